@@ -1,0 +1,2 @@
+name: blackjack
+naturals: ignore # or win

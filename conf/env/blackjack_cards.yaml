@@ -1,0 +1,1 @@
+name: blackjack_cards

@@ -1,0 +1,1 @@
+name: infinite_variance

@@ -1,0 +1,4 @@
+name: python
+factory: null # module:function
+kwargs: {}
+state_of: null

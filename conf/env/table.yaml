@@ -1,0 +1,3 @@
+name: table
+path: null
+starts: null

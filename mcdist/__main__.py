@@ -1,0 +1,3 @@
+from mcdist.cli.main import main
+
+main()

@@ -1,0 +1,97 @@
+"""The command line as people type it, rewritten as Hydra needs it."""
+
+import re
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from mcdist.errors import McdistError, unknown
+from mcdist.settings import Settings
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+KEYS = ["task", "experiment", "env", "data", *(field.name for field in fields(Settings))]
+SWEEP_FLAGS = ("-m", "--multirun")
+_FLAGS_WITH_VALUES = (
+    "--cfg",
+    "-c",
+    "--package",
+    "-p",
+    "--config-path",
+    "-cp",
+    "--config-name",
+    "-cn",
+    "--config-dir",
+    "-cd",
+    "--info",
+    "-i",
+)
+_TEXT = re.compile(
+    r"data|targets?(\..*)?|behavior|start|out|save|address|columns\..*|env\.(id|path|starts|factory|state_of)"
+)
+
+
+def choices(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+def quoted(text: str) -> str:
+    return str(QuotedString(text, Quote.single).with_quotes())
+
+
+def _as_text(key: str, value: str, sweeping: bool) -> str:
+    """Paths and labels may hold anything, and 007 must not become 7."""
+    if value == "null" or value[:1] in ("'", '"', "{") or re.match(r"(choice|glob|range|sort|shuffle)\(", value):
+        return value
+    if value.startswith("[") and key in ("start", "targets", "target", "behavior"):
+        flat = key == "targets" and not re.search(r"""['"\[\]]""", value[1:-1])
+        return f"[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]" if flat else value
+    items = value.split(",") if sweeping and key not in ("out", "save") else [value]
+    return ",".join("null" if item == "null" else quoted(item) for item in items)
+
+
+@dataclass
+class Arguments:
+    flags: list[str]
+    overrides: list[str]
+    typed: dict[str, str]  # each key's value, as it was typed
+
+    @property
+    def sweeping(self) -> bool:
+        return any(flag in SWEEP_FLAGS for flag in self.flags) or self.typed.get("hydra.mode") == "MULTIRUN"
+
+    @classmethod
+    def parse(cls, argv: list[str]) -> "Arguments":
+        is_flag = [
+            word.startswith("-") or (i > 0 and argv[i - 1] in _FLAGS_WITH_VALUES and "=" not in word)
+            for i, word in enumerate(argv)
+        ]
+        parsed = cls([word for word, flag in zip(argv, is_flag, strict=True) if flag], [], {})
+        for word in (word for word, flag in zip(argv, is_flag, strict=True) if not flag):
+            parsed._add(word)
+        return parsed
+
+    def _add(self, word: str) -> None:
+        if word.startswith("~"):
+            self.overrides.append(word)
+            return
+        prefixed, equals, value = word.partition("=")
+        key = prefixed.lstrip("+")
+        top = re.split(r"[./@]", key)[0]
+        if not equals or not value:
+            raise McdistError(f"{word!r} should be setting=value, with no spaces round the =. See mcdist --help.")
+        if top != "hydra" and top not in KEYS:
+            raise unknown("setting", key, KEYS)
+        own_configs = any(flag.startswith(("--config", "-cd", "-cp")) for flag in self.flags)
+        if key in ("env", "experiment") and not own_configs and "(" not in value:
+            for name in set(value.split(",")) - {*choices(key), "null"}:
+                raise unknown(key, name, choices(key))
+        if _TEXT.fullmatch(key):
+            word = f"{prefixed}={_as_text(key, value, self.sweeping)}"
+        elif not self.sweeping and "," in value and value[0] not in "[{'\"":
+            raise McdistError(f"{word} has several values. Write {key}=[{value}] for a list, or add -m for a sweep.")
+        if top != "hydra":  # whether a key is new to the config is not the user's worry
+            word = ("++" if "." in key else "") + word.lstrip("+")
+        self.overrides.append(word)
+        self.typed[key] = value

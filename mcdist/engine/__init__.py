@@ -1,0 +1,1 @@
+"""The shard plan, the shard function, and the executors that run it."""

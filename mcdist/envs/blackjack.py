@@ -1,0 +1,87 @@
+"""Blackjack with an infinite deck (Sutton and Barto, example 5.1), as a table."""
+
+import functools
+import itertools
+from collections import Counter
+
+import numpy as np
+
+from mcdist.errors import unknown
+from mcdist.labels import Labels
+from mcdist.model import Model
+
+CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
+ACTIONS = ("stick", "hit")
+LAYOUT = {"kind": "blackjack"}
+BUST, NATURAL = 0, 22  # scores of the dealer, beside 17 to 21
+
+
+def add_card(total: int, usable_ace: bool, card: int) -> tuple[int, bool]:
+    hard = total - 10 * usable_ace + card
+    soft = (usable_ace or card == 1) and hard + 10 <= 21
+    return hard + 10 * soft, soft
+
+
+@functools.cache
+def _dealer(total: int, soft: bool, cards: int) -> dict[int, float]:
+    """The chance of each final score."""
+    if total >= 17:
+        return {BUST if total > 21 else NATURAL if (total, cards) == (21, 2) else total: 1.0}
+    scores: dict[int, float] = Counter()
+    for card, chance in CARDS.items():
+        for score, later in _dealer(*add_card(total, soft, card), cards + 1).items():
+            scores[score] += chance * later
+    return scores
+
+
+@functools.cache
+def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[tuple[int, bool, bool], float]:
+    """The chance of each first hand that the player decides on: sum, usable ace, natural."""
+    if cards >= 2 and total >= lowest:
+        return {(total, soft, (total, cards) == (21, 2)): 1.0}
+    hands: dict[tuple[int, bool, bool], float] = Counter()
+    for card, chance in CARDS.items():
+        for hand, later in _deal(*add_card(total, soft, card), cards + 1, lowest).items():
+            hands[hand] += chance * later
+    return hands
+
+
+@functools.cache
+def blackjack(naturals: str = "ignore", lowest: int = 12) -> Model:
+    """With naturals="win", a dealt 21 beats a drawn one. The player draws by itself below `lowest`."""
+    if naturals not in ("ignore", "win"):
+        raise unknown("value of env.naturals", naturals, ["ignore", "win"])
+    wins = naturals == "win"
+    hands = [(total, soft, False) for soft in (False, True) for total in range(12 if soft else lowest, 22)]
+    states = list(itertools.product(hands + [(21, True, True)] * wins, CARDS))
+    number = {state: index for index, state in enumerate(states)}
+    outcomes: dict[tuple[int, int, int, int], float] = Counter()  # state, action, next state or -1, reward
+    starts = np.zeros(len(states))
+    for index, ((total, soft, natural), shown) in enumerate(states):
+        for score, chance in _dealer(*add_card(0, False, shown), 1).items():
+            margin = NATURAL - score if natural else total - min(score, 21)
+            outcomes[index, 0, -1, (margin > 0) - (margin < 0)] += chance
+        for card, chance in CARDS.items():
+            after = number.get(((*add_card(total, soft, card), False), shown), -1)
+            outcomes[index, 1, after, -(after < 0)] += chance
+    for ((total, soft, natural), chance), shown in itertools.product(_deal(0, False, 0, lowest).items(), CARDS):
+        starts[number[(total, soft, natural and wins), shown]] += chance * CARDS[shown]
+    state, action, next_state, reward = np.array(list(outcomes)).T
+    sums = np.array([hand[0] for hand, _ in states])
+    columns = {"sum": sums, "dealer": [shown for _, shown in states], "usable_ace": [hand[1] for hand, _ in states]}
+    if wins:
+        columns["natural"] = [hand[2] for hand, _ in states]
+    return Model.build(
+        name="blackjack",
+        states=Labels(columns, {"natural": False} if wins else None),
+        actions=ACTIONS,
+        state=state,
+        action=action,
+        next_state=next_state,
+        probability=list(outcomes.values()),
+        reward=reward,
+        terminated=next_state < 0,
+        starts=starts,
+        policies={"stick_20": np.column_stack([sums >= 20, sums < 20]).astype(float)},
+        layout=LAYOUT,
+    )

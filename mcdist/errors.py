@@ -1,0 +1,25 @@
+"""Errors that a user can act on. The command prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class McdistError(ValueError):
+    """A mistake in the settings or the data. The message names the cause and the fix."""
+
+
+class UserCodeError(McdistError):
+    """An exception in the user's own env or policy. The message holds their traceback."""
+
+
+def listing(items: Sequence[object], most: int = 10) -> str:
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def unknown(kind: str, name: object, known: Iterable[object]) -> McdistError:
+    """The error for a mistyped name, with the nearest right one."""
+    names = [str(item) for item in known]
+    nearest = difflib.get_close_matches(str(name).lower(), names[:10_000], n=1)
+    hint = f"Did you mean {nearest[0]}? " if nearest else ""
+    return McdistError(f"Unknown {kind} {str(name)!r}. {hint}Choose from: {listing(names, 12)}.")

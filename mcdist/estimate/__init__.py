@@ -1,0 +1,1 @@
+"""Returns, tallies and intervals."""

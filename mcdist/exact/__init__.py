@@ -1,0 +1,1 @@
+"""Dynamic programming: true values, variances and bounds."""

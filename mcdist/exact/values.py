@@ -1,0 +1,111 @@
+"""A policy's true values, with or without a step limit."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mcdist import graph
+from mcdist.exact.linear import series
+from mcdist.jit import kernel
+from mcdist.model import END, Model
+
+SETTLED = 1e-15  # a sweep that changes less than this share is the last that matters
+
+
+class Table(NamedTuple):
+    """A model, as kernels take it. Values by state have a last entry for END."""
+
+    offsets: np.ndarray
+    next_state: np.ndarray
+    probability: np.ndarray
+    reward: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model) -> "Table":
+        return cls(model.offsets, model.next_state, model.probability, model.reward)
+
+
+class Values(NamedTuple):
+    """NaN where an episode may never end, so that there is no value."""
+
+    v: np.ndarray
+    q: np.ndarray
+
+
+@kernel
+def _backup(table: Table, policy: np.ndarray, gamma: float, later: np.ndarray, v: np.ndarray) -> None:
+    states, actions = policy.shape
+    for state in range(states):
+        v[state] = 0.0
+        for action in range(actions):
+            if policy[state, action] > 0:
+                pair, q = state * actions + action, 0.0
+                for o in range(table.offsets[pair], table.offsets[pair + 1]):
+                    q += table.probability[o] * (table.reward[o] + gamma * later[table.next_state[o]])
+                v[state] += policy[state, action] * q
+
+
+def action_values(model: Model, gamma: float, v: np.ndarray) -> np.ndarray:
+    later = np.append(v, 0.0)[model.next_state]
+    q = model.by_pair(model.probability * (model.reward + gamma * later))
+    return np.where(model.space.available, q, np.nan)
+
+
+def horizon(model: Model, max_steps: int | None) -> int | None:
+    """How many sweeps give the answer, or None if no number does."""
+    return max_steps if max_steps is not None or model.recurs else len(model.playable) + 1
+
+
+def settled(new: np.ndarray, old: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore"):
+        return not (np.abs(new - old) > SETTLED * np.abs(old)).any()
+
+
+def sweeps(model: Model, policy: np.ndarray, gamma: float, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The values with h and with h - 1 steps left, for h from 1 to `steps`."""
+    v, table = np.zeros(len(policy) + 1), Table.of(model)
+    for _ in range(steps):
+        later, v = v, np.zeros_like(v)
+        _backup(table, policy, gamma, later, v)
+        yield v, later
+
+
+def may_not_end(model: Model, policy: np.ndarray) -> np.ndarray:
+    """The states from which an episode goes on for ever with some probability."""
+    if not model.recurs:
+        return np.zeros(len(policy), bool)
+    moves = model.matrix(policy > 0)
+    exits = ((policy > 0) & model.can_end).any(axis=1) | ~policy.any(axis=1)
+    return graph.leading_to(moves, ~graph.leading_to(moves, exits))
+
+
+def policy_values(model: Model, policy: np.ndarray, gamma: float, max_steps: int | None) -> Values:
+    steps = horizon(model, max_steps)
+    if steps is None:
+        reward = next(sweeps(model, policy, gamma, 1))[0][:END]
+        if gamma == 1:
+            reward[may_not_end(model, policy)] = np.inf
+        v = later = series(model.matrix(gamma * policy), reward, converges=True)
+        v[np.isinf(v)] = np.nan
+    else:
+        for v, later in sweeps(model, policy, gamma, steps):
+            if settled(v, later):
+                break
+        v, later = v[:END], later[:END]
+    if not policy.any(axis=1).all():  # a file may leave out states; no value then depends on them
+        unknown = graph.leading_to(model.matrix(policy > 0), ~policy.any(axis=1))
+        v[unknown] = later[unknown] = np.nan
+    return Values(v, action_values(model, gamma, later))
+
+
+def from_start(starts: np.ndarray, by_state: np.ndarray) -> float:
+    return float((starts[starts > 0] * by_state[starts > 0]).sum())
+
+
+def cut_chance(model: Model, policy: np.ndarray, starts: np.ndarray, max_steps: int) -> float:
+    moves, alive = model.matrix(policy).T.tocsr(), starts
+    for _ in range(max_steps):
+        if (alive := moves @ alive).sum() < 1e-12:
+            break
+    return float(alive.sum())

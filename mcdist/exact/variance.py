@@ -1,0 +1,150 @@
+"""The true variance of importance sampling, per episode, for first visits.
+
+With <f> the sum of (pi^2 / b) P f over a state's actions and outcomes, and ' for the next state:
+
+    u0 = <u0'>    u1 = <r u0' + g u1'>    u2 = <r^2 u0' + 2 g r u1' + g^2 u2'>
+
+are E[W^2], E[W^2 G] and E[W^2 G^2]. The same equations with the TD error r + g v' - v in place of r
+give w1 and w2 = E[W^2 (G - v)^2], the weighted estimator's, with nothing to cancel.
+Per-decision's second moment is m = <r^2 + 2 g r v' + g^2 m'>.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mcdist import graph
+from mcdist.exact.linear import diverging, series
+from mcdist.exact.values import Table, from_start, horizon, policy_values, settled, sweeps
+from mcdist.jit import inline, kernel
+from mcdist.model import END, Model
+
+U0, U1, U2, W1, W2, M = range(6)
+DISCOUNTS = (0, 1, 2, 1, 2, 2)  # the power of gamma on each unknown's own term
+ROUNDING = 1e-13
+
+
+class Variances(NamedTuple):
+    """Numbers for the start, or arrays by cell. inf where infinite."""
+
+    ordinary: np.ndarray
+    weighted: np.ndarray
+    per_decision: np.ndarray
+    weight_square: np.ndarray  # E[W^2]
+
+
+@inline
+def _times(a: float, b: float) -> float:
+    return 0.0 if a == 0 else a * b  # nothing times infinity is nothing
+
+
+@kernel
+def _backup(
+    table: Table,
+    weight: np.ndarray,
+    gamma: float,
+    v: np.ndarray,
+    v_later: np.ndarray,
+    later: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    states, actions = weight.shape
+    for state in range(states):
+        u0 = u1 = u2 = w1 = w2 = m = 0.0
+        for action in range(actions):
+            if weight[state, action] > 0:
+                pair = state * actions + action
+                for o in range(table.offsets[pair], table.offsets[pair + 1]):
+                    p, r = weight[state, action] * table.probability[o], table.reward[o]
+                    after, ahead = later[table.next_state[o]], gamma * v_later[table.next_state[o]]
+                    error = r + ahead - v[state]
+                    if abs(error) <= ROUNDING * (abs(r) + abs(ahead)):
+                        error = 0.0
+                    u0 += p * after[U0]
+                    u1 += p * (_times(r, after[U0]) + _times(gamma, after[U1]))
+                    w1 += p * (_times(error, after[U0]) + _times(gamma, after[W1]))
+                    u2 += p * (_times(r, r * after[U0] + _times(2 * gamma, after[U1])) + _times(gamma**2, after[U2]))
+                    w2 += p * (
+                        _times(error, error * after[U0] + _times(2 * gamma, after[W1])) + _times(gamma**2, after[W2])
+                    )
+                    m += p * (r * (r + 2 * ahead) + _times(gamma**2, after[M]))
+        row = out[state]
+        row[U0], row[U1], row[U2], row[W1], row[W2], row[M] = u0, u1, u2, w1, w2, m
+
+
+def _tilted(target: np.ndarray, behavior: np.ndarray, power: float) -> np.ndarray:
+    """pi^p b^(1 - p), which is infinite where the behavior leaves a gap."""
+    with np.errstate(all="ignore"):
+        return np.where(target > 0, target * (target / behavior) ** (power - 1), 0.0)
+
+
+class SecondMoments:
+    def __init__(
+        self, model: Model, target: np.ndarray, behavior: np.ndarray, gamma: float, max_steps: int | None
+    ) -> None:
+        self.table, self.gamma, self.on_policy = Table.of(model), gamma, np.array_equal(target, behavior)
+        weight = _tilted(target, behavior, 2)
+        self.moments = self.later = np.zeros((len(target) + 1, 6))
+        self.moments[:, U0] = 1
+        if (steps := horizon(model, max_steps)) is not None:
+            for v, v_later in sweeps(model, target, gamma, steps):
+                self.v, self.v_later, self.later = v, v_later, self.moments
+                self.moments = self._backup(weight, v)
+                if settled(v, v_later) and settled(self.moments[:, ::2], self.later[:, ::2]):
+                    break
+            return
+        self.v = self.v_later = np.append(policy_values(model, target, gamma, None).v, 0.0)
+        matrix = model.matrix(np.where(np.isfinite(weight), weight, 0))
+        converges = self.on_policy or not diverging(matrix).any()
+        # Each unknown depends on earlier ones only, so a backup with it at 0 gives its constant term.
+        for unknown in (W2,) if self.on_policy else range(6):
+            self.moments[:END, unknown] = 0
+            constant = self._backup(weight, self.v)[:END, unknown]
+            discounted = matrix * gamma ** DISCOUNTS[unknown]
+            discounted.eliminate_zeros()
+            self.moments[:END, unknown] = series(discounted, constant, converges)
+
+    def _backup(self, weight: np.ndarray, v: np.ndarray) -> np.ndarray:
+        out = self.later.copy()
+        _backup(self.table, weight, self.gamma, v, self.v_later, self.later, out)
+        return out
+
+    def _variances(self, moments: np.ndarray, v: np.ndarray | float) -> Variances:
+        weighted = moments[..., W2]
+        with np.errstate(all="ignore"):
+            plain = [weighted if self.on_policy else moments[..., i] - np.square(v) for i in (U2, M)]
+        parts = (plain[0], weighted, plain[1], moments[..., U0])
+        return Variances(*(np.where(np.isfinite(x), np.maximum(x, 0), np.inf) for x in parts))
+
+    def of_start(self, starts: np.ndarray) -> Variances:
+        value, used = from_start(starts, self.v[:END]), starts > 0
+        moments, offset = self.moments[:END][used], self.v[:END][used] - value
+        apart = np.abs(offset) > ROUNDING * abs(value)
+        with np.errstate(all="ignore"):
+            moments[apart, W2] += (offset * (2 * moments[:, W1] + offset * moments[:, U0]))[apart]
+            return self._variances((starts[used, None] * moments).sum(axis=0), value)
+
+    def of_states(self) -> Variances:
+        return self._variances(self.moments[:END], self.v[:END])
+
+    def of_actions(self, q: np.ndarray) -> Variances:
+        one_hot = np.eye(q.shape[1])
+        moments = [self._backup(np.tile(row, (len(q), 1)), q[:, a].copy())[:END] for a, row in enumerate(one_hot)]
+        return self._variances(np.stack(moments, axis=1).reshape(q.size, -1), q.ravel())
+
+
+def tail_index(model: Model, target: np.ndarray, behavior: np.ndarray, starts: np.ndarray) -> float:
+    """The order from which the weights' moments are infinite, without a step limit."""
+    seen = graph.reachable(model.matrix(target > 0), starts > 0)
+
+    def infinite(power: float) -> bool:
+        weight = np.minimum(_tilted(target, behavior, power), 1e100) * seen[:, None]
+        return bool(diverging(model.matrix(weight)).any())
+
+    low, high = 1.0, 64.0
+    if not model.recurs or not infinite(high):
+        return np.inf
+    while high - low > 1e-10:
+        middle = (low + high) / 2
+        low, high = (low, middle) if infinite(middle) else (middle, high)
+    return high

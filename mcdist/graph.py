@@ -1,0 +1,36 @@
+"""Reachability and cycles in a graph of states, given as a sparse matrix."""
+
+from typing import Any
+
+import numpy as np
+
+
+def reachable(graph: Any, marked: np.ndarray) -> np.ndarray:
+    """The marked states, and all that a path leads to from them."""
+    from scipy.sparse import csgraph, csr_array
+
+    size, roots = len(marked), np.flatnonzero(marked).astype(np.int32)
+    if len(roots) in (0, size):
+        return marked.astype(bool)
+    graph = graph.tocsr()
+    indices, indptr = np.append(graph.indices, roots), np.append(graph.indptr, np.int32(graph.nnz + len(roots)))
+    rooted = csr_array((np.ones(len(indices)), indices, indptr), (size + 1, size + 1))
+    seen = np.zeros(size + 1, bool)
+    seen[csgraph.breadth_first_order(rooted, size, return_predecessors=False)] = True
+    return seen[:size]
+
+
+def leading_to(graph: Any, marked: np.ndarray) -> np.ndarray:
+    """The marked states, and all that a path leads from to them."""
+    return reachable(graph.T, marked)
+
+
+def components(graph: Any) -> np.ndarray:
+    """For each state, the number of its strongly connected component."""
+    from scipy.sparse import csgraph
+
+    return np.asarray(csgraph.connected_components(graph, connection="strong")[1])
+
+
+def has_cycle(graph: Any) -> bool:
+    return bool(graph.diagonal().any() or components(graph).max() + 1 < graph.shape[0])

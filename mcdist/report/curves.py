@@ -1,0 +1,180 @@
+"""Pictures against the number of episodes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.figure import Figure
+
+from mcdist.report.canvas import COLOURS, MOST_PANELS, column, groups, logarithmic, panels
+from mcdist.report.result import Result
+from mcdist.report.summary import number, subject
+
+EPISODES = "Episodes (log scale)"
+
+
+def _by_target(
+    result: Result, table: pa.Table, title: str, **options: Any
+) -> tuple[Figure, Iterator[tuple[Any, str, pa.Table]]]:
+    parts = list(groups(table, "target").items())[:MOST_PANELS]
+    figure, axes = panels(len(parts), **options)
+    for panel, (name, _) in zip(axes, parts, strict=True):
+        panel.set_title(name[-40:] or f"{title}: {subject(result.document)[-40:]}")
+        logarithmic(panel, "x", EPISODES)
+    if len(parts) > 1:
+        figure.suptitle(f"{title}, by target: {subject(result.document)[-40:]}")
+    return figure, (
+        (panel, name or result.document["target"], rows) for panel, (name, rows) in zip(axes, parts, strict=True)
+    )
+
+
+def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table, np.ndarray, str]]:
+    for i, (name, rows) in enumerate(groups(table, "estimator", "visits").items()):
+        yield (
+            name + " visits" * name.endswith(("first", "every")),
+            rows,
+            column(rows, "episodes"),
+            COLOURS[i % len(COLOURS)],
+        )
+
+
+def _truth(panel: Any, value: float | None, label: str = "exact") -> None:
+    if value is not None:
+        panel.axhline(value, color="black", linestyle="--", linewidth=1.2, label=f"{label} {number(value)}")
+
+
+def _frame(panel: Any, values: np.ndarray, truth: float | None) -> None:
+    """Leave out the wildest early values, which would flatten the rest."""
+    values = values[np.isfinite(values)]
+    if len(values):
+        ends = [*np.quantile(values, [0.03, 0.97]), *[truth] * (truth is not None)]
+        if (margin := 0.35 * (max(ends) - min(ends))) > 1e-9 * max(np.abs(ends)):  # type: ignore[type-var, operator, arg-type]
+            panel.set_ylim(min(ends) - margin, max(ends) + margin)  # type: ignore[type-var, operator]
+
+
+def convergence(result: Result) -> Figure:
+    figure, parts = _by_target(result, result.tables["curves"], "The estimate as episodes add up")
+    for panel, target, table in parts:
+        exact = result.document.get("targets", {}).get(target, result.document)["exact"]
+        for i, (name, rows, n, colour) in enumerate(_series(table)):
+            value, margin = column(rows, "value"), 1.96 * column(rows, "stderr")
+            low, high = column(rows, "guaranteed_low"), column(rows, "guaranteed_high")
+            if i == 0 and np.isfinite(low).any():
+                panel.fill_between(n, low, high, color="0.9", label="guaranteed 95% interval")
+            panel.plot(n, value, color=colour, label=name, marker="o" if len(n) < 10 else None)
+            panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
+        _truth(panel, exact)
+        _frame(
+            panel, column(table, "value")[column(table, "episodes") >= min(30, result.document["episodes"] / 10)], exact
+        )
+        panel.set_ylabel("Value of the start")
+        panel.legend(loc="upper right")
+    return figure
+
+
+def error(result: Result) -> Figure | None:
+    measure = "variance" if result.exact is None else "mse"
+    if not (column(result.tables["curves"], measure) > 0).any():
+        return None
+    title = "Variance" if result.exact is None else "Mean squared error"
+    figure, parts = _by_target(
+        result, result.tables["curves"], f"{title} over {result.document['runs']:,} runs", sharey=True
+    )
+    for panel, target, table in parts:
+        for name, rows, n, colour in _series(table):
+            value, margin = column(rows, measure), 1.96 * np.nan_to_num(column(rows, "mse_stderr"))
+            value = np.where(value > 1e-24, value, np.nan)
+            bars = (np.minimum(margin, 0.9 * value), margin) if len(n) < 40 else None
+            panel.errorbar(
+                n, value, bars, color=colour, label=name, marker="o" if bars else None, markersize=4, capsize=2
+            )
+        if target == result.document["target"] and (variance := (result.document["variance"] or {}).get("ordinary")):
+            panel.plot(
+                n, variance / n, "k--", linewidth=1.2, label=f"exact for ordinary, first visits: {variance:.5g} / n"
+            )
+        logarithmic(panel, "y", f"{title} (log scale)")
+        panel.legend(loc="upper right")
+    return figure
+
+
+def bias(result: Result) -> Figure | None:
+    if result.exact is None:
+        return None
+    figure, parts = _by_target(
+        result, result.tables["curves"], f"Bias over {result.document['runs']:,} runs", sharey=True
+    )
+    for panel, _, table in parts:
+        for name, rows, n, colour in _series(table):
+            value, margin = column(rows, "bias"), 1.96 * column(rows, "bias_stderr")
+            panel.plot(n, value, color=colour, label=name, marker="o" if len(n) < 40 else None, markersize=4)
+            panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
+        panel.axhline(0, color="black", linestyle="--", linewidth=1.2)
+        panel.set_ylabel("Mean error, with its 95% band")
+        panel.legend()
+    return figure
+
+
+def coverage(result: Result) -> Figure | None:
+    if result.exact is None:
+        return None
+    figure, parts = _by_target(result, result.tables["curves"], "How the 95% intervals fare", sharey=True)
+    for index, (panel, _, table) in enumerate(parts):
+        for name, rows, n, colour in _series(table):
+            panel.plot(n, 100 - 100 * column(rows, "withheld_share"), ":", color=colour, label=f"{name}: given")
+            panel.plot(n, 100 * column(rows, "given_and_wrong"), color=colour, label=f"{name}: given and wrong")
+        if np.isfinite(held := column(rows, "guaranteed_coverage")).any():
+            panel.plot(n, 100 - 100 * held, color="black", label="guaranteed: wrong")
+        panel.axhline(5, color="0.6", linestyle="--", linewidth=1, label="5%")
+        panel.set(ylabel="Share of runs (%)", ylim=(-3, 103))
+        if index == 0:
+            panel.legend(loc="center left")
+    return figure
+
+
+def runs(result: Result) -> Figure:
+    table = next(iter(groups(result.tables["traces"], "target").values()))
+    series = list(_series(table))[:MOST_PANELS]
+    figure, axes = panels(len(series), height=5.4, sharey=True)
+    for panel, (name, rows, _, _) in zip(axes, series, strict=True):
+        traces = groups(rows, "run").values()
+        for trace in traces:
+            panel.plot(column(trace, "episodes"), column(trace, "value"), linewidth=1)
+        _truth(panel, result.exact)
+        logarithmic(panel, "x", EPISODES)
+        panel.set(title=f"{name}: {len(traces)} runs", ylabel="Estimate")
+        if result.exact is not None:
+            panel.legend(loc="upper right")
+    values = column(table, "value")
+    _frame(
+        axes[0],
+        np.append(
+            values,
+            [np.quantile(values[np.isfinite(values)], 0.99)] * (len(values) // 25) if np.isfinite(values).any() else [],
+        ),
+        result.exact,
+    )
+    return figure
+
+
+def learning(result: Result) -> Figure:
+    table, optimal = result.tables["curves"], result.document["optimal"]
+    scored = table["sampled_return"].null_count == len(table)
+    counted = table["suboptimal_states"].null_count < len(table)
+    figure, axes = panels(1 + counted, height=5.4)
+    for colour, (method, rows) in zip(COLOURS, groups(table, "method").items(), strict=False):
+        for panel, name in zip(axes, ("exact" if scored else "sampled_return", "suboptimal_states"), strict=False):
+            panel.plot(
+                column(rows, "episodes"), column(rows, name), color=colour, label=method, marker="o", markersize=3
+            )
+    _truth(axes[0], optimal, "optimal")
+    labels = (
+        "Exact value of the greedy policy" if scored else "Mean return while exploring",
+        "States with a wrong action",
+    )
+    for panel, label in zip(axes, labels, strict=False):
+        logarithmic(panel, "x", EPISODES)
+        panel.set_ylabel(label)
+    axes[0].legend(loc="lower right")
+    figure.suptitle(f"Learning: {subject(result.document)[-40:]}")
+    return figure

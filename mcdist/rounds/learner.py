@@ -1,0 +1,248 @@
+"""Rounds of control: the policy is frozen, workers roll out, and the learner merges and improves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mcdist.engine.job import Job
+from mcdist.engine.plan import Plan
+from mcdist.engine.session import Session
+from mcdist.episodes import MAX_BLOCK_STEPS
+from mcdist.estimate import moments
+from mcdist.estimate.batch import Counts, Tally
+from mcdist.estimate.gate import figures
+from mcdist.estimate.moments import WIDTH, new_records
+from mcdist.estimate.tally import Cells, visit_buffers
+from mcdist.lanes import Scratch
+from mcdist.rounds.improve import DONE, METHODS, OFF_POLICY, Q_LEARNING, Knowledge, Rule, improve
+from mcdist.rounds.rollouts import Sampler, make_room, small_rounds
+from mcdist.settings import Settings
+from mcdist.sources import wavefront
+from mcdist.sources.base import Snapshot, Source, endless
+from mcdist.sources.table import TableSource
+
+FIRST_ROUND, GROWTH = 100, 10  # a round is a tenth of all the episodes before it
+SMALL_ROUND = 256  # up to here, rounds on a table run in one compiled loop
+FORGETTING = 2.3
+FOCUS_SHARE, FOCUS_ERRORS = 0.8, 3
+MAX_SWEEPS = 30  # over a log
+
+
+def make_rule(method: str, settings: Settings) -> Rule:
+    every = settings.visits == "every"
+    return Rule(
+        METHODS.index(method),
+        settings.epsilon,
+        settings.glie_c,
+        settings.step_size or 0.0,
+        FORGETTING,
+        settings.gamma,
+        every,
+    )
+
+
+def _blank(available: np.ndarray) -> Knowledge:
+    states, uniform = len(available), available / np.maximum(available.sum(axis=1, keepdims=True), 1)
+    return Knowledge(
+        records=new_records(available.size), updated=np.zeros(available.size), q=np.full(available.shape, np.nan),
+        available=np.array(available), behavior=uniform, greedy=uniform.copy(), best=np.zeros(states), visits=np.zeros(states),
+        pending=np.zeros(states, bool), changed=np.zeros(states + 1, np.int64), progress=np.zeros(2, np.int64),
+    )  # fmt: skip
+
+
+class Learner:
+    """`look` is called now and then between rounds, for the learning curve. `starts` are focused if given."""
+
+    def __init__(
+        self,
+        source: Source,
+        rule: Rule,
+        settings: Settings,
+        starts: np.ndarray | None,
+        look: Callable[["Learner"], Any],
+    ) -> None:
+        self.source, self.rule, self.settings, self.look = source, rule, settings, look
+        self.plain_starts = self.starts = starts
+        self.known = _blank(source.space.available)
+        self.counts, self.recent, self.pending = (
+            Counts(),
+            Counts(),
+            Counts(),
+        )  # in all, since the last look, in this round
+        self.rounds = self.position = self.next_look = 0
+        self.length, self.curve, self.returns = source.length, [], new_records(1)
+        self.tally, self.scratch = Cells(), Scratch()
+        self._changed: np.ndarray | None = None
+
+    @property
+    def done(self) -> int:
+        return int(self.known.progress[DONE])
+
+    def snapshot(self) -> Snapshot:
+        known, method = self.known, self.rule.method
+        target, best = known.greedy if method == OFF_POLICY else None, known.best if method == Q_LEARNING else None
+        return Snapshot(
+            self.rounds, known.behavior, target, self.starts, self.length, self.source.known, self._changed, best
+        )
+
+    def learn(self, session: Session, job: Job, episodes: int) -> None:
+        fixed = self.settings.round_size
+        compiled = (
+            isinstance(self.source, TableSource) and job.saver is None and (fixed or SMALL_ROUND + 1) <= SMALL_ROUND
+        )
+        while self.done < episodes:
+            if compiled and fixed:
+                rounds = min(
+                    -((self.done - max(self.next_look, self.done + 1)) // fixed),
+                    max(int(2e5 / self.length) // fixed, 1),
+                )
+                stop = min(self.done + rounds * fixed, episodes)
+                with session.merging(stop - self.done):
+                    self._small_rounds(stop, fixed)
+                    self._maybe_look(episodes)
+            else:
+                stop = min(self.done + (fixed or max(FIRST_ROUND, self.done // GROWTH)), episodes)
+                self._round(session, job, self.done, stop, episodes)
+
+    def learn_from_log(self, session: Session, job: Job, episodes: int) -> None:
+        """Each round is a sweep of the whole log, which judges the current greedy policy afresh."""
+        self.rule = self.rule._replace(forgetting=np.inf)
+        self.known.progress[1] = 1
+        while self.rounds < MAX_SWEEPS and self.next_look >= 0:
+            before = self.known.greedy.copy()
+            self._round(session, job, 0, episodes, 0, lambda before=before: np.array_equal(before, self.known.greedy))  # type: ignore[misc]
+
+    def _round(
+        self, session: Session, job: Job, first: int, stop: int, last: int, settled: Callable[[], bool] | None = None
+    ) -> None:
+        snapshot = self.snapshot()
+        self.source.length = self.length
+        plan = Plan.of(self.source, first, stop, self.settings.shard_size, cells=self.known.q.size)
+        for shard, tally in session.tallies(job, plan, self.position, snapshot):
+            self._merge(tally)
+            self.position = shard.stop
+            if shard.stop == stop:
+                self._improve()
+                self._maybe_look(last)
+                if settled:
+                    self.position, self.next_look = 0, -settled()
+
+    def _merge(self, tally: Tally) -> None:
+        (_, mean), (pairs, records) = tally.rows
+        actions = self.known.q.shape[1]
+        if (number := self.source.adopt(tally.notes)) is not None:
+            pairs = number[pairs // actions] * actions + pairs % actions
+            self._grow(int(number.max()) + 1)
+        cells = self.tally.reserve(self.known.q.size)
+        new = pairs[cells.records[pairs, moments.COUNT] == 0]
+        cells.touched[1 + cells.touched[0] :][: len(new)] = new
+        cells.touched[0] += len(new)
+        moments.merge_rows(cells.records, pairs, records)
+        moments.merge_rows(self.returns, np.zeros(1, np.int64), mean)
+        self.pending.add(tally.counts)
+
+    def _grow(self, states: int) -> None:
+        if states > (size := len(self.known.q)):
+            larger = _blank(np.ones((max(states, 2 * size), self.known.q.shape[1]), bool))
+            for old, new in zip(self.known, larger, strict=True):
+                new[: len(old)] = old
+            self.known = larger
+
+    def _improve(self) -> None:
+        changed = improve(self.known, self.rule, *self.tally.drain(), self.pending.episodes, self.pending.revisits)
+        self._changed = self.known.changed[:changed].copy()
+        self._count(self.pending, 1)
+        self.pending = Counts()
+
+    def _count(self, counts: Counts, rounds: int) -> None:
+        self.counts.add(counts)
+        self.recent.add(counts)
+        self.rounds += rounds
+
+    def _small_rounds(self, stop: int, size: int) -> None:
+        source, known, scratch = self.source, self.known, self.scratch
+        assert isinstance(source, TableSource)
+        snapshot, first, totals = self.snapshot(), self.done, np.zeros(2, np.int64)
+        if source.round < 0:
+            source.follow(snapshot)  # after that, the compiled loop keeps its rows up to date
+        elif self.starts is not None:
+            source.move_starts(self.starts)
+        while self.done < stop:
+            steps = scratch.room = max(scratch.room, int(4 * size * self.length) + 1024)
+            columns = [
+                scratch(name, n, np.uint32)
+                for name, n in (("front", wavefront.FRONT), ("episode", steps), ("outcome", steps))
+            ]
+            drained = scratch("drained", min(steps, known.q.size) * WIDTH).reshape(-1, WIDTH)
+            outcomes = source.outcomes
+            sampler = Sampler(
+                source.walk(),
+                source.rows,
+                *columns,
+                scratch("cut", size, bool),
+                outcomes.reward,
+                outcomes.pair,
+                drained,
+            )  # type: ignore[call-arg, misc]
+            visits = visit_buffers(scratch, "visits", steps, size, known.q.size) if source.recurs else None
+            room = make_room(scratch, self.tally.reserve(known.q.size), size, steps)
+            if (
+                small_rounds(
+                    known,
+                    self.rule,
+                    sampler,
+                    self.done,
+                    stop,
+                    outcomes.ratios[0],
+                    snapshot.bootstrap,
+                    visits,
+                    room,
+                    totals,
+                )
+                < stop
+            ):
+                if steps > MAX_BLOCK_STEPS:
+                    raise endless(MAX_BLOCK_STEPS // size)
+                scratch.room *= 4
+        self._count(Counts(stop - first, *totals.tolist()), -((first - stop) // size))
+        self.position = stop
+
+    def _maybe_look(self, last: int) -> None:
+        if self.done < min(self.next_look, last):
+            return
+        self.length = self.recent.steps / self.recent.episodes
+        if point := self.look(self):
+            self.curve.append(point)
+            self.returns[:] = 0
+        self.recent, self.next_look = Counts(), self.done + max(FIRST_ROUND, self.done // GROWTH)
+        if self.plain_starts is not None:
+            self.starts = self._focused(self.plain_starts)
+
+    def _focused(self, plain: np.ndarray) -> np.ndarray:
+        """Most starts go to the states where the best action is not yet clear of all others."""
+        known = self.known
+        error = np.nan_to_num(figures(known.records).stderr, nan=np.inf).reshape(known.q.shape)
+        error[known.records[:, moments.COUNT].reshape(known.q.shape) < 30] = np.inf
+        rows, best = np.arange(len(error)), known.greedy.argmax(axis=1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            clear = known.q[rows, best, None] - known.q >= FOCUS_ERRORS * np.hypot(error, error[rows, best, None])
+        clear[rows, best] = True
+        undecided = plain * (known.available & ~clear).any(axis=1)
+        return FOCUS_SHARE * undecided / undecided.sum() + (1 - FOCUS_SHARE) * plain if undecided.any() else plain
+
+    _PLAIN = ("rounds", "position", "next_look", "length", "curve", "returns", "starts")
+
+    def state(self) -> dict[str, Any]:
+        pairs = self.tally.touched[1 : 1 + self.tally.touched[0]]
+        return {
+            "plain": {name: getattr(self, name) for name in self._PLAIN}, "known": list(self.known), "labels": self.source.known,
+            "counts": [vars(c) for c in (self.counts, self.recent, self.pending)], "tally": [pairs, self.tally.records[pairs]],
+        }  # fmt: skip
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.known = Knowledge(*state["known"])
+        self.source.adopt({"known": 0, "met": state["labels"]})
+        self._merge(Tally(Counts(), [(np.zeros(1), new_records(1)), state["tally"]]))
+        vars(self).update(state["plain"])
+        self.counts, self.recent, self.pending = (Counts(**counts) for counts in state["counts"])

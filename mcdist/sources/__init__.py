@@ -1,0 +1,1 @@
+"""Where episodes come from. Every source yields the same block."""

@@ -1,0 +1,130 @@
+"""What the engine needs of a source of episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcdist.episodes import MAX_BLOCK_STEPS, Episodes
+from mcdist.errors import McdistError
+from mcdist.labels import Labels
+from mcdist.lanes import Scratch
+from mcdist.model import Space
+from mcdist.settings import MAX_EPISODES
+
+BLOCK_STEPS = 1 << 16  # a block's columns and returns then stay in the L2 cache
+
+
+class Shard(NamedTuple):
+    """Episode i of run r has the position r * run_length + i."""
+
+    first: int
+    count: int  # type: ignore[assignment]
+    payload: Any = None  # what the source needs to make these episodes, beyond itself
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.count
+
+
+@dataclass
+class Snapshot:
+    """The policies of one round of control."""
+
+    number: int
+    behavior: np.ndarray
+    target: np.ndarray | None  # None: the behavior
+    starts: np.ndarray | None  # None: as before
+    length: float  # steps an episode, as last seen
+    known: list[str]
+    changed: np.ndarray | None = None  # the states that differ from the round before
+    bootstrap: np.ndarray | None = None  # Q-learning's value of each state
+
+
+class Source:
+    """Picklable, and safe to share between threads unless `python` is set."""
+
+    space: Space
+    on_policy: tuple[bool, ...]  # by target
+    run_length = MAX_EPISODES
+    length = 1.0  # steps an episode, roughly
+    cost = 1.0  # of a step, where a table's is 1
+    python = False  # runs the user's Python at every step
+    recurs = True
+    start_state: int | None = None  # if there is only one
+
+    def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
+        size = self.block_size()
+        for first in range(shard.first, shard.stop, size):
+            yield from self._fitting(first, min(size, shard.stop - first), scratch)
+
+    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
+        """These episodes, or None if they need buffers of more than `room` steps."""
+        raise NotImplementedError
+
+    def policy(self, target: int) -> np.ndarray:
+        """A target's probabilities, by state and action."""
+        raise NotImplementedError
+
+    def identity(self) -> list[Any]:
+        """All that the episodes and their ratios depend on, beyond the settings."""
+        raise NotImplementedError
+
+    def follow(self, snapshot: Snapshot) -> None:
+        """Sample under new policies from now on."""
+        raise NotImplementedError
+
+    def load(self, shard: Shard) -> Shard:
+        """On the learner: attach the payload."""
+        return shard
+
+    def news(self) -> dict[str, Any]:
+        """On a worker, after a shard: states met that the learner has not numbered."""
+        return {}
+
+    def adopt(self, notes: dict[str, Any]) -> np.ndarray | None:
+        """On the learner: its own number for each of a worker's states, if they differ."""
+        return None
+
+    @property
+    def known(self) -> list[str]:
+        return []
+
+    def state_labels(self) -> Labels | None:
+        """On a worker: the labels of the states in its blocks."""
+        return self.space.states
+
+    def block_size(self) -> int:
+        # Long episodes get larger blocks, since a wave needs some hundreds to be fast.
+        episodes = max(BLOCK_STEPS / self.length, min(512, 32 * BLOCK_STEPS / self.length), 1)
+        return 1 << int(np.log2(episodes) + 0.5)
+
+    def measure(self) -> None:
+        """Set `length` from the first few episodes, so that it follows from the settings alone."""
+        for count in (4, 256):
+            steps = sum(len(block.episode) for block in self._fitting(0, count, Scratch()))
+            self.length = steps / count
+            if self.length * self.cost > 1000:
+                break
+
+    def _fitting(self, first: int, count: int, scratch: Scratch) -> Iterator[Episodes]:
+        """The block, halved until it fits. Its bounds depend on the episodes alone, not on the buffers."""
+        room = min(max(scratch.room, int(count * (1.25 * self.length + 1)) + 64), MAX_BLOCK_STEPS)
+        while (block := self.sample(first, count, scratch, room)) is None and room < MAX_BLOCK_STEPS:
+            scratch.room = room = min(4 * room, MAX_BLOCK_STEPS)
+        if block is not None:
+            yield block
+        elif count == 1:
+            raise endless(MAX_BLOCK_STEPS)
+        else:
+            yield from self._fitting(first, count // 2, scratch)
+            yield from self._fitting(first + count // 2, count - count // 2, scratch)
+
+
+def endless(limit: int) -> McdistError:
+    return McdistError(f"An episode has not ended after {limit:,} steps, the limit. Set max_steps.")
+
+
+def only_state(starts: np.ndarray | None) -> int | None:
+    return int(starts.argmax()) if starts is not None and np.count_nonzero(starts) == 1 else None

@@ -1,0 +1,38 @@
+"""The coverage check where there is no table: a gap shows once the target can be seen to reach it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mcdist.episodes import Episodes
+from mcdist.errors import McdistError
+from mcdist.jit import kernel
+
+
+@kernel
+def _first_reached(episode: np.ndarray, gap: np.ndarray, ratio: np.ndarray, left: np.ndarray) -> int:
+    for i in range(len(episode)):
+        if gap[i] and not left[episode[i]]:
+            return i
+        left[episode[i]] |= ratio[i] == 0
+    return -1
+
+
+def refuse_gaps(block: Episodes, target: int, gap: np.ndarray, anywhere: bool, why: Callable[[int], str]) -> None:
+    """`gap` is by step, in a block whose steps are its outcomes. Tables by state need cover `anywhere`."""
+    if gap.any():
+        ratio, left = block.outcomes.ratio(target), np.zeros(len(block.cut), bool)
+        step = int(gap.argmax()) if anywhere or ratio is None else _first_reached(block.episode, gap, ratio, left)
+        if step >= 0:
+            raise McdistError(why(step))
+
+
+def uncovered(state: str, action: str, advice: str = "Mix in exploration, such as behavior_epsilon=0.1.") -> str:
+    return (
+        f"The behavior does not cover the target: in state {state} the target takes {action} "
+        f"and the behavior never does. {advice}"
+    )
+
+
+def lacking(role: str, state: str) -> str:
+    return f"The {role} policy lacks the state {state}. Add it, or a row for the state *."

@@ -1,0 +1,176 @@
+"""Episodes from a compiled simulator."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba.core.errors import NumbaError, UnsupportedBytecodeError
+
+from mcdist.envs.simulator import Simulator
+from mcdist.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, in_order
+from mcdist.errors import McdistError, UserCodeError
+from mcdist.labels import label_text
+from mcdist.lanes import Scratch
+from mcdist.model import MAX_REWARD, Space
+from mcdist.sources import compiler, gaps
+from mcdist.sources.base import Snapshot, Source, only_state
+from mcdist.sources.stream import Stream
+from mcdist.usercode import user_code
+
+_following = threading.Lock()
+
+
+def _cumulative(chances: np.ndarray) -> np.ndarray:
+    """Running sums that reach exactly 1 at the last entry that can be drawn."""
+    sums = chances.cumsum(axis=-1)
+    return np.where(sums >= sums[..., -1:], 1.0, sums)
+
+
+class PairOutcomes(Outcomes):
+    """Steps whose probabilities are looked up by pair, when asked for."""
+
+    def __init__(
+        self,
+        pair: np.ndarray,
+        reward: np.ndarray,
+        behavior: np.ndarray,
+        targets: Sequence[Any],
+        openers: np.ndarray | None,
+    ) -> None:
+        self.states, self.actions = behavior.shape
+        self.pair, self.reward, self.table, self.tables, self.openers = pair, reward, behavior, targets, openers
+
+    def behavior(self) -> np.ndarray:
+        chances = self.table.take(self.pair)
+        if self.openers is not None:  # exploring starts
+            chances[self.openers] = 1 / self.actions
+        return chances
+
+    def target(self, index: int) -> np.ndarray | None:
+        return None if self.tables[index] is None else self.tables[index].take(self.pair)
+
+
+def refuse_table_gaps(
+    block: Episodes, space: Space, behavior: np.ndarray, targets: Sequence[Any], anywhere: bool
+) -> None:
+    for index, target in enumerate(targets):
+        if target is not None and (holes := ((target > 0) & (behavior == 0)).any(axis=1) | ~target.any(axis=1)).any():
+
+            def why(step: int, target: np.ndarray = target) -> str:
+                state = block.outcomes.state[step]
+                if not target[state].any():
+                    return gaps.lacking("target", space.states.name(state))
+                action = int(((target[state] > 0) & (behavior[state] == 0)).argmax())
+                return gaps.uncovered(space.states.name(state), space.actions.name(action))
+
+            gaps.refuse_gaps(block, index, holes.take(block.outcomes.state), anywhere, why)
+
+
+def check_rewards(reward: np.ndarray, name: str) -> None:
+    if not -MAX_REWARD <= reward.min() <= reward.max() <= MAX_REWARD:
+        wrong = reward[~(np.abs(reward) <= MAX_REWARD)][0]
+        raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")
+
+
+class SimulatedSource(Source):
+    cost = 8.0
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        behavior: np.ndarray,
+        targets: Sequence[np.ndarray | None],
+        seed: int,
+        starts: np.ndarray | None,
+        exploring: bool,
+        max_steps: int | None,
+        anywhere: bool,
+        changing: bool = False,
+    ) -> None:
+        self.simulator, self.space, self.seed, self.anywhere = simulator, simulator.space, seed, anywhere
+        self.behavior, self.starts, self.start_state = behavior.copy(), starts, only_state(starts)
+        same = [t is None or (not changing and not exploring and np.array_equal(t, behavior)) for t in targets]
+        self.targets = [None if on else np.array(t) for t, on in zip(targets, same, strict=True)]
+        self.on_policy, self.round = tuple(same), -1
+        # Whether any state has a gap is known once; each block then only looks for visits to one.
+        self.gappy = not changing and any(
+            t is not None and (((t > 0) & (behavior == 0)).any() or not t.any(axis=1).all()) for t in self.targets
+        )
+        parts = np.column_stack([np.asarray(c, np.int64) for c in self.space.states.columns.values()])
+        self.rules = compiler.Rules(
+            behavior=np.empty(behavior.shape),
+            certain=np.empty(len(behavior), np.int64),
+            starts=np.ones(1) if starts is None else _cumulative(starts),
+            start_states=parts[:1] if starts is None else parts,
+            exploring=exploring,
+            max_steps=max_steps or 2 * MAX_BLOCK_STEPS,
+            run_length=0,
+        )
+        self._refresh(np.arange(len(behavior)))
+
+    def _refresh(self, states: np.ndarray) -> None:
+        rows = self.behavior[states]
+        choices = np.count_nonzero(rows, axis=1)
+        self.rules.behavior[states] = _cumulative(rows)
+        self.rules.certain[states] = np.where(choices == 1, rows.argmax(axis=1), np.where(choices, -1, -2))
+
+    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
+        record = compiler.Record(
+            scratch("pair", room, np.uint32),
+            scratch("reward", room),
+            scratch("lengths", count, np.int64),
+            scratch("cut", count, bool),
+            scratch("trouble", len(self.simulator.ranges), np.int64),
+        )
+        steps = self._run(first, record)
+        if steps == compiler.NO_ROOM:
+            return None
+        if steps < 0:
+            state = label_text(record.trouble if len(record.trouble) > 1 else record.trouble[0])
+            if steps == compiler.NO_POLICY:
+                raise McdistError(gaps.lacking("behavior", state))
+            raise UserCodeError(f"{self.simulator.name} reached the state {state}, outside {self.simulator.ranges}.")
+        check_rewards(record.reward[:steps], self.simulator.name)
+        openers = record.lengths.cumsum() - record.lengths if self.rules.exploring else None
+        outcomes = PairOutcomes(record.pair[:steps], record.reward[:steps], self.behavior, self.targets, openers)
+        block = in_order(first, record.lengths, record.cut, outcomes)
+        if self.gappy:
+            refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)
+        return block
+
+    def _run(self, first: int, record: compiler.Record) -> int:
+        loop = compiler.episode_loop(self.simulator, self.starts is not None)
+        rules, rng = self.rules._replace(run_length=self.run_length), Stream.new(self.seed)
+        with user_code(f"The simulator {self.simulator.name}"):
+            try:
+                return int(loop(rules, rng, first, record))
+            except (NumbaError, UnsupportedBytecodeError) as error:
+                raise compiler.compile_error(error, self.simulator.name) from None
+            except Exception:
+                # Compiled code keeps no traceback, so the episode is played again in Python.
+                position = int(rng.state.run) * self.run_length + int(rng.state.index)
+                loop.py_func(rules, rng, position, record._replace(lengths=record.lengths[:1]))
+                raise
+
+    def policy(self, target: int) -> np.ndarray:
+        table = self.targets[target]
+        return self.behavior if table is None else table
+
+    def identity(self) -> list[Any]:
+        return [self.simulator.identity(), self.behavior, self.targets, self.starts, self.rules.max_steps]
+
+    def follow(self, snapshot: Snapshot) -> None:
+        with _following:
+            if self.round == snapshot.number:
+                return
+            changed = snapshot.changed
+            if changed is None or self.round != snapshot.number - 1:
+                changed = np.arange(len(self.behavior))
+            self.behavior[changed] = snapshot.behavior[changed]
+            if (target := self.targets[0]) is not None and snapshot.target is not None:
+                target[changed] = snapshot.target[changed]
+            self._refresh(changed)
+            if snapshot.starts is not None:
+                self.rules.starts[:] = _cumulative(snapshot.starts)
+            self.round, self.length = snapshot.number, snapshot.length

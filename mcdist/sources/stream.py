@@ -1,0 +1,86 @@
+"""One episode's random numbers, one at a time: the `rng` that a simulator receives.
+
+The stream is the Philox outputs for draws 16k to 16k + 15: their first words, then their second
+words, and so on, for k = 0, 1, ...
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload_method
+
+from mcdist.jit import kernel
+from mcdist.lanes import WORD_LANES, lane_numbers, spread, store
+from mcdist.philox import philox
+
+WORDS = 4 * WORD_LANES
+_STATE = np.dtype([("words", np.uint32, WORDS), *((name, np.int64) for name in ("used", "seed", "run", "index"))])
+
+
+class Stream(NamedTuple):
+    state: Any  # a record, which Numba passes as a bare pointer
+
+    @classmethod
+    def new(cls, seed: int) -> "Stream":
+        state = np.zeros(1, _STATE).view(np.recarray)[0]
+        state.seed = seed
+        return cls(state)
+
+    def integers(self, n: int) -> int:
+        return _integers(self, n)
+
+    def random(self) -> float:
+        return _random(self)
+
+
+@kernel
+def fill(words: np.ndarray, seed: int, run: int, index: int, batch: int) -> None:
+    draws = lane_numbers() + spread(batch * WORD_LANES)
+    for j, output in enumerate(philox(seed, spread(index), spread(index >> 32), draws, spread(run))):
+        store(words, j * WORD_LANES, output)
+
+
+@kernel
+def fill_many(words: np.ndarray, seed: int, first: int, run_length: int) -> None:
+    for e in range(len(words)):
+        run, index = divmod(first + e, run_length)
+        fill(words[e], seed, run, index, 0)
+
+
+@kernel
+def _word(rng: Stream) -> np.uint64:
+    state = rng.state
+    place = np.uint64(state.used & (WORDS - 1))
+    if place == 0:
+        fill(state.words[:], state.seed, state.run, state.index, state.used // WORDS)
+    state.used += 1
+    return np.uint64(state.words[place])
+
+
+@kernel
+def _integers(rng: Stream, n: int) -> int:
+    """Lemire's method, which has no bias."""
+    if not 0 < n <= 1 << 32:
+        raise ValueError("rng.integers(n) needs n from 1 to 2^32")
+    while True:
+        product = _word(rng) * np.uint64(n)
+        low = np.int64(product & np.uint64(0xFFFFFFFF))
+        if low >= n or low >= (1 << 32) % n:
+            return np.int64(product >> np.uint64(32))
+
+
+@kernel
+def _random(rng: Stream) -> float:
+    return np.int64((_word(rng) << np.uint64(21)) ^ (_word(rng) >> np.uint64(11))) * 2.0**-53
+
+
+def _method(name: str, implementation: Any) -> None:
+    def choose(rng, *args):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
+        return (lambda rng, *args: implementation(rng, *args)) if rng.instance_class is Stream else None
+
+    overload_method(types.BaseNamedTuple, name)(choose)
+
+
+_method("integers", _integers)
+_method("random", _random)

@@ -1,0 +1,155 @@
+"""Episodes sampled from a model's table."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mcdist.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes
+from mcdist.jit import kernel
+from mcdist.lanes import Scratch
+from mcdist.model import Model, Process
+from mcdist.sources import alias, wavefront
+from mcdist.sources.base import Snapshot, Source, only_state
+
+_following = threading.Lock()
+
+
+class TableOutcomes(Outcomes):
+    """The model's own outcomes. Columns that sampling does not need are made when asked for."""
+
+    def __init__(self, model: Model, shape: tuple[int, int], behavior: np.ndarray, targets: list[Any]) -> None:
+        self.states, self.actions = shape
+        self.model, self.reward = model, model.reward
+        self.behavior_table, self.target_tables = behavior, targets
+        self.ratios = [None if t is None else model.by_outcome(_ratio(t, behavior)) for t in targets]
+        with np.errstate(divide="ignore"):
+            logs = [np.abs(np.log2(_ratio(t, behavior))) for t in targets if t is not None]
+        self.swing = max((float(x[np.isfinite(x)].max(initial=0)) for x in logs), default=0.0)
+
+    @functools.cached_property
+    def pair(self) -> np.ndarray:  # type: ignore[override]
+        pairs = np.arange(self.behavior_table.size, dtype=np.uint32)
+        return self.model.by_outcome(pairs % np.uint32(self.states * self.actions))
+
+    def behavior(self) -> np.ndarray:
+        return self.model.by_outcome(self.behavior_table)
+
+    def target(self, index: int) -> np.ndarray | None:
+        table = self.target_tables[index]
+        return None if table is None else self.model.by_outcome(table)
+
+    def ratio(self, index: int) -> np.ndarray | None:
+        return self.ratios[index]
+
+
+def _ratio(target: np.ndarray, behavior: np.ndarray) -> np.ndarray:
+    return np.divide(target, behavior, out=np.zeros(target.shape), where=behavior > 0)
+
+
+@kernel
+def refresh(
+    slots: alias.Slots, rows: alias.Rows, states: np.ndarray, behavior: np.ndarray, target: Any, ratio: Any
+) -> None:
+    """Rebuild what depends on the policies, for these states only."""
+    actions = behavior.shape[1]
+    for state in states:
+        alias.fill_row(slots, rows, state, behavior[state])
+        if ratio is not None:
+            for action in range(actions):
+                pair, chance = state * actions + action, behavior[state, action]
+                for o in range(rows.offsets[pair], rows.offsets[pair + 1]):
+                    ratio[o] = target[state, action] / chance if chance > 0 else 0.0
+
+
+class TableSource(Source):
+    """With `changing`, rows have room for any policy that `follow` may bring."""
+
+    def __init__(
+        self,
+        process: Process,
+        behavior: np.ndarray,
+        targets: Sequence[np.ndarray | None],
+        seed: int,
+        changing: bool = False,
+    ) -> None:
+        self.process, self.seed, self.changing = process, seed, changing
+        self.space, self.recurs = process.model.space, process.model.recurs
+        self.start_state = only_state(process.starts)
+        self.behavior = process.unroll_behavior(behavior).copy()
+        self.targets = [None if t is None else process.unroll_target(t).copy() for t in targets]
+        if not changing:
+            self.targets = [None if np.array_equal(t, self.behavior) else t for t in self.targets]  # type: ignore[arg-type]
+        self.on_policy = tuple(target is None for target in self.targets)
+        self.round = -1
+        self._build()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("slots", "rows", "outcomes")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._build()
+
+    def _build(self) -> None:
+        model, starts = self.process.unrolled.model, self.process.unrolled.starts
+        taken = model.space.available if self.changing else self.behavior > 0
+        sizes = (np.diff(model.offsets).reshape(taken.shape) * taken).sum(axis=1)
+        self.openings = np.flatnonzero(starts).astype(np.int32)
+        address, self.slots, widest = alias.lay_out(np.append(sizes, len(self.openings)))
+        mass, stack = np.empty(widest), np.empty(widest, np.int64)
+        self.rows = alias.Rows(address, model.offsets, model.probability, model.next_state, mass, stack)
+        refresh(self.slots, self.rows, np.flatnonzero(self.behavior.any(axis=1)), self.behavior, None, None)
+        self._set_starts(starts)
+        self.outcomes = TableOutcomes(model, self.space.shape, self.behavior, self.targets)
+        if self.changing:
+            self.outcomes.swing = np.inf
+
+    def _set_starts(self, starts: np.ndarray) -> None:
+        """The row after the states': one action, whose outcomes lead to the start states."""
+        row, address = len(starts), self.rows.address
+        offsets = np.append(np.zeros(row + 1, np.int64), len(self.openings))
+        rows = self.rows._replace(offsets=offsets, probability=starts[self.openings], next_state=self.openings)
+        refresh(self.slots, rows, np.array([row]), np.ones((row + 1, 1)), None, None)
+        self.start_row = int(address[row if len(self.openings) > 1 else self.openings[0]])
+
+    def move_starts(self, starts: np.ndarray) -> None:
+        """New chances for the same start states."""
+        self._set_starts(np.append(np.zeros(len(self.behavior) - len(starts)), starts))
+
+    def walk(self) -> wavefront.Walk:
+        limit = self.process.max_steps or 2 * MAX_BLOCK_STEPS
+        return wavefront.Walk(self.slots, self.start_row, len(self.openings) > 1, limit, self.seed, self.run_length)
+
+    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
+        episode, outcome = scratch("episode", room, np.uint32), scratch("outcome", room, np.uint32)
+        front, cut = scratch("front", wavefront.FRONT, np.uint32), scratch("cut", count, bool)
+        steps, longest = wavefront.sample(self.walk(), front, first, episode, outcome, cut)
+        return None if steps < 0 else Episodes(first, episode[:steps], outcome[:steps], cut, longest, self.outcomes)
+
+    def policy(self, target: int) -> np.ndarray:
+        table = self.targets[target]
+        return (self.behavior if table is None else table)[: len(self.space.states)]
+
+    def identity(self) -> list[Any]:
+        return [self.process.identity(), self.behavior, self.targets]
+
+    def follow(self, snapshot: Snapshot) -> None:
+        with _following:
+            if self.round == snapshot.number:
+                return
+            size, target, changed = len(snapshot.behavior), self.targets[0], snapshot.changed
+            if changed is None or self.round != snapshot.number - 1:
+                differs = self.behavior[:size] != snapshot.behavior
+                changed = np.flatnonzero(
+                    (differs if target is None else differs | (target[:size] != snapshot.target)).any(axis=1)
+                )
+            self.behavior[changed] = snapshot.behavior[changed]
+            if target is not None and snapshot.target is not None:
+                target[changed] = snapshot.target[changed]
+            refresh(self.slots, self.rows, changed, self.behavior, target, self.outcomes.ratios[0])
+            if snapshot.starts is not None:
+                self.move_starts(snapshot.starts)
+            self.round, self.length = snapshot.number, snapshot.length

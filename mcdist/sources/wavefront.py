@@ -1,0 +1,119 @@
+"""The table sampler: a wave of episodes advances together, one step at a time, 16 to an instruction.
+
+Draw 4k + j of an episode is word j of its k-th Philox output. A start state, unless there is only
+one, takes the first draw, and each step takes the next.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcdist.jit import inline, kernel
+from mcdist.lanes import WORD_LANES as LANES
+from mcdist.lanes import compress, count, gather, gather_halves, lane_numbers, load, spread, store, where
+from mcdist.philox import philox, stretch
+from mcdist.sources.alias import END, Slots
+
+WAVE = 1024
+ROOM = WAVE + LANES  # whole vectors are written past the last live episode
+ROWS = 4 * ROOM  # a front holds four stretches of random words, then each live episode's row
+FRONT = 5 * ROOM
+TIE_DRAWS = 1 << 31  # counters from here up settle ties
+
+
+class Walk(NamedTuple):
+    """A model under a behavior policy, ready to sample."""
+
+    slots: Slots
+    start_row: int
+    draws_start: bool  # whether start_row is a row of start states, not a state's own
+    max_steps: int
+    seed: int
+    run_length: int
+
+
+@inline
+def _words(wave: Any, live: Any, draw: int) -> Any:
+    seed, low, high, run = wave
+    return philox(seed, live + spread(low), spread(high), spread(draw), spread(run))
+
+
+@inline
+def _refill(front: np.ndarray, wave: Any, live: np.ndarray, draw: int) -> None:
+    for i in range(0, len(live), LANES):
+        words = _words(wave, load(live, i), draw >> 2)
+        for j in range(4):
+            store(front, j * ROOM + i, words[j])
+
+
+@inline
+def _choose(slots: Slots, front: np.ndarray, wave: Any, live: np.ndarray, draw: int) -> None:
+    """Replace each live episode's row by a choice from it. 32 more bits settle a tie, to 2^-64."""
+    for i in range(0, len(live), LANES):
+        row, word = load(front, ROWS + i), load(front, (draw & 3) * ROOM + i)
+        slot = row ^ ((row ^ word) & (row ^ (row + spread(1))))
+        threshold = gather(slots.threshold, slot)
+        below, tied = word < threshold, word == threshold
+        if count(tied):
+            finer = _words(wave, load(live, i), TIE_DRAWS + draw)[0]
+            below = where(tied, finer < gather(slots.fine, slot), below)
+        store(front, ROWS + i, slot + slot + where(below, spread(0), spread(1)))
+
+
+@inline
+def _advance(walk: Walk, front: np.ndarray, live: np.ndarray, drawn: np.ndarray, later: np.ndarray, draw: int) -> int:
+    """Record each choice's outcome, and move the episodes that go on to the head of each list."""
+    kept = 0
+    for i in range(0, len(live), LANES):
+        outcome, row = gather_halves(walk.slots.choice, load(front, ROWS + i))
+        store(drawn, i, outcome)
+        store(front, ROWS + i, row)
+    for i in range(0, len(live), LANES):
+        row = load(front, ROWS + i)
+        going = (row < spread(END)) & (lane_numbers() < spread(len(live) - i))
+        store(front, ROWS + kept, compress(row, going))
+        store(later, kept, compress(load(live, i), going))
+        for j in range(1, 4):
+            if j > draw & 3:
+                store(front, j * ROOM + kept, compress(load(front, j * ROOM + i), going))
+        kept += count(going)
+    store(front, ROWS + kept, spread(walk.start_row))  # idle lanes need a real address
+    return kept
+
+
+@kernel
+def sample(
+    walk: Walk, front: np.ndarray, first: int, episode: np.ndarray, outcome: np.ndarray, cut: np.ndarray
+) -> tuple[int, int]:
+    """Fill in len(cut) episodes from position `first`.
+
+    Returns their steps, or -1 if the columns are too short, and the longest one's length.
+    """
+    steps, longest, begin = 0, 0, 0
+    for e in range(len(cut)):
+        cut[e] = False
+    while begin < len(cut):
+        run, index, size = stretch(first + begin, walk.run_length, min(WAVE, len(cut) - begin))
+        wave = (walk.seed, index - begin, index >> 32, run)
+        alive, length, draw = size, 0, 0
+        if steps + alive + LANES > len(episode):
+            return -1, 0
+        # The episode column doubles as the list of live episodes.
+        for i in range(0, alive, LANES):
+            store(episode, steps + i, lane_numbers() + spread(begin + i))
+            store(front, ROWS + i, spread(walk.start_row))
+        while alive > 0 and length < walk.max_steps:
+            if steps + 2 * alive + LANES > len(episode):
+                return -1, 0
+            live = episode[steps : steps + alive]
+            if draw & 3 == 0:
+                _refill(front, wave, live, draw)
+            _choose(walk.slots, front, wave, live, draw)
+            # Drawing a start is a step that the next one overwrites.
+            taken = 0 if draw == 0 and walk.draws_start else alive
+            alive = _advance(walk, front, live, outcome[steps:], episode[steps + taken :], draw)
+            steps, length, draw = steps + taken, length + (taken > 0), draw + 1
+        for i in range(alive):
+            cut[episode[steps + i]] = True
+        longest, begin = max(longest, length), begin + size
+    return steps, longest

@@ -1,0 +1,1 @@
+"""What is kept on disk: saved episodes, and a run's folder."""

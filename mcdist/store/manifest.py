@@ -1,0 +1,143 @@
+"""A folder of saved episodes. Its manifest is the record of what was committed."""
+
+import json
+import re
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcdist.errors import McdistError
+from mcdist.labels import Labels
+from mcdist.locations import PARTIAL, Location
+from mcdist.model import Model, Process, Space
+from mcdist.store import packing
+from mcdist.store.shards import PREFIX, Entry, checksum, verified
+
+FORMAT = 1
+MANIFEST, PROBLEM = "_manifest.json", "_problem.npz"  # readers of a folder skip names that start with _
+_SHARD = re.compile(rf"{PREFIX}\d{{15}}\.(arrow|parquet)")
+_MODEL_ARRAYS = ("offsets", "next_state", "probability", "reward", "starts", "playable")
+
+
+@dataclass
+class Origin:
+    """What made the episodes, as plain data. Whatever is unknown is None."""
+
+    space: Space | None = None
+    process: Process | None = None
+    behavior: np.ndarray | None = None  # where it is one table throughout
+    target: np.ndarray | None = None
+    exploring: bool = False
+    max_steps: int | None = None
+
+    def pack(self) -> bytes:
+        data: dict[str, Any] = {**vars(self), "space": None, "process": None}
+        if space := self.space:
+            labels = {name: getattr(space, name) for name in ("states", "actions")}
+            data["space"] = {
+                **{name: [{k: v.to_pylist() for k, v in x.columns.items()}, x.defaults] for name, x in labels.items()},
+                **{"available": space.available, "policies": dict(space.policies), "layout": space.layout},
+            }
+        if process := self.process:
+            model = {name: getattr(process.model, name) for name in ("name", "max_steps", *_MODEL_ARRAYS)}
+            data["process"] = {"model": model, "starts": process.starts}
+        return packing.pack(data)
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Origin":
+        data = packing.unpack(packed)
+        if space := data["space"]:
+            data["space"] = Space(**{**space, "states": Labels(*space["states"]), "actions": Labels(*space["actions"])})
+        if process := data["process"]:
+            model = Model(space=data["space"], **process["model"])
+            data["process"] = Process(model, process["starts"], data["max_steps"], data["exploring"])
+        return cls(**data)
+
+
+def _read(folder: Location) -> dict[str, Any] | None:
+    file = folder / MANIFEST
+    if not file.is_file():
+        return None
+    try:
+        manifest = json.loads(file.read())
+        if manifest["format"] > FORMAT:
+            raise McdistError(f"{file} has format {manifest['format']}, from a newer mcdist. Upgrade to read it.")
+        position = 0
+        for entry in manifest["shards"] if manifest["complete"] else ():
+            if entry["first"] != position or not _SHARD.fullmatch(entry["file"]):
+                raise KeyError
+            position += entry["episodes"]
+        if manifest["complete"] and position != manifest["episodes"]:
+            raise KeyError
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        raise McdistError(f"{file} is damaged, or is not a manifest of mcdist.") from None
+    return dict(manifest)
+
+
+def open_saved(folder: Location) -> tuple[dict[str, Any], Origin] | None:
+    """The manifest and origin of saved episodes, or None if this is not such a folder."""
+    if not folder.is_folder():
+        return None
+    manifest = _read(folder)
+    if manifest is None:
+        if any(map(_SHARD.fullmatch, folder.files())):
+            raise McdistError(f"{folder / MANIFEST} is missing, so nothing shows that these episodes are whole.")
+        return None
+    if not manifest["complete"]:
+        raise McdistError(f"The run that saves to {folder} has not finished. Run its command again to finish it.")
+    return manifest, Origin.unpack(verified(folder, {**manifest["problem"], "file": PROBLEM}))
+
+
+def check_shared(folder: Location, token: str) -> str | None:
+    """On a worker: why it cannot use the folder, if it cannot."""
+    manifest = _read(folder)
+    return None if manifest and manifest["token"] == token else f"cannot see {folder.path}"
+
+
+class SaveFolder:
+    """The learner's side of saving. The manifest claims the folder first, and lists the shards last."""
+
+    def __init__(self, folder: Location, identity: str, overwrite: bool) -> None:
+        self.folder, self.identity = folder, identity
+        old = _read(folder)
+        shards = list(filter(_SHARD.fullmatch, folder.files()))
+        self.ours = old is not None and old["identity"] == identity
+        self.complete = self.ours and old is not None and old["complete"]
+        if shards and old is None:
+            raise McdistError(f"{folder} holds episode files but no manifest. Move them, or choose another folder.")
+        if shards and not self.ours and not overwrite:
+            raise McdistError(
+                f"{folder} holds the episodes of another run. Choose another folder, or set overwrite=true."
+            )
+
+    def claim(self, about: dict[str, Any], origin: Origin) -> None:
+        self.folder.make_folder()
+        packed = origin.pack()
+        self.manifest = {
+            "format": FORMAT, "complete": False, "identity": self.identity, "token": uuid.uuid4().hex, **about,
+            "problem": {"file": PROBLEM, "xxh3_128": checksum(packed)},
+        }  # fmt: skip
+        if not self.ours:
+            self._sweep([])
+        (self.folder / MANIFEST).write(json.dumps(self.manifest, indent=1).encode())
+        (self.folder / PROBLEM).write(packed)
+
+    def holds(self, entries: list[Entry]) -> bool:
+        return self.ours and all((self.folder / entry["file"]).size() == entry["bytes"] for entry in entries)
+
+    def commit(self, entries: list[Entry]) -> None:
+        if check_shared(self.folder, self.manifest["token"]):
+            raise McdistError(f"Another run has taken over {self.folder}.")
+        self._sweep(entries)
+        totals = {name: sum(entry[name] for entry in entries) for name in ("episodes", "rows")}
+        manifest = {**self.manifest, "complete": True, **totals, "shards": entries}
+        (self.folder / MANIFEST).write(json.dumps(manifest, indent=1).encode())
+
+    def _sweep(self, keep: list[Entry]) -> None:
+        """Remove half-written files, and shards that were made ahead of need."""
+        kept = {entry["file"] for entry in keep}
+        for name in self.folder.files():
+            if name.startswith(PARTIAL) or (_SHARD.fullmatch(name) and name not in kept):
+                (self.folder / name).remove()

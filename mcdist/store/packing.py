@@ -1,0 +1,30 @@
+"""Nested plain data and arrays in one .npz file, which opens without running any code."""
+
+import io
+import json
+from typing import Any
+
+import numpy as np
+
+
+def write(stream: Any, data: Any) -> None:
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays[name := f"array{len(arrays)}"] = value
+        return {"$array": name}
+
+    text = json.dumps(data, default=set_aside)
+    np.savez(stream, allow_pickle=False, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def pack(data: Any) -> bytes:
+    write(buffer := io.BytesIO(), data)
+    return buffer.getvalue()
+
+
+def unpack(packed: bytes) -> Any:
+    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+        return json.loads(arrays["json"].tobytes(), object_hook=lambda d: arrays[d["$array"]] if "$array" in d else d)

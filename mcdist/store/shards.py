@@ -1,0 +1,192 @@
+"""Episode files: one for each shard, written by the worker that made it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from mcdist.episodes import Episodes, Outcomes, sort_by_episode
+from mcdist.errors import McdistError
+from mcdist.jit import kernel
+from mcdist.labels import Labels
+from mcdist.lanes import Scratch
+from mcdist.locations import Location
+
+PREFIX = "episodes-"
+Entry = dict[str, Any]  # a file's line in the manifest
+
+
+def checksum(data: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+class _Checksummed:
+    """A stream that sums what passes through it."""
+
+    closed = False
+
+    def __init__(self, stream: Any) -> None:
+        self.stream, self.digest, self.size = stream, xxhash.xxh3_128(), 0
+
+    def write(self, data: Any) -> None:
+        self.digest.update(data)
+        self.size += self.stream.write(data)
+
+
+@kernel
+def _lay_out(
+    first: int,
+    ends: np.ndarray,
+    cut: np.ndarray,
+    episode: np.ndarray,
+    step: np.ndarray,
+    ended: np.ndarray,
+    stopped: np.ndarray,
+) -> None:
+    """Fill the columns that say where each row stands, given zeros in all four."""
+    for e in range(len(cut)):
+        last = ends[e] - 1
+        ended[last], stopped[last] = not cut[e], cut[e]
+    number, count = first, 0
+    for i in range(len(episode)):
+        episode[i], step[i], closes = number, count, ended[i] | stopped[i]
+        number, count = number + closes, (count + 1) * (1 - closes)
+
+
+def _narrowest(low: int, high: int) -> Any:
+    return next(
+        kind
+        for kind in (np.int8, np.int16, np.int32, np.int64)
+        if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max
+    )
+
+
+def _label_column(labels: Any, index: np.ndarray) -> Callable[[np.ndarray], Any]:
+    """A function from outcomes to this column, in a narrow type. `index` is each outcome's label."""
+    if pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type):
+        values = np.asarray(labels)
+        values = (values if values.dtype == bool else values.astype(_narrowest(values.min(), values.max())))[index]
+        return lambda outcomes: _array(values.take(outcomes, mode="wrap"))
+    codes = index.astype(_narrowest(0, len(labels)))
+    return lambda outcomes: pa.DictionaryArray.from_arrays(codes.take(outcomes, mode="wrap"), labels, safe=False)
+
+
+def _array(values: np.ndarray) -> Any:
+    if values.dtype != bool:
+        return pa.array(values)
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, pa.py_buffer(np.packbits(values, bitorder="little"))])
+
+
+@dataclass(frozen=True)
+class Saver:
+    folder: Location
+    format: str
+    actions: Labels
+    positions: int  # how many the plan has
+    run_length: int | None  # for a study, whose files say which run an episode is of
+    fixed_states: bool  # whether every block has the same state labels
+
+    @contextlib.contextmanager
+    def writing(self, first: int, count: int, scratch: Scratch) -> Iterator["ShardWriter"]:
+        name = f"{PREFIX}{first:015d}.{self.format}"
+        with (self.folder / name).publish() as stream:
+            writer = ShardWriter(self, _Checksummed(stream), scratch)
+            try:
+                yield writer
+            finally:
+                if writer.file is not None:
+                    writer.file.close()
+        writer.entry = {
+            "file": name, "first": first, "episodes": count, "rows": writer.rows,
+            "bytes": writer.sink.size, "xxh3_128": writer.sink.digest.hexdigest(),
+        }  # fmt: skip
+
+
+class ShardWriter:
+    """Each block becomes one record batch or row group, of whole episodes in order."""
+
+    def __init__(self, saver: Saver, sink: _Checksummed, scratch: Scratch) -> None:
+        self.saver, self.sink, self.scratch, self.rows = saver, sink, scratch, 0
+        self.file: Any = None
+        self.entry: Entry = {}
+        self._outcomes: Outcomes | None = None
+
+    def add(self, block: Episodes, states: Labels | None) -> None:
+        saver, scratch, size = self.saver, self.scratch, len(block.episode)
+        if block.outcomes is not self._outcomes:
+            self._outcomes, self._columns = block.outcomes, self._lookups(block.outcomes, states)
+        order, ends = scratch("save order", size, np.uint32), scratch("save ends", len(block.cut) + 1, np.uint32)
+        sort_by_episode(block.episode, order, ends)
+        outcomes = block.outcome.take(order, mode="wrap").astype(np.intp)
+        episode = scratch("save episode", size, np.int32 if saver.positions < 1 << 31 else np.int64)
+        step, ended, stopped = scratch("save step", size, np.int32), np.zeros(size, bool), np.zeros(size, bool)
+        _lay_out(block.first, ends, block.cut, episode, step, ended, stopped)
+        columns = {"episode": episode, "step": step, **{name: of(outcomes) for name, of in self._columns.items()}}
+        columns |= {"terminated": _array(ended), "truncated": _array(stopped)}
+        if saver.run_length:
+            columns["run"] = episode // saver.run_length
+        batch = pa.record_batch(columns)
+        self.file = self.file or self._open(batch.schema)
+        self.file.write_batch(batch)
+        self.rows += size
+
+    def _lookups(self, outcomes: Outcomes, states: Labels | None) -> dict[str, Callable[[np.ndarray], Any]]:
+        columns: dict[str, Callable[[np.ndarray], Any]] = {}
+        for name, labels in states.columns.items() if states else ():
+            columns[name] = (
+                _label_column(labels, outcomes.state) if self.saver.fixed_states else labels.take(outcomes.state).take
+            )
+        columns["action"] = _label_column(
+            self.saver.actions.columns["action"], outcomes.pair % np.uint32(outcomes.actions)
+        )
+        numbers = {"reward": outcomes.reward, "behavior_prob": outcomes.behavior(), "target_prob": outcomes.target(0)}
+        for name, values in numbers.items():
+            if values is not None:
+                columns[name] = lambda chosen, values=values: values.take(chosen, mode="wrap")  # type: ignore[misc]
+        return columns
+
+    def _open(self, schema: Any) -> Any:
+        sink = pa.PythonFile(self.sink, "w")
+        if self.saver.format == "arrow":
+            return pa.ipc.new_file(sink, schema, options=pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False))
+        import pyarrow.parquet as pq
+
+        return pq.ParquetWriter(
+            sink,
+            schema,
+            compression="zstd",
+            use_dictionary=[name for name in schema.names if name != "episode"],
+            column_encoding={"episode": "DELTA_BINARY_PACKED"},
+            write_statistics=["episode"],
+            write_page_checksum=True,
+        )
+
+
+def verified(folder: Location, entry: Entry) -> bytes:
+    """A file's bytes, if they are the ones that were written."""
+    file = folder / entry["file"]
+    if not file.is_file():
+        raise McdistError(f"{file} is missing. The manifest lists it; restore it, or save the episodes again.")
+    data = file.read()
+    if checksum(data) != entry["xxh3_128"]:
+        raise McdistError(
+            f"{file} is damaged: its checksum is not the manifest's. Restore it, or save the episodes again."
+        )
+    return data
+
+
+def read_batches(folder: Location, entry: Entry) -> Iterator[Any]:
+    source = pa.BufferReader(verified(folder, entry))
+    if entry["file"].endswith(".arrow"):
+        reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+        return map(reader.get_batch, range(reader.num_record_batches))
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(source)
+    return (
+        file.read_row_group(i, use_threads=False).combine_chunks().to_batches()[0] for i in range(file.num_row_groups)
+    )

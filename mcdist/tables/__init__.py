@@ -1,0 +1,1 @@
+"""Tables that users bring, and the CSV that we write for them."""
