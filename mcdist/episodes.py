@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdist.jit import kernel
+from mcdist.jit import inline, kernel
+from mcdist.lanes import Scratch
 
 MAX_BLOCK_STEPS = 1 << 25  # so also the limit on one episode
+STRANDS = 4
 MIN_PROBABILITY = 1e-200  # a smaller behavior probability would overflow a ratio
 
 
@@ -39,8 +41,14 @@ class Outcomes:
         return self._targets[index]
 
     def ratio(self, index: int) -> np.ndarray | None:
-        target = self.target(index)
-        return None if target is None else target / self.behavior()
+        if index not in self._ratios:
+            target = self.target(index)
+            self._ratios[index] = None if target is None else target / self.behavior()
+        return self._ratios[index]
+
+    @functools.cached_property
+    def _ratios(self) -> dict[int, np.ndarray | None]:
+        return {}
 
     @functools.cached_property
     def state(self) -> np.ndarray:
@@ -72,10 +80,63 @@ def counting(size: int) -> np.ndarray:
     return _counting(1 << max(size.bit_length(), 18))[:size]
 
 
-def in_order(first: int, lengths: np.ndarray, cut: np.ndarray, outcomes: Outcomes) -> Episodes:
-    """A block whose outcomes are its steps, one episode after another."""
-    episode = np.repeat(counting(len(lengths)), lengths)
-    return Episodes(first, episode, counting(len(episode)), cut, int(lengths.max()), outcomes)
+@kernel
+def _interleave(lengths: np.ndarray, owner: np.ndarray, episode: np.ndarray, outcome: np.ndarray) -> None:
+    """Deal the rows out from STRANDS stretches in turn, so that no step has to wait for the one before."""
+    row = np.uint64(0)
+    for e in range(len(lengths)):
+        owner[row] = 1
+        row += np.uint64(lengths[e])
+    number = -1
+    for i in range(len(owner)):
+        number += owner[i]
+        owner[i] = number
+    share = len(owner) // STRANDS
+    begin = 0
+    # Strand k starts at the first episode from row k * share on, and each deals out `common` rows.
+    common = share
+    for k in range(STRANDS):
+        end = _boundary(owner, (k + 1) * share) if k + 1 < STRANDS else len(owner)
+        common, begin = min(common, end - begin), end
+    dealt, begin = STRANDS * common, 0
+    for k in range(STRANDS):
+        end = _boundary(owner, (k + 1) * share) if k + 1 < STRANDS else len(owner)
+        for j in range(common):
+            outcome[np.uint64(STRANDS * j + k)] = begin + j
+        for j in range(begin + common, end):
+            outcome[np.uint64(dealt)] = j
+            dealt += 1
+        begin = end
+    for i in range(len(owner)):
+        episode[i] = owner[outcome[i]]
+
+
+@inline
+def _boundary(owner: np.ndarray, row: int) -> int:
+    while 0 < row < len(owner) and owner[row] == owner[row - 1]:
+        row += 1
+    return row
+
+
+def in_order(first: int, lengths: np.ndarray, cut: np.ndarray, outcomes: Outcomes, scratch: Scratch) -> Episodes:
+    """A block whose outcomes are rows, one episode's after another's."""
+    owner, episode, outcome = (scratch(name, len(outcomes.pair), np.uint32) for name in ("owner", "episode", "outcome"))
+    owner[:] = 0
+    _interleave(lengths.astype(np.int64, copy=False), owner, episode, outcome)
+    return Episodes(first, episode, outcome, cut, int(lengths.max()), outcomes)
+
+
+@kernel
+def _look_up(table: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(index)):
+        out[i] = table[index[i]]
+
+
+def look_up(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """table.take(index) for uint32 indices that are in range, which NumPy would first copy and check."""
+    out = np.empty(len(index), table.dtype)
+    _look_up(table.ravel(), index, out)
+    return out
 
 
 @kernel

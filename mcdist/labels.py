@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError, listing
+from mcdist.jit import kernel
 from mcdist.tables.rows import as_flags, as_text
 
 INTEGER = r"^(0|-?[1-9]\d{0,17})$"
@@ -115,6 +116,18 @@ def sorted_labels(name: str, texts: Sequence[str] | Any) -> tuple[Labels, np.nda
     return Labels({name: values.take(order)}), np.argsort(order).astype(np.uint32)
 
 
+@kernel
+def _look_up_all(table: np.ndarray, values: np.ndarray, numbers: np.ndarray) -> bool:
+    """False if any value is not in the table yet."""
+    signs = 0
+    for i in range(len(values)):
+        if np.uint64(values[i]) >= np.uint64(len(table)):
+            return False
+        numbers[i] = number = table[np.uint64(values[i])]
+        signs |= number
+    return signs >= 0
+
+
 class Interner:
     """Numbers labels in the order that they first come."""
 
@@ -128,17 +141,15 @@ class Interner:
         return np.array([self.numbers.setdefault(text, len(self.numbers)) for text in texts], np.int32)
 
     def encode(self, labels: Any) -> np.ndarray:
-        if pa.types.is_integer(labels.type) and len(labels):
-            values = labels.to_numpy()
-            if values.min() >= 0 and (top := int(values.max())) < self.DIRECT:
-                if top >= len(self._direct):
-                    self._direct = np.pad(self._direct, (0, top + 1), constant_values=-1)
-                numbers = self._direct.take(values, mode="wrap")
-                if numbers.min() < 0:
-                    new = np.unique(values[numbers < 0])
-                    self._direct[new] = self.number([str(value) for value in new.tolist()])
-                    numbers = self._direct.take(values, mode="wrap")
+        if pa.types.is_integer(labels.type):
+            values, numbers = labels.to_numpy(), np.empty(len(labels), np.int32)
+            if _look_up_all(self._direct, values, numbers):
                 return numbers
+            if values.min() >= 0 and (top := int(values.max())) < self.DIRECT:
+                self._direct = np.pad(self._direct, (0, (top + 1) * (top >= len(self._direct))), constant_values=-1)
+                new = np.unique(values[self._direct[values] < 0])
+                self._direct[new] = self.number([str(value) for value in new.tolist()])
+                return np.asarray(self._direct[values])
         coded = pc.dictionary_encode(labels)
         return self.number(as_text(coded.dictionary).to_pylist()).take(coded.indices.to_numpy())
 

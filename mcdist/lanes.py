@@ -132,8 +132,16 @@ def lane_numbers(builder: Any) -> Any:
 
 
 def _halves(builder: Any, wide: Any) -> Any:
-    halves = [builder.trunc(x, _WORDS.vector) for x in (wide, builder.lshr(wide, wide.type(32)))]
+    words = builder.bitcast(wide, ir.VectorType(_I32, 2 * WORD_LANES))
+    halves = [builder.shuffle_vector(words, words, _order(range(i, 2 * WORD_LANES, 2))) for i in (0, 1)]
     return cgutils.pack_array(builder, halves)
+
+
+@_operation(lambda array, start: types.UniTuple(_WORDS, 2)(array, types.intp))
+def load_halves(builder: Any, data: Any, start: Any) -> Any:
+    """The even and the odd words of twice as many."""
+    address = builder.bitcast(builder.gep(data, [start]), _PADDED.vector.as_pointer())
+    return _halves(builder, builder.load(address, align=4))
 
 
 def _gather(builder: Any, data: Any, index: Any) -> Any:
@@ -243,5 +251,6 @@ _define(operator.sub, None, {_FLOATS: _B.fsub})
 _define(operator.mul, None, {_FLOATS: _B.fmul})
 _define(operator.xor, None, {_WORDS: _B.xor, _PADDED: _B.xor})
 _define(operator.and_, None, {_WORDS: _B.and_, _FLAGS: _B.and_})
+_define(operator.rshift, None, {_WORDS: _B.lshr})
 _define(operator.lt, _FLAGS, {_WORDS: _compare("<")})
 _define(operator.eq, _FLAGS, {_WORDS: _compare("==")})

@@ -16,7 +16,7 @@ END = -1  # the next state of an episode's last step
 TOLERANCE = 1e-6  # for probabilities that should sum to 1
 MAX_REWARD = 1e24
 MAX_PAIRS = 1 << 26
-MAX_OUTCOMES = 1 << 27
+MAX_OUTCOMES = 1 << 26
 
 
 def fingerprint(*parts: Any) -> str:

@@ -133,8 +133,11 @@ def _normalised(table: np.ndarray, origin: str, name_of: Callable[[int], str]) -
 
 def call_policy(function: Callable[[Any], Any], state: Any, actions: list[str]) -> list[float]:
     """A user's function gives probabilities by action, {action: probability}, or one action."""
-    with user_code("The policy"):
+    try:
         choice = function(state)
+    except Exception:
+        with user_code("The policy"):  # entered only now, as this runs at every step
+            raise
     choice = choice.tolist() if hasattr(choice, "tolist") else choice
     try:
         if not isinstance(choice, list | tuple):
@@ -214,7 +217,13 @@ class OpenPolicy:
     def sees_observations(self) -> bool:
         return any(callable(part) for _, part in self.parts)
 
+    @property
+    def is_constant(self) -> bool:
+        return all(not callable(part) and part.keys() == {ANY_STATE} for _, part in self.parts)
+
     def __call__(self, label: str, observation: Any) -> list[float]:
+        if len(self.parts) == 1 and callable(self.parts[0][1]):
+            return call_policy(self.parts[0][1], observation, self.actions)
         mixed = [0.0] * len(self.actions)
         for weight, part in self.parts:
             row = (

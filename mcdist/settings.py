@@ -47,6 +47,7 @@ _SHARES = ("target_epsilon", "behavior_epsilon", "gamma", "epsilon", "step_size"
 class Settings:
     # The problem
     columns: Mapping[str, str | None] = field(default_factory=dict)
+    states_of: Any = None
     target: Policy = None
     targets: Sequence[Policy] | Mapping[str, Policy] | None = None
     blend: Sequence[float] | None = None

@@ -11,7 +11,7 @@ from mcdist.settings import Settings
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-KEYS = ["task", "experiment", "env", "data", *(field.name for field in fields(Settings))]
+KEYS = ["task", "experiment", "env", "data", *(field.name for field in fields(Settings) if field.name != "states_of")]
 SWEEP_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_VALUES = (
     "--cfg",

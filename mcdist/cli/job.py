@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 import mcdist
 from mcdist.cli.sweep import Outcome
 from mcdist.errors import McdistError, unknown
-from mcdist.locations import extend
+from mcdist.locations import extend, without_secrets
 from mcdist.settings import Settings
 
 TASKS = ("evaluate", "study", "control", "solve")
@@ -68,7 +68,7 @@ class Runner:
             else functools.reduce(lambda d, k: (d or {}).get(k), key.split("."), whole)
             for key in keys
         }  # type: ignore[union-attr, arg-type]
-        print(f"\nJob {hydra.job.num}: {' '.join(text.lstrip('+') for text in hydra.overrides.task)}")
+        print(f"\nJob {hydra.job.num}: {without_secrets(' '.join(text.lstrip('+') for text in hydra.overrides.task))}")
         try:
             return Outcome(hydra.job.num, values, self._run(config, hydra.job.num), None)
         except Exception as error:  # a failing job must not lose the others
@@ -81,6 +81,8 @@ class Runner:
         if task not in TASKS:
             raise unknown("task", task, TASKS)
         options["out"] = options["out"] or self.out
+        if data is not None and env != {"name": "blackjack", "naturals": "ignore"}:
+            options["states_of"] = env
         for name in ("out", "save") if number is not None else ():
             options[name] = options[name] and extend(str(options[name]), str(number))
         for name in options.keys() - Settings.__dataclass_fields__.keys():

@@ -214,6 +214,12 @@ def _own_signal_handlers() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+def disconnect() -> None:
+    """Stop a private Ray now, rather than when the program ends."""
+    if _current:
+        _current.close()
+
+
 def connect(address: str | None) -> Cluster:
     """Join `address` or RAY_ADDRESS. With neither, use the Ray that this program started, else a private one."""
     global _current

@@ -12,6 +12,7 @@ from typing import Any
 from mcdist.engine.actors import Actors
 from mcdist.engine.job import Job
 from mcdist.engine.plan import Plan
+from mcdist.engine.progress import Progress
 from mcdist.engine.threads import Threads, cpu_count
 from mcdist.estimate.batch import Tally
 from mcdist.settings import Settings
@@ -48,7 +49,7 @@ class Session:
     """`state` gives all that the learner needs to go on from the last shard that it merged."""
 
     def __init__(self, settings: Settings, source: Source, episodes: int, folder: RunFolder | None, saved: Any) -> None:
-        self.settings, self.folder, self.total = settings, folder, episodes
+        self.settings, self.folder = settings, folder
         self.kind = executor_kind(settings, source, episodes)
         self.threads = Threads(1 if source.python or self.kind == "ray" else settings.workers or cpu_count())
         self.actors: Actors | None = None
@@ -57,8 +58,7 @@ class Session:
         self.entries: list[dict[str, Any]] = saved["entries"] if saved else []  # of saved shards
         self.shards = self.resumed = saved["shards"] if saved else 0
         self._due, self._busy, self._stopped = time.monotonic() + CHECKPOINT_SECONDS, False, 0
-        self._done = saved["done"] if saved else 0
-        self._bar: Any = None
+        self.progress = Progress(episodes, saved["done"] if saved else 0, settings.progress)
 
     def tallies(
         self, job: Job, plan: Plan, position: int | None = None, snapshot: Snapshot | None = None, counted: bool = True
@@ -95,35 +95,17 @@ class Session:
             self.state = None
             raise
         self._busy = False
-        self._show(episodes)
+        self.progress.add(episodes)
         if self._stopped:
             raise KeyboardInterrupt
         if self.folder and time.monotonic() > self._due:
             self._checkpoint()
 
-    def _show(self, episodes: int) -> None:
-        self._done += episodes
-        if self.settings.progress and episodes:
-            if self._bar is None and self._done < self.total:
-                from tqdm import tqdm
-
-                interval = 0.1 if sys.stderr.isatty() else 5
-                self._bar = tqdm(
-                    total=self.total,
-                    initial=self._done,
-                    unit=" episodes",
-                    unit_scale=True,
-                    mininterval=interval,
-                    leave=False,
-                )
-            elif self._bar is not None:
-                self._bar.update(episodes)
-
     def _checkpoint(self) -> None:
         if self.folder and self.state:
             began = time.monotonic()
             self.folder.save_checkpoint(
-                {"learner": self.state(), "entries": self.entries, "shards": self.shards, "done": self._done}
+                {"learner": self.state(), "entries": self.entries, "shards": self.shards, "done": self.progress.done}
             )
             self._due = time.monotonic() + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - began))
 
@@ -146,8 +128,7 @@ class Session:
         finally:
             for number, handler in self._handlers.items():
                 signal.signal(number, handler or signal.SIG_DFL)
-            if self._bar is not None:
-                self._bar.close()
+            self.progress.close()
             self.threads.close()
             if self.actors:
                 self.actors.close()

@@ -41,7 +41,7 @@ def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table, np.ndarray, str]]:
 
 def _truth(panel: Any, value: float | None, label: str = "exact") -> None:
     if value is not None:
-        panel.axhline(value, color="black", linestyle="--", linewidth=1.2, label=f"{label} {number(value)}")
+        panel.axhline(value, color="black", linestyle="--", linewidth=1.2, zorder=1.5, label=f"{label} {number(value)}")
 
 
 def _frame(panel: Any, values: np.ndarray, truth: float | None) -> None:
@@ -139,7 +139,7 @@ def runs(result: Result) -> Figure:
     for panel, (name, rows, _, _) in zip(axes, series, strict=True):
         traces = groups(rows, "run").values()
         for trace in traces:
-            panel.plot(column(trace, "episodes"), column(trace, "value"), linewidth=1)
+            panel.plot(column(trace, "episodes"), column(trace, "value"), linewidth=1.3)
         _truth(panel, result.exact)
         logarithmic(panel, "x", EPISODES)
         panel.set(title=f"{name}: {len(traces)} runs", ylabel="Estimate")

@@ -48,7 +48,7 @@ def _board(rows: int, columns: int, layout: Any, **options: Any) -> tuple[Figure
     size = (4.2 * columns + 1, 3.8 * rows)
     if layout["kind"] == "grid":
         height, width = layout["shape"]
-        scale = min(0.9, 7 / max(height, width))
+        scale = min(0.9, 8 / width, 4.5 / height)
         rows, columns = (columns, 1) if width > 2 * height else (1, columns)
         size = (max(scale * width, 3.5) * columns + 1.8, (scale * height + 1.1) * rows + 0.4)
     figure = Figure(size, layout="constrained")
@@ -153,7 +153,7 @@ def policy(result: Result) -> Figure | None:
             linewidths=2,
             label="not optimal",
         )
-    figure.colorbar(image, ax=axes, shrink=0.7, label="Learned value of the greedy action")
+    figure.colorbar(image, ax=axes, shrink=0.7, label="Learned value")
     keys = [Patch(color=STICK, label="stick"), Patch(color=HIT, label="hit")] * blackjack + [marks] * bool(
         np.isfinite(right).any()
     )

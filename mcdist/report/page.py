@@ -49,6 +49,8 @@ def command(settings: Mapping[str, Any]) -> str:
     """The settings that bear on the result and differ from their defaults."""
     defaults = {"task": "evaluate", **Settings().record()}
     chosen = {key: value for key, value in settings.items() if key not in HOW and value != defaults.get(key)}
+    if env := chosen.pop("states_of", None):
+        chosen["env"] = env
     words = [
         f"{key}={_spelt(value)}" for key, value in _flat(chosen) if value is not None or not key.startswith("env.")
     ]

@@ -31,7 +31,7 @@ class Knowledge(NamedTuple):
     q: np.ndarray  # NaN until tried
     available: np.ndarray
     behavior: np.ndarray
-    greedy: np.ndarray  # a policy table: one action a state, or uniform where nothing is known
+    greedy: np.ndarray  # a policy table, which is uniform where nothing is known
     best: np.ndarray  # by state: the largest Q
     visits: np.ndarray  # by state
     pending: np.ndarray  # by state: touched in this round
@@ -62,20 +62,24 @@ def _update_pair(known: Knowledge, rule: Rule, pair: int, new: np.ndarray, done:
 
 @inline
 def _update_policy(known: Knowledge, rule: Rule, state: int) -> bool:
-    """Untried actions are never greedy, but the behavior tries them first. Ties go to the first action
-    in the greedy policy, and are shared in the behavior. Returns whether either policy changed."""
+    """Untried actions are never greedy, but the behavior tries them first. Tied actions share their chance.
+
+    Returns whether either policy changed.
+    """
     q, available = known.q[state], known.available[state]
-    first, top, choices, ties, untried = -1, -np.inf, 0, 0, 0
+    top, choices, ties, untried = -np.inf, 0, 0, 0
     for action in range(len(q)):
         if available[action]:
             choices += 1
             if np.isnan(q[action]):
                 untried += 1
             elif q[action] > top:
-                first, top, ties = action, q[action], 1
+                top, ties = q[action], 1
             elif q[action] == top:
                 ties += 1
     known.best[state] = max(top, 0.0) if untried else top
+    if rule.method == OFF_POLICY and ties:
+        untried = 0  # only greedy continuations give weight, so the behavior must mostly be greedy
     epsilon = rule.epsilon
     if rule.method == GLIE:
         epsilon = rule.glie_c / max(known.visits[state], 1)
@@ -86,7 +90,7 @@ def _update_policy(known: Knowledge, rule: Rule, state: int) -> bool:
         if available[action]:
             favoured = np.isnan(q[action]) / untried if untried else (q[action] == top) / ties
             behavior = epsilon / choices + (1 - epsilon) * favoured
-            greedy = 1 / choices if first < 0 else 1.0 * (action == first)
+            greedy = (q[action] == top) / ties if ties else 1 / choices
             changed |= behavior != known.behavior[state, action] or greedy != known.greedy[state, action]
             known.behavior[state, action], known.greedy[state, action] = behavior, greedy
     return changed

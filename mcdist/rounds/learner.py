@@ -24,7 +24,9 @@ from mcdist.sources.table import TableSource
 
 FIRST_ROUND, GROWTH = 100, 10  # a round is a tenth of all the episodes before it
 SMALL_ROUND = 256  # up to here, rounds on a table run in one compiled loop
-FORGETTING = 2.3
+# Old samples keep 0.8 of their weight in each growing round, and 0.4 under Q-learning, whose values
+# move only one step a round.
+FORGETTING, Q_FORGETTING = 2.3, 10.0
 FOCUS_SHARE, FOCUS_ERRORS = 0.8, 3
 MAX_SWEEPS = 30  # over a log
 
@@ -36,7 +38,7 @@ def make_rule(method: str, settings: Settings) -> Rule:
         settings.epsilon,
         settings.glie_c,
         settings.step_size or 0.0,
-        FORGETTING,
+        Q_FORGETTING if method == "q_learning" else FORGETTING,
         settings.gamma,
         every,
     )
@@ -78,6 +80,15 @@ class Learner:
     @property
     def done(self) -> int:
         return int(self.known.progress[DONE])
+
+    @property
+    def tried(self) -> np.ndarray:
+        return np.asarray(~np.isnan(self.known.q).all(axis=1))
+
+    def policy(self) -> np.ndarray:
+        """The greedy policy, with ties going to the first action, and uniform where nothing is known."""
+        greedy = self.known.greedy
+        return np.where(self.tried[:, None], np.arange(greedy.shape[1]) == greedy.argmax(axis=1)[:, None], greedy)
 
     def snapshot(self) -> Snapshot:
         known, method = self.known, self.rule.method

@@ -13,7 +13,7 @@ from mcdist.lanes import Scratch
 from mcdist.model import Space
 from mcdist.settings import MAX_EPISODES
 
-BLOCK_STEPS = 1 << 16  # a block's columns and returns then stay in the L2 cache
+BLOCK_STEPS = 1 << 17  # Python's share of a block is then small, and its columns still stay in the cache
 
 
 class Shard(NamedTuple):
@@ -97,7 +97,7 @@ class Source:
 
     def block_size(self) -> int:
         # Long episodes get larger blocks, since a wave needs some hundreds to be fast.
-        episodes = max(BLOCK_STEPS / self.length, min(512, 32 * BLOCK_STEPS / self.length), 1)
+        episodes = max(BLOCK_STEPS / self.length, min(512, 16 * BLOCK_STEPS / self.length), 1)
         return 1 << int(np.log2(episodes) + 0.5)
 
     def measure(self) -> None:

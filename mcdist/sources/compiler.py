@@ -17,6 +17,7 @@ from numba.extending import overload, register_jitable
 from mcdist.envs.simulator import Simulator
 from mcdist.errors import McdistError
 from mcdist.jit import kernel
+from mcdist.sources import stream
 from mcdist.sources.stream import Stream
 
 NO_ROOM, OUT_OF_RANGE, NO_POLICY = -1, -2, -3
@@ -88,7 +89,7 @@ def _make_jitable(function: Any) -> None:
     if not inspect.isfunction(function) or function in _registered:
         return
     _registered.add(function)
-    register_jitable(boundscheck=True)(function)
+    register_jitable(boundscheck=True, forceinline=True)(function)
     found = inspect.getclosurevars(function)
     for used in (*found.globals.values(), *found.nonlocals.values()):
         candidates = [vars(used).get(name) for name in function.__code__.co_names] if inspect.ismodule(used) else [used]
@@ -122,13 +123,14 @@ def _loop(simulator: Simulator, given_start: bool) -> Callable[..., int]:
     def begin_own(rules: Rules, rng: Stream) -> Any:
         return reset(rng)
 
-    begin = register_jitable(_nrt=False)(begin_given if given_start else begin_own)
+    begin = register_jitable(_nrt=False, forceinline=True)(begin_given if given_start else begin_own)
 
     def run(rules: Rules, rng: Stream, first: int, record: Record) -> int:
-        steps, actions, stream = 0, rules.behavior.shape[1], rng.state
+        steps, actions = 0, rules.behavior.shape[1]
+        stream.prepare(rng, first, rules.run_length)
         for e in range(len(record.lengths)):
-            stream.run, stream.index = divmod(first + e, rules.run_length)
-            stream.used = 0
+            stream.begin(rng, first + e, rules.run_length)
+            stream.prepare(rng, first + e + 1, rules.run_length)
             state, length, ended = begin(rules, rng), 0, False
             while not ended and length < rules.max_steps:
                 number, inside = 0, True

@@ -10,19 +10,25 @@ from mcdist.jit import kernel
 
 
 @kernel
-def _first_reached(episode: np.ndarray, gap: np.ndarray, ratio: np.ndarray, left: np.ndarray) -> int:
+def _first_reached(
+    episode: np.ndarray, outcome: np.ndarray, gap: np.ndarray, ratio: np.ndarray, left: np.ndarray
+) -> int:
     for i in range(len(episode)):
-        if gap[i] and not left[episode[i]]:
-            return i
-        left[episode[i]] |= ratio[i] == 0
+        if gap[outcome[i]] and not left[episode[i]]:
+            return np.int64(outcome[i])
+        left[episode[i]] |= ratio[outcome[i]] == 0
     return -1
 
 
 def refuse_gaps(block: Episodes, target: int, gap: np.ndarray, anywhere: bool, why: Callable[[int], str]) -> None:
-    """`gap` is by step, in a block whose steps are its outcomes. Tables by state need cover `anywhere`."""
+    """`gap` and `why` go by outcome, in a block whose outcomes are rows. Tables by state need cover `anywhere`."""
     if gap.any():
         ratio, left = block.outcomes.ratio(target), np.zeros(len(block.cut), bool)
-        step = int(gap.argmax()) if anywhere or ratio is None else _first_reached(block.episode, gap, ratio, left)
+        step = (
+            int(gap.argmax())
+            if anywhere or ratio is None
+            else _first_reached(block.episode, block.outcome, gap, ratio, left)
+        )
         if step >= 0:
             raise McdistError(why(step))
 

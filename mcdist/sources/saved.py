@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdist.episodes import Episodes, Outcomes, in_order
+from mcdist.episodes import Episodes, Outcomes, in_order, look_up
 from mcdist.labels import Labels
 from mcdist.lanes import Scratch
 from mcdist.locations import Location
@@ -75,10 +75,10 @@ class SavedSource(Source):
             lasts = np.flatnonzero(np.asarray(batch["terminated"]) | stopped)[: shard.stop - first]
             batch = batch.slice(0, lasts[-1] + 1)
             pair = self.state_of(batch) * np.uint32(len(self.space.actions)) + self.action_of(batch)
-            targets = [None if on else t.take(pair) for on, t in zip(self.on_policy, self.targets, strict=True)]
-            reward, behavior = batch["reward"].to_numpy().copy(), batch["behavior_prob"].to_numpy()
+            targets = [None if on else look_up(t, pair) for on, t in zip(self.on_policy, self.targets, strict=True)]
+            reward, behavior = (batch[name].to_numpy().astype(float) for name in ("reward", "behavior_prob"))
             outcomes = Outcomes(pair, self.space.shape, reward, behavior, targets)
-            block = in_order(first, np.diff(lasts, prepend=-1), stopped[lasts], outcomes)
+            block = in_order(first, np.diff(lasts, prepend=-1), stopped[lasts], outcomes, scratch)
             if not self.checked:
                 refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)
             yield block

@@ -8,7 +8,7 @@ import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from mcdist.envs.simulator import Simulator
-from mcdist.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, in_order
+from mcdist.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, in_order, look_up
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.labels import label_text
 from mcdist.lanes import Scratch
@@ -42,13 +42,13 @@ class PairOutcomes(Outcomes):
         self.pair, self.reward, self.table, self.tables, self.openers = pair, reward, behavior, targets, openers
 
     def behavior(self) -> np.ndarray:
-        chances = self.table.take(self.pair)
+        chances = look_up(self.table, self.pair)
         if self.openers is not None:  # exploring starts
             chances[self.openers] = 1 / self.actions
         return chances
 
     def target(self, index: int) -> np.ndarray | None:
-        return None if self.tables[index] is None else self.tables[index].take(self.pair)
+        return None if self.tables[index] is None else look_up(self.tables[index], self.pair)
 
 
 def refuse_table_gaps(
@@ -134,7 +134,7 @@ class SimulatedSource(Source):
         check_rewards(record.reward[:steps], self.simulator.name)
         openers = record.lengths.cumsum() - record.lengths if self.rules.exploring else None
         outcomes = PairOutcomes(record.pair[:steps], record.reward[:steps], self.behavior, self.targets, openers)
-        block = in_order(first, record.lengths, record.cut, outcomes)
+        block = in_order(first, record.lengths, record.cut, outcomes, scratch)
         if self.gappy:
             refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)
         return block

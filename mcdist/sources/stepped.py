@@ -59,6 +59,8 @@ class SteppedSource(Source):
         self.tracked, self.anywhere = tracked and self.has_states, anywhere
         # A function of the observation may differ within a state that `state_of` makes.
         self.by_state = env.state_of is None or not any(p and p.sees_observations for p in (behavior, *targets))
+        constant = not self.tracked and all(p.is_constant for p in (behavior, *targets) if p)
+        self.keyed, self.remembers = self.has_states and not constant, constant or (self.has_states and self.by_state)
         self._identity = [env.code, max_steps, [policy and policy.identity() for policy in (behavior, *targets)]]
         self._numbers: dict[str, int] = {}  # the learner's
         self._met: dict[str, int] = {}  # beyond those, in this shard
@@ -101,7 +103,7 @@ class SteppedSource(Source):
         return super().blocks(shard, scratch)
 
     def _choose(self, key: Any, observation: Any) -> Choice:
-        label = label_text(key) if self.has_states else "(unlabelled)"
+        label = label_text(key) if self.keyed else "(any)"
         rows = [policy(label, observation) if policy else None for policy in self.policies]
         behavior = rows[0] or []
         sums = list(itertools.accumulate(behavior))
@@ -110,7 +112,7 @@ class SteppedSource(Source):
             holes = tuple(next((a for a, p in enumerate(row or ()) if p and not behavior[a]), -1) for row in rows[1:])
         chances = list(zip(*(row or behavior for row in rows), strict=True))
         choice = Choice([1.0 if x == sums[-1] else x for x in sums], label, chances, holes)
-        if self.has_states and self.by_state and len(self._choices) < REMEMBERED:
+        if self.remembers and len(self._choices) < REMEMBERED:
             self._choices[key] = choice
         if self.tracked:
             self._examples[label] = observation
@@ -119,11 +121,11 @@ class SteppedSource(Source):
     def _play(self, first: int, count: int) -> tuple[list[Choice], list[int], list[float], list[int], list[bool]]:
         if self._game is None:
             self._game = self.env.make()
-        game, remembered, state_of = self._game, self._choices.get, self.env.state_of
+        game, remembered, state_of = self._game, self._choices.get, self.keyed and self.env.state_of
         reset, step, offset, pick = game.reset, game.step, int(game.action_space.start), bisect.bisect_right
         words = np.empty((count, stream.WORDS), np.uint32)
         stream.fill_many(words, self.seed, first, self.run_length)
-        pairs, keyed, limit = words.view(np.uint64), self.has_states, self.max_steps or MAX_STEPS
+        pairs, keyed, limit = words.view(np.uint64), self.keyed, self.max_steps or MAX_STEPS
         ahead = min(DRAWS, int(2 * self.length) + 3)  # turning draws into floats is worth doing only for those used
         seeds, uniforms = (pairs[:, 0] >> np.uint64(1)).tolist(), _uniform(pairs[:, :ahead])
         choices, actions, rewards, lengths, cuts = [], [], [], [], []
@@ -168,7 +170,9 @@ class SteppedSource(Source):
             pair += np.array(states, np.uint32) * np.uint32(width)
         targets = [None if on else column for on, column in zip(self.on_policy, chances[1:], strict=True)]
         shape = (max(len(self._numbers) + len(self._met), 1), width)
-        block = in_order(first, np.array(lengths), np.array(cuts), Outcomes(pair, shape, reward, chances[0], targets))
+        block = in_order(
+            first, np.array(lengths), np.array(cuts), Outcomes(pair, shape, reward, chances[0], targets), scratch
+        )
         for target in (index for index, on in enumerate(self.on_policy) if not on):
             left_out = np.array([choice.gaps[target] if choice.gaps else -1 for choice in choices])
 
@@ -190,7 +194,7 @@ class SteppedSource(Source):
         return self._identity
 
     def follow(self, snapshot: Snapshot) -> None:
-        if len(snapshot.known) != len(self._numbers):
+        if len(snapshot.known) > len(self._numbers):  # the learner's own copy may be ahead of the snapshot
             self._numbers = {label: number for number, label in enumerate(snapshot.known)}
         self.policies = [
             None if t is None else _Learned(self._numbers, t) for t in (snapshot.behavior, snapshot.target)

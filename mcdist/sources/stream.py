@@ -10,12 +10,14 @@ import numpy as np
 from numba import types
 from numba.extending import overload_method
 
-from mcdist.jit import kernel
+from mcdist.jit import inline, kernel
 from mcdist.lanes import WORD_LANES, lane_numbers, spread, store
 from mcdist.philox import philox
 
 WORDS = 4 * WORD_LANES
-_STATE = np.dtype([("words", np.uint32, WORDS), *((name, np.int64) for name in ("used", "seed", "run", "index"))])
+_STATE = np.dtype(
+    [("words", np.uint32, 2 * WORDS), *((name, np.int64) for name in ("side", "used", "seed", "run", "index"))]
+)
 
 
 class Stream(NamedTuple):
@@ -28,10 +30,10 @@ class Stream(NamedTuple):
         return cls(state)
 
     def integers(self, n: int) -> int:
-        return _integers(self, n)
+        return int(_from_python(self, n))
 
     def random(self) -> float:
-        return _random(self)
+        return float(_from_python(self, None))
 
 
 @kernel
@@ -49,16 +51,37 @@ def fill_many(words: np.ndarray, seed: int, first: int, run_length: int) -> None
 
 
 @kernel
-def _word(rng: Stream) -> np.uint64:
+def prepare(rng: Stream, position: int, run_length: int) -> None:
+    """Make the next episode's first words while this one is played, so that nothing waits for them."""
     state = rng.state
-    place = np.uint64(state.used & (WORDS - 1))
-    if place == 0:
-        fill(state.words[:], state.seed, state.run, state.index, state.used // WORDS)
-    state.used += 1
-    return np.uint64(state.words[place])
+    run, index = divmod(position, run_length)
+    fill(state.words[WORDS - state.side :], state.seed, run, index, 0)
 
 
 @kernel
+def begin(rng: Stream, position: int, run_length: int) -> None:
+    state = rng.state
+    state.run, state.index = divmod(position, run_length)
+    state.side, state.used = WORDS - state.side, 0
+
+
+@kernel
+def _refill(rng: Stream) -> None:
+    state = rng.state
+    fill(state.words[state.side :], state.seed, state.run, state.index, state.used // WORDS)
+
+
+@inline
+def _word(rng: Stream) -> np.uint64:
+    state = rng.state
+    word = state.words[np.uint64(state.side + (state.used & (WORDS - 1)))]
+    state.used += 1
+    if state.used & (WORDS - 1) == 0:
+        _refill(rng)
+    return np.uint64(word)
+
+
+@inline
 def _integers(rng: Stream, n: int) -> int:
     """Lemire's method, which has no bias."""
     if not 0 < n <= 1 << 32:
@@ -70,16 +93,21 @@ def _integers(rng: Stream, n: int) -> int:
             return np.int64(product >> np.uint64(32))
 
 
-@kernel
+@inline
 def _random(rng: Stream) -> float:
     return np.int64((_word(rng) << np.uint64(21)) ^ (_word(rng) >> np.uint64(11))) * 2.0**-53
+
+
+@kernel
+def _from_python(rng: Stream, n: int | None) -> Any:
+    return _random(rng) if n is None else _integers(rng, n)
 
 
 def _method(name: str, implementation: Any) -> None:
     def choose(rng, *args):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
         return (lambda rng, *args: implementation(rng, *args)) if rng.instance_class is Stream else None
 
-    overload_method(types.BaseNamedTuple, name)(choose)
+    overload_method(types.BaseNamedTuple, name, jit_options={"forceinline": True})(choose)
 
 
 _method("integers", _integers)

@@ -98,9 +98,10 @@ class TableSource(Source):
         taken = model.space.available if self.changing else self.behavior > 0
         sizes = (np.diff(model.offsets).reshape(taken.shape) * taken).sum(axis=1)
         self.openings = np.flatnonzero(starts).astype(np.int32)
-        address, self.slots, widest = alias.lay_out(np.append(sizes, len(self.openings)))
-        mass, stack = np.empty(widest), np.empty(widest, np.int64)
-        self.rows = alias.Rows(address, model.offsets, model.probability, model.next_state, mass, stack)
+        leads_to = np.append(model.next_state, self.openings)  # each start is an outcome too, after the model's
+        address, self.slots, widest = alias.lay_out(np.append(sizes, len(self.openings)), leads_to)
+        room = np.empty(widest), np.empty(widest, np.int64), np.empty(widest, np.int64)
+        self.rows = alias.Rows(address, model.offsets, model.probability, 0, *room)
         refresh(self.slots, self.rows, np.flatnonzero(self.behavior.any(axis=1)), self.behavior, None, None)
         self._set_starts(starts)
         self.outcomes = TableOutcomes(model, self.space.shape, self.behavior, self.targets)
@@ -111,7 +112,9 @@ class TableSource(Source):
         """The row after the states': one action, whose outcomes lead to the start states."""
         row, address = len(starts), self.rows.address
         offsets = np.append(np.zeros(row + 1, np.int64), len(self.openings))
-        rows = self.rows._replace(offsets=offsets, probability=starts[self.openings], next_state=self.openings)
+        rows = self.rows._replace(
+            offsets=offsets, probability=starts[self.openings], first_outcome=len(self.rows.probability)
+        )
         refresh(self.slots, rows, np.array([row]), np.ones((row + 1, 1)), None, None)
         self.start_row = int(address[row if len(self.openings) > 1 else self.openings[0]])
 

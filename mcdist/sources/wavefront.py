@@ -10,14 +10,14 @@ import numpy as np
 
 from mcdist.jit import inline, kernel
 from mcdist.lanes import WORD_LANES as LANES
-from mcdist.lanes import compress, count, gather, gather_halves, lane_numbers, load, spread, store, where
+from mcdist.lanes import compress, count, gather, gather_halves, lane_numbers, load, load_halves, spread, store, where
 from mcdist.philox import philox, stretch
-from mcdist.sources.alias import END, Slots
+from mcdist.sources.alias import Slots
 
 WAVE = 1024
 ROOM = WAVE + LANES  # whole vectors are written past the last live episode
-ROWS = 4 * ROOM  # a front holds four stretches of random words, then each live episode's row
-FRONT = 5 * ROOM
+# A front holds, by live episode: four stretches of random words, the row, and the slot fetched.
+ROWS, FETCHED, FRONT = 4 * ROOM, 5 * ROOM, 7 * ROOM
 TIE_DRAWS = 1 << 31  # counters from here up settle ties
 
 
@@ -47,30 +47,39 @@ def _refill(front: np.ndarray, wave: Any, live: np.ndarray, draw: int) -> None:
 
 
 @inline
-def _choose(slots: Slots, front: np.ndarray, wave: Any, live: np.ndarray, draw: int) -> None:
-    """Replace each live episode's row by a choice from it. 32 more bits settle a tie, to 2^-64."""
-    for i in range(0, len(live), LANES):
+def _fetch(slots: Slots, front: np.ndarray, alive: int, draw: int) -> None:
+    """Replace each live episode's row by the slot that its word picks, and fetch that slot."""
+    for i in range(0, alive, LANES):
         row, word = load(front, ROWS + i), load(front, (draw & 3) * ROOM + i)
-        slot = row ^ ((row ^ word) & (row ^ (row + spread(1))))
-        threshold = gather(slots.threshold, slot)
-        below, tied = word < threshold, word == threshold
-        if count(tied):
-            finer = _words(wave, load(live, i), TIE_DRAWS + draw)[0]
-            below = where(tied, finer < gather(slots.fine, slot), below)
-        store(front, ROWS + i, slot + slot + where(below, spread(0), spread(1)))
+        store(front, ROWS + i, row ^ ((row ^ word) & (row ^ (row + spread(1)))))
+    picked, fetched = front[ROWS:], front[FETCHED:].view(np.uint64)
+    for i in range(0, alive, LANES):
+        for lane in range(LANES):  # one at a time: twice as fast as the gather instruction
+            fetched[np.uint64(i + lane)] = slots.words[picked[np.uint64(i + lane)]]
 
 
 @inline
-def _advance(walk: Walk, front: np.ndarray, live: np.ndarray, drawn: np.ndarray, later: np.ndarray, draw: int) -> int:
-    """Record each choice's outcome, and move the episodes that go on to the head of each list."""
-    kept = 0
+def _advance(
+    walk: Walk, front: np.ndarray, wave: Any, live: np.ndarray, drawn: np.ndarray, later: np.ndarray, draw: int
+) -> int:
+    """Record each episode's outcome, and move those that go on to the head of each list."""
+    kept, slots, end = 0, walk.slots, spread(walk.slots.end)
+    top, half = spread(-1 << (32 - slots.threshold_bits)), spread(32 - slots.choice_bits)
+    above, within = spread(-1 << slots.choice_bits), spread((1 << slots.choice_bits) - 1)
     for i in range(0, len(live), LANES):
-        outcome, row = gather_halves(walk.slots.choice, load(front, ROWS + i))
-        store(drawn, i, outcome)
-        store(front, ROWS + i, row)
+        first, second = load_halves(front, FETCHED + 2 * i)
+        word, threshold = load(front, (draw & 3) * ROOM + i) & top, (first & above) ^ ((second & above) >> half)
+        below, tied = word < threshold, word == threshold
+        if count(tied):  # 64 more bits settle it
+            high, low, _, _ = _words(wave, load(live, i), TIE_DRAWS + draw)
+            fine_low, fine_high = gather_halves(slots.fine, load(front, ROWS + i))
+            below = where(tied, where(high == fine_high, low < fine_low, high < fine_high), below)
+        choice = where(below, first, second) & within
+        store(drawn, i, choice >> spread(slots.row_bits))
+        store(front, ROWS + i, choice & end if slots.row_bits else gather(slots.next_row, choice))
     for i in range(0, len(live), LANES):
         row = load(front, ROWS + i)
-        going = (row < spread(END)) & (lane_numbers() < spread(len(live) - i))
+        going = (row < end) & (lane_numbers() < spread(len(live) - i))
         store(front, ROWS + kept, compress(row, going))
         store(later, kept, compress(load(live, i), going))
         for j in range(1, 4):
@@ -108,10 +117,10 @@ def sample(
             live = episode[steps : steps + alive]
             if draw & 3 == 0:
                 _refill(front, wave, live, draw)
-            _choose(walk.slots, front, wave, live, draw)
+            _fetch(walk.slots, front, alive, draw)
             # Drawing a start is a step that the next one overwrites.
             taken = 0 if draw == 0 and walk.draws_start else alive
-            alive = _advance(walk, front, live, outcome[steps:], episode[steps + taken :], draw)
+            alive = _advance(walk, front, wave, live, outcome[steps:], episode[steps + taken :], draw)
             steps, length, draw = steps + taken, length + (taken > 0), draw + 1
         for i in range(alive):
             cut[episode[steps + i]] = True

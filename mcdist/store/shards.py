@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from mcdist.episodes import Episodes, Outcomes, sort_by_episode
+from mcdist.episodes import Episodes, Outcomes, look_up, sort_by_episode
 from mcdist.errors import McdistError
 from mcdist.jit import kernel
 from mcdist.labels import Labels
@@ -70,9 +70,9 @@ def _label_column(labels: Any, index: np.ndarray) -> Callable[[np.ndarray], Any]
     if pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type):
         values = np.asarray(labels)
         values = (values if values.dtype == bool else values.astype(_narrowest(values.min(), values.max())))[index]
-        return lambda outcomes: _array(values.take(outcomes, mode="wrap"))
+        return lambda outcomes: _array(look_up(values, outcomes))
     codes = index.astype(_narrowest(0, len(labels)))
-    return lambda outcomes: pa.DictionaryArray.from_arrays(codes.take(outcomes, mode="wrap"), labels, safe=False)
+    return lambda outcomes: pa.DictionaryArray.from_arrays(look_up(codes, outcomes), labels, safe=False)
 
 
 def _array(values: np.ndarray) -> Any:
@@ -86,9 +86,10 @@ class Saver:
     folder: Location
     format: str
     actions: Labels
-    positions: int  # how many the plan has
+    longest: int  # a bound on an episode's steps
     run_length: int | None  # for a study, whose files say which run an episode is of
     fixed_states: bool  # whether every block has the same state labels
+    fixed_outcomes: bool  # whether every block has the same rewards and probabilities
 
     @contextlib.contextmanager
     def writing(self, first: int, count: int, scratch: Scratch) -> Iterator["ShardWriter"]:
@@ -121,9 +122,13 @@ class ShardWriter:
             self._outcomes, self._columns = block.outcomes, self._lookups(block.outcomes, states)
         order, ends = scratch("save order", size, np.uint32), scratch("save ends", len(block.cut) + 1, np.uint32)
         sort_by_episode(block.episode, order, ends)
-        outcomes = block.outcome.take(order, mode="wrap").astype(np.intp)
-        episode = scratch("save episode", size, np.int32 if saver.positions < 1 << 31 else np.int64)
-        step, ended, stopped = scratch("save step", size, np.int32), np.zeros(size, bool), np.zeros(size, bool)
+        outcomes = look_up(block.outcome, order)
+        episode = scratch("save episode", size, np.int64)
+        step, ended, stopped = (
+            scratch("save step", size, np.int16 if saver.longest < 1 << 15 else np.int32),
+            np.zeros(size, bool),
+            np.zeros(size, bool),
+        )
         _lay_out(block.first, ends, block.cut, episode, step, ended, stopped)
         columns = {"episode": episode, "step": step, **{name: of(outcomes) for name, of in self._columns.items()}}
         columns |= {"terminated": _array(ended), "truncated": _array(stopped)}
@@ -146,7 +151,12 @@ class ShardWriter:
         numbers = {"reward": outcomes.reward, "behavior_prob": outcomes.behavior(), "target_prob": outcomes.target(0)}
         for name, values in numbers.items():
             if values is not None:
-                columns[name] = lambda chosen, values=values: values.take(chosen, mode="wrap")  # type: ignore[misc]
+                # Compressing eight bytes costs five times as much as one.
+                if self.saver.fixed_outcomes and np.array_equal(
+                    values, small := values.clip(-127, 127).astype(np.int8)
+                ):
+                    values = small
+                columns[name] = lambda chosen, values=values: look_up(values, chosen)  # type: ignore[misc]
         return columns
 
     def _open(self, schema: Any) -> Any:

@@ -78,6 +78,24 @@ def read_rows(source: Any, wanted: Wanted) -> Iterator[Rows]:
             raise McdistError(f"Cannot read {file}: {str(error).splitlines()[0][:200]}") from None
 
 
+class _Found(Exception):
+    pass
+
+
+class _Peek(Wanted):
+    def find(self, origin: str, headers: list[str]) -> dict[str, int]:
+        raise _Found(super().find(origin, headers))
+
+
+def columns_of(source: Any, names: Mapping[str, str]) -> set[str]:
+    """Which of these the table has, without reading a row."""
+    try:
+        next(read_rows(source, _Peek({}, names)), None)
+    except _Found as found:
+        return set(found.args[0])
+    return set()
+
+
 def read_all(source: Any, wanted: Wanted) -> list[Rows]:
     batches = list(read_rows(source, wanted))
     if not batches:

@@ -1,13 +1,16 @@
 """Turns saved episodes or a log, and the settings, into a source of episodes."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mcdist.envs import Simulator, blackjack
 from mcdist.errors import McdistError
 from mcdist.locations import Location, is_uri
-from mcdist.policy import PolicyTable, is_policy_table, tabulate
+from mcdist.model import Model, Space
+from mcdist.policy import PolicyTable, is_function, is_policy_table, tabulate
 from mcdist.settings import Settings
 from mcdist.sources import gaps
 from mcdist.sources.log.parse import Parser
@@ -17,10 +20,10 @@ from mcdist.sources.saved import SavedSource
 from mcdist.store.lasting import lasting
 from mcdist.store.manifest import Origin, open_saved
 from mcdist.store.shards import verified
-from mcdist.tables.read import is_table
+from mcdist.tables.read import columns_of, is_table, named
 from mcdist.tasks import policies
 from mcdist.tasks.facts import Facts, check_and_solve, optimal_policy
-from mcdist.tasks.problem import Problem, table_lookup
+from mcdist.tasks.problem import Problem, find_env, table_lookup
 
 LOGGED, STATED, SAVED = "the logged behavior", "target_prob", "the saved target"
 
@@ -36,7 +39,6 @@ class Data:
             "behavior": settings.behavior is not None and not self.estimated,
             "behavior_epsilon": settings.behavior_epsilon,
             "start": settings.start is not None,
-            "max_steps": settings.max_steps not in ("auto", None),
             "save": settings.save,
         }
         for name in (name for name, is_set in misplaced.items() if is_set):
@@ -44,12 +46,30 @@ class Data:
             raise McdistError(f"{name} does not apply to data, whose episodes are already made.{hint}")
         self.given, self.settings, self.origin = given, settings, Origin()
         self.manifest: dict[str, Any] | None = None
+        if hasattr(given, "read_next_batch"):
+            self.given = given.read_all()  # a stream can be read only once, and a log may need two passes
         if not is_table(given):
             place = Location.of(given)
             if not is_uri(given) and not (place.is_file() or place.is_folder()):
                 self.given = lasting(os.fspath(given))  # where an earlier Ray job put it
             self.folder = Location.of(self.given)
             self.manifest, self.origin = open_saved(self.folder) or (None, self.origin)
+        if settings.max_steps not in ("auto", self.origin.max_steps):
+            raise McdistError("max_steps cannot be changed for data, whose episodes are already made.")
+        if self.manifest is None:
+            self.origin.space = self._env_labels()
+        elif self.manifest["settings"]["max_steps"] != "auto":  # the limit was chosen, with its cuts
+            self.settings = replace(settings, max_steps=self.origin.max_steps)
+
+    def _env_labels(self) -> Space | None:
+        """The labels of the env that the settings name or, if the log has blackjack's columns, of that."""
+        if self.settings.states_of is not None:
+            env = find_env(self.settings.states_of)[0]
+            return env.space if isinstance(env, Model | Simulator) else None
+        found = columns_of(self.given, named("state", "action", "reward", "sum", "dealer", "usable_ace", "natural"))
+        if "state" in self.settings.columns or "state" in found or not found >= {"sum", "dealer", "usable_ace"}:
+            return None
+        return blackjack("win" if "natural" in found else "ignore").space
 
     def stage(self, more_actions: list[str]) -> StagedLog:
         files, space = self.given, self.origin.space
@@ -57,8 +77,8 @@ class Data:
             for entry in self.manifest["shards"]:
                 verified(self.folder, entry)
             files = [self.folder / entry["file"] for entry in self.manifest["shards"]]
-        parser = Parser(files, self.settings.columns, not self.estimated, space and space.states)
-        return StagedLog(parser, more_actions, space)
+        parser = Parser(files, self.settings.columns, not self.estimated, space)
+        return StagedLog(parser, more_actions)
 
     def behavior(self, log: StagedLog) -> RowPolicy:
         if not self.estimated:
@@ -124,6 +144,8 @@ class Data:
         def lookup(spec: Any, _: Any) -> RowPolicy:
             if spec is LOGGED or spec is STATED:
                 return behavior if spec is LOGGED else RowPolicy(stated=1.0)
+            if is_function(spec) and not log.has_states:
+                raise log.refuse_state(0, "")
             model = origin.process and origin.process.model
             optimal = (lambda: optimal_policy(model, settings.gamma, log.count)) if model else None
             table = tabulate(files.get(id(spec), spec), log.space, optimal, closed=origin.space is not None)

@@ -61,7 +61,7 @@ class Scorer:
         return np.array([number.get(label, -1) for label in self.labels])
 
     def policy(self, learner: Learner) -> np.ndarray:
-        greedy = learner.known.greedy
+        greedy = learner.policy()
         return np.vstack([greedy, np.full(greedy.shape[1], 1 / greedy.shape[1])])[self.rows(learner.source)]
 
     def never_ends(self, policy: np.ndarray) -> bool:
@@ -140,7 +140,7 @@ def _env_course(env: Env, about: dict[str, Any], settings: Settings) -> Course:
         target = (
             _policy_rows(learner, True)
             if isinstance(env, GymEnv)
-            else learner.known.greedy + ~env.space.available.any(axis=1, keepdims=True) / len(env.space.actions)
+            else learner.policy() + ~env.space.available.any(axis=1, keepdims=True) / len(env.space.actions)
         )
         on_policy = Settings(
             target=target,
@@ -188,9 +188,7 @@ def _log_course(given: Any, about: dict[str, Any], settings: Settings) -> Course
         if taught == total:
             return f"The log has {total:,} episodes, and {ENOUGH_TO_HOLD_OUT} are needed to keep some back for judging the policy."
         seen = log.count / np.maximum(log.count.sum(axis=1, keepdims=True), 1)
-        source = LogSource(
-            log, behavior, [RowPolicy(np.where(_tried(learner)[:, None], learner.known.greedy, seen))], None
-        )
+        source = LogSource(log, behavior, [RowPolicy(np.where(learner.tried[:, None], learner.policy(), seen))], None)
         return (
             Problem(source, about, {"learned": Facts()}, estimated=data.estimated, unsupported=source.unsupported),
             taught,
@@ -208,10 +206,6 @@ def _log_course(given: Any, about: dict[str, Any], settings: Settings) -> Course
     )
 
 
-def _tried(learner: Learner) -> np.ndarray:
-    return np.asarray(~np.isnan(learner.known.q).all(axis=1))
-
-
 def _listing(learner: Learner) -> tuple[Space, np.ndarray]:
     """The states in the order that a user expects, and the learner's row for each."""
     space = learner.source.space
@@ -223,10 +217,10 @@ def _listing(learner: Learner) -> tuple[Space, np.ndarray]:
 
 def _policy_rows(learner: Learner, with_fallback: bool) -> pa.Table:
     space, rows = _listing(learner)
-    policy = learner.known.greedy[rows]
+    policy = learner.policy()[rows]
     if not with_fallback:
         return policy_table(policy, space)
-    return policy_table(policy * _tried(learner)[rows, None], space, space.uniform()[0])
+    return policy_table(policy * learner.tried[rows, None], space, space.uniform()[0])
 
 
 def _values(learner: Learner, scorer: Scorer | None) -> pa.Table:
@@ -249,7 +243,7 @@ def _values(learner: Learner, scorer: Scorer | None) -> pa.Table:
         **space.states.take(state), **space.actions.take(action),
         "estimator": pa.repeat(METHODS[learner.rule.method], len(state)),
         "count": count[listed].astype(np.int64), "value": nullable(known.q[cell]), "stderr": pa.nulls(len(state), pa.float64()),
-        "exact": nullable(exact[cell]), "greedy": known.greedy[cell] == 1, "optimal": pa.array(optimal[cell] == 1, mask=np.isnan(optimal[cell])),
+        "exact": nullable(exact[cell]), "greedy": learner.policy()[cell] == 1, "optimal": pa.array(optimal[cell] == 1, mask=np.isnan(optimal[cell])),
     })  # fmt: skip
 
 

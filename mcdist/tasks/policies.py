@@ -47,5 +47,5 @@ def resolve(settings: Settings, lookup: Lookup, usual: Any, behavior: Any = None
         behavior = soften(average, settings.behavior_epsilon)
     if settings.blend is not None:
         ((name, target),) = targets.items()
-        targets = {f"{share:g} {name}": mix(behavior, target, share) for share in settings.blend}
+        targets = {f"{100 * share:g}% {name}": mix(behavior, target, share) for share in settings.blend}
     return behavior, targets

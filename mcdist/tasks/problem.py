@@ -10,7 +10,7 @@ from mcdist import envs
 from mcdist.envs import Env, GymEnv, Simulator
 from mcdist.errors import McdistError
 from mcdist.locations import Location
-from mcdist.model import Model, Process, Space
+from mcdist.model import Model, Process, Space, fingerprint
 from mcdist.policy import OpenPolicy, tabulate
 from mcdist.settings import Settings, plain
 from mcdist.sources.base import Source
@@ -109,7 +109,10 @@ def from_env(env: Env, about: dict[str, Any], settings: Settings, with_baseline:
             )
         behavior, targets = policies.resolve(settings, lambda spec, _: OpenPolicy.of(spec, env.actions), "uniform")
         tracked = anywhere or settings.save is not None or "doubly_robust" in settings.estimators
-        chosen = [None if target.identity() == behavior.identity() else target for target in targets.values()]
+        chosen = [
+            None if fingerprint(target.identity()) == fingerprint(behavior.identity()) else target
+            for target in targets.values()
+        ]
         source: Source = SteppedSource(env, behavior, chosen + baseline, seed, limit, tracked, anywhere)
         return Problem(source, about, dict.fromkeys(targets, Facts()), limit, Origin(max_steps=limit))
     space, exploring = env.space, is_exploring(settings.start)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from mcdist.engine.job import Job, Reducer
 from mcdist.engine.session import Session
+from mcdist.episodes import MAX_BLOCK_STEPS
 from mcdist.errors import McdistError
 from mcdist.locations import Location
 from mcdist.model import fingerprint
@@ -54,6 +55,19 @@ def _versions(on_ray: bool) -> dict[str, str]:
 def _identity(task: str, problem: Problem, settings: Settings) -> dict[str, Any]:
     record = {"task": task, **problem.about, **{k: v for k, v in settings.record().items() if k not in HOW}}
     return {"settings": record, "inputs": fingerprint(problem.source.identity()), "stream": STREAM}
+
+
+def _saver(task: str, problem: Problem, settings: Settings, folder: Location) -> Saver:
+    source, origin = problem.source, problem.origin
+    return Saver(
+        folder=folder,
+        format=settings.save_format,
+        actions=source.space.actions,
+        longest=origin.max_steps or (MAX_BLOCK_STEPS if source.recurs else len(source.space.states)),
+        run_length=source.run_length if task == "study" else None,
+        fixed_states=not source.python,
+        fixed_outcomes=origin.process is not None and origin.behavior is not None,
+    )
 
 
 def carry_out(
@@ -100,10 +114,7 @@ def carry_out(
                 problem.origin,
             )
             run.shared.append((saving.folder, saving.manifest["token"]))
-            per_run = source.run_length if kind.task == "study" else None
-            run.saver = Saver(
-                saving.folder, settings.save_format, source.space.actions, episodes, per_run, not source.python
-            )
+            run.saver = _saver(kind.task, problem, settings, saving.folder)
         with run.session:
             answer, made = work(run)
         if saving:

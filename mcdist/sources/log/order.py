@@ -62,7 +62,7 @@ def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Itera
     for batch in batches:
         opens = _openings(batch, previous)
         if "episode" in batch and not is_sorted:
-            rising.see(batch["episode"].filter(opens))
+            rising.see(batch["episode"].take(np.flatnonzero(opens)))
         if "step" in batch:
             base = min(int(batch["step"][0]), 1) if base is None else base
             _check_steps(batch, previous, opens, base, parser if is_sorted else None)

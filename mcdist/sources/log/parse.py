@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mcdist.episodes import MIN_PROBABILITY
 from mcdist.errors import McdistError
-from mcdist.labels import Interner, Labels
-from mcdist.model import MAX_PAIRS, MAX_REWARD
+from mcdist.labels import Interner
+from mcdist.model import MAX_PAIRS, MAX_REWARD, Space
+from mcdist.policy import locate_actions
 from mcdist.settings import COLUMNS
 from mcdist.tables.read import Wanted, read_rows
 from mcdist.tables.rows import Rows
@@ -21,12 +23,12 @@ FILE_SHIFT = 40  # a row's place is its file's number, then its own
 
 @dataclass
 class Parser:
-    """Turns rows into arrays. `states` are an env's own labels, where saved episodes have them."""
+    """Turns rows into arrays. `space` has an env's own labels, where the log uses them."""
 
     data: Any
     columns: Mapping[str, str | None]
     needs_behavior: bool
-    states: Labels | None = None
+    space: Space | None = None
     state_numbers: Interner = field(default_factory=Interner)
     action_numbers: Interner = field(default_factory=Interner)
     headers: dict[str, str] = field(default_factory=dict)  # of the columns found
@@ -36,12 +38,13 @@ class Parser:
         names = {ours: theirs for ours in COLUMNS if (theirs := self.columns.get(ours, ours)) is not None}
         if self.columns.get("behavior_logp"):
             names.pop("behavior_prob", None)
-        if self.states:
-            del names["state"]
-            names |= {name: name for name in self.states.columns}
+        own = {name: name for name in self.space.states.columns} if self.space else {}
+        if own and "state" not in own:
+            names.pop("state", None)
+        names = own | names
         if "episode" not in names:
             names.pop("step", None)
-        required = {k: v for k, v in names.items() if k in ("episode", "action", "reward") or k in self.columns}
+        required = {k: v for k, v in names.items() if k in ("episode", "action", "reward", *own) or k in self.columns}
         if missing := {"action", "reward"} - names.keys():
             raise McdistError(f"A log needs columns.{missing.pop()}.")
         # A column that the user gave one meaning does not also keep its usual one.
@@ -77,7 +80,9 @@ class Parser:
             "place": range(shift + numbering.start, shift + numbering.stop)
             if isinstance(numbering, range)
             else shift + numbering,
-            "action": self.action_numbers.encode(rows.labels("action")),
+            "action": self.action_numbers.encode(
+                pa.array(locate_actions(rows, self.space.actions)) if self.space else rows.labels("action")
+            ),
             "reward": rows.numbers("reward", MAX_REWARD),
         }
         if "episode" in rows:
@@ -86,8 +91,10 @@ class Parser:
             step = rows.numbers("step", 2.0**53)
             batch["step"] = step.astype(np.int64)
             rows.refuse((batch["step"] != step) | (step < 0), "step", "{} is not a step number.")
-        if self.states:
-            batch["state"] = self.states.locate(rows.columns)
+        if self.space:
+            states = self.space.states
+            batch["state"] = states.locate({name: rows.labels(name) for name in states.columns})
+            rows.refuse(batch["state"] < 0, next(iter(states.columns)), f"unknown state. {states.describe('state')}")
         elif "state" in rows:
             batch["state"] = self.state_numbers.encode(rows.labels("state"))
         if self.needs_behavior:

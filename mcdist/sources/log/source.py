@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.episodes import Episodes, Outcomes, in_order
+from mcdist.episodes import Episodes, Outcomes, in_order, look_up
 from mcdist.errors import McdistError
 from mcdist.lanes import Scratch
 from mcdist.model import TOLERANCE
@@ -33,8 +33,12 @@ class RowPolicy:
         )
 
     def of(self, piece: Chunk) -> np.ndarray:
-        parts = [share * piece[name] for name, share in (("behavior", self.behavior), ("stated", self.stated)) if share]
-        parts += [] if self.table is None else [self.table.take(piece["pair"], mode="wrap")]
+        parts = [
+            piece[name] if share == 1 else share * piece[name]
+            for name, share in (("behavior", self.behavior), ("stated", self.stated))
+            if share
+        ]
+        parts += [] if self.table is None else [look_up(self.table, piece["pair"])]
         return sum(parts[1:], parts[0])
 
 
@@ -74,7 +78,7 @@ class LogSource(Source):
             behavior = piece["behavior"] if self.behavior.table is None else self.behavior.of(piece)
             targets = [None if on else t.of(piece) for on, t in zip(self.on_policy, self.targets, strict=True)]
             outcomes = Outcomes(piece["pair"], self.space.shape, piece["reward"], behavior, targets)
-            block = in_order(first, piece["lengths"], piece["cut"], outcomes)
+            block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
             for index, target in enumerate(targets):
                 if target is not None and self.anywhere is not None:
                     self._refuse_gaps(block, index, target, self.anywhere)

@@ -45,7 +45,7 @@ def _pairs(
 class StagedLog:
     """`space` has the states and actions seen, and any `more_actions` that a policy names."""
 
-    def __init__(self, parser: Parser, more_actions: Sequence[str], own: Space | None) -> None:
+    def __init__(self, parser: Parser, more_actions: Sequence[str]) -> None:
         self.parser = parser
         try:
             self._stage(order.episodes(parser.batches(), parser, False))
@@ -56,7 +56,7 @@ class StagedLog:
             raise McdistError("The log has no rows.")
         self.episodes = self._firsts[-1]
         self.has_states = "state" in self._chunks[0]
-        self._label(more_actions, own)
+        self._label(more_actions, parser.space)
 
     def _stage(self, chunks: Iterator[Chunk]) -> None:
         self._chunks, self._firsts, self._file = [], [0], None
@@ -70,7 +70,10 @@ class StagedLog:
 
     def _look_at(self, chunk: Chunk) -> None:
         parser, state = self.parser, chunk.get("state")
-        needed = (len(parser.states or parser.state_numbers.numbers) or 1, len(parser.action_numbers.numbers))
+        needed = (
+            len(parser.space.states if parser.space else parser.state_numbers.numbers) or 1,
+            len(parser.action_numbers.numbers),
+        )
         if any(need > have for need, have in zip(needed, self._seen.shape, strict=False)):
             old = self._seen
             shape = [have if need <= have else need + need // 4 for need, have in zip(needed, old.shape, strict=False)]
@@ -101,7 +104,7 @@ class StagedLog:
         numbers = self.parser.action_numbers
         logged = list(numbers.numbers)
         if own:
-            actions, self._action_number = own.actions, own.actions.locate({"action": logged}).astype(np.uint32)
+            actions, self._action_number = own.actions, np.array(logged, np.uint32)
             states, state_number = own.states, np.arange(len(own.states), dtype=np.uint32)
         else:
             numbers.number(list(more_actions))

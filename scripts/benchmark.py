@@ -1,0 +1,309 @@
+"""Times mcdist beside hand-written loops, in one run. Prints Markdown.
+
+    python scripts/benchmark.py [loops] [scaling] [startup] [table] [peers]
+
+Rates are per CPU-second, without compiling. The sides of a ratio take turns, and the median is shown.
+"""
+
+import functools
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import baselines
+import gymnasium
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+from problems import random_model, tilted
+
+import mcdist
+from mcdist import envs
+
+MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
+MAIN_WORDS = "experiment=blackjack_100m"
+COMMAND = [sys.executable, "-m", "mcdist"]
+
+
+def rate(work, clock=time.process_time):
+    began = clock()
+    return work() / (clock() - began)
+
+
+def compare(ours, theirs, repeats=5, clock=time.process_time):
+    """Each returns the units that it did. Gives both rates and their ratio."""
+    ours(), theirs()
+    pairs = [(rate(ours, clock), rate(theirs, clock)) for _ in range(repeats)]
+    return *map(statistics.median, zip(*pairs, strict=True)), statistics.median(a / b for a, b in pairs)
+
+
+def short(value):
+    return f"{value / 1e6:.3g}M" if value >= 1e5 else f"{value / 1e3:.3g}k"
+
+
+def row(*cells, header=False):
+    print("| " + " | ".join(map(str, cells)) + " |" + ("\n" + "|---" * len(cells) + "|") * header, flush=True)
+
+
+def constant_policy(chances):
+    return pa.table({"state": ["*"] * len(chances), "action": range(len(chances)), "probability": chances})
+
+
+def evaluating(problem, unit, **settings):
+    return lambda: mcdist.evaluate(problem, **settings).document[unit]
+
+
+def bare_gym(name, episodes):
+    env, rng, steps = gymnasium.make(name), np.random.default_rng(0), 0
+    actions = iter(rng.integers(env.action_space.n, size=200 * episodes).tolist())
+
+    def loop():
+        nonlocal actions, steps
+        actions, steps = iter(choices), 0
+        for episode in range(episodes):
+            env.reset(seed=episode)
+            done = False
+            while not done:
+                _, _, ended, cut, _ = env.step(next(actions))
+                done, steps = ended or cut, steps + 1
+        return steps
+
+    choices = list(actions)
+    return loop
+
+
+def loops(folder):
+    blackjack, log = envs.blackjack(), folder / "log.parquet"
+    baselines.write_log(log, 500_000, 0)
+    lake = {"target": constant_policy(baselines.LAKE_TARGET), "behavior": constant_policy(baselines.LAKE_BEHAVIOR)}
+    logged = {"target": constant_policy(baselines.LOG_TARGET), "estimators": ["ordinary", "weighted", "per_decision"]}
+
+    def loop(name, n):
+        return lambda: getattr(baselines, name)(int(n), 0)[0]
+
+    workloads = {
+        "example_5_4, episodes": (evaluating(blackjack, "episodes", **MAIN, episodes=1e8), loop("example_5_4", 4e7)),
+        "example_5_1, episodes": (evaluating(blackjack, "episodes", values="states", episodes=5e7), loop("example_5_1", 2e7)),
+        "exploring_starts, episodes": (
+            lambda: mcdist.control(blackjack, method="exploring_starts", episodes=1e9).episodes,
+            loop("exploring_starts", 5e7),
+        ),
+        "lake_off_policy, steps": (evaluating(envs.gym("FrozenLake8x8-v1"), "steps", **lake, episodes=5e6), loop("lake_off_policy", 1e6)),
+        "taxi_uniform, steps": (evaluating(envs.gym("Taxi-v4"), "steps", episodes=1e6), loop("taxi_uniform", 1e6)),
+        "parquet_log, steps": (evaluating(log, "steps", **logged), lambda: baselines.parquet_log(log)[0]),
+        "blackjack_cards beside example_5_1, episodes": (evaluating(envs.blackjack_cards(), "episodes", episodes=1e7), loop("example_5_1", 2e7)),
+        "Blackjack-v1 beside a bare loop, steps": (evaluating(envs.gym("Blackjack-v1"), "steps", episodes=2e4), bare_gym("Blackjack-v1", 20_000)),
+        "CartPole-v1 beside a bare loop, steps": (evaluating(envs.gym("CartPole-v1"), "steps", episodes=4e3), bare_gym("CartPole-v1", 4000)),
+    }  # fmt: skip
+    row("Workload", "mcdist", "Hand-written loop", "Ratio", header=True)
+    for name, sides in workloads.items():
+        if os.environ.get("ONLY", "") in name:
+            ours, theirs, ratio = compare(*sides, repeats=3 if "exploring" in name else 7)
+            row(name, short(ours), short(theirs), f"{ratio:.2f}")
+
+
+def scaling(folder):
+    def main(episodes, **more):
+        return evaluating(envs.blackjack(), "episodes", **MAIN, episodes=episodes, **more)
+
+    def study(runs, episodes):
+        return lambda: runs * mcdist.study(envs.blackjack(), **MAIN, runs=runs, episodes=episodes).episodes
+
+    gym = functools.partial(evaluating, envs.gym("Blackjack-v1"), "episodes", episodes=1e5)
+    wall, cpu = time.perf_counter, time.process_time
+    row("Comparison", "Clock", "Ratio", header=True)
+    for name, clock, ours, theirs in [
+        ("Two threads to one", wall, main(3e8, workers=2), main(3e8, workers=1)),
+        ("10,000 runs of 10,000 to evaluate", cpu, study(10_000, 1e4), main(1e8)),
+        ("10 runs of 1e8 to evaluate", cpu, study(10, 1e8), main(3e8)),
+        ("Two Ray actors to two threads", wall, main(1e9, workers=2, executor="ray"), main(1e9, workers=2)),
+        ("Blackjack-v1, two actors to one process", wall, gym(executor="ray", workers=2), gym(executor="local")),
+    ]:
+        row(name, "wall" if clock is wall else "CPU", f"{compare(ours, theirs, 3, clock)[2]:.2f}")
+    print()
+    row("Saved example 5.4", "Bytes a step", "Steps written per CPU-second", "Steps read", header=True)
+    for kind in ("arrow", "parquet"):
+        saving = evaluating(envs.blackjack(), "steps", **MAIN, episodes=2e7, save=folder / kind, save_format=kind)
+        reading, steps = evaluating(folder / kind, "steps"), saving()
+        size = sum(file.stat().st_size for file in (folder / kind).iterdir())
+        written, read, _ = compare(saving, reading, 3)
+        row(kind, f"{size / steps:.2f}", short(written), short(read))
+
+
+def command(words, folder, **environment):
+    """Seconds, peak megabytes and the result of one command."""
+    out, began = tempfile.mkdtemp(dir=folder), time.perf_counter()
+    # A small parent, because a child's peak memory starts from its parent's.
+    peak = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"  # noqa: E501
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", peak, *COMMAND, *words.split(), f"out={out}"],
+        env=os.environ | environment,
+        check=True,
+        capture_output=True,
+    )
+    return time.perf_counter() - began, int(done.stdout) / 1024, json.loads(Path(out, "result.json").read_text())
+
+
+def startup(folder):
+    row("Command", "Seconds", "Peak MB", header=True)
+    seconds, peak, _ = command(MAIN_WORDS, folder, NUMBA_CACHE_DIR=str(folder / "cold"))
+    row(f"`{MAIN_WORDS}`, the first ever", f"{seconds:.1f}", f"{peak:.0f}")
+    million = "experiment=figure_5_3 runs=1e6 episodes=10"
+    for words, repeats in (
+        (f"{MAIN_WORDS} episodes=1e3 report=false", 6),
+        (MAIN_WORDS, 6),
+        (f"{MAIN_WORDS} episodes=1e10", 1),
+        (million, 2),
+    ):
+        seconds, peak, _ = min((command(words, folder) for _ in range(repeats)), key=lambda x: x[0])
+        row(f"`{words}`", f"{seconds:.1f}", f"{peak:.0f}")
+
+
+def rows_of_table(folder):
+    """Each row: name, task, problem, settings, full size, and the command's words where it has any."""
+    blackjack, taxi = envs.blackjack(), envs.gym("Taxi-v4")
+    soft, soft_words = (
+        {"target": "optimal", "behavior_epsilon": 0.2},
+        "env=gym env.id=Taxi-v4 target=optimal behavior_epsilon=0.2",
+    )
+
+    def words(base, settings):
+        return " ".join([base, *(f"{key}={str(value).replace(' ', '')}" for key, value in settings.items())])
+
+    yield "example 5.4", "evaluate", blackjack, MAIN, 1e8, MAIN_WORDS
+    yield "Taxi off-policy", "evaluate", taxi, soft, 1e7, soft_words
+    for name in (
+        "per_decision",
+        "weighted_per_decision",
+        "discounting_aware",
+        "weighted_discounting_aware",
+        "doubly_robust",
+    ):
+        more = {"estimators": [name], "gamma": 0.99}
+        yield f"Taxi, {name}", "evaluate", taxi, soft | more, 5e6, words(soft_words, more)
+    for more in (
+        {"values": "states"},
+        {"values": "actions"},
+        {"values": "states", "visits": "every"},
+        {"values": "actions", "visits": "every"},
+        {"step_size": 0.01},
+    ):
+        yield words("Taxi,", more), "evaluate", taxi, soft | more, 2e6, words(soft_words, more)
+    yield "Taxi, study of 100 runs", "study", taxi, soft, 1e5, f"task=study {soft_words}"
+    yield "Taxi, solve", "solve", taxi, soft, None, f"task=solve {soft_words}"
+    for method in ("epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"):
+        yield (
+            f"Taxi, control, {method}",
+            "control",
+            taxi,
+            {"method": method},
+            3e6,
+            f"task=control env=gym env.id=Taxi-v4 method={method}",
+        )
+    yield "ICU-Sepsis, expert", "evaluate", envs.icu_sepsis(), {}, 1e7, "env=icu_sepsis"
+    yield "simulator, blackjack_cards", "evaluate", envs.blackjack_cards(), {}, 2e7, "env=blackjack_cards"
+    yield "Gymnasium, Blackjack-v1", "evaluate", envs.gym("Blackjack-v1"), {}, 3e4, "env=gym env.id=Blackjack-v1"
+    for name, model, size in [
+        ("1e2 states", lambda: random_model(100), 5e6),
+        ("1e4 states", lambda: random_model(10_000), 5e6),
+        ("1e6 states", lambda: random_model(1_000_000), 2e6),
+        ("100 actions", lambda: random_model(100, 100), 5e6),
+        ("episodes of 2 steps", lambda: random_model(100, length=2), 5e7),
+        ("episodes of 10,000 steps", lambda: random_model(100, length=1e4), 1e4),
+    ]:
+        made = model()
+        yield f"random, {name}", "evaluate", made, {"target": tilted(made, 0.01), "behavior": "uniform"}, size, None
+    mcdist.evaluate(blackjack, **MAIN, episodes=2e7, save=folder / "saved")
+    yield "saved episodes", "evaluate", folder / "saved", {}, 2e7, f"data={folder}/saved"
+    baselines.write_log(folder / "log.parquet", 250_000, 0)
+    log = pq.read_table(folder / "log.parquet")
+    log = log.append_column("step", pa.array(np.arange(len(log)) % 20))
+    pa.csv.write_csv(log, folder / "log.csv")
+    pq.write_table(log.take(np.random.default_rng(0).permutation(len(log))), folder / "shuffled.parquet")
+    for name in ("log.parquet", "log.csv", "shuffled.parquet"):
+        yield name, "evaluate", folder / name, {"target": "uniform"}, 250_000, f"data={folder}/{name} target=uniform"
+
+
+def table(folder):
+    row(
+        "Row",
+        "API, 1e3: ms",
+        "Command, 1e3: s",
+        "Ray, 1e3: ms",
+        "Full size",
+        "API: steps per CPU-second",
+        "API: s",
+        "Command: s",
+        "Ray: s",
+        header=True,
+    )
+    for name, task, problem, settings, size, words in rows_of_table(folder):
+        if os.environ.get("ONLY", "") not in name:
+            continue
+
+        def timed(episodes, repeats, problem=problem, settings=settings, task=task, **more):
+            times = []
+            for _ in range(repeats):
+                wall, cpu = time.perf_counter(), time.process_time()
+                result = getattr(mcdist, task)(problem, **settings, episodes=episodes, **more)
+                times.append((time.perf_counter() - wall, time.process_time() - cpu, result.document.get("steps")))
+            return min(times)
+
+        quick = "QUICK" in os.environ
+        small, (wall, cpu, steps) = timed(1000, 3)[0], timed(size, 2)
+        on_ray = ["" if quick or not size else timed(n, 2, executor="ray")[0] for n in (1000, size)]
+        commands = [
+            f"{command(f'{words} episodes={n} report=false', folder)[0]:.1f}" if words and n and not quick else ""
+            for n in (1000, size)
+        ]
+        row(
+            name, f"{1e3 * small:.1f}", commands[0], on_ray[0] and f"{1e3 * on_ray[0]:.0f}", f"{size:.0e}".replace("e+0", "e") if size else "",
+            short(steps / cpu) if steps else "", f"{wall:.2f}" if size else "", commands[1], on_ray[1] and f"{on_ray[1]:.2f}",
+        )  # fmt: skip
+
+
+def peers(_):
+    """Uniform play on Taxi, the one workload that all of them have."""
+    _, successor, reward, ends, starts = baselines._table("Taxi-v4")
+
+    def with_numpy(episodes=20_000):
+        rng, steps = np.random.default_rng(0), 0
+        state, gain = rng.choice(starts, episodes).astype(np.intp), np.zeros(episodes)
+        for _ in range(200):
+            pair = 6 * state + rng.integers(6, size=len(state))
+            gain += reward[:, 0].take(pair)
+            steps, going = steps + len(state), ~ends[:, 0].take(pair)
+            state, gain = successor[:, 0].take(pair)[going].astype(np.intp), gain[going]
+        return steps
+
+    others = {"NumPy, vectorised by hand": with_numpy, "Gymnasium": bare_gym("Taxi-v4", 300)}
+    try:
+        import envpool
+
+        pool = envpool.make_gymnasium(
+            next(n for n in envpool.list_all_envs() if n.startswith("Taxi")), num_envs=512, num_threads=1
+        )
+        pool.reset()
+        moves = np.random.default_rng(0).integers(6, size=(1000, 512))
+        others["EnvPool"] = lambda: sum(len(pool.step(actions)[1]) for actions in moves)
+    except ImportError:
+        print("EnvPool is not installed.\n")
+    row("Uniform Taxi, steps", "Theirs", "mcdist's ratio", header=True)
+    for name, theirs in others.items():
+        _, speed, ratio = compare(evaluating(envs.gym("Taxi-v4"), "steps", episodes=1e6), theirs, 3)
+        row(name, short(speed), f"{ratio:,.1f}")
+
+
+if __name__ == "__main__":
+    print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}\n")
+    for section in sys.argv[1:] or ("loops", "peers", "scaling", "startup", "table"):
+        with tempfile.TemporaryDirectory() as temporary:
+            globals()[section](Path(temporary))
+        print()

@@ -1,0 +1,105 @@
+"""How often the intervals miss, over many seeded runs. Prints Markdown, and fails if a bound is broken.
+
+python scripts/intervals.py [RUNS]
+"""
+
+import sys
+from typing import get_args
+
+import numpy as np
+import pyarrow.compute as pc
+from problems import jackpot, paid_by_length, random_model, tilted
+
+import mcdist
+from mcdist import envs
+from mcdist.settings import Estimator
+
+SIZES = [100, 1000, 10_000]
+ALL = list(get_args(Estimator))
+MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
+
+
+def scenarios():
+    """Each has an env, its settings, the range that a log's owner could give, and a precision to stop at."""
+    looping = random_model(8, 3, length=5)
+    every = {"visits": "every", "estimators": [name for name in ALL if name != "weighted_per_decision"]}
+    return {
+        "example 5.4": (envs.blackjack(), MAIN, [-1, 1], 0.1),
+        "example 5.5": (envs.infinite_variance(), {"behavior": "uniform"}, [0, 1], 0.3),
+        "5.5, paid by length": (paid_by_length(), {"behavior": "uniform"}, None, 0.5),
+        "self-loop, every visit": (envs.self_loop(), every, None, 0.3),
+        "looping random MDP": (
+            looping,
+            {"target": tilted(looping, 0.4), "behavior": "uniform", "gamma": 0.9},
+            None,
+            0.3,
+        ),
+        "jackpot": (jackpot(), {"target": [0.6, 0.4], "behavior": "uniform"}, [0, 10_000], 10),
+    }
+
+
+def curves(name, use_model, runs):
+    env, settings, bounds, _ = scenarios()[name]
+    more = {"use_model": use_model, "return_range": None if use_model else bounds}
+    return mcdist.study(env, **{"estimators": ALL, **settings}, **more, runs=runs, checkpoints=SIZES).curves
+
+
+def stopped(name, use_model, runs):
+    """The shares of runs stopped by `precision` whose normal interval, and whose guaranteed one, misses."""
+    env, settings, _, precision = scenarios()[name]
+    wrong, reached, unguaranteed = np.zeros(2), 0, []
+    for seed in range(runs):
+        result = mcdist.evaluate(
+            env,
+            **{**settings, "estimators": ["ordinary", "weighted"]},
+            use_model=use_model,
+            precision=precision,
+            episodes=5e4,
+            seed=seed,
+            workers=1,
+        )
+
+        def misses(bounds, exact=result.exact):
+            return bounds is not None and not bounds[0] - 1e-12 <= exact <= bounds[1] + 1e-12
+
+        wrong += [misses(estimate.interval) for estimate in result.estimates.values()]
+        reached += result.precision["reached"]
+        unguaranteed += [misses(result.guaranteed)] * (result.guaranteed is not None)
+    return reached / runs, wrong.max() / runs, np.mean(unguaranteed) if unguaranteed else None
+
+
+def percent(share):
+    return "no range" if share is None else f"{share:.1%}"
+
+
+def main(runs):
+    print(
+        "| Scenario | Judged | Given and wrong at n = 100, 1e3, 1e4 | Given at 1e4 | Guaranteed misses | Stopped: reached, given and wrong, guaranteed misses |"
+    )
+    print("|---" * 6 + "|")
+    held = True
+    for name in scenarios():
+        for use_model in (True, False):
+            table = curves(name, use_model, runs)
+            by_size = [table.filter(pc.equal(table["episodes"], n)) for n in SIZES]
+            wrong = [pc.max(rows["given_and_wrong"]).as_py() for rows in by_size]
+            given = 1 - np.asarray(by_size[-1]["withheld_share"])
+            coverage = pc.min(table["guaranteed_coverage"]).as_py()
+            misses, stops = None if coverage is None else 1 - coverage, stopped(name, use_model, runs)
+            cells = [
+                name, "with the table" if use_model else "as a log", ", ".join(map(percent, wrong)),
+                f"{given.min():.0%} to {given.max():.0%}", percent(misses), ", ".join(map(percent, stops)),
+            ]  # fmt: skip
+            print("| " + " | ".join(cells) + " |", flush=True)
+            held &= max(*wrong, stops[1]) <= 0.07 or (name == "jackpot" and not use_model)
+            held &= max(misses or 0, stops[2] or 0) <= 0.05
+    for name, settings, episodes in (("Example 5.4", MAIN, 1e5), ("On-policy blackjack", {}, 1e3)):
+        table = mcdist.study(envs.blackjack(), **settings, runs=runs, checkpoints=[episodes]).curves
+        given = 1 - pc.max(table["withheld_share"]).as_py()
+        print(f"\n{name} has its interval in {given:.1%} of runs at n = {episodes:,.0f}.")
+        held &= given >= 0.99
+    return held
+
+
+if __name__ == "__main__":
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else 2000))

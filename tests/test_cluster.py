@@ -1,0 +1,84 @@
+"""A real cluster of two nodes, each in a network namespace of its own."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from chaos import count_saved
+from helpers import ROOT, answer, needs_namespaces
+from test_faults import EPISODES, WORDS, executor, undisturbed
+
+pytestmark = needs_namespaces
+
+
+def on_two_nodes(script):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        [ROOT / "scripts/two-nodes.sh", "bash", "-ec", script],
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+        timeout=220,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("harm", ["kill -KILL $WORKER_NODE", "ip link set head0 down"])
+def test_a_lost_node_costs_only_its_shards(harm):
+    on_two_nodes(f"""
+        mcdist {shlex.join(WORDS)} out=out address=$RAY_ADDRESS workers=5 &
+        until [ $(ls saved 2>/dev/null | wc -l) -gt 60 ]; do sleep 0.05; done
+        {harm}
+        timeout 50 tail --pid=$! -f /dev/null && wait $!
+    """)
+    assert answer("out") == undisturbed() and count_saved("saved") == EPISODES
+    assert executor()["nodes"] == executor()["workers"] == 2 and executor()["retried"] > 0
+
+
+def test_jobs_bring_the_users_code_and_keep_their_results():
+    Path("work").mkdir()
+    Path("work/odds.py").write_text("STICK = 0.7\n")
+    Path("work/mine.py").write_text("import odds\ndef policy(observation):\n    return [odds.STICK, 1 - odds.STICK]\n")
+    gym = "env=gym env.id=Blackjack-v1 target=mine:policy episodes=4e4 report=false"
+    control = "task=control method=exploring_starts episodes=1e6 shard_size=2e4 report=false"
+    on_two_nodes(f"""
+        cd work
+        submit="ray job submit --address http://127.0.0.1:8265 --working-dir . -- mcdist"
+        $submit {gym} out=gym save=episodes
+        $submit data=episodes report=false out=again
+        $submit -m task=study,solve episodes=100 report=false out=sweep
+        $submit {control} out=control
+        cp -r $HOME/mcdist-results ../kept
+        mcdist {gym} address=$RAY_ADDRESS out=../addressed
+        mcdist {gym} executor=local out=../local
+        mcdist {control} executor=local out=../control
+    """)
+    assert answer("kept/gym") == answer("addressed") == answer("local") and answer("kept/control") == answer("control")
+    assert executor("kept/gym")["kind"] == "ray" and executor("addressed")["nodes"] == 2
+    assert count_saved("kept/episodes") == json.loads(Path("kept/again/result.json").read_text())["episodes"] == 40_000
+    assert pl.read_csv("kept/sweep/summary.csv")["error"].null_count() == 5
+
+
+def test_an_unshared_folder_a_full_cluster_and_a_node_that_joins():
+    Path("hog.py").write_text(
+        "import ray, time\nray.init()\nhogs = [ray.remote(num_cpus=1)(type('Hog', (), {'up': lambda _: 0})).remote() for _ in 'ab']\n"
+        "ray.get([hog.up.remote() for hog in hogs])\nopen('held', 'w').close()\ntime.sleep(200)\n"
+    )
+    printed = on_two_nodes("""
+        mkdir mine
+        unshare --mount sh -c 'mount -t tmpfs none mine; mcdist address=$RAY_ADDRESS save=mine; ls mine >listing'
+        python hog.py &
+        until [ -e held ]; do sleep 0.1; done
+        mcdist address=$RAY_ADDRESS episodes=1e7 report=false out=out 2>waiting.txt &
+        until grep -q waiting waiting.txt; do sleep 0.1; done
+        ray start --address=$RAY_ADDRESS --node-ip-address=10.77.0.1 --num-cpus=1 --object-store-memory=100000000
+        wait $!
+    """)
+    assert "cannot see" in printed and "episodes-" not in Path("listing").read_text()
+    assert "waiting for a free CPU" in Path("waiting.txt").read_text() and executor()["workers"] == 1

@@ -1,0 +1,174 @@
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pyarrow as pa
+import pytest
+from helpers import EXACT, MAIN, answer, near, refused, values_of
+
+import mcdist
+from examples.racetrack import racetrack
+from mcdist import envs
+from mcdist.envs import GymEnv
+
+
+def test_dealing_every_card_agrees_with_the_table():
+    assert near(mcdist.evaluate(envs.blackjack_cards(), episodes=1e7).estimates["weighted"], -0.3535540177415623)
+    assert near(mcdist.evaluate(envs.blackjack_cards(), **MAIN, episodes=5e6).estimates["weighted"], EXACT)
+
+
+def test_a_simulators_episodes_do_not_depend_on_shards():
+    runs = [mcdist.evaluate(racetrack(), episodes=300, max_steps=100, shard_size=size) for size in (300, 7)]
+    assert runs[0].steps == runs[1].steps and values_of(runs[0]) == pytest.approx(values_of(runs[1]), rel=1e-12)
+
+
+def test_the_racetrack_is_learned():
+    assert mcdist.control(racetrack(), episodes=3e5).estimates["weighted"].value > -11
+
+
+def simulator(step, **more):
+    return mcdist.Simulator(**{"reset": lambda rng: 0, "step": step, "states": 3, "actions": 2, **more})
+
+
+def test_the_stream_is_uniform_far_into_an_episode():
+    def step(state, action, rng):
+        total = 0.0
+        for _ in range(100):
+            total += rng.random() + rng.integers(7)
+        return state, total, True
+
+    estimate = mcdist.evaluate(simulator(step), episodes=1e5).estimates["weighted"]
+    assert near(estimate, 350) and estimate.stderr**2 * 1e5 == pytest.approx(100 * (1 / 12 + 4), rel=0.03)
+
+
+def test_what_cannot_compile_is_pointed_at():
+    def step(state, action, rng):
+        return state, float(Path("rewards.txt").read_text()), True
+
+    with refused(r'(?s)cannot be compiled.*test_envs.py", line \d+\n +return state, float\(Path'):
+        mcdist.evaluate(simulator(step))
+
+
+def test_an_exception_in_a_simulator_shows_the_users_traceback():
+    def step(state, action, rng):
+        return state, 1 / rng.integers(1000), True
+
+    with refused(r"(?s)in step\n +return state, 1 / rng.*ZeroDivisionError") as error:
+        mcdist.evaluate(simulator(step))
+    assert "mcdist/" not in str(error.value) and str(error.value).count("Traceback") == 1
+
+
+def test_a_simulator_is_checked_as_it_runs():
+    walk = simulator(lambda state, action, rng: (state + 1, 0.0, state == 1))
+    with refused("does not cover the target: in state 1"):
+        mcdist.evaluate(walk, target={"*": 0}, behavior={0: 0, "*": 1})
+    with refused("lacks the state 1"):
+        mcdist.evaluate(walk, target={0: 0})
+    with refused("reached the state 3"):
+        mcdist.evaluate(simulator(lambda state, action, rng: (state + 1, 0.0, False)))
+    with refused("gave the reward nan"):
+        mcdist.evaluate(simulator(lambda state, action, rng: (state, np.nan, True)))
+
+
+def test_a_table_is_used_only_where_it_is_what_step_does():
+    assert isinstance(envs.gym("Taxi-v4", {"is_rainy": True}), mcdist.Model)
+    assert envs.gym("FrozenLake-v1", {"map_name": "8x8", "max_episode_steps": 9}).max_steps == 9
+    assert isinstance(envs.gym("Taxi-v4", {"fickle_passenger": True}), GymEnv)
+    doubled = gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1", is_slippery=False), lambda r: 2 * r)
+    policy = mcdist.solve(envs.gym("FrozenLake-v1", {"is_slippery": False})).policy
+    result = mcdist.evaluate(doubled, target=policy, episodes=20)
+    assert result.exact is None and result.estimates["weighted"].value == 2
+
+
+def identity(observation):
+    return observation
+
+
+def test_step_agrees_with_the_table():
+    table, stepped = envs.gym("FrozenLake-v1"), envs.gym("FrozenLake-v1", state_of=identity)
+    settings = {"target": mcdist.solve(table).policy, "behavior_epsilon": 0.05, "max_steps": 40, "values": "states"}
+    names = ["weighted", "doubly_robust"]
+    runs = [
+        mcdist.evaluate(stepped, **settings, episodes=3000, estimators=names, shard_size=size) for size in (None, 100)
+    ]
+    exact = mcdist.evaluate(table, **settings, episodes=3000)
+    assert abs(runs[0].estimates["weighted"].value - exact.exact) < 0.05 and runs[0].truncated > 0
+    assert runs[0].values["state"][:11] == exact.values["state"][:11]
+    assert runs[0].values["value"].to_pylist() == pytest.approx(runs[1].values["value"].to_pylist(), abs=1e-12)
+
+
+def lean(observation):
+    return [0.1, 0.9] if observation[2] + observation[3] > 0 else [0.9, 0.1]
+
+
+def side(observation):
+    return int(observation[2] > 0), int(observation[3] > 0)
+
+
+def test_continuous_observations():
+    settings = {"target": lean, "episodes": 60, "max_steps": 50}
+    assert answer(mcdist.evaluate(envs.gym("CartPole-v1"), **settings))["estimates"]["weighted"]["value"] > 45
+    with refused("state_of"):
+        mcdist.evaluate(envs.gym("CartPole-v1"), **settings, values="states")
+    table = mcdist.evaluate(
+        envs.gym("CartPole-v1", state_of=side), **settings, values="states", estimators=["weighted"]
+    ).values
+    assert table["state"].to_pylist() == ["(0, 0)", "(0, 1)", "(1, 0)", "(1, 1)"]
+
+
+class Corridor(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.MultiDiscrete([3, 2]), gymnasium.spaces.Discrete(2, start=5)
+
+    def __init__(self, broken=False):
+        self.broken = broken
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = np.zeros(2, int)
+        return self.place, {}
+
+    def step(self, action):
+        if self.broken:
+            raise KeyError("the door is stuck")
+        self.place += [1, 0]
+        return self.place, action, self.place[0] == 2, False, {}
+
+
+def test_arrays_as_states_and_actions_that_start_above_zero():
+    result = mcdist.evaluate(
+        Corridor(), target={"(0, 0)": 5, "[1,0]": 6}, values="states", estimators=["weighted"], episodes=5
+    )
+    assert result.values.select(["state", "value"]).to_pydict() == {"state": ["(0, 0)", "(1, 0)"], "value": [11, 6]}
+
+
+def test_an_exception_in_an_env_shows_the_users_traceback():
+    with refused(r"(?s)in step\n.*KeyError: 'the door is stuck'"):
+        mcdist.evaluate(Corridor(broken=True))
+
+
+@pytest.mark.parametrize(("name", "pattern"), [("Taxy-v4", "Did you mean"), ("Pendulum-v1", "needs Discrete")])
+def test_unusable_gymnasium_envs(name, pattern):
+    with refused(pattern):
+        envs.gym(name)
+
+
+def test_a_model_from_files():
+    Path("model.csv").write_text(
+        "state,action,next_state,probability,reward,terminated\n007,go,7,1,1,no\n7,go,,0.5,4,yes\n7,go,7,0.5,0,no\n7,=quit,NA,1,3,TRUE\n"
+    )
+    Path("starts.csv").write_text("state,probability\n007,1\n")
+    model = envs.table("model.csv", "starts.csv")
+    result = mcdist.solve(model, target={"007": "go", "7": "=quit"}, out="out", report=False)
+    assert (result.exact, result.optimal) == pytest.approx((4, 5))
+    assert mcdist.solve(model, start=7, target="out/policy.csv").exact == pytest.approx(4)
+    with refused("does not have it"):
+        mcdist.solve(model, target={"*": "=quit"})
+    with refused("env.starts"):
+        mcdist.solve(envs.table("model.csv"))
+
+
+def test_a_policy_without_the_natural_column_applies_to_both():
+    policy = mcdist.solve(envs.blackjack()).policy
+    assert mcdist.solve(envs.blackjack("win"), target=policy).exact == pytest.approx(-0.043113, abs=1e-6)
+    by_index = pa.table({"sum": ["*"], "dealer": [""], "usable_ace": [""], "action": [1]})
+    assert mcdist.solve(envs.blackjack(), target=by_index).exact == pytest.approx(-1)

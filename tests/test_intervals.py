@@ -1,0 +1,90 @@
+import math
+
+import intervals
+import naive
+import numpy as np
+import pytest
+from helpers import MAIN, answer
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import jackpot
+
+import mcdist
+from mcdist import envs
+
+
+@pytest.mark.parametrize("use_model", [True, False])
+@pytest.mark.parametrize("name", intervals.scenarios())
+def test_intervals_are_seldom_given_and_wrong(name, use_model):
+    runs, table = 150, intervals.curves(name, use_model, 150)
+    if use_model or name != "jackpot":
+        assert max(table["given_and_wrong"].to_pylist()) <= 0.05 + 3 * math.sqrt(0.05 * 0.95 / runs)
+    assert all(share is None or share >= 0.95 for share in table["guaranteed_coverage"].to_pylist())
+
+
+@pytest.mark.parametrize(("settings", "episodes"), [(MAIN, 1e5), ({}, 1e3)])
+def test_easy_problems_get_their_interval(settings, episodes):
+    curves = mcdist.study(envs.blackjack(), **settings, runs=2000, checkpoints=[episodes]).curves
+    assert max(curves["withheld_share"].to_pylist()) <= 0.01
+    assert curves["coverage"].to_pylist() == pytest.approx([0.95] * 2, abs=4 * math.sqrt(0.05 * 0.95 / 2000))
+
+
+def test_infinite_variance_gets_only_the_guaranteed_interval():
+    result = mcdist.evaluate(envs.infinite_variance(), behavior="uniform", seed=1)
+    assert "infinite" in result.estimates["ordinary"].withheld and result.estimates["ordinary"].interval is None
+    assert 0.5 < result.guaranteed[0] < 1 == result.guaranteed[1]
+    assert repr(result).index("Guaranteed") < repr(result).index("ordinary")
+
+
+def test_an_undrawn_jackpot_is_caught_by_the_table_and_declared_without_it():
+    assert "under half of the exact" in mcdist.evaluate(jackpot(), seed=1, episodes=1000).estimates["weighted"].withheld
+    result = mcdist.evaluate(jackpot(), seed=1, episodes=1000, use_model=False)
+    assert "rare" in result.estimates["weighted"].assumes and "return_range" in repr(result) and "rare" in repr(result)
+
+
+def test_zero_variance_needs_the_table_to_prove_it():
+    settings = {"target": "optimal", "episodes": 100}
+    assert mcdist.evaluate(envs.gym("CliffWalking-v1"), **settings).estimates["weighted"].interval == [-13, -13]
+    assert (
+        "is 0"
+        in mcdist.evaluate(envs.gym("CliffWalking-v1"), **settings, use_model=False).estimates["weighted"].withheld
+    )
+
+
+def test_wrong_probabilities_show_in_the_mean_weight():
+    rng = np.random.default_rng(0)
+    episodes = [[naive.Step(0, 0, rng.normal(), 0.4, rng.uniform(0.4, 0.6))] for _ in range(1000)]
+    assert "mean weight is 1.2" in mcdist.evaluate(naive.as_table(episodes)).estimates["weighted"].withheld
+
+
+@given(st.integers(0, 1000), st.sampled_from([5, 300, 2000]))
+def test_the_guaranteed_interval_equals_its_formula(seed, n):
+    rng = np.random.default_rng(seed)
+    returns, target = rng.uniform(-2, 3, n), rng.uniform(0, 1, n)
+    episodes = [[naive.Step(0, 0, g, 0.5, p)] for g, p in zip(returns, target, strict=True)]
+
+    def lower(y):
+        margins = []
+        for bet in 0.9 * 2.0 ** -np.arange(20):
+            psi = -math.log(1 - bet) - bet
+            c = (math.log(40 / 0.05) + psi * ((y - y.mean()) ** 2).sum()) / n
+            margins += [2 * c / (bet + math.sqrt(bet**2 - 4 * psi * c))] if bet**2 >= 4 * psi * c else []
+        return np.clip(y.mean() - min(margins, default=np.inf), 0, 1)
+
+    u = (returns + 2) / 5
+    expected = [-2 + 5 * lower(2 * target * u), 3 - 5 * lower(2 * target * (1 - u))]
+    assert mcdist.evaluate(naive.as_table(episodes), return_range=[-2, 3]).guaranteed == pytest.approx(
+        expected, abs=1e-8
+    )
+
+
+def test_precision_stops_at_the_same_point_on_any_workers():
+    runs = [mcdist.evaluate(envs.blackjack(), **MAIN, precision=0.01, episodes=1e9, workers=n) for n in (1, 3)]
+    assert answer(runs[0]) == answer(runs[1])
+    assert 0.009 < (runs[0].guaranteed[1] - runs[0].guaranteed[0]) / 2 < 0.01 and runs[0].episodes < 5e6
+
+
+def test_precision_without_a_range_uses_the_gated_interval():
+    result = mcdist.evaluate(envs.self_loop(), precision=0.1)
+    assert result.precision["reached"] and 0.09 < 1.96 * result.estimates["weighted"].stderr < 0.1
+    assert "not reached" in repr(mcdist.evaluate(envs.self_loop(), precision=0.001, episodes=1000))

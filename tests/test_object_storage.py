@@ -1,0 +1,50 @@
+"""s3:// against moto's server, on loopback."""
+
+import logging
+
+import pytest
+from helpers import DATA, MAIN, answer, refused, values_of
+from moto.server import ThreadedMotoServer
+from test_resume import stop_after
+
+import mcdist
+from mcdist import envs
+from mcdist.cli import main
+from mcdist.engine import cluster
+from mcdist.locations import Location
+
+
+@pytest.fixture(scope="module")
+def s3():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    query = f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1&allow_bucket_creation=true"
+    Location.of(f"s3://key:hunter2@bucket?{query}").make_folder()
+    yield lambda path: f"s3://key:hunter2@bucket/{path}?{query}"
+    cluster.disconnect()
+    server.stop()
+
+
+def test_a_run_saves_resumes_and_is_read_back(s3):
+    settings = {**MAIN, "episodes": 5000, "shard_size": 1000}
+    expected = mcdist.evaluate(envs.blackjack(), **settings)
+    settings |= {"out": s3("run"), "save": s3("saved")}
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_after(patch, 2)
+        mcdist.evaluate(envs.blackjack(), **settings)
+    result = mcdist.evaluate(envs.blackjack(), **settings, executor="ray")
+    assert answer(result) == answer(expected) and result.executor["resumed"] == 2
+    assert values_of(mcdist.evaluate(s3("saved"), executor="ray")) == pytest.approx(values_of(expected), abs=1e-12)
+    for file in ("run/result.json", "run/report.html", "run/.mcdist/run.json", "saved/_manifest.json"):
+        assert b"hunter2" not in Location.of(s3(file)).read()
+    with refused("another run"):
+        mcdist.evaluate(envs.blackjack(), **settings, seed=1)
+
+
+def test_a_log_and_a_sweep_of_studies(s3, capsys):
+    Location.of(s3("logs/clinic.csv")).write((DATA / "clinic.csv").read_bytes())
+    assert values_of(mcdist.evaluate(s3("logs"))) == values_of(mcdist.evaluate(DATA / "clinic.csv"))
+    assert main.run(["-m", "task=study", "episodes=10", "seed=0,1", "report=false", f"out={s3('sweep')}"]) == 0
+    assert {"0/runs.parquet", "1/result.json", "summary.csv"} <= set(Location.of(s3("sweep")).files(recursive=True))
+    assert "hunter2" not in "".join(capsys.readouterr())

@@ -1,0 +1,122 @@
+"""Real Ray processes, started by mcdist itself."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from helpers import ALL, COMMAND, DATA, MAIN, ROOT, answer, needs_namespaces, refused, saved_rows
+from test_envs import Corridor, lean
+
+import mcdist
+from examples.racetrack import racetrack
+from mcdist import envs
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shut_down_afterwards():
+    yield
+    from mcdist.engine import cluster
+
+    cluster.disconnect()
+
+
+RUNS = {
+    "evaluate": (mcdist.evaluate, envs.blackjack, {**MAIN, "estimators": ALL, "episodes": 5e6}),
+    "precision": (mcdist.evaluate, envs.blackjack, {**MAIN, "precision": 0.02, "episodes": 1e12}),
+    "step size": (
+        mcdist.evaluate,
+        envs.self_loop,
+        {"step_size": 0.01, "values": "states", "shard_size": 1000, "episodes": 1e5},
+    ),
+    "study": (mcdist.study, envs.blackjack, {**MAIN, "runs": 300, "episodes": 3000, "shard_size": 70_001}),
+    "control": (
+        mcdist.control,
+        envs.blackjack,
+        {"method": "exploring_starts", "focus": True, "episodes": 1e5, "shard_size": 2000},
+    ),
+    "off-policy control": (
+        mcdist.control,
+        lambda: envs.gym("Taxi-v4"),
+        {"method": "off_policy", "episodes": 1e4, "shard_size": 200},
+    ),
+    "simulator": (mcdist.control, racetrack, {"episodes": 5000, "shard_size": 100}),
+    "gymnasium": (
+        mcdist.evaluate,
+        lambda: envs.gym("Blackjack-v1"),
+        {"values": "actions", "estimators": ["doubly_robust"], "episodes": 2000, "shard_size": 100},
+    ),
+    "gymnasium control": (mcdist.control, lambda: envs.gym("Blackjack-v1"), {"episodes": 2000, "shard_size": 30}),
+    "function": (mcdist.evaluate, lambda: envs.gym("CartPole-v1"), {"target": lean, "episodes": 40, "shard_size": 5}),
+    "log": (mcdist.evaluate, lambda: DATA / "clinic.csv", {"target": DATA / "clinic_policy.csv", "shard_size": 1}),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_ray_gives_the_bits_of_threads(name):
+    task, env, settings = RUNS[name]
+    on_ray = task(env(), **settings, executor="ray", workers=2)
+    assert on_ray.executor["kind"] == "ray" and answer(on_ray) == answer(task(env(), **settings, executor="local"))
+
+
+def test_actors_save_and_read_shards():
+    settings = {**MAIN, "episodes": 1e5, "shard_size": 9000}
+    mcdist.evaluate(envs.blackjack(), **settings, save="local")
+    mcdist.evaluate(envs.blackjack(), **settings, save="ray", executor="ray")
+    assert saved_rows("ray") == saved_rows("local")
+    assert answer(mcdist.evaluate("ray", executor="ray")) == answer(mcdist.evaluate("local"))
+
+
+class Flaky(Corridor):
+    """Works on the learner, which tries it first, and fails on actors."""
+
+    def __init__(self, deadly):
+        super().__init__()
+        self.learner, self.deadly = os.getpid(), deadly
+
+    def step(self, action):
+        self.broken = os.getpid() != self.learner
+        if self.broken and self.deadly:
+            os._exit(1)
+        return super().step(action)
+
+
+def test_an_error_in_user_code_fails_at_once_and_shows_once():
+    with refused("the door is stuck") as error:
+        mcdist.evaluate(Flaky(deadly=False), executor="ray", episodes=1e9)
+    assert str(error.value).count("Traceback") == 1 and "ray" not in str(error.value).replace("test_ray", "")
+
+
+def test_retries_are_bounded():
+    with refused("6 actors have died"):
+        mcdist.evaluate(Flaky(deadly=True), executor="ray", episodes=10, workers=2)
+
+
+@pytest.mark.parametrize("how", ["executor=ray", "executor=ray hydra/launcher=ray", "hydra/launcher=ray"])
+def test_sweeps(how):
+    words = [*COMMAND, "-m", "seed=0,1,2", "episodes=1e5", "report=false", "out=sweep", *how.split()]
+    subprocess.run(words, check=True, capture_output=True, timeout=120)
+    expected = [
+        mcdist.evaluate(envs.blackjack(), episodes=1e5, seed=seed).estimates["weighted"].value for seed in range(3)
+    ]
+    assert pl.read_csv("sweep/summary.csv").filter(estimator="weighted")["value"].to_list() == expected
+
+
+@needs_namespaces
+def test_the_private_ray_keeps_to_itself():
+    """With none of the tests' switches, and no way out but a loopback proxy that records who knocks."""
+    clean = {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "AWS_"))}
+    probe = [
+        "unshare",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "sh",
+        sys.executable,
+        ROOT / "tests/private_ray_probe.py",
+    ]
+    done = subprocess.run(probe, env=clean | {"HOME": str(Path.cwd())}, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,138 @@
+import numba
+import numpy as np
+import pytest
+from helpers import EXACT, MAIN, answer, near, refused, saved_rows
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import one_state, random_model, tilted
+from scipy import stats
+
+import mcdist
+from mcdist import envs, lanes
+from mcdist.lanes import Scratch, spread, store
+from mcdist.model import Process
+from mcdist.philox import philox
+from mcdist.sources import alias
+from mcdist.sources.table import TableSource
+
+
+@numba.njit
+def philox_words(seed, c0, c1, c2, c3):
+    out = np.zeros(64, np.uint32)
+    for j, word in enumerate(philox(seed, spread(c0), spread(c1), spread(c2), spread(c3))):
+        store(out, 16 * j, word)
+    return out[::16]
+
+
+@pytest.mark.parametrize(
+    ("counter", "key", "expected"),
+    [  # Random123's known answers for Philox4x32-7
+        ((0, 0, 0, 0), 0, (0x5F6FB709, 0x0D893F64, 0x4F121F81, 0x4F730A48)),
+        ((0xFFFFFFFF,) * 4, -1, (0x5207DDC2, 0x45165E59, 0x4D8EE751, 0x8C52F662)),
+        (
+            (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344),
+            0x299F31D0_A4093822,
+            (0x4DFCCABA, 0x190A87F0, 0xC47362BA, 0xB6B5242A),
+        ),
+    ],
+)
+def test_philox_matches_published_vectors(counter, key, expected):
+    assert tuple(philox_words(key, *counter)) == expected
+
+
+@given(st.integers(0, 300), st.sampled_from([bool, np.uint32, np.float64]))
+def test_aligned_buffers_have_their_size(size, dtype):
+    buffer = lanes.aligned(size, dtype)
+    assert len(buffer) == size and (size == 0 or buffer.ctypes.data % 64 == 0)
+
+
+def source_of(model, seed=0):
+    return TableSource(Process(model, model.starts, None), model.space.uniform(), [None], seed)
+
+
+def episodes_of(source, first, count):
+    block = source.sample(first, count, Scratch(), 200 * count + 1000)
+    return [block.outcome[block.episode == e].tolist() for e in range(count)]
+
+
+@given(st.lists(st.sampled_from([0, 1e-12, 1e-6, 0.1, 1, 3]), min_size=1, max_size=40).filter(any))
+def test_an_alias_row_holds_each_probability(weights):
+    chances = np.array(weights) / sum(weights)
+    source = source_of(one_state("row", 1, [(0, p, 0, True) for p in chances]))
+    slots, found = source.slots, np.zeros(np.count_nonzero(chances))
+    address = int(source.rows.address[0])
+    width, bits = (address ^ (address + 1)) + 1, slots.choice_bits
+    for slot in range(address & -width, (address & -width) + width):
+        second, first = divmod(int(slots.words[slot]), 1 << 32)
+        share = (first >> bits << bits | second >> bits << bits >> (32 - bits)) / 2**32
+        share += int(slots.fine[slot]) / 2 ** (64 + slots.threshold_bits)
+        for word, part in ((first, share), (second, 1 - share)):
+            found[word % (1 << bits) >> slots.row_bits] += part / width
+    assert found == pytest.approx(chances[chances > 0], rel=1e-3, abs=0) and found == pytest.approx(
+        chances[chances > 0], abs=1e-14
+    )
+
+
+def test_chances_below_the_coarse_threshold_are_drawn_at_their_rate():
+    model = one_state("rare", 1, [(0, 1e-6, 1, True), (0, 1 - 1e-6, 0, True)])
+    hits = mcdist.evaluate(model, episodes=4e8).estimates["ordinary"].value * 4e8
+    assert abs(hits - 400) < 4 * 20
+
+
+def test_outcomes_come_at_their_rates():
+    chances = np.random.default_rng(0).dirichlet(np.ones(300))
+    source = source_of(one_state("wide", 1, [(0, p, 0, True) for p in chances]))
+    counts = np.bincount(source.sample(0, 10**6, Scratch(), 3 * 10**6).outcome, minlength=300)
+    assert stats.chisquare(counts, chances * 10**6).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("first", [0, 1000, 2**32 - 1500])
+def test_an_episode_depends_only_on_its_index(first):
+    source = source_of(random_model(50, length=6))
+    whole = episodes_of(source, first, 3000)
+    assert episodes_of(source, first + 1499, 7) == whole[1499:1506]
+    assert episodes_of(source_of(random_model(50, length=6), seed=1), first, 50) != whole[:50]
+
+
+def test_a_large_model_looks_up_its_next_rows():
+    model = random_model(20_000)
+    assert source_of(model).slots.row_bits == 0 and source_of(envs.blackjack()).slots.row_bits > 0
+    assert alias.MOST_CHOICE_BITS < 32
+    result = mcdist.evaluate(model, target=tilted(model, 0.2), behavior="uniform", episodes=2e5)
+    assert near(result.estimates["weighted"], result.exact)
+
+
+def test_example_5_4():
+    result = mcdist.evaluate(envs.blackjack(), **MAIN, episodes=1e7)
+    assert result.exact == pytest.approx(EXACT, abs=1e-12)
+    for name, variance in (("ordinary", 10.156213), ("weighted", 9.578028)):
+        assert near(result.estimates[name], EXACT)
+        assert result.estimates[name].stderr == pytest.approx((variance / 1e7) ** 0.5, rel=0.02)
+    assert result.guaranteed[0] < EXACT < result.guaranteed[1]
+
+
+def test_threads_give_the_same_bits():
+    runs = [
+        mcdist.evaluate(envs.blackjack(), **MAIN, values="states", episodes=3e5, shard_size=7001, workers=n)
+        for n in (1, 2, 5)
+    ]
+    assert answer(runs[0]) == answer(runs[1]) == answer(runs[2])
+
+
+def test_ten_episodes_in_shards_of_four():
+    result = mcdist.evaluate(envs.blackjack(), episodes=10, shard_size=4, save="saved")
+    assert (result.episodes, result.executor["shards"]) == (10, 3)
+    assert saved_rows("saved")["episode"].unique().to_pylist() == list(range(10))
+
+
+def test_cut_episodes_give_the_value_up_to_the_limit():
+    result = mcdist.evaluate(envs.self_loop(), max_steps=5, gamma=0.5, episodes=1e5)
+    assert result.exact == pytest.approx(sum(0.45**t for t in range(5)))
+    assert near(result.estimates["weighted"], result.exact)
+    assert abs(result.truncated / 1e5 - 0.9**5) < 4 * 0.5 / 1e5**0.5
+    assert "5-step value" in repr(result)
+
+
+def test_an_episode_too_long_to_hold_is_refused():
+    with refused("has not ended after"):
+        mcdist.evaluate(one_state("slow", 1, [(0, 1 - 1e-11, 0, False), (0, 1e-11, 1, True)]), episodes=10)

@@ -1,0 +1,99 @@
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from helpers import ALL, MAIN, answer, near, refused, saved_rows, values_of
+
+import mcdist
+from mcdist import envs
+
+
+def save(folder="saved", **more):
+    return mcdist.evaluate(envs.blackjack(), **{**MAIN, "episodes": 50_000, "shard_size": 20_000, **more}, save=folder)
+
+
+@pytest.mark.parametrize("kind", ["arrow", "parquet"])
+def test_saved_episodes_give_the_live_estimates(kind):
+    settings = {"estimators": ALL, "gamma": 0.9}
+    live = save("dossier été (1)", save_format=kind, **settings)
+    assert answer(live) == answer(save(None, **settings))
+    again = mcdist.evaluate("dossier été (1)", **settings)
+    assert values_of(again) == pytest.approx(values_of(live), abs=1e-12) and again.exact == live.exact
+    assert again.guaranteed == pytest.approx(live.guaranteed, abs=1e-12)
+    frame = (pl.scan_ipc if kind == "arrow" else pl.scan_parquet)(f"dossier été (1)/*.{kind}").collect()
+    assert (
+        frame.columns
+        == "episode step sum dealer usable_ace action reward behavior_prob target_prob terminated truncated".split()
+    )
+    assert (len(frame), frame["terminated"].sum(), len(saved_rows("dossier été (1)", kind))) == (
+        live.steps,
+        50_000,
+        live.steps,
+    )
+    assert sum(file.stat().st_size for file in Path("dossier été (1)").glob("episodes-*")) < 3 * live.steps
+
+
+def test_another_target_and_fewer_episodes():
+    save()
+    result = mcdist.evaluate("saved", target="optimal", episodes=30_001)
+    assert result.exact == pytest.approx(0.046636132695) and near(result.estimates["weighted"], result.exact)
+    assert values_of(result) == pytest.approx(values_of(save(None, target="optimal", episodes=30_001)), abs=1e-12)
+    save("narrow", behavior=None)
+    with refused("does not cover"):
+        mcdist.evaluate("narrow", target="optimal")
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (envs.blackjack_cards, {"behavior": "uniform"}),
+        (envs.blackjack, {"start": "exploring"}),
+        (lambda: envs.gym("Blackjack-v1"), {"target": [0.7, 0.3], "behavior": "uniform"}),
+        (lambda: envs.gym("Taxi-v4"), {"max_steps": 20}),
+    ],
+)
+def test_every_source_can_be_saved(env, settings):
+    live = mcdist.evaluate(env(), **settings, values="actions", episodes=2000, shard_size=700, save="saved")
+    again = mcdist.evaluate("saved", values="actions")
+    assert (again.truncated, values_of(again)) == (live.truncated, pytest.approx(values_of(live), abs=1e-12))
+    assert again.values["value"].to_pylist() == pytest.approx(live.values["value"].to_pylist(), abs=1e-12)
+
+
+@pytest.mark.parametrize("harm", ["flip", "shorten", "remove"])
+@pytest.mark.parametrize("name", ["episodes-000000000020000.arrow", "_problem.npz"])
+def test_damage_is_named(name, harm):
+    save()
+    file = Path("saved", name)
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.unlink() if harm == "remove" else file.write_bytes(data if harm == "flip" else data[:100])
+    with refused(f"{name} is (damaged|missing)"):
+        mcdist.evaluate("saved")
+
+
+@pytest.mark.parametrize(
+    ("change", "pattern"),
+    [({"format": 2}, "newer mcdist"), ({"complete": False}, "not finished"), ({"episodes": 1}, "damaged")],
+)
+def test_the_manifest_is_checked(change, pattern):
+    save()
+    file = Path("saved/_manifest.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    with refused(pattern):
+        mcdist.evaluate("saved")
+
+
+def test_another_runs_episodes_are_kept_unless_overwritten():
+    save()
+    Path("saved/notes.txt").write_text("mine")
+    with refused("another run"):
+        save(seed=1)
+    save(seed=1, episodes=10, overwrite=True)
+    assert mcdist.evaluate("saved").episodes == 10 and Path("saved/notes.txt").read_text() == "mine"
+    assert len(list(Path("saved").glob("episodes-*"))) == 1
+
+
+def test_a_run_stopped_by_precision_keeps_only_what_it_used():
+    result = save(precision=0.1, episodes=1e7, shard_size=5000, workers=3)
+    assert pl.from_arrow(saved_rows("saved"))["episode"].n_unique() == result.episodes < 1e5
