@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import platformdirs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels work in arrays that the caller owns, so they need no reference counting (`_nrt`).
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+# In kernels, keeps an index signed: Numba turns a mix of signed and unsigned into a float.
+signed = cast(Callable[[Any], int], np.int64)
 
 
 @functools.cache
@@ -24,7 +29,7 @@ def cache_folder() -> str | None:
     digest = hashlib.sha256(b"".join(s for s in sources if b"mcdist.jit" in s or b"numba" in s))
     roots = (
         os.environ.get("NUMBA_CACHE_DIR"),
-        package / "__pycache__",
+        str(package / "__pycache__"),
         platformdirs.user_cache_dir("mcdist"),
     )
     for root in filter(None, roots):

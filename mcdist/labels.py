@@ -5,7 +5,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
@@ -57,12 +57,12 @@ class Labels:
     def __getstate__(self) -> dict[str, Any]:
         return {"columns": self.columns, "defaults": self.defaults}
 
-    def value(self, index: int) -> Any:
+    def value(self, index: SupportsIndex) -> Any:
         """The label as a user's function receives it: one value, or a tuple."""
         parts = tuple(column[index].as_py() for column in self.columns.values())
         return parts if len(parts) > 1 else label_value(parts[0])
 
-    def name(self, index: int) -> str:
+    def name(self, index: SupportsIndex) -> str:
         parts = {name: label_text(column[index].as_py()) for name, column in self.columns.items()}
         if len(parts) == 1:
             return next(iter(parts.values()))

@@ -141,7 +141,7 @@ class Model:
         order = order[np.argsort(pair[order], kind="stable")]
         pair, next_state = pair[order], np.where(terminated, np.int32(END), next_state)[order]
         space = replace(space, available=listed.reshape(space.shape))
-        playable = space.available.any(axis=1)
+        playable = np.asarray(space.available.any(axis=1))
         if len(stuck := np.unique(next_state[~np.append(playable, True)[next_state]])):
             raise McdistError(
                 f"{name}: episodes go on into states that have no actions: "

@@ -5,9 +5,7 @@ The key is the seed. The counter is (episode, low half; episode, high half; draw
 
 from typing import Any
 
-import numpy as np
-
-from mcdist.jit import inline
+from mcdist.jit import inline, signed
 from mcdist.lanes import multiply, pad, spread_padded, unpad
 
 STREAM = "philox4x32-7/1"  # change it whenever a seed would give other episodes
@@ -34,4 +32,4 @@ def stretch(position: int, run_length: int, most: int) -> tuple[int, int, int]:
     Episode i of run r has the position r * run_length + i.
     """
     run, index = divmod(position, run_length)
-    return run, index, np.int64(min(most, run_length - index, (1 << 32) - (index & 0xFFFFFFFF)))
+    return run, index, signed(min(most, run_length - index, (1 << 32) - (index & 0xFFFFFFFF)))

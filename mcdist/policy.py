@@ -184,8 +184,8 @@ def tabulate(spec: Any, space: Space, optimal: Callable[[], np.ndarray] | None, 
         raise unknown("policy", spec, forms)
     table = table * space.available.any(axis=1, keepdims=True)
     if closed and len(wrong := np.argwhere((table > 0) & ~space.available)):
-        state, action = space.states.name(wrong[0, 0]), space.actions.name(wrong[0, 1])
-        raise McdistError(f"The policy takes action {action} in state {state}, where the model does not have it.")
+        where, action = space.states.name(wrong[0, 0]), space.actions.name(wrong[0, 1])
+        raise McdistError(f"The policy takes action {action} in state {where}, where the model does not have it.")
     return table
 
 

@@ -189,7 +189,7 @@ def _share(name: str, value: Any) -> float:
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
     number = _number(name, value)
-    exact = value if isinstance(value, Real) else number
+    exact: Any = value if isinstance(value, Real) else number  # a float would round a large seed
     if not number.is_integer() or not least <= exact <= most:
         raise McdistError(f"{name} must be a whole number from {least} to {most:,}, not {value}.")
     return int(exact)

@@ -90,18 +90,33 @@ def loops(folder):
 
     workloads = {
         "example_5_4, episodes": (evaluating(blackjack, "episodes", **MAIN, episodes=1e8), loop("example_5_4", 4e7)),
-        "example_5_1, episodes": (evaluating(blackjack, "episodes", values="states", episodes=5e7), loop("example_5_1", 2e7)),
+        "example_5_1, episodes": (
+            evaluating(blackjack, "episodes", values="states", episodes=5e7),
+            loop("example_5_1", 2e7),
+        ),
         "exploring_starts, episodes": (
             lambda: mcdist.control(blackjack, method="exploring_starts", episodes=1e9).episodes,
             loop("exploring_starts", 5e7),
         ),
-        "lake_off_policy, steps": (evaluating(envs.gym("FrozenLake8x8-v1"), "steps", **lake, episodes=5e6), loop("lake_off_policy", 1e6)),
+        "lake_off_policy, steps": (
+            evaluating(envs.gym("FrozenLake8x8-v1"), "steps", **lake, episodes=5e6),
+            loop("lake_off_policy", 1e6),
+        ),
         "taxi_uniform, steps": (evaluating(envs.gym("Taxi-v4"), "steps", episodes=1e6), loop("taxi_uniform", 1e6)),
         "parquet_log, steps": (evaluating(log, "steps", **logged), lambda: baselines.parquet_log(log)[0]),
-        "blackjack_cards beside example_5_1, episodes": (evaluating(envs.blackjack_cards(), "episodes", episodes=1e7), loop("example_5_1", 2e7)),
-        "Blackjack-v1 beside a bare loop, steps": (evaluating(envs.gym("Blackjack-v1"), "steps", episodes=2e4), bare_gym("Blackjack-v1", 20_000)),
-        "CartPole-v1 beside a bare loop, steps": (evaluating(envs.gym("CartPole-v1"), "steps", episodes=4e3), bare_gym("CartPole-v1", 4000)),
-    }  # fmt: skip
+        "blackjack_cards beside example_5_1, episodes": (
+            evaluating(envs.blackjack_cards(), "episodes", episodes=1e7),
+            loop("example_5_1", 2e7),
+        ),
+        "Blackjack-v1 beside a bare loop, steps": (
+            evaluating(envs.gym("Blackjack-v1"), "steps", episodes=2e4),
+            bare_gym("Blackjack-v1", 20_000),
+        ),
+        "CartPole-v1 beside a bare loop, steps": (
+            evaluating(envs.gym("CartPole-v1"), "steps", episodes=4e3),
+            bare_gym("CartPole-v1", 4000),
+        ),
+    }
     row("Workload", "mcdist", "Hand-written loop", "Ratio", header=True)
     for name, sides in workloads.items():
         if os.environ.get("ONLY", "") in name:
@@ -264,9 +279,16 @@ def table(folder):
             for n in (1000, size)
         ]
         row(
-            name, f"{1e3 * small:.1f}", commands[0], on_ray[0] and f"{1e3 * on_ray[0]:.0f}", f"{size:.0e}".replace("e+0", "e") if size else "",
-            short(steps / cpu) if steps else "", f"{wall:.2f}" if size else "", commands[1], on_ray[1] and f"{on_ray[1]:.2f}",
-        )  # fmt: skip
+            name,
+            f"{1e3 * small:.1f}",
+            commands[0],
+            on_ray[0] and f"{1e3 * on_ray[0]:.0f}",
+            f"{size:.0e}".replace("e+0", "e") if size else "",
+            short(steps / cpu) if steps else "",
+            f"{wall:.2f}" if size else "",
+            commands[1],
+            on_ray[1] and f"{on_ray[1]:.2f}",
+        )
 
 
 def peers(_):

@@ -74,7 +74,8 @@ def percent(share):
 
 def main(runs):
     print(
-        "| Scenario | Judged | Given and wrong at n = 100, 1e3, 1e4 | Given at 1e4 | Guaranteed misses | Stopped: reached, given and wrong, guaranteed misses |"
+        "| Scenario | Judged | Given and wrong at n = 100, 1e3, 1e4 | Given at 1e4 | Guaranteed misses | "
+        "Stopped: reached, given and wrong, guaranteed misses |"
     )
     print("|---" * 6 + "|")
     held = True

@@ -60,7 +60,8 @@ def test_every_preset_runs_and_its_page_reproduces_it(preset):
     [
         "task=solve",
         "task=solve env=gym env.id=CliffWalking-v1 values=actions",
-        "env=gym env.id=FrozenLake-v1 +env.kwargs.map_name=8x8 env.kwargs.is_slippery=false values=actions max_steps=null episodes=1_000",
+        "env=gym env.id=FrozenLake-v1 +env.kwargs.map_name=8x8 env.kwargs.is_slippery=false values=actions "
+        "max_steps=null episodes=1_000",
         "task=control env=gym env.id=FrozenLake-v1 episodes=1",
         "episodes=1 values=states targets=[optimal,stick_20] estimators=[weighted_discounting_aware,doubly_robust]",
         "task=study runs=1 episodes=1 env=blackjack_cards",
@@ -125,7 +126,8 @@ def test_a_mistake_gets_one_short_message(words, pattern, capsys):
 def test_a_sweep_survives_a_failing_job():
     assert (
         mcdist(
-            "env=gym -m env.id=Taxi-v4 target=optimal behavior_epsilon=0.1,7 seed=0,1 episodes=1e3 out=sweep save=saved report=false"
+            "env=gym -m env.id=Taxi-v4 target=optimal behavior_epsilon=0.1,7 seed=0,1 episodes=1e3 out=sweep "
+            "save=saved report=false"
         )
         == 1
     )

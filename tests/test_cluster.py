@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import polars as pl
@@ -66,10 +67,14 @@ def test_jobs_bring_the_users_code_and_keep_their_results():
 
 
 def test_an_unshared_folder_a_full_cluster_and_a_node_that_joins():
-    Path("hog.py").write_text(
-        "import ray, time\nray.init()\nhogs = [ray.remote(num_cpus=1)(type('Hog', (), {'up': lambda _: 0})).remote() for _ in 'ab']\n"
-        "ray.get([hog.up.remote() for hog in hogs])\nopen('held', 'w').close()\ntime.sleep(200)\n"
-    )
+    hog = """
+        import pathlib, ray, time
+        hogs = [ray.remote(num_cpus=1)(type("Hog", (), {"up": lambda _: 0})).remote() for _ in range(2)]
+        ray.get([hog.up.remote() for hog in hogs])
+        pathlib.Path("held").touch()
+        time.sleep(200)
+    """
+    Path("hog.py").write_text(textwrap.dedent(hog))
     printed = on_two_nodes("""
         mkdir mine
         unshare --mount sh -c 'mount -t tmpfs none mine; mcdist address=$RAY_ADDRESS save=mine; ls mine >listing'
@@ -77,7 +82,7 @@ def test_an_unshared_folder_a_full_cluster_and_a_node_that_joins():
         until [ -e held ]; do sleep 0.1; done
         mcdist address=$RAY_ADDRESS episodes=1e7 report=false out=out 2>waiting.txt &
         until grep -q waiting waiting.txt; do sleep 0.1; done
-        ray start --address=$RAY_ADDRESS --node-ip-address=10.77.0.1 --num-cpus=1 --object-store-memory=100000000
+        python -c "${JOIN//10.77.0.2/10.77.0.1}" start --address=$RAY_ADDRESS --node-ip-address=10.77.0.1 --num-cpus=1
         wait $!
     """)
     assert "cannot see" in printed and "episodes-" not in Path("listing").read_text()

@@ -196,7 +196,7 @@ def test_exploring_starts_fill_the_table_of_a_deterministic_policy(env):
     exact = mcdist.solve(envs.blackjack(), values="actions", start="uniform")
     keys = [(name, "ascending") for name in ("sum", "dealer", "usable_ace", "action")]
     table, truth = result.values.sort_by(keys), np.asarray(exact.values.sort_by(keys)["value"])
-    errors = (np.asarray(table["value"]) - truth) / np.asarray(table["stderr"])
+    errors = (np.asarray(table["value"]) - truth) / (np.asarray(table["stderr"]) + 1e-12)
     assert len(table) == 400 and np.isfinite(errors).sum() > 380 and np.nanmax(np.abs(errors)) < 4.5
     assert np.abs(np.asarray(table["value"]) - truth).max() < 0.07 and near(result.estimates["weighted"], exact.exact)
 

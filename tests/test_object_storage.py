@@ -19,7 +19,8 @@ def s3():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    query = f"endpoint_override=127.0.0.1:{server.get_host_and_port()[1]}&scheme=http&region=us-east-1&allow_bucket_creation=true"
+    _, port = server.get_host_and_port()
+    query = f"endpoint_override=127.0.0.1:{port}&scheme=http&region=us-east-1&allow_bucket_creation=true"
     Location.of(f"s3://key:hunter2@bucket?{query}").make_folder()
     yield lambda path: f"s3://key:hunter2@bucket/{path}?{query}"
     cluster.disconnect()

@@ -39,6 +39,12 @@ def _announce_compiling() -> None:
     event.register("numba:compile", Announcer())
 
 
+def _setting(config: Any, dotted: str) -> Any:
+    for key in dotted.split("."):
+        config = (config or {}).get(key)
+    return config
+
+
 def explain(error: Exception) -> str:
     if isinstance(error, McdistError):
         return str(error)
@@ -54,20 +60,19 @@ class Runner:
     """`out` is used where the config has none. It may travel to Hydra's Ray launcher."""
 
     out: str
+    error: Exception | None = None
 
     def __call__(self, config: Any) -> Outcome | None:
         hydra = HydraConfig.get()
         if hydra.mode != RunMode.MULTIRUN:
-            self._run(config, None)
+            try:
+                self._run(config, None)
+            except Exception as error:  # raised again outside Hydra, which would add lines of its own
+                self.error = error
             return None
         keys = [text.partition("=")[0].lstrip("+~") for text in hydra.overrides.task]
         choices, whole = hydra.runtime.choices, OmegaConf.to_container(config, resolve=True)
-        values = {
-            key: choices[key]
-            if key in choices
-            else functools.reduce(lambda d, k: (d or {}).get(k), key.split("."), whole)
-            for key in keys
-        }  # type: ignore[union-attr, arg-type]
+        values = {key: choices[key] if key in choices else _setting(whole, key) for key in keys}
         print(f"\nJob {hydra.job.num}: {without_secrets(' '.join(text.lstrip('+') for text in hydra.overrides.task))}")
         try:
             return Outcome(hydra.job.num, values, self._run(config, hydra.job.num), None)

@@ -58,7 +58,8 @@ def _launch(arguments: Arguments, out: str) -> list[sweep.Outcome]:
     """Run Hydra. Its own folders are temporary: `out` may be a URI, or hold another run."""
     defaults = {"task": "evaluate", "data": None, **Settings().record(), "progress": True}
     ConfigStore.instance().store("settings", defaults)
-    outcomes, multirun, runner = [], Hydra.multirun, Runner(out)
+    outcomes: list[sweep.Outcome] = []
+    multirun, runner = Hydra.multirun, Runner(out)
 
     def keeping_returns(*args: Any, **kwargs: Any) -> None:  # hydra.main drops them
         outcomes.extend(job.return_value for batch in multirun(*args, **kwargs) for job in batch)
@@ -84,6 +85,8 @@ def _launch(arguments: Arguments, out: str) -> list[sweep.Outcome]:
         ]
         with mock.patch.object(sys, "argv", argv), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
             hydra.main(str(CONF), "config", version_base="1.3")(job)()
+    if runner.error:
+        raise runner.error
     return outcomes
 
 
@@ -104,7 +107,8 @@ def _run(arguments: Arguments, out: str) -> int:
                 place, outcomes, [key for key, value in arguments.typed.items() if "," in value and value[0] != "["]
             )
             print(
-                f"\n{len(outcomes) - len(failed)} of {len(outcomes)} jobs finished. The summary is {place / sweep.SUMMARY}"
+                f"\n{len(outcomes) - len(failed)} of {len(outcomes)} jobs finished. "
+                f"The summary is {place / sweep.SUMMARY}"
             )
     return int(bool(failed))
 

@@ -48,14 +48,20 @@ def _rows(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
             mean = None if row["bias"] is None else truth + row["bias"]
             yield {"estimator": row["estimator"], "value": mean, "stderr": row["bias_stderr"], "exact": truth, **row}
     else:
-        more = {key: document[key] for key in ("optimal", "suboptimal_states") if key in document}
+        more: dict[str, Any] = {key: document[key] for key in ("optimal", "suboptimal_states") if key in document}
         for target, part in (document.get("targets") or {None: document}).items():
             low, high = part["guaranteed"] or (None, None)
             for name, estimate in part["estimates"].items():
                 yield {
-                    **({"target": target} if target else {}), "estimator": name, "value": estimate["value"], "stderr": estimate["stderr"],
-                    "exact": part["exact"], "guaranteed_low": low, "guaranteed_high": high, **more,
-                }  # fmt: skip
+                    **({"target": target} if target else {}),
+                    "estimator": name,
+                    "value": estimate["value"],
+                    "stderr": estimate["stderr"],
+                    "exact": part["exact"],
+                    "guaranteed_low": low,
+                    "guaranteed_high": high,
+                    **more,
+                }
 
 
 def _cell(value: Any) -> Any:

@@ -9,6 +9,7 @@ import secrets
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -81,7 +82,7 @@ class Cluster:
         self.owned = "ray" not in sys.modules or not sys.modules["ray"].is_initialized()
         self.private = self.owned and address is None
         self._folder: str | None = None
-        self._environment = contextlib.ExitStack()
+        self._undo = contextlib.ExitStack()
         if self.owned:
             private = {**_PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)} if self.private else {}
             self._set_environment({**_ALWAYS, **private})
@@ -99,10 +100,10 @@ class Cluster:
 
     def _set_environment(self, values: dict[str, str]) -> None:
         for name, value in values.items():
-            old = os.environ.get(name)
-            self._environment.callback(
-                lambda n=name, v=old: os.environ.pop(n, None) if v is None else os.environ.update({n: v})
-            )  # type: ignore[misc]
+            if name in os.environ:
+                self._undo.callback(os.environ.__setitem__, name, os.environ[name])
+            else:
+                self._undo.callback(os.environ.pop, name, None)
             os.environ[name] = value
 
     def _start_private(self) -> None:
@@ -110,7 +111,7 @@ class Cluster:
 
         # Sockets have short paths, so the folder cannot be just anywhere.
         self._folder = tempfile.mkdtemp(prefix="mcdist-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
-        self._environment.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        self._undo.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # The API server asks cloud metadata addresses, even with usage statistics off.
         with mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None):
             self.ray.init(
@@ -125,6 +126,19 @@ class Cluster:
                 _temp_dir=self._folder,
                 _system_config={"enable_metrics_collection": False},
             )
+        self._leave_janitor()
+
+    def _leave_janitor(self) -> None:
+        """If this process is killed, most of Ray dies with it, but its agents would linger for a minute."""
+        import psutil
+
+        raylet = self.ray._private.worker._global_node.all_processes["raylet"][0].process.pid
+        agents = [str(p.pid) for p in psutil.Process(raylet).children() if "agent" in " ".join(p.cmdline()).lower()]
+        script = 'read _; folder=$1; shift; kill -9 "$@"; sleep 1; rm -rf "$folder"'
+        command = ["sh", "-c", script, "sh", str(self._folder), *agents]
+        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+        janitor = self._undo.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **quiet))
+        self._undo.callback(janitor.kill)
 
     def _join(self) -> None:
         host, _, port = str(self.address).removeprefix("ray://").rpartition(":")
@@ -148,13 +162,13 @@ class Cluster:
 
     def hello(self, actor: Any) -> Future[str]:
         """Answered even while the actor works, so silence means that it is frozen or cut off."""
-        return actor.hello.options(concurrency_group="pulse").remote().future()  # type: ignore[no-any-return]
+        return actor.hello.options(concurrency_group="pulse").remote().future()
 
     def load(self, actor: Any, job: Any) -> Future[Exception | None]:
-        return actor.load.remote(job).future()  # type: ignore[no-any-return]
+        return actor.load.remote(job).future()
 
     def run(self, actor: Any, shards: list[Shard], snapshot: Any) -> Future[Any]:
-        return actor.run.remote(pickle.dumps(shards, 5), snapshot).future()  # type: ignore[no-any-return]
+        return actor.run.remote(pickle.dumps(shards, 5), snapshot).future()
 
     def share(self, value: Any) -> Any:
         """Pickled by us, so that arrays arrive writable and the user's own modules travel with them."""
@@ -199,7 +213,8 @@ class Cluster:
         atexit.unregister(self.close)
         if self.owned:
             self.ray.shutdown(**({"wait_for_processes": True} if self.private else {}))
-        self._environment.close()
+        self._undo.close()
+        self.ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # the next cluster has another token
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         _current = None

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections import Counter
+from collections import defaultdict
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def _dealer(total: int, soft: bool, cards: int) -> dict[int, float]:
     """The chance of each final score."""
     if total >= 17:
         return {BUST if total > 21 else NATURAL if (total, cards) == (21, 2) else total: 1.0}
-    scores: dict[int, float] = Counter()
+    scores: dict[int, float] = defaultdict(float)
     for card, chance in CARDS.items():
         for score, later in _dealer(*add_card(total, soft, card), cards + 1).items():
             scores[score] += chance * later
@@ -39,7 +39,7 @@ def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[tuple[int, bo
     """The chance of each first hand that the player decides on: sum, usable ace, natural."""
     if cards >= 2 and total >= lowest:
         return {(total, soft, (total, cards) == (21, 2)): 1.0}
-    hands: dict[tuple[int, bool, bool], float] = Counter()
+    hands: dict[tuple[int, bool, bool], float] = defaultdict(float)
     for card, chance in CARDS.items():
         for hand, later in _deal(*add_card(total, soft, card), cards + 1, lowest).items():
             hands[hand] += chance * later
@@ -55,7 +55,7 @@ def blackjack(naturals: str = "ignore", lowest: int = 12) -> Model:
     hands = [(total, soft, False) for soft in (False, True) for total in range(12 if soft else lowest, 22)]
     states = list(itertools.product(hands + [(21, True, True)] * wins, CARDS))
     number = {state: index for index, state in enumerate(states)}
-    outcomes: dict[tuple[int, int, int, int], float] = Counter()  # state, action, next state or -1, reward
+    outcomes: dict[tuple[int, int, int, int], float] = defaultdict(float)  # state, action, next state or -1, reward
     starts = np.zeros(len(states))
     for index, ((total, soft, natural), shown) in enumerate(states):
         for score, chance in _dealer(*add_card(0, False, shown), 1).items():

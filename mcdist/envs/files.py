@@ -48,7 +48,7 @@ def table(path: Any, starts: Any = None) -> Model:
         parts["reward"].append(rows.numbers("reward", MAX_REWARD))
     if not size:
         raise McdistError(f"{describe(path)} has no rows.")
-    columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    columns: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     (state_labels, state_number), (action_labels, action_number) = states.finish("state"), actions.finish("action")
     del states
     for name, number in (("state", state_number), ("next_state", state_number), ("action", action_number)):

@@ -54,7 +54,7 @@ class Simulator:
                 raise McdistError(f"The simulator's state {name} must be bool or a range with step 1.")
             if name in ("action", "reward", "episode", "step", "run", "probability", "value", "count"):
                 raise McdistError(f"The simulator's state cannot have a part named {name}.")
-        return ranges  # type: ignore[return-value]
+        return ranges
 
     @cached_property
     def space(self) -> Space:

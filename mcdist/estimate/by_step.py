@@ -10,7 +10,7 @@ import numpy as np
 from mcdist.errors import McdistError
 from mcdist.estimate.moments import CENTRE, D_EXPONENT, WIDTH, D, Z
 from mcdist.estimate.returns import Samples, Steps, out_of_window, rescale
-from mcdist.jit import kernel
+from mcdist.jit import kernel, signed
 
 GROUPS = 20
 QUANTILE = 2.093024  # Student's t at 97.5%, with GROUPS - 1 degrees of freedom
@@ -36,7 +36,7 @@ def forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, cel
         cell[ends + e] = 2 * ((first_index + e) % GROUPS) + 1
     for i in range(ends):
         own = ends + episode[i]
-        weight, exponent = out.d[own] * ratio[outcome[i]], np.int64(out.exponent[own])
+        weight, exponent = out.d[own] * ratio[outcome[i]], signed(out.exponent[own])
         if out_of_window(weight):
             _, weight, exponent = rescale(0.0, weight, exponent, weight)
         out.x[i], out.d[i], out.exponent[i], cell[i] = weight * reward[outcome[i]], weight, exponent, cell[own] - 1

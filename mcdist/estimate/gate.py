@@ -146,10 +146,19 @@ class Gate:
                 return "The sample variance is 0, and nothing proves that the true one is. Use more episodes."
             case Why.TAILS:
                 evidence = own.spread_evidence[i]
-                return f"A few episodes make the variance: (Σz²)²/Σz⁴ is {evidence:.3g}, and {ENOUGH} is needed. Use more episodes."
+                return (
+                    f"A few episodes make the variance: (Σz²)²/Σz⁴ is {evidence:.3g}, and {ENOUGH} is needed. "
+                    "Use more episodes."
+                )
             case Why.UNDERSAMPLED:
                 sample, exact = (x[i] for x in self._variances())
-                return f"The sample variance is {sample:.3g}, under half of the exact {exact:.3g}: rare episodes are missing. {closer}"
+                return (
+                    f"The sample variance is {sample:.3g}, under half of the exact {exact:.3g}: "
+                    f"rare episodes are missing. {closer}"
+                )
             case _:
                 exact = np.broadcast_to(self.truth.weight_square, own.value.shape)[i]
-                return f"The mean squared weight is {weights.weight_square[i]:.3g}, under half of the exact {exact:.3g}. {closer}"
+                return (
+                    f"The mean squared weight is {weights.weight_square[i]:.3g}, "
+                    f"under half of the exact {exact:.3g}. {closer}"
+                )

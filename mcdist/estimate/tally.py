@@ -28,7 +28,8 @@ class Pairs(NamedTuple):
         return Pairs(self.x, None, self.exponent, False)
 
     def take(self, index: np.ndarray) -> "Pairs":
-        return Pairs(self.x[index], *(None if a is None else a[index] for a in (self.d, self.exponent)), self.shared)
+        d, exponent = (None if values is None else values[index] for values in (self.d, self.exponent))
+        return Pairs(self.x[index], d, exponent, self.shared)
 
 
 class Cells:

@@ -8,7 +8,7 @@ from numpy import uint64
 from mcdist.episodes import sort_by_episode
 from mcdist.estimate.moments import CUT, power
 from mcdist.estimate.returns import Samples
-from mcdist.jit import kernel
+from mcdist.jit import kernel, signed
 
 
 class Visits(NamedTuple):
@@ -40,7 +40,7 @@ def find_visits(episode: np.ndarray, outcome: np.ndarray, episodes: int, cell_of
             latest[cell] += new * (base + found - latest[cell])
             visits.number[uint64(place)] = latest[cell] - base
             found += new
-        begin = np.int64(ends[e])
+        begin = signed(ends[e])
     latest[-1] += found
     return found
 

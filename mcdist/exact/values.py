@@ -94,7 +94,7 @@ def policy_values(model: Model, policy: np.ndarray, gamma: float, max_steps: int
                 break
         v, later = v[:END], later[:END]
     if not policy.any(axis=1).all():  # a file may leave out states; no value then depends on them
-        unknown = graph.leading_to(model.matrix(policy > 0), ~policy.any(axis=1))
+        unknown = graph.leading_to(model.matrix(policy > 0), policy.sum(axis=1) == 0)
         v[unknown] = later[unknown] = np.nan
     return Values(v, action_values(model, gamma, later))
 

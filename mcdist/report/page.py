@@ -71,7 +71,8 @@ def verdict(document: Mapping[str, Any]) -> str:
             return "The true value is unknown, so only the spread of the runs is shown."
         best, wrong = min(judged, key=lambda row: row["mse"]), max(row["given_and_wrong"] for row in judged)
         return (
-            f"After {document['episodes']:,} episodes, {best['estimator']} ({best['visits']} visits) has the smallest mean squared "
+            f"After {document['episodes']:,} episodes, {best['estimator']} ({best['visits']} visits) has the "
+            "smallest mean squared "
             f"error, {best['mse']:.3g}. An interval was given and wrong in at most {wrong:.1%} of runs."
         )
     name, estimate = max(

@@ -62,11 +62,15 @@ def _target(part: Document, document: Document) -> Iterator[str]:
     if part["effective_episodes"] != document["episodes"] or part["mean_weight"] != 1:
         largest = part["largest_weight_share"]
         yield (
-            f"  Effective episodes {part['effective_episodes'] or 0:,.1f}; mean weight {number(part['mean_weight'], 'beyond 1e308')}"
+            f"  Effective episodes {part['effective_episodes'] or 0:,.1f}; "
+            f"mean weight {number(part['mean_weight'], 'beyond 1e308')}"
             + (f"; the largest weight is {100 * largest:.3g}% of all" if largest else "")
         )
     if part["unsupported_mass"]:
-        yield f"  Unsupported mass: {part['unsupported_mass']:.2%} of the target's probability is on actions never logged in their state."
+        yield (
+            f"  Unsupported mass: {part['unsupported_mass']:.2%} of the target's probability is on actions never "
+            "logged in their state."
+        )
     if "difference" in part:
         if part["guaranteed_difference"]:
             yield f"  Guaranteed 95% interval for its gain over the behavior: {interval(part['guaranteed_difference'])}"
@@ -78,7 +82,10 @@ def _evaluate(document: Document) -> Iterator[str]:
     horizon = f"{limit:,}-step value" if limit else "Value up to the cut" if cut else "Value"
     yield f"{subject(document)}: {document['episodes']:,} episodes, {document['steps']:,} steps"
     if cut:
-        yield f"{cut:,} episodes ({document['truncated_share']:.2%}) were cut, not ended: this is the value up to the cut."
+        yield (
+            f"{cut:,} episodes ({document['truncated_share']:.2%}) were cut, not ended: "
+            "this is the value up to the cut."
+        )
     if behavior := document.get("behavior"):
         yield f"The behavior's own value: {number(behavior['value'])}, {interval(behavior['interval'])}"
     for name, part in (document.get("targets") or {document["target"]: document}).items():
@@ -99,12 +106,14 @@ def _study(document: Document) -> Iterator[str]:
         yield f"\n{name}, whose true value is {number(truth, 'unknown')}; at the last checkpoint:"
         rows = [
             [
-                row["estimator"], row["visits"], *(("" if row[k] is None else f"{row[k]:.4g}") for k in ("bias", "variance", "mse")),
+                row["estimator"],
+                row["visits"],
+                *(("" if row[k] is None else f"{row[k]:.4g}") for k in ("bias", "variance", "mse")),
                 *(share(row[k]) for k in ("withheld_share", "given_and_wrong", "guaranteed_coverage")),
             ]
             for row in document["final"]
             if row.get("target", name) == name
-        ]  # fmt: skip
+        ]
         yield from table(
             [
                 ["estimator", "visits", "bias", "variance", "mse", "withheld", "given and wrong", "guaranteed holds"],
@@ -123,7 +132,10 @@ def _control(document: Document) -> Iterator[str]:
         if part["exact"] is not None:
             yield f"  Exact value{limit}: {number(part['exact'])}"
         if part["optimal"] is not None:
-            yield f"  The optimal policy's: {number(part['optimal'])}. States where the two differ, ties aside: {part['suboptimal_states']:,}"
+            yield (
+                f"  The optimal policy's: {number(part['optimal'])}. States where the two differ, ties aside: "
+                f"{part['suboptimal_states']:,}"
+            )
         if not part["fresh_episodes"]:
             yield from wrapped(part["estimates"]["weighted"]["withheld"])
             continue

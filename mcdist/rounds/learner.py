@@ -1,6 +1,7 @@
 """Rounds of control: the policy is frozen, workers roll out, and the learner merges and improves."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from mcdist.estimate.gate import figures
 from mcdist.estimate.moments import WIDTH, new_records
 from mcdist.estimate.tally import Cells, visit_buffers
 from mcdist.lanes import Scratch
-from mcdist.rounds.improve import DONE, METHODS, OFF_POLICY, Q_LEARNING, Knowledge, Rule, improve
+from mcdist.rounds.improve import DONE, METHODS, OFF_POLICY, Q_LEARNING, REVISITS, Knowledge, Rule, improve
 from mcdist.rounds.rollouts import Sampler, make_room, small_rounds
 from mcdist.settings import Settings
 from mcdist.sources import wavefront
@@ -47,10 +48,18 @@ def make_rule(method: str, settings: Settings) -> Rule:
 def _blank(available: np.ndarray) -> Knowledge:
     states, uniform = len(available), available / np.maximum(available.sum(axis=1, keepdims=True), 1)
     return Knowledge(
-        records=new_records(available.size), updated=np.zeros(available.size), q=np.full(available.shape, np.nan),
-        available=np.array(available), behavior=uniform, greedy=uniform.copy(), best=np.zeros(states), visits=np.zeros(states),
-        pending=np.zeros(states, bool), changed=np.zeros(states + 1, np.int64), progress=np.zeros(2, np.int64),
-    )  # fmt: skip
+        records=new_records(available.size),
+        updated=np.zeros(available.size),
+        q=np.full(available.shape, np.nan),
+        available=np.array(available),
+        behavior=uniform,
+        greedy=uniform.copy(),
+        best=np.zeros(states),
+        visits=np.zeros(states),
+        pending=np.zeros(states, bool),
+        changed=np.zeros(states + 1, np.int64),
+        progress=np.zeros(2, np.int64),
+    )
 
 
 class Learner:
@@ -67,13 +76,12 @@ class Learner:
         self.source, self.rule, self.settings, self.look = source, rule, settings, look
         self.plain_starts = self.starts = starts
         self.known = _blank(source.space.available)
-        self.counts, self.recent, self.pending = (
-            Counts(),
-            Counts(),
-            Counts(),
-        )  # in all, since the last look, in this round
+        self.counts = Counts()
+        self.recent = Counts()  # since the last look
+        self.pending = Counts()  # in this round
         self.rounds = self.position = self.next_look = 0
-        self.length, self.curve, self.returns = source.length, [], new_records(1)
+        self.length, self.returns, self.settled = source.length, new_records(1), False
+        self.curve: list[dict[str, Any]] = []
         self.tally, self.scratch = Cells(), Scratch()
         self._changed: np.ndarray | None = None
 
@@ -98,46 +106,41 @@ class Learner:
         )
 
     def learn(self, session: Session, job: Job, episodes: int) -> None:
-        fixed = self.settings.round_size
-        compiled = (
-            isinstance(self.source, TableSource) and job.saver is None and (fixed or SMALL_ROUND + 1) <= SMALL_ROUND
-        )
+        size = self.settings.round_size
         while self.done < episodes:
-            if compiled and fixed:
-                rounds = min(
-                    -((self.done - max(self.next_look, self.done + 1)) // fixed),
-                    max(int(2e5 / self.length) // fixed, 1),
-                )
-                stop = min(self.done + rounds * fixed, episodes)
+            if size and size <= SMALL_ROUND and isinstance(self.source, TableSource) and job.saver is None:
+                # Up to the next look, but briefly enough for Ctrl-C.
+                rounds = max(min(math.ceil((self.next_look - self.done) / size), int(2e5 / self.length / size)), 1)
+                stop = min(self.done + rounds * size, episodes)
                 with session.merging(stop - self.done):
-                    self._small_rounds(stop, fixed)
+                    self._small_rounds(self.source, stop, size)
                     self._maybe_look(episodes)
             else:
-                stop = min(self.done + (fixed or max(FIRST_ROUND, self.done // GROWTH)), episodes)
-                self._round(session, job, self.done, stop, episodes)
+                stop = min(self.done + (size or max(FIRST_ROUND, self.done // GROWTH)), episodes)
+                for _ in self._round(session, job, self.done, stop):
+                    self._maybe_look(episodes)
 
     def learn_from_log(self, session: Session, job: Job, episodes: int) -> None:
         """Each round is a sweep of the whole log, which judges the current greedy policy afresh."""
         self.rule = self.rule._replace(forgetting=np.inf)
-        self.known.progress[1] = 1
-        while self.rounds < MAX_SWEEPS and self.next_look >= 0:
+        self.known.progress[REVISITS] = 1  # which turns forgetting on
+        while self.rounds < MAX_SWEEPS and not self.settled:
             before = self.known.greedy.copy()
-            self._round(session, job, 0, episodes, 0, lambda before=before: np.array_equal(before, self.known.greedy))  # type: ignore[misc]
+            for _ in self._round(session, job, 0, episodes):
+                self._maybe_look(0)
+                self.position, self.settled = 0, np.array_equal(before, self.known.greedy)
 
-    def _round(
-        self, session: Session, job: Job, first: int, stop: int, last: int, settled: Callable[[], bool] | None = None
-    ) -> None:
-        snapshot = self.snapshot()
-        self.source.length = self.length
-        plan = Plan.of(self.source, first, stop, self.settings.shard_size, cells=self.known.q.size)
+    def _round(self, session: Session, job: Job, first: int, stop: int) -> Iterator[None]:
+        """Yields once, after improving, so that the caller's own changes share the round's checkpoint."""
+        snapshot, self.source.length = self.snapshot(), self.length
+        cells = 0 if self.source.python else self.known.q.size
+        plan = Plan.of(self.source, first, stop, self.settings.shard_size, cells=cells)
         for shard, tally in session.tallies(job, plan, self.position, snapshot):
             self._merge(tally)
             self.position = shard.stop
             if shard.stop == stop:
                 self._improve()
-                self._maybe_look(last)
-                if settled:
-                    self.position, self.next_look = 0, -settled()
+                yield
 
     def _merge(self, tally: Tally) -> None:
         (_, mean), (pairs, records) = tally.rows
@@ -171,9 +174,8 @@ class Learner:
         self.recent.add(counts)
         self.rounds += rounds
 
-    def _small_rounds(self, stop: int, size: int) -> None:
-        source, known, scratch = self.source, self.known, self.scratch
-        assert isinstance(source, TableSource)
+    def _small_rounds(self, source: TableSource, stop: int, size: int) -> None:
+        known, scratch = self.known, self.scratch
         snapshot, first, totals = self.snapshot(), self.done, np.zeros(2, np.int64)
         if source.round < 0:
             source.follow(snapshot)  # after that, the compiled loop keeps its rows up to date
@@ -181,21 +183,18 @@ class Learner:
             source.move_starts(self.starts)
         while self.done < stop:
             steps = scratch.room = max(scratch.room, int(4 * size * self.length) + 1024)
-            columns = [
-                scratch(name, n, np.uint32)
-                for name, n in (("front", wavefront.FRONT), ("episode", steps), ("outcome", steps))
-            ]
-            drained = scratch("drained", min(steps, known.q.size) * WIDTH).reshape(-1, WIDTH)
             outcomes = source.outcomes
             sampler = Sampler(
-                source.walk(),
-                source.rows,
-                *columns,
-                scratch("cut", size, bool),
-                outcomes.reward,
-                outcomes.pair,
-                drained,
-            )  # type: ignore[call-arg, misc]
+                walk=source.walk(),
+                rows=source.rows,
+                front=scratch("front", wavefront.FRONT, np.uint32),
+                episode=scratch("episode", steps, np.uint32),
+                outcome=scratch("outcome", steps, np.uint32),
+                cut=scratch("cut", size, bool),
+                reward=outcomes.reward,
+                pair=outcomes.pair,
+                drained=scratch("drained", min(steps, known.q.size) * WIDTH).reshape(-1, WIDTH),
+            )
             visits = visit_buffers(scratch, "visits", steps, size, known.q.size) if source.recurs else None
             room = make_room(scratch, self.tally.reserve(known.q.size), size, steps)
             if (
@@ -242,14 +241,17 @@ class Learner:
         undecided = plain * (known.available & ~clear).any(axis=1)
         return FOCUS_SHARE * undecided / undecided.sum() + (1 - FOCUS_SHARE) * plain if undecided.any() else plain
 
-    _PLAIN = ("rounds", "position", "next_look", "length", "curve", "returns", "starts")
+    _PLAIN = ("rounds", "position", "next_look", "length", "curve", "returns", "starts", "settled")
 
     def state(self) -> dict[str, Any]:
         pairs = self.tally.touched[1 : 1 + self.tally.touched[0]]
         return {
-            "plain": {name: getattr(self, name) for name in self._PLAIN}, "known": list(self.known), "labels": self.source.known,
-            "counts": [vars(c) for c in (self.counts, self.recent, self.pending)], "tally": [pairs, self.tally.records[pairs]],
-        }  # fmt: skip
+            "plain": {name: getattr(self, name) for name in self._PLAIN},
+            "known": list(self.known),
+            "labels": self.source.known,
+            "counts": [vars(c) for c in (self.counts, self.recent, self.pending)],
+            "tally": [pairs, self.tally.records[pairs]],
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.known = Knowledge(*state["known"])

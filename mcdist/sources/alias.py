@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import uint32, uint64
 
-from mcdist.jit import inline
+from mcdist.jit import inline, signed
 
 MOST_CHOICE_BITS = 28
 
@@ -62,7 +62,7 @@ def lay_out(sizes: np.ndarray, next_state: np.ndarray) -> tuple[np.ndarray, Slot
 @inline
 def _set(slots: Slots, slot: int, share: float, first: int, second: int) -> None:
     scaled = share * (1 << slots.threshold_bits)
-    whole, half = np.int64(scaled), 32 - slots.choice_bits
+    whole, half = signed(scaled), 32 - slots.choice_bits
     top = whole << (32 - slots.threshold_bits)
     first, second = first | top >> slots.choice_bits << slots.choice_bits, second | top << half & 0xFFFFFFFF
     slots.words[slot], slots.fine[slot] = first | second << 32, uint64((scaled - whole) * 2.0**64)
@@ -72,7 +72,7 @@ def _set(slots: Slots, slot: int, share: float, first: int, second: int) -> None
 def fill_row(slots: Slots, rows: Rows, row: int, policy: np.ndarray) -> None:
     """Vose's method."""
     mass, stack, choice = rows.mass, rows.stack, rows.choice
-    address = np.int64(rows.address[row])
+    address = signed(rows.address[row])
     width = (address ^ (address + 1)) + 1
     start = address & -width
     used, likeliest, total = 0, 0, 0.0

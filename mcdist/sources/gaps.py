@@ -6,7 +6,7 @@ import numpy as np
 
 from mcdist.episodes import Episodes
 from mcdist.errors import McdistError
-from mcdist.jit import kernel
+from mcdist.jit import kernel, signed
 
 
 @kernel
@@ -15,7 +15,7 @@ def _first_reached(
 ) -> int:
     for i in range(len(episode)):
         if gap[outcome[i]] and not left[episode[i]]:
-            return np.int64(outcome[i])
+            return signed(outcome[i])
         left[episode[i]] |= ratio[outcome[i]] == 0
     return -1
 

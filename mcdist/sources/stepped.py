@@ -6,6 +6,7 @@ An episode's first two random words seed the env, and each step's action takes t
 import bisect
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,13 +203,14 @@ class SteppedSource(Source):
         self._choices, self.length = {}, snapshot.length
 
 
-class _Learned(NamedTuple):
+@dataclass
+class _Learned:
     """A learner's table, which is uniform in the states that it has not met."""
 
     numbers: dict[str, int]
     table: np.ndarray
 
-    def __call__(self, label: str, _: Any) -> list[float]:
+    def __call__(self, label: str, _: Any, /) -> list[float]:
         number, actions = self.numbers.get(label, len(self.table)), self.table.shape[1]
         return list(self.table[number].tolist()) if number < len(self.table) else [1 / actions] * actions
 

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload_method
 
-from mcdist.jit import inline, kernel
+from mcdist.jit import inline, kernel, signed
 from mcdist.lanes import WORD_LANES, lane_numbers, spread, store
 from mcdist.philox import philox
 
@@ -88,14 +88,14 @@ def _integers(rng: Stream, n: int) -> int:
         raise ValueError("rng.integers(n) needs n from 1 to 2^32")
     while True:
         product = _word(rng) * np.uint64(n)
-        low = np.int64(product & np.uint64(0xFFFFFFFF))
+        low = signed(product & np.uint64(0xFFFFFFFF))
         if low >= n or low >= (1 << 32) % n:
-            return np.int64(product >> np.uint64(32))
+            return signed(product >> np.uint64(32))
 
 
 @inline
 def _random(rng: Stream) -> float:
-    return np.int64((_word(rng) << np.uint64(21)) ^ (_word(rng) >> np.uint64(11))) * 2.0**-53
+    return signed((_word(rng) << np.uint64(21)) ^ (_word(rng) >> np.uint64(11))) * 2.0**-53
 
 
 @kernel

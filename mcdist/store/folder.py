@@ -51,7 +51,8 @@ class RunFolder:
         finished = (place / RESULT).is_file()
         if old and not self.ours and not overwrite and (finished or (self.state / "checkpoint.npz").is_file()):
             raise McdistError(
-                f"{place} holds another run: {_difference(old['identity'], identity)}. Choose another out, or set overwrite=true."
+                f"{place} holds another run: {_difference(old['identity'], identity)}. Choose another out, "
+                "or set overwrite=true."
             )
         self.finished = self.ours and finished and not overwrite
         self.resumable = self.ours and not finished
@@ -86,7 +87,8 @@ class RunFolder:
             raise McdistError(f"{file} is damaged. Delete it to start the run again.") from None
         if saved["identity"] != self.claim["identity"]:
             raise McdistError(
-                f"{file} is another run's: {_difference(saved['identity'], self.claim['identity'])}. Delete it to start again."
+                f"{file} is another run's: {_difference(saved['identity'], self.claim['identity'])}. "
+                "Delete it to start again."
             )
         return dict(saved["state"])
 

@@ -95,7 +95,8 @@ class Data:
         if self.estimated:
             by = "state" if log.has_states else "action alone, as the log has no states"
             notes.append(
-                f"The behavior is estimated from counts by {by}. That hides any confounding, so no interval is guaranteed."
+                f"The behavior is estimated from counts by {by}. That hides any confounding, "
+                "so no interval is guaranteed."
             )
         if not {"terminated", "truncated"} & log.parser.headers.keys():
             notes.append("The log has no end flags, so its episodes are taken as complete.")
@@ -115,7 +116,7 @@ class Data:
     def _saved(self, manifest: dict[str, Any], about: dict[str, Any], with_baseline: bool) -> Problem:
         origin, settings = self.origin, self.settings
         assert origin.space is not None
-        model = origin.process and origin.process.model
+        model = origin.process.model if origin.process else None
         by_name = table_lookup(origin.space, model, settings.gamma)
         _, targets = policies.resolve(
             settings, lambda spec, b: origin.target if spec is SAVED else by_name(spec, b), SAVED, origin.behavior
@@ -126,12 +127,12 @@ class Data:
         )
         episodes, shared = self.episodes(manifest["episodes"]), [(self.folder, manifest["token"])]
         return Problem(
-            source, about, facts, origin.max_steps, origin, model and model.playable, episodes, shared=shared
+            source, about, facts, origin.max_steps, origin, model.playable if model else None, episodes, shared=shared
         )
 
     def _logged(self, about: dict[str, Any], with_baseline: bool) -> Problem:
         settings, origin = self.settings, self.origin
-        own_states = origin.space and origin.space.states
+        own_states = origin.space.states if origin.space else None
         specs = policies.target_specs(settings, None).values()
         files = {id(spec): PolicyTable.read(spec, own_states) for spec in specs if is_policy_table(spec)}
         log = self.stage([name for file in files.values() for name in file.action_names()])
@@ -146,7 +147,7 @@ class Data:
                 return behavior if spec is LOGGED else RowPolicy(stated=1.0)
             if is_function(spec) and not log.has_states:
                 raise log.refuse_state(0, "")
-            model = origin.process and origin.process.model
+            model = origin.process.model if origin.process else None
             optimal = (lambda: optimal_policy(model, settings.gamma, log.count)) if model else None
             table = tabulate(files.get(id(spec), spec), log.space, optimal, closed=origin.space is not None)
             if (lacking := log.count.any(axis=1) & ~table.any(axis=1)).any():

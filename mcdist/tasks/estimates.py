@@ -73,8 +73,10 @@ class Judge:
             reach = min(mass * counts.steps / counts.episodes, 1) * (max(high, 0) - min(low, 0))
             reading.veto(
                 self.problem.estimated | (reach >= reading.error),
-                f"The target puts {mass:.2%} of its probability on actions never logged in their state, which could move "
-                f"the value by {reach:.3g}, a standard error or more. Log those actions, or use a target that avoids them.",
+                f"The target puts {mass:.2%} of its probability on actions never logged in their state, "
+                "which could move "
+                f"the value by {reach:.3g}, a standard error or more. Log those actions, "
+                "or use a target that avoids them.",
             )
         return reading
 

@@ -122,9 +122,12 @@ class Learner:
 
     def state(self) -> dict[str, Any]:
         return {
-            "position": self.position, "totals": self.totals.state(), "known": self.source.known, "snapshots": self.snapshots,
+            "position": self.position,
+            "totals": self.totals.state(),
+            "known": self.source.known,
+            "snapshots": self.snapshots,
             "history": [[np.concatenate(rows)] if rows else [] for rows in self.history.values()],
-        }  # fmt: skip
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.position, self.snapshots = state["position"], state["snapshots"]

@@ -95,5 +95,6 @@ def _refuse_mixed_horizons(process: Process, limit: int, policies: list[np.ndarr
     if chance > CUT_CHANCE:
         raise McdistError(
             f"{chance:.1%} of episodes are cut at the limit of {limit} steps, so returns from later visits would mix "
-            f"horizons and be no value at all. Set max_steps=null for values without a limit, or max_steps={limit} to accept it."
+            "horizons and be no value at all. Set max_steps=null for values without a limit, "
+            f"or max_steps={limit} to accept it."
         )

@@ -105,7 +105,8 @@ def from_env(env: Env, about: dict[str, Any], settings: Settings, with_baseline:
         refuse_start(env, settings.start)
         if anywhere and not (env.discrete or env.state_of):
             raise McdistError(
-                f"The observations of {env.name} are not discrete. For a table of values, give env.state_of=module:function."
+                f"The observations of {env.name} are not discrete. For a table of values, "
+                "give env.state_of=module:function."
             )
         behavior, targets = policies.resolve(settings, lambda spec, _: OpenPolicy.of(spec, env.actions), "uniform")
         tracked = anywhere or settings.save is not None or "doubly_robust" in settings.estimators

@@ -41,10 +41,17 @@ def _values(model: Model, v: np.ndarray, q: np.ndarray, which: str) -> pa.Table:
     )
     state, column = np.nonzero(listed)
     value, nothing = nullable(np.column_stack([v, q])[listed]), pa.nulls(len(state), pa.float64())
-    return pa.table({
-        **space.states.take(state), "action": actions.take(pa.array(column - 1, mask=column == 0)),
-        "estimator": pa.repeat("exact", len(state)), "count": nothing.cast(pa.int64()), "value": value, "stderr": nothing, "exact": value,
-    })  # fmt: skip
+    return pa.table(
+        {
+            **space.states.take(state),
+            "action": actions.take(pa.array(column - 1, mask=column == 0)),
+            "estimator": pa.repeat("exact", len(state)),
+            "count": nothing.cast(pa.int64()),
+            "value": value,
+            "stderr": nothing,
+            "exact": value,
+        }
+    )
 
 
 def _variances(process: Process, target: np.ndarray, behavior: np.ndarray, settings: Settings) -> dict[str, Any]:
@@ -78,7 +85,7 @@ def _work(process: Process, name: str, target: np.ndarray, behavior: np.ndarray,
     model, gamma, limit = process.model, settings.gamma, process.max_steps
     coverage.check_defined(model, target, process.starts > 0, "target")
     v, q = policy_values(model, target, gamma, limit)
-    answer = {
+    answer: dict[str, Any] = {
         "exact": from_start(process.starts, v), "optimal": None, "max_steps": limit, "target": name,
         "variance": {}, "infinite_variance": [], "tail_index": None, "notes": [],
     }  # fmt: skip
@@ -87,7 +94,7 @@ def _work(process: Process, name: str, target: np.ndarray, behavior: np.ndarray,
     try:
         best = optimal_policy(model, gamma, None if settings.behavior is None else behavior)
     except McdistError as error:
-        answer["notes"].append(str(error))  # type: ignore[attr-defined]
+        answer["notes"].append(str(error))
     else:
         answer["optimal"] = from_start(process.starts, policy_values(model, best, gamma, limit).v)
         tables["policy"] = policy_table(best, model.space)

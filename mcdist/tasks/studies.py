@@ -104,7 +104,7 @@ class Learner:
         run, within = np.divmod(ends - 1, self.length)
         mark = np.searchsorted(marks, within + 1)
         kept, restarts = marks[mark] == within + 1, np.append(shard.first, ends[:-1]) % self.length == 0
-        records = {}
+        records: dict[Slot, np.ndarray] = {}
         for i, (slot, (_, rows)) in enumerate(zip(self.readings.slots, tally.rows, strict=True)):
             if i < len(self.running):
                 accumulate(self.running[i], rows, restarts)

@@ -29,7 +29,7 @@ class _Ascending:
 
     def __init__(self) -> None:
         self.last: Any = None
-        self.by_number = self.by_text = self.all_integers = self.all_typed = True
+        self.by_number = self.by_text = self.all_integers = True
 
     def see(self, ids: Any) -> None:
         if not len(ids):
@@ -56,7 +56,8 @@ def _rises(ids: Any) -> bool:
 
 def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Iterator[Batch]:
     """Chunks of whole episodes: the KEPT columns by step, and `lengths` and `cut` by episode."""
-    rising, held = _Ascending(), []
+    rising = _Ascending()
+    held: list[Batch] = []  # the rows so far of an episode that may go on
     previous: Batch | None = None
     base = None  # the first step's number
     for batch in batches:

@@ -50,7 +50,6 @@ class StagedLog:
         try:
             self._stage(order.episodes(parser.batches(), parser, False))
         except order.Unordered:
-            self._chunks: list[dict[str, Any]] = []
             self._stage(order.episodes(order.sorted_batches(parser.batches()), parser, True))
         if not self._chunks:
             raise McdistError("The log has no rows.")
@@ -59,9 +58,11 @@ class StagedLog:
         self._label(more_actions, parser.space)
 
     def _stage(self, chunks: Iterator[Chunk]) -> None:
-        self._chunks, self._firsts, self._file = [], [0], None
-        self._seen, self._openers, held = np.zeros((0, 0, 3)), set(), 0
-        self.steps = self.cuts = 0
+        self._chunks: list[dict[str, Any]] = []
+        self._openers: set[int] = set()
+        self._file: Any = None
+        self._firsts, self._seen, held = [0], np.zeros((0, 0, 3)), 0
+        self.steps = 0
         for chunk in chunks:
             self._look_at(chunk)
             self._firsts.append(self._firsts[-1] + len(chunk["lengths"]))
@@ -83,18 +84,17 @@ class StagedLog:
         if state is not None and len(self._openers) < 2:
             self._openers |= set(np.unique(state[chunk["lengths"].cumsum() - chunk["lengths"]])[:2].tolist())
         self.steps += len(chunk["action"])
-        self.cuts += int(chunk["cut"].sum())
 
     def _spill(self, values: np.ndarray) -> _Spilled:
-        self._file = self._file or tempfile.TemporaryFile(prefix="mcdist-")  # noqa: SIM115
+        self._file = self._file or tempfile.TemporaryFile(prefix="mcdist-")
         spilled = _Spilled(self._file.tell(), values.dtype, len(values))
         self._file.write(values.data)
         return spilled
 
     def _chunk(self, index: int) -> Chunk:
         def read(values: Any) -> np.ndarray:
-            if not isinstance(values, _Spilled) or self._file is None:
-                return values  # type: ignore[no-any-return]
+            if not isinstance(values, _Spilled):
+                return values
             self._file.seek(values.offset)
             return np.fromfile(self._file, values.dtype, values.size)
 
