@@ -42,9 +42,12 @@ class Outcomes:
 
     def ratio(self, index: int) -> np.ndarray | None:
         if index not in self._ratios:
-            target = self.target(index)
-            self._ratios[index] = None if target is None else target / self.behavior()
+            self._ratios[index] = self._ratio(index)
         return self._ratios[index]
+
+    def _ratio(self, index: int) -> np.ndarray | None:
+        target = self.target(index)
+        return None if target is None else target / self.behavior()
 
     @functools.cached_property
     def _ratios(self) -> dict[int, np.ndarray | None]:
@@ -91,7 +94,7 @@ def _interleave(lengths: np.ndarray, owner: np.ndarray, episode: np.ndarray, out
     for i in range(len(owner)):
         number += owner[i]
         owner[i] = number
-    share = len(owner) // STRANDS
+    share = max(len(owner) // STRANDS - 24, 0)  # a power of two would put all strands in one cache set
     begin = 0
     # Strand k starts at the first episode from row k * share on, and each deals out `common` rows.
     common = share

@@ -1,6 +1,7 @@
 """Errors that a user can act on. The command prints them without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -10,6 +11,11 @@ class McdistError(ValueError):
 
 class UserCodeError(McdistError):
     """An exception in the user's own env or policy. The message holds their traceback."""
+
+
+def printable(text: str) -> str:
+    """A user's labels must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def listing(items: Sequence[object], most: int = 10) -> str:

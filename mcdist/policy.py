@@ -64,7 +64,7 @@ class PolicyTable:
         columns = [name for name in own if name in first]
         missing = [name for name in own if name not in first and name not in (states.defaults if states else ())]
         if missing:
-            raise McdistError(f"{origin} has no column {missing[0]}. A state here is {', '.join(own)}.")
+            raise McdistError(f"{origin} has no column {missing[0]}. It needs {', '.join(own)} and action.")
         return cls(origin, batches, columns)
 
     def action_names(self) -> list[str]:

@@ -108,6 +108,7 @@ def semicolons(text):
         lambda text: text.replace(",", "\t").encode("utf-16"),
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("p1", "né").encode("cp1252"),
+        lambda text: text.replace("-1", "\N{MINUS SIGN}1").encode(),
         lambda text: text.replace("episode,step", " Episode , STEP").replace("behavior_prob", "Behavior Prob").encode(),
         lambda text: ("Visits, 2026\n\n" + text.replace("p3,0", "\n,,,,,\np3,0") + "\n  \n").encode(),
         lambda text: ("Visits;;;;;\n" + semicolons(text) + ";;;;;\n").encode(),
@@ -218,6 +219,13 @@ def test_labels_stay_text():
     assert '"\'=1+1","\'@go"' in Path("out/policy.csv").read_text()
     mcdist.evaluate("log.jsonl", targets={labels[-1] + "$^$": "out/policy.csv"}, out="page")
     assert "<script>" not in Path("page/report.html").read_text()
+
+
+def test_a_key_that_only_some_records_have_is_not_overlooked():
+    row = {"episode": 1, "action": "a", "reward": 1, "behavior_prob": 1}
+    Path("log.jsonl").write_text(json.dumps(row) + "\n" + json.dumps(row | {"truncated": True}))
+    with refused("row 1, column truncated: the value is missing"):
+        mcdist.evaluate("log.jsonl")
 
 
 def test_an_episode_that_goes_on_after_its_end():

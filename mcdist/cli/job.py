@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 import mcdist
 from mcdist.cli.sweep import Outcome
-from mcdist.errors import McdistError, unknown
+from mcdist.errors import McdistError, printable, unknown
 from mcdist.locations import extend, without_secrets
 from mcdist.settings import Settings
 
@@ -47,7 +47,7 @@ def _setting(config: Any, dotted: str) -> Any:
 
 def explain(error: Exception) -> str:
     if isinstance(error, McdistError):
-        return str(error)
+        return printable(str(error))
     if isinstance(error, OSError):
         return f"A file could not be read or written: {error}"
     if isinstance(error, MemoryError):

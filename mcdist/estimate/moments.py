@@ -131,18 +131,13 @@ def accumulate(running: np.ndarray, records: np.ndarray, restarts: np.ndarray) -
 @inline
 def _add_sample(record: np.ndarray, x: float, d: float, exponent: float, shared: bool) -> None:
     """One sample, on any scale. `shared` says that the exponent applies to D too."""
-    if d == 0:
-        return
     d_exponent = exponent if shared else 0.0
-    exponent = exponent if shared or x != 0 else 0.0
-    if d_exponent <= record[D_EXPONENT] and exponent <= record[X_EXPONENT]:
-        weight = d * power(d_exponent - record[D_EXPONENT])
-        if weight < RECENTRE * record[LARGEST]:
-            z = x * power(exponent - record[X_EXPONENT]) - record[CENTRE] * weight
-            _put(record, _plus(_get(record), _terms(z, weight)))
-            record[LARGEST] = max(record[LARGEST], weight)
-            return
-    _absorb(record, _terms(0.0, d), x / d, d, exponent, d_exponent)
+    # Weights of 0 take the usual path too: a test for them would be hard to predict.
+    if exponent == record[X_EXPONENT] and d_exponent == record[D_EXPONENT] and d <= RECENTRE * record[LARGEST]:
+        _put(record, _plus(_get(record), _terms(x - record[CENTRE] * d, d)))
+        record[LARGEST] = max(record[LARGEST], d)
+    elif d > 0:
+        _absorb(record, _terms(0.0, d), x / d, d, exponent if shared or x != 0 else 0.0, d_exponent)
 
 
 @inline

@@ -1,9 +1,10 @@
 """A result in words, for the terminal and the page."""
 
-import re
 import textwrap
 from collections.abc import Iterator
 from typing import Any
+
+from mcdist.errors import printable
 
 Document = dict[str, Any]
 
@@ -173,8 +174,3 @@ def summarise(document: Document) -> str:
     if document["saved"]:
         lines.append(f"Episodes are in {document['saved']}")
     return printable("\n".join(lines))
-
-
-def printable(text: str) -> str:
-    """A user's labels must not steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)

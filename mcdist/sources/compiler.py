@@ -127,10 +127,8 @@ def _loop(simulator: Simulator, given_start: bool) -> Callable[..., int]:
 
     def run(rules: Rules, rng: Stream, first: int, record: Record) -> int:
         steps, actions = 0, rules.behavior.shape[1]
-        stream.prepare(rng, first, rules.run_length)
         for e in range(len(record.lengths)):
             stream.begin(rng, first + e, rules.run_length)
-            stream.prepare(rng, first + e + 1, rules.run_length)
             state, length, ended = begin(rules, rng), 0, False
             while not ended and length < rules.max_steps:
                 number, inside = 0, True

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdist.episodes import Episodes, Outcomes, in_order, look_up
+from mcdist.episodes import Episodes, in_order
 from mcdist.labels import Labels
 from mcdist.lanes import Scratch
 from mcdist.locations import Location
 from mcdist.sources.base import Shard, Source, only_state
+from mcdist.sources.pairs import PairOutcomes, PairPolicies
 from mcdist.sources.simulated import refuse_table_gaps
 from mcdist.store.manifest import Origin
 from mcdist.store.shards import Entry, read_batches
@@ -64,20 +65,23 @@ class SavedSource(Source):
         self.on_policy = tuple(
             t is None or (not origin.exploring and np.array_equal(t, origin.behavior)) for t in targets
         )
+        self.exploring, self.unread = origin.exploring, ["episode", "step", "run", "target_prob"]
+        self.unread += ["behavior_prob"] * (not origin.exploring)
+        off_policy = [None if on else target for on, target in zip(self.on_policy, targets, strict=True)]
+        self.policies = PairPolicies(origin.behavior, off_policy)
         if origin.process:
             self.recurs, self.start_state = origin.process.model.recurs, only_state(origin.process.starts)
         self.state_of, self.action_of = _Decoder(self.space.states), _Decoder(self.space.actions)
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         first = shard.first
-        for batch in read_batches(self.folder, self.entries[shard.first]):
+        for batch in read_batches(self.folder, self.entries[shard.first], self.unread):
             stopped = np.asarray(batch["truncated"])
             lasts = np.flatnonzero(np.asarray(batch["terminated"]) | stopped)[: shard.stop - first]
             batch = batch.slice(0, lasts[-1] + 1)
             pair = self.state_of(batch) * np.uint32(len(self.space.actions)) + self.action_of(batch)
-            targets = [None if on else look_up(t, pair) for on, t in zip(self.on_policy, self.targets, strict=True)]
-            reward, behavior = (batch[name].to_numpy().astype(float) for name in ("reward", "behavior_prob"))
-            outcomes = Outcomes(pair, self.space.shape, reward, behavior, targets)
+            behavior = batch["behavior_prob"].to_numpy().astype(float) if self.exploring else None
+            outcomes = PairOutcomes(pair, batch["reward"].to_numpy().astype(float), self.policies, behavior)
             block = in_order(first, np.diff(lasts, prepend=-1), stopped[lasts], outcomes, scratch)
             if not self.checked:
                 refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)

@@ -8,13 +8,14 @@ import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from mcdist.envs.simulator import Simulator
-from mcdist.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, in_order, look_up
+from mcdist.episodes import MAX_BLOCK_STEPS, Episodes, in_order
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.labels import label_text
 from mcdist.lanes import Scratch
 from mcdist.model import MAX_REWARD, Space
 from mcdist.sources import compiler, gaps
 from mcdist.sources.base import Snapshot, Source, only_state
+from mcdist.sources.pairs import PairOutcomes, PairPolicies
 from mcdist.sources.stream import Stream
 from mcdist.usercode import user_code
 
@@ -25,30 +26,6 @@ def _cumulative(chances: np.ndarray) -> np.ndarray:
     """Running sums that reach exactly 1 at the last entry that can be drawn."""
     sums = chances.cumsum(axis=-1)
     return np.where(sums >= sums[..., -1:], 1.0, sums)
-
-
-class PairOutcomes(Outcomes):
-    """Steps whose probabilities are looked up by pair, when asked for."""
-
-    def __init__(
-        self,
-        pair: np.ndarray,
-        reward: np.ndarray,
-        behavior: np.ndarray,
-        targets: Sequence[Any],
-        openers: np.ndarray | None,
-    ) -> None:
-        self.states, self.actions = behavior.shape
-        self.pair, self.reward, self.table, self.tables, self.openers = pair, reward, behavior, targets, openers
-
-    def behavior(self) -> np.ndarray:
-        chances = look_up(self.table, self.pair)
-        if self.openers is not None:  # exploring starts
-            chances[self.openers] = 1 / self.actions
-        return chances
-
-    def target(self, index: int) -> np.ndarray | None:
-        return None if self.tables[index] is None else look_up(self.tables[index], self.pair)
 
 
 def refuse_table_gaps(
@@ -93,6 +70,7 @@ class SimulatedSource(Source):
         same = [t is None or (not changing and not exploring and np.array_equal(t, behavior)) for t in targets]
         self.targets = [None if on else np.array(t) for t, on in zip(targets, same, strict=True)]
         self.on_policy, self.round = tuple(same), -1
+        self.policies = PairPolicies(self.behavior, self.targets, changing)
         # Whether any state has a gap is known once; each block then only looks for visits to one.
         self.gappy = not changing and any(
             t is not None and (((t > 0) & (behavior == 0)).any() or not t.any(axis=1).all()) for t in self.targets
@@ -132,8 +110,11 @@ class SimulatedSource(Source):
                 raise McdistError(gaps.lacking("behavior", state))
             raise UserCodeError(f"{self.simulator.name} reached the state {state}, outside {self.simulator.ranges}.")
         check_rewards(record.reward[:steps], self.simulator.name)
-        openers = record.lengths.cumsum() - record.lengths if self.rules.exploring else None
-        outcomes = PairOutcomes(record.pair[:steps], record.reward[:steps], self.behavior, self.targets, openers)
+        outcomes = PairOutcomes(record.pair[:steps], record.reward[:steps], self.policies)
+        if self.rules.exploring:
+            chances = outcomes.behavior()
+            chances[record.lengths.cumsum() - record.lengths] = 1 / outcomes.actions
+            outcomes = PairOutcomes(outcomes.pair, outcomes.reward, self.policies, chances)
         block = in_order(first, record.lengths, record.cut, outcomes, scratch)
         if self.gappy:
             refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)
@@ -150,7 +131,7 @@ class SimulatedSource(Source):
             except Exception:
                 # Compiled code keeps no traceback, so the episode is played again in Python.
                 position = int(rng.state.run) * self.run_length + int(rng.state.index)
-                loop.py_func(rules, rng, position, record._replace(lengths=record.lengths[:1]))
+                loop.py_func(rules, Stream.new(self.seed), position, record._replace(lengths=record.lengths[:1]))
                 raise
 
     def policy(self, target: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One episode's random numbers, one at a time: the `rng` that a simulator receives.
 
-The stream is the Philox outputs for draws 16k to 16k + 15: their first words, then their second
-words, and so on, for k = 0, 1, ...
+Its first 16 words are the episode's Philox outputs 0 to 3, made for 16 episodes at once. Later words come
+64 at a time, from outputs 16 to 31, then 32 to 47: their first words, then their second words, and so on.
 """
 
 from typing import Any, NamedTuple
@@ -12,12 +12,12 @@ from numba.extending import overload_method
 
 from mcdist.jit import inline, kernel, signed
 from mcdist.lanes import WORD_LANES, lane_numbers, spread, store
-from mcdist.philox import philox
+from mcdist.philox import philox, stretch
 
 WORDS = 4 * WORD_LANES
-_STATE = np.dtype(
-    [("words", np.uint32, 2 * WORDS), *((name, np.int64) for name in ("side", "used", "seed", "run", "index"))]
-)
+AHEAD = 16
+_FIELDS = ("at", "stride", "end", "batch", "seed", "run", "index", "lanes", "lane")
+_STATE = np.dtype([("words", np.uint32, AHEAD * WORD_LANES + WORDS), *((name, np.int64) for name in _FIELDS)])
 
 
 class Stream(NamedTuple):
@@ -51,32 +51,39 @@ def fill_many(words: np.ndarray, seed: int, first: int, run_length: int) -> None
 
 
 @kernel
-def prepare(rng: Stream, position: int, run_length: int) -> None:
-    """Make the next episode's first words while this one is played, so that nothing waits for them."""
+def _prepare(rng: Stream, position: int, run_length: int) -> None:
     state = rng.state
-    run, index = divmod(position, run_length)
-    fill(state.words[WORDS - state.side :], state.seed, run, index, 0)
+    run, index, lanes = stretch(position, run_length, WORD_LANES)
+    low = lane_numbers() + spread(index)
+    for draw in range(AHEAD // 4):
+        for j, output in enumerate(philox(state.seed, low, spread(index >> 32), spread(draw), spread(run))):
+            store(state.words[:], (4 * draw + j) * WORD_LANES, output)
+    state.run, state.index, state.lanes, state.lane = run, index, lanes, 0
 
 
 @kernel
 def begin(rng: Stream, position: int, run_length: int) -> None:
+    """Move to the next episode or, if the stream is new, to any."""
     state = rng.state
-    state.run, state.index = divmod(position, run_length)
-    state.side, state.used = WORDS - state.side, 0
+    state.lane, state.index = state.lane + 1, state.index + 1
+    if state.lane >= state.lanes:
+        _prepare(rng, position, run_length)
+    state.at, state.stride, state.end, state.batch = state.lane, WORD_LANES, AHEAD * WORD_LANES, 0
 
 
 @kernel
 def _refill(rng: Stream) -> None:
     state = rng.state
-    fill(state.words[state.side :], state.seed, state.run, state.index, state.used // WORDS)
+    state.at, state.stride, state.end, state.batch = AHEAD * WORD_LANES, 1, len(state.words), state.batch + 1
+    fill(state.words[state.at :], state.seed, state.run, state.index, state.batch)
 
 
 @inline
 def _word(rng: Stream) -> np.uint64:
     state = rng.state
-    word = state.words[np.uint64(state.side + (state.used & (WORDS - 1)))]
-    state.used += 1
-    if state.used & (WORDS - 1) == 0:
+    word = state.words[np.uint64(state.at)]
+    state.at += state.stride
+    if state.at >= state.end:
         _refill(rng)
     return np.uint64(word)
 

@@ -13,6 +13,7 @@ from mcdist.lanes import Scratch
 from mcdist.model import Model, Process
 from mcdist.sources import alias, wavefront
 from mcdist.sources.base import Snapshot, Source, only_state
+from mcdist.sources.pairs import PairPolicies
 
 _following = threading.Lock()
 
@@ -20,33 +21,25 @@ _following = threading.Lock()
 class TableOutcomes(Outcomes):
     """The model's own outcomes. Columns that sampling does not need are made when asked for."""
 
-    def __init__(self, model: Model, shape: tuple[int, int], behavior: np.ndarray, targets: list[Any]) -> None:
+    def __init__(self, model: Model, shape: tuple[int, int], policies: PairPolicies) -> None:
         self.states, self.actions = shape
-        self.model, self.reward = model, model.reward
-        self.behavior_table, self.target_tables = behavior, targets
-        self.ratios = [None if t is None else model.by_outcome(_ratio(t, behavior)) for t in targets]
-        with np.errstate(divide="ignore"):
-            logs = [np.abs(np.log2(_ratio(t, behavior))) for t in targets if t is not None]
-        self.swing = max((float(x[np.isfinite(x)].max(initial=0)) for x in logs), default=0.0)
+        self.model, self.reward, self.policies, self.swing = model, model.reward, policies, policies.swing
+        self.ratios = [None if table is None else model.by_outcome(table) for table in policies.ratios]
 
     @functools.cached_property
     def pair(self) -> np.ndarray:  # type: ignore[override]
-        pairs = np.arange(self.behavior_table.size, dtype=np.uint32)
+        pairs = np.arange(self.policies.behavior.size, dtype=np.uint32)
         return self.model.by_outcome(pairs % np.uint32(self.states * self.actions))
 
     def behavior(self) -> np.ndarray:
-        return self.model.by_outcome(self.behavior_table)
+        return self.model.by_outcome(self.policies.behavior)
 
     def target(self, index: int) -> np.ndarray | None:
-        table = self.target_tables[index]
+        table = self.policies.targets[index]
         return None if table is None else self.model.by_outcome(table)
 
     def ratio(self, index: int) -> np.ndarray | None:
         return self.ratios[index]
-
-
-def _ratio(target: np.ndarray, behavior: np.ndarray) -> np.ndarray:
-    return np.divide(target, behavior, out=np.zeros(target.shape), where=behavior > 0)
 
 
 @kernel
@@ -104,9 +97,7 @@ class TableSource(Source):
         self.rows = alias.Rows(address, model.offsets, model.probability, 0, *room)
         refresh(self.slots, self.rows, np.flatnonzero(self.behavior.any(axis=1)), self.behavior, None, None)
         self._set_starts(starts)
-        self.outcomes = TableOutcomes(model, self.space.shape, self.behavior, self.targets)
-        if self.changing:
-            self.outcomes.swing = np.inf
+        self.outcomes = TableOutcomes(model, self.space.shape, PairPolicies(self.behavior, self.targets, self.changing))
 
     def _set_starts(self, starts: np.ndarray) -> None:
         """The row after the states': one action, whose outcomes lead to the start states."""

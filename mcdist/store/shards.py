@@ -189,14 +189,15 @@ def verified(folder: Location, entry: Entry) -> bytes:
     return data
 
 
-def read_batches(folder: Location, entry: Entry) -> Iterator[Any]:
+def read_batches(folder: Location, entry: Entry, without: list[str]) -> Iterator[Any]:
     source = pa.BufferReader(verified(folder, entry))
     if entry["file"].endswith(".arrow"):
-        reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False))
+        places = [i for i, name in enumerate(pa.ipc.open_file(source).schema.names) if name not in without]
+        reader = pa.ipc.open_file(source, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=places))
         return map(reader.get_batch, range(reader.num_record_batches))
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(source)
-    return (
-        file.read_row_group(i, use_threads=False).combine_chunks().to_batches()[0] for i in range(file.num_row_groups)
-    )
+    names = [name for name in file.schema_arrow.names if name not in without]
+    groups = (file.read_row_group(i, names, use_threads=False) for i in range(file.num_row_groups))
+    return (group.combine_chunks().to_batches()[0] for group in groups)

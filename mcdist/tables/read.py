@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from mcdist.tables.rows import Rows, plain_name
 
 BATCH_ROWS = 1 << 16
 BLOCK_BYTES = 1 << 22
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: nearly any bytes pass as the last
 HEADER_SEARCH = 50  # lines
 
 
@@ -184,7 +184,8 @@ def _head(file: Location) -> tuple[str, list[str]]:
     with io.BufferedReader(file.fs.open_input_stream(file.path)) as stream:
         head = stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES)
         head += b"\0" * stream.peek().startswith(b"\0") * (len(head) % 2)  # a UTF-16 line ends in a zero
-    match = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    matches = from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise McdistError(f"{file} is not text. Save it as CSV in UTF-8.")
     return match.encoding, [line.decode() for line in str(match)[: 1 << 20].encode().splitlines()]
@@ -256,23 +257,29 @@ def _csv(file: Location, wanted: Wanted) -> Iterator[Rows]:
 def _json_lines(file: Location, wanted: Wanted) -> Iterator[Rows]:
     import duckdb
 
-    encoding, lines = _head(file)
-    try:
-        headers = list(json.loads(next(line for line in lines if line.strip())).keys())
-    except (ValueError, AttributeError, StopIteration):
-        raise McdistError(f"{file} is not JSON Lines: each line should be one {{...}} record.") from None
-    theirs = {ours: headers[place] for ours, place in wanted.find(str(file), headers).items()}
-    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in theirs.values()]
-    query = 'SELECT CASE WHEN json_valid("0") THEN json_extract_string("0", ?) END FROM lines'
+    headers: list[str] = []
+    theirs: dict[str, str] = {}
+    batches = _filled(_text_batches(file, _head(file)[0], 1, 0, delimiter="\x1f", quote_char=False), 1)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
-        for batch, numbering in _filled(_text_batches(file, encoding, 1, 0, delimiter="\x1f", quote_char=False), 1):
+
+        def select(expression: str, *params: Any) -> Any:
+            query = f'SELECT CASE WHEN json_valid("0") AND trim("0") LIKE \'{{%\' THEN {expression} END FROM lines'
+            return database.sql(query, params=list(params)).to_arrow_table().column(0).combine_chunks()
+
+        for batch, numbering in batches:
             database.register("lines", pa.table(batch))
-            values = database.sql(query, params=[pointers]).to_arrow_table().column(0).combine_chunks()
-            if values.null_count:
-                row = numbering[int(np.argmax(values.is_null()))]
-                raise McdistError(f"{file}, row {row}: this is not valid JSON.")
-            columns = {ours: pc.list_element(values, place) for place, ours in enumerate(theirs)}
-            yield Rows(str(file), columns, theirs, numbering)
+            if (keys := select('json_keys("0")')).null_count:
+                raise McdistError(f"{file}, row {numbering[np.argmax(keys.is_null())]}: this is not one JSON record.")
+            # A key that only some records have is a column with missing values, never one to overlook.
+            headers = list(dict.fromkeys(headers + keys.flatten().unique().to_pylist()))
+            found = {ours: headers[place] for ours, place in wanted.find(str(file), headers).items()}
+            for name in found.keys() - (theirs or found).keys():
+                raise McdistError(f"{file}, row 1, column {found[name]}: the value is missing.")
+            theirs, pointers = found, ["/" + name.replace("~", "~0").replace("/", "~1") for name in found.values()]
+            values = select('json_extract_string("0", ?)', pointers)
+            yield Rows(
+                str(file), {ours: pc.list_element(values, i) for i, ours in enumerate(theirs)}, theirs, numbering
+            )
 
 
 _READERS = {

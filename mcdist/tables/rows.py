@@ -91,13 +91,16 @@ class Rows:
         self.refuse(flags.is_null(), name, "{} is neither true nor false.")
         return np.asarray(flags)
 
-    def numbers(self, name: str, largest: float = np.finfo(float).max) -> np.ndarray:
+    def floats(self, name: str) -> np.ndarray:
+        """Unchecked, for a caller with a narrower check of its own."""
         values = self._present(name)
         kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
         if any(is_kind(values.type) for is_kind in kinds):
-            numbers = pc.cast(values, pa.float64(), safe=False).to_numpy()
-        else:
-            numbers = self._parse(name, as_text(values))
+            return np.asarray(values if values.type == pa.float64() else values.cast(pa.float64(), safe=False))
+        return self._parse(name, values.cast(pa.string()))
+
+    def numbers(self, name: str, largest: float = np.finfo(float).max) -> np.ndarray:
+        numbers = self.floats(name)
         if len(numbers) and not -largest <= numbers.min() <= numbers.max() <= largest:
             self.refuse(~np.isfinite(numbers), name, "{} is not a finite number.")
             self.refuse(np.abs(numbers) > largest, name, f"{{}} is beyond the limit of ±{largest:g}.")
@@ -107,7 +110,8 @@ class Rows:
         try:
             return np.asarray(pc.cast(text, pa.float64()))
         except pa.ArrowInvalid:
-            self.refuse(pc.equal(text, ""), name, "the value is missing.")
+            text = as_text(text)
+        self.refuse(pc.equal(text, ""), name, "the value is missing.")
         text = pc.replace_substring(text, "\u2212", "-")
         if pc.any(commas := pc.match_substring(text, ",")).as_py():
             # 1,234 is a decimal only where the file shows that it writes decimals with a comma.

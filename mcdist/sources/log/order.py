@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mcdist.episodes import MAX_BLOCK_STEPS
 from mcdist.errors import McdistError
-from mcdist.labels import INTEGER, typed
+from mcdist.labels import typed
 from mcdist.sources.log.parse import Parser
 from mcdist.tables.read import BATCH_ROWS
 from mcdist.tables.rows import as_text
@@ -58,31 +58,33 @@ def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Itera
     """Chunks of whole episodes: the KEPT columns by step, and `lengths` and `cut` by episode."""
     rising = _Ascending()
     held: list[Batch] = []  # the rows so far of an episode that may go on
+    held_rows = 0
     previous: Batch | None = None
     base = None  # the first step's number
     for batch in batches:
         opens = _openings(batch, previous)
+        starts = np.flatnonzero(opens)
         if "episode" in batch and not is_sorted:
-            rising.see(batch["episode"].take(np.flatnonzero(opens)))
+            rising.see(batch["episode"].take(pa.array(starts)))
         if "step" in batch:
             base = min(int(batch["step"][0]), 1) if base is None else base
             _check_steps(batch, previous, opens, base, parser if is_sorted else None)
         if "last" in batch:
             _check_flags(batch, previous, opens, parser if is_sorted else None)
-        previous, part = batch, {"opens": opens, **{k: batch[k] for k in (*KEPT, "cut") if k in batch}}
-        if opens.any():
-            split = len(opens) - 1 - int(opens[::-1].argmax())
-            if held or split:
-                yield _chunk([*held, {name: values[:split] for name, values in part.items()}])
-            held = [{name: values[split:] for name, values in part.items()}]
+        previous, part = batch, {name: batch[name] for name in (*KEPT, "cut") if name in batch}
+        if len(starts):
+            if held_rows + starts[-1]:
+                ends = held_rows + starts[int(not held) :]
+                yield _chunk([*held, {name: values[: starts[-1]] for name, values in part.items()}], ends)
+            held, held_rows = [{name: values[starts[-1] :] for name, values in part.items()}], len(opens) - starts[-1]
         else:
-            held.append(part)
-            if sum(len(piece["opens"]) for piece in held) > MAX_BLOCK_STEPS:
+            held, held_rows = [*held, part], held_rows + len(opens)
+            if held_rows > MAX_BLOCK_STEPS:
                 raise McdistError(f"An episode of the log is past the limit of {MAX_BLOCK_STEPS:,} steps.")
     if not is_sorted:
         rising.finish()
     if held:
-        yield _chunk(held)
+        yield _chunk(held, np.array([held_rows]))
 
 
 def _openings(batch: Batch, previous: Batch | None) -> np.ndarray:
@@ -126,10 +128,14 @@ def _check_flags(batch: Batch, previous: Batch | None, opens: np.ndarray, parser
         )
 
 
-def _chunk(parts: list[Batch]) -> Batch:
-    chunk = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    opens = chunk.pop("opens")
-    ends = np.append(np.flatnonzero(opens)[1:], len(opens))
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    # Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh.
+    room = pa.allocate_buffer(sum(array.nbytes for array in arrays))
+    return np.concatenate(arrays, out=np.frombuffer(room, arrays[0].dtype))
+
+
+def _chunk(parts: list[Batch], ends: np.ndarray) -> Batch:
+    chunk = {name: _joined([part[name] for part in parts]) for name in parts[0]}
     chunk["lengths"] = np.diff(ends, prepend=0).astype(np.int32)
     chunk["cut"] = chunk["cut"][ends - 1] if "cut" in chunk else np.zeros(len(ends), bool)
     return chunk
@@ -144,12 +150,15 @@ def sorted_batches(batches: Iterator[Batch]) -> Iterator[Batch]:
         path, writer, integers = f"{folder}/rows.arrow", None, True
         for batch in batches:
             ids, place = batch.pop("episode"), batch.pop("place")
-            text = as_text(ids)
-            integers = integers and (
-                ids.type.equals(pa.int64()) or pc.all(pc.match_substring_regex(text, INTEGER)).as_py()
-            )
+            number = ids if pa.types.is_signed_integer(ids.type) else typed(as_text(ids))
+            number, text = (None, number) if pa.types.is_string(number.type) else (number.cast(pa.int64()), None)
+            integers &= text is None
             place = np.arange(place.start, place.stop) if isinstance(place, range) else place
-            rows = pa.record_batch({"episode": text, "place": place, **batch})
+            either = {
+                "number": number or pa.nulls(len(ids), pa.int64()),
+                "text": text or pa.nulls(len(ids), pa.string()),
+            }
+            rows = pa.record_batch({**either, "place": place, **batch})
             writer = writer or pa.ipc.new_stream(path, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
             writer.write_batch(rows)
         assert writer is not None
@@ -163,8 +172,8 @@ def sorted_batches(batches: Iterator[Batch]) -> Iterator[Batch]:
         with duckdb.connect(config=config) as database, pa.OSFile(path) as file:  # type: ignore[arg-type]
             database.execute("SET enable_progress_bar = false")
             database.register("log", pa.ipc.open_stream(file))
-            episode = "episode::BIGINT" if integers else "episode"
+            episode = "number" if integers else "coalesce(text, number::VARCHAR)"
             keys = "episode, step, place" if "step" in rows.schema.names else "episode, place"
-            query = f"SELECT * FROM (SELECT * REPLACE ({episode} AS episode) FROM log) ORDER BY {keys}"
+            query = f"SELECT {episode} AS episode, * EXCLUDE (number, text) FROM log ORDER BY {keys}"
             for rows in database.sql(query).to_arrow_reader(BATCH_ROWS):
                 yield {name: rows[name] if name == "episode" else np.asarray(rows[name]) for name in rows.schema.names}

@@ -115,7 +115,7 @@ class Parser:
 
 def _behavior(rows: Rows) -> np.ndarray:
     if "behavior_prob" in rows:
-        name, chances = "behavior_prob", rows.numbers("behavior_prob")
+        name, chances = "behavior_prob", rows.floats("behavior_prob")
         why = "{} is not a probability in (0, 1]."
     elif "behavior_logp" in rows:
         name, chances = "behavior_logp", np.exp(np.minimum(rows.numbers("behavior_logp"), 1))
@@ -126,6 +126,7 @@ def _behavior(rows: Rows) -> np.ndarray:
             "or columns.behavior_logp=..., or fit it with behavior=estimate."
         )
     if not MIN_PROBABILITY <= chances.min() <= chances.max() <= 1:
+        rows.numbers(name)  # which refuses what is not finite
         if name == "behavior_prob" and chances.min() < 0 and chances.max() <= 0:
             why += f" If these are logarithms, set columns.behavior_logp={rows.headers[name]}."
         rows.refuse((chances <= 0) | (chances > 1), name, why)

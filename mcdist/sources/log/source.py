@@ -13,6 +13,7 @@ from mcdist.model import TOLERANCE
 from mcdist.sources import gaps
 from mcdist.sources.base import Shard, Snapshot, Source
 from mcdist.sources.log.staged import Chunk, StagedLog
+from mcdist.sources.pairs import PairOutcomes, PairPolicies
 
 
 @dataclass
@@ -27,7 +28,7 @@ class RowPolicy:
         return RowPolicy(None if self.table is None else share * self.table, share * self.behavior, share * self.stated)
 
     def __add__(self, other: "RowPolicy") -> "RowPolicy":
-        tables = [table for table in (self.table, other.table) if table is not None]
+        tables: list[Any] = [table for table in (self.table, other.table) if table is not None]
         return RowPolicy(
             sum(tables[1:], tables[0]) if tables else None, self.behavior + other.behavior, self.stated + other.stated
         )
@@ -55,6 +56,8 @@ class LogSource(Source):
         self.on_policy = tuple(target is behavior for target in targets)
         self.length, self.recurs, self.start_state = log.steps / log.episodes, log.steps > log.episodes, log.start_state
         self.anywhere = anywhere if behavior.table is None else None
+        self.usual = log.usual if behavior.table is None else behavior.table
+        self._tabulate()
         self.has_certain_rows = bool((log.greatest >= 1).any())
         logged, visits = log.count > 0, log.count.sum(axis=1)
         constant = (~logged | (log.greatest - log.least <= TOLERANCE)).all(axis=1)
@@ -66,6 +69,12 @@ class LogSource(Source):
             None if x is None else np.where(complete & x.any(axis=1), x.argmax(axis=1), -1) for x in unlogged
         ]
 
+    def _tabulate(self) -> None:
+        """Where all targets are tables, a ratio is one look-up."""
+        tables = [None if on else target.table for on, target in zip(self.on_policy, self.targets, strict=True)]
+        by_row = any(not on and (t.behavior or t.stated) for on, t in zip(self.on_policy, self.targets, strict=True))
+        self.policies = None if by_row else PairPolicies(self.usual, tables)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "log"}
 
@@ -75,17 +84,23 @@ class LogSource(Source):
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         first = shard.first
         for piece in shard.payload:
-            behavior = piece["behavior"] if self.behavior.table is None else self.behavior.of(piece)
-            targets = [None if on else t.of(piece) for on, t in zip(self.on_policy, self.targets, strict=True)]
-            outcomes = Outcomes(piece["pair"], self.space.shape, piece["reward"], behavior, targets)
-            block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
-            for index, target in enumerate(targets):
-                if target is not None and self.anywhere is not None:
-                    self._refuse_gaps(block, index, target, self.anywhere)
+            block = in_order(first, piece["lengths"], piece["cut"], self._outcomes(piece), scratch)
+            for index, on in enumerate(self.on_policy):
+                if not on and self.anywhere is not None:
+                    self._refuse_gaps(block, index, self.anywhere)
             yield block
             first += len(block.cut)
 
-    def _refuse_gaps(self, block: Episodes, index: int, target: np.ndarray, anywhere: bool) -> None:
+    def _outcomes(self, piece: Chunk) -> Outcomes:
+        pair, reward = piece["pair"], piece["reward"]
+        if self.policies:
+            return PairOutcomes(pair, reward, self.policies, piece.get("behavior"))
+        if "behavior" not in piece:
+            piece["behavior"] = look_up(self.usual, pair)
+        targets = [None if on else t.of(piece) for on, t in zip(self.on_policy, self.targets, strict=True)]
+        return Outcomes(pair, self.space.shape, reward, piece["behavior"], targets)
+
+    def _refuse_gaps(self, block: Episodes, index: int, anywhere: bool) -> None:
         outcomes, left_out, states, actions = (
             block.outcomes,
             self.left_out[index],
@@ -110,7 +125,7 @@ class LogSource(Source):
 
         if left_out is not None and left_out.max() >= 0:
             gaps.refuse_gaps(block, index, left_out.take(outcomes.state) >= 0, anywhere, never_logged)
-        if self.has_certain_rows:
+        if self.has_certain_rows and (target := outcomes.target(index)) is not None:
             gaps.refuse_gaps(block, index, (outcomes.behavior() >= 1) & (target < 1 - TOLERANCE), anywhere, certain)
 
     def policy(self, target: int) -> np.ndarray:
@@ -126,3 +141,4 @@ class LogSource(Source):
 
     def follow(self, snapshot: Snapshot) -> None:
         self.targets = [RowPolicy(snapshot.target)]
+        self._tabulate()

@@ -25,13 +25,21 @@ class _Spilled(NamedTuple):
 
 
 @kernel
-def _survey(state: Any, action: np.ndarray, behavior: Any, seen: np.ndarray) -> None:
-    """seen[state, action] is a count, and the least and greatest probability."""
+def _survey(state: Any, action: np.ndarray, behavior: Any, seen: np.ndarray) -> bool:
+    """seen[state, action] is a count, and the first, least and greatest probability.
+
+    Returns whether every probability is its pair's first.
+    """
+    usual = True
     for i in range(len(action)):
         cell = seen[0 if state is None else np.uint32(state[i]), np.uint32(action[i])]
+        if behavior is not None and behavior[i] != cell[1]:
+            if cell[0] == 0:
+                cell[1] = cell[2] = cell[3] = behavior[i]
+            else:
+                cell[2], cell[3], usual = min(cell[2], behavior[i]), max(cell[3], behavior[i]), False
         cell[0] += 1
-        if behavior is not None:
-            cell[1], cell[2] = min(cell[1], behavior[i]), max(cell[2], behavior[i])
+    return usual
 
 
 @kernel
@@ -61,7 +69,7 @@ class StagedLog:
         self._chunks: list[dict[str, Any]] = []
         self._openers: set[int] = set()
         self._file: Any = None
-        self._firsts, self._seen, held = [0], np.zeros((0, 0, 3)), 0
+        self._firsts, self._seen, held = [0], np.zeros((0, 0, 4)), 0
         self.steps = 0
         for chunk in chunks:
             self._look_at(chunk)
@@ -78,9 +86,14 @@ class StagedLog:
         if any(need > have for need, have in zip(needed, self._seen.shape, strict=False)):
             old = self._seen
             shape = [have if need <= have else need + need // 4 for need, have in zip(needed, old.shape, strict=False)]
-            self._seen = np.tile([0.0, 1.0, 0.0], (*shape, 1))
+            self._seen = np.zeros((*shape, 4))
             self._seen[: old.shape[0], : old.shape[1]] = old
-        _survey(state, chunk["action"], chunk.get("behavior"), self._seen)
+        # Fresh memory is a large part of a log's cost, so keep no more than is needed.
+        if _survey(state, chunk["action"], chunk.get("behavior"), self._seen):
+            chunk.pop("behavior", None)
+        for name, labels in zip(("state", "action"), needed, strict=True):
+            if name in chunk and labels <= 256:
+                chunk[name] = chunk[name].astype(np.uint8)
         if state is not None and len(self._openers) < 2:
             self._openers |= set(np.unique(state[chunk["lengths"].cumsum() - chunk["lengths"]])[:2].tolist())
         self.steps += len(chunk["action"])
@@ -113,16 +126,19 @@ class StagedLog:
             if self.has_states:
                 states, state_number = self.parser.state_numbers.finish("state")
         check_size(len(states), len(actions))
-        seen = np.zeros((len(states), len(actions), 3))
+        seen = np.zeros((len(states), len(actions), 4))
         seen[np.ix_(state_number, self._action_number[: len(logged)])] = self._seen[: len(states), : len(logged)]
-        self.count, self.least, self.greatest = seen.transpose(2, 0, 1)
+        self.count, self.usual, self.least, self.greatest = seen.transpose(2, 0, 1).copy()
         self.space = own or Space(states, actions, np.broadcast_to(self.count.any(axis=0), self.count.shape))
         self.start_state = int(state_number[min(self._openers)]) if len(self._openers) == 1 else None
         self._state_base = state_number * np.uint32(len(actions))
         del self._seen
 
     def pieces(self, first: int, stop: int) -> list[Chunk]:
-        """Episodes first to stop - 1, in a few chunks, with `pair` for state and action."""
+        """Episodes first to stop - 1, in a few chunks, with `pair` for state and action.
+
+        A chunk without `behavior` has each pair's `usual` probability.
+        """
         pieces = []
         for index in range(bisect.bisect_right(self._firsts, first) - 1, bisect.bisect_left(self._firsts, stop)):
             chunk = self._chunk(index)
@@ -138,7 +154,7 @@ class StagedLog:
 
     def digest(self) -> str:
         chunks = (fingerprint(*self._chunk(index).values()) for index in range(len(self._chunks)))
-        return fingerprint(self.space.identity(), self._state_base, self._action_number, *chunks)
+        return fingerprint(self.space.identity(), self._state_base, self._action_number, self.usual, *chunks)
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""
