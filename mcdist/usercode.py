@@ -1,6 +1,7 @@
 """Loading the user's own functions, and showing their errors."""
 
 import contextlib
+import functools
 import importlib
 import re
 import sys
@@ -83,19 +84,26 @@ def own_modules() -> list[ModuleType]:
     return [module for name, module in list(sys.modules.items()) if name != "__main__" and is_own(module)]
 
 
-def code_identity(function: Any) -> list[Any]:
-    """What changes when a user's function does: its own module, those it loaded, and its closure."""
-    name = getattr(function, "__module__", None) or ""
+def code_identity(thing: Any, seen: tuple[int, ...] = ()) -> Any:
+    """What changes when a user's function or object does: its source files, and the values that it holds."""
+    if hasattr(thing, "dtype") and hasattr(thing, "tobytes") and not isinstance(thing, type):
+        return thing.tobytes()
+    if thing is None or isinstance(thing, int | float | str | tuple | list | dict):
+        return re.sub(r" at 0x\w+", "", repr(thing))
+    name, code = getattr(thing, "__module__", None) or "", getattr(thing, "__code__", None)
     modules = [sys.modules.get(key) for key in sorted({name, *_brought.get(name, ())})]
     files = [Path(str(module.__file__)) for module in modules if module and is_own(module)]
-    code = getattr(function, "__code__", None)
-    bound = [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-    if code:
-        bound += [*code.co_consts, *map(function.__globals__.get, code.co_names), function.__defaults__]
-    data = [x for x in bound if isinstance(x, int | float | str | tuple | list) or hasattr(x, "dtype")]
+    held: list[Any] = []
+    if code and (files or not code.co_filename.startswith(_INSTALLED)):
+        held = [code.co_code.hex(), code.co_consts, thing.__defaults__, *map(thing.__globals__.get, code.co_names)]
+        held += [cell.cell_contents for cell in thing.__closure__ or ()]
+    elif isinstance(thing, functools.partial):
+        held = [thing.func, *thing.args, *thing.keywords.values()]
+    elif not seen and not isinstance(thing, type | ModuleType):  # an env, or a policy that is an object
+        held = list(getattr(thing, "__dict__", {}).values())
+    inner = [code_identity(x, (*seen, id(thing))) for x in held if id(x) not in seen and x is not thing]
     return [
-        getattr(function, "__qualname__", type(function).__qualname__),
-        code and code.co_code,
-        [x if hasattr(x, "dtype") else re.sub(r" at 0x\w+", "", repr(x)) for x in data],
-        [file.read_bytes() for file in files if file.is_file()],
+        getattr(thing, "__qualname__", type(thing).__qualname__),
+        inner,
+        [f.read_bytes() for f in files if f.is_file()],
     ]

@@ -4,7 +4,7 @@ import intervals
 import naive
 import numpy as np
 import pytest
-from helpers import MAIN, answer
+from helpers import MAIN, answer, refused
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import jackpot
@@ -40,6 +40,11 @@ def test_an_undrawn_jackpot_is_caught_by_the_table_and_declared_without_it():
     assert "under half of the exact" in mcdist.evaluate(jackpot(), seed=1, episodes=1000).estimates["weighted"].withheld
     result = mcdist.evaluate(jackpot(), seed=1, episodes=1000, use_model=False)
     assert "rare" in result.estimates["weighted"].assumes and "return_range" in repr(result) and "rare" in repr(result)
+
+
+def test_a_range_that_the_table_contradicts_is_refused():
+    with refused("from 0 to 10000, outside return_range"):
+        mcdist.evaluate(jackpot(), seed=1, episodes=1000, return_range=[0, 1])
 
 
 def test_zero_variance_needs_the_table_to_prove_it():

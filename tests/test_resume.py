@@ -4,6 +4,7 @@ import errno
 import json
 from pathlib import Path
 
+import gymnasium
 import pytest
 from helpers import ALL, DATA, MAIN, answer, refused, saved_rows
 
@@ -113,6 +114,16 @@ def test_changed_inputs_are_refused():
     Path("log.csv").write_text(text.replace("1.25", "1.5"))
     with refused("input files or code have changed"):
         mcdist.evaluate("log.csv", out="out", report=False)
+
+
+def test_changed_python_objects_are_refused():
+    def scaled(factor):
+        return gymnasium.wrappers.TransformReward(gymnasium.make("Blackjack-v1"), lambda reward: factor * reward)
+
+    settings = {"episodes": 10, "out": "out", "report": False}
+    assert mcdist.evaluate(scaled(1), **settings).seconds == mcdist.evaluate(scaled(1), **settings).seconds
+    with refused("have changed"):
+        mcdist.evaluate(scaled(2), **settings)
 
 
 def test_a_checkpoint_of_another_stream_is_refused(monkeypatch):

@@ -1,7 +1,11 @@
+import os
+import platform
+import subprocess
+
 import numba
 import numpy as np
 import pytest
-from helpers import EXACT, MAIN, answer, near, refused, saved_rows
+from helpers import COMMAND, EXACT, MAIN, answer, near, refused, saved_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import one_state, random_model, tilted
@@ -117,6 +121,17 @@ def test_threads_give_the_same_bits():
         for n in (1, 2, 5)
     ]
     assert answer(runs[0]) == answer(runs[1]) == answer(runs[2])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 features")
+@pytest.mark.parametrize("features", ["", "+avx2,+fma"])
+def test_other_cpus_give_the_same_bits(features, tmp_path):
+    if features and not np._core._multiarray_umath.__cpu_features__["AVX2"]:
+        pytest.skip("this CPU has no AVX2")
+    other = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+    words = ["behavior=uniform", "values=states", "episodes=1e6", "report=false", "out=out"]
+    subprocess.run([*COMMAND, *words], env=os.environ | other, check=True, capture_output=True)
+    assert answer("out") == answer(mcdist.evaluate(envs.blackjack(), behavior="uniform", values="states"))
 
 
 def test_ten_episodes_in_shards_of_four():

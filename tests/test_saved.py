@@ -3,7 +3,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from helpers import ALL, MAIN, answer, near, refused, saved_rows, values_of
+from helpers import ALL, DATA, MAIN, answer, near, refused, saved_rows, values_of
 
 import mcdist
 from mcdist import envs
@@ -32,6 +32,15 @@ def test_saved_episodes_give_the_live_estimates(kind):
         live.steps,
     )
     assert sum(file.stat().st_size for file in Path("dossier été (1)").glob("episodes-*")) < 3 * live.steps
+
+
+@pytest.mark.parametrize("kind", ["arrow", "parquet"])
+def test_format_1_still_opens_and_its_seed_still_gives_its_episodes(kind):
+    stored = mcdist.evaluate(DATA / "format_1" / kind)
+    assert (stored.episodes, stored.exact) == (200, pytest.approx(1))
+    assert values_of(stored) == pytest.approx(
+        values_of(mcdist.evaluate(envs.infinite_variance(), behavior="uniform", episodes=200))
+    )
 
 
 def test_another_target_and_fewer_episodes():

@@ -1,6 +1,6 @@
 import polars as pl
 import pytest
-from helpers import ALL, MAIN, answer, refused, saved_rows
+from helpers import ALL, MAIN, answer, refused, saved_rows, values_of
 
 import mcdist
 from mcdist import envs
@@ -53,6 +53,19 @@ def test_a_simulator_is_judged_against_a_given_truth():
     assert mcdist.study(envs.blackjack_cards(), **settings).curves["mse"].null_count == 2
     row = mcdist.study(envs.blackjack_cards(), **settings, truth=-0.353554).curves.to_pylist()[0]
     assert abs(row["bias"]) < 4 * row["bias_stderr"] and row["coverage"] > 0.89
+
+
+def test_runs_of_a_gymnasium_env():
+    settings = {
+        "target": [0.6, 0.4],
+        "behavior": "uniform",
+        "estimators": ["weighted", "doubly_robust"],
+        "episodes": 50,
+    }
+    result = mcdist.study(envs.gym("Blackjack-v1"), **settings, runs=3, checkpoints=[50])
+    values = result.runs["value"].to_pylist()
+    assert values[:2] == pytest.approx(list(values_of(mcdist.evaluate(envs.gym("Blackjack-v1"), **settings)).values()))
+    assert len(set(values)) == 6 and "<img" in result._repr_html_()
 
 
 def test_a_saved_study_says_which_run():

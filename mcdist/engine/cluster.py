@@ -141,9 +141,9 @@ class Cluster:
         self._undo.callback(janitor.kill)
 
     def _join(self) -> None:
-        host, _, port = str(self.address).removeprefix("ray://").rpartition(":")
+        host, _, port = str(self.address).rpartition(":")
         try:
-            if port.isdigit() and "://" not in host:  # Ray itself would retry for minutes
+            if port.isdigit():  # Ray itself would retry for minutes
                 socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
             self.ray.init(address=self.address, logging_level=logging.ERROR, log_to_driver=False)
         except (OSError, ValueError, RuntimeError, self.ray.exceptions.RayError) as error:
@@ -240,6 +240,8 @@ def connect(address: str | None) -> Cluster:
     global _current
     address = address or os.environ.get("RAY_ADDRESS") or None
     address = None if address == "local" else address
+    if address and "://" in address:
+        raise McdistError(f"address must be the head's HOST:PORT, not {address}. From outside, use ray job submit.")
     if _current and (not _current.ray.is_initialized() or (_current.owned and _current.address != address)):
         _current.close()
     _current = _current or Cluster(address)

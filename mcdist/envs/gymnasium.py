@@ -84,7 +84,7 @@ def gym(id: Any, kwargs: Mapping[str, Any] | None = None, state_of: Any = None) 
             name,
             repr(kwargs),
             repr(getattr(env.spec, "kwargs", None)),
-            *map(code_identity, [*map(type, layers), state_of]),
+            *map(code_identity, [*(map(type, layers) if make else layers), state_of]),
         ],
         layout=LAYOUT if cards else None,
         yardstick=_blackjack_table(env.sab) if cards else None,

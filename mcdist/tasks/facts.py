@@ -54,7 +54,14 @@ def check_and_solve(process: Process, target: np.ndarray, behavior: np.ndarray |
     """Refuse what cannot be estimated. `behavior` is None where it varied."""
     by_visit = settings.max_steps == "auto" and (settings.values != "start" or settings.visits != "first")
     key = [process.identity(), target, behavior, settings.gamma, settings.values, settings.use_model, by_visit]
-    return remembered(key, lambda: _facts(process, target, behavior, settings, by_visit))
+    facts = remembered(key, lambda: _facts(process, target, behavior, settings, by_visit))
+    if settings.return_range and facts.return_range:
+        (low, high), (least, most) = settings.return_range, facts.return_range
+        if max(low - least, most - high) > 1e-9 * max(abs(least), abs(most)):
+            raise McdistError(
+                f"The table allows returns from {least:g} to {most:g}, outside return_range. Leave it out."
+            )
+    return facts
 
 
 def _facts(

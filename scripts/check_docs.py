@@ -1,0 +1,31 @@
+"""Runs the `sh` and `python` blocks of the README and the manual as written, in a scratch folder.
+
+A block titled with a file name is saved under it. `console` blocks need a cluster or a fresh clone, and are left out.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+failures = 0
+for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "examples").symlink_to(ROOT / "examples")
+        for language, title, code in re.findall(
+            r'(?ms)^```(sh|python)(?: title="(.*?)")?\n(.*?)^```', page.read_text()
+        ):
+            if title:
+                Path(folder, title).write_text(code)
+                continue
+            command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+            done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+            print("FAILED" if done.returncode else "ok", page.name, code.splitlines()[0], flush=True)
+            if done.returncode:
+                failures += 1
+                print(done.stderr)
+sys.exit(bool(failures))
