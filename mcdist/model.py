@@ -10,6 +10,7 @@ import xxhash
 
 from mcdist import graph
 from mcdist.errors import McdistError, listing
+from mcdist.jit import kernel
 from mcdist.labels import Labels
 
 END = -1  # the next state of an episode's last step
@@ -74,6 +75,38 @@ def make_space(states: Any, actions: Any, **more: Any) -> Space:
     states, actions = _labels(states, "state"), _labels(actions, "action")
     check_size(len(states), len(actions))
     return Space(states, actions, np.ones((len(states), len(actions)), bool), **more)
+
+
+@kernel
+def _fold(
+    offsets: np.ndarray, next_state: np.ndarray, probability: np.ndarray, weight: np.ndarray,
+    place: np.ndarray, data: np.ndarray, columns: np.ndarray, rows: np.ndarray,
+) -> None:  # fmt: skip
+    """`place` remembers where each column last stood, so that outcomes with one next state share an entry."""
+    used, actions = 0, weight.shape[1]
+    for state in range(len(weight)):
+        for action in range(actions):
+            pair = state * actions + action
+            for o in range(offsets[pair], offsets[pair + 1] if weight[state, action] != 0 else 0):
+                after = next_state[o]
+                if after != END:
+                    if place[after] < rows[state]:
+                        place[after], columns[used], data[used] = used, after, 0.0
+                        used += 1
+                    data[place[after]] += weight[state, action] * probability[o]
+        rows[state + 1] = used
+
+
+@kernel
+def _expect(
+    offsets: np.ndarray, next_state: np.ndarray, probability: np.ndarray, reward: np.ndarray,
+    reward_share: float, later: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    for pair in range(len(out)):
+        mean = 0.0
+        for o in range(offsets[pair], offsets[pair + 1]):
+            mean += probability[o] * (reward_share * reward[o] + later[next_state[o]])
+        out[pair] = mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -177,19 +210,30 @@ class Model:
         """The sparse matrix of sum over a of weight[s, a] P(s' | s, a), without the endings."""
         from scipy.sparse import csr_array
 
-        size, actions = self.space.shape
-        data = self.by_outcome(weight.astype(float)) * self.probability
-        data[self.next_state == END] = 0
-        columns, rows = np.maximum(self.next_state, 0), self.offsets[::actions].astype(np.int32)
-        matrix = csr_array((data, columns, rows), (size, size))
-        matrix.eliminate_zeros()
-        matrix.sum_duplicates()
-        return matrix
+        size, weight = len(weight), np.ascontiguousarray(weight, float)
+        room = int(np.diff(self.offsets)[weight.ravel() != 0].sum())
+        data, columns, rows = np.empty(room), np.empty(room, np.int32), np.zeros(size + 1, np.int32)
+        _fold(self.offsets, self.next_state, self.probability, weight, np.full(size, -1, np.int32), data, columns, rows)
+        return csr_array((data[: rows[-1]], columns[: rows[-1]], rows), (size, size))
+
+    def expected(self, by_next_state: np.ndarray, reward_share: float = 0.0) -> np.ndarray:
+        """By [state, action], the mean of a quantity after the step. Its last entry is for END."""
+        out = np.empty(self.space.shape)
+        _expect(
+            self.offsets,
+            self.next_state,
+            self.probability,
+            self.reward,
+            reward_share,
+            by_next_state.astype(float),
+            out.ravel(),
+        )
+        return out
 
     @functools.cached_property
     def can_end(self) -> np.ndarray:
         """Which pairs may end the episode at once."""
-        return self.by_pair(self.next_state == END) > 0
+        return self.expected(np.arange(len(self.playable) + 1) == len(self.playable)) > 0
 
     @functools.cached_property
     def recurs(self) -> bool:

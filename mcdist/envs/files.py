@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.labels import Interner, Labels
@@ -51,6 +52,7 @@ def table(path: Any, starts: Any = None) -> Model:
     columns: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     (state_labels, state_number), (action_labels, action_number) = states.finish("state"), actions.finish("action")
     del states
+    pa.default_memory_pool().release_unused()
     for name, number in (("state", state_number), ("next_state", state_number), ("action", action_number)):
         columns[name] = number.view(np.int32)[columns[name]]
     only = np.ones(1) if len(state_labels) == 1 else None

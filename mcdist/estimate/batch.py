@@ -47,16 +47,26 @@ class Tally:
     notes: dict[str, Any] = field(default_factory=dict)  # the file saved, and states newly met
 
     def to_arrow(self) -> pa.RecordBatch:
-        keys, records = (np.concatenate(part) for part in zip(*self.rows, strict=True))
-        header = {"counts": vars(self.counts), "sizes": [len(keys) for keys, _ in self.rows], "notes": self.notes}
+        """Empties this tally as it goes, so that a large one is not held twice."""
+        header: dict[str, Any] = {
+            "counts": vars(self.counts),
+            "sizes": [len(keys) for keys, _ in self.rows],
+            "notes": self.notes,
+        }
+        keys = np.concatenate([keys for keys, _ in self.rows])
+        records = np.empty((len(keys), WIDTH))
+        for _, part in _split(keys, records, header["sizes"]):
+            part[:] = self.rows.pop(0)[1]
         columns = {"key": keys, "record": pa.FixedSizeListArray.from_arrays(records.ravel(), WIDTH)}
         return pa.record_batch(columns, metadata={"tally": json.dumps(header)})
 
     @classmethod
     def from_arrow(cls, batch: pa.RecordBatch) -> "Tally":
         header = json.loads(batch.schema.metadata[b"tally"])
-        keys = batch.column(0).to_numpy().copy()
-        records = batch.column(1).values.to_numpy().reshape(-1, WIDTH).copy()
+        # The learner merges in place. From a thread that needs no copy, and from Ray it does.
+        keys = np.require(np.frombuffer(batch.column(0).buffers()[1], np.int64, len(batch)), requirements="W")
+        records = np.frombuffer(batch.column(1).values.buffers()[1], float, len(batch) * WIDTH).reshape(-1, WIDTH)
+        records = np.require(records, requirements="W")
         return cls(Counts(**header["counts"]), list(_split(keys, records, header["sizes"])), header["notes"])
 
 

@@ -29,17 +29,17 @@ def _steps_to_end(model: Model, allowed: np.ndarray) -> np.ndarray:
 def _ending(model: Model, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The allowed actions after which ending can still be made certain, and a policy that makes it so."""
     while True:
-        distance = np.append(_steps_to_end(model, allowed), -1)[model.next_state]
-        safe = allowed & (model.by_pair(np.isinf(distance)) == 0)
+        distance = np.append(_steps_to_end(model, allowed), -1).astype(np.float32)
+        safe = allowed & (model.expected(np.isinf(distance)) == 0)
         if np.array_equal(safe, allowed):
-            own = model.by_outcome(np.repeat(_steps_to_end(model, allowed), allowed.shape[1]))
-            return safe, (safe * model.by_pair(model.probability * (distance < own))).argmax(axis=1)
+            nearer = distance[model.next_state] < model.by_outcome(np.repeat(distance[:END], allowed.shape[1]))
+            return safe, (safe * model.by_pair(model.probability * nearer)).argmax(axis=1)
         allowed = safe
 
 
 def _iterate(model: Model, allowed: np.ndarray, action: np.ndarray, gamma: float) -> Values:
     """Improve only strictly, so that a policy that ends keeps ending, unless looping pays."""
-    rows = np.arange(len(action))
+    rows, v = np.arange(len(action)), None
     while True:
         policy = one_hot(action, allowed)
         if gamma == 1 and (endless := may_not_end(model, policy)).any():
@@ -47,7 +47,7 @@ def _iterate(model: Model, allowed: np.ndarray, action: np.ndarray, gamma: float
                 f"No policy is optimal: from state {model.space.states.name(int(endless.argmax()))}, "
                 "a loop earns reward for ever. Set gamma below 1."
             )
-        v, q = policy_values(model, policy, gamma, None)
+        v, q = policy_values(model, policy, gamma, None, v)
         q = np.where(allowed, q, -np.inf)
         better = q.max(axis=1) > q[rows, action] + 1e-12 * np.maximum(np.abs(v), 1)
         if not better.any():

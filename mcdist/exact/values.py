@@ -47,9 +47,7 @@ def _backup(table: Table, policy: np.ndarray, gamma: float, later: np.ndarray, v
 
 
 def action_values(model: Model, gamma: float, v: np.ndarray) -> np.ndarray:
-    later = np.append(v, 0.0)[model.next_state]
-    q = model.by_pair(model.probability * (model.reward + gamma * later))
-    return np.where(model.space.available, q, np.nan)
+    return np.where(model.space.available, model.expected(gamma * np.append(v, 0.0), 1.0), np.nan)
 
 
 def horizon(model: Model, max_steps: int | None) -> int | None:
@@ -80,13 +78,16 @@ def may_not_end(model: Model, policy: np.ndarray) -> np.ndarray:
     return graph.leading_to(moves, ~graph.leading_to(moves, exits))
 
 
-def policy_values(model: Model, policy: np.ndarray, gamma: float, max_steps: int | None) -> Values:
+def policy_values(
+    model: Model, policy: np.ndarray, gamma: float, max_steps: int | None, near: np.ndarray | None = None
+) -> Values:
+    """`near` is a guess at the values, which speeds up a large solve."""
     steps = horizon(model, max_steps)
     if steps is None:
         reward = next(sweeps(model, policy, gamma, 1))[0][:END]
         if gamma == 1:
             reward[may_not_end(model, policy)] = np.inf
-        v = later = series(model.matrix(gamma * policy), reward, converges=True)
+        v = later = series(model.matrix(gamma * policy), reward, near=near)
         v[np.isinf(v)] = np.nan
     else:
         for v, later in sweeps(model, policy, gamma, steps):

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mcdist import graph
-from mcdist.exact.linear import diverging, series
-from mcdist.exact.values import Table, from_start, horizon, policy_values, settled, sweeps
+from mcdist.exact.linear import DIRECT, diverging, series
+from mcdist.exact.values import Table, from_start, horizon, settled, sweeps
 from mcdist.jit import inline, kernel
 from mcdist.model import END, Model
 
@@ -80,7 +80,13 @@ def _tilted(target: np.ndarray, behavior: np.ndarray, power: float) -> np.ndarra
 
 class SecondMoments:
     def __init__(
-        self, model: Model, target: np.ndarray, behavior: np.ndarray, gamma: float, max_steps: int | None
+        self,
+        model: Model,
+        target: np.ndarray,
+        behavior: np.ndarray,
+        gamma: float,
+        max_steps: int | None,
+        values: np.ndarray,
     ) -> None:
         self.table, self.gamma, self.on_policy = Table.of(model), gamma, np.array_equal(target, behavior)
         weight = _tilted(target, behavior, 2)
@@ -93,16 +99,20 @@ class SecondMoments:
                 if settled(v, v_later) and settled(self.moments[:, ::2], self.later[:, ::2]):
                     break
             return
-        self.v = self.v_later = np.append(policy_values(model, target, gamma, None).v, 0.0)
+        self.v = self.v_later = np.append(values, 0.0)
         matrix = model.matrix(np.where(np.isfinite(weight), weight, 0))
-        converges = self.on_policy or not diverging(matrix).any()
+        wild = np.zeros(len(target), bool) if self.on_policy else diverging(matrix)
         # Each unknown depends on earlier ones only, so a backup with it at 0 gives its constant term.
         for unknown in (W2,) if self.on_policy else range(6):
             self.moments[:END, unknown] = 0
             constant = self._backup(weight, self.v)[:END, unknown]
             discounted = matrix * gamma ** DISCOUNTS[unknown]
             discounted.eliminate_zeros()
-            self.moments[:END, unknown] = series(discounted, constant, converges)
+            self.moments[:END, unknown] = series(
+                discounted,
+                constant,
+                wild if gamma ** DISCOUNTS[unknown] == 1 or not wild.any() else diverging(discounted),
+            )
 
     def _backup(self, weight: np.ndarray, v: np.ndarray) -> np.ndarray:
         out = self.later.copy()
@@ -144,7 +154,7 @@ def tail_index(model: Model, target: np.ndarray, behavior: np.ndarray, starts: n
     low, high = 1.0, 64.0
     if not model.recurs or not infinite(high):
         return np.inf
-    while high - low > 1e-10:
+    while high - low > (1e-10 if len(starts) <= DIRECT else 1e-3):
         middle = (low + high) / 2
         low, high = (low, middle) if infinite(middle) else (middle, high)
     return high

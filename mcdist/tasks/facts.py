@@ -85,10 +85,10 @@ def _facts(
     by_state = settings.values == "states"
     if settings.values != "start":
         gaps = gaps | may_not_end(model, target) if limit is None else gaps
-        gaps = gaps if by_state else model.by_pair(np.append(gaps, False)[model.next_state]) > 0
+        gaps = gaps if by_state else model.expected(np.append(gaps, False)) > 0
         facts |= {"cell_values": (v if by_state else q)[:size].ravel(), "cell_gaps": gaps[:size].ravel()}
     if settings.use_model and behavior is not None:
-        moments = SecondMoments(model, target, behavior, gamma, limit)
+        moments = SecondMoments(model, target, behavior, gamma, limit, v)
         facts["variances"] = moments.of_start(starts)
         facts["return_range"] = bounds.return_range(model, (target > 0) | (behavior > 0), starts, gamma, limit)
         if settings.values != "start":

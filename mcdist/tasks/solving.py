@@ -54,14 +54,18 @@ def _values(model: Model, v: np.ndarray, q: np.ndarray, which: str) -> pa.Table:
     )
 
 
-def _variances(process: Process, target: np.ndarray, behavior: np.ndarray, settings: Settings) -> dict[str, Any]:
+def _variances(
+    process: Process, target: np.ndarray, behavior: np.ndarray, v: np.ndarray, settings: Settings
+) -> dict[str, Any]:
     whole, target, behavior = process.unrolled, process.unroll_target(target), process.unroll_behavior(behavior)
     model, starts, limit = whole.model, whole.starts, whole.max_steps
     coverage.check_defined(model, behavior, starts > 0, "behavior")
     coverage.check_covered(whole, target, behavior)
     if limit is None and any(may_not_end(model, policy)[starts > 0].any() for policy in (target, behavior)):
         return {"notes": ["Some episodes never end, so sampling needs max_steps."]}
-    variances = SecondMoments(model, target, behavior, settings.gamma, limit).of_start(starts)
+    variances = SecondMoments(
+        model, target, behavior, settings.gamma, limit, np.tile(v, 1 + process.exploring)
+    ).of_start(starts)
     variance = {name: float(getattr(variances, name)) for name in WITH_EQUATIONS}
     precision = settings.precision or 0.01
     return {
@@ -89,7 +93,7 @@ def _work(process: Process, name: str, target: np.ndarray, behavior: np.ndarray,
         "exact": from_start(process.starts, v), "optimal": None, "max_steps": limit, "target": name,
         "variance": {}, "infinite_variance": [], "tail_index": None, "notes": [],
     }  # fmt: skip
-    answer |= _variances(process, target, behavior, settings)
+    answer |= _variances(process, target, behavior, v, settings)
     tables = {"values": _values(model, v, q, settings.values)}
     try:
         best = optimal_policy(model, gamma, None if settings.behavior is None else behavior)
