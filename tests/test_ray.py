@@ -90,7 +90,7 @@ def test_an_error_in_user_code_fails_at_once_and_shows_once():
 
 
 def test_retries_are_bounded():
-    with refused("6 actors have died"):
+    with refused("10 actors have died"):
         mcdist.evaluate(Flaky(deadly=True), executor="ray", episodes=10, workers=2)
 
 

@@ -17,7 +17,7 @@ from mcdist.errors import McdistError
 from mcdist.sources.base import Shard, Snapshot
 
 DEPTH = 2  # calls sent to an actor at once, so that it never waits for the learner
-ATTEMPTS = 6
+ATTEMPTS = 10
 LATE = 2.0  # seconds, and at least 5 times the usual, after which a call is also sent elsewhere
 SILENCE = 10.0  # seconds without a sign of life, after which an actor is replaced
 PATROL = 0.25

@@ -50,6 +50,8 @@ class Actor:
         except ImportError as error:
             return McdistError(f"Node {socket.gethostname()} cannot load the job: {error}. Install it on every node.")
         self.worker = Worker(job)
+        with contextlib.suppress(McdistError):  # the first call will raise it again, in its place in the plan
+            job.source.warm_up()  # now, so that a first call takes no longer than any other
         return _unshared(job.shared)
 
     def run(self, shards: bytes, snapshot: bytes | None) -> tuple[float, list[Any]]:

@@ -32,7 +32,7 @@ def _by_target(
 def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table, np.ndarray, str]]:
     for i, (name, rows) in enumerate(groups(table, "estimator", "visits").items()):
         yield (
-            name + " visits" * name.endswith(("first", "every")),
+            name + "-visit" * name.endswith(("first", "every")),
             rows,
             column(rows, "episodes"),
             COLOURS[i % len(COLOURS)],
@@ -119,7 +119,7 @@ def coverage(result: Result) -> Figure | None:
     if result.exact is None:
         return None
     figure, parts = _by_target(result, result.tables["curves"], "How the 95% intervals fare", sharey=True)
-    for index, (panel, _, table) in enumerate(parts):
+    for panel, _, table in parts:
         for name, rows, n, colour in _series(table):
             panel.plot(n, 100 - 100 * column(rows, "withheld_share"), ":", color=colour, label=f"{name}: given")
             panel.plot(n, 100 * column(rows, "given_and_wrong"), color=colour, label=f"{name}: given and wrong")
@@ -127,8 +127,7 @@ def coverage(result: Result) -> Figure | None:
             panel.plot(n, 100 - 100 * held, color="black", label="guaranteed: wrong")
         panel.axhline(5, color="0.6", linestyle="--", linewidth=1, label="5%")
         panel.set(ylabel="Share of runs (%)", ylim=(-3, 103))
-        if index == 0:
-            panel.legend(loc="center left")
+    panel.legend(loc="center left")
     return figure
 
 

@@ -108,6 +108,11 @@ class Source:
             if self.length * self.cost > 1000:
                 break
 
+    def warm_up(self) -> None:
+        """Load the sampler's kernels."""
+        if type(self).blocks is Source.blocks:
+            next(self._fitting(0, 1, Scratch()))
+
     def _fitting(self, first: int, count: int, scratch: Scratch) -> Iterator[Episodes]:
         """The block, halved until it fits. Its bounds depend on the episodes alone, not on the buffers."""
         room = min(max(scratch.room, int(count * (1.25 * self.length + 1)) + 64), MAX_BLOCK_STEPS)
