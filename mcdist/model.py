@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
 from mcdist import graph
 from mcdist.errors import McdistError, listing
-from mcdist.jit import kernel
+from mcdist.jit import inline, kernel
 from mcdist.labels import Labels
 
 END = -1  # the next state of an episode's last step
@@ -77,13 +77,21 @@ def make_space(states: Any, actions: Any, **more: Any) -> Space:
     return Space(states, actions, np.ones((len(states), len(actions)), bool), **more)
 
 
+class Table(NamedTuple):
+    """A model, as kernels take it. Values by state have a last entry for END."""
+
+    offsets: np.ndarray
+    next_state: np.ndarray
+    probability: np.ndarray
+    reward: np.ndarray
+
+
 @kernel
 def _fold(
-    offsets: np.ndarray, next_state: np.ndarray, probability: np.ndarray, weight: np.ndarray,
-    place: np.ndarray, data: np.ndarray, columns: np.ndarray, rows: np.ndarray,
-) -> None:  # fmt: skip
+    table: Table, weight: np.ndarray, place: np.ndarray, data: np.ndarray, columns: np.ndarray, rows: np.ndarray
+) -> None:
     """`place` remembers where each column last stood, so that outcomes with one next state share an entry."""
-    used, actions = 0, weight.shape[1]
+    (offsets, next_state, probability, _), used, actions = table, 0, weight.shape[1]
     for state in range(len(weight)):
         for action in range(actions):
             pair = state * actions + action
@@ -97,16 +105,18 @@ def _fold(
         rows[state + 1] = used
 
 
+@inline
+def mean_after(table: Table, pair: int, reward_share: float, gamma: float, later: np.ndarray) -> float:
+    mean = 0.0
+    for o in range(table.offsets[pair], table.offsets[pair + 1]):
+        mean += table.probability[o] * (reward_share * table.reward[o] + gamma * later[table.next_state[o]])
+    return mean
+
+
 @kernel
-def _expect(
-    offsets: np.ndarray, next_state: np.ndarray, probability: np.ndarray, reward: np.ndarray,
-    reward_share: float, later: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
+def _expect(table: Table, reward_share: float, later: np.ndarray, out: np.ndarray) -> None:
     for pair in range(len(out)):
-        mean = 0.0
-        for o in range(offsets[pair], offsets[pair + 1]):
-            mean += probability[o] * (reward_share * reward[o] + later[next_state[o]])
-        out[pair] = mean
+        out[pair] = mean_after(table, pair, reward_share, 1.0, later)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,6 +205,10 @@ class Model:
         states, actions = self.space.shape
         return f"<Model {self.name}: {states:,} states, {actions:,} actions, {len(self.reward):,} outcomes>"
 
+    @property
+    def table(self) -> Table:
+        return Table(self.offsets, self.next_state, self.probability, self.reward)
+
     def by_outcome(self, by_pair: np.ndarray) -> np.ndarray:
         return np.repeat(by_pair.ravel(), np.diff(self.offsets))
 
@@ -213,21 +227,13 @@ class Model:
         size, weight = len(weight), np.ascontiguousarray(weight, float)
         room = int(np.diff(self.offsets)[weight.ravel() != 0].sum())
         data, columns, rows = np.empty(room), np.empty(room, np.int32), np.zeros(size + 1, np.int32)
-        _fold(self.offsets, self.next_state, self.probability, weight, np.full(size, -1, np.int32), data, columns, rows)
+        _fold(self.table, weight, np.full(size, -1, np.int32), data, columns, rows)
         return csr_array((data[: rows[-1]], columns[: rows[-1]], rows), (size, size))
 
     def expected(self, by_next_state: np.ndarray, reward_share: float = 0.0) -> np.ndarray:
         """By [state, action], the mean of a quantity after the step. Its last entry is for END."""
         out = np.empty(self.space.shape)
-        _expect(
-            self.offsets,
-            self.next_state,
-            self.probability,
-            self.reward,
-            reward_share,
-            by_next_state.astype(float),
-            out.ravel(),
-        )
+        _expect(self.table, reward_share, by_next_state.astype(float), out.ravel())
         return out
 
     @functools.cached_property

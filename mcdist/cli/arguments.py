@@ -13,20 +13,7 @@ _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 KEYS = ["task", "experiment", "env", "data", *(field.name for field in fields(Settings) if field.name != "states_of")]
 SWEEP_FLAGS = ("-m", "--multirun")
-_FLAGS_WITH_VALUES = (
-    "--cfg",
-    "-c",
-    "--package",
-    "-p",
-    "--config-path",
-    "-cp",
-    "--config-name",
-    "-cn",
-    "--config-dir",
-    "-cd",
-    "--info",
-    "-i",
-)
+_FLAGS_WITH_VALUES = "--cfg -c --package -p --config-path -cp --config-name -cn --config-dir -cd --info -i".split()
 _TEXT = re.compile(
     r"data|targets?(\..*)?|behavior|start|out|save|address|columns\..*|env\.(id|path|starts|factory|state_of)"
 )

@@ -12,19 +12,18 @@ def draw(rng: Random) -> int:
     return min(rng.integers(13) + 1, 10)
 
 
-def take(total: int, aces_high: int, card: int) -> tuple[int, int]:
-    total, aces_high = total + card + 10 * (card == 1), aces_high + (card == 1)
-    for _ in range(2):
-        lowered = (total > 21) & (aces_high > 0)
-        total, aces_high = total - 10 * lowered, aces_high - lowered
-    return total, aces_high
+def take(total: int, usable_ace: bool, card: int) -> tuple[int, bool]:
+    hard = total - 10 * usable_ace + card
+    usable_ace = (usable_ace | (card == 1)) & (hard <= 11)
+    return hard + 10 * usable_ace, usable_ace
 
 
 def reset(rng: Random) -> Hand:
-    total, aces_high = 0, 0
+    shown, hole = draw(rng), draw(rng)
+    total, usable_ace = take(*take(0, False, draw(rng)), draw(rng))
     while total < 12:
-        total, aces_high = take(total, aces_high, draw(rng))
-    return total, draw(rng), aces_high > 0, draw(rng)
+        total, usable_ace = take(total, usable_ace, draw(rng))
+    return total, shown, usable_ace, hole
 
 
 def start_at(seen: tuple[int, int, int], rng: Random) -> Hand:
@@ -34,11 +33,11 @@ def start_at(seen: tuple[int, int, int], rng: Random) -> Hand:
 def step(state: Hand, action: int, rng: Random) -> tuple[Hand, float, bool]:
     total, shown, usable_ace, hole = state
     if action == 1:
-        total, aces_high = take(total, int(usable_ace), draw(rng))
-        return (total, shown, aces_high > 0, hole), -1.0 * (total > 21), total > 21
-    dealer, aces_high = take(*take(0, 0, shown), hole)
+        total, usable_ace = take(total, usable_ace, draw(rng))
+        return (total, shown, usable_ace, hole), -1.0 * (total > 21), total > 21
+    dealer, dealers_ace = take(*take(0, False, shown), hole)
     while dealer < 17:
-        dealer, aces_high = take(dealer, aces_high, draw(rng))
+        dealer, dealers_ace = take(dealer, dealers_ace, draw(rng))
     dealer *= dealer <= 21
     return state, 1.0 * (total > dealer) - (total < dealer), True
 

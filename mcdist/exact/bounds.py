@@ -3,9 +3,8 @@
 import numpy as np
 
 from mcdist import graph
-from mcdist.exact.values import Table
 from mcdist.jit import kernel
-from mcdist.model import END, Model
+from mcdist.model import END, Model, Table
 
 PATIENCE = 2e8  # outcomes looked at before a sum that still grows is taken to have no bound
 
@@ -43,7 +42,7 @@ def _highest(
             best[:END], sound = -np.inf, False
     for _ in range(steps):
         later, best = best, np.zeros_like(best)
-        _best(Table.of(model), allowed, sign, gamma, later, best)
+        _best(model.table, allowed, sign, gamma, later, best)
         best[:END][np.isnan(best[:END]) | ~allowed.any(axis=1)] = -np.inf if not sound else 0
         if np.array_equal(best, later):
             sound = True

@@ -8,22 +8,9 @@ import numpy as np
 from mcdist import graph
 from mcdist.exact.linear import series
 from mcdist.jit import kernel
-from mcdist.model import END, Model
+from mcdist.model import END, Model, Table, mean_after
 
 SETTLED = 1e-15  # a sweep that changes less than this share is the last that matters
-
-
-class Table(NamedTuple):
-    """A model, as kernels take it. Values by state have a last entry for END."""
-
-    offsets: np.ndarray
-    next_state: np.ndarray
-    probability: np.ndarray
-    reward: np.ndarray
-
-    @classmethod
-    def of(cls, model: Model) -> "Table":
-        return cls(model.offsets, model.next_state, model.probability, model.reward)
 
 
 class Values(NamedTuple):
@@ -40,10 +27,7 @@ def _backup(table: Table, policy: np.ndarray, gamma: float, later: np.ndarray, v
         v[state] = 0.0
         for action in range(actions):
             if policy[state, action] > 0:
-                pair, q = state * actions + action, 0.0
-                for o in range(table.offsets[pair], table.offsets[pair + 1]):
-                    q += table.probability[o] * (table.reward[o] + gamma * later[table.next_state[o]])
-                v[state] += policy[state, action] * q
+                v[state] += policy[state, action] * mean_after(table, state * actions + action, 1.0, gamma, later)
 
 
 def action_values(model: Model, gamma: float, v: np.ndarray) -> np.ndarray:
@@ -62,7 +46,7 @@ def settled(new: np.ndarray, old: np.ndarray) -> bool:
 
 def sweeps(model: Model, policy: np.ndarray, gamma: float, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The values with h and with h - 1 steps left, for h from 1 to `steps`."""
-    v, table = np.zeros(len(policy) + 1), Table.of(model)
+    v, table = np.zeros(len(policy) + 1), model.table
     for _ in range(steps):
         later, v = v, np.zeros_like(v)
         _backup(table, policy, gamma, later, v)

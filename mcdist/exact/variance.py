@@ -15,9 +15,9 @@ import numpy as np
 
 from mcdist import graph
 from mcdist.exact.linear import DIRECT, diverging, series
-from mcdist.exact.values import Table, from_start, horizon, settled, sweeps
+from mcdist.exact.values import from_start, horizon, settled, sweeps
 from mcdist.jit import inline, kernel
-from mcdist.model import END, Model
+from mcdist.model import END, Model, Table
 
 U0, U1, U2, W1, W2, M = range(6)
 DISCOUNTS = (0, 1, 2, 1, 2, 2)  # the power of gamma on each unknown's own term
@@ -88,7 +88,7 @@ class SecondMoments:
         max_steps: int | None,
         values: np.ndarray,
     ) -> None:
-        self.table, self.gamma, self.on_policy = Table.of(model), gamma, np.array_equal(target, behavior)
+        self.table, self.gamma, self.on_policy = model.table, gamma, np.array_equal(target, behavior)
         weight = _tilted(target, behavior, 2)
         self.moments = self.later = np.zeros((len(target) + 1, 6))
         self.moments[:, U0] = 1

@@ -197,21 +197,8 @@ class Learner:
             )
             visits = visit_buffers(scratch, "visits", steps, size, known.q.size) if source.recurs else None
             room = make_room(scratch, self.tally.reserve(known.q.size), size, steps)
-            if (
-                small_rounds(
-                    known,
-                    self.rule,
-                    sampler,
-                    self.done,
-                    stop,
-                    outcomes.ratios[0],
-                    snapshot.bootstrap,
-                    visits,
-                    room,
-                    totals,
-                )
-                < stop
-            ):
+            ratio, best = outcomes.ratios[0], snapshot.bootstrap
+            if small_rounds(known, self.rule, sampler, self.done, stop, ratio, best, visits, room, totals) < stop:
                 if steps > MAX_BLOCK_STEPS:
                     raise endless(MAX_BLOCK_STEPS // size)
                 scratch.room *= 4

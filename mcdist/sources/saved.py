@@ -12,9 +12,10 @@ from mcdist.episodes import Episodes, in_order
 from mcdist.labels import Labels
 from mcdist.lanes import Scratch
 from mcdist.locations import Location
-from mcdist.sources.base import Shard, Source, only_state
+from mcdist.sources.base import Shard, only_state
 from mcdist.sources.pairs import PairOutcomes, PairPolicies
 from mcdist.sources.simulated import refuse_table_gaps
+from mcdist.sources.tabular import TabularSource
 from mcdist.store.manifest import Origin
 from mcdist.store.shards import Entry, read_batches
 
@@ -53,7 +54,7 @@ class _Decoder:
         return self.labels.locate(batch).astype(np.uint32)
 
 
-class SavedSource(Source):
+class SavedSource(TabularSource):
     def __init__(
         self, folder: Location, manifest: dict[str, Any], origin: Origin, targets: Sequence[Any], anywhere: bool
     ) -> None:
@@ -88,9 +89,6 @@ class SavedSource(Source):
             yield block
             if (first := first + len(lasts)) == shard.stop:
                 return
-
-    def policy(self, target: int) -> np.ndarray:
-        return self.behavior if self.targets[target] is None else self.targets[target]
 
     def identity(self) -> list[Any]:
         return [[entry["xxh3_128"] for entry in self.entries.values()], self.targets]

@@ -1,6 +1,5 @@
 """Episodes from a compiled simulator."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +13,11 @@ from mcdist.labels import label_text
 from mcdist.lanes import Scratch
 from mcdist.model import MAX_REWARD, Space
 from mcdist.sources import compiler, gaps
-from mcdist.sources.base import Snapshot, Source, only_state
+from mcdist.sources.base import only_state
 from mcdist.sources.pairs import PairOutcomes, PairPolicies
 from mcdist.sources.stream import Stream
+from mcdist.sources.tabular import TabularSource
 from mcdist.usercode import user_code
-
-_following = threading.Lock()
 
 
 def _cumulative(chances: np.ndarray) -> np.ndarray:
@@ -50,7 +48,7 @@ def check_rewards(reward: np.ndarray, name: str) -> None:
         raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")
 
 
-class SimulatedSource(Source):
+class SimulatedSource(TabularSource):
     cost = 8.0
 
     def __init__(
@@ -69,7 +67,7 @@ class SimulatedSource(Source):
         self.behavior, self.starts, self.start_state = behavior.copy(), starts, only_state(starts)
         same = [t is None or (not changing and not exploring and np.array_equal(t, behavior)) for t in targets]
         self.targets = [None if on else np.array(t) for t, on in zip(targets, same, strict=True)]
-        self.on_policy, self.round = tuple(same), -1
+        self.on_policy = tuple(same)
         self.policies = PairPolicies(self.behavior, self.targets, changing)
         # Whether any state has a gap is known once; each block then only looks for visits to one.
         self.gappy = not changing and any(
@@ -134,24 +132,8 @@ class SimulatedSource(Source):
                 loop.py_func(rules, Stream.new(self.seed), position, record._replace(lengths=record.lengths[:1]))
                 raise
 
-    def policy(self, target: int) -> np.ndarray:
-        table = self.targets[target]
-        return self.behavior if table is None else table
-
     def identity(self) -> list[Any]:
         return [self.simulator.identity(), self.behavior, self.targets, self.starts, self.rules.max_steps]
 
-    def follow(self, snapshot: Snapshot) -> None:
-        with _following:
-            if self.round == snapshot.number:
-                return
-            changed = snapshot.changed
-            if changed is None or self.round != snapshot.number - 1:
-                changed = np.arange(len(self.behavior))
-            self.behavior[changed] = snapshot.behavior[changed]
-            if (target := self.targets[0]) is not None and snapshot.target is not None:
-                target[changed] = snapshot.target[changed]
-            self._refresh(changed)
-            if snapshot.starts is not None:
-                self.rules.starts[:] = _cumulative(snapshot.starts)
-            self.round, self.length = snapshot.number, snapshot.length
+    def move_starts(self, starts: np.ndarray) -> None:
+        self.rules.starts[:] = _cumulative(starts)

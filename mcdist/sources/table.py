@@ -1,7 +1,6 @@
 """Episodes sampled from a model's table."""
 
 import functools
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +11,9 @@ from mcdist.jit import kernel
 from mcdist.lanes import Scratch
 from mcdist.model import Model, Process
 from mcdist.sources import alias, wavefront
-from mcdist.sources.base import Snapshot, Source, only_state
+from mcdist.sources.base import only_state
 from mcdist.sources.pairs import PairPolicies
-
-_following = threading.Lock()
+from mcdist.sources.tabular import TabularSource
 
 
 class TableOutcomes(Outcomes):
@@ -57,7 +55,7 @@ def refresh(
                     ratio[o] = target[state, action] / chance if chance > 0 else 0.0
 
 
-class TableSource(Source):
+class TableSource(TabularSource):
     """With `changing`, rows have room for any policy that `follow` may bring."""
 
     def __init__(
@@ -76,7 +74,6 @@ class TableSource(Source):
         if not changing:
             self.targets = [None if np.array_equal(t, self.behavior) else t for t in self.targets]  # type: ignore[arg-type]
         self.on_policy = tuple(target is None for target in self.targets)
-        self.round = -1
         self._build()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,7 +107,6 @@ class TableSource(Source):
         self.start_row = int(address[row if len(self.openings) > 1 else self.openings[0]])
 
     def move_starts(self, starts: np.ndarray) -> None:
-        """New chances for the same start states."""
         self._set_starts(np.append(np.zeros(len(self.behavior) - len(starts)), starts))
 
     def walk(self) -> wavefront.Walk:
@@ -123,27 +119,8 @@ class TableSource(Source):
         steps, longest = wavefront.sample(self.walk(), front, first, episode, outcome, cut)
         return None if steps < 0 else Episodes(first, episode[:steps], outcome[:steps], cut, longest, self.outcomes)
 
-    def policy(self, target: int) -> np.ndarray:
-        table = self.targets[target]
-        return (self.behavior if table is None else table)[: len(self.space.states)]
-
     def identity(self) -> list[Any]:
         return [self.process.identity(), self.behavior, self.targets]
 
-    def follow(self, snapshot: Snapshot) -> None:
-        with _following:
-            if self.round == snapshot.number:
-                return
-            size, target, changed = len(snapshot.behavior), self.targets[0], snapshot.changed
-            if changed is None or self.round != snapshot.number - 1:
-                differs = self.behavior[:size] != snapshot.behavior
-                changed = np.flatnonzero(
-                    (differs if target is None else differs | (target[:size] != snapshot.target)).any(axis=1)
-                )
-            self.behavior[changed] = snapshot.behavior[changed]
-            if target is not None and snapshot.target is not None:
-                target[changed] = snapshot.target[changed]
-            refresh(self.slots, self.rows, changed, self.behavior, target, self.outcomes.ratios[0])
-            if snapshot.starts is not None:
-                self.move_starts(snapshot.starts)
-            self.round, self.length = snapshot.number, snapshot.length
+    def _refresh(self, states: np.ndarray) -> None:
+        refresh(self.slots, self.rows, states, self.behavior, self.targets[0], self.outcomes.ratios[0])

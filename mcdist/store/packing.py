@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 
-def write(stream: Any, data: Any) -> None:
+def pack(data: Any) -> bytes:
     arrays: dict[str, Any] = {}
 
     def set_aside(value: Any) -> Any:
@@ -16,12 +16,8 @@ def write(stream: Any, data: Any) -> None:
         arrays[name := f"array{len(arrays)}"] = value
         return {"$array": name}
 
-    text = json.dumps(data, default=set_aside)
-    np.savez(stream, allow_pickle=False, json=np.frombuffer(text.encode(), np.uint8), **arrays)
-
-
-def pack(data: Any) -> bytes:
-    write(buffer := io.BytesIO(), data)
+    text, buffer = json.dumps(data, default=set_aside), io.BytesIO()
+    np.savez(buffer, allow_pickle=False, json=np.frombuffer(text.encode(), np.uint8), **arrays)
     return buffer.getvalue()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
+from mcdist.estimate.gate import QUANTILE
 from mcdist.estimate.reading import WITH_EQUATIONS
 from mcdist.exact import bounds, coverage
 from mcdist.exact.values import from_start, may_not_end, policy_values
@@ -21,8 +22,6 @@ from mcdist.tasks.estimates import nullable
 from mcdist.tasks.facts import optimal_policy
 from mcdist.tasks.problem import Problem, find_env, make_process, table_lookup, usual_target
 from mcdist.tasks.running import Outcome, carry_out
-
-QUANTILE = 1.96
 
 
 class _Unsampled(Source):

@@ -1,5 +1,6 @@
 """task=study: many independent runs, read at checkpoints and judged against the truth."""
 
+import functools
 import itertools
 import tempfile
 from dataclasses import dataclass, replace
@@ -264,5 +265,5 @@ def study(given: Any, settings: Settings) -> Study:
     request = make_request(problem, settings)
     problem.source.measure()
     problem.source.run_length = length
-    work = lambda run: _work(problem, settings, request, marks, run)  # noqa: E731
+    work = functools.partial(_work, problem, settings, request, marks)
     return carry_out(Study, problem, settings, settings.runs * length, ["curves", "runs", "traces"], work)
