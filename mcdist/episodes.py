@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdist.jit import inline, kernel
-from mcdist.lanes import Scratch
+from mcdist.jit import kernel
+from mcdist.lanes import WORD_LANES, Scratch, compress, count, lane_numbers, load, spread, store
 
 MAX_BLOCK_STEPS = 1 << 25  # so also the limit on one episode
-STRANDS = 4
 MIN_PROBABILITY = 1e-200  # a smaller behavior probability would overflow a ratio
 
 
@@ -84,49 +83,27 @@ def counting(size: int) -> np.ndarray:
 
 
 @kernel
-def _interleave(lengths: np.ndarray, owner: np.ndarray, episode: np.ndarray, outcome: np.ndarray) -> None:
-    """Deal the rows out from STRANDS stretches in turn, so that no step has to wait for the one before."""
-    row = np.uint64(0)
-    for e in range(len(lengths)):
-        owner[row] = 1
-        row += np.uint64(lengths[e])
-    number = -1
-    for i in range(len(owner)):
-        number += owner[i]
-        owner[i] = number
-    share = max(len(owner) // STRANDS - 24, 0)  # a power of two would put all strands in one cache set
-    begin = 0
-    # Strand k starts at the first episode from row k * share on, and each deals out `common` rows.
-    common = share
-    for k in range(STRANDS):
-        end = _boundary(owner, (k + 1) * share) if k + 1 < STRANDS else len(owner)
-        common, begin = min(common, end - begin), end
-    dealt, begin = STRANDS * common, 0
-    for k in range(STRANDS):
-        end = _boundary(owner, (k + 1) * share) if k + 1 < STRANDS else len(owner)
-        for j in range(common):
-            outcome[np.uint64(STRANDS * j + k)] = begin + j
-        for j in range(begin + common, end):
-            outcome[np.uint64(dealt)] = j
-            dealt += 1
-        begin = end
-    for i in range(len(owner)):
-        episode[i] = owner[outcome[i]]
-
-
-@inline
-def _boundary(owner: np.ndarray, row: int) -> int:
-    while 0 < row < len(owner) and owner[row] == owner[row - 1]:
-        row += 1
-    return row
+def _interleave(starts: np.ndarray, episodes: int, episode: np.ndarray, outcome: np.ndarray) -> None:
+    """Deal out the rows of 16 episodes in turn, so that no step has to wait for the one before."""
+    dealt = 0
+    for e in range(0, episodes, WORD_LANES):
+        row, end, numbers = load(starts, e), load(starts, e + 1), lane_numbers() + spread(e)
+        while count(row < end):
+            going = row < end
+            store(episode, dealt, compress(numbers, going))
+            store(outcome, dealt, compress(row, going))
+            dealt, row = dealt + count(going), row + spread(1)
 
 
 def in_order(first: int, lengths: np.ndarray, cut: np.ndarray, outcomes: Outcomes, scratch: Scratch) -> Episodes:
     """A block whose outcomes are rows, one episode's after another's."""
-    owner, episode, outcome = (scratch(name, len(outcomes.pair), np.uint32) for name in ("owner", "episode", "outcome"))
-    owner[:] = 0
-    _interleave(lengths.astype(np.int64, copy=False), owner, episode, outcome)
-    return Episodes(first, episode, outcome, cut, int(lengths.max()), outcomes)
+    steps, episodes = len(outcomes.reward), len(lengths)
+    episode, outcome = (scratch(name, steps + WORD_LANES, np.uint32) for name in ("episode", "outcome"))
+    starts = scratch("starts", episodes + 1 + WORD_LANES, np.uint32)
+    np.cumsum(lengths, dtype=np.uint32, out=starts[1 : episodes + 1])
+    starts[0], starts[episodes + 1 :] = 0, steps  # idle lanes have no rows
+    _interleave(starts, episodes, episode, outcome)
+    return Episodes(first, episode[:steps], outcome[:steps], cut, int(lengths.max()), outcomes)
 
 
 @kernel

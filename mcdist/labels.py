@@ -119,13 +119,16 @@ def sorted_labels(name: str, texts: Sequence[str] | Any) -> tuple[Labels, np.nda
 @kernel
 def _look_up_all(table: np.ndarray, values: np.ndarray, numbers: np.ndarray) -> bool:
     """False if any value is not in the table yet."""
-    signs = 0
+    top = np.uint64(0)
     for i in range(len(values)):
-        if np.uint64(values[i]) >= np.uint64(len(table)):
-            return False
+        top = max(top, np.uint64(values[i]))
+    if top >= np.uint64(len(table)):
+        return False
+    signs = np.int32(0)
+    for i in range(len(values)):
         numbers[i] = number = table[np.uint64(values[i])]
         signs |= number
-    return signs >= 0
+    return bool(signs >= 0)
 
 
 class Interner:

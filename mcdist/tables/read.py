@@ -15,7 +15,7 @@ from mcdist.errors import McdistError, listing
 from mcdist.locations import Location
 from mcdist.tables.rows import Rows, plain_name
 
-BATCH_ROWS = 1 << 16
+BATCH_ROWS = 1 << 17
 BLOCK_BYTES = 1 << 22
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: nearly any bytes pass as the last
 HEADER_SEARCH = 50  # lines

@@ -8,12 +8,23 @@ import numpy as np
 
 from mcdist.episodes import Episodes, Outcomes, in_order, look_up
 from mcdist.errors import McdistError
+from mcdist.jit import kernel
 from mcdist.lanes import Scratch
 from mcdist.model import TOLERANCE
 from mcdist.sources import gaps
 from mcdist.sources.base import Shard, Snapshot, Source
-from mcdist.sources.log.staged import Chunk, StagedLog
+from mcdist.sources.log.staged import Chunk, Numbering, StagedLog
 from mcdist.sources.pairs import PairOutcomes, PairPolicies
+
+
+@kernel
+def _unpack(
+    numbering: Numbering, state: Any, action: np.ndarray, stored: np.ndarray, pair: np.ndarray, reward: np.ndarray
+) -> None:
+    """Copying the rewards in order brings them into the cache faster than the backward pass would."""
+    for i in range(len(action)):
+        base = np.uint32(0) if state is None else numbering.state_base[np.uint32(state[i])]
+        pair[i], reward[i] = base + numbering.action[np.uint32(action[i])], stored[i]
 
 
 @dataclass
@@ -55,6 +66,7 @@ class LogSource(Source):
         self.log, self.space, self.behavior, self.targets = log, log.space, behavior, list(targets)
         self.on_policy = tuple(target is behavior for target in targets)
         self.length, self.recurs, self.start_state = log.steps / log.episodes, log.steps > log.episodes, log.start_state
+        self.numbering = log.numbering
         self.anywhere = anywhere if behavior.table is None else None
         self.usual = log.usual if behavior.table is None else behavior.table
         self._tabulate()
@@ -84,17 +96,20 @@ class LogSource(Source):
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         first = shard.first
         for piece in shard.payload:
-            block = in_order(first, piece["lengths"], piece["cut"], self._outcomes(piece), scratch)
+            block = in_order(first, piece["lengths"], piece["cut"], self._outcomes(piece, scratch), scratch)
             for index, on in enumerate(self.on_policy):
                 if not on and self.anywhere is not None:
                     self._refuse_gaps(block, index, self.anywhere)
             yield block
             first += len(block.cut)
 
-    def _outcomes(self, piece: Chunk) -> Outcomes:
-        pair, reward = piece["pair"], piece["reward"]
+    def _outcomes(self, piece: Chunk, scratch: Scratch) -> Outcomes:
+        size = len(piece["action"])
+        pair, reward = scratch("pair", size, np.uint32), scratch("reward", size)
+        _unpack(self.numbering, piece.get("state"), piece["action"], piece["reward"], pair, reward)
         if self.policies:
             return PairOutcomes(pair, reward, self.policies, piece.get("behavior"))
+        piece = {**piece, "pair": pair}
         if "behavior" not in piece:
             piece["behavior"] = look_up(self.usual, pair)
         targets = [None if on else t.of(piece) for on, t in zip(self.on_policy, self.targets, strict=True)]

@@ -42,12 +42,11 @@ def _survey(state: Any, action: np.ndarray, behavior: Any, seen: np.ndarray) -> 
     return usual
 
 
-@kernel
-def _pairs(
-    state: np.ndarray, action: np.ndarray, state_base: np.ndarray, action_number: np.ndarray, pair: np.ndarray
-) -> None:
-    for i in range(len(action)):
-        pair[i] = state_base[np.uint32(state[i])] + action_number[np.uint32(action[i])]
+class Numbering(NamedTuple):
+    """From the order in which labels came to their final order."""
+
+    state_base: np.ndarray  # the state's first pair
+    action: np.ndarray
 
 
 class StagedLog:
@@ -117,25 +116,25 @@ class StagedLog:
         numbers = self.parser.action_numbers
         logged = list(numbers.numbers)
         if own:
-            actions, self._action_number = own.actions, np.array(logged, np.uint32)
+            actions, action_number = own.actions, np.array(logged, np.uint32)
             states, state_number = own.states, np.arange(len(own.states), dtype=np.uint32)
         else:
             numbers.number(list(more_actions))
-            actions, self._action_number = numbers.finish("action")
+            actions, action_number = numbers.finish("action")
             states, state_number = Labels({"state": ["*"]}), np.zeros(1, np.uint32)
             if self.has_states:
                 states, state_number = self.parser.state_numbers.finish("state")
         check_size(len(states), len(actions))
         seen = np.zeros((len(states), len(actions), 4))
-        seen[np.ix_(state_number, self._action_number[: len(logged)])] = self._seen[: len(states), : len(logged)]
+        seen[np.ix_(state_number, action_number[: len(logged)])] = self._seen[: len(states), : len(logged)]
         self.count, self.usual, self.least, self.greatest = seen.transpose(2, 0, 1).copy()
         self.space = own or Space(states, actions, np.broadcast_to(self.count.any(axis=0), self.count.shape))
         self.start_state = int(state_number[min(self._openers)]) if len(self._openers) == 1 else None
-        self._state_base = state_number * np.uint32(len(actions))
+        self.numbering = Numbering(state_number * np.uint32(len(actions)), action_number)
         del self._seen
 
     def pieces(self, first: int, stop: int) -> list[Chunk]:
-        """Episodes first to stop - 1, in a few chunks, with `pair` for state and action.
+        """Episodes first to stop - 1, in a few chunks.
 
         A chunk without `behavior` has each pair's `usual` probability.
         """
@@ -146,15 +145,12 @@ class StagedLog:
             lengths, cut = chunk.pop("lengths"), chunk.pop("cut")
             steps = slice(int(lengths[:begin].sum()), int(lengths[:end].sum()))
             piece = {name: values[steps] for name, values in chunk.items()}
-            action = piece.pop("action")
-            state, pair = piece.pop("state") if self.has_states else 0 * action, np.empty(len(action), np.uint32)
-            _pairs(state, action, self._state_base, self._action_number, pair)
-            pieces.append({**piece, "pair": pair, "lengths": lengths[begin:end], "cut": cut[begin:end]})
+            pieces.append({**piece, "lengths": lengths[begin:end], "cut": cut[begin:end]})
         return pieces
 
     def digest(self) -> str:
         chunks = (fingerprint(*self._chunk(index).values()) for index in range(len(self._chunks)))
-        return fingerprint(self.space.identity(), self._state_base, self._action_number, self.usual, *chunks)
+        return fingerprint(self.space.identity(), self.numbering, self.usual, *chunks)
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""
