@@ -126,6 +126,12 @@ def spread(builder: Any, value: Any) -> Any:
     return _from_scalars(builder, [value] * _vector_of(value.type).count)
 
 
+@_operation(lambda values: _FLOATS(types.UniTuple(types.float64, FLOAT_LANES)))
+def join(builder: Any, values: Any) -> Any:
+    """One number for each lane."""
+    return _from_scalars(builder, cgutils.unpack_tuple(builder, values))
+
+
 @_operation(lambda: _WORDS())
 def lane_numbers(builder: Any) -> Any:
     return _order(range(WORD_LANES))

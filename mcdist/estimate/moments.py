@@ -13,7 +13,7 @@ from numpy import uint64
 
 from mcdist.jit import inline, kernel
 from mcdist.lanes import FLOAT_LANES as LANES
-from mcdist.lanes import aligned, larger, largest, load, spread, total
+from mcdist.lanes import aligned, join, larger, largest, load, spread, store, total
 
 # The first cache line holds all that changes when D is always 1.
 CENTRE, X_EXPONENT, D, Z, Z2, Z3D, Z4, CUT = range(8)
@@ -134,10 +134,16 @@ def _add_sample(record: np.ndarray, x: float, d: float, exponent: float, shared:
     d_exponent = exponent if shared else 0.0
     # Weights of 0 take the usual path too: a test for them would be hard to predict.
     if exponent == record[X_EXPONENT] and d_exponent == record[D_EXPONENT] and d <= RECENTRE * record[LARGEST]:
-        _put(record, _plus(_get(record), _terms(x - record[CENTRE] * d, d)))
-        record[LARGEST] = max(record[LARGEST], d)
-    elif d > 0:
-        _absorb(record, _terms(0.0, d), x / d, d, exponent if shared or x != 0 else 0.0, d_exponent)
+        _, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = _terms(x - record[CENTRE] * d, d)
+        # Two vectors, in the order of the fields: twice as fast as eleven numbers.
+        store(record, 0, load(record, 0) + join((0.0, 0.0, d, z, z2, z3d, z4, 0.0)))
+        store(record, LANES, load(record, LANES) + join((1.0, 0.0, 0.0, d2, zd, d4, zd3, z2d2)))
+        if d > record[LARGEST]:
+            record[LARGEST] = d
+    else:
+        record[COUNT] += 1
+        if d > 0:
+            _absorb(record, _terms(0.0, d), x / d, d, exponent if shared or x != 0 else 0.0, d_exponent)
 
 
 @inline
@@ -189,8 +195,8 @@ def add_segments(
         k, above = (middle + 1, above) if ends[middle] <= first else (k, middle)
     while end < len(x):
         record, begin, end, k = records[k], end, min(ends[k] - first, len(x)), k + 1
-        record[COUNT] += end - begin
         if exponent is None:
+            record[COUNT] += end - begin
             for chunk in range(begin, end, CHUNK):
                 _add_chunk(record, x, d, chunk, min(chunk + CHUNK, end))
         else:
@@ -229,7 +235,6 @@ def add_cells(
             record[Z3D] += z * z * z
             record[Z4] += (z * z) * (z * z)
         else:
-            record[COUNT] += 1
             _add_sample(record, x[i], _at(d, i, 1.0), _at(exponent, i, 0.0), shared)
 
 
