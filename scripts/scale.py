@@ -9,6 +9,7 @@ import itertools
 import queue
 import time
 from concurrent.futures import Future
+from typing import NamedTuple
 
 import numpy as np
 from problems import random_model
@@ -16,9 +17,18 @@ from problems import random_model
 import mcdist
 from mcdist.engine.actors import Actors
 from mcdist.engine.cluster import Cluster
-from mcdist.engine.job import Job
+from mcdist.engine.job import Job, Worker
 from mcdist.engine.plan import Plan
 from mcdist.sources.base import Source
+
+
+class Costs(NamedTuple):
+    """Seconds, and the size of a shard's tally."""
+
+    episode: float  # to a worker
+    call: float  # to the learner
+    shard: float  # to the learner
+    nbytes: int
 
 
 class Simulated:
@@ -26,43 +36,37 @@ class Simulated:
 
     private = True
 
-    def __init__(self, workers, pace, per_call):
-        self.workers, self.pace, self.per_call = workers, pace, per_call
-        self.offset, self.due, self.order, self.ready = 0.0, [], itertools.count(), []
-        self.rng = np.random.default_rng(0)
+    def __init__(self, workers, costs):
+        self.workers, self.costs, self.sent = workers, costs, 0
+        self.now, self.due, self.order, self.ready = 0.0, [], itertools.count(), queue.SimpleQueue()
+        self.rng, self.put, self.empty = np.random.default_rng(0), self.ready.put, self.ready.empty
 
-    def clock(self):
-        return self.offset + time.thread_time()  # the scheduler's own time is real
+    def spend(self, seconds):
+        self.now += seconds
+        while self.due and self.due[0][0] <= self.now:
+            _, _, future, value = heapq.heappop(self.due)
+            future.set_result(value)
 
-    def later(self, when, value):
-        heapq.heappush(self.due, (when, next(self.order), future := Future(), value))
+    def call(self, ready, value):
+        self.spend(self.costs.call)
+        heapq.heappush(self.due, (ready, next(self.order), future := Future(), value))
         return future
 
-    def put(self, event):
-        self.ready.append(event)
-
     def get(self, timeout):
-        if not self.due or self.due[0][0] > self.clock() + timeout:
-            self.offset += timeout
-            raise queue.Empty
-        when, _, future, value = heapq.heappop(self.due)
-        self.offset += max(when - self.clock(), 0)
-        future.set_result(value)
-        return self.ready.pop()
+        if self.ready.empty():
+            self.spend(min(timeout, max(self.due[0][0] - self.now, 0) + 1e-9) if self.due else timeout)
+        return self.ready.get_nowait()
 
     def run(self, actor, shards, snapshot):
-        self.offset += self.per_call
-        seconds = self.pace * sum(shard.count for shard in shards) * self.rng.uniform(0.9, 1.1)
-        actor["busy"] = max(actor["busy"], self.clock()) + seconds
-        return self.later(actor["busy"], (seconds, [None] * len(shards)))
+        seconds = self.costs.episode * sum(shard.count for shard in shards) * self.rng.uniform(0.9, 1.1)
+        actor["busy"], self.sent = max(actor["busy"], self.now) + seconds, self.sent + len(shards)
+        return self.call(actor["busy"], (seconds, [self.costs] * len(shards)))
 
     def hello(self, actor):
-        self.offset += self.per_call
-        return self.later(self.clock(), "node")
+        return self.call(self.now, "node")
 
     def load(self, actor, job):
-        self.offset += self.per_call
-        return self.later(self.clock(), None)
+        return self.call(self.now, None)
 
     def spawn(self):
         return {"busy": 0.0}
@@ -80,16 +84,17 @@ class Simulated:
         raise AssertionError("a healthy actor was replaced")
 
 
-def efficiency(workers, plan, pace, per_call, per_shard):
-    """The share of the workers' time that is put to use, over 200 shards each."""
-    cluster = Simulated(workers, pace, per_call)
-    actors = Actors(cluster, cluster.clock)
-    actors.events, began, episodes = cluster, cluster.clock(), 0
-    shards = itertools.islice(plan.shards(64 * plan.most), 200 * workers)
-    for shard, _ in actors.map(Job(None, None), shards, None):
-        cluster.offset += per_shard
-        episodes += shard.count
-    return episodes * pace / workers / (cluster.clock() - began)
+def simulate(workers, plan, costs, seconds):
+    """The share of the workers' time put to use in the second half of a run, and the most bytes in flight."""
+    cluster = Simulated(workers, costs)
+    actors = Actors(cluster, lambda: cluster.now)
+    actors.events, episodes, flying = cluster, 0, 0
+    for merged, (shard, _) in enumerate(actors.map(Job(None, None), plan.shards(), None)):
+        cluster.spend(costs.shard)
+        if cluster.now > seconds:
+            break
+        episodes, flying = episodes + shard.count * (cluster.now > seconds / 2), max(flying, cluster.sent - merged)
+    return episodes * costs.episode / workers / (seconds / 2), flying * costs.nbytes
 
 
 def learner_cost(env, **settings):
@@ -97,38 +102,49 @@ def learner_cost(env, **settings):
     calls, run = [], Cluster.run
     Cluster.run = lambda *args: calls.append(time.process_time()) or run(*args)
     try:
-        result = mcdist.evaluate(env, **settings, executor="ray", workers=2, use_model=False)
+        result = mcdist.evaluate(env, **settings, executor="ray", workers=2)
     finally:
         Cluster.run = run
     return time.process_time() - calls[0], len(calls), result.executor["shards"]
 
 
+def worker_cost(env, size, **settings):
+    """The seconds that a warm worker takes for one shard, and the bytes of its tally."""
+    found, run = [], Worker.run
+
+    def timed(*args):
+        began, tally = time.process_time(), run(*args)
+        found.append((time.process_time() - began, tally.nbytes))
+        return tally
+
+    Worker.run = timed
+    try:
+        mcdist.evaluate(env, **settings, episodes=3 * size, shard_size=size, workers=1)
+    finally:
+        Worker.run = run
+    return min(found)
+
+
 def main():
-    small = {"behavior": "uniform", "start": (13, 2, True)}
-    mcdist.evaluate(mcdist.envs.blackjack(), **small, executor="ray")
-    trials = [
-        learner_cost(mcdist.envs.blackjack(), **small, episodes=n * size, shard_size=size)
-        for n, size in ((300, 6e6), (20_000, 1e4))
-    ]
-    per_call, per_small_shard = np.linalg.solve([t[1:] for t in trials], [t[0] for t in trials])
+    blackjack, small = mcdist.envs.blackjack(), {"behavior": "uniform", "start": (13, 2, True)}
+    large = {"values": "states", "estimators": ["weighted"], "use_model": False}
+    mcdist.evaluate(blackjack, **small, executor="ray")
+    trials = [learner_cost(blackjack, **small, episodes=n * k, shard_size=k) for n, k in ((300, 6e6), (20_000, 1e4))]
+    per_call, per_shard = np.linalg.solve([t[1:] for t in trials], [t[0] for t in trials])
     print(f"A call costs the learner {1e3 * per_call:.2f} ms.\n")
-    print("| Tally | A worker's shard | The learner's cost per shard | 10 workers | 100 | 1,000 |\n" + "|---" * 6 + "|")
-    large = {"values": "states", "estimators": ["weighted"]}
-    for name, env, settings in (
-        ("Example 5.4", mcdist.envs.blackjack(), small),
-        ("1e6 states", random_model(10**6), large),
-    ):
-        first, source = mcdist.evaluate(env, **settings, use_model=False, episodes=1e4), Source()
+    print("| Tally | Its size | A shard takes a worker | and the learner | 10 workers | 100 | 1,000 |")
+    print("|---" * 7 + "|")
+    for name, env, settings in (("Example 5.4", blackjack, small), ("1e6 states", random_model(10**6), large)):
+        first, source = mcdist.evaluate(env, **settings, episodes=1e4), Source()
         source.length = first.steps / first.episodes
-        plan = Plan.of(source, 0, 10**14, None, cells=env.space.available.size * (settings is large))
-        seconds = mcdist.evaluate(env, **settings, use_model=False, episodes=plan.most, shard_size=plan.most).seconds
-        per_shard = per_small_shard
+        plan = Plan.of(source, 0, 1 << 46, None, cells=env.space.available.size * (settings is large))
+        seconds, nbytes = worker_cost(env, plan.most, **settings)
         if settings is large:
-            per_shard = learner_cost(env, **settings, episodes=6 * plan.most, shard_size=plan.most)[0] / 6
-        shares = [efficiency(n, plan, seconds / plan.most, per_call, per_shard) for n in (10, 100, 1000)]
-        print(
-            f"| {name} | {seconds:.2f} s | {1e3 * per_shard:.3g} ms | " + " | ".join(f"{x:.0%}" for x in shares) + " |"
-        )
+            few, many = (learner_cost(env, **settings, episodes=n * plan.most, shard_size=plan.most) for n in (4, 16))
+            per_shard = (many[0] - few[0]) / (many[2] - few[2])
+        costs = Costs(seconds / plan.most, per_call, per_shard, nbytes)
+        shares = " | ".join(f"{simulate(n, plan, costs, 360)[0]:.0%}" for n in (10, 100, 1000))
+        print(f"| {name} | {nbytes:,} bytes | {seconds:.2f} s | {1e3 * per_shard:.3g} ms | {shares} |")
 
 
 if __name__ == "__main__":

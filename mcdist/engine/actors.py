@@ -21,6 +21,9 @@ ATTEMPTS = 10
 LATE = 2.0  # seconds, and at least 5 times the usual, after which a call is also sent elsewhere
 SILENCE = 10.0  # seconds without a sign of life, after which an actor is replaced
 PATROL = 0.25
+# A call costs the learner a few ms, so each holds this many seconds of work, for every actor that there is.
+BATCH_PER_ACTOR, SHORTEST_BATCH, LONGEST_BATCH = 0.008, 0.04, 8.0
+IN_FLIGHT = 1 << 32  # bytes of tallies that may be waiting for the learner
 
 
 @dataclass(eq=False)
@@ -68,6 +71,7 @@ class Actors:
             self.cluster.check_folders(job.shared)
             self.job, self.packed = job, self.cluster.share(job)
             self.pace: float | None = None  # seconds an episode
+            self.most_flying = 32  # shards, until a tally shows its size
         self.snapshot = snapshot and self.cluster.share(snapshot)
         self.window: collections.deque[Call] = collections.deque()
         self.orphans: collections.deque[Call] = collections.deque()
@@ -76,13 +80,14 @@ class Actors:
             m for depth in range(DEPTH) for m in self.members if m.job is job and len(m.calls) <= depth
         )
         self.shards, self.upcoming = shards, collections.deque(itertools.islice(shards, 1))
-        self.patrolled = -PATROL
+        self.patrolled, self.began, self.flying = -PATROL, self.clock(), 0
         try:
             while self.window or self.upcoming:
                 if self.clock() - self.patrolled >= PATROL:
                     self._patrol()
                 self._dispatch()
                 if self.window and (results := self.window[0].results) is not None:
+                    self.flying -= len(self.window[0].shards)
                     for shard, result in zip(self.window.popleft().shards, results, strict=False):
                         if isinstance(result, Exception):
                             raise result
@@ -125,21 +130,28 @@ class Actors:
         while self.free:
             while self.orphans and self.orphans[0].results is not None:
                 self.orphans.popleft()
-            if not self.orphans and (not self.upcoming or len(self.window) > 2 * DEPTH * len(self.members)):
+            full = len(self.window) > 2 * DEPTH * len(self.members) or self.flying >= self.most_flying
+            if not self.orphans and (full or not self.upcoming):
                 return
             member = self.free.popleft()
             if not member.gone:
                 self._send(member, self.orphans.popleft() if self.orphans else self._next_call())
 
+    def _batch_seconds(self) -> float:
+        """Never much of the time so far, so that a short run is still shared out evenly."""
+        wanted = min(BATCH_PER_ACTOR * len(self.members), (self.clock() - self.began) / 8)
+        return min(max(wanted, SHORTEST_BATCH), LONGEST_BATCH)
+
     def _next_call(self) -> Call:
         """Several shards to a call when they are short, or the actors many. That changes no result."""
-        budget = min(max(0.04, 0.004 * len(self.members)), 1.5) / self.pace if self.pace else 0
-        call = Call([])
-        while self.upcoming and (not call.shards or budget >= self.upcoming[0].count):
+        budget, call = self._batch_seconds() / self.pace if self.pace else 0, Call([])
+        most = max(self.most_flying // (DEPTH * len(self.members)), 1)
+        while self.upcoming and len(call.shards) < most and (not call.shards or budget >= self.upcoming[0].count):
             call.shards.append(shard := self.upcoming.popleft())
             self.upcoming.extend(itertools.islice(self.shards, 1))
             budget -= shard.count
         self.window.append(call)
+        self.flying += len(call.shards)
         return call
 
     def _send(self, member: Member, call: Call) -> None:
@@ -156,11 +168,14 @@ class Actors:
         if call.results is None:
             seconds, call.results = answer
             self.pace = seconds / sum(shard.count for shard in call.shards)
+            self.most_flying = max(IN_FLIGHT // getattr(call.results[0], "nbytes", IN_FLIGHT), 2 * DEPTH)
             self.nodes.add(str(member.node))
 
     def _patrol(self) -> None:
+        while not self.events.empty():  # an actor is not late if its answer is waiting for the learner
+            self._handle_event(0)
         now = self.patrolled = self.clock()
-        wanted = self.wanted or max(self.cluster.cpus(), 1)
+        wanted, batch = self.wanted or max(self.cluster.cpus(), 1), self._batch_seconds()
         for member in [m for m in self.members[::-1] if not m.calls][: max(len(self.members) - wanted, 0)]:
             self._remove(member)
         # Actors that wait for a CPU are what asks the autoscaler for more.
@@ -170,7 +185,7 @@ class Actors:
         for member in [m for m in self.members if m.node]:
             if member.asked is None:
                 self._load(member)
-                if now - member.heard > LATE:
+                if now - member.heard > max(LATE, DEPTH * batch):
                     self._greet(member)
             elif now - max(member.asked, member.heard) > self.patience:
                 self.patience *= 1.25  # in case it is the user's code that holds the GIL
