@@ -116,6 +116,16 @@ def sorted_labels(name: str, texts: Sequence[str] | Any) -> tuple[Labels, np.nda
     return Labels({name: values.take(order)}), np.argsort(order).astype(np.uint32)
 
 
+def look_alikes(seen: Any, listed: Any) -> tuple[str, str] | None:
+    """A label that is not `listed`, and another that differs from it only in case or Unicode form."""
+    labels = pa.concat_arrays([listed, seen]).unique()
+    folded = np.asarray(pc.utf8_lower(pc.utf8_normalize(labels, "NFKC")).dictionary_encode().indices)
+    for place in np.flatnonzero((np.bincount(folded)[folded] > 1) & ~np.asarray(pc.is_in(labels, listed))):
+        other = next(i for i in np.flatnonzero(folded == folded[place]) if i != place)
+        return labels[place].as_py(), labels[other].as_py()
+    return None
+
+
 @kernel
 def _look_up_all(table: np.ndarray, values: np.ndarray, numbers: np.ndarray) -> bool:
     """False if any value is not in the table yet."""

@@ -67,8 +67,8 @@ class PolicyTable:
             raise McdistError(f"{origin} has no column {missing[0]}. It needs {', '.join(own)} and action.")
         return cls(origin, batches, columns)
 
-    def action_names(self) -> list[str]:
-        return [x for rows in self.batches for x in as_text(rows.labels("action")).unique().to_pylist()]
+    def names(self, column: str) -> list[str]:
+        return [x for rows in self.batches for x in as_text(rows.labels(column)).unique().to_pylist()]
 
     def _keys(self, rows: Rows, states: Labels) -> Any:
         listed = np.asarray(pc.not_equal(as_text(rows.labels(self.columns[0])), ANY_STATE))

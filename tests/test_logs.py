@@ -145,6 +145,31 @@ def test_faults_are_named_by_file_row_and_column(old, new, pattern):
         mcdist.evaluate("log.csv", **POLICY)
 
 
+def test_an_accent_far_down_a_file_is_read_right_or_refused(monkeypatch):
+    monkeypatch.setattr(read, "BLOCK_BYTES", 1000)
+    text = "episode,state,action,reward,behavior_prob\n" + "".join(f"{i},mild,a,1,1\n" for i in range(200))
+    Path("log.csv").write_bytes(f"{text}200,sévère,a,1,1\n".encode())
+    assert mcdist.evaluate("log.csv", values="states").values["state"].to_pylist()[:2] == ["mild", "sévère"]
+    Path("log.csv").write_bytes(f"{text}200,sévère,a,1,1\n".encode("cp1252"))
+    with refused("log.csv.*UTF8"):
+        mcdist.evaluate("log.csv")
+
+
+@pytest.mark.parametrize("other", ["Né", "ne\N{COMBINING ACUTE ACCENT}"])
+def test_labels_that_look_alike_are_two_only_if_the_policy_says_so(other):
+    columns = {"episode": [0, 1], "reward": [1, 3], "behavior_prob": [0.5, 0.5]}
+    actions = pa.table({**columns, "state": ["s", "s"], "action": ["né", other]})
+    states = pa.table({**columns, "state": ["né", other], "action": ["a", "b"]})
+    for log, target in [(actions, "uniform"), (actions, {"s": "né"}), (states, {"né": "a", "*": "b"})]:
+        with refused("differs from .* only in letter case or Unicode form"):
+            mcdist.evaluate(log, target=target)
+    with refused("only in letter case"):
+        mcdist.control(states, method="off_policy")
+    assert values_of(mcdist.evaluate(actions, target={"s": {"né": 0.25, other: 0.75}}))["weighted"] == 2.5
+    assert values_of(mcdist.evaluate(states, target={"né": "b", other: "b"}))["weighted"] == 3
+    assert values_of(mcdist.evaluate(states, target="uniform"))["weighted"] == 2
+
+
 def test_every_format_gives_the_same_answer():
     frame, expected = pl.read_csv(DATA / "clinic.csv"), values_of(case("clinic", **POLICY))
     frame.write_parquet("log.parquet")

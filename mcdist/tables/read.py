@@ -1,8 +1,8 @@
 """One reader for logs, policies and models: CSV, Parquet, Arrow, JSON Lines and data frames."""
 
 import csv
-import io
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from mcdist.tables.rows import Rows, plain_name
 
 BATCH_ROWS = 1 << 17
 BLOCK_BYTES = 1 << 22
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference: nearly any bytes pass as the last
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 HEADER_SEARCH = 50  # lines
 
 
@@ -179,16 +179,14 @@ def _arrow(file: Location, wanted: Wanted) -> Iterator[Rows]:
 
 def _head(file: Location) -> tuple[str, list[str]]:
     """The file's encoding and first lines."""
-    from charset_normalizer import from_bytes
+    import chardet
 
-    with io.BufferedReader(file.fs.open_input_stream(file.path)) as stream:
-        head = stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES)
-        head += b"\0" * stream.peek().startswith(b"\0") * (len(head) % 2)  # a UTF-16 line ends in a zero
-    matches = from_bytes(head, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
-    if match is None:
+    head = file.fs.open_input_stream(file.path).read(BLOCK_BYTES)
+    encoding = chardet.detect(head, max_bytes=BLOCK_BYTES, include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
         raise McdistError(f"{file} is not text. Save it as CSV in UTF-8.")
-    return match.encoding, [line.decode() for line in str(match)[: 1 << 20].encode().splitlines()]
+    encoding = encoding.replace("ascii", "utf-8")  # accents may come after the head
+    return encoding, re.split(r"\r\n?|\n", head.decode(encoding, "replace"), maxsplit=HEADER_SEARCH)[:HEADER_SEARCH]
 
 
 def _text_batches(file: Location, encoding: str, width: int, skip: int, **parse: Any) -> Iterator[Any]:
@@ -202,7 +200,7 @@ def _text_batches(file: Location, encoding: str, width: int, skip: int, **parse:
             block_size=BLOCK_BYTES,
             skip_rows=skip,
             column_names=names,
-            encoding=encoding.replace("_", "-"),
+            encoding=encoding,
         ),
         pacsv.ParseOptions(ignore_empty_lines=False, **parse),
         pacsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
@@ -230,7 +228,7 @@ def _split(line: str) -> tuple[str, list[str]]:
 
 def _csv(file: Location, wanted: Wanted) -> Iterator[Rows]:
     encoding, lines = _head(file)
-    candidates = [_split(line) for line in lines[:HEADER_SEARCH]] or [(",", [])]
+    candidates = [_split(line) for line in lines]
     above = max(range(len(candidates)), key=lambda i: wanted.score(candidates[i][1]))
     separator, headers = candidates[above]
     found = wanted.find(str(file), headers)

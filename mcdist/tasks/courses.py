@@ -111,7 +111,7 @@ class LogCourse:
             method = settings.baseline or settings.method
             raise McdistError(f"{method} chooses its own actions, so it cannot use data. Use method=off_policy alone.")
         self.data = data = Data(given, settings)
-        self.log = log = data.stage([])
+        self.log = log = data.stage()
         if not log.has_states:
             raise McdistError("Control needs a state column in the log. Name it with columns.state=...")
         self.total = self.episodes = data.episodes(log.episodes)

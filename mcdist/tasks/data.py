@@ -1,13 +1,16 @@
 """Turns saved episodes or a log, and the settings, into a source of episodes."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mcdist.envs import Simulator, blackjack
 from mcdist.errors import McdistError
+from mcdist.labels import Labels, look_alikes
 from mcdist.locations import Location, is_uri
 from mcdist.model import Model, Space
 from mcdist.policy import PolicyTable, is_function, is_policy_table, tabulate
@@ -26,6 +29,17 @@ from mcdist.tasks.facts import Facts, check_and_solve, optimal_policy
 from mcdist.tasks.problem import Problem, find_env, table_lookup
 
 LOGGED, STATED, SAVED = "the logged behavior", "target_prob", "the saved target"
+
+
+def _refuse_look_alikes(column: str, labels: Labels, tables: Sequence[PolicyTable]) -> None:
+    """Mild and mild may be one state or two. Only a policy that lists both says which."""
+    if pa.types.is_string(labels.columns[column].type):
+        listed = pa.array([name for table in tables for name in table.names(column)], pa.string())
+        if pair := look_alikes(labels.keys, listed):
+            raise McdistError(
+                f"The log's {column} {pair[0]!r} differs from {pair[1]!r} only in letter case or Unicode form. "
+                f"Spell them alike. If they are two {column}s, rename one, or list both in the policy file."
+            )
 
 
 class Data:
@@ -71,14 +85,20 @@ class Data:
             return None
         return blackjack("win" if "natural" in found else "ignore").space
 
-    def stage(self, more_actions: list[str]) -> StagedLog:
+    def stage(self, tables: Sequence[PolicyTable] = (), by_state: bool = True) -> StagedLog:
+        """`by_state` says whether the answer depends on which states are the same."""
         files, space = self.given, self.origin.space
         if self.manifest:
             for entry in self.manifest["shards"]:
                 verified(self.folder, entry)
             files = [self.folder / entry["file"] for entry in self.manifest["shards"]]
         parser = Parser(files, self.settings.columns, not self.estimated, space)
-        return StagedLog(parser, more_actions)
+        log = StagedLog(parser, [name for table in tables for name in table.names("action")])
+        if space is None and not self.manifest:
+            _refuse_look_alikes("action", log.space.actions, tables)
+            if by_state:
+                _refuse_look_alikes("state", log.space.states, tables)
+        return log
 
     def behavior(self, log: StagedLog) -> RowPolicy:
         if not self.estimated:
@@ -135,7 +155,8 @@ class Data:
         own_states = origin.space.states if origin.space else None
         specs = policies.target_specs(settings, None).values()
         files = {id(spec): PolicyTable.read(spec, own_states) for spec in specs if is_policy_table(spec)}
-        log = self.stage([name for file in files.values() for name in file.action_names()])
+        by_state = bool(files) or any(map(is_function, specs)) or self.estimated or settings.values != "start"
+        log = self.stage(list(files.values()), by_state)
         behavior, notes = self.behavior(log), self.notes(log)
         if settings.values != "start" and not log.has_states:
             raise McdistError(
