@@ -137,6 +137,11 @@ class Settings:
             if name not in COLUMNS:
                 raise unknown("column", name, COLUMNS)
 
+    @property
+    def by_visit(self) -> bool:
+        """Whether returns are taken from later steps too, not only from an episode's first."""
+        return self.values != "start" or self.visits != "first"
+
     def episodes_or(self, default: int = DEFAULT_EPISODES) -> int:
         return default if self.episodes is None else int(self.episodes)
 

@@ -106,3 +106,10 @@ def test_another_runs_episodes_are_kept_unless_overwritten():
 def test_a_run_stopped_by_precision_keeps_only_what_it_used():
     result = save(precision=0.1, episodes=1e7, shard_size=5000, workers=3)
     assert pl.from_arrow(saved_rows("saved"))["episode"].n_unique() == result.episodes < 1e5
+
+
+@pytest.mark.parametrize(("cap", "kind"), [(1e6, pl.Int32), (2**31, pl.Int64)])
+def test_the_episode_column_has_room_for_the_whole_run(cap, kind):
+    result = mcdist.evaluate(envs.blackjack(), episodes=cap, precision=0.1, save="saved")
+    episode = pl.scan_ipc("saved/*.arrow").collect()["episode"]
+    assert episode.dtype == kind and episode.max() == result.episodes - 1

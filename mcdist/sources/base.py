@@ -13,7 +13,9 @@ from mcdist.lanes import Scratch
 from mcdist.model import Space
 from mcdist.settings import MAX_EPISODES
 
-BLOCK_STEPS = 1 << 17  # Python's share of a block is then small, and its columns still stay in the cache
+BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, even while threads contend for it
+VISIT_BLOCK_STEPS = 1 << 16  # finding revisits takes many buffers by step, which must stay in the cache
+LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundreds to be fast
 
 
 class Shard(NamedTuple):
@@ -49,6 +51,7 @@ class Source:
     on_policy: tuple[bool, ...]  # by target
     run_length = MAX_EPISODES
     length = 1.0  # steps an episode, roughly
+    block_steps = BLOCK_STEPS
     cost = 1.0  # of a step, where a table's is 1
     python = False  # runs the user's Python at every step
     recurs = True
@@ -96,12 +99,12 @@ class Source:
         return self.space.states
 
     def block_size(self) -> int:
-        # Long episodes get larger blocks, since a wave needs some hundreds to be fast.
-        episodes = max(BLOCK_STEPS / self.length, min(512, 16 * BLOCK_STEPS / self.length), 1)
+        episodes = max(self.block_steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
         return 1 << int(np.log2(episodes) + 0.5)
 
-    def measure(self) -> None:
+    def measure(self, by_visit: bool = False) -> None:
         """Set `length` from the first few episodes, so that it follows from the settings alone."""
+        self.block_steps = VISIT_BLOCK_STEPS if by_visit and self.recurs else BLOCK_STEPS
         for count in (4, 256):
             steps = sum(len(block.episode) for block in self._fitting(0, count, Scratch()))
             self.length = steps / count

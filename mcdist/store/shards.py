@@ -86,6 +86,7 @@ class Saver:
     folder: Location
     format: str
     actions: Labels
+    episodes: int  # in all files together, at most
     longest: int  # a bound on an episode's steps
     run_length: int | None  # for a study, whose files say which run an episode is of
     fixed_states: bool  # whether every block has the same state labels
@@ -123,12 +124,9 @@ class ShardWriter:
         order, ends = scratch("save order", size, np.uint32), scratch("save ends", len(block.cut) + 1, np.uint32)
         sort_by_episode(block.episode, order, ends)
         outcomes = look_up(block.outcome, order)
-        episode = scratch("save episode", size, np.int64)
-        step, ended, stopped = (
-            scratch("save step", size, np.int16 if saver.longest < 1 << 15 else np.int32),
-            np.zeros(size, bool),
-            np.zeros(size, bool),
-        )
+        episode = scratch("save episode", size, np.int32 if saver.episodes < 1 << 31 else np.int64)
+        step = scratch("save step", size, np.int16 if saver.longest < 1 << 15 else np.int32)
+        ended, stopped = np.zeros((2, size), bool)
         _lay_out(block.first, ends, block.cut, episode, step, ended, stopped)
         columns = {"episode": episode, "step": step, **{name: of(outcomes) for name, of in self._columns.items()}}
         columns |= {"terminated": _array(ended), "truncated": _array(stopped)}

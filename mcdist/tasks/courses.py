@@ -77,7 +77,7 @@ class EnvCourse:
         else:
             process = make_process(env, start, limit)
             source, starts = TableSource(process, uniform, targets, seed, changing=True), process.starts
-        source.measure()
+        source.measure(by_visit=True)
         return source, starts
 
     def baseline_source(self, method: str) -> Source:

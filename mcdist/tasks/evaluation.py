@@ -251,7 +251,7 @@ def evaluate(given: Any, settings: Settings) -> Evaluation:
         problem = from_env(env, about, settings, paired)
     request, episodes = make_request(problem, settings, paired), problem.episodes or settings.episodes_or()
     if env is not None:
-        problem.source.measure()
+        problem.source.measure(settings.by_visit)
     tables = ["curves", *["values", "snapshots"] * (settings.values != "start")]
     return carry_out(
         Evaluation, problem, settings, episodes, tables, lambda run: _work(problem, settings, request, episodes, run)

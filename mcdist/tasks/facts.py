@@ -52,7 +52,7 @@ class Facts:
 
 def check_and_solve(process: Process, target: np.ndarray, behavior: np.ndarray | None, settings: Settings) -> Facts:
     """Refuse what cannot be estimated. `behavior` is None where it varied."""
-    by_visit = settings.max_steps == "auto" and (settings.values != "start" or settings.visits != "first")
+    by_visit = settings.max_steps == "auto" and settings.by_visit
     key = [process.identity(), target, behavior, settings.gamma, settings.values, settings.use_model, by_visit]
     facts = remembered(key, lambda: _facts(process, target, behavior, settings, by_visit))
     if settings.return_range and facts.return_range:

@@ -57,12 +57,13 @@ def _identity(task: str, problem: Problem, settings: Settings) -> dict[str, Any]
     return {"settings": record, "inputs": fingerprint(problem.source.identity()), "stream": STREAM}
 
 
-def _saver(task: str, problem: Problem, settings: Settings, folder: Location) -> Saver:
+def _saver(task: str, problem: Problem, settings: Settings, episodes: int, folder: Location) -> Saver:
     source, origin = problem.source, problem.origin
     return Saver(
         folder=folder,
         format=settings.save_format,
         actions=source.space.actions,
+        episodes=episodes,
         longest=origin.max_steps or (MAX_BLOCK_STEPS if source.recurs else len(source.space.states)),
         run_length=source.run_length if task == "study" else None,
         fixed_states=not source.python,
@@ -114,7 +115,7 @@ def carry_out(
                 problem.origin,
             )
             run.shared.append((saving.folder, saving.manifest["token"]))
-            run.saver = _saver(kind.task, problem, settings, saving.folder)
+            run.saver = _saver(kind.task, problem, settings, episodes, saving.folder)
         with run.session:
             answer, made = work(run)
         if saving:

@@ -263,7 +263,7 @@ def study(given: Any, settings: Settings) -> Study:
         raise McdistError(f"A study is limited to {MAX_EPISODES:,} episodes and {MAX_ROWS:,} readings in all.")
     problem = from_env(env, about, settings, False)
     request = make_request(problem, settings)
-    problem.source.measure()
+    problem.source.measure(settings.by_visit)
     problem.source.run_length = length
     work = functools.partial(_work, problem, settings, request, marks)
     return carry_out(Study, problem, settings, settings.runs * length, ["curves", "runs", "traces"], work)
