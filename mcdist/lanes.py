@@ -172,6 +172,13 @@ def gather_halves(builder: Any, data: Any, index: Any) -> Any:
     return _halves(builder, _gather(builder, data, index))
 
 
+@_operation(lambda array, index, start: _FLOATS(array, index, types.intp))
+def pick(builder: Any, data: Any, index: Any, start: Any) -> Any:
+    """array[index[start:]], of float64, fetched one at a time: that beats the gather instruction."""
+    places = (builder.load(builder.gep(index, [builder.add(start, _I64(lane))])) for lane in range(FLOAT_LANES))
+    return _from_scalars(builder, [builder.load(builder.gep(data, [builder.zext(p, _I64)])) for p in places])
+
+
 @_operation(lambda words: _PADDED(words))
 def pad(builder: Any, words: Any) -> Any:
     """Words with room for a product. Even lanes come first, which costs one shift."""

@@ -5,7 +5,7 @@ import subprocess
 import numba
 import numpy as np
 import pytest
-from helpers import COMMAND, EXACT, MAIN, answer, near, refused, saved_rows
+from helpers import COMMAND, EXACT, MAIN, answer, near, refused, saved_rows, values_of
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import one_state, random_model, tilted
@@ -13,10 +13,11 @@ from scipy import stats
 
 import mcdist
 from mcdist import envs, lanes
+from mcdist.engine import fused
 from mcdist.lanes import Scratch, spread, store
 from mcdist.model import Process
 from mcdist.philox import philox
-from mcdist.sources import alias
+from mcdist.sources import alias, base
 from mcdist.sources.table import TableSource
 
 
@@ -129,9 +130,34 @@ def test_other_cpus_give_the_same_bits(features, tmp_path):
     if features and not np._core._multiarray_umath.__cpu_features__["AVX2"]:
         pytest.skip("this CPU has no AVX2")
     other = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
-    words = ["behavior=uniform", "values=states", "episodes=1e6", "report=false", "out=out"]
+    words = ["-m", "behavior=uniform", "values=start,states", "episodes=1e6", "report=false", "out=out"]
     subprocess.run([*COMMAND, *words], env=os.environ | other, check=True, capture_output=True)
-    assert answer("out") == answer(mcdist.evaluate(envs.blackjack(), behavior="uniform", values="states"))
+    for job, values in enumerate(("start", "states")):
+        assert answer(f"out/{job}") == answer(mcdist.evaluate(envs.blackjack(), behavior="uniform", values=values))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"target": [0.7, 0.3], "estimators": ["weighted"], "gamma": 0.9, "max_steps": 12},
+        {"target": [1e-9, 1 - 1e-9]},  # weights leave the window
+    ],
+)
+@pytest.mark.parametrize("limit", [1 << 25, 5000])
+def test_the_fused_loop_equals_the_blocks(settings, limit, monkeypatch):
+    def run():
+        return mcdist.evaluate(random_model(5, 2, length=8), behavior="uniform", episodes=30_000, **settings)
+
+    monkeypatch.setattr(TableSource, "measure", lambda *_: None)  # so the first buffers are too short
+    monkeypatch.setattr(fused, "MAX_BLOCK_STEPS", limit)
+    monkeypatch.setattr(base, "MAX_BLOCK_STEPS", limit)
+    together = run()
+    monkeypatch.setattr(fused, "tally", lambda *_: False)
+    apart = run()
+    assert (together.steps, together.truncated) == (apart.steps, apart.truncated)
+    assert values_of(together) == pytest.approx(values_of(apart), rel=1e-12)
+    assert together.effective_episodes == pytest.approx(apart.effective_episodes, rel=1e-12)
 
 
 def test_ten_episodes_in_shards_of_four():

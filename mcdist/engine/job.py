@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mcdist.engine import fused
 from mcdist.episodes import Episodes
 from mcdist.estimate.batch import Tally
 from mcdist.estimate.estimators import Request
@@ -76,17 +77,24 @@ class Worker:
         self.job, self.cancelled = job, cancelled or threading.Event()
         self.reducer, self.scratch = job.reducer(job.source), Scratch()
 
+    def _check(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
     def run(self, shard: Shard, snapshot: Snapshot | None = None) -> Any:
         """The shard's tally, as an Arrow record batch."""
         source, saver = self.job.source, self.job.saver
         if snapshot is not None:
             source.follow(snapshot)
         self.reducer.begin(shard, snapshot)
+        tallier = self.reducer.tallier if isinstance(self.reducer, SegmentReducer) else None
+        tallied = tallier is not None and fused.tally(source, tallier, shard, self._check)
         with saver.writing(shard.first, shard.count, self.scratch) if saver else contextlib.nullcontext() as writer:
-            for block in source.blocks(shard, self.scratch):
-                if self.cancelled.is_set():
-                    raise Cancelled
-                self.reducer.add(block)
+            # Saving samples a tallied shard again, so that it cannot change a bit of the tally.
+            for block in source.blocks(shard, self.scratch) if writer or not tallied else ():
+                self._check()
+                if not tallied:
+                    self.reducer.add(block)
                 if writer:
                     writer.add(block, source.state_labels())
         notes = source.news()

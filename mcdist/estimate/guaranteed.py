@@ -23,6 +23,8 @@ def _lower(n: float, total: float, squares: float, level: float) -> float:
     if not math.isfinite(squares):
         return 0.0
     for j in range(len(BETS)):
+        if level >= margin * n * BETS[j]:  # no smaller bet can do better
+            break
         c = (level + PSI[j] * spread) / n
         root = BETS[j] * BETS[j] - 4 * PSI[j] * c
         if root >= 0:

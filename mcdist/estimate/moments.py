@@ -152,10 +152,10 @@ def _at(values: Any, i: Any, default: float) -> float:
 
 
 @inline
-def _lanes_at(values: Any, i: int) -> Any:
-    if values is None:
+def load_or_ones(weights: Any, i: int) -> Any:
+    if weights is None:
         return spread(1.0)
-    return load(values, i)
+    return load(weights, i)
 
 
 @inline
@@ -165,7 +165,7 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
     zero = spread(0.0)
     xs, ds, tops = zero, zero, zero
     for i in range(begin, tail, LANES):
-        weights = _lanes_at(d, i)
+        weights = load_or_ones(d, i)
         xs, ds, tops = xs + load(x, i), ds + weights, larger(tops, weights)
     x_sum, d_sum, top = total(xs), total(ds), largest(tops)
     for i in range(tail, end):
@@ -173,7 +173,7 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
     centre = x_sum / d_sum
     s, centres = _terms(zero, zero), spread(centre)
     for i in range(begin, tail, LANES):
-        weights = _lanes_at(d, i)
+        weights = load_or_ones(d, i)
         s = _plus(s, _terms(load(x, i) - centres * weights, weights))
     sums = (
         total(s[0]), total(s[1]), total(s[2]), total(s[3]), total(s[4]),

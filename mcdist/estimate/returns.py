@@ -13,9 +13,12 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy import uint64
 
+from mcdist.estimate.moments import load_or_ones
 from mcdist.jit import inline, kernel
+from mcdist.lanes import FLOAT_LANES, WORD_LANES, count, lane_numbers, load, pick, spread, store
 
 WINDOW = 128  # mantissas stay within 2^±WINDOW, so that their fourth powers are finite
 HUGE = 2.0**WINDOW
@@ -46,6 +49,12 @@ class Variate(NamedTuple):
     first_parity: int = 0
 
 
+@register_jitable
+def needs_guard(longest: int, swing: float) -> bool:
+    """Whether a product of ratios, each within 2^±swing, could leave the window."""
+    return longest * swing >= WINDOW
+
+
 @inline
 def out_of_window(d: float) -> bool:
     # On the bits, zero wraps round, which spares a branch that would be hard to predict.
@@ -68,18 +77,40 @@ def _before_ratio(x: float, d: float, reward: float, gamma: float, leak: Any, un
     return d * reward + gamma * x, d
 
 
+@inline
+def _abreast(steps: Steps, stop: int, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, visits: Any) -> bool:
+    """Take the 16 steps before `stop` as vectors, if they are those of neighbouring episodes, as in a full wave."""
+    (episode, outcome, reward), begin = steps, stop - WORD_LANES
+    if begin < 0 or count(load(episode, begin) == lane_numbers() + spread(episode[begin])) < WORD_LANES:
+        return False
+    for i in range(begin, stop, FLOAT_LANES):
+        e = episode[i]
+        x, d = _before_ratio(load(xs, e), load_or_ones(ds, e), pick(reward, outcome, i), spread(gamma), None, 1.0)
+        if ratio is not None:
+            rho = pick(ratio, outcome, i)
+            x = rho * x
+            store(ds, e, rho * d)
+        store(xs, e, x)
+        if visits is not None:
+            store(visits, i, x)
+    return True
+
+
 @kernel
 def on_policy(steps: Steps, gamma: float, returns: np.ndarray, visits: np.ndarray | None) -> None:
     """The case rho = 1, where every estimator is the plain return."""
     episode, outcome, reward = steps
     for e in range(len(returns)):
         returns[e] = 0.0
-    for back in range(len(episode)):
-        i = uint64(len(episode) - 1 - back)
-        x = _before_ratio(returns[episode[i]], 1.0, reward[outcome[i]], gamma, None, 1.0)[0]
-        returns[episode[i]] = x
-        if visits is not None:
-            visits[i] = x
+    for stop in range(len(episode), 0, -WORD_LANES):
+        if _abreast(steps, stop, gamma, None, returns, None, visits):
+            continue
+        for back in range(min(stop, WORD_LANES)):
+            i = uint64(stop - 1 - back)
+            x = _before_ratio(returns[episode[i]], 1.0, reward[outcome[i]], gamma, None, 1.0)[0]
+            returns[episode[i]] = x
+            if visits is not None:
+                visits[i] = x
 
 
 @kernel
@@ -105,34 +136,38 @@ def off_policy(
         xs[e], ds[e] = 0.0, 1.0
         if exponents is not None:
             exponents[e] = 0
-    scaled = False
-    for back in range(len(episode)):
-        i = uint64(len(episode) - 1 - back)
-        e, o = episode[i], outcome[i]
-        exponent, unit = 0, 1.0
-        if exponents is not None:
-            if scaled and (leak is not None or visits is not None):
-                exponent = exponents[e]
-                unit = math.ldexp(1.0, -exponent)
-        x, d = _before_ratio(xs[e], ds[e], reward[o], gamma, leak, unit)
-        if visits is not None:
-            if of_actions:
-                visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
-        x, d = ratio[o] * x, ratio[o] * d
-        if exponents is not None:
-            if leak is not None and ratio[o] == 0:
-                exponents[e], exponent, unit = 0, 0, 1.0
-        if variate is not None:
-            fold = uint64((e + variate.first_parity) & 1)
-            x += unit * (variate.v[fold, o] - ratio[o] * variate.q[fold, o])
-        if exponents is not None:
-            # With a leak, new rewards arrive at scale 1, so the exponent never goes below 0.
-            if out_of_window(d) if leak is None else (abs(x) + d > HUGE or exponent != 0):
-                size = d if leak is None else max(abs(x), d, unit)
-                x, d, exponent = rescale(x, d, exponents[e], size)
-                exponents[e], scaled = exponent, True
-        xs[e], ds[e] = x, d
-        if visits is not None:
-            if not of_actions:
-                visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
+    scaled, plain = False, leak is None and variate is None and exponents is None and visits is None
+    stride = WORD_LANES if plain else len(episode) + 1
+    for stop in range(len(episode), 0, -stride):
+        if plain and _abreast(steps, stop, gamma, ratio, xs, ds, None):
+            continue
+        for back in range(min(stop, stride)):
+            i = uint64(stop - 1 - back)
+            e, o = episode[i], outcome[i]
+            exponent, unit = 0, 1.0
+            if exponents is not None:
+                if scaled and (leak is not None or visits is not None):
+                    exponent = exponents[e]
+                    unit = math.ldexp(1.0, -exponent)
+            x, d = _before_ratio(xs[e], ds[e], reward[o], gamma, leak, unit)
+            if visits is not None:
+                if of_actions:
+                    visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
+            x, d = ratio[o] * x, ratio[o] * d
+            if exponents is not None:
+                if leak is not None and ratio[o] == 0:
+                    exponents[e], exponent, unit = 0, 0, 1.0
+            if variate is not None:
+                fold = uint64((e + variate.first_parity) & 1)
+                x += unit * (variate.v[fold, o] - ratio[o] * variate.q[fold, o])
+            if exponents is not None:
+                # With a leak, new rewards arrive at scale 1, so the exponent never goes below 0.
+                if out_of_window(d) if leak is None else (abs(x) + d > HUGE or exponent != 0):
+                    size = d if leak is None else max(abs(x), d, unit)
+                    x, d, exponent = rescale(x, d, exponents[e], size)
+                    exponents[e], scaled = exponent, True
+            xs[e], ds[e] = x, d
+            if visits is not None:
+                if not of_actions:
+                    visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
     return scaled

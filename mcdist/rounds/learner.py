@@ -187,10 +187,7 @@ class Learner:
             sampler = Sampler(
                 walk=source.walk(),
                 rows=source.rows,
-                front=scratch("front", wavefront.FRONT, np.uint32),
-                episode=scratch("episode", steps, np.uint32),
-                outcome=scratch("outcome", steps, np.uint32),
-                cut=scratch("cut", size, bool),
+                block=wavefront.make_room(scratch, size, steps),
                 reward=outcomes.reward,
                 pair=outcomes.pair,
                 drained=scratch("drained", min(steps, known.q.size) * WIDTH).reshape(-1, WIDTH),

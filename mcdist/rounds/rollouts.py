@@ -111,10 +111,7 @@ class Sampler(NamedTuple):
 
     walk: wavefront.Walk
     rows: alias.Rows
-    front: np.ndarray
-    episode: np.ndarray
-    outcome: np.ndarray
-    cut: np.ndarray
+    block: wavefront.Room
     reward: np.ndarray
     pair: np.ndarray
     drained: np.ndarray
@@ -133,16 +130,17 @@ def small_rounds(
     room: Room,
     totals: np.ndarray,
 ) -> int:
-    """Rounds of len(sampler.cut) episodes, with no call from Python between them.
+    """Rounds of len(sampler.block.cut) episodes, with no call from Python between them.
 
     Adds the steps and the cut episodes to `totals`. Returns where it stopped: early, if short of room.
     """
+    front, episode, outcome, cut = sampler.block
     while first < stop:
-        cut = sampler.cut[: min(len(sampler.cut), stop - first)]
-        size, _ = wavefront.sample(sampler.walk, sampler.front, first, sampler.episode, sampler.outcome, cut)
+        cut = cut[: stop - first]
+        size, _ = wavefront.sample(sampler.walk, front, first, episode, outcome, cut)
         if size < 0:
             break
-        steps = Steps(sampler.episode[:size], sampler.outcome[:size], sampler.reward)
+        steps = Steps(episode[:size], outcome[:size], sampler.reward)
         revisits = tally_block(rule, steps, sampler.pair, cut, known.q.shape[1], ratio, best, visits, room)
         pairs = room.touched[1 : 1 + room.touched[0]]
         moments.drain(room.records, room.touched, sampler.drained)

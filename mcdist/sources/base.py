@@ -13,7 +13,7 @@ from mcdist.lanes import Scratch
 from mcdist.model import Space
 from mcdist.settings import MAX_EPISODES
 
-BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, even while threads contend for it
+BLOCK_STEPS = 1 << 17  # Python's share of a block is then small, and its columns still stay in the cache
 VISIT_BLOCK_STEPS = 1 << 16  # finding revisits takes many buffers by step, which must stay in the cache
 LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundreds to be fast
 
@@ -58,7 +58,7 @@ class Source:
     start_state: int | None = None  # if there is only one
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
-        size = self.block_size()
+        size = self.block_size(self.block_steps)
         for first in range(shard.first, shard.stop, size):
             yield from self._fitting(first, min(size, shard.stop - first), scratch)
 
@@ -98,8 +98,8 @@ class Source:
         """On a worker: the labels of the states in its blocks."""
         return self.space.states
 
-    def block_size(self) -> int:
-        episodes = max(self.block_steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
+    def block_size(self, steps: int) -> int:
+        episodes = max(steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
         return 1 << int(np.log2(episodes) + 0.5)
 
     def measure(self, by_visit: bool = False) -> None:
@@ -116,9 +116,12 @@ class Source:
         if type(self).blocks is Source.blocks:
             next(self._fitting(0, 1, Scratch()))
 
+    def room_for(self, count: int, scratch: Scratch) -> int:
+        return min(max(scratch.room, int(count * (1.25 * self.length + 1)) + 64), MAX_BLOCK_STEPS)
+
     def _fitting(self, first: int, count: int, scratch: Scratch) -> Iterator[Episodes]:
         """The block, halved until it fits. Its bounds depend on the episodes alone, not on the buffers."""
-        room = min(max(scratch.room, int(count * (1.25 * self.length + 1)) + 64), MAX_BLOCK_STEPS)
+        room = self.room_for(count, scratch)
         while (block := self.sample(first, count, scratch, room)) is None and room < MAX_BLOCK_STEPS:
             scratch.room = room = min(4 * room, MAX_BLOCK_STEPS)
         if block is not None:

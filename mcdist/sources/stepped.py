@@ -96,7 +96,7 @@ class SteppedSource(Source):
         check_size(len(self._numbers), len(self.env.actions), "Group observations with env.state_of.")
         return np.append(np.arange(notes["known"]), numbers)
 
-    def block_size(self) -> int:
+    def block_size(self, steps: int) -> int:
         return 1 << int(np.log2(max(2048 / self.length, 1)))
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:

@@ -114,8 +114,7 @@ class TableSource(TabularSource):
         return wavefront.Walk(self.slots, self.start_row, len(self.openings) > 1, limit, self.seed, self.run_length)
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
-        episode, outcome = scratch("episode", room, np.uint32), scratch("outcome", room, np.uint32)
-        front, cut = scratch("front", wavefront.FRONT, np.uint32), scratch("cut", count, bool)
+        front, episode, outcome, cut = wavefront.make_room(scratch, count, room)
         steps, longest = wavefront.sample(self.walk(), front, first, episode, outcome, cut)
         return None if steps < 0 else Episodes(first, episode[:steps], outcome[:steps], cut, longest, self.outcomes)
 

@@ -10,7 +10,19 @@ import numpy as np
 
 from mcdist.jit import inline, kernel
 from mcdist.lanes import WORD_LANES as LANES
-from mcdist.lanes import compress, count, gather, gather_halves, lane_numbers, load, load_halves, spread, store, where
+from mcdist.lanes import (
+    Scratch,
+    compress,
+    count,
+    gather,
+    gather_halves,
+    lane_numbers,
+    load,
+    load_halves,
+    spread,
+    store,
+    where,
+)
 from mcdist.philox import philox, stretch
 from mcdist.sources.alias import Slots
 
@@ -30,6 +42,20 @@ class Walk(NamedTuple):
     max_steps: int
     seed: int
     run_length: int
+
+
+class Room(NamedTuple):
+    """The buffers of a block."""
+
+    front: np.ndarray
+    episode: np.ndarray
+    outcome: np.ndarray
+    cut: np.ndarray
+
+
+def make_room(scratch: Scratch, episodes: int, steps: int) -> Room:
+    episode, outcome = scratch("episode", steps, np.uint32), scratch("outcome", steps, np.uint32)
+    return Room(scratch("front", FRONT, np.uint32), episode, outcome, scratch("cut", episodes, bool))
 
 
 @inline

@@ -157,17 +157,21 @@ class Learner:
         }
         self.spool.add(pa.record_batch(columns))
 
-    def _labels(self, series: np.ndarray) -> dict[str, Any]:
+    @functools.cached_property
+    def _codes(self) -> dict[str, tuple[np.ndarray, Any]]:
+        """For each column that names a series: its code by series, and the names."""
         target, estimator, visits = zip(*self.series, strict=True)
-        names = {"estimator": estimator, "visits": visits, "target": [self.names[t] for t in target]}
-        several = self.settings.targets is not None or self.settings.blend is not None
-        labels = {}
-        for name in list(names)[: 2 + several]:
-            coded = pa.array(names[name]).dictionary_encode()
-            labels[name] = pa.DictionaryArray.from_arrays(
-                np.asarray(coded.indices).take(series), coded.dictionary, safe=False
-            )
-        return labels
+        names = {"estimator": estimator, "visits": visits}
+        if self.settings.targets is not None or self.settings.blend is not None:
+            names["target"] = tuple(self.names[t] for t in target)
+        coded = {name: pa.array(values).dictionary_encode() for name, values in names.items()}
+        return {name: (np.asarray(column.indices), column.dictionary) for name, column in coded.items()}
+
+    def _labels(self, series: np.ndarray) -> dict[str, Any]:
+        return {
+            name: pa.DictionaryArray.from_arrays(codes.take(series), names, safe=False)
+            for name, (codes, names) in self._codes.items()
+        }
 
     def curves(self) -> pa.Table:
         sums, marks = self.sums.transpose(1, 0, 2), self.readings.marks
