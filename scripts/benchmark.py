@@ -45,7 +45,7 @@ def compare(ours, theirs, repeats=5, clock=time.process_time):
 
 
 def short(value):
-    return f"{value / 1e6:.3g}M" if value >= 1e5 else f"{value / 1e3:.3g}k"
+    return f"{value / 1e6:.3g}M" if value >= 1e6 else f"{value / 1e3:.3g}k"
 
 
 def row(*cells, header=False):
@@ -120,7 +120,7 @@ def loops(folder):
     row("Workload", "mcdist", "Hand-written loop", "Ratio", header=True)
     for name, sides in workloads.items():
         if os.environ.get("ONLY", "") in name:
-            ours, theirs, ratio = compare(*sides, repeats=3 if "exploring" in name else 7)
+            ours, theirs, ratio = compare(*sides, repeats=5 if "exploring" in name else 11)
             row(name, short(ours), short(theirs), f"{ratio:.2f}")
 
 
@@ -141,14 +141,14 @@ def scaling(folder):
         ("Two Ray actors to two threads", wall, main(1e9, workers=2, executor="ray"), main(1e9, workers=2)),
         ("Blackjack-v1, two actors to one process", wall, gym(executor="ray", workers=2), gym(executor="local")),
     ]:
-        row(name, "wall" if clock is wall else "CPU", f"{compare(ours, theirs, 3, clock)[2]:.2f}")
+        row(name, "wall" if clock is wall else "CPU", f"{compare(ours, theirs, 7, clock)[2]:.2f}")
     print()
     row("Saved example 5.4", "Bytes a step", "Steps written per CPU-second", "Steps read", header=True)
     for kind in ("arrow", "parquet"):
         saving = evaluating(envs.blackjack(), "steps", **MAIN, episodes=2e7, save=folder / kind, save_format=kind)
         reading, steps = evaluating(folder / kind, "steps"), saving()
         size = sum(file.stat().st_size for file in (folder / kind).iterdir())
-        written, read, _ = compare(saving, reading, 3)
+        written, read, _ = compare(saving, reading, 5)
         row(kind, f"{size / steps:.2f}", short(written), short(read))
 
 
@@ -237,13 +237,13 @@ def rows_of_table(folder):
         yield f"random, {name}", "evaluate", made, {"target": tilted(made, 0.01), "behavior": "uniform"}, size, None
     mcdist.evaluate(blackjack, **MAIN, episodes=2e7, save=folder / "saved")
     yield "saved episodes", "evaluate", folder / "saved", {}, 2e7, f"data={folder}/saved"
-    baselines.write_log(folder / "log.parquet", 250_000, 0)
+    baselines.write_log(folder / "log.parquet", 200_000, 0)
     log = pq.read_table(folder / "log.parquet")
     log = log.append_column("step", pa.array(np.arange(len(log)) % 20))
     pa.csv.write_csv(log, folder / "log.csv")
     pq.write_table(log.take(np.random.default_rng(0).permutation(len(log))), folder / "shuffled.parquet")
     for name in ("log.parquet", "log.csv", "shuffled.parquet"):
-        yield name, "evaluate", folder / name, {"target": "uniform"}, 250_000, f"data={folder}/{name} target=uniform"
+        yield name, "evaluate", folder / name, {"target": "uniform"}, 200_000, f"data={folder}/{name} target=uniform"
 
 
 def table(folder):
