@@ -141,7 +141,8 @@ def test_other_cpus_give_the_same_bits(features, tmp_path):
     [
         {},
         {"target": [0.7, 0.3], "estimators": ["weighted"], "gamma": 0.9, "max_steps": 12},
-        {"target": [1e-9, 1 - 1e-9]},  # weights leave the window
+        {"target": [0.001, 0.999], "max_steps": 80},  # weights leave the window
+        {"target": [1e-30, 1.0]},  # and the range of a float
     ],
 )
 @pytest.mark.parametrize("limit", [1 << 25, 5000])

@@ -21,6 +21,7 @@ from mcdist.sources.table import TableSource
 
 BLOCK_STEPS = 1 << 15
 CALL_STEPS = 1 << 25  # between looks for Ctrl-C
+FLOAT_REACH = 800  # a weight within 2^±this, times any return, is still a float
 POSITION, STEPS, CUTS = range(3)  # the entries of `progress`
 DONE, NEEDS_ROOM, NEEDS_GUARD = range(3)
 
@@ -43,11 +44,21 @@ def _add(work: Pass, ordinary: Any, first: int, x: np.ndarray, d: Any, exponent:
         moments.add_segments(ordinary, work.ends, first, x, None, exponent, False)
 
 
+@inline
+def _missed_guard(reach: float, d: np.ndarray) -> bool:
+    """Whether an unguarded pass may have gone wrong, if no product of ratios was beyond 2^±reach."""
+    missed = reach >= FLOAT_REACH
+    for e in range(len(d) if reach >= returns.WINDOW else 0):
+        missed |= returns.out_of_window(d[e])
+    return missed
+
+
 @kernel
 def _tally_blocks(
-    work: Pass, room: wavefront.Room, start: returns.Samples, ratio: Any, guard: Any, ordinary: Any,
-    progress: np.ndarray, stop: int,
+    work: Pass, room: wavefront.Room, start: returns.Samples, on_policy: bool | None, ratio: Any, guard: Any,
+    ordinary: Any, progress: np.ndarray, stop: int,
 ) -> int:  # fmt: skip
+    """Either `on_policy` or `ratio` is None, so that only one pass is compiled."""
     while progress[POSITION] < stop:
         first = progress[POSITION]
         count = min(len(room.cut), stop - first)
@@ -56,15 +67,16 @@ def _tally_blocks(
         if size < 0:
             return NEEDS_ROOM
         steps = returns.Steps(room.episode[:size], room.outcome[:size], work.reward)
-        if ratio is None:
+        if on_policy is not None:
             returns.on_policy(steps, work.gamma, x, None)
             _add(work, None, first, x, None, None)
-        elif guard is None and returns.needs_guard(longest, work.swing):
-            return NEEDS_GUARD
-        elif returns.off_policy(steps, ratio, work.gamma, None, None, x, d, guard, None, False):
-            _add(work, ordinary, first, x, d, guard)
-        else:
-            _add(work, ordinary, first, x, d, None)
+        if ratio is not None:
+            if returns.off_policy(steps, ratio, work.gamma, None, None, x, d, guard, None, False):
+                _add(work, ordinary, first, x, d, guard)
+            elif guard is None and _missed_guard(longest * work.swing, d):
+                return NEEDS_GUARD
+            else:
+                _add(work, ordinary, first, x, d, None)
         progress[POSITION], progress[STEPS] = first + count, progress[STEPS] + size
         for e in range(count if longest == work.walk.max_steps else 0):
             progress[CUTS] += cut[e]
@@ -86,12 +98,12 @@ def tally(source: Source, tallier: Tallier, shard: Shard, check: Callable[[], No
     ordinary = others[0] if others else None
     work = Pass(source.walk(), outcomes.reward, outcomes.swing, request.gamma, tallier.ends, weighted)
     start, guard, progress = samples(scratch, "start", count), None, np.array([shard.first, 0, 0])
-    stride = count * max(int(CALL_STEPS / source.length / count), 1)
+    ratio, stride = outcomes.ratio(0), count * max(int(CALL_STEPS / source.length / count), 1)
     while (position := int(progress[POSITION])) < shard.stop:
         check()
         steps = source.room_for(count, scratch)
         room, stop = wavefront.make_room(scratch, count, steps), min(position + stride, shard.stop)
-        status = _tally_blocks(work, room, start, outcomes.ratio(0), guard, ordinary, progress, stop)
+        status = _tally_blocks(work, room, start, ratio is None or None, ratio, guard, ordinary, progress, stop)
         if status == NEEDS_GUARD:
             guard = start.exponent
         elif status == NEEDS_ROOM:

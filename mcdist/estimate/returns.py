@@ -13,7 +13,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy import uint64
 
 from mcdist.estimate.moments import load_or_ones
@@ -47,12 +46,6 @@ class Variate(NamedTuple):
     v: np.ndarray
     q: np.ndarray
     first_parity: int = 0
-
-
-@register_jitable
-def needs_guard(longest: int, swing: float) -> bool:
-    """Whether a product of ratios, each within 2^±swing, could leave the window."""
-    return longest * swing >= WINDOW
 
 
 @inline

@@ -138,7 +138,7 @@ class Tallier:
             returns.on_policy(steps, gamma, start.x, each and each.x)
             return Pairs(start.x, None, None), each and Pairs(each.x, None, None)
         swing = 0 if ratio is None else block.outcomes.swing
-        guard = start.exponent if returns.needs_guard(block.longest, swing) else None
+        guard = start.exponent if block.longest * swing >= returns.WINDOW else None
         variate = self._variate(block, target) if form.variate else None
         ratio = np.ones(len(steps.reward)) if ratio is None else ratio
         scaled = returns.off_policy(

@@ -13,8 +13,7 @@ from mcdist.lanes import Scratch
 from mcdist.model import Space
 from mcdist.settings import MAX_EPISODES
 
-BLOCK_STEPS = 1 << 17  # Python's share of a block is then small, and its columns still stay in the cache
-VISIT_BLOCK_STEPS = 1 << 16  # finding revisits takes many buffers by step, which must stay in the cache
+BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, and saved blocks compress fastest
 LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundreds to be fast
 
 
@@ -104,7 +103,8 @@ class Source:
 
     def measure(self, by_visit: bool = False) -> None:
         """Set `length` from the first few episodes, so that it follows from the settings alone."""
-        self.block_steps = VISIT_BLOCK_STEPS if by_visit and self.recurs else BLOCK_STEPS
+        if by_visit:  # which takes more buffers by step, and they must stay in the cache
+            self.block_steps = BLOCK_STEPS // (4 if self.recurs else 2)
         for count in (4, 256):
             steps = sum(len(block.episode) for block in self._fitting(0, count, Scratch()))
             self.length = steps / count

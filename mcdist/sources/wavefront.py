@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.jit import inline, kernel
+from mcdist.jit import inline, kernel, signed
 from mcdist.lanes import WORD_LANES as LANES
 from mcdist.lanes import (
     Scratch,
@@ -130,7 +130,7 @@ def sample(
     while begin < len(cut):
         run, index, size = stretch(first + begin, walk.run_length, min(WAVE, len(cut) - begin))
         wave = (walk.seed, index - begin, index >> 32, run)
-        alive, length, draw = size, 0, 0
+        alive, length, draw = size, 0, signed(0)  # a literal 0 would compile each part twice
         if steps + alive + LANES > len(episode):
             return -1, 0
         # The episode column doubles as the list of live episodes.
