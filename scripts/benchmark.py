@@ -1,6 +1,6 @@
 """Times mcdist beside hand-written loops, in one run. Prints Markdown.
 
-    python scripts/benchmark.py [loops] [scaling] [startup] [table] [peers]
+    python scripts/benchmark.py [loops] [peers] [scaling] [startup] [table] [memory]
 
 Rates are per CPU-second, without compiling. The sides of a ratio take turns, and the median is shown.
 """
@@ -181,6 +181,33 @@ def startup(folder):
         row(f"`{words}`", f"{seconds:.1f}", f"{peak:.0f}")
 
 
+def memory(folder):
+    rng, rows = np.random.default_rng(0), 10**8
+    for name, order in (("ordered", np.arange), ("shuffled", rng.permutation)):
+        (folder / name).mkdir()
+        for number, places in enumerate(np.split(order(rows), 20)):
+            state, action = rng.integers(64, size=len(places)), rng.integers(4, size=len(places))
+            log = {"episode": places // 20, "step": places % 20, "state": state, "action": action}
+            log |= {"reward": rng.random(len(places)), "behavior_prob": np.full(len(places), 0.25)}
+            pq.write_table(pa.table(log), folder / name / f"{number:02}.parquet")
+    model = random_model(10**6)
+    state, action = np.divmod(model.by_outcome(np.arange(model.space.available.size)), 4)
+    columns = {"state": state, "action": action, "next_state": model.next_state.clip(0), "reward": model.reward}
+    columns |= {"probability": model.probability, "terminated": model.next_state < 0}
+    pq.write_table(pa.table(columns), folder / "model.parquet")
+    million = f"env=table env.path={folder}/model.parquet start=0"
+    row("Input", "Settings", "Peak MB", header=True)
+    for name, source, words in [
+        ("1e8 rows, ordered", f"data={folder}/ordered", "target=uniform"),
+        ("1e8 rows, shuffled", f"data={folder}/shuffled", "target=uniform"),
+        ("1e6 states", million, "task=evaluate"),
+        ("1e6 states", million, "task=solve"),
+        ("1e6 states", million, "target=optimal behavior_epsilon=0.1 values=states"),
+        ("1e6 states", million, "task=control"),
+    ]:
+        row(name, f"`{words}`", f"{command(f'{source} {words}', folder)[1]:.0f}")
+
+
 def rows_of_table(folder):
     """Each row: name, task, problem, settings, full size, and the command's words where it has any."""
     blackjack, taxi = envs.blackjack(), envs.gym("Taxi-v4")
@@ -325,7 +352,7 @@ def peers(_):
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}\n")
-    for section in sys.argv[1:] or ("loops", "peers", "scaling", "startup", "table"):
+    for section in sys.argv[1:] or ("loops", "peers", "scaling", "startup", "table", "memory"):
         with tempfile.TemporaryDirectory() as temporary:
             globals()[section](Path(temporary))
         print()
