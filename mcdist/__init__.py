@@ -7,10 +7,10 @@ from mcdist.errors import McdistError, UserCodeError
 
 if TYPE_CHECKING:
     from mcdist import envs
-    from mcdist.envs.simulator import Random, Simulator
-    from mcdist.model import Model
-    from mcdist.report.result import Control, Estimate, Evaluation, Result, Solution, Study
-    from mcdist.tasks import control, evaluate, solve, study
+    from mcdist.api import control, evaluate, solve, study
+    from mcdist.core.model import Model
+    from mcdist.problems.simulator.rules import Random, Simulator
+    from mcdist.results import Control, Estimate, Evaluation, Result, Solution, Study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,10 +20,10 @@ __all__ = [
 
 # Loaded on first use, so that `mcdist --help` and a mistyped setting do not wait for Numba.
 _HOMES = {
-    **dict.fromkeys(("control", "evaluate", "solve", "study"), "tasks"),
-    **dict.fromkeys(("Control", "Estimate", "Evaluation", "Result", "Solution", "Study"), "report.result"),
-    **dict.fromkeys(("Random", "Simulator"), "envs.simulator"),
-    "Model": "model",
+    **dict.fromkeys(("control", "evaluate", "solve", "study"), "api"),
+    **dict.fromkeys(("Control", "Estimate", "Evaluation", "Result", "Solution", "Study"), "results"),
+    **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),
+    "Model": "core.model",
 }
 
 

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, Literal, get_args, get_origin
 
 from mcdist.errors import McdistError, unknown
-from mcdist.locations import without_secrets
+from mcdist.io.locations import without_secrets
 
 Estimator = Literal[
     "ordinary",

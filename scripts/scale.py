@@ -15,11 +15,11 @@ import numpy as np
 from problems import random_model
 
 import mcdist
-from mcdist.engine.actors import Actors
-from mcdist.engine.cluster import Cluster
-from mcdist.engine.job import Job, Worker
-from mcdist.engine.plan import Plan
-from mcdist.sources.base import Source
+from mcdist.problems.source import Source
+from mcdist.run.plan import Plan
+from mcdist.run.ray.actors import Actors
+from mcdist.run.ray.cluster import Cluster
+from mcdist.run.worker import Job, Worker
 
 
 class Costs(NamedTuple):

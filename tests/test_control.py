@@ -5,7 +5,7 @@ from helpers import DATA, answer, near, refused, saved_rows
 
 import mcdist
 from mcdist import envs
-from mcdist.rounds import learner
+from mcdist.tasks.control import learner
 
 METHODS = ["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"]
 

@@ -9,8 +9,8 @@ from problems import random_model, tilted
 
 import mcdist
 from mcdist import envs
-from mcdist.estimate import moments
-from mcdist.estimate.gate import figures
+from mcdist.estimators import moments
+from mcdist.estimators.gate import figures
 
 seeds, gammas = st.integers(0, 10_000), st.sampled_from([0.0, 0.6, 0.95, 1.0])
 

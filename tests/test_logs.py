@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import mcdist
 from mcdist import envs
-from mcdist.sources.log import order, staged
-from mcdist.tables import read
+from mcdist.io.tables import read
+from mcdist.problems.log import order, staged
 
 CLINIC = (DATA / "clinic.csv").read_text()
 POLICY = {"target": DATA / "clinic_policy.csv", "gamma": 0.9}

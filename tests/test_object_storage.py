@@ -10,8 +10,8 @@ from test_resume import stop_after
 import mcdist
 from mcdist import envs
 from mcdist.cli import main
-from mcdist.engine import cluster
-from mcdist.locations import Location
+from mcdist.io.locations import Location
+from mcdist.run.ray import cluster
 
 
 @pytest.fixture(scope="module")

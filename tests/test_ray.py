@@ -18,7 +18,7 @@ from mcdist import envs
 @pytest.fixture(scope="module", autouse=True)
 def shut_down_afterwards():
     yield
-    from mcdist.engine import cluster
+    from mcdist.run.ray import cluster
 
     cluster.disconnect()
 

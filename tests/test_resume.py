@@ -10,8 +10,8 @@ from helpers import ALL, DATA, MAIN, answer, refused, saved_rows
 
 import mcdist
 from mcdist import envs
-from mcdist.engine import progress, session
-from mcdist.locations import Location
+from mcdist.io.locations import Location
+from mcdist.run import progress, session
 from mcdist.store.folder import locked
 
 

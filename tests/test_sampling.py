@@ -12,13 +12,14 @@ from problems import one_state, random_model, tilted
 from scipy import stats
 
 import mcdist
-from mcdist import envs, lanes
-from mcdist.engine import fused
-from mcdist.lanes import Scratch, spread, store
-from mcdist.model import Process
-from mcdist.philox import philox
-from mcdist.sources import alias, base
-from mcdist.sources.table import TableSource
+from mcdist import envs
+from mcdist.core.model import Process
+from mcdist.kernels import lanes
+from mcdist.kernels.lanes import Scratch, spread, store
+from mcdist.kernels.philox import philox
+from mcdist.problems import source as base
+from mcdist.problems.table import alias, fused
+from mcdist.problems.table.source import TableSource
 
 
 @numba.njit

@@ -2,8 +2,8 @@
 
 from scale import Costs, simulate
 
-from mcdist.engine.actors import IN_FLIGHT
-from mcdist.engine.plan import Plan
+from mcdist.run.plan import Plan
+from mcdist.run.ray.actors import IN_FLIGHT
 
 SHARD = 1 << 25
 PLAN = Plan(0, 1 << 46, SHARD, SHARD)

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 import mcdist
 from mcdist.cli.sweep import Outcome
 from mcdist.errors import McdistError, printable, unknown
-from mcdist.locations import extend, without_secrets
+from mcdist.io.locations import extend, without_secrets
 from mcdist.settings import Settings
 
 TASKS = ("evaluate", "study", "control", "solve")

@@ -26,7 +26,7 @@ from mcdist.cli.arguments import CONF, Arguments, quoted
 from mcdist.cli.help import help_text
 from mcdist.cli.job import Runner, explain
 from mcdist.errors import McdistError
-from mcdist.locations import Location
+from mcdist.io.locations import Location
 from mcdist.settings import Settings
 from mcdist.store.lasting import lasting
 
@@ -70,7 +70,7 @@ def _launch(arguments: Arguments, out: str) -> list[sweep.Outcome]:
     if arguments.typed.get("hydra/launcher") == "ray" and not any(
         k.startswith("hydra.launcher.ray.init") for k in arguments.typed
     ):
-        from mcdist.engine.cluster import connect
+        from mcdist.run.ray.cluster import connect
 
         connect(arguments.typed.get("address"))  # else the launcher would start a Ray that reaches out
     with (

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.locations import Location
-from mcdist.tables.write import csv_bytes
+from mcdist.io.locations import Location
+from mcdist.io.tables.write import csv_bytes
 
 SUMMARY, MARK = "summary.csv", ".mcdist-sweep"
 

@@ -4,16 +4,16 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mcdist.core.model import Model
 from mcdist.envs.blackjack import blackjack
 from mcdist.envs.cards import blackjack_cards
 from mcdist.envs.files import table
-from mcdist.envs.gymnasium import GymEnv, gym
 from mcdist.envs.sepsis import icu_sepsis
-from mcdist.envs.simulator import Simulator
 from mcdist.envs.small import infinite_variance, self_loop
 from mcdist.errors import McdistError, unknown
-from mcdist.model import Model
-from mcdist.usercode import load_function, user_code
+from mcdist.io.usercode import load_function, user_code
+from mcdist.problems.gym.env import GymEnv, gym
+from mcdist.problems.simulator.rules import Simulator
 
 Env = Model | Simulator | GymEnv
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from mcdist.core.labels import Labels
+from mcdist.core.model import Model
 from mcdist.errors import unknown
-from mcdist.labels import Labels
-from mcdist.model import Model
 
 CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
 ACTIONS = ("stick", "hit")

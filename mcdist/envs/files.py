@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.labels import Interner, Labels
+from mcdist.core.model import MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model
 from mcdist.errors import McdistError
-from mcdist.labels import Interner, Labels
-from mcdist.model import MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model
-from mcdist.tables.read import Wanted, describe, named, read_all, read_rows
-from mcdist.tables.rows import Rows
+from mcdist.io.tables.read import Wanted, describe, named, read_all, read_rows
+from mcdist.io.tables.rows import Rows
 
 
 def _probabilities(rows: Rows) -> np.ndarray:

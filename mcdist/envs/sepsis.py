@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mcdist.core.model import Model
 from mcdist.errors import McdistError
-from mcdist.model import Model
 
 PATIENT_STATES = 713  # the three after them end the episode
 

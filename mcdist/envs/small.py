@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mcdist.model import Model
+from mcdist.core.model import Model
 
 
 def infinite_variance() -> Model:

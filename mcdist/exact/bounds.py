@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mcdist import graph
-from mcdist.jit import kernel
-from mcdist.model import END, Model, Table
+from mcdist.core import graph
+from mcdist.core.model import END, Model, Table
+from mcdist.kernels.jit import kernel
 
 PATIENCE = 2e8  # outcomes looked at before a sum that still grows is taken to have no bound
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mcdist import graph
+from mcdist.core import graph
+from mcdist.core.model import Model, Process, Space
 from mcdist.errors import McdistError, listing
 from mcdist.exact.values import may_not_end
-from mcdist.model import Model, Process, Space
 
 
 def _names(space: Space, marked: np.ndarray) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist import graph
+from mcdist.core import graph
 from mcdist.errors import McdistError
 
 DIRECT = 2000  # states up to which factorising is always cheap

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mcdist import graph
+from mcdist.core import graph
+from mcdist.core.model import END, Model
 from mcdist.errors import McdistError
 from mcdist.exact.values import Values, may_not_end, policy_values
-from mcdist.model import END, Model
 
 TIE = 1e-9
 

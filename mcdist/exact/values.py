@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist import graph
+from mcdist.core import graph
+from mcdist.core.model import END, Model, Table, mean_after
 from mcdist.exact.linear import series
-from mcdist.jit import kernel
-from mcdist.model import END, Model, Table, mean_after
+from mcdist.kernels.jit import kernel
 
 SETTLED = 1e-15  # a sweep that changes less than this share is the last that matters
 

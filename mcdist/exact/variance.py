@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist import graph
+from mcdist.core import graph
+from mcdist.core.model import END, Model, Table
 from mcdist.exact.linear import DIRECT, diverging, series
 from mcdist.exact.values import from_start, horizon, settled, sweeps
-from mcdist.jit import inline, kernel
-from mcdist.model import END, Model, Table
+from mcdist.kernels.jit import inline, kernel
 
 U0, U1, U2, W1, W2, M = range(6)
 DISCOUNTS = (0, 1, 2, 1, 2, 2)  # the power of gamma on each unknown's own term

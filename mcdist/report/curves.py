@@ -8,8 +8,8 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 
 from mcdist.report.canvas import COLOURS, MOST_PANELS, column, groups, logarithmic, panels
-from mcdist.report.result import Result
 from mcdist.report.summary import number, subject
+from mcdist.results import Result
 
 EPISODES = "Episodes (log scale)"
 

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.labels import typed
 from mcdist.errors import McdistError
-from mcdist.labels import typed
-from mcdist.locations import Location
-from mcdist.report.result import Result
+from mcdist.io.locations import Location
+from mcdist.io.tables.read import Wanted, named, read_all
+from mcdist.io.tables.write import csv_bytes
+from mcdist.results import Result
 from mcdist.store.folder import RESULT
 from mcdist.store.spool import Spool
-from mcdist.tables.read import Wanted, named, read_all
-from mcdist.tables.write import csv_bytes
 
 R = TypeVar("R", bound=Result)
 PAGE = "report.html"

@@ -9,9 +9,9 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from mcdist.labels import label_value
+from mcdist.core.labels import label_value
 from mcdist.report.canvas import column, groups
-from mcdist.report.result import Result
+from mcdist.results import Result
 
 HANDS = ("Usable ace", "No usable ace")
 DEALER = ["A", *map(str, range(2, 11))]

@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mcdist.report.result import Result
 from mcdist.report.summary import interval, number, subject
+from mcdist.results import Result
 from mcdist.settings import HOW, Settings
 
 STYLE = """

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mcdist.errors import McdistError, listing
-from mcdist.locations import PARTIAL, Location
+from mcdist.io.locations import PARTIAL, Location
 from mcdist.store import packing
 
 FORMAT = 1

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from mcdist.errors import McdistError
-from mcdist.locations import is_uri
+from mcdist.io.locations import is_uri
 
 
 def lasting(place: str) -> str:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.core.labels import Labels
+from mcdist.core.model import Model, Process, Space
 from mcdist.errors import McdistError
-from mcdist.labels import Labels
-from mcdist.locations import PARTIAL, Location
-from mcdist.model import Model, Process, Space
+from mcdist.io.locations import PARTIAL, Location
 from mcdist.store import packing
 from mcdist.store.shards import PREFIX, Entry, checksum, verified
 

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from mcdist.episodes import Episodes, Outcomes, look_up, sort_by_episode
+from mcdist.core.episodes import Episodes, Outcomes, look_up, sort_by_episode
+from mcdist.core.labels import Labels
 from mcdist.errors import McdistError
-from mcdist.jit import kernel
-from mcdist.labels import Labels
-from mcdist.lanes import Scratch
-from mcdist.locations import Location
+from mcdist.io.locations import Location
+from mcdist.kernels.jit import kernel
+from mcdist.kernels.lanes import Scratch
 
 PREFIX = "episodes-"
 Entry = dict[str, Any]  # a file's line in the manifest

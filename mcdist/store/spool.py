@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.locations import Location
+from mcdist.io.locations import Location
 
 PART_ROWS = 1 << 19
 

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.labels import Labels, look_alikes
+from mcdist.core.model import Model, Space
+from mcdist.core.policy import PolicyTable, is_function, is_policy_table, tabulate
 from mcdist.envs import Simulator, blackjack
 from mcdist.errors import McdistError
-from mcdist.labels import Labels, look_alikes
-from mcdist.locations import Location, is_uri
-from mcdist.model import Model, Space
-from mcdist.policy import PolicyTable, is_function, is_policy_table, tabulate
+from mcdist.exact.answers import Facts, check_and_solve, optimal_policy
+from mcdist.io.locations import Location, is_uri
+from mcdist.io.tables.read import columns_of, is_table, named
+from mcdist.problems import gaps
+from mcdist.problems.log.parse import Parser
+from mcdist.problems.log.source import LogSource, RowPolicy
+from mcdist.problems.log.staged import StagedLog
+from mcdist.problems.saved import SavedSource
 from mcdist.settings import Settings
-from mcdist.sources import gaps
-from mcdist.sources.log.parse import Parser
-from mcdist.sources.log.source import LogSource, RowPolicy
-from mcdist.sources.log.staged import StagedLog
-from mcdist.sources.saved import SavedSource
 from mcdist.store.lasting import lasting
 from mcdist.store.manifest import Origin, open_saved
 from mcdist.store.shards import verified
-from mcdist.tables.read import columns_of, is_table, named
 from mcdist.tasks import policies
-from mcdist.tasks.facts import Facts, check_and_solve, optimal_policy
 from mcdist.tasks.problem import Problem, find_env, table_lookup
 
 LOGGED, STATED, SAVED = "the logged behavior", "target_prob", "the saved target"

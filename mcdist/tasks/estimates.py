@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.labels import sorted_labels
 from mcdist.errors import McdistError
-from mcdist.estimate import by_step, guaranteed, paired
-from mcdist.estimate.batch import Counts, Totals
-from mcdist.estimate.estimators import BY_STEP, Request, Slot
-from mcdist.estimate.gate import figures
-from mcdist.estimate.moments import COUNT, CUT
-from mcdist.estimate.reading import Reading, read, resized
-from mcdist.labels import sorted_labels
+from mcdist.estimators import by_step, guaranteed, paired
+from mcdist.estimators.batch import Counts, Totals
+from mcdist.estimators.estimators import BY_STEP, Request, Slot
+from mcdist.estimators.gate import figures
+from mcdist.estimators.moments import COUNT, CUT
+from mcdist.estimators.reading import Reading, read, resized
+from mcdist.exact.answers import Facts
 from mcdist.settings import Settings
-from mcdist.tasks.facts import Facts
 from mcdist.tasks.problem import Problem
 
 ASSUMES = "No return is so rare and so large that the sample has missed it."

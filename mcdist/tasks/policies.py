@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mcdist.core.policy import mix
 from mcdist.errors import McdistError
-from mcdist.policy import mix
 from mcdist.settings import Settings, plain
 
 Lookup = Callable[[Any, Any], Any]  # (spec, the behavior if known) -> policy

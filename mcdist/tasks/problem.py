@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from mcdist import envs
+from mcdist.core.model import Model, Process, Space, fingerprint
+from mcdist.core.policy import OpenPolicy, tabulate
 from mcdist.envs import Env, GymEnv, Simulator
 from mcdist.errors import McdistError
-from mcdist.locations import Location
-from mcdist.model import Model, Process, Space, fingerprint
-from mcdist.policy import OpenPolicy, tabulate
+from mcdist.exact.answers import Facts, check_and_solve, optimal_policy
+from mcdist.io.locations import Location
+from mcdist.problems.source import Source
+from mcdist.problems.table.source import TableSource
 from mcdist.settings import Settings, plain
-from mcdist.sources.base import Source
-from mcdist.sources.table import TableSource
 from mcdist.store.manifest import Origin
 from mcdist.tasks import policies
-from mcdist.tasks.facts import Facts, check_and_solve, optimal_policy
 
 
 @dataclass
@@ -100,7 +100,7 @@ def from_env(env: Env, about: dict[str, Any], settings: Settings, with_baseline:
         raise McdistError("columns names the columns of a log, so it needs data=...")
     baseline: list[Any] = [None] * with_baseline
     if isinstance(env, GymEnv):
-        from mcdist.sources.stepped import SteppedSource
+        from mcdist.problems.gym.source import SteppedSource
 
         refuse_start(env, settings.start)
         if anywhere and not (env.discrete or env.state_of):
@@ -121,7 +121,7 @@ def from_env(env: Env, about: dict[str, Any], settings: Settings, with_baseline:
     behavior, targets = policies.resolve(settings, lookup, usual_target(space))
     origin = Origin(space, None, behavior, next(iter(targets.values())), exploring, limit)
     if isinstance(env, Simulator):
-        from mcdist.sources.simulated import SimulatedSource
+        from mcdist.problems.simulator.source import SimulatedSource
 
         starts = simulator_starts(env, settings.start)
         source = SimulatedSource(

@@ -10,17 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from mcdist.engine.job import Job, Reducer
-from mcdist.engine.session import Session
-from mcdist.episodes import MAX_BLOCK_STEPS
+from mcdist.core.episodes import MAX_BLOCK_STEPS
+from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
-from mcdist.locations import Location
-from mcdist.model import fingerprint
-from mcdist.philox import STREAM
+from mcdist.io.locations import Location
+from mcdist.kernels.philox import STREAM
+from mcdist.problems.source import Source
 from mcdist.report import files
-from mcdist.report.result import Result
+from mcdist.results import Result
+from mcdist.run.session import Session
+from mcdist.run.worker import Job, Reducer
 from mcdist.settings import HOW, Settings
-from mcdist.sources.base import Source
 from mcdist.store.folder import FORMAT, RunFolder, locked
 from mcdist.store.lasting import lasting
 from mcdist.store.manifest import SaveFolder

@@ -1,0 +1,1 @@
+"""States, actions, models and blocks of episodes."""

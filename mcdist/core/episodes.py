@@ -1,0 +1,133 @@
+"""The block of episodes that every source yields, and every estimator reads."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mcdist.kernels.jit import kernel
+from mcdist.kernels.lanes import WORD_LANES, Scratch, compress, count, lane_numbers, load, spread, store
+
+MAX_BLOCK_STEPS = 1 << 25  # so also the limit on one episode
+MIN_PROBABILITY = 1e-200  # a smaller behavior probability would overflow a ratio
+
+
+class Outcomes:
+    """What each outcome id stands for. In a log or a simulation, each step is its own outcome."""
+
+    swing = math.inf  # a bound on |log2 ratio|, over the ratios that are not 0
+
+    def __init__(
+        self,
+        pair: np.ndarray,
+        shape: tuple[int, int],
+        reward: np.ndarray,
+        behavior: np.ndarray,
+        targets: Sequence[np.ndarray | None],
+    ) -> None:
+        self.states, self.actions = shape
+        self.pair, self.reward = pair, reward  # pair = state * actions + action
+        self._behavior, self._targets = behavior, targets
+
+    def behavior(self) -> np.ndarray:
+        """The probability of each outcome's action under the behavior."""
+        return self._behavior
+
+    def target(self, index: int) -> np.ndarray | None:
+        """The same under a target, or None if that is the behavior."""
+        return self._targets[index]
+
+    def ratio(self, index: int) -> np.ndarray | None:
+        if index not in self._ratios:
+            self._ratios[index] = self._ratio(index)
+        return self._ratios[index]
+
+    def _ratio(self, index: int) -> np.ndarray | None:
+        target = self.target(index)
+        return None if target is None else target / self.behavior()
+
+    @functools.cached_property
+    def _ratios(self) -> dict[int, np.ndarray | None]:
+        return {}
+
+    @functools.cached_property
+    def state(self) -> np.ndarray:
+        return self.pair // np.uint32(self.actions)
+
+
+@dataclass(slots=True)
+class Episodes:
+    """Steps of many episodes, interleaved at will, but each episode's in time order.
+
+    The arrays may be a source's own buffers: they hold only until the next block is asked for.
+    """
+
+    first: int  # the position of episode 0 in the plan
+    episode: np.ndarray  # by step, counting from 0 in this block
+    outcome: np.ndarray  # by step
+    cut: np.ndarray  # by episode: stopped by a limit, not ended
+    longest: int
+    outcomes: Outcomes
+
+
+@functools.lru_cache(maxsize=4)
+def _counting(size: int) -> np.ndarray:
+    return np.arange(size, dtype=np.uint32)
+
+
+def counting(size: int) -> np.ndarray:
+    """0 to size - 1, shared: do not write to it."""
+    return _counting(1 << max(size.bit_length(), 18))[:size]
+
+
+@kernel
+def _interleave(starts: np.ndarray, episodes: int, episode: np.ndarray, outcome: np.ndarray) -> None:
+    """Deal out the rows of 16 episodes in turn, so that no step has to wait for the one before."""
+    dealt = 0
+    for e in range(0, episodes, WORD_LANES):
+        row, end, numbers = load(starts, e), load(starts, e + 1), lane_numbers() + spread(e)
+        while count(row < end):
+            going = row < end
+            store(episode, dealt, compress(numbers, going))
+            store(outcome, dealt, compress(row, going))
+            dealt, row = dealt + count(going), row + spread(1)
+
+
+def in_order(first: int, lengths: np.ndarray, cut: np.ndarray, outcomes: Outcomes, scratch: Scratch) -> Episodes:
+    """A block whose outcomes are rows, one episode's after another's."""
+    steps, episodes = len(outcomes.reward), len(lengths)
+    episode, outcome = (scratch(name, steps + WORD_LANES, np.uint32) for name in ("episode", "outcome"))
+    starts = scratch("starts", episodes + 1 + WORD_LANES, np.uint32)
+    np.cumsum(lengths, dtype=np.uint32, out=starts[1 : episodes + 1])
+    starts[0], starts[episodes + 1 :] = 0, steps  # idle lanes have no rows
+    _interleave(starts, episodes, episode, outcome)
+    return Episodes(first, episode[:steps], outcome[:steps], cut, int(lengths.max()), outcomes)
+
+
+@kernel
+def _look_up(table: np.ndarray, index: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(index)):
+        out[i] = table[index[i]]
+
+
+def look_up(table: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """table.take(index) for uint32 indices that are in range, which NumPy would first copy and check."""
+    out = np.empty(len(index), table.dtype)
+    _look_up(table.ravel(), index, out)
+    return out
+
+
+@kernel
+def sort_by_episode(episode: np.ndarray, order: np.ndarray, ends: np.ndarray) -> None:
+    """The steps, one episode after another, and where each episode ends. `ends` has a spare entry."""
+    for e in range(len(ends)):
+        ends[e] = 0
+    for i in range(len(episode)):
+        ends[np.uint64(episode[i]) + np.uint64(1)] += 1
+    for e in range(1, len(ends)):
+        ends[e] += ends[e - 1]
+    for i in range(len(episode)):
+        order[ends[episode[i]]] = i
+        ends[episode[i]] += 1

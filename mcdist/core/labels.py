@@ -1,0 +1,170 @@
+"""What users call states and actions. Inside, both are numbered from 0."""
+
+import ast
+import contextlib
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mcdist.errors import McdistError, listing
+from mcdist.io.tables.rows import as_flags, as_text
+from mcdist.kernels.jit import kernel
+
+INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+
+
+def label_text(value: Any) -> str:
+    """The text of a Python value. A tuple is written (1, 2), however it was typed."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str) and re.fullmatch(r"[(\[].*[)\]]", value):
+        value = label_value(value)
+    if isinstance(value, tuple | list):
+        return f"({', '.join(label_text(int(x) if isinstance(x, bool) else x) for x in value)})"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value).strip()
+
+
+def label_value(text: Any) -> Any:
+    """The tuple that a label spells, if it does."""
+    if isinstance(text, str) and text.startswith(("(", "[")):
+        with contextlib.suppress(ValueError, SyntaxError):
+            value = ast.literal_eval(text)
+            return tuple(value) if isinstance(value, tuple | list) else (value,)
+    return text
+
+
+def typed(text: Any) -> Any:
+    """Integers, if that is how every label is spelt."""
+    return text.cast(pa.int64()) if pc.all(pc.match_substring_regex(text, INTEGER)).as_py() else text
+
+
+class Labels:
+    """One row per state or action, in one or more columns."""
+
+    def __init__(self, columns: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
+        self.columns = {name: v if isinstance(v, pa.Array) else pa.array(v) for name, v in columns.items()}
+        self.defaults = dict(defaults or {})  # trailing columns that a user may leave out
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"columns": self.columns, "defaults": self.defaults}
+
+    def value(self, index: SupportsIndex) -> Any:
+        """The label as a user's function receives it: one value, or a tuple."""
+        parts = tuple(column[index].as_py() for column in self.columns.values())
+        return parts if len(parts) > 1 else label_value(parts[0])
+
+    def name(self, index: SupportsIndex) -> str:
+        parts = {name: label_text(column[index].as_py()) for name, column in self.columns.items()}
+        if len(parts) == 1:
+            return next(iter(parts.values()))
+        return "(" + ", ".join(f"{name}={part}" for name, part in parts.items()) + ")"
+
+    def take(self, indices: np.ndarray) -> dict[str, Any]:
+        return {name: column.take(indices) for name, column in self.columns.items()}
+
+    def keys_of(self, columns: Mapping[str, Any]) -> Any:
+        """One text per row of some of our columns, equal exactly where the labels match."""
+        parts = []
+        for name, values in columns.items():
+            if pa.types.is_boolean(self.columns[name].type):
+                values = pc.coalesce(as_text(as_flags(values)), as_text(values))
+            parts.append(as_text(values))
+        return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, "\x1f")
+
+    @functools.cached_property
+    def keys(self) -> Any:
+        return self.keys_of(self.columns)
+
+    def locate(self, columns: Mapping[str, Any]) -> np.ndarray:
+        """Each row's number, or -1."""
+        keys = self.keys_of({name: columns[name] for name in self.columns})
+        return np.asarray(pc.index_in(keys, self.keys).fill_null(-1))
+
+    def find(self, label: Any, kind: str) -> int:
+        if isinstance(label, Mapping):
+            label = [{**self.defaults, **label}.get(name) for name in self.columns]
+        label = label_value(label) if len(self.columns) > 1 else label
+        parts = list(label) if isinstance(label, tuple | list) and len(self.columns) > 1 else [label]
+        parts += [self.defaults[name] for name in list(self.columns)[len(parts) :] if name in self.defaults]
+        if len(parts) == len(self.columns):
+            given = {name: pa.array([label_text(x)]) for name, x in zip(self.columns, parts, strict=True)}
+            if (index := self.locate(given)[0]) >= 0:
+                return int(index)
+        raise McdistError(f"Unknown {kind} {label_text(label)}. {self.describe(kind)}")
+
+    def describe(self, kind: str) -> str:
+        if len(self.columns) > 1:
+            example = ",".join(map(label_text, self.value(0)))
+            return f"A {kind} is [{','.join(self.columns)}], such as [{example}]."
+        shown = [self.name(index) for index in range(min(len(self), 10))]
+        return f"The {kind}s are {listing(shown)}{', ...' if len(self) > 10 else '.'}"
+
+
+def sorted_labels(name: str, texts: Sequence[str] | Any) -> tuple[Labels, np.ndarray]:
+    """Labels in order, by number if all are integers, and the new number of each text."""
+    values = typed(pa.array(texts, pa.string()))
+    order = np.asarray(pc.sort_indices(values))
+    return Labels({name: values.take(order)}), np.argsort(order).astype(np.uint32)
+
+
+def look_alikes(seen: Any, listed: Any) -> tuple[str, str] | None:
+    """A label that is not `listed`, and another that differs from it only in case or Unicode form."""
+    labels = pa.concat_arrays([listed, seen]).unique()
+    folded = np.asarray(pc.utf8_lower(pc.utf8_normalize(labels, "NFKC")).dictionary_encode().indices)
+    for place in np.flatnonzero((np.bincount(folded)[folded] > 1) & ~np.asarray(pc.is_in(labels, listed))):
+        other = next(i for i in np.flatnonzero(folded == folded[place]) if i != place)
+        return labels[place].as_py(), labels[other].as_py()
+    return None
+
+
+@kernel
+def _look_up_all(table: np.ndarray, values: np.ndarray, numbers: np.ndarray) -> bool:
+    """False if any value is not in the table yet."""
+    top = np.uint64(0)
+    for i in range(len(values)):
+        top = max(top, np.uint64(values[i]))
+    if top >= np.uint64(len(table)):
+        return False
+    signs = np.int32(0)
+    for i in range(len(values)):
+        numbers[i] = number = table[np.uint64(values[i])]
+        signs |= number
+    return bool(signs >= 0)
+
+
+class Interner:
+    """Numbers labels in the order that they first come."""
+
+    DIRECT = 1 << 22  # integers below this skip hashing
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+        self._direct = np.full(0, -1, np.int32)
+
+    def number(self, texts: list[str]) -> np.ndarray:
+        return np.array([self.numbers.setdefault(text, len(self.numbers)) for text in texts], np.int32)
+
+    def encode(self, labels: Any) -> np.ndarray:
+        if pa.types.is_integer(labels.type):
+            values, numbers = labels.to_numpy(), np.empty(len(labels), np.int32)
+            if _look_up_all(self._direct, values, numbers):
+                return numbers
+            if values.min() >= 0 and (top := int(values.max())) < self.DIRECT:
+                self._direct = np.pad(self._direct, (0, (top + 1) * (top >= len(self._direct))), constant_values=-1)
+                new = np.unique(values[self._direct[values] < 0])
+                self._direct[new] = self.number([str(value) for value in new.tolist()])
+                return np.asarray(self._direct[values])
+        coded = pc.dictionary_encode(labels)
+        return self.number(as_text(coded.dictionary).to_pylist()).take(coded.indices.to_numpy())
+
+    def finish(self, name: str) -> tuple[Labels, np.ndarray]:
+        return sorted_labels(name, list(self.numbers))

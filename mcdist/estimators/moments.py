@@ -1,0 +1,271 @@
+"""The tally behind every estimate of the form sum(X) / sum(D).
+
+A record holds the sums of z^i D^j of degree 1, 2 and 4, where z = X - centre D and the centre stays
+near the record's own ratio, so that large returns cost no precision. X and D are scaled by
+2^-X_EXPONENT and 2^-D_EXPONENT, so that long episodes cannot overflow.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import uint64
+
+from mcdist.kernels.jit import inline, kernel
+from mcdist.kernels.lanes import FLOAT_LANES as LANES
+from mcdist.kernels.lanes import aligned, join, larger, largest, load, spread, store, total
+
+# The first cache line holds all that changes when D is always 1.
+CENTRE, X_EXPONENT, D, Z, Z2, Z3D, Z4, CUT = range(8)
+COUNT, D_EXPONENT, LARGEST, D2, ZD, D4, ZD3, Z2D2 = range(8, 16)
+WIDTH = 16
+SUMS = (D, Z, D2, ZD, Z2, D4, ZD3, Z2D2, Z3D, Z4)
+CHUNK = 2048  # samples summed about one centre: they stay in the L1 cache for the second look
+RECENTRE = 256.0  # a weight this many times the largest so far moves the centre
+
+
+def new_records(*shape: int) -> np.ndarray:
+    return aligned(math.prod(shape) * WIDTH).reshape(*shape, WIDTH)
+
+
+@inline
+def _terms(z: Any, d: Any) -> Any:
+    """One sample's share of SUMS."""
+    d2, zd, z2 = d * d, z * d, z * z
+    return d, z, d2, zd, z2, d2 * d2, zd * d2, z2 * d2, z2 * zd, z2 * z2
+
+
+@inline
+def _plus(a: Any, b: Any) -> Any:
+    return (
+        a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4],
+        a[5] + b[5], a[6] + b[6], a[7] + b[7], a[8] + b[8], a[9] + b[9],
+    )  # fmt: skip
+
+
+@inline
+def _get(r: np.ndarray) -> Any:
+    return r[D], r[Z], r[D2], r[ZD], r[Z2], r[D4], r[ZD3], r[Z2D2], r[Z3D], r[Z4]
+
+
+@inline
+def _put(r: np.ndarray, sums: Any) -> None:
+    r[D], r[Z], r[D2], r[ZD], r[Z2], r[D4], r[ZD3], r[Z2D2], r[Z3D], r[Z4] = sums
+
+
+@inline
+def _shifted(sums: Any, s: float) -> Any:
+    """The sums of z + s D, by the binomial theorem."""
+    d, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = sums
+    return (
+        d, z + s * d, d2, zd + s * d2, z2 + s * (2 * zd + s * d2),
+        d4, zd3 + s * d4, z2d2 + s * (2 * zd3 + s * d4),
+        z3d + s * (3 * z2d2 + s * (3 * zd3 + s * d4)),
+        z4 + s * (4 * z3d + s * (6 * z2d2 + s * (4 * zd3 + s * d4))),
+    )  # fmt: skip
+
+
+@inline
+def power(exponent: float) -> float:
+    return 1.0 if exponent == 0 else math.ldexp(1.0, int(exponent))
+
+
+@inline
+def _rescaled(sums: Any, centre: float, x_shift: float, d_shift: float) -> Any:
+    a, b = power(x_shift), power(d_shift)
+    factors = _terms(a, b)
+    return (
+        sums[0] * factors[0], sums[1] * factors[1], sums[2] * factors[2], sums[3] * factors[3],
+        sums[4] * factors[4], sums[5] * factors[5], sums[6] * factors[6], sums[7] * factors[7],
+        sums[8] * factors[8], sums[9] * factors[9],
+    ), centre * power(x_shift - d_shift), b  # fmt: skip
+
+
+@kernel
+def _absorb(record: np.ndarray, sums: Any, centre: float, top: float, x_exponent: float, d_exponent: float) -> None:
+    """Add sums that were taken about another centre and on another scale."""
+    if sums[0] == 0:
+        return
+    if record[D] > 0:
+        new_x, new_d = max(record[X_EXPONENT], x_exponent), max(record[D_EXPONENT], d_exponent)
+        own, own_centre, own_factor = _rescaled(
+            _get(record), record[CENTRE], record[X_EXPONENT] - new_x, record[D_EXPONENT] - new_d
+        )
+        sums, centre, factor = _rescaled(sums, centre, x_exponent - new_x, d_exponent - new_d)
+        near = own_centre if own[0] >= sums[0] else centre
+        off = own[1] + (own_centre - near) * own[0] + sums[1] + (centre - near) * sums[0]
+        middle = near + off / (own[0] + sums[0])
+        sums = _plus(_shifted(own, own_centre - middle), _shifted(sums, centre - middle))
+        centre, top = middle, max(record[LARGEST] * own_factor, top * factor)
+        x_exponent, d_exponent = new_x, new_d
+    _put(record, sums)
+    record[CENTRE], record[LARGEST] = centre, top
+    record[X_EXPONENT], record[D_EXPONENT] = x_exponent, d_exponent
+
+
+@inline
+def merge(record: np.ndarray, other: np.ndarray) -> None:
+    _absorb(record, _get(other), other[CENTRE], other[LARGEST], other[X_EXPONENT], other[D_EXPONENT])
+    record[COUNT] += other[COUNT]
+    record[CUT] += other[CUT]
+
+
+@kernel
+def merge_rows(records: np.ndarray, keys: np.ndarray, others: np.ndarray) -> None:
+    for i in range(len(keys)):
+        merge(records[keys[i]], others[i])
+
+
+@kernel
+def accumulate(running: np.ndarray, records: np.ndarray, restarts: np.ndarray) -> None:
+    """Turn each record into the merge of all since the last restart, `running` included."""
+    for i in range(len(records)):
+        if restarts[i]:
+            for field in range(WIDTH):
+                running[field] = 0.0
+        merge(running, records[i])
+        for field in range(WIDTH):
+            records[i, field] = running[field]
+
+
+@inline
+def _add_sample(record: np.ndarray, x: float, d: float, exponent: float, shared: bool) -> None:
+    """One sample, on any scale. `shared` says that the exponent applies to D too."""
+    d_exponent = exponent if shared else 0.0
+    # Weights of 0 take the usual path too: a test for them would be hard to predict.
+    if exponent == record[X_EXPONENT] and d_exponent == record[D_EXPONENT] and d <= RECENTRE * record[LARGEST]:
+        _, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = _terms(x - record[CENTRE] * d, d)
+        # Two vectors, in the order of the fields: twice as fast as eleven numbers.
+        store(record, 0, load(record, 0) + join((0.0, 0.0, d, z, z2, z3d, z4, 0.0)))
+        store(record, LANES, load(record, LANES) + join((1.0, 0.0, 0.0, d2, zd, d4, zd3, z2d2)))
+        if d > record[LARGEST]:
+            record[LARGEST] = d
+    else:
+        record[COUNT] += 1
+        if d > 0:
+            _absorb(record, _terms(0.0, d), x / d, d, exponent if shared or x != 0 else 0.0, d_exponent)
+
+
+@inline
+def _at(values: Any, i: Any, default: float) -> float:
+    return default if values is None else float(values[i])
+
+
+@inline
+def load_or_ones(weights: Any, i: int) -> Any:
+    if weights is None:
+        return spread(1.0)
+    return load(weights, i)
+
+
+@inline
+def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) -> None:
+    """Unscaled samples: one look for the centre, and one for the sums."""
+    tail = end - (end - begin) % LANES
+    zero = spread(0.0)
+    xs, ds, tops = zero, zero, zero
+    for i in range(begin, tail, LANES):
+        weights = load_or_ones(d, i)
+        xs, ds, tops = xs + load(x, i), ds + weights, larger(tops, weights)
+    x_sum, d_sum, top = total(xs), total(ds), largest(tops)
+    for i in range(tail, end):
+        x_sum, d_sum, top = x_sum + x[i], d_sum + _at(d, i, 1.0), max(top, _at(d, i, 1.0))
+    centre = x_sum / d_sum
+    s, centres = _terms(zero, zero), spread(centre)
+    for i in range(begin, tail, LANES):
+        weights = load_or_ones(d, i)
+        s = _plus(s, _terms(load(x, i) - centres * weights, weights))
+    sums = (
+        total(s[0]), total(s[1]), total(s[2]), total(s[3]), total(s[4]),
+        total(s[5]), total(s[6]), total(s[7]), total(s[8]), total(s[9]),
+    )  # fmt: skip
+    for i in range(tail, end):
+        sums = _plus(sums, _terms(x[i] - centre * _at(d, i, 1.0), _at(d, i, 1.0)))
+    _absorb(record, sums, centre, top, 0.0, 0.0)
+
+
+@kernel
+def add_segments(
+    records: np.ndarray, ends: np.ndarray, first: int, x: np.ndarray, d: Any, exponent: Any, shared: bool
+) -> None:
+    """Add sample i to the first records[k] with first + i < ends[k]. None is D = 1, or exponent 0."""
+    k, above, end = 0, len(ends), 0
+    while k < above:
+        middle = (k + above) // 2
+        k, above = (middle + 1, above) if ends[middle] <= first else (k, middle)
+    while end < len(x):
+        record, begin, end, k = records[k], end, min(ends[k] - first, len(x)), k + 1
+        if exponent is None:
+            record[COUNT] += end - begin
+            for chunk in range(begin, end, CHUNK):
+                _add_chunk(record, x, d, chunk, min(chunk + CHUNK, end))
+        else:
+            for i in range(begin, end):
+                _add_sample(record, x[i], _at(d, i, 1.0), float(exponent[i]), shared)
+
+
+@kernel
+def add_cells(
+    records: np.ndarray,
+    touched: np.ndarray,
+    cell_of: np.ndarray,
+    outcome: np.ndarray,
+    x: np.ndarray,
+    d: Any,
+    exponent: Any,
+    shared: bool,
+) -> None:
+    """Add sample i to the record of cell_of[outcome[i]]. touched[0] counts the cells listed after it.
+
+    With D = 1 and no exponent, five sums stand for all ten: call `complete` before reading.
+    """
+    for i in range(len(outcome)):
+        cell = uint64(cell_of[outcome[i]])
+        record = records[cell]
+        if record[D] == 0 and record[COUNT] == 0:
+            touched[0] += 1
+            touched[touched[0]] = cell
+            if d is None and exponent is None:
+                record[CENTRE] = x[i]
+        if d is None and exponent is None:
+            z = x[i] - record[CENTRE]
+            record[D] += 1
+            record[Z] += z
+            record[Z2] += z * z
+            record[Z3D] += z * z * z
+            record[Z4] += (z * z) * (z * z)
+        else:
+            _add_sample(record, x[i], _at(d, i, 1.0), _at(exponent, i, 0.0), shared)
+
+
+@inline
+def complete(record: np.ndarray) -> None:
+    if record[COUNT] == 0 and record[D] > 0:
+        record[COUNT] = record[D2] = record[D4] = record[D]
+        record[ZD] = record[ZD3] = record[Z]
+        record[Z2D2], record[LARGEST] = record[Z2], 1.0
+
+
+@kernel
+def drain(records: np.ndarray, touched: np.ndarray, out: np.ndarray) -> None:
+    """Move the touched records to `out`, leaving all empty."""
+    for i in range(touched[0]):
+        record = records[touched[i + 1]]
+        complete(record)
+        for field in range(WIDTH):
+            out[i, field], record[field] = record[field], 0.0
+    touched[0] = 0
+
+
+@inline
+def centred(record: np.ndarray) -> Any:
+    """The value, and SUMS about it, on the record's scale."""
+    off = record[Z] / record[D]
+    return record[CENTRE] + off, _shifted(_get(record), -off)
+
+
+@inline
+def fade(record: np.ndarray, factor: float) -> None:
+    """Count every sample so far as `factor` of a sample."""
+    for field in SUMS:
+        record[field] *= factor

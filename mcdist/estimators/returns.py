@@ -1,0 +1,166 @@
+"""The backward pass, which gives every estimator its (X, D).
+
+With ' for the next step, X' = 0 and d' = 1 after the last one:
+
+    d = rho (leak + (1 - leak) d')        X = d R + gamma rho X'
+
+leak = 0 makes d the product of all later ratios (ordinary and weighted importance sampling),
+leak = 1 is per-decision, and leak = 1 - gamma is discounting-aware. Doubly robust is per-decision
+plus a control variate, V(s) - rho Q(s, a), at each step. Sutton and Barto, sections 5.5 to 5.9.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from mcdist.estimators.moments import load_or_ones
+from mcdist.kernels.jit import inline, kernel
+from mcdist.kernels.lanes import FLOAT_LANES, WORD_LANES, count, lane_numbers, load, pick, spread, store
+
+WINDOW = 128  # mantissas stay within 2^±WINDOW, so that their fourth powers are finite
+HUGE = 2.0**WINDOW
+_HUGE_BITS, _TINY_BITS = np.array([HUGE, 1 / HUGE]).view(uint64)
+
+
+class Samples(NamedTuple):
+    """X = x 2^exponent and d likewise."""
+
+    x: np.ndarray
+    d: np.ndarray
+    exponent: np.ndarray
+
+
+class Steps(NamedTuple):
+    """What the pass reads of a block."""
+
+    episode: np.ndarray
+    outcome: np.ndarray
+    reward: np.ndarray
+
+
+class Variate(NamedTuple):
+    """Doubly robust's estimates, by the parity of an episode's index, and outcome."""
+
+    v: np.ndarray
+    q: np.ndarray
+    first_parity: int = 0
+
+
+@inline
+def out_of_window(d: float) -> bool:
+    # On the bits, zero wraps round, which spares a branch that would be hard to predict.
+    bits = np.float64(d).view(uint64)
+    return bool(bits - uint64(1) < _TINY_BITS or bits > _HUGE_BITS)
+
+
+@kernel
+def rescale(x: float, d: float, exponent: int, size: float) -> tuple[float, float, int]:
+    """Move whole windows from the mantissas to the exponent, to bring `size` near 1."""
+    shift = (math.frexp(size)[1] + WINDOW // 2) // WINDOW * WINDOW
+    return math.ldexp(x, -shift), math.ldexp(d, -shift), exponent + shift
+
+
+@inline
+def _before_ratio(x: float, d: float, reward: float, gamma: float, leak: Any, unit: float) -> tuple[float, float]:
+    """(X, d) without the step's own ratio, which is the sample of its action's value."""
+    if leak is not None:
+        d = leak * unit + (1 - leak) * d
+    return d * reward + gamma * x, d
+
+
+@inline
+def _abreast(steps: Steps, stop: int, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, visits: Any) -> bool:
+    """Take the 16 steps before `stop` as vectors, if they are those of neighbouring episodes, as in a full wave."""
+    (episode, outcome, reward), begin = steps, stop - WORD_LANES
+    if begin < 0 or count(load(episode, begin) == lane_numbers() + spread(episode[begin])) < WORD_LANES:
+        return False
+    for i in range(begin, stop, FLOAT_LANES):
+        e = episode[i]
+        x, d = _before_ratio(load(xs, e), load_or_ones(ds, e), pick(reward, outcome, i), spread(gamma), None, 1.0)
+        if ratio is not None:
+            rho = pick(ratio, outcome, i)
+            x = rho * x
+            store(ds, e, rho * d)
+        store(xs, e, x)
+        if visits is not None:
+            store(visits, i, x)
+    return True
+
+
+@kernel
+def on_policy(steps: Steps, gamma: float, returns: np.ndarray, visits: np.ndarray | None) -> None:
+    """The case rho = 1, where every estimator is the plain return."""
+    episode, outcome, reward = steps
+    for e in range(len(returns)):
+        returns[e] = 0.0
+    for stop in range(len(episode), 0, -WORD_LANES):
+        if _abreast(steps, stop, gamma, None, returns, None, visits):
+            continue
+        for back in range(min(stop, WORD_LANES)):
+            i = uint64(stop - 1 - back)
+            x = _before_ratio(returns[episode[i]], 1.0, reward[outcome[i]], gamma, None, 1.0)[0]
+            returns[episode[i]] = x
+            if visits is not None:
+                visits[i] = x
+
+
+@kernel
+def off_policy(
+    steps: Steps,
+    ratio: np.ndarray,
+    gamma: float,
+    leak: float | None,
+    variate: Variate | None,
+    xs: np.ndarray,
+    ds: np.ndarray,
+    exponents: np.ndarray | None,
+    visits: Samples | None,
+    of_actions: bool,
+) -> bool:
+    """Fill xs, ds and exponents by episode, and `visits` by step. leak=None is leak = 0.
+
+    Leave out `exponents` only if no product of ratios can leave the window.
+    Returns whether any exponent may differ from 0.
+    """
+    episode, outcome, reward = steps
+    for e in range(len(xs)):
+        xs[e], ds[e] = 0.0, 1.0
+        if exponents is not None:
+            exponents[e] = 0
+    scaled, plain = False, leak is None and variate is None and exponents is None and visits is None
+    stride = WORD_LANES if plain else len(episode) + 1
+    for stop in range(len(episode), 0, -stride):
+        if plain and _abreast(steps, stop, gamma, ratio, xs, ds, None):
+            continue
+        for back in range(min(stop, stride)):
+            i = uint64(stop - 1 - back)
+            e, o = episode[i], outcome[i]
+            exponent, unit = 0, 1.0
+            if exponents is not None:
+                if scaled and (leak is not None or visits is not None):
+                    exponent = exponents[e]
+                    unit = math.ldexp(1.0, -exponent)
+            x, d = _before_ratio(xs[e], ds[e], reward[o], gamma, leak, unit)
+            if visits is not None:
+                if of_actions:
+                    visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
+            x, d = ratio[o] * x, ratio[o] * d
+            if exponents is not None:
+                if leak is not None and ratio[o] == 0:
+                    exponents[e], exponent, unit = 0, 0, 1.0
+            if variate is not None:
+                fold = uint64((e + variate.first_parity) & 1)
+                x += unit * (variate.v[fold, o] - ratio[o] * variate.q[fold, o])
+            if exponents is not None:
+                # With a leak, new rewards arrive at scale 1, so the exponent never goes below 0.
+                if out_of_window(d) if leak is None else (abs(x) + d > HUGE or exponent != 0):
+                    size = d if leak is None else max(abs(x), d, unit)
+                    x, d, exponent = rescale(x, d, exponents[e], size)
+                    exponents[e], scaled = exponent, True
+            xs[e], ds[e] = x, d
+            if visits is not None:
+                if not of_actions:
+                    visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
+    return scaled

@@ -1,0 +1,1 @@
+"""Paths and URIs, users' tables, and users' modules."""

@@ -1,0 +1,1 @@
+"""A Gymnasium env, played through its own step()."""

@@ -1,0 +1,53 @@
+"""Probabilities and ratios that depend only on the state and action, and so can be looked up."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from mcdist.core.episodes import Outcomes, look_up
+
+
+def ratio_table(target: np.ndarray, behavior: np.ndarray) -> np.ndarray:
+    return np.divide(target, behavior, out=np.zeros(target.shape), where=behavior > 0)
+
+
+class PairPolicies:
+    """Tables by state and action. A target is None where it is the behavior."""
+
+    def __init__(self, behavior: np.ndarray, targets: Sequence[np.ndarray | None], changing: bool = False) -> None:
+        self.behavior, self.targets, self.changing = behavior, targets, changing
+
+    @functools.cached_property
+    def ratios(self) -> list[np.ndarray | None]:
+        return [None if target is None else ratio_table(target, self.behavior) for target in self.targets]
+
+    @functools.cached_property
+    def swing(self) -> float:
+        if self.changing:
+            return np.inf
+        return max((float(np.abs(np.log2(r[r > 0])).max(initial=0)) for r in self.ratios if r is not None), default=0.0)
+
+
+class PairOutcomes(Outcomes):
+    """`behavior` is given by step where the table does not hold throughout, as with exploring starts."""
+
+    def __init__(
+        self, pair: np.ndarray, reward: np.ndarray, policies: PairPolicies, behavior: np.ndarray | None = None
+    ) -> None:
+        self.states, self.actions = policies.behavior.shape
+        self.pair, self.reward, self.policies, self.by_step = pair, reward, policies, behavior
+        self.swing = policies.swing if behavior is None else np.inf
+
+    def behavior(self) -> np.ndarray:
+        return look_up(self.policies.behavior, self.pair) if self.by_step is None else self.by_step
+
+    def target(self, index: int) -> np.ndarray | None:
+        table = self.policies.targets[index]
+        return None if table is None else look_up(table, self.pair)
+
+    def _ratio(self, index: int) -> np.ndarray | None:
+        if self.by_step is not None or self.policies.changing:
+            return super()._ratio(index)
+        table = self.policies.ratios[index]
+        return None if table is None else look_up(table, self.pair)

@@ -1,0 +1,1 @@
+"""A problem given by its rules, which mcdist compiles."""

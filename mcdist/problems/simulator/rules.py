@@ -1,0 +1,73 @@
+"""A problem given by its rules alone, which mcdist compiles."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from mcdist.core.labels import Labels
+from mcdist.core.model import Space, check_size, make_space
+from mcdist.core.policy import tabulate
+from mcdist.errors import McdistError
+from mcdist.io.usercode import code_identity
+
+
+class Random(Protocol):
+    """The episode's own random stream."""
+
+    def integers(self, n: int) -> int:
+        """One of 0 to n - 1, for n up to 2^32."""
+
+    def random(self) -> float:
+        """Uniform on [0, 1)."""
+
+
+@dataclass(kw_only=True, eq=False)
+class Simulator:
+    """Plain Python functions, on a state that is an integer or a tuple of numbers.
+
+    reset(rng) gives a state, and step(state, action, rng) gives (state, reward, terminated), where
+    `action` is an index. `states` names the leading parts of the state that a policy sees, each with
+    its range (or `bool`); any parts after them are hidden. start_at(seen, rng) completes a state from
+    its seen parts, for `start=`; it is needed only when some are hidden.
+    """
+
+    reset: Callable[[Random], Any]
+    step: Callable[[Any, int, Random], tuple[Any, float, bool]]
+    states: Mapping[str, range | type[bool]] | int
+    actions: Sequence[Any] | int
+    start_at: Callable[[Any, Random], Any] | None = None
+    max_steps: int | None = None
+    policies: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    layout: Mapping[str, Any] | None = None
+    name: str = "simulator"
+
+    @cached_property
+    def ranges(self) -> dict[str, range]:
+        states = {"state": range(self.states)} if isinstance(self.states, int) else self.states
+        ranges = {name: range(2) if values is bool else values for name, values in states.items()}
+        for name, values in ranges.items():
+            if not isinstance(values, range) or values.step != 1 or not values:
+                raise McdistError(f"The simulator's state {name} must be bool or a range with step 1.")
+            if name in ("action", "reward", "episode", "step", "run", "probability", "value", "count"):
+                raise McdistError(f"The simulator's state cannot have a part named {name}.")
+        return ranges
+
+    @cached_property
+    def space(self) -> Space:
+        sizes = [len(values) for values in self.ranges.values()]
+        check_size(math.prod(sizes), 1)
+        grid = np.indices(sizes).reshape(len(sizes), -1)
+        flags = [] if isinstance(self.states, int) else [name for name, v in self.states.items() if v is bool]
+        columns = {
+            name: offsets > 0 if name in flags else offsets + values.start
+            for (name, values), offsets in zip(self.ranges.items(), grid, strict=True)
+        }
+        space = make_space(Labels(columns), self.actions, layout=self.layout)
+        return replace(space, policies={name: tabulate(rule, space, None) for name, rule in self.policies.items()})
+
+    def identity(self) -> list[Any]:
+        return [repr(self.ranges), *map(code_identity, (self.reset, self.step, self.start_at))]

@@ -1,0 +1,147 @@
+"""What the engine needs of a source of episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes
+from mcdist.core.labels import Labels
+from mcdist.core.model import MAX_REWARD, Space
+from mcdist.errors import McdistError, UserCodeError
+from mcdist.kernels.lanes import Scratch
+from mcdist.settings import MAX_EPISODES
+
+BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, and saved blocks compress fastest
+LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundreds to be fast
+
+
+class Shard(NamedTuple):
+    """Episode i of run r has the position r * run_length + i."""
+
+    first: int
+    count: int  # type: ignore[assignment]
+    payload: Any = None  # what the source needs to make these episodes, beyond itself
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.count
+
+
+@dataclass
+class Snapshot:
+    """The policies of one round of control."""
+
+    number: int
+    behavior: np.ndarray
+    target: np.ndarray | None  # None: the behavior
+    starts: np.ndarray | None  # None: as before
+    length: float  # steps an episode, as last seen
+    known: list[str]
+    changed: np.ndarray | None = None  # the states that differ from the round before
+    bootstrap: np.ndarray | None = None  # Q-learning's value of each state
+
+
+class Source:
+    """Picklable, and safe to share between threads unless `python` is set."""
+
+    space: Space
+    on_policy: tuple[bool, ...]  # by target
+    run_length = MAX_EPISODES
+    length = 1.0  # steps an episode, roughly
+    block_steps = BLOCK_STEPS
+    cost = 1.0  # of a step, where a table's is 1
+    python = False  # runs the user's Python at every step
+    recurs = True
+    start_state: int | None = None  # if there is only one
+
+    def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
+        size = self.block_size(self.block_steps)
+        for first in range(shard.first, shard.stop, size):
+            yield from self._fitting(first, min(size, shard.stop - first), scratch)
+
+    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
+        """These episodes, or None if they need buffers of more than `room` steps."""
+        raise NotImplementedError
+
+    def policy(self, target: int) -> np.ndarray:
+        """A target's probabilities, by state and action."""
+        raise NotImplementedError
+
+    def identity(self) -> list[Any]:
+        """All that the episodes and their ratios depend on, beyond the settings."""
+        raise NotImplementedError
+
+    def follow(self, snapshot: Snapshot) -> None:
+        """Sample under new policies from now on."""
+        raise NotImplementedError
+
+    def load(self, shard: Shard) -> Shard:
+        """On the learner: attach the payload."""
+        return shard
+
+    def news(self) -> dict[str, Any]:
+        """On a worker, after a shard: states met that the learner has not numbered."""
+        return {}
+
+    def adopt(self, notes: dict[str, Any]) -> np.ndarray | None:
+        """On the learner: its own number for each of a worker's states, if they differ."""
+        return None
+
+    @property
+    def known(self) -> list[str]:
+        return []
+
+    def state_labels(self) -> Labels | None:
+        """On a worker: the labels of the states in its blocks."""
+        return self.space.states
+
+    def block_size(self, steps: int) -> int:
+        episodes = max(steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
+        return 1 << int(np.log2(episodes) + 0.5)
+
+    def measure(self, by_visit: bool = False) -> None:
+        """Set `length` from the first few episodes, so that it follows from the settings alone."""
+        if by_visit:  # which takes more buffers by step, and they must stay in the cache
+            self.block_steps = BLOCK_STEPS // (4 if self.recurs else 2)
+        for count in (4, 256):
+            steps = sum(len(block.episode) for block in self._fitting(0, count, Scratch()))
+            self.length = steps / count
+            if self.length * self.cost > 1000:
+                break
+
+    def warm_up(self) -> None:
+        """Load the sampler's kernels."""
+        if type(self).blocks is Source.blocks:
+            next(self._fitting(0, 1, Scratch()))
+
+    def room_for(self, count: int, scratch: Scratch) -> int:
+        return min(max(scratch.room, int(count * (1.25 * self.length + 1)) + 64), MAX_BLOCK_STEPS)
+
+    def _fitting(self, first: int, count: int, scratch: Scratch) -> Iterator[Episodes]:
+        """The block, halved until it fits. Its bounds depend on the episodes alone, not on the buffers."""
+        room = self.room_for(count, scratch)
+        while (block := self.sample(first, count, scratch, room)) is None and room < MAX_BLOCK_STEPS:
+            scratch.room = room = min(4 * room, MAX_BLOCK_STEPS)
+        if block is not None:
+            yield block
+        elif count == 1:
+            raise endless(MAX_BLOCK_STEPS)
+        else:
+            yield from self._fitting(first, count // 2, scratch)
+            yield from self._fitting(first + count // 2, count - count // 2, scratch)
+
+
+def endless(limit: int) -> McdistError:
+    return McdistError(f"An episode has not ended after {limit:,} steps, the limit. Set max_steps.")
+
+
+def only_state(starts: np.ndarray | None) -> int | None:
+    return int(starts.argmax()) if starts is not None and np.count_nonzero(starts) == 1 else None
+
+
+def check_rewards(reward: np.ndarray, name: str) -> None:
+    if not -MAX_REWARD <= reward.min() <= reward.max() <= MAX_REWARD:
+        wrong = reward[~(np.abs(reward) <= MAX_REWARD)][0]
+        raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")

@@ -1,0 +1,1 @@
+"""A problem with a table of its transitions."""

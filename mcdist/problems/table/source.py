@@ -1,0 +1,125 @@
+"""Episodes sampled from a model's table."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes
+from mcdist.core.model import Model, Process
+from mcdist.kernels.jit import kernel
+from mcdist.kernels.lanes import Scratch
+from mcdist.problems.pairs import PairPolicies
+from mcdist.problems.source import only_state
+from mcdist.problems.table import alias, wavefront
+from mcdist.problems.tabular import TabularSource
+
+
+class TableOutcomes(Outcomes):
+    """The model's own outcomes. Columns that sampling does not need are made when asked for."""
+
+    def __init__(self, model: Model, shape: tuple[int, int], policies: PairPolicies) -> None:
+        self.states, self.actions = shape
+        self.model, self.reward, self.policies, self.swing = model, model.reward, policies, policies.swing
+        self.ratios = [None if table is None else model.by_outcome(table) for table in policies.ratios]
+
+    @functools.cached_property
+    def pair(self) -> np.ndarray:  # type: ignore[override]
+        pairs = np.arange(self.policies.behavior.size, dtype=np.uint32)
+        return self.model.by_outcome(pairs % np.uint32(self.states * self.actions))
+
+    def behavior(self) -> np.ndarray:
+        return self.model.by_outcome(self.policies.behavior)
+
+    def target(self, index: int) -> np.ndarray | None:
+        table = self.policies.targets[index]
+        return None if table is None else self.model.by_outcome(table)
+
+    def ratio(self, index: int) -> np.ndarray | None:
+        return self.ratios[index]
+
+
+@kernel
+def refresh(
+    slots: alias.Slots, rows: alias.Rows, states: np.ndarray, behavior: np.ndarray, target: Any, ratio: Any
+) -> None:
+    """Rebuild what depends on the policies, for these states only."""
+    actions = behavior.shape[1]
+    for state in states:
+        alias.fill_row(slots, rows, state, behavior[state])
+        if ratio is not None:
+            for action in range(actions):
+                pair, chance = state * actions + action, behavior[state, action]
+                for o in range(rows.offsets[pair], rows.offsets[pair + 1]):
+                    ratio[o] = target[state, action] / chance if chance > 0 else 0.0
+
+
+class TableSource(TabularSource):
+    """With `changing`, rows have room for any policy that `follow` may bring."""
+
+    def __init__(
+        self,
+        process: Process,
+        behavior: np.ndarray,
+        targets: Sequence[np.ndarray | None],
+        seed: int,
+        changing: bool = False,
+    ) -> None:
+        self.process, self.seed, self.changing = process, seed, changing
+        self.space, self.recurs = process.model.space, process.model.recurs
+        self.start_state = only_state(process.starts)
+        self.behavior = process.unroll_behavior(behavior).copy()
+        self.targets = [None if t is None else process.unroll_target(t).copy() for t in targets]
+        if not changing:
+            self.targets = [None if np.array_equal(t, self.behavior) else t for t in self.targets]  # type: ignore[arg-type]
+        self.on_policy = tuple(target is None for target in self.targets)
+        self._build()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("slots", "rows", "outcomes")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._build()
+
+    def _build(self) -> None:
+        model, starts = self.process.unrolled.model, self.process.unrolled.starts
+        taken = model.space.available if self.changing else self.behavior > 0
+        sizes = (np.diff(model.offsets).reshape(taken.shape) * taken).sum(axis=1)
+        self.openings = np.flatnonzero(starts).astype(np.int32)
+        leads_to = np.append(model.next_state, self.openings)  # each start is an outcome too, after the model's
+        address, self.slots, widest = alias.lay_out(np.append(sizes, len(self.openings)), leads_to)
+        room = np.empty(widest), np.empty(widest, np.int64), np.empty(widest, np.int64)
+        self.rows = alias.Rows(address, model.offsets, model.probability, 0, *room)
+        refresh(self.slots, self.rows, np.flatnonzero(self.behavior.any(axis=1)), self.behavior, None, None)
+        self._set_starts(starts)
+        self.outcomes = TableOutcomes(model, self.space.shape, PairPolicies(self.behavior, self.targets, self.changing))
+
+    def _set_starts(self, starts: np.ndarray) -> None:
+        """The row after the states': one action, whose outcomes lead to the start states."""
+        row, address = len(starts), self.rows.address
+        offsets = np.append(np.zeros(row + 1, np.int64), len(self.openings))
+        rows = self.rows._replace(
+            offsets=offsets, probability=starts[self.openings], first_outcome=len(self.rows.probability)
+        )
+        refresh(self.slots, rows, np.array([row]), np.ones((row + 1, 1)), None, None)
+        self.start_row = int(address[row if len(self.openings) > 1 else self.openings[0]])
+
+    def move_starts(self, starts: np.ndarray) -> None:
+        self._set_starts(np.append(np.zeros(len(self.behavior) - len(starts)), starts))
+
+    def walk(self) -> wavefront.Walk:
+        limit = self.process.max_steps or 2 * MAX_BLOCK_STEPS
+        return wavefront.Walk(self.slots, self.start_row, len(self.openings) > 1, limit, self.seed, self.run_length)
+
+    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
+        front, episode, outcome, cut = wavefront.make_room(scratch, count, room)
+        steps, longest = wavefront.sample(self.walk(), front, first, episode, outcome, cut)
+        return None if steps < 0 else Episodes(first, episode[:steps], outcome[:steps], cut, longest, self.outcomes)
+
+    def identity(self) -> list[Any]:
+        return [self.process.identity(), self.behavior, self.targets]
+
+    def _refresh(self, states: np.ndarray) -> None:
+        refresh(self.slots, self.rows, states, self.behavior, self.targets[0], self.outcomes.ratios[0])

@@ -1,0 +1,45 @@
+"""What sources share when their policies are tables by state and action."""
+
+import threading
+
+import numpy as np
+
+from mcdist.problems.source import Snapshot, Source
+
+_following = threading.Lock()  # threads share one source
+
+
+class TabularSource(Source):
+    behavior: np.ndarray
+    targets: list[np.ndarray | None]  # None where it is the behavior
+    round = -1
+
+    def policy(self, target: int) -> np.ndarray:
+        table = self.targets[target]
+        return (self.behavior if table is None else table)[: len(self.space.states)]
+
+    def follow(self, snapshot: Snapshot) -> None:
+        with _following:
+            if self.round == snapshot.number:
+                return
+            size, target, changed = len(snapshot.behavior), self.targets[0], snapshot.changed
+            if changed is None or self.round != snapshot.number - 1:
+                differs = self.behavior[:size] != snapshot.behavior
+                if target is not None:
+                    differs |= target[:size] != snapshot.target
+                changed = np.flatnonzero(differs.any(axis=1))
+            self.behavior[changed] = snapshot.behavior[changed]
+            if target is not None and snapshot.target is not None:
+                target[changed] = snapshot.target[changed]
+            self._refresh(changed)
+            if snapshot.starts is not None:
+                self.move_starts(snapshot.starts)
+            self.round, self.length = snapshot.number, snapshot.length
+
+    def _refresh(self, states: np.ndarray) -> None:
+        """Rebuild what depends on the policies, for these states only."""
+        raise NotImplementedError
+
+    def move_starts(self, starts: np.ndarray) -> None:
+        """New chances for the same start states."""
+        raise NotImplementedError

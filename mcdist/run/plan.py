@@ -1,0 +1,53 @@
+"""Shard bounds. They follow from the settings alone, never from workers or timing."""
+
+import bisect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mcdist.problems.saved import SavedSource
+from mcdist.problems.source import Shard, Source
+
+# In steps of a table: from about ten milliseconds of work to about a fifth of a second.
+SMALLEST, LARGEST = 1 << 22, 1 << 26
+GROWTH = 32  # a shard is about this many times smaller than all before it
+FINE_GROWTH, FINEST = 8, 256  # the same while looking for a precision, and the first shard then
+
+
+@dataclass(frozen=True)
+class Plan:
+    begin: int
+    end: int
+    least: int
+    most: int
+    growth: int = GROWTH
+    stops: Sequence[int] = ()  # where a shard must end
+
+    @classmethod
+    def of(
+        cls, source: Source, begin: int, end: int, shard_size: int | None, *,
+        cells: int = 0, fine: bool = False, stops: Sequence[int] = (), most: int | None = None,
+    ) -> "Plan":  # fmt: skip
+        """A tally of many `cells` needs long shards to pay for its merging."""
+        if isinstance(source, SavedSource):
+            return cls(begin, end, end, end, stops=list(source.entries))
+        if shard_size:
+            return cls(begin, end, shard_size, shard_size, stops=stops)
+        least, largest = (
+            _power_of_two(max(steps / source.cost, 8 * cells) / source.length) for steps in (SMALLEST, LARGEST)
+        )
+        least, largest = (min(size, most or size) for size in (least, largest))
+        return cls(begin, end, min(least, FINEST) if fine else least, largest, FINE_GROWTH if fine else GROWTH, stops)
+
+    def shards(self, position: int | None = None) -> Iterator[Shard]:
+        """Lazily, from the start or from the end of any shard."""
+        position = max(self.begin, position or 0)
+        while position < self.end:
+            size = min(max(_power_of_two((position - self.begin) / self.growth), self.least), self.most)
+            later = bisect.bisect_right(self.stops, position)
+            stop = min(position + size, self.end, *self.stops[later : later + 1])
+            yield Shard(position, stop - position)
+            position = stop
+
+
+def _power_of_two(size: float) -> int:
+    return 1 << max(int(size).bit_length() - 1, 0)

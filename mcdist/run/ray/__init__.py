@@ -1,0 +1,1 @@
+"""Runs shards on Ray actors."""

@@ -1,0 +1,262 @@
+"""Hands shards to Ray actors, and returns their results in order whatever happens to the actors."""
+
+import collections
+import functools
+import itertools
+import queue
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcdist.errors import McdistError
+from mcdist.problems.source import Shard, Snapshot
+from mcdist.run.threads import Results
+from mcdist.run.worker import Job
+
+DEPTH = 2  # calls sent to an actor at once, so that it never waits for the learner
+ATTEMPTS = 10
+LATE = 2.0  # seconds, and at least 5 times the usual, after which a call is also sent elsewhere
+SILENCE = 10.0  # seconds without a sign of life, after which an actor is replaced
+PATROL = 0.25
+# A call costs the learner a few ms, so each holds this many seconds of work, for every actor that there is.
+BATCH_PER_ACTOR, SHORTEST_BATCH, LONGEST_BATCH = 0.008, 0.04, 8.0
+IN_FLIGHT = 1 << 32  # bytes of tallies that may be waiting for the learner
+
+
+@dataclass(eq=False)
+class Call:
+    shards: list[Shard]
+    results: list[Any] | None = None
+    holders: int = 0
+    failures: int = 0
+    sent: float = 0.0
+
+
+@dataclass(eq=False)
+class Member:
+    handle: Any
+    node: str | None = None  # known once Ray has found it a place
+    job: Job | None = None  # loaded
+    loading: bool = False
+    calls: list[Call] = field(default_factory=list)
+    heard: float = 0.0
+    asked: float | None = None  # when a hello went unanswered
+    gone: bool = False
+
+
+class Actors:
+    """Outlives a run, so that a sweep keeps its actors and their compiled kernels."""
+
+    kind = "ray"
+
+    def __init__(self, cluster: Any, clock: Callable[[], float] = time.monotonic) -> None:
+        self.cluster, self.clock = cluster, clock
+        self.members: list[Member] = []
+        self.events: Any = queue.SimpleQueue()
+        self.job: Job | None = None
+        self.open(None)
+
+    def open(self, wanted: int | None) -> "Actors":
+        """Begin a run on this many actors, or on one for every CPU, those that join included."""
+        self.wanted, self.retried, self.workers = wanted, 0, 0
+        self.nodes: set[str] = set()
+        self.patience, self.stillborn, self.patrolled, self.idle_since = SILENCE, 0, -PATROL, self.clock()
+        return self
+
+    def map(self, job: Job, shards: Iterator[Shard], snapshot: Snapshot | None) -> Results:
+        if job is not self.job:
+            self.cluster.check_folders(job.shared)
+            self.job, self.packed = job, self.cluster.share(job)
+            self.pace: float | None = None  # seconds an episode
+            self.most_flying = 32  # shards, until a tally shows its size
+        self.snapshot = snapshot and self.cluster.share(snapshot)
+        self.window: collections.deque[Call] = collections.deque()
+        self.orphans: collections.deque[Call] = collections.deque()
+        # An actor stands here once for each call that it has room for.
+        self.free = collections.deque(
+            m for depth in range(DEPTH) for m in self.members if m.job is job and len(m.calls) <= depth
+        )
+        self.shards, self.upcoming = shards, collections.deque(itertools.islice(shards, 1))
+        self.patrolled, self.began, self.flying = -PATROL, self.clock(), 0
+        try:
+            while self.window or self.upcoming:
+                if self.clock() - self.patrolled >= PATROL:
+                    self._patrol()
+                self._dispatch()
+                if self.window and (results := self.window[0].results) is not None:
+                    self.flying -= len(self.window[0].shards)
+                    for shard, result in zip(self.window.popleft().shards, results, strict=False):
+                        if isinstance(result, Exception):
+                            raise result
+                        yield shard, result
+                else:
+                    self._handle_event(PATROL)
+        finally:
+            for call in self.window:
+                call.results = []  # whatever becomes of it now is of no interest
+
+    def close(self) -> None:
+        """No actor may still be writing when the run commits."""
+        deadline = self.clock() + 0.5
+        while any(member.calls for member in self.members) and self.clock() < deadline:
+            self._handle_event(0.05)
+        for member in [m for m in self.members if m.calls or m.node is None or not self.cluster.private]:
+            self._remove(member)  # on a shared cluster, an idle actor would hold a CPU
+        self.job = self.packed = self.snapshot = None
+
+    def _watch(self, future: Future[Any], member: Member, then: Callable[[Any], None]) -> None:
+        future.add_done_callback(lambda done: self.events.put((done, member, then)))
+
+    def _handle_event(self, timeout: float) -> None:
+        try:
+            future, member, then = self.events.get(timeout=timeout)
+        except queue.Empty:
+            return
+        if member.gone:
+            return
+        if (error := future.exception()) is None:
+            member.heard = self.clock()
+            then(future.result())
+        elif self.cluster.is_loss(error):
+            self._lose(member, str(error).strip().splitlines()[0])
+        else:
+            self._remove(member)
+            raise error
+
+    def _dispatch(self) -> None:
+        while self.free:
+            while self.orphans and self.orphans[0].results is not None:
+                self.orphans.popleft()
+            full = len(self.window) > 2 * DEPTH * len(self.members) or self.flying >= self.most_flying
+            if not self.orphans and (full or not self.upcoming):
+                return
+            member = self.free.popleft()
+            if not member.gone:
+                self._send(member, self.orphans.popleft() if self.orphans else self._next_call())
+
+    def _batch_seconds(self) -> float:
+        """Never much of the time so far, so that a short run is still shared out evenly."""
+        wanted = min(BATCH_PER_ACTOR * len(self.members), (self.clock() - self.began) / 8)
+        return min(max(wanted, SHORTEST_BATCH), LONGEST_BATCH)
+
+    def _next_call(self) -> Call:
+        """Several shards to a call when they are short, or the actors many. That changes no result."""
+        budget, call = self._batch_seconds() / self.pace if self.pace else 0, Call([])
+        most = max(self.most_flying // (DEPTH * len(self.members)), 1)
+        while self.upcoming and len(call.shards) < most and (not call.shards or budget >= self.upcoming[0].count):
+            call.shards.append(shard := self.upcoming.popleft())
+            self.upcoming.extend(itertools.islice(self.shards, 1))
+            budget -= shard.count
+        self.window.append(call)
+        self.flying += len(call.shards)
+        return call
+
+    def _send(self, member: Member, call: Call) -> None:
+        call.holders, call.sent = call.holders + 1, self.clock()
+        member.calls.append(call)
+        done = functools.partial(self._finish, member, call)
+        self._watch(self.cluster.run(member.handle, call.shards, self.snapshot), member, done)
+
+    def _finish(self, member: Member, call: Call, answer: tuple[float, list[Any]]) -> None:
+        member.calls.remove(call)
+        call.holders, self.stillborn = call.holders - 1, 0
+        if member.job is self.job:
+            self.free.appendleft(member) if not member.calls else self.free.append(member)
+        if call.results is None:
+            seconds, call.results = answer
+            self.pace = seconds / sum(shard.count for shard in call.shards)
+            self.most_flying = max(IN_FLIGHT // getattr(call.results[0], "nbytes", IN_FLIGHT), 2 * DEPTH)
+            self.nodes.add(str(member.node))
+
+    def _patrol(self) -> None:
+        while not self.events.empty():  # an actor is not late if its answer is waiting for the learner
+            self._handle_event(0)
+        now = self.patrolled = self.clock()
+        wanted, batch = self.wanted or max(self.cluster.cpus(), 1), self._batch_seconds()
+        for member in [m for m in self.members[::-1] if not m.calls][: max(len(self.members) - wanted, 0)]:
+            self._remove(member)
+        # Actors that wait for a CPU are what asks the autoscaler for more.
+        for _ in range(wanted - len(self.members)):
+            self.members.append(member := Member(self.cluster.spawn()))
+            self._greet(member)
+        for member in [m for m in self.members if m.node]:
+            if member.asked is None:
+                self._load(member)
+                if now - member.heard > max(LATE, DEPTH * batch):
+                    self._greet(member)
+            elif now - max(member.asked, member.heard) > self.patience:
+                self.patience *= 1.25  # in case it is the user's code that holds the GIL
+                self._lose(member, "it stopped answering")
+        self._duplicate_late_calls(now)
+        self._say_if_waiting(now)
+
+    def _greet(self, member: Member) -> None:
+        def answered(node: str) -> None:
+            member.node, member.asked = node, None
+            self._load(member)
+
+        member.asked = self.clock()
+        self._watch(self.cluster.hello(member.handle), member, answered)
+
+    def _load(self, member: Member) -> None:
+        job = self.job
+        if job is None or member.job is job or member.loading or member.calls:
+            return
+
+        def loaded(error: Exception | None) -> None:
+            member.loading = False
+            if job is self.job:
+                if error:
+                    raise error
+                member.job = job
+                self.free.appendleft(member)
+                self.free.extend([member] * (DEPTH - 1))
+                self.workers = max(self.workers, sum(m.job is job for m in self.members))
+
+        member.loading, member.job = True, None
+        self._watch(self.cluster.load(member.handle, self.packed), member, loaded)
+
+    def _duplicate_late_calls(self, now: float) -> None:
+        if self.pace is None:
+            return
+        idle = [member for member in dict.fromkeys(self.free) if not member.calls and not member.gone]
+        for call in self.window:
+            if idle and call.results is None and 0 < call.holders < 3:
+                usual = DEPTH * self.pace * sum(shard.count for shard in call.shards)
+                if now - call.sent > max(LATE, 5 * usual):
+                    self.retried += len(call.shards)
+                    self.free.remove(member := idle.pop())
+                    self._send(member, call)
+
+    def _say_if_waiting(self, now: float) -> None:
+        if any(member.node for member in self.members):
+            self.idle_since = now
+        elif now - self.idle_since > 5 and not self.cluster.private:
+            self.idle_since = now + 55
+            print(
+                f"mcdist: waiting for a free CPU on the Ray cluster, which has {self.cluster.cpus()}.", file=sys.stderr
+            )
+
+    def _remove(self, member: Member) -> None:
+        member.gone = True
+        self.members.remove(member)
+        self.cluster.kill(member.handle)
+
+    def _lose(self, member: Member, why: str) -> None:
+        self._remove(member)
+        self.stillborn += member.job is None
+        if self.stillborn > ATTEMPTS * (len(self.members) + 1):
+            raise McdistError(f"Ray's actors keep dying as they start: {why}")
+        for place, call in enumerate(member.calls):
+            call.holders -= 1
+            if call.results is None and not call.holders:
+                call.failures += place == 0  # only the first was running
+                if call.failures == ATTEMPTS:
+                    raise McdistError(
+                        f"{ATTEMPTS} actors have died on the episodes from {call.shards[0].first:,}: {why}"
+                    )
+                self.retried += len(call.shards)
+                self.orphans.append(call)

@@ -1,0 +1,250 @@
+"""All that touches Ray: starting or joining it, and the actor."""
+
+import atexit
+import contextlib
+import logging
+import os
+import pickle
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+from unittest import mock
+
+from mcdist.errors import McdistError
+from mcdist.io.usercode import own_modules
+from mcdist.problems.source import Shard, Snapshot
+from mcdist.run.threads import cpu_count
+from mcdist.run.worker import Job, Worker
+from mcdist.store.manifest import check_shared
+
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+_current: "Cluster | None" = None
+
+
+class Actor:
+    """Errors that the user can act on come back as values, so that Ray does not wrap them."""
+
+    def hello(self) -> str:
+        import ray
+
+        return str(ray.get_runtime_context().get_node_id())
+
+    def load(self, packed: bytes) -> Exception | None:
+        try:
+            job: Job = pickle.loads(packed)
+        except ImportError as error:
+            return McdistError(f"Node {socket.gethostname()} cannot load the job: {error}. Install it on every node.")
+        self.worker = Worker(job)
+        with contextlib.suppress(McdistError):  # the first call will raise it again, in its place in the plan
+            job.source.warm_up()  # now, so that a first call takes no longer than any other
+        return _unshared(job.shared)
+
+    def run(self, shards: bytes, snapshot: bytes | None) -> tuple[float, list[Any]]:
+        """The seconds taken, and each shard's tally."""
+        began = time.perf_counter()
+        results: list[Any] = []
+        policies: Snapshot | None = pickle.loads(snapshot) if snapshot else None
+        try:
+            for shard in pickle.loads(shards):
+                results.append(self.worker.run(shard, policies))
+        except (McdistError, OSError) as error:
+            results.append(error)
+        return time.perf_counter() - began, results
+
+
+def _unshared(folders: list[Any]) -> McdistError | None:
+    for folder, token in folders:
+        if trouble := check_shared(folder, token):
+            return McdistError(
+                f"Node {socket.gethostname()} {trouble}. Use a folder that all nodes share, or a URI such as s3://."
+            )
+    return None
+
+
+class Cluster:
+    """One connection, which lasts as long as the process, so that a sweep starts Ray once."""
+
+    def __init__(self, address: str | None) -> None:
+        self.address = address
+        self.owned = "ray" not in sys.modules or not sys.modules["ray"].is_initialized()
+        self.private = self.owned and address is None
+        self._folder: str | None = None
+        self._undo = contextlib.ExitStack()
+        if self.owned:
+            private = {**_PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)} if self.private else {}
+            self._set_environment({**_ALWAYS, **private})
+        import ray
+
+        self.ray = ray
+        if self.owned:
+            with _own_signal_handlers(), warnings.catch_warnings(action="ignore"):
+                self._start_private() if self.private else self._join()
+            atexit.register(self.close)
+        # A task that waited for actors to get CPUs would wait for ever, if tasks hold them all.
+        self.nested = ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+        cpus = 0 if self.private or self.nested else 1
+        self._actor = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD", concurrency_groups={"pulse": 1})(Actor)
+
+    def _set_environment(self, values: dict[str, str]) -> None:
+        for name, value in values.items():
+            if name in os.environ:
+                self._undo.callback(os.environ.__setitem__, name, os.environ[name])
+            else:
+                self._undo.callback(os.environ.pop, name, None)
+            os.environ[name] = value
+
+    def _start_private(self) -> None:
+        from ray._private import node, ray_constants
+
+        # Sockets have short paths, so the folder cannot be just anywhere.
+        self._folder = tempfile.mkdtemp(prefix="mcdist-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
+        self._undo.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # The API server asks cloud metadata addresses, even with usage statistics off.
+        with mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None):
+            self.ray.init(
+                address="local",
+                num_cpus=cpu_count(),
+                num_gpus=0,
+                include_dashboard=False,
+                object_store_memory=1 << 30 if shutil.disk_usage(self._folder).free > 2 << 30 else None,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _node_ip_address="127.0.0.1",
+                _temp_dir=self._folder,
+                _system_config={"enable_metrics_collection": False},
+            )
+        self._leave_janitor()
+
+    def _leave_janitor(self) -> None:
+        """If this process is killed, most of Ray dies with it, but its agents would linger for a minute."""
+        import psutil
+
+        raylet = self.ray._private.worker._global_node.all_processes["raylet"][0].process.pid
+        agents = [str(p.pid) for p in psutil.Process(raylet).children() if "agent" in " ".join(p.cmdline()).lower()]
+        script = 'read _; folder=$1; shift; kill -9 "$@"; sleep 1; rm -rf "$folder"'
+        command = ["sh", "-c", script, "sh", str(self._folder), *agents]
+        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+        janitor = self._undo.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **quiet))
+        self._undo.callback(janitor.kill)
+
+    def _join(self) -> None:
+        host, _, port = str(self.address).rpartition(":")
+        try:
+            if port.isdigit():  # Ray itself would retry for minutes
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+            self.ray.init(address=self.address, logging_level=logging.ERROR, log_to_driver=False)
+        except (OSError, ValueError, RuntimeError, self.ray.exceptions.RayError) as error:
+            raise McdistError(f"Cannot join the Ray cluster at {self.address}: {str(error).splitlines()[0]}") from None
+
+    def cpus(self) -> int:
+        if self.nested:
+            return 1
+        return int(self.ray.cluster_resources().get("CPU", 0))
+
+    def spawn(self) -> Any:
+        return self._actor.remote()
+
+    def kill(self, actor: Any) -> None:
+        self.ray.kill(actor)
+
+    def hello(self, actor: Any) -> Future[str]:
+        """Answered even while the actor works, so silence means that it is frozen or cut off."""
+        return actor.hello.options(concurrency_group="pulse").remote().future()
+
+    def load(self, actor: Any, job: Any) -> Future[Exception | None]:
+        return actor.load.remote(job).future()
+
+    def run(self, actor: Any, shards: list[Shard], snapshot: Any) -> Future[Any]:
+        return actor.run.remote(pickle.dumps(shards, 5), snapshot).future()
+
+    def share(self, value: Any) -> Any:
+        """Pickled by us, so that arrays arrive writable and the user's own modules travel with them."""
+        cloudpickle = self.ray.cloudpickle
+        modules = own_modules()
+        try:
+            for module in modules:
+                cloudpickle.register_pickle_by_value(module)
+            return self.ray.put(cloudpickle.dumps(value))
+        except (TypeError, pickle.PicklingError) as error:
+            raise McdistError(
+                f"The env or policy cannot be sent to Ray's workers: {error}. Use executor=local."
+            ) from None
+        finally:
+            for module in modules:
+                with contextlib.suppress(ValueError):
+                    cloudpickle.unregister_pickle_by_value(module)
+
+    def is_loss(self, error: BaseException) -> bool:
+        """Whether a call failed through a lost actor or node, rather than through its own code."""
+        errors = self.ray.exceptions
+        return isinstance(error, errors.RayError) and not isinstance(
+            error, errors.RayTaskError | errors.RuntimeEnvSetupError
+        )
+
+    def check_folders(self, folders: list[Any]) -> None:
+        """Ask every node, before any work. Nodes that join later are asked as their actors load."""
+        if self.private or not folders:
+            return
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
+
+        probe: Callable[..., Any] = self.ray.remote(num_cpus=0, max_retries=0)(_unshared).options
+        nodes = [n["NodeID"] for n in self.ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
+        asked = [probe(scheduling_strategy=OnNode(node, soft=False)).remote(folders) for node in nodes]
+        for answer in self.ray.wait(asked, num_returns=len(asked), timeout=20)[0] if asked else ():
+            with contextlib.suppress(self.ray.exceptions.RayError):  # a lost node will run nothing
+                if error := self.ray.get(answer):
+                    raise error
+
+    def close(self) -> None:
+        global _current
+        atexit.unregister(self.close)
+        if self.owned:
+            self.ray.shutdown(**({"wait_for_processes": True} if self.private else {}))
+        self._undo.close()
+        self.ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # the next cluster has another token
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        _current = None
+
+
+@contextlib.contextmanager
+def _own_signal_handlers() -> Iterator[None]:
+    """Ray replaces the handler for SIGTERM with one that dumps the stack."""
+    previous = signal.getsignal(signal.SIGTERM)
+    yield
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, previous)
+
+
+def disconnect() -> None:
+    """Stop a private Ray now, rather than when the program ends."""
+    if _current:
+        _current.close()
+
+
+def connect(address: str | None) -> Cluster:
+    """Join `address` or RAY_ADDRESS. With neither, use the Ray that this program started, else a private one."""
+    global _current
+    address = address or os.environ.get("RAY_ADDRESS") or None
+    address = None if address == "local" else address
+    if address and "://" in address:
+        raise McdistError(f"address must be the head's HOST:PORT, not {address}. From outside, use ray job submit.")
+    if _current and (not _current.ray.is_initialized() or (_current.owned and _current.address != address)):
+        _current.close()
+    _current = _current or Cluster(address)
+    return _current

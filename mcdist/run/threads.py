@@ -1,0 +1,56 @@
+"""Runs shards on this machine's threads. Kernels release the GIL."""
+
+import collections
+import itertools
+import os
+import threading
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from mcdist.problems.source import Shard, Snapshot
+from mcdist.run.worker import Job, Worker
+
+Results = Generator[tuple[Shard, Any], None, None]
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Threads:
+    kind, retried = "local", 0
+
+    def __init__(self, workers: int) -> None:
+        self.workers, self.nodes = workers, {"local"}
+        self._pool = ThreadPoolExecutor(workers, "mcdist")
+        self._own, self._cancelled = threading.local(), threading.Event()
+
+    def run(self, job: Job, shard: Shard, snapshot: Snapshot | None) -> Any:
+        """One shard, on the calling thread."""
+        worker = getattr(self._own, "worker", None)
+        if worker is None or worker.job is not job:
+            worker = self._own.worker = Worker(job, self._cancelled)
+        return worker.run(shard, snapshot)
+
+    def map(self, job: Job, shards: Iterator[Shard], snapshot: Snapshot | None) -> Results:
+        """Results in the order of the plan, with few shards in flight."""
+        if self.workers == 1:
+            yield from ((shard, self.run(job, shard, snapshot)) for shard in shards)
+            return
+        flying: collections.deque[tuple[Shard, Future[Any]]] = collections.deque()
+        try:
+            while True:
+                for shard in itertools.islice(shards, 2 * self.workers + 1 - len(flying)):
+                    flying.append((shard, self._pool.submit(self.run, job, shard, snapshot)))
+                if not flying:
+                    return
+                batch = flying[0][1].result()
+                yield flying.popleft()[0], batch
+        finally:
+            self._cancelled.set()
+            wait([future for _, future in flying])
+            self._cancelled.clear()
+
+    def close(self) -> None:
+        self._pool.shutdown()

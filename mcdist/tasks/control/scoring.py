@@ -1,0 +1,106 @@
+"""Judges a learned policy on a table, and lists what was learned."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.core.labels import sorted_labels
+from mcdist.core.model import Process, Space
+from mcdist.core.policy import policy_table
+from mcdist.errors import McdistError
+from mcdist.estimators.moments import COUNT
+from mcdist.exact.answers import optimal_policy, optimum
+from mcdist.exact.values import from_start, may_not_end, policy_values
+from mcdist.tasks.control.improve import METHODS
+from mcdist.tasks.control.learner import Learner
+from mcdist.tasks.estimates import nullable
+
+
+@dataclass
+class Scorer:
+    """`labels` gives the learner's label for each of the table's states, where the two differ."""
+
+    process: Process
+    gamma: float
+    labels: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        model = self.process.model
+        try:
+            self.best: np.ndarray | None = optimum(model, self.gamma).best
+            self.optimal = self.value(optimal_policy(model, self.gamma, None))
+        except McdistError:  # a loop pays for ever
+            self.best, self.optimal = None, math.nan
+
+    def rows(self, learner: Learner) -> np.ndarray:
+        """The learner's row for each of the table's states, or -1."""
+        if self.labels is None:
+            return np.arange(len(self.process.starts))
+        number = {label: row for row, label in enumerate(learner.source.known)}
+        return np.array([number.get(label, -1) for label in self.labels])
+
+    def policy(self, learner: Learner) -> np.ndarray:
+        greedy = learner.policy()
+        return np.vstack([greedy, np.full(greedy.shape[1], 1 / greedy.shape[1])])[self.rows(learner)]
+
+    def never_ends(self, learner: Learner) -> bool:
+        return bool(may_not_end(self.process.model, self.policy(learner))[self.process.starts > 0].any())
+
+    def value(self, policy: np.ndarray) -> float:
+        process = self.process
+        return from_start(process.starts, policy_values(process.model, policy, self.gamma, process.max_steps).v)
+
+    def wrong_states(self, policy: np.ndarray) -> int | None:
+        if self.best is None:
+            return None
+        return int(
+            (self.process.model.playable & self.best.any(axis=1) & ((policy > 0) & ~self.best).any(axis=1)).sum()
+        )
+
+
+def _listing(learner: Learner) -> tuple[Space, np.ndarray]:
+    """The states in the order that a user expects, and the learner's row for each."""
+    space = learner.source.space
+    if not learner.source.python:
+        return space, np.arange(len(space.states))
+    states, number = sorted_labels("state", space.states.keys)
+    return replace(space, states=states), np.argsort(number)
+
+
+def policy_rows(learner: Learner, with_fallback: bool) -> pa.Table:
+    space, rows = _listing(learner)
+    policy = learner.policy()[rows]
+    if not with_fallback:
+        return policy_table(policy, space)
+    return policy_table(policy * learner.tried[rows, None], space, space.uniform()[0])
+
+
+def value_rows(learner: Learner, scorer: Scorer | None) -> pa.Table:
+    """Q with its counts. It has no error bars: the policy changed while it was averaged."""
+    (space, rows), known = _listing(learner), learner.known
+    count = known.records[:, COUNT].reshape(known.q.shape)[rows]
+    exact, optimal = np.full((2, *known.q.shape), np.nan)
+    listed = count > 0
+    if scorer:
+        process = scorer.process
+        place, own = np.unique(scorer.rows(learner), return_index=True)  # where two share a row, the first stands
+        place, own = place[place >= 0], own[place >= 0]
+        exact[place] = policy_values(process.model, scorer.policy(learner), scorer.gamma, process.max_steps).q[own]
+        if scorer.best is not None:
+            optimal[place] = scorer.best[own]
+        if scorer.labels is None:
+            listed |= space.available & process.model.playable[:, None]
+    state, action = np.nonzero(listed)
+    cell = rows[state], action
+    columns = {
+        "estimator": pa.repeat(METHODS[learner.rule.method], len(state)),
+        "count": count[listed].astype(np.int64),
+        "value": nullable(known.q[cell]),
+        "stderr": pa.nulls(len(state), pa.float64()),
+        "exact": nullable(exact[cell]),
+        "greedy": learner.policy()[cell] == 1,
+        "optimal": pa.array(optimal[cell] == 1, mask=np.isnan(optimal[cell])),
+    }
+    return pa.table({**space.states.take(state), **space.actions.take(action), **columns})
