@@ -70,6 +70,11 @@ class Episodes:
     cut: np.ndarray  # by episode: stopped by a limit, not ended
     longest: int
     outcomes: Outcomes
+    summed_steps: int | None = None  # where each episode is summed into one step: how many it really took
+
+    @property
+    def steps(self) -> int:
+        return len(self.episode) if self.summed_steps is None else self.summed_steps
 
 
 @functools.lru_cache(maxsize=4)

@@ -101,7 +101,7 @@ class Tallier:
         request, steps = self.request, Steps(block.episode, block.outcome, block.outcomes.reward)
         self._found: dict[str, tuple[Visits, int, np.ndarray]] = {}
         self._cuts = int(np.count_nonzero(block.cut))
-        counts = Counts(len(block.cut), len(block.episode), self._cuts)
+        counts = Counts(len(block.cut), block.steps, self._cuts)
         if request.extremes or request.paired:
             self._returns = self.scratch("returns", len(block.cut))
             returns.on_policy(steps, request.gamma, self._returns, None)

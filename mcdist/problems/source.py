@@ -61,6 +61,13 @@ class Source:
         for first in range(shard.first, shard.stop, size):
             yield from self._fitting(first, min(size, shard.stop - first), scratch)
 
+    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
+        """Blocks for estimators that need only each episode's return and weights.
+
+        A source may then give an episode as one step, with the return as its reward and the weight as its ratio.
+        """
+        return self.blocks(shard, scratch)
+
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
         """These episodes, or None if they need buffers of more than `room` steps."""
         raise NotImplementedError

@@ -89,6 +89,19 @@ class Worker:
         self.reducer.begin(shard, snapshot)
         tallier = self.reducer.tallier if isinstance(self.reducer, SegmentReducer) else None
         tallied = tallier is not None and fused.tally(source, tallier, shard, self._check)
+        if (
+            tallier is not None
+            and not tallied
+            and all(
+                (s.scope, s.visits) == ("start", "first") and s.estimator in ("ordinary", "weighted")
+                for s in tallier.request.slots
+            )
+            and not (saver and source.python)
+        ):
+            for block in source.summed_blocks(shard, self.scratch, tallier.request.gamma):
+                self._check()
+                self.reducer.add(block)
+            tallied = True
         with saver.writing(shard.first, shard.count, self.scratch) if saver else contextlib.nullcontext() as writer:
             # Saving samples a tallied shard again, so that it cannot change a bit of the tally.
             for block in source.blocks(shard, self.scratch) if writer or not tallied else ():
