@@ -1,19 +1,22 @@
 """A finite Markov decision process, stored sparsely."""
 
+import copy
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from mcdist.core import graph
+from mcdist.core.arrays import ReadOnlyArrays, frozen, is_index, numbers
+from mcdist.core.episodes import MAX_BLOCK_STEPS, MIN_PROBABILITY
 from mcdist.core.labels import Labels
+from mcdist.core.table import END, Table, expect, fold
 from mcdist.errors import McdistError, listing
-from mcdist.kernels.jit import inline, kernel
 
-END = -1  # the next state of an episode's last step
 TOLERANCE = 1e-6  # for probabilities that should sum to 1
 MAX_REWARD = 1e24
 MAX_PAIRS = 1 << 26
@@ -40,7 +43,7 @@ def check_size(states: int, actions: int, advice: str = "") -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class Space(ReadOnlyArrays):
     """The states and actions of a problem, and what goes with them even when there is no table."""
 
     states: Labels
@@ -56,6 +59,33 @@ class Space:
     def uniform(self) -> np.ndarray:
         return self.available / np.maximum(self.available.sum(axis=1, keepdims=True), 1)
 
+    def checked_policy(self, table: Any, origin: str, optional: np.ndarray | bool = False) -> np.ndarray:
+        """A new table of probabilities by [state, action], from such a table or from one row for all states.
+
+        Rows of states without actions become 0. The `optional` states may have a row of 0 too.
+        """
+        table = numbers(table, origin)
+        if table.shape not in (self.shape, self.shape[1:]):
+            raise McdistError(f"{origin} must have the shape {self.shape}, not {table.shape}.")
+        acts = np.asarray(self.available.any(axis=1))
+        table = np.where(acts[:, None], table.astype(float), 0.0)
+        possible = (table == 0) | ((table >= MIN_PROBABILITY) & np.isfinite(table))
+        if not possible.all():
+            state, action = np.argwhere(~possible)[0]
+            raise McdistError(
+                f"{origin}: state {self.states.name(state)} has the probability {table[state, action]:g}."
+            )
+        totals = table.sum(axis=1)
+        left_out = (totals == 0) & (~acts | optional)
+        totals[left_out] = 1
+        if len(off := np.flatnonzero(np.abs(totals - 1) > TOLERANCE)):
+            cases = "; ".join(f"state {self.states.name(state)} sums to {totals[state]:.9g}" for state in off[:3])
+            raise McdistError(f"{origin}: probabilities must sum to 1, but {cases} ({len(off):,} in all).")
+        if len(wrong := np.argwhere((table > 0) & ~self.available)):
+            where, action = self.states.name(wrong[0, 0]), self.actions.name(wrong[0, 1])
+            raise McdistError(f"{origin} takes action {action} in state {where}, where the model does not have it.")
+        return table / totals[:, None]
+
     def identity(self) -> list[Any]:
         return [self.states.keys.buffers()[-1].to_pybytes(), self.actions.keys.to_pylist()]
 
@@ -63,9 +93,16 @@ class Space:
 def _labels(given: Labels | Mapping[str, Sequence[Any]] | Sequence[Any] | int, name: str) -> Labels:
     if isinstance(given, Labels):
         return given
-    labels = Labels(
-        given if isinstance(given, Mapping) else {name: np.arange(given) if isinstance(given, int) else given}
-    )
+    if isinstance(given, Integral):
+        check_size(int(given), 1)
+        given = np.arange(int(given))  # type: ignore[assignment]
+    columns = given if isinstance(given, Mapping) else {name: given}
+    try:  # copied, since Arrow shares the memory of an array
+        labels = Labels({key: copy.copy(column) for key, column in columns.items()})
+    except (TypeError, ValueError):
+        raise McdistError(f"{name}s must be a whole number, or a list of labels of one type.") from None
+    if len({len(column) for column in labels.columns.values()}) != 1 or not len(labels):
+        raise McdistError(f"There must be at least one {name}, and a label for each.")
     if len(labels.keys.unique()) < len(labels):
         raise McdistError(f"Two {name}s have the same label.")
     return labels
@@ -77,50 +114,67 @@ def make_space(states: Any, actions: Any, **more: Any) -> Space:
     return Space(states, actions, np.ones((len(states), len(actions)), bool), **more)
 
 
-class Table(NamedTuple):
-    """A model, as kernels take it. Values by state have a last entry for END."""
-
-    offsets: np.ndarray
-    next_state: np.ndarray
-    probability: np.ndarray
-    reward: np.ndarray
-
-
-@kernel
-def _fold(
-    table: Table, weight: np.ndarray, place: np.ndarray, data: np.ndarray, columns: np.ndarray, rows: np.ndarray
-) -> None:
-    """`place` remembers where each column last stood, so that outcomes with one next state share an entry."""
-    (offsets, next_state, probability, _), used, actions = table, 0, weight.shape[1]
-    for state in range(len(weight)):
-        for action in range(actions):
-            pair = state * actions + action
-            for o in range(offsets[pair], offsets[pair + 1] if weight[state, action] != 0 else 0):
-                after = next_state[o]
-                if after != END:
-                    if place[after] < rows[state]:
-                        place[after], columns[used], data[used] = used, after, 0.0
-                        used += 1
-                    data[place[after]] += weight[state, action] * probability[o]
-        rows[state + 1] = used
+def checked_limit(max_steps: Any, name: str) -> int | None:
+    if max_steps is None:
+        return None
+    is_number = isinstance(max_steps, Real) and not isinstance(max_steps, bool)
+    if not is_number or not 1 <= max_steps <= MAX_BLOCK_STEPS or max_steps % 1:
+        raise McdistError(f"{name}: max_steps must be a whole number from 1 to {MAX_BLOCK_STEPS:,}, not {max_steps!r}.")
+    return int(max_steps)
 
 
-@inline
-def mean_after(table: Table, pair: int, reward_share: float, gamma: float, later: np.ndarray) -> float:
-    mean = 0.0
-    for o in range(table.offsets[pair], table.offsets[pair + 1]):
-        mean += table.probability[o] * (reward_share * table.reward[o] + gamma * later[table.next_state[o]])
-    return mean
+def _checked_outcomes(name: str, space: Space, **given: Any) -> list[np.ndarray]:
+    """By outcome: the pair, the next state or END, the probability and the reward."""
+    columns = {key: numbers(column, f"{name}: {key}") for key, column in given.items()}
+    state, action, next_state, probability, reward, terminated = columns.values()
+    if any(column.shape != (state.size,) for column in columns.values()):
+        raise McdistError(f"{name}: the columns must be flat lists of one length.")
+    if not 0 < len(state) <= MAX_OUTCOMES:
+        raise McdistError(f"{name} has {len(state):,} outcomes; it needs 1 to {MAX_OUTCOMES:,}.")
+    probability, reward = np.asarray(probability, float), np.asarray(reward, float)
+    (states, actions), ends = space.shape, terminated == 1
+    for key, right, rule in (
+        ("state", is_index(state, states), f"a whole number from 0 to {states - 1}"),
+        ("action", is_index(action, actions), f"a whole number from 0 to {actions - 1}"),
+        ("terminated", is_index(terminated, 2), "true or false"),
+        ("next_state", ends | is_index(next_state, states), f"a whole number from 0 to {states - 1}"),
+        ("probability", (probability >= 0) & (probability <= 1 + TOLERANCE), "between 0 and 1"),
+        ("reward", np.abs(reward) <= MAX_REWARD, f"within ±{MAX_REWARD:g}"),
+    ):
+        if not right.all():
+            outcome = right.argmin()
+            raise McdistError(f"{name}: the {key} of outcome {outcome} is {columns[key][outcome]}, not {rule}.")
+    pair = state.astype(np.int32) * np.int32(actions) + action.astype(np.int32)
+    return [pair, np.where(ends, np.int32(END), next_state).astype(np.int32, copy=False), probability, reward]
 
 
-@kernel
-def _expect(table: Table, reward_share: float, later: np.ndarray, out: np.ndarray) -> None:
-    for pair in range(len(out)):
-        out[pair] = mean_after(table, pair, reward_share, 1.0, later)
+def _checked_starts(name: str, given: Any, playable: np.ndarray) -> np.ndarray:
+    starts = numbers(given, f"{name}: starts").astype(float)
+    if starts.shape != playable.shape or not (starts >= 0).all():
+        raise McdistError(f"{name}: starts must give a probability for each of the {len(playable):,} states.")
+    if abs(starts.sum() - 1) > TOLERANCE:
+        raise McdistError(f"{name}: the start probabilities must sum to 1, not {starts.sum():.9g}.")
+    if starts[~playable].any():
+        raise McdistError(f"{name}: a start state has no actions.")
+    return starts / starts.sum()
+
+
+def _checked_policies(name: str, given: Any, space: Space, goals: np.ndarray) -> dict[str, np.ndarray]:
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        raise McdistError(f"{name}: policies must be a dict from names to arrays.")
+    policies = {}
+    for key, table in given.items():
+        if key in ("uniform", "optimal"):
+            raise McdistError(f"{name}: the policy {key} is built in. Give yours another name.")
+        checked = space.checked_policy(table, f"{name}: the policy {key}", optional=goals)
+        # Dividing by a sum that is 1 but for rounding would change the last digits, and so a seed's episodes.
+        table = np.asarray(table, float)
+        policies[key] = np.where(np.isclose(checked, table, rtol=1e-13, atol=0), table, checked)
+    return policies
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(ReadOnlyArrays):
     """Pair s * actions + a has the outcomes offsets[pair]:offsets[pair + 1]. Make one with `build`."""
 
     name: str
@@ -132,6 +186,12 @@ class Model:
     starts: np.ndarray | None
     max_steps: int | None
     playable: np.ndarray  # the states in which an episode can act
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Some tables write a goal as a loop that pays 0. Reaching it ends the episode.
+        if (goals := self.resting(self.space.available)).any():
+            vars(self)["next_state"] = self.ending_in(goals)
 
     @classmethod
     def build(
@@ -152,25 +212,12 @@ class Model:
         name: str = "model",
     ) -> "Model":
         """Check and store one row per outcome. `state`, `action` and `next_state` are indices."""
-        space = make_space(states, actions, policies=policies or {}, layout=layout)
+        space = make_space(states, actions, layout=copy.deepcopy(layout))
+        pair, next_state, probability, reward = _checked_outcomes(
+            name, space, state=state, action=action, next_state=next_state,
+            probability=probability, reward=reward, terminated=terminated,
+        )  # fmt: skip
         n_states, n_actions = space.shape
-        state, action = np.asarray(state, np.int32), np.asarray(action, np.int32)
-        probability, reward = np.asarray(probability, float), np.asarray(reward, float)
-        next_state, terminated = np.asarray(next_state, np.int32), np.asarray(terminated, bool)
-        if len({len(column) for column in (state, action, next_state, probability, reward, terminated)}) > 1:
-            raise McdistError(f"{name}: the columns differ in length.")
-        if not 0 < len(state) <= MAX_OUTCOMES:
-            raise McdistError(f"{name} has {len(state):,} outcomes; it needs 1 to {MAX_OUTCOMES:,}.")
-        for column, wrong in {
-            "state": (state < 0) | (state >= n_states),
-            "action": (action < 0) | (action >= n_actions),
-            "next_state": ~terminated & ((next_state < 0) | (next_state >= n_states)),
-            "probability": ~((probability >= 0) & (probability <= 1 + TOLERANCE)),
-            "reward": ~(np.abs(reward) <= MAX_REWARD),
-        }.items():
-            if wrong.any():
-                raise McdistError(f"{name}: the {column} of outcome {wrong.argmax()} is out of range.")
-        pair = state * np.int32(n_actions) + action
         totals = np.bincount(pair, probability, n_states * n_actions)
         listed = np.bincount(pair, minlength=len(totals)) > 0
         if len(off := np.flatnonzero(listed & (np.abs(totals - 1) > TOLERANCE))):
@@ -182,7 +229,7 @@ class Model:
             raise McdistError(f"{name}: probabilities must sum to 1, but {'; '.join(cases)} ({len(off):,} in all).")
         order = np.flatnonzero(probability > 0).astype(np.int32)
         order = order[np.argsort(pair[order], kind="stable")]
-        pair, next_state = pair[order], np.where(terminated, np.int32(END), next_state)[order]
+        pair, next_state = pair[order], next_state[order]
         space = replace(space, available=listed.reshape(space.shape))
         playable = np.asarray(space.available.any(axis=1))
         if len(stuck := np.unique(next_state[~np.append(playable, True)[next_state]])):
@@ -190,16 +237,14 @@ class Model:
                 f"{name}: episodes go on into states that have no actions: "
                 f"{listing([space.states.name(s) for s in stuck[:10]])}. Mark those outcomes as terminated."
             )
-        if starts is not None:
-            starts = np.asarray(starts, float)
-            if starts.shape != (n_states,) or not (starts >= 0).all() or abs(starts.sum() - 1) > TOLERANCE:
-                raise McdistError(f"{name}: the start probabilities must sum to 1, not {starts.sum():.9g}.")
-            if starts[~playable].any():
-                raise McdistError(f"{name}: a start state has no actions.")
-            starts = starts / starts.sum()
+        starts = None if starts is None else _checked_starts(name, starts, playable)
         offsets = np.append(0, np.cumsum(np.bincount(pair, minlength=len(totals))))
-        chances = probability[order] / totals[pair]
-        return cls(name, space, offsets, next_state, chances, reward[order], starts, max_steps, playable)
+        table = Table(*map(frozen, (offsets, next_state, probability[order] / totals[pair], reward[order])))
+        model = cls(name, space, *table, starts, checked_limit(max_steps, name), playable)
+        if policies is None:
+            return model
+        goals = np.asarray(~model.has((model.next_state != END) | (model.reward != 0)).any(axis=1))
+        return replace(model, space=replace(space, policies=_checked_policies(name, policies, space, goals)))
 
     def __repr__(self) -> str:
         states, actions = self.space.shape
@@ -220,26 +265,47 @@ class Model:
         )
         return sums
 
+    def has(self, marked: np.ndarray) -> np.ndarray:
+        """Which pairs have a marked outcome."""
+        found = np.zeros(self.space.shape, bool)
+        found[self.space.available] = np.logical_or.reduceat(marked, self.offsets[:-1][self.space.available.ravel()])
+        return found
+
     def matrix(self, weight: np.ndarray) -> Any:
         """The sparse matrix of sum over a of weight[s, a] P(s' | s, a), without the endings."""
         from scipy.sparse import csr_array
 
-        size, weight = len(weight), np.ascontiguousarray(weight, float)
+        size, weight = len(weight), np.array(weight, float, order="C")
         room = int(np.diff(self.offsets)[weight.ravel() != 0].sum())
         data, columns, rows = np.empty(room), np.empty(room, np.int32), np.zeros(size + 1, np.int32)
-        _fold(self.table, weight, np.full(size, -1, np.int32), data, columns, rows)
+        fold(self.table, weight, np.full(size, -1, np.int32), data, columns, rows)
         return csr_array((data[: rows[-1]], columns[: rows[-1]], rows), (size, size))
 
     def expected(self, by_next_state: np.ndarray, reward_share: float = 0.0) -> np.ndarray:
         """By [state, action], the mean of a quantity after the step. Its last entry is for END."""
         out = np.empty(self.space.shape)
-        _expect(self.table, reward_share, by_next_state.astype(float), out.ravel())
+        expect(self.table, reward_share, by_next_state.astype(float), out.ravel())
         return out
 
     @functools.cached_property
     def can_end(self) -> np.ndarray:
         """Which pairs may end the episode at once."""
-        return self.expected(np.arange(len(self.playable) + 1) == len(self.playable)) > 0
+        return frozen(self.has(self.next_state == END))
+
+    @functools.cached_property
+    def pays(self) -> np.ndarray:
+        """Which pairs may give a reward other than 0."""
+        return frozen(self.has(self.reward != 0))
+
+    def resting(self, taken: np.ndarray) -> np.ndarray:
+        """The states from which the `taken` pairs go on for ever, and pay nothing."""
+        eventful = (taken & self.has((self.next_state == END) | (self.reward != 0))).any(axis=1)
+        eventful |= ~taken.any(axis=1)
+        return ~eventful if eventful.all() else ~graph.leading_to(self.matrix(taken), eventful)
+
+    def ending_in(self, states: np.ndarray) -> np.ndarray:
+        """`next_state`, if reaching one of these states ended the episode."""
+        return frozen(np.where(np.append(states, True)[self.next_state], np.int32(END), self.next_state))
 
     @functools.cached_property
     def recurs(self) -> bool:
@@ -259,7 +325,7 @@ class Model:
         states = Labels(self.space.states.take(np.tile(np.arange(size), 2)))
         return replace(
             self,
-            space=replace(self.space, states=states, available=np.tile(self.space.available, (2, 1))),
+            space=replace(self.space, states=states, available=np.tile(self.space.available, (2, 1)), policies={}),
             offsets=np.append(self.offsets, self.offsets[1:] + outcomes),
             next_state=np.tile(self.next_state, 2),
             probability=np.tile(self.probability, 2),
@@ -283,6 +349,12 @@ class Process:
         if not self.exploring:
             return self
         return Process(self.model.with_first_step_apart(), np.append(0 * self.starts, self.starts), self.max_steps)
+
+    def until_rest(self, behavior: np.ndarray) -> "Process":
+        """Without a limit, an episode ends where the behavior would stay for ever and be paid nothing."""
+        if self.max_steps is not None or not (resting := self.model.resting(behavior > 0)).any():
+            return self
+        return replace(self, model=replace(self.model, next_state=self.model.ending_in(resting)))
 
     def unroll_behavior(self, policy: np.ndarray) -> np.ndarray:
         return np.vstack([policy, self.model.space.uniform()]) if self.exploring else policy

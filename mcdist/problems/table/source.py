@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.core.arrays import frozen
 from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes
 from mcdist.core.model import Model, Process
 from mcdist.kernels.jit import kernel
@@ -84,7 +85,8 @@ class TableSource(TabularSource):
         self._build()
 
     def _build(self) -> None:
-        model, starts = self.process.unrolled.model, self.process.unrolled.starts
+        process = self.process.unrolled if self.changing else self.process.unrolled.until_rest(self.behavior)
+        model, starts = process.model, process.starts
         taken = model.space.available if self.changing else self.behavior > 0
         sizes = (np.diff(model.offsets).reshape(taken.shape) * taken).sum(axis=1)
         self.openings = np.flatnonzero(starts).astype(np.int32)
@@ -99,10 +101,10 @@ class TableSource(TabularSource):
     def _set_starts(self, starts: np.ndarray) -> None:
         """The row after the states': one action, whose outcomes lead to the start states."""
         row, address = len(starts), self.rows.address
-        offsets = np.append(np.zeros(row + 1, np.int64), len(self.openings))
-        rows = self.rows._replace(
-            offsets=offsets, probability=starts[self.openings], first_outcome=len(self.rows.probability)
-        )
+        # Read-only like the model's, or `refresh` would be compiled twice.
+        offsets = frozen(np.append(np.zeros(row + 1, np.int64), len(self.openings)))
+        chances = frozen(starts[self.openings])
+        rows = self.rows._replace(offsets=offsets, probability=chances, first_outcome=len(self.rows.probability))
         refresh(self.slots, rows, np.array([row]), np.ones((row + 1, 1)), None, None)
         self.start_row = int(address[row if len(self.openings) > 1 else self.openings[0]])
 

@@ -1,0 +1,50 @@
+"""Arrays that users give: checked, and kept where nothing can change them."""
+
+from typing import Any
+
+import numpy as np
+
+from mcdist.errors import McdistError
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """The same array, which must be our own, made read-only."""
+    array.flags.writeable = False
+    return array
+
+
+class ReadOnlyArrays:
+    """Mixed into a frozen dataclass: its arrays, and those in its dicts, are read-only however it was made."""
+
+    def __post_init__(self) -> None:
+        self.__setstate__(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: _read_only(value) for name, value in state.items()})
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _read_only(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and value.flags.writeable:
+        return frozen(value.copy())
+    return value
+
+
+def numbers(given: Any, what: str) -> np.ndarray:
+    """An array of booleans, integers or floats. None becomes NaN."""
+    try:
+        array = np.asarray(given)
+        if array.dtype == object and not any(isinstance(item, str | bytes) for item in array.flat):
+            array = array.astype(float)
+        if array.dtype.kind in "biuf":
+            return array
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise McdistError(f"{what} must be an array of numbers, without text.")
+
+
+def is_index(array: np.ndarray, size: int) -> np.ndarray:
+    """Which entries are whole numbers from 0 to size - 1."""
+    inside = (array >= 0) & (array < size)
+    return inside & (array == np.floor(array)) if array.dtype.kind == "f" else inside
