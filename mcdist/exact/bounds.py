@@ -3,7 +3,8 @@
 import numpy as np
 
 from mcdist.core import graph
-from mcdist.core.model import END, Model, Table
+from mcdist.core.model import Model
+from mcdist.core.table import END, Table
 from mcdist.kernels.jit import kernel
 
 PATIENCE = 2e8  # outcomes looked at before a sum that still grows is taken to have no bound

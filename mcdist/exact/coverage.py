@@ -29,7 +29,8 @@ def check_ends(process: Process, policy: np.ndarray, role: str) -> None:
     if process.max_steps is None and (endless := may_not_end(process.model, policy) & (process.starts > 0)).any():
         raise McdistError(
             f"The {role} policy may never end an episode that starts in state "
-            f"{_names(process.model.space, endless)}. Set max_steps, or mix in exploration with {role}_epsilon."
+            f"{_names(process.model.space, endless)}. Set max_steps or gamma below 1, "
+            f"or mix in exploration with {role}_epsilon."
         )
 
 

@@ -1,14 +1,15 @@
-"""An optimal deterministic policy that really ends its episodes, by policy iteration."""
+"""An optimal deterministic policy when there is no step limit, by policy iteration."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from mcdist.core import graph
-from mcdist.core.model import END, Model
-from mcdist.errors import McdistError
-from mcdist.exact.values import Values, may_not_end, policy_values
+from mcdist.core.model import Model
+from mcdist.exact.endings import ending, staying, with_stop
+from mcdist.exact.values import may_not_end, policy_values
 
+GAIN = 1e-12  # a smaller gain may be rounding
 TIE = 1e-9
 
 
@@ -16,81 +17,97 @@ def one_hot(action: np.ndarray, available: np.ndarray) -> np.ndarray:
     return ((np.arange(available.shape[1]) == action[:, None]) & available).astype(float)
 
 
-def _steps_to_end(model: Model, allowed: np.ndarray) -> np.ndarray:
-    """The fewest steps, with luck, before the last one. inf if there is no way."""
-    from scipy.sparse import csgraph
-
-    exits = np.flatnonzero((allowed & model.can_end).any(axis=1))
-    if not len(exits):
-        return np.full(len(allowed), np.inf)
-    return np.asarray(csgraph.dijkstra(model.matrix(allowed).T, indices=exits, unweighted=True, min_only=True))
+def _prefer(wanted: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The wanted actions, in the states that have any."""
+    return np.where(wanted.any(axis=1, keepdims=True), wanted, others)
 
 
-def _ending(model: Model, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The allowed actions after which ending can still be made certain, and a policy that makes it so."""
-    while True:
-        distance = np.append(_steps_to_end(model, allowed), -1).astype(np.float32)
-        safe = allowed & (model.expected(np.isinf(distance)) == 0)
-        if np.array_equal(safe, allowed):
-            nearer = distance[model.next_state] < model.by_outcome(np.repeat(distance[:END], allowed.shape[1]))
-            return safe, (safe * model.by_pair(model.probability * nearer)).argmax(axis=1)
-        allowed = safe
+def _unit(model: Model, policy: np.ndarray, gamma: float, q: np.ndarray) -> np.ndarray:
+    """By pair, the unit of the tolerances: 1, or less where all that is at stake is tiny, as with a rare event."""
+    if model.reward.min() < 0 < model.reward.max():  # a small value may then be large ones that cancel
+        q = policy_values(replace(model, reward=np.abs(model.reward)), policy, gamma, None).q
+    own = np.where(policy > 0, np.abs(q), 0).sum(axis=1, keepdims=True)
+    return np.asarray(np.minimum(100 * np.maximum(np.abs(q), own), 1))
 
 
-def _iterate(model: Model, allowed: np.ndarray, action: np.ndarray, gamma: float) -> Values:
-    """Improve only strictly, so that a policy that ends keeps ending, unless looping pays."""
-    rows, v = np.arange(len(action)), None
+def _iterate(
+    model: Model, allowed: np.ndarray, action: np.ndarray, gamma: float, relative_tie: float = 1e-14
+) -> tuple[np.ndarray, np.ndarray]:
+    """The best of the allowed actions, and the states from which a loop earns without bound, which have none.
+
+    It improves only strictly, so a policy that ends keeps ending, unless looping pays.
+    """
+    v, unbounded = None, np.zeros(len(action), bool)
     while True:
         policy = one_hot(action, allowed)
         if gamma == 1 and (endless := may_not_end(model, policy)).any():
-            raise McdistError(
-                f"No policy is optimal: from state {model.space.states.name(int(endless.argmax()))}, "
-                "a loop earns reward for ever. Set gamma below 1."
-            )
+            unbounded |= graph.leading_to(model.matrix(allowed), endless)
+            allowed = allowed & ~unbounded[:, None]
+            continue
         v, q = policy_values(model, policy, gamma, None, v)
-        q = np.where(allowed, q, -np.inf)
-        better = q.max(axis=1) > q[rows, action] + 1e-12 * np.maximum(np.abs(v), 1)
+        gain = np.where(allowed, q - np.take_along_axis(q, action[:, None], axis=1), -np.inf)
+        size = np.abs(v)[:, None]
+        better = gain > GAIN * np.maximum(size, 1)
         if not better.any():
-            return Values(v, q)
-        action = np.where(better, q.argmax(axis=1), action)
+            unit = _unit(model, policy, gamma, q)
+            better = gain > GAIN * np.maximum(size, unit)
+            if not better.any():
+                return gain >= -np.maximum(TIE * unit, relative_tie * size), unbounded
+        action = np.where(better.any(axis=1), np.where(better, gain, -np.inf).argmax(axis=1), action)
 
 
-def _with_traps_as_endings(model: Model) -> Model:
-    """States that never pay and never end, as some tables write their goals, become endings."""
-    matters = (model.can_end | (model.by_pair(model.reward != 0) > 0)).any(axis=1)
-    idle = np.append(~graph.leading_to(model.matrix(model.space.available), matters), False)
-    return (
-        replace(model, next_state=np.where(idle[model.next_state], np.int32(END), model.next_state))
-        if idle.any()
-        else model
-    )
+def _unbounded(model: Model) -> np.ndarray:
+    """The states that lead to a loop which earns reward for ever, whether or not it can be left."""
+    loops = staying(model, model.space.available)
+    states = np.asarray(loops.any(axis=1))
+    if not (loops & model.has(model.reward > 0)).any():
+        return np.zeros_like(states)
+    # Free to stop anywhere, a policy goes on for ever only where that pays.
+    stop = np.full(len(states), loops.shape[1])
+    _, paying = _iterate(with_stop(model, states), np.column_stack([loops, states]), stop, 1.0)
+    return graph.leading_to(model.matrix(model.space.available), paying)
+
+
+def _quickest(model: Model, allowed: np.ndarray) -> np.ndarray:
+    """The allowed actions that end for certain, in the fewest expected steps."""
+    safe, action = ending(model, allowed)
+    counting = replace(model, reward=np.full(len(model.reward), -1.0))
+    return _iterate(counting, safe, action, 1.0, relative_tie=TIE)[0]
 
 
 class Optimum:
-    """`best` marks the optimal actions. States that cannot be sure to end have none, at gamma = 1."""
+    """`best` marks the optimal actions.
+
+    At gamma = 1, staying for ever where nothing is paid is worth 0. A state has no best action if it is
+    `unbounded`, or if under every policy its rewards may go on for ever.
+    """
 
     def __init__(self, model: Model, gamma: float) -> None:
-        self.model = model = _with_traps_as_endings(model) if model.recurs else model
-        allowed = model.space.available
+        self.model, self.unbounded = model, np.zeros(len(model.playable), bool)
+        self.rests = np.zeros(model.space.shape, bool)
+        if gamma == 1:
+            self.unbounded = _unbounded(model)
+            self.rests = staying(model, model.space.available & ~model.pays)
+        # To come to rest is as good as to stop, and policy iteration needs policies that end.
+        self.solved = with_stop(model, np.asarray(self.rests.any(axis=1))) if self.rests.any() else model
+        allowed = self.solved.space.available & ~self.unbounded[:, None]
         action = allowed.argmax(axis=1)
         if model.recurs:
-            safe, ending = _ending(model, allowed)
-            action = np.where(safe.any(axis=1), ending, action)
+            safe, toward_end = ending(self.solved, allowed)
+            action = np.where(safe.any(axis=1), toward_end, action)
             allowed = safe if gamma == 1 else allowed
-        v, q = _iterate(model, allowed, action, gamma)
-        self.best = allowed & (q >= (v - np.maximum(TIE, 1e-14 * np.abs(v)))[:, None])
+        self.best_or_stop, _ = _iterate(self.solved, allowed, action, gamma)
+        self.best = self.best_or_stop[:, : model.space.shape[1]]
 
     def policy(self, behavior: np.ndarray | None = None) -> np.ndarray:
         """Ties go to actions that the behavior takes, then to the fewest expected steps, then to the first."""
         model, tied = self.model, self.best
         if behavior is not None:
-            taken = tied & (behavior > 0)
-            taken = np.where(taken.any(axis=1, keepdims=True), taken, tied)
-            tied = np.where(_ending(model, taken)[0].any(axis=1, keepdims=True), taken, tied)
-        if (tied.sum(axis=1) > 1).any():
-            safe, action = _ending(model, tied)
-            v, q = _iterate(replace(model, reward=np.full(len(model.reward), -1.0)), safe, action, 1.0)
-            quickest = safe & (q >= (v + TIE * v)[:, None])
-            tied = np.where(safe.any(axis=1, keepdims=True), quickest, tied)
+            taken = _prefer(tied & (behavior > 0), tied)
+            tied = np.where(ending(model, taken)[0].any(axis=1, keepdims=True), taken, tied)
+        chosen = _quickest(model, tied) if (tied.sum(axis=1) > 1).any() else tied
+        if self.rests.any():  # where no best policy ends, one must come to rest, not circle on the way
+            to_rest = _quickest(self.solved, self.best_or_stop)
+            chosen = _prefer(chosen, np.where(to_rest[:, -1:], self.rests, to_rest[:, :-1]))
         available = model.space.available
-        return one_hot(np.where(tied.any(axis=1, keepdims=True), tied, available).argmax(axis=1), available)
+        return one_hot(_prefer(chosen, _prefer(tied, available)).argmax(axis=1), available)

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mcdist.core import graph
-from mcdist.core.model import END, Model, Table
+from mcdist.core.model import Model
+from mcdist.core.table import END, Table
 from mcdist.exact.linear import DIRECT, diverging, series
-from mcdist.exact.values import from_start, horizon, settled, sweeps
+from mcdist.exact.values import from_start, horizon, leak, settled, sweeps
 from mcdist.kernels.jit import inline, kernel
 
 U0, U1, U2, W1, W2, M = range(6)
@@ -106,12 +107,14 @@ class SecondMoments:
         for unknown in (W2,) if self.on_policy else range(6):
             self.moments[:END, unknown] = 0
             constant = self._backup(weight, self.v)[:END, unknown]
-            discounted = matrix * gamma ** DISCOUNTS[unknown]
+            discount = gamma ** DISCOUNTS[unknown]
+            discounted = matrix * discount
             discounted.eliminate_zeros()
             self.moments[:END, unknown] = series(
                 discounted,
                 constant,
-                wild if gamma ** DISCOUNTS[unknown] == 1 or not wild.any() else diverging(discounted),
+                wild if discount == 1 or not wild.any() else diverging(discounted),
+                leak=leak(model, target, discount) if self.on_policy else None,
             )
 
     def _backup(self, weight: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -145,7 +148,10 @@ class SecondMoments:
 
 def tail_index(model: Model, target: np.ndarray, behavior: np.ndarray, starts: np.ndarray) -> float:
     """The order from which the weights' moments are infinite, without a step limit."""
-    seen = graph.reachable(model.matrix(target > 0), starts > 0)
+    moves = model.matrix(target > 0)
+    component = graph.components(moves)
+    grows = np.isin(component, component[(target > behavior).any(axis=1)])  # elsewhere no loop adds weight
+    seen = graph.reachable(moves, starts > 0) & grows
 
     def infinite(power: float) -> bool:
         weight = np.minimum(_tilted(target, behavior, power), 1e100) * seen[:, None]

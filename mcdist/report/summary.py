@@ -79,9 +79,12 @@ def _target(part: Document, document: Document) -> Iterator[str]:
 
 
 def _evaluate(document: Document) -> Iterator[str]:
-    limit, cut = document["max_steps"], document["truncated"]
+    limit, discounted = document["max_steps"], document.get("horizon")
+    cut = 0 if discounted else document["truncated"]
     horizon = f"{limit:,}-step value" if limit else "Value up to the cut" if cut else "Value"
     yield f"{subject(document)}: {document['episodes']:,} episodes, {document['steps']:,} steps"
+    if discounted and document["truncated"]:
+        yield f"Episodes that go on are stopped, as the discount leaves nothing after {discounted:,} steps."
     if cut:
         yield (
             f"{cut:,} episodes ({document['truncated_share']:.2%}) were cut, not ended: "
@@ -123,6 +126,15 @@ def _study(document: Document) -> Iterator[str]:
         )
 
 
+def _optimum(part: Document) -> Iterator[str]:
+    best, by_state = number(part["optimal"]), number(part.get("optimal_policy_value", part["optimal"]))
+    if best == by_state:
+        yield f"  The optimal policy: {best}"
+    else:
+        yield f"  The best possible, heeding the steps that are left: {best}"
+        yield f"  The policy optimal, a table by state: {by_state}"
+
+
 def _control(document: Document) -> Iterator[str]:
     yield f"{subject(document)}: {document['episodes']:,} episodes in {document['rounds']:,} rounds"
     for part in filter(None, (document, document.get("baseline"))):
@@ -133,10 +145,9 @@ def _control(document: Document) -> Iterator[str]:
         if part["exact"] is not None:
             yield f"  Exact value{limit}: {number(part['exact'])}"
         if part["optimal"] is not None:
-            yield (
-                f"  The optimal policy's: {number(part['optimal'])}. States where the two differ, ties aside: "
-                f"{part['suboptimal_states']:,}"
-            )
+            yield from _optimum(part)
+        if part["suboptimal_states"] is not None:
+            yield f"  States where the greedy policy is not optimal, ties aside: {part['suboptimal_states']:,}"
         if not part["fresh_episodes"]:
             yield from wrapped(part["estimates"]["weighted"]["withheld"])
             continue
@@ -149,18 +160,21 @@ def _solve(document: Document) -> Iterator[str]:
     limit = f" within {document['max_steps']:,} steps" if document["max_steps"] else ""
     yield f"{subject(document)}: exact values{limit}\n"
     yield f"  {document['target']}: {number(document['exact'], 'no value, as it never ends')}"
-    yield f"  The optimal policy: {number(document['optimal'])}"
+    yield from _optimum(document)
     if needed := document.get("episodes_needed"):
         rows = [
-            [name, number(x, "infinite"), "no interval" if needed[name] is None else f"{needed[name]:,}"]
+            [
+                name,
+                number(x, "infinite" if name in document["infinite_variance"] else "beyond 1e308"),
+                "no interval" if needed[name] is None else f"{needed[name]:,}",
+            ]
             for name, x in document["variance"].items()
         ]
         yield ""
         yield from table([["estimator", "variance per episode", f"episodes for ±{needed['precision']:g}"], *rows])
         if index := document["tail_index"]:
-            yield f"  Tail index of the weights without a limit: {index:.3f}" + (
-                ", so their variance is infinite." if index <= 2 else ""
-            )
+            verdict = ", so their variance is infinite." if index <= 2 and not limit else ""
+            yield f"  Tail index of the weights without a limit: {index:.3f}{verdict}"
 
 
 def summarise(document: Document) -> str:

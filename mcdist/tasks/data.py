@@ -13,7 +13,7 @@ from mcdist.core.model import Model, Space
 from mcdist.core.policy import PolicyTable, is_function, is_policy_table, tabulate
 from mcdist.envs import Simulator, blackjack
 from mcdist.errors import McdistError
-from mcdist.exact.answers import Facts, check_and_solve, optimal_policy
+from mcdist.exact.answers import Facts, optimal_policy
 from mcdist.io.locations import Location, is_uri
 from mcdist.io.tables.read import columns_of, is_table, named
 from mcdist.problems import gaps
@@ -26,7 +26,7 @@ from mcdist.store.lasting import lasting
 from mcdist.store.manifest import Origin, open_saved
 from mcdist.store.shards import verified
 from mcdist.tasks import policies
-from mcdist.tasks.problem import Problem, find_env, table_lookup
+from mcdist.tasks.problem import Problem, exact_answers, find_env, table_lookup
 
 LOGGED, STATED, SAVED = "the logged behavior", "target_prob", "the saved target"
 
@@ -131,13 +131,13 @@ class Data:
         process = self.origin.process
         if process is None or target is None:
             return Facts()
-        return check_and_solve(process, target, None if self.estimated else self.origin.behavior, self.settings)
+        return exact_answers(process, target, None if self.estimated else self.origin.behavior, self.settings)
 
     def _saved(self, manifest: dict[str, Any], about: dict[str, Any], with_baseline: bool) -> Problem:
         origin, settings = self.origin, self.settings
         assert origin.space is not None
         model = origin.process.model if origin.process else None
-        by_name = table_lookup(origin.space, model, settings.gamma)
+        by_name = table_lookup(origin.space, origin.process, settings.gamma)
         _, targets = policies.resolve(
             settings, lambda spec, b: origin.target if spec is SAVED else by_name(spec, b), SAVED, origin.behavior
         )
@@ -168,8 +168,8 @@ class Data:
                 return behavior if spec is LOGGED else RowPolicy(stated=1.0)
             if is_function(spec) and not log.has_states:
                 raise log.refuse_state(0, "")
-            model = origin.process.model if origin.process else None
-            optimal = (lambda: optimal_policy(model, settings.gamma, log.count)) if model else None
+            process = origin.process
+            optimal = (lambda: optimal_policy(process, settings.gamma, log.count)) if process else None
             table = tabulate(files.get(id(spec), spec), log.space, optimal, closed=origin.space is not None)
             if (lacking := log.count.any(axis=1) & ~table.any(axis=1)).any():
                 raise log.refuse_state(

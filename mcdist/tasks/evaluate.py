@@ -225,6 +225,7 @@ def _answer(problem: Problem, settings: Settings, learner: Learner) -> dict[str,
         "episodes": counts.episodes, "steps": counts.steps, "truncated": counts.truncated,
         "truncated_share": counts.truncated / counts.episodes, "max_steps": problem.max_steps,
         "target": name, **summaries[name], "behavior_estimated": problem.estimated, "notes": [],
+        "horizon": problem.horizon,
     }  # fmt: skip
     if request.paired:
         base = judge.behavior(totals)

@@ -11,7 +11,8 @@ from mcdist.core.model import Model, Process, Space, fingerprint
 from mcdist.core.policy import OpenPolicy, tabulate
 from mcdist.envs import Env, GymEnv, Simulator
 from mcdist.errors import McdistError
-from mcdist.exact.answers import Facts, check_and_solve, optimal_policy
+from mcdist.exact.answers import Exact, check_and_solve, optimal_policy, with_discount_cut
+from mcdist.exact.discount import discount_horizon
 from mcdist.io.locations import Location
 from mcdist.problems.source import Source
 from mcdist.problems.table.source import TableSource
@@ -24,7 +25,7 @@ from mcdist.tasks import policies
 class Problem:
     source: Source
     about: dict[str, Any]  # the env or the data, as a record of the run shows it
-    facts: dict[str, Facts]  # by target
+    facts: dict[str, Exact]  # by target
     max_steps: int | None = None
     origin: Origin = field(default_factory=Origin)
     playable: np.ndarray | None = None  # the states that a table of values lists, visited or not
@@ -33,6 +34,7 @@ class Problem:
     unsupported: list[float | None] | None = None  # by target, in a log
     shared: list[tuple[Location, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    horizon: int | None = None  # where endless episodes are cut for the discount: the steps that matter
 
 
 def find_env(given: Any) -> tuple[Env | None, dict[str, Any]]:
@@ -80,11 +82,38 @@ def refuse_start(env: GymEnv, start: Any) -> None:
         )
 
 
-def table_lookup(space: Space, model: Model | None, gamma: float) -> policies.Lookup:
+def table_lookup(space: Space, process: Process | None, gamma: float) -> policies.Lookup:
     def lookup(spec: Any, behavior: np.ndarray | None) -> np.ndarray:
-        return tabulate(spec, space, (lambda: optimal_policy(model, gamma, behavior)) if model else None)
+        return tabulate(spec, space, (lambda: optimal_policy(process, gamma, behavior)) if process else None)
 
     return lookup
+
+
+def exact_answers(
+    process: Process, target: np.ndarray, behavior: np.ndarray | None, settings: Settings, own_limit: bool = True
+) -> Exact:
+    """`own_limit` is false where the process is cut only for the discount."""
+    return check_and_solve(
+        process,
+        target,
+        behavior,
+        settings.gamma,
+        values=settings.values,
+        use_model=settings.use_model,
+        refuse_cuts=own_limit and settings.max_steps == "auto" and settings.by_visit,
+        return_range=settings.return_range,
+    )
+
+
+def _from_model(process: Process, about: dict[str, Any], settings: Settings, baseline: list[None]) -> Problem:
+    model, gamma = process.model, settings.gamma
+    behavior, targets = policies.resolve(settings, table_lookup(model.space, process, gamma), usual_target(model.space))
+    sampled = with_discount_cut(process, behavior, targets.values(), gamma, settings.by_visit)
+    horizon = None if sampled is process else discount_horizon(gamma)
+    exact = {name: exact_answers(sampled, table, behavior, settings, not horizon) for name, table in targets.items()}
+    source = TableSource(sampled, behavior, [*targets.values(), *baseline], settings.seed)
+    origin = Origin(model.space, sampled, behavior, next(iter(targets.values())), sampled.exploring, sampled.max_steps)
+    return Problem(source, about, exact, process.max_steps, origin, model.playable, horizon=horizon)
 
 
 def usual_target(space: Space) -> str:
@@ -115,20 +144,14 @@ def from_env(env: Env, about: dict[str, Any], settings: Settings, with_baseline:
             for target in targets.values()
         ]
         source: Source = SteppedSource(env, behavior, chosen + baseline, seed, limit, tracked, anywhere)
-        return Problem(source, about, dict.fromkeys(targets, Facts()), limit, Origin(max_steps=limit))
-    space, exploring = env.space, is_exploring(settings.start)
-    lookup = table_lookup(space, env if isinstance(env, Model) else None, settings.gamma)
-    behavior, targets = policies.resolve(settings, lookup, usual_target(space))
-    origin = Origin(space, None, behavior, next(iter(targets.values())), exploring, limit)
-    if isinstance(env, Simulator):
-        from mcdist.problems.simulator.source import SimulatedSource
+        return Problem(source, about, dict.fromkeys(targets, Exact()), limit, Origin(max_steps=limit))
+    if isinstance(env, Model):
+        return _from_model(make_process(env, settings.start, limit), about, settings, baseline)
+    from mcdist.problems.simulator.source import SimulatedSource
 
-        starts = simulator_starts(env, settings.start)
-        source = SimulatedSource(
-            env, behavior, [*targets.values(), *baseline], seed, starts, exploring, limit, anywhere
-        )
-        return Problem(source, about, dict.fromkeys(targets, Facts()), limit, origin)
-    origin.process = process = make_process(env, settings.start, limit)
-    facts = {name: check_and_solve(process, target, behavior, settings) for name, target in targets.items()}
-    source = TableSource(process, behavior, [*targets.values(), *baseline], seed)
-    return Problem(source, about, facts, limit, origin, env.playable)
+    space, exploring = env.space, is_exploring(settings.start)
+    behavior, targets = policies.resolve(settings, table_lookup(space, None, settings.gamma), usual_target(space))
+    origin = Origin(space, None, behavior, next(iter(targets.values())), exploring, limit)
+    starts = simulator_starts(env, settings.start)
+    source = SimulatedSource(env, behavior, [*targets.values(), *baseline], seed, starts, exploring, limit, anywhere)
+    return Problem(source, about, dict.fromkeys(targets, Exact()), limit, origin)

@@ -11,10 +11,7 @@ from mcdist.core.policy import policy_table
 from mcdist.errors import McdistError
 from mcdist.estimators.gate import QUANTILE
 from mcdist.estimators.reading import WITH_EQUATIONS
-from mcdist.exact import bounds, coverage
-from mcdist.exact.answers import optimal_policy
-from mcdist.exact.values import from_start, may_not_end, policy_values
-from mcdist.exact.variance import SecondMoments, tail_index
+from mcdist.exact import solution
 from mcdist.problems.source import Source
 from mcdist.results import Solution
 from mcdist.settings import Settings
@@ -53,54 +50,37 @@ def _values(model: Model, v: np.ndarray, q: np.ndarray, which: str) -> pa.Table:
     )
 
 
-def _variances(
-    process: Process, target: np.ndarray, behavior: np.ndarray, v: np.ndarray, settings: Settings
-) -> dict[str, Any]:
-    whole, target, behavior = process.unrolled, process.unroll_target(target), process.unroll_behavior(behavior)
-    model, starts, limit = whole.model, whole.starts, whole.max_steps
-    coverage.check_defined(model, behavior, starts > 0, "behavior")
-    coverage.check_covered(whole, target, behavior)
-    if limit is None and any(may_not_end(model, policy)[starts > 0].any() for policy in (target, behavior)):
-        return {"notes": ["Some episodes never end, so sampling needs max_steps."]}
-    variances = SecondMoments(
-        model, target, behavior, settings.gamma, limit, np.tile(v, 1 + process.exploring)
-    ).of_start(starts)
-    variance = {name: float(getattr(variances, name)) for name in WITH_EQUATIONS}
-    precision = settings.precision or 0.01
+def _spread(spread: solution.Spread | None, precision: float) -> dict[str, Any]:
+    if spread is None:
+        return {"variance": {}, "infinite_variance": [], "tail_index": None}
+    variance = {name: float(getattr(spread.variances, name)) for name in WITH_EQUATIONS}
+    needed = {name: spread.episodes_needed(name, precision / QUANTILE) for name in variance}
     return {
         "variance": variance,
-        "infinite_variance": [name for name, x in variance.items() if math.isinf(x)],
-        "weight_variance": max(float(variances.weight_square) - 1, 0),
-        "tail_index": tail_index(model, target, behavior, starts),
-        "return_range": bounds.return_range(model, (target > 0) | (behavior > 0), starts, settings.gamma, limit),
-        "episodes_needed": {
-            "precision": precision,
-            # With weights of infinite variance, the gate never gives an interval.
-            **{
-                n: math.ceil(x * (QUANTILE / precision) ** 2) if x + variances.weight_square < 1e200 else None
-                for n, x in variance.items()
-            },
-        },
+        "infinite_variance": [name for name, x in variance.items() if math.isinf(x) and not spread.bounded],
+        "tail_index": spread.tail_index,
+        "weight_variance": max(float(spread.variances.weight_square) - 1, 0),
+        "return_range": spread.return_range,
+        "episodes_needed": {"precision": precision, **needed},
     }
 
 
 def _work(process: Process, name: str, target: np.ndarray, behavior: np.ndarray, settings: Settings) -> Outcome:
-    model, gamma, limit = process.model, settings.gamma, process.max_steps
-    coverage.check_defined(model, target, process.starts > 0, "target")
-    v, q = policy_values(model, target, gamma, limit)
-    answer: dict[str, Any] = {
-        "exact": from_start(process.starts, v), "optimal": None, "max_steps": limit, "target": name,
-        "variance": {}, "infinite_variance": [], "tail_index": None, "notes": [],
-    }  # fmt: skip
-    answer |= _variances(process, target, behavior, v, settings)
-    tables = {"values": _values(model, v, q, settings.values)}
-    try:
-        best = optimal_policy(model, gamma, None if settings.behavior is None else behavior)
-    except McdistError as error:
-        answer["notes"].append(str(error))
-    else:
-        answer["optimal"] = from_start(process.starts, policy_values(model, best, gamma, limit).v)
-        tables["policy"] = policy_table(best, model.space)
+    preferred = None if settings.behavior is None else behavior
+    solved = solution.solve(process, target, behavior, settings.gamma, preferred)
+    best, model = solved.best, process.model
+    answer = {
+        "exact": solved.value,
+        "optimal": best and best.value,
+        "optimal_policy_value": best and best.policy_value,
+        "max_steps": process.max_steps,
+        "target": name,
+        "notes": solved.notes,
+        **_spread(solved.spread, settings.precision or 0.01),
+    }
+    tables = {"values": _values(model, *solved.values, settings.values)}
+    if best:
+        tables["policy"] = policy_table(best.policy, model.space)
     return answer, tables
 
 
@@ -115,7 +95,7 @@ def solve(given: Any, settings: Settings) -> Solution:
         raise McdistError("task=solve takes one target and samples nothing: leave out save, targets and blend.")
     process = make_process(env, settings.start, settings.step_limit(env.max_steps))
     behavior, targets = policies.resolve(
-        settings, table_lookup(env.space, env, settings.gamma), usual_target(env.space)
+        settings, table_lookup(env.space, process, settings.gamma), usual_target(env.space)
     )
     ((name, target),) = targets.items()
     problem = Problem(_Unsampled(process, [target, behavior]), about, {})

@@ -11,8 +11,8 @@ from mcdist.core.model import Process, Space
 from mcdist.core.policy import policy_table
 from mcdist.errors import McdistError
 from mcdist.estimators.moments import COUNT
-from mcdist.exact.answers import optimal_policy, optimum
-from mcdist.exact.values import from_start, may_not_end, policy_values
+from mcdist.exact.answers import best, best_actions
+from mcdist.exact.values import may_not_end, policy_values, start_value
 from mcdist.tasks.control.improve import METHODS
 from mcdist.tasks.control.learner import Learner
 from mcdist.tasks.estimates import nullable
@@ -27,12 +27,12 @@ class Scorer:
     labels: list[str] | None = None
 
     def __post_init__(self) -> None:
-        model = self.process.model
+        self.best = best_actions(self.process, self.gamma)
         try:
-            self.best: np.ndarray | None = optimum(model, self.gamma).best
-            self.optimal = self.value(optimal_policy(model, self.gamma, None))
+            optimum = best(self.process, self.gamma)
+            self.optimal, self.optimal_policy_value = optimum.value, optimum.policy_value
         except McdistError:  # a loop pays for ever
-            self.best, self.optimal = None, math.nan
+            self.optimal = self.optimal_policy_value = math.nan
 
     def rows(self, learner: Learner) -> np.ndarray:
         """The learner's row for each of the table's states, or -1."""
@@ -49,8 +49,8 @@ class Scorer:
         return bool(may_not_end(self.process.model, self.policy(learner))[self.process.starts > 0].any())
 
     def value(self, policy: np.ndarray) -> float:
-        process = self.process
-        return from_start(process.starts, policy_values(process.model, policy, self.gamma, process.max_steps).v)
+        """NaN only where rewards go on for ever undiscounted: a policy that never ends may well have a value."""
+        return start_value(self.process, policy, self.gamma)
 
     def wrong_states(self, policy: np.ndarray) -> int | None:
         if self.best is None:
