@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,15 @@ from mcdist.core.model import Space, check_size, make_space
 from mcdist.core.policy import tabulate
 from mcdist.errors import McdistError
 from mcdist.io.usercode import code_identity
+from mcdist.problems.simulator.draws import Random
+
+INTEGERS = (int, np.integer, np.bool_)
+NUMBERS = (*INTEGERS, float, np.floating)
+SEQUENCES = (tuple, list, np.ndarray)
 
 
-class Random(Protocol):
-    """The episode's own random stream."""
-
-    def integers(self, n: int) -> int:
-        """One of 0 to n - 1, for n up to 2^32."""
-
-    def random(self) -> float:
-        """Uniform on [0, 1)."""
+class BrokenRule(McdistError):
+    """The user's function returned what it must not. The line that it returned from is still to be added."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -44,6 +43,8 @@ class Simulator:
     policies: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     layout: Mapping[str, Any] | None = None
     name: str = "simulator"
+    legal: Callable[[Any, int], bool] | None = None
+    compile: bool = True
 
     @cached_property
     def ranges(self) -> dict[str, range]:

@@ -1,34 +1,105 @@
-"""Episodes from a compiled simulator."""
+"""Episodes from a simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, in_order
-from mcdist.core.labels import label_text
-from mcdist.errors import McdistError, UserCodeError
-from mcdist.io.usercode import user_code
-from mcdist.kernels.lanes import Scratch
-from mcdist.problems import gaps
+from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, counting
+from mcdist.kernels.lanes import WORD_LANES, Scratch
 from mcdist.problems.gaps import refuse_table_gaps
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
-from mcdist.problems.simulator import compiler
+from mcdist.problems.simulator.acting import Acting, TableActing, cumulative
+from mcdist.problems.simulator.draws import STREAM
+from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
+from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
 from mcdist.problems.simulator.rules import Simulator
-from mcdist.problems.simulator.stream import Stream
-from mcdist.problems.source import check_rewards, only_state
+from mcdist.problems.simulator.wave import Block, Record, Totals
+from mcdist.problems.source import Shard, Source, endless, only_state
 from mcdist.problems.tabular import TabularSource
 
-
-def _cumulative(chances: np.ndarray) -> np.ndarray:
-    """Running sums that reach exactly 1 at the last entry that can be drawn."""
-    sums = chances.cumsum(axis=-1)
-    return np.where(sums >= sums[..., -1:], 1.0, sums)
+SUMMED_STEPS, SUMMED_EPISODES = 1 << 23, 1 << 16  # in a block that keeps no record of its steps
+PYTHON_COST = 5000.0
 
 
-class SimulatedSource(TabularSource):
-    cost = 8.0
+class SimulatorSource(Source):
+    """Its policies may be functions. Then each step's probabilities are recorded."""
+
+    stream = STREAM
+    cost = 0.5
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        acting: Acting,
+        on_policy: Sequence[bool],
+        seed: int,
+        starts: np.ndarray | None,
+        max_steps: int | None,
+    ) -> None:
+        self.space, self.seed, self.max_steps, self.on_policy = simulator.space, seed, max_steps, tuple(on_policy)
+        self.start_state, self.game = only_state(starts), Game(simulator, acting, starts, max_steps)
+        self.recorded_chances = acting.chances_recorded
+        self.player = CompiledPlayer(self.game) if simulator.compile else PlainPlayer(self.game)
+        if not simulator.compile:
+            self.python, self.cost, self.block_steps = True, PYTHON_COST, 1 << 12
+        self.player.check(Block(seed, 0, self.run_length, 1.0))
+
+    def _play(
+        self, first: int, count: int, gamma: float, record: Record | None, scratch: Scratch
+    ) -> tuple[int | None, Totals]:
+        width = 2 + self.game.acting.weights
+        totals = Totals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
+        steps = self.player.play(Block(self.seed, first, self.run_length, float(gamma)), totals, record, scratch)
+        if steps is not None and self.max_steps is None and totals.cut.any():
+            raise endless(MAX_BLOCK_STEPS)
+        return steps, totals
+
+    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
+        size = room + WORD_LANES
+        episode, pair = (scratch(name, size, np.uint32) for name in ("episode", "pair"))
+        chances = scratch("chances", self.recorded_chances * size).reshape(self.recorded_chances, size)
+        record = Record(room, episode, pair, scratch("reward", size), chances)
+        steps, totals = self._play(first, count, 1.0, record, scratch)
+        if steps is None:
+            return None
+        outcomes = self._outcomes(pair[:steps], record.reward[:steps], chances[:, :steps])
+        return Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.sums[0].max()), outcomes)
+
+    def _by_target(self, rows: np.ndarray) -> list[np.ndarray | None]:
+        """From a row for each target that is not the behavior."""
+        others = iter(rows)
+        return [None if same else next(others) for same in self.on_policy]
+
+    def _outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
+        behavior = chances[0] if len(chances) else np.ones(len(pair))
+        return Outcomes(pair, self.space.shape, reward, behavior, self._by_target(chances[1:]))
+
+    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
+        size = min(self.block_size(self.block_steps if self.python else SUMMED_STEPS), SUMMED_EPISODES)
+        for first in range(shard.first, shard.stop, size):
+            count = min(size, shard.stop - first)
+            steps, totals = self._play(first, count, gamma, None, scratch)
+            gain, weights = totals.sums[1], totals.sums[2:]
+            if weights.max(initial=0) < 1 / SMALLEST_WEIGHT:
+                outcomes = _Summed(gain, self._by_target(weights))
+                yield Episodes(first, counting(count), counting(count), totals.cut, 1, outcomes, steps)
+            else:  # a weight is out of a float's range, which the estimators' own pass allows for
+                yield from self.blocks(Shard(first, count), scratch)
+
+
+class _Summed(Outcomes):
+    """Each episode as one step."""
+
+    def __init__(self, gain: np.ndarray, weights: list[np.ndarray | None]) -> None:
+        self.reward, self.weights = gain, weights
+
+    def ratio(self, index: int) -> np.ndarray | None:
+        return self.weights[index]
+
+
+class SimulatedSource(SimulatorSource, TabularSource):
+    """Its policies are tables, which control can change."""
 
     def __init__(
         self,
@@ -42,77 +113,38 @@ class SimulatedSource(TabularSource):
         anywhere: bool,
         changing: bool = False,
     ) -> None:
-        self.simulator, self.space, self.seed, self.anywhere = simulator, simulator.space, seed, anywhere
-        self.behavior, self.starts, self.start_state = behavior.copy(), starts, only_state(starts)
+        self.behavior, self.anywhere = behavior.copy(), anywhere
         same = [t is None or (not changing and not exploring and np.array_equal(t, behavior)) for t in targets]
         self.targets = [None if on else np.array(t) for t, on in zip(targets, same, strict=True)]
-        self.on_policy = tuple(same)
         self.policies = PairPolicies(self.behavior, self.targets, changing)
+        others = [target for target in self.targets if target is not None]
         # Whether any state has a gap is known once; each block then only looks for visits to one.
+        playable = self.behavior.any(axis=1)
         self.gappy = not changing and any(
-            t is not None and (((t > 0) & (behavior == 0)).any() or not t.any(axis=1).all()) for t in self.targets
+            ((t > 0) & (behavior == 0)).any() or not t[playable].any(axis=1).all() for t in others
         )
-        parts = np.column_stack([np.asarray(c, np.int64) for c in self.space.states.columns.values()])
-        self.rules = compiler.Rules(
-            behavior=np.empty(behavior.shape),
-            certain=np.empty(len(behavior), np.int64),
-            starts=np.ones(1) if starts is None else _cumulative(starts),
-            start_states=parts[:1] if starts is None else parts,
-            exploring=exploring,
-            max_steps=max_steps or 2 * MAX_BLOCK_STEPS,
-            run_length=0,
-        )
-        self._refresh(np.arange(len(behavior)))
+        self.summable = not (changing or exploring or self.gappy)
+        self.acting = TableActing(simulator, self.behavior, others if self.summable else [], exploring, changing)
+        super().__init__(simulator, self.acting, same, seed, starts, max_steps)
 
-    def _refresh(self, states: np.ndarray) -> None:
-        rows = self.behavior[states]
-        choices = np.count_nonzero(rows, axis=1)
-        self.rules.behavior[states] = _cumulative(rows)
-        self.rules.certain[states] = np.where(choices == 1, rows.argmax(axis=1), np.where(choices, -1, -2))
+    def _outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
+        return PairOutcomes(pair, reward, self.policies, chances[0] if len(chances) else None)
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
-        record = compiler.Record(
-            scratch("pair", room, np.uint32),
-            scratch("reward", room),
-            scratch("lengths", count, np.int64),
-            scratch("cut", count, bool),
-            scratch("trouble", len(self.simulator.ranges), np.int64),
-        )
-        steps = self._run(first, record)
-        if steps == compiler.NO_ROOM:
-            return None
-        if steps < 0:
-            state = label_text(record.trouble if len(record.trouble) > 1 else record.trouble[0])
-            if steps == compiler.NO_POLICY:
-                raise McdistError(gaps.lacking("behavior", state))
-            raise UserCodeError(f"{self.simulator.name} reached the state {state}, outside {self.simulator.ranges}.")
-        check_rewards(record.reward[:steps], self.simulator.name)
-        outcomes = PairOutcomes(record.pair[:steps], record.reward[:steps], self.policies)
-        if self.rules.exploring:
-            chances = outcomes.behavior()
-            chances[record.lengths.cumsum() - record.lengths] = 1 / outcomes.actions
-            outcomes = PairOutcomes(outcomes.pair, outcomes.reward, self.policies, chances)
-        block = in_order(first, record.lengths, record.cut, outcomes, scratch)
-        if self.gappy:
+        block = super().sample(first, count, scratch, room)
+        if block is not None and self.gappy:
             refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)
         return block
 
-    def _run(self, first: int, record: compiler.Record) -> int:
-        loop = compiler.episode_loop(self.simulator, self.starts is not None)
-        rules, rng = self.rules._replace(run_length=self.run_length), Stream.new(self.seed)
-        with user_code(f"The simulator {self.simulator.name}"):
-            try:
-                return int(loop(rules, rng, first, record))
-            except (NumbaError, UnsupportedBytecodeError) as error:
-                raise compiler.compile_error(error, self.simulator.name) from None
-            except Exception:
-                # Compiled code keeps no traceback, so the episode is played again in Python.
-                position = int(rng.state.run) * self.run_length + int(rng.state.index)
-                loop.py_func(rules, Stream.new(self.seed), position, record._replace(lengths=record.lengths[:1]))
-                raise
+    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
+        return super().summed_blocks(shard, scratch, gamma) if self.summable else self.blocks(shard, scratch)
 
     def identity(self) -> list[Any]:
-        return [self.simulator.identity(), self.behavior, self.targets, self.starts, self.rules.max_steps]
+        return [self.game.simulator.identity(), self.behavior, self.targets, self.game.starts, self.max_steps]
+
+    def _refresh(self, states: np.ndarray) -> None:
+        self.acting.refresh(states, self.behavior[states])
 
     def move_starts(self, starts: np.ndarray) -> None:
-        self.rules.starts[:] = _cumulative(starts)
+        assert self.game.starts is not None
+        self.game.starts[:] = cumulative(starts)

@@ -1,0 +1,165 @@
+"""A function's bytecode as blocks and loops, in one form for Python 3.11, 3.12 and 3.13."""
+
+import dis
+import functools
+import re
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NamedTuple
+
+RETURNED = -1  # the label that every return leads to
+_IGNORED = ("RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "MAKE_CELL", "COPY_FREE_VARS", "TO_BOOL", "DELETE_FAST")
+_RENAMED = {
+    "LOAD_FAST_CHECK": "LOAD_FAST",
+    "LOAD_CLOSURE": "PEEK_FAST",
+    "LOAD_FAST_AND_CLEAR": "PEEK_FAST",
+    "RETURN_GENERATOR": "PUSH_NULL",
+    "DICT_MERGE": "DICT_UPDATE",
+    "INTRINSIC_LIST_TO_TUPLE": "LIST_TO_TUPLE",
+    "INTRINSIC_UNARY_POSITIVE": "UNARY_POSITIVE",
+}
+_NO_WAY_ON = ("JUMP", "RETURN_VALUE", "RAISE_VARARGS", "RERAISE")
+
+
+class Operation(NamedTuple):
+    name: str
+    argument: Any
+    line: int
+
+
+@dataclass
+class Block:
+    operations: list[Operation] = field(default_factory=list)
+    target: int | None = None  # where its last operation may jump to
+    following: int | None = None  # where it goes otherwise
+
+    @property
+    def successors(self) -> set[int]:
+        return {label for label in (self.target, self.following) if label is not None}
+
+    def has(self, *names: str) -> bool:
+        return any(operation.name in names for operation in self.operations)
+
+
+@dataclass
+class Flow:
+    blocks: dict[int, Block]
+    order: list[int]  # each block comes after those that lead to it, but for a loop's way back
+    loops: dict[int, set[int]]  # the blocks of each loop, by its first
+    live: dict[int, list[str]]  # the variables that each block may need
+    handles_errors: bool
+
+
+def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
+    name, value, flag = step.opname, step.argval, bool((step.arg or 0) & 1)
+    if name in _IGNORED:
+        return []
+    if parts := re.fullmatch(r"(\w+_FAST)_(\w+_FAST)", name):
+        return [_variable(part, variable, code) for part, variable in zip(parts.groups(), value, strict=True)]
+    if name in ("LOAD_FAST", "LOAD_DEREF", "STORE_DEREF"):
+        return [_variable(name, value, code)]
+    if test := re.fullmatch(r"POP_JUMP_\w*IF_(TRUE|FALSE|NONE|NOT_NONE)", name):
+        compare = [("LOAD_CONST", None), ("IS_OP", False)] if "NONE" in name else []
+        return [*compare, ("JUMP_IF", test[1] in ("TRUE", "NONE"))]
+    if name.endswith("_OR_POP"):
+        return [("JUMP_OR_POP_IF", "TRUE" in name)]
+    if name.startswith("JUMP"):
+        return [("JUMP", None)]
+    match name:
+        case "FOR_ITER":  # how much it leaves on the stack when the loop ends
+            return [(name, 1 + dis.stack_effect(step.opcode, step.arg, jump=True))]
+        case "END_FOR":
+            return [("POP_TOP", None)] * -dis.stack_effect(step.opcode)
+        case "RETURN_CONST":
+            return [("LOAD_CONST", value), ("RETURN_VALUE", None)]
+        case "LOAD_GLOBAL":
+            return [("PUSH_NULL", None), (name, value)] if flag else [(name, value)]
+        case "LOAD_ATTR" | "LOAD_METHOD":
+            is_method = dis.stack_effect(step.opcode, step.arg) == 1
+            return [("LOAD_ATTR", value), ("PUSH_NULL", None)] if is_method else [("LOAD_ATTR", value)]
+        case "BINARY_SLICE" | "STORE_SLICE":
+            return [("BUILD_SLICE", 2), (name.replace("SLICE", "SUBSCR"), None)]
+        case "BINARY_OP":
+            return [(name, step.argrepr)]
+        case "COMPARE_OP":
+            return [("BINARY_OP", value)]
+        case "KW_NAMES":
+            return [(name, code.co_consts[step.arg or 0])]
+        case "CALL_INTRINSIC_1":
+            name = step.argrepr
+    return [(_RENAMED.get(name, name), value)]
+
+
+def _variable(name: str, variable: str, code: CodeType) -> tuple[str, str]:
+    """A function's own cells count as plain variables."""
+    if name == "LOAD_FAST" and variable in code.co_cellvars + code.co_freevars:
+        return "PEEK_FAST", variable
+    return name.replace("DEREF", "FAST") if variable in code.co_cellvars else name, variable
+
+
+def _blocks(code: CodeType) -> dict[int, Block]:
+    blocks, line = {0: Block()}, code.co_firstlineno
+    block, ended = blocks[0], False
+    for step in dis.get_instructions(code):
+        if ended or (step.is_jump_target and step.offset):
+            if not block.has(*_NO_WAY_ON):
+                block.following = step.offset
+            block = blocks[step.offset] = Block()
+        line = (step.positions and step.positions.lineno) or line
+        block.operations += [Operation(name, argument, line) for name, argument in _operations(step, code)]
+        if step.opcode in dis.hasjrel:
+            block.target = step.argval
+        ended = block.target is not None or block.has(*_NO_WAY_ON)
+    return blocks
+
+
+def _search(blocks: dict[int, Block]) -> tuple[list[int], list[tuple[int, int]]]:
+    """The blocks that can be reached, in order, and each jump that closes a loop."""
+    finished: list[int] = []
+    ways_back, path = [], [(0, sorted(blocks[0].successors))]
+    while path:
+        label, unvisited = path[-1]
+        if not unvisited:
+            finished.append(path.pop()[0])
+        elif (successor := unvisited.pop()) in dict(path):
+            ways_back.append((label, successor))
+        elif successor not in finished:
+            path.append((successor, sorted(blocks[successor].successors)))
+    return finished[::-1], ways_back
+
+
+def _loops(blocks: dict[int, Block], ways_back: list[tuple[int, int]]) -> dict[int, set[int]]:
+    loops: dict[int, set[int]] = {}
+    for last, first in ways_back:
+        body, found = loops.setdefault(first, {first}), {last}
+        while found := found - body:
+            body |= found
+            found = {label for label, block in blocks.items() if block.successors & found}
+    return loops
+
+
+def _live(blocks: dict[int, Block], always: tuple[str, ...]) -> dict[int, list[str]]:
+    live: dict[int, set[str]] = {label: set() for label in blocks}
+    changed = True
+    while changed:
+        changed = False
+        for label, block in reversed(blocks.items()):
+            needed = set[str]().union(*(live[successor] for successor in block.successors))
+            for name, variable, _ in reversed(block.operations):
+                if name == "STORE_FAST":
+                    needed.discard(variable)
+                elif name in ("LOAD_FAST", "PEEK_FAST"):
+                    needed.add(variable)
+            changed |= needed != live[label]
+            live[label] = needed
+    return {label: sorted({*needed, *always}) for label, needed in live.items()} | {RETURNED: []}
+
+
+@functools.lru_cache(maxsize=512)
+def flow_of(code: CodeType) -> Flow:
+    """It holds nothing but what the bytecode says."""
+    every_block = _blocks(code)
+    order, ways_back = _search(every_block)
+    blocks = {label: every_block[label] for label in order}
+    handles_errors = any(block.has("PUSH_EXC_INFO") for block in every_block.values())
+    return Flow(blocks, order, _loops(blocks, ways_back), _live(blocks, code.co_cellvars), handles_errors)

@@ -1,0 +1,419 @@
+"""What builtins, `math` and NumPy do to varying numbers. On constants, the real function is called."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler.code import Unsupported, current
+from mcdist.problems.simulator.compiler.numbers import Varying, both, by_lane, cast, either, intrinsic, negate
+from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, array, equal, own, select, truth, varies
+
+
+@dataclass
+class Span:
+    """A range whose ends vary."""
+
+    start: Any
+    step: int
+    length: Any
+
+
+@dataclass
+class Generator:
+    """`run(consume)` calls `consume` on each value, which returns whether it has had enough."""
+
+    run: Callable[[Callable[[Any], Any]], Any]
+
+
+class Cursor:
+    """Where a `for` loop has got to. All its lanes keep in step."""
+
+    def __init__(self, items: Any) -> None:
+        items = values.settle(items) if isinstance(items, Picked) else items
+        self.items = items if isinstance(items, Span | Picked | range | list | np.ndarray) else elements(items)
+        self.position = own([0])
+
+    @property
+    def length(self) -> Any:
+        return self.items.length if isinstance(self.items, Span) else _length(self.items)
+
+    def has_more(self) -> Any:
+        return self.position[0] < self.length
+
+    def advance(self) -> tuple[Any, Any]:
+        position, more = self.position[0], self.has_more()
+        if more is False:
+            return NOTHING, False
+        self.position[0] = position + 1
+        if isinstance(self.items, Span | range):
+            return self.items.start + position * self.items.step, more
+        with numbers.only_where(more):
+            return values.item(self.items, position), more
+
+    def finish(self) -> None:
+        self.items, self.position = [], [0]
+
+
+def _length(items: Any) -> Any:
+    return apply(len, items) if isinstance(items, Picked) else len(items)
+
+
+def elements(items: Any) -> list[Any]:
+    if isinstance(items, Generator):
+        found: list[Any] = own([])
+        items.run(lambda value: grow(list.append, found, value))
+        return found
+    items = values.settle(items) if isinstance(items, values.Picked) else items
+    if isinstance(items, Span | values.Picked):
+        raise Unsupported("makes a sequence whose length varies")
+    if hasattr(items, "__next__"):
+        raise Unsupported("reads from an iterator that was made elsewhere")
+    return list(items.items if isinstance(items, Cursor) else items)
+
+
+def grow(method: Callable[..., Any], items: list[Any], *arguments: Any) -> Any:
+    """A method that changes a list as a whole."""
+    if values.mask_for_writing(items) is not True:
+        raise Unsupported("changes the length of a list in some episodes only")
+    return method(items, *arguments)
+
+
+def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Callable[[Any], Any] | None = None) -> Any:
+    if isinstance(items, Picked):
+        return apply(lambda each: fold(combine, each, total), items)
+    if not isinstance(items, Generator):
+        return functools.reduce(combine, elements(items), total)
+    box = own([total])
+
+    def consume(value: Any) -> Any:
+        values.set_item(box, 0, combine(box[0], value))
+        return enough and enough(box[0])
+
+    items.run(consume)
+    return box[0]
+
+
+def elementwise(function: Callable[..., Any], *arguments: Any) -> Any:
+    if not any(map(values.is_sequence, arguments)):
+        return function(*arguments)
+    columns = np.broadcast_arrays(*[np.array(argument, object) for argument in arguments])
+    results = [function(*row) for row in zip(*[column.flat for column in columns], strict=True)]
+    return array(np.array(results, object).reshape(columns[0].shape))
+
+
+def operate(function: Callable[..., Any], *operands: Any) -> Any:
+    """An operator, on operands that are settled."""
+    if function is operator.not_:
+        return negate(truth(*operands))
+    if function in (operator.is_, operator.is_not):
+        if any(isinstance(operand, Varying) for operand in operands) and all(map(numbers.kind_of, operands)):
+            raise Unsupported("compares numbers with `is`", "Write == instead.")
+        return function(*operands)
+    if any(isinstance(operand, np.ndarray) for operand in operands):
+        if not varies(operands):
+            return _on_constants(function, *operands)
+        if function is operator.matmul:
+            return array(np.dot(*[np.array(operand, object) for operand in operands]))
+        return elementwise(_invert if function is operator.invert else function, *operands)
+    if function in (operator.eq, operator.ne):
+        return equal(*operands) if function is operator.eq else negate(equal(*operands))
+    return own(function(*operands))
+
+
+def _invert(value: Any) -> Any:
+    return negate(value) if numbers.kind_of(value) is bool else ~value
+
+
+def _constant(value: Any) -> Any:
+    """With real arrays for ours."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.array(value.tolist())
+    if isinstance(value, Generator | Cursor):
+        return _constant(elements(value))
+    return type(value)(map(_constant, value)) if type(value) in (tuple, list) else value
+
+
+def _on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    result = function(*_constant(arguments), **{name: _constant(value) for name, value in keywords.items()})
+    if isinstance(result, np.ndarray) and result.ndim and result.size <= values.MAX_ITEMS:
+        return array(result)
+    return own(list(result)) if isinstance(result, list) or hasattr(result, "__next__") else result
+
+
+def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None) -> Any:
+    """min or max: the first of the best."""
+
+    def combine(best: Any, value: Any) -> Any:
+        known, score = best[0], value if key is None else key(value)
+        wins = True if best[1] is NOTHING else either(negate(known), apply(better, score, best[1]))
+        return select(wins, (True, score, value), best)
+
+    known, _, best = fold(combine, arguments[0] if len(arguments) == 1 else arguments, (False, NOTHING, NOTHING))
+    numbers.fail_unless(known, "takes the extreme of nothing")
+    return best
+
+
+def _sorted(items: Any, key: Any = None, reverse: bool = False) -> list[Any]:
+    pairs = [(value if key is None else key(value), value) for value in elements(items)]
+    for end in range(1, len(pairs)):
+        for i in range(end, 0, -1):
+            left, right = pairs[i - 1], pairs[i]
+            swap = left[0] < right[0] if reverse else left[0] > right[0]
+            pairs[i - 1], pairs[i] = select(swap, right, left), select(swap, left, right)
+    return [value for _, value in pairs]
+
+
+def _range(*ends: Any) -> Span | range:
+    if not varies(ends):
+        return range(*ends)
+    start, stop, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
+    if numbers.widest(start, stop) is float:
+        raise Unsupported("makes a range from a number that is sometimes a float", "Write int() around it.")
+    return Span(start, operator.index(step), stop - start if step == 1 else -((start - stop) // step))
+
+
+def _round(value: Any, digits: int | None = None) -> Any:
+    if value.kind is not float and not digits:
+        return value
+    if digits is None:
+        return cast(intrinsic("roundeven", float, value), int)
+    scale = 10.0 ** max(digits, 0)
+    scaled = value * scale / 10.0 ** max(-digits, 0)
+    nearest = intrinsic("roundeven", float, scaled)
+    if digits < 0:
+        return cast(nearest * 10.0**-digits, value.kind)
+    # Python rounds the exact product, which may lie just off a tie.
+    lost = intrinsic("fma", float, value, scale, -scaled)
+    off_tie = both(abs(scaled - nearest) == 0.5, lost != 0)
+    return cast(select(off_tie, scaled + intrinsic("copysign", float, 0.5, lost), nearest) / scale, value.kind)
+
+
+def _frexp(value: Varying) -> tuple[Any, Any]:
+    numbers.fail_unless(both(abs(value) >= 2.0**-1022, abs(value) < math.inf), "takes frexp of 0, or of an extreme")
+    bits = numbers.convert("bitcast", cast(value, float), int)
+    mantissa = numbers.convert("bitcast", (bits & ~(0x7FF << 52)) | (1022 << 52), float)
+    return mantissa, Varying(int, ((bits >> 52) & 0x7FF).name, 0x7FF) - 1022
+
+
+def _log(value: Any, base: Any = None) -> Any:
+    log = numbers.checked(functools.partial(by_lane, "log"), value)
+    return log if base is None else log / call(math.log, base)
+
+
+def _as(dtype: Any, value: Any) -> Any:
+    dtype = np.dtype(dtype)
+    value = cast(value, numbers.widest(dtype.type(0)))
+    if not isinstance(value, Varying):
+        return dtype.type(value).item()
+    if dtype.kind in "iu" and dtype != np.int64:
+        limits = np.iinfo(dtype)
+        numbers.fail_if(either(value < limits.min, value > min(limits.max, 2**62)), f"overflows {dtype}")
+    elif dtype == np.float32:
+        wide = numbers.vector(float)
+        narrow = wide.replace("double", "float")
+        rounded = current().emit(f"fptrunc {wide} {value.name} to {narrow}")
+        return Varying(float, current().emit(f"fpext {narrow} {rounded} to {wide}"))
+    return value
+
+
+def _array(items: Any, dtype: Any = None) -> Any:
+    return array(items) if dtype is None else elementwise(functools.partial(_as, dtype), items)
+
+
+def _clip(value: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    value = value if a_min is None else call(np.maximum, value, a_min)
+    return value if a_max is None else call(np.minimum, value, a_max)
+
+
+def _search(table: Any, value: Any, side: str = "left") -> Any:
+    passed = operator.lt if side == "left" else operator.le
+    table = table if varies(table) else np.asanyarray(_constant(table))
+    if len(table) <= 16 or varies(table):
+        return sum(passed(entry, value) for entry in table)
+    count: Any = 0
+    for bit in reversed(range(len(table).bit_length())):
+        last = count + 2**bit - 1
+        entry = values.look_up(table, last) if varies(last) else table[last]
+        count = select(both(last < len(table), passed(entry, value)), last + 1, count)
+    return count
+
+
+def _reduction(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
+    def reduce(items: Any, axis: int | None = None) -> Any:
+        items = np.array(items, object)
+        if axis is None or items.ndim == 1:
+            return function(list(items.flat))
+        rows = np.moveaxis(items, axis, -1)
+        results = [function(list(row)) for row in rows.reshape(-1, rows.shape[-1])]
+        return array(np.array(results, object).reshape(rows.shape[:-1]))
+
+    return reduce
+
+
+def _rearranging(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's own function serves, as it never looks at the numbers."""
+    return lambda *arguments, **keywords: array(function(*arguments, **keywords))
+
+
+def _rounding(name: str) -> Callable[[Any], Any]:
+    return lambda x: intrinsic(name, float, x) if x.kind is float else x
+
+
+def _is_instance(value: Any, classes: Any) -> bool:
+    return issubclass(value.kind if isinstance(value, Varying) else type(value), classes)
+
+
+_smallest, _largest = functools.partial(_extreme, operator.lt), functools.partial(_extreme, operator.gt)
+_IN_C = "sin cos tan asin acos atan atan2 sinh cosh tanh exp expm1 log1p log2 log10 pow hypot cbrt fmod".split()
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: functools.partial(by_lane, name) for name in _IN_C},
+    **{name: functools.partial(intrinsic, name, float) for name in ("sqrt", "fabs", "copysign")},
+}
+
+# Called whatever their arguments are, since they take generators or pass their arguments' parts on as they are.
+STRUCTURAL: dict[Any, Callable[..., Any]] = {
+    tuple: lambda items=(): tuple(elements(items)),
+    list: lambda items=(): own(elements(items)),
+    zip: lambda *columns, **strict: list(zip(*map(elements, columns), **strict)),  # noqa: B905
+    enumerate: lambda items, start=0: list(enumerate(elements(items), start)),
+    reversed: lambda items: elements(items)[::-1],
+    map: lambda function, *columns: list(map(function, *map(elements, columns))),
+    sum: lambda items, start=0: fold(functools.partial(apply, operate, operator.add), items, start),
+    math.prod: lambda items, start=1: fold(operator.mul, items, start),
+    any: lambda items: fold(lambda found, x: either(found, truth(x)), items, False, enough=truth),
+    all: lambda items: fold(lambda holds, x: both(holds, truth(x)), items, True, enough=negate),
+    min: _smallest,
+    max: _largest,
+    sorted: lambda *arguments, **keywords: own(_sorted(*arguments, **keywords)),
+    bool: truth,
+    len: _length,
+    isinstance: functools.partial(apply, _is_instance),
+    range: _range,
+    dict: dict,
+    slice: slice,
+    dict.get: values.get,
+    **{method: method for method in (dict.keys, dict.values, dict.items)},
+    **{method: functools.partial(grow, method) for method in (list.append, list.pop, list.insert, list.reverse)},
+    list.extend: lambda items, more: grow(list.extend, items, elements(more)),
+    list.copy: lambda items: own(items.copy()),
+    np.ndarray.reshape: np.ndarray.reshape,
+    np.ndarray.ravel: lambda items: own(items.ravel()),
+    np.ndarray.tolist: lambda items: own(items.tolist()),
+}
+
+# NumPy's functions of single numbers.
+_UNIVERSAL: dict[Any, Callable[..., Any]] = {
+    **{getattr(np, name): function for name, function in _FLOAT_FUNCTIONS.items()},
+    **{getattr(np, name): _rounding(name) for name in ("floor", "ceil", "trunc")},
+    np.log: functools.partial(by_lane, "log"),
+    np.rint: _rounding("roundeven"),
+    np.abs: abs,
+    np.square: lambda x: x * x,
+    np.sign: lambda x: select(x > 0, 1, select(x < 0, -1, x)),
+    np.minimum: lambda a, b: select(either(a < b, a != a), a, b),
+    np.maximum: lambda a, b: select(either(a > b, a != a), a, b),
+    np.where: lambda flag, yes, no: select(truth(flag), yes, no),
+    np.logical_and: lambda a, b: both(truth(a), truth(b)),
+    np.logical_or: lambda a, b: either(truth(a), truth(b)),
+    np.logical_not: lambda a: negate(truth(a)),
+    np.isnan: lambda x: x != x,
+    np.isfinite: numbers.is_finite,
+    np.pow: operator.pow,
+    np.mod: operator.mod,
+}
+_REDUCTIONS: dict[Any, Callable[..., Any]] = {
+    np.sum: sum,
+    np.prod: math.prod,
+    np.mean: lambda items: sum(items) / len(items),
+    np.min: lambda items: functools.reduce(_UNIVERSAL[np.minimum], items),
+    np.max: lambda items: functools.reduce(_UNIVERSAL[np.maximum], items),
+    np.argmin: lambda items: _smallest(range(len(items)), key=items.__getitem__),
+    np.argmax: lambda items: _largest(range(len(items)), key=items.__getitem__),
+    np.any: STRUCTURAL[any],
+    np.all: STRUCTURAL[all],
+    np.count_nonzero: lambda items: sum(map(truth, items)),
+    np.linalg.norm: lambda items: intrinsic("sqrt", float, sum(x * x for x in items)),
+}
+_REARRANGING = (np.append, np.concatenate, np.stack, np.hstack, np.roll, np.flip, np.cumsum, np.diff, np.dot, np.outer)
+
+
+def _universal(function: Any, *arguments: Any) -> Any:
+    return elementwise(lambda *row: (_UNIVERSAL[function] if varies(row) else function)(*row), *arguments)
+
+
+# Called where an argument varies.
+VARYING: dict[Any, Callable[..., Any]] = {
+    **{getattr(math, name): functools.partial(numbers.checked, f) for name, f in _FLOAT_FUNCTIONS.items()},
+    **{f: functools.partial(numbers.checked, functools.partial(by_lane, f.__name__)) for f in (math.erf, math.lgamma)},
+    **{function: functools.partial(_universal, function) for function in _UNIVERSAL},
+    **{function: _reduction(reduce) for function, reduce in _REDUCTIONS.items()},
+    **{function: _rearranging(function) for function in _REARRANGING},
+    **{t: functools.partial(_as, t) for t in (np.bool_, np.int8, np.int32, np.int64, np.float32, np.float64)},
+    **{function: functools.partial(operate, function) for function in (abs, pow, divmod)},
+    **dict.fromkeys((np.array, np.asarray, np.copy, np.ndarray.astype), _array),
+    **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(equal(x, value) for x in items)),
+    int: lambda x: cast(x, int),
+    float: lambda x: cast(x, float),
+    round: _round,
+    math.floor: lambda x: cast(_rounding("floor")(x), int),
+    math.ceil: lambda x: cast(_rounding("ceil")(x), int),
+    math.trunc: lambda x: cast(x, int),
+    math.isnan: lambda x: x != x,
+    math.isinf: lambda x: abs(x) == math.inf,
+    math.isfinite: numbers.is_finite,
+    math.radians: lambda x: x * (math.pi / 180),
+    math.degrees: lambda x: x * (180 / math.pi),
+    math.log: _log,
+    math.frexp: _frexp,
+    np.round: lambda x, decimals=0: elementwise(
+        lambda y: cast(call(np.rint, y * 10.0**decimals) / 10.0**decimals, numbers.widest(y)), x
+    ),
+    np.clip: _clip,
+    np.sort: lambda items: array(_sorted(items)),
+    np.searchsorted: _search,
+    np.full: lambda shape, value: array(np.full(shape, np.array(value, object))),
+    np.zeros_like: lambda like, dtype=None: _array(np.zeros(np.shape(like)), dtype or numbers.widest(*like.flat)),
+    np.shape: lambda value: np.array(value, object).shape,
+    np.broadcast_to: lambda value, shape: array(np.broadcast_to(np.array(value, object), shape)),
+    np.ndarray.flatten: lambda items: array(items.ravel()),
+}
+
+# Modules and types whose functions depend on nothing but their arguments, so they can be called once for all.
+_PURE = (math, operator, itertools, str, int, float, tuple, range, frozenset, np.linalg)
+_PURE_BUILTINS = (str, set, frozenset, ord, chr, type, list.index, np.shape, np.ndim, np.dtype)
+_IMPURE_NUMPY = ("load", "save", "from", "genfrom", "memmap", "set", "put", "copyto", "place", "fill_", "tofile")
+
+
+def _is_pure(function: Any) -> bool:
+    name = getattr(function, "__name__", "")
+    if function in VARYING or function in _PURE_BUILTINS or any(getattr(x, name, None) is function for x in _PURE):
+        return True
+    return getattr(np, name, None) is function and not name.startswith(_IMPURE_NUMPY)
+
+
+def knows(function: Any) -> bool:
+    return isinstance(function, Hashable) and (function in STRUCTURAL or _is_pure(function))
+
+
+def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if function in STRUCTURAL:
+        return STRUCTURAL[function](*arguments, **keywords)
+    if "out" in keywords:
+        raise Unsupported("gives NumPy an `out` array")
+
+    def settled(*given: Any) -> Any:
+        named = dict(zip(keywords, given[len(arguments) :], strict=True))
+        if not varies(given):
+            return _on_constants(function, *given[: len(arguments)], **named)
+        if function not in VARYING:
+            raise Unsupported(f"calls {function.__name__}() on numbers that vary, for which it has no compiled form")
+        return VARYING[function](*given[: len(arguments)], **named)
+
+    return apply(settled, *arguments, *keywords.values())

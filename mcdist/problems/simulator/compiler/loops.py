@@ -1,0 +1,106 @@
+"""Loops that compiled code runs, as their number of rounds is large or differs from lane to lane."""
+
+from collections.abc import Callable
+from typing import Any
+
+from mcdist.problems.simulator.compiler import numbers
+from mcdist.problems.simulator.compiler.code import Unsupported, current
+from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, vector, widest
+from mcdist.problems.simulator.compiler.values import NOTHING, is_sequence, rebuild, same, settle
+
+
+def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
+    """`old`, with combine(a, b) in each place where `new` has something else."""
+    if new is NOTHING or same(old, new):
+        return old
+    old, new = settle(old), settle(new)
+    if old is NOTHING and is_sequence(new):
+        return rebuild(new, [_differences(combine, NOTHING, part) for part in new])
+    if is_sequence(old) and type(old) is type(new) and len(old) == len(new):
+        return rebuild(old, [_differences(combine, a, b) for a, b in zip(old, new, strict=True)])
+    if old is NOTHING or (kind_of(old) and kind_of(new)):
+        return combine(old, new)
+    raise Unsupported("has a loop that changes a variable's form, such as the length of a list")
+
+
+class _Attempt:
+    """One try at writing a loop. It holds if its body changes nothing but the numbers that were given slots."""
+
+    def __init__(self) -> None:
+        self.slots: dict[str, tuple[Varying, str]] = {}
+        self.holds = True
+
+    def open_slot(self, first: Any, later: Any) -> Any:
+        if not kind_of(later):
+            return later
+        first = False if first is NOTHING else first
+        value = Varying(widest(first, later), current().name(), EXACT)
+        self.slots[value.name] = value, current().allocate(vector(value.kind))
+        self.store(value, first)
+        return value
+
+    def store(self, old: Any, new: Any) -> Any:
+        if not kind_of(new):
+            self.holds = False
+            return new
+        kind = widest(new) if old is NOTHING else widest(old, new)
+        if isinstance(old, Varying) and old.name in self.slots and old.kind is kind:
+            text = operand(numbers.within(new, EXACT), kind)
+            current().lines.append(f"store {vector(kind)} {text}, ptr {self.slots[old.name][1]}")
+            return old
+        self.holds = False
+        return Varying(kind, "unknown")
+
+    def load(self) -> None:
+        for value, address in self.slots.values():
+            current().lines.append(f"{value.name} = load {vector(value.kind)}, ptr {address}")
+
+
+def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
+    """While going(variables) holds in any lane, variables = body(variables).
+
+    Which numbers the body changes, and to what kind, is found by writing it again until nothing more shows.
+    """
+    code, owned = current(), dict(current().owned)
+    containers = [container for container, _ in owned.values()]
+    before = later = (variables, _contents(containers))
+    start, faults, tables, preamble = map(len, (code.lines, code.faults, code.tables, code.preamble))
+    outer = code.mask
+
+    def enter(form: Any) -> Any:
+        variables, contents = _differences(lambda _, carried: carried, before, form)  # a copy, for the body to change
+        for container, items in zip(containers, contents, strict=True):
+            _fill(container, items)
+        return variables
+
+    while True:
+        attempt, test, again, done = _Attempt(), code.name(), code.name(), code.name()
+        code.mask = outer
+        form = _differences(attempt.open_slot, before, later)
+        code.jump(test)
+        code.label(test)
+        attempt.load()
+        entering = enter(form)
+        mask = going(entering)
+        code.branch(code.emit(f"icmp ne i64 {numbers.lane_bits(mask)}, 0"), again, done)
+        code.label(again)
+        after = body(entering), _contents(containers)
+        code.mask = mask
+        later = _differences(attempt.store, form, after)
+        code.owned = dict(owned)
+        if attempt.holds:
+            code.jump(test)
+            code.label(done)
+            code.mask = outer
+            return enter(form)
+        del code.lines[start:], code.faults[faults:], code.tables[tables:], code.preamble[preamble:]
+
+
+def _contents(containers: list[Any]) -> tuple[Any, ...]:
+    return tuple(tuple(container if isinstance(container, list) else container.flat) for container in containers)
+
+
+def _fill(container: Any, items: tuple[Any, ...]) -> None:
+    flat = container if isinstance(container, list) else container.flat
+    for place, item in enumerate(items):
+        flat[place] = item

@@ -1,0 +1,251 @@
+"""Runs a Python function for all lanes at once: block by block, each under the mask of the lanes that reach it."""
+
+import contextlib
+import functools
+import inspect
+import random
+import sys
+from collections.abc import Callable
+from enum import EnumType
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcdist.problems.simulator.compiler import library, loops, numbers, values
+from mcdist.problems.simulator.compiler.code import MAX_LINES, Dead, Unsupported, current
+from mcdist.problems.simulator.compiler.flow import RETURNED, Block, Operation, flow_of
+from mcdist.problems.simulator.compiler.library import Generator
+from mcdist.problems.simulator.compiler.numbers import Varying, both, either, negate
+from mcdist.problems.simulator.compiler.stack import Stack, Variable
+from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case, select, truth
+
+UNROLLED_ROUNDS, UNROLLED_LINES = 64, 600  # a loop of known length is unrolled until it passes either
+MAX_DEPTH = 40
+_OURS = str(Path(__file__).parents[1])
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+
+
+class Lanes(NamedTuple):
+    """Those that wait at the start of a block, with the block's live variables."""
+
+    mask: Any
+    variables: tuple[Variable, ...]
+    stack: tuple[Any, ...]
+
+
+def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if isinstance(function, Picked):
+        return each_case(lambda case: call(case, *arguments, **keywords), function)
+    holder, name = getattr(function, "__self__", None), getattr(function, "__name__", type(function).__name__)
+    if isinstance(holder, _GENERATORS) or str(getattr(function, "__module__", "")).startswith("numpy.random"):
+        raise Unsupported("draws from another random generator, so no seed could repeat a run", "Draw only from rng.")
+    if hasattr(function, "takes_varying") or _makes_a_constant_or_tuple(function):
+        return function(*arguments, **keywords)
+    if library.knows(function):
+        if function is map:
+            arguments = functools.partial(call, arguments[0]), *arguments[1:]
+        if keywords.get("key"):
+            keywords["key"] = functools.partial(call, keywords["key"])
+        return library.call(function, *arguments, **keywords)
+    if isinstance(function, functools.partial):
+        return call(function.func, *function.args, *arguments, **(function.keywords | keywords))
+    if isinstance(function, MethodType):
+        return call(function.__func__, holder, *arguments, **keywords)
+    if holder is not None and not inspect.ismodule(holder) and (method := _method(holder, name)):
+        return call(method, holder, *arguments, **keywords)
+    if isinstance(function, FunctionType) and str(function.__module__).split(".")[0] not in sys.stdlib_module_names:
+        return _enter(function, arguments, keywords)
+    if hasattr(function, "__wrapped__"):  # a cache, or a function that is compiled already
+        return call(function.__wrapped__, *arguments, **keywords)
+    if isinstance(type(function).__call__, FunctionType):
+        return call(type(function).__call__, function, *arguments, **keywords)
+    raise Unsupported(f"calls {name}(), which has no compiled form")
+
+
+def _makes_a_constant_or_tuple(function: Any) -> bool:
+    if isinstance(function, type):
+        return isinstance(function, EnumType) or (issubclass(function, tuple) and hasattr(function, "_make"))
+    return isinstance(function, MethodType) and function.__name__ in ("_replace", "_make", "_asdict")
+
+
+def _method(holder: Any, name: str) -> Any:
+    """A method of a built-in type, as a function."""
+    method = getattr(type(holder), name, None)
+    if isinstance(holder, np.ndarray) and not library.knows(method) and name not in ("sort", "resize", "partition"):
+        method = getattr(np, name, None)
+    return method if library.knows(method) else None
+
+
+def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    code = function.__code__
+    given = dict(zip(code.co_varnames, arguments, strict=False))
+    if keywords or len(arguments) != code.co_argcount or code.co_kwonlyargcount or code.co_flags & _STARRED:
+        bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        given = bound.arguments
+    if inspect.isgeneratorfunction(function):
+        return Generator(lambda consume: Frame(function, given, consume).run())
+    return Frame(function, given).run()
+
+
+def attribute(holder: Any, name: str) -> Any:
+    if isinstance(holder, Picked):
+        holder = holder if name in ("append", "extend", "pop") else values.settle(holder)
+    if isinstance(holder, Picked):
+        return each_case(lambda case: attribute(case, name), holder)
+    if isinstance(holder, Varying):
+        if name not in ("item", "copy"):
+            raise Unsupported(f"asks a number for .{name}")
+        return values.direct(lambda: holder)
+    if isinstance(holder, np.ndarray) and name == "dtype" and not values.is_table(holder):
+        return np.dtype(numbers.widest(*holder.flat))
+    if isinstance(getter := inspect.getattr_static(type(holder), name, None), property):
+        return call(getter.fget, holder)
+    return getattr(holder, name)
+
+
+class Frame:
+    """One call of a function. `consume` takes what a generator yields."""
+
+    def __init__(
+        self, function: FunctionType, arguments: dict[str, Any], consume: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.file, self.flow, self.consume = function.__code__.co_filename, flow_of(function.__code__), consume
+        self.stack = Stack(function, arguments, call, attribute)
+        self.code = current()
+        self.outer_mask, self.outer_places = self.code.mask, self.code.places
+        self.waiting: dict[int, Lanes] = {}
+        self.rolling = 0
+
+    def run(self) -> Any:
+        if len(self.outer_places) > MAX_DEPTH:
+            self.code.places = self.outer_places[-1:]
+            raise Unsupported("calls itself with no constant limit")
+        try:
+            if self.flow.handles_errors:
+                self._locate(self.stack.function.__code__.co_firstlineno)
+                raise Unsupported("uses `try` or `with`")
+            self._send(0, self.outer_mask)
+            self._run_blocks(self.flow.order)
+        finally:
+            self.code.mask, self.code.places = self.outer_mask, self.outer_places
+        if RETURNED not in self.waiting:
+            raise Dead
+        return self.waiting[RETURNED].stack[0]
+
+    def _locate(self, line: int) -> None:
+        if not self.file.startswith(_OURS):
+            self.code.places = (*self.outer_places, (self.file, line))
+
+    def _send(self, label: Any, mask: Any, stack: list[Any] | None = None) -> None:
+        """Let some lanes wait at a block, beside those that are there."""
+        if mask is False:
+            return
+        if label != RETURNED and self.flow.blocks[label].has("RAISE_VARARGS"):
+            self._locate(self.flow.blocks[label].operations[-1].line)
+            numbers.fail_if(mask, "raises an exception")
+            return
+        variables = tuple(map(self.stack.variable, self.flow.live[label]))
+        lanes = Lanes(mask, variables, tuple(self.stack.items if stack is None else stack))
+        if earlier := self.waiting.get(label):
+            lanes = Lanes(either(mask, earlier.mask), *select(mask, lanes[1:], earlier[1:]))
+        self.waiting[label] = lanes
+
+    def _run_blocks(self, labels: list[int], header: int | None = None) -> None:
+        for label in labels:
+            if label in self.waiting and label in self.flow.loops and label != header:
+                self._run_loop(label)
+            elif label in self.waiting:
+                self._run_block(label)
+
+    def _run_block(self, label: int) -> None:
+        block, lanes = self.flow.blocks[label], self.waiting.pop(label)
+        paths_have_met = not self.waiting and not self.rolling
+        self.code.mask = self.outer_mask if paths_have_met else lanes.mask
+        self.stack.variables = dict(zip(self.flow.live[label], lanes.variables, strict=True))
+        self.stack.items = list(lanes.stack)
+        if len(self.code.lines) > MAX_LINES:
+            raise Unsupported("is too large")
+        with contextlib.suppress(Dead):
+            for operation in block.operations:
+                self._locate(operation.line)
+                values.attempt(self._execute, operation, block)
+            if block.target is None and block.following is not None:
+                self._send(block.following, self.code.mask)
+
+    def _execute(self, operation: Operation, block: Block) -> None:
+        items, mask = self.stack.items, self.code.mask
+        match operation.name:
+            case "JUMP":
+                self._send(block.target, mask)
+            case "JUMP_IF" | "JUMP_OR_POP_IF":
+                flag = truth(items[-1]) if operation.argument else negate(truth(items[-1]))
+                self._send(block.target, both(mask, flag), items[:-1] if operation.name == "JUMP_IF" else items)
+                self._send(block.following, both(mask, negate(flag)), items[:-1])
+            case "FOR_ITER":
+                value, more = items[-1].advance()
+                left = [items[-1], None][: operation.argument]
+                self._send(block.target, both(mask, negate(more)), [*items[:-1], *left])
+                self._send(block.following, both(mask, more), [*items, value])
+            case "RETURN_VALUE":
+                self._send(RETURNED, mask, items[-1:])
+            case "YIELD_VALUE" if self.consume:
+                enough, items[-1] = truth(self.consume(items[-1])), None
+                self._send(RETURNED, both(mask, enough), [None])
+                self.code.mask = both(mask, negate(enough))
+                if self.code.mask is False:
+                    raise Dead
+            case _:
+                self.stack.execute(operation.name, operation.argument)
+
+    def _run_loop(self, header: int) -> None:
+        labels = [label for label in self.flow.order if label in self.flow.loops[header]]
+        blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.lines)
+        cursor = self.waiting[header].stack[-1] if blocks[0].has("FOR_ITER") else None
+        builds = any(
+            name in ("LIST_APPEND", "MAP_ADD") or (name, argument) == ("LOAD_ATTR", "append")
+            for block in blocks
+            for name, argument, _ in block.operations
+        )
+        while header in self.waiting and cursor and not isinstance(cursor.length, Varying):
+            short = cursor.length <= UNROLLED_ROUNDS and len(self.code.lines) - start <= UNROLLED_LINES
+            if not (short or builds) and cursor.has_more():
+                break
+            self._run_blocks(labels, header)
+        if header in self.waiting:
+            self._roll(header, labels, cursor)
+
+    def _roll(self, header: int, labels: list[int], cursor: library.Cursor | None) -> None:
+        exits = {successor for label in labels for successor in self.flow.blocks[label].successors} - set(labels)
+        ends = [header, *sorted(exits), RETURNED]
+        at_header = dict(zip(self.flow.live[header], self.waiting[header].variables, strict=True))
+
+        def take(label: int) -> Lanes:
+            nobody = Lanes(False, tuple(at_header.get(name, Variable()) for name in self.flow.live[label]), NOTHING)
+            return self.waiting.pop(label, nobody)
+
+        def put_back(carried: tuple[Lanes, ...]) -> None:
+            for label, lanes in zip(ends, carried, strict=True):
+                if lanes.mask is not False:
+                    self.waiting[label] = lanes
+
+        def going(carried: tuple[Lanes, ...]) -> Any:
+            return both(carried[0].mask, cursor is None or cursor.has_more())
+
+        def body(carried: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
+            put_back(carried)
+            self._run_blocks(labels, header)
+            self._locate(self.flow.blocks[header].operations[0].line)
+            return tuple(map(take, ends))
+
+        self.rolling += 1
+        self.code.mask = self.waiting[header].mask
+        put_back(loops.roll(tuple(map(take, ends)), going, body))
+        self.rolling -= 1
+        if cursor and header in self.waiting:
+            cursor.finish()
+            self._run_block(header)
+        self.waiting.pop(header, None)

@@ -1,0 +1,148 @@
+"""The `rng` that simulators and policies get: NumPy's draws, in plain Python that is compiled with the user's.
+
+Each episode has two xoroshiro128++ generators (Blackman and Vigna, 2021), the env's and the policy's.
+Their states are the episode's Philox outputs 0 and 1.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.model import TOLERANCE
+from mcdist.errors import unknown
+from mcdist.problems.simulator import distributions
+from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler.numbers import Word, instruction
+
+STREAM = "xoroshiro128++/1"  # change it whenever a seed would give other episodes
+Size = int | tuple[int, ...] | None
+_ALL_BITS = 2**64 - 1
+
+
+class Random:
+    """The episode's own random stream. Its methods take the arguments of NumPy's `Generator`."""
+
+    def __init__(self, words: list[Any]) -> None:
+        self.words = words
+
+    def unit(self) -> float:
+        """Uniform on [0, 1), in steps of 2^-52."""
+        a, b = self.words
+        output = (_rotate((a + b) & _ALL_BITS, 17) + a) & _ALL_BITS
+        b ^= a
+        self.words = [_rotate(a, 49) ^ b ^ ((b << 21) & _ALL_BITS), _rotate(b, 28)]
+        return float((output >> 12) * 2.0**-52)
+
+    def random(self, size: Size = None) -> Any:
+        return self.unit() if size is None else self.uniform(0.0, 1.0, size)
+
+    def integers(self, low: Any, high: Any = None, size: Size = None, dtype: Any = int, endpoint: bool = False) -> Any:
+        if high is None:
+            low, high = 0, low
+        return _draw(distributions.integers, self, size, low, high, endpoint)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Any:
+        return _draw(distributions.uniform, self, size, low, high)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Any:
+        return _draw(distributions.normal, self, size, loc, scale)
+
+    def standard_normal(self, size: Size = None) -> Any:
+        return self.normal(0.0, 1.0, size)
+
+    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> Any:
+        return _draw(distributions.lognormal, self, size, mean, sigma)
+
+    def exponential(self, scale: Any = 1.0, size: Size = None) -> Any:
+        return _draw(distributions.exponential, self, size, scale)
+
+    def gamma(self, shape: Any, scale: Any = 1.0, size: Size = None) -> Any:
+        return _draw(distributions.gamma, self, size, shape, scale)
+
+    def beta(self, a: Any, b: Any, size: Size = None) -> Any:
+        return _draw(distributions.beta, self, size, a, b)
+
+    def poisson(self, lam: Any = 1.0, size: Size = None) -> Any:
+        return _draw(distributions.poisson, self, size, lam)
+
+    def binomial(self, n: Any, p: Any, size: Size = None) -> Any:
+        return _draw(distributions.binomial, self, size, n, p)
+
+    def geometric(self, p: Any, size: Size = None) -> Any:
+        return _draw(distributions.geometric, self, size, p)
+
+    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None) -> Any:
+        if size is None:
+            return a[_position(self, len(a), p)] if isinstance(a, _OPTIONS) else _position(self, a, p)
+        if replace:
+            return np.array([self.choice(a, p=p) for _ in range(np.prod(size))]).reshape(size)
+        if p is not None:
+            raise ValueError("rng.choice takes p only with replace=True")
+        return _shuffled(self, a, np.prod(size)).reshape(size)
+
+    def permutation(self, x: Any) -> Any:
+        return _shuffled(self, x, len(x) if isinstance(x, _OPTIONS) else x)
+
+    def shuffle(self, x: Any) -> None:
+        for place, item in enumerate(self.permutation(x)):
+            x[place] = item
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "words":
+            raise AttributeError(name)
+        raise AttributeError(unknown("draw", name, [key for key in vars(Random) if key[0] != "_" and key != "unit"]))
+
+
+_OPTIONS = (tuple, list, range, str, np.ndarray)
+_ARRAYS = (tuple, list, np.ndarray)
+
+
+def _rotate(word: int, count: int) -> int:
+    return ((word << count) | (word >> (64 - count))) & _ALL_BITS
+
+
+def _draw(distribution: Callable[..., Any], rng: Random, size: Size, *parameters: Any) -> Any:
+    """One number, or an array if there is a size or any parameter is one."""
+    for parameter in parameters:
+        if size is None and isinstance(parameter, _ARRAYS):
+            size = np.broadcast_shapes(*[np.shape(each) for each in parameters])
+    if size is None:
+        return distribution(rng.unit, *parameters)
+    columns = [np.broadcast_to(parameter, size).ravel().tolist() for parameter in parameters]
+    return np.array([distribution(rng.unit, *row) for row in zip(*columns, strict=True)]).reshape(size)
+
+
+def _position(rng: Random, count: int, chances: Any) -> Any:
+    if chances is None:
+        return distributions.integers(rng.unit, 0, count, False)
+    sums = np.cumsum(chances)
+    if len(chances) != count or not abs(sums[-1] - 1) <= TOLERANCE or np.min(chances) < 0:
+        raise ValueError("rng.choice needs a probability for each option, and they must sum to 1")
+    return int(np.searchsorted(sums[:-1], rng.unit() * sums[-1], side="right"))
+
+
+def _shuffled(rng: Random, options: Any, count: int) -> Any:
+    """The first `count` of a random order."""
+    order = list(range(len(options) if isinstance(options, _OPTIONS) else options))
+    for place in range(count):
+        other = distributions.integers(rng.unit, place, len(order), False)
+        order[place], order[other] = order[other], order[place]
+    return np.array([options[place] for place in order[:count]] if isinstance(options, _OPTIONS) else order[:count])
+
+
+class VaryingRandom(Random):
+    """The same generator in every lane of compiled code. Only the lanes that draw move on."""
+
+    @values.direct
+    def unit(self) -> Any:
+        def rotate(word: Any, count: int) -> Any:
+            return numbers.intrinsic("fshl", Word, word, word, count)
+
+        a, b = self.words
+        output = instruction("add", Word, rotate(instruction("add", Word, a, b), 17), a)
+        b ^= a
+        values.set_item(self.words, 0, rotate(a, 49) ^ b ^ instruction("shl", Word, b, 21))
+        values.set_item(self.words, 1, rotate(b, 28))
+        from_one_to_two = instruction("or", Word, instruction("lshr", Word, output, 12), 1023 << 52)
+        return numbers.convert("bitcast", from_one_to_two, float) - 1.0

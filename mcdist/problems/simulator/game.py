@@ -1,0 +1,117 @@
+"""An episode's start and its step, with all their checks. This is plain Python, and also what gets compiled."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcdist.core.episodes import MAX_BLOCK_STEPS
+from mcdist.core.labels import label_text
+from mcdist.core.model import MAX_REWARD
+from mcdist.problems.simulator.acting import Acting, copied, cumulative
+from mcdist.problems.simulator.compiler.values import Live
+from mcdist.problems.simulator.draws import Random
+from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, SEQUENCES, BrokenRule, Simulator
+from mcdist.problems.source import only_state
+
+GOING, ENDED, CUT = range(3)
+SMALLEST_WEIGHT = 1e-90  # a smaller one becomes NaN, before the next ratio can round it to 0
+
+
+class Progress(NamedTuple):
+    """All that an episode carries from step to step, but for its random streams."""
+
+    length: float
+    gain: float
+    weights: tuple[float, ...]
+    discount: float
+    state: Any
+
+
+class Step(NamedTuple):
+    status: int
+    pair: int
+    reward: float
+    chances: tuple[float, ...]
+
+
+class Game:
+    def __init__(self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None) -> None:
+        self.simulator, self.acting, self.limit = simulator, acting, max_steps or MAX_BLOCK_STEPS
+        self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
+        self.start_state = only_state(starts)
+        self.starts = None if starts is None else cumulative(starts).view(Live)
+
+    def begin(self, rng: Random) -> Progress:
+        state = self.simulator.reset(rng) if self.starts is None else self._given_start(rng)
+        self._check_state(state)
+        return Progress(0.0, 0.0, (1.0,) * self.acting.weights, 1.0, copied(state))
+
+    def advance(self, now: Progress, rng: Random, policy_rng: Random, gamma: float) -> tuple[Progress, Step]:
+        number = self._number(now.state)
+        choice = self.acting.choose(self._seen(now.state), number, now.length == 0, now.weights, policy_rng)
+        result = self.simulator.step(now.state, choice.action, rng)
+        if not isinstance(result, (tuple, list)) or len(result) != 3:
+            raise BrokenRule(f"step must return (state, reward, terminated), but gave {str(result)[:200]}.")
+        state, reward, ended = result
+        if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
+            raise self._bad_reward(reward)
+        status = ENDED if ended else CUT if now.length + 1 >= self.limit else GOING
+        if status == GOING:
+            self._check_state(state)
+        weights = tuple([_weigh(weight, ratio) for weight, ratio in zip(now.weights, choice.ratios, strict=True)])
+        later = Progress(now.length + 1, now.gain + now.discount * float(reward), weights, now.discount * gamma, state)
+        return later, Step(status, number * self.actions + choice.number, float(reward), choice.chances)
+
+    def _given_start(self, rng: Random) -> Any:
+        number = self.start_state
+        if number is None:
+            number = int(np.searchsorted(self.starts, rng.unit(), side="right"))  # type: ignore[arg-type]
+        parts = []
+        for values in self.ranges[::-1]:
+            number, offset = divmod(number, len(values))
+            parts.append(values.start + offset)
+        seen = tuple(parts[::-1]) if len(parts) > 1 else parts[0]
+        return self.simulator.start_at(seen, rng) if self.simulator.start_at else seen
+
+    def _parts(self, state: Any) -> tuple[Any, ...]:
+        return tuple(state[: len(self.ranges)]) if isinstance(state, SEQUENCES) else (state,)
+
+    def _seen(self, state: Any) -> Any:
+        """What a policy gets."""
+        if not self.ranges:
+            return state
+        return self._parts(state) if len(self.ranges) > 1 else self._parts(state)[0]
+
+    def _number(self, state: Any) -> int:
+        number = 0
+        for part, values in zip(self._parts(state), self.ranges, strict=False):
+            number = number * len(values) + (int(part) - values.start)
+        return number
+
+    def _check_state(self, state: Any) -> None:
+        parts = self._parts(state)
+        if len(parts) < len(self.ranges):
+            raise self._bad_state(state, f"but `states` names {len(self.ranges)} parts")
+        for part, values in zip(parts, self.ranges, strict=False):
+            if not isinstance(part, INTEGERS):
+                raise self._bad_state(
+                    state, "but the parts that `states` names must be integers. Leave it out for floats"
+                )
+            if int(part) not in values:
+                raise self._bad_state(state, f"outside {self.simulator.ranges}")
+
+    def _bad_state(self, state: Any, why: str) -> BrokenRule:
+        return BrokenRule(f"{self.simulator.name} reached the state {label_text(state)[:200]}, {why}.")
+
+    def _bad_reward(self, reward: Any) -> BrokenRule:
+        name = self.simulator.name
+        return BrokenRule(
+            f"{name} gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}."
+        )
+
+
+def _weigh(weight: float, ratio: float) -> float:
+    if ratio == 0 or weight == 0:
+        return 0.0
+    return weight * ratio if weight >= SMALLEST_WEIGHT else math.nan

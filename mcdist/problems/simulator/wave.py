@@ -1,0 +1,157 @@
+"""Plays a block of episodes as a wave: all live ones take a step, and a lane whose episode has ended takes the next."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from mcdist.kernels.jit import inline, kernel, signed
+from mcdist.kernels.lanes import FLOAT_LANES, call_rows, compress, count, lane_numbers, load, load_halves, spread, store
+from mcdist.kernels.lanes import WORD_LANES as LANES
+from mcdist.kernels.philox import philox, stretch
+from mcdist.problems.simulator.game import CUT
+from mcdist.problems.simulator.program import EPISODE, PAIR, PROGRESS, REWARD, STATUS, STREAMS
+
+DONE, NO_ROOM, FAULT_AT_START, FAULT_AT_STEP = range(4)
+
+
+class Block(NamedTuple):
+    """Which episodes to play."""
+
+    seed: int
+    first: int
+    run_length: int
+    gamma: float
+
+
+class Totals(NamedTuple):
+    """By episode."""
+
+    cut: np.ndarray
+    sums: np.ndarray  # rows of lengths, returns and weights
+
+
+class Record(NamedTuple):
+    """By step. Each array has room for a row of lanes more than `room`."""
+
+    room: int
+    episode: np.ndarray
+    pair: np.ndarray
+    reward: np.ndarray
+    chances: np.ndarray  # [policy, step]
+
+
+class Rows(NamedTuple):
+    """Rows of lanes, as flat words."""
+
+    live: np.ndarray
+    fresh: np.ndarray  # episodes that have begun, and wait for a lane
+    ended: np.ndarray  # the lanes whose episodes have just ended
+    columns: int
+    carried: int  # the columns up to this one move with an episode
+
+
+@inline
+def _place(lane: int, columns: int) -> int:
+    return (lane >> 4) * columns * LANES + (lane & 15)
+
+
+@kernel
+def seed_rows(rows: np.ndarray, columns: int, block: Block, begun: int, lanes: int, words: np.ndarray) -> None:
+    """Give these lanes the next episodes' numbers and random streams. `words` has room for four rows of lanes."""
+    lane = 0
+    while lane < lanes:
+        run, index, width = stretch(block.first + begun + lane, block.run_length, min(LANES, lanes - lane))
+        for stream in range(2):
+            outputs = philox(
+                block.seed, lane_numbers() + spread(index), spread(index >> 32), spread(stream), spread(run)
+            )
+            for k in range(4):
+                store(words, k * LANES, outputs[k])
+            for k in range(uint64(width)):
+                at = _place(lane + signed(k), columns)
+                rows[uint64(at + EPISODE * LANES)] = begun + lane + signed(k)
+                for half in range(2):
+                    low, high = words[uint64(2 * half * LANES) + k], words[uint64((2 * half + 1) * LANES) + k]
+                    rows[uint64(at + (STREAMS + 2 * stream + half) * LANES)] = uint64(low) | uint64(high) << uint64(32)
+        lane += width
+
+
+@inline
+def _move(rows: Rows, source: np.ndarray, lane: int, to: int) -> None:
+    at, to = _place(lane, rows.columns), _place(to, rows.columns)
+    for column in range(EPISODE * LANES, rows.carried * LANES, LANES):
+        rows.live[uint64(to + column)] = source[uint64(at + column)]
+
+
+@inline
+def _record(rows: Rows, live: int, record: Record, steps: int) -> None:
+    floats = rows.live.view(np.float64)
+    for lane in range(0, live, LANES):
+        row = lane * rows.columns
+        store(record.episode, steps + lane, load_halves(rows.live, row + EPISODE * LANES)[0])
+        store(record.pair, steps + lane, load_halves(rows.live, row + PAIR * LANES)[0])
+        for half in range(0, LANES, FLOAT_LANES):
+            store(record.reward, steps + lane + half, load(floats, row + REWARD * LANES + half))
+            for k in range(len(record.chances)):
+                store(record.chances[k], steps + lane + half, load(floats, row + (rows.carried + k) * LANES + half))
+
+
+@inline
+def _find_ended(rows: Rows, live: int) -> int:
+    ended = 0
+    for lane in range(0, live, LANES):
+        lanes = lane_numbers() + spread(lane)
+        over = (spread(0) < load_halves(rows.live, lane * rows.columns + STATUS * LANES)[0]) & (lanes < spread(live))
+        store(rows.ended, ended, compress(lanes, over))
+        ended += count(over)
+    return ended
+
+
+@inline
+def _total(rows: Rows, lane: int, totals: Totals) -> None:
+    at, floats = _place(lane, rows.columns), rows.live.view(np.float64)
+    episode = rows.live[uint64(at + EPISODE * LANES)]
+    totals.cut[episode] = rows.live[uint64(at + STATUS * LANES)] == CUT
+    for k in range(len(totals.sums)):
+        totals.sums[k, episode] = floats[uint64(at + (PROGRESS + k) * LANES)]
+
+
+@kernel
+def play(
+    begin: np.ndarray, advance: np.ndarray, block: Block, rows: Rows, totals: Totals, record: Record | None
+) -> tuple[int, int]:
+    """DONE and the steps taken, or a fault and its function's result. The lane at fault is as it was before."""
+    episodes, width = len(totals.cut), len(rows.live) // rows.columns
+    begun = taken = waiting = steps = 0
+    ended = live = min(width, episodes)
+    for lane in range(live):
+        rows.ended[lane] = lane
+    while True:
+        for k in range(ended - 1, -1, -1):
+            if taken == waiting and begun < episodes:
+                taken, waiting = 0, min(width, episodes - begun)
+                seed_rows(rows.fresh, rows.columns, block, begun, waiting, rows.ended[width + LANES :])
+                result = call_rows(begin, rows.fresh, waiting, block.gamma)
+                if result:
+                    return FAULT_AT_START, result
+                begun += waiting
+            if taken < waiting:
+                _move(rows, rows.fresh, taken, signed(rows.ended[k]))
+                taken += 1
+            else:
+                live -= 1
+                _move(rows, rows.live, live, signed(rows.ended[k]))
+        if live == 0:
+            return DONE, steps
+        result = call_rows(advance, rows.live, live, block.gamma)
+        if result:
+            return FAULT_AT_STEP, result
+        if record is not None:
+            if steps + live > record.room:
+                return NO_ROOM, 0
+            _record(rows, live, record, steps)
+        steps += live
+        ended = _find_ended(rows, live)
+        for k in range(ended):
+            _total(rows, signed(rows.ended[k]), totals)
