@@ -79,7 +79,7 @@ class Random:
             return np.array([self.choice(a, p=p) for _ in range(np.prod(size))]).reshape(size)
         if p is not None:
             raise ValueError("rng.choice takes p only with replace=True")
-        return _shuffled(self, a, np.prod(size)).reshape(size)
+        return _shuffled(self, a, int(np.prod(size))).reshape(size)
 
     def permutation(self, x: Any) -> Any:
         return _shuffled(self, x, len(x) if isinstance(x, _OPTIONS) else x)

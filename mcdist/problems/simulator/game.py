@@ -43,7 +43,7 @@ class Game:
         self.starts = None if starts is None else cumulative(starts).view(Live)
 
     def begin(self, rng: Random) -> Progress:
-        state = self.simulator.reset(rng) if self.starts is None else self._given_start(rng)
+        state = self.simulator.reset(rng) if self.starts is None else self._given_start(self.starts, rng)
         self._check_state(state)
         return Progress(0.0, 0.0, (1.0,) * self.acting.weights, 1.0, copied(state))
 
@@ -63,10 +63,10 @@ class Game:
         later = Progress(now.length + 1, now.gain + now.discount * float(reward), weights, now.discount * gamma, state)
         return later, Step(status, number * self.actions + choice.number, float(reward), choice.chances)
 
-    def _given_start(self, rng: Random) -> Any:
+    def _given_start(self, starts: np.ndarray, rng: Random) -> Any:
         number = self.start_state
         if number is None:
-            number = int(np.searchsorted(self.starts, rng.unit(), side="right"))  # type: ignore[arg-type]
+            number = int(np.searchsorted(starts, rng.unit(), side="right"))
         parts = []
         for values in self.ranges[::-1]:
             number, offset = divmod(number, len(values))

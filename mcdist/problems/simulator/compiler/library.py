@@ -70,12 +70,13 @@ def elements(items: Any) -> list[Any]:
         found: list[Any] = own([])
         items.run(lambda value: grow(list.append, found, value))
         return found
-    items = values.settle(items) if isinstance(items, values.Picked) else items
-    if isinstance(items, Span | values.Picked):
+    items = items.items if isinstance(items, Cursor) else items
+    items = values.settle(items) if isinstance(items, Picked) else items
+    if isinstance(items, Span | Picked):
         raise Unsupported("makes a sequence whose length varies")
     if hasattr(items, "__next__"):
         raise Unsupported("reads from an iterator that was made elsewhere")
-    return list(items.items if isinstance(items, Cursor) else items)
+    return list(items)
 
 
 def grow(method: Callable[..., Any], items: list[Any], *arguments: Any) -> Any:

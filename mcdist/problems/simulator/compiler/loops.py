@@ -64,7 +64,8 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
     code, owned = current(), dict(current().owned)
     containers = [container for container, _ in owned.values()]
     before = later = (variables, _contents(containers))
-    start, faults, tables, preamble = map(len, (code.lines, code.faults, code.tables, code.preamble))
+    written: list[list[Any]] = [code.preamble, code.lines, code.faults, code.tables]
+    lengths = [len(part) for part in written]
     outer = code.mask
 
     def enter(form: Any) -> Any:
@@ -93,7 +94,8 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
             code.label(done)
             code.mask = outer
             return enter(form)
-        del code.lines[start:], code.faults[faults:], code.tables[tables:], code.preamble[preamble:]
+        for part, length in zip(written, lengths, strict=True):
+            del part[length:]
 
 
 def _contents(containers: list[Any]) -> tuple[Any, ...]:

@@ -38,7 +38,7 @@ def widest(*values: Any) -> type:
     kinds = [kind_of(value) for value in values]
     if None in kinds:
         raise TypeError("a number was expected")
-    return _KINDS[max(map(_KINDS.index, kinds))]  # type: ignore[arg-type]
+    return _KINDS[max(map(_KINDS.index, kinds))]
 
 
 def size(value: Any) -> int:
