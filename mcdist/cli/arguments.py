@@ -1,22 +1,28 @@
 """The command line as people type it, rewritten as Hydra needs it."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from mcdist.cli.secrets import Vault
 from mcdist.errors import McdistError, unknown
+from mcdist.io.locations import is_uri
 from mcdist.settings import Settings
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-KEYS = ["task", "experiment", "env", "data", *(field.name for field in fields(Settings) if field.name != "states_of")]
+KEYS = ["task", "experiment", "env", "data", *(spec.name for spec in fields(Settings) if spec.name != "states_of")]
 SWEEP_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_VALUES = "--cfg -c --package -p --config-path -cp --config-name -cn --config-dir -cd --info -i".split()
 _TEXT = re.compile(
     r"data|targets?(\..*)?|behavior|start|out|save|address|columns\..*|env\.(id|path|starts|factory|state_of)"
 )
+_FUNCTION = re.compile(r"(choice|glob|range|interval|tag|sort|shuffle)\(")  # Hydra's, for sweeps
+_KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs)(\..*)?")  # they reach the user's code unchecked
+_PIECE = re.compile(r"""'[^']*'|"[^"]*"|(?<=[{,]) *\w+:|[^,()\[\]{}]+""")  # quoted text, a dict's key, or a value
+_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
 def choices(group: str) -> list[str]:
@@ -29,7 +35,7 @@ def quoted(text: str) -> str:
 
 def _as_text(key: str, value: str, sweeping: bool) -> str:
     """Paths and labels may hold anything, and 007 must not become 7."""
-    if value == "null" or value[:1] in ("'", '"', "{") or re.match(r"(choice|glob|range|sort|shuffle)\(", value):
+    if value == "null" or value[:1] in ("'", '"', "{") or _FUNCTION.match(value):
         return value
     if value.startswith("[") and key in ("start", "targets", "target", "behavior"):
         flat = key == "targets" and not re.search(r"""['"\[\]]""", value[1:-1])
@@ -38,11 +44,17 @@ def _as_text(key: str, value: str, sweeping: bool) -> str:
     return ",".join("null" if item == "null" else quoted(item) for item in items)
 
 
+def _with_booleans(value: str) -> str:
+    """To Hydra, no and off are text, which is true. Read them as YAML does; in quotes they stay text."""
+    return _PIECE.sub(lambda piece: _BOOLEANS.get(piece[0].strip().lower(), piece[0]), value)
+
+
 @dataclass
 class Arguments:
     flags: list[str]
     overrides: list[str]
     typed: dict[str, str]  # each key's value, as it was typed
+    vault: Vault = field(default_factory=Vault)  # the keys that `overrides` refer to
 
     @property
     def sweeping(self) -> bool:
@@ -61,7 +73,7 @@ class Arguments:
 
     def _add(self, word: str) -> None:
         if word.startswith("~"):
-            self.overrides.append(word)
+            self.overrides.append(self.vault.hide(word))
             return
         prefixed, equals, value = word.partition("=")
         key = prefixed.lstrip("+")
@@ -74,11 +86,16 @@ class Arguments:
         if key in ("env", "experiment") and not own_configs and "(" not in value:
             for name in set(value.split(",")) - {*choices(key), "null"}:
                 raise unknown(key, name, choices(key))
-        if _TEXT.fullmatch(key):
-            word = f"{prefixed}={_as_text(key, value, self.sweeping)}"
+        self.typed[key] = value
+        value = self.vault.hide(value)
+        if _TEXT.fullmatch(key) or is_uri(value):
+            value = _as_text(key, value, self.sweeping)
+        elif not self.sweeping and _FUNCTION.match(value):
+            raise McdistError(f"{word} is for a sweep. Add -m.")
         elif not self.sweeping and "," in value and value[0] not in "[{'\"":
             raise McdistError(f"{word} has several values. Write {key}=[{value}] for a list, or add -m for a sweep.")
+        elif _KEYWORDS.fullmatch(key):
+            value = _with_booleans(value)
         if top != "hydra":  # whether a key is new to the config is not the user's worry
-            word = ("++" if "." in key else "") + word.lstrip("+")
-        self.overrides.append(word)
-        self.typed[key] = value
+            prefixed = f"++{key}" if "." in key else key
+        self.overrides.append(f"{prefixed}={value}")

@@ -1,9 +1,11 @@
 """One composed config, run through the public API."""
 
 import functools
+import os
 import sys
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -13,8 +15,10 @@ from omegaconf import OmegaConf
 import mcdist
 from mcdist.cli.sweep import Outcome
 from mcdist.errors import McdistError, printable, unknown
-from mcdist.io.locations import extend, without_secrets
+from mcdist.io.locations import Location, extend, is_uri
+from mcdist.io.secrets import without_secrets
 from mcdist.settings import Settings
+from mcdist.store.lasting import lasting
 
 TASKS = ("evaluate", "study", "control", "solve")
 
@@ -47,12 +51,40 @@ def _setting(config: Any, dotted: str) -> Any:
 
 def explain(error: Exception) -> str:
     if isinstance(error, McdistError):
-        return printable(str(error))
-    if isinstance(error, OSError):
-        return f"A file could not be read or written: {error}"
-    if isinstance(error, MemoryError):
-        return "Out of memory."
-    return "".join(traceback.format_exception(error))
+        text = printable(str(error))
+    elif isinstance(error, OSError):
+        text = f"A file could not be read or written: {error}"
+    elif isinstance(error, MemoryError):
+        text = "Out of memory."
+    else:
+        text = "".join(traceback.format_exception(error))
+    return without_secrets(text)
+
+
+def _anchored(value: Any) -> Any:
+    """A setting with each path in it made absolute."""
+    if isinstance(value, dict):
+        return {key: _anchored(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_anchored(item) for item in value]
+    is_path = isinstance(value, str) and ("." in value or "/" in value) and Path(value).exists()
+    return str(Path(value).absolute()) if is_path else value
+
+
+def _enter_out(options: dict[str, Any], launched_in: str) -> None:
+    """For hydra.job.chdir=true: work in `out`, while paths and modules still mean what they meant as typed."""
+    os.chdir(launched_in)  # Hydra has entered a temporary folder, and will itself come back here
+    sys.path.append(launched_in)
+    for name in ("out", "save", "data"):
+        if options[name] and not is_uri(options[name]):
+            options[name] = Location.of(lasting(str(options[name]))).path
+    for name in ("env", "target", "targets", "behavior"):
+        options[name] = _anchored(options[name])
+    out = Location.of(options["out"])
+    if not out.local:
+        raise McdistError(f"hydra.job.chdir=true cannot enter {out}. Leave it out.")
+    out.make_folder()
+    os.chdir(out.path)
 
 
 @dataclass
@@ -73,7 +105,8 @@ class Runner:
         keys = [text.partition("=")[0].lstrip("+~") for text in hydra.overrides.task]
         choices, whole = hydra.runtime.choices, OmegaConf.to_container(config, resolve=True)
         values = {key: choices[key] if key in choices else _setting(whole, key) for key in keys}
-        print(f"\nJob {hydra.job.num}: {without_secrets(' '.join(text.lstrip('+') for text in hydra.overrides.task))}")
+        words = [without_secrets(text.lstrip("+")) for text in hydra.overrides.task]
+        print(f"\nJob {hydra.job.num}: {' '.join(words)}")
         try:
             return Outcome(hydra.job.num, values, self._run(config, hydra.job.num), None)
         except Exception as error:  # a failing job must not lose the others
@@ -82,14 +115,16 @@ class Runner:
 
     def _run(self, config: Any, number: int | None) -> dict[str, Any]:
         options: Any = OmegaConf.to_container(config, resolve=True)
+        options["out"] = options["out"] or self.out
+        for name in ("out", "save") if number is not None else ():
+            options[name] = options[name] and extend(str(options[name]), str(number))
+        if HydraConfig.get().job.chdir:
+            _enter_out(options, HydraConfig.get().runtime.cwd)
         task, env, data = options.pop("task"), options.pop("env"), options.pop("data")
         if task not in TASKS:
             raise unknown("task", task, TASKS)
-        options["out"] = options["out"] or self.out
         if data is not None and env != {"name": "blackjack", "naturals": "ignore"}:
             options["states_of"] = env
-        for name in ("out", "save") if number is not None else ():
-            options[name] = options[name] and extend(str(options[name]), str(number))
         for name in options.keys() - Settings.__dataclass_fields__.keys():
             raise unknown("setting", name, Settings.__dataclass_fields__)
         if Settings(**options).progress:  # a mistake shows here, before the slow imports

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import gc
 import itertools
-import os
 import shlex
 import signal
 import sys
@@ -12,21 +11,23 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import hydra
 import yaml
-from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mcdist import __version__
 from mcdist.cli import sweep
 from mcdist.cli.arguments import CONF, Arguments, quoted
 from mcdist.cli.help import help_text
+from mcdist.cli.hydra_private import run_hydra
 from mcdist.cli.job import Runner, explain
+from mcdist.cli.secrets import discreet_output
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
+from mcdist.io.secrets import without_secrets
 from mcdist.settings import Settings
 from mcdist.store.lasting import lasting
 
@@ -54,69 +55,81 @@ def _default_out(arguments: Arguments) -> Iterator[str]:
                 empty.rmdir()
 
 
-def _launch(arguments: Arguments, out: str) -> list[sweep.Outcome]:
-    """Run Hydra. Its own folders are temporary: `out` may be a URI, or hold another run."""
+def _launch(arguments: Arguments, out: str, scratch: str) -> list[sweep.Outcome]:
+    """Run Hydra. Its own files go to `scratch`, since `out` may be a URI, or hold another run."""
     defaults = {"task": "evaluate", "data": None, **Settings().record(), "progress": True}
     ConfigStore.instance().store("settings", defaults)
+    OmegaConf.register_new_resolver("secret", arguments.vault.reveal, replace=True)
     outcomes: list[sweep.Outcome] = []
-    multirun, runner = Hydra.multirun, Runner(out)
+    runner = Runner(out)
 
-    def keeping_returns(*args: Any, **kwargs: Any) -> None:  # hydra.main drops them
-        outcomes.extend(job.return_value for batch in multirun(*args, **kwargs) for job in batch)
-
-    def job(config: Any) -> Any:
+    def job(config: Any) -> sweep.Outcome | None:  # Hydra wants a function, to name the job after its module
         return runner(config)
 
-    if arguments.typed.get("hydra/launcher") == "ray" and not any(
-        k.startswith("hydra.launcher.ray.init") for k in arguments.typed
-    ):
+    def keep(outcome: sweep.Outcome) -> float:
+        outcomes.append(outcome)
+        return outcome.objective
+
+    own_ray = any(key.startswith("hydra.launcher.ray.init") for key in arguments.typed)
+    if arguments.typed.get("hydra/launcher") == "ray" and not own_ray:
         from mcdist.run.ray.cluster import connect
 
         connect(arguments.typed.get("address"))  # else the launcher would start a Ray that reaches out
-    with (
-        tempfile.TemporaryDirectory(prefix="mcdist-") as scratch,
-        mock.patch.object(Hydra, "multirun", keeping_returns),
-    ):
-        argv = [
-            "mcdist",
-            *arguments.overrides,
-            *(f"hydra.{kind}.dir={quoted(scratch)}" for kind in ("run", "sweep")),
-            *arguments.flags,
-        ]
-        with mock.patch.object(sys, "argv", argv), mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-            hydra.main(str(CONF), "config", version_base="1.3")(job)()
+    folders = [f"hydra.{kind}.dir={quoted(scratch)}" for kind in ("run", "sweep")]
+    try:
+        run_hydra([*arguments.overrides, *folders, *arguments.flags], str(CONF), job, keep)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip() and not line.startswith("See ")]
+        raise McdistError(f"The settings cannot be read: {' '.join(lines[:4]) or error.__cause__}") from None
+    except ValueError:
+        if not outcomes or not all(outcome.error for outcome in outcomes):  # else Optuna has no best trial
+            raise
     if runner.error:
         raise runner.error
     return outcomes
 
 
+def _summarise(place: Location, arguments: Arguments, outcomes: list[sweep.Outcome]) -> None:
+    finished = sum(not outcome.error for outcome in outcomes)
+    if finished or not (place / sweep.SUMMARY).is_file():
+        swept = [key for key, value in arguments.typed.items() if "," in value and value[0] != "["]
+        sweep.write_summary(place, outcomes, swept)
+        print(f"\n{finished} of {len(outcomes)} jobs finished. The summary is {place / sweep.SUMMARY}")
+
+
 def _run(arguments: Arguments, out: str) -> int:
-    place = Location.of(lasting(out)) if arguments.sweeping else None
-    if place:
-        sweep.claim(place)
-    try:
-        outcomes = _launch(arguments, out)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip() and not line.startswith("See ")]
-        raise McdistError(f"The settings cannot be read: {' '.join(lines[:4]) or error.__cause__}") from None
-    failed = [outcome.number for outcome in outcomes if outcome.error]
-    if outcomes:
-        place = place or Location.of(lasting(out))
-        if len(failed) < len(outcomes) or not (place / sweep.SUMMARY).is_file():
-            sweep.write_summary(
-                place, outcomes, [key for key, value in arguments.typed.items() if "," in value and value[0] != "["]
-            )
-            print(
-                f"\n{len(outcomes) - len(failed)} of {len(outcomes)} jobs finished. "
-                f"The summary is {place / sweep.SUMMARY}"
-            )
-    return int(bool(failed))
+    if arguments.sweeping:
+        place = Location.of(lasting(out))
+        optimising = arguments.typed.get("hydra/sweeper", "basic") != "basic"
+        sweep.check_room(place, [sweep.SUMMARY, sweep.BEST] if optimising else [sweep.SUMMARY])
+        if arguments.typed.get("overwrite", "").lower() == "true":
+            sweep.refuse_swept_inputs(place, arguments.typed)
+    with tempfile.TemporaryDirectory(prefix="mcdist-") as scratch:
+        outcomes = _launch(arguments, out, scratch)
+        if outcomes:
+            place = Location.of(lasting(out))
+            _summarise(place, arguments, outcomes)
+            if (best := Path(scratch, sweep.BEST)).is_file():
+                text = without_secrets(best.read_text())
+                sweep.write_file(place, sweep.BEST, text.encode())
+                print(text, end="")
+    return int(any(outcome.error for outcome in outcomes))
 
 
+def _how_to_continue(argv: list[str]) -> str:
+    words = [without_secrets(word) for word in argv]
+    keys = "" if words == argv else ", with the keys put back in its URIs"
+    return f"continues the run{keys}:\n  {shlex.join(['mcdist', *words])}"
+
+
+@discreet_output()
 def run(argv: list[str]) -> int:
     """The exit status."""
     if {"-h", "--help", "help"} & set(argv):
         print(help_text())
+        return 0
+    if "--version" in argv:
+        print(f"mcdist {__version__}")
         return 0
     again = argv
     try:
@@ -125,12 +138,12 @@ def run(argv: list[str]) -> int:
             again = argv if "out" in arguments.typed else [*argv, f"out={out}"]
             return _run(arguments, out)
     except KeyboardInterrupt:
-        print(f"\nInterrupted. This continues the run:\n  {shlex.join(['mcdist', *again])}", file=sys.stderr)
+        print(f"\nInterrupted. This {_how_to_continue(again)}", file=sys.stderr)
         return 130
-    except (McdistError, OSError, MemoryError) as error:
+    except Exception as error:  # a traceback too is printed here, where keys are left out
         print(f"mcdist: {explain(error)}", file=sys.stderr)
         if isinstance(error, OSError) and again is not argv:
-            print(f"Once that is mended, this continues the run:\n  {shlex.join(['mcdist', *again])}", file=sys.stderr)
+            print(f"Once that is mended, this {_how_to_continue(again)}", file=sys.stderr)
         return 1
 
 

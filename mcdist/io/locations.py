@@ -9,21 +9,45 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote_to_bytes
 
 import pyarrow as pa
 import pyarrow.fs as pafs
+import xxhash
 
 from mcdist.errors import McdistError
+from mcdist.io.secrets import LOGIN, without_secrets
 
 PARTIAL = ".partial-"  # readers of a folder skip names that start with a dot
 
 
+def is_partial(name: str) -> bool:
+    return re.fullmatch(re.escape(PARTIAL) + "[0-9a-f]{32}", name) is not None
+
+
 def is_uri(text: object) -> bool:
-    return re.match(r"[a-z][a-z0-9+]+://", str(text)) is not None
+    return re.match(r"[a-z][a-z0-9+]+://", str(text), re.IGNORECASE) is not None
 
 
-def without_secrets(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@]*:[^@]*@", "", text)
+def _with_escaped_secret(uri: str) -> str:
+    """Keys often hold a /, at which Arrow would end the host's name."""
+    login = LOGIN.search(uri)
+    if login is None or not uri.startswith(("s3:", "abfs")):
+        return uri
+    if re.search("@.*/", login["secret"]):
+        raise McdistError("A URI has several @, so it is unclear where its key ends. Write the others as %40.")
+    escaped = quote(unquote_to_bytes(login["secret"]), safe="")
+    return uri[: login.start("secret")] + escaped + uri[login.end("secret") :]
+
+
+@contextlib.contextmanager
+def _hiding_secrets() -> Iterator[None]:
+    """A store's errors may quote the whole address of a request."""
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        error.args = tuple(without_secrets(part) if isinstance(part, str) else part for part in error.args)
+        raise
 
 
 def extend(text: str, name: str) -> str:
@@ -41,13 +65,18 @@ class Location:
     @classmethod
     def of(cls, place: str | os.PathLike[str]) -> "Location":
         text = os.fspath(place)
+        shown = without_secrets(text)
+        if re.match(r"(s3|gs|gcs|abfss?):/[^/]", text):
+            raise McdistError(f"{shown} lacks a /. Give a URI as text, not as a Path.")
         if not is_uri(text):
-            return cls(pafs.LocalFileSystem(), Path(text).expanduser().absolute().as_posix(), text)
+            path = os.path.expanduser(text)  # noqa: PTH111 (Path's own fails on a name such as ~draft.csv)
+            return cls(pafs.LocalFileSystem(), Path(path).absolute().as_posix(), shown)
         try:
-            fs, path = pafs.FileSystem.from_uri(text)
+            with _hiding_secrets():
+                fs, path = pafs.FileSystem.from_uri(_with_escaped_secret(text))
         except (pa.ArrowException, OSError) as error:
-            raise McdistError(without_secrets(f"Cannot open {text}: {error}")) from None
-        return cls(fs, path.rstrip("/"), without_secrets(text))
+            raise McdistError(f"Cannot open {shown}: {error}") from None
+        return cls(fs, path.rstrip("/"), shown)
 
     def __str__(self) -> str:
         return self.shown
@@ -63,54 +92,92 @@ class Location:
     def local(self) -> bool:
         return isinstance(self.fs, pafs.LocalFileSystem)
 
+    def contains(self, other: "Location") -> bool:
+        """Whether `other` is this or lies inside it, by whatever links either is reached."""
+        if self.fs.type_name != other.fs.type_name:
+            return False
+        if self.local:
+            return Path(other.path).resolve().is_relative_to(Path(self.path).resolve())
+        return Path(other.path).is_relative_to(self.path)
+
+    @_hiding_secrets()
+    def _info(self) -> Any:
+        return self.fs.get_file_info(self.path)
+
     def size(self) -> int | None:
         """The file's size, or None if there is no such file."""
-        info = self.fs.get_file_info(self.path)
+        info = self._info()
         return info.size if info.is_file else None
+
+    def modified(self) -> float:
+        return float(self._info().mtime_ns / 1e9)
+
+    def checksum(self) -> str | None:
+        """Of the file's bytes, or None if there is no such file."""
+        if not self.is_file():
+            return None
+        digest = xxhash.xxh3_128()
+        with _hiding_secrets(), self.open() as file:
+            while block := file.read(1 << 23):
+                digest.update(block)
+        return digest.hexdigest()
 
     def is_file(self) -> bool:
         return self.size() is not None
 
     def is_folder(self) -> bool:
-        return bool(self.fs.get_file_info(self.path).type == pafs.FileType.Directory)
+        return bool(self._info().type == pafs.FileType.Directory)
 
+    @_hiding_secrets()
     def files(self, recursive: bool = False) -> list[str]:
         """The names of the files inside, relative to this folder."""
         found = self.fs.get_file_info(pafs.FileSelector(self.path, True, recursive))
         return sorted(info.path[len(self.path) :].lstrip("/") for info in found if info.is_file)
 
+    @_hiding_secrets()
     def make_folder(self) -> None:
         self.fs.create_dir(self.path)
 
+    @_hiding_secrets()
     def open(self) -> Any:
         return self.fs.open_input_file(self.path)
 
+    @_hiding_secrets()
     def read(self) -> bytes:
         with self.open() as file:
             return bytes(file.read())
 
+    @_hiding_secrets()
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.fs.delete_file(self.path)
 
+    @_hiding_secrets()
+    def remove_if_empty(self) -> None:
+        if self.is_folder() and not self.files(recursive=True):
+            self.fs.delete_dir(self.path)
+
+    @_hiding_secrets()
+    def move_to(self, other: "Location") -> None:
+        self.fs.move(self.path, other.path)
+
+    def _open_to_write(self) -> Any:
+        return Path(self.path).open("wb") if self.local else self.fs.open_output_stream(self.path, compression=None)
+
     @contextlib.contextmanager
     def publish(self) -> Iterator[Any]:
         """A stream whose bytes appear under this name all at once, or not at all."""
-        partial = f"{posixpath.dirname(self.path)}/{PARTIAL}{uuid.uuid4().hex}"
+        partial = Location(self.fs, f"{posixpath.dirname(self.path)}/{PARTIAL}{uuid.uuid4().hex}", self.shown)
         try:
-            with (
-                Path(partial).open("wb")
-                if self.local
-                else self.fs.open_output_stream(partial, compression=None) as stream
-            ):
+            with _hiding_secrets(), partial._open_to_write() as stream:
                 yield stream
                 if self.local:
                     stream.flush()
                     os.fsync(stream.fileno())
-            self.fs.move(partial, self.path)
+            partial.move_to(self)
         except BaseException:
             with contextlib.suppress(OSError):
-                self.fs.delete_file(partial)
+                partial.remove()
             raise
 
     def write(self, data: bytes) -> None:

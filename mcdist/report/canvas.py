@@ -6,19 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from matplotlib import ticker
+from matplotlib import font_manager, rcParams, ticker
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.text import Text
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
-STYLE: Any = {
-    "font.size": 12,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "legend.fontsize": 11,
-    "text.parse_math": False,  # a $ in a user's label stays a $
-}
+FONT, FONT_SIZE = "DejaVu Sans", 12  # it comes with Matplotlib
 MOST_PANELS = 6
 
 
@@ -26,7 +23,7 @@ def panels(count: int, width: float = 8.5, height: float = 4.8, **options: Any) 
     columns = min(count, 3)
     rows = -(-count // columns)
     size = (width, height) if count == 1 else (min(width, 5.2) * columns, 0.85 * height * rows)
-    figure = Figure(size, layout="constrained" if count > 1 else None)
+    figure = Figure(size, layout="constrained" if count > 1 else "none")
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
     if count == 1:
         figure.subplots_adjust(0.12, 0.13, 0.97, 0.91)
@@ -65,6 +62,32 @@ def groups(table: pa.Table, *keys: str) -> dict[str, pa.Table]:
     return {name: table.filter(pc.equal(names, name)) for name in names.unique().to_pylist()}
 
 
+def _style_text(text: Text) -> None:
+    """Plain text, so that a $ in a user's label stays a $. A letter that the font lacks would draw a warning."""
+    size = float(text.get_fontsize()) * FONT_SIZE / rcParams["font.size"]
+    text.set(usetex=False, parse_math=False, fontfamily=FONT, fontsize=size)
+    font = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
+    text.set_text("".join(letter if font.get_char_index(ord(letter)) else "?" for letter in text.get_text()))
+
+
+def styled(figure: Figure) -> Figure:
+    """Style each part by itself: Matplotlib's rcParams belong to the host program, and to all its threads."""
+    for text in set(figure.findobj(Text)):
+        _style_text(text)
+    for legend in figure.findobj(Legend):
+        legend.set_frame_on(False)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=FONT_SIZE, labelfontfamily=FONT)
+    for axis in figure.findobj(Axis):
+        if isinstance(formatter := axis.get_major_formatter(), ticker.ScalarFormatter):
+            formatter.set_usetex(False)
+            formatter.set_useMathText(False)
+    return figure
+
+
 def png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=110, pil_kwargs={"compress_level": 3})
+    buffer = io.BytesIO()
+    figure.set_dpi(110)
+    FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
     return buffer.getvalue()

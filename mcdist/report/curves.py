@@ -69,7 +69,7 @@ def convergence(result: Result) -> Figure:
             panel, column(table, "value")[column(table, "episodes") >= min(30, result.document["episodes"] / 10)], exact
         )
         panel.set_ylabel("Value of the start")
-        panel.legend(loc="upper right")
+        panel.legend(fontsize="small", loc="upper right")
     return figure
 
 
@@ -94,7 +94,7 @@ def error(result: Result) -> Figure | None:
                 n, variance / n, "k--", linewidth=1.2, label=f"exact for ordinary, first visits: {variance:.5g} / n"
             )
         logarithmic(panel, "y", f"{title} (log scale)")
-        panel.legend(loc="upper right")
+        panel.legend(fontsize="small", loc="upper right")
     return figure
 
 
@@ -111,7 +111,7 @@ def bias(result: Result) -> Figure | None:
             panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
         panel.axhline(0, color="black", linestyle="--", linewidth=1.2)
         panel.set_ylabel("Mean error, with its 95% band")
-        panel.legend()
+        panel.legend(fontsize="small")
     return figure
 
 
@@ -127,7 +127,7 @@ def coverage(result: Result) -> Figure | None:
             panel.plot(n, 100 - 100 * held, color="black", label="guaranteed: wrong")
         panel.axhline(5, color="0.6", linestyle="--", linewidth=1, label="5%")
         panel.set(ylabel="Share of runs (%)", ylim=(-3, 103))
-    panel.legend(loc="center left")
+    panel.legend(fontsize="small", loc="center left")
     return figure
 
 
@@ -143,7 +143,7 @@ def runs(result: Result) -> Figure:
         logarithmic(panel, "x", EPISODES)
         panel.set(title=f"{name}: {len(traces)} runs", ylabel="Estimate")
         if result.exact is not None:
-            panel.legend(loc="upper right")
+            panel.legend(fontsize="small", loc="upper right")
     values = column(table, "value")
     _frame(
         axes[0],
@@ -174,6 +174,6 @@ def learning(result: Result) -> Figure:
     for panel, label in zip(axes, labels, strict=False):
         logarithmic(panel, "x", EPISODES)
         panel.set_ylabel(label)
-    axes[0].legend(loc="lower right")
+    axes[0].legend(fontsize="small", loc="lower right")
     figure.suptitle(f"Learning: {subject(result.document)[-40:]}")
     return figure

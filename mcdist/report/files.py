@@ -4,7 +4,7 @@ import csv
 import functools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from mcdist.io.locations import Location
 from mcdist.io.tables.read import Wanted, named, read_all
 from mcdist.io.tables.write import csv_bytes
 from mcdist.results import Result
-from mcdist.store.folder import RESULT
+from mcdist.store.folder import RESULT, RunFolder
 from mcdist.store.spool import Spool
 
 R = TypeVar("R", bound=Result)
@@ -37,12 +37,20 @@ def _file(table: str) -> str:
     return "policy.csv" if table == "policy" else f"{table}.parquet"
 
 
-def names(kind: type[Result], tables: Sequence[str]) -> list[str]:
+def names(kind: type[Result], tables: Sequence[str], report: bool) -> list[str]:
     """Every file that a run may write."""
-    return [*map(_file, tables), PAGE, *(f"{name}.png" for name in kind.pictures)]
+    drawn = [PAGE, *(f"{name}.png" for name in kind.pictures)] if report else []
+    return [*map(_file, tables), RESULT, *drawn]
 
 
-def _read(file: Location) -> pa.Table:
+def _reader(folder: RunFolder, table: str) -> Callable[[], pa.Table]:
+    name = _file(table)
+    return functools.partial(_read, folder.place / name, folder.written.get(name, []))
+
+
+def _read(file: Location, checksums: list[str | None]) -> pa.Table:
+    if file.checksum() not in checksums:
+        raise McdistError(f"{file} has been changed or replaced since this result was made. Run it again for its rows.")
     if file.name.endswith(".csv"):
         return _read_policy(file)
     import pyarrow.parquet as pq
@@ -72,41 +80,45 @@ def _write_parquet(file: Location, source: Any) -> None:
         writer.close()
 
 
-def write(result: Result, place: Location, report: bool) -> None:
+def write(result: Result, folder: RunFolder, report: bool) -> None:
     sources = result.tables.sources
-    for name, source in list(sources.items()):
-        file = place / _file(name)
+    spooled = [name for name, source in sources.items() if isinstance(source, Spool)]
+    for name in list(sources):
+        file = folder.staged(_file(name))
         if name == "policy":
             file.write(csv_bytes(result.tables[name]))
-        elif isinstance(source, Spool):
-            _write_parquet(file, source)
-            sources[name] = functools.partial(_read, file)
         else:
-            _write_parquet(file, result.tables[name])
+            _write_parquet(file, sources[name] if name in spooled else result.tables[name])
     result.document["tables"] = list(sources)
-    (place / RESULT).write(json.dumps(result.document, indent=1, allow_nan=False).encode())
+    folder.staged(RESULT).write(json.dumps(result.document, indent=1, allow_nan=False).encode())
+    folder.replace_result([_file(name) for name in sources])
+    for name in spooled:
+        sources[name] = _reader(folder, name)
     if report:
-        _draw(result, place)
+        _draw(result, folder)
 
 
-def _draw(result: Result, place: Location) -> None:
+def _draw(result: Result, folder: RunFolder) -> None:
     from mcdist.report import page
 
     pictures = page.pictures(result)
-    for name, png in pictures.items():
-        (place / f"{name}.png").write(png)
-    (place / PAGE).write(page.whole(result, pictures).encode())
+    contents = {f"{name}.png": png for name, png in pictures.items()}
+    contents[PAGE] = page.whole(result, pictures).encode()
+    free = [name for name in contents if not folder.is_foreign(name)]
+    for name in free:
+        folder.staged(name).write(contents[name])
+    folder.add(free)
 
 
-def reopen(kind: type[R], place: Location, report: bool) -> R:
-    try:
-        document = json.loads((place / RESULT).read())
-        files = {name: place / _file(name) for name in document["tables"]}
-    except (ValueError, KeyError):
-        raise McdistError(f"{place / RESULT} is damaged. Set overwrite=true to run again.") from None
-    for file in (file for file in files.values() if not file.is_file()):
-        raise McdistError(f"{file} is missing from this finished run. Set overwrite=true to run again.")
-    result = kind(document, {name: functools.partial(_read, file) for name, file in files.items()}, place)
+def reopen(kind: type[R], folder: RunFolder, report: bool) -> R:
+    place = folder.place
+    if folder.is_foreign(RESULT):
+        raise McdistError(f"{place / RESULT} is damaged, or was edited. Move or delete it to run again.")
+    document = json.loads((place / RESULT).read())
+    for name in document["tables"]:
+        if not (file := place / _file(name)).is_file():
+            raise McdistError(f"{file} is missing from this finished run. Set overwrite=true to run again.")
+    result = kind(document, {name: _reader(folder, name) for name in document["tables"]}, place)
     if report and not (place / PAGE).is_file():
-        _draw(result, place)
+        _draw(result, folder)
     return result

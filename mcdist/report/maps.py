@@ -110,7 +110,7 @@ def values(result: Result) -> Figure | None:
     for (stage, sheets), panels in zip(stages.items(), axes.T, strict=True):
         for hand, sheet, panel in zip(HANDS, sheets, panels, strict=False):
             image = _surface(panel, sheet, **style) if solid else _show(panel, sheet, layout, **style)
-            panel.set_title(f"{hand}, {stage}" if blackjack else stage.capitalize(), fontsize=12)
+            panel.set_title(f"{hand}, {stage}" if blackjack else stage.capitalize(), fontsize="medium")
     figure.colorbar(
         image, ax=axes, shrink=0.7, label="Value" if table["action"].null_count else "Value of the best action"
     )
@@ -142,7 +142,12 @@ def policy(result: Result) -> Figure | None:
             panels[1].set_title(f"{HANDS[sheet]}: learned value")
         for row, place in np.argwhere(np.isfinite(chosen[sheet]) & (not blackjack)):
             panels[0].text(
-                place, row, layout["arrows"][int(chosen[sheet, row, place])], ha="center", va="center", fontsize=18
+                place,
+                row,
+                layout["arrows"][int(chosen[sheet, row, place])],
+                ha="center",
+                va="center",
+                fontsize="x-large",
             )
         marks = panels[0].scatter(
             *np.nonzero(right[sheet] == 0)[::-1],

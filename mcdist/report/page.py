@@ -4,14 +4,21 @@ import base64
 import html
 import json
 import shlex
-import warnings
+import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from mcdist.errors import McdistError, unknown
 from mcdist.report.summary import interval, number, subject
 from mcdist.results import Result
 from mcdist.settings import HOW, Settings
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DRAWING = threading.Lock()  # Matplotlib is not safe on several threads
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1a1a1a; }
 pre { background: #f4f4f2; padding: 1rem; overflow-x: auto; font-size: 14px; }
@@ -21,14 +28,37 @@ th { text-align: left; padding-right: 2rem; font-weight: normal; color: #555; }
 """
 
 
-def pictures(result: Result) -> dict[str, bytes]:
-    import matplotlib
-
+def _figure(result: Result, name: str) -> "Figure | None":
     from mcdist.report import canvas, curves, maps
 
-    with matplotlib.rc_context(canvas.STYLE), warnings.catch_warnings(action="ignore"):
-        figures = {name: (getattr(maps, name, None) or getattr(curves, name))(result) for name in result.pictures}
-        return {name: canvas.png(figure) for name, figure in figures.items() if figure is not None}
+    draw = getattr(maps, name, None) or getattr(curves, name)
+    with np.errstate(all="ignore"):
+        drawn = draw(result)
+    return drawn and canvas.styled(drawn)
+
+
+def figure(result: Result, name: str | None = None) -> "Figure":
+    """One of `result.pictures`: by default, the first that this result has."""
+    if name is not None and name not in result.pictures:
+        raise unknown("picture", name, result.pictures)
+    names = [name] if name else result.pictures
+    with _DRAWING:
+        for candidate in names:
+            if drawn := _figure(result, candidate):
+                return drawn
+    raise McdistError(
+        f"This result has no picture of {' or '.join(names)}. Maps need values by state, on blackjack or a grid; "
+        "bias and coverage need the true value."
+    )
+
+
+def pictures(result: Result) -> dict[str, bytes]:
+    """Every picture that this result has, as PNG."""
+    with _DRAWING:
+        from mcdist.report import canvas
+
+        figures = {name: _figure(result, name) for name in result.pictures}
+        return {name: canvas.png(drawn) for name, drawn in figures.items() if drawn}
 
 
 def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.plan import Plan
 from mcdist.run.progress import Progress
 from mcdist.run.ray.actors import Actors
+from mcdist.run.ray.private import inside_task
 from mcdist.run.threads import Threads, cpu_count
 from mcdist.run.worker import Job
 from mcdist.settings import Settings
@@ -27,8 +27,8 @@ _actors: Actors | None = None
 def executor_kind(settings: Settings, source: Source, episodes: int) -> str:
     if settings.executor != "auto":
         return settings.executor
-    if "ray" in sys.modules and getattr(sys.modules["ray"]._private.worker.global_worker, "mode", None) == 1:
-        return "local"  # inside a Ray task, such as a job of Hydra's Ray launcher
+    if inside_task():  # such as a job of Hydra's Ray launcher
+        return "local"
     long_python = (
         source.python and episodes * source.length >= LONG_PYTHON_RUN and (settings.workers or cpu_count()) > 1
     )

@@ -2,17 +2,22 @@
 
 import contextlib
 import json
+import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mcdist.errors import McdistError, listing
-from mcdist.io.locations import PARTIAL, Location
-from mcdist.store import packing
+from mcdist.io.locations import Location, is_partial
+from mcdist.io.secrets import without_secrets
+from mcdist.store import packing, released
+from mcdist.store.ownership import is_input, refuse_foreign, refuse_inputs
 
 FORMAT = 1
 RESULT = "result.json"
 STATE = ".mcdist"
+_STAGED = "new-"
+_PASSING = re.compile(rf"checkpoint\.npz|rows-\d+-\d+\.arrow|{_STAGED}\w+\.(json|csv|parquet|png|html)")
 
 
 @contextlib.contextmanager
@@ -24,7 +29,7 @@ def locked(folder: Location) -> Iterator[None]:
     import filelock
 
     folder.make_folder()
-    lock = filelock.FileLock(f"{folder.path}/.lock", blocking=False)
+    lock = filelock.FileLock(f"{folder.path}/.mcdist.lock", blocking=False)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -36,46 +41,96 @@ def locked(folder: Location) -> Iterator[None]:
 
 
 class RunFolder:
-    """`identity` has the settings, a checksum of the inputs, and the name of the random stream."""
+    """`identity` has the settings, a checksum of the inputs, and the name of the random stream.
 
-    def __init__(self, place: Location, identity: dict[str, Any], files: Sequence[str], overwrite: bool) -> None:
+    run.json holds the `identity` of the run begun last, that of the `result` that stands, and the checksums of each
+    file `written`. A picture that was drawn twice has two.
+    """
+
+    def __init__(self, place: Location, identity: dict[str, Any], overwrite: bool, inputs: Sequence[Location]) -> None:
         self.place, self.state = place, place / STATE
-        self.claim = {"format": FORMAT, "identity": identity, "files": sorted({*files, RESULT})}
-        old = self._claim()
-        self.old_files = [name for name in old["files"] if "/" not in name] if old else []
-        if foreign := [n for n in self.claim["files"] if n not in self.old_files and (place / n).is_file()]:  # type: ignore[attr-defined]
+        self.identity, self.inputs = identity, inputs
+        record = self._record()
+        self.written: dict[str, list[str | None]] = record.get("written", {})
+        self.standing = record.get("result") if (place / RESULT).is_file() else None
+        self.finished = self.standing == identity and not overwrite
+        self.resumable = record.get("identity") == identity
+        unfinished = record.get("identity") if (self.state / "checkpoint.npz").is_file() else None
+        other = unfinished or self.standing
+        if other and not (self.finished or self.resumable or overwrite):
             raise McdistError(
-                f"{place} has {listing(foreign)}, which mcdist did not write. Choose another folder for out."
+                f"{place} holds another run: {_difference(other, identity)}. Choose another out, or set overwrite=true."
             )
-        self.ours = old is not None and old["identity"] == identity and old["format"] == FORMAT
-        finished = (place / RESULT).is_file()
-        if old and not self.ours and not overwrite and (finished or (self.state / "checkpoint.npz").is_file()):
-            raise McdistError(
-                f"{place} holds another run: {_difference(old['identity'], identity)}. Choose another out, "
-                "or set overwrite=true."
-            )
-        self.finished = self.ours and finished and not overwrite
-        self.resumable = self.ours and not finished
+        self.begun = record.get("identity")
 
-    def _claim(self) -> dict[str, Any] | None:
+    def _record(self) -> dict[str, Any]:
         file = self.state / "run.json"
+        if not file.is_file():
+            return {}
         try:
-            return dict(json.loads(file.read())) if file.is_file() else None
-        except ValueError:
+            record = dict(json.loads(file.read()))
+            if record["format"] > FORMAT:
+                raise McdistError(f"{file} has format {record['format']}, from a newer mcdist. Upgrade to read it.")
+            if "written" not in record:
+                names = released.run_files(self.place, record["files"])
+                record["written"] = {name: [(self.place / name).checksum()] for name in names}
+                record["result"] = record["identity"]
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             raise McdistError(f"{file} is damaged. Choose another folder for out.") from None
+        return record
+
+    def _save_record(self) -> None:
+        record = {"format": FORMAT, "identity": self.begun, "result": self.standing, "written": self.written}
+        (self.state / "run.json").write(json.dumps(record, indent=1).encode())
+
+    def is_foreign(self, name: str) -> bool:
+        """Whether a file of this name is there, with other bytes than mcdist wrote."""
+        file = self.place / name
+        return file.is_folder() or file.checksum() not in [None, *self.written.get(name, ())]
+
+    def check_room(self, names: Sequence[str]) -> None:
+        """Refuse, before any work, if these files could not be written."""
+        refuse_inputs(self.place, names, self.inputs, "out")
+        refuse_foreign(self.place, list(filter(self.is_foreign, names)), "out")
 
     def begin(self, resuming: bool) -> None:
+        """An earlier result stays until `replace_result`."""
         self.state.make_folder()
         if not resuming:
-            for name in sorted(self.old_files, key=lambda name: name != RESULT):
-                (self.place / name).remove()
             self.clear_state()
-        (self.state / "run.json").write(json.dumps(self.claim, indent=1).encode())
+        self.begun = self.identity
+        self._save_record()
 
     def check_still_ours(self) -> None:
         """Object stores have no locks, so look before each write."""
-        if not self.place.local and self._claim() != self.claim:
+        if not self.place.local and self._record().get("identity") != self.begun:
             raise McdistError(f"Another run has taken over {self.place}.")
+
+    def staged(self, name: str) -> Location:
+        """Where to write a file, before `add` or `replace_result` moves it into place."""
+        return self.state / f"{_STAGED}{name}"
+
+    def add(self, names: Sequence[str]) -> None:
+        """Move staged files into place, in this order. They are on record first, in case that is cut short."""
+        self.check_still_ours()
+        for name in names:
+            self.written[name] = [*self.written.get(name, ()), self.staged(name).checksum()]
+        self._save_record()
+        for name in names:
+            self.staged(name).move_to(self.place / name)
+
+    def replace_result(self, tables: Sequence[str]) -> None:
+        """Put the staged tables and result.json in place of the earlier result, if any."""
+        self.check_still_ours()
+        self.check_room([*tables, RESULT])
+        (self.place / RESULT).remove()  # first, so that it never stands beside another run's tables
+        for name in self.place.files():
+            file = self.place / name
+            if name in self.written and not self.is_foreign(name) and not is_input(file, self.inputs):
+                file.remove()
+        self.written, self.standing = {}, self.identity
+        self.add([*tables, RESULT])
+        self.clear_state()
 
     def checkpoint(self) -> dict[str, Any] | None:
         file = self.state / "checkpoint.npz"
@@ -85,24 +140,22 @@ class RunFolder:
             saved = packing.unpack(file.read())
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
             raise McdistError(f"{file} is damaged. Delete it to start the run again.") from None
-        if saved["identity"] != self.claim["identity"]:
+        if saved["identity"] != self.identity:
             raise McdistError(
-                f"{file} is another run's: {_difference(saved['identity'], self.claim['identity'])}. "
-                "Delete it to start again."
+                f"{file} is another run's: {_difference(saved['identity'], self.identity)}. Delete it to start again."
             )
         return dict(saved["state"])
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         self.check_still_ours()
-        (self.state / "checkpoint.npz").write(packing.pack({"identity": self.claim["identity"], "state": state}))
+        (self.state / "checkpoint.npz").write(packing.pack({"identity": self.identity, "state": state}))
 
     def clear_state(self) -> None:
         for name in self.state.files():
-            if name not in ("run.json", ".lock"):
+            if _PASSING.fullmatch(name) or is_partial(name):
                 (self.state / name).remove()
-        for name in self.place.files():
-            if name.startswith(PARTIAL):
-                (self.place / name).remove()
+        for name in filter(is_partial, self.place.files()):
+            (self.place / name).remove()
 
 
 def _difference(old: Any, new: Any) -> str:
@@ -110,4 +163,4 @@ def _difference(old: Any, new: Any) -> str:
         return f"it used the random stream {old['stream']}, and this version uses {new['stream']}"
     before, now = old["settings"], new["settings"]
     changed = [f"{name} was {before.get(name)}" for name in {**before, **now} if before.get(name) != now.get(name)]
-    return listing(changed, 3) if changed else "its input files or code have changed since"
+    return without_secrets(listing(changed, 3)) if changed else "its input files or code have changed since"

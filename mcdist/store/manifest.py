@@ -3,6 +3,7 @@
 import json
 import re
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 from mcdist.core.labels import Labels
 from mcdist.core.model import Model, Process, Space
 from mcdist.errors import McdistError
-from mcdist.io.locations import PARTIAL, Location
+from mcdist.io.locations import Location, is_partial
 from mcdist.store import packing
+from mcdist.store.ownership import refuse_foreign, refuse_inputs
 from mcdist.store.shards import PREFIX, Entry, checksum, verified
 
 FORMAT = 1
 MANIFEST, PROBLEM = "_manifest.json", "_problem.npz"  # readers of a folder skip names that start with _
+_STAGING = ".mcdist-new"
 _SHARD = re.compile(rf"{PREFIX}\d{{15}}\.(arrow|parquet)")
 _MODEL_ARRAYS = ("offsets", "next_state", "probability", "reward", "starts", "playable")
 
@@ -96,48 +99,91 @@ def check_shared(folder: Location, token: str) -> str | None:
     return None if manifest and manifest["token"] == token else f"cannot see {folder.path}"
 
 
-class SaveFolder:
-    """The learner's side of saving. The manifest claims the folder first, and lists the shards last."""
+def _episode_files(folder: Location) -> list[str]:
+    return [name for name in folder.files() if _SHARD.fullmatch(name) or name == PROBLEM]
 
-    def __init__(self, folder: Location, identity: str, overwrite: bool) -> None:
-        self.folder, self.identity = folder, identity
+
+def _foreign_files(folder: Location) -> list[str]:
+    """Those under our names that the manifest does not answer for."""
+    manifest, names = _read(folder), _episode_files(folder)
+    if manifest is None:
+        return names
+    if not manifest["complete"]:  # workers write shards before anything lists them
+        return [name for name in names if name != PROBLEM and not name.endswith(manifest["save_format"])]
+    checksums = {entry["file"]: entry["xxh3_128"] for entry in [*manifest["shards"], manifest["problem"]]}
+    return [name for name in names if (folder / name).checksum() != checksums.get(name)]
+
+
+def _clear(folder: Location, keep: Sequence[str] = ()) -> None:
+    """Remove half-written files and episode files."""
+    unwanted = {*filter(is_partial, folder.files()), *_episode_files(folder)}
+    for name in unwanted.difference(keep):
+        (folder / name).remove()
+
+
+def _write(folder: Location, manifest: dict[str, Any]) -> None:
+    (folder / MANIFEST).write(json.dumps(manifest, indent=1).encode())
+
+
+class SaveFolder:
+    """The learner's side of saving. The manifest claims the folder first, and lists the shards last.
+
+    Workers write to `working`: the folder itself or, while that holds whole episodes, a hidden one inside it.
+    """
+
+    def __init__(self, folder: Location, identity: str, overwrite: bool, inputs: Sequence[Location]) -> None:
+        self.folder, self.identity, self.inputs = folder, identity, inputs
         old = _read(folder)
-        shards = list(filter(_SHARD.fullmatch, folder.files()))
-        self.ours = old is not None and old["identity"] == identity
-        self.complete = self.ours and old is not None and old["complete"]
-        if shards and old is None:
+        whole = old is not None and old["complete"]
+        self.complete = old is not None and whole and old["identity"] == identity
+        self.working = folder / _STAGING if whole else folder
+        begun = _read(self.working)
+        self.resumable = begun is not None and begun["identity"] == identity
+        has_shards = any(map(_SHARD.fullmatch, folder.files()))
+        if has_shards and old is None:
             raise McdistError(f"{folder} holds episode files but no manifest. Move them, or choose another folder.")
-        if shards and not self.ours and not overwrite:
+        if has_shards and not (self.complete or self.resumable or overwrite):
             raise McdistError(
                 f"{folder} holds the episodes of another run. Choose another folder, or set overwrite=true."
             )
 
+    def check_room(self) -> None:
+        """Refuse, before any work, if the files that are there may not be replaced."""
+        refuse_inputs(self.folder, _episode_files(self.folder), self.inputs, "save")
+        refuse_foreign(self.folder, _foreign_files(self.folder), "save")
+
     def claim(self, about: dict[str, Any], origin: Origin) -> None:
-        self.folder.make_folder()
+        self.working.make_folder()
         packed = origin.pack()
         self.manifest = {
             "format": FORMAT, "complete": False, "identity": self.identity, "token": uuid.uuid4().hex, **about,
             "problem": {"file": PROBLEM, "xxh3_128": checksum(packed)},
         }  # fmt: skip
-        if not self.ours:
-            self._sweep([])
-        (self.folder / MANIFEST).write(json.dumps(self.manifest, indent=1).encode())
-        (self.folder / PROBLEM).write(packed)
+        if not self.resumable:
+            _clear(self.working)
+        _write(self.working, self.manifest)
+        (self.working / PROBLEM).write(packed)
 
     def holds(self, entries: list[Entry]) -> bool:
-        return self.ours and all((self.folder / entry["file"]).size() == entry["bytes"] for entry in entries)
+        return self.resumable and all((self.working / entry["file"]).size() == entry["bytes"] for entry in entries)
 
     def commit(self, entries: list[Entry]) -> None:
-        if check_shared(self.folder, self.manifest["token"]):
+        if check_shared(self.working, self.manifest["token"]):
             raise McdistError(f"Another run has taken over {self.folder}.")
-        self._sweep(entries)
+        self.check_room()
+        names = [PROBLEM, *(entry["file"] for entry in entries)]
+        if self.working is not self.folder:
+            self._move_up(names)
+        _clear(self.folder, keep=names)  # some shards were made ahead of need
         totals = {name: sum(entry[name] for entry in entries) for name in ("episodes", "rows")}
-        manifest = {**self.manifest, "complete": True, **totals, "shards": entries}
-        (self.folder / MANIFEST).write(json.dumps(manifest, indent=1).encode())
+        _write(self.folder, {**self.manifest, "complete": True, **totals, "shards": entries})
+        staging = self.folder / _STAGING
+        _clear(staging)
+        (staging / MANIFEST).remove()
+        staging.remove_if_empty()
 
-    def _sweep(self, keep: list[Entry]) -> None:
-        """Remove half-written files, and shards that were made ahead of need."""
-        kept = {entry["file"] for entry in keep}
-        for name in self.folder.files():
-            if name.startswith(PARTIAL) or (_SHARD.fullmatch(name) and name not in kept):
-                (self.folder / name).remove()
+    def _move_up(self, names: list[str]) -> None:
+        _clear(self.folder)
+        _write(self.folder, self.manifest)
+        for name in names:
+            (self.working / name).move_to(self.folder / name)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
-from mcdist.io.locations import Location
+from mcdist.io.locations import Location, is_uri
 from mcdist.kernels.philox import STREAM
 from mcdist.problems.source import Source
 from mcdist.report import files
@@ -24,6 +24,7 @@ from mcdist.settings import HOW, Settings
 from mcdist.store.folder import FORMAT, RunFolder, locked
 from mcdist.store.lasting import lasting
 from mcdist.store.manifest import SaveFolder
+from mcdist.store.ownership import named_files
 from mcdist.store.shards import Saver
 from mcdist.tasks.problem import Problem
 
@@ -57,6 +58,13 @@ def _identity(task: str, problem: Problem, settings: Settings) -> dict[str, Any]
     return {"settings": record, "inputs": fingerprint(problem.source.identity()), "stream": STREAM}
 
 
+def _inputs(problem: Problem, settings: Settings) -> list[Location]:
+    env = problem.about.get("env", {})
+    recorded = [problem.about.get("data"), env.get("name"), env.get("path"), env.get("starts")]
+    paths = [text for text in recorded if not is_uri(text)]  # a recorded URI has lost its keys
+    return list(named_files(settings.target, settings.targets, settings.behavior, paths))
+
+
 def _saver(task: str, problem: Problem, settings: Settings, episodes: int, folder: Location) -> Saver:
     source, origin = problem.source, problem.origin
     return Saver(
@@ -88,10 +96,11 @@ def carry_out(
         raise McdistError(f"out={out} is a file. Name a folder.")
     with contextlib.ExitStack() as stack:
         identity = _identity(kind.task, problem, settings) if out or save else {}
+        inputs = _inputs(problem, settings) if out or save else []
         folder = saving = None
         if out:
             stack.enter_context(locked(out / ".mcdist"))
-            folder = RunFolder(out, identity, files.names(kind, tables), settings.overwrite)
+            folder = RunFolder(out, identity, settings.overwrite, inputs)
         if save:
             if save.is_file():
                 raise McdistError(f"save={save} is a file. Name a folder.")
@@ -100,9 +109,14 @@ def carry_out(
                 save,
                 fingerprint(repr({**identity, "settings": {**identity["settings"], "save": None}})),
                 settings.overwrite,
+                inputs,
             )
         if folder and folder.finished and (saving is None or saving.complete):
-            return files.reopen(kind, folder.place, settings.report)
+            return files.reopen(kind, folder, settings.report)
+        if folder:
+            folder.check_room(files.names(kind, tables, settings.report))
+        if saving:
+            saving.check_room()
         checkpoint = folder and folder.checkpoint()
         if checkpoint and saving and not saving.holds(checkpoint["entries"]):
             checkpoint = None  # the episodes that it counts on are gone
@@ -114,8 +128,8 @@ def carry_out(
                 {"stream": STREAM, "save_format": settings.save_format, "settings": identity["settings"]},
                 problem.origin,
             )
-            run.shared.append((saving.folder, saving.manifest["token"]))
-            run.saver = _saver(kind.task, problem, settings, episodes, saving.folder)
+            run.shared.append((saving.working, saving.manifest["token"]))
+            run.saver = _saver(kind.task, problem, settings, episodes, saving.working)
         with run.session:
             answer, made = work(run)
         if saving:
@@ -134,7 +148,5 @@ def carry_out(
         }
         result = kind(files.strict(document), made, out)
         if folder:
-            folder.check_still_ours()
-            files.write(result, folder.place, settings.report)
-            folder.clear_state()
+            files.write(result, folder, settings.report)
         return result

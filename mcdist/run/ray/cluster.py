@@ -14,15 +14,14 @@ import sys
 import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
-from unittest import mock
 
 from mcdist.errors import McdistError
 from mcdist.io.usercode import own_modules
 from mcdist.problems.source import Shard, Snapshot
+from mcdist.run.ray import private
 from mcdist.run.threads import cpu_count
 from mcdist.run.worker import Job, Worker
 from mcdist.store.manifest import check_shared
@@ -86,17 +85,18 @@ class Cluster:
         self._folder: str | None = None
         self._undo = contextlib.ExitStack()
         if self.owned:
-            private = {**_PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)} if self.private else {}
-            self._set_environment({**_ALWAYS, **private})
+            self._set_environment(_ALWAYS)
+        if self.private:
+            self._set_environment({**_PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)})
         import ray
 
         self.ray = ray
         if self.owned:
-            with _own_signal_handlers(), warnings.catch_warnings(action="ignore"):
+            with _own_signal_handlers():
                 self._start_private() if self.private else self._join()
             atexit.register(self.close)
         # A task that waited for actors to get CPUs would wait for ever, if tasks hold them all.
-        self.nested = ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+        self.nested = private.inside_task()
         cpus = 0 if self.private or self.nested else 1
         self._actor = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD", concurrency_groups={"pulse": 1})(Actor)
 
@@ -109,33 +109,19 @@ class Cluster:
             os.environ[name] = value
 
     def _start_private(self) -> None:
-        from ray._private import node, ray_constants
-
         # Sockets have short paths, so the folder cannot be just anywhere.
         self._folder = tempfile.mkdtemp(prefix="mcdist-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
-        self._undo.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # The API server asks cloud metadata addresses, even with usage statistics off.
-        with mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None):
-            self.ray.init(
-                address="local",
-                num_cpus=cpu_count(),
-                num_gpus=0,
-                include_dashboard=False,
-                object_store_memory=1 << 30 if shutil.disk_usage(self._folder).free > 2 << 30 else None,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                _node_ip_address="127.0.0.1",
-                _temp_dir=self._folder,
-                _system_config={"enable_metrics_collection": False},
-            )
+        self._undo.enter_context(private.loopback_only())
+        roomy = shutil.disk_usage(self._folder).free > 2 << 30
+        private.start(self._folder, cpu_count(), object_store_memory=1 << 30 if roomy else None)
         self._leave_janitor()
 
     def _leave_janitor(self) -> None:
         """If this process is killed, most of Ray dies with it, but its agents would linger for a minute."""
         import psutil
 
-        raylet = self.ray._private.worker._global_node.all_processes["raylet"][0].process.pid
-        agents = [str(p.pid) for p in psutil.Process(raylet).children() if "agent" in " ".join(p.cmdline()).lower()]
+        children = psutil.Process(private.raylet_pid()).children()
+        agents = [str(child.pid) for child in children if "agent" in " ".join(child.cmdline()).lower()]
         script = 'read _; folder=$1; shift; kill -9 "$@"; sleep 1; rm -rf "$folder"'
         command = ["sh", "-c", script, "sh", str(self._folder), *agents]
         quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
@@ -216,7 +202,7 @@ class Cluster:
         if self.owned:
             self.ray.shutdown(**({"wait_for_processes": True} if self.private else {}))
         self._undo.close()
-        self.ray._raylet.AuthenticationTokenLoader.instance().reset_cache()  # the next cluster has another token
+        private.forget_token()  # the next cluster has another token
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         _current = None
@@ -243,7 +229,7 @@ def connect(address: str | None) -> Cluster:
     address = address or os.environ.get("RAY_ADDRESS") or None
     address = None if address == "local" else address
     if address and "://" in address:
-        raise McdistError(f"address must be the head's HOST:PORT, not {address}. From outside, use ray job submit.")
+        raise McdistError("address must be the head's HOST:PORT, not a URI. From outside, use ray job submit.")
     if _current and (not _current.ray.is_initialized() or (_current.owned and _current.address != address)):
         _current.close()
     _current = _current or Cluster(address)

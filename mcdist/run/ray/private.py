@@ -1,0 +1,62 @@
+"""All use of Ray's private parts. pyproject.toml bounds Ray's version for their sake."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def loopback_only() -> contextlib.AbstractContextManager[None]:
+    """Ray reads its own switch for this only once, as it is imported."""
+    from ray._private import ray_constants
+
+    return _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False)
+
+
+def start(folder: str, cpus: int, object_store_memory: int | None) -> None:
+    """Start a Ray with no API server, which would ask cloud metadata addresses even with usage statistics off."""
+    import ray
+    from ray._private.node import Node
+
+    with _replaced(Node, "start_api_server", lambda *_, **__: None):
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=0,
+            include_dashboard=False,
+            object_store_memory=object_store_memory,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=folder,
+            _system_config={"enable_metrics_collection": False},
+        )
+
+
+def raylet_pid() -> int:
+    from ray._private import worker
+
+    return int(worker._global_node.all_processes["raylet"][0].process.pid)
+
+
+def inside_task() -> bool:
+    """Whether this process is one of Ray's workers. Asking neither imports Ray nor starts it."""
+    ray = sys.modules.get("ray")
+    return ray is not None and ray._private.worker.global_worker.mode == ray.WORKER_MODE
+
+
+def forget_token() -> None:
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()

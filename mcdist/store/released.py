@@ -1,0 +1,38 @@
+"""Which files mcdist 0.1 really wrote. It kept no checksums, so they are known by their contents and times."""
+
+import base64
+import json
+
+from mcdist.io.locations import Location
+
+
+def run_files(place: Location, possible: list[str]) -> list[str]:
+    """`possible` is the run's own list of the names that it might write."""
+    present = [name for name in possible if "/" not in name and (place / name).is_file()]
+    return [*_result_files(place, present), *_report_files(place, present)]
+
+
+def _result_files(place: Location, present: list[str]) -> list[str]:
+    result, policy = place / "result.json", place / "policy.csv"
+    try:
+        tables = json.loads(result.read())["tables"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return []
+    names = [name for name in present if name.endswith(".parquet") and name.removesuffix(".parquet") in tables]
+    if policy.name in present and "policy" in tables and policy.modified() <= result.modified():
+        names.append(policy.name)
+    return [result.name, *names]
+
+
+def _report_files(place: Location, present: list[str]) -> list[str]:
+    page = (place / "report.html").read() if "report.html" in present else b""
+    if b"<title>mcdist " not in page:
+        return []
+    pictures = [name for name in present if name.endswith(".png")]
+    shown = [name for name in pictures if b'base64,%s"' % base64.b64encode((place / name).read()) in page]
+    return ["report.html", *shown] if page.endswith(b"</table>\n</html>\n") else shown
+
+
+def wrote_summary(summary: Location, mark: Location) -> bool:
+    """A sweep wrote its empty mark, and its summary straight after."""
+    return summary.read().startswith(b'"job",') and summary.modified() < mark.modified() + 2
