@@ -4,10 +4,12 @@ import shlex
 import subprocess
 import sys
 from html import unescape
+from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
 import pytest
+import yaml
 from helpers import COMMAND, DATA, ROOT, answer
 
 from mcdist.cli import arguments, main
@@ -159,3 +161,64 @@ def test_help_lists_every_setting_in_two_screens():
 def test_the_manual_lists_every_setting():
     manual = (ROOT / "docs/settings.md").read_text()
     assert [name for name in arguments.KEYS if f"`{name}" not in manual] == []
+
+
+def test_the_version_is_mcdists(capsys):
+    assert mcdist("--version") == 0 and capsys.readouterr().out == f"mcdist {version('mcdist')}\n"
+
+
+@pytest.mark.parametrize(
+    ("typed", "given"),
+    [
+        ("no", "false"),
+        ("On", "true"),
+        ("yes,off", "true,false"),
+        ("choice(yes, no)", "choice(true,false)"),
+        ("{on:off,b:[no,north]}", "{on:false,b:[false,north]}"),
+        ("'no'", "'no'"),
+        ("rules:on", "rules:on"),
+        ("tag(log,interval(0.1,1))", "tag(log,interval(0.1,1))"),
+    ],
+)
+def test_yes_and_no_are_booleans_for_the_users_code(typed, given):
+    assert arguments.Arguments.parse(["-m", f"env.kwargs.x={typed}"]).overrides == [f"++env.kwargs.x={given}"]
+
+
+def test_no_turns_slipping_off():
+    assert mcdist("task=solve env=gym env.id=FrozenLake-v1 env.kwargs.is_slippery=no out=out report=false") == 0
+    assert result()["optimal"] == 1
+
+
+@pytest.mark.parametrize(("sweep", "job"), [("", ""), ("-m", "/0")])
+def test_chdir_enters_out_and_paths_keep_their_meaning(sweep, job, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    module = f"noting{len(job)}"
+    Path(f"{module}.py").write_text(
+        "import mcdist, pathlib\ndef make():\n    pathlib.Path('note').touch()\n    return mcdist.envs.blackjack()\n"
+    )
+    assert mcdist("task=solve out=solved report=false") == 0
+    words = f"env=python env.factory={module}:make target=solved/policy.csv episodes=10 out=out save=saved report=false"
+    assert mcdist(f"{sweep} hydra.job.chdir=true {words}") == 0
+    assert result(f"out{job}")["exact"] == pytest.approx(result("solved")["optimal"])
+    assert Path(f"out{job}/note").exists() and Path(f"saved{job}/_manifest.json").exists()
+
+
+OPTUNA = "-m hydra/sweeper=optuna hydra.sweeper.direction=maximize hydra.sweeper.sampler.seed=0 report=false out=sweep"
+
+
+@pytest.mark.slow
+def test_optuna_optimises_a_setting():
+    words = "'target_epsilon=interval(0,1)' 'target=choice(optimal,stick_20)' episodes=1e5 hydra.sweeper.n_trials=20"
+    assert mcdist(f"{OPTUNA} {words}") == 0
+    rows = pl.read_csv("sweep/summary.csv").filter(estimator="weighted")
+    best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())
+    assert len(rows) == 20 and best["best_value"] == rows["value"].max()
+    assert best["best_params"]["target"] == "optimal" and best["best_params"]["target_epsilon"] < 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("gammas", "some_finish"), [("choice(1,7)", True), ("interval(2,3)", False)])
+def test_optuna_outlives_failing_jobs(gammas, some_finish):
+    assert mcdist(f"{OPTUNA} 'gamma={gammas}' episodes=100 hydra.sweeper.n_trials=6") == 1
+    summary = pl.read_csv("sweep/summary.csv")
+    assert summary["job"].n_unique() == 6 and summary["error"].is_null().any() == some_finish

@@ -49,3 +49,14 @@ def test_a_log_and_a_sweep_of_studies(s3, capsys):
     assert main.run(["-m", "task=study", "episodes=10", "seed=0,1", "report=false", f"out={s3('sweep')}"]) == 0
     assert {"0/runs.parquet", "1/result.json", "summary.csv"} <= set(Location.of(s3("sweep")).files(recursive=True))
     assert "hunter2" not in "".join(capsys.readouterr())
+
+
+def test_a_bucket_is_overwritten_with_an_awkward_key(s3, capsys):
+    out, save = (s3(name).replace("hunter2", "hunter2/+@hunter2") for name in ("again", "again-saved"))
+    words = ["report=false", f"out={out}", f"save={save}", "shard_size=100"]
+    assert main.run([*words, "episodes=300"]) == 0
+    (Location.of(out) / "report.html").write(b"mine")
+    assert main.run([*words, "episodes=100", "overwrite=true"]) == 0
+    assert mcdist.evaluate(save).episodes == 100 and len(Location.of(save).files(recursive=True)) == 3
+    assert (Location.of(out) / "report.html").read() == b"mine"
+    assert "hunter2" not in "".join(capsys.readouterr())

@@ -78,7 +78,7 @@ class Arguments:
         prefixed, equals, value = word.partition("=")
         key = prefixed.lstrip("+")
         top = re.split(r"[./@]", key)[0]
-        if not equals or not value:
+        if not equals or not value or is_uri(word):
             raise McdistError(f"{word!r} should be setting=value, with no spaces round the =. See mcdist --help.")
         if top != "hydra" and top not in KEYS:
             raise unknown("setting", key, KEYS)

@@ -66,7 +66,7 @@ def _launch(arguments: Arguments, out: str, scratch: str) -> list[sweep.Outcome]
     def job(config: Any) -> sweep.Outcome | None:  # Hydra wants a function, to name the job after its module
         return runner(config)
 
-    def keep(outcome: sweep.Outcome) -> float:
+    def keep(outcome: sweep.Outcome) -> float | None:
         outcomes.append(outcome)
         return outcome.objective
 
@@ -82,8 +82,9 @@ def _launch(arguments: Arguments, out: str, scratch: str) -> list[sweep.Outcome]
         lines = [line.strip() for line in str(error).splitlines() if line.strip() and not line.startswith("See ")]
         raise McdistError(f"The settings cannot be read: {' '.join(lines[:4]) or error.__cause__}") from None
     except ValueError:
-        if not outcomes or not all(outcome.error for outcome in outcomes):  # else Optuna has no best trial
+        if not outcomes or any(outcome.objective is not None for outcome in outcomes):
             raise
+        print("mcdist: no job gave a value, so there is no best one.", file=sys.stderr)
     if runner.error:
         raise runner.error
     return outcomes

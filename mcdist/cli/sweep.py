@@ -1,7 +1,6 @@
 """A sweep's summary.csv: one row per job and estimator, with the swept settings as columns."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,12 +32,12 @@ class Outcome:
     error: str | None
 
     @property
-    def objective(self) -> float:
-        """What a sweeper optimises: the weighted estimate, else the first. NaN if there is none."""
+    def objective(self) -> float | None:
+        """What a sweeper optimises: the weighted estimate, else the first. None fails the trial."""
         rows = list(_rows(self.document)) if self.document else []
         weighted = [row for row in rows if row["estimator"] == "weighted"]
         value = (weighted or rows)[0]["value"] if rows else None
-        return math.nan if value is None else float(value)
+        return None if value is None else float(value)
 
 
 def _written(out: Location) -> list[str | None]:

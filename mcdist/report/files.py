@@ -44,8 +44,8 @@ def names(kind: type[Result], tables: Sequence[str], report: bool) -> list[str]:
 
 
 def _reader(folder: RunFolder, table: str) -> Callable[[], pa.Table]:
-    name = _file(table)
-    return functools.partial(_read, folder.place / name, folder.written.get(name, []))
+    file = folder.place / _file(table)
+    return functools.partial(_read, file, folder.written.get(file.name) or [file.checksum()])
 
 
 def _read(file: Location, checksums: list[str | None]) -> pa.Table:

@@ -151,9 +151,9 @@ def policy(result: Result) -> Figure | None:
             )
         marks = panels[0].scatter(
             *np.nonzero(right[sheet] == 0)[::-1],
-            330,
-            "none",
-            "s",
+            s=330,
+            c="none",
+            marker="s",
             edgecolors="crimson",
             linewidths=2,
             label="not optimal",

@@ -54,14 +54,14 @@ class RunFolder:
         self.written: dict[str, list[str | None]] = record.get("written", {})
         self.standing = record.get("result") if (place / RESULT).is_file() else None
         self.finished = self.standing == identity and not overwrite
-        self.resumable = record.get("identity") == identity
-        unfinished = record.get("identity") if (self.state / "checkpoint.npz").is_file() else None
+        self.begun = record.get("identity")
+        unfinished = self.begun if (self.state / "checkpoint.npz").is_file() else None
+        self.resumable = unfinished == identity
         other = unfinished or self.standing
         if other and not (self.finished or self.resumable or overwrite):
             raise McdistError(
                 f"{place} holds another run: {_difference(other, identity)}. Choose another out, or set overwrite=true."
             )
-        self.begun = record.get("identity")
 
     def _record(self) -> dict[str, Any]:
         file = self.state / "run.json"

@@ -5,18 +5,24 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mcdist.errors import McdistError, listing
-from mcdist.io.locations import Location
+from mcdist.io.locations import Location, is_uri
 
 
-def named_files(*settings: Any) -> Iterator[Location]:
-    """Whatever in these values could be a path or a URI, in lists and dicts too."""
-    for value in settings:
-        if isinstance(value, Mapping):
-            yield from named_files(*value.values())
-        elif isinstance(value, list | tuple):
-            yield from named_files(*value)
-        elif isinstance(value, os.PathLike) or (isinstance(value, str) and ("." in value or "/" in value)):
-            yield Location.of(value)
+def named_files(specs: Iterable[Any]) -> list[Location]:
+    """Those of these policies that could be a path or a URI."""
+    paths = [os.fspath(spec) for spec in specs if isinstance(spec, str | os.PathLike)]
+    return [Location.of(path) for path in paths if "." in path or "/" in path]
+
+
+def recorded_files(record: Any) -> Iterator[Location]:
+    """Whatever could be a path in the record of an env or of data. Its URIs have lost their keys, and stay closed."""
+    if isinstance(record, Mapping):
+        record = list(record.values())
+    if isinstance(record, list):
+        for item in record:
+            yield from recorded_files(item)
+    elif not is_uri(record):
+        yield from named_files([record])
 
 
 def is_input(file: Location, inputs: Sequence[Location]) -> bool:

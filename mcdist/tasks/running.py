@@ -6,14 +6,14 @@ import importlib.metadata
 import platform
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
-from mcdist.io.locations import Location, is_uri
+from mcdist.io.locations import Location
 from mcdist.kernels.philox import STREAM
 from mcdist.problems.source import Source
 from mcdist.report import files
@@ -24,7 +24,7 @@ from mcdist.settings import HOW, Settings
 from mcdist.store.folder import FORMAT, RunFolder, locked
 from mcdist.store.lasting import lasting
 from mcdist.store.manifest import SaveFolder
-from mcdist.store.ownership import named_files
+from mcdist.store.ownership import named_files, recorded_files
 from mcdist.store.shards import Saver
 from mcdist.tasks.problem import Problem
 
@@ -59,10 +59,8 @@ def _identity(task: str, problem: Problem, settings: Settings) -> dict[str, Any]
 
 
 def _inputs(problem: Problem, settings: Settings) -> list[Location]:
-    env = problem.about.get("env", {})
-    recorded = [problem.about.get("data"), env.get("name"), env.get("path"), env.get("starts")]
-    paths = [text for text in recorded if not is_uri(text)]  # a recorded URI has lost its keys
-    return list(named_files(settings.target, settings.targets, settings.behavior, paths))
+    targets = settings.targets.values() if isinstance(settings.targets, Mapping) else settings.targets or ()
+    return [*named_files([settings.target, settings.behavior, *targets]), *recorded_files(problem.about)]
 
 
 def _saver(task: str, problem: Problem, settings: Settings, episodes: int, folder: Location) -> Saver:

@@ -57,6 +57,4 @@ def inside_task() -> bool:
 
 
 def forget_token() -> None:
-    from ray._raylet import AuthenticationTokenLoader
-
-    AuthenticationTokenLoader.instance().reset_cache()
+    sys.modules["ray"]._raylet.AuthenticationTokenLoader.instance().reset_cache()

@@ -1,0 +1,52 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import matplotlib
+import pytest
+from helpers import refused
+from matplotlib.figure import Figure
+
+import mcdist
+from mcdist import envs
+from mcdist.report import page
+
+HOST = {"text.usetex": True, "axes.formatter.use_mathtext": True, "figure.autolayout": True, "font.size": 14}
+RESULTS = {
+    "odd names": lambda: mcdist.evaluate(
+        envs.blackjack(), targets={"$\\nonsense{$": "uniform", "方策": "stick_20"}, episodes=100
+    ),
+    "surfaces": lambda: mcdist.evaluate(envs.blackjack(), values="states", checkpoints=[50], episodes=100),
+    "one run": lambda: mcdist.study(envs.blackjack(), runs=1, episodes=1),
+    "grid": lambda: mcdist.control(envs.gym("FrozenLake-v1"), episodes=10),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_hosts_settings_do_not_break_drawing_and_nothing_warns(name, monkeypatch):
+    result = RESULTS[name]()
+    monkeypatch.setenv("PATH", "")  # no LaTeX
+    with matplotlib.rc_context(HOST), warnings.catch_warnings(action="error"):
+        drawn = page.pictures(result)
+    assert drawn and all(png.startswith(b"\x89PNG") for png in drawn.values())
+
+
+def test_threads_draw_alike_and_the_host_never_sees_a_change():
+    result = mcdist.evaluate(envs.blackjack(), episodes=100)
+    expected = page.pictures(result)
+    settings, filters = dict.copy(matplotlib.rcParams), list(warnings.filters)
+    with ThreadPoolExecutor(3) as pool:
+        drawings = [pool.submit(page.pictures, result) for _ in range(3)]
+        while wait(drawings, timeout=0.005).not_done:
+            assert dict.copy(matplotlib.rcParams) == settings
+    assert [drawing.result() for drawing in drawings] == [expected] * 3
+    assert (dict.copy(matplotlib.rcParams), warnings.filters) == (settings, filters)
+
+
+def test_a_picture_by_name():
+    result = mcdist.evaluate(envs.blackjack(), episodes=100)
+    assert isinstance(page.figure(result), Figure)
+    assert page.figure(result, "convergence").axes[0].get_ylabel() == "Value of the start"
+    with refused("Did you mean convergence"):
+        page.figure(result, "convergance")
+    with refused("no picture of values"):
+        page.figure(result, "values")
