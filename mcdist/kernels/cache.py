@@ -56,7 +56,12 @@ class _KernelCache(caching.NullCache):
     def _file(self, signature: Any, codegen: Any) -> Path:
         function = self.function
         closure = [cell.cell_contents for cell in function.__closure__ or ()]
-        source = (function.__module__, function.__qualname__, function.__code__.co_code, serialize.dumps(closure))
+        source = (
+            function.__module__,
+            function.__qualname__,
+            function.__code__.co_firstlineno,
+            serialize.dumps(closure),
+        )
         machine = (codegen.magic_tuple(), numba.__version__, sys.implementation.cache_tag)
         key = xxhash.xxh3_128_hexdigest(repr((source, str(signature), machine)).encode())
         return self.folder / f"{function.__name__}-{key}.nbc"
