@@ -184,12 +184,13 @@ def climb(size, up, start=0):
     return build(rows + [(s, 1, s - 1 if s else None, 1, 0) for s in range(size)], start), [up, 1 - up]
 
 
-@pytest.mark.parametrize("size", [7, 60, 300])
+@pytest.mark.parametrize("size", [7, 60, 300, 1000])
 def test_a_rare_event_keeps_its_digits(size):
     model, target = climb(size, 0.125)
     result = mcdist.solve(model, target=target, behavior=[0.95, 0.05])
     assert result.exact == approx(float(Fraction(6, 7 ** (size + 1) - 1)), rel=1e-9, abs=0)
-    assert 1 < result.tail_index < 3
+    up, down = (p**result.tail_index * b ** (1 - result.tail_index) for p, b in zip(target, [0.95, 0.05], strict=True))
+    assert 2 * math.sqrt(up * down) * math.cos(math.pi / (size + 1)) == approx(1)  # the spectral radius
 
 
 def test_a_rare_event_keeps_its_digits_in_a_large_table():
@@ -223,6 +224,26 @@ def test_the_optimum_tells_tiny_chances_apart():
         (2, 1, -1, True),
     ]
     assert mcdist.solve(one_state("lottery", 3, rows)).optimal == approx(3e-15, abs=0)
+
+
+def test_near_ties_do_not_add_up_over_a_long_episode():
+    rows = [(0, 0, 0, 1 - 1e-6, 0), (0, 0, None, 1e-6, 1), (0, 1, 0, 1 - 2e-6, 0), (0, 1, None, 2e-6, 0.9999)]
+    assert mcdist.solve(build(rows)).optimal == approx(1, abs=1e-9)
+
+
+def test_an_escape_against_the_drift_is_solved_or_refused():
+    def uphill(size):
+        up = [(s, 0, s + 1 if s + 1 < size else None, 0.125, s + 1 == size) for s in range(size)]
+        return build(up + [(s, 0, max(s - 1, 0), 0.875, 0) for s in range(size)])
+
+    assert mcdist.solve(uphill(100)).exact == approx(1)
+    with refused("do not settle"):
+        mcdist.solve(uphill(2500))
+
+
+def test_a_discount_near_one_is_solved_without_a_cut():
+    result = mcdist.solve(build([(0, 0, 0, 0.5, 0), (0, 0, 0, 0.5, 2)]), gamma=0.999999)
+    assert (result.exact, result.variance["ordinary"]) == approx((1e6, 1 / (1 - 0.999999**2)))
 
 
 def test_a_large_table_has_the_optimum_of_a_long_limit():

@@ -35,7 +35,10 @@ def optimum(model: Model, gamma: float) -> Optimum:
 
 def best_actions(process: Process, gamma: float) -> np.ndarray | None:
     """The optimal actions without a limit, or None if from some start there are none."""
-    actions = optimum(process.model, gamma).best
+    try:
+        actions = optimum(process.model, gamma).best
+    except McdistError:  # the values do not settle
+        return None
     return actions if actions[process.starts > 0].any(axis=1).all() else None
 
 

@@ -20,13 +20,24 @@ def _is_thin(matrix: Any) -> bool:
     return bool(np.abs(place[moves.row] - place[moves.col]).mean() * len(place) < 4e9)
 
 
-def _factorised(system: Any, b: np.ndarray) -> np.ndarray | None:
-    from scipy.sparse import linalg
+def _factors(matrix: Any) -> Any:
+    """Of I - M, or None if it is singular. Pivots on the diagonal keep the digits of tiny entries."""
+    from scipy.sparse import eye_array, linalg
 
-    try:  # Pivots on the diagonal keep terms of one sign, so that tiny entries keep their digits.
-        return np.asarray(linalg.splu(system.tocsc(), diag_pivot_thresh=0.0).solve(b))
-    except RuntimeError:  # singular
+    try:
+        return linalg.splu((eye_array(matrix.shape[0]) - matrix).tocsc(), diag_pivot_thresh=0.0)
+    except RuntimeError:
         return None
+
+
+def _factorised(matrix: Any, b: np.ndarray, most_steps: float | None) -> np.ndarray | None:
+    if (factors := _factors(matrix)) is None:
+        return None
+    if most_steps is not None:
+        steps = factors.solve(np.ones(len(b)))
+        if not ((steps > 0) & (steps < most_steps)).all():
+            return None
+    return np.asarray(factors.solve(b))
 
 
 def _iterated(system: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -37,20 +48,26 @@ def _iterated(system: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.nan_to_num(linalg.bicgstab(system, b / scale, x0=x / scale, rtol=1e-14, maxiter=200)[0]) * scale
 
 
-def _refined(system: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """An iterative solver errs by a share of the largest entry. Each pass gives the tiny ones some 12 more digits."""
-    for _ in range(30):
+def _refined(system: Any, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, bool]:
+    """An iterative solver errs by a share of the largest entry. Each pass gives the tiny ones some 12 more digits.
+
+    Also returns whether that was enough for all.
+    """
+    for _ in range(12):
         residual = b - system @ x
         residual[np.abs(residual) <= 1e-11 * (abs(system) @ np.abs(x))] = 0
         if not residual.any():
-            break
+            underflows = (x != 0) & (np.abs(x) < 1e-280)
+            return x, not underflows.any()
         x = x + _iterated(system, residual, np.zeros(len(b)))
-    return x
+    return x, False
 
 
 @np.errstate(all="ignore")
-def solve(matrix: Any, b: np.ndarray, near: np.ndarray | None = None) -> np.ndarray | None:
-    """x = b + Mx, or None if it cannot be found."""
+def solve(
+    matrix: Any, b: np.ndarray, near: np.ndarray | None = None, most_steps: float | None = None
+) -> np.ndarray | None:
+    """x = b + Mx, or None if it cannot be found, or if a chain runs so long that rounding would spoil it."""
     from scipy.sparse import eye_array
 
     system = eye_array(len(b), format="csr") - matrix
@@ -58,13 +75,16 @@ def solve(matrix: Any, b: np.ndarray, near: np.ndarray | None = None) -> np.ndar
     # Well-connected graphs converge fast and factorise badly; thin ones do the opposite.
     for attempt in range(5):
         if len(b) <= DIRECT or (attempt == 1 and _is_thin(matrix)):
-            return _factorised(system, b)
+            return _factorised(matrix, b, most_steps)
         x = _iterated(system, b, x)
         if np.abs(system @ x - b).max() <= 1e-12 * max(np.abs(x).max(), np.abs(b).max()):
-            return _refined(system, b, x)
+            x, accurate = _refined(system, b, x)
+            if accurate or attempt > 0:
+                return x
     return None
 
 
+@np.errstate(all="ignore")
 def _eliminate(matrix: Any, b: np.ndarray, leak: np.ndarray) -> np.ndarray:
     """x = b + Mx, where each row of M falls short of 1 by `leak`.
 
@@ -81,15 +101,27 @@ def _eliminate(matrix: Any, b: np.ndarray, leak: np.ndarray) -> np.ndarray:
     return x
 
 
-@np.errstate(all="ignore")
 def _solve_chain(matrix: Any, b: np.ndarray, leak: np.ndarray, near: np.ndarray | None) -> np.ndarray | None:
     """`solve` for a Markov chain, whose episodes may be so long that 1 - leak rounds to 1."""
-    if len(b) <= DIRECT and leak.min() < 1 / LONG:
-        steps = solve(matrix, np.ones(len(b)))
-        if steps is None or not ((steps > 0) & (steps < LONG)).all():
-            return _eliminate(matrix, b, leak)
-    x = solve(matrix, b, near)
-    return None if x is None or np.abs(x).max() * MARGIN > np.abs(b).max() else x
+    if len(b) > DIRECT:
+        x = solve(matrix, b, near, most_steps=1 / MARGIN)
+        return None if x is None or np.abs(x).max() * MARGIN > np.abs(b).max() else x
+    x = solve(matrix, b, most_steps=LONG)
+    return _eliminate(matrix, b, leak) if x is None else x
+
+
+def _witnesses(matrix: Any) -> np.ndarray:
+    """Marks some state of each component whose spectral radius is 1 or more, and every state if it cannot tell.
+
+    The radius is below 1 exactly when x = 1 + Mx has a positive solution, and when I - M has positive pivots.
+    """
+    size = matrix.shape[0]
+    if size > DIRECT:
+        signs = solve(matrix, np.ones(size))
+    else:  # pivots do not overflow where x does
+        factors = _factors(matrix)
+        signs = None if factors is None else factors.U.diagonal()[factors.perm_c]
+    return np.ones(size, bool) if signs is None else ~(signs > 0)
 
 
 def diverging(matrix: Any) -> np.ndarray:
@@ -109,9 +141,8 @@ def diverging(matrix: Any) -> np.ndarray:
         for _ in range(10 * (len(x) > DIRECT)):
             x = 0.1 * x + inner @ x
             x = np.maximum(x / np.bincount(component, x)[component], 1e-300)
-    # The radius is below 1 exactly when x = 1 + Mx has a positive solution.
-    solution = solve(inner[undecided][:, undecided], np.ones(undecided.sum()))
-    return above | np.isin(component, component[undecided][slice(None) if solution is None else ~(solution > 0)])
+    witnesses = _witnesses(inner[undecided][:, undecided])
+    return above | np.isin(component, component[undecided][witnesses])
 
 
 def series(

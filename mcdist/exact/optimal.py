@@ -1,6 +1,7 @@
 """An optimal deterministic policy when there is no step limit, by policy iteration."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,16 @@ from mcdist.exact.values import may_not_end, policy_values
 
 GAIN = 1e-12  # a smaller gain may be rounding
 TIE = 1e-9
+LOSS = 1e-7  # the most that near ties may add up to over an episode
+
+
+class Improved(NamedTuple):
+    """Where policy iteration stops."""
+
+    action: np.ndarray
+    tied: np.ndarray  # by pair: as good as that action
+    floor: np.ndarray  # by state: a value below this is not optimal
+    unbounded: np.ndarray  # by state: a loop earns for ever, so no action is best
 
 
 def one_hot(action: np.ndarray, available: np.ndarray) -> np.ndarray:
@@ -32,11 +43,8 @@ def _unit(model: Model, policy: np.ndarray, gamma: float, q: np.ndarray) -> np.n
 
 def _iterate(
     model: Model, allowed: np.ndarray, action: np.ndarray, gamma: float, relative_tie: float = 1e-14
-) -> tuple[np.ndarray, np.ndarray]:
-    """The best of the allowed actions, and the states from which a loop earns without bound, which have none.
-
-    It improves only strictly, so a policy that ends keeps ending, unless looping pays.
-    """
+) -> Improved:
+    """Improve only strictly, so that a policy that ends keeps ending, unless looping pays."""
     v, unbounded = None, np.zeros(len(action), bool)
     while True:
         policy = one_hot(action, allowed)
@@ -52,8 +60,11 @@ def _iterate(
             unit = _unit(model, policy, gamma, q)
             better = gain > GAIN * np.maximum(size, unit)
             if not better.any():
-                return gain >= -np.maximum(TIE * unit, relative_tie * size), unbounded
+                break
         action = np.where(better.any(axis=1), np.where(better, gain, -np.inf).argmax(axis=1), action)
+    tied = gain >= -np.maximum(TIE * unit, relative_tie * size)
+    scale = np.maximum(size, np.take_along_axis(unit, action[:, None], axis=1))
+    return Improved(action, tied, v - LOSS * scale.ravel(), unbounded)
 
 
 def _unbounded(model: Model) -> np.ndarray:
@@ -64,7 +75,7 @@ def _unbounded(model: Model) -> np.ndarray:
         return np.zeros_like(states)
     # Free to stop anywhere, a policy goes on for ever only where that pays.
     stop = np.full(len(states), loops.shape[1])
-    _, paying = _iterate(with_stop(model, states), np.column_stack([loops, states]), stop, 1.0)
+    paying = _iterate(with_stop(model, states), np.column_stack([loops, states]), stop, 1.0).unbounded
     return graph.leading_to(model.matrix(model.space.available), paying)
 
 
@@ -72,7 +83,7 @@ def _quickest(model: Model, allowed: np.ndarray) -> np.ndarray:
     """The allowed actions that end for certain, in the fewest expected steps."""
     safe, action = ending(model, allowed)
     counting = replace(model, reward=np.full(len(model.reward), -1.0))
-    return _iterate(counting, safe, action, 1.0, relative_tie=TIE)[0]
+    return _iterate(counting, safe, action, 1.0, relative_tie=TIE).tied
 
 
 class Optimum:
@@ -83,7 +94,8 @@ class Optimum:
     """
 
     def __init__(self, model: Model, gamma: float) -> None:
-        self.model, self.unbounded = model, np.zeros(len(model.playable), bool)
+        self.model, self.gamma = model, gamma
+        self.unbounded = np.zeros(len(model.playable), bool)
         self.rests = np.zeros(model.space.shape, bool)
         if gamma == 1:
             self.unbounded = _unbounded(model)
@@ -96,8 +108,8 @@ class Optimum:
             safe, toward_end = ending(self.solved, allowed)
             action = np.where(safe.any(axis=1), toward_end, action)
             allowed = safe if gamma == 1 else allowed
-        self.best_or_stop, _ = _iterate(self.solved, allowed, action, gamma)
-        self.best = self.best_or_stop[:, : model.space.shape[1]]
+        self.improved = _iterate(self.solved, allowed, action, gamma)
+        self.best = self.improved.tied[:, : model.space.shape[1]]
 
     def policy(self, behavior: np.ndarray | None = None) -> np.ndarray:
         """Ties go to actions that the behavior takes, then to the fewest expected steps, then to the first."""
@@ -107,7 +119,18 @@ class Optimum:
             tied = np.where(ending(model, taken)[0].any(axis=1, keepdims=True), taken, tied)
         chosen = _quickest(model, tied) if (tied.sum(axis=1) > 1).any() else tied
         if self.rests.any():  # where no best policy ends, one must come to rest, not circle on the way
-            to_rest = _quickest(self.solved, self.best_or_stop)
-            chosen = _prefer(chosen, np.where(to_rest[:, -1:], self.rests, to_rest[:, :-1]))
-        available = model.space.available
-        return one_hot(_prefer(chosen, _prefer(tied, available)).argmax(axis=1), available)
+            chosen = _prefer(chosen, self._resting(_quickest(self.solved, self.improved.tied)))
+        policy = self._first(_prefer(chosen, tied))
+        strict = self._first(self._resting(one_hot(self.improved.action, self.improved.tied) > 0))
+        if np.array_equal(policy, strict):
+            return policy
+        loses = policy_values(model, policy, self.gamma, None, self.improved.floor).v < self.improved.floor
+        return strict if loses.any() else policy
+
+    def _resting(self, marked: np.ndarray) -> np.ndarray:
+        """Marked actions of the solved model as the real one's: a stop becomes the actions that rest."""
+        return np.where(marked[:, -1:], self.rests, marked[:, :-1]) if self.rests.any() else marked
+
+    def _first(self, marked: np.ndarray) -> np.ndarray:
+        available = self.model.space.available
+        return one_hot(_prefer(marked, available).argmax(axis=1), available)

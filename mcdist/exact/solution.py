@@ -9,8 +9,11 @@ from mcdist.core.model import Process
 from mcdist.errors import McdistError
 from mcdist.exact import bounds, coverage
 from mcdist.exact.answers import Best, best, with_discount_cut
+from mcdist.exact.discount import discount_horizon
 from mcdist.exact.values import Values, from_start, may_not_end, policy_values
 from mcdist.exact.variance import SecondMoments, Variances, tail_index
+
+MOST_SWEEPS = 100_000  # for the variance of weights over a discount's horizon
 
 
 @dataclass(frozen=True)
@@ -39,14 +42,17 @@ class Solved:
 
 
 def _spread(process: Process, target: np.ndarray, behavior: np.ndarray, gamma: float, v: np.ndarray) -> Spread | None:
-    whole = with_discount_cut(process, behavior, [target], gamma).unrolled
-    target, behavior = process.unroll_target(target), process.unroll_behavior(behavior)
+    on_policy = np.array_equal(process.unroll_target(target), process.unroll_behavior(behavior))
+    horizon = discount_horizon(gamma)
+    if horizon and horizon <= MOST_SWEEPS and not on_policy:  # weights, unlike returns, depend on the cut
+        process = with_discount_cut(process, behavior, [target], gamma)
+    whole, target, behavior = process.unrolled, process.unroll_target(target), process.unroll_behavior(behavior)
     coverage.check_defined(whole.model, behavior, whole.starts > 0, "behavior")
     coverage.check_covered(whole, target, behavior)
     whole = whole.until_rest(behavior)
     model, starts, limit = whole.model, whole.starts, whole.max_steps
     endless = any(may_not_end(model, policy)[starts > 0].any() for policy in (target, behavior))
-    if endless and limit is None:
+    if endless and limit is None and not (on_policy and horizon):
         return None
     moments = SecondMoments(model, target, behavior, gamma, limit, np.tile(v, 1 + process.exploring))
     return Spread(

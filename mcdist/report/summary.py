@@ -156,6 +156,12 @@ def _control(document: Document) -> Iterator[str]:
         yield from _estimates(part["estimates"])
 
 
+def _episodes(needed: int | None) -> str:
+    if needed is None:
+        return "no interval"
+    return f"{needed:,}" if needed < 1e15 else f"{needed:.3g}"
+
+
 def _solve(document: Document) -> Iterator[str]:
     limit = f" within {document['max_steps']:,} steps" if document["max_steps"] else ""
     yield f"{subject(document)}: exact values{limit}\n"
@@ -166,7 +172,7 @@ def _solve(document: Document) -> Iterator[str]:
             [
                 name,
                 number(x, "infinite" if name in document["infinite_variance"] else "beyond 1e308"),
-                "no interval" if needed[name] is None else f"{needed[name]:,}",
+                _episodes(needed[name]),
             ]
             for name, x in document["variance"].items()
         ]
