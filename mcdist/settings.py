@@ -62,7 +62,7 @@ class Settings:
     # Estimates
     estimators: Sequence[Estimator] = ("ordinary", "weighted")
     values: Literal["start", "states", "actions"] = "start"
-    visits: Literal["first", "every", "both"] = "first"
+    visits: Literal["first", "every", "both"] = None  # type: ignore[assignment]  # first, but every in control
     step_size: float | None = None
     return_range: Sequence[float] | None = None
     precision: float | None = None
@@ -140,7 +140,7 @@ class Settings:
     @property
     def by_visit(self) -> bool:
         """Whether returns are taken from later steps too, not only from an episode's first."""
-        return self.values != "start" or self.visits != "first"
+        return self.values != "start" or self.visits not in (None, "first")
 
     def episodes_or(self, default: int = DEFAULT_EPISODES) -> int:
         return default if self.episodes is None else int(self.episodes)

@@ -1,5 +1,9 @@
+import itertools
+
+import gymnasium
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import DATA, answer, near, refused, saved_rows
 
@@ -8,6 +12,62 @@ from mcdist import envs
 from mcdist.tasks.control import learner
 
 METHODS = ["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"]
+MOVES = [(0, -1), (1, 0), (0, 1), (-1, 0)]
+LAKE = "S....... ........ ...H.... .....H.. ...H.... .HH...H. .H..H.H. ...H...G"
+WALLS = "S.#.... .##.##. ....#.. .##...# ...#..G"
+FIELD = "S.... ..... ..... ..... ....G"
+
+
+def table(rows, max_steps=None, start=0):
+    """`rows` are (state, action, next state, probability, reward, terminated)."""
+    names = ("state", "action", "next_state", "probability", "reward", "terminated")
+    columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+    states, actions = max(columns["state"]) + 1, max(columns["action"]) + 1
+    starts = np.arange(states) == start
+    return mcdist.Model.build(states=states, actions=actions, starts=starts, max_steps=max_steps, **columns)
+
+
+def maze(picture, max_steps=None, shaping=0.0, ends=True):
+    """Reaching G pays 1, and G and H hold the walker for good. `shaping` is paid for each step down or right."""
+    grid, rows = picture.split(), []
+    height, width = len(grid), len(grid[0])
+    for y, x, action in itertools.product(range(height), range(width), range(4)):
+        to_y, to_x = y + MOVES[action][0], x + MOVES[action][1]
+        held = grid[y][x] in "GH"
+        if held or not (0 <= to_y < height and 0 <= to_x < width) or grid[to_y][to_x] == "#":
+            to_y, to_x = y, x
+        reward = (grid[to_y][to_x] == "G" and not held) + shaping * (to_y - y + to_x - x)
+        rows.append((y * width + x, action, to_y * width + to_x, 1, reward, ends and grid[to_y][to_x] in "GH"))
+    return table(rows, max_steps)
+
+
+def shop(max_steps):
+    """Stock is ordered at a fixed cost and a cost a unit, and sold to a demand of 0 to 4."""
+    rows = []
+    for stock, action, demand in itertools.product(range(11), range(11), range(5)):
+        order = min(action, 10 - stock)
+        sold = min(stock + order, demand)
+        left = stock + order - sold
+        rows.append((stock, action, left, 0.2, 5 * sold - 2 * order - 4 * (order > 0) - 0.2 * left, False))
+    return table(rows, max_steps, start=5)
+
+
+def machine(max_steps, rent):
+    """It earns less as it wears. It can be run, replaced or serviced."""
+    rows = []
+    for wear in range(8):
+        earned = 10 - 1.3 * wear - rent
+        rows += [(wear, 0, wear, 0.6, earned, False), (wear, 0, min(wear + 1, 7), 0.4, earned, False)]
+        rows += [(wear, 1, 0, 1, -8 - rent, False), (wear, 2, max(wear - 2, 0), 1, -1 - rent, False)]
+    return table(rows, max_steps)
+
+
+def actions_of(result):
+    return [str(action) for action in result.policy["action"].to_pylist()]
+
+
+def values_of(result):
+    return result.values["value"].to_pylist()
 
 
 def test_exploring_starts_with_focus_find_the_optimal_blackjack_policy():
@@ -27,9 +87,9 @@ def test_the_sequential_algorithm():
     assert result.rounds == 1e6 and result.suboptimal_states <= 6
 
 
-@pytest.mark.parametrize(("method", "every"), [("epsilon_soft", False), ("off_policy", True), ("q_learning", False)])
-def test_the_compiled_loop_equals_rounds_from_python(method, every, monkeypatch):
-    settings = {"method": method, "round_size": 3, "episodes": 1000, "visits": "every" if every else "first"}
+@pytest.mark.parametrize(("method", "visits"), [("epsilon_soft", "first"), ("off_policy", None), ("q_learning", None)])
+def test_the_compiled_loop_equals_rounds_from_python(method, visits, monkeypatch):
+    settings = {"method": method, "round_size": 3, "episodes": 1000, "visits": visits}
     compiled = answer(mcdist.control(envs.gym("FrozenLake-v1"), **settings))
     monkeypatch.setattr(learner, "SMALL_ROUND", 0)
     assert answer(mcdist.control(envs.gym("FrozenLake-v1"), **settings)) == compiled
@@ -132,3 +192,122 @@ def test_off_policy_control_learns_from_a_log():
     assert small.estimates["weighted"].value is None
     with refused("method=off_policy"):
         mcdist.control("saved")
+
+
+@pytest.mark.parametrize("step_size", [None, 0.001])
+@pytest.mark.parametrize("max_steps", [1, 2])
+@pytest.mark.parametrize("method", ["epsilon_soft", "off_policy", "q_learning"])
+def test_a_gamble_that_ends_only_when_won_is_not_taken(method, max_steps, step_size):
+    gamble = table([(0, 0, 0, 1, 1, True), (0, 1, 0, 0.1, 10, True), (0, 1, 0, 0.9, -5, False)], max_steps)
+    assert mcdist.control(gamble, method=method, step_size=step_size, episodes=2e4).exact == 1
+
+
+def test_a_log_s_cut_episodes_count_with_what_they_earned():
+    log = {
+        "episode": range(8),
+        "state": ["s"] * 8,
+        "action": ["safe", "gamble"] * 4,
+        "reward": [1, 10, 1, -6, 1, -6, 1, -6],
+        "behavior_prob": [0.5] * 8,
+        "terminated": [True, True, True, False, True, False, True, False],
+    }
+    result = mcdist.control(pa.table(log), method="off_policy")
+    assert actions_of(result)[0] == "safe"
+    assert sorted(values_of(result)) == pytest.approx([-2, 1])
+
+
+@pytest.mark.parametrize("method", ["epsilon_soft", "off_policy", "q_learning"])
+def test_a_state_that_is_met_only_at_the_limit_is_learned(method):
+    rows = [(0, 0, 0, 1, 1, True), (0, 1, 1, 1, 0, False), (1, 0, 1, 1, 0.5, True), (1, 1, 1, 1, 1.5, False)]
+    assert mcdist.control(table(rows, max_steps=2), method=method, episodes=5000).exact == 1.5
+
+
+@pytest.mark.parametrize("method", ["epsilon_soft", "exploring_starts", "off_policy"])
+@pytest.mark.parametrize("model", [shop(20), machine(30, rent=0), machine(30, rent=20)], ids=["shop", "gains", "costs"])
+def test_a_step_limit_does_not_lock_in_the_first_policy(model, method):
+    uniform = mcdist.solve(model, target="uniform").exact
+    values = np.zeros(len(model.playable) + 1)
+    for _ in range(model.max_steps):  # the best that a policy could do, if it knew the step
+        values[:-1] = model.expected(values, reward_share=1).max(axis=1)
+    best = model.starts @ values[:-1]
+    for seed in range(2):
+        learned = mcdist.control(model, method=method, episodes=1e5, seed=seed).exact
+        assert learned - uniform > 0.85 * (best - uniform)
+
+
+@pytest.mark.parametrize("visits", ["first", "every"])
+def test_visits_asks_for_the_books_averages(visits):
+    result = mcdist.control(machine(6, rent=0), visits=visits, episodes=100, save="saved")  # one round
+    steps = pl.from_arrow(saved_rows("saved"))
+    steps = steps.with_columns(pl.col("reward").cum_sum(reverse=True).over("episode"))
+    if visits == "first":
+        steps = steps.unique(["episode", "state", "action"], keep="first")
+    expected = steps.group_by("state", "action").agg(pl.mean("reward")).sort("state", "action")
+    learned = pl.from_arrow(result.values).filter(pl.col("count") > 0)
+    assert learned["value"].to_list() == pytest.approx(expected["reward"].to_list())
+
+
+@pytest.mark.parametrize("method", ["epsilon_soft", "exploring_starts", "off_policy", "q_learning"])
+@pytest.mark.parametrize(
+    ("model", "best"),
+    [
+        (maze(LAKE, 200), 1),
+        (maze(WALLS), 1),
+        (maze(FIELD, 12), 1),
+        (maze(FIELD, 100, shaping=0.125), 2),
+        (maze(FIELD, 50, ends=False), 1),
+    ],
+    ids=["holes", "no limit", "tight limit", "shaped", "self-loop goal"],
+)
+def test_tied_actions_lead_to_the_goal(model, best, method):
+    for seed in range(2):
+        assert mcdist.control(model, method=method, episodes=1e4, seed=seed).exact == pytest.approx(best)
+
+
+def test_ties_are_broken_in_small_rounds_and_from_a_log():
+    assert mcdist.control(maze(FIELD), method="q_learning", round_size=3, episodes=2000).exact == 1
+    mcdist.evaluate(maze("S.. ... ..G"), target="uniform", episodes=5000, save="saved")
+    assert mcdist.control("saved", method="off_policy").exact == 1
+
+
+class Corridor(gymnasium.Env):
+    """Cells are met in another order than that of their labels."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(5), gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 4
+        return self.cell, {}
+
+    def step(self, action):
+        self.cell = min(self.cell + 1 - action, 4)
+        return self.cell, float(self.cell == 0), self.cell == 0, False, {}
+
+
+def test_ties_are_broken_where_states_are_numbered_as_they_are_met():
+    result = mcdist.control(envs.gym(Corridor()), method="q_learning", episodes=1000, shard_size=1)
+    assert actions_of(result)[:4] == ["2"] * 4
+
+
+@pytest.mark.parametrize("method", ["epsilon_soft", "off_policy", "q_learning"])
+@pytest.mark.parametrize(("stay", "leave"), [(1, 5), (0, -1)])
+def test_a_loop_that_is_better_than_leaving_is_kept(method, stay, leave):
+    rows = [(0, 0, 0, 1, stay, False), (0, 1, 0, 1, leave, True)]
+    assert mcdist.control(table(rows, max_steps=40), method=method, episodes=1e4).exact == 40 * stay
+
+
+def test_a_checkpoint_without_successors_or_timing_is_restored(monkeypatch):
+    review = learner.ControlLearner._review
+
+    def review_and_restore(self):
+        review(self)
+        if self.done == 500:
+            state = self.state()
+            del state["successors"], state["pending_timing"], state["known"][-1]
+            self.restore(state)
+            restored.append(not self.successors.any() and not self.values.timing.any())
+
+    restored = []
+    monkeypatch.setattr(learner.ControlLearner, "_review", review_and_restore)
+    assert mcdist.control(maze(FIELD, 50), episodes=5000).exact == 1
+    assert restored == [True]

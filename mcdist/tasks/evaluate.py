@@ -34,7 +34,7 @@ def log_spaced(last: int, per_decade: int) -> np.ndarray:
 
 
 def make_request(problem: Problem, settings: Settings, paired: bool = False) -> Request:
-    source, visits = problem.source, ("first", "every") if settings.visits == "both" else (settings.visits,)
+    source, visits = problem.source, ("first", "every") if settings.visits == "both" else (settings.visits or "first",)
     if BY_STEP in settings.estimators and (settings.values != "start" or visits != ("first",) or settings.step_size):
         raise McdistError(f"{BY_STEP} is defined only for values=start and visits=first, without step_size.")
     if "every" in visits and settings.values == "start" and source.recurs and source.start_state is None:

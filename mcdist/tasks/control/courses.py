@@ -16,7 +16,7 @@ from mcdist.problems.source import Source
 from mcdist.problems.table.source import TableSource
 from mcdist.settings import MAX_EPISODES, Settings
 from mcdist.store.manifest import Origin
-from mcdist.tasks.control.learner import Learner
+from mcdist.tasks.control.learner import ControlLearner
 from mcdist.tasks.control.scoring import Scorer, policy_rows
 from mcdist.tasks.data import Data
 from mcdist.tasks.problem import Problem, from_env, is_exploring, make_process, refuse_start, simulator_starts
@@ -83,7 +83,7 @@ class EnvCourse:
     def baseline_source(self, method: str) -> Source:
         return self._source(method)[0]
 
-    def fresh(self, learner: Learner) -> Fresh | str:
+    def fresh(self, learner: ControlLearner) -> Fresh | str:
         """Or why there are none."""
         settings, own_limit = self.settings, self.problem.max_steps
         if self.scorer and own_limit is None and self.scorer.never_ends(learner):
@@ -104,7 +104,7 @@ class EnvCourse:
 
 
 class LogCourse:
-    starts, cuts_mean_endless = None, False
+    starts, limit, cuts_mean_endless = None, None, False
 
     def __init__(self, given: Any, about: dict[str, Any], settings: Settings) -> None:
         if settings.method != "off_policy" or settings.baseline:
@@ -125,7 +125,7 @@ class LogCourse:
     def _source(self, target: np.ndarray) -> LogSource:
         return LogSource(self.log, self.data.behavior(self.log), [RowPolicy(target)], None)
 
-    def fresh(self, learner: Learner) -> Fresh | str:
+    def fresh(self, learner: ControlLearner) -> Fresh | str:
         if self.episodes == self.total:
             return f"The log has {self.total:,} episodes; from {ENOUGH_TO_HOLD_OUT}, some are kept to judge the policy."
         source = self._source(learner.policy())

@@ -1,18 +1,28 @@
 """The learner's side of a round: merge the tallies, then improve the policy in the states they touch."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.estimators.moments import CENTRE, COUNT, D_EXPONENT, D, Z, fade, merge
+from mcdist.estimators.moments import CENTRE, COUNT, D2, D_EXPONENT, Z2, ZD, D, Z, fade, merge, new_records
 from mcdist.kernels.jit import inline, kernel
+from mcdist.tasks.control.timing import SUMS, WT, W, no_timing, trend
 
 METHODS = ("exploring_starts", "epsilon_soft", "glie", "off_policy", "q_learning")
 EXPLORING_STARTS, EPSILON_SOFT, GLIE, OFF_POLICY, Q_LEARNING = range(len(METHODS))
 DONE, REVISITS = 0, 1  # the entries of `progress`
+# Old samples keep 0.8 of their weight in each growing round, and 0.4 under Q-learning, whose values
+# move only one step a round.
+FORGETTING, Q_FORGETTING = 2.3, 10.0
+# Where states recur, a round with a tenth of the episodes so far counts for at most a tenth of this many samples of
+# a pair. Otherwise one round spent in a loop would outweigh many later ones, and that pair's Q would lag behind.
+MAX_WEIGHT = 100.0
+AT_LIMIT = 2.0**-60  # the weight that Q-learning gives a step at the limit
 
 
 class Rule(NamedTuple):
+    """How samples update the action values, and how those set the policy."""
+
     method: int
     epsilon: float
     glie_c: float
@@ -20,11 +30,46 @@ class Rule(NamedTuple):
     # Where states recur, old returns describe old policies: a sample from episode m of n weighs (m/n)^forgetting.
     forgetting: float
     gamma: float
+    max_steps: int  # 0 for no limit
     every_visit: bool
+    levels_time: bool  # where states recur, whether actions are compared as if taken at the same step
+    max_weight: float
 
 
-class Knowledge(NamedTuple):
-    """By pair, or by state and action."""
+def make_rule(
+    method: str,
+    *,
+    epsilon: float,
+    glie_c: float,
+    step_size: float | None,
+    gamma: float,
+    max_steps: int | None,
+    visits: str | None,
+    round_size: int | None,
+) -> Rule:
+    """Giving `visits` or `step_size` asks for the book's update. The default takes every visit.
+
+    Under a step limit, the greedy action's first visit comes sooner than the others', with more steps
+    left to earn in. First visits then favour whichever action is greedy already.
+    """
+    default = visits is None and step_size is None and method != "q_learning"
+    caps_rounds = default and round_size is None and method != "off_policy"  # which needs its weights as they are
+    return Rule(
+        method=METHODS.index(method),
+        epsilon=epsilon,
+        glie_c=glie_c,
+        step_size=step_size or 0.0,
+        forgetting=Q_FORGETTING if method == "q_learning" else FORGETTING,
+        gamma=gamma,
+        max_steps=max_steps or 0,
+        every_visit=visits != "first",
+        levels_time=default,
+        max_weight=MAX_WEIGHT if caps_rounds else np.inf,
+    )
+
+
+class ActionValues(NamedTuple):
+    """Q and the policies that follow from it, by pair or by state and action. Checkpoints keep this order."""
 
     records: np.ndarray
     updated: np.ndarray  # the episode count at each pair's last update
@@ -37,37 +82,107 @@ class Knowledge(NamedTuple):
     pending: np.ndarray  # by state: touched in this round
     changed: np.ndarray  # room for a list of states
     progress: np.ndarray
+    timing: np.ndarray  # sums for the trend of returns over an episode's steps
+
+
+def blank_values(available: np.ndarray) -> ActionValues:
+    states = len(available)
+    uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
+    return ActionValues(
+        records=new_records(available.size),
+        updated=np.zeros(available.size),
+        q=np.full(available.shape, np.nan),
+        available=np.array(available),
+        behavior=uniform,
+        greedy=uniform.copy(),
+        best=np.zeros(states),
+        visits=np.zeros(states),
+        pending=np.zeros(states, bool),
+        changed=np.zeros(states + 1, np.int64),
+        progress=np.zeros(2, np.int64),
+        timing=no_timing(available.size),
+    )
 
 
 @inline
-def _update_pair(known: Knowledge, rule: Rule, pair: int, new: np.ndarray, done: int) -> None:
-    record = known.records[pair]
-    state, action = divmod(pair, known.q.shape[1])
-    known.visits[state] += new[COUNT]
-    if new[D] > 0 and (known.progress[REVISITS] > 0 or rule.method == Q_LEARNING):
-        fade(record, (known.updated[pair] / done) ** rule.forgetting)
-        if record[D] < 1e-100:
-            fade(record, 0.0)
+def _mean(record: np.ndarray) -> float:
+    return float(record[CENTRE] + record[Z] / record[D])
+
+
+@inline
+def _stepped(q: float, new: np.ndarray, step_size: float) -> float:
+    """Q after as many single updates as there are new samples, all towards their mean."""
+    old = 0.0 if np.isnan(q) else q
+    samples = new[D]
+    if new[D_EXPONENT] != 0:  # the weights are huge, or next to nothing
+        samples = new[COUNT] if new[D_EXPONENT] > 0 else 0.0
+    share = 1 - (1 - step_size) ** samples
+    return float(old + share * (_mean(new) - old))
+
+
+@inline
+def _reweigh(record: np.ndarray, factor: float) -> None:
+    """Multiply every sample's weight. This keeps the mean and its error; control reads no higher moment."""
+    for field in (D, Z):
+        record[field] *= factor
+    for field in (D2, ZD, Z2):
+        record[field] *= factor * factor
+
+
+@inline
+def _update_pair(values: ActionValues, rule: Rule, pair: int, new: np.ndarray, done: int) -> None:
+    record = values.records[pair]
+    state, action = divmod(pair, values.q.shape[1])
+    values.visits[state] += new[COUNT]
+    forgets = values.progress[REVISITS] > 0 or rule.method == Q_LEARNING or rule.forgetting == np.inf
+    if forgets and new[D] > 0:
+        kept = (values.updated[pair] / done) ** rule.forgetting
+        if kept * record[D] < 1e-100:
+            kept = 0.0
+        fade(record, kept)
+        for field in range(SUMS):
+            values.timing[pair, field] *= kept
     merge(record, new)
     if new[D] == 0:
         return
-    known.updated[pair] = done
-    if rule.step_size:
-        old = 0.0 if np.isnan(known.q[state, action]) else known.q[state, action]
-        samples = new[D] if new[D_EXPONENT] == 0 else new[COUNT] * (new[D_EXPONENT] > 0)
-        known.q[state, action] = old + (1 - (1 - rule.step_size) ** samples) * (new[CENTRE] + new[Z] / new[D] - old)
+    values.updated[pair] = done
+    only_at_limit = rule.method == Q_LEARNING and record[D] <= AT_LIMIT * record[COUNT]
+    if rule.step_size and not only_at_limit:
+        values.q[state, action] = _stepped(values.q[state, action], new, rule.step_size)
     else:
-        known.q[state, action] = record[CENTRE] + record[Z] / record[D]
+        values.q[state, action] = _mean(record)
 
 
 @inline
-def _update_policy(known: Knowledge, rule: Rule, state: int) -> bool:
+def _level_time(values: ActionValues, state: int) -> None:
+    actions = values.q.shape[1]
+    first = state * actions
+    slope, mean_time = trend(values.timing[first : first + actions])
+    for action in range(actions):
+        sums = values.timing[first + action]
+        shift = slope * (sums[WT] / sums[W] - mean_time)
+        if np.isfinite(shift):
+            values.q[state, action] = _mean(values.records[first + action]) - shift
+
+
+@inline
+def _epsilon(values: ActionValues, rule: Rule, state: int) -> float:
+    if rule.method == GLIE:
+        return float(rule.glie_c / max(values.visits[state], 1))
+    if rule.method == EXPLORING_STARTS and values.progress[REVISITS] == 0:
+        return 0.0  # with nothing to loop on, the starts are exploration enough
+    return rule.epsilon
+
+
+@inline
+def _update_policy(values: ActionValues, rule: Rule, state: int) -> bool:
     """Untried actions are never greedy, but the behavior tries them first. Tied actions share their chance.
 
     Returns whether either policy changed.
     """
-    q, available = known.q[state], known.available[state]
-    top, choices, ties, untried = -np.inf, 0, 0, 0
+    q, available = values.q[state], values.available[state]
+    top = -np.inf
+    choices = ties = untried = 0
     for action in range(len(q)):
         if available[action]:
             choices += 1
@@ -77,37 +192,55 @@ def _update_policy(known: Knowledge, rule: Rule, state: int) -> bool:
                 top, ties = q[action], 1
             elif q[action] == top:
                 ties += 1
-    known.best[state] = max(top, 0.0) if untried else top
+    values.best[state] = max(top, 0.0) if untried else top
     if rule.method == OFF_POLICY and ties:
         untried = 0  # only greedy continuations give weight, so the behavior must mostly be greedy
-    epsilon = rule.epsilon
-    if rule.method == GLIE:
-        epsilon = rule.glie_c / max(known.visits[state], 1)
-    elif rule.method == EXPLORING_STARTS and known.progress[REVISITS] == 0:
-        epsilon = 0.0  # with nothing to loop on, the starts are exploration enough
+    epsilon = _epsilon(values, rule, state)
     changed = False
     for action in range(len(q)):
         if available[action]:
-            favoured = np.isnan(q[action]) / untried if untried else (q[action] == top) / ties
-            behavior = epsilon / choices + (1 - epsilon) * favoured
             greedy = (q[action] == top) / ties if ties else 1 / choices
-            changed |= behavior != known.behavior[state, action] or greedy != known.greedy[state, action]
-            known.behavior[state, action], known.greedy[state, action] = behavior, greedy
+            favoured = np.isnan(q[action]) / untried if untried else greedy
+            behavior = epsilon / choices + (1 - epsilon) * favoured
+            changed |= behavior != values.behavior[state, action] or greedy != values.greedy[state, action]
+            values.behavior[state, action] = behavior
+            values.greedy[state, action] = greedy
     return changed
 
 
 @kernel
-def improve(known: Knowledge, rule: Rule, pairs: np.ndarray, records: np.ndarray, episodes: int, revisits: int) -> int:
-    """Returns how many states lead `known.changed`."""
-    known.progress[DONE] += episodes
-    known.progress[REVISITS] += revisits
-    actions, changed = known.q.shape[1], 0
+def improve(
+    values: ActionValues, rule: Rule, pairs: np.ndarray, records: np.ndarray, timing: Any, episodes: int, revisits: int
+) -> int:
+    """Learn from a round's records. Returns how many states changed: they lead `values.changed`.
+
+    `timing` has the round's sums by pair, where states may recur, and is left empty.
+    """
+    values.progress[DONE] += episodes
+    values.progress[REVISITS] += revisits
+    actions = values.q.shape[1]
+    done, recurs = values.progress[DONE], values.progress[REVISITS] > 0
+    max_weight = rule.max_weight * episodes / done
     for i in range(len(pairs)):
-        _update_pair(known, rule, pairs[i], records[i], known.progress[DONE])
-        known.pending[pairs[i] // actions] = True
+        pair, new = pairs[i], records[i]
+        weight = 1.0
+        if recurs and new[COUNT] > max_weight:
+            weight = max_weight / new[COUNT]
+            _reweigh(new, weight)
+        _update_pair(values, rule, pair, new, done)
+        if timing is not None:
+            for field in range(SUMS):
+                values.timing[pair, field] += weight * timing[pair, field]
+                timing[pair, field] = 0.0
+        values.pending[pair // actions] = True
+    changed = 0
     for pair in pairs:
         state = pair // actions
-        if known.pending[state]:
-            known.pending[state], known.changed[changed] = False, state
-            changed += _update_policy(known, rule, state)
+        if values.pending[state]:
+            values.pending[state] = False
+            if recurs and rule.levels_time:
+                _level_time(values, state)
+            if _update_policy(values, rule, state):
+                values.changed[changed] = state
+                changed += 1
     return changed

@@ -1,4 +1,8 @@
-"""The worker's side of a round: a block of episodes becomes samples of action values."""
+"""The worker's side of a round: a block of episodes becomes samples of action values.
+
+A step limit is part of the problem, so a cut ends the return, as it does in the policy's value. Leaving cut
+episodes out would leave only those that ended in time, and favour any gamble on ending.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,7 +12,7 @@ from numpy import uint64
 
 from mcdist.core.episodes import Episodes
 from mcdist.estimators import moments, returns
-from mcdist.estimators.batch import Counts, Tally
+from mcdist.estimators.batch import Counts, Rows, Tally
 from mcdist.estimators.returns import Samples, Steps
 from mcdist.estimators.tally import Cells, samples, visit_buffers
 from mcdist.estimators.visits import Visits, collect, find_visits
@@ -17,54 +21,89 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import refresh
-from mcdist.tasks.control.improve import Knowledge, Rule, improve
+from mcdist.tasks.control.improve import AT_LIMIT, DONE, Q_LEARNING, ActionValues, Rule, improve
+from mcdist.tasks.control.ties import no_successors, note_successors
+from mcdist.tasks.control.timing import SUMS, no_timing, note_timing
 
 
 class Room(NamedTuple):
-    """Buffers by episode, by step and by visit, and the round's tally."""
+    """Buffers for a block, and the round's tally."""
 
-    start: Samples
-    each: Samples
-    once: Samples
+    by_episode: Samples
+    by_step: Samples
+    by_visit: Samples
+    counters: np.ndarray  # by episode
     records: np.ndarray
     touched: np.ndarray
 
 
+def with_room(by_pair: np.ndarray, pairs: int) -> np.ndarray:
+    """The same rows, and empty ones up to `pairs`."""
+    missing = pairs - len(by_pair)
+    return np.pad(by_pair, ((0, missing), (0, 0))) if missing > 0 else by_pair
+
+
 def make_room(scratch: Scratch, cells: Cells, episodes: int, steps: int) -> Room:
-    by = [samples(scratch, name, size) for name, size in (("start", episodes), ("each", steps), ("once", steps))]
-    return Room(by[0], by[1], by[2], cells.records, cells.touched)
+    return Room(
+        by_episode=samples(scratch, "start", episodes),
+        by_step=samples(scratch, "each", steps),
+        by_visit=samples(scratch, "once", steps),
+        counters=scratch("counters", episodes, np.int32),
+        records=cells.records,
+        touched=cells.touched,
+    )
 
 
 @inline
-def _bootstrapped(
-    steps: Steps, pair: np.ndarray, cut: np.ndarray, best: np.ndarray, actions: int, gamma: float, room: Room
-) -> None:
-    """R + gamma max Q(s'). Where an episode was cut, s' is unknown and the step has no weight."""
-    later, known = room.start.x, room.start.d
-    for e in range(len(cut)):
-        later[e], known[e] = 0.0, not cut[e]
+def _one_step_targets(rule: Rule, steps: Steps, pair: np.ndarray, best: np.ndarray, actions: int, room: Room) -> None:
+    """Q-learning's R + gamma max Q(s'), which is R alone on an episode's last step.
+
+    A step at the limit has no s'. Whether or not it ended the episode, it has next to no weight, so that it
+    counts only for a pair that is never taken sooner.
+    """
+    later, weight, length = room.by_episode.x, room.by_episode.d, room.counters
+    for e in range(len(length)):
+        length[e] = 0
+    for e in steps.episode:
+        length[e] += 1
+    for e in range(len(length)):
+        later[e] = 0.0
+        weight[e] = AT_LIMIT if length[e] == rule.max_steps else 1.0
     for back in range(len(steps.episode)):
         i = uint64(len(steps.episode) - 1 - back)
         e, o = steps.episode[i], steps.outcome[i]
-        room.each.x[i], room.each.d[i] = known[e] * (steps.reward[o] + gamma * later[e]), known[e]
+        room.by_step.x[i] = weight[e] * (steps.reward[o] + rule.gamma * later[e])
+        room.by_step.d[i] = weight[e]
         state = pair[o] // np.uint32(actions)
-        later[e], known[e] = best[state] if state < len(best) else 0.0, 1.0
+        later[e] = best[state] if state < len(best) else 0.0
+        weight[e] = 1.0
 
 
 @inline
 def _add(
-    rule: Rule, steps: Steps, pair: np.ndarray, episodes: int, visits: Any, room: Room, d: Any, exponent: Any
+    rule: Rule,
+    steps: Steps,
+    pair: np.ndarray,
+    episodes: int,
+    visits: Any,
+    timing: Any,
+    room: Room,
+    d: Any,
+    exponent: Any,
 ) -> int:
-    x = room.each.x[: len(steps.episode)]
+    """Tally the returns of every visit, or of first visits. Returns the number of steps that revisit a pair."""
+    x = room.by_step.x[: len(steps.episode)]
+    if timing is not None:
+        note_timing(timing, steps, pair, x, d, exponent, room.counters)
     if visits is not None:
         found = find_visits(steps.episode, steps.outcome, episodes, pair, visits)
         if not rule.every_visit:
-            collect(visits, found, x, d, exponent, False, room.once)
-            outcome, once = visits.outcome[:found], room.once
+            first, outcome = room.by_visit, visits.outcome[:found]
+            collect(visits, found, x, d, exponent, False, first)
             if d is None:
-                moments.add_cells(room.records, room.touched, pair, outcome, once.x, None, None, True)
+                moments.add_cells(room.records, room.touched, pair, outcome, first.x, None, None, True)
             else:
-                moments.add_cells(room.records, room.touched, pair, outcome, once.x, once.d, once.exponent, True)
+                moments.add_cells(room.records, room.touched, pair, outcome, first.x, first.d, first.exponent, True)
             return len(x) - found
     else:
         found = len(x)
@@ -77,33 +116,31 @@ def tally_block(
     rule: Rule,
     steps: Steps,
     pair: np.ndarray,
-    cut: np.ndarray,
+    episodes: int,
     actions: int,
     ratio: Any,
     best: Any,
     visits: Visits | None,
+    timing: Any,
     room: Room,
 ) -> int:
-    """`ratio` is for off-policy control, `best` for Q-learning, and `visits` for where a pair may recur.
+    """`ratio` is for off-policy control, `best` for Q-learning, and `visits` and `timing` for where pairs may recur.
 
-    Returns the number of steps that revisit a pair.
+    Returns the number of steps that were found to revisit a pair.
     """
-    start, each, episodes = room.start, room.each, len(cut)
+    start, by_step = room.by_episode, room.by_step
     if best is not None:
-        _bootstrapped(steps, pair, cut, best, actions, rule.gamma, room)
-        moments.add_cells(room.records, room.touched, pair, steps.outcome, each.x, each.d, None, True)
+        _one_step_targets(rule, steps, pair, best, actions, room)
+        moments.add_cells(room.records, room.touched, pair, steps.outcome, by_step.x, by_step.d, None, True)
         return 0
     if ratio is None:
-        returns.on_policy(steps, rule.gamma, start.x[:episodes], each.x)
-        return _add(rule, steps, pair, episodes, visits, room, None, None)
+        returns.on_policy(steps, rule.gamma, start.x[:episodes], by_step.x)
+        return _add(rule, steps, pair, episodes, visits, timing, room, None, None)
     else:  # noqa: RET505  # Numba drops only an explicit branch
         returns.off_policy(
-            steps, ratio, rule.gamma, None, None, start.x[:episodes], start.d, start.exponent, each, True
+            steps, ratio, rule.gamma, None, None, start.x[:episodes], start.d, start.exponent, by_step, True
         )
-        for i in range(len(steps.episode)):  # a cut episode has no return to learn from
-            if cut[steps.episode[i]]:
-                each.x[i] = each.d[i] = 0.0
-        return _add(rule, steps, pair, episodes, visits, room, each.d, each.exponent)
+        return _add(rule, steps, pair, episodes, visits, timing, room, by_step.d, by_step.exponent)
 
 
 class Sampler(NamedTuple):
@@ -119,38 +156,41 @@ class Sampler(NamedTuple):
 
 @kernel
 def small_rounds(
-    known: Knowledge,
+    values: ActionValues,
+    successors: Any,
     rule: Rule,
     sampler: Sampler,
-    first: int,
     stop: int,
     ratio: Any,
     best: Any,
     visits: Any,
+    timing: Any,
     room: Room,
     totals: np.ndarray,
-) -> int:
+) -> None:
     """Rounds of len(sampler.block.cut) episodes, with no call from Python between them.
 
-    Adds the steps and the cut episodes to `totals`. Returns where it stopped: early, if short of room.
+    Adds the steps and the cut episodes to `totals`. Stops early if short of room.
     """
     front, episode, outcome, cut = sampler.block
-    while first < stop:
+    actions = values.q.shape[1]
+    while values.progress[DONE] < stop:
+        first = values.progress[DONE]
         cut = cut[: stop - first]
         size, _ = wavefront.sample(sampler.walk, front, first, episode, outcome, cut)
         if size < 0:
             break
         steps = Steps(episode[:size], outcome[:size], sampler.reward)
-        revisits = tally_block(rule, steps, sampler.pair, cut, known.q.shape[1], ratio, best, visits, room)
+        revisits = tally_block(rule, steps, sampler.pair, len(cut), actions, ratio, best, visits, timing, room)
+        if successors is not None:
+            note_successors(successors, steps, sampler.pair, cut, actions, room.counters)
         pairs = room.touched[1 : 1 + room.touched[0]]
         moments.drain(room.records, room.touched, sampler.drained)
-        changed = improve(known, rule, pairs, sampler.drained, len(cut), revisits)
-        refresh(sampler.walk.slots, sampler.rows, known.changed[:changed], known.behavior, known.greedy, ratio)
+        changed = improve(values, rule, pairs, sampler.drained, timing, len(cut), revisits)
+        refresh(sampler.walk.slots, sampler.rows, values.changed[:changed], values.behavior, values.greedy, ratio)
         totals[0] += size
         for e in range(len(cut)):
             totals[1] += cut[e]
-        first += len(cut)
-    return first
 
 
 @dataclass
@@ -165,27 +205,57 @@ class Rollouts:
 
 
 class RolloutReducer:
+    """Tallies the behavior's returns and each pair's samples, with its successors and timing if states may recur."""
+
     def __init__(self, spec: Rollouts, source: Source) -> None:
-        self.rule, self.scored, self.recurs = spec.rule, spec.scored, source.recurs
-        self.scratch, self.cells = Scratch(), Cells()
+        self.rule = spec.rule
+        self.scored = spec.scored
+        self.recurs = source.recurs
+        self.finds_visits = source.recurs and spec.rule.method != Q_LEARNING
+        self.scratch = Scratch()
+        self.cells = Cells()
+        self.successors = no_successors(0)
+        self.timing = no_timing(0)
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
-        self.cells.drain()
-        self.counts, self.best = Counts(), snapshot and snapshot.bootstrap
-        self.ends, self.returns = np.array([shard.stop]), moments.new_records(1)
+        self._drain()
+        self.counts = Counts()
+        self.best = snapshot and snapshot.bootstrap
+        self.ends = np.array([shard.stop])
+        self.returns = moments.new_records(1)
 
     def add(self, block: Episodes) -> None:
-        outcomes, episodes, size = block.outcomes, len(block.cut), len(block.episode)
-        steps, pairs = Steps(block.episode, block.outcome, outcomes.reward), outcomes.states * outcomes.actions
+        outcomes = block.outcomes
+        episodes, size = len(block.cut), len(block.episode)
+        pairs = outcomes.states * outcomes.actions
+        steps = Steps(block.episode, block.outcome, outcomes.reward)
         room = make_room(self.scratch, self.cells.reserve(pairs), episodes, size)
-        visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.recurs else None
+        visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.finds_visits else None
+        timing = None
+        if self.recurs:
+            self.successors = with_room(self.successors, len(room.records))
+            note_successors(self.successors, steps, outcomes.pair, block.cut, outcomes.actions, room.counters)
+            timing = self.timing = with_room(self.timing, len(room.records))
+        ratio = outcomes.ratio(0)
         revisits = tally_block(
-            self.rule, steps, outcomes.pair, block.cut, outcomes.actions, outcomes.ratio(0), self.best, visits, room
+            self.rule, steps, outcomes.pair, episodes, outcomes.actions, ratio, self.best, visits, timing, room
         )
+        if revisits and self.rule.every_visit:
+            self.finds_visits = False  # the learner needs to hear only that there are some
         self.counts.add(Counts(episodes, size, int(np.count_nonzero(block.cut)), revisits))
         if self.scored:
-            returns.on_policy(steps, self.rule.gamma, room.start.x, None)
-            moments.add_segments(self.returns, self.ends, block.first, room.start.x, None, None, True)
+            returns.on_policy(steps, self.rule.gamma, room.by_episode.x, None)
+            moments.add_segments(self.returns, self.ends, block.first, room.by_episode.x, None, None, True)
 
     def finish(self) -> Tally:
-        return Tally(self.counts, [(self.ends, self.returns), self.cells.drain()])
+        return Tally(self.counts, [(self.ends, self.returns), *self._drain()])
+
+    def _drain(self) -> list[Rows]:
+        pairs, records = self.cells.drain()
+        noted = pairs if self.recurs else pairs[:0]
+        successors = self.successors[noted]
+        timing = np.zeros((len(noted), moments.WIDTH))  # a tally's rows are all as wide
+        timing[:, :SUMS] = self.timing[noted]
+        self.successors[noted] = 0
+        self.timing[noted] = 0
+        return [(pairs, records), (noted, successors), (noted, timing)]

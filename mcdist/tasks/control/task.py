@@ -4,17 +4,19 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from mcdist.core.model import Model
 from mcdist.errors import McdistError
 from mcdist.estimators.gate import figures
+from mcdist.problems.source import Source
 from mcdist.report.files import strict
 from mcdist.results import Control
 from mcdist.settings import Settings
 from mcdist.tasks.control.courses import LEARNING_LIMIT, EnvCourse, LogCourse
-from mcdist.tasks.control.improve import METHODS
-from mcdist.tasks.control.learner import MAX_SWEEPS, Learner, make_rule
+from mcdist.tasks.control.improve import METHODS, make_rule
+from mcdist.tasks.control.learner import MAX_SWEEPS, ControlLearner, Sizes
 from mcdist.tasks.control.rounds import Rollouts
 from mcdist.tasks.control.scoring import policy_rows, value_rows
 from mcdist.tasks.estimates import Judge, check_range
@@ -36,7 +38,7 @@ CURVE = pa.schema(
 )
 
 
-def _look(course: Course, learner: Learner) -> dict[str, Any] | None:
+def _curve_point(course: Course, learner: ControlLearner) -> dict[str, Any] | None:
     """A point of the learning curve, if one is due."""
     scorer = course.scorer
     if scorer and learner.curve:
@@ -50,7 +52,7 @@ def _look(course: Course, learner: Learner) -> dict[str, Any] | None:
     return {**point, "exact": scorer.value(policy), "suboptimal_states": scorer.wrong_states(policy)}
 
 
-def _verdict(course: Course, learner: Learner, settings: Settings, run: Run) -> dict[str, Any]:
+def _verdict(course: Course, learner: ControlLearner, settings: Settings, run: Run) -> dict[str, Any]:
     scorer, last = course.scorer, learner.curve[-1]
     answer = {
         "method": last["method"],
@@ -85,13 +87,30 @@ def _verdict(course: Course, learner: Learner, settings: Settings, run: Run) -> 
     return answer | {"estimates": dict.fromkeys(("ordinary", "weighted"), nothing)}
 
 
+def _learner(
+    course: Course, source: Source, method: str, settings: Settings, starts: np.ndarray | None
+) -> ControlLearner:
+    rule = make_rule(
+        method,
+        epsilon=settings.epsilon,
+        glie_c=settings.glie_c,
+        step_size=settings.step_size,
+        gamma=settings.gamma,
+        max_steps=course.limit,
+        visits=settings.visits,
+        round_size=settings.round_size,
+    )
+    sizes = Sizes(settings.round_size, settings.shard_size)
+    return ControlLearner(source, rule, sizes, starts, functools.partial(_curve_point, course))
+
+
 def _work(course: Course, settings: Settings, run: Run) -> Outcome:
-    session, look = run.session, functools.partial(_look, course)
+    session = run.session
     starts = course.starts if settings.focus else None
-    learners = [Learner(course.problem.source, make_rule(settings.method, settings), settings, starts, look)]
+    learners = [_learner(course, course.problem.source, settings.method, settings, starts)]
     if settings.baseline and isinstance(course, EnvCourse):
         source = course.baseline_source(settings.baseline)
-        learners.append(Learner(source, make_rule(settings.baseline, settings), settings, None, look))
+        learners.append(_learner(course, source, settings.baseline, settings, None))
     for learner, state in zip(learners, session.restored or (), strict=False):
         learner.restore(state)
     session.state = lambda: [learner.state() for learner in learners]
