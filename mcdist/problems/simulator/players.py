@@ -136,7 +136,7 @@ class PlainPlayer:
             if first != second:
                 raise McdistError(
                     f"The simulator {self.game.simulator.name} played episode {episode} in two ways from one seed, "
-                    "so no run could be repeated. It and its policies must draw only from rng, and remember only the state."
+                    "so no run could be repeated. It must draw only from rng, and remember only the state."
                 )
             left -= len(first)
 

@@ -26,29 +26,37 @@ class BrokenRule(McdistError):
 
 @dataclass(kw_only=True, eq=False)
 class Simulator:
-    """Plain Python functions, on a state that is an integer or a tuple of numbers.
+    """A problem's rules, as plain Python functions that mcdist compiles.
 
-    reset(rng) gives a state, and step(state, action, rng) gives (state, reward, terminated), where
-    `action` is an index. `states` names the leading parts of the state that a policy sees, each with
-    its range (or `bool`); any parts after them are hidden. start_at(seen, rng) completes a state from
-    its seen parts, for `start=`; it is needed only when some are hidden.
+    Attributes:
+        reset: `reset(rng)` gives a state: a number, or a tuple, named tuple or small array of numbers.
+        step: `step(state, action, rng)` gives (state, reward, terminated).
+        actions: their names, or how many there are; `step` gets the index. With None it gets what the policy returns.
+        states: names the leading parts of the state, each with its range or `bool`. Policies see only those, and
+            tables of values and control become possible. With None, policies are functions of the whole state.
+        legal: `legal(state, action)` says whether an action may be taken, from what a policy sees.
+        start_at: `start_at(seen, rng)` completes a state that has hidden parts, for `start=` and exploring starts.
+        max_steps: the simulator's own limit on an episode.
+        policies: functions, by the names that `target=` and `behavior=` may then use. The first is the usual target.
+        layout: how the report draws a table of values.
+        compile: False runs any Python, slowly, on the same episodes.
     """
 
     reset: Callable[[Random], Any]
-    step: Callable[[Any, int, Random], tuple[Any, float, bool]]
-    states: Mapping[str, range | type[bool]] | int
-    actions: Sequence[Any] | int
+    step: Callable[[Any, Any, Random], tuple[Any, float, bool]]
+    actions: Sequence[Any] | int | None = None
+    states: Mapping[str, range | type[bool]] | int | None = None
+    legal: Callable[[Any, Any], bool] | None = None
     start_at: Callable[[Any, Random], Any] | None = None
     max_steps: int | None = None
-    policies: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    policies: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     layout: Mapping[str, Any] | None = None
     name: str = "simulator"
-    legal: Callable[[Any, int], bool] | None = None
     compile: bool = True
 
     @cached_property
     def ranges(self) -> dict[str, range]:
-        states = {"state": range(self.states)} if isinstance(self.states, int) else self.states
+        states = {"state": range(self.states)} if isinstance(self.states, int) else self.states or {}
         ranges = {name: range(2) if values is bool else values for name, values in states.items()}
         for name, values in ranges.items():
             if not isinstance(values, range) or values.step != 1 or not values:
@@ -59,6 +67,8 @@ class Simulator:
 
     @cached_property
     def space(self) -> Space:
+        if not self.ranges:
+            return make_space(["*"], self.actions or ["*"])
         sizes = [len(values) for values in self.ranges.values()]
         check_size(math.prod(sizes), 1)
         grid = np.indices(sizes).reshape(len(sizes), -1)
@@ -67,7 +77,7 @@ class Simulator:
             name: offsets > 0 if name in flags else offsets + values.start
             for (name, values), offsets in zip(self.ranges.items(), grid, strict=True)
         }
-        space = make_space(Labels(columns), self.actions, layout=self.layout)
+        space = make_space(Labels(columns), self.actions or ["*"], layout=self.layout)
         return replace(space, policies={name: tabulate(rule, space, None) for name, rule in self.policies.items()})
 
     def identity(self) -> list[Any]:

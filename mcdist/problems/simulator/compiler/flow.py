@@ -47,6 +47,7 @@ class Flow:
     order: list[int]  # each block comes after those that lead to it, but for a loop's way back
     loops: dict[int, set[int]]  # the blocks of each loop, by its first
     live: dict[int, list[str]]  # the variables that each block may need
+    raising: set[int]  # the blocks from which every way leads to `raise`
     handles_errors: bool
 
 
@@ -155,6 +156,14 @@ def _live(blocks: dict[int, Block], always: tuple[str, ...]) -> dict[int, list[s
     return {label: sorted({*needed, *always}) for label, needed in live.items()} | {RETURNED: []}
 
 
+def _raising(blocks: dict[int, Block]) -> set[int]:
+    raising: set[int] = set()
+    for label, block in reversed(blocks.items()):
+        if block.has("RAISE_VARARGS") or (block.successors and block.successors <= raising):
+            raising.add(label)
+    return raising
+
+
 @functools.lru_cache(maxsize=512)
 def flow_of(code: CodeType) -> Flow:
     """It holds nothing but what the bytecode says."""
@@ -162,4 +171,6 @@ def flow_of(code: CodeType) -> Flow:
     order, ways_back = _search(every_block)
     blocks = {label: every_block[label] for label in order}
     handles_errors = any(block.has("PUSH_EXC_INFO") for block in every_block.values())
-    return Flow(blocks, order, _loops(blocks, ways_back), _live(blocks, code.co_cellvars), handles_errors)
+    return Flow(
+        blocks, order, _loops(blocks, ways_back), _live(blocks, code.co_cellvars), _raising(blocks), handles_errors
+    )

@@ -15,6 +15,10 @@ from mcdist.problems.simulator.compiler.code import Unsupported, current
 from mcdist.problems.simulator.compiler.numbers import Varying, both, by_lane, cast, either, intrinsic, negate
 from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, array, equal, own, select, truth, varies
 
+_NAMES = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt le eq ne gt ge".split()
+_SYMBOLS = "+ - * / // % ** @ & | ^ << >> < <= == != > >=".split()
+OPERATORS = {symbol: getattr(operator, name) for symbol, name in zip(_SYMBOLS, _NAMES, strict=True)}
+
 
 @dataclass
 class Span:
@@ -27,16 +31,16 @@ class Span:
 
 @dataclass
 class Generator:
-    """`run(consume)` calls `consume` on each value, which returns whether it has had enough."""
+    """`run(consume, unrolled)` calls `consume` on each value, which returns whether it has had enough."""
 
-    run: Callable[[Callable[[Any], Any]], Any]
+    run: Callable[[Callable[[Any], Any], bool], Any]
 
 
 class Cursor:
     """Where a `for` loop has got to. All its lanes keep in step."""
 
     def __init__(self, items: Any) -> None:
-        items = values.settle(items) if isinstance(items, Picked) else items
+        items = _gathered(items)
         self.items = items if isinstance(items, Span | Picked | range | list | np.ndarray) else elements(items)
         self.position = own([0])
 
@@ -65,13 +69,18 @@ def _length(items: Any) -> Any:
     return apply(len, items) if isinstance(items, Picked) else len(items)
 
 
-def elements(items: Any) -> list[Any]:
+def _gathered(items: Any) -> Any:
+    """A sequence, or a pick among several of different lengths."""
     if isinstance(items, Generator):
-        found: list[Any] = own([])
-        items.run(lambda value: grow(list.append, found, value))
-        return found
+        box = own([()])
+        items.run(lambda value: values.set_item(box, 0, apply(lambda found: (*found, value), box[0])), True)
+        items = box[0]
     items = items.items if isinstance(items, Cursor) else items
-    items = values.settle(items) if isinstance(items, Picked) else items
+    return values.settle(items) if isinstance(items, Picked) else items
+
+
+def elements(items: Any) -> list[Any]:
+    items = _gathered(items)
     if isinstance(items, Span | Picked):
         raise Unsupported("makes a sequence whose length varies")
     if hasattr(items, "__next__"):
@@ -97,7 +106,7 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
         values.set_item(box, 0, combine(box[0], value))
         return enough and enough(box[0])
 
-    items.run(consume)
+    items.run(consume, False)
     return box[0]
 
 
@@ -267,11 +276,26 @@ def _rounding(name: str) -> Callable[[Any], Any]:
     return lambda x: intrinsic(name, float, x) if x.kind is float else x
 
 
+def _converted(kind: type, items: Any = ()) -> Any:
+    items = _gathered(items)
+    return apply(lambda each: own(kind(each)), items) if isinstance(items, Picked) else own(kind(elements(items)))
+
+
+def _iterated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:
+    return list(function(*map(_gathered, arguments), **keywords))
+
+
+def _index(items: Any, value: Any) -> Any:
+    numbers.fail_unless(values.contains(items, value), "looks for an item that is not there")
+    return _largest(range(len(items)), key=lambda place: equal(items[place], value))
+
+
 def _is_instance(value: Any, classes: Any) -> bool:
     return issubclass(value.kind if isinstance(value, Varying) else type(value), classes)
 
 
 _smallest, _largest = functools.partial(_extreme, operator.lt), functools.partial(_extreme, operator.gt)
+_ITERATORS = (itertools.product, itertools.combinations, itertools.permutations, itertools.pairwise, itertools.chain)
 _IN_C = "sin cos tan asin acos atan atan2 sinh cosh tanh exp expm1 log1p log2 log10 pow hypot cbrt fmod".split()
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(by_lane, name) for name in _IN_C},
@@ -280,8 +304,12 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 # Called whatever their arguments are, since they take generators or pass their arguments' parts on as they are.
 STRUCTURAL: dict[Any, Callable[..., Any]] = {
-    tuple: lambda items=(): tuple(elements(items)),
-    list: lambda items=(): own(elements(items)),
+    tuple: functools.partial(_converted, tuple),
+    list: functools.partial(_converted, list),
+    functools.partial: functools.partial,
+    functools.reduce: lambda function, items, *start: functools.reduce(function, elements(items), *start),
+    **{function: functools.partial(_iterated, function) for function in _ITERATORS},
+    **{function: functools.partial(apply, operate, function) for function in OPERATORS.values()},
     zip: lambda *columns, **strict: list(zip(*map(elements, columns), **strict)),  # noqa: B905
     enumerate: lambda items, start=0: list(enumerate(elements(items), start)),
     reversed: lambda items: elements(items)[::-1],
@@ -360,6 +388,7 @@ VARYING: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(operate, function) for function in (abs, pow, divmod)},
     **dict.fromkeys((np.array, np.asarray, np.copy, np.ndarray.astype), _array),
     **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(equal(x, value) for x in items)),
+    **dict.fromkeys((tuple.index, list.index), _index),
     int: lambda x: cast(x, int),
     float: lambda x: cast(x, float),
     round: _round,
@@ -387,8 +416,8 @@ VARYING: dict[Any, Callable[..., Any]] = {
 }
 
 # Modules and types whose functions depend on nothing but their arguments, so they can be called once for all.
-_PURE = (math, operator, itertools, str, int, float, tuple, range, frozenset, np.linalg)
-_PURE_BUILTINS = (str, set, frozenset, ord, chr, type, list.index, np.shape, np.ndim, np.dtype)
+_PURE = (math, str, int, float, tuple, range, frozenset, np.linalg)
+_PURE_BUILTINS = (str, set, frozenset, ord, chr, type, np.shape, np.ndim, np.dtype)
 _IMPURE_NUMPY = ("load", "save", "from", "genfrom", "memmap", "set", "put", "copyto", "place", "fill_", "tofile")
 
 

@@ -5,15 +5,16 @@ from typing import Any
 
 from mcdist.problems.simulator.compiler import numbers
 from mcdist.problems.simulator.compiler.code import Unsupported, current
+from mcdist.problems.simulator.compiler.library import Cursor
 from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, vector, widest
-from mcdist.problems.simulator.compiler.values import NOTHING, is_sequence, rebuild, same, settle
+from mcdist.problems.simulator.compiler.values import NOTHING, Picked, is_sequence, rebuild, same, settle
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     """`old`, with combine(a, b) in each place where `new` has something else."""
-    if new is NOTHING or same(old, new):
+    if new is NOTHING or same(old, new) or isinstance(old, Cursor):  # two cursors meet only to be dropped
         return old
-    old, new = settle(old), settle(new)
+    old, new = (settle(value) if isinstance(value, Picked) else value for value in (old, new))
     if old is NOTHING and is_sequence(new):
         return rebuild(new, [_differences(combine, NOTHING, part) for part in new])
     if is_sequence(old) and type(old) is type(new) and len(old) == len(new):

@@ -1,5 +1,6 @@
 """The operations within a block, on a function's variables and its stack of values."""
 
+import builtins
 import operator
 from collections.abc import Callable
 from types import CellType, FunctionType
@@ -9,13 +10,10 @@ import numpy as np
 
 from mcdist.problems.simulator.compiler import library, numbers, values
 from mcdist.problems.simulator.compiler.code import Dead, Unsupported
-from mcdist.problems.simulator.compiler.library import Cursor, elements, operate
+from mcdist.problems.simulator.compiler.library import OPERATORS, Cursor, elements, operate
 from mcdist.problems.simulator.compiler.values import NOTHING, apply, own
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
-_NAMES = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt le eq ne gt ge".split()
-_SYMBOLS = "+ - * / // % ** @ & | ^ << >> < <= == != > >=".split()
-_BINARY = {symbol: getattr(operator, name) for symbol, name in zip(_SYMBOLS, _NAMES, strict=True)}
 _UNARY = {"NEGATIVE": operator.neg, "POSITIVE": operator.pos, "NOT": operator.not_, "INVERT": operator.invert}
 _REFUSED = {
     "STORE_GLOBAL": "changes a global variable, whereas all that changes must be in the state",
@@ -99,16 +97,16 @@ class Stack:
                 return self.cells[argument].cell_contents
             case "LOAD_GLOBAL":
                 known = self.function.__globals__
-                return known[argument] if argument in known else self.function.__builtins__[argument]
+                return known[argument] if argument in known else vars(builtins)[argument]
             case "LOAD_ATTR":
                 self._fill_cells()
                 return self.attribute(items.pop(), argument)
             case "BINARY_SUBSCR":
                 return values.item(*self.take(2))
-            case "BINARY_OP" if argument in _BINARY:
-                return apply(operate, _BINARY[argument], *self.take(2))
+            case "BINARY_OP" if argument in OPERATORS:
+                return apply(operate, OPERATORS[argument], *self.take(2))
             case "BINARY_OP":
-                return _in_place(_BINARY[argument[:-1]], *self.take(2))
+                return _in_place(OPERATORS[argument[:-1]], *self.take(2))
             case "IS_OP":
                 return apply(operate, operator.is_not if argument else operator.is_, *self.take(2))
             case "CONTAINS_OP":

@@ -45,7 +45,7 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if hasattr(function, "takes_varying") or _makes_a_constant_or_tuple(function):
         return function(*arguments, **keywords)
     if library.knows(function):
-        if function is map:
+        if function in (map, functools.reduce):
             arguments = functools.partial(call, arguments[0]), *arguments[1:]
         if keywords.get("key"):
             keywords["key"] = functools.partial(call, keywords["key"])
@@ -87,7 +87,7 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
         bound.apply_defaults()
         given = bound.arguments
     if inspect.isgeneratorfunction(function):
-        return Generator(lambda consume: Frame(function, given, consume).run())
+        return Generator(lambda consume, unrolled: Frame(function, given, consume, unrolled).run())
     return Frame(function, given).run()
 
 
@@ -111,14 +111,18 @@ class Frame:
     """One call of a function. `consume` takes what a generator yields."""
 
     def __init__(
-        self, function: FunctionType, arguments: dict[str, Any], consume: Callable[[Any], Any] | None = None
+        self,
+        function: FunctionType,
+        arguments: dict[str, Any],
+        consume: Callable[[Any], Any] | None = None,
+        unrolled: bool = False,
     ) -> None:
         self.file, self.flow, self.consume = function.__code__.co_filename, flow_of(function.__code__), consume
         self.stack = Stack(function, arguments, call, attribute)
         self.code = current()
         self.outer_mask, self.outer_places = self.code.mask, self.code.places
         self.waiting: dict[int, Lanes] = {}
-        self.rolling = 0
+        self.unrolled, self.rolling = unrolled, 0
 
     def run(self) -> Any:
         if len(self.outer_places) > MAX_DEPTH:
@@ -144,7 +148,7 @@ class Frame:
         """Let some lanes wait at a block, beside those that are there."""
         if mask is False:
             return
-        if label != RETURNED and self.flow.blocks[label].has("RAISE_VARARGS"):
+        if label in self.flow.raising:
             self._locate(self.flow.blocks[label].operations[-1].line)
             numbers.fail_if(mask, "raises an exception")
             return
@@ -205,7 +209,7 @@ class Frame:
         labels = [label for label in self.flow.order if label in self.flow.loops[header]]
         blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.lines)
         cursor = self.waiting[header].stack[-1] if blocks[0].has("FOR_ITER") else None
-        builds = any(
+        builds = self.unrolled or any(
             name in ("LIST_APPEND", "MAP_ADD") or (name, argument) == ("LOAD_ATTR", "append")
             for block in blocks
             for name, argument, _ in block.operations
