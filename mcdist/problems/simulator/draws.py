@@ -1,9 +1,10 @@
 """The `rng` that simulators and policies get: NumPy's draws, in plain Python that is compiled with the user's.
 
-Each episode has two xoroshiro128++ generators (Blackman and Vigna, 2021), the env's and the policy's.
+Each episode has two xoroshiro128+ generators (Blackman and Vigna, 2021), the env's and the policy's.
 Their states are the episode's Philox outputs 0 and 1.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from mcdist.problems.simulator import distributions
 from mcdist.problems.simulator.compiler import numbers, values
 from mcdist.problems.simulator.compiler.numbers import Word, instruction
 
-STREAM = "xoroshiro128++/1"  # change it whenever a seed would give other episodes
+STREAM = "xoroshiro128+/1"  # change it whenever a seed would give other episodes
 Size = int | tuple[int, ...] | None
 _ALL_BITS = 2**64 - 1
 
@@ -29,9 +30,9 @@ class Random:
     def unit(self) -> float:
         """Uniform on [0, 1), in steps of 2^-52."""
         a, b = self.words
-        output = (_rotate((a + b) & _ALL_BITS, 17) + a) & _ALL_BITS
+        output = (a + b) & _ALL_BITS
         b ^= a
-        self.words = [_rotate(a, 49) ^ b ^ ((b << 21) & _ALL_BITS), _rotate(b, 28)]
+        self.words = [_rotate(a, 24) ^ b ^ ((b << 16) & _ALL_BITS), _rotate(b, 37)]
         return float((output >> 12) * 2.0**-52)
 
     def random(self, size: Size = None) -> Any:
@@ -140,9 +141,25 @@ class VaryingRandom(Random):
             return numbers.intrinsic("fshl", Word, word, word, count)
 
         a, b = self.words
-        output = instruction("add", Word, rotate(instruction("add", Word, a, b), 17), a)
+        output = instruction("add", Word, a, b)
         b ^= a
-        values.set_item(self.words, 0, rotate(a, 49) ^ b ^ instruction("shl", Word, b, 21))
-        values.set_item(self.words, 1, rotate(b, 28))
+        values.set_item(self.words, 0, rotate(a, 24) ^ b ^ instruction("shl", Word, b, 16))
+        values.set_item(self.words, 1, rotate(b, 37))
         from_one_to_two = instruction("or", Word, instruction("lshr", Word, output, 12), 1023 << 52)
-        return numbers.convert("bitcast", from_one_to_two, float) - 1.0
+        return _Uniform(numbers.convert("bitcast", from_one_to_two, float) - 1.0, output)
+
+
+class _Uniform(numbers.Varying):
+    """A draw. Comparing it with a constant chance, as most are, takes its bits alone."""
+
+    def __init__(self, value: numbers.Varying, bits: numbers.Varying) -> None:
+        super().__init__(float, value.name)
+        self.bits = bits
+
+    def __lt__(self, chance: Any) -> Any:
+        if isinstance(chance, float) and 0 < chance < 1 - 2.0**-52:
+            return instruction("icmp ult", Word, self.bits, math.ceil(chance * 2**52) << 12)
+        return super().__lt__(chance)
+
+    def __ge__(self, chance: Any) -> Any:
+        return numbers.negate(self < chance) if isinstance(chance, float) and chance > 0 else super().__ge__(chance)
