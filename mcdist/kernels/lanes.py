@@ -231,12 +231,12 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
-@_operation(lambda addresses, rows, count, number: types.int64(addresses, rows, types.int64, types.float64))
-def call_rows(builder: Any, addresses: Any, rows: Any, count: Any, number: Any) -> Any:
-    """Call the machine code at addresses[0] on (rows, count, addresses[1:], number)."""
-    kind = ir.FunctionType(_I64, [rows.type, _I64, addresses.type, number.type])
+@_operation(lambda addresses, rows, count: types.int64(addresses, rows, types.int64))
+def call_rows(builder: Any, addresses: Any, rows: Any, count: Any) -> Any:
+    """Call the machine code at addresses[0] on (rows, count, addresses[1:])."""
+    kind = ir.FunctionType(_I64, [rows.type, _I64, addresses.type])
     function = builder.inttoptr(builder.load(addresses), kind.as_pointer())
-    return builder.call(function, [rows, count, builder.gep(addresses, [_I64(1)]), number])
+    return builder.call(function, [rows, count, builder.gep(addresses, [_I64(1)])])
 
 
 def _across_lanes(combine: Any) -> Any:

@@ -32,16 +32,14 @@ def log(x: float) -> float:
 
 def integers(unit: Unit, low: int, high: int, endpoint: bool) -> int:
     count = int(high) - int(low) + endpoint
-    if count <= 0:
-        raise ValueError("rng.integers needs low < high")
+    if not 0 < count <= 2**52:
+        raise ValueError("rng.integers needs low < high, at most 2**52 apart")
     drawn = int(unit() * min(count, 2**20))  # no chance is off by more than a part in 2^32
     redraw = count > 2**20
     while redraw:
-        bits = int(unit() * 2**31) * 2**31 + int(unit() * 2**31)
+        bits = int(unit() * 2**52)
         drawn = bits % count
-        redraw = bits - drawn > 2**62 - count
-        if count > 2**62:
-            raise ValueError("rng.integers needs high - low to be at most 2**62")
+        redraw = bits - drawn > 2**52 - count
     return int(low) + drawn
 
 

@@ -36,7 +36,8 @@ class Step(NamedTuple):
 
 
 class Game:
-    def __init__(self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None) -> None:
+    def __init__(self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None, gamma: float) -> None:
+        self.gamma = gamma
         self.simulator, self.acting, self.limit = simulator, acting, max_steps or MAX_BLOCK_STEPS
         self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
         self.start_state = only_state(starts)
@@ -47,7 +48,7 @@ class Game:
         self._check_state(state)
         return Progress(0.0, 0.0, (1.0,) * self.acting.weights, 1.0, copied(state))
 
-    def advance(self, now: Progress, rng: Random, policy_rng: Random, gamma: float) -> tuple[Progress, Step]:
+    def advance(self, now: Progress, rng: Random, policy_rng: Random) -> tuple[Progress, Step]:
         number = self._number(now.state)
         choice = self.acting.choose(self._seen(now.state), number, now.length == 0, now.weights, policy_rng)
         result = self.simulator.step(now.state, choice.action, rng)
@@ -56,12 +57,16 @@ class Game:
         state, reward, ended = result
         if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
             raise self._bad_reward(reward)
+        reward = float(reward)
         status = ENDED if ended else CUT if now.length + 1 >= self.limit else GOING
         if status == GOING:
             self._check_state(state)
         weights = tuple([_weigh(weight, ratio) for weight, ratio in zip(now.weights, choice.ratios, strict=True)])
-        later = Progress(now.length + 1, now.gain + now.discount * float(reward), weights, now.discount * gamma, state)
-        return later, Step(status, number * self.actions + choice.number, float(reward), choice.chances)
+        if self.gamma == 1:
+            later = Progress(now.length + 1, now.gain + reward, weights, now.discount, state)
+        else:
+            later = Progress(now.length + 1, now.gain + now.discount * reward, weights, now.discount * self.gamma, state)
+        return later, Step(status, number * self.actions + choice.number, reward, choice.chances)
 
     def _given_start(self, starts: np.ndarray, rng: Random) -> Any:
         number = self.start_state

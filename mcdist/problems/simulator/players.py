@@ -32,8 +32,8 @@ from mcdist.problems.simulator.program import (
 from mcdist.problems.simulator.rules import BrokenRule
 from mcdist.problems.simulator.wave import Block, Record, Totals
 
-WAVE_BYTES = 20_000  # the live rows stay in the first cache
-CHECKED_EPISODES, CHECKED_STEPS = 16, 200
+WAVE_BYTES = 32_000  # the live rows stay in the first cache
+CHECKED_EPISODES, CHECKED_STEPS = 16, 128
 CLOSE = 1e-6  # wide enough for float32, as each step is compared from the same state
 _OURS = str(Path(__file__).parent)
 
@@ -88,11 +88,11 @@ class PlainPlayer:
     def __init__(self, game: Game) -> None:
         self.game = game
 
-    def _steps(self, lane: np.ndarray, gamma: float) -> Iterator[tuple[Progress, Step]]:
+    def _steps(self, lane: np.ndarray) -> Iterator[tuple[Progress, Step]]:
         rng, policy_rng = _streams(lane)
         now, status = self.game.begin(rng), GOING
         while status == GOING:
-            now, step = self.game.advance(now, rng, policy_rng, gamma)
+            now, step = self.game.advance(now, rng, policy_rng)
             status = step.status
             yield now, step
 
@@ -101,7 +101,7 @@ class PlainPlayer:
         rows, steps = _seeded(block, len(totals.cut), PROGRESS), 0
         for episode in range(len(totals.cut)):
             with self._explaining(_lane(rows, episode)):
-                for now, step in self._steps(_lane(rows, episode), block.gamma):  # noqa: B007
+                for now, step in self._steps(_lane(rows, episode)):  # noqa: B007
                     if record is not None:
                         if steps == record.room:
                             return None
@@ -121,7 +121,7 @@ class PlainPlayer:
             try:
                 yield
             except BrokenRule:
-                _replay(self.game, lambda: list(self._steps(lane, 1.0)))
+                _replay(self.game, lambda: list(self._steps(lane)))
                 raise
 
     def check(self, block: Block) -> None:
@@ -131,7 +131,7 @@ class PlainPlayer:
             lane = _lane(rows, episode)
             with self._explaining(lane):
                 first, second = (
-                    [step for _, (_, step) in zip(range(left), self._steps(lane, 1.0), strict=False)] for _ in range(2)
+                    [step for _, (_, step) in zip(range(left), self._steps(lane), strict=False)] for _ in range(2)
                 )
             if first != second:
                 raise McdistError(
@@ -177,7 +177,7 @@ class CompiledPlayer:
         if stage is self.program.begin:
             now, step = self.game.begin(rng), None
         else:
-            now, step = self.game.advance(self._progress(lane), rng, policy_rng, 1.0)
+            now, step = self.game.advance(self._progress(lane), rng, policy_rng)
         return Move(step, None if step and step.status != GOING else now.state, rng.words + policy_rng.words)
 
     def _as_compiled(self, stage: Stage, lane: np.ndarray) -> Move:
@@ -215,7 +215,7 @@ class CompiledPlayer:
 
     def _check_move(self, stage: Stage, rows: np.ndarray, block: Block) -> None:
         before = _lane(rows, 0).copy()
-        if result := stage.run(rows, 1, 1.0):
+        if result := stage.run(rows, 1):
             self._explain(stage, result, rows, block)
         compiled = self._as_compiled(stage, _lane(rows, 0))
         try:

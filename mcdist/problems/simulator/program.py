@@ -60,8 +60,8 @@ class Stage:
         """The function's, and then those of its tables."""
         return np.array([self.machine.address, *(table.ctypes.data for table in self.tables)], np.int64)
 
-    def run(self, rows: np.ndarray, lanes: int, gamma: float) -> int:
-        return int(self.machine.run(rows.ctypes.data, lanes, self.addresses[1:].ctypes.data, gamma))
+    def run(self, rows: np.ndarray, lanes: int) -> int:
+        return int(self.machine.run(rows.ctypes.data, lanes, self.addresses[1:].ctypes.data))
 
     def fault(self, result: int) -> tuple[Fault, int]:
         """From a result that is not 0: the check that failed, and the first lane in which it did."""
@@ -107,7 +107,7 @@ class Program:
         bounds = dict(enumerate(game.ranges, len(zeros) - len(leaves(self.form.state))))
         loaded = [_load(PROGRESS + at, kind_of(zero), bounds.get(at)) for at, zero in enumerate(zeros)]
         now = filled(self.form, iter(loaded), values.rebuild)
-        later, step = call(game.advance, now, *streams, _spread("double", "%number", float))
+        later, step = call(game.advance, now, *streams)
         with numbers.only_where(step.status == GOING):
             try:
                 later = _storable(later)
@@ -134,7 +134,7 @@ def _function(code: Code) -> Iterator[list[VaryingRandom]]:
     """Write a function's body, given the env's and the policy's streams. If it always fails, it ends there."""
     with writing(code), contextlib.suppress(Dead):
         lanes = Varying(int, f"<{', '.join(f'i64 {lane}' for lane in range(LANES))}>")
-        code.mask = lanes < _spread("i64", "%left", int)
+        code.mask = lanes < _spread("%left")
         words = [_load(STREAMS + at, Word) for at in range(4)]
         streams = [VaryingRandom(values.own(words[:2])), VaryingRandom(values.own(words[2:]))]
         yield streams
@@ -170,8 +170,8 @@ def _widened(form: Any, value: Any) -> Any:
     """Zeros of the kinds that hold both."""
     if kind_of(form) and kind_of(value):
         return numbers.widest(form, value)(0)
-    if type(form) is not type(value) or isinstance(value, values.Picked) or len(form) != len(value):
-        raise Unsupported("has states of different forms, such as tuples of two lengths, or a tuple and an array")
+    if not (values.is_sequence(form) and values.is_sequence(value) and len(form) == len(value)):
+        raise Unsupported("has states of different lengths")
     return plain_rebuild(form, [_widened(a, b) for a, b in zip(form, value, strict=True)])
 
 
@@ -181,10 +181,10 @@ def plain_rebuild(like: Any, items: list[Any]) -> Any:
     return like._make(items) if hasattr(like, "_make") else type(like)(items)
 
 
-def _spread(element: str, name: str, kind: type) -> Varying:
-    first = current().emit(f"insertelement {vector(kind)} poison, {element} {name}, i32 0")
-    shuffle = f"shufflevector {vector(kind)} {first}, {vector(kind)} poison, <{LANES} x i32> zeroinitializer"
-    return Varying(kind, current().emit(shuffle))
+def _spread(name: str) -> Varying:
+    first = current().emit(f"insertelement {vector(int)} poison, i64 {name}, i32 0")
+    shuffle = f"shufflevector {vector(int)} {first}, {vector(int)} poison, <{LANES} x i32> zeroinitializer"
+    return Varying(int, current().emit(shuffle))
 
 
 def _column(column: int) -> str:

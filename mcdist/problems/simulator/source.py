@@ -27,6 +27,7 @@ class SimulatorSource(Source):
 
     stream = STREAM
     cost = 0.5
+    summable = True  # whether the game carries each target's weight along
 
     def __init__(
         self,
@@ -36,21 +37,22 @@ class SimulatorSource(Source):
         seed: int,
         starts: np.ndarray | None,
         max_steps: int | None,
+        gamma: float = 1.0,
     ) -> None:
         self.space, self.seed, self.max_steps, self.on_policy = simulator.space, seed, max_steps, tuple(on_policy)
-        self.start_state, self.game = only_state(starts), Game(simulator, acting, starts, max_steps)
+        self.start_state, self.game = only_state(starts), Game(simulator, acting, starts, max_steps, gamma)
         self.recorded_chances = acting.chances_recorded
         self.player = CompiledPlayer(self.game) if simulator.compile else PlainPlayer(self.game)
         if not simulator.compile:
             self.python, self.cost, self.block_steps = True, PYTHON_COST, 1 << 12
-        self.player.check(Block(seed, 0, self.run_length, 1.0))
+        self.player.check(Block(seed, 0, self.run_length))
 
     def _play(
-        self, first: int, count: int, gamma: float, record: Record | None, scratch: Scratch
+        self, first: int, count: int, record: Record | None, scratch: Scratch
     ) -> tuple[int | None, Totals]:
         width = 2 + self.game.acting.weights
         totals = Totals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
-        steps = self.player.play(Block(self.seed, first, self.run_length, float(gamma)), totals, record, scratch)
+        steps = self.player.play(Block(self.seed, first, self.run_length), totals, record, scratch)
         if steps is not None and self.max_steps is None and totals.cut.any():
             raise endless(MAX_BLOCK_STEPS)
         return steps, totals
@@ -60,7 +62,7 @@ class SimulatorSource(Source):
         episode, pair = (scratch(name, size, np.uint32) for name in ("episode", "pair"))
         chances = scratch("chances", self.recorded_chances * size).reshape(self.recorded_chances, size)
         record = Record(room, episode, pair, scratch("reward", size), chances)
-        steps, totals = self._play(first, count, 1.0, record, scratch)
+        steps, totals = self._play(first, count, record, scratch)
         if steps is None:
             return None
         outcomes = self._outcomes(pair[:steps], record.reward[:steps], chances[:, :steps])
@@ -76,10 +78,13 @@ class SimulatorSource(Source):
         return Outcomes(pair, self.space.shape, reward, behavior, self._by_target(chances[1:]))
 
     def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
+        return self._summed(shard, scratch) if self.summable and gamma == self.game.gamma else self.blocks(shard, scratch)
+
+    def _summed(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         size = min(self.block_size(self.block_steps if self.python else SUMMED_STEPS), SUMMED_EPISODES)
         for first in range(shard.first, shard.stop, size):
             count = min(size, shard.stop - first)
-            steps, totals = self._play(first, count, gamma, None, scratch)
+            steps, totals = self._play(first, count, None, scratch)
             gain, weights = totals.sums[1], totals.sums[2:]
             if weights.max(initial=0) < 1 / SMALLEST_WEIGHT:
                 outcomes = _Summed(gain, self._by_target(weights))
@@ -112,6 +117,7 @@ class SimulatedSource(SimulatorSource, TabularSource):
         max_steps: int | None,
         anywhere: bool,
         changing: bool = False,
+        gamma: float = 1.0,
     ) -> None:
         self.behavior, self.anywhere = behavior.copy(), anywhere
         same = [t is None or (not changing and not exploring and np.array_equal(t, behavior)) for t in targets]
@@ -125,7 +131,7 @@ class SimulatedSource(SimulatorSource, TabularSource):
         )
         self.summable = not (changing or exploring or self.gappy)
         self.acting = TableActing(simulator, self.behavior, others if self.summable else [], exploring, changing)
-        super().__init__(simulator, self.acting, same, seed, starts, max_steps)
+        super().__init__(simulator, self.acting, same, seed, starts, max_steps, gamma)
 
     def _outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
         return PairOutcomes(pair, reward, self.policies, chances[0] if len(chances) else None)
@@ -135,9 +141,6 @@ class SimulatedSource(SimulatorSource, TabularSource):
         if block is not None and self.gappy:
             refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)
         return block
-
-    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
-        return super().summed_blocks(shard, scratch, gamma) if self.summable else self.blocks(shard, scratch)
 
     def identity(self) -> list[Any]:
         return [self.game.simulator.identity(), self.behavior, self.targets, self.game.starts, self.max_steps]

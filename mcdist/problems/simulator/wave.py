@@ -21,7 +21,6 @@ class Block(NamedTuple):
     seed: int
     first: int
     run_length: int
-    gamma: float
 
 
 class Totals(NamedTuple):
@@ -128,11 +127,13 @@ def play(
     for lane in range(live):
         rows.ended[lane] = lane
     while True:
-        for k in range(ended - 1, -1, -1):
+        for k in range(ended - 1, -1, -1):  # backwards, as the last live lane may fill a hole
+            if steps:
+                _total(rows, signed(rows.ended[k]), totals)
             if taken == waiting and begun < episodes:
                 taken, waiting = 0, min(width, episodes - begun)
                 seed_rows(rows.fresh, rows.columns, block, begun, waiting, rows.ended[width + LANES :])
-                result = call_rows(begin, rows.fresh, waiting, block.gamma)
+                result = call_rows(begin, rows.fresh, waiting)
                 if result:
                     return FAULT_AT_START, result
                 begun += waiting
@@ -144,7 +145,7 @@ def play(
                 _move(rows, rows.live, live, signed(rows.ended[k]))
         if live == 0:
             return DONE, steps
-        result = call_rows(advance, rows.live, live, block.gamma)
+        result = call_rows(advance, rows.live, live)
         if result:
             return FAULT_AT_STEP, result
         if record is not None:
@@ -153,5 +154,3 @@ def play(
             _record(rows, live, record, steps)
         steps += live
         ended = _find_ended(rows, live)
-        for k in range(ended):
-            _total(rows, signed(rows.ended[k]), totals)

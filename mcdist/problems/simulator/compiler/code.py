@@ -106,7 +106,7 @@ class Code:
 
 _FUNCTION = """
 {declarations}
-define i64 @run(ptr noalias %rows, i64 %count, ptr noalias %tables, double %number) #0 {{
+define i64 @run(ptr noalias %rows, i64 %count, ptr noalias %tables) #0 {{
 entry:
 {preamble}
 br label %begin
@@ -166,7 +166,7 @@ class Machine:
         self._engine.finalize_object()
         self.address = self._engine.get_function_address("run")
         word = ctypes.c_int64
-        self.run = ctypes.CFUNCTYPE(word, word, word, word, ctypes.c_double)(self.address)
+        self.run = ctypes.CFUNCTYPE(word, word, word, word)(self.address)
 
 
 _recent = functools.lru_cache(maxsize=16)(Machine)

@@ -4,8 +4,9 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -429,7 +430,9 @@ def _is_pure(function: Any) -> bool:
 
 
 def knows(function: Any) -> bool:
-    return isinstance(function, Hashable) and (function in STRUCTURAL or _is_pure(function))
+    if isinstance(type(function).__call__, FunctionType):  # the user's object, which may not have a hash
+        return False
+    return function in STRUCTURAL or _is_pure(function)
 
 
 def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -1,0 +1,111 @@
+"""Each of rng's draws, against SciPy's distribution."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+from test_simulators_language import returns
+
+from mcdist.problems.simulator import distributions
+from mcdist.problems.simulator.draws import Random
+from helpers import refused
+
+DRAWS = 200_000
+CASES = [
+    ("random", (), stats.uniform()),
+    ("uniform", (-3, 5), stats.uniform(-3, 8)),
+    ("integers", (1, 7), stats.randint(1, 7)),
+    ("integers", (-5, 2**20 - 5), stats.randint(-5, 2**20 - 5)),
+    ("integers", (3 * 2**50,), stats.uniform(0, 3 * 2**50)),
+    ("normal", (), stats.norm()),
+    ("normal", (1e6, 1e-3), stats.norm(1e6, 1e-3)),
+    ("lognormal", (1, 0.01), stats.lognorm(0.01, scale=math.e)),
+    ("lognormal", (0, 5), stats.lognorm(5)),
+    *[("exponential", (scale,), stats.expon(scale=scale)) for scale in (1e-9, 1e9)],
+    *[("gamma", (shape, 2), stats.gamma(shape, scale=2)) for shape in (0.02, 0.9, 1, 3.5, 1e6)],
+    *[("beta", pair, stats.beta(*pair)) for pair in ((0.02, 0.6), (0.5, 0.5), (2, 5), (0.3, 40), (1e5, 2e5))],
+    *[("poisson", (mean,), stats.poisson(mean)) for mean in (1e-3, 0.5, 4, 29.9, 30, 250, 1e9)],
+    *[
+        ("binomial", pair, stats.binom(*pair))
+        for pair in ((1, 0.3), (10, 0.9), (59, 0.5), (60, 0.5), (1000, 0.93), (10**9, 1e-8), (10**9, 0.4))
+    ],
+    *[("geometric", (p,), stats.geom(p)) for p in (1e-7, 0.3, 0.99)],
+]
+
+
+def fit(drawn, law):
+    """The p-value of a chi-squared test on cells that reach far into both tails."""
+    tail = np.array([1e-4, 1e-3, 0.01])
+    edges = np.unique(law.ppf([*tail, *np.arange(1, 40) / 40, *(1 - tail)]))
+    edges = edges[law.sf(edges) * len(drawn) > 5]
+    expected = len(drawn) * np.diff([0, *law.cdf(edges), 1])
+    return stats.chisquare(np.bincount(np.searchsorted(edges, drawn), minlength=len(expected)), expected).pvalue
+
+
+@pytest.mark.parametrize(("name", "parameters", "law"), CASES, ids=[f"{name}{given}" for name, given, _ in CASES])
+def test_a_draw_follows_its_law(name, parameters, law):
+    method = getattr(Random, name)
+
+    def fixed(rng):
+        return method(rng, *parameters)
+
+    def varying(rng):
+        zero = int(rng.random())
+        return method(rng, *[parameter + zero for parameter in parameters])
+
+    for function in (fixed, varying):
+        drawn = returns(function, True, DRAWS)
+        assert fit(drawn, law) > 1e-4
+        assert drawn[:50].tolist() == returns(function, False, 50).tolist()
+
+
+def test_choices_and_orders():
+    chances = np.array([0, 0.1, 0, 0.6, 0.3, 0])
+    counts = np.bincount(returns(lambda rng: rng.choice(6, p=chances), True, DRAWS).astype(int), minlength=6)
+    assert not counts[chances == 0].any() and stats.chisquare(counts[chances > 0], DRAWS * chances[chances > 0])[1] > 1e-3
+    orders = returns(lambda rng: rng.permutation(4) @ np.array([1, 4, 16, 64]), True, DRAWS)
+    counts = np.unique(orders, return_counts=True)[1]
+    assert len(counts) == 24 and stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_draws_in_a_row_and_in_neighbouring_episodes_are_independent():
+    def cell(rng):
+        return rng.integers(16) * 256 + rng.integers(16) * 16 + rng.integers(16)
+
+    cells = returns(cell, True, DRAWS).astype(int)
+    assert stats.chisquare(np.bincount(cells)).pvalue > 1e-3
+    assert stats.chisquare(np.bincount(cells[::2] // 64 * 64 + cells[1::2] // 64)).pvalue > 1e-3
+
+
+def test_draws_at_the_ends_of_their_ranges():
+    def certain(rng):
+        counts = rng.poisson(0) + rng.binomial(0, 0.5) + rng.binomial(7, 0) + rng.binomial(7, 1) + rng.geometric(1)
+        return counts + rng.normal(2, 0) + rng.gamma(0) + rng.exponential(0) + rng.integers(3, 3, endpoint=True)
+
+    assert set(returns(certain, True)) == {13}
+
+
+@pytest.mark.parametrize(
+    ("function", "pattern"),
+    [
+        (lambda rng: rng.poisson(rng.random() - 1e-4), "rng.poisson needs lam"),
+        (lambda rng: rng.integers(rng.integers(5000)), "needs low < high"),
+        (lambda rng: rng.normal(0, -1), "standard deviation"),
+        (lambda rng: rng.choice(2, p=[0.5, 0.6]), "must sum to 1"),
+        (lambda rng: rng.poison(3), "Did you mean poisson"),
+    ],
+)
+def test_a_bad_draw_is_shown_with_its_line(function, pattern):
+    with refused(rf"(?s)lambda rng: rng\..*{pattern}"):
+        returns(function, True, DRAWS)
+
+
+def test_the_logarithm_is_accurate():
+    for x in np.exp(np.random.default_rng(0).uniform(-40, 40, 1000)).tolist():
+        assert distributions.log(x) == pytest.approx(math.log(x), rel=1e-15)
+
+
+def test_the_generator_is_the_one_that_randomgen_has():
+    rng = Random([1, 2])
+    assert [int(rng.unit() * 2**52) for _ in range(6)][-1] == REFERENCE
