@@ -203,7 +203,10 @@ def _racetrack(rng, n):
         row, column, up, right, finished, length = ROWS - 1, START[k], 0, 0, False, 0
         while not finished and length < 1000:
             action, rng = below(rng, 10)  # the policy and the lost change in one draw
-            new_up, new_right = min(max(up + action // 3 - 1, 0), TOP_SPEED), min(max(right + action % 3 - 1, 0), TOP_SPEED)
+            new_up, new_right = (
+                min(max(up + action // 3 - 1, 0), TOP_SPEED),
+                min(max(right + action % 3 - 1, 0), TOP_SPEED),
+            )
             if (action < 9) & (new_up + new_right > 0):
                 up, right = new_up, new_right
             moves, y, x, length = max(up, right), row, column, length + 1
@@ -324,7 +327,9 @@ WORKLOADS = {
         lambda n, seed: _savings(np.random.Generator(np.random.SFC64(seed)), n),
     ),
     "pig": Workload(
-        Simulator(reset=lambda rng: (0, 0), step=pig_step, states={"banked": range(100), "turn": range(101)}, actions=2),
+        Simulator(
+            reset=lambda rng: (0, 0), step=pig_step, states={"banked": range(100), "turn": range(101)}, actions=2
+        ),
         {"target": lambda state: int(state[1] < min(20, 100 - state[0]))},
         seeded(_pig),
     ),

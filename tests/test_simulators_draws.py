@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import pytest
+from helpers import refused
 from scipy import stats
 from test_simulators_language import returns
 
 from mcdist.problems.simulator import distributions
 from mcdist.problems.simulator.draws import Random
-from helpers import refused
 
 DRAWS = 200_000
 CASES = [
@@ -63,7 +63,9 @@ def test_a_draw_follows_its_law(name, parameters, law):
 def test_choices_and_orders():
     chances = np.array([0, 0.1, 0, 0.6, 0.3, 0])
     counts = np.bincount(returns(lambda rng: rng.choice(6, p=chances), True, DRAWS).astype(int), minlength=6)
-    assert not counts[chances == 0].any() and stats.chisquare(counts[chances > 0], DRAWS * chances[chances > 0])[1] > 1e-3
+    assert (
+        not counts[chances == 0].any() and stats.chisquare(counts[chances > 0], DRAWS * chances[chances > 0])[1] > 1e-3
+    )
     orders = returns(lambda rng: rng.permutation(4) @ np.array([1, 4, 16, 64]), True, DRAWS)
     counts = np.unique(orders, return_counts=True)[1]
     assert len(counts) == 24 and stats.chisquare(counts).pvalue > 1e-3
@@ -107,5 +109,6 @@ def test_the_logarithm_is_accurate():
 
 
 def test_the_generator_is_the_one_that_randomgen_has():
-    rng = Random([1, 2])
-    assert [int(rng.unit() * 2**52) for _ in range(6)][-1] == REFERENCE
+    """The top 52 bits of the thousandth output of its Xoroshiro128, from this state."""
+    rng = Random([0x0123456789ABCDEF, 0xFEDCBA9876543211])
+    assert [int(rng.unit() * 2**52) for _ in range(1000)][-1] == 850729217022380

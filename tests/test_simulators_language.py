@@ -87,7 +87,7 @@ def rolls(rng, count):
 
 def branches(rng):
     a, b = rng.integers(-5, 6), rng.random()
-    if a > 2 and b < 0.5 or a == -5:  # noqa: RUF021
+    if (a > 2 and b < 0.5) or a == -5:
         value = 1
     elif not -3 < a <= 0:
         value = b

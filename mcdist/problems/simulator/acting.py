@@ -48,7 +48,7 @@ class TableActing(Acting):
     def __init__(
         self, simulator: Simulator, behavior: np.ndarray, targets: Sequence[np.ndarray], exploring: bool, changing: bool
     ) -> None:
-        self.labels, self.exploring, self.weights = simulator.space.states, exploring, len(targets)
+        self.space, self.exploring, self.weights = simulator.space, exploring, len(targets)
         self.states, self.actions, self.chances_recorded = *behavior.shape, int(exploring)
         rows = np.vstack([behavior, simulator.space.uniform()]) if exploring else behavior
         self.lacks_states = not rows.any(axis=1).all()
@@ -72,9 +72,13 @@ class TableActing(Acting):
         row = state + self.states * first if self.exploring else state
         action = self._draw(row, rng) if self.certain is None else int(self.certain[row])
         if self.lacks_states and action == self.actions:
-            raise McdistError(gaps.lacking("behavior", self.labels.name(state)))
+            raise self._lacking(state)
         ratios = tuple([table[state * self.actions + action] for table in self.ratios])
         return Choice(action, action, ratios, (self.chances[row * self.actions + action],) if self.exploring else ())
+
+    def _lacking(self, state: int) -> McdistError:
+        name = self.space.states.name(state)
+        return McdistError(gaps.lacking("behavior", name)) if self.space.available[state].any() else _stuck(name)
 
     def _draw(self, row: int, rng: Random) -> int:
         drawn = rng.unit()
@@ -137,7 +141,7 @@ class FunctionActing(Acting):
         self, simulator: Simulator, answers: Answers, behavior: Mix, targets: Sequence[Mix], anywhere: bool
     ) -> None:
         self.legal, self.answers, self.anywhere, self.weights = simulator.legal, answers, anywhere, len(targets)
-        self.chances_recorded = len(targets) + 1 if targets else 0
+        self.chances_recorded = 1 + len(targets)
         self.functions = list({id(function): function for mix in (behavior, *targets) for _, function in mix}.values())
         places = {id(function): place for place, function in enumerate(self.functions)}
         self.mixes = [[(share, places[id(function)]) for share, function in mix] for mix in (behavior, *targets)]
@@ -147,8 +151,6 @@ class FunctionActing(Acting):
         rows = [self._mixed(mix, answers) for mix in self.mixes]
         behavior, targets = rows[0], rows[1:]
         action = _inverse(behavior, rng.unit())
-        if not targets:
-            return Choice(action, action)
         for target, weight in zip(targets, weights, strict=True):
             if self.anywhere or weight != 0:
                 self._check_cover(seen, behavior, target)
@@ -159,7 +161,7 @@ class FunctionActing(Acting):
         chances = self.answers.chances(function(copied(seen)))
         for action in self.answers.actions if self.legal else ():
             if chances[action] > 0 and not self.legal(seen, action):  # type: ignore[misc]
-                raise illegal(self.answers.names[action], seen)
+                raise _illegal(self.answers.names[action], seen)
         return chances
 
     def _mixed(self, mix: list[tuple[float, int]], answers: list[tuple[float, ...]]) -> tuple[float, ...]:
@@ -184,7 +186,7 @@ class DrawingActing(Acting):
         followed = _inverse(self.shares, rng.unit()) if len(self.shares) > 1 else 0
         action = self._act(self.functions[followed], seen, rng)
         if self.legal and not self.legal(seen, action):
-            raise illegal(self.answers.names[action] if self.answers else action, seen)
+            raise _illegal(self.answers.names[action] if self.answers else action, seen)
         return Choice(action, action if self.answers else 0)
 
     def _act(self, function: Callable[..., Any], seen: Any, rng: Random) -> Any:
@@ -205,7 +207,7 @@ class Evenly(NamedTuple):
     def __call__(self, state: Any) -> list[float]:
         allowed = [self.legal is None or bool(self.legal(state, action)) for action in range(self.actions)]
         if not any(allowed):
-            raise McdistError(f"No action is legal in state {label_text(state)}. End the episode on reaching it.")
+            raise _stuck(label_text(state))
         return [flag / sum(allowed) for flag in allowed]
 
 
@@ -222,5 +224,9 @@ def copied(state: Any) -> Any:
     return state.copy() if isinstance(state, (np.ndarray, list)) else state
 
 
-def illegal(action: Any, seen: Any) -> McdistError:
+def _stuck(state: str) -> McdistError:
+    return McdistError(f"No action is legal in state {state}. End the episode on reaching it.")
+
+
+def _illegal(action: Any, seen: Any) -> McdistError:
     return McdistError(f"The policy takes action {action} in state {label_text(seen)}, where it is not legal.")

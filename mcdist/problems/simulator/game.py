@@ -8,6 +8,7 @@ import numpy as np
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD
+from mcdist.errors import McdistError
 from mcdist.problems.simulator.acting import Acting, copied, cumulative
 from mcdist.problems.simulator.compiler.values import Live
 from mcdist.problems.simulator.draws import Random
@@ -36,7 +37,9 @@ class Step(NamedTuple):
 
 
 class Game:
-    def __init__(self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None, gamma: float) -> None:
+    def __init__(
+        self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None, gamma: float
+    ) -> None:
         self.gamma = gamma
         self.simulator, self.acting, self.limit = simulator, acting, max_steps or MAX_BLOCK_STEPS
         self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
@@ -65,7 +68,9 @@ class Game:
         if self.gamma == 1:
             later = Progress(now.length + 1, now.gain + reward, weights, now.discount, state)
         else:
-            later = Progress(now.length + 1, now.gain + now.discount * reward, weights, now.discount * self.gamma, state)
+            later = Progress(
+                now.length + 1, now.gain + now.discount * reward, weights, now.discount * self.gamma, state
+            )
         return later, Step(status, number * self.actions + choice.number, reward, choice.chances)
 
     def _given_start(self, starts: np.ndarray, rng: Random) -> Any:
@@ -76,8 +81,15 @@ class Game:
         for values in self.ranges[::-1]:
             number, offset = divmod(number, len(values))
             parts.append(values.start + offset)
-        seen = tuple(parts[::-1]) if len(parts) > 1 else parts[0]
-        return self.simulator.start_at(seen, rng) if self.simulator.start_at else seen
+        parts.reverse()
+        if self.simulator.start_at:
+            return self.simulator.start_at(tuple(parts) if len(parts) > 1 else parts[0], rng)
+        example = self.simulator.reset(rng)
+        if not isinstance(example, SEQUENCES):
+            return parts[0]
+        if len(example) > len(parts):
+            raise McdistError(f"{self.simulator.title} hides part of its state, so a given start needs start_at.")
+        return rebuilt(example, parts)
 
     def _parts(self, state: Any) -> tuple[Any, ...]:
         return tuple(state[: len(self.ranges)]) if isinstance(state, SEQUENCES) else (state,)
@@ -107,13 +119,20 @@ class Game:
                 raise self._bad_state(state, f"outside {self.simulator.ranges}")
 
     def _bad_state(self, state: Any, why: str) -> BrokenRule:
-        return BrokenRule(f"{self.simulator.name} reached the state {label_text(state)[:200]}, {why}.")
+        return BrokenRule(f"{self.simulator.title} reached the state {label_text(state)[:200]}, {why}.")
 
     def _bad_reward(self, reward: Any) -> BrokenRule:
-        name = self.simulator.name
+        name = self.simulator.title
         return BrokenRule(
             f"{name} gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}."
         )
+
+
+def rebuilt(like: Any, items: list[Any]) -> Any:
+    """A sequence of the same type."""
+    if isinstance(like, np.ndarray):
+        return np.array(items)
+    return like._make(items) if hasattr(like, "_make") else type(like)(items)
 
 
 def _weigh(weight: float, ratio: float) -> float:

@@ -15,7 +15,7 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.compiler.code import LANES, Places, show
 from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.game import CUT, GOING, Game, Progress, Step
+from mcdist.problems.simulator.game import CUT, GOING, Game, Progress, Step, rebuilt
 from mcdist.problems.simulator.program import (
     EPISODE,
     PAIR,
@@ -27,7 +27,6 @@ from mcdist.problems.simulator.program import (
     Stage,
     filled,
     leaves,
-    plain_rebuild,
 )
 from mcdist.problems.simulator.rules import BrokenRule
 from mcdist.problems.simulator.wave import Block, Record, Totals
@@ -76,7 +75,7 @@ def _watching() -> Iterator[list[Places]]:
 
 def _replay(game: Game, part: Callable[[], Any]) -> Places:
     """Run part of the game again, slowly, so that an error has the user's line. If there is none, give that line."""
-    with user_code(f"The simulator {game.simulator.name}"), _watching() as latest, np.errstate(all="ignore"):
+    with user_code(game.simulator.title), _watching() as latest, np.errstate(all="ignore"):
         try:
             part()
         except BrokenRule as error:
@@ -117,7 +116,7 @@ class PlainPlayer:
 
     @contextlib.contextmanager
     def _explaining(self, lane: np.ndarray) -> Iterator[None]:
-        with user_code(f"The simulator {self.game.simulator.name}"):
+        with user_code(self.game.simulator.title):
             try:
                 yield
             except BrokenRule:
@@ -135,7 +134,7 @@ class PlainPlayer:
                 )
             if first != second:
                 raise McdistError(
-                    f"The simulator {self.game.simulator.name} played episode {episode} in two ways from one seed, "
+                    f"{self.game.simulator.title} played episode {episode} in two ways from one seed, "
                     "so no run could be repeated. It must draw only from rng, and remember only the state."
                 )
             left -= len(first)
@@ -170,7 +169,7 @@ class CompiledPlayer:
         words = lane[PROGRESS : self.program.carried]
         both = zip(self.program.kinds, words.view(np.float64).tolist(), words.view(np.int64).tolist(), strict=True)
         numbers = (real if kind is float else kind(whole) for kind, real, whole in both)  # type: ignore[misc]
-        return filled(self.program.form, numbers, plain_rebuild)
+        return filled(self.program.form, numbers, rebuilt)
 
     def _in_python(self, stage: Stage, lane: np.ndarray) -> Move:
         rng, policy_rng = _streams(lane)
@@ -198,7 +197,7 @@ class CompiledPlayer:
             now = self._progress(lane)
             when = when.replace("the start", f"step {now.length:.0f}") + f", in state {str(now.state)[:200]}"
         return UserCodeError(
-            f"The simulator {self.game.simulator.name} does not do the same compiled as in Python: {what}, {when}."
+            f"{self.game.simulator.title} does not do the same compiled as in Python: {what}, {when}."
             f"{show(places)}\nChange that, or give the Simulator compile=False to run it as plain Python."
         )
 

@@ -24,7 +24,7 @@ from mcdist.problems.simulator.compiler.code import (
 from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, Word, kind_of, operand, vector
 from mcdist.problems.simulator.compiler.tracer import call
 from mcdist.problems.simulator.draws import VaryingRandom
-from mcdist.problems.simulator.game import GOING, Game, Progress
+from mcdist.problems.simulator.game import GOING, Game, Progress, rebuilt
 
 # After the random streams comes the episode's Progress, and then the chances of the latest action.
 STATUS, PAIR, REWARD, EPISODE, STREAMS = range(5)
@@ -77,7 +77,7 @@ class Program:
             self._compile(game)
         except Unsupported as refusal:
             raise McdistError(
-                f"The simulator {game.simulator.name} cannot be compiled: it {refusal.reason}."
+                f"{game.simulator.title} cannot be compiled: it {refusal.reason}."
                 f"{show(refusal.places)}\n{refusal.way_out}"
             ) from None
         self.kinds = [kind_of(leaf) for leaf in leaves(self.form)]
@@ -172,13 +172,7 @@ def _widened(form: Any, value: Any) -> Any:
         return numbers.widest(form, value)(0)
     if not (values.is_sequence(form) and values.is_sequence(value) and len(form) == len(value)):
         raise Unsupported("has states of different lengths")
-    return plain_rebuild(form, [_widened(a, b) for a, b in zip(form, value, strict=True)])
-
-
-def plain_rebuild(like: Any, items: list[Any]) -> Any:
-    if isinstance(like, np.ndarray):
-        return np.array(items)
-    return like._make(items) if hasattr(like, "_make") else type(like)(items)
+    return rebuilt(form, [_widened(a, b) for a, b in zip(form, value, strict=True)])
 
 
 def _spread(name: str) -> Varying:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space, check_size, make_space
+from mcdist.core.model import Space, check_size, checked_limit, make_space
 from mcdist.core.policy import tabulate
 from mcdist.errors import McdistError
-from mcdist.io.usercode import code_identity
+from mcdist.io.usercode import code_identity, user_code
 from mcdist.problems.simulator.draws import Random
 
 INTEGERS = (int, np.integer, np.bool_)
@@ -54,9 +54,26 @@ class Simulator:
     name: str = "simulator"
     compile: bool = True
 
+    def __post_init__(self) -> None:
+        optional = {"legal": self.legal, "start_at": self.start_at}
+        functions = {"reset": self.reset, "step": self.step} | {k: v for k, v in optional.items() if v is not None}
+        for name, function in (functions | dict(self.policies)).items():
+            if not callable(function):
+                raise McdistError(f"The simulator's {name} must be a function, not {type(function).__name__}.")
+        if not self.ranges and (self.start_at or self.layout):
+            raise McdistError("The simulator's start_at and layout need `states`.")
+        self.max_steps = checked_limit(self.max_steps, "The simulator's max_steps")
+
+    @property
+    def title(self) -> str:
+        return "The simulator" if self.name == "simulator" else f"The simulator {self.name}"
+
     @cached_property
     def ranges(self) -> dict[str, range]:
-        states = {"state": range(self.states)} if isinstance(self.states, int) else self.states or {}
+        """Empty without `states`."""
+        states = {"state": range(self.states)} if isinstance(self.states, int | np.integer) else self.states or {}
+        if not isinstance(states, Mapping):
+            raise McdistError('The simulator\'s states must be a number, or a dict such as {"stock": range(21)}.')
         ranges = {name: range(2) if values is bool else values for name, values in states.items()}
         for name, values in ranges.items():
             if not isinstance(values, range) or values.step != 1 or not values:
@@ -65,19 +82,34 @@ class Simulator:
                 raise McdistError(f"The simulator's state cannot have a part named {name}.")
         return ranges
 
-    @cached_property
-    def space(self) -> Space:
-        if not self.ranges:
-            return make_space(["*"], self.actions or ["*"])
+    def _labels(self) -> Labels:
         sizes = [len(values) for values in self.ranges.values()]
         check_size(math.prod(sizes), 1)
-        grid = np.indices(sizes).reshape(len(sizes), -1)
-        flags = [] if isinstance(self.states, int) else [name for name, v in self.states.items() if v is bool]
-        columns = {
-            name: offsets > 0 if name in flags else offsets + values.start
-            for (name, values), offsets in zip(self.ranges.items(), grid, strict=True)
-        }
-        space = make_space(Labels(columns), self.actions or ["*"], layout=self.layout)
+        columns = {}
+        for name, offsets in zip(self.ranges, np.indices(sizes).reshape(len(sizes), -1), strict=True):
+            is_flag = isinstance(self.states, Mapping) and self.states[name] is bool
+            columns[name] = offsets > 0 if is_flag else offsets + self.ranges[name].start
+        return Labels(columns)
+
+    def _available(self, legal: Callable[[Any, Any], bool], space: Space) -> np.ndarray:
+        states, actions = map(space.states.value, range(len(space.states))), range(len(space.actions))
+        with user_code(f"{self.title}'s legal"):
+            available = np.array([[bool(legal(state, action)) for action in actions] for state in states])
+        if not available.any():
+            raise McdistError(f"{self.title} has no legal action in any state. legal gets the action's index.")
+        return available
+
+    @cached_property
+    def space(self) -> Space:
+        """States or actions that are not numbered count as one, named *."""
+        actions = ["*"] if self.actions is None else self.actions
+        if not self.ranges:
+            return make_space(["*"], actions)
+        space = make_space(self._labels(), actions, layout=self.layout)
+        if self.actions is None:
+            return space
+        if self.legal:
+            space = replace(space, available=self._available(self.legal, space))
         return replace(space, policies={name: tabulate(rule, space, None) for name, rule in self.policies.items()})
 
     def identity(self) -> list[Any]:

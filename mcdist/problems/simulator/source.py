@@ -47,9 +47,7 @@ class SimulatorSource(Source):
             self.python, self.cost, self.block_steps = True, PYTHON_COST, 1 << 12
         self.player.check(Block(seed, 0, self.run_length))
 
-    def _play(
-        self, first: int, count: int, record: Record | None, scratch: Scratch
-    ) -> tuple[int | None, Totals]:
+    def _play(self, first: int, count: int, record: Record | None, scratch: Scratch) -> tuple[int | None, Totals]:
         width = 2 + self.game.acting.weights
         totals = Totals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
         steps = self.player.play(Block(self.seed, first, self.run_length), totals, record, scratch)
@@ -78,7 +76,9 @@ class SimulatorSource(Source):
         return Outcomes(pair, self.space.shape, reward, behavior, self._by_target(chances[1:]))
 
     def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
-        return self._summed(shard, scratch) if self.summable and gamma == self.game.gamma else self.blocks(shard, scratch)
+        return (
+            self._summed(shard, scratch) if self.summable and gamma == self.game.gamma else self.blocks(shard, scratch)
+        )
 
     def _summed(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         size = min(self.block_size(self.block_steps if self.python else SUMMED_STEPS), SUMMED_EPISODES)

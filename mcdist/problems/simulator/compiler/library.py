@@ -324,6 +324,8 @@ STRUCTURAL: dict[Any, Callable[..., Any]] = {
     sorted: lambda *arguments, **keywords: own(_sorted(*arguments, **keywords)),
     bool: truth,
     len: _length,
+    hasattr: functools.partial(apply, hasattr),
+    type: functools.partial(apply, lambda value: value.kind if isinstance(value, Varying) else type(value)),
     isinstance: functools.partial(apply, _is_instance),
     range: _range,
     dict: dict,
@@ -418,7 +420,7 @@ VARYING: dict[Any, Callable[..., Any]] = {
 
 # Modules and types whose functions depend on nothing but their arguments, so they can be called once for all.
 _PURE = (math, str, int, float, tuple, range, frozenset, np.linalg)
-_PURE_BUILTINS = (str, set, frozenset, ord, chr, type, np.shape, np.ndim, np.dtype)
+_PURE_BUILTINS = (str, set, frozenset, ord, chr, np.shape, np.ndim, np.dtype)
 _IMPURE_NUMPY = ("load", "save", "from", "genfrom", "memmap", "set", "put", "copyto", "place", "fill_", "tofile")
 
 
