@@ -34,10 +34,10 @@ def table():
         cells = []
         for method in METHODS:
             values = [worth(result) for result in runs(env, 10, method=method, episodes=episodes)]
+            successes = sum(value >= good for value in values)
             median = statistics.median_low(values)
-            cells.append(
-                f"{sum(v >= good for v in values)} ({'never ends' if median == -float('inf') else f'{median:.3g}'})"
-            )
+            shown = "never ends" if median == -float("inf") else f"{median:.3g}"
+            cells.append(f"{successes} ({shown})")
         print(f"| {name} | {episodes:.0e} | {good} | ".replace("e+0", "e") + " | ".join(cells) + " |", flush=True)
 
 

@@ -214,7 +214,7 @@ def improve(
 ) -> int:
     """Learn from a round's records. Returns how many states changed: they lead `values.changed`.
 
-    `timing` has the round's sums by pair, where states may recur, and is left empty.
+    `timing` has the round's sums by pair, if the rule levels time, and is left empty.
     """
     values.progress[DONE] += episodes
     values.progress[REVISITS] += revisits

@@ -195,11 +195,14 @@ class ControlLearner:
 
     def _improve(self) -> None:
         pairs, records = self.tally.drain()
-        timing = self.pending_timing if self.source.recurs else None
+        timing = self._timing_if_used()
         changed = improve(self.values, self.rule, pairs, records, timing, self.pending.episodes, self.pending.revisits)
         self._changed = self.values.changed[:changed].copy()
         self._close_rounds(self.pending, 1)
         self.pending = Counts()
+
+    def _timing_if_used(self) -> np.ndarray | None:
+        return self.pending_timing if self.source.recurs and self.rule.levels_time else None
 
     def _close_rounds(self, counts: Counts, rounds: int) -> None:
         self.counts.add(counts)
@@ -216,7 +219,7 @@ class ControlLearner:
         elif self.starts is not None:
             source.move_starts(self.starts)
         successors = self.successors if source.recurs else None
-        timing = self.pending_timing if source.recurs else None
+        timing = self._timing_if_used()
         ratio, best = source.outcomes.ratios[0], snapshot.bootstrap
         totals = np.zeros(2, np.int64)
         while self.done < stop:

@@ -231,11 +231,11 @@ class RolloutReducer:
         steps = Steps(block.episode, block.outcome, outcomes.reward)
         room = make_room(self.scratch, self.cells.reserve(pairs), episodes, size)
         visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.finds_visits else None
-        timing = None
         if self.recurs:
             self.successors = with_room(self.successors, len(room.records))
             note_successors(self.successors, steps, outcomes.pair, block.cut, outcomes.actions, room.counters)
-            timing = self.timing = with_room(self.timing, len(room.records))
+            self.timing = with_room(self.timing, len(room.records))
+        timing = self.timing if self.recurs and self.rule.levels_time else None
         ratio = outcomes.ratio(0)
         revisits = tally_block(
             self.rule, steps, outcomes.pair, episodes, outcomes.actions, ratio, self.best, visits, timing, room
