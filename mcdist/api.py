@@ -1,38 +1,292 @@
-"""The public API: evaluate, study, control and solve. Each takes a problem, and settings as keywords."""
+"""What users call. Each task's keywords are its settings, which `settings/groups.py` checks and documents."""
 
+from __future__ import annotations
+
+import contextlib
 import difflib
+import functools
+import importlib
 import inspect
-from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 from mcdist.errors import McdistError
-from mcdist.settings import Settings
-from mcdist.tasks import evaluate as evaluation
-from mcdist.tasks import solve as solving
-from mcdist.tasks import study as studies
-from mcdist.tasks.control import task as learning
+from mcdist.settings import describe
+from mcdist.settings.groups import SETTINGS, ExecutorName, Method, QHat, SaveFormat, Settings, Values, Visits
 
-P = ParamSpec("P")
-R = TypeVar("R")
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
 
-
-def _with_keywords(task: Callable[[Any, Settings], R], make: Callable[P, Settings]) -> Callable[Concatenate[Any, P], R]:
-    """Give a task the typed keywords of `Settings`, which so are listed once."""
-    keywords = inspect.signature(make).parameters
-
-    def public(problem: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        for name in kwargs.keys() - keywords.keys():
-            nearest = difflib.get_close_matches(name, keywords, n=1)
-            raise McdistError(f"Unknown setting {name!r}." + "".join(f" Did you mean {x}?" for x in nearest))
-        return task(problem, make(*args, **kwargs))
-
-    first = inspect.Parameter("problem", inspect.Parameter.POSITIONAL_ONLY)
-    public.__name__ = public.__qualname__ = task.__name__
-    public.__doc__, public.__signature__ = task.__doc__, inspect.Signature([first, *keywords.values()])  # type: ignore[attr-defined]
-    return public
+    from mcdist.envs import Env
+    from mcdist.estimators.base import Estimator
+    from mcdist.results import Control, Evaluation, Result, Solution, Study
 
 
-evaluate = _with_keywords(evaluation.evaluate, Settings)
-study = _with_keywords(studies.study, Settings)
-control = _with_keywords(learning.control, Settings)
-solve = _with_keywords(solving.solve, Settings)
+class Frame(Protocol):
+    """A table of Arrow, pandas or Polars."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class GymnasiumEnv(Protocol):
+    @property
+    def unwrapped(self) -> Any: ...
+
+
+Place: TypeAlias = "str | os.PathLike[str]"
+EnvLike: TypeAlias = "Env | GymnasiumEnv | Mapping[str, Any]"
+PolicyLike: TypeAlias = "Place | Frame | Callable[..., Any] | Mapping[Any, Any] | Sequence[Any] | np.ndarray"
+EstimatorLike: TypeAlias = "str | Callable[..., Any] | Estimator"
+Task = TypeVar("Task", bound=Callable[..., Any])
+
+KEYWORDS: dict[str, dict[str, Any]] = {}  # by task, with their defaults
+
+
+def check_settings(task: str, keywords: Mapping[str, Any]) -> Settings:
+    for name in keywords.keys() - KEYWORDS[task].keys():
+        if name in SETTINGS:
+            others = " and ".join(other for other, own in KEYWORDS.items() if name in own)
+            raise McdistError(f"{name} is a setting of {others}, not of {task}. Leave it out.")
+        nearest = difflib.get_close_matches(name, KEYWORDS[task], n=1)
+        hint = f" Did you mean {nearest[0]}?" if nearest else ""
+        raise McdistError(f"Unknown setting {name!r}.{hint}")
+    return Settings(task, {**KEYWORDS[task], **keywords})
+
+
+def _task(function: Task) -> Task:
+    """Refuse other keywords by name, and document the task's own."""
+    keywords = KEYWORDS[function.__name__] = dict(function.__kwdefaults__ or {})
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        check_settings(function.__name__, kwargs)
+        return function(*args, **kwargs)
+
+    parameters = describe.paragraphs(keywords, describe.python_example)
+    checked.__doc__ = f"{inspect.getdoc(function)}\n\nParameters\n----------\n{parameters}"
+    return cast(Task, checked)
+
+
+def _run(task: str, arguments: dict[str, Any]) -> Any:
+    settings = Settings(task, {name: arguments[name] for name in KEYWORDS[task]})
+    recipe = getattr(importlib.import_module(f"mcdist.tasks.{task}"), task)
+    from mcdist.problems.kinds import recognise_problem
+
+    with contextlib.closing(recognise_problem(arguments["problem"], settings)) as problem:
+        return recipe(problem, settings)
+
+
+@_task
+def evaluate(
+    problem: EnvLike | Place | Frame,
+    /,
+    *,
+    target: PolicyLike | None = None,
+    targets: Sequence[PolicyLike] | Mapping[str, PolicyLike] | None = None,
+    blend: Sequence[float] | None = None,
+    behavior: PolicyLike | None = None,
+    target_epsilon: float = 0.0,
+    behavior_epsilon: float = 0.0,
+    target_kwargs: Mapping[str, Any] | None = None,
+    behavior_kwargs: Mapping[str, Any] | None = None,
+    start: Any = None,
+    gamma: float = 1.0,
+    max_steps: float | Literal["auto"] | None = "auto",
+    episodes: float | None = None,
+    seed: int = 0,
+    columns: Mapping[str, str | None] | None = None,
+    states_of: EnvLike | None = None,
+    estimators: Sequence[EstimatorLike] = ("ordinary", "weighted"),
+    values: Values = "start",
+    visits: Literal["first", "every"] = "first",
+    step_size: float | None = None,
+    confidence: float = 0.95,
+    return_range: Sequence[float] | None = None,
+    precision: float | None = None,
+    q_hat: QHat = "fitted",
+    use_model: bool = True,
+    checkpoints: Sequence[float] | None = None,
+    executor: ExecutorName = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    shard_size: float | None = None,
+    progress: bool = False,
+    save: Place | None = None,
+    save_format: SaveFormat = "arrow",
+    out: Place | None = None,
+    report: bool = True,
+    overwrite: bool = False,
+) -> Evaluation:
+    """Estimate a policy's value. The problem is an env, saved episodes, or a log as a path or a data frame.
+
+    >>> result = mcdist.evaluate(mcdist.envs.blackjack(), target="stick_20", behavior="uniform")
+    >>> round(result.value, 1)
+    -0.4
+    """
+    return _run("evaluate", locals())
+
+
+@_task
+def study(
+    problem: EnvLike,
+    /,
+    *,
+    runs: float = 100,
+    truth: float | None = None,
+    checkpoints: Sequence[float] | None = None,
+    target: PolicyLike | None = None,
+    targets: Sequence[PolicyLike] | Mapping[str, PolicyLike] | None = None,
+    blend: Sequence[float] | None = None,
+    behavior: PolicyLike | None = None,
+    target_epsilon: float = 0.0,
+    behavior_epsilon: float = 0.0,
+    target_kwargs: Mapping[str, Any] | None = None,
+    behavior_kwargs: Mapping[str, Any] | None = None,
+    start: Any = None,
+    gamma: float = 1.0,
+    max_steps: float | Literal["auto"] | None = "auto",
+    episodes: float | None = None,
+    seed: int = 0,
+    estimators: Sequence[EstimatorLike] = ("ordinary", "weighted"),
+    visits: Visits = "first",
+    step_size: float | None = None,
+    confidence: float = 0.95,
+    return_range: Sequence[float] | None = None,
+    q_hat: QHat = "fitted",
+    use_model: bool = True,
+    executor: ExecutorName = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    shard_size: float | None = None,
+    progress: bool = False,
+    save: Place | None = None,
+    save_format: SaveFormat = "arrow",
+    out: Place | None = None,
+    report: bool = True,
+    overwrite: bool = False,
+) -> Study:
+    """Repeat an evaluation on an env, for each estimator's bias, variance, error and coverage as episodes add up.
+
+    >>> result = mcdist.study(mcdist.envs.blackjack(), behavior="uniform", runs=50, checkpoints=[10, 100])
+    >>> result.curves["episodes"].to_pylist()
+    [10, 100, 10, 100]
+    """
+    return _run("study", locals())
+
+
+@_task
+def control(
+    problem: EnvLike | Place | Frame,
+    /,
+    *,
+    method: Method = "epsilon_soft",
+    baseline: Method | None = None,
+    epsilon: float = 0.1,
+    glie_c: float = 0.9,
+    round_size: float | None = None,
+    focus: bool = False,
+    visits: Literal["first", "every"] | None = None,
+    step_size: float | None = None,
+    behavior: Literal["estimate"] | None = None,
+    start: Any = None,
+    gamma: float = 1.0,
+    max_steps: float | Literal["auto"] | None = "auto",
+    episodes: float | None = None,
+    seed: int = 0,
+    columns: Mapping[str, str | None] | None = None,
+    states_of: EnvLike | None = None,
+    confidence: float = 0.95,
+    return_range: Sequence[float] | None = None,
+    executor: ExecutorName = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    shard_size: float | None = None,
+    progress: bool = False,
+    save: Place | None = None,
+    save_format: SaveFormat = "arrow",
+    out: Place | None = None,
+    report: bool = True,
+    overwrite: bool = False,
+) -> Control:
+    """Learn a policy on an env or, with method="off_policy", from a log. It is then judged on fresh episodes.
+
+    >>> result = mcdist.control(mcdist.envs.gym("FrozenLake-v1"))
+    >>> result.policy.column_names
+    ['state', 'action', 'probability']
+    """
+    return _run("control", locals())
+
+
+@_task
+def solve(
+    problem: EnvLike,
+    /,
+    *,
+    target: PolicyLike | None = None,
+    behavior: PolicyLike | None = None,
+    target_epsilon: float = 0.0,
+    behavior_epsilon: float = 0.0,
+    target_kwargs: Mapping[str, Any] | None = None,
+    behavior_kwargs: Mapping[str, Any] | None = None,
+    start: Any = None,
+    gamma: float = 1.0,
+    max_steps: float | Literal["auto"] | None = "auto",
+    values: Values = "start",
+    confidence: float = 0.95,
+    precision: float | None = None,
+    executor: Literal["auto", "local"] = "auto",
+    progress: bool = False,
+    out: Place | None = None,
+    report: bool = True,
+    overwrite: bool = False,
+) -> Solution:
+    """The exact values of the target and of an optimal policy, and the variances under a behavior. It needs a table.
+
+    >>> round(mcdist.solve(mcdist.envs.blackjack()).optimal, 4)
+    -0.0466
+    """
+    return _run("solve", locals())
+
+
+@_task
+def rollouts(
+    problem: EnvLike,
+    /,
+    *,
+    behavior: PolicyLike | None = None,
+    target: PolicyLike | None = None,
+    target_epsilon: float = 0.0,
+    behavior_epsilon: float = 0.0,
+    target_kwargs: Mapping[str, Any] | None = None,
+    behavior_kwargs: Mapping[str, Any] | None = None,
+    start: Any = None,
+    gamma: float = 1.0,
+    max_steps: float | Literal["auto"] | None = "auto",
+    episodes: float | None = None,
+    seed: int = 0,
+    executor: ExecutorName = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    shard_size: float | None = None,
+) -> pa.RecordBatchReader:
+    """The episodes that `save` would write, as a stream of Arrow batches. Each holds whole episodes, in order.
+
+    >>> batches = mcdist.rollouts(mcdist.envs.blackjack(), behavior="uniform", episodes=1000)
+    >>> sum(batch["terminated"].true_count for batch in batches)
+    1000
+    """
+    return _run("rollouts", locals())
+
+
+def load(folder: Place) -> Result:
+    """The result of the finished run in a folder or URI that was given as `out`.
+
+    >>> _ = mcdist.evaluate(mcdist.envs.blackjack(), episodes=1000, out="run", report=False)
+    >>> mcdist.load("run").task
+    'evaluate'
+    """
+    from mcdist.report import files
+
+    return files.load(folder)

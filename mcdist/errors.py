@@ -4,9 +4,14 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 
+from mcdist.io.secrets import without_secrets
+
 
 class McdistError(ValueError):
     """A mistake in the settings or the data. The message names the cause and the fix."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_secrets(message))
 
 
 class UserCodeError(McdistError):

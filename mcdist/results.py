@@ -1,96 +1,219 @@
-"""What a task returns: the contents of result.json as attributes, and its tables as Arrow."""
+"""What the tasks return. A result's fields are the keys of result.json, and its tables are Arrow."""
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 import pyarrow as pa
 
+from mcdist.errors import McdistError
 from mcdist.io.locations import Location
-from mcdist.report.summary import summarise
-from mcdist.store.spool import Spool
+from mcdist.store.spool import Tables
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Interval = list[float]  # [low, high]
+Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Estimate:
+def strict(value: Any) -> Any:
+    """Plain JSON data, with null for whatever is unknown or infinite."""
+    if isinstance(value, Record):
+        return value.document
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _of(kind: Any) -> Any:
+    """A field that holds records of this kind, by name."""
+    return field(default_factory=dict, metadata={"of": kind})
+
+
+class Record:
+    """A dataclass that is kept as JSON. A field's `key` is its name there, if that differs."""
+
+    @classmethod
+    def _keys(cls) -> Iterator[tuple[str, Any]]:
+        assert is_dataclass(cls)
+        return ((spec.metadata.get("key", spec.name), spec) for spec in fields(cls) if spec.init)
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return {key: strict(getattr(self, spec.name)) for key, spec in self._keys()}
+
+    @classmethod
+    def from_document(cls, document: Mapping[str, Any]) -> Self:
+        """Keys that an earlier version did not write take their defaults."""
+        values = {}
+        for key, spec in cls._keys():
+            if key in document and "of" in spec.metadata:
+                values[spec.name] = {name: spec.metadata["of"].from_document(x) for name, x in document[key].items()}
+            elif key in document:
+                values[spec.name] = document[key]
+        return cls(**values)
+
+
+@dataclass
+class Estimate(Record):
     """`withheld` says why `stderr` and `interval` are None. `assumes` is what they rest on, without a table."""
 
-    value: float | None
-    stderr: float | None
-    interval: list[float] | None
-    withheld: str | None
-    assumes: str | None
+    value: float | None = None
+    stderr: float | None = None
+    interval: Interval | None = None
+    withheld: str | None = None
+    assumes: str | None = None
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(kw_only=True, eq=False)
+class Estimated(Record):
+    """What some episodes say of one policy."""
+
+    exact: float | None = None  # its true value, where there is a table
+    estimates: dict[str, Estimate] = _of(Estimate)  # by estimator
+    guaranteed: Interval | None = None  # holds even under infinite variance
+
+    def _rows(self, target: str, **more: Any) -> list[Row]:
+        rows = []
+        for name, estimate in self.estimates.items():
+            row = {"target": target, "estimator": name, "value": estimate.value, "stderr": estimate.stderr}
+            row |= {"exact": self.exact, **_ends("", estimate.interval), **_ends("guaranteed_", self.guaranteed)}
+            rows.append({**row, **more, "withheld": estimate.withheld})
+        return rows
+
+
+def _ends(prefix: str, interval: Interval | None) -> Row:
+    low, high = interval or (None, None)
+    return {f"{prefix}low": low, f"{prefix}high": high}
+
+
+@dataclass(kw_only=True, eq=False)
+class TargetValue(Estimated):
+    """A target's estimates, and how its weights behaved."""
+
+    return_range: Interval | None = None
+    effective_episodes: float | None = None
+    mean_weight: float | None = None
+    largest_weight_share: float | None = None
+    unsupported_mass: float | None = None
+
+
+@dataclass(kw_only=True)
+class Comparison(TargetValue):
     """One of several targets. `difference` is its value minus the behavior's."""
 
-    estimates: dict[str, Estimate]
-    difference: dict[str, Estimate]
-    exact: float | None
-    guaranteed: list[float] | None
-    guaranteed_difference: list[float] | None
+    difference: dict[str, Estimate] = _of(Estimate)
+    guaranteed_difference: Interval | None = None
 
 
-def _estimates(entries: Mapping[str, Any]) -> dict[str, Estimate]:
-    return {name: Estimate(**entry) for name, entry in entries.items()}
+@dataclass(kw_only=True, eq=False)
+class Learned(Estimated):
+    """A method's greedy policy, with its estimates on `fresh_episodes` that it did not learn from."""
+
+    method: str
+    episodes: int
+    steps: int
+    truncated: int
+    rounds: int
+    max_steps: int | None
+    optimal: float | None = None  # the most that any policy earns
+    optimal_policy_value: float | None = None  # of the table by state named optimal
+    suboptimal_states: int | None = None
+    never_ends: bool | None = None
+    fresh_episodes: int = 0
 
 
-class Tables(Mapping[str, pa.Table]):
-    """Each table is made or read when first asked for."""
-
-    def __init__(self, sources: dict[str, Any]) -> None:
-        self.sources = sources
-
-    def __getitem__(self, name: str) -> pa.Table:
-        source = self.sources[name]
-        table = (
-            source() if callable(source) else pa.concat_tables(source.tables()) if isinstance(source, Spool) else source
-        )
-        plain = [
-            field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-            for field in table.schema
-        ]
-        self.sources[name] = table = table.cast(pa.schema(plain))
-        return table
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.sources
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.sources)
-
-    def __len__(self) -> int:
-        return len(self.sources)
+class Execution(TypedDict):
+    kind: str
+    workers: int
+    nodes: int
+    shards: int
+    retried: int
+    resumed: int
 
 
-class Result:
+class Precision(TypedDict):
+    half_width: float | None
+    reached: bool
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Result(Record):
+    """What every task's result has. Printing it gives the summary."""
+
     task: ClassVar[str]
-    pictures: ClassVar[tuple[str, ...]]  # those that its report may have
-    exact: float | None
-    settings: dict[str, Any]
-    executor: dict[str, Any]
-    seconds: float
-    notes: list[str]
+    pictures: ClassVar[tuple[str, ...]]  # the names that `plot` takes
 
-    def __init__(self, document: dict[str, Any], tables: dict[str, Any], out: Location | None) -> None:
-        self.document, self.tables, self.out = document, Tables(tables), out
+    format: int = 1
+    exact: float | None = None
+    notes: list[str] = field(default_factory=list)
+    layout: Mapping[str, Any] | None = None  # how to draw a map of the states
+    settings: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    seconds: float = 0.0
+    executor: Execution = field(default_factory=dict)  # type: ignore[assignment]
+    saved: str | None = None  # the folder of its episodes
+    tables: Tables = field(default_factory=Tables, init=False)
+    out: Location | None = field(default=None, init=False)
 
-    def __getattr__(self, name: str) -> Any:
-        for holder in (vars(self).get("tables", ()), vars(self).get("document", ())):
-            if name in holder:
-                return holder[name]
-        raise AttributeError(f"This result has no {name}." + ' Ask for values="states".' * (name == "values"))
+    @property
+    def document(self) -> dict[str, Any]:
+        """The contents of result.json."""
+        return {"task": self.task, **super().document, "tables": list(self.tables)}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "tables": Tables(dict(self.tables))}
+    def rows(self) -> list[Row]:
+        """A dict for each target and estimator. Each has `value`, `stderr`, and the interval as `low` and `high`."""
+        raise NotImplementedError
 
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self.document, *self.tables]
+    def lead(self) -> Row:
+        """The summary's lead: the first target's, and if it can be, built in, not withheld, weighted."""
+        rows, listed = self.rows(), self.settings.get("estimators", ())
+        own = [row for row in rows if row["target"] == rows[0]["target"]]
+        return max(own, key=lambda r: (r["estimator"] in listed, r["low"] is not None, r["estimator"] == "weighted"))
+
+    @property
+    def value(self) -> float | None:
+        """The answer. From a study it is the mean over the runs, and from `solve` it is exact."""
+        return self.lead()["value"]
+
+    @property
+    def interval(self) -> Interval | None:
+        """The interval around `value`, or None where it is withheld."""
+        lead = self.lead()
+        return None if lead["low"] is None else [lead["low"], lead["high"]]
+
+    @property
+    def confidence(self) -> float:
+        return float(self.settings.get("confidence", 0.95))
+
+    def to_pandas(self) -> Any:
+        """A data frame with a row for each target and estimator."""
+        try:
+            import pandas
+        except ImportError:
+            raise McdistError("to_pandas needs pandas: pip install pandas. `rows()` gives plain dicts.") from None
+        return pandas.DataFrame(self.rows())
+
+    def plot(self, picture: str | None = None) -> "Figure":
+        """A Matplotlib figure: one of `pictures`, and by default the first."""
+        from mcdist.report import page
+
+        return page.figure(self, picture)
+
+    def _table(self, name: str, advice: str = "") -> pa.Table:
+        if name not in self.tables:
+            raise AttributeError(f"This result has no {name}. {advice}".strip())
+        return self.tables[name]
 
     def __repr__(self) -> str:
-        return summarise(self.document)
+        from mcdist.report.summary import summarise
+
+        return summarise(self)
 
     def _repr_html_(self) -> str:
         from mcdist.report import page
@@ -98,59 +221,158 @@ class Result:
         return page.body(self, page.pictures(self))
 
 
-class _Estimating(Result):
-    episodes: int
-    guaranteed: list[float] | None
-    values: pa.Table
-    curves: pa.Table
+@dataclass(kw_only=True, eq=False, repr=False)
+class Evaluation(Result, TargetValue):
+    """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
 
-    @property
-    def estimates(self) -> dict[str, Estimate]:
-        return _estimates(self.document["estimates"])
-
-
-class Evaluation(_Estimating):
     task, pictures = "evaluate", ("convergence", "values")
+
+    target: str
+    episodes: int
     steps: int
     truncated: int
-    effective_episodes: float
-    mean_weight: float | None
+    truncated_share: float
+    max_steps: int | None
+    horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
+    behavior_estimated: bool = False
+    behavior: dict[str, Any] | None = None  # with several targets: the behavior's own estimate
+    targets: dict[str, Comparison] = _of(Comparison)
+    precision: Precision | None = None
+
+    def rows(self) -> list[Row]:
+        rows = [] if self.targets else self._rows(self.target)
+        for name, target in self.targets.items():
+            for row, difference in zip(target._rows(name), target.difference.values(), strict=True):
+                rows.append({**row, "difference": difference.value, **_ends("difference_", difference.interval)})
+        return rows
 
     @property
-    def targets(self) -> dict[str, Comparison]:
-        return {
-            name: Comparison(
-                _estimates(t["estimates"]),
-                _estimates(t["difference"]),
-                t["exact"],
-                t["guaranteed"],
-                t["guaranteed_difference"],
-            )
-            for name, t in self.document.get("targets", {}).items()
-        }
+    def curves(self) -> pa.Table:
+        """The estimates as episodes add up."""
+        return self._table("curves")
+
+    @property
+    def values(self) -> pa.Table:
+        return self._table("values", 'Ask for values="states".')
+
+    @property
+    def snapshots(self) -> pa.Table:
+        """The values at earlier checkpoints."""
+        return self._table("snapshots", 'Ask for values="states" and checkpoints.')
 
 
-class Control(_Estimating):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Control(Result, Learned):
+    """The result of `control`."""
+
     task, pictures = "control", ("learning", "policy")
-    rounds: int
-    optimal: float | None
-    suboptimal_states: int | None
-    never_ends: bool | None
-    policy: pa.Table
+
+    baseline: dict[str, Any] | None = None  # the same fields, for the second method
+
+    def methods(self) -> list[Learned]:
+        return [self, Learned.from_document(self.baseline)] if self.baseline else [self]
+
+    def rows(self) -> list[Row]:
+        return [
+            row
+            for learned in self.methods()
+            for row in learned._rows(
+                learned.method, optimal=learned.optimal, suboptimal_states=learned.suboptimal_states
+            )
+        ]
+
+    @property
+    def policy(self) -> pa.Table:
+        """The learned greedy policy, which `target=` takes."""
+        return self._table("policy")
+
+    @property
+    def values(self) -> pa.Table:
+        return self._table("values")
+
+    @property
+    def curves(self) -> pa.Table:
+        return self._table("curves")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Study(Result):
+    """The result of `study`."""
+
     task, pictures = "study", ("error", "bias", "coverage", "runs")
-    episodes: int
-    runs: pa.Table
-    curves: pa.Table
+
+    target: str
+    run_count: int = field(metadata={"key": "runs"})
+    episodes: int  # in each run
+    steps: int
+    truncated: int
+    max_steps: int | None
+    truths: dict[str, float | None]  # by target
+    variance: dict[str, float | None] | None  # of one episode, exactly, by estimator
+    final: list[Row]  # the last rows of `curves`
+
+    def rows(self) -> list[Row]:
+        from mcdist.estimators.gate import normal_quantile
+
+        rows = []
+        for final in self.final:
+            target, stderr = final.get("target", self.target), final["bias_stderr"]
+            truth, mean, interval = self.truths[target], final.get("mean"), None
+            if truth is not None and final["bias"] is not None:
+                mean = truth + final["bias"]
+            if mean is not None and stderr is not None:
+                interval = [mean + sign * normal_quantile(self.confidence) * stderr for sign in (-1, 1)]
+            row = {"target": target, "estimator": final["estimator"], "value": mean, "stderr": stderr, "exact": truth}
+            rows.append({**row, **_ends("", interval), **final})
+        return rows
+
+    @property
+    def curves(self) -> pa.Table:
+        """Bias, variance, error and coverage at each checkpoint."""
+        return self._table("curves")
+
+    @property
+    def runs(self) -> pa.Table:
+        """Every run's estimates at each checkpoint."""
+        return self._table("runs")
+
+    @property
+    def traces(self) -> pa.Table:
+        """The same for the first ten runs."""
+        return self._table("traces")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Solution(Result):
+    """The result of `solve`."""
+
     task, pictures = "solve", ("values",)
-    optimal: float | None
-    variance: dict[str, float | None]
-    infinite_variance: list[str]
-    tail_index: float | None
-    values: pa.Table
-    policy: pa.Table
+
+    target: str
+    max_steps: int | None
+    optimal: float | None = None  # the most that any policy earns
+    optimal_policy_value: float | None = None  # of the table by state named optimal
+    variance: dict[str, float | None] = field(default_factory=dict)  # of one episode, by estimator
+    infinite_variance: list[str] = field(default_factory=list)
+    weight_variance: float | None = None
+    tail_index: float | None = None
+    return_range: Interval | None = None
+    episodes_needed: dict[str, float | None] = field(default_factory=dict)  # by estimator, and the `precision`
+
+    def rows(self) -> list[Row]:
+        exact, interval = self.exact, None if self.exact is None else [self.exact, self.exact]
+        common = {"value": exact, "stderr": None, "exact": exact, **_ends("", interval), "optimal": self.optimal}
+        variances = self.variance or {"exact": None}
+        return [{"target": self.target, "estimator": name, **common, "variance": x} for name, x in variances.items()]
+
+    @property
+    def policy(self) -> pa.Table:
+        """The policy named optimal."""
+        return self._table("policy", "No policy is optimal.")
+
+    @property
+    def values(self) -> pa.Table:
+        return self._table("values")
+
+
+RESULTS: dict[str, type[Result]] = {kind.task: kind for kind in (Evaluation, Study, Control, Solution)}

@@ -4,7 +4,6 @@ python scripts/intervals.py [RUNS]
 """
 
 import sys
-from typing import get_args
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,10 +11,10 @@ from problems import jackpot, paid_by_length, random_model, tilted
 
 import mcdist
 from mcdist import envs
-from mcdist.settings import Estimator
+from mcdist.estimators.kinds import BUILT_IN
 
 SIZES = [100, 1000, 10_000]
-ALL = list(get_args(Estimator))
+ALL = list(BUILT_IN)
 MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
 
 

@@ -89,7 +89,7 @@ def simulate(workers, plan, costs, seconds):
     cluster = Simulated(workers, costs)
     actors = Actors(cluster, lambda: cluster.now)
     actors.events, episodes, flying = cluster, 0, 0
-    for merged, (shard, _) in enumerate(actors.map(Job(None, None), plan.shards(), None)):
+    for merged, (shard, _) in enumerate(actors.map(Job(Source(), None), plan.shards(), None)):
         cluster.spend(costs.shard)
         if cluster.now > seconds:
             break

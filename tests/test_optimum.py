@@ -164,6 +164,17 @@ def test_a_discounted_task_with_no_end_is_cut_where_the_rest_cannot_matter():
     assert result.max_steps is None and "step value" not in str(result) and "up to the cut" not in str(result)
 
 
+@pytest.mark.parametrize("values", ["start", "states", "actions"])
+@pytest.mark.parametrize("visits", ["first", "every"])
+def test_a_cut_for_the_discount_spoils_no_visit(values, visits):
+    rare = build([(0, 0, 0, 0.99, 1), (0, 0, 1, 0.01, 1), (1, 0, 0, 0.5, 3), (1, 0, 1, 0.5, 0)])
+    asked = {"gamma": 0.8, "values": values, "visits": visits}
+    for result in (mcdist.evaluate(rare, episodes=2e4, save="long", **asked), mcdist.evaluate("long", **asked)):
+        assert result.max_steps is None and near(result.estimates["weighted"], result.exact)
+        for cell in result.values.to_pylist() if values != "start" else ():
+            assert abs(cell["value"] - cell["exact"]) < 4 * cell["stderr"] and cell["cut_share"] == 0
+
+
 @given(st.floats(0, 0.9999))
 def test_the_horizon_is_the_least_that_leaves_nothing(gamma):
     steps = discount_horizon(gamma)

@@ -4,7 +4,6 @@ import errno
 import json
 from pathlib import Path
 
-import gymnasium
 import pytest
 from helpers import ALL, DATA, MAIN, answer, refused, saved_rows
 
@@ -116,21 +115,11 @@ def test_changed_inputs_are_refused():
         mcdist.evaluate("log.csv", out="out", report=False)
 
 
-def test_changed_python_objects_are_refused():
-    def scaled(factor):
-        return gymnasium.wrappers.TransformReward(gymnasium.make("Blackjack-v1"), lambda reward: factor * reward)
-
-    settings = {"episodes": 10, "out": "out", "report": False}
-    assert mcdist.evaluate(scaled(1), **settings).seconds == mcdist.evaluate(scaled(1), **settings).seconds
-    with refused("have changed"):
-        mcdist.evaluate(scaled(2), **settings)
-
-
 def test_a_checkpoint_of_another_stream_is_refused(monkeypatch):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         stop_after(patch, 3)
         run()
-    monkeypatch.setattr("mcdist.tasks.running.STREAM", "another")
+    monkeypatch.setattr("mcdist.problems.source.Source.stream", "another")
     with refused("random stream"):
         run()
 

@@ -155,7 +155,7 @@ def test_the_fused_loop_equals_the_blocks(settings, limit, monkeypatch):
     monkeypatch.setattr(fused, "MAX_BLOCK_STEPS", limit)
     monkeypatch.setattr(base, "MAX_BLOCK_STEPS", limit)
     together = run()
-    monkeypatch.setattr(fused, "tally", lambda *_: False)
+    monkeypatch.setattr(fused, "add_starts", lambda *_: None)
     apart = run()
     assert (together.steps, together.truncated) == (apart.steps, apart.truncated)
     assert values_of(together) == pytest.approx(values_of(apart), rel=1e-12)

@@ -1,7 +1,7 @@
 """The command line as people type it, rewritten as Hydra needs it."""
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -9,18 +9,18 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from mcdist.cli.secrets import Vault
 from mcdist.errors import McdistError, unknown
 from mcdist.io.locations import is_uri
-from mcdist.settings import Settings
+from mcdist.settings.groups import SETTINGS
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-KEYS = ["task", "experiment", "env", "data", *(spec.name for spec in fields(Settings) if spec.name != "states_of")]
+KEYS = ["task", "experiment", "env", "data", *(name for name in SETTINGS if name != "states_of")]
 SWEEP_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_VALUES = "--cfg -c --package -p --config-path -cp --config-name -cn --config-dir -cd --info -i".split()
 _TEXT = re.compile(
     r"data|targets?(\..*)?|behavior|start|out|save|address|columns\..*|env\.(id|path|starts|factory|state_of)"
 )
 _FUNCTION = re.compile(r"(choice|glob|range|interval|tag|sort|shuffle)\(")  # Hydra's, for sweeps
-_KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs)(\..*)?")  # they reach the user's code unchecked
+_KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs|behavior_kwargs)(\..*)?")  # they reach the user's code unchecked
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|(?<=[{,]) *\w+:|[^,()\[\]{}]+""")  # quoted text, a dict's key, or a value
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 

@@ -1,6 +1,14 @@
 """`mcdist --help`."""
 
-from mcdist.cli.arguments import CONF, choices
+import textwrap
+from collections.abc import Iterator
+from dataclasses import fields
+
+import mcdist
+from mcdist.api import KEYWORDS
+from mcdist.cli.arguments import CONF, KEYS, choices
+from mcdist.settings import describe
+from mcdist.settings.groups import DEFAULTS, GROUPS
 
 TEXT = """\
 Monte Carlo rollouts for episodic reinforcement learning.
@@ -21,28 +29,28 @@ Envs (env=), or data=FILE|FOLDER|URI for saved episodes or a log
 Presets (experiment=)
 {presets}
 
-Settings, with their defaults
-  target, behavior    uniform, optimal, a name such as stick_20, a file, or module:function
-  targets, blend      several targets in one pass: a list, or shares of target mixed into behavior
-  target_epsilon=0, behavior_epsilon=0      the share of uniform mixed in
-  start               a state such as [13,2,true], uniform, or exploring
-  gamma=1  max_steps=auto  episodes=1e6  seed=0  columns.NAME=NAME
-  estimators=[ordinary,weighted]    also per_decision, weighted_per_decision, discounting_aware,
-                                    weighted_discounting_aware, doubly_robust (q_hat=fitted)
-  values=start|states|actions  visits=first|every|both  step_size
-  return_range=[low,high]           for a guaranteed interval; use_model=false ignores the table
-  precision                         stop once the interval's half-width is below this
-  runs=100  checkpoints  truth      a study's size and yardstick
-  method=epsilon_soft               also exploring_starts (focus=false), glie (glie_c=0.9), off_policy,
-                                    q_learning; with epsilon=0.1, round_size, baseline=METHOD
-  executor=auto|local|ray  workers  address  shard_size
-  save=FOLDER  save_format=arrow|parquet
-  out=FOLDER  report=true  overwrite=false  progress=true
+Settings, with their defaults. `mcdist task=NAME --help` explains those of one task.
+{settings}
 
 -m sweeps over comma-separated values. The same command with the same out resumes a run.
 --cfg job prints the settings; --hydra-help lists Hydra's own flags. The manual is in docs/."""
 
 
+def _settings() -> Iterator[str]:
+    defaults = {**DEFAULTS, "progress": True}
+    for group in GROUPS:
+        names = [spec.name for spec in fields(group) if spec.name in KEYS]
+        words = [name if defaults[name] in (None, {}) else f"{name}={describe.spelt(defaults[name])}" for name in names]
+        yield textwrap.fill("  ".join(words), 110, initial_indent=f"  {group.__doc__:14}", subsequent_indent=" " * 16)
+
+
+def task_help(task: str) -> str:
+    summary = str(getattr(mcdist, task).__doc__).splitlines()[0]
+    settings = describe.paragraphs([name for name in KEYWORDS[task] if name in KEYS], describe.command_example)
+    return f"{summary}\n\n{settings.replace('`', '')}"
+
+
 def help_text() -> str:
     about = {name: (CONF / "experiment" / f"{name}.yaml").read_text().splitlines()[1] for name in choices("experiment")}
-    return TEXT.format(presets="\n".join(f"  {name:22}{line.removeprefix('# ')}" for name, line in about.items()))
+    presets = [f"  {name:22}{line.removeprefix('# ')}" for name, line in about.items()]
+    return TEXT.format(presets="\n".join(presets), settings="\n".join(_settings()))

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 import traceback
 from dataclasses import dataclass
@@ -13,11 +14,12 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 import mcdist
+from mcdist.api import KEYWORDS, check_settings
 from mcdist.cli.sweep import Outcome
 from mcdist.errors import McdistError, printable, unknown
 from mcdist.io.locations import Location, extend, is_uri
 from mcdist.io.secrets import without_secrets
-from mcdist.settings import Settings
+from mcdist.settings.groups import DEFAULTS, SETTINGS
 from mcdist.store.lasting import lasting
 
 TASKS = ("evaluate", "study", "control", "solve")
@@ -78,7 +80,7 @@ def _enter_out(options: dict[str, Any], launched_in: str) -> None:
     for name in ("out", "save", "data"):
         if options[name] and not is_uri(options[name]):
             options[name] = Location.of(lasting(str(options[name]))).path
-    for name in ("env", "target", "targets", "behavior"):
+    for name in ("env", "target", "targets", "behavior", "target_kwargs", "behavior_kwargs"):
         options[name] = _anchored(options[name])
     out = Location.of(options["out"])
     if not out.local:
@@ -92,6 +94,7 @@ class Runner:
     """`out` is used where the config has none. It may travel to Hydra's Ray launcher."""
 
     out: str
+    tasks: str  # as typed: in a sweep, there may be several
     error: Exception | None = None
 
     def __call__(self, config: Any) -> Outcome | None:
@@ -108,12 +111,13 @@ class Runner:
         words = [without_secrets(text.lstrip("+")) for text in hydra.overrides.task]
         print(f"\nJob {hydra.job.num}: {' '.join(words)}")
         try:
-            return Outcome(hydra.job.num, values, self._run(config, hydra.job.num), None)
+            result = self._run(config, hydra.job.num)
+            return Outcome(hydra.job.num, values, result.rows(), result.value)
         except Exception as error:  # a failing job must not lose the others
             print(f"mcdist: job {hydra.job.num} failed: {explain(error)}", file=sys.stderr)
-            return Outcome(hydra.job.num, values, None, explain(error))
+            return Outcome(hydra.job.num, values, error=explain(error))
 
-    def _run(self, config: Any, number: int | None) -> dict[str, Any]:
+    def _run(self, config: Any, number: int | None) -> "mcdist.Result":
         options: Any = OmegaConf.to_container(config, resolve=True)
         options["out"] = options["out"] or self.out
         for name in ("out", "save") if number is not None else ():
@@ -125,10 +129,19 @@ class Runner:
             raise unknown("task", task, TASKS)
         if data is not None and env != {"name": "blackjack", "naturals": "ignore"}:
             options["states_of"] = env
-        for name in options.keys() - Settings.__dataclass_fields__.keys():
-            raise unknown("setting", name, Settings.__dataclass_fields__)
-        if Settings(**options).progress:  # a mistake shows here, before the slow imports
+        for name in options.keys() - SETTINGS.keys():
+            raise unknown("setting", name, SETTINGS)
+        keywords = self._keywords(task, options)
+        check_settings(task, keywords)  # a mistake shows here, before the slow imports
+        if options["progress"]:
             _announce_compiling()
-        result = getattr(mcdist, task)(env if data is None else str(data), **options)
+        result = getattr(mcdist, task)(env if data is None else str(data), **keywords)
         print(f"{result}\nResults are in {result.out}")
-        return dict(result.document)
+        return result
+
+    def _keywords(self, task: str, options: dict[str, Any]) -> dict[str, Any]:
+        """Another task's setting is passed on, to be refused, only if it was typed and no task of the sweep uses it."""
+        typed = {re.split(r"[.=]", text.lstrip("+"))[0] for text in HydraConfig.get().overrides.task}
+        swept = {name for other in re.findall(r"\w+", self.tasks) for name in KEYWORDS.get(other, ())}
+        own = {name: options[name] for name in KEYWORDS[task] if options[name] != DEFAULTS[name]}
+        return own | {name: options[name] for name in typed & options.keys() - swept - set(KEYWORDS[task])}

@@ -21,14 +21,14 @@ from omegaconf.errors import OmegaConfBaseException
 from mcdist import __version__
 from mcdist.cli import sweep
 from mcdist.cli.arguments import CONF, Arguments, quoted
-from mcdist.cli.help import help_text
+from mcdist.cli.help import help_text, task_help
 from mcdist.cli.hydra_private import run_hydra
-from mcdist.cli.job import Runner, explain
+from mcdist.cli.job import TASKS, Runner, explain
 from mcdist.cli.secrets import discreet_output
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.secrets import without_secrets
-from mcdist.settings import Settings
+from mcdist.settings.groups import DEFAULTS
 from mcdist.store.lasting import lasting
 
 
@@ -57,11 +57,11 @@ def _default_out(arguments: Arguments) -> Iterator[str]:
 
 def _launch(arguments: Arguments, out: str, scratch: str) -> list[sweep.Outcome]:
     """Run Hydra. Its own files go to `scratch`, since `out` may be a URI, or hold another run."""
-    defaults = {"task": "evaluate", "data": None, **Settings().record(), "progress": True}
+    defaults = {"task": "evaluate", "data": None, **DEFAULTS, "progress": True}
     ConfigStore.instance().store("settings", defaults)
     OmegaConf.register_new_resolver("secret", arguments.vault.reveal, replace=True)
     outcomes: list[sweep.Outcome] = []
-    runner = Runner(out)
+    runner = Runner(out, arguments.typed.get("task", ""))
 
     def job(config: Any) -> sweep.Outcome | None:  # Hydra wants a function, to name the job after its module
         return runner(config)
@@ -127,7 +127,8 @@ def _how_to_continue(argv: list[str]) -> str:
 def run(argv: list[str]) -> int:
     """The exit status."""
     if {"-h", "--help", "help"} & set(argv):
-        print(help_text())
+        tasks = [word.removeprefix("task=") for word in argv if word.removeprefix("task=") in TASKS]
+        print(task_help(tasks[0]) if tasks else help_text())
         return 0
     if "--version" in argv:
         print(f"mcdist {__version__}")

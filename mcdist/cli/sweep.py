@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,16 +27,9 @@ class Outcome:
 
     number: int
     overrides: dict[str, Any]  # each key on its command line, with its value
-    document: dict[str, Any] | None
-    error: str | None
-
-    @property
-    def objective(self) -> float | None:
-        """What a sweeper optimises: the weighted estimate, else the first. None fails the trial."""
-        rows = list(_rows(self.document)) if self.document else []
-        weighted = [row for row in rows if row["estimator"] == "weighted"]
-        value = (weighted or rows)[0]["value"] if rows else None
-        return None if value is None else float(value)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    objective: float | None = None  # what a sweeper optimises; None fails the trial
+    error: str | None = None
 
 
 def _written(out: Location) -> list[str | None]:
@@ -71,41 +63,6 @@ def write_file(out: Location, name: str, content: bytes) -> None:
     (out / name).write(content)
 
 
-def _rows(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    task, exact = document["task"], document["exact"]
-    if task == "solve":
-        variances = document["variance"] or {"exact": None}
-        for name, variance in variances.items():
-            yield {
-                "estimator": name,
-                "value": exact,
-                "stderr": None,
-                "exact": exact,
-                "variance": variance,
-                "optimal": document["optimal"],
-            }
-    elif task == "study":
-        for row in document["final"]:
-            truth = document["truths"][row.get("target", document["target"])]
-            mean = None if row["bias"] is None else truth + row["bias"]
-            yield {"estimator": row["estimator"], "value": mean, "stderr": row["bias_stderr"], "exact": truth, **row}
-    else:
-        more: dict[str, Any] = {key: document[key] for key in ("optimal", "suboptimal_states") if key in document}
-        for target, part in (document.get("targets") or {None: document}).items():
-            low, high = part["guaranteed"] or (None, None)
-            for name, estimate in part["estimates"].items():
-                yield {
-                    **({"target": target} if target else {}),
-                    "estimator": name,
-                    "value": estimate["value"],
-                    "stderr": estimate["stderr"],
-                    "exact": part["exact"],
-                    "guaranteed_low": low,
-                    "guaranteed_high": high,
-                    **more,
-                }
-
-
 def _cell(value: Any) -> str | None:
     if value is None:
         return None
@@ -120,7 +77,9 @@ def write_summary(out: Location, outcomes: list[Outcome], swept: list[str]) -> N
     for outcome in outcomes:
         settings = {key: _cell(outcome.overrides.get(key)) for key in swept}
         error = outcome.error and outcome.error.splitlines()[0]
-        for row in _rows(outcome.document) if outcome.document else [blank]:
+        one_target = len({row["target"] for row in outcome.rows}) == 1
+        for own in outcome.rows or [blank]:
+            row = {name: value for name, value in own.items() if name != "target" or not one_target}
             # The settings come first, and win over a column of the same name.
             rows.append({"job": outcome.number, **settings, **row, **settings, "error": error})
     names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "error")

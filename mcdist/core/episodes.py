@@ -17,7 +17,7 @@ MIN_PROBABILITY = 1e-200  # a smaller behavior probability would overflow a rati
 class Outcomes:
     """What each outcome id stands for. In a log or a simulation, each step is its own outcome."""
 
-    swing = math.inf  # a bound on |log2 ratio|, over the ratios that are not 0
+    log_ratio_bound = math.inf  # a bound on |log2 ratio|, over the ratios that are not 0
 
     def __init__(
         self,

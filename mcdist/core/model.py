@@ -51,6 +51,7 @@ class Space(ReadOnlyArrays):
     available: np.ndarray  # [state, action]
     policies: Mapping[str, np.ndarray] = field(default_factory=dict)  # the first is the usual target
     layout: Mapping[str, Any] | None = None  # how to draw a map
+    closed: bool = True  # it has every state and action there is, and not only those that a log shows
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -81,10 +82,15 @@ class Space(ReadOnlyArrays):
         if len(off := np.flatnonzero(np.abs(totals - 1) > TOLERANCE)):
             cases = "; ".join(f"state {self.states.name(state)} sums to {totals[state]:.9g}" for state in off[:3])
             raise McdistError(f"{origin}: probabilities must sum to 1, but {cases} ({len(off):,} in all).")
-        if len(wrong := np.argwhere((table > 0) & ~self.available)):
+        return self.playable_policy(table / totals[:, None], origin)
+
+    def playable_policy(self, table: np.ndarray, origin: str) -> np.ndarray:
+        """The table with 0 in the states that have no actions. It must take no action that a state lacks."""
+        table = table * self.available.any(axis=1, keepdims=True)
+        if self.closed and len(wrong := np.argwhere((table > 0) & ~self.available)):
             where, action = self.states.name(wrong[0, 0]), self.actions.name(wrong[0, 1])
             raise McdistError(f"{origin} takes action {action} in state {where}, where the model does not have it.")
-        return table / totals[:, None]
+        return table
 
     def identity(self) -> list[Any]:
         return [self.states.keys.buffers()[-1].to_pybytes(), self.actions.keys.to_pylist()]

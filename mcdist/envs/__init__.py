@@ -1,5 +1,6 @@
 """The problems that come with mcdist, and the ways to bring one's own."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,27 +13,33 @@ from mcdist.envs.sepsis import icu_sepsis
 from mcdist.envs.small import infinite_variance, self_loop
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, user_code
-from mcdist.problems.gym.env import GymEnv, gym
+from mcdist.problems.gym.env import GymEnv, gym, made_by
 from mcdist.problems.simulator.rules import Simulator
 
 Env = Model | Simulator | GymEnv
 
 
 def as_env(thing: Any) -> Env | None:
+    """An env from itself, from a Gymnasium env, or from its settings. Anything else is none."""
     if isinstance(thing, Model | Simulator | GymEnv):
         return thing
+    if isinstance(thing, Mapping) and "name" in thing:
+        return make(**thing)
     return gym(thing) if hasattr(thing, "unwrapped") else None
 
 
 def python(factory: Any, kwargs: Mapping[str, Any] | None = None, state_of: Any = None) -> Env:
     """Call module:function, which returns a Simulator, a Model or a Gymnasium env."""
-    function = load_function(factory)
+    call = functools.partial(load_function(factory), **(kwargs or {}))
     with user_code(f"Calling {factory}"):
-        made = function(**(kwargs or {}))
-    env = gym(made, state_of=state_of) if hasattr(made, "unwrapped") else as_env(made)
-    if env is None:
+        made = call()
+    if hasattr(made, "unwrapped"):
+        return made_by(call, made, state_of)
+    if not isinstance(made, Model | Simulator | GymEnv):
         raise McdistError(f"{factory} returned {type(made).__name__}, not a Simulator, Model or Gymnasium env.")
-    return env
+    if state_of is not None:
+        raise McdistError(f"state_of is for a Gymnasium env's observations, and {factory} returns none.")
+    return made
 
 
 MAKERS: dict[str, Callable[..., Env]] = {

@@ -1,1 +1,1 @@
-"""Returns, tallies and intervals."""
+"""Estimators, the tallies that they are read from, and their intervals."""

@@ -1,116 +1,205 @@
-"""Tallies as they travel, in one Arrow record batch, and as the learner adds them up."""
+"""A block of episodes as an estimator sees it: under one target."""
 
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from mcdist.estimators import by_step, moments, paired, sequential
-from mcdist.estimators.estimators import Slot
-from mcdist.estimators.moments import WIDTH, new_records
+from mcdist.core.episodes import Episodes, look_up, sort_by_episode
+from mcdist.estimators import returns
+from mcdist.estimators.returns import Steps, Variate, samples
+from mcdist.estimators.visits import Visits, find_visits, visit_buffers
+from mcdist.kernels.lanes import Scratch
 
-Rows = tuple[np.ndarray, np.ndarray]  # keys, and their records
-MERGE = {
-    "moments": moments.merge_rows,
-    "by_step": moments.merge_rows,
-    "sequential": sequential.merge_rows,
-    "paired": paired.merge_rows,
-}
+
+class Terms(NamedTuple):
+    """The terms of an estimate sum(X) / sum(D), as the kernels take them: X = x 2^exponent."""
+
+    x: np.ndarray
+    d: np.ndarray | None = None  # None for 1
+    exponent: np.ndarray | None = None  # None for 0
+    shared: bool = True  # whether the exponent applies to D too
+
+    def unweighted(self) -> "Terms":
+        return Terms(self.x, None, self.exponent, False)
+
+    def take(self, index: np.ndarray) -> "Terms":
+        d = None if self.d is None else self.d[index]
+        exponent = None if self.exponent is None else self.exponent[index]
+        return Terms(self.x[index], d, exponent, self.shared)
+
+    def weights(self) -> np.ndarray:
+        """D as plain floats."""
+        if self.d is None:
+            return np.ones(len(self.x))
+        with np.errstate(over="ignore"):
+            return self.d.copy() if self.exponent is None else np.ldexp(self.d, self.exponent)
+
+
+class Recurrence(NamedTuple):
+    """A setting of the backward pass in `returns.py`. Estimators with the same one share a pass."""
+
+    leak: float | None = None
+    variate: Variate | None = None
+    ratio: np.ndarray | None = None  # in place of the target's own
+
+
+class Found(NamedTuple):
+    """A block's visits to some cells."""
+
+    visits: Visits
+    size: int
 
 
 @dataclass
-class Counts:
-    episodes: int = 0
-    steps: int = 0
-    truncated: int = 0
-    revisits: int = 0  # steps at a cell that their episode had already been to, where that is looked at
-    lowest: float = np.inf  # of the returns, if asked for
-    highest: float = -np.inf
+class Workspace:
+    """What stays the same from block to block on one worker."""
 
-    def add(self, other: "Counts") -> None:
-        self.episodes += other.episodes
-        self.steps += other.steps
-        self.truncated += other.truncated
-        self.revisits += other.revisits
-        self.lowest, self.highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
+    gamma: float
+    recurs: bool  # whether an episode may visit a state twice
+    start_state: int | None
+    run_length: int
+    counted_steps: int | None  # visits count only before this step, if episodes are cut for the discount
+    policy: Callable[[int], np.ndarray]  # a target's table
+    scratch: Scratch = field(default_factory=Scratch)
+    kept: dict[Any, Any] = field(default_factory=dict)  # whatever an estimator wants to keep between blocks
 
 
-@dataclass
-class Tally:
-    """What one shard returns: for each slot, only the keys that it touched."""
+class Batch:
+    """Some whole episodes, under one target. Each array is the caller's own copy.
 
-    counts: Counts
-    rows: list[Rows]
-    notes: dict[str, Any] = field(default_factory=dict)  # the file saved, and states newly met
+    By episode: `weight` and `gain`.
+    By step, with each episode's steps together and in order: `episode`, `step`, `state`, `action`, `reward` and
+    `ratio`. States and actions are numbered from 0, and `episode` is the place in `weight` and `gain`.
+    """
 
-    def to_arrow(self) -> pa.RecordBatch:
-        """Empties this tally as it goes, so that a large one is not held twice."""
-        header: dict[str, Any] = {
-            "counts": vars(self.counts),
-            "sizes": [len(keys) for keys, _ in self.rows],
-            "notes": self.notes,
-        }
-        keys = np.concatenate([keys for keys, _ in self.rows])
-        records = np.empty((len(keys), WIDTH))
-        for _, part in _split(keys, records, header["sizes"]):
-            part[:] = self.rows.pop(0)[1]
-        columns = {"key": keys, "record": pa.FixedSizeListArray.from_arrays(records.ravel(), WIDTH)}
-        return pa.record_batch(columns, metadata={"tally": json.dumps(header)})
+    def __init__(
+        self, block: Episodes, target: int, work: Workspace, scope: str, found: dict[str, Found] | None = None
+    ) -> None:
+        """`scope` is what the tallies will want terms by, so that one pass can serve them and the start."""
+        self.block, self.target, self.work, self.gamma = block, target, work, work.gamma
+        self.first_index = block.first % work.run_length
+        self.steps = Steps(block.episode, block.outcome, block.outcomes.reward)
+        self._scope, self._found = scope, {} if found is None else found
+        self._recurrence: Recurrence | None = None
+        self._passes: dict[str, tuple[Terms, Terms]] = {}
 
-    @classmethod
-    def from_arrow(cls, batch: pa.RecordBatch) -> "Tally":
-        header = json.loads(batch.schema.metadata[b"tally"])
-        # The learner merges in place. From a thread that needs no copy, and from Ray it does.
-        keys = np.require(np.frombuffer(batch.column(0).buffers()[1], np.int64, len(batch)), requirements="W")
-        records = np.frombuffer(batch.column(1).values.buffers()[1], float, len(batch) * WIDTH).reshape(-1, WIDTH)
-        records = np.require(records, requirements="W")
-        return cls(Counts(**header["counts"]), list(_split(keys, records, header["sizes"])), header["notes"])
+    @property
+    def weight(self) -> np.ndarray:
+        """The product of target / behavior over each episode's steps."""
+        return self.by_episode(Recurrence()).weights()
+
+    @property
+    def gain(self) -> np.ndarray:
+        """Each episode's discounted return."""
+        gains = np.empty(len(self.block.cut))
+        returns.on_policy(self.steps, self.gamma, gains, None)
+        return gains
+
+    @functools.cached_property
+    def _order(self) -> np.ndarray:
+        order, ends = np.empty(len(self.block.episode), np.uint32), np.empty(len(self.block.cut) + 1, np.uint32)
+        sort_by_episode(self.block.episode, order, ends)
+        return order
+
+    def _by_step(self, by_outcome: np.ndarray) -> np.ndarray:
+        return look_up(by_outcome, look_up(self.block.outcome, self._order))
+
+    @property
+    def episode(self) -> np.ndarray:
+        return self.block.episode[self._order].astype(np.int64)
+
+    @property
+    def step(self) -> np.ndarray:
+        episode = self.episode
+        return np.arange(len(episode)) - np.searchsorted(episode, episode)
+
+    @property
+    def state(self) -> np.ndarray:
+        return self._by_step(self.block.outcomes.state).astype(np.int64)
+
+    @property
+    def action(self) -> np.ndarray:
+        return self._by_step(self.block.outcomes.pair).astype(np.int64) % self.block.outcomes.actions
+
+    @property
+    def reward(self) -> np.ndarray:
+        return self._by_step(self.block.outcomes.reward)
+
+    @property
+    def ratio(self) -> np.ndarray:
+        return self._by_step(self.outcome_ratios())
+
+    def outcome_ratios(self) -> np.ndarray:
+        ratio = self.block.outcomes.ratio(self.target)
+        return np.ones(len(self.steps.reward)) if ratio is None else ratio
+
+    def by_episode(self, recurrence: Recurrence) -> Terms:
+        return self._pass(recurrence, self._scope)[0]
+
+    def by_visit(self, recurrence: Recurrence, scope: str) -> Terms:
+        """Terms from each step on, in the block's order. Those of `actions` leave out the step's own ratio."""
+        return self._pass(recurrence, scope)[1]
+
+    @functools.cached_property
+    def counted(self) -> np.ndarray | None:
+        """The places in the block of the steps that count as visits, unless all do."""
+        if self.work.counted_steps is None or self.block.longest <= self.work.counted_steps:
+            return None
+        return np.sort(self._order[self.step < self.work.counted_steps])
+
+    @functools.cached_property
+    def visited(self) -> Episodes:
+        """The block, with only the steps that count as visits, and only the cuts that spoil their returns."""
+        block, counted = self.block, self.counted
+        if counted is None:
+            return block
+        return replace(
+            block, episode=block.episode[counted], outcome=block.outcome[counted], cut=np.zeros_like(block.cut)
+        )
+
+    def _pass(self, recurrence: Recurrence, scope: str) -> tuple[Terms, Terms]:
+        """Only the latest recurrence is remembered, as all use the same buffers."""
+        if self._recurrence is None or not _same(recurrence, self._recurrence):
+            self._recurrence, self._passes = recurrence, {}
+        if scope not in self._passes:
+            self._passes[scope] = self._backward(recurrence, scope)
+        return self._passes[scope]
+
+    def _backward(self, recurrence: Recurrence, scope: str) -> tuple[Terms, Terms]:
+        block, scratch, (leak, variate, ratio) = self.block, self.work.scratch, recurrence
+        start = samples(scratch, "start", len(block.cut))
+        each = None if scope == "start" else samples(scratch, scope, len(block.episode))
+        if ratio is None and variate is None and block.outcomes.ratio(self.target) is None:
+            returns.on_policy(self.steps, self.gamma, start.x, each and each.x)
+            return Terms(start.x), Terms((each or start).x)
+        log_ratio_bound = block.outcomes.log_ratio_bound if ratio is None else np.inf
+        guard = start.exponent if block.longest * log_ratio_bound >= returns.WINDOW else None
+        ratio = self.outcome_ratios() if ratio is None else ratio
+        scaled = returns.off_policy(
+            self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, each, scope == "actions"
+        )
+        return Terms(start.x, start.d, guard if scaled else None), Terms(*each or start)
+
+    def cells(self, scope: str) -> tuple[np.ndarray, int]:
+        """Each outcome's cell, and how many there are. For `start`, the start state is cell 0 and all others 1."""
+        outcomes = self.block.outcomes
+        if scope == "start":
+            return (outcomes.state != self.work.start_state).astype(np.uint32), 2
+        if scope == "states":
+            return outcomes.state, outcomes.states
+        return outcomes.pair, outcomes.states * outcomes.actions
+
+    def visits(self, scope: str) -> Found:
+        if scope not in self._found:
+            block, (cell_of, cells) = self.visited, self.cells(scope)
+            visits = visit_buffers(self.work.scratch, scope, len(block.episode), len(block.cut), cells)
+            size = find_visits(block.episode, block.outcome, len(block.cut), cell_of, visits)
+            self._found[scope] = Found(visits, size)
+        return self._found[scope]
 
 
-def _split(keys: np.ndarray, records: np.ndarray, sizes: list[int]) -> Iterator[Rows]:
-    begin = 0
-    for size in sizes:
-        yield keys[begin : begin + size], records[begin : begin + size]
-        begin += size
-
-
-def grown(records: np.ndarray, size: int) -> np.ndarray:
-    if size <= len(records):
-        return records
-    larger = new_records(max(size, len(records) * 3 // 2))
-    larger[: len(records)] = records
-    return larger
-
-
-class Totals:
-    """The merge of tallies, in the order given. A start slot has one record, whatever its segments."""
-
-    def __init__(self, slots: Sequence[Slot]) -> None:
-        self.counts = Counts()
-        self.records = {slot: new_records(1) for slot in slots}
-
-    def merge(self, slot: Slot, keys: np.ndarray, records: np.ndarray) -> None:
-        if slot.scope == "start" and slot.kind == "moments":
-            keys = np.zeros(len(keys), np.int64)
-        elif len(keys):
-            self.records[slot] = grown(self.records[slot], int(keys.max()) + 1)
-        MERGE[slot.kind](self.records[slot], keys, records)
-
-    def add(self, tally: Tally) -> None:
-        self.counts.add(tally.counts)
-        for slot, rows in zip(list(self.records), tally.rows, strict=True):
-            self.merge(slot, *rows)
-
-    def summary(self, slot: Slot, gamma: float) -> np.ndarray:
-        """A slot's records, as they are read."""
-        return by_step.summary(self.records[slot], gamma) if slot.kind == "by_step" else self.records[slot]
-
-    def state(self) -> dict[str, Any]:
-        return {"counts": vars(self.counts), "records": list(self.records.values())}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.counts = Counts(**state["counts"])
-        self.records = dict(zip(self.records, state["records"], strict=True))
+def _same(one: Recurrence, other: Recurrence) -> bool:
+    return one.leak == other.leak and one.variate is other.variate and one.ratio is other.ratio

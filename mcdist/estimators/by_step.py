@@ -5,29 +5,80 @@ the episodes that take it and one for those that ended just before, in each of G
 which a jackknife gives the error.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from mcdist.core.episodes import counting
 from mcdist.errors import McdistError
-from mcdist.estimators.moments import CENTRE, D_EXPONENT, WIDTH, D, Z
-from mcdist.estimators.returns import Samples, Steps, out_of_window, rescale
+from mcdist.estimators import moments
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.batch import Batch
+from mcdist.estimators.gate import Figures
+from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.moments import CENTRE, D_EXPONENT, D, Z
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.returns import Samples, Steps, out_of_window, rescale, samples
+from mcdist.estimators.tally import CellMoments, Tally, judged_by_weights
 from mcdist.kernels.jit import kernel, signed
+from mcdist.settings.groups import EstimateSettings
 
 GROUPS = 20
-QUANTILE = 2.093024  # Student's t at 97.5%, with GROUPS - 1 degrees of freedom
 MAX_STEPS = 50_000
-VALUE, ERROR = 0, 1  # the fields of a summary
 
 
-def cells_for(longest: int) -> int:
-    if longest > MAX_STEPS:
-        raise McdistError(
-            f"weighted_per_decision takes episodes of up to {MAX_STEPS:,} steps, and one has {longest:,}."
-        )
-    return 2 * GROUPS * (longest + 1)
+class WeightedPerDecision(Estimator):
+    name = "weighted_per_decision"
+    reads_states = by_segment = False
+
+    def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
+        if settings.by_visit or settings.step_size:
+            raise McdistError(f"{self.name} is defined only for values=start and visits=first, without step_size.")
+        return self
+
+    def simplest(self, on_policy: bool, gamma: float) -> Estimator:
+        return WEIGHTED if on_policy else self
+
+    def tally(self, slot: Slot) -> Tally:
+        return StepMoments(slot)
+
+    def pairing(self, slot: Slot, behavior: int) -> Slot:
+        return Slot(behavior, "start", self)
+
+
+class StepMoments(CellMoments):
+    """Its summary is the estimate and its standard error."""
+
+    def add(self, batch: Batch) -> None:
+        block, scratch = batch.block, batch.work.scratch
+        if block.longest > MAX_STEPS:
+            raise McdistError(
+                f"{self.slot.name} takes episodes of up to {MAX_STEPS:,} steps, and one has {block.longest:,}."
+            )
+        size, cells = len(block.episode) + len(block.cut), self.cells.reserve(2 * GROUPS * (block.longest + 1))
+        out, cell = samples(scratch, "forward", size), scratch("cell", size, np.uint32)
+        _forward(batch.steps, batch.outcome_ratios(), batch.first_index, out, cell)
+        moments.add_cells(cells.records, cells.touched, cell, counting(size), *out, True)
+
+    def summary(self, gamma: float) -> np.ndarray:
+        value, left_out = _values(self.records, gamma)
+        return np.array([[value, _jackknife(left_out)]])
+
+    def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
+        from scipy.special import stdtrit
+
+        reading = judged_by_weights(weights, exact, confidence)
+        reading.value, reading.error = records.T
+        reading.quantile = round(float(stdtrit(GROUPS - 1, (1 + confidence) / 2)), 6)  # Student's t
+        return reading
+
+    def difference_variance(self, own: Tally, errors: tuple[float, float], gamma: float) -> float:
+        return _jackknife(_values(own.records, gamma)[1] - _values(self.records, gamma)[1]) ** 2
 
 
 @kernel
-def forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, cell: np.ndarray) -> None:
+def _forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, cell: np.ndarray) -> None:
     """One sample for each step, and after those one for each episode's end."""
     episode, outcome, reward = steps
     ends = len(episode)
@@ -44,7 +95,7 @@ def forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, cel
         cell[own] += 2 * GROUPS
 
 
-def values(records: np.ndarray, gamma: float) -> tuple[float, np.ndarray]:
+def _values(records: np.ndarray, gamma: float) -> tuple[float, np.ndarray]:
     """The estimate, and the same with each group left out. NaN where a step has no weight at all."""
     padded = np.pad(records, ((0, -len(records) % (2 * GROUPS)), (0, 0)))
     cells = padded.reshape(-1, GROUPS, 2, records.shape[1])
@@ -62,11 +113,5 @@ def values(records: np.ndarray, gamma: float) -> tuple[float, np.ndarray]:
     return float(value), np.nansum(discount[:, None] * np.where(np.isfinite(without), without, 0), axis=0)
 
 
-def jackknife(left_out: np.ndarray) -> float:
+def _jackknife(left_out: np.ndarray) -> float:
     return float(np.sqrt((GROUPS - 1) * left_out.var()))
-
-
-def summary(records: np.ndarray, gamma: float) -> np.ndarray:
-    """The cells, boiled down to one record."""
-    value, left_out = values(records, gamma)
-    return np.pad([[value, jackknife(left_out)]], ((0, 0), (0, WIDTH - 2)))

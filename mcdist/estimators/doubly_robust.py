@@ -1,15 +1,92 @@
-"""Doubly robust's control variate: a table of action values, cross-fitted on the parity of episodes."""
+"""Doubly robust: per-decision importance sampling, plus the control variate V(s) - rho Q(s, a) at each step.
+
+Q is a table of action values, cross-fitted: even episodes use the odd ones' table, and the reverse.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mcdist.core.episodes import Outcomes
+from mcdist.core.episodes import Outcomes, counting
+from mcdist.estimators import moments
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.batch import Batch, Recurrence
+from mcdist.estimators.importance import Backward, Weighted
 from mcdist.estimators.moments import CENTRE, COUNT, D, Z
+from mcdist.estimators.request import Request
 from mcdist.estimators.returns import Variate
+from mcdist.estimators.tally import CellMoments, Tally
+from mcdist.estimators.totals import Totals
+from mcdist.settings.groups import EstimateSettings
 
 FIT_EPISODES = 100_000  # the table is fitted on at most this many, the first of the run
 
 
-def fitted(records: np.ndarray, actions: int) -> np.ndarray:
+class DoublyRobust(Backward):
+    name = "doubly_robust"
+    reads_states, by_segment = True, False
+
+    def __init__(self, q_hat: Sequence[np.ndarray] = ()) -> None:
+        self.q_hat = q_hat  # by target: [parity that it serves, state, action]. The last serves any further target.
+
+    def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
+        if settings.q_hat == "fitted":
+            return self
+        tables = exact_q() if settings.q_hat == "exact" else [np.zeros((1, 1))]
+        return DoublyRobust([np.nan_to_num(np.stack([q, q])) for q in tables])
+
+    def fitted(self, request: Request, first_pass: Callable[[Request, int], Totals]) -> Estimator:
+        if self.q_hat:
+            return self
+        on_policy = request.on_policy[: len(request.on_policy) - request.compared]
+        fitting = _Fitting(
+            (), on_policy, request.gamma, request.actions, request.recurs, None, request.counted_steps, "actions"
+        )
+        totals = first_pass(fitting, FIT_EPISODES)
+        return DoublyRobust([_table(totals[slot], request.actions) for slot in totals.tallies])
+
+    def simplest(self, on_policy: bool, gamma: float) -> Estimator:
+        return self
+
+    def recurrence(self, batch: Batch) -> Recurrence:
+        """A table's blocks all have the same outcomes, so their V and Q are looked up once."""
+        outcomes, kept = batch.block.outcomes, batch.work.kept.get((self.name, batch.target))
+        if kept is None or kept[:2] != (self, outcomes):
+            q_hat = self.q_hat[min(batch.target, len(self.q_hat) - 1)]
+            kept = self, outcomes, _variates(q_hat, batch.work.policy(batch.target), outcomes)
+            batch.work.kept[self.name, batch.target] = kept
+        return Recurrence(1.0, kept[2][batch.first_index & 1])
+
+
+class _Folded(Weighted):
+    name = "weighted, by parity"
+
+    def tally(self, slot: Slot) -> Tally:
+        return _FoldedMoments(slot)
+
+
+class _Fitting(Request):
+    @functools.cached_property
+    def slots(self) -> list[Slot]:
+        return [Slot(target, "actions", _Folded()) for target in range(len(self.on_policy))]
+
+
+class _FoldedMoments(CellMoments):
+    """A cell is 2 * pair + the parity of the episode."""
+
+    def add(self, batch: Batch) -> None:
+        pair_of, pairs = batch.cells("actions")
+        terms, outcome, episode = self.per_visit(batch)
+        parity = (episode + np.uint32(batch.first_index & 1)) & np.uint32(1)
+        cells, cell = self.cells.reserve(2 * pairs), 2 * pair_of.take(outcome) + parity
+        moments.add_cells(cells.records, cells.touched, cell, counting(len(cell)), *terms)
+
+    def keys_per_state(self, actions: int) -> int:
+        return 2 * actions
+
+
+def _table(records: np.ndarray, actions: int) -> np.ndarray:
     """[parity served, state, action], from weighted estimates keyed by 2 * pair + parity.
 
     A pair without weight gets its state's mean, and a state without any the overall mean. One more
@@ -27,8 +104,10 @@ def fitted(records: np.ndarray, actions: int) -> np.ndarray:
     return np.where(known, q, np.where(np.isnan(by_state), overall, by_state))
 
 
-def variate(q_hat: np.ndarray, policy: np.ndarray, outcomes: Outcomes) -> Variate:
-    """V and Q by parity and outcome."""
-    q_hat = q_hat[:, np.minimum(np.arange(len(policy)), q_hat.shape[1] - 1)]
-    v_hat = (q_hat * policy).sum(axis=2)
-    return Variate(v_hat.take(outcomes.state, axis=1), q_hat.reshape(2, -1).take(outcomes.pair, axis=1))
+def _variates(q_hat: np.ndarray, policy: np.ndarray, outcomes: Outcomes) -> tuple[Variate, Variate]:
+    """V and Q by outcome, for blocks that start at an even and at an odd episode."""
+    rows = np.minimum(np.arange(len(policy)), q_hat.shape[1] - 1)
+    q_hat = np.broadcast_to(q_hat[:, rows], (2, *policy.shape))
+    v = (q_hat * policy).sum(axis=2).take(outcomes.state, axis=1)
+    q = q_hat.reshape(2, -1).take(outcomes.pair, axis=1)
+    return Variate(v, q, 0), Variate(v, q, 1)

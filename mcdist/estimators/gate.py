@@ -2,6 +2,7 @@
 
 import enum
 import math
+import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,11 +11,15 @@ import numpy as np
 from mcdist.estimators.moments import COUNT, D_EXPONENT, LARGEST, X_EXPONENT, D, centred, power
 from mcdist.kernels.jit import kernel
 
-QUANTILE = 1.959963984540054
 ENOUGH = 50  # episodes' worth of evidence about a variance
 MEAN_WEIGHT_ERRORS = 4
 VARIANCE_SHARE = 0.5
 ROUNDING = 1e-14  # a spread below this share of the value is no spread
+
+
+def normal_quantile(confidence: float) -> float:
+    """How many standard errors an interval reaches to either side."""
+    return statistics.NormalDist().inv_cdf((1 + confidence) / 2)
 
 
 class Figures(NamedTuple):
@@ -57,6 +62,18 @@ def figures(records: np.ndarray) -> Figures:
     return Figures(*out)
 
 
+def few_weights_dominate(weights: Figures) -> np.ndarray:
+    return ~(weights.weight_evidence >= ENOUGH - 1e-9)
+
+
+def mean_weight_is_off(weights: Figures) -> np.ndarray:
+    """With true probabilities and full coverage, the mean weight is 1."""
+    with np.errstate(all="ignore"):
+        variance = np.maximum(weights.weight_square - weights.mean_weight**2, 0)
+        error = np.sqrt(variance / (weights.count - 1))
+        return ~(np.abs(weights.mean_weight - 1) <= MEAN_WEIGHT_ERRORS * error + 1e-9)
+
+
 class Why(enum.IntEnum):
     GIVEN = 0
     NO_WEIGHT = enum.auto()
@@ -86,20 +103,16 @@ class Gate:
         exact = getattr(self.truth, self.estimator or "weighted")
         return judged.stderr**2 * judged.count, np.broadcast_to(exact, judged.value.shape)
 
-    def _weight_error(self) -> np.ndarray:
-        weights = self.weights
-        return np.sqrt(np.maximum(weights.weight_square - weights.mean_weight**2, 0) / (weights.count - 1))
-
     def verdicts(self) -> np.ndarray:
         own, weights = self.own, self.weights
         with np.errstate(all="ignore"):
-            flat, off = own.stderr == 0, np.abs(weights.mean_weight - 1)
+            flat = own.stderr == 0
             failures = {
                 Why.NO_WEIGHT: np.isnan(own.value),
                 Why.OVERFLOW: np.isinf(own.value),
                 Why.FEW: own.count < ENOUGH,
-                Why.WEIGHTS: ~(weights.weight_evidence >= ENOUGH - 1e-9),
-                Why.MEAN_WEIGHT: ~(off <= MEAN_WEIGHT_ERRORS * self._weight_error() + 1e-9),
+                Why.WEIGHTS: few_weights_dominate(weights),
+                Why.MEAN_WEIGHT: mean_weight_is_off(weights),
                 Why.NO_SPREAD: flat,
                 Why.TAILS: ~flat & ~(own.spread_evidence >= ENOUGH),
             }

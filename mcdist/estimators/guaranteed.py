@@ -48,7 +48,7 @@ def _bounds(records: np.ndarray, low: float, high: float, level: float, out: np.
                 out[i, 0], out[i, 1] = low, high
 
 
-def interval(weighted: np.ndarray, bounds: tuple[float, float], miss: float = 0.05) -> np.ndarray:
+def interval(weighted: np.ndarray, bounds: tuple[float, float], miss: float) -> np.ndarray:
     """[low, high] for each record of the first-visit weighted tally."""
     out = np.empty((len(weighted), 2))
     _bounds(weighted, float(bounds[0]), float(bounds[1]), math.log(2 * len(BETS) / miss), out)

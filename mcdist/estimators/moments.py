@@ -1,4 +1,4 @@
-"""The tally behind every estimate of the form sum(X) / sum(D).
+"""The record behind every estimate of the form sum(X) / sum(D).
 
 A record holds the sums of z^i D^j of degree 1, 2 and 4, where z = X - centre D and the centre stays
 near the record's own ratio, so that large returns cost no precision. X and D are scaled by
@@ -26,6 +26,16 @@ RECENTRE = 256.0  # a weight this many times the largest so far moves the centre
 
 def new_records(*shape: int) -> np.ndarray:
     return aligned(math.prod(shape) * WIDTH).reshape(*shape, WIDTH)
+
+
+def grown(records: np.ndarray, size: int) -> np.ndarray:
+    """At least so many records, with room to spare."""
+    if size <= len(records):
+        return records
+    rows, width = max(size, len(records) * 3 // 2), records.shape[1]
+    larger = aligned(rows * width).reshape(rows, width)
+    larger[: len(records)] = records
+    return larger
 
 
 @inline

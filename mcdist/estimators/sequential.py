@@ -7,35 +7,89 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.estimators.moments import COUNT, power
+from mcdist.core.episodes import counting
+from mcdist.estimators import moments
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.batch import Batch, Terms
+from mcdist.estimators.gate import Figures
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.tally import Part, Tally, judged_by_weights, resized
 from mcdist.kernels.jit import kernel
 
-VALUE, KEPT = 0, 1
+VALUE, KEPT, COUNT = range(3)
+
+
+class ConstantStep(Estimator):
+    """Another estimator's terms, averaged with a constant step size."""
+
+    by_segment = False
+
+    def __init__(self, inner: Estimator, alpha: float) -> None:
+        self.inner, self.alpha = inner, alpha
+        self.name, self.reads_steps = f"{inner.name}, with a constant step size", inner.reads_steps
+
+    def by_episode(self, batch: Batch) -> Terms:
+        return self.inner.by_episode(batch)
+
+    def by_visit(self, batch: Batch, scope: str) -> Terms:
+        return self.inner.by_visit(batch, scope)
+
+    def tally(self, slot: Slot) -> Tally:
+        return Updates(slot, self.alpha)
+
+    def pairing(self, slot: Slot, behavior: int) -> None:
+        return None
 
 
 @kernel
-def add(
-    records: np.ndarray,
-    touched: np.ndarray,
-    cell: np.ndarray,
-    step: np.ndarray,
-    x: np.ndarray,
-    d: Any,
-    exponent: Any,
-    alpha: float,
+def _update(
+    records: np.ndarray, cell: np.ndarray, order: np.ndarray, x: np.ndarray, d: Any, exponent: Any, alpha: float
 ) -> None:
-    for i in range(len(step)):
-        record, scale = records[cell[i]], 1.0 if exponent is None else power(exponent[step[i]])
+    for i in range(len(order)):
+        record, scale = records[cell[i]], 1.0 if exponent is None else moments.power(exponent[order[i]])
         if record[COUNT] == 0:
-            touched[0] += 1
-            touched[touched[0]], record[KEPT] = cell[i], 1.0
-        kept = 1 - alpha * (1.0 if d is None else d[step[i]] * scale)
-        record[VALUE] = kept * record[VALUE] + alpha * x[step[i]] * scale
+            record[KEPT] = 1.0
+        kept = 1 - alpha * (1.0 if d is None else d[order[i]] * scale)
+        record[VALUE] = kept * record[VALUE] + alpha * x[order[i]] * scale
         record[KEPT] *= kept
         record[COUNT] += 1
 
 
-def merge_rows(records: np.ndarray, keys: np.ndarray, later: np.ndarray) -> None:
-    with np.errstate(all="ignore"):
-        records[keys, VALUE] = later[:, KEPT] * records[keys, VALUE] + later[:, VALUE]
-    records[keys, COUNT] += later[:, COUNT]
+class Updates(Tally):
+    format_1_columns = (0, 1, moments.COUNT)
+
+    def __init__(self, slot: Slot, alpha: float) -> None:
+        self.slot, self.alpha, self.records = slot, alpha, np.zeros((1, 3))
+
+    def add(self, batch: Batch) -> None:
+        scope, outcome = self.slot.scope, batch.visited.outcome
+        if scope == "start" and self.slot.visits == "first":
+            terms, order = self.slot.estimator.by_episode(batch), counting(len(batch.block.cut))
+            cell = np.zeros_like(order)
+        else:
+            terms, (visits, found), (cell_of, cells) = self.visit_terms(batch), batch.visits(scope), batch.cells(scope)
+            order = visits.order if self.slot.visits == "every" else visits.first_step[:found]
+            if scope == "start":
+                order = order[cell_of[outcome[order]] == 0]
+            else:
+                self.records = moments.grown(self.records, cells)
+            cell = cell_of[outcome[order]]
+        _update(self.records, cell, order, terms.x, terms.d, terms.exponent, self.alpha)
+
+    def drain(self) -> Part:
+        keys = np.flatnonzero(self.records[:, COUNT])
+        return Part(keys, self.records[keys])
+
+    def merge(self, part: Part) -> None:
+        """The learner starts from V = 0, so it needs no KEPT of its own."""
+        keys, later = part
+        self.records = moments.grown(self.records, int(keys.max(initial=0)) + 1)
+        with np.errstate(all="ignore"):
+            self.records[keys, VALUE] = later[:, KEPT] * self.records[keys, VALUE] + later[:, VALUE]
+        self.records[keys, COUNT] += later[:, COUNT]
+
+    def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
+        reading, records = judged_by_weights(weights, exact, confidence), resized(records, len(weights.value))
+        reading.value = np.where(records[:, COUNT] > 0, records[:, VALUE], np.nan)
+        reading.veto(True, "A constant step size never settles, so it has no interval. Leave out step_size for one.")
+        return reading

@@ -1,39 +1,140 @@
-"""Reduces blocks of episodes to the tallies that a request needs."""
+"""What workers add episodes to and the learner merges. This has the base, and the moments that most estimators use."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mcdist.core.episodes import Episodes, Outcomes, counting
-from mcdist.estimators import by_step, doubly_robust, moments, paired, returns, sequential
-from mcdist.estimators.batch import Counts, Rows, Tally, grown
-from mcdist.estimators.estimators import WEIGHTED, Recurrence, Request, Slot, recurrence
-from mcdist.estimators.moments import new_records
-from mcdist.estimators.returns import Samples, Steps
-from mcdist.estimators.visits import Visits, collect, count_cuts, find_visits
-from mcdist.kernels.lanes import Scratch
+from mcdist.estimators import moments
+from mcdist.estimators.batch import Batch, Terms
+from mcdist.estimators.gate import Figures, Gate, figures, normal_quantile
+from mcdist.estimators.moments import grown, new_records
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.returns import samples
+from mcdist.estimators.visits import collect, count_cuts
+
+if TYPE_CHECKING:
+    from mcdist.estimators.base import Slot
 
 
-class Pairs(NamedTuple):
-    """(X, D) as the moment kernels take them."""
+class Part(NamedTuple):
+    """A tally as it travels: only the keys that a shard touched, and their records."""
 
-    x: np.ndarray
-    d: np.ndarray | None  # None for 1
-    exponent: np.ndarray | None  # None for 0
-    shared: bool = True  # whether the exponent applies to D too
+    keys: np.ndarray
+    records: np.ndarray
 
-    def unweighted(self) -> "Pairs":
-        return Pairs(self.x, None, self.exponent, False)
 
-    def take(self, index: np.ndarray) -> "Pairs":
-        d, exponent = (None if values is None else values[index] for values in (self.d, self.exponent))
-        return Pairs(self.x[index], d, exponent, self.shared)
+class Tally:
+    """Records by key. A worker calls `begin`, `add` and `drain` for each shard, and the learner `merge` and `read`."""
+
+    by_segment = False  # whether a worker keeps a record for each segment of its shard
+    format_1_columns: Any = slice(None)  # where its fields stand in the 16 of a checkpoint of format 1
+
+    def __init__(self, slot: "Slot") -> None:
+        self.slot, self.records = slot, new_records(1)
+
+    def begin(self, ends: np.ndarray) -> None:
+        """Start empty. The shard's segments stop at the positions `ends`."""
+        self.records[:] = 0
+
+    def add(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def drain(self) -> Part:
+        raise NotImplementedError
+
+    def merge(self, part: Part) -> None:
+        raise NotImplementedError
+
+    def merge_runs(self, part: Part, restarts: np.ndarray) -> None:
+        """If `by_segment`: merge, and leave in each of the part's records the total since the last restart."""
+        raise NotImplementedError
+
+    def keys_per_state(self, actions: int) -> int:
+        """0 if the keys are not by state."""
+        return {"start": 0, "states": 1, "actions": actions}[self.slot.scope]
+
+    def restore(self, records: np.ndarray) -> None:
+        fits = records.shape[1] == self.records.shape[1]
+        self.records = records if fits else np.ascontiguousarray(records[:, self.format_1_columns])
+
+    def summary(self, gamma: float) -> np.ndarray:
+        """The records that `read` takes."""
+        return self.records
+
+    def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
+        """`weights` are the figures of the target's weighted tally, and `exact` its true variances or None."""
+        raise NotImplementedError
+
+    def difference_variance(self, own: "Tally", errors: tuple[float, float], gamma: float) -> float:
+        """For a pairing: of `own` minus the behavior's mean return, given the standard errors of the two."""
+        raise NotImplementedError
+
+    def visit_terms(self, batch: Batch) -> Terms:
+        """The estimator's terms from each step on. Visits to the start state are visits to a state."""
+        terms = self.slot.estimator.by_visit(batch, "actions" if self.slot.scope == "actions" else "states")
+        return terms if batch.counted is None else terms.take(batch.counted)
+
+
+def judged_by_weights(weights: Figures, exact: Any, confidence: float) -> Reading:
+    """The weighted estimate's reading, for a tally that has no moments of its own to judge."""
+    gate = Gate(weights, weights, None, exact)
+    return Reading(weights.value, weights.stderr, gate, gate.verdicts(), normal_quantile(confidence))
+
+
+def resized(records: np.ndarray, size: int) -> np.ndarray:
+    return records[:size] if size <= len(records) else np.pad(records, ((0, size - len(records)), (0, 0)))
+
+
+class Moments(Tally):
+    def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
+        slot, first_visits = self.slot, self.slot.visits == "first"
+        is_weights = first_visits and slot.name == "weighted"
+        own = weights if is_weights else figures(resized(records, len(weights.value)))
+        gate = Gate(own, weights, slot.estimator.exact_variance if first_visits else None, exact)
+        return Reading(own.value, own.stderr, gate, gate.verdicts(), normal_quantile(confidence))
+
+    def per_visit(self, batch: Batch) -> tuple[Terms, np.ndarray, np.ndarray]:
+        """One (X, D) for each episode and cell, with its outcome and episode."""
+        each, every = self.visit_terms(batch), self.slot.visits == "every"
+        if not batch.work.recurs:
+            return each, batch.visited.outcome, batch.visited.episode
+        visits, size = batch.visits(self.slot.scope)
+        out = samples(batch.work.scratch, "visit", size)
+        collect(visits, size, each.x, each.d, each.exponent, every, out)
+        d = out.d if every or each.d is not None else None
+        exponent = None if each.exponent is None else out.exponent
+        return Terms(out.x, d, exponent, each.shared), visits.outcome[:size], visits.episode[:size]
+
+
+class StartMoments(Moments):
+    """A worker keeps a record for each segment of its shard, and the learner one for all."""
+
+    by_segment = True
+
+    def begin(self, ends: np.ndarray) -> None:
+        self.ends, self.records = ends, new_records(len(ends))
+
+    def add(self, batch: Batch) -> None:
+        if self.slot.visits == "first":
+            terms = self.slot.estimator.by_episode(batch)
+        else:
+            terms, outcome, _ = self.per_visit(batch)
+            at_start = batch.cells("start")[0].take(outcome) == 0
+            terms = terms.take(np.flatnonzero(at_start))
+        moments.add_segments(self.records, self.ends, batch.block.first, *terms)
+
+    def drain(self) -> Part:
+        return Part(self.ends, self.records)
+
+    def merge(self, part: Part) -> None:
+        self.merge_runs(part, np.zeros(len(part.keys), bool))
+
+    def merge_runs(self, part: Part, restarts: np.ndarray) -> None:
+        moments.accumulate(self.records[0], part.records, restarts)
 
 
 class Cells:
-    """Records by cell, with a list of those touched, so that emptying them costs no more than filling."""
+    """Moments by cell, with a list of those touched, so that emptying them costs no more than filling."""
 
     def __init__(self) -> None:
         self.records, self.touched = new_records(0), np.zeros(1, np.int64)
@@ -44,187 +145,34 @@ class Cells:
             self.touched = np.pad(self.touched, (0, len(self.records) + 1 - len(self.touched)))
         return self
 
-    def drain(self) -> Rows:
+    def drain(self) -> Part:
         keys = self.touched[1 : 1 + self.touched[0]].copy()
         records = np.empty((len(keys), moments.WIDTH))
         moments.drain(self.records, self.touched, records)
-        return keys, records
+        return Part(keys, records)
 
 
-def samples(scratch: Scratch, name: str, size: int) -> Samples:
-    return Samples(scratch(name + "x", size), scratch(name + "d", size), scratch(name + "k", size, np.int32))
+class CellMoments(Moments):
+    """A record for each state, or each state and action."""
 
-
-def visit_buffers(scratch: Scratch, name: str, steps: int, episodes: int, cells: int) -> Visits:
-    by_step = [scratch(name + part, steps, np.uint32) for part in Visits._fields[:5]]
-    # Stamps from earlier blocks are harmless only while the count after them keeps its place.
-    latest = scratch(f"{name}latest{cells.bit_length()}", (1 << cells.bit_length()) + 1, np.int64)
-    return Visits(*by_step, scratch(name + "ends", episodes + 1, np.uint32), latest)  # type: ignore[call-arg]
-
-
-class Tallier:
-    """One worker's tally in progress. `policy` gives a target's table, for doubly robust."""
-
-    def __init__(
-        self, request: Request, policy: Callable[[int], np.ndarray], run_length: int, scratch: Scratch | None = None
-    ) -> None:
-        self.request, self.policy, self.run_length = request, policy, run_length
-        self.scratch = scratch or Scratch()
-        self.cells: dict[Slot, Cells] = defaultdict(Cells)
-        self._variates: dict[int, tuple[Outcomes, returns.Variate]] = {}
-        passes = defaultdict(list)
-        for slot in request.slots:
-            passes[slot.target, recurrence(slot.estimator, request.gamma)].append(slot)
-        self.passes = dict(passes)
+    def __init__(self, slot: "Slot") -> None:
+        super().__init__(slot)
+        self.cells = Cells()
 
     def begin(self, ends: np.ndarray) -> None:
-        """Start values are kept apart for the segments of the plan that stop at `ends`."""
-        self.ends, self.counts = ends, Counts()
-        for cells in self.cells.values():
-            cells.drain()  # an interrupted shard may have left some
-        self.starts = {
-            slot: new_records(len(ends) if slot.kind == "moments" else 1)
-            for slot in self.request.slots
-            if slot.scope == "start" and slot.kind in ("moments", "paired")
-        }
+        self.cells.drain()  # an interrupted shard may have left some
 
-    def finish(self) -> Tally:
-        rows = [
-            (self.ends if slot.kind == "moments" else np.zeros(1, np.int64), self.starts[slot])
-            if slot in self.starts
-            else self.cells[slot].drain()
-            for slot in self.request.slots
-        ]
-        return Tally(self.counts, rows)
+    def add(self, batch: Batch) -> None:
+        cell_of, size = batch.cells(self.slot.scope)
+        terms, outcome, episode = self.per_visit(batch)
+        cells = self.cells.reserve(size)
+        moments.add_cells(cells.records, cells.touched, cell_of, outcome, *terms)
+        if batch.visited.cut.any():
+            count_cuts(cells.records, cell_of, outcome, episode, batch.visited.cut)
 
-    def add(self, block: Episodes) -> None:
-        request, steps = self.request, Steps(block.episode, block.outcome, block.outcomes.reward)
-        self._found: dict[str, tuple[Visits, int, np.ndarray]] = {}
-        self._cuts = int(np.count_nonzero(block.cut))
-        counts = Counts(len(block.cut), block.steps, self._cuts)
-        if request.extremes or request.paired:
-            self._returns = self.scratch("returns", len(block.cut))
-            returns.on_policy(steps, request.gamma, self._returns, None)
-            counts.lowest, counts.highest = float(self._returns.min()), float(self._returns.max())
-        for (target, form), slots in self.passes.items():
-            ratio = None if request.on_policy[target] else block.outcomes.ratio(target)
-            start = by_state = by_action = None
-            scopes = {slot.scope for slot in slots if slot.scope == "cells" or slot.visits == "every"}
-            of_actions = request.values == "actions" and "cells" in scopes
-            if of_actions:
-                start, by_action = self._backward(block, steps, target, ratio, form, "actions")
-            if not of_actions or "start" in scopes:
-                start, by_state = self._backward(block, steps, target, ratio, form, "states" if scopes else None)
-            for slot in slots:
-                if slot.kind == "by_step":
-                    self._add_by_step(block, steps, slot, ratio)
-                elif slot.scope == "cells":
-                    self._add_cells(block, slot, _for(slot, by_action if of_actions else by_state))
-                elif slot.visits == "every":
-                    self._add_every_start(block, slot, _for(slot, by_state))
-                else:
-                    self._add_starts(block, slot, _for(slot, start))
-        if "cells" in self._found:
-            counts.revisits = counts.steps - self._found["cells"][1]
-        self.counts.add(counts)
+    def drain(self) -> Part:
+        return self.cells.drain()
 
-    def _backward(
-        self, block: Episodes, steps: Steps, target: int, ratio: np.ndarray | None, form: Recurrence, of: str | None
-    ) -> tuple[Pairs, Pairs | None]:
-        """(X, D) by episode and, for states or actions, by step."""
-        gamma, start = self.request.gamma, samples(self.scratch, "start", len(block.cut))
-        each = samples(self.scratch, of, len(block.episode)) if of else None
-        if ratio is None and not form.variate:
-            returns.on_policy(steps, gamma, start.x, each and each.x)
-            return Pairs(start.x, None, None), each and Pairs(each.x, None, None)
-        swing = 0 if ratio is None else block.outcomes.swing
-        guard = start.exponent if block.longest * swing >= returns.WINDOW else None
-        variate = self._variate(block, target) if form.variate else None
-        ratio = np.ones(len(steps.reward)) if ratio is None else ratio
-        scaled = returns.off_policy(
-            steps, ratio, gamma, form.leak, variate, start.x, start.d, guard, each, of == "actions"
-        )
-        return Pairs(start.x, start.d, guard if scaled else None), each and Pairs(*each)
-
-    def _variate(self, block: Episodes, target: int) -> returns.Variate:
-        if target not in self._variates or self._variates[target][0] is not block.outcomes:
-            variate = doubly_robust.variate(self.request.q_hat[target], self.policy(target), block.outcomes)
-            self._variates[target] = block.outcomes, variate
-        v, q, _ = self._variates[target][1]
-        return returns.Variate(v, q, block.first % self.run_length & 1)
-
-    def _visits(self, block: Episodes, scope: str) -> tuple[Visits, int, np.ndarray]:
-        if scope not in self._found:
-            cell_of, cells = self._cell_of(block, scope)
-            visits = visit_buffers(self.scratch, scope, len(block.episode), len(block.cut), cells)
-            found = find_visits(block.episode, block.outcome, len(block.cut), cell_of, visits)
-            self._found[scope] = visits, found, cell_of
-        return self._found[scope]
-
-    def _cell_of(self, block: Episodes, scope: str) -> tuple[np.ndarray, int]:
-        outcomes = block.outcomes
-        if scope == "start":
-            return (outcomes.state != self.request.start_state).astype(np.uint32), 2
-        if self.request.values == "states":
-            return outcomes.state, outcomes.states
-        return outcomes.pair, outcomes.states * outcomes.actions
-
-    def _per_visit(self, block: Episodes, slot: Slot, each: Pairs) -> tuple[Pairs, np.ndarray, np.ndarray]:
-        """One (X, D) per episode and cell, with its outcome and episode."""
-        if not self.request.recurs:
-            return each, block.outcome, block.episode
-        visits, found, _ = self._visits(block, slot.scope)
-        out, every = samples(self.scratch, "visit", found), slot.visits == "every"
-        collect(visits, found, each.x, each.d, each.exponent, every, out)
-        d, exponent = out.d if every or each.d is not None else None, None if each.exponent is None else out.exponent
-        return Pairs(out.x, d, exponent, each.shared), visits.outcome[:found], visits.episode[:found]
-
-    def _add_starts(self, block: Episodes, slot: Slot, pairs: Pairs) -> None:
-        if slot.kind == "sequential":
-            order = counting(len(block.cut))
-            self._add_in_order(slot, 1, 0 * order, order, pairs)
-        elif slot.kind == "paired":
-            x = pairs.x if pairs.exponent is None else pairs.x * np.nan  # no error bar on such weights
-            paired.merge_rows(self.starts[slot], np.zeros(1, int), paired.tally(x, pairs.d, self._returns))
-        else:
-            moments.add_segments(self.starts[slot], self.ends, block.first, *pairs)
-
-    def _add_every_start(self, block: Episodes, slot: Slot, each: Pairs) -> None:
-        visits, _, elsewhere = self._visits(block, "start")
-        if slot.kind == "sequential":
-            order = visits.order[elsewhere[block.outcome[visits.order]] == 0]
-            self._add_in_order(slot, 1, 0 * order, order, each)
-        else:
-            pairs, outcome, _ = self._per_visit(block, slot, each)
-            self._add_starts(block, slot, pairs.take(np.flatnonzero(elsewhere.take(outcome) == 0)))
-
-    def _add_cells(self, block: Episodes, slot: Slot, each: Pairs) -> None:
-        cell_of, size = self._cell_of(block, "cells")
-        if slot.kind == "sequential":
-            visits, found, _ = self._visits(block, "cells")
-            order = visits.order if slot.visits == "every" else visits.first_step[:found]
-            self._add_in_order(slot, size, cell_of[block.outcome[order]], order, each)
-            return
-        pairs, outcome, episode = self._per_visit(block, slot, each)
-        if self.request.folds:
-            parity = (episode + np.uint32(block.first % self.run_length & 1)) & np.uint32(1)
-            cell_of, outcome, size = 2 * cell_of.take(outcome) + parity, counting(len(outcome)), 2 * size
-        cells = self.cells[slot].reserve(size)
-        moments.add_cells(cells.records, cells.touched, cell_of, outcome, *pairs)
-        if self._cuts:
-            count_cuts(cells.records, cell_of, outcome, episode, block.cut)
-
-    def _add_in_order(self, slot: Slot, size: int, cell: np.ndarray, order: np.ndarray, pairs: Pairs) -> None:
-        cells = self.cells[slot].reserve(size)
-        sequential.add(cells.records, cells.touched, cell, order, *pairs[:3], float(self.request.step_size or 0))
-
-    def _add_by_step(self, block: Episodes, steps: Steps, slot: Slot, ratio: np.ndarray | None) -> None:
-        size, cells = len(block.episode) + len(block.cut), self.cells[slot].reserve(by_step.cells_for(block.longest))
-        out, cell = samples(self.scratch, "forward", size), self.scratch("cell", size, np.uint32)
-        ratio = np.ones(len(steps.reward)) if ratio is None else ratio
-        by_step.forward(steps, ratio, block.first % self.run_length, out, cell)
-        moments.add_cells(cells.records, cells.touched, cell, counting(size), *out, True)
-
-
-def _for(slot: Slot, pairs: Any) -> Pairs:
-    return pairs if slot.estimator in WEIGHTED else pairs.unweighted()
+    def merge(self, part: Part) -> None:
+        self.records = grown(self.records, int(part.keys.max(initial=0)) + 1)
+        moments.merge_rows(self.records, *part)

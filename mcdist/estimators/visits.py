@@ -9,6 +9,7 @@ from mcdist.core.episodes import sort_by_episode
 from mcdist.estimators.moments import CUT, power
 from mcdist.estimators.returns import Samples
 from mcdist.kernels.jit import kernel, signed
+from mcdist.kernels.lanes import Scratch
 
 
 class Visits(NamedTuple):
@@ -21,6 +22,14 @@ class Visits(NamedTuple):
     episode: np.ndarray
     ends: np.ndarray  # by episode: where its steps end in `order`
     latest: np.ndarray  # by cell: its latest visit, counted over all blocks. The last entry is that count.
+
+
+def visit_buffers(scratch: Scratch, name: str, steps: int, episodes: int, cells: int) -> Visits:
+    order, number, first_step, outcome, episode = (scratch(name + str(i), steps, np.uint32) for i in range(5))
+    ends = scratch(name + "ends", episodes + 1, np.uint32)
+    # Stamps from earlier blocks are harmless only while the count after them keeps its place.
+    latest = scratch(f"{name}latest{cells.bit_length()}", (1 << cells.bit_length()) + 1, np.int64)
+    return Visits(order, number, first_step, outcome, episode, ends, latest)
 
 
 @kernel

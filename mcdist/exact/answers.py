@@ -99,9 +99,6 @@ class Exact:
     cell_gaps: np.ndarray | None = None
 
 
-Facts = Exact
-
-
 def check_and_solve(
     process: Process,
     target: np.ndarray,

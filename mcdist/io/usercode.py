@@ -1,7 +1,6 @@
 """Loading the user's own functions, and showing their errors."""
 
 import contextlib
-import functools
 import importlib
 import re
 import sys
@@ -16,7 +15,6 @@ from mcdist.errors import McdistError, UserCodeError, unknown
 
 _PACKAGE = str(Path(__file__).parents[1])
 _INSTALLED = (_PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
-_brought: dict[str, set[str]] = {}  # the modules that importing each named module loaded
 
 
 def names_function(spec: object) -> bool:
@@ -49,7 +47,6 @@ def load_module(name: str) -> ModuleType:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     importlib.invalidate_caches()
-    before = set(sys.modules)
     with user_code(f"Importing {name}"):
         try:
             module = importlib.import_module(name)
@@ -57,21 +54,26 @@ def load_module(name: str) -> ModuleType:
             if not f"{name}.".startswith(f"{error.name}."):
                 raise
             raise McdistError(f"There is no module {name} in {Path.cwd()} or on Python's path.") from None
-    _brought.setdefault(name, set(sys.modules) - before)
     return module
 
 
-def load_function(spec: str | Callable[..., Any]) -> Callable[..., Any]:
-    if callable(spec):
-        return spec
+def load_object(spec: str) -> Any:
+    """Whatever `module:name` names."""
     if not names_function(spec):
         raise McdistError(f"{spec!r} should name a function as module:function.")
     module_name, name = spec.split(":")
     module = load_module(module_name)
-    if not callable(getattr(module, name, None)):
+    if not hasattr(module, name):
         public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
         raise unknown(f"function of {module_name}", name, public)
     return getattr(module, name)
+
+
+def load_function(spec: str | Callable[..., Any]) -> Callable[..., Any]:
+    function = spec if callable(spec) else load_object(spec)
+    if not callable(function):
+        raise McdistError(f"{spec} is not a function.")
+    return function
 
 
 def is_own(module: ModuleType | None) -> bool:
@@ -82,28 +84,3 @@ def is_own(module: ModuleType | None) -> bool:
 
 def own_modules() -> list[ModuleType]:
     return [module for name, module in list(sys.modules.items()) if name != "__main__" and is_own(module)]
-
-
-def code_identity(thing: Any, seen: tuple[int, ...] = ()) -> Any:
-    """What changes when a user's function or object does: its source files, and the values that it holds."""
-    if hasattr(thing, "dtype") and hasattr(thing, "tobytes") and not isinstance(thing, type):
-        return thing.tobytes()
-    if thing is None or isinstance(thing, int | float | str | tuple | list | dict):
-        return re.sub(r" at 0x\w+", "", repr(thing))
-    name, code = getattr(thing, "__module__", None) or "", getattr(thing, "__code__", None)
-    modules = [sys.modules.get(key) for key in sorted({name, *_brought.get(name, ())})]
-    files = [Path(str(module.__file__)) for module in modules if module and is_own(module)]
-    held: list[Any] = []
-    if code and (files or not code.co_filename.startswith(_INSTALLED)):
-        held = [code.co_code.hex(), code.co_consts, thing.__defaults__, *map(thing.__globals__.get, code.co_names)]
-        held += [cell.cell_contents for cell in thing.__closure__ or ()]
-    elif isinstance(thing, functools.partial):
-        held = [thing.func, *thing.args, *thing.keywords.values()]
-    elif not seen and not isinstance(thing, type | ModuleType):  # an env, or a policy that is an object
-        held = list(getattr(thing, "__dict__", {}).values())
-    inner = [code_identity(x, (*seen, id(thing))) for x in held if id(x) not in seen and x is not thing]
-    return [
-        getattr(thing, "__qualname__", type(thing).__qualname__),
-        inner,
-        [f.read_bytes() for f in files if f.is_file()],
-    ]

@@ -1,1 +1,1 @@
-"""Where episodes come from. Every source yields the same block."""
+"""The kinds of problem, each with its own source of episodes. Every source yields the same block."""

@@ -12,6 +12,11 @@ def ratio_table(target: np.ndarray, behavior: np.ndarray) -> np.ndarray:
     return np.divide(target, behavior, out=np.zeros(target.shape), where=behavior > 0)
 
 
+def off_policy(targets: Sequence[np.ndarray | None], behavior: np.ndarray) -> list[np.ndarray | None]:
+    """The targets, with None for each that is the behavior. Tables are the same policy only if they are equal."""
+    return [None if target is None or np.array_equal(target, behavior) else target for target in targets]
+
+
 class PairPolicies:
     """Tables by state and action. A target is None where it is the behavior."""
 
@@ -23,7 +28,7 @@ class PairPolicies:
         return [None if target is None else ratio_table(target, self.behavior) for target in self.targets]
 
     @functools.cached_property
-    def swing(self) -> float:
+    def log_ratio_bound(self) -> float:
         if self.changing:
             return np.inf
         return max((float(np.abs(np.log2(r[r > 0])).max(initial=0)) for r in self.ratios if r is not None), default=0.0)
@@ -37,7 +42,7 @@ class PairOutcomes(Outcomes):
     ) -> None:
         self.states, self.actions = policies.behavior.shape
         self.pair, self.reward, self.policies, self.by_step = pair, reward, policies, behavior
-        self.swing = policies.swing if behavior is None else np.inf
+        self.log_ratio_bound = policies.log_ratio_bound if behavior is None else np.inf
 
     def behavior(self) -> np.ndarray:
         return look_up(self.policies.behavior, self.pair) if self.by_step is None else self.by_step

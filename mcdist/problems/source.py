@@ -1,6 +1,6 @@
 """What the engine needs of a source of episodes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +11,8 @@ from mcdist.core.labels import Labels
 from mcdist.core.model import MAX_REWARD, Space
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.kernels.lanes import Scratch
-from mcdist.settings import MAX_EPISODES
+from mcdist.kernels.philox import STREAM
+from mcdist.settings.groups import MAX_EPISODES
 
 BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, and saved blocks compress fastest
 LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundreds to be fast
@@ -29,6 +30,31 @@ class Shard(NamedTuple):
         return self.first + self.count
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a run wants of its episodes, beyond rewards and ratios."""
+
+    values: str = "start"
+    by_visit: bool = False  # returns from later steps too
+    states: bool = False  # each step's state
+    use_model: bool = False  # a table's exact variances and bounds
+    return_range: Sequence[float] | None = None
+
+    @property
+    def cover_everywhere(self) -> bool:
+        """A table of values needs the behavior to cover the target even where the target never goes."""
+        return self.values != "start"
+
+
+class StartSums(NamedTuple):
+    """Moments of the start value under the two default estimators, by segment."""
+
+    gamma: float
+    ends: np.ndarray
+    weighted: np.ndarray
+    ordinary: np.ndarray | None
+
+
 @dataclass
 class Snapshot:
     """The policies of one round of control."""
@@ -38,71 +64,107 @@ class Snapshot:
     target: np.ndarray | None  # None: the behavior
     starts: np.ndarray | None  # None: as before
     length: float  # steps an episode, as last seen
-    known: list[str]
+    state_names: list[str]  # where states are numbered as they are met
     changed: np.ndarray | None = None  # the states that differ from the round before
     bootstrap: np.ndarray | None = None  # Q-learning's value of each state
 
 
 class Source:
-    """Picklable, and safe to share between threads unless `python` is set."""
+    """Episodes, a shard at a time. It must pickle, and unless `python` is set, be safe to share between threads.
+
+    A new one needs `sample`, or `blocks` for stored episodes, and `identity`.
+    """
 
     space: Space
     on_policy: tuple[bool, ...]  # by target
+    stream = STREAM  # names the random stream
     run_length = MAX_EPISODES
     length = 1.0  # steps an episode, roughly
     block_steps = BLOCK_STEPS
     cost = 1.0  # of a step, where a table's is 1
     python = False  # runs the user's Python at every step
-    recurs = True
+    fixed_states = True  # or else they are numbered as they are met
+    recurs = True  # whether an episode may visit a state twice
     start_state: int | None = None  # if there is only one
+    shard_starts: Sequence[int] | None = None  # where the data fix them
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         size = self.block_size(self.block_steps)
         for first in range(shard.first, shard.stop, size):
             yield from self._fitting(first, min(size, shard.stop - first), scratch)
 
-    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
-        """Blocks for estimators that need only each episode's return and weights.
-
-        A source may then give an episode as one step, with the return as its reward and the weight as its ratio.
-        """
-        return self.blocks(shard, scratch)
-
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
         """These episodes, or None if they need buffers of more than `room` steps."""
         raise NotImplementedError
 
-    def policy(self, target: int) -> np.ndarray:
-        """A target's probabilities, by state and action."""
+    def identity(self) -> list[Any]:
+        """All the data that the episodes and their ratios depend on, beyond the settings and the user's code."""
         raise NotImplementedError
 
-    def identity(self) -> list[Any]:
-        """All that the episodes and their ratios depend on, beyond the settings."""
+    def policy(self, target: int) -> np.ndarray:
+        """For doubly robust: a target's probabilities, by state and action."""
         raise NotImplementedError
 
     def follow(self, snapshot: Snapshot) -> None:
-        """Sample under new policies from now on."""
+        """For control: sample under new policies from now on."""
         raise NotImplementedError
+
+    # Shortcuts, for estimators that need only each episode's return and weights. None means that there is none.
+
+    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
+        """Blocks that give each episode as one step, with the return as its reward and the weight as its ratio."""
+        return None
+
+    def add_starts(
+        self, sums: StartSums, shard: Shard, scratch: Scratch, check: Callable[[], None]
+    ) -> tuple[int, int] | None:
+        """Add the whole shard to `sums`, calling `check` now and then. Returns its steps and its cut episodes."""
+        return None
+
+    # Between the learner and its workers.
 
     def load(self, shard: Shard) -> Shard:
         """On the learner: attach the payload."""
         return shard
 
-    def news(self) -> dict[str, Any]:
-        """On a worker, after a shard: states met that the learner has not numbered."""
+    def prepare_to_travel(self) -> None:
+        """On the learner, before the source is sent to Ray's actors."""
+
+    def shard_notes(self) -> dict[str, Any]:
+        """On a worker, after a shard: what `number_states` needs."""
         return {}
 
-    def adopt(self, notes: dict[str, Any]) -> np.ndarray | None:
+    def number_states(self, notes: dict[str, Any]) -> np.ndarray | None:
         """On the learner: its own number for each of a worker's states, if they differ."""
         return None
 
+    def check_finished(self) -> None:
+        """On the learner: refuse whatever only all the episodes together show."""
+
+    def close(self) -> None:
+        """On an actor, when its run is over."""
+
     @property
-    def known(self) -> list[str]:
+    def actions(self) -> Labels:
+        return self.space.actions
+
+    @property
+    def state_names(self) -> list[str]:
+        """The states that the learner has numbered so far, unless they are fixed."""
         return []
 
     def state_labels(self) -> Labels | None:
         """On a worker: the labels of the states in its blocks."""
         return self.space.states
+
+    def listing(self) -> tuple[Space, np.ndarray]:
+        """The states in the order that a user expects, and the number of each."""
+        return self.space, np.arange(len(self.space.states))
+
+    @property
+    def pairs(self) -> int:
+        """How many pairs of a state and an action a shard may touch, as far as is known."""
+        return self.space.available.size if self.fixed_states else 0
 
     def block_size(self, steps: int) -> int:
         episodes = max(steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
@@ -119,7 +181,7 @@ class Source:
                 break
 
     def warm_up(self) -> None:
-        """Load the sampler's kernels."""
+        """On an actor, as it loads the source: load the sampler's kernels."""
         if type(self).blocks is Source.blocks:
             next(self._fitting(0, 1, Scratch()))
 

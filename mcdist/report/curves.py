@@ -7,26 +7,25 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
 
+from mcdist.estimators.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, MOST_PANELS, column, groups, logarithmic, panels
-from mcdist.report.summary import number, subject
-from mcdist.results import Result
+from mcdist.report.summary import level, number, subject
+from mcdist.results import Control, Evaluation, Study
 
 EPISODES = "Episodes (log scale)"
 
 
 def _by_target(
-    result: Result, table: pa.Table, title: str, **options: Any
+    result: Evaluation | Study, table: pa.Table, title: str, **options: Any
 ) -> tuple[Figure, Iterator[tuple[Any, str, pa.Table]]]:
     parts = list(groups(table, "target").items())[:MOST_PANELS]
     figure, axes = panels(len(parts), **options)
     for panel, (name, _) in zip(axes, parts, strict=True):
-        panel.set_title(name[-40:] or f"{title}: {subject(result.document)[-40:]}")
+        panel.set_title(name[-40:] or f"{title}: {subject(result)[-40:]}")
         logarithmic(panel, "x", EPISODES)
     if len(parts) > 1:
-        figure.suptitle(f"{title}, by target: {subject(result.document)[-40:]}")
-    return figure, (
-        (panel, name or result.document["target"], rows) for panel, (name, rows) in zip(axes, parts, strict=True)
-    )
+        figure.suptitle(f"{title}, by target: {subject(result)[-40:]}")
+    return figure, ((panel, name or result.target, rows) for panel, (name, rows) in zip(axes, parts, strict=True))
 
 
 def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table, np.ndarray, str]]:
@@ -53,43 +52,42 @@ def _frame(panel: Any, values: np.ndarray, truth: float | None) -> None:
             panel.set_ylim(min(ends) - margin, max(ends) + margin)  # type: ignore[type-var, operator]
 
 
-def convergence(result: Result) -> Figure:
+def convergence(result: Evaluation) -> Figure:
     figure, parts = _by_target(result, result.tables["curves"], "The estimate as episodes add up")
     for panel, target, table in parts:
-        exact = result.document.get("targets", {}).get(target, result.document)["exact"]
+        exact = result.targets.get(target, result).exact
         for i, (name, rows, n, colour) in enumerate(_series(table)):
-            value, margin = column(rows, "value"), 1.96 * column(rows, "stderr")
+            value, margin = column(rows, "value"), normal_quantile(result.confidence) * column(rows, "stderr")
             low, high = column(rows, "guaranteed_low"), column(rows, "guaranteed_high")
             if i == 0 and np.isfinite(low).any():
-                panel.fill_between(n, low, high, color="0.9", label="guaranteed 95% interval")
+                panel.fill_between(n, low, high, color="0.9", label=f"guaranteed {level(result)} interval")
             panel.plot(n, value, color=colour, label=name, marker="o" if len(n) < 10 else None)
             panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
         _truth(panel, exact)
-        _frame(
-            panel, column(table, "value")[column(table, "episodes") >= min(30, result.document["episodes"] / 10)], exact
-        )
+        _frame(panel, column(table, "value")[column(table, "episodes") >= min(30, result.episodes / 10)], exact)
         panel.set_ylabel("Value of the start")
         panel.legend(fontsize="small", loc="upper right")
     return figure
 
 
-def error(result: Result) -> Figure | None:
+def error(result: Study) -> Figure | None:
     measure = "variance" if result.exact is None else "mse"
     if not (column(result.tables["curves"], measure) > 0).any():
         return None
     title = "Variance" if result.exact is None else "Mean squared error"
-    figure, parts = _by_target(
-        result, result.tables["curves"], f"{title} over {result.document['runs']:,} runs", sharey=True
-    )
+    figure, parts = _by_target(result, result.tables["curves"], f"{title} over {result.run_count:,} runs", sharey=True)
     for panel, target, table in parts:
         for name, rows, n, colour in _series(table):
-            value, margin = column(rows, measure), 1.96 * np.nan_to_num(column(rows, "mse_stderr"))
+            value, margin = (
+                column(rows, measure),
+                normal_quantile(result.confidence) * np.nan_to_num(column(rows, "mse_stderr")),
+            )
             value = np.where(value > 1e-24, value, np.nan)
             bars = (np.minimum(margin, 0.9 * value), margin) if len(n) < 40 else None
             panel.errorbar(
                 n, value, bars, color=colour, label=name, marker="o" if bars else None, markersize=4, capsize=2
             )
-        if target == result.document["target"] and (variance := (result.document["variance"] or {}).get("ordinary")):
+        if target == result.target and (variance := (result.variance or {}).get("ordinary")):
             panel.plot(
                 n, variance / n, "k--", linewidth=1.2, label=f"exact for ordinary, first visits: {variance:.5g} / n"
             )
@@ -98,40 +96,39 @@ def error(result: Result) -> Figure | None:
     return figure
 
 
-def bias(result: Result) -> Figure | None:
+def bias(result: Study) -> Figure | None:
     if result.exact is None:
         return None
-    figure, parts = _by_target(
-        result, result.tables["curves"], f"Bias over {result.document['runs']:,} runs", sharey=True
-    )
+    figure, parts = _by_target(result, result.tables["curves"], f"Bias over {result.run_count:,} runs", sharey=True)
     for panel, _, table in parts:
         for name, rows, n, colour in _series(table):
-            value, margin = column(rows, "bias"), 1.96 * column(rows, "bias_stderr")
+            value, margin = column(rows, "bias"), normal_quantile(result.confidence) * column(rows, "bias_stderr")
             panel.plot(n, value, color=colour, label=name, marker="o" if len(n) < 40 else None, markersize=4)
             panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
         panel.axhline(0, color="black", linestyle="--", linewidth=1.2)
-        panel.set_ylabel("Mean error, with its 95% band")
+        panel.set_ylabel(f"Mean error, with its {level(result)} band")
         panel.legend(fontsize="small")
     return figure
 
 
-def coverage(result: Result) -> Figure | None:
+def coverage(result: Study) -> Figure | None:
     if result.exact is None:
         return None
-    figure, parts = _by_target(result, result.tables["curves"], "How the 95% intervals fare", sharey=True)
+    figure, parts = _by_target(result, result.tables["curves"], f"How the {level(result)} intervals fare", sharey=True)
     for panel, _, table in parts:
         for name, rows, n, colour in _series(table):
             panel.plot(n, 100 - 100 * column(rows, "withheld_share"), ":", color=colour, label=f"{name}: given")
             panel.plot(n, 100 * column(rows, "given_and_wrong"), color=colour, label=f"{name}: given and wrong")
         if np.isfinite(held := column(rows, "guaranteed_coverage")).any():
             panel.plot(n, 100 - 100 * held, color="black", label="guaranteed: wrong")
-        panel.axhline(5, color="0.6", linestyle="--", linewidth=1, label="5%")
+        allowed = 100 * (1 - result.confidence)
+        panel.axhline(allowed, color="0.6", linestyle="--", linewidth=1, label=f"{allowed:g}%")
         panel.set(ylabel="Share of runs (%)", ylim=(-3, 103))
     panel.legend(fontsize="small", loc="center left")
     return figure
 
 
-def runs(result: Result) -> Figure:
+def runs(result: Study) -> Figure:
     table = next(iter(groups(result.tables["traces"], "target").values()))
     series = list(_series(table))[:MOST_PANELS]
     figure, axes = panels(len(series), height=5.4, sharey=True)
@@ -156,8 +153,8 @@ def runs(result: Result) -> Figure:
     return figure
 
 
-def learning(result: Result) -> Figure:
-    table, optimal = result.tables["curves"], result.document["optimal"]
+def learning(result: Control) -> Figure:
+    table, optimal = result.tables["curves"], result.optimal
     scored = table["sampled_return"].null_count == len(table)
     counted = table["suboptimal_states"].null_count < len(table)
     figure, axes = panels(1 + counted, height=5.4)
@@ -175,5 +172,5 @@ def learning(result: Result) -> Figure:
         logarithmic(panel, "x", EPISODES)
         panel.set_ylabel(label)
     axes[0].legend(fontsize="small", loc="lower right")
-    figure.suptitle(f"Learning: {subject(result.document)[-40:]}")
+    figure.suptitle(f"Learning: {subject(result)[-40:]}")
     return figure

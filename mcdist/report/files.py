@@ -3,8 +3,8 @@
 import csv
 import functools
 import json
-import math
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,22 +15,13 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.tables.read import Wanted, named, read_all
 from mcdist.io.tables.write import csv_bytes
-from mcdist.results import Result
-from mcdist.store.folder import RESULT, RunFolder
-from mcdist.store.spool import Spool
+from mcdist.results import RESULTS, Result
+from mcdist.store.folder import FORMAT, RESULT, RunFolder
+from mcdist.store.lasting import lasting
+from mcdist.store.spool import Spool, Tables
 
 R = TypeVar("R", bound=Result)
 PAGE = "report.html"
-
-
-def strict(value: Any) -> Any:
-    """Plain JSON data, with null for whatever is unknown or infinite."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _file(table: str) -> str:
@@ -43,13 +34,16 @@ def names(kind: type[Result], tables: Sequence[str], report: bool) -> list[str]:
     return [*map(_file, tables), RESULT, *drawn]
 
 
-def _reader(folder: RunFolder, table: str) -> Callable[[], pa.Table]:
-    file = folder.place / _file(table)
-    return functools.partial(_read, file, folder.written.get(file.name) or [file.checksum()])
+def _reader(place: Location, table: str) -> Callable[[], pa.Table]:
+    """The table as it is now, to be read later or not at all."""
+    file = place / _file(table)
+    if not file.is_file():
+        raise McdistError(f"{file} is missing from this finished run. Set overwrite=true to run again.")
+    return functools.partial(_read, file, file.checksum())
 
 
-def _read(file: Location, checksums: list[str | None]) -> pa.Table:
-    if file.checksum() not in checksums:
+def _read(file: Location, checksum: str | None) -> pa.Table:
+    if file.checksum() != checksum:
         raise McdistError(f"{file} has been changed or replaced since this result was made. Run it again for its rows.")
     if file.name.endswith(".csv"):
         return _read_policy(file)
@@ -89,11 +83,10 @@ def write(result: Result, folder: RunFolder, report: bool) -> None:
             file.write(csv_bytes(result.tables[name]))
         else:
             _write_parquet(file, sources[name] if name in spooled else result.tables[name])
-    result.document["tables"] = list(sources)
     folder.staged(RESULT).write(json.dumps(result.document, indent=1, allow_nan=False).encode())
     folder.replace_result([_file(name) for name in sources])
     for name in spooled:
-        sources[name] = _reader(folder, name)
+        sources[name] = _reader(folder.place, name)
     if report:
         _draw(result, folder)
 
@@ -110,15 +103,37 @@ def _draw(result: Result, folder: RunFolder) -> None:
     folder.add(free)
 
 
+def load(folder: str | os.PathLike[str]) -> Result:
+    place = Location.of(folder)
+    if not (place / RESULT).is_file():
+        place = Location.of(lasting(os.fspath(folder)))  # where a Ray job put it
+    return _load(place)
+
+
+def _load(place: Location) -> Result:
+    file = place / RESULT
+    if not file.is_file():
+        raise McdistError(
+            f"{place} holds no finished run: it has no {RESULT}. A sweep's runs are in its folders 0, 1, ..."
+        )
+    try:
+        document = json.loads(file.read())
+        if document["format"] > FORMAT:
+            raise McdistError(f"{file} has format {document['format']}, from a newer mcdist. Upgrade to read it.")
+        result, tables = RESULTS[document["task"]].from_document(document), document["tables"]
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        raise McdistError(f"{file} is damaged, or is not a result of mcdist.") from None
+    result.tables, result.out = Tables({name: _reader(place, name) for name in tables}), place
+    return result
+
+
 def reopen(kind: type[R], folder: RunFolder, report: bool) -> R:
-    place = folder.place
-    if folder.is_foreign(RESULT):
-        raise McdistError(f"{place / RESULT} is damaged, or was edited. Move or delete it to run again.")
-    document = json.loads((place / RESULT).read())
-    for name in document["tables"]:
-        if not (file := place / _file(name)).is_file():
-            raise McdistError(f"{file} is missing from this finished run. Set overwrite=true to run again.")
-    result = kind(document, {name: _reader(folder, name) for name in document["tables"]}, place)
-    if report and not (place / PAGE).is_file():
+    """The finished run that `out` already holds."""
+    result = _load(folder.place)
+    for name in (RESULT, *map(_file, result.tables)):
+        if folder.is_foreign(name):
+            raise McdistError(f"{folder.place / name} is damaged, or was edited. Move or delete it to run again.")
+    if report and not (folder.place / PAGE).is_file():
         _draw(result, folder)
+    assert isinstance(result, kind)
     return result

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from mcdist.core.labels import label_value
 from mcdist.report.canvas import column, groups
-from mcdist.results import Result
+from mcdist.results import Control, Evaluation, Solution
 
 HANDS = ("Usable ace", "No usable ace")
 DEALER = ["A", *map(str, range(2, 11))]
@@ -82,17 +82,17 @@ def _first(table: pa.Table) -> pa.Table:
     return by_estimator.get("weighted", next(iter(by_estimator.values())))
 
 
-def values(result: Result) -> Figure | None:
-    layout = result.document["layout"]
+def values(result: Evaluation | Solution) -> Figure | None:
+    layout = result.layout
     if not layout or "values" not in result.tables:
         return None
     table = _first(result.tables["values"])
     if table["action"].null_count:
         table = table.filter(table["action"].is_null())
     stages = {}
-    if result.task == "evaluate":
+    if isinstance(result, Evaluation):
         earlier = groups(_first(result.tables["snapshots"]), "episodes") if "snapshots" in result.tables else {}
-        for episodes, rows in [*list(earlier.items())[-3:], (result.document["episodes"], table)]:
+        for episodes, rows in [*list(earlier.items())[-3:], (str(result.episodes), table)]:
             stages[f"after {int(episodes):,} episodes"] = _sheets(rows, column(rows, "value"), layout)
     if table["exact"].null_count < len(table):
         stages["exact"] = _sheets(table, column(table, "exact"), layout)
@@ -114,12 +114,12 @@ def values(result: Result) -> Figure | None:
     figure.colorbar(
         image, ax=axes, shrink=0.7, label="Value" if table["action"].null_count else "Value of the best action"
     )
-    figure.suptitle(f"Values of {result.document['target'][-50:]}")
+    figure.suptitle(f"Values of {result.target[-50:]}")
     return figure
 
 
-def policy(result: Result) -> Figure | None:
-    layout, table = result.document["layout"], result.tables["values"]
+def policy(result: Control) -> Figure | None:
+    layout, table = result.layout, result.tables["values"]
     if not layout or (layout["kind"] == "grid" and "arrows" not in layout):
         return None
     actions, table = pc.unique(table["action"]), table.filter(table["greedy"])
@@ -163,5 +163,5 @@ def policy(result: Result) -> Figure | None:
         np.isfinite(right).any()
     )
     figure.legend(handles=keys, loc="outside lower center", ncols=3)
-    figure.suptitle(f"The greedy policy of {result.document['method']} after {result.document['episodes']:,} episodes")
+    figure.suptitle(f"The greedy policy of {result.method} after {result.episodes:,} episodes")
     return figure

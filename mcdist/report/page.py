@@ -1,19 +1,20 @@
 """report.html: one file with the verdict, the pictures, the settings and the command."""
 
 import base64
+import functools
 import html
-import json
 import shlex
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mcdist.errors import McdistError, unknown
-from mcdist.report.summary import interval, number, subject
-from mcdist.results import Result
-from mcdist.settings import HOW, Settings
+from mcdist.report.summary import interval, level, number, subject
+from mcdist.results import Control, Evaluation, Result, Solution, Study
+from mcdist.settings.describe import flattened, spelt
+from mcdist.settings.groups import DEFAULTS, MAY_DIFFER
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -61,64 +62,61 @@ def pictures(result: Result) -> dict[str, bytes]:
         return {name: canvas.png(drawn) for name, drawn in figures.items() if drawn}
 
 
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}".removesuffix(".name"), value
-
-
-def _spelt(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_spelt, value))}]"
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def command(settings: Mapping[str, Any]) -> str:
     """The settings that bear on the result and differ from their defaults."""
-    defaults = {"task": "evaluate", **Settings().record()}
-    chosen = {key: value for key, value in settings.items() if key not in HOW and value != defaults.get(key)}
+    defaults = {**DEFAULTS, "task": "evaluate"}
+    if settings["task"] != "control":
+        defaults["visits"] = "first"
+    chosen = {key: value for key, value in settings.items() if key not in MAY_DIFFER and value != defaults.get(key)}
     if env := chosen.pop("states_of", None):
         chosen["env"] = env
-    words = [
-        f"{key}={_spelt(value)}" for key, value in _flat(chosen) if value is not None or not key.startswith("env.")
-    ]
-    return shlex.join(["mcdist", *words])
+    given = [(key, value) for key, value in flattened(chosen) if value is not None or not key.startswith("env.")]
+    return shlex.join(["mcdist", *(f"{key}={spelt(value)}" for key, value in given)])
 
 
-def verdict(document: Mapping[str, Any]) -> str:
-    exact = document["exact"]
-    if document["task"] == "solve":
-        return (
-            f"{document['target']} is worth exactly {number(exact)}."
-            if exact is not None
-            else "The target never ends, so it has no value."
-        )
-    if document["task"] == "study":
-        judged = [row for row in document["final"] if row["mse"] is not None]
-        if not judged:
-            return "The true value is unknown, so only the spread of the runs is shown."
-        best, wrong = min(judged, key=lambda row: row["mse"]), max(row["given_and_wrong"] for row in judged)
-        return (
-            f"After {document['episodes']:,} episodes, {best['estimator']} ({best['visits']} visits) has the "
-            "smallest mean squared "
-            f"error, {best['mse']:.3g}. An interval was given and wrong in at most {wrong:.1%} of runs."
-        )
-    name, estimate = max(
-        document["estimates"].items(), key=lambda item: (item[1]["interval"] is not None, item[0] == "weighted")
+@functools.singledispatch
+def verdict(result: Result) -> str:
+    raise NotImplementedError
+
+
+@verdict.register
+def _of_estimates(result: Evaluation | Control) -> str:
+    name, whose = (
+        result.lead()["estimator"],
+        "The learned policy" if result.task == "control" else result.lead()["target"],
     )
-    whose = "The learned policy" if document["task"] == "control" else document["target"]
-    if estimate["value"] is None:
-        return f"{whose} has no estimate. {estimate['withheld']}"
-    text = f"{whose} is estimated at {number(estimate['value'])} ({name})."
-    if document["guaranteed"]:
-        text += f" With 95% confidence, whatever the weights, its value lies in {interval(document['guaranteed'])}."
-    if estimate["interval"]:
-        text += f" The approximate 95% interval is {interval(estimate['interval'])}."
+    estimate = result.estimates[name]
+    if estimate.value is None:
+        return f"{whose} has no estimate. {estimate.withheld}"
+    text = f"{whose} is estimated at {number(estimate.value)} ({name})."
+    if result.guaranteed:
+        text += (
+            f" With {level(result)} confidence, whatever the weights, its value lies in {interval(result.guaranteed)}."
+        )
+    if estimate.interval:
+        text += f" The approximate {level(result)} interval is {interval(estimate.interval)}."
     else:
-        text += f" Do not rely on that number alone. {estimate['withheld']}"
-    return text + (f" The exact value is {number(exact)}." if exact is not None else "")
+        text += f" Do not rely on that number alone. {estimate.withheld}"
+    return text if result.exact is None else f"{text} The exact value is {number(result.exact)}."
+
+
+@verdict.register
+def _of_solution(result: Solution) -> str:
+    if result.exact is None:
+        return "The target never ends, so it has no value."
+    return f"{result.target} is worth exactly {number(result.exact)}."
+
+
+@verdict.register
+def _of_study(result: Study) -> str:
+    judged = [row for row in result.final if row["mse"] is not None]
+    if not judged:
+        return "The true value is unknown, so only the spread of the runs is shown."
+    best, wrong = min(judged, key=lambda row: row["mse"]), max(row["given_and_wrong"] for row in judged)
+    return (
+        f"After {result.episodes:,} episodes, {best['estimator']} ({best['visits']} visits) has the smallest mean "
+        f"squared error, {best['mse']:.3g}. An interval was given and wrong in at most {wrong:.1%} of runs."
+    )
 
 
 def body(result: Result, drawn: Mapping[str, bytes]) -> str:
@@ -126,16 +124,13 @@ def body(result: Result, drawn: Mapping[str, bytes]) -> str:
         f'<img alt="{name} plot" style="max-width:100%" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
         for name, png in drawn.items()
     )
-    return f"<p>{html.escape(verdict(result.document))}</p>\n<pre>{html.escape(repr(result))}</pre>\n" + "\n".join(
-        images
-    )
+    return f"<p>{html.escape(verdict(result))}</p>\n<pre>{html.escape(repr(result))}</pre>\n" + "\n".join(images)
 
 
 def whole(result: Result, drawn: Mapping[str, bytes]) -> str:
-    document = result.document
-    title = html.escape(f"mcdist {result.task}: {subject(dict(document))}")
-    facts = [*_flat(document["settings"]), *_flat({"versions": document["versions"]})]
-    rows = "\n".join(f"<tr><th>{html.escape(key)}<td>{html.escape(_spelt(value))}" for key, value in facts)
+    title = html.escape(f"mcdist {result.task}: {subject(result)}")
+    facts = [*flattened(result.settings), *flattened({"versions": result.versions})]
+    rows = "\n".join(f"<tr><th>{html.escape(key)}<td>{html.escape(spelt(value))}" for key, value in facts)
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -145,7 +140,7 @@ def whole(result: Result, drawn: Mapping[str, bytes]) -> str:
 <h1>{title}</h1>
 {body(result, drawn)}
 <h2>To reproduce it</h2>
-<pre><code>{html.escape(command(document["settings"]))}</code></pre>
+<pre><code>{html.escape(command(result.settings))}</code></pre>
 <h2>Settings</h2>
 <table>
 {rows}

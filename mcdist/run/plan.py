@@ -4,7 +4,6 @@ import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mcdist.problems.saved import SavedSource
 from mcdist.problems.source import Shard, Source
 
 # In steps of a table: from about ten milliseconds of work to about a fifth of a second.
@@ -28,8 +27,8 @@ class Plan:
         cells: int = 0, fine: bool = False, stops: Sequence[int] = (), most: int | None = None,
     ) -> "Plan":  # fmt: skip
         """A tally of many `cells` needs long shards to pay for its merging."""
-        if isinstance(source, SavedSource):
-            return cls(begin, end, end, end, stops=list(source.entries))
+        if source.shard_starts is not None:
+            return cls(begin, end, end, end, stops=source.shard_starts)
         if shard_size:
             return cls(begin, end, shard_size, shard_size, stops=stops)
         least, largest = (

@@ -1,86 +1,101 @@
-"""One run from start to finish: its executor, its progress, its checkpoints and its signals."""
+"""The learner's side of a run: its progress, its checkpoints and its signals."""
 
 import contextlib
-import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol
 
-from mcdist.estimators.batch import Tally
-from mcdist.problems.source import Shard, Snapshot, Source
+from mcdist.core.model import fingerprint
+from mcdist.errors import McdistError
+from mcdist.estimators.totals import ShardResult
+from mcdist.problems.source import Shard, Snapshot
+from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
 from mcdist.run.progress import Progress
-from mcdist.run.ray.actors import Actors
-from mcdist.run.ray.private import inside_task
-from mcdist.run.threads import Threads, cpu_count
-from mcdist.run.worker import Job
-from mcdist.settings import Settings
+from mcdist.run.worker import Job, Worker
 from mcdist.store.folder import RunFolder
+from mcdist.store.manifest import SaveFolder
 
 CHECKPOINT_SECONDS = 1.0
-LONG_PYTHON_RUN = 2_000_000  # steps, from which Ray pays for its start
-_actors: Actors | None = None
+WITNESS_SHARDS, WITNESS_EPISODES = 8, 2000  # at most, to replay when a run of the user's code resumes
 
 
-def executor_kind(settings: Settings, source: Source, episodes: int) -> str:
-    if settings.executor != "auto":
-        return settings.executor
-    if inside_task():  # such as a job of Hydra's Ray launcher
-        return "local"
-    long_python = (
-        source.python and episodes * source.length >= LONG_PYTHON_RUN and (settings.workers or cpu_count()) > 1
-    )
-    return "ray" if settings.address or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ or long_python else "local"
+def _checksum(result: ShardResult) -> str:
+    """Keys are left out, since states that are numbered as they are met may get other numbers."""
+    return fingerprint(vars(result.counts), [part.records for part in result.parts])
 
 
-def _open_actors(settings: Settings) -> Actors:
-    from mcdist.run.ray.cluster import connect
+class Learner(Protocol):
+    def state(self) -> Any:
+        """All that it needs to go on from the last shard that it merged: plain data and arrays."""
 
-    global _actors
-    cluster = connect(settings.address)
-    if _actors is None or _actors.cluster is not cluster:
-        _actors = Actors(cluster)
-    return _actors.open(settings.workers)
+    def restore(self, state: Any) -> None: ...
 
 
 class Session:
-    """`state` gives all that the learner needs to go on from the last shard that it merged."""
-
-    def __init__(self, settings: Settings, source: Source, episodes: int, folder: RunFolder | None, saved: Any) -> None:
-        self.settings, self.folder = settings, folder
-        self.kind = executor_kind(settings, source, episodes)
-        self.threads = Threads(1 if source.python or self.kind == "ray" else settings.workers or cpu_count())
-        self.actors: Actors | None = None
+    def __init__(
+        self,
+        executor: Executor,
+        progress: Progress,
+        folder: RunFolder | None,
+        saving: SaveFolder | None,
+        checkpoint: dict[str, Any],
+        runs_user_code: bool,
+    ) -> None:
+        self.executor, self.progress, self.folder, self.saving = executor, progress, folder, saving
         self.state: Callable[[], Any] | None = None
-        self.restored = saved["learner"] if saved else None
-        self.entries: list[dict[str, Any]] = saved["entries"] if saved else []  # of saved shards
-        self.shards = self.resumed = saved["shards"] if saved else 0
+        self.restored = checkpoint.get("learner")
+        self.entries: list[dict[str, Any]] = checkpoint.get("entries", [])  # of saved shards
+        self.shards = self.resumed = checkpoint.get("shards", 0)
+        self.witnesses: list[list[Any]] = checkpoint.get("witnesses", [])  # the first shards, and their checksums
+        self._witnessing = runs_user_code and folder is not None and not checkpoint
         self._due, self._busy, self._stopped = time.monotonic() + CHECKPOINT_SECONDS, False, 0
-        self.progress = Progress(episodes, saved["done"] if saved else 0, settings.progress)
 
-    def tallies(
-        self, job: Job, plan: Plan, position: int | None = None, snapshot: Snapshot | None = None, counted: bool = True
-    ) -> Iterator[tuple[Shard, Tally]]:
-        """Each shard's tally, in plan order. While the caller holds one, a signal waits."""
-        shards = map(job.source.load, plan.shards(position))
-        small = next(plan.shards()).stop == plan.end
-        if small and (snapshot is not None or self.kind == "local" or not counted):
-            results: Any = ((shard, self.threads.run(job, shard, snapshot)) for shard in shards)
-        elif self.kind == "ray":
-            self.actors = self.actors or _open_actors(self.settings)
-            results = self.actors.map(job, shards, snapshot)
-        else:
-            results = self.threads.map(job, shards, snapshot)
-        with contextlib.closing(results):
-            for shard, batch in results:
-                with self.merging(shard.count if counted else 0):
-                    tally = Tally.from_arrow(batch)
-                    self.shards += counted
-                    if "saved" in tally.notes:
-                        self.entries.append(tally.notes["saved"])
-                    yield shard, tally
+    def follow(self, learner: Learner, job: Job, snapshot: Snapshot | None = None) -> None:
+        """Checkpoint this learner from now on, after restoring it if the run resumes. `job` gave the first shards."""
+        if self.restored is not None:
+            self._replay(job, snapshot)
+            learner.restore(self.restored)
+        self.state = learner.state
+
+    def _replay(self, job: Job, snapshot: Snapshot | None) -> None:
+        """Code cannot be compared, so before resuming, it must give the first shards again."""
+        for first, count, checksum in self.witnesses:
+            shard = job.source.load(Shard(first, count))
+            result = ShardResult.from_arrow(Worker(replace(job, saver=None)).run(shard, snapshot))
+            if _checksum(result) != checksum:
+                raise McdistError(
+                    f"The run in {self.folder and self.folder.place} cannot continue: its first episodes now come out "
+                    "differently. Your code or its data have changed, or it draws without the run's seed. "
+                    "Choose another out, or set overwrite=true."
+                )
+
+    def results(
+        self, job: Job, plan: Plan, position: int | None = None, snapshot: Snapshot | None = None
+    ) -> Iterator[tuple[Shard, ShardResult]]:
+        """Each shard's result, in plan order. While the caller holds one, a signal waits."""
+        with contextlib.closing(self.executor.map(job, plan, position, snapshot)) as batches:
+            for shard, batch in batches:
+                with self.merging(shard.count):
+                    result = ShardResult.from_arrow(batch)
+                    self.shards += 1
+                    if self._witnessing:
+                        self.witnesses.append([shard.first, shard.count, _checksum(result)])
+                        is_early = self.shards < WITNESS_SHARDS and shard.stop < WITNESS_EPISODES
+                        self._witnessing = is_early and snapshot is None  # a round's policies change what follows
+                    if self.saving and "saved" in result.notes:
+                        self.saving.check_entry(result.notes["saved"])
+                        self.entries.append(result.notes["saved"])
+                    yield shard, result
+
+    def aside(self, job: Job, plan: Plan) -> Iterator[ShardResult]:
+        """The results of a side pass, which is short enough to be done again on resuming."""
+        with contextlib.closing(self.executor.map(job, plan, aside=True)) as batches:
+            for _, batch in batches:
+                yield ShardResult.from_arrow(batch)
 
     @contextlib.contextmanager
     def merging(self, episodes: int) -> Iterator[None]:
@@ -104,9 +119,8 @@ class Session:
     def _checkpoint(self) -> None:
         if self.folder and self.state:
             began = time.monotonic()
-            self.folder.save_checkpoint(
-                {"learner": self.state(), "entries": self.entries, "shards": self.shards, "done": self.progress.done}
-            )
+            own = {"entries": self.entries, "shards": self.shards, "witnesses": self.witnesses}
+            self.folder.save_checkpoint({"learner": self.state(), "done": self.progress.done, **own})
             self._due = time.monotonic() + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - began))
 
     def _on_signal(self, number: int, _frame: Any) -> None:
@@ -129,17 +143,7 @@ class Session:
             for number, handler in self._handlers.items():
                 signal.signal(number, handler or signal.SIG_DFL)
             self.progress.close()
-            self.threads.close()
-            if self.actors:
-                self.actors.close()
+            self.executor.close()
 
     def describe(self) -> dict[str, Any]:
-        used: Any = self.actors or self.threads
-        return {
-            "kind": self.kind,
-            "workers": max(used.workers, 1),
-            "nodes": max(len(used.nodes), 1),
-            "shards": self.shards,
-            "retried": used.retried,
-            "resumed": self.resumed,
-        }
+        return {**self.executor.describe(), "shards": self.shards, "resumed": self.resumed}

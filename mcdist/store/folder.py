@@ -9,7 +9,6 @@ from typing import Any
 
 from mcdist.errors import McdistError, listing
 from mcdist.io.locations import Location, is_partial
-from mcdist.io.secrets import without_secrets
 from mcdist.store import packing, released
 from mcdist.store.ownership import is_input, refuse_foreign, refuse_inputs
 
@@ -47,21 +46,27 @@ class RunFolder:
     file `written`. A picture that was drawn twice has two.
     """
 
-    def __init__(self, place: Location, identity: dict[str, Any], overwrite: bool, inputs: Sequence[Location]) -> None:
+    def __init__(
+        self, place: Location, identity: dict[str, Any], overwrite: bool, inputs: Sequence[Location], user_code: bool
+    ) -> None:
+        """Nothing shows that the `user_code` of two runs is the same, so a finished run with any is computed again."""
         self.place, self.state = place, place / STATE
         self.identity, self.inputs = identity, inputs
         record = self._record()
         self.written: dict[str, list[str | None]] = record.get("written", {})
-        self.standing = record.get("result") if (place / RESULT).is_file() else None
-        self.finished = self.standing == identity and not overwrite
+        self.standing = self._as_now(record.get("result")) if (place / RESULT).is_file() else None
+        self.finished = self.standing == identity and not overwrite and not user_code
         self.begun = record.get("identity")
-        unfinished = self.begun if (self.state / "checkpoint.npz").is_file() else None
-        self.resumable = unfinished == identity
+        unfinished = self._as_now(self.begun) if (self.state / "checkpoint.npz").is_file() else None
+        self.resumable = unfinished == identity and not (overwrite and user_code)
         other = unfinished or self.standing
-        if other and not (self.finished or self.resumable or overwrite):
+        if other and other != identity and not overwrite:
             raise McdistError(
                 f"{place} holds another run: {_difference(other, identity)}. Choose another out, or set overwrite=true."
             )
+
+    def _as_now(self, stored: Any) -> Any:
+        return stored and {**stored, "settings": released.as_now(stored["settings"], self.identity["settings"])}
 
     def _record(self) -> dict[str, Any]:
         file = self.state / "run.json"
@@ -140,7 +145,7 @@ class RunFolder:
             saved = packing.unpack(file.read())
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
             raise McdistError(f"{file} is damaged. Delete it to start the run again.") from None
-        if saved["identity"] != self.identity:
+        if self._as_now(saved["identity"]) != self.identity:
             raise McdistError(
                 f"{file} is another run's: {_difference(saved['identity'], self.identity)}. Delete it to start again."
             )
@@ -163,4 +168,4 @@ def _difference(old: Any, new: Any) -> str:
         return f"it used the random stream {old['stream']}, and this version uses {new['stream']}"
     before, now = old["settings"], new["settings"]
     changed = [f"{name} was {before.get(name)}" for name in {**before, **now} if before.get(name) != now.get(name)]
-    return without_secrets(listing(changed, 3)) if changed else "its input files or code have changed since"
+    return listing(changed, 3) if changed else "its input files or code have changed since"

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.labels import Labels
-from mcdist.core.model import Model, Process, Space
+from mcdist.core.model import Model, Process, Space, fingerprint
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_partial
-from mcdist.store import packing
+from mcdist.store import packing, released
 from mcdist.store.ownership import refuse_foreign, refuse_inputs
 from mcdist.store.shards import PREFIX, Entry, checksum, verified
 
@@ -34,6 +34,7 @@ class Origin:
     target: np.ndarray | None = None
     exploring: bool = False
     max_steps: int | None = None
+    for_discount: bool = False  # the task has no limit, and is cut only where the rest cannot matter
 
     def pack(self) -> bytes:
         data: dict[str, Any] = {**vars(self), "space": None, "process": None}
@@ -131,14 +132,18 @@ class SaveFolder:
     Workers write to `working`: the folder itself or, while that holds whole episodes, a hidden one inside it.
     """
 
-    def __init__(self, folder: Location, identity: str, overwrite: bool, inputs: Sequence[Location]) -> None:
+    def __init__(self, folder: Location, identity: dict[str, Any], overwrite: bool, inputs: Sequence[Location]) -> None:
         self.folder, self.identity, self.inputs = folder, identity, inputs
         old = _read(folder)
         whole = old is not None and old["complete"]
-        self.complete = old is not None and whole and old["identity"] == identity
+        self.complete = old is not None and whole and self._is_ours(old)
+        # Whole episodes are made again only by the user's code, which must then give the same files.
+        self._kept = (
+            {e["file"]: e["xxh3_128"] for e in old["shards"]} if old and self.complete and not overwrite else {}
+        )
         self.working = folder / _STAGING if whole else folder
         begun = _read(self.working)
-        self.resumable = begun is not None and begun["identity"] == identity
+        self.resumable = begun is not None and self._is_ours(begun)
         has_shards = any(map(_SHARD.fullmatch, folder.files()))
         if has_shards and old is None:
             raise McdistError(f"{folder} holds episode files but no manifest. Move them, or choose another folder.")
@@ -147,16 +152,32 @@ class SaveFolder:
                 f"{folder} holds the episodes of another run. Choose another folder, or set overwrite=true."
             )
 
+    def _name(self, settings: dict[str, Any]) -> str:
+        return fingerprint(repr({**self.identity, "settings": {**settings, "save": None}}))
+
+    def _is_ours(self, manifest: dict[str, Any]) -> bool:
+        stored, now = manifest["settings"], self.identity["settings"]
+        same_settings = self._name(released.as_now(stored, now)) == self._name(now)
+        return same_settings and manifest["identity"] == self._name(stored)
+
+    def check_entry(self, entry: Entry) -> None:
+        if self._kept.get(entry["file"], entry["xxh3_128"]) != entry["xxh3_128"]:
+            raise McdistError(
+                f"{self.folder} holds other episodes than this code now plays. "
+                "Choose another folder, or set overwrite=true."
+            )
+
     def check_room(self) -> None:
         """Refuse, before any work, if the files that are there may not be replaced."""
         refuse_inputs(self.folder, _episode_files(self.folder), self.inputs, "save")
         refuse_foreign(self.folder, _foreign_files(self.folder), "save")
 
-    def claim(self, about: dict[str, Any], origin: Origin) -> None:
+    def claim(self, save_format: str, origin: Origin) -> None:
         self.working.make_folder()
-        packed = origin.pack()
+        packed, settings = origin.pack(), self.identity["settings"]
         self.manifest = {
-            "format": FORMAT, "complete": False, "identity": self.identity, "token": uuid.uuid4().hex, **about,
+            "format": FORMAT, "complete": False, "identity": self._name(settings), "token": uuid.uuid4().hex,
+            "stream": self.identity["stream"], "save_format": save_format, "settings": settings,
             "problem": {"file": PROBLEM, "xxh3_128": checksum(packed)},
         }  # fmt: skip
         if not self.resumable:

@@ -1,9 +1,21 @@
-"""Which files mcdist 0.1 really wrote. It kept no checksums, so they are known by their contents and times."""
+"""Opens the folders of mcdist 0.1. It kept no checksums, so its files are known by their contents and times."""
 
 import base64
 import json
+from typing import Any
 
 from mcdist.io.locations import Location
+from mcdist.settings.groups import DEFAULTS
+
+
+def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """Stored settings, as a run with the settings `now` records them. 0.1 recorded those of every task."""
+    if not {"runs", "method"} <= stored.keys():
+        return stored
+    settings = {name: stored.get(name, DEFAULTS.get(name)) for name in now}
+    if settings.get("visits") == "first" and now["visits"] is None:  # the default, which control now chooses
+        settings["visits"] = None
+    return settings
 
 
 def run_files(place: Location, possible: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Episode files: one for each shard, written by the worker that made it."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -82,15 +83,68 @@ def _array(values: np.ndarray) -> Any:
 
 
 @dataclass(frozen=True)
+class Columns:
+    """What decides the types of a run's columns."""
+
+    actions: Labels
+    episodes: int  # in all, at most
+    longest: int  # a bound on an episode's steps
+    run_length: int | None  # for a study, whose rows say which run an episode is of
+    fixed_states: bool  # whether every block has the same state labels
+    fixed_outcomes: bool  # whether every block has the same rewards and probabilities
+
+
+class Encoder:
+    """Turns a block into a record batch, of whole episodes in order."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self._outcomes: Outcomes | None = None
+
+    def encode(self, block: Episodes, states: Labels | None, scratch: Scratch) -> pa.RecordBatch:
+        """The batch holds only as long as `scratch` is left alone."""
+        columns, size = self.columns, len(block.episode)
+        if block.outcomes is not self._outcomes:
+            self._outcomes, self._lookups = block.outcomes, self._make_lookups(block.outcomes, states)
+        order, ends = scratch("save order", size, np.uint32), scratch("save ends", len(block.cut) + 1, np.uint32)
+        sort_by_episode(block.episode, order, ends)
+        outcomes = look_up(block.outcome, order)
+        episode = scratch("save episode", size, np.int32 if columns.episodes < 1 << 31 else np.int64)
+        step = scratch("save step", size, np.int16 if columns.longest < 1 << 15 else np.int32)
+        ended, stopped = np.zeros((2, size), bool)
+        _lay_out(block.first, ends, block.cut, episode, step, ended, stopped)
+        arrays = {"episode": episode, "step": step, **{name: of(outcomes) for name, of in self._lookups.items()}}
+        arrays |= {"terminated": _array(ended), "truncated": _array(stopped)}
+        if columns.run_length:
+            arrays["run"] = episode // columns.run_length
+        return pa.record_batch(arrays)
+
+    def _make_lookups(self, outcomes: Outcomes, states: Labels | None) -> dict[str, Callable[[np.ndarray], Any]]:
+        """For each column, a function from outcomes to its values."""
+        lookups: dict[str, Callable[[np.ndarray], Any]] = {}
+        for name, labels in states.columns.items() if states else ():
+            fixed = self.columns.fixed_states
+            lookups[name] = _label_column(labels, outcomes.state) if fixed else labels.take(outcomes.state).take
+        action = outcomes.pair % np.uint32(outcomes.actions)
+        lookups["action"] = _label_column(self.columns.actions.columns["action"], action)
+        numbers = {"reward": outcomes.reward, "behavior_prob": outcomes.behavior(), "target_prob": outcomes.target(0)}
+        for name, values in numbers.items():
+            if values is not None:
+                lookups[name] = functools.partial(look_up, _narrowed(values) if self.columns.fixed_outcomes else values)
+        return lookups
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    """Compressing eight bytes costs five times as much as one."""
+    small = values.clip(-127, 127).astype(np.int8)
+    return small if np.array_equal(values, small) else values
+
+
+@dataclass(frozen=True)
 class Saver:
     folder: Location
     format: str
-    actions: Labels
-    episodes: int  # in all files together, at most
-    longest: int  # a bound on an episode's steps
-    run_length: int | None  # for a study, whose files say which run an episode is of
-    fixed_states: bool  # whether every block has the same state labels
-    fixed_outcomes: bool  # whether every block has the same rewards and probabilities
+    columns: Columns
 
     @contextlib.contextmanager
     def writing(self, first: int, count: int, scratch: Scratch) -> Iterator["ShardWriter"]:
@@ -109,53 +163,19 @@ class Saver:
 
 
 class ShardWriter:
-    """Each block becomes one record batch or row group, of whole episodes in order."""
+    """Each block becomes one record batch or row group."""
 
     def __init__(self, saver: Saver, sink: _Checksummed, scratch: Scratch) -> None:
         self.saver, self.sink, self.scratch, self.rows = saver, sink, scratch, 0
+        self.encoder = Encoder(saver.columns)
         self.file: Any = None
         self.entry: Entry = {}
-        self._outcomes: Outcomes | None = None
 
     def add(self, block: Episodes, states: Labels | None) -> None:
-        saver, scratch, size = self.saver, self.scratch, len(block.episode)
-        if block.outcomes is not self._outcomes:
-            self._outcomes, self._columns = block.outcomes, self._lookups(block.outcomes, states)
-        order, ends = scratch("save order", size, np.uint32), scratch("save ends", len(block.cut) + 1, np.uint32)
-        sort_by_episode(block.episode, order, ends)
-        outcomes = look_up(block.outcome, order)
-        episode = scratch("save episode", size, np.int32 if saver.episodes < 1 << 31 else np.int64)
-        step = scratch("save step", size, np.int16 if saver.longest < 1 << 15 else np.int32)
-        ended, stopped = np.zeros((2, size), bool)
-        _lay_out(block.first, ends, block.cut, episode, step, ended, stopped)
-        columns = {"episode": episode, "step": step, **{name: of(outcomes) for name, of in self._columns.items()}}
-        columns |= {"terminated": _array(ended), "truncated": _array(stopped)}
-        if saver.run_length:
-            columns["run"] = episode // saver.run_length
-        batch = pa.record_batch(columns)
+        batch = self.encoder.encode(block, states, self.scratch)
         self.file = self.file or self._open(batch.schema)
         self.file.write_batch(batch)
-        self.rows += size
-
-    def _lookups(self, outcomes: Outcomes, states: Labels | None) -> dict[str, Callable[[np.ndarray], Any]]:
-        columns: dict[str, Callable[[np.ndarray], Any]] = {}
-        for name, labels in states.columns.items() if states else ():
-            columns[name] = (
-                _label_column(labels, outcomes.state) if self.saver.fixed_states else labels.take(outcomes.state).take
-            )
-        columns["action"] = _label_column(
-            self.saver.actions.columns["action"], outcomes.pair % np.uint32(outcomes.actions)
-        )
-        numbers = {"reward": outcomes.reward, "behavior_prob": outcomes.behavior(), "target_prob": outcomes.target(0)}
-        for name, values in numbers.items():
-            if values is not None:
-                # Compressing eight bytes costs five times as much as one.
-                if self.saver.fixed_outcomes and np.array_equal(
-                    values, small := values.clip(-127, 127).astype(np.int8)
-                ):
-                    values = small
-                columns[name] = lambda chosen, values=values: look_up(values, chosen)  # type: ignore[misc]
-        return columns
+        self.rows += len(batch)
 
     def _open(self, schema: Any) -> Any:
         sink = pa.PythonFile(self.sink, "w")

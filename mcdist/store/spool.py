@@ -1,6 +1,7 @@
-"""A table too long for memory, written in parts that a checkpoint can count on."""
+"""A result's tables, which are made only when asked for. One too long for memory is spooled, in parts."""
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +13,13 @@ PART_ROWS = 1 << 19
 
 
 class Spool:
-    def __init__(self, folder: Location, parts: list[int], owner: Any = None) -> None:
-        self.folder, self.parts, self._owner = folder, parts, owner  # `owner` keeps a temporary folder alive
+    """Without a folder, it has a temporary one for as long as it lives."""
+
+    def __init__(self, folder: Location | None) -> None:
+        if folder is None:
+            self._temporary = tempfile.TemporaryDirectory(prefix="mcdist-")
+        self.folder = folder or Location.of(self._temporary.name)
+        self.parts: list[int] = []  # the rows in each
         self._batches: list[Any] = []
         self._rows = 0
 
@@ -45,3 +51,32 @@ class Spool:
             first += rows
         if self._batches:
             yield pa.Table.from_batches(self._batches)
+
+
+class Tables(Mapping[str, pa.Table]):
+    """A source is a table, a function that makes it, or a spool."""
+
+    def __init__(self, sources: Mapping[str, Any] | None = None) -> None:
+        self.sources = dict(sources or {})
+
+    def __getitem__(self, name: str) -> pa.Table:
+        table = self.sources[name]
+        if isinstance(table, Spool):
+            table = pa.concat_tables(table.tables())
+        elif callable(table):
+            table = table()
+        plain = [f.with_type(f.type.value_type) if pa.types.is_dictionary(f.type) else f for f in table.schema]
+        self.sources[name] = table.cast(pa.schema(plain))
+        return self.sources[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.sources
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sources)
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tables, (dict(self),)

@@ -7,18 +7,48 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.model import Model, Process
-from mcdist.core.policy import policy_table
 from mcdist.errors import McdistError
-from mcdist.estimators.gate import QUANTILE
-from mcdist.estimators.reading import WITH_EQUATIONS
+from mcdist.estimators.gate import normal_quantile
 from mcdist.exact import solution
+from mcdist.policies.listed import policy_rows
+from mcdist.policies.roles import choose_policies
+from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Source
 from mcdist.results import Solution
-from mcdist.settings import Settings
-from mcdist.tasks import policies
-from mcdist.tasks.estimates import nullable
-from mcdist.tasks.problem import Problem, find_env, make_process, table_lookup, usual_target
-from mcdist.tasks.running import Outcome, carry_out
+from mcdist.settings.groups import EstimateSettings, Settings
+from mcdist.tasks.run import Run
+from mcdist.tasks.targets import nullable
+
+WITH_EQUATIONS = ("ordinary", "weighted", "per_decision")
+USUAL_PRECISION = 0.01
+
+
+def solve(problem: Problem, settings: Settings) -> Solution:
+    process = None if problem.stored else problem.process
+    if process is None:
+        raise McdistError(
+            "task=solve needs an env with a table. For a simulator or data, use task=evaluate or task=control."
+        )
+    if settings.execution.executor == "ray":
+        raise McdistError("task=solve samples nothing, so it runs here. Leave out executor=ray.")
+    policies, model = choose_policies(problem, settings.policies), process.model
+    (name,), (target,) = policies.targets, policies.targets.values()
+    target_table, behavior = target.table(model.space), policies.behavior.table(model.space)
+
+    unsampled = Sampling(_Unsampled(process, [target_table, behavior]), {})
+    with Run(Solution, problem, unsampled, settings, 0, ["values", "policy"], policies.run_user_code) as run:
+        if run.finished:
+            return run.finished
+        preferred = None if settings.policies.behavior is None else behavior
+        solved = solution.solve(process, target_table, behavior, settings.problem.gamma, preferred)
+        answer = Solution(exact=solved.value, target=name, max_steps=process.max_steps, notes=solved.notes)
+        tables = {"values": _values(model, *solved.values, settings.estimates.values)}
+        if solved.best:
+            answer.optimal, answer.optimal_policy_value = solved.best.value, solved.best.policy_value
+            tables["policy"] = policy_rows(solved.best.policy, model.space)
+        if solved.spread:
+            _add_spread(answer, solved.spread, settings.estimates)
+        return run.finish(answer, tables)
 
 
 class _Unsampled(Source):
@@ -50,55 +80,14 @@ def _values(model: Model, v: np.ndarray, q: np.ndarray, which: str) -> pa.Table:
     )
 
 
-def _spread(spread: solution.Spread | None, precision: float) -> dict[str, Any]:
-    if spread is None:
-        return {"variance": {}, "infinite_variance": [], "tail_index": None}
-    variance = {name: float(getattr(spread.variances, name)) for name in WITH_EQUATIONS}
-    needed = {name: spread.episodes_needed(name, precision / QUANTILE) for name in variance}
-    return {
-        "variance": variance,
-        "infinite_variance": [name for name, x in variance.items() if math.isinf(x) and not spread.bounded],
-        "tail_index": spread.tail_index,
-        "weight_variance": max(float(spread.variances.weight_square) - 1, 0),
-        "return_range": spread.return_range,
-        "episodes_needed": {"precision": precision, **needed},
-    }
-
-
-def _work(process: Process, name: str, target: np.ndarray, behavior: np.ndarray, settings: Settings) -> Outcome:
-    preferred = None if settings.behavior is None else behavior
-    solved = solution.solve(process, target, behavior, settings.gamma, preferred)
-    best, model = solved.best, process.model
-    answer = {
-        "exact": solved.value,
-        "optimal": best and best.value,
-        "optimal_policy_value": best and best.policy_value,
-        "max_steps": process.max_steps,
-        "target": name,
-        "notes": solved.notes,
-        **_spread(solved.spread, settings.precision or 0.01),
-    }
-    tables = {"values": _values(model, *solved.values, settings.values)}
-    if best:
-        tables["policy"] = policy_table(best.policy, model.space)
-    return answer, tables
-
-
-def solve(given: Any, settings: Settings) -> Solution:
-    """The exact values of the target and of an optimal policy, and the variances under a behavior."""
-    env, about = find_env(given)
-    if not isinstance(env, Model):
-        raise McdistError(
-            "task=solve needs an env with a table. For a simulator or data, use task=evaluate or task=control."
-        )
-    if settings.save or settings.targets or settings.blend:
-        raise McdistError("task=solve takes one target and samples nothing: leave out save, targets and blend.")
-    process = make_process(env, settings.start, settings.step_limit(env.max_steps))
-    behavior, targets = policies.resolve(
-        settings, table_lookup(env.space, process, settings.gamma), usual_target(env.space)
-    )
-    ((name, target),) = targets.items()
-    problem = Problem(_Unsampled(process, [target, behavior]), about, {})
-    return carry_out(
-        Solution, problem, settings, 0, ["values", "policy"], lambda _: _work(process, name, target, behavior, settings)
-    )
+def _add_spread(answer: Solution, spread: solution.Spread, settings: EstimateSettings) -> None:
+    precision = settings.precision or USUAL_PRECISION
+    answer.episodes_needed = {"precision": precision}
+    for name in WITH_EQUATIONS:
+        variance = answer.variance[name] = float(getattr(spread.variances, name))
+        answer.episodes_needed[name] = spread.episodes_needed(name, precision / normal_quantile(settings.confidence))
+        if math.isinf(variance) and not spread.bounded:
+            answer.infinite_variance.append(name)
+    answer.weight_variance = max(float(spread.variances.weight_square) - 1, 0)
+    answer.tail_index = spread.tail_index
+    answer.return_range = list(spread.return_range) if spread.return_range else None

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import tempfile
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,176 +9,213 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators.batch import Counts, Tally, Totals
-from mcdist.estimators.doubly_robust import FIT_EPISODES
-from mcdist.estimators.estimators import Request, Slot
+from mcdist.estimators.base import Slot
 from mcdist.estimators.gate import figures
-from mcdist.estimators.moments import WIDTH, accumulate, new_records
-from mcdist.estimators.tally import Tallier
-from mcdist.io.locations import Location
-from mcdist.kernels.lanes import Scratch
-from mcdist.problems.source import Shard, Snapshot, Source
+from mcdist.estimators.kinds import any_own, recognise_estimators
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.request import Request
+from mcdist.estimators.tally import Part
+from mcdist.estimators.totals import Counts, ShardResult, Totals
+from mcdist.policies.roles import choose_policies
+from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.source import Shard, Source
 from mcdist.results import Study
 from mcdist.run.plan import Plan
-from mcdist.run.worker import Reducer, SegmentReducer, Segments
-from mcdist.settings import DEFAULT_EPISODES, MAX_EPISODES, Settings
+from mcdist.run.tallying import Tallying, TallyReducer
+from mcdist.run.worker import Reducer
+from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES, Settings
 from mcdist.store.spool import Spool
-from mcdist.tasks.estimates import Judge, check_range, needs_whole_episodes, nullable
-from mcdist.tasks.evaluate import fitting_request, log_spaced, make_request, with_q_hat
-from mcdist.tasks.problem import Problem, find_env, from_env
-from mcdist.tasks.running import Outcome, Run, carry_out
+from mcdist.tasks.evaluate import log_spaced
+from mcdist.tasks.run import Run
+from mcdist.tasks.targets import check_range, make_request, needs_of, nullable, targets_of
 
-SEGMENTS = 1 << 15  # at most, in a shard
-MAX_ROWS = 1 << 32
+SEGMENTS, AFRESH_SEGMENTS = 1 << 15, 1 << 8  # at most, in a shard
+MAX_READINGS = 1 << 32
 TRACED = 10  # runs that are drawn
-RUNS, ERROR, SQUARE, FOURTH, GIVEN, COVERED, GUARANTEED = range(7)
+RUNS, ERROR, SQUARE, FOURTH, GIVEN, COVERED, GUARANTEED = range(7)  # sums over the runs
+
+
+def study(problem: Problem, settings: Settings) -> Study:
+    if problem.stored:
+        raise McdistError("A study draws fresh runs, so it needs an env, not data.")
+    estimates, marks = settings.estimates, _checkpoints(settings)
+    estimators = recognise_estimators(estimates.estimators)
+    policies = replace(choose_policies(problem, settings.policies), compared=False)
+    if len(policies.targets) > 1:
+        settings.refuse(["truth"], "is one target's value, and there are several.")
+    sampling = problem.sampling(policies, needs_of(estimates, estimators, settings.output.save is not None))
+    request = make_request(sampling, estimators, estimates, settings.problem.gamma)
+    source, source.run_length = sampling.source, int(marks[-1])
+    episodes = settings.study.runs * source.run_length
+
+    user_code = policies.run_user_code or any_own(estimators)
+    with Run(Study, problem, sampling, settings, episodes, ["curves", "runs", "traces"], user_code) as run:
+        if run.finished:
+            return run.finished
+        tallying = Checkpointing.of(request, marks)
+        learner = StudyLearner(sampling, request, tallying, settings, Spool(run.folder.state if run.folder else None))
+        job = run.job(source, tallying)
+        run.session.follow(learner, job)
+        segments = AFRESH_SEGMENTS if tallying.afresh else SEGMENTS
+        longest = max(segments * source.run_length // len(marks), 1)
+        plan = Plan.of(source, 0, episodes, settings.execution.shard_size, most=longest)
+        for shard, result in run.session.results(job, plan, learner.position):
+            learner.merge(shard, result)
+        return run.finish(*learner.answer(problem.max_steps))
+
+
+def _checkpoints(settings: Settings) -> np.ndarray:
+    """The last is a run's length."""
+    given, runs = settings.estimates.checkpoints, settings.study.runs
+    length = settings.problem.episodes or max(given or [DEFAULT_EPISODES])
+    if given is None:
+        usual = [digit * 10**power for power in range(15) for digit in (1, 2, 5)]
+        given = log_spaced(length, 50).tolist() if runs <= TRACED else usual
+    marks = np.array([*(n for n in given if n < length), length], np.int64)
+    if runs * length > MAX_EPISODES or runs * len(marks) > MAX_READINGS:
+        raise McdistError(f"A study is limited to {MAX_EPISODES:,} episodes and {MAX_READINGS:,} readings in all.")
+    return marks
 
 
 @dataclass
-class Readings(Segments):
+class Checkpointing(Tallying):
     """Most tallies merge from segment to segment. Those of `afresh` start again for each checkpoint."""
 
     afresh: Request | None = None
 
+    @classmethod
+    def of(cls, request: Request, marks: np.ndarray) -> "Checkpointing":
+        merged, afresh = [], []
+        for estimator in request.estimators:
+            slots = [request.slot(target, "start", estimator) for target in range(len(request.on_policy))]
+            if all(slot.estimator.by_segment for slot in slots):
+                merged.append(estimator)
+            else:
+                afresh.append(estimator)
+        again = replace(request, estimators=tuple(afresh)) if afresh else None
+        return cls(replace(request, estimators=tuple(merged)), marks, again)
+
     def __call__(self, source: Source) -> Reducer:
-        return _ReadingsReducer(self, source, self.afresh) if self.afresh else super().__call__(source)
-
-    @property
-    def slots(self) -> list[Slot]:
-        return [*self.request.slots, *(self.afresh.slots if self.afresh else ())]
+        return _AfreshReducer(self, source, self.afresh) if self.afresh else super().__call__(source)
 
 
-class _ReadingsReducer(SegmentReducer):
-    def __init__(self, segments: Segments, source: Source, afresh: Request) -> None:
-        super().__init__(segments, source)
-        self.afresh, self.scratch = afresh, Scratch()
+class _AfreshReducer(TallyReducer):
+    def __init__(self, tallying: Tallying, source: Source, afresh: Request) -> None:
+        super().__init__(tallying, source)
+        self.afresh = afresh
 
-    def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
-        super().begin(shard, snapshot)
-        ends = self.tallier.ends
-        self.checkpoints = ends[np.isin((ends - 1) % self.source.run_length + 1, self.segments.marks)]
+    def _tally(self, first: int, length: int, request: Request, most: int = MAX_EPISODES) -> Totals:
+        totals, count = Totals(request), min(length, most)
+        totals.begin(np.array([first + count]))
+        for block in self.source.blocks(Shard(first, count), self.scratch):
+            totals.add(block, self.work)
+        merged = Totals(request)
+        merged.merge(totals.drain({}))
+        return merged
 
-    def _totals(self, request: Request, first: int, stop: int) -> Totals:
-        tallier, totals = (
-            Tallier(request, self.source.policy, self.source.run_length, self.scratch),
-            Totals(request.slots),
-        )
-        tallier.begin(np.array([stop]))
-        for block in self.source.blocks(Shard(first, stop - first), self.scratch):
-            tallier.add(block)
-        totals.add(tallier.finish())
-        return totals
-
-    def finish(self) -> Tally:
-        records = np.zeros((len(self.afresh.slots), len(self.checkpoints), WIDTH))
-        for i, stop in enumerate(self.checkpoints.tolist()):
-            request, first = self.afresh, stop - 1 - (stop - 1) % self.source.run_length
-            if fitting := fitting_request(request):
-                fit = self._totals(fitting, first, min(stop, first + FIT_EPISODES))
-                request = with_q_hat(request, fitting, fit, len(self.source.space.actions))
-            totals = self._totals(request, first, stop)
-            records[:, i] = [totals.summary(slot, request.gamma)[0] for slot in request.slots]
-        tally = super().finish()
-        tally.rows += [(self.checkpoints, rows) for rows in records]
-        return tally
+    def finish(self, notes: dict[str, Any]) -> Any:
+        lengths = (self.ends - 1) % self.source.run_length + 1
+        at_checkpoint = np.isin(lengths, self.tallying.marks)
+        stops, readings = self.ends[at_checkpoint], []
+        for stop, length in zip(stops.tolist(), lengths[at_checkpoint].tolist(), strict=True):
+            tally = functools.partial(self._tally, stop - length, length)
+            readings.append(tally(self.afresh.fitted(tally)))
+        result = self.totals.drain(notes)
+        for slot in self.afresh.slots if readings else ():
+            result.parts.append(Part(stops, np.array([totals[slot][0] for totals in readings])))
+        return result.to_arrow()
 
 
-class Learner:
+class StudyLearner:
+    """Reads each run at its checkpoints, and sums the errors of each series: a target, an estimator and its visits."""
+
     def __init__(
-        self, problem: Problem, settings: Settings, request: Request, readings: Readings, spool: Spool
+        self, sampling: Sampling, request: Request, tallying: Checkpointing, settings: Settings, spool: Spool
     ) -> None:
-        self.request, self.readings, self.spool, self.settings = request, readings, spool, settings
-        self.length, self.position, self.counts = problem.source.run_length, 0, Counts()
-        self.names = list(problem.facts)
-        self.judges = [Judge(problem, settings, request, target) for target in range(len(self.names))]
-        self.series = list(itertools.product(range(len(self.names)), request.estimators, request.visits))
-        self.truths = [judge.facts.value if settings.truth is None else settings.truth for judge in self.judges]
-        self.running = new_records(len(readings.request.slots))
-        self.sums = np.zeros((len(self.series), 7, len(readings.marks)))
+        self.source, self.request, self.tallying, self.settings = sampling.source, request, tallying, settings
+        self.marks, self.spool, self.position = tallying.marks, spool, 0
+        self.targets = targets_of(sampling, request, settings.estimates)
+        self.totals = Totals(request)  # of the run in hand, as far as its tallies merge
+        self.series = list(itertools.product(self.targets, request.estimators, request.visits))
+        given = settings.study.truth
+        self.truths = {name: target.exact.value if given is None else given for name, target in self.targets.items()}
+        self.sums = np.zeros((len(self.series), 7, len(self.marks)))
         # Errors are taken from the truth or, without one, from the first value seen.
-        self.centres = np.array([np.nan if truth is None else truth for truth in self.truths])
+        self.centres = np.array(list(self.truths.values()), float)
 
-    def merge(self, shard: Shard, tally: Tally) -> None:
-        self.counts.add(tally.counts)
-        ends, marks = tally.rows[0][0], self.readings.marks
-        run, within = np.divmod(ends - 1, self.length)
-        mark = np.searchsorted(marks, within + 1)
-        kept, restarts = marks[mark] == within + 1, np.append(shard.first, ends[:-1]) % self.length == 0
-        records: dict[Slot, np.ndarray] = {}
-        for i, (slot, (_, rows)) in enumerate(zip(self.readings.slots, tally.rows, strict=True)):
-            if i < len(self.running):
-                accumulate(self.running[i], rows, restarts)
-                rows = rows[: kept.sum()]  # only the last segment can stop short of a checkpoint
-            records.setdefault(slot, rows)
-        if kept.any():
-            self._read(records, run[kept], mark[kept])
+    def merge(self, shard: Shard, result: ShardResult) -> None:
+        self.source.number_states(result.notes)
+        self.totals.counts.add(result.counts)
+        check_range(self.totals.counts, self.settings.estimates.return_range)
+        ends, length = result.parts[0].keys, self.source.run_length
+        run, last = np.divmod(ends - 1, length)
+        mark = np.searchsorted(self.marks, last + 1)
+        read = np.count_nonzero(self.marks[mark] == last + 1)  # only the last segment can stop short of a checkpoint
+        restarts = np.append(shard.first, ends[:-1]) % length == 0
+        merged, records = self.tallying.request.slots, {}
+        for slot, part in zip(merged, result.parts, strict=False):
+            self.totals.tallies[slot].merge_runs(part, restarts)
+            records[slot] = part.records[:read]
+        if read:
+            afresh = self.tallying.afresh.slots if self.tallying.afresh else []
+            again = {slot: part.records for slot, part in zip(afresh, result.parts[len(merged) :], strict=True)}
+            self._read(again | records, run[:read], mark[:read])
         self.position = shard.stop
 
     def _read(self, records: dict[Slot, np.ndarray], run: np.ndarray, mark: np.ndarray) -> None:
-        request, (values, errors) = self.request, np.empty((2, len(run), len(self.series)))
-        for target, judge in enumerate(self.judges):
-            weighted = records[request.weights(target, "start")]
-            weights, bounds = figures(weighted), judge.guaranteed(weighted)
-            for column, (_, name, visits) in ((i, s) for i, s in enumerate(self.series) if s[0] == target):
-                slot = request.slot(target, "start", name, visits)
-                reading = judge.read(slot, records[slot], weights, self.counts)
-                values[:, column], errors[:, column] = value, stderr = reading.value, reading.stderr
-                value = np.nan_to_num(value, posinf=np.inf, neginf=-np.inf)  # the book counts no estimate as 0
-                if np.isnan(self.centres[target]):
-                    self.centres[target] = value[0]
-                truth = self.centres[target]
-                error, slack = value - truth, 1e-12 * abs(truth)
-                inside = (
-                    np.nan * error
-                    if bounds is None
-                    else (bounds[:, 0] - slack <= truth) & (truth <= bounds[:, 1] + slack)
-                )
-                with np.errstate(over="ignore"):
-                    square = error * error
-                    terms = (
-                        None,
-                        error,
-                        square,
-                        square * square,
-                        stderr >= 0,
-                        np.abs(error) <= reading.quantile * stderr + slack,
-                        inside,
-                    )
-                for field, term in enumerate(terms):
-                    self.sums[column, field] += np.bincount(mark, term, len(self.readings.marks))
         width = len(self.series)
+        values, errors = np.empty((2, len(run), width))
+        weights = {name: figures(records[self.request.weights(t.number)]) for name, t in self.targets.items()}
+        bounds = {name: target.guaranteed(records) for name, target in self.targets.items()}
+        for column, (name, estimator, visits) in enumerate(self.series):
+            target = self.targets[name]
+            slot = self.request.slot(target.number, "start", estimator, visits)
+            reading = target.read(self.totals, slot, records[slot], weights[name])
+            values[:, column], errors[:, column] = reading.value, reading.stderr
+            for field, term in enumerate(self._terms(target.number, reading, bounds[name])):
+                self.sums[column, field] += np.bincount(mark, term, len(self.marks))
         columns = {
             "run": np.repeat(run, width),
             **self._labels(np.tile(np.arange(width), len(run))),
-            "episodes": np.repeat(self.readings.marks[mark], width),
+            "episodes": np.repeat(self.marks[mark], width),
             "value": nullable(values.ravel()),
             "stderr": nullable(errors.ravel()),
         }
         self.spool.add(pa.record_batch(columns))
 
+    def _terms(self, target: int, reading: Reading, bounds: np.ndarray | None) -> list[np.ndarray | None]:
+        """Each reading's share of the sums, from RUNS to GUARANTEED. None counts."""
+        value = np.nan_to_num(reading.value, posinf=np.inf, neginf=-np.inf)  # the book counts no estimate as 0
+        if np.isnan(self.centres[target]):
+            self.centres[target] = value[0]
+        truth, stderr = self.centres[target], reading.stderr
+        error, slack = value - truth, 1e-12 * abs(truth)
+        covered = np.abs(error) <= reading.quantile * stderr + slack
+        inside = np.nan * error if bounds is None else (bounds[:, 0] - slack <= truth) & (truth <= bounds[:, 1] + slack)
+        with np.errstate(over="ignore"):
+            square = error * error
+            return [None, error, square, square * square, stderr >= 0, covered, inside]
+
     @functools.cached_property
-    def _codes(self) -> dict[str, tuple[np.ndarray, Any]]:
-        """For each column that names a series: its code by series, and the names."""
-        target, estimator, visits = zip(*self.series, strict=True)
-        names = {"estimator": estimator, "visits": visits}
-        if self.settings.targets is not None or self.settings.blend is not None:
-            names["target"] = tuple(self.names[t] for t in target)
-        coded = {name: pa.array(values).dictionary_encode() for name, values in names.items()}
-        return {name: (np.asarray(column.indices), column.dictionary) for name, column in coded.items()}
+    def _coded_labels(self) -> dict[str, Any]:
+        targets, estimators, visits = zip(*self.series, strict=True)
+        names = {"estimator": [estimator.name for estimator in estimators], "visits": visits}
+        if self.settings.policies.several:
+            names["target"] = targets
+        return {name: pa.array(values).dictionary_encode() for name, values in names.items()}
 
     def _labels(self, series: np.ndarray) -> dict[str, Any]:
-        return {
-            name: pa.DictionaryArray.from_arrays(codes.take(series), names, safe=False)
-            for name, (codes, names) in self._codes.items()
-        }
+        return {name: coded.take(series) for name, coded in self._coded_labels.items()}
 
-    def curves(self) -> pa.Table:
-        sums, marks = self.sums.transpose(1, 0, 2), self.readings.marks
-        runs, judged = sums[RUNS], np.array([[np.nan if self.truths[t] is None else 1.0] for t, _, _ in self.series])
+    def _curves(self) -> pa.Table:
+        sums, series = self.sums.transpose(1, 0, 2), np.arange(len(self.series))
+        numbers = [[self.targets[name].number] for name, _, _ in self.series]
+        judged = np.array([[np.nan if self.truths[name] is None else 1.0] for name, _, _ in self.series])
         with np.errstate(all="ignore"):
+            runs = sums[RUNS]
             bias, mse = sums[ERROR] / runs, sums[SQUARE] / runs
             variance = np.maximum(mse - bias**2, 0) * runs / (runs - 1)
-            numbers = {
+            measures = {
                 "bias": bias * judged,
                 "bias_stderr": np.sqrt(variance / runs),
                 "variance": variance,
@@ -189,85 +225,50 @@ class Learner:
                 "withheld_share": 1 - sums[GIVEN] / runs,
                 "given_and_wrong": (sums[GIVEN] - sums[COVERED]) / runs * judged,
                 "guaranteed_coverage": sums[GUARANTEED] / runs * judged,
+                "mean": self.centres[numbers] + bias,
             }
-        labels = {
-            k: v.dictionary_decode()
-            for k, v in self._labels(np.repeat(np.arange(len(self.series)), len(marks))).items()
+        columns = {
+            name: coded.dictionary_decode() for name, coded in self._labels(series.repeat(len(self.marks))).items()
         }
-        return pa.table(
-            {
-                **labels,
-                "episodes": np.tile(marks, len(self.series)),
-                **{k: nullable(v.ravel()) for k, v in numbers.items()},
-            }
+        columns["episodes"] = np.tile(self.marks, len(series))
+        return pa.table(columns | {name: nullable(values.ravel()) for name, values in measures.items()})
+
+    def _traces(self) -> pa.Table:
+        traced = []
+        for part in self.spool.tables():
+            traced.append(part.filter(np.asarray(part["run"]) < TRACED))
+            if len(traced[-1]) < len(part):
+                break
+        return pa.concat_tables(traced)
+
+    def answer(self, max_steps: int | None) -> tuple[Study, dict[str, Any]]:
+        (name, first), curves, counts = next(iter(self.targets.items())), self._curves(), self.totals.counts
+        variances, asked = first.exact.variances, [estimator.name for estimator in self.request.estimators]
+        answer = Study(
+            exact=self.truths[name],
+            target=name,
+            run_count=self.settings.study.runs,
+            episodes=self.source.run_length,
+            steps=counts.steps,
+            truncated=counts.truncated,
+            max_steps=max_steps,
+            truths=self.truths,
+            variance={key: x for key, x in variances._asdict().items() if key in asked} if variances else None,
+            final=curves.filter(np.asarray(curves["episodes"]) == self.source.run_length).to_pylist(),
         )
+        if self.truths[name] is None:
+            answer.notes.append("There is no table, so bias, error and coverage need truth=VALUE.")
+        return answer, {"curves": curves, "runs": self.spool, "traces": self._traces()}
 
     def state(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name) for name in ("position", "running", "sums", "centres")}
-        return {"arrays": arrays, "counts": vars(self.counts), "parts": self.spool.flush()}
+        running = np.concatenate([self.totals[slot] for slot in self.tallying.request.slots])
+        arrays = {"position": self.position, "running": running, "sums": self.sums, "centres": self.centres}
+        return {"arrays": arrays, "counts": vars(self.totals.counts), "parts": self.spool.flush()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        vars(self).update(state["arrays"])
-        self.counts, self.spool.parts = Counts(**state["counts"]), state["parts"]
-
-
-def _work(problem: Problem, settings: Settings, request: Request, marks: np.ndarray, run: Run) -> Outcome:
-    source, session = problem.source, run.session
-    afresh = tuple(name for name in request.estimators if needs_whole_episodes(request, name))
-    merged = replace(request, estimators=tuple(name for name in request.estimators if name not in afresh))
-    readings = Readings(merged, marks, replace(request, estimators=afresh) if afresh else None)
-    temporary = None if run.folder else tempfile.TemporaryDirectory(prefix="mcdist-")
-    spool = Spool(run.folder.state if run.folder else Location.of(temporary.name), [], temporary)  # type: ignore[union-attr]
-    learner = Learner(problem, settings, request, readings, spool)
-    if session.restored:
-        learner.restore(session.restored)
-    session.state = learner.state
-    most = max((SEGMENTS >> 7 * bool(afresh)) * source.run_length // len(marks), 1)
-    plan = Plan.of(source, 0, settings.runs * source.run_length, settings.shard_size, most=most)
-    for shard, tally in session.tallies(run.job(source, readings), plan, learner.position):
-        learner.merge(shard, tally)
-        check_range(learner.counts, settings)
-    facts, curves = learner.judges[0].facts, learner.curves()
-    answer = {
-        "exact": learner.truths[0],
-        "runs": settings.runs,
-        "episodes": source.run_length,
-        "steps": learner.counts.steps,
-        "truncated": learner.counts.truncated,
-        "max_steps": problem.max_steps,
-        "target": learner.names[0],
-        "truths": dict(zip(learner.names, learner.truths, strict=True)),
-        "variance": facts.variances and {k: v for k, v in facts.variances._asdict().items() if k in request.estimators},
-        "final": curves.filter(np.asarray(curves["episodes"]) == source.run_length).to_pylist(),
-        "notes": ["There is no table, so bias, error and coverage need truth=VALUE."] * (learner.truths[0] is None),
-    }
-    traced = []
-    for part in spool.tables():
-        traced.append(part.filter(np.asarray(part["run"]) < TRACED))
-        if len(traced[-1]) < len(part):
-            break
-    return answer, {"curves": curves, "runs": spool, "traces": pa.concat_tables(traced)}
-
-
-def study(given: Any, settings: Settings) -> Study:
-    """Repeat an evaluation `runs` times, for its bias, variance, error and coverage against n."""
-    env, about = find_env(given)
-    if env is None:
-        raise McdistError("A study draws fresh runs, so it needs an env, not data.")
-    if settings.values != "start" or settings.precision:
-        raise McdistError("A study reads the start value at fixed checkpoints: leave out values and precision.")
-    length = settings.episodes_or(int(max(settings.checkpoints or [DEFAULT_EPISODES])))
-    if settings.checkpoints:
-        marks = np.array([*(n for n in settings.checkpoints if n < length), length], np.int64)
-    elif settings.runs <= TRACED:
-        marks = log_spaced(length, 50)
-    else:
-        marks = np.array(sorted({length} | {n for e in range(15) for k in (1, 2, 5) if (n := k * 10**e) < length}))
-    if settings.runs * length > MAX_EPISODES or settings.runs * len(marks) > MAX_ROWS:
-        raise McdistError(f"A study is limited to {MAX_EPISODES:,} episodes and {MAX_ROWS:,} readings in all.")
-    problem = from_env(env, about, settings, False)
-    request = make_request(problem, settings)
-    problem.source.measure(settings.by_visit)
-    problem.source.run_length = length
-    work = functools.partial(_work, problem, settings, request, marks)
-    return carry_out(Study, problem, settings, settings.runs * length, ["curves", "runs", "traces"], work)
+        arrays = state["arrays"]
+        self.position, self.sums, self.centres = arrays["position"], arrays["sums"], arrays["centres"]
+        for slot, record in zip(self.tallying.request.slots, arrays["running"], strict=True):
+            self.totals.tallies[slot].restore(record[None])
+        self.totals.counts, self.spool.parts = Counts(**state["counts"]), state["parts"]
+        self.source.number_states({"known": 0, "met": []})

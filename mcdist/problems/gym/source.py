@@ -1,219 +1,223 @@
-"""Episodes from a Gymnasium env's own step().
-
-An episode's first two random words seed the env, and each step's action takes two more.
-"""
+"""Episodes from a Gymnasium env's own step()."""
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core import coverage
 from mcdist.core.episodes import Episodes, Outcomes, in_order
-from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import Space, check_size
-from mcdist.core.policy import OpenPolicy
-from mcdist.errors import McdistError
+from mcdist.core.labels import Interner, Labels, sorted_labels
+from mcdist.core.model import Space, check_size, fingerprint
+from mcdist.errors import McdistError, listing
 from mcdist.io.usercode import user_code
 from mcdist.kernels.lanes import Scratch
-from mcdist.problems import gaps
+from mcdist.policies.base import Policy
 from mcdist.problems.gym import stream
-from mcdist.problems.gym.env import GymEnv
-from mcdist.problems.source import Shard, Snapshot, Source, check_rewards, endless
+from mcdist.problems.gym.choices import Choice, Choices, LearnedPolicy
+from mcdist.problems.gym.env import Game
+from mcdist.problems.source import Needs, Shard, Snapshot, Source, check_rewards, endless
 
 MAX_STEPS = 1_000_000  # in one episode
-REMEMBERED = 1 << 18  # observations whose choices are kept
-DRAWS = stream.WORDS // 2
+WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
+PATIENCE = 32  # shards, after which a policy that has matched no state is refused
 
 
-class Choice(NamedTuple):
-    """What the policies do at one observation."""
+@dataclass
+class Played:
+    """Steps, one episode's after another's."""
 
-    cumulative: list[float]
-    label: str
-    chances: list[tuple[float, ...]]  # by action: the behavior's, then each target's
-    gaps: tuple[int, ...] | None  # by target: an action that the behavior leaves out, or -1
-
-
-def _hashable(observation: Any) -> Any:
-    if isinstance(observation, tuple | list):
-        return tuple(map(_hashable, observation))
-    return _hashable(observation.tolist()) if hasattr(observation, "tolist") else observation
+    choices: list[Choice] = field(default_factory=list)
+    actions: list[int] = field(default_factory=list)
+    rewards: list[Any] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    cuts: list[bool] = field(default_factory=list)
 
 
-class SteppedSource(Source):
-    """States are numbered as they are met, and only if `tracked`."""
+class GymSource(Source):
+    """States are numbered as they are met, and only where the run needs them."""
 
-    cost, python = 2048.0, True
+    cost, python, stream = 2048.0, True, stream.STREAM
+    fixed_states = False
 
     def __init__(
-        self, env: GymEnv, behavior: OpenPolicy, targets: Sequence[OpenPolicy | None], seed: int,
-        max_steps: int | None, tracked: bool, anywhere: bool,
-    ) -> None:  # fmt: skip
-        self.env, self.seed, self.max_steps = env, seed, max_steps
-        self.policies: list[Callable[[str, Any], list[float]] | None] = [behavior, *targets]
+        self,
+        game: Game,
+        behavior: Policy,
+        targets: Sequence[Policy | None],
+        seed: int,
+        max_steps: int | None,
+        needs: Needs,
+    ) -> None:
+        self.game, self.env, self.seed, self.max_steps, self.needs = game, game.env, seed, max_steps, needs
         self.on_policy = tuple(target is None for target in targets)
-        self.has_states = env.discrete or env.state_of is not None
-        self.tracked, self.anywhere = tracked and self.has_states, anywhere
-        # A function of the observation may differ within a state that `state_of` makes.
-        self.by_state = env.state_of is None or not any(p and p.sees_observations for p in (behavior, *targets))
-        constant = not self.tracked and all(p.is_constant for p in (behavior, *targets) if p)
-        self.keyed, self.remembers = self.has_states and not constant, constant or (self.has_states and self.by_state)
-        self._identity = [env.code, max_steps, [policy and policy.identity() for policy in (behavior, *targets)]]
-        self._numbers: dict[str, int] = {}  # the learner's
-        self._met: dict[str, int] = {}  # beyond those, in this shard
-        self._choices: dict[Any, Choice] = {}
-        self._examples: dict[str, Any] = {}
-        self._game: Any = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_choices": {}, "_game": None}
+        self.labelled = needs.states and self.env.has_states
+        self.choices = Choices(self.env, behavior, targets, self.labelled)
+        parts = [part for policy in self.choices.policies if policy for _, part in policy.parts()]
+        self._listings = [states for part in parts if (states := set(part.listed("state")))]
+        if self._listings and not self.env.has_states:
+            raise McdistError(
+                f"The policy lists states, but the observations of {self.env.name} are not discrete. "
+                "Give the policy as a function, or env.state_of=module:function."
+            )
+        self._unmatched, self._shards = set(range(len(self._listings))), 0
+        self._learners = Interner()  # the states that the learner has numbered
+        self._met = Interner()  # beyond those, in this shard
+        self._witness: str | None = None
 
     @property
-    def known(self) -> list[str]:
-        return list(self._numbers)
+    def actions(self) -> Labels:
+        return self.env.actions
+
+    @property
+    def state_names(self) -> list[str]:
+        return list(self._learners.numbers)
 
     @property
     def space(self) -> Space:  # type: ignore[override]
-        states = Labels({"state": pa.array(self.known, pa.string())})
-        return Space(
-            states, self.env.actions, np.ones((len(states), len(self.env.actions)), bool), layout=self.env.layout
-        )
+        states = Labels({"state": pa.array(self.state_names, pa.string())})
+        return Space(states, self.actions, np.ones((len(states), len(self.actions)), bool), layout=self.env.layout)
+
+    def listing(self) -> tuple[Space, np.ndarray]:
+        states, number = sorted_labels("state", self.state_names)
+        return replace(self.space, states=states), np.argsort(number)
+
+    def _block_states(self) -> list[str]:
+        return [*self._learners.numbers, *self._met.numbers]
 
     def state_labels(self) -> Labels | None:
-        return Labels({"state": [*self._numbers, *self._met]}) if self.tracked else None
+        return Labels({"state": self._block_states()}) if self.labelled else None
 
-    def news(self) -> dict[str, Any]:
-        return {"known": len(self._numbers), "met": list(self._met)} if self._met else {}
+    def policy(self, target: int) -> np.ndarray:
+        return self.choices.table(target, self._block_states())
 
-    def adopt(self, notes: dict[str, Any]) -> np.ndarray | None:
-        if "met" not in notes:
+    def shard_notes(self) -> dict[str, Any]:
+        matched = [i for i, states in enumerate(self._listings) if not states.isdisjoint(self.choices.latest)]
+        return {"known": len(self._learners.numbers), "met": list(self._met.numbers), "matched": matched}
+
+    def number_states(self, notes: dict[str, Any]) -> np.ndarray | None:
+        self._unmatched -= set(notes.get("matched", self._unmatched))
+        self._shards += 1
+        if self._shards == PATIENCE:
+            self.check_finished()
+        if not notes["met"]:
             return None
-        numbers = [self._numbers.setdefault(label, len(self._numbers)) for label in notes["met"]]
-        check_size(len(self._numbers), len(self.env.actions), "Group observations with env.state_of.")
+        numbers = self._learners.number(notes["met"])
+        check_size(len(self._learners.numbers), len(self.actions), "Group observations with env.state_of.")
         return np.append(np.arange(notes["known"]), numbers)
+
+    def check_finished(self) -> None:
+        """The row * must not stand in for a whole policy."""
+        for place in self._unmatched:
+            met = f" It met {listing(list(self.choices.latest), 3)}." if self.choices.latest else ""
+            raise McdistError(
+                f"No episode came to any state that the policy lists: {listing(sorted(self._listings[place]), 3)}.{met}"
+            )
 
     def block_size(self, steps: int) -> int:
         return 1 << int(np.log2(max(2048 / self.length, 1)))
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
-        self._met = {}
+        self._met = Interner()
         return super().blocks(shard, scratch)
 
-    def _choose(self, key: Any, observation: Any) -> Choice:
-        label = label_text(key) if self.keyed else "(any)"
-        rows = [policy(label, observation) if policy else None for policy in self.policies]
-        behavior = rows[0] or []
-        sums = list(itertools.accumulate(behavior))
-        holes = None
-        if 0 in behavior:
-            holes = tuple(next((a for a, p in enumerate(row or ()) if p and not behavior[a]), -1) for row in rows[1:])
-        chances = list(zip(*(row or behavior for row in rows), strict=True))
-        choice = Choice([1.0 if x == sums[-1] else x for x in sums], label, chances, holes)
-        if self.remembers and len(self._choices) < REMEMBERED:
-            self._choices[key] = choice
-        if self.tracked:
-            self._examples[label] = observation
-        return choice
-
-    def _play(self, first: int, count: int) -> tuple[list[Choice], list[int], list[float], list[int], list[bool]]:
-        if self._game is None:
-            self._game = self.env.make()
-        game, remembered, state_of = self._game, self._choices.get, self.keyed and self.env.state_of
-        reset, step, offset, pick = game.reset, game.step, int(game.action_space.start), bisect.bisect_right
-        words = np.empty((count, stream.WORDS), np.uint32)
-        stream.fill_many(words, self.seed, first, self.run_length)
-        pairs, keyed, limit = words.view(np.uint64), self.keyed, self.max_steps or MAX_STEPS
-        ahead = min(DRAWS, int(2 * self.length) + 3)  # turning draws into floats is worth doing only for those used
-        seeds, uniforms = (pairs[:, 0] >> np.uint64(1)).tolist(), _uniform(pairs[:, :ahead])
-        choices, actions, rewards, lengths, cuts = [], [], [], [], []
-        for e in range(count):
-            observation, draws, ended, length = reset(seed=seeds[e])[0], uniforms[e], False, 0
-            for length in range(1, limit + 1):
-                key = state_of(observation) if state_of else observation if keyed else None
-                try:
-                    choice = remembered(key)
-                except TypeError:
-                    choice = remembered(key := _hashable(key))
-                choice = choice or self._choose(key, observation)
+    def _play(self, first: int, count: int) -> Played:
+        played, game, limit = Played(), self.game.limited_to(self.max_steps), self.max_steps or MAX_STEPS
+        choices, actions, rewards = played.choices, played.actions, played.rewards
+        step, choose, offset = game.step, self.choices.at, int(game.action_space.start)
+        first_draws = stream.uniforms(self.seed, first, count, self.run_length, 0)
+        for e, seed in enumerate(stream.env_seeds(self.seed, first, count)):
+            observation, draws = game.reset(seed=seed)[0], first_draws[e].tolist()
+            length, ended, stopped = 0, False, False
+            while not (ended or stopped) and length < limit:
                 if length == len(draws):
-                    if length % DRAWS == 0:
-                        stream.fill(words[e], self.seed, *divmod(first + e, self.run_length), length // DRAWS)
-                    draws += _uniform(pairs[e, length % DRAWS :])
-                action = pick(choice[0], draws[length])
+                    draws += stream.uniforms(self.seed, first + e, 1, self.run_length, length // stream.DRAWS)[
+                        0
+                    ].tolist()
+                choice = choose(observation)
+                action = bisect.bisect_right(choice.cumulative, draws[length])
                 observation, reward, ended, stopped, _ = step(action + offset)
                 choices.append(choice)
                 actions.append(action)
-                rewards.append(reward)
-                if ended or stopped:
-                    break
-            else:
-                if self.max_steps is None:
-                    raise endless(MAX_STEPS)
-            lengths.append(length)
-            cuts.append(not ended)
-        return choices, actions, rewards, lengths, cuts
+                rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
+                length += 1
+            if not (ended or stopped) and self.max_steps is None:
+                raise endless(MAX_STEPS)
+            played.lengths.append(length)
+            played.cuts.append(not ended)
+        return played
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
         with user_code(f"The env {self.env.name}"):
-            choices, actions, rewards, lengths, cuts = self._play(first, count)
-            reward = np.array(rewards, float).reshape(len(actions))
+            played = self._play(first, count)
+        reward, width = np.array(played.rewards), len(self.actions)
         check_rewards(reward, self.env.name)
-        rows = itertools.chain.from_iterable([choice[2][a] for choice, a in zip(choices, actions, strict=True)])
-        chances = np.fromiter(rows, float).reshape(len(actions), -1).T.copy()
-        pair, width = np.array(actions, np.uint32), len(self.env.actions)
-        if self.tracked:
-            numbers, met, base = self._numbers, self._met, len(self._numbers)
-            states = [numbers[c[1]] if c[1] in numbers else met.setdefault(c[1], base + len(met)) for c in choices]
-            pair += np.array(states, np.uint32) * np.uint32(width)
-        targets = [None if on else column for on, column in zip(self.on_policy, chances[1:], strict=True)]
-        shape = (max(len(self._numbers) + len(self._met), 1), width)
-        block = in_order(
-            first, np.array(lengths), np.array(cuts), Outcomes(pair, shape, reward, chances[0], targets), scratch
-        )
-        for target in (index for index, on in enumerate(self.on_policy) if not on):
-            left_out = np.array([choice.gaps[target] if choice.gaps else -1 for choice in choices])
-
-            def why(step: int, left_out: np.ndarray = left_out) -> str:
-                return gaps.uncovered(choices[step].label, self.env.actions.name(left_out[step]))
-
-            gaps.refuse_gaps(block, target, left_out >= 0, self.anywhere, why)
+        taken = [choice.by_action[action] for choice, action in zip(played.choices, played.actions, strict=True)]
+        behavior, *targets = np.fromiter(itertools.chain.from_iterable(taken), float).reshape(len(taken), -1).T.copy()
+        pair = np.array(played.actions, np.uint32)
+        if self.labelled:
+            pair += self._numbers([choice.label for choice in played.choices]) * np.uint32(width)
+        states = max(len(self._learners.numbers) + len(self._met.numbers), 1)
+        off_policy = [None if on else column for on, column in zip(self.on_policy, targets, strict=True)]
+        outcomes = Outcomes(pair, (states, width), reward, behavior, off_policy)
+        block = in_order(first, np.array(played.lengths), np.array(played.cuts), outcomes, scratch)
+        self._refuse_gaps(block, played.choices)
         return block
 
-    def policy(self, target: int) -> np.ndarray:
-        if not self.tracked or not self.by_state:
-            raise McdistError("doubly_robust needs states, and policies that depend on the state alone.")
-        policy, unmet = self.policies[1 + target] or self.policies[0], [0.0] * len(self.env.actions)
-        assert policy is not None
-        labels = [*self._numbers, *self._met]
-        return np.array([policy(x, self._examples[x]) if x in self._examples else unmet for x in labels])
+    def _numbers(self, labels: list[str]) -> np.ndarray:
+        known = self._learners.numbers
+        numbers = np.array([known.get(label, -1) for label in labels])
+        numbers[numbers < 0] = len(known) + self._met.number([label for label in labels if label not in known])
+        return numbers.astype(np.uint32)
+
+    def _refuse_gaps(self, block: Episodes, choices: list[Choice]) -> None:
+        if all(self.on_policy) or not any(0 in choice.chances[0] for choice in choices):
+            return
+        behavior, *targets = np.array([choice.chances for choice in choices]).transpose(1, 0, 2)
+        for index, target in enumerate(targets):
+            left_out = coverage.left_out(target, behavior)
+            step = coverage.first_gap(block, index, left_out != coverage.COVERED, self.needs.cover_everywhere)
+            if step is not None:
+                raise coverage.uncovered(choices[step].label, self.actions.name(left_out[step]))
+
+    def _seeded_episodes(self) -> str:
+        """A checksum of the first episodes, with what the env showed in them."""
+        shown: list[Any] = []
+        with user_code(f"The env {self.env.name}"):
+            for position in range(WITNESS_EPISODES):
+                played, game = self._play(position, 1), self.game.limited_to(self.max_steps)
+                shown += [played.rewards, [choice.chances for choice in played.choices]]
+                shown.append(fingerprint(game.reset(seed=stream.env_seeds(self.seed, position, 1)[0])[0]))
+                shown += [fingerprint(game.step(action + game.action_space.start)[0]) for action in played.actions]
+                if len(shown) > WITNESS_STEPS:
+                    break
+        return fingerprint(repr(shown))
+
+    def prepare_to_travel(self) -> None:
+        self._witness = self._seeded_episodes()
+
+    def warm_up(self) -> None:
+        if self._seeded_episodes() != self._witness:
+            raise McdistError(
+                f"With the same seeds, {self.env.name} and the policy play other episodes on a Ray actor than here. "
+                "The env may draw while it is built, ignore the seed of reset(), or lose attributes when it is "
+                "pickled. Mend that, or use executor=local."
+            )
 
     def identity(self) -> list[Any]:
-        return self._identity
+        """Code cannot be compared, so a run that resumes replays its first episodes instead."""
+        return [self.env.name, self.max_steps]
 
     def follow(self, snapshot: Snapshot) -> None:
-        if len(snapshot.known) > len(self._numbers):  # the learner's own copy may be ahead of the snapshot
-            self._numbers = {label: number for number, label in enumerate(snapshot.known)}
-        self.policies = [
-            None if t is None else _Learned(self._numbers, t) for t in (snapshot.behavior, snapshot.target)
-        ]
-        self._choices, self.length = {}, snapshot.length
+        self._learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
+        numbers = self._learners.numbers
+        target = None if snapshot.target is None else LearnedPolicy(numbers, snapshot.target)
+        self.choices = Choices(self.env, LearnedPolicy(numbers, snapshot.behavior), [target], labelled=True)
+        self.length = snapshot.length
 
-
-@dataclass
-class _Learned:
-    """A learner's table, which is uniform in the states that it has not met."""
-
-    numbers: dict[str, int]
-    table: np.ndarray
-
-    def __call__(self, label: str, _: Any, /) -> list[float]:
-        number, actions = self.numbers.get(label, len(self.table)), self.table.shape[1]
-        return list(self.table[number].tolist()) if number < len(self.table) else [1 / actions] * actions
-
-
-def _uniform(draws: np.ndarray) -> Any:
-    return ((draws >> np.uint64(11)) * 2.0**-53).tolist()
+    def close(self) -> None:
+        self.game.close()

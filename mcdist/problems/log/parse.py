@@ -10,11 +10,11 @@ import pyarrow as pa
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Interner
 from mcdist.core.model import MAX_PAIRS, MAX_REWARD, Space
-from mcdist.core.policy import locate_actions
 from mcdist.errors import McdistError
 from mcdist.io.tables.read import Wanted, read_rows
 from mcdist.io.tables.rows import Rows
-from mcdist.settings import COLUMNS
+from mcdist.policies.listed import locate_actions
+from mcdist.settings.groups import COLUMNS
 
 MAX_ROWS = 1 << 32
 MAX_LABELS = 1 << 23

@@ -128,7 +128,9 @@ class StagedLog:
         seen = np.zeros((len(states), len(actions), 4))
         seen[np.ix_(state_number, action_number[: len(logged)])] = self._seen[: len(states), : len(logged)]
         self.count, self.usual, self.least, self.greatest = seen.transpose(2, 0, 1).copy()
-        self.space = own or Space(states, actions, np.broadcast_to(self.count.any(axis=0), self.count.shape))
+        self.space = own or Space(
+            states, actions, np.broadcast_to(self.count.any(axis=0), self.count.shape), closed=False
+        )
         self.start_state = int(state_number[min(self._openers)]) if len(self._openers) == 1 else None
         self.numbering = Numbering(state_number * np.uint32(len(actions)), action_number)
         del self._seen

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.core import coverage
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import label_text, label_value
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError, listing
-from mcdist.problems import gaps
 from mcdist.problems.pairs import ratio_table
 from mcdist.problems.simulator.compiler.values import Live
 from mcdist.problems.simulator.draws import Random
@@ -78,7 +78,7 @@ class TableActing(Acting):
 
     def _lacking(self, state: int) -> McdistError:
         name = self.space.states.name(state)
-        return McdistError(gaps.lacking("behavior", name)) if self.space.available[state].any() else _stuck(name)
+        return McdistError(coverage.lacking("behavior", name)) if self.space.available[state].any() else _stuck(name)
 
     def _draw(self, row: int, rng: Random) -> int:
         drawn = rng.unit()
@@ -172,7 +172,7 @@ class FunctionActing(Acting):
     def _check_cover(self, seen: Any, behavior: tuple[float, ...], target: tuple[float, ...]) -> None:
         for action in self.answers.actions:
             if target[action] > 0 and behavior[action] < MIN_PROBABILITY:
-                raise McdistError(gaps.uncovered(label_text(seen), self.answers.names[action]))
+                raise coverage.uncovered(label_text(seen), self.answers.names[action])
 
 
 class DrawingActing(Acting):

@@ -10,9 +10,9 @@ import numpy as np
 
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, checked_limit, make_space
-from mcdist.core.policy import tabulate
 from mcdist.errors import McdistError
-from mcdist.io.usercode import code_identity, user_code
+from mcdist.io.usercode import user_code
+from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.draws import Random
 
 INTEGERS = (int, np.integer, np.bool_)
@@ -110,7 +110,9 @@ class Simulator:
             return space
         if self.legal:
             space = replace(space, available=self._available(self.legal, space))
-        return replace(space, policies={name: tabulate(rule, space, None) for name, rule in self.policies.items()})
+        return replace(
+            space, policies={name: FunctionPolicy(rule, {}).table(space) for name, rule in self.policies.items()}
+        )
 
     def identity(self) -> list[Any]:
-        return [repr(self.ranges), *map(code_identity, (self.reset, self.step, self.start_at))]
+        return [repr(self.ranges)]

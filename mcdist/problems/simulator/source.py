@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.core.coverage import Gaps
 from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, counting
 from mcdist.kernels.lanes import WORD_LANES, Scratch
-from mcdist.problems.gaps import refuse_table_gaps
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.simulator.acting import Acting, TableActing, cumulative
 from mcdist.problems.simulator.draws import STREAM
@@ -75,10 +75,8 @@ class SimulatorSource(Source):
         behavior = chances[0] if len(chances) else np.ones(len(pair))
         return Outcomes(pair, self.space.shape, reward, behavior, self._by_target(chances[1:]))
 
-    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
-        return (
-            self._summed(shard, scratch) if self.summable and gamma == self.game.gamma else self.blocks(shard, scratch)
-        )
+    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
+        return self._summed(shard, scratch) if self.summable and gamma == self.game.gamma else None
 
     def _summed(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         size = min(self.block_size(self.block_steps if self.python else SUMMED_STEPS), SUMMED_EPISODES)
@@ -139,7 +137,7 @@ class SimulatedSource(SimulatorSource, TabularSource):
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
         block = super().sample(first, count, scratch, room)
         if block is not None and self.gappy:
-            refuse_table_gaps(block, self.space, self.behavior, self.targets, self.anywhere)
+            Gaps(self.space, self.behavior, self.targets, self.anywhere).refuse(block)
         return block
 
     def identity(self) -> list[Any]:

@@ -1,23 +1,23 @@
 """A table's start value under the default estimators, with no Python between blocks.
 
-It calls the kernels that `Tallier` would. Blocks can then be small enough to stay in a core's own cache,
+It calls the kernels that the tallies would. Blocks can then be small enough to stay in a core's own cache,
 and threads do not queue for the interpreter.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.estimators import moments, returns
-from mcdist.estimators.batch import Counts
-from mcdist.estimators.estimators import Request
-from mcdist.estimators.tally import Tallier, samples
 from mcdist.kernels.jit import inline, kernel
-from mcdist.problems.source import Shard, Source
+from mcdist.kernels.lanes import Scratch
+from mcdist.problems.source import Shard, StartSums
 from mcdist.problems.table import wavefront
-from mcdist.problems.table.source import TableSource
+
+if TYPE_CHECKING:
+    from mcdist.problems.table.source import TableSource
 
 BLOCK_STEPS = 1 << 15
 CALL_STEPS = 1 << 25  # between looks for Ctrl-C
@@ -31,7 +31,7 @@ class Pass(NamedTuple):
 
     walk: wavefront.Walk
     reward: np.ndarray
-    swing: float
+    log_ratio_bound: float
     gamma: float
     ends: np.ndarray
     weighted: np.ndarray  # records, by segment
@@ -73,7 +73,7 @@ def _tally_blocks(
         if ratio is not None:
             if returns.off_policy(steps, ratio, work.gamma, None, None, x, d, guard, None, False):
                 _add(work, ordinary, first, x, d, guard)
-            elif guard is None and _missed_guard(longest * work.swing, d):
+            elif guard is None and _missed_guard(longest * work.log_ratio_bound, d):
                 return NEEDS_GUARD
             else:
                 _add(work, ordinary, first, x, d, None)
@@ -83,33 +83,25 @@ def _tally_blocks(
     return DONE
 
 
-def _is_plain(request: Request) -> bool:
-    plain = {request.slot(0, "start", name)._replace(kind="moments") for name in ("ordinary", "weighted")}
-    return set(request.slots) <= plain and not request.extremes
-
-
-def tally(source: Source, tallier: Tallier, shard: Shard, check: Callable[[], None]) -> bool:
-    """Tally the whole shard, or return False and leave it to the blocks of the source."""
-    request, scratch = tallier.request, tallier.scratch
-    if not isinstance(source, TableSource) or not _is_plain(request):
-        return False
+def add_starts(
+    source: "TableSource", sums: StartSums, shard: Shard, scratch: Scratch, check: Callable[[], None]
+) -> tuple[int, int] | None:
+    """The shard's steps and cut episodes. None, with `sums` spoilt, if its episodes are too long for one block."""
     outcomes, count = source.outcomes, source.block_size(BLOCK_STEPS)
-    weighted, *others = tallier.starts.values()
-    ordinary = others[0] if others else None
-    work = Pass(source.walk(), outcomes.reward, outcomes.swing, request.gamma, tallier.ends, weighted)
-    start, guard, progress = samples(scratch, "start", count), None, np.array([shard.first, 0, 0])
-    ratio, stride = outcomes.ratio(0), count * max(int(CALL_STEPS / source.length / count), 1)
-    while (position := int(progress[POSITION])) < shard.stop:
+    work = Pass(source.walk(), outcomes.reward, outcomes.log_ratio_bound, sums.gamma, sums.ends, sums.weighted)
+    start, progress = returns.samples(scratch, "start", count), np.array([shard.first, 0, 0])
+    ratio, guard = outcomes.ratio(0), None
+    on_policy = True if ratio is None else None
+    stride = count * max(int(CALL_STEPS / source.length / count), 1)
+    while progress[POSITION] < shard.stop:
         check()
         steps = source.room_for(count, scratch)
-        room, stop = wavefront.make_room(scratch, count, steps), min(position + stride, shard.stop)
-        status = _tally_blocks(work, room, start, ratio is None or None, ratio, guard, ordinary, progress, stop)
+        room, stop = wavefront.make_room(scratch, count, steps), min(int(progress[POSITION]) + stride, shard.stop)
+        status = _tally_blocks(work, room, start, on_policy, ratio, guard, sums.ordinary, progress, stop)
         if status == NEEDS_GUARD:
             guard = start.exponent
         elif status == NEEDS_ROOM:
             if steps == MAX_BLOCK_STEPS:
-                tallier.begin(tallier.ends)
-                return False
+                return None
             scratch.room = 4 * steps
-    tallier.counts.add(Counts(shard.count, int(progress[STEPS]), int(progress[CUTS])))
-    return True
+    return int(progress[STEPS]), int(progress[CUTS])

@@ -1,7 +1,7 @@
 """Episodes sampled from a model's table."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes
 from mcdist.core.model import Model, Process
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
-from mcdist.problems.pairs import PairPolicies
-from mcdist.problems.source import only_state
-from mcdist.problems.table import alias, wavefront
+from mcdist.problems.pairs import PairPolicies, off_policy
+from mcdist.problems.source import Shard, StartSums, only_state
+from mcdist.problems.table import alias, fused, wavefront
 from mcdist.problems.tabular import TabularSource
 
 
@@ -22,7 +22,12 @@ class TableOutcomes(Outcomes):
 
     def __init__(self, model: Model, shape: tuple[int, int], policies: PairPolicies) -> None:
         self.states, self.actions = shape
-        self.model, self.reward, self.policies, self.swing = model, model.reward, policies, policies.swing
+        self.model, self.reward, self.policies, self.log_ratio_bound = (
+            model,
+            model.reward,
+            policies,
+            policies.log_ratio_bound,
+        )
         self.ratios = [None if table is None else model.by_outcome(table) for table in policies.ratios]
 
     @functools.cached_property
@@ -73,7 +78,7 @@ class TableSource(TabularSource):
         self.behavior = process.unroll_behavior(behavior).copy()
         self.targets = [None if t is None else process.unroll_target(t).copy() for t in targets]
         if not changing:
-            self.targets = [None if np.array_equal(t, self.behavior) else t for t in self.targets]  # type: ignore[arg-type]
+            self.targets = off_policy(self.targets, self.behavior)
         self.on_policy = tuple(target is None for target in self.targets)
         self._build()
 
@@ -119,6 +124,11 @@ class TableSource(TabularSource):
         front, episode, outcome, cut = wavefront.make_room(scratch, count, room)
         steps, longest = wavefront.sample(self.walk(), front, first, episode, outcome, cut)
         return None if steps < 0 else Episodes(first, episode[:steps], outcome[:steps], cut, longest, self.outcomes)
+
+    def add_starts(
+        self, sums: StartSums, shard: Shard, scratch: Scratch, check: Callable[[], None]
+    ) -> tuple[int, int] | None:
+        return fused.add_starts(self, sums, shard, scratch, check)
 
     def identity(self) -> list[Any]:
         return [self.process.identity(), self.behavior, self.targets]

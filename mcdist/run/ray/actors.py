@@ -7,7 +7,7 @@ import queue
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -69,6 +69,7 @@ class Actors:
     def map(self, job: Job, shards: Iterator[Shard], snapshot: Snapshot | None) -> Results:
         if job is not self.job:
             self.cluster.check_folders(job.shared)
+            job.source.prepare_to_travel()
             self.job, self.packed = job, self.cluster.share(job)
             self.pace: float | None = None  # seconds an episode
             self.most_flying = 32  # shards, until a tally shows its size
@@ -103,6 +104,8 @@ class Actors:
         deadline = self.clock() + 0.5
         while any(member.calls for member in self.members) and self.clock() < deadline:
             self._handle_event(0.05)
+        if self.job and self.job.source.python:  # which may hold an env open
+            wait([self.cluster.release(m.handle) for m in self.members if m.job and not m.calls], timeout=LATE)
         for member in [m for m in self.members if m.calls or m.node is None or not self.cluster.private]:
             self._remove(member)  # on a shared cluster, an idle actor would hold a CPU
         self.job = self.packed = self.snapshot = None

@@ -48,13 +48,22 @@ class Actor:
             job: Job = pickle.loads(packed)
         except ImportError as error:
             return McdistError(f"Node {socket.gethostname()} cannot load the job: {error}. Install it on every node.")
-        self.worker = Worker(job)
-        with contextlib.suppress(McdistError):  # the first call will raise it again, in its place in the plan
+        self.release()
+        self.worker, self.trouble = Worker(job), None
+        try:
             job.source.warm_up()  # now, so that a first call takes no longer than any other
+        except McdistError as error:
+            self.trouble = error  # the first call raises it, in its place in the plan
         return _unshared(job.shared)
+
+    def release(self) -> None:
+        if hasattr(self, "worker"):
+            self.worker.job.source.close()
 
     def run(self, shards: bytes, snapshot: bytes | None) -> tuple[float, list[Any]]:
         """The seconds taken, and each shard's tally."""
+        if self.trouble:
+            return 0.0, [self.trouble]
         began = time.perf_counter()
         results: list[Any] = []
         policies: Snapshot | None = pickle.loads(snapshot) if snapshot else None
@@ -154,6 +163,9 @@ class Cluster:
 
     def load(self, actor: Any, job: Any) -> Future[Exception | None]:
         return actor.load.remote(job).future()
+
+    def release(self, actor: Any) -> Future[None]:
+        return actor.release.remote().future()
 
     def run(self, actor: Any, shards: list[Shard], snapshot: Any) -> Future[Any]:
         return actor.run.remote(pickle.dumps(shards, 5), snapshot).future()

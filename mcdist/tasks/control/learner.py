@@ -8,10 +8,11 @@ import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.estimators import moments
-from mcdist.estimators.batch import Counts, Rows, Tally
 from mcdist.estimators.gate import figures
 from mcdist.estimators.moments import WIDTH, new_records
-from mcdist.estimators.tally import Cells, visit_buffers
+from mcdist.estimators.tally import Cells, Part
+from mcdist.estimators.totals import Counts, ShardResult
+from mcdist.estimators.visits import visit_buffers
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Snapshot, Source, endless
 from mcdist.problems.table import wavefront
@@ -30,7 +31,7 @@ from mcdist.tasks.control.improve import (
     improve,
 )
 from mcdist.tasks.control.rounds import Sampler, make_room, small_rounds, with_room
-from mcdist.tasks.control.timing import SUMS, no_timing
+from mcdist.tasks.control.timing import no_timing
 
 FIRST_ROUND, GROWTH = 100, 10  # a round is a tenth of all the episodes before it
 SMALL_ROUND = 256  # up to here, rounds on a table run in one compiled loop
@@ -87,10 +88,6 @@ class ControlLearner:
         return int(self.values.progress[DONE])
 
     @property
-    def known(self) -> ActionValues:
-        return self.values
-
-    @property
     def tried(self) -> np.ndarray:
         return np.asarray(~np.isnan(self.values.q).all(axis=1))
 
@@ -109,7 +106,7 @@ class ControlLearner:
             target=self.values.greedy if self.rule.method == OFF_POLICY else None,
             starts=self.starts,
             length=self.length,
-            known=self.source.known,
+            state_names=self.source.state_names,
             changed=self._changed,
             bootstrap=self.values.best if self.rule.method == Q_LEARNING else None,
         )
@@ -146,36 +143,36 @@ class ControlLearner:
     def _round(self, session: Session, job: Job, first: int, stop: int) -> Iterator[None]:
         """Yields once, after improving, so that the caller's own changes share the round's checkpoint."""
         self.source.length = self.length
-        cells = 0 if self.source.python else self.values.q.size
+        cells = self.source.pairs
         plan = Plan.of(self.source, first, stop, self.sizes.shard, cells=cells)
-        for shard, tally in session.tallies(job, plan, self.position, self.snapshot()):
-            self._merge(tally)
+        for shard, result in session.results(job, plan, self.position, self.snapshot()):
+            self._merge(result)
             self.position = shard.stop
             if shard.stop == stop:
                 self._improve()
                 yield
 
-    def _merge(self, tally: Tally) -> None:
-        (_, returns), (pairs, records), (noted, successors), (_, timing) = tally.rows
+    def _merge(self, result: ShardResult) -> None:
+        (_, returns), (pairs, records), (noted, successors), (_, timing) = result.parts
         successors = successors.astype(np.int32)  # tallies travel as floats
-        if (number := self.source.adopt(tally.notes)) is not None:
+        if (number := self.source.number_states(result.notes)) is not None:
             self._grow(int(number.max()) + 1)
             pairs = self._renumbered(pairs, number)
             noted = self._renumbered(noted, number)
             ties.renumber_successors(successors, number)
-        self._add_to_round((pairs, records))
+        self._add_to_round(Part(pairs, records))
         ties.merge_successors(self.successors, noted, successors)
-        self.pending_timing[noted] += timing[:, :SUMS]
+        self.pending_timing[noted] += timing
         moments.merge_rows(self.returns, np.zeros(1, np.int64), returns)
-        self.pending.add(tally.counts)
+        self.pending.add(result.counts)
 
     def _renumbered(self, pairs: np.ndarray, number: np.ndarray) -> np.ndarray:
         actions = self.values.q.shape[1]
         state, action = np.divmod(pairs, actions)
         return np.asarray(number[state] * actions + action)
 
-    def _add_to_round(self, rows: Rows) -> None:
-        pairs, records = rows
+    def _add_to_round(self, part: Part) -> None:
+        pairs, records = part
         cells = self.tally.reserve(self.values.q.size)
         new = pairs[cells.records[pairs, moments.COUNT] == 0]
         first_free = 1 + cells.touched[0]
@@ -267,7 +264,7 @@ class ControlLearner:
             "known": list(self.values),
             "successors": self.successors,
             "pending_timing": self.pending_timing,
-            "labels": self.source.known,
+            "labels": self.source.state_names,
             "counts": [vars(counts) for counts in (self.counts, self.recent, self.pending)],
             "tally": [pairs, self.tally.records[pairs]],
         }
@@ -282,12 +279,9 @@ class ControlLearner:
         noted = self.values.q.size if self.source.recurs else 0
         self.successors = state.get("successors", ties.no_successors(noted))
         self.pending_timing = state.get("pending_timing", no_timing(noted))
-        self.source.adopt({"known": 0, "met": state["labels"]})
+        self.source.number_states({"known": 0, "met": state["labels"]})
         self._add_to_round(state["tally"])
         self.counts, self.recent, self.pending = (Counts(**counts) for counts in state["counts"])
-
-
-Learner = ControlLearner
 
 
 def _focused(values: ActionValues, plain: np.ndarray) -> np.ndarray:

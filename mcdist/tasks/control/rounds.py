@@ -12,18 +12,19 @@ from numpy import uint64
 
 from mcdist.core.episodes import Episodes
 from mcdist.estimators import moments, returns
-from mcdist.estimators.batch import Counts, Rows, Tally
-from mcdist.estimators.returns import Samples, Steps
-from mcdist.estimators.tally import Cells, samples, visit_buffers
-from mcdist.estimators.visits import Visits, collect, find_visits
+from mcdist.estimators.returns import Samples, Steps, samples
+from mcdist.estimators.tally import Cells, Part
+from mcdist.estimators.totals import Counts, ShardResult
+from mcdist.estimators.visits import Visits, collect, find_visits, visit_buffers
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import refresh
+from mcdist.run.worker import Reducer
 from mcdist.tasks.control.improve import AT_LIMIT, DONE, Q_LEARNING, ActionValues, Rule, improve
 from mcdist.tasks.control.ties import no_successors, note_successors
-from mcdist.tasks.control.timing import SUMS, no_timing, note_timing
+from mcdist.tasks.control.timing import no_timing, note_timing
 
 
 class Room(NamedTuple):
@@ -194,20 +195,20 @@ def small_rounds(
 
 
 @dataclass
-class Rollouts:
+class RoundTallying:
     """Makes the reducer of a round. `scored` asks for the behavior's mean return too."""
 
     rule: Rule
     scored: bool
 
-    def __call__(self, source: Source) -> "RolloutReducer":
-        return RolloutReducer(self, source)
+    def __call__(self, source: Source) -> "RoundReducer":
+        return RoundReducer(self, source)
 
 
-class RolloutReducer:
+class RoundReducer(Reducer):
     """Tallies the behavior's returns and each pair's samples, with its successors and timing if states may recur."""
 
-    def __init__(self, spec: Rollouts, source: Source) -> None:
+    def __init__(self, spec: RoundTallying, source: Source) -> None:
         self.rule = spec.rule
         self.scored = spec.scored
         self.recurs = source.recurs
@@ -247,15 +248,13 @@ class RolloutReducer:
             returns.on_policy(steps, self.rule.gamma, room.by_episode.x, None)
             moments.add_segments(self.returns, self.ends, block.first, room.by_episode.x, None, None, True)
 
-    def finish(self) -> Tally:
-        return Tally(self.counts, [(self.ends, self.returns), *self._drain()])
+    def finish(self, notes: dict[str, Any]) -> Any:
+        return ShardResult(self.counts, [Part(self.ends, self.returns), *self._drain()], notes).to_arrow()
 
-    def _drain(self) -> list[Rows]:
+    def _drain(self) -> list[Part]:
         pairs, records = self.cells.drain()
         noted = pairs if self.recurs else pairs[:0]
-        successors = self.successors[noted]
-        timing = np.zeros((len(noted), moments.WIDTH))  # a tally's rows are all as wide
-        timing[:, :SUMS] = self.timing[noted]
+        successors, timing = self.successors[noted].astype(float), self.timing[noted]
         self.successors[noted] = 0
         self.timing[noted] = 0
-        return [(pairs, records), (noted, successors), (noted, timing)]
+        return [Part(pairs, records), Part(noted, successors), Part(noted, timing)]

@@ -1,21 +1,20 @@
 """Judges a learned policy on a table, and lists what was learned."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import sorted_labels
-from mcdist.core.model import Process, Space
-from mcdist.core.policy import policy_table
+from mcdist.core.model import Process
 from mcdist.errors import McdistError
 from mcdist.estimators.moments import COUNT
 from mcdist.exact.answers import best, best_actions
 from mcdist.exact.values import may_not_end, policy_values, start_value
+from mcdist.policies.listed import policy_rows
 from mcdist.tasks.control.improve import METHODS
-from mcdist.tasks.control.learner import Learner
-from mcdist.tasks.estimates import nullable
+from mcdist.tasks.control.learner import ControlLearner
+from mcdist.tasks.targets import nullable
 
 
 @dataclass
@@ -34,18 +33,18 @@ class Scorer:
         except McdistError:  # a loop pays for ever
             self.optimal = self.optimal_policy_value = math.nan
 
-    def rows(self, learner: Learner) -> np.ndarray:
+    def rows(self, learner: ControlLearner) -> np.ndarray:
         """The learner's row for each of the table's states, or -1."""
         if self.labels is None:
             return np.arange(len(self.process.starts))
-        number = {label: row for row, label in enumerate(learner.source.known)}
+        number = {label: row for row, label in enumerate(learner.source.state_names)}
         return np.array([number.get(label, -1) for label in self.labels])
 
-    def policy(self, learner: Learner) -> np.ndarray:
+    def policy(self, learner: ControlLearner) -> np.ndarray:
         greedy = learner.policy()
         return np.vstack([greedy, np.full(greedy.shape[1], 1 / greedy.shape[1])])[self.rows(learner)]
 
-    def never_ends(self, learner: Learner) -> bool:
+    def never_ends(self, learner: ControlLearner) -> bool:
         return bool(may_not_end(self.process.model, self.policy(learner))[self.process.starts > 0].any())
 
     def value(self, policy: np.ndarray) -> float:
@@ -60,28 +59,19 @@ class Scorer:
         )
 
 
-def _listing(learner: Learner) -> tuple[Space, np.ndarray]:
-    """The states in the order that a user expects, and the learner's row for each."""
-    space = learner.source.space
-    if not learner.source.python:
-        return space, np.arange(len(space.states))
-    states, number = sorted_labels("state", space.states.keys)
-    return replace(space, states=states), np.argsort(number)
-
-
-def policy_rows(learner: Learner, with_fallback: bool) -> pa.Table:
-    space, rows = _listing(learner)
+def learned_rows(learner: ControlLearner, with_fallback: bool) -> pa.Table:
+    space, rows = learner.source.listing()
     policy = learner.policy()[rows]
     if not with_fallback:
-        return policy_table(policy, space)
-    return policy_table(policy * learner.tried[rows, None], space, space.uniform()[0])
+        return policy_rows(policy, space)
+    return policy_rows(policy * learner.tried[rows, None], space, space.uniform()[0])
 
 
-def value_rows(learner: Learner, scorer: Scorer | None) -> pa.Table:
+def value_rows(learner: ControlLearner, scorer: Scorer | None) -> pa.Table:
     """Q with its counts. It has no error bars: the policy changed while it was averaged."""
-    (space, rows), known = _listing(learner), learner.known
-    count = known.records[:, COUNT].reshape(known.q.shape)[rows]
-    exact, optimal = np.full((2, *known.q.shape), np.nan)
+    (space, rows), values = learner.source.listing(), learner.values
+    count = values.records[:, COUNT].reshape(values.q.shape)[rows]
+    exact, optimal = np.full((2, *values.q.shape), np.nan)
     listed = count > 0
     if scorer:
         process = scorer.process
@@ -97,7 +87,7 @@ def value_rows(learner: Learner, scorer: Scorer | None) -> pa.Table:
     columns = {
         "estimator": pa.repeat(METHODS[learner.rule.method], len(state)),
         "count": count[listed].astype(np.int64),
-        "value": nullable(known.q[cell]),
+        "value": nullable(values.q[cell]),
         "stderr": pa.nulls(len(state), pa.float64()),
         "exact": nullable(exact[cell]),
         "greedy": learner.policy()[cell] == 1,

@@ -10,10 +10,10 @@ import numpy as np
 from numpy import uint32, uint64
 
 from mcdist.core import graph
-from mcdist.estimators.batch import Counts
 from mcdist.estimators.gate import figures
 from mcdist.estimators.moments import WIDTH
 from mcdist.estimators.returns import Steps
+from mcdist.estimators.totals import Counts
 from mcdist.kernels.jit import inline, kernel
 from mcdist.tasks.control.improve import ActionValues
 

@@ -1,0 +1,82 @@
+"""The tallies that a set of estimators and targets needs."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.sequential import ConstantStep
+
+if TYPE_CHECKING:
+    from mcdist.estimators.totals import Totals
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to tally from each block."""
+
+    estimators: tuple[Estimator, ...]
+    on_policy: tuple[bool, ...]  # by target
+    gamma: float
+    actions: int
+    recurs: bool  # whether an episode may visit a state twice
+    start_state: int | None = None  # the only one, which every-visit start values need
+    counted_steps: int | None = None  # visits count only before this step, if episodes are cut for the discount
+    values: str = "start"
+    visits: tuple[str, ...] = ("first",)
+    step_size: float | None = None
+    compared: bool = False  # the last target is the behavior, for the others to be compared with
+    extremes: bool = False  # keep the lowest and highest return
+    guarantor: Estimator = WEIGHTED  # whose tally the guaranteed interval is read from
+
+    @property
+    def behavior(self) -> int:
+        """Its number among the targets, where they are compared with it."""
+        return len(self.on_policy) - 1
+
+    def slot(self, target: int, scope: str, estimator: Estimator, visits: str | None = None) -> Slot:
+        """The tally that answers for an estimator. Estimators that coincide share one."""
+        estimator = estimator.simplest(self.on_policy[target], self.gamma)
+        if self.step_size:
+            estimator = ConstantStep(estimator, self.step_size)
+        if not self.recurs or (scope == "start" and self.start_state is None):
+            visits = "first"
+        return Slot(target, scope, estimator, visits or self.visits[0])
+
+    def weights(self, target: int, scope: str = "start") -> Slot:
+        """The first-visit weighted tally, by which every estimate's weights are judged."""
+        return Slot(target, scope, WEIGHTED)
+
+    def guarantee(self, target: int) -> Slot:
+        return Slot(target, "start", self.guarantor.simplest(self.on_policy[target], self.gamma))
+
+    @functools.cached_property
+    def slots(self) -> list[Slot]:
+        """Checkpoints hold the tallies in this order."""
+        slots = [self.weights(self.behavior)] if self.compared else []
+        for target in range(len(self.on_policy) - self.compared):
+            starts = self._asked(target, "start")
+            slots += [self.weights(target), *starts, self.guarantee(target)]
+            if self.compared:
+                slots += filter(None, (slot.estimator.pairing(slot, self.behavior) for slot in starts))
+            if self.values != "start":
+                slots += [self.weights(target, self.values), *self._asked(target, self.values)]
+        return sorted(dict.fromkeys(slots), key=lambda slot: slot.target)
+
+    def _asked(self, target: int, scope: str) -> list[Slot]:
+        return [self.slot(target, scope, estimator, visits) for estimator in self.estimators for visits in self.visits]
+
+    @functools.cached_property
+    def reads_steps(self) -> bool:
+        """False if each episode's weights and return are enough."""
+        return any(slot.estimator.reads_steps or slot.scope != "start" or slot.visits != "first" for slot in self.slots)
+
+    @property
+    def visit_scope(self) -> str:
+        """What terms by visit are mostly wanted for; `start` if they are not."""
+        return "states" if self.values == "start" and "every" in self.visits else self.values
+
+    def fitted(self, first_pass: Callable[["Request", int], "Totals"]) -> "Request":
+        return replace(self, estimators=tuple(estimator.fitted(self, first_pass) for estimator in self.estimators))

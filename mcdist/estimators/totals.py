@@ -1,0 +1,118 @@
+"""All the tallies of a request: filled on a worker, sent as one Arrow batch, and merged by the learner."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.core.episodes import Episodes
+from mcdist.estimators.base import Slot
+from mcdist.estimators.batch import Batch, Found, Workspace
+from mcdist.estimators.request import Request
+from mcdist.estimators.tally import Part, Tally
+
+
+@dataclass
+class Counts:
+    episodes: int = 0
+    steps: int = 0
+    truncated: int = 0
+    revisits: int = 0  # in control: steps at a pair that their episode had already been to
+    lowest: float = np.inf  # of the returns, if asked for
+    highest: float = -np.inf
+
+    def add(self, other: "Counts") -> None:
+        self.episodes += other.episodes
+        self.steps += other.steps
+        self.truncated += other.truncated
+        self.revisits += other.revisits
+        self.lowest, self.highest = min(self.lowest, other.lowest), max(self.highest, other.highest)
+
+
+@dataclass
+class ShardResult:
+    """What one shard returns."""
+
+    counts: Counts
+    parts: list[Part]
+    notes: dict[str, Any] = field(default_factory=dict)  # the file saved, and states newly met
+
+    def to_arrow(self) -> pa.RecordBatch:
+        """One row, with a list of keys and a list of numbers for each tally. Nothing is copied."""
+        lists = [_as_list(array) for part in self.parts for array in part]
+        widths = [part.records.shape[1] for part in self.parts]
+        header = json.dumps({"counts": vars(self.counts), "widths": widths, "notes": self.notes})
+        return pa.record_batch(lists, [str(place) for place in range(len(lists))], metadata={"header": header})
+
+    @classmethod
+    def from_arrow(cls, batch: pa.RecordBatch) -> "ShardResult":
+        header, parts = json.loads(batch.schema.metadata[b"header"]), []
+        for place, width in enumerate(header["widths"]):
+            keys, numbers = _from_list(batch[2 * place], np.int64), _from_list(batch[2 * place + 1], float)
+            parts.append(Part(keys, numbers.reshape(-1, width)))
+        return cls(Counts(**header["counts"]), parts, header["notes"])
+
+
+def _as_list(array: np.ndarray) -> Any:
+    return pa.LargeListArray.from_arrays(np.array([0, array.size]), array.ravel())
+
+
+def _from_list(column: Any, dtype: Any) -> np.ndarray:
+    """The learner merges in place. From a thread that needs no copy, and from Ray it does."""
+    values = column.values
+    return np.require(np.frombuffer(values.buffers()[1], dtype, len(values)), requirements=["W", "A"])
+
+
+class Totals:
+    """A tally for each slot."""
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.counts = request, Counts()
+        self.tallies = {slot: slot.estimator.tally(slot) for slot in request.slots}
+        self._by_target: dict[int, list[Tally]] = {}
+        # Tallies of one estimator follow each other, so that they share its backward pass.
+        for slot in sorted(request.slots, key=lambda slot: (slot.estimator.reads_steps, slot.name)):
+            self._by_target.setdefault(slot.target, []).append(self.tallies[slot])
+
+    def __getitem__(self, slot: Slot) -> np.ndarray:
+        return self.tallies[slot].summary(self.request.gamma)
+
+    def begin(self, ends: np.ndarray) -> None:
+        self.counts = Counts()
+        for tally in self.tallies.values():
+            tally.begin(ends)
+
+    def add(self, block: Episodes, work: Workspace) -> None:
+        counts = Counts(len(block.cut), block.steps, int(np.count_nonzero(block.cut)))
+        found: dict[str, Found] = {}
+        for target, tallies in self._by_target.items():
+            batch = Batch(block, target, work, self.request.visit_scope, found)
+            for tally in tallies:
+                tally.add(batch)
+        if self.request.extremes:
+            gains = batch.gain
+            counts.lowest, counts.highest = float(gains.min()), float(gains.max())
+        self.counts.add(counts)
+
+    def drain(self, notes: dict[str, Any]) -> ShardResult:
+        return ShardResult(self.counts, [tally.drain() for tally in self.tallies.values()], notes)
+
+    def merge(self, result: ShardResult, state_numbers: np.ndarray | None = None) -> None:
+        """`state_numbers` has the learner's number for each of the worker's states, if they differ."""
+        self.counts.add(result.counts)
+        for tally, part in zip(self.tallies.values(), result.parts, strict=True):
+            width = tally.keys_per_state(self.request.actions)
+            if width and state_numbers is not None:
+                part.keys[:] = state_numbers[part.keys // width] * width + part.keys % width
+            tally.merge(part)
+
+    def state(self) -> dict[str, Any]:
+        return {"counts": dict(vars(self.counts)), "records": [tally.records for tally in self.tallies.values()]}
+
+    def restore(self, state: dict[str, Any]) -> "Totals":
+        self.counts = Counts(**state["counts"])
+        for tally, records in zip(self.tallies.values(), state["records"], strict=False):  # format 1 may end in a spare
+            tally.restore(records)
+        return self

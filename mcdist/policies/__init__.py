@@ -1,0 +1,1 @@
+"""Policies: one class for each form that users give them in."""

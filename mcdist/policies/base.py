@@ -1,0 +1,111 @@
+"""What every kind of policy answers."""
+
+import enum
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.labels import Labels
+from mcdist.core.model import Space
+from mcdist.errors import McdistError
+
+ANY_STATE = "*"
+# From a state's label and its observation to the probability of each action.
+Chooser = Callable[[str, Any], list[float]]
+
+
+class Sees(enum.IntEnum):
+    """What a policy's choice depends on."""
+
+    NOTHING = 0
+    STATE = 1
+    OBSERVATION = 2
+
+
+@dataclass(frozen=True)
+class Context:
+    """What is known of the problem when a policy is recognised."""
+
+    states: Labels | None = None  # None until they are met, as in a log or a Gymnasium env
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # for the user's own function
+
+
+@dataclass
+class RowPolicy:
+    """A policy on a log's rows: a table by state and action, plus shares of the log's own columns."""
+
+    table: np.ndarray | None = None
+    shares: dict[str, float] = field(default_factory=dict)
+
+
+class Policy:
+    """A new kind needs `recognise` and `make_table`, and a line in `kinds.py`."""
+
+    sees = Sees.STATE
+    runs_user_code = False
+    _table: tuple[Space, np.ndarray] | None = None
+
+    @classmethod
+    def recognise(cls, given: Any, context: Context) -> "Policy | None":
+        """The policy, if what the user gave is of this kind."""
+        return None
+
+    def make_table(self, space: Space) -> np.ndarray:
+        """Probabilities by [state, action]. A state that the policy says nothing of has a row of 0."""
+        raise NotImplementedError
+
+    def table(self, space: Space) -> np.ndarray:
+        if self._table is None or self._table[0] is not space:
+            self._table = space, self.make_table(space)
+        return self._table[1]
+
+    def chooser(self, actions: Labels) -> Chooser:
+        """The policy where states are not known in advance. This default serves those that see nothing."""
+        if self.sees != Sees.NOTHING:
+            raise McdistError(
+                "This env's states are not numbered in advance. Give the policy as a function, a dict or a file."
+            )
+        anywhere = Space(Labels({"state": [ANY_STATE]}), actions, np.ones((1, len(actions)), bool))
+        chances = self.make_table(anywhere)[0].tolist()
+        return lambda label, observation: chances
+
+    def on_rows(self, space: Space) -> RowPolicy:
+        return RowPolicy(self.table(space))
+
+    def parts(self) -> Iterator[tuple[float, "Policy"]]:
+        """The plain policies that this one mixes, with their shares."""
+        yield 1.0, self
+
+    def listed(self, column: str) -> list[str]:
+        """The labels that the policy itself spells out, in the column `action` or one of the state's."""
+        return []
+
+    def unlisted(self, states: Labels) -> np.ndarray | None:
+        """Which of these states fall to a row `*`, if the policy has one beside rows of their own."""
+        return None
+
+
+class Uniform(Policy):
+    """Equal chances for the actions that a state has."""
+
+    sees = Sees.NOTHING
+
+    def table(self, space: Space) -> np.ndarray:
+        return self.make_table(space)  # one object serves every run, so it must remember none
+
+    def make_table(self, space: Space) -> np.ndarray:
+        return space.uniform()
+
+
+UNIFORM = Uniform()
+
+
+def action_numbers(actions: Labels, by_index: bool) -> dict[str, int]:
+    """Each text that names an action. An index does too, unless any index could be taken for another's label."""
+    numbers = {label: number for number, label in enumerate(actions.keys.to_pylist())}
+    indices = {str(number): number for number in range(len(actions))}
+    if by_index and all(numbers.get(text, number) == number for text, number in indices.items()):
+        return indices | numbers
+    return numbers

@@ -1,0 +1,144 @@
+"""A policy given as the user's own function of the state."""
+
+import copy
+import functools
+import inspect
+import itertools
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.episodes import MIN_PROBABILITY
+from mcdist.core.labels import Labels, label_text
+from mcdist.core.model import TOLERANCE, Space
+from mcdist.errors import McdistError, listing
+from mcdist.io.locations import Location
+from mcdist.io.usercode import load_function, names_function, user_code
+from mcdist.policies.base import Chooser, Context, Policy, Sees, action_numbers
+
+# A function is asked about every state twice, and then again until either is reached. That shows up one that draws.
+REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
+
+
+class FunctionPolicy(Policy):
+    """`given` is a function, or a class whose objects are. Either takes `keywords`."""
+
+    sees, runs_user_code = Sees.OBSERVATION, True
+
+    def __init__(self, given: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
+        self.given, self.keywords = given, keywords
+
+    @classmethod
+    def recognise(cls, given: Any, context: Context) -> Policy | None:
+        if callable(given) or (names_function(given) and not Location.of(given).is_file()):
+            return cls(load_function(given), context.keywords)
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"given": self.given, "keywords": self.keywords}  # each worker builds its own object
+
+    @functools.cached_property
+    def function(self) -> Callable[..., Any]:
+        if inspect.isclass(self.given):
+            with user_code(f"Building the policy {self.given.__name__}"):
+                built: Any = self.given(**self.keywords)
+            return built
+        return functools.partial(self.given, **self.keywords) if self.keywords else self.given
+
+    def make_table(self, space: Space) -> np.ndarray:
+        playable = np.flatnonzero(space.available.any(axis=1))
+        states = [space.states.value(index) for index in playable]
+        table, read = np.zeros(space.shape), _Reader(space.actions, space.closed)
+        for index, state, answer in zip(playable, states, self.steady_answers(states), strict=True):
+            table[index] = read(state, answer)
+        return space.playable_policy(table, "The policy")
+
+    def chooser(self, actions: Labels) -> Chooser:
+        read, calls = _Reader(actions, by_index=True), itertools.count(1)
+
+        def choose(label: str, observation: Any) -> list[float]:
+            call = next(calls)
+            if call & (call - 1) == 0:  # at calls 1, 2, 4, 8, ...
+                self.steady_answers([observation], effort=1 / 16)
+            return read(observation, self._answer(observation))
+
+        return choose
+
+    def _answer(self, state: Any) -> Any:
+        """The function gets a copy of the state, and its answer is copied, as either side may reuse its arrays."""
+        try:
+            answer = self.function(_copied(state))
+        except Exception:
+            with user_code("The policy"):  # entered only now, as this runs at every step
+                raise
+        return answer.tolist() if hasattr(answer, "tolist") else _copied(answer)
+
+    def steady_answers(self, states: Sequence[Any], effort: float = 1.0) -> list[Any]:
+        """The answer for each state, from a function that always gives the same."""
+        answers = [self._answer(state) for state in states]
+        deadline = time.perf_counter() + effort * REPEAT_SECONDS
+        for _ in range(max(int(effort * REPEAT_CALLS) // len(states), 1)):
+            for state, answer in zip(states, answers, strict=True):
+                again = self._answer(state)
+                if again != answer and repr(again) != repr(answer):  # NaN differs from itself, and is refused later
+                    raise unsteady(label_text(state), answer, again)
+            if time.perf_counter() > deadline:
+                break
+        return answers
+
+
+def unsteady(state: str, answer: Any, other: Any) -> McdistError:
+    return McdistError(
+        f"For state {state[:80]} the policy gave {str(answer)[:80]} and then {str(other)[:80]}. It must give the same "
+        "answer for the same state: return the probabilities of the actions, and mcdist will draw from them."
+    )
+
+
+def _is_possible(chance: float) -> bool:
+    return chance == 0 or chance >= MIN_PROBABILITY
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, int | float | str | np.generic):
+        return value
+    return tuple(map(_copied, value)) if type(value) is tuple else copy.deepcopy(value)
+
+
+class _Reader:
+    """Turns probabilities by action, {action: probability}, or one action into probabilities."""
+
+    def __init__(self, actions: Labels, by_index: bool) -> None:
+        self.labels = actions.keys.to_pylist()
+        self.numbers = action_numbers(actions, by_index)
+        self.has_tuples = any(label.startswith("(") for label in self.labels)
+
+    def _number(self, action: Any) -> int:
+        text = label_text(action)
+        if text not in self.numbers and text in ("true", "false"):
+            text = str(int(text == "true"))
+        return self.numbers[text]
+
+    def _chances(self, answer: Any) -> Sequence[float]:
+        if isinstance(answer, list | tuple) and not (self.has_tuples and label_text(answer) in self.numbers):
+            return answer
+        chances = [0.0] * len(self.labels)
+        for action, chance in answer.items() if isinstance(answer, Mapping) else [(answer, 1)]:
+            chances[self._number(action)] += chance
+        return chances
+
+    def __call__(self, state: Any, answer: Any) -> list[float]:
+        try:
+            chances = self._chances(answer)
+            total = sum(chances)
+            if len(chances) == len(self.labels) and abs(total - 1) <= TOLERANCE and all(map(_is_possible, chances)):
+                return [float(chance / total) for chance in chances]
+        except (KeyError, TypeError, ValueError):
+            pass
+        raise McdistError(
+            f"For state {label_text(state)[:80]} the policy returned {str(answer)[:200]}. It should return "
+            f"{len(self.labels)} probabilities that sum to 1, or one of the actions: {listing(self.labels)}."
+        )

@@ -1,0 +1,23 @@
+"""Recognises what a user gives as a policy."""
+
+from typing import Any
+
+from mcdist.errors import McdistError
+from mcdist.policies.array import ArrayPolicy
+from mcdist.policies.base import Context, Policy
+from mcdist.policies.function import FunctionPolicy
+from mcdist.policies.listed import ListedPolicy
+
+KINDS: list[type[Policy]] = [ArrayPolicy, FunctionPolicy, ListedPolicy]
+
+
+def recognise_policy(given: Any, context: Context) -> Policy | None:
+    """None for a name, which only the problem knows."""
+    for kind in KINDS:
+        if policy := kind.recognise(given, context):
+            return policy
+    if not isinstance(given, str):
+        raise McdistError(
+            f"A policy is a name, a file, a function, a table, a dict or an array, not {type(given).__name__}."
+        )
+    return None

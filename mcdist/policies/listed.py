@@ -1,0 +1,163 @@
+"""A policy listed by state and action: a file, a data frame or a dict."""
+
+import os
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mcdist.core.labels import Labels, label_text
+from mcdist.core.model import TOLERANCE, Space
+from mcdist.errors import McdistError, listing
+from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all
+from mcdist.io.tables.rows import Rows, as_text
+from mcdist.policies.base import ANY_STATE, Chooser, Context, Policy, Sees, action_numbers
+
+
+def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarray:
+    """Each row's action, given by its name or, for an env, by its index or in another case."""
+    numbers, text = action_numbers(actions, by_index=closed), as_text(rows.labels("action"))
+    names = pa.array(list(numbers), pa.string())
+    found = pc.index_in(text, names)
+    if closed:
+        found = pc.coalesce(found, pc.index_in(pc.utf8_lower(text), pc.utf8_lower(names)))
+    rows.refuse(found.is_null(), "action", f"unknown action {{}}. {actions.describe('action')}")
+    return np.array(list(numbers.values()), np.int32)[np.asarray(found)]
+
+
+class ListedPolicy(Policy):
+    def __init__(self, source: Any, states: Labels | None) -> None:
+        own = list(states.columns) if states else ["state"]
+        self.origin = "The policy" if isinstance(source, Mapping) else describe(source)
+        source = _from_mapping(source, own) if isinstance(source, Mapping) else source
+        self.batches = read_all(source, Wanted(named("action"), named(*own, "probability", "prob", "p")))
+        first = self.batches[0]
+        for short in ("prob", "p"):
+            if short in first and "probability" not in first:
+                raise McdistError(f"{self.origin}: name the column {first.headers[short]} probability.")
+        for name in own:
+            if name not in first and name not in (states.defaults if states else ()):
+                raise McdistError(f"{self.origin} has no column {name}. It needs {', '.join(own)} and action.")
+        self.columns = [name for name in own if name in first]  # those that make the state
+        firsts = set(self._texts(self.columns[0]))
+        self.has_fallback = ANY_STATE in firsts
+        self.sees = Sees.NOTHING if firsts == {ANY_STATE} else Sees.STATE
+
+    @classmethod
+    def recognise(cls, given: Any, context: Context) -> Policy | None:
+        is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and any(mark in given for mark in "./"))
+        if is_path or is_table(given) or isinstance(given, Mapping):
+            return cls(given, context.states)
+        return None
+
+    def _texts(self, column: str) -> list[str]:
+        return [text for rows in self.batches for text in as_text(rows.labels(column)).unique().to_pylist()]
+
+    def listed(self, column: str) -> list[str]:
+        texts = self._texts(column) if column in self.batches[0] else []
+        return [text for text in texts if text != ANY_STATE]
+
+    def _keys(self, rows: Rows, states: Labels) -> Any:
+        own = np.asarray(pc.not_equal(as_text(rows.labels(self.columns[0])), ANY_STATE))
+        keys = states.keys_of({name: rows.where(own).labels(name) for name in self.columns})
+        return pc.replace_with_mask(pa.repeat(ANY_STATE, len(rows)), own, keys)
+
+    def _keys_of(self, states: Labels) -> Any:
+        """The key of each of a problem's states, in the columns that this policy has."""
+        return states.keys_of({name: states.columns[name] for name in self.columns})
+
+    def _distributions(self, states: Labels, actions: Labels, closed: bool) -> tuple[Any, np.ndarray]:
+        """The keys of the states listed, and their action probabilities."""
+        keys = pa.concat_arrays([self._keys(rows, states) for rows in self.batches]).dictionary_encode()
+        action = np.concatenate([locate_actions(rows, actions, closed) for rows in self.batches])
+        chance = np.concatenate([_probabilities(rows) for rows in self.batches])
+        names = _shown(keys.dictionary)
+        cell = np.asarray(keys.indices, np.int64) * len(actions) + action
+        repeats = np.bincount(cell)
+        if repeats.max() > 1:
+            state, index = divmod(int(repeats.argmax()), len(actions))
+            raise McdistError(f"{self.origin} lists action {actions.name(index)} twice for state {names[state]}.")
+        table = np.bincount(cell, chance, len(names) * len(actions)).reshape(len(names), len(actions))
+        listed = Space(Labels({"state": names}), actions, np.ones(table.shape, bool))
+        return keys.dictionary, listed.checked_policy(table, self.origin)
+
+    def make_table(self, space: Space) -> np.ndarray:
+        keys, table = self._distributions(space.states, space.actions, space.closed)
+        own, listed = self._keys_of(space.states), keys.filter(pc.not_equal(keys, ANY_STATE))
+        strays = listed.filter(pc.invert(pc.is_in(listed, own)))
+        # A log need not have every state. But with none of them, the row * would stand in for the whole policy.
+        if len(strays) and (space.closed or (self.has_fallback and len(strays) == len(listed))):
+            shown = listing(_shown(strays[:1000]).to_pylist(), 3)
+            raise McdistError(f"{self.origin} lists unknown states: {shown}. {space.states.describe('state')}")
+        place = pc.index_in(own, keys).fill_null(pc.index(keys, ANY_STATE).as_py())  # -1 without a row *
+        table = np.vstack([table, np.zeros(table.shape[1])])[np.asarray(place)]
+        return space.playable_policy(table, self.origin)
+
+    def unlisted(self, states: Labels) -> np.ndarray | None:
+        if not self.has_fallback or self.sees == Sees.NOTHING:
+            return None
+        keys = pa.concat_arrays([self._keys(rows, states) for rows in self.batches])
+        return ~np.asarray(pc.is_in(self._keys_of(states), keys))
+
+    def chooser(self, actions: Labels) -> Chooser:
+        keys, table = self._distributions(Labels({"state": [""]}), actions, closed=True)
+        rows = dict(zip(keys.to_pylist(), table.tolist(), strict=True))
+
+        def choose(label: str, observation: Any) -> list[float]:
+            if label not in rows and not self.has_fallback:
+                raise McdistError(f"{self.origin} lacks the state {label}. Add it, or a row for the state *.")
+            return rows.get(label) or rows[ANY_STATE]
+
+        return choose
+
+
+def _shown(keys: Any) -> Any:
+    return pc.replace_substring(keys, "\x1f", ",")
+
+
+def _probabilities(rows: Rows) -> np.ndarray:
+    if "probability" not in rows:
+        return np.ones(len(rows))
+    chances = rows.numbers("probability")
+    rows.refuse((chances < 0) | (chances > 1 + TOLERANCE), "probability", "{} is not between 0 and 1.")
+    return chances
+
+
+def _from_mapping(policy: Mapping[Any, Any], columns: list[str]) -> pa.Table:
+    """{state: action} or {state: {action: probability}} as a table."""
+    if not policy:
+        raise McdistError("The policy is an empty dict. Give {state: action} or {state: {action: probability}}.")
+    rows = []
+    for state, choice in policy.items():
+        parts = [state]
+        if state == ANY_STATE:
+            parts = [state] * len(columns)
+        elif isinstance(state, tuple) and len(columns) > 1:
+            parts = list(state)
+        if len(parts) > len(columns):
+            raise McdistError(f"The policy's state {label_text(state)} has too many parts for {', '.join(columns)}.")
+        labels = {name: label_text(part) for name, part in zip(columns, parts, strict=False)}
+        for action, chance in choice.items() if isinstance(choice, Mapping) else [(choice, 1)]:
+            rows.append(
+                {
+                    **labels,
+                    "action": label_text(action),
+                    "probability": str(float(chance)) if isinstance(chance, Real) else str(chance),
+                }
+            )
+    return pa.Table.from_pylist(rows)
+
+
+def policy_rows(policy: np.ndarray, space: Space, fallback: np.ndarray | None = None) -> pa.Table:
+    """The rows of a policy file. `fallback` is for all other states."""
+    state, action = np.nonzero(policy)
+    columns, chances = space.states.take(state), policy[state, action]
+    if fallback is not None:
+        extra = np.flatnonzero(fallback)
+        stars = pa.array([ANY_STATE] * len(extra))
+        columns = {name: pa.concat_arrays([as_text(values), stars]) for name, values in columns.items()}
+        action, chances = np.append(action, extra), np.append(chances, fallback[extra])
+    return pa.table({**columns, **space.actions.take(action), "probability": chances})

@@ -1,0 +1,59 @@
+"""A policy that follows one of several others at each step, at random."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.labels import Labels
+from mcdist.core.model import Space
+from mcdist.policies.base import Chooser, Policy, RowPolicy
+
+
+class Mixture(Policy):
+    def __init__(self, weighted: Sequence[tuple[float, Policy]]) -> None:
+        self.weighted, self.scale = weighted, 1 / sum(weight for weight, _ in weighted)
+        self.sees = max(policy.sees for _, policy in weighted)
+
+    def parts(self) -> Iterator[tuple[float, Policy]]:
+        for weight, policy in self.weighted:
+            for share, part in policy.parts():
+                yield self.scale * weight * share, part
+
+    def _mixed(self, tables: Sequence[tuple[float, np.ndarray]]) -> np.ndarray:
+        """A state that any part lacks stays lacking."""
+        mixed = self.scale * sum(weight * table for weight, table in tables)
+        known = np.logical_and.reduce([table.any(axis=1) for _, table in tables])
+        return np.asarray(mixed * known[:, None])
+
+    def make_table(self, space: Space) -> np.ndarray:
+        return self._mixed([(weight, policy.table(space)) for weight, policy in self.weighted])
+
+    def on_rows(self, space: Space) -> RowPolicy:
+        tables, shares = [], dict[str, float]()
+        for weight, policy in self.weighted:
+            part = policy.on_rows(space)
+            if part.table is not None:
+                tables.append((weight, part.table))
+            for column, share in part.shares.items():
+                shares[column] = shares.get(column, 0) + self.scale * weight * share
+        return RowPolicy(self._mixed(tables) if tables else None, shares)
+
+    def chooser(self, actions: Labels) -> Chooser:
+        choosers = [(share, part.chooser(actions)) for share, part in self.parts()]
+
+        def choose(label: str, observation: Any) -> list[float]:
+            mixed = [0.0] * len(actions)
+            for share, part in choosers:
+                for action, chance in enumerate(part(label, observation)):
+                    mixed[action] += share * chance
+            return mixed
+
+        return choose
+
+
+def mix(policy: Policy, other: Policy, share: float) -> Policy:
+    """(1 - share) policy + share other."""
+    if share in (0, 1):
+        return other if share else policy
+    return Mixture([(1 - share, policy), (share, other)])

@@ -1,0 +1,198 @@
+"""What every kind of problem answers."""
+
+import copy
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mcdist.core.episodes import MAX_BLOCK_STEPS
+from mcdist.core.labels import Labels
+from mcdist.core.model import Process, Space
+from mcdist.errors import McdistError, unknown
+from mcdist.estimators.rounded import LeastWeights
+from mcdist.exact.answers import Exact, check_and_solve, optimal_policy
+from mcdist.exact.discount import discount_cut, discount_horizon
+from mcdist.io.locations import Location
+from mcdist.policies.array import KnownPolicy
+from mcdist.policies.base import UNIFORM, Policy
+from mcdist.policies.roles import Policies
+from mcdist.problems.source import Needs, Source
+from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings, Settings
+from mcdist.store.manifest import Origin
+from mcdist.store.shards import Columns
+
+SHORTEST_DISCOUNT_CUT = 1000  # without a table, so that the episodes of most tasks that do end stay whole
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """What a log leaves uncertain, as its probabilities are only claimed."""
+
+    estimated: bool  # the behavior was fitted from counts
+    unsupported: list[float | None]  # by target: its probability on actions that should have been logged, and were not
+    rounding: LeastWeights | None
+
+
+@dataclass
+class Sampling:
+    """A source of episodes under some policies, and all that is known of them beforehand."""
+
+    source: Source
+    exact: dict[str, Exact]  # by target
+    origin: Origin = field(default_factory=Origin)  # which saved episodes carry along
+    horizon: int | None = None  # where endless episodes are cut for the discount: the steps that matter
+    starts: np.ndarray | None = None  # for control: the chance of each start state, where mcdist draws them
+    doubts: Doubts | None = None
+    notes: list[str] = field(default_factory=list)
+    shared: list[tuple[Location, str]] = field(default_factory=list)  # folders that every worker must see
+
+    def __post_init__(self) -> None:
+        self.origin = replace(self.origin, for_discount=self.horizon is not None)
+
+    def columns(self, episodes: int, run_length: int | None) -> Columns:
+        """How to lay out so many episodes in all as rows."""
+        source, origin = self.source, self.origin
+        longest = origin.max_steps or (MAX_BLOCK_STEPS if source.recurs else len(source.space.states))
+        fixed_outcomes = origin.process is not None and origin.behavior is not None
+        return Columns(source.actions, episodes, longest, run_length, source.fixed_states, fixed_outcomes)
+
+    @property
+    def counted_steps(self) -> int | None:
+        """Under a cut for the discount, a visit counts only if a whole horizon follows it."""
+        return None if self.horizon is None else (self.origin.max_steps or 0) - self.horizon
+
+
+class Problem:
+    """A new kind needs `recognise` and `sampling`, and a line in `kinds.py`."""
+
+    name: str
+    about: dict[str, Any]  # the env or the data, as the record of a run shows it
+    began: float  # when reading it began
+    own_limit: int | None = None
+    runs_user_code = False  # while it samples
+    stored = False  # its episodes are already made
+
+    def __init__(self, settings: ProblemSettings) -> None:
+        self.settings, self.began = settings, time.perf_counter()
+
+    @classmethod
+    def recognise(cls, given: Any, settings: Settings) -> "Problem | None":
+        """The problem, if what the user gave is of this kind."""
+        raise NotImplementedError
+
+    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+        raise NotImplementedError
+
+    def learning(self, off_policy: bool) -> Sampling:
+        """For control: a source under the uniform policy, which `follow` then changes."""
+        raise NotImplementedError
+
+    def held_out(self, learned: Policy, needs: Needs) -> Sampling:
+        """For control on stored episodes: the same episodes, with the learned policy as the target."""
+        raise NotImplementedError
+
+    @property
+    def space(self) -> Space | None:
+        """None if the states are not known before the episodes are."""
+        return None
+
+    @property
+    def process(self) -> Process | None:
+        """The exact model, if there is one."""
+        return None
+
+    def yardstick(self) -> tuple[Process, list[str] | None] | None:
+        """A table to score learned policies on, with the source's label for each state where the two differ."""
+        return (self.process, None) if self.process else None
+
+    @property
+    def may_loop(self) -> bool:
+        """Whether a poor policy might never end."""
+        return True
+
+    @property
+    def max_steps(self) -> int | None:
+        return self.settings.step_limit(self.own_limit)
+
+    @property
+    def episodes(self) -> int:
+        return self.settings.episodes or DEFAULT_EPISODES
+
+    @property
+    def states(self) -> Labels | None:
+        return self.space.states if self.space else None
+
+    def changed(self, **settings: Any) -> Self:
+        """The same problem under other settings."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, **settings)
+        return other
+
+    def without_exploring_starts(self) -> Self:
+        """The problem that a learned policy is judged on."""
+        return self.changed(start=None) if is_exploring(self.settings.start) else self
+
+    def close(self) -> None:
+        """Give back whatever sampling opened."""
+
+    def fixed_behavior(self) -> Policy | None:
+        return None
+
+    def usual_target(self) -> tuple[str, Policy]:
+        name = next(iter(self.space.policies if self.space else ()), "uniform")
+        return name, self.named_policy(name, None)
+
+    def named_policy(self, name: str, behavior: Policy | None) -> Policy:
+        own = self.space.policies if self.space else {}
+        if name == "uniform":
+            return UNIFORM
+        if name == "optimal" and self.process:
+            return KnownPolicy(optimal_policy(self.process, self.settings.gamma, self.taken(behavior)))
+        if name in own:
+            return KnownPolicy(own[name])
+        if name == "optimal":
+            raise McdistError("The optimal policy needs a table of the problem. Learn one with task=control.")
+        if name == "estimate":
+            raise McdistError("behavior=estimate fits the behavior of a log, so it needs data=...")
+        built_in = ["uniform", "optimal"] if self.process else ["uniform"]
+        raise unknown("policy", name, [*built_in, *own, "a file", "module:function"])
+
+    def taken(self, behavior: Policy | None) -> np.ndarray | None:
+        """Above 0 for the actions that the behavior takes, which `optimal` prefers among ties."""
+        return behavior.table(self.space) if behavior and self.space else None
+
+    def solved(self, process: Process, target: np.ndarray, behavior: np.ndarray | None, needs: Needs) -> Exact:
+        """What a table says of a target. It refuses one that cannot be estimated."""
+        has_unchosen_limit = self.settings.max_steps == "auto" and self.own_limit is not None
+        return check_and_solve(
+            process,
+            target,
+            behavior,
+            self.settings.gamma,
+            values=needs.values,
+            use_model=needs.use_model,
+            refuse_cuts=needs.by_visit and has_unchosen_limit,
+            return_range=needs.return_range,
+        )
+
+    def sampling_limit(self, needs: Needs) -> tuple[int | None, int | None]:
+        """Without a table: where to cut episodes, and the horizon if that is only because the rest cannot matter."""
+        gamma = self.settings.gamma
+        if self.max_steps is not None or gamma > 1 - 1e-5:
+            return self.max_steps, None
+        return max(discount_cut(gamma, needs.by_visit) or 0, SHORTEST_DISCOUNT_CUT), discount_horizon(gamma)
+
+
+def is_exploring(start: Any) -> bool:
+    return isinstance(start, str) and start == "exploring"
+
+
+def start_distribution(start: Any, space: Space, playable: np.ndarray) -> np.ndarray:
+    if isinstance(start, str) and start in ("uniform", "exploring"):
+        return playable / playable.sum()
+    state = space.states.find(start, "state")
+    if not space.available[state].any():
+        raise McdistError(f"No action can be taken in state {space.states.name(state)}, so no episode can start there.")
+    return np.bincount([state], minlength=len(playable)).astype(float)

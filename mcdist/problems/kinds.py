@@ -1,0 +1,34 @@
+"""Recognises what a user gives as a problem."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from mcdist import envs
+from mcdist.errors import McdistError
+from mcdist.problems.base import Problem
+from mcdist.problems.gym.problem import GymProblem
+from mcdist.problems.log.problem import LogProblem
+from mcdist.problems.saved.problem import SavedProblem
+from mcdist.problems.simulator.problem import SimulatorProblem
+from mcdist.problems.table.problem import TableProblem
+from mcdist.settings.groups import Settings, plain
+
+KINDS: list[type[Problem]] = [TableProblem, SimulatorProblem, GymProblem, SavedProblem, LogProblem]
+
+
+def recognise_problem(given: Any, settings: Settings) -> Problem:
+    began = time.perf_counter()
+    thing = envs.as_env(given) or given
+    for kind in KINDS:
+        if problem := kind.recognise(thing, settings):
+            break
+    else:
+        raise McdistError(f"Expected an env, a path, or a table of episodes, not {type(given).__name__}.")
+    problem.began = began
+    if problem.stored:
+        problem.about = {"data": plain(given)}
+    else:
+        settings.refuse(["columns", "states_of"], "describes a log, so it needs data=...")
+        problem.about = {"env": plain(given) if isinstance(given, Mapping) else {"name": problem.name}}
+    return problem

@@ -1,0 +1,194 @@
+"""A log as a problem: a file, a folder or a data frame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist import envs
+from mcdist.core import coverage
+from mcdist.core.labels import look_alikes
+from mcdist.core.model import Space
+from mcdist.errors import McdistError
+from mcdist.exact.answers import Exact
+from mcdist.io.locations import Location
+from mcdist.io.tables.read import columns_of, is_table, named
+from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
+from mcdist.policies.column import ColumnPolicy
+from mcdist.policies.roles import Policies
+from mcdist.problems.base import Doubts, Problem, Sampling
+from mcdist.problems.log import evidence
+from mcdist.problems.log.parse import Parser
+from mcdist.problems.log.source import LogSource
+from mcdist.problems.log.staged import StagedLog
+from mcdist.problems.source import Needs
+from mcdist.problems.stored import StoredProblem, find_place, wants_estimate
+from mcdist.settings.groups import Settings
+from mcdist.store.manifest import Origin, open_saved
+from mcdist.store.shards import verified
+
+NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
+
+
+class _Counted(Policy):
+    """The behavior, fitted from the log's counts."""
+
+    def __init__(self, problem: "LogProblem") -> None:
+        self.problem = problem
+
+    def make_table(self, space: Space) -> np.ndarray:
+        count = self.problem.staged().count
+        return np.asarray(count / np.maximum(count.sum(axis=1, keepdims=True), 1))
+
+
+class LogProblem(StoredProblem):
+    def __init__(self, data: Any, settings: Settings) -> None:
+        place = find_place(data)
+        manifest, origin = (place and open_saved(Location.of(place))) or (None, Origin())
+        super().__init__(origin, manifest, settings)
+        self.data, self.is_saved = place or data, manifest is not None
+        self.estimated = wants_estimate(settings)
+        self.behavior = _Counted(self) if self.estimated else ColumnPolicy("behavior")
+        self._log: StagedLog | None = None
+        if hasattr(data, "read_next_batch"):
+            self.data = data.read_all()  # a stream can be read only once, and a log may need two passes
+        if manifest:
+            settings.refuse(["states_of"], "describes a log. Saved episodes know their own env.")
+            folder = Location.of(self.data)
+            for entry in manifest["shards"]:
+                verified(folder, entry)
+            self.data = [folder / entry["file"] for entry in manifest["shards"]]
+        else:
+            self.origin.space = self._env_space()
+
+    @classmethod
+    def recognise(cls, given: Any, settings: Settings) -> Problem | None:
+        return cls(given, settings) if is_table(given) or find_place(given) else None
+
+    def _env_space(self) -> Space | None:
+        """The labels of the env that the settings name or, if the log has blackjack's columns, of that."""
+        if self.settings.states_of is not None:
+            space = getattr(envs.as_env(self.settings.states_of), "space", None)
+            if space is None:
+                raise McdistError("The env beside the data must be one with a list of states. Leave it out.")
+            return space
+        found = columns_of(self.data, named("state", "action", "reward", "sum", "dealer", "usable_ace", "natural"))
+        if "state" in self.settings.columns or "state" in found or not found >= {"sum", "dealer", "usable_ace"}:
+            return None
+        return envs.blackjack("win" if "natural" in found else "ignore").space
+
+    def staged(self, more_actions: Sequence[str] = ()) -> StagedLog:
+        """The log is read once, when first needed. By then any policy that names further actions is known."""
+        if self._log is None:
+            parser = Parser(self.data, self.settings.columns, not self.estimated, self.space)
+            self._log = StagedLog(parser, more_actions)
+        return self._log
+
+    @property
+    def available(self) -> int:
+        return self.staged().episodes
+
+    def fixed_behavior(self) -> Policy:
+        return self.behavior
+
+    def usual_target(self) -> tuple[str, Policy]:
+        if "target_prob" in self.staged().parser.headers:
+            return "target_prob", ColumnPolicy("stated")
+        return "the logged behavior", self.behavior
+
+    def taken(self, behavior: Policy | None) -> np.ndarray:
+        return self.staged().count
+
+    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+        parts = list(policies.parts())
+        log = self.staged([action for part in parts for action in part.listed("action")])
+        by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
+        self._refuse_look_alikes(["action", "state"] if by_state else ["action"], parts)
+        if not log.has_states and (needs.values != "start" or any(self._needs_states(part) for part in parts)):
+            raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}")
+        behavior = self.behavior.on_rows(log.space)
+        targets = policies.for_source(lambda target: None if target is self.behavior else self._on_rows(target))
+        source = LogSource(log, behavior, targets)
+        if not self.estimated:
+            source.proven_gaps = evidence.proven_gaps(log, source.tables, needs.cover_everywhere)
+        exact = {
+            name: self._exact(target or behavior, needs)
+            for name, target in zip(policies.targets, targets, strict=False)
+        }
+        doubts, notes = self._doubts(source, needs), [*self._notes(), *self._policy_notes(policies)]
+        if doubts.rounding:
+            notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
+        return Sampling(source, exact, self.origin, self.horizon, doubts=doubts, notes=notes)
+
+    def learning(self, off_policy: bool) -> Sampling:
+        log = self.staged()
+        self._refuse_look_alikes(["action", "state"], [])
+        if not log.has_states:
+            raise McdistError(f"Control {NEEDS_STATES}")
+        source = LogSource(log, self.behavior.on_rows(log.space), [UNIFORM.on_rows(log.space)])
+        return Sampling(source, {}, notes=self._notes())
+
+    def held_out(self, learned: Policy, needs: Needs) -> Sampling:
+        log = self.staged()
+        source = LogSource(log, self.behavior.on_rows(log.space), [learned.on_rows(log.space)])
+        return Sampling(source, {"": Exact()}, doubts=self._doubts(source, needs))
+
+    def _doubts(self, source: LogSource, needs: Needs) -> Doubts:
+        log = self.staged()
+        unsupported = [evidence.unsupported_mass(log, table, self.estimated) for table in source.tables]
+        rounding = evidence.rounding(log, source.targets) if needs.return_range and not self.estimated else None
+        return Doubts(self.estimated, unsupported, rounding)
+
+    def _needs_states(self, policy: Policy) -> bool:
+        return policy.runs_user_code or bool(policy.listed("state"))
+
+    def _on_rows(self, target: Policy) -> RowPolicy:
+        log = self.staged()
+        policy = target.on_rows(log.space)
+        if policy.table is not None:
+            for state in np.flatnonzero(log.count.any(axis=1) & ~policy.table.any(axis=1)).tolist():
+                raise log.refuse_state(state, coverage.lacking("target", log.space.states.name(state)))
+        return policy
+
+    def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
+        if self.process is None or target.table is None or target.shares:
+            return Exact()
+        return self.solved(self.process, target.table, None, needs)
+
+    def _refuse_look_alikes(self, columns: list[str], policies: list[Policy]) -> None:
+        """Mild and mild may be one state or two. Only a policy that lists both says which."""
+        space = self.staged().space
+        for column in () if self.space or self.is_saved else columns:
+            labels = space.actions if column == "action" else space.states
+            listed = pa.array([text for policy in policies for text in policy.listed(column)], pa.string())
+            if pa.types.is_string(labels.columns[column].type) and (pair := look_alikes(labels.keys, listed)):
+                raise McdistError(
+                    f"The log's {column} {pair[0]!r} differs from {pair[1]!r} only in letter case or Unicode form. "
+                    f"Spell them alike. If they are two {column}s, rename one, or list both in the policy file."
+                )
+
+    def _notes(self) -> list[str]:
+        log = self.staged()
+        notes = list(getattr(log.parser, "notes", []))
+        if self.estimated:
+            by = "state" if log.has_states else "action alone, as the log has no states"
+            notes.append(
+                f"The behavior is estimated from counts by {by}. That hides any confounding, "
+                "so no interval is guaranteed."
+            )
+        if not {"terminated", "truncated"} & log.parser.headers.keys():
+            notes.append("The log has no end flags, so its episodes are taken as complete.")
+        return notes
+
+    def _policy_notes(self, policies: Policies) -> list[str]:
+        log, notes = self.staged(), []
+        if self.space is None and UNIFORM in policies.parts():
+            notes.append(f"Uniform is over the {log.space.available[0].sum():,} actions seen in the log.")
+        for name, target in policies.targets.items():
+            for _, part in target.parts():
+                unlisted = part.unlisted(log.space.states)
+                if unlisted is not None:
+                    rows = int(log.count[unlisted].sum())
+                    notes.append(f"{rows / log.steps:.1%} of the log's rows ({rows:,}) fell to the row * of {name}.")
+        return notes

@@ -1,0 +1,1 @@
+"""Episodes that mcdist saved under one behavior table."""

@@ -1,0 +1,72 @@
+"""What saved episodes and logs share: their episodes are already made."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from mcdist.core.model import Process, Space
+from mcdist.errors import McdistError
+from mcdist.exact.discount import discount_horizon
+from mcdist.io.locations import Location, is_uri
+from mcdist.problems.base import Problem
+from mcdist.settings.groups import Settings
+from mcdist.store.lasting import lasting
+from mcdist.store.manifest import Origin
+
+ALREADY_MADE = "does not apply to data, whose episodes are already made."
+
+
+def find_place(given: Any) -> str | None:
+    """The path or URI of data, which may be where an earlier Ray job put it."""
+    if not isinstance(given, str | os.PathLike):
+        return None
+    place = Location.of(given)
+    return os.fspath(given) if is_uri(given) or place.is_file() or place.is_folder() else lasting(os.fspath(given))
+
+
+def wants_estimate(settings: Settings) -> bool:
+    return isinstance(settings.policies.behavior, str) and settings.policies.behavior == "estimate"
+
+
+def _horizon(origin: Origin, settings: Settings) -> int | None:
+    """The discount's horizon, if the episodes were cut only for a discount, and are long enough for this one."""
+    horizon = discount_horizon(settings.problem.gamma)
+    if not (origin.for_discount and origin.max_steps and horizon):
+        return None
+    needed = horizon + 1 if settings.estimates.by_visit else horizon
+    return horizon if origin.max_steps >= needed else None
+
+
+class StoredProblem(Problem):
+    stored, name = True, "data"
+
+    def __init__(self, origin: Origin, manifest: dict[str, Any] | None, settings: Settings) -> None:
+        super().__init__(settings.problem)
+        settings.refuse(["behavior_epsilon", "behavior_kwargs", "start", "seed", "save"], ALREADY_MADE)
+        if not wants_estimate(settings):
+            settings.refuse(["behavior"], f"{ALREADY_MADE} It may only be estimate.")
+        if settings.problem.max_steps not in ("auto", None if origin.for_discount else origin.max_steps):
+            raise McdistError("max_steps cannot be changed for data, whose episodes are already made.")
+        self.origin, self.horizon = origin, _horizon(origin, settings)
+        self.own_limit = None if self.horizon else origin.max_steps
+        if manifest and manifest["settings"]["max_steps"] != "auto":  # the limit was chosen, with its cuts
+            self.settings = replace(self.settings, max_steps=self.own_limit)
+
+    @property
+    def space(self) -> Space | None:
+        return self.origin.space
+
+    @property
+    def process(self) -> Process | None:
+        return self.origin.process
+
+    @property
+    def available(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def episodes(self) -> int:
+        wanted = self.settings.episodes or self.available
+        if wanted > self.available:
+            raise McdistError(f"episodes={wanted:,} is more than the {self.available:,} in the data.")
+        return wanted

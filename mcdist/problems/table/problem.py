@@ -1,0 +1,69 @@
+"""A model as a problem."""
+
+from typing import Any, Self
+
+from mcdist.core.model import Model, Process, Space
+from mcdist.errors import McdistError
+from mcdist.exact.answers import with_discount_cut
+from mcdist.exact.discount import discount_horizon
+from mcdist.policies.roles import Policies
+from mcdist.problems.base import Problem, Sampling, is_exploring, start_distribution
+from mcdist.problems.source import Needs
+from mcdist.problems.table.source import TableSource
+from mcdist.settings.groups import ProblemSettings, Settings
+from mcdist.store.manifest import Origin
+
+
+class TableProblem(Problem):
+    def __init__(self, model: Model, settings: ProblemSettings) -> None:
+        super().__init__(settings)
+        self.model, self.name, self.own_limit = model, model.name, model.max_steps
+
+    @classmethod
+    def recognise(cls, given: Any, settings: Settings) -> Problem | None:
+        return cls(given, settings.problem) if isinstance(given, Model) else None
+
+    @property
+    def space(self) -> Space:
+        return self.model.space
+
+    @property
+    def process(self) -> Process:
+        model, start = self.model, self.settings.start
+        starts = model.starts if start is None else start_distribution(start, model.space, model.playable)
+        if starts is None:
+            raise McdistError(
+                f"Where do episodes of {model.name} start? Give env.starts=FILE, start=STATE or start=uniform."
+            )
+        return Process(model, starts, self.max_steps, is_exploring(start))
+
+    @property
+    def may_loop(self) -> bool:
+        return self.model.recurs
+
+    def without_exploring_starts(self) -> Self:
+        judged = super().without_exploring_starts()
+        has_no_start = judged.settings.start is None and self.model.starts is None
+        return judged.changed(start="uniform") if has_no_start else judged
+
+    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+        space, gamma = self.space, self.settings.gamma
+        behavior = policies.behavior.table(space)
+        targets = {name: target.table(space) for name, target in policies.targets.items()}
+        process = with_discount_cut(self.process, behavior, targets.values(), gamma, needs.by_visit)
+        exact = {name: self.solved(process, target, behavior, needs) for name, target in targets.items()}
+        source = TableSource(process, behavior, policies.tables(space), self.settings.seed)
+        source.measure(needs.by_visit)
+        origin = Origin(space, process, behavior, next(iter(targets.values())), process.exploring, process.max_steps)
+        return Sampling(source, exact, origin, None if process.max_steps == self.max_steps else discount_horizon(gamma))
+
+    def learning(self, off_policy: bool) -> Sampling:
+        process, uniform = self.process, self.space.uniform()
+        source = TableSource(process, uniform, [uniform if off_policy else None], self.settings.seed, changing=True)
+        source.measure(by_visit=True)
+        return Sampling(
+            source,
+            {},
+            Origin(self.space, process, None, None, process.exploring, self.max_steps),
+            starts=process.starts,
+        )

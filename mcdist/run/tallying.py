@@ -1,0 +1,80 @@
+"""The reducer of evaluations and studies: it fills the tallies of a request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.episodes import Episodes
+from mcdist.estimators.base import Slot
+from mcdist.estimators.batch import Workspace
+from mcdist.estimators.importance import ORDINARY
+from mcdist.estimators.request import Request
+from mcdist.estimators.totals import Counts, Totals
+from mcdist.kernels.lanes import Scratch
+from mcdist.problems.source import Shard, Snapshot, Source, StartSums
+from mcdist.run.worker import Reducer
+
+
+@dataclass
+class Tallying:
+    """Makes the reducer. Start values are kept apart for the segments that end at `marks` within each run."""
+
+    request: Request
+    marks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __call__(self, source: Source) -> Reducer:
+        return TallyReducer(self, source)
+
+    def ends(self, shard: Shard, run_length: int) -> np.ndarray:
+        runs = np.arange(shard.first // run_length, (shard.stop - 1) // run_length + 1)
+        ends = (runs[:, None] * run_length + self.marks).ravel()
+        return np.append(ends[(ends > shard.first) & (ends < shard.stop)], shard.stop)
+
+
+def workspace(request: Request, source: Source) -> Workspace:
+    return Workspace(
+        request.gamma, request.recurs, request.start_state, source.run_length, request.counted_steps, source.policy
+    )
+
+
+class TallyReducer(Reducer):
+    def __init__(self, tallying: Tallying, source: Source) -> None:
+        self.tallying, self.request, self.source = tallying, tallying.request, source
+        self.totals, self.work, self.scratch = Totals(self.request), workspace(self.request, source), Scratch()
+
+    def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
+        self.ends = self.tallying.ends(shard, self.source.run_length)
+        self.totals.begin(self.ends)
+
+    def add_whole(self, shard: Shard, check: Callable[[], None]) -> bool:
+        if self.request.reads_steps:
+            return False
+        if self._add_starts(shard, check):
+            return True
+        blocks = self.source.summed_blocks(shard, self.scratch, self.request.gamma)
+        for block in blocks or ():
+            check()
+            self.add(block)
+        return blocks is not None
+
+    def _add_starts(self, shard: Shard, check: Callable[[], None]) -> bool:
+        """The quickest way, which serves the default estimators of one target."""
+        tallies, weighted, ordinary = self.totals.tallies, self.request.weights(0), Slot(0, "start", ORDINARY)
+        if self.request.extremes or not tallies.keys() <= {weighted, ordinary}:
+            return False
+        unweighted = tallies[ordinary].records if ordinary in tallies else None
+        sums = StartSums(self.request.gamma, self.ends, tallies[weighted].records, unweighted)
+        counted = self.source.add_starts(sums, shard, self.scratch, check)
+        if counted is None:
+            self.totals.begin(self.ends)
+        else:
+            self.totals.counts.add(Counts(shard.count, *counted))
+        return counted is not None
+
+    def add(self, block: Episodes) -> None:
+        self.totals.add(block, self.work)
+
+    def finish(self, notes: dict[str, Any]) -> Any:
+        return self.totals.drain(notes).to_arrow()

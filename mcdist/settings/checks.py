@@ -1,0 +1,125 @@
+"""Checks of one setting. Each takes its name and its value, and returns the value in its usual type."""
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, get_args
+
+from mcdist.errors import McdistError, unknown
+
+Check = Callable[[str, Any], Any]
+
+
+def anything(name: str, value: Any) -> Any:
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise McdistError(f"{name} must be true or false, not {value!r}.")
+    return value
+
+
+def text(name: str, value: Any) -> str:
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def number(name: str, value: Any) -> float:
+    try:
+        if not isinstance(value, bool) and math.isfinite(float(value)):
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise McdistError(f"{name} must be a number, not {value!r}.")
+
+
+def positive(name: str, value: Any) -> float:
+    if number(name, value) <= 0:
+        raise McdistError(f"{name} must be above 0.")
+    return float(value)
+
+
+def share(name: str, value: Any) -> float:
+    if not 0 <= number(name, value) <= 1:
+        raise McdistError(f"{name} must be between 0 and 1, not {value}.")
+    return float(value)
+
+
+def positive_share(name: str, value: Any) -> float:
+    return positive(name, share(name, value))
+
+
+def level(name: str, value: Any) -> float:
+    if not 0.5 <= number(name, value) < 1:
+        raise McdistError(f"{name} must be at least 0.5 and below 1, such as 0.95, not {value}.")
+    return float(value)
+
+
+def whole(least: int, most: int) -> Check:
+    def check(name: str, value: Any) -> int:
+        rounded = number(name, value)
+        exact: Any = value if isinstance(value, Real) else rounded  # a float would round a large seed
+        if not rounded.is_integer() or not least <= exact <= most:
+            raise McdistError(f"{name} must be a whole number from {least} to {most:,}, not {value}.")
+        return int(exact)
+
+    return check
+
+
+def step_limit(name: str, value: Any) -> Any:
+    return value if value in (None, "auto") else whole(1, 1 << 25)(name, value)
+
+
+def one_of(literal: Any) -> Check:
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, str) or value not in get_args(literal):
+            raise unknown(f"value of {name}", value, get_args(literal))
+        return value
+
+    return check
+
+
+def list_of(check_item: Check) -> Check:
+    """One item stands for a list of one."""
+
+    def check(name: str, value: Any) -> list[Any]:
+        is_list = isinstance(value, list | tuple | range | set) or getattr(value, "ndim", 0) == 1
+        items = list(value) if is_list else [value]
+        if not items:
+            raise McdistError(f"{name} must list at least one item.")
+        return [check_item(name, item) for item in items]
+
+    return check
+
+
+def rising(check_item: Check) -> Check:
+    return lambda name, value: sorted(set(list_of(check_item)(name, value)))
+
+
+def list_or_names(name: str, value: Any) -> Any:
+    return value if isinstance(value, Mapping) and value else list_of(anything)(name, value)
+
+
+def bounds(name: str, value: Any) -> list[float]:
+    ends = list_of(number)(name, value)
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise McdistError(f"{name} must be [low,high], not {ends}.")
+    return ends
+
+
+def keywords(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise McdistError(f"Name each entry of {name} apart, as in {name}.NAME=VALUE.")
+    return dict(value or {})
+
+
+def keywords_among(kind: str, names: tuple[str, ...]) -> Check:
+    def check(name: str, value: Any) -> dict[str, Any]:
+        given = keywords(name, value)
+        for key in given:
+            if key not in names:
+                raise unknown(kind, key, names)
+        return given
+
+    return check

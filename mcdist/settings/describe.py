@@ -1,0 +1,42 @@
+"""Settings in words, for `help()`, `--help` and the manual."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from mcdist.settings.groups import SETTINGS
+
+
+def spelt(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spelt, value))}]"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings, under their dotted names."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield "env" if prefix + key == "env.name" else prefix + key, value
+
+
+def command_example(name: str) -> str:
+    example = {name: SETTINGS[name].metadata["example"]}
+    return " ".join(f"{key}={spelt(value)}" for key, value in flattened(example))
+
+
+def python_example(name: str) -> str:
+    return f"{name}={SETTINGS[name].metadata['example']!r}"
+
+
+def paragraphs(names: Iterable[str], example_of: Any) -> str:
+    """Each setting's name, and under it its meaning and an example."""
+    lines = []
+    for name in names:
+        text = f"{SETTINGS[name].metadata['meaning']} Example: {example_of(name)}"
+        lines += [name, *textwrap.wrap(text, 100, initial_indent="    ", subsequent_indent="    ")]
+    return "\n".join(lines)

@@ -1,0 +1,261 @@
+"""The settings, in the groups that the parts of mcdist take. `help()`, `--help` and the manual are made from this."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import MISSING, Field, dataclass, field, fields
+from typing import Any, Literal
+
+from mcdist.errors import McdistError
+from mcdist.io.secrets import without_secrets
+from mcdist.settings import checks
+
+Method = Literal["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"]
+Values = Literal["start", "states", "actions"]
+Visits = Literal["first", "every", "both"]
+QHat = Literal["fitted", "exact", "zero"]
+ExecutorName = Literal["auto", "local", "ray"]
+SaveFormat = Literal["arrow", "parquet"]
+
+COLUMNS = (
+    *("episode", "step", "state", "action", "reward"),
+    *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
+)
+DEFAULT_EPISODES = 1_000_000
+MAX_EPISODES = 1 << 46  # in a run, and in a whole study
+# These say how a run is carried out, and may differ when it resumes.
+MAY_DIFFER = ("executor", "workers", "address", "out", "report", "overwrite", "progress")
+
+_count = checks.whole(1, MAX_EPISODES)
+
+
+def setting(default: Any, check: checks.Check, example: Any, meaning: str) -> Any:
+    about = {"check": check, "example": example, "meaning": meaning}
+    if default == {}:
+        return field(default_factory=dict, metadata=about)
+    return field(default=default, metadata=about)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class ProblemSettings:
+    """The problem"""
+
+    start: Any = setting(None, checks.anything, [13, 2, True],
+        "Where episodes start: a state, `uniform`, or `exploring` (a uniform state and first action). "
+        "By default, where the env starts them.")
+    gamma: float = setting(1.0, checks.share, 0.99, "The discount.")
+    max_steps: Any = setting("auto", checks.step_limit, 200,
+        "Where episodes are cut. `auto` is the env's own limit, and null is none.")
+    episodes: int | None = setting(None, _count, 10_000_000,
+        "A million by default, or all of the data. In a study, of each run; under `precision`, the most to draw.")
+    seed: int = setting(0, checks.whole(0, (1 << 63) - 1), 7, "Chooses the episodes.")
+    columns: dict[str, str | None] = setting({}, checks.keywords_among("column", COLUMNS), {"episode": "patient"},
+        "What a log calls each column, or null where it has none.")
+    states_of: Any = setting(None, checks.anything, {"name": "blackjack"},
+        "The env whose state columns a log uses. On the command line, give `env` beside `data`.")
+
+    def step_limit(self, own: int | None) -> int | None:
+        return own if self.max_steps == "auto" else self.max_steps
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    """Policies"""
+
+    target: Any = setting(None, checks.anything, "optimal",
+        "The policy to evaluate: `uniform`, `optimal`, one that the env names, a file or `module:function`. By default "
+        "the env's first, else `uniform`; for data, the saved target, else `target_prob`, else the logged behavior.")
+    targets: Any = setting(None, checks.list_or_names, {"old": "old.csv", "new": "new.csv"},
+        "Several targets in one pass, each compared with the behavior: a list, or by name.")
+    blend: list[float] | None = setting(None, checks.list_of(checks.share), [0, 0.5, 1],
+        "Shares of `target`. Each makes a target that mixes that much of it into the behavior.")
+    behavior: Any = setting(None, checks.anything, "uniform",
+        "The policy that acts. By default the target, or the average of `targets`. "
+        "For data, the logged probabilities, or `estimate` to fit them from counts.")
+    target_epsilon: float = setting(0.0, checks.share, 0.05, "The share of the uniform policy mixed into each target.")
+    behavior_epsilon: float = setting(0.0, checks.share, 0.2,
+        "The share of the uniform policy mixed into `behavior` or, without one, into the unmixed target.")
+    target_kwargs: dict[str, Any] = setting({}, checks.keywords, {"threshold": 18},
+        "Keywords for a target that is a function, or a class to build once on each worker.")
+    behavior_kwargs: dict[str, Any] = setting({}, checks.keywords, {"threshold": 15}, "The same for the behavior.")
+
+    @property
+    def several(self) -> bool:
+        return self.targets is not None or self.blend is not None
+
+    def given(self) -> list[Any]:
+        """Each policy, as the user gave it."""
+        targets = self.targets.values() if isinstance(self.targets, Mapping) else self.targets or ()
+        return [self.target, self.behavior, *targets]
+
+
+@dataclass(frozen=True)
+class EstimateSettings:
+    """Estimates"""
+
+    estimators: Any = setting(("ordinary", "weighted"), checks.list_of(checks.anything), ["weighted", "doubly_robust"],
+        "Any of `ordinary`, `weighted`, `per_decision`, `weighted_per_decision`, `discounting_aware`, "
+        "`weighted_discounting_aware` and `doubly_robust`, or your own as `module:function`.")
+    values: Values = setting("start", checks.one_of(Values), "states", "`states` or `actions` adds a table of values.")
+    visits: Visits | None = setting(None, checks.one_of(Visits), "every",
+        "`first` or `every`, and in a study also `both`. By default `first`, but control chooses for itself.")
+    step_size: float | None = setting(None, checks.positive_share, 0.01, "Averages with this constant step size.")
+    confidence: float = setting(0.95, checks.level, 0.99, "The level of every interval.")
+    return_range: list[float] | None = setting(None, checks.bounds, [0, 1],
+        "The lowest and highest possible return, for the guaranteed interval. A table gives them itself.")
+    precision: float | None = setting(None, checks.positive, 0.001,
+        "Stops once the half-width of the guaranteed interval, or else of every approximate one, is below this. "
+        "For `solve`, the half-width to count episodes for.")
+    q_hat: QHat = setting("fitted", checks.one_of(QHat), "exact",
+        "Doubly robust's table of action values: `fitted`, `exact` or `zero`.")
+    use_model: bool = setting(True, checks.flag, False,
+        "With false, intervals are judged from the episodes alone, as a log's are.")
+    checkpoints: list[int] | None = setting(None, checks.rising(_count), [100, 1000],
+        "Numbers of episodes at which to read the estimates, and keep a copy of a table of values. "
+        "A study reads at 1, 2, 5, 10, … by default, and 50 times a decade for up to 10 runs.")
+
+    @property
+    def by_visit(self) -> bool:
+        """Whether returns are taken from later steps too, not only from an episode's first."""
+        return self.values != "start" or self.visits in ("every", "both")
+
+
+@dataclass(frozen=True)
+class StudySettings:
+    """Studies"""
+
+    runs: int = setting(100, checks.whole(1, 1 << 30), 1000, "How many independent runs to make.")
+    truth: float | None = setting(None, checks.number, -0.35, "The true value. By default, the table's.")
+
+
+@dataclass(frozen=True)
+class ControlSettings:
+    """Control"""
+
+    method: Method = setting("epsilon_soft", checks.one_of(Method), "off_policy",
+        "`epsilon_soft`, `exploring_starts`, `glie`, `off_policy` or `q_learning`.")
+    baseline: Method | None = setting(None, checks.one_of(Method), "q_learning",
+        "A second method, run on the same problem for comparison.")
+    epsilon: float = setting(0.1, checks.share, 0.2, "How much every method but `glie` explores.")
+    glie_c: float = setting(0.9, checks.positive_share, 0.5, "`glie` explores by this over the visits to the state.")
+    round_size: int | None = setting(None, _count, 1,
+        "Episodes between improvements. By default rounds grow; 1 is the book's algorithm.")
+    focus: bool = setting(False, checks.flag, True, "Sends most exploring starts to undecided states.")
+
+
+@dataclass(frozen=True)
+class ExecutionSettings:
+    """Running"""
+
+    executor: ExecutorName = setting("auto", checks.one_of(ExecutorName), "local",
+        "`local` (threads) or `ray`. `auto` is `ray` inside a Ray job, with an `address`, "
+        "or past 2 million steps of plain Python.")
+    workers: int | None = setting(None, checks.whole(1, 100_000), 4,
+        "Threads or actors; by default one for each CPU. An env in plain Python gets one thread.")
+    address: str | None = setting(None, checks.text, "head:6379",
+        "The Ray cluster to join; by default `RAY_ADDRESS`. Without one, `ray` starts a private Ray.")
+    shard_size: int | None = setting(None, _count, 100_000, "Episodes in a shard. By default it follows the problem.")
+    progress: bool = setting(False, checks.flag, True, "Shows how far the run has come. The command does by default.")
+
+
+@dataclass(frozen=True)
+class OutputSettings:
+    """Output"""
+
+    save: str | None = setting(None, checks.text, "episodes", "A folder or URI where workers write the episodes.")
+    save_format: SaveFormat = setting("arrow", checks.one_of(SaveFormat), "parquet", "`arrow` or `parquet`.")
+    out: str | None = setting(None, checks.text, "run",
+        "A folder or URI for the results and checkpoints. The command's default is a dated folder in `outputs/`.")
+    report: bool = setting(True, checks.flag, False, "Draws the plots and the page in `out`.")
+    overwrite: bool = setting(False, checks.flag, True,
+        "Replaces another run's files. Files that mcdist did not write are never replaced.")
+# fmt: on
+
+
+GROUPS = (
+    ProblemSettings,
+    PolicySettings,
+    EstimateSettings,
+    StudySettings,
+    ControlSettings,
+    ExecutionSettings,
+    OutputSettings,
+)
+SETTINGS: dict[str, Field[Any]] = {spec.name: spec for group in GROUPS for spec in fields(group)}
+
+
+def plain(value: Any) -> Any:
+    """Plain data, with no secrets, and a short description in place of any object."""
+    if isinstance(value, os.PathLike | str):
+        return without_secrets(os.fspath(value))
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()} if len(value) < 100 else "<dict>"
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if getattr(value, "ndim", None) == 0:
+        return value.item()
+    if value is None or isinstance(value, int | float):
+        return value
+    if hasattr(value, "__code__") or isinstance(value, type):
+        return f"{value.__module__}:{value.__name__}"
+    return f"<{type(value).__name__}>"
+
+
+DEFAULTS: dict[str, Any] = {
+    name: {} if spec.default is MISSING else plain(spec.default) for name, spec in SETTINGS.items()
+}
+
+
+class Settings:
+    """One task's settings, checked. Those of other tasks stand at their defaults."""
+
+    def __init__(self, task: str, given: Mapping[str, Any]) -> None:
+        self.task = task
+        values = {name: _checked(name, value) for name, value in given.items()}
+        self.record = {name: plain(value) for name, value in values.items()}
+
+        def group(kind: Any) -> Any:
+            return kind(**{spec.name: values[spec.name] for spec in fields(kind) if spec.name in values})
+
+        self.problem: ProblemSettings = group(ProblemSettings)
+        self.policies: PolicySettings = group(PolicySettings)
+        self.estimates: EstimateSettings = group(EstimateSettings)
+        self.study: StudySettings = group(StudySettings)
+        self.control: ControlSettings = group(ControlSettings)
+        self.execution: ExecutionSettings = group(ExecutionSettings)
+        self.output: OutputSettings = group(OutputSettings)
+        self._refuse_contradictions()
+
+    def refuse(self, names: Iterable[str], why: str) -> None:
+        """A setting is used or refused, never ignored. `why` follows its name."""
+        for name in names:
+            if name in self.record and self.record[name] != DEFAULTS[name]:
+                raise McdistError(f"{name} {why}")
+
+    def _refuse_contradictions(self) -> None:
+        methods = {self.control.method, self.control.baseline or self.control.method}
+        if self.policies.targets is not None:
+            self.refuse(["target", "blend"], "and targets exclude each other: give one or the other.")
+        if self.policies.behavior is None:
+            self.refuse(["behavior_kwargs"], "needs a behavior that is a function.")
+        if self.estimates.visits == "both" and self.task != "study":
+            raise McdistError("visits=both is for task=study. Choose first or every.")
+        if "doubly_robust" not in self.estimates.estimators:
+            self.refuse(["q_hat"], "is for doubly_robust, which is not among the estimators.")
+        if self.control.method != "exploring_starts":
+            self.refuse(["focus"], "moves exploring starts, so it needs method=exploring_starts.")
+        if "glie" not in methods:
+            self.refuse(["glie_c"], "is for method=glie. The other methods explore by epsilon.")
+        if methods == {"glie"}:
+            self.refuse(["epsilon"], "does not apply to method=glie, which explores by glie_c.")
+        if methods == {"q_learning"}:
+            self.refuse(["visits"], "does not apply to method=q_learning, which learns from every step.")
+        if self.execution.executor == "local":
+            self.refuse(["address"], "names a Ray cluster, which executor=local does not use.")
+        if self.output.save is None:
+            self.refuse(["save_format"], "needs save=FOLDER.")
+
+
+def _checked(name: str, value: Any) -> Any:
+    spec = SETTINGS[name]
+    return None if value is None and spec.default is None else spec.metadata["check"](name, value)

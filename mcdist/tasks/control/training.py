@@ -1,0 +1,117 @@
+"""Where control learns, on an env or from a log, and where it then finds episodes that it did not learn from."""
+
+import math
+from typing import NamedTuple
+
+from mcdist.errors import McdistError
+from mcdist.policies.array import KnownPolicy
+from mcdist.policies.base import Policy
+from mcdist.policies.listed import ListedPolicy
+from mcdist.policies.roles import Policies
+from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.source import Needs
+from mcdist.run.session import Session
+from mcdist.run.worker import Job
+from mcdist.settings.groups import MAX_EPISODES, Settings
+from mcdist.tasks.control.learner import MAX_SWEEPS, ControlLearner
+from mcdist.tasks.control.scoring import Scorer, learned_rows
+
+LEARNING_LIMIT = 1000  # steps, where the env has no limit and a poor policy might never end
+FRESH_EPISODES, FRESH_PYTHON_EPISODES, FEWEST_FRESH = 100_000, 10_000, 1000
+HELD_OUT, ENOUGH_TO_HOLD_OUT = 5, 500  # a log's last fifth judges the policy
+
+
+class Fresh(NamedTuple):
+    """Episodes that were not learned from."""
+
+    sampling: Sampling
+    begin: int
+    end: int
+    cuts_mean_endless: bool = False  # without a table, only a limit can show that a policy does not end
+
+
+class Training:
+    episodes: int  # to learn from
+    passes = 1  # over those, at most
+    limit: int | None = None  # on the steps of those
+    knows_every_state = False  # so that the policy needs no row *
+    scorer: Scorer | None
+
+    def sampling(self, method: str) -> Sampling:
+        raise NotImplementedError
+
+    def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
+        raise NotImplementedError
+
+    def fresh(self, learner: ControlLearner, needs: Needs) -> Fresh | str:
+        """Episodes to judge the learned policy on, or the reason why there are none."""
+        raise NotImplementedError
+
+
+def _scorer(problem: Problem) -> Scorer | None:
+    yardstick = problem.yardstick()
+    return yardstick and Scorer(yardstick[0], problem.settings.gamma, yardstick[1])
+
+
+class EnvTraining(Training):
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        settings.refuse(["behavior"], "is for a log. On an env, control chooses its own, and explores by epsilon.")
+        self.problem, self.episodes, self.limit = problem, problem.episodes, problem.max_steps
+        self.judged = problem.without_exploring_starts()
+        self.scorer, self.knows_every_state = _scorer(self.judged), self.judged.process is not None
+        if self.limit is None and problem.may_loop:
+            if problem.settings.max_steps == "auto":
+                self.limit = LEARNING_LIMIT
+            elif self.judged.process:
+                raise McdistError("A policy may loop for ever while it learns here, so control needs max_steps.")
+
+    def sampling(self, method: str) -> Sampling:
+        start = "exploring" if method == "exploring_starts" else self.problem.settings.start
+        return self.problem.changed(start=start, max_steps=self.limit).learning(off_policy=method == "off_policy")
+
+    def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
+        learner.learn(session, job, self.episodes)
+
+    def fresh(self, learner: ControlLearner, needs: Needs) -> Fresh | str:
+        if self.scorer and math.isnan(self.scorer.value(self.scorer.policy(learner))):
+            return "The greedy policy never ends some of its episodes, so it has no value. Learn for longer."
+        is_unbounded = self.scorer is None and self.problem.settings.gamma == 1 and self.limit != self.problem.max_steps
+        judged = self.judged.changed(max_steps=self.limit) if is_unbounded else self.judged
+        sampling = judged.sampling(Policies.only(_as_policy(learner)), needs)
+        most = FRESH_PYTHON_EPISODES if sampling.source.python else FRESH_EPISODES
+        count = min(most, max(self.episodes // 10, FEWEST_FRESH))
+        return Fresh(sampling, MAX_EPISODES, MAX_EPISODES + count, is_unbounded)  # the next run of the same seed
+
+
+def _as_policy(learner: ControlLearner) -> Policy:
+    if learner.source.fixed_states:
+        return KnownPolicy(learner.policy())
+    return ListedPolicy(learned_rows(learner, with_fallback=True), None)
+
+
+class LogTraining(Training):
+    passes = MAX_SWEEPS
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        control = settings.control
+        if control.method != "off_policy" or control.baseline:
+            method = control.baseline or control.method
+            raise McdistError(f"{method} chooses its own actions, so it cannot use data. Use method=off_policy alone.")
+        settings.refuse(["epsilon", "round_size"], "does not apply to data, where each round sweeps the whole log.")
+        self.problem, self.scorer, self.total = problem, _scorer(problem), problem.episodes
+        self.episodes = self.total - self.total // HELD_OUT if self.total >= ENOUGH_TO_HOLD_OUT else self.total
+
+    def sampling(self, method: str) -> Sampling:
+        sampling = self.problem.learning(off_policy=True)
+        if self.episodes < self.total:
+            note = f"The policy is learned from the first {self.episodes:,} episodes, and judged on the rest."
+            sampling.notes.append(note)
+        return sampling
+
+    def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
+        learner.learn_from_log(session, job, self.episodes)
+
+    def fresh(self, learner: ControlLearner, needs: Needs) -> Fresh | str:
+        if self.episodes == self.total:
+            return f"The log has {self.total:,} episodes; from {ENOUGH_TO_HOLD_OUT}, some are kept to judge the policy."
+        return Fresh(self.problem.held_out(_as_policy(learner), needs), self.episodes, self.total)

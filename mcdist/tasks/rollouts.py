@@ -1,0 +1,59 @@
+"""mcdist.rollouts: the episodes themselves, as a stream of Arrow batches."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from mcdist.core.episodes import Episodes
+from mcdist.errors import McdistError
+from mcdist.kernels.lanes import Scratch
+from mcdist.policies.roles import choose_policies
+from mcdist.problems.base import Problem
+from mcdist.problems.source import BLOCK_STEPS, Needs, Shard, Snapshot, Source
+from mcdist.run.executor import Executor
+from mcdist.run.plan import Plan
+from mcdist.run.worker import Job, Reducer
+from mcdist.settings.groups import Settings
+from mcdist.store.shards import Columns, Encoder
+
+
+def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
+    if problem.stored:
+        raise McdistError("rollouts plays new episodes, so it needs an env. pyarrow.dataset reads saved ones.")
+    policies = choose_policies(problem, settings.policies)
+    sampling = problem.sampling(policies, Needs(states=True))
+    source, episodes = sampling.source, problem.episodes
+    job = Job(source, functools.partial(_Encoding, sampling.columns(episodes, None)))
+    # Few shards are in flight, so short ones bound the memory.
+    plan = Plan.of(source, 0, episodes, settings.execution.shard_size, most=source.block_size(BLOCK_STEPS))
+    batches = _batches(Executor(settings.execution, source, episodes), job, plan)
+    first = next(batches)
+    return pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], batches))
+
+
+def _batches(executor: Executor, job: Job, plan: Plan) -> Iterator[pa.RecordBatch]:
+    with (
+        contextlib.closing(job.source),
+        contextlib.closing(executor),
+        contextlib.closing(executor.map(job, plan)) as shards,
+    ):
+        for _, table in shards:
+            yield from table.to_batches()
+
+
+class _Encoding(Reducer):
+    def __init__(self, columns: Columns, source: Source) -> None:
+        self.encoder, self.source = Encoder(columns), source
+
+    def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
+        self.batches: list[pa.RecordBatch] = []
+
+    def add(self, block: Episodes) -> None:
+        self.batches.append(self.encoder.encode(block, self.source.state_labels(), Scratch()))  # the user keeps these
+
+    def finish(self, notes: dict[str, Any]) -> pa.Table:
+        return pa.Table.from_batches(self.batches)

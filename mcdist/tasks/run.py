@@ -1,0 +1,160 @@
+"""What every task does around its own work: the folders, the session, and the files it leaves."""
+
+import contextlib
+import functools
+import importlib.metadata
+import platform
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from mcdist.core.model import fingerprint
+from mcdist.errors import McdistError
+from mcdist.estimators.request import Request
+from mcdist.estimators.totals import Totals
+from mcdist.io.locations import Location
+from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.source import Source
+from mcdist.report import files
+from mcdist.results import Result, strict
+from mcdist.run.executor import Executor
+from mcdist.run.plan import Plan
+from mcdist.run.progress import Progress
+from mcdist.run.session import Session
+from mcdist.run.tallying import Tallying
+from mcdist.run.worker import Job, Reducer
+from mcdist.settings.groups import MAY_DIFFER, Settings
+from mcdist.store.folder import FORMAT, STATE, RunFolder, locked
+from mcdist.store.lasting import lasting
+from mcdist.store.manifest import SaveFolder
+from mcdist.store.ownership import named_files, recorded_files
+from mcdist.store.shards import Saver
+from mcdist.store.spool import Tables
+
+R = TypeVar("R", bound=Result)
+
+
+@functools.cache
+def _version(package: str) -> str:
+    return str(getattr(sys.modules.get(package), "__version__", None) or importlib.metadata.version(package))
+
+
+def _folder(name: str, place: str | None) -> Location | None:
+    folder = None if place is None else Location.of(lasting(place))
+    if folder and folder.is_file():
+        raise McdistError(f"{name}={folder} is a file. Name a folder.")
+    return folder
+
+
+class Run(Generic[R]):
+    """Entering it resumes or begins a run of `episodes` in all, unless `out` holds it already as `finished`."""
+
+    def __init__(
+        self,
+        kind: type[R],
+        problem: Problem,
+        sampling: Sampling,
+        settings: Settings,
+        episodes: int,
+        tables: Sequence[str],
+        user_code: bool = False,
+    ) -> None:
+        """`tables` are those that it may write. `user_code` says that its policies or estimators are the user's."""
+        self.kind, self.problem, self.sampling, self.settings = kind, problem, sampling, settings
+        self.episodes, self.tables, self.user_code = episodes, tables, user_code or problem.runs_user_code
+        self.record = {"task": kind.task, **problem.about, **settings.record}
+        self.finished: R | None = None
+        self.folder: RunFolder | None = None
+        self.saving: SaveFolder | None = None
+        self.saver: Saver | None = None
+        self.shared = list(sampling.shared)
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self._open_folders(stack)
+            if self.folder and self.folder.finished and (self.saving is None or self.saving.complete):
+                self.finished = files.reopen(self.kind, self.folder, self.settings.output.report)
+            else:
+                self._sampling = stack.enter_context(contextlib.ExitStack())
+                self.session = self._sampling.enter_context(self._begin())
+            self._open = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._open.__exit__(*error)
+
+    def _open_folders(self, stack: contextlib.ExitStack) -> None:
+        output, source = self.settings.output, self.sampling.source
+        out, save = _folder("out", output.out), _folder("save", output.save)
+        if not (out or save):
+            return
+        if out and save and out.path == save.path:
+            raise McdistError("out and save must be different folders, so that the episodes can be read as one table.")
+        settings = {name: value for name, value in self.record.items() if name not in MAY_DIFFER}
+        identity = {"settings": settings, "inputs": fingerprint(source.identity()), "stream": source.stream}
+        keywords = [self.record.get(name) for name in ("target_kwargs", "behavior_kwargs")]
+        inputs = [*named_files(self.settings.policies.given()), *recorded_files([self.problem.about, *keywords])]
+        if out:
+            stack.enter_context(locked(out / STATE))
+            self.folder = RunFolder(out, identity, output.overwrite, inputs, self.user_code)
+        if save:
+            stack.enter_context(locked(save))
+            self.saving = SaveFolder(save, identity, output.overwrite, inputs)
+
+    def _begin(self) -> Session:
+        folder, saving, source = self.folder, self.saving, self.sampling.source
+        execution, output = self.settings.execution, self.settings.output
+        if saving:
+            saving.check_room()
+        checkpoint: dict[str, Any] = {}
+        if folder:
+            folder.check_room(files.names(self.kind, self.tables, output.report))
+            checkpoint = folder.checkpoint() or {}
+            if checkpoint and saving and not saving.holds(checkpoint["entries"]):
+                checkpoint = {}  # the episodes that it counts on are gone
+            folder.begin(resuming=bool(checkpoint))
+        if saving:
+            saving.claim(output.save_format, self.sampling.origin)
+            self.shared.append((saving.working, saving.manifest["token"]))
+            run_length = source.run_length if self.kind.task == "study" else None
+            self.saver = Saver(saving.working, output.save_format, self.sampling.columns(self.episodes, run_length))
+        progress = Progress(self.episodes, checkpoint.get("done", 0), execution.progress)
+        executor = Executor(execution, source, self.episodes)
+        return Session(executor, progress, folder, saving, checkpoint, self.user_code)
+
+    def job(self, source: Source, reducer: Callable[[Source], Reducer], saving: bool = True) -> Job:
+        return Job(source, reducer, self.saver if saving else None, self.shared)
+
+    def tally_aside(self, source: Source, request: Request, begin: int, end: int) -> Totals:
+        """A short pass beside the main one, which is neither saved nor checkpointed."""
+        totals, job = Totals(request), self.job(source, Tallying(request), saving=False)
+        for result in self.session.aside(job, Plan.of(source, begin, end, None)):
+            totals.merge(result, source.number_states(result.notes))
+        return totals
+
+    def finish(self, answer: R, tables: Mapping[str, Any]) -> R:
+        """The task's answer, with what every result says of its run, and written to `out`."""
+        source = self.sampling.source
+        source.check_finished()
+        self._sampling.close()
+        if self.saving:
+            self.saving.commit(self.session.entries)
+        packages = ["mcdist", "numpy", "numba", "pyarrow", *(["ray"] if self.session.executor.kind == "ray" else [])]
+        versions = {name: _version(name) for name in packages}
+        about_the_run = {
+            "format": FORMAT,
+            "notes": [*self.sampling.notes, *answer.notes],
+            "layout": source.space.layout,
+            "settings": self.record,
+            "versions": {**versions, "python": platform.python_version(), "stream": source.stream},
+            "seconds": time.perf_counter() - self.problem.began,
+            "executor": self.session.describe(),
+            "saved": self.saving and str(self.saving.folder),
+        }
+        result = self.kind.from_document(answer.document | strict(about_the_run))
+        result.tables = Tables(tables)
+        if self.folder:
+            result.out = self.folder.place
+            files.write(result, self.folder, self.settings.output.report)
+        return result

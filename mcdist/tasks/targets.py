@@ -1,0 +1,210 @@
+"""From the settings to a request for tallies, and from the tallies to what is said of each target."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.errors import McdistError
+from mcdist.estimators import guaranteed
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.gate import Figures, few_weights_dominate, figures, mean_weight_is_off
+from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.kinds import BUILT_IN
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.request import Request
+from mcdist.estimators.totals import Counts, Totals
+from mcdist.exact.answers import Exact
+from mcdist.exact.values import policy_values
+from mcdist.problems.base import Sampling
+from mcdist.problems.source import Needs
+from mcdist.results import Comparison, Estimate, TargetValue
+from mcdist.settings.groups import EstimateSettings
+
+ASSUMES = "No return is so rare and so large that the sample has missed it."
+CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
+
+
+def needs_of(settings: EstimateSettings, estimators: tuple[Estimator, ...], saving: bool) -> Needs:
+    states = saving or settings.values != "start" or any(estimator.reads_states for estimator in estimators)
+    return Needs(settings.values, settings.by_visit, states, settings.use_model, settings.return_range)
+
+
+def make_request(
+    sampling: Sampling, estimators: tuple[Estimator, ...], settings: EstimateSettings, gamma: float
+) -> Request:
+    source, doubts, process = sampling.source, sampling.doubts, sampling.origin.process
+    visits = ("first", "every") if settings.visits == "both" else (settings.visits or "first",)
+
+    def exact_q() -> list[np.ndarray]:
+        if process is None:
+            raise McdistError("q_hat=exact needs a table of the problem.")
+        tables = map(source.policy, range(len(sampling.exact)))
+        return [policy_values(process.model, table, gamma, process.max_steps).q for table in tables]
+
+    estimators = tuple(estimator.configured(settings, exact_q) for estimator in estimators)
+    if "every" in visits and settings.values == "start" and source.recurs and source.start_state is None:
+        raise McdistError("visits=every averages the visits to one state. Give start=STATE, or values=states.")
+    return Request(
+        estimators=estimators,
+        on_policy=source.on_policy,
+        gamma=gamma,
+        actions=len(source.actions),
+        recurs=source.recurs,
+        start_state=source.start_state,
+        counted_steps=sampling.counted_steps,
+        values=settings.values,
+        visits=visits,
+        step_size=settings.step_size,
+        compared=len(source.on_policy) > len(sampling.exact),
+        extremes=settings.return_range is not None or bool(doubts and any(doubts.unsupported)),
+        guarantor=(doubts and doubts.rounding) or WEIGHTED,
+    )
+
+
+def check_range(counts: Counts, return_range: list[float] | None) -> None:
+    if return_range is None:
+        return
+    low, high = return_range
+    slack = 1e-9 * max(abs(low), abs(high))
+    for value in (counts.lowest, counts.highest):
+        if not low - slack <= value <= high + slack:
+            raise McdistError(
+                f"An episode has the return {value:.9g}, outside return_range=[{low:g},{high:g}]. Widen the range."
+            )
+
+
+def nullable(values: Any) -> Any:
+    return pa.array(values, mask=~np.isfinite(values))
+
+
+def targets_of(sampling: Sampling, request: Request, settings: EstimateSettings) -> dict[str, "Target"]:
+    return {
+        name: Target(number, exact, sampling, request, settings.return_range or exact.return_range, settings.confidence)
+        for number, (name, exact) in enumerate(sampling.exact.items())
+    }
+
+
+@dataclass
+class Target:
+    """Reads one target's estimates off the tallies, and decides which intervals to give."""
+
+    number: int
+    exact: Exact
+    sampling: Sampling
+    request: Request
+    return_range: Any
+    confidence: float
+
+    @property
+    def unsupported(self) -> float | None:
+        return self.sampling.doubts.unsupported[self.number] if self.sampling.doubts else None
+
+    @property
+    def behavior_estimated(self) -> bool:
+        return self.sampling.doubts is not None and self.sampling.doubts.estimated
+
+    def guaranteed(self, records: Any, sides: int = 1, target: int | None = None) -> np.ndarray | None:
+        """[low, high] for each record, or NaN. `records` is by slot; `sides` intervals are to hold together."""
+        if self.return_range is None or self.behavior_estimated:
+            return None
+        target = self.number if target is None else target
+        miss = (1 - self.confidence) / sides
+        bounds = guaranteed.interval(records[self.request.guarantee(target)], self.return_range, miss)
+        if self.sampling.doubts:
+            # Rare large weights can leave the mean below 1. Otherwise a mean that is off shows false probabilities.
+            weights = figures(records[self.request.weights(target)])
+            may_be_tail = few_weights_dominate(weights) & (weights.mean_weight < 1)
+            bounds[mean_weight_is_off(weights) & ~may_be_tail & (weights.count >= 50)] = np.nan
+        return bounds
+
+    def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
+        counts, variances = totals.counts, self.exact.variances if slot.scope == "start" else self.exact.cell_variances
+        reading = totals.tallies[slot].read(records, weights, variances, self.confidence)
+        if slot.scope == "start" and slot.visits == "every":
+            reading.veto(counts.truncated > 0 and self.sampling.horizon is None, CUT_HERE)
+        if mass := self.unsupported:
+            low, high = self.return_range or (counts.lowest, counts.highest)
+            reach = min(mass * counts.steps / counts.episodes, 1) * (max(high, 0) - min(low, 0))
+            reading.veto(
+                self.behavior_estimated | (reach >= reading.error),
+                f"The target puts {mass:.2%} of its probability on actions never logged in their state, which could "
+                f"move the value by {reach:.3g}, a standard error or more. Log those actions, or use a target that "
+                "avoids them.",
+            )
+        return reading
+
+    def start_slots(self) -> dict[str, Slot]:
+        return {e.name: self.request.slot(self.number, "start", e) for e in self.request.estimators}
+
+    def starts(self, totals: Totals) -> dict[str, Reading]:
+        weights = figures(totals[self.request.weights(self.number)])
+        return {name: self.read(totals, slot, totals[slot], weights) for name, slot in self.start_slots().items()}
+
+    def estimate(self, name: str, value: float, stderr: float, quantile: float, withheld: str | None) -> Estimate:
+        if withheld:
+            return Estimate(value, withheld=withheld)
+        assumptions = [] if self.exact.variances else [ASSUMES]
+        if self.behavior_estimated:
+            assumptions.append("The estimated behavior is the real one.")
+        if name not in BUILT_IN:
+            assumptions.append("The estimator has no bias, which a study can measure.")
+        interval = [value - quantile * stderr, value + quantile * stderr]
+        return Estimate(value, stderr, interval, assumes=" ".join(assumptions) or None)
+
+    def _estimate_of(self, name: str, reading: Reading) -> Estimate:
+        return self.estimate(name, reading.value[0], reading.error[0], reading.quantile, reading.withheld(0))
+
+    def half_width(self, totals: Totals) -> float:
+        """Of the guaranteed interval or, without one, of the widest gated one."""
+        bounds = self.guaranteed(totals)
+        if bounds is None:
+            widths = [reading.quantile * reading.stderr[0] for reading in self.starts(totals).values()]
+        else:
+            widths = [(bounds[0, 1] - bounds[0, 0]) / 2]
+        return math.inf if np.isnan(widths).any() else float(max(widths))
+
+    def value(self, totals: Totals) -> TargetValue:
+        weights = figures(totals[self.request.weights(self.number)])
+        return TargetValue(
+            exact=self.exact.value,
+            estimates={name: self._estimate_of(name, reading) for name, reading in self.starts(totals).items()},
+            guaranteed=_given(self.guaranteed(totals)),
+            return_range=self.return_range,
+            effective_episodes=weights.effective[0],
+            mean_weight=weights.mean_weight[0],
+            largest_weight_share=weights.largest_share[0],
+            unsupported_mass=self.unsupported,
+        )
+
+    def _behavior(self, totals: Totals) -> Reading:
+        """Without a table of its own to vouch for it, the behavior's value is judged as a log's is."""
+        slot = self.request.weights(self.request.behavior)
+        return totals.tallies[slot].read(totals[slot], figures(totals[slot]), None, self.confidence)
+
+    def behavior(self, totals: Totals) -> Estimate:
+        return self._estimate_of("weighted", self._behavior(totals))
+
+    def comparison(self, totals: Totals) -> Comparison:
+        """With the target minus the behavior, paired over the same episodes."""
+        request, base, differences = self.request, self._behavior(totals), {}
+        for (name, slot), own in zip(self.start_slots().items(), self.starts(totals).values(), strict=True):
+            pairing, variance = slot.estimator.pairing(slot, request.behavior), math.nan
+            if pairing:
+                errors = own.error[0], base.error[0]
+                variance = totals.tallies[pairing].difference_variance(totals.tallies[slot], errors, request.gamma)
+            withheld = own.withheld(0) or base.withheld(0)
+            if not withheld and not math.isfinite(variance):
+                withheld = "A paired error needs first visits, and weights within 2^±128."
+            is_the_behaviors = request.on_policy[self.number] and slot == request.weights(self.number)
+            stderr = 0.0 if is_the_behaviors else math.sqrt(max(variance, 0))
+            differences[name] = self.estimate(name, own.value[0] - base.value[0], stderr, own.quantile, withheld)
+        ours, theirs = self.guaranteed(totals, 2), self.guaranteed(totals, 2, request.behavior)
+        bounds = None if ours is None or theirs is None else ours - theirs[:, ::-1]
+        return Comparison(**vars(self.value(totals)), difference=differences, guaranteed_difference=_given(bounds))
+
+
+def _given(bounds: np.ndarray | None) -> list[float] | None:
+    return None if bounds is None or np.isnan(bounds[0]).any() else list(bounds[0])

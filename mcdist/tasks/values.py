@@ -1,0 +1,51 @@
+"""An evaluation's table of values: a row for each cell and estimator."""
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.estimators.gate import figures
+from mcdist.estimators.moments import COUNT, CUT
+from mcdist.estimators.tally import resized
+from mcdist.estimators.totals import Totals
+from mcdist.tasks.targets import CUT_HERE, Target, nullable
+
+GAP = "From here the target goes where the behavior does not, or never ends."
+
+
+def values_table(target: Target, totals: Totals) -> pa.Table:
+    request, exact, process = target.request, target.exact, target.sampling.origin.process
+    space, numbers = target.sampling.source.listing()
+    by_action = request.values == "actions"
+    width = len(space.actions) if by_action else 1
+    first_visits = resized(totals[request.weights(target.number, request.values)], len(numbers) * width)
+    count, weights = first_visits[:, COUNT], figures(first_visits)
+
+    listed = count.reshape(-1, width)[numbers] > 0
+    if process:  # a table's states are listed whether or not any episode came there
+        listed |= process.model.playable[:, None] & (space.available if by_action else True)
+    state, action = np.nonzero(listed)
+    cells, actions = numbers[state] * width + action, space.actions.columns["action"]
+    labels = space.states.take(state)
+    labels["action"] = actions.take(action) if by_action else pa.nulls(len(cells), actions.type)
+
+    parts = []
+    for estimator in request.estimators:
+        slot = request.slot(target.number, request.values, estimator)
+        reading = target.read(totals, slot, totals[slot], weights)
+        reading.vetoes.insert(0, (count == 0, "No episode came here."))
+        reading.veto(first_visits[:, CUT] > 0, CUT_HERE)
+        value = reading.value
+        if exact.cell_gaps is not None:
+            reading.vetoes.insert(0, (exact.cell_gaps, GAP))
+            value = np.where(exact.cell_gaps, np.nan, value)
+        columns = {
+            "estimator": pa.repeat(estimator.name, len(cells)),
+            "count": count[cells].astype(np.int64),
+            "value": nullable(value[cells]),
+            "stderr": nullable(reading.stderr[cells]),
+            "exact": nullable(np.full(len(cells), np.nan) if exact.cell_values is None else exact.cell_values[cells]),
+            "cut_share": first_visits[cells, CUT] / np.maximum(count[cells], 1),
+            "withheld": reading.reasons(cells),
+        }
+        parts.append(pa.table({**labels, **columns}))
+    return pa.concat_tables(parts)

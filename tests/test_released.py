@@ -1,0 +1,53 @@
+"""What 0.1 answered and stored. data/format_1/README.md says how the samples were made."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import spread
+from helpers import DATA, answer, saved_rows
+
+import mcdist
+from mcdist.cli import main
+
+STORED = DATA / "format_1"
+COMMANDS = json.loads((STORED / "commands.json").read_text())
+
+
+def differences(old, new, place=""):
+    """Where `new` lacks or changes what `old` has."""
+    if isinstance(old, dict):
+        return [found for key in old for found in differences(old[key], new[key], f"{place}.{key}")]
+    if isinstance(old, list) and len(old) == len(new or ()):
+        return [found for i in range(len(old)) for found in differences(old[i], new[i], f"{place}[{i}]")]
+    expected = pytest.approx(old, rel=1e-12, abs=1e-12) if isinstance(old, float) else old
+    return [] if new == expected else [f"{place}: {old} became {new}"]
+
+
+@pytest.mark.parametrize("name", spread.RUNS)
+def test_the_answers_stay(name):
+    assert differences(json.loads((STORED / "answers.json").read_text())[name], spread.answers(name)) == []
+
+
+@pytest.mark.parametrize("task", COMMANDS["finished"])
+def test_a_finished_run_loads_and_is_returned(task):
+    shutil.copytree(STORED / "finished" / task, "out")
+    stored, result = Path("out/result.json").read_text(), mcdist.load("out")
+    assert result.task == task and differences(json.loads(stored), result.document) == []
+    assert all(len(table) for table in result.tables.values()) and result.value is not None and "Took" in repr(result)
+    assert main.run([*COMMANDS["finished"][task].split(), "out=out"]) == 0
+    assert Path("out/result.json").read_text() == stored and Path("out/report.html").exists()
+
+
+@pytest.mark.parametrize("name", COMMANDS["stopped"])
+def test_a_checkpoint_resumes_to_the_bits_of_a_whole_run(name, monkeypatch):
+    words = [*COMMANDS["stopped"][name].split(), "out=out", "report=false"]
+    shutil.copytree(STORED / "stopped" / name, "resumed")
+    Path("whole").mkdir()
+    for folder in (Path("resumed").absolute(), Path("whole").absolute()):
+        monkeypatch.chdir(folder)
+        assert main.run(words) == 0
+    assert mcdist.load("../resumed/out").executor["resumed"] == 3
+    assert differences(answer("out"), answer("../resumed/out")) == []
+    assert "save=saved" not in words or saved_rows("saved") == saved_rows("../resumed/saved")
