@@ -12,6 +12,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+# Nothing here may reach beyond this machine, whatever mcdist itself does.
+environment |= {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+environment.pop("RAY_ADDRESS", None)
 failures = 0
 for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
     with tempfile.TemporaryDirectory() as folder:

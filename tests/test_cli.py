@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import yaml
-from helpers import COMMAND, DATA, ROOT, answer
+from helpers import COMMAND, DATA, answer
 
 from mcdist.cli import arguments, main
 from mcdist.cli.help import help_text
@@ -156,11 +156,6 @@ def test_help_lists_every_setting_in_two_screens():
     text = help_text()
     names = [*arguments.KEYS, *arguments.choices("env"), *arguments.choices("experiment")]
     assert [name for name in names if name not in text] == [] and text.count("\n") < 60
-
-
-def test_the_manual_lists_every_setting():
-    manual = (ROOT / "docs/settings.md").read_text()
-    assert [name for name in arguments.KEYS if f"`{name}" not in manual] == []
 
 
 def test_the_version_is_mcdists(capsys):

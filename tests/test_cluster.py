@@ -14,7 +14,7 @@ from chaos import count_saved
 from helpers import ROOT, answer, needs_namespaces
 from test_faults import EPISODES, WORDS, executor, undisturbed
 
-pytestmark = needs_namespaces
+pytestmark = [needs_namespaces, pytest.mark.slow]
 
 
 def on_two_nodes(script):

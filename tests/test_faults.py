@@ -16,6 +16,7 @@ from helpers import COMMAND, MAIN, answer, needs_namespaces, start, wait_for
 import mcdist
 from mcdist import envs
 
+pytestmark = pytest.mark.slow
 EPISODES = 30_000_000
 WORDS = ["experiment=blackjack_100m", f"episodes={EPISODES}", "shard_size=200000", "report=false", "save=saved"]
 

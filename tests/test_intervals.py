@@ -12,6 +12,14 @@ from problems import jackpot
 import mcdist
 from mcdist import envs
 
+# The share of runs that get their interval at 10,000 episodes, from docs/methods.md. The rest have heavy tails.
+GIVEN = dict.fromkeys(intervals.scenarios(), 0) | {
+    "example 5.4": 0.86,
+    "self-loop, every visit": 0.77,
+    "looping random MDP": 0.97,
+    ("jackpot", False): 0.39,
+}
+
 
 @pytest.mark.parametrize("use_model", [True, False])
 @pytest.mark.parametrize("name", intervals.scenarios())
@@ -19,6 +27,9 @@ def test_intervals_are_seldom_given_and_wrong(name, use_model):
     runs, table = 150, intervals.curves(name, use_model, 150)
     if use_model or name != "jackpot":
         assert max(table["given_and_wrong"].to_pylist()) <= 0.05 + 3 * math.sqrt(0.05 * 0.95 / runs)
+    given = 1 - np.array(table.filter(np.asarray(table["episodes"]) == 10_000)["withheld_share"])
+    least = GIVEN.get((name, use_model), GIVEN.get(name))  # or withholding every interval would pass
+    assert given.min() >= least - 4 * math.sqrt(least * (1 - least) / runs)
     assert all(share is None or share >= 0.95 for share in table["guaranteed_coverage"].to_pylist())
 
 

@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_main_job_runs_when_installed_elsewhere(source):
     pip = [sys.executable, "-m", "pip", "--quiet"]

@@ -5,14 +5,22 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
+import numpy as np
 import polars as pl
 import pytest
 from helpers import ALL, COMMAND, DATA, MAIN, ROOT, answer, needs_namespaces, refused, saved_rows
 from test_envs import Corridor, lean
+from test_own_estimators import ByDecision, clipped
+from test_played_env import Tally
+from test_policies import Threshold
 
 import mcdist
 from examples.racetrack import racetrack
 from mcdist import envs
+from mcdist.run.ray.cluster import Cluster
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -23,7 +31,26 @@ def shut_down_afterwards():
     cluster.disconnect()
 
 
+@pytest.fixture
+def sent_to_actors(monkeypatch):
+    shards, run = [], Cluster.run
+
+    def recording(self, actor, batch, snapshot):
+        shards.extend(batch)
+        return run(self, actor, batch, snapshot)
+
+    monkeypatch.setattr(Cluster, "run", recording)
+    return shards
+
+
 RUNS = {
+    "own estimators": (mcdist.evaluate, envs.blackjack, {**MAIN, "estimators": [clipped, ByDecision], "episodes": 3e3}),
+    "own estimator's study": (mcdist.study, envs.blackjack, {**MAIN, "estimators": [clipped], "episodes": 1000}),
+    "a policy's class": (
+        mcdist.evaluate,
+        lambda: envs.gym("Blackjack-v1"),
+        {"target": Threshold, "target_kwargs": {"threshold": 18}, "episodes": 300, "shard_size": 50},
+    ),
     "evaluate": (mcdist.evaluate, envs.blackjack, {**MAIN, "estimators": ALL, "episodes": 5e6}),
     "precision": (mcdist.evaluate, envs.blackjack, {**MAIN, "precision": 0.02, "episodes": 1e12}),
     "step size": (
@@ -55,10 +82,11 @@ RUNS = {
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_ray_gives_the_bits_of_threads(name):
+def test_ray_gives_the_bits_of_threads(name, sent_to_actors):
     task, env, settings = RUNS[name]
     on_ray = task(env(), **settings, executor="ray", workers=2)
-    assert on_ray.executor["kind"] == "ray" and answer(on_ray) == answer(task(env(), **settings, executor="local"))
+    assert sent_to_actors, "no shard left the learner"
+    assert answer(on_ray) == answer(task(env(), **settings, executor="local"))
 
 
 def test_actors_save_and_read_shards():
@@ -67,6 +95,56 @@ def test_actors_save_and_read_shards():
     mcdist.evaluate(envs.blackjack(), **settings, save="ray", executor="ray")
     assert saved_rows("ray") == saved_rows("local")
     assert answer(mcdist.evaluate("ray", executor="ray")) == answer(mcdist.evaluate("local"))
+
+
+def test_rollouts_from_actors(sent_to_actors):
+    on_ray, local = (mcdist.rollouts(envs.blackjack(), executor=kind).read_all() for kind in ("ray", "local"))
+    assert sent_to_actors and on_ray == local
+
+
+def drawn_when_built():
+    return Tally(pay=np.random.default_rng().random())
+
+
+class ForgetsItsAttributes(Tally, gymnasium.utils.EzPickle):
+    def __init__(self):
+        Tally.__init__(self)
+        gymnasium.utils.EzPickle.__init__(self)
+
+
+class IgnoresSeeds(Tally):
+    def __init__(self):
+        super().__init__()
+        self.generator = np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        self.pay = self.generator.random()
+        return super().reset(seed=seed)
+
+
+def test_an_env_that_differs_on_actors_is_refused():
+    changed = ForgetsItsAttributes()
+    changed.pay = 5.0
+    for env in (envs.python(drawn_when_built), changed, IgnoresSeeds(), envs.python(IgnoresSeeds)):
+        with refused("play other episodes on a Ray actor"):
+            mcdist.evaluate(env, episodes=100, executor="ray")
+    base = Tally()
+    looking = gymnasium.wrappers.TransformReward(base, lambda _: float(base.now[0]))
+    assert mcdist.evaluate(looking, episodes=100, executor="ray").value == 6
+
+
+class LeavesAMark(Tally):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def close(self):
+        (self.folder / f"closed-{os.getpid()}").touch()
+
+
+def test_actors_close_their_envs():
+    mcdist.evaluate(envs.python(LeavesAMark, {"folder": Path.cwd()}), episodes=100, executor="ray", workers=1)
+    assert len(list(Path().glob("closed-*"))) == 2
 
 
 class Flaky(Corridor):

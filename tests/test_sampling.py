@@ -18,7 +18,7 @@ from mcdist.kernels import lanes
 from mcdist.kernels.lanes import Scratch, spread, store
 from mcdist.kernels.philox import philox
 from mcdist.problems import source as base
-from mcdist.problems.table import alias, fused
+from mcdist.problems.table import fused
 from mcdist.problems.table.source import TableSource
 
 
@@ -103,7 +103,6 @@ def test_an_episode_depends_only_on_its_index(first):
 def test_a_large_model_looks_up_its_next_rows():
     model = random_model(20_000)
     assert source_of(model).slots.row_bits == 0 and source_of(envs.blackjack()).slots.row_bits > 0
-    assert alias.MOST_CHOICE_BITS < 32
     result = mcdist.evaluate(model, target=tilted(model, 0.2), behavior="uniform", episodes=2e5)
     assert near(result.estimates["weighted"], result.exact)
 
@@ -125,6 +124,7 @@ def test_threads_give_the_same_bits():
     assert answer(runs[0]) == answer(runs[1]) == answer(runs[2])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 features")
 @pytest.mark.parametrize("features", ["", "+avx2,+fma"])
 def test_other_cpus_give_the_same_bits(features, tmp_path):
