@@ -71,6 +71,7 @@ class Episodes:
     longest: int
     outcomes: Outcomes
     summed_steps: int | None = None  # where each episode is summed into one step: how many it really took
+    player: int | None = None  # where each target plays its own episodes: whose these are
 
     @property
     def steps(self) -> int:

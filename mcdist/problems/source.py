@@ -39,6 +39,7 @@ class Needs:
     states: bool = False  # each step's state
     use_model: bool = False  # a table's exact variances and bounds
     return_range: Sequence[float] | None = None
+    paired: bool = False  # other policies play the same episodes, and are compared with this one
 
     @property
     def cover_everywhere(self) -> bool:
@@ -143,6 +144,11 @@ class Source:
 
     def close(self) -> None:
         """On an actor, when its run is over."""
+
+    @property
+    def players(self) -> Sequence["Source"]:
+        """The sources that this one is made of, if each target plays its own episodes."""
+        return [self]
 
     @property
     def actions(self) -> Labels:
