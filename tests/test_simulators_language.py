@@ -284,6 +284,25 @@ def boards(rng):
     return int(board.sum(axis=0)[1]) + int(copy.T[0, 1]) + int(copy.max()) + board.shape[0] + int(board.flatten()[5])
 
 
+def lengths_that_vary(rng):
+    from math import dist
+
+    cells, place = rng.integers(3, size=6), rng.integers(6)
+    free, found = np.flatnonzero(cells == 0), []
+    for k in range(6):
+        if cells[k] == 1:
+            found.append((k, -k))
+    marked = (*PRICES[:place], 0, *PRICES[place + 1 :])
+    total = cells[cells > 0].sum() + len(found) + max(found, default=(7, 7))[1] + marked[3] + sum(PRICES[-place:])
+    return total + (rng.choice(np.where(cells == 0)[0]) if len(free) else dist((0, 1), (place, 3)))
+
+
+def more_of_numpy(rng):
+    x, many = rng.uniform(-1, 3), rng.random(4)
+    steps = np.digitize(x, [0, 0.5, 2]) + np.digitize(x, [2, 1]) + np.searchsorted(np.sort(TABLE[0]), many).sum()
+    return steps + np.interp(x, [0, 1, 2.5], [3, -1, 4]) + many.std() + np.argsort(many)[0] + np.add(many, x)[1]
+
+
 def draws(rng):
     many = rng.integers(1, 7, size=3).sum() + rng.normal([0, 10], 2).prod() + rng.random((2, 2))[1, 0]
     picks = (
@@ -320,7 +339,7 @@ def returns(function, compiled, episodes=200):
     [
         *(branches, matching, while_loops, for_loops, long_loops, integer_arithmetic, float_arithmetic, mathematics),
         *(constants, tables, objects, comprehensions, generators, inner_functions, lists, arrays, boards, draws),
-        errors_that_never_happen,
+        *(lengths_that_vary, more_of_numpy, errors_that_never_happen),
     ],
 )
 def test_compiled_code_does_what_python_does(function):

@@ -86,7 +86,7 @@ class Program:
         begin, start = Code(), None
         self.form: Any = Progress(0.0, 0.0, (), 0.0, 0)
         with _function(begin) as (rng, _):
-            start = _storable(call(game.begin, rng))
+            start = _storable(call(game.begin, rng), None)
             self.form = _widened(start, start)
         self.chances = 0
         while True:  # a part that starts as an integer may become a float
@@ -110,7 +110,7 @@ class Program:
         later, step = call(game.advance, now, *streams)
         with numbers.only_where(step.status == GOING):
             try:
-                later = _storable(later)
+                later = _storable(later, self.form)
             except Dead:  # no episode goes on
                 later = later._replace(state=now.state)
             with _at_return_of(game.simulator.step):
@@ -151,19 +151,24 @@ def _at_return_of(function: Any) -> Iterator[None]:
     current().places = ()
 
 
-def _storable(value: Any) -> Any:
-    """Nothing but numbers, in sequences of a fixed form."""
+def _storable(value: Any, form: Any) -> Any:
+    """Nothing but numbers, in sequences of a fixed form. Lanes that have anything else are at fault."""
     value = values.settle(value)
     if isinstance(value, values.Picked):
-        return values.settle(values.each_case(_storable, value))
-    if values.is_sequence(value):
-        return values.rebuild(value, [_storable(part) for part in value])
-    if value is None:
-        numbers.fail_unless(False, "has None for a state, though the episode goes on")
+        return values.settle(values.each_case(lambda case: _storable(case, form), value))
+    if value is None or (form is not None and _length(value) != _length(form)):
+        numbers.fail_unless(False, "has a state of another form than its first")
         raise Dead
+    if values.is_sequence(value):
+        parts = [_storable(part, None if form is None else form[place]) for place, part in enumerate(value)]
+        return values.rebuild(value if form is None else form, parts)
     if not kind_of(value):
         raise Unsupported(f"has a {type(value).__name__} in its state, where only numbers can be")
     return value
+
+
+def _length(value: Any) -> int | None:
+    return len(value) if values.is_sequence(value) else None
 
 
 def _widened(form: Any, value: Any) -> Any:

@@ -37,6 +37,15 @@ class Block:
     def successors(self) -> set[int]:
         return {label for label in (self.target, self.following) if label is not None}
 
+    def add(self, operation: Operation) -> None:
+        """Two pairs are marked, so that a list can be built with `append` as it is in a comprehension."""
+        last = self.operations[-1] if self.operations else operation
+        if (last.name, operation.name) == ("BUILD_LIST", "STORE_FAST"):
+            operation = operation._replace(name="STORE_NEW_LIST")
+        elif (last.name, *operation[:2]) == ("LOAD_FAST", "LOAD_ATTR", "append"):
+            operation = self.operations.pop()._replace(name="LOAD_APPEND")
+        self.operations.append(operation)
+
     def has(self, *names: str) -> bool:
         return any(operation.name in names for operation in self.operations)
 
@@ -107,7 +116,8 @@ def _blocks(code: CodeType) -> dict[int, Block]:
                 block.following = step.offset
             block = blocks[step.offset] = Block()
         line = (step.positions and step.positions.lineno) or line
-        block.operations += [Operation(name, argument, line) for name, argument in _operations(step, code)]
+        for name, argument in _operations(step, code):
+            block.add(Operation(name, argument, line))
         if step.opcode in dis.hasjrel:
             block.target = step.argval
         ended = block.target is not None or block.has(*_NO_WAY_ON)
@@ -147,9 +157,9 @@ def _live(blocks: dict[int, Block], always: tuple[str, ...]) -> dict[int, list[s
         for label, block in reversed(blocks.items()):
             needed = set[str]().union(*(live[successor] for successor in block.successors))
             for name, variable, _ in reversed(block.operations):
-                if name == "STORE_FAST":
+                if name in ("STORE_FAST", "STORE_NEW_LIST"):
                     needed.discard(variable)
-                elif name in ("LOAD_FAST", "PEEK_FAST"):
+                elif name in ("LOAD_FAST", "PEEK_FAST", "LOAD_APPEND"):
                     needed.add(variable)
             changed |= needed != live[label]
             live[label] = needed

@@ -133,6 +133,11 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
         if function is operator.matmul:
             return array(np.dot(*[np.array(operand, object) for operand in operands]))
         return elementwise(_invert if function is operator.invert else function, *operands)
+    if function in (operator.lt, operator.gt) and all(isinstance(x, tuple) for x in operands) and varies(operands):
+        result = function(*map(len, operands))
+        for a, b in reversed(list(zip(*operands, strict=False))):
+            result = select(equal(a, b), result, operate(function, a, b))
+        return result
     if function in (operator.eq, operator.ne):
         return equal(*operands) if function is operator.eq else negate(equal(*operands))
     return own(function(*operands))
@@ -158,17 +163,17 @@ def _on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any
     return own(list(result)) if isinstance(result, list) or hasattr(result, "__next__") else result
 
 
-def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None) -> Any:
+def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None, default: Any = NOTHING) -> Any:
     """min or max: the first of the best."""
 
     def combine(best: Any, value: Any) -> Any:
         known, score = best[0], value if key is None else key(value)
-        wins = True if best[1] is NOTHING else either(negate(known), apply(better, score, best[1]))
+        wins = True if best[1] is NOTHING else either(negate(known), apply(operate, better, score, best[1]))
         return select(wins, (True, score, value), best)
 
     known, _, best = fold(combine, arguments[0] if len(arguments) == 1 else arguments, (False, NOTHING, NOTHING))
-    numbers.fail_unless(known, "takes the extreme of nothing")
-    return best
+    numbers.fail_unless(either(known, default is not NOTHING), "takes the extreme of nothing")
+    return select(known, best, default)
 
 
 def _sorted(items: Any, key: Any = None, reverse: bool = False) -> list[Any]:
@@ -176,7 +181,7 @@ def _sorted(items: Any, key: Any = None, reverse: bool = False) -> list[Any]:
     for end in range(1, len(pairs)):
         for i in range(end, 0, -1):
             left, right = pairs[i - 1], pairs[i]
-            swap = left[0] < right[0] if reverse else left[0] > right[0]
+            swap = operate(operator.lt if reverse else operator.gt, left[0], right[0])
             pairs[i - 1], pairs[i] = select(swap, right, left), select(swap, left, right)
     return [value for _, value in pairs]
 
@@ -238,12 +243,22 @@ def _array(items: Any, dtype: Any = None) -> Any:
     return array(items) if dtype is None else elementwise(functools.partial(_as, dtype), items)
 
 
+def dtype_of(items: np.ndarray) -> np.dtype[Any]:
+    return items.dtype if values.is_table(items) else np.dtype(numbers.widest(False, *items.flat))
+
+
+def _is_already(items: Any, dtype: Any) -> bool:
+    return isinstance(items, np.ndarray) and (dtype is None or dtype_of(items) == dtype)
+
+
 def _clip(value: Any, a_min: Any = None, a_max: Any = None) -> Any:
     value = value if a_min is None else call(np.maximum, value, a_min)
     return value if a_max is None else call(np.minimum, value, a_max)
 
 
 def _search(table: Any, value: Any, side: str = "left") -> Any:
+    if values.is_sequence(value):
+        return elementwise(lambda each: _search(table, each, side), value)
     passed = operator.lt if side == "left" else operator.le
     table = table if varies(table) else np.asanyarray(_constant(table))
     if len(table) <= 16 or varies(table):
@@ -254,6 +269,30 @@ def _search(table: Any, value: Any, side: str = "left") -> Any:
         entry = values.look_up(table, last) if varies(last) else table[last]
         count = select(both(last < len(table), passed(entry, value)), last + 1, count)
     return count
+
+
+def _where(flags: Any, *choices: Any) -> Any:
+    if choices:
+        return elementwise(lambda flag, yes, no: select(truth(flag), yes, no), flags, *choices)
+    return tuple(values.kept(places.ravel(), np.ravel(flags)) for places in np.indices(np.shape(flags)))
+
+
+def _digitize(value: Any, bins: Any) -> Any:
+    if bins[0] > bins[-1]:
+        return len(bins) - _search(bins[::-1], value, "right")
+    return _search(bins, value, "right")
+
+
+def _interpolate(x: Any, xs: Any, ys: Any) -> Any:
+    x = _clip(x, xs[0], xs[-1])
+    left = _clip(_search(xs, x, "right") - 1, 0, len(xs) - 2)
+    x0, x1, y0, y1 = (values.item(points, left + k) for points in (xs, ys) for k in (0, 1))
+    return (y1 - y0) / (x1 - x0) * (x - x0) + y0
+
+
+def _variance(items: list[Any]) -> Any:
+    mean = sum(items) / len(items)
+    return sum((x - mean) * (x - mean) for x in items) / len(items)
 
 
 def _reduction(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
@@ -334,9 +373,10 @@ STRUCTURAL: dict[Any, Callable[..., Any]] = {
     **{method: method for method in (dict.keys, dict.values, dict.items)},
     **{method: functools.partial(grow, method) for method in (list.append, list.pop, list.insert, list.reverse)},
     list.extend: lambda items, more: grow(list.extend, items, elements(more)),
+    list.sort: lambda items, **how: grow(list.__setitem__, items, slice(None), _sorted(items, **how)),
     list.copy: lambda items: own(items.copy()),
-    np.ndarray.reshape: np.ndarray.reshape,
-    np.ndarray.ravel: lambda items: own(items.ravel()),
+    **{view: view for view in (np.ndarray.reshape, np.ndarray.ravel, np.ndarray.transpose)},
+    np.asarray: lambda items, dtype=None: items if _is_already(items, dtype) else call(np.array, items, dtype),
     np.ndarray.tolist: lambda items: own(items.tolist()),
 }
 
@@ -351,7 +391,6 @@ _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     np.sign: lambda x: select(x > 0, 1, select(x < 0, -1, x)),
     np.minimum: lambda a, b: select(either(a < b, a != a), a, b),
     np.maximum: lambda a, b: select(either(a > b, a != a), a, b),
-    np.where: lambda flag, yes, no: select(truth(flag), yes, no),
     np.logical_and: lambda a, b: both(truth(a), truth(b)),
     np.logical_or: lambda a, b: either(truth(a), truth(b)),
     np.logical_not: lambda a: negate(truth(a)),
@@ -359,6 +398,11 @@ _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     np.isfinite: numbers.is_finite,
     np.pow: operator.pow,
     np.mod: operator.mod,
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
 }
 _REDUCTIONS: dict[Any, Callable[..., Any]] = {
     np.sum: sum,
@@ -368,10 +412,12 @@ _REDUCTIONS: dict[Any, Callable[..., Any]] = {
     np.max: lambda items: functools.reduce(_UNIVERSAL[np.maximum], items),
     np.argmin: lambda items: _smallest(range(len(items)), key=items.__getitem__),
     np.argmax: lambda items: _largest(range(len(items)), key=items.__getitem__),
+    np.var: _variance,
+    np.std: lambda items: call(np.sqrt, _variance(items)),
     np.any: STRUCTURAL[any],
     np.all: STRUCTURAL[all],
     np.count_nonzero: lambda items: sum(map(truth, items)),
-    np.linalg.norm: lambda items: intrinsic("sqrt", float, sum(x * x for x in items)),
+    np.linalg.norm: lambda items: call(np.sqrt, sum(x * x for x in items)),
 }
 _REARRANGING = (np.append, np.concatenate, np.stack, np.hstack, np.roll, np.flip, np.cumsum, np.diff, np.dot, np.outer)
 
@@ -389,7 +435,7 @@ VARYING: dict[Any, Callable[..., Any]] = {
     **{function: _rearranging(function) for function in _REARRANGING},
     **{t: functools.partial(_as, t) for t in (np.bool_, np.int8, np.int32, np.int64, np.float32, np.float64)},
     **{function: functools.partial(operate, function) for function in (abs, pow, divmod)},
-    **dict.fromkeys((np.array, np.asarray, np.copy, np.ndarray.astype), _array),
+    **dict.fromkeys((np.array, np.copy, np.ndarray.astype), _array),
     **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(equal(x, value) for x in items)),
     **dict.fromkeys((tuple.index, list.index), _index),
     int: lambda x: cast(x, int),
@@ -409,10 +455,18 @@ VARYING: dict[Any, Callable[..., Any]] = {
         lambda y: cast(call(np.rint, y * 10.0**decimals) / 10.0**decimals, numbers.widest(y)), x
     ),
     np.clip: _clip,
+    np.where: _where,
+    np.nonzero: _where,
+    np.flatnonzero: lambda flags: values.kept(range(np.size(flags)), np.ravel(flags)),
+    np.interp: _interpolate,
+    np.digitize: _digitize,
+    np.argsort: lambda items: array(_sorted(range(len(items)), key=items.__getitem__)),
+    np.array_equal: lambda a, b: np.shape(a) == np.shape(b) and equal(list(np.ravel(a)), list(np.ravel(b))),
+    math.dist: lambda a, b: call(np.linalg.norm, [x - y for x, y in zip(a, b, strict=True)]),
     np.sort: lambda items: array(_sorted(items)),
     np.searchsorted: _search,
     np.full: lambda shape, value: array(np.full(shape, np.array(value, object))),
-    np.zeros_like: lambda like, dtype=None: _array(np.zeros(np.shape(like)), dtype or numbers.widest(*like.flat)),
+    np.zeros_like: lambda like, dtype=None: _array(np.zeros(np.shape(like)), dtype or dtype_of(like)),
     np.shape: lambda value: np.array(value, object).shape,
     np.broadcast_to: lambda value, shape: array(np.broadcast_to(np.array(value, object), shape)),
     np.ndarray.flatten: lambda items: array(items.ravel()),

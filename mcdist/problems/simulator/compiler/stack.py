@@ -1,6 +1,7 @@
 """The operations within a block, on a function's variables and its stack of values."""
 
 import builtins
+import functools
 import operator
 from collections.abc import Callable
 from types import CellType, FunctionType
@@ -19,7 +20,6 @@ _REFUSED = {
     "STORE_GLOBAL": "changes a global variable, whereas all that changes must be in the state",
     "STORE_DEREF": "changes a variable of an outer function, whereas all that changes must be in the state",
     "STORE_ATTR": "changes an object, whereas all that changes must be in the state",
-    "IMPORT_NAME": "imports inside a function",
 }
 _DEFAULTS, _KEYWORD_DEFAULTS = 1, 2  # flags of MAKE_FUNCTION
 
@@ -27,6 +27,7 @@ _DEFAULTS, _KEYWORD_DEFAULTS = 1, 2  # flags of MAKE_FUNCTION
 class Variable(NamedTuple):
     value: Any = NOTHING
     assigned: Any = False
+    unshared: Any = False  # it is a new list, which has so far only been appended to
 
 
 class Stack:
@@ -55,8 +56,8 @@ class Stack:
                 items.pop()
             case "SWAP":
                 items[-1], items[-argument] = items[-argument], items[-1]
-            case "STORE_FAST":
-                self.variables[argument] = Variable(items.pop(), True)
+            case "STORE_FAST" | "STORE_NEW_LIST":
+                self.variables[argument] = Variable(items.pop(), True, name == "STORE_NEW_LIST")
                 self._fill_cells()
             case "STORE_SUBSCR":
                 value, container, key = self.take(3)
@@ -66,7 +67,7 @@ class Stack:
             case "UNPACK_EX":
                 items.extend(reversed(_unpacked(_unpack_starred, items.pop(), *divmod(argument, 256))))
             case "LIST_APPEND" | "LIST_EXTEND":
-                more = [items.pop()] if name == "LIST_APPEND" else elements(items.pop())
+                more = [items.pop()] if name == "LIST_APPEND" else library.call(tuple, items.pop())
                 items[-argument] = _extended(items[-argument], more)
             case "MAP_ADD" | "DICT_UPDATE":
                 entries = dict([self.take(2)]) if name == "MAP_ADD" else items.pop()
@@ -98,6 +99,15 @@ class Stack:
             case "LOAD_GLOBAL":
                 known = self.function.__globals__
                 return known[argument] if argument in known else vars(builtins)[argument]
+            case "IMPORT_NAME":
+                level, names = self.take(2)
+                return __import__(argument, self.function.__globals__, None, names, level)
+            case "IMPORT_FROM":
+                return getattr(items[-1], argument)
+            case "LOAD_APPEND" if self.variable(argument).unshared is True:
+                return values.direct(functools.partial(self._append, argument))
+            case "LOAD_APPEND":
+                return self.attribute(self._read(argument), "append")
             case "LOAD_ATTR":
                 self._fill_cells()
                 return self.attribute(items.pop(), argument)
@@ -153,11 +163,16 @@ class Stack:
         raise Unsupported(_REFUSED.get(name, "uses a form of Python that has no compiled counterpart"))
 
     def _read(self, name: str) -> Any:
-        value, assigned = self.variable(name)
+        value, assigned, _ = self.variable(name)
+        self.variables[name] = Variable(value, assigned)
         numbers.fail_unless(assigned, f"reads {name} before it has a value")
         if assigned is False:
             raise Dead
         return value
+
+    def _append(self, name: str, value: Any) -> None:
+        variable = self.variable(name)
+        self.variables[name] = variable._replace(value=_extended(variable.value, [value]))
 
     def _call(self, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         self._fill_cells()
@@ -188,12 +203,12 @@ def _in_place(function: Any, left: Any, right: Any) -> Any:
     return left
 
 
-def _extended(items: Any, more: list[Any]) -> Any:
-    """A list that is still being built, so no one else has it. A comprehension's `if` gives it several lengths."""
-    if isinstance(items, list) and values.mask_for_writing(items) is True:
+def _extended(items: Any, more: Any) -> Any:
+    """A list that no one else has yet. An `if` gives it several lengths."""
+    if isinstance(items, list) and not isinstance(more, values.Picked) and values.mask_for_writing(items) is True:
         items.extend(more)
         return items
-    return apply(lambda each: own([*each, *more]), items)
+    return apply(lambda first, second: own([*first, *second]), items, more)
 
 
 def _unpacked(function: Callable[..., tuple[Any, ...]], items: Any, *counts: int) -> Any:

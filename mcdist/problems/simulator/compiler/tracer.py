@@ -25,6 +25,8 @@ UNROLLED_ROUNDS, UNROLLED_LINES = 64, 600  # a loop of known length is unrolled 
 MAX_DEPTH = 40
 _OURS = str(Path(__file__).parents[1])
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "sklearn", "torch"}  # never looked into
+_CHANGING = ("append", "extend", "pop", "insert", "reverse", "sort")
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
 
@@ -56,7 +58,7 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return call(function.__func__, holder, *arguments, **keywords)
     if holder is not None and not inspect.ismodule(holder) and (method := _method(holder, name)):
         return call(method, holder, *arguments, **keywords)
-    if isinstance(function, FunctionType) and str(function.__module__).split(".")[0] not in sys.stdlib_module_names:
+    if isinstance(function, FunctionType) and str(function.__module__).split(".")[0] not in _LIBRARIES:
         return _enter(function, arguments, keywords)
     if hasattr(function, "__wrapped__"):  # a cache, or a function that is compiled already
         return call(function.__wrapped__, *arguments, **keywords)
@@ -93,15 +95,15 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
 
 def attribute(holder: Any, name: str) -> Any:
     if isinstance(holder, Picked):
-        holder = holder if name in ("append", "extend", "pop") else values.settle(holder)
+        holder = holder if name in _CHANGING else values.settle(holder)
     if isinstance(holder, Picked):
         return each_case(lambda case: attribute(case, name), holder)
     if isinstance(holder, Varying):
         if name not in ("item", "copy"):
             raise Unsupported(f"asks a number for .{name}")
         return values.direct(lambda: holder)
-    if isinstance(holder, np.ndarray) and name == "dtype" and not values.is_table(holder):
-        return np.dtype(numbers.widest(*holder.flat))
+    if isinstance(holder, np.ndarray) and name == "dtype":
+        return library.dtype_of(holder)
     if isinstance(getter := inspect.getattr_static(type(holder), name, None), property):
         return call(getter.fget, holder)
     return getattr(holder, name)
@@ -209,11 +211,7 @@ class Frame:
         labels = [label for label in self.flow.order if label in self.flow.loops[header]]
         blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.lines)
         cursor = self.waiting[header].stack[-1] if blocks[0].has("FOR_ITER") else None
-        builds = self.unrolled or any(
-            name in ("LIST_APPEND", "MAP_ADD") or (name, argument) == ("LOAD_ATTR", "append")
-            for block in blocks
-            for name, argument, _ in block.operations
-        )
+        builds = self.unrolled or any(block.has("LIST_APPEND", "LOAD_APPEND", "MAP_ADD") for block in blocks)
         while header in self.waiting and cursor and not isinstance(cursor.length, Varying):
             short = cursor.length <= UNROLLED_ROUNDS and len(self.code.lines) - start <= UNROLLED_LINES
             if not (short or builds) and cursor.has_more():

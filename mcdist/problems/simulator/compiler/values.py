@@ -5,6 +5,7 @@ They are Python's own containers. An array that the traced code makes has the dt
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from mcdist.problems.simulator.compiler.numbers import Varying, both, cast, eith
 
 NOTHING: Any = object()  # stands where no lane will look
 MAX_ITEMS = 1024  # in a list or array that is taken apart
+MAX_CASES = 64  # of a slice's end
 
 
 class Live(np.ndarray):
@@ -49,6 +51,8 @@ def is_table(value: Any) -> bool:
 def varies(value: Any) -> bool:
     if isinstance(value, Varying | Picked):
         return True
+    if isinstance(value, slice):
+        return varies((value.start, value.stop, value.step))
     if isinstance(value, dict):
         return any(map(varies, value.values()))
     return is_sequence(value) and not is_table(value) and any(map(varies, value))
@@ -58,10 +62,15 @@ def same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
 
 
+def _root(container: Any) -> Any:
+    return container.base if isinstance(container, np.ndarray) and container.base is not None else container
+
+
 def own(container: Any) -> Any:
     """Note that a new list or array may be written to."""
     if isinstance(container, list) or (isinstance(container, np.ndarray) and container.dtype == object):
-        current().owned.setdefault(id(container), (container, current().mask))
+        root = _root(container)
+        current().owned.setdefault(id(root), (root, current().mask))
     return container
 
 
@@ -82,6 +91,13 @@ def rebuild(like: Any, items: Sequence[Any]) -> Any:
     if isinstance(like, list):
         return own(list(items))
     return like._make(items) if hasattr(like, "_make") else tuple(items)
+
+
+def _read_only(like: Any, items: Sequence[Any]) -> Any:
+    """A copy that stands for other containers, which a write to it would not reach."""
+    copy = rebuild(like, items)
+    current().owned.pop(id(copy), None)
+    return copy
 
 
 def look_up(table: np.ndarray, index: Varying) -> Any:
@@ -181,7 +197,7 @@ def _one_for_each_length(picked: Picked) -> Any:
     for flag, option in cases:
         merged[len(option)] = select(flag, tuple(option), merged.get(len(option), NOTHING))
         index = select(flag, list(merged).index(len(option)), index)
-    options = [rebuild(cases[0][1], settle(items)) for items in merged.values()]
+    options = [_read_only(cases[0][1], settle(items)) for items in merged.values()]
     return Picked(options, index) if len(options) > 1 else options[0]
 
 
@@ -190,12 +206,12 @@ def settle(value: Any) -> Any:
     if isinstance(value, Picked):
         length, first = _common_length(value.options), value.options[0]
         if is_sequence(first) and length is not None:
-            return rebuild(first, [settle(item(value, k)) for k in range(length)])
+            return _read_only(first, [settle(item(value, k)) for k in range(length)])
         return _one_for_each_length(value)
     if isinstance(value, tuple | list):
         items = [settle(part) for part in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
-            return rebuild(value, items)
+            return _read_only(value, items)
     return value
 
 
@@ -280,7 +296,9 @@ def item(container: Any, key: Any) -> Any:
         return _item_of_picked(container, key)
     if not varies(key):
         found = container[_plain_key(key)]
-        return own(found) if isinstance(container, np.ndarray) or isinstance(key, slice) else found
+        return (
+            own(found) if isinstance(key, slice | list | np.ndarray) and _root(found) is not _root(container) else found
+        )
     if isinstance(container, Mapping):
         fail_unless(contains(container, key), "looks up a key that the dict lacks")
         return get(container, key, NOTHING)
@@ -292,9 +310,35 @@ def item(container: Any, key: Any) -> Any:
         return array([item(row, key[1:]) for row in container])
     if _is_array(container) and isinstance(key, tuple) and kind_of(key[0]):
         return item(item(container, key[0]), key[1:])
-    if _is_array(container) and not isinstance(key, tuple) and numbers.widest(*key) is int:
+    if isinstance(key, slice):
+        return _slice(container, key)
+    if _is_array(container) and not isinstance(key, tuple) and numbers.widest(*np.ravel(key)) is bool:
+        return kept(container.ravel() if np.ndim(key) > 1 else container, np.ravel(key))
+    if _is_array(container) and not isinstance(key, tuple):
         return array([item(container, position) for position in key])
-    raise Unsupported("picks a varying number of items from an array")
+    raise Unsupported("indexes an array in a way that has no compiled form")
+
+
+def _slice(container: Any, key: slice) -> Any:
+    """One case for each place where it may start or stop."""
+
+    def cases(end: Any) -> Any:
+        if not isinstance(end, Varying):
+            return end
+        end = select(end < 0, end + len(container), end)
+        return Picked(range(len(container) + 1), select(end < 0, 0, select(end > len(container), len(container), end)))
+
+    if key.step not in (None, 1) or len(container) > MAX_CASES:
+        raise Unsupported(f"takes a slice whose ends vary, with a step or from more than {MAX_CASES} items")
+    return apply(lambda start, stop: item(container, slice(start, stop)), cases(key.start), cases(key.stop))
+
+
+def kept(items: Any, flags: Any) -> Any:
+    """The array of those items whose flag is set."""
+    found: Any = ()
+    for entry, flag in zip(items, flags, strict=True):
+        found = settle(select(truth(flag), apply(operator.add, found, (entry,)), found))
+    return apply(array, found)
 
 
 def _plain_key(key: Any) -> Any:
@@ -325,7 +369,7 @@ def get(mapping: Mapping[Any, Any], key: Any, default: Any = None) -> Any:
 
 def mask_for_writing(container: Any) -> Any:
     """The lanes that a write must be kept to, or True if no others can see the container."""
-    root = container.base if isinstance(container, np.ndarray) and container.base is not None else container
+    root = _root(container)
     if id(root) not in current().owned:
         raise Unsupported("changes a dict, or a list or an array that is not its own")
     return True if current().owned[id(root)][1] is current().mask else current().mask
@@ -337,7 +381,11 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         each_case(lambda option: set_item(option, key, value), container)
         return
     mask = mask_for_writing(container)
-    if isinstance(key, Varying):
+    if isinstance(key, Picked):
+        each_case(lambda case: set_item(container, case, value), key)
+    elif isinstance(key, slice) and varies(key):
+        raise Unsupported("assigns to a slice whose ends vary")
+    elif isinstance(key, Varying):
         each_case(
             lambda k: set_item(container, k, value), Picked(range(len(container)), _position(key, len(container)))
         )
@@ -355,6 +403,9 @@ def set_item(container: Any, key: Any, value: Any) -> None:
             set_item(container, key[0], value)
         else:
             set_item(item(container, key[0]), key[1:], value)
+    elif isinstance(key, np.ndarray) and key.ndim == 1 and numbers.widest(*key) is int and kind_of(value):
+        for position in key:
+            set_item(container, position, value)
     elif np.shape(key) == container.shape and numbers.widest(*np.ravel(key)) is bool and kind_of(value):
         for place, flag in enumerate(np.ravel(key)):
             _overwrite(container, place, both(mask, flag), value)
