@@ -14,6 +14,7 @@ from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
 from mcdist.problems.simulator import distributions
 from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler.items import set_item
 from mcdist.problems.simulator.compiler.numbers import Word, instruction
 
 STREAM = "xoroshiro128+/1"  # change it whenever a seed would give other episodes
@@ -143,8 +144,8 @@ class VaryingRandom(Random):
         a, b = self.words
         output = instruction("add", Word, a, b)
         b ^= a
-        values.set_item(self.words, 0, rotate(a, 24) ^ b ^ instruction("shl", Word, b, 16))
-        values.set_item(self.words, 1, rotate(b, 37))
+        set_item(self.words, 0, rotate(a, 24) ^ b ^ instruction("shl", Word, b, 16))
+        set_item(self.words, 1, rotate(b, 37))
         from_one_to_two = instruction("or", Word, instruction("lshr", Word, output, 12), 1023 << 52)
         return _Uniform(numbers.convert("bitcast", from_one_to_two, float) - 1.0, output)
 

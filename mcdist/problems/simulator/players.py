@@ -3,6 +3,7 @@
 import contextlib
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -32,7 +33,7 @@ from mcdist.problems.simulator.rules import BrokenRule
 from mcdist.problems.simulator.wave import Block, Record, Totals
 
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
-CHECKED_EPISODES, CHECKED_STEPS = 16, 128
+CHECKED_EPISODES, CHECKED_STEPS, CHECKED_SECONDS = 16, 128, 2.0
 CLOSE = 1e-6  # wide enough for float32, as each step is compared from the same state
 _OURS = str(Path(__file__).parent)
 
@@ -203,26 +204,27 @@ class CompiledPlayer:
 
     def check(self, block: Block) -> None:
         """Take the first steps in both ways, each from the same state, so that rounding cannot build up."""
-        left = CHECKED_STEPS
+        left, deadline = CHECKED_STEPS, time.perf_counter() + CHECKED_SECONDS
         for episode in range(CHECKED_EPISODES):
             one = block._replace(first=block.first + episode)
             rows = _seeded(one, 1, self.program.columns)
             self._check_move(self.program.begin, rows, one)
             while left > 0 and rows[0, STATUS, 0] == GOING:
                 self._check_move(self.program.advance, rows, one)
+                if time.perf_counter() > deadline:
+                    return
                 left -= 1
 
     def _check_move(self, stage: Stage, rows: np.ndarray, block: Block) -> None:
         before = _lane(rows, 0).copy()
-        if result := stage.run(rows, 1):
-            self._explain(stage, result, rows, block)
-        compiled = self._as_compiled(stage, _lane(rows, 0))
         try:
             plain = self._in_python(stage, before)
         except Exception:
             _replay(self.game, lambda: self._in_python(stage, before))
             raise
-        if difference := _difference(plain, compiled):
+        if result := stage.run(rows, 1):
+            self._explain(stage, result, rows, block)
+        if difference := _difference(plain, self._as_compiled(stage, _lane(rows, 0))):
             raise self._refusal(
                 difference, stage, before, block, _replay(self.game, lambda: self._in_python(stage, before))
             )

@@ -58,6 +58,7 @@ class Code:
         self.owned: dict[int, tuple[Any, Any]] = {}  # lists and arrays made here, each with the mask of that time
         self.mask: Any = True  # the lanes that the present statement runs in
         self.places: Places = ()
+        self._copies: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._numbers = itertools.count()
 
     def name(self) -> str:
@@ -81,6 +82,13 @@ class Code:
         name = self.name()
         self.preamble.append(f"{name} = alloca {llvm_type}")
         return name
+
+    def copy_of(self, table: np.ndarray, dtype: type) -> np.ndarray:
+        """One for all the places that read the user's array."""
+        memory = repr(table.__array_interface__)
+        if memory not in self._copies:
+            self._copies[memory] = table, np.array(table, dtype)
+        return self._copies[memory][1]
 
     def address_of(self, table: np.ndarray) -> str:
         entry, name = self.name(), self.name()
@@ -169,7 +177,7 @@ class Machine:
         self.run = ctypes.CFUNCTYPE(word, word, word, word)(self.address)
 
 
-_recent = functools.lru_cache(maxsize=16)(Machine)
+_recent = functools.lru_cache(maxsize=8)(Machine)
 
 
 def machine(text: str) -> Machine:

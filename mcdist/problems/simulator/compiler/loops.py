@@ -5,14 +5,13 @@ from typing import Any
 
 from mcdist.problems.simulator.compiler import numbers
 from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.library import Cursor
 from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, vector, widest
 from mcdist.problems.simulator.compiler.values import NOTHING, Picked, is_sequence, rebuild, same, settle
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     """`old`, with combine(a, b) in each place where `new` has something else."""
-    if new is NOTHING or same(old, new) or isinstance(old, Cursor):  # two cursors meet only to be dropped
+    if new is NOTHING or same(old, new):
         return old
     old, new = (settle(value) if isinstance(value, Picked) else value for value in (old, new))
     if old is NOTHING and is_sequence(new):
@@ -71,8 +70,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
 
     def enter(form: Any) -> Any:
         variables, contents = _differences(lambda _, carried: carried, before, form)  # a copy, for the body to change
-        for container, items in zip(containers, contents, strict=True):
-            _fill(container, items)
+        _fill(containers, contents)
         return variables
 
     while True:
@@ -90,6 +88,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         code.mask = mask
         later = _differences(attempt.store, form, after)
         code.owned = dict(owned)
+        _fill(containers, before[1])
         if attempt.holds:
             code.jump(test)
             code.label(done)
@@ -103,7 +102,8 @@ def _contents(containers: list[Any]) -> tuple[Any, ...]:
     return tuple(tuple(container if isinstance(container, list) else container.flat) for container in containers)
 
 
-def _fill(container: Any, items: tuple[Any, ...]) -> None:
-    flat = container if isinstance(container, list) else container.flat
-    for place, item in enumerate(items):
-        flat[place] = item
+def _fill(containers: list[Any], contents: tuple[Any, ...]) -> None:
+    for container, items in zip(containers, contents, strict=True):
+        flat = container if isinstance(container, list) else container.flat
+        for place, item in enumerate(items):
+            flat[place] = item

@@ -11,7 +11,9 @@ import numpy as np
 
 from mcdist.problems.simulator.compiler import library, numbers, values
 from mcdist.problems.simulator.compiler.code import Dead, Unsupported
-from mcdist.problems.simulator.compiler.library import OPERATORS, Cursor, elements, operate
+from mcdist.problems.simulator.compiler.items import item, mask_for_writing, set_item
+from mcdist.problems.simulator.compiler.library import OPERATORS, operate
+from mcdist.problems.simulator.compiler.sequences import Cursor, elements
 from mcdist.problems.simulator.compiler.values import NOTHING, apply, own
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
@@ -41,6 +43,10 @@ class Stack:
         self.own_cells = {name: CellType() for name in function.__code__.co_cellvars}
         self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) | self.own_cells
 
+    def resume(self, variables: dict[str, Variable], items: list[Any]) -> None:
+        self.variables, self.items = variables, items
+        self._fill_cells()
+
     def variable(self, name: str) -> Variable:
         return self.variables.get(name, Variable())
 
@@ -61,7 +67,7 @@ class Stack:
                 self._fill_cells()
             case "STORE_SUBSCR":
                 value, container, key = self.take(3)
-                values.set_item(container, key, value)
+                set_item(container, key, value)
             case "UNPACK_SEQUENCE":
                 items.extend(reversed(_unpacked(_unpack, items.pop(), argument)))
             case "UNPACK_EX":
@@ -109,10 +115,9 @@ class Stack:
             case "LOAD_APPEND":
                 return self.attribute(self._read(argument), "append")
             case "LOAD_ATTR":
-                self._fill_cells()
                 return self.attribute(items.pop(), argument)
             case "BINARY_SUBSCR":
-                return values.item(*self.take(2))
+                return item(*self.take(2))
             case "BINARY_OP" if argument in OPERATORS:
                 return apply(operate, OPERATORS[argument], *self.take(2))
             case "BINARY_OP":
@@ -173,9 +178,9 @@ class Stack:
     def _append(self, name: str, value: Any) -> None:
         variable = self.variable(name)
         self.variables[name] = variable._replace(value=_extended(variable.value, [value]))
+        self._fill_cells()
 
     def _call(self, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        self._fill_cells()
         return self.call(*[part for part in self.take(2) if part is not NULL], *arguments, **keywords)
 
     def _fill_cells(self) -> None:
@@ -199,13 +204,13 @@ def _in_place(function: Any, left: Any, right: Any) -> Any:
     result = apply(operate, function, left, right)
     if not isinstance(values.settle(left), np.ndarray | list):
         return result
-    values.set_item(left, ..., result)
+    set_item(left, ..., result)
     return left
 
 
 def _extended(items: Any, more: Any) -> Any:
     """A list that no one else has yet. An `if` gives it several lengths."""
-    if isinstance(items, list) and not isinstance(more, values.Picked) and values.mask_for_writing(items) is True:
+    if isinstance(items, list) and not isinstance(more, values.Picked) and mask_for_writing(items) is True:
         items.extend(more)
         return items
     return apply(lambda first, second: own([*first, *second]), items, more)

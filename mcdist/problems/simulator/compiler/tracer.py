@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import library, loops, numbers, values
+from mcdist.problems.simulator.compiler import arrays, library, loops, numbers, values
 from mcdist.problems.simulator.compiler.code import MAX_LINES, Dead, Unsupported, current
 from mcdist.problems.simulator.compiler.flow import RETURNED, Block, Operation, flow_of
-from mcdist.problems.simulator.compiler.library import Generator
 from mcdist.problems.simulator.compiler.numbers import Varying, both, either, negate
+from mcdist.problems.simulator.compiler.sequences import Cursor, Generator
 from mcdist.problems.simulator.compiler.stack import Stack, Variable
 from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case, select, truth
 
@@ -88,9 +88,15 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
         bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
         bound.apply_defaults()
         given = bound.arguments
-    if inspect.isgeneratorfunction(function):
-        return Generator(lambda consume, unrolled: Frame(function, given, consume, unrolled).run())
-    return Frame(function, given).run()
+    if not inspect.isgeneratorfunction(function):
+        return Frame(function, given).run()
+
+    def run(consume: Callable[[Any], Any], unrolled: bool) -> None:
+        """Each branch that reads the generator reads it from the start."""
+        fresh = {name: Cursor(value) for name, value in given.items() if isinstance(value, Cursor)}
+        Frame(function, given | fresh, consume, unrolled).run()
+
+    return Generator(run)
 
 
 def attribute(holder: Any, name: str) -> Any:
@@ -103,7 +109,7 @@ def attribute(holder: Any, name: str) -> Any:
             raise Unsupported(f"asks a number for .{name}")
         return values.direct(lambda: holder)
     if isinstance(holder, np.ndarray) and name == "dtype":
-        return library.dtype_of(holder)
+        return arrays.dtype_of(holder)
     if isinstance(getter := inspect.getattr_static(type(holder), name, None), property):
         return call(getter.fget, holder)
     return getattr(holder, name)
@@ -171,8 +177,7 @@ class Frame:
         block, lanes = self.flow.blocks[label], self.waiting.pop(label)
         paths_have_met = not self.waiting and not self.rolling
         self.code.mask = self.outer_mask if paths_have_met else lanes.mask
-        self.stack.variables = dict(zip(self.flow.live[label], lanes.variables, strict=True))
-        self.stack.items = list(lanes.stack)
+        self.stack.resume(dict(zip(self.flow.live[label], lanes.variables, strict=True)), list(lanes.stack))
         if len(self.code.lines) > MAX_LINES:
             raise Unsupported("is too large")
         with contextlib.suppress(Dead):
@@ -220,7 +225,7 @@ class Frame:
         if header in self.waiting:
             self._roll(header, labels, cursor)
 
-    def _roll(self, header: int, labels: list[int], cursor: library.Cursor | None) -> None:
+    def _roll(self, header: int, labels: list[int], cursor: Cursor | None) -> None:
         exits = {successor for label in labels for successor in self.flow.blocks[label].successors} - set(labels)
         ends = [header, *sorted(exits), RETURNED]
         at_header = dict(zip(self.flow.live[header], self.waiting[header].variables, strict=True))
