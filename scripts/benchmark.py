@@ -1,6 +1,6 @@
 """Times mcdist beside hand-written loops, in one run. Prints Markdown.
 
-    python scripts/benchmark.py [loops] [peers] [scaling] [startup] [table] [memory]
+    python scripts/benchmark.py [loops] [simulators] [peers] [scaling] [startup] [table] [memory]
 
 Rates are per CPU-second, without compiling. The sides of a ratio take turns, and the median is shown.
 """
@@ -122,6 +122,27 @@ def loops(folder):
         if os.environ.get("ONLY", "") in name:
             ours, theirs, ratio = compare(*sides, repeats=5 if "exploring" in name else 11)
             row(name, short(ours), short(theirs), f"{ratio:.2f}")
+
+
+def simulators(_):
+    """Each run of mcdist takes about a second, its checks and the reading of its policy included."""
+    from simulators import WORKLOADS
+
+    row("Simulator, steps", "mcdist", "Hand-written loop", "Ratio", "Values", "Compiling: s", header=True)
+    for name, (simulator, settings, loop) in WORKLOADS.items():
+        if os.environ.get("ONLY", "") not in name:
+            continue
+        began = time.process_time()
+        trial = mcdist.evaluate(simulator, **settings, episodes=1000)
+        compiling = time.process_time() - began
+        speed = rate(evaluating(simulator, "steps", **settings, episodes=2e5))
+        episodes = int(speed * trial.episodes / trial.steps)
+        ours, theirs, ratio = compare(
+            evaluating(simulator, "steps", **settings, episodes=episodes),
+            lambda loop=loop, episodes=episodes: loop(episodes // 4, 0)[0],
+        )
+        values = f"{mcdist.evaluate(simulator, **settings, episodes=1e6).value:.4g}, {loop(10**6, 1)[1]:.4g}"
+        row(name, short(ours), short(theirs), f"{ratio:.2f}", values, f"{compiling:.2f}")
 
 
 def scaling(folder):
@@ -352,7 +373,7 @@ def peers(_):
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}\n")
-    for section in sys.argv[1:] or ("loops", "peers", "scaling", "startup", "table", "memory"):
+    for section in sys.argv[1:] or ("loops", "simulators", "peers", "scaling", "startup", "table", "memory"):
         with tempfile.TemporaryDirectory() as temporary:
             globals()[section](Path(temporary))
         print()

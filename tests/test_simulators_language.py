@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import mcdist
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator.acting import DrawingActing
+from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.source import SimulatorSource
 
 PRICES = [3.0, 2.5, 4, 1.25, 9.0, 0.5]
@@ -330,7 +331,7 @@ def returns(function, compiled, episodes=200):
     simulator = mcdist.Simulator(
         reset=lambda rng: 0, step=lambda state, action, rng: (0, function(rng), True), actions=None, compile=compiled
     )
-    source = SimulatorSource(simulator, DrawingActing(simulator, None, [(1, lambda state, rng: 0)]), [True], 0, None, 1)
+    source = SimulatorSource(Game(simulator, DrawingActing(simulator, [(1, lambda *_: 0)]), None, 1, 1), [True], 0)
     block = source.sample(0, episodes, Scratch(), episodes)
     return block.outcomes.reward[np.argsort(block.episode)]
 

@@ -14,6 +14,8 @@ from mcdist.errors import McdistError
 ANY_STATE = "*"
 # From a state's label and its observation to the probability of each action.
 Chooser = Callable[[str, Any], list[float]]
+# From a simulator's state and random stream to an action, or probabilities. It is compiled with the simulator.
+StateFunction = Callable[[Any, Any], Any]
 
 
 class Sees(enum.IntEnum):
@@ -45,6 +47,7 @@ class Policy:
 
     sees = Sees.STATE
     runs_user_code = False
+    draws = False  # its own actions, so it has no probabilities
     _table: tuple[Space, np.ndarray] | None = None
 
     @classmethod
@@ -70,6 +73,13 @@ class Policy:
         anywhere = Space(Labels({"state": [ANY_STATE]}), actions, np.ones((1, len(actions)), bool))
         chances = self.make_table(anywhere)[0].tolist()
         return lambda label, observation: chances
+
+    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
+        """The policy for a simulator that has no table of it. `evenly` is the uniform policy there."""
+        if self.sees != Sees.NOTHING:
+            raise McdistError("This simulator declares no `states` to list. Give the policy as a function.")
+        chances = self.chooser(actions)(ANY_STATE, None)
+        return lambda state, rng: chances
 
     def on_rows(self, space: Space) -> RowPolicy:
         return RowPolicy(self.table(space))
@@ -97,6 +107,9 @@ class Uniform(Policy):
 
     def make_table(self, space: Space) -> np.ndarray:
         return space.uniform()
+
+    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
+        return evenly
 
 
 UNIFORM = Uniform()

@@ -1,5 +1,6 @@
 """A policy given as the user's own function of the state."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -16,7 +17,7 @@ from mcdist.core.model import TOLERANCE, Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_function, names_function, user_code
-from mcdist.policies.base import Chooser, Context, Policy, Sees, action_numbers
+from mcdist.policies.base import Chooser, Context, Policy, Sees, StateFunction, action_numbers
 
 # A function is asked about every state twice, and then again until either is reached. That shows up one that draws.
 REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
@@ -47,7 +48,31 @@ class FunctionPolicy(Policy):
             return built
         return functools.partial(self.given, **self.keywords) if self.keywords else self.given
 
+    @functools.cached_property
+    def draws(self) -> bool:  # type: ignore[override]
+        function = self.function
+        with contextlib.suppress(ValueError):  # a built-in function may have no signature
+            return "rng" in inspect.signature(function).parameters
+        return False
+
+    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
+        return self._draw if self.draws else self._ask
+
+    def _draw(self, state: Any, rng: Any) -> Any:
+        return self.function(state, rng=rng)
+
+    def _ask(self, state: Any, rng: Any) -> Any:
+        return self.function(state)
+
+    def _refuse_drawing(self) -> None:
+        if self.draws:
+            raise McdistError(
+                "A policy that takes rng draws its own action, so it runs only on-policy, in a Simulator. "
+                "Return the probabilities of the actions instead."
+            )
+
     def make_table(self, space: Space) -> np.ndarray:
+        self._refuse_drawing()
         playable = np.flatnonzero(space.available.any(axis=1))
         states = [space.states.value(index) for index in playable]
         table, read = np.zeros(space.shape), _Reader(space.actions, space.closed)
@@ -56,6 +81,7 @@ class FunctionPolicy(Policy):
         return space.playable_policy(table, "The policy")
 
     def chooser(self, actions: Labels) -> Chooser:
+        self._refuse_drawing()
         read, calls = _Reader(actions, by_index=True), itertools.count(1)
 
         def choose(label: str, observation: Any) -> list[float]:

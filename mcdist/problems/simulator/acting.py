@@ -1,21 +1,24 @@
 """How policies act in a simulator. `choose` is plain Python, and is compiled with the user's `step`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcdist.core import coverage
+from mcdist.core.coverage import COVERED, left_out
 from mcdist.core.episodes import MIN_PROBABILITY
-from mcdist.core.labels import label_text, label_value
-from mcdist.core.model import TOLERANCE
+from mcdist.core.labels import Labels, label_text, label_value
+from mcdist.core.model import TOLERANCE, Space
 from mcdist.errors import McdistError, listing
-from mcdist.problems.pairs import ratio_table
-from mcdist.problems.simulator.compiler.values import Live
+from mcdist.policies.base import action_numbers
+from mcdist.problems.pairs import PairPolicies, ratio_table
+from mcdist.problems.simulator.compiler.values import Live, by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import NUMBERS, SEQUENCES, BrokenRule, Simulator
 
-Mix = Sequence[tuple[float, Callable[..., Any]]]  # functions of the state, each with its share
+Mix = Sequence[tuple[float, Callable[..., Any]]]  # functions of (state, rng), each with its share
 
 
 class Choice(NamedTuple):
@@ -26,10 +29,14 @@ class Choice(NamedTuple):
 
 
 class Acting:
-    weights = chances_recorded = 0  # how many ratios and chances a choice has
+    weights = chances = 0  # how many ratios and chances a choice has
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
-        """`state` is the number of the state that the policy sees as `seen`."""
+        """`state` is the number of the state that the policy sees as `seen`. `first` marks an episode's first step."""
+        raise NotImplementedError
+
+    def refresh(self, states: np.ndarray, rows: np.ndarray) -> None:
+        """For control: the behavior's new probabilities in these states."""
         raise NotImplementedError
 
 
@@ -40,41 +47,56 @@ def cumulative(chances: np.ndarray) -> np.ndarray:
 
 
 class TableActing(Acting):
-    """The behavior is a table, and `targets` are those whose weights are to be carried along.
+    """Exploring starts use a second table, below the first. `everywhere` asks for cover where a target never goes.
 
-    A `changing` table is read in place. Exploring starts use a second table, below the first.
+    Control's tables are read in place, and it has no use for weights.
     """
 
-    def __init__(
-        self, simulator: Simulator, behavior: np.ndarray, targets: Sequence[np.ndarray], exploring: bool, changing: bool
-    ) -> None:
-        self.space, self.exploring, self.weights = simulator.space, exploring, len(targets)
-        self.states, self.actions, self.chances_recorded = *behavior.shape, int(exploring)
-        rows = np.vstack([behavior, simulator.space.uniform()]) if exploring else behavior
+    def __init__(self, space: Space, tables: PairPolicies, exploring: bool, everywhere: bool) -> None:
+        self.space, self.exploring, self.everywhere = space, exploring, everywhere
+        self.states, self.actions = space.shape
+        rows = np.vstack([tables.behavior, space.uniform()]) if exploring else tables.behavior
         self.lacks_states = not rows.any(axis=1).all()
-        self.same_everywhere = not changing and (rows == rows[0]).all()
-        self.certain = None
-        if not changing and np.count_nonzero(rows, axis=1).max() <= 1:
-            self.certain = np.where(rows.any(axis=1), rows.argmax(axis=1), self.actions).view(Live)
         self.depth = (self.actions - 1 + self.lacks_states).bit_length()  # of a binary search in a row
         self.sums = np.ones(len(rows) << self.depth).view(Live)
-        self.chances = np.empty(rows.size * exploring).view(Live)
-        self.ratios = [ratio_table(target, behavior).ravel().view(Live) for target in targets]
+        self.table = np.empty(rows.size if exploring else 0).view(Live)
         self.refresh(np.arange(len(rows)), rows)
-        self.first_sums = self.sums[: self.actions].tolist()
+
+        self.only_action = self.only_sums = None  # shortcuts, which choose as the search would
+        if not tables.changing and np.count_nonzero(rows, axis=1).max() <= 1:
+            self.only_action = np.where(rows.any(axis=1), rows.argmax(axis=1), self.actions).view(Live)
+        elif not tables.changing and self.actions <= 16 and (rows == rows[0]).all():
+            self.only_sums = [total for total in cumulative(rows[0]).tolist() if total < 1]
+
+        others = [] if tables.changing else [target for target in tables.targets if target is not None]
+        targets = [np.vstack([target, target]) if exploring else target for target in others]
+        self.ratios = [ratio_table(target, rows).ravel().view(Live) for target in targets]
+        gaps = [np.where(rows.any(axis=1), left_out(target, rows), COVERED) for target in targets]
+        self.gaps = {target: by_row for target, by_row in enumerate(gaps) if (by_row != COVERED).any()}
+        self.weights, self.chances = len(targets), int(exploring)
 
     def refresh(self, states: np.ndarray, rows: np.ndarray) -> None:
         self.sums.reshape(-1, 1 << self.depth)[states, : self.actions] = cumulative(rows)
         if self.exploring:
-            self.chances.reshape(-1, self.actions)[states] = rows
+            self.table.reshape(-1, self.actions)[states] = rows
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         row = state + self.states * first if self.exploring else state
-        action = self._draw(row, rng) if self.certain is None else int(self.certain[row])
+        action = self._draw(row, rng) if self.only_action is None else int(self.only_action[row])
         if self.lacks_states and action == self.actions:
             raise self._lacking(state)
-        ratios = tuple([table[state * self.actions + action] for table in self.ratios])
-        return Choice(action, action, ratios, (self.chances[row * self.actions + action],) if self.exploring else ())
+        for target, gaps in self.gaps.items():
+            if gaps[row] != COVERED and (self.everywhere or weights[target] != 0):
+                raise self._uncovered(state, gaps[row])
+        pair = row * self.actions + action
+        ratios = tuple([float(table[pair]) for table in self.ratios])
+        return Choice(action, action, ratios, (self.table[pair],) if self.exploring else ())
+
+    def _uncovered(self, state: int, action: int) -> McdistError:
+        name = self.space.states.name(state)
+        if action == coverage.UNDEFINED:
+            return McdistError(coverage.lacking("target", name))
+        return coverage.uncovered(name, self.space.actions.name(action))
 
     def _lacking(self, state: int) -> McdistError:
         name = self.space.states.name(state)
@@ -82,8 +104,8 @@ class TableActing(Acting):
 
     def _draw(self, row: int, rng: Random) -> int:
         drawn = rng.unit()
-        if self.same_everywhere and self.actions <= 16:
-            return sum([drawn >= total for total in self.first_sums if total < 1])
+        if self.only_sums is not None:
+            return sum([drawn >= total for total in self.only_sums])
         place = row << self.depth
         for level in range(self.depth - 1, -1, -1):
             if drawn >= self.sums[place + (2**level - 1)]:
@@ -94,11 +116,10 @@ class TableActing(Acting):
 class Answers:
     """Reads what a policy's function returns: an action, {action: probability}, or probabilities."""
 
-    def __init__(self, simulator: Simulator, numbers: Mapping[str, int]) -> None:
-        """`numbers` has each text that names an action."""
-        self.names = simulator.space.actions.keys.to_pylist()
+    def __init__(self, actions: Labels) -> None:
+        self.names = actions.keys.to_pylist()
         self.actions = range(len(self.names))
-        self.numbers = {_as_returned(text): number for text, number in numbers.items()}
+        self.numbers = {_as_returned(text): number for text, number in action_numbers(actions, by_index=True).items()}
         self.by_index = all(self.numbers.get(action) == action for action in self.actions)
         self.has_tuples = any(isinstance(label, tuple) for label in self.numbers)
 
@@ -109,6 +130,7 @@ class Answers:
             raise self._unreadable(action)
         return self.numbers[action]
 
+    @by_case
     def chances(self, answer: Any) -> tuple[float, ...]:
         if isinstance(answer, dict):
             numbered = [(self.number(action), chance) for action, chance in answer.items()]
@@ -119,6 +141,12 @@ class Answers:
         if len(answer) != len(self.actions) or not abs(sum(answer) - 1) <= TOLERANCE or min(answer) < 0:
             raise self._unreadable(answer)
         return tuple([float(chance) for chance in answer])
+
+    @by_case
+    def action(self, rng: Random, answer: Any) -> int:
+        if isinstance(answer, (dict, *SEQUENCES)):
+            return _inverse(self.chances(answer), rng.unit())
+        return self.number(answer)
 
     def _unreadable(self, answer: Any) -> BrokenRule:
         return BrokenRule(
@@ -135,13 +163,11 @@ def _as_returned(label: str) -> Any:
 
 
 class FunctionActing(Acting):
-    """The policies are functions that give probabilities. `anywhere` asks for cover even where a target never gets."""
+    """The policies are functions that give probabilities. `targets` are those that are not the behavior."""
 
-    def __init__(
-        self, simulator: Simulator, answers: Answers, behavior: Mix, targets: Sequence[Mix], anywhere: bool
-    ) -> None:
-        self.legal, self.answers, self.anywhere, self.weights = simulator.legal, answers, anywhere, len(targets)
-        self.chances_recorded = 1 + len(targets)
+    def __init__(self, simulator: Simulator, behavior: Mix, targets: Sequence[Mix]) -> None:
+        self.legal, self.answers = simulator.legal, Answers(simulator.space.actions)
+        self.weights, self.chances = len(targets), 1 + len(targets) if targets else 0
         self.functions = list({id(function): function for mix in (behavior, *targets) for _, function in mix}.values())
         places = {id(function): place for place, function in enumerate(self.functions)}
         self.mixes = [[(share, places[id(function)]) for share, function in mix] for mix in (behavior, *targets)]
@@ -151,14 +177,16 @@ class FunctionActing(Acting):
         rows = [self._mixed(mix, answers) for mix in self.mixes]
         behavior, targets = rows[0], rows[1:]
         action = _inverse(behavior, rng.unit())
+        if not targets:
+            return Choice(action, action)
         for target, weight in zip(targets, weights, strict=True):
-            if self.anywhere or weight != 0:
+            if weight != 0:
                 self._check_cover(seen, behavior, target)
         chances = tuple([row[action] for row in rows])
         return Choice(action, action, tuple([chance / chances[0] for chance in chances[1:]]), chances)
 
     def _ask(self, function: Callable[..., Any], seen: Any) -> tuple[float, ...]:
-        chances = self.answers.chances(function(copied(seen)))
+        chances = self.answers.chances(function(copied(seen), None))
         for action in self.answers.actions if self.legal else ():
             if chances[action] > 0 and not self.legal(seen, action):  # type: ignore[misc]
                 raise _illegal(self.answers.names[action], seen)
@@ -176,10 +204,11 @@ class FunctionActing(Acting):
 
 
 class DrawingActing(Acting):
-    """The behavior's functions `f(state, rng)` give the action itself. `answers` is None if it has no number."""
+    """The behavior draws its own actions, or they have no numbers, so it has no probabilities."""
 
-    def __init__(self, simulator: Simulator, answers: Answers | None, behavior: Mix) -> None:
-        self.legal, self.answers = simulator.legal, answers
+    def __init__(self, simulator: Simulator, behavior: Mix) -> None:
+        self.legal = simulator.legal
+        self.answers = None if simulator.actions is None else Answers(simulator.space.actions)
         self.shares, self.functions = zip(*behavior, strict=True)
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
@@ -189,22 +218,26 @@ class DrawingActing(Acting):
             raise _illegal(self.answers.names[action] if self.answers else action, seen)
         return Choice(action, action if self.answers else 0)
 
+    @staticmethod
+    def no_probabilities() -> McdistError:
+        return McdistError(
+            "doubly_robust and saved episodes need the policy's probabilities. "
+            "Declare the simulator's `actions`, and let the policy return probabilities instead of drawing from rng."
+        )
+
     def _act(self, function: Callable[..., Any], seen: Any, rng: Random) -> Any:
-        answer = function(copied(seen), rng=rng)
-        if self.answers is None:
-            return answer
-        if isinstance(answer, (dict, *SEQUENCES)):
-            return _inverse(self.answers.chances(answer), rng.unit())
-        return self.answers.number(answer)
+        answer = function(copied(seen), rng)
+        return answer if self.answers is None else self.answers.action(rng, answer)
 
 
-class Evenly(NamedTuple):
+@dataclass
+class Evenly:
     """The uniform policy, over the actions that are legal."""
 
     actions: int
     legal: Callable[[Any, int], bool] | None
 
-    def __call__(self, state: Any) -> list[float]:
+    def __call__(self, state: Any, rng: Random | None) -> list[float]:
         allowed = [self.legal is None or bool(self.legal(state, action)) for action in range(self.actions)]
         if not any(allowed):
             raise _stuck(label_text(state))

@@ -10,7 +10,7 @@ from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD
 from mcdist.errors import McdistError
 from mcdist.problems.simulator.acting import Acting, copied, cumulative
-from mcdist.problems.simulator.compiler.values import Live
+from mcdist.problems.simulator.compiler.values import Live, by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, SEQUENCES, BrokenRule, Simulator
 from mcdist.problems.source import only_state
@@ -40,7 +40,7 @@ class Game:
     def __init__(
         self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None, gamma: float
     ) -> None:
-        self.gamma = gamma
+        self.gamma, self.max_steps = gamma, max_steps
         self.simulator, self.acting, self.limit = simulator, acting, max_steps or MAX_BLOCK_STEPS
         self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
         self.start_state = only_state(starts)
@@ -106,6 +106,7 @@ class Game:
             number = number * len(values) + (int(part) - values.start)
         return number
 
+    @by_case
     def _check_state(self, state: Any) -> None:
         parts = self._parts(state)
         if len(parts) < len(self.ranges):

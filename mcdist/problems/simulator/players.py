@@ -5,7 +5,6 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,7 +13,7 @@ from mcdist.errors import McdistError, UserCodeError
 from mcdist.io.usercode import user_code
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator import wave
-from mcdist.problems.simulator.compiler.code import LANES, Places, show
+from mcdist.problems.simulator.compiler.code import LANES, LIBRARIES, PACKAGE, Places, show
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import CUT, GOING, Game, Progress, Step, rebuilt
 from mcdist.problems.simulator.program import (
@@ -35,7 +34,6 @@ from mcdist.problems.simulator.wave import Block, Record, Totals
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
 CHECKED_EPISODES, CHECKED_STEPS, CHECKED_SECONDS = 16, 128, 2.0
 CLOSE = 1e-6  # wide enough for float32, as each step is compared from the same state
-_OURS = str(Path(__file__).parent)
 
 
 def _seeded(block: Block, count: int, columns: int) -> np.ndarray:
@@ -61,9 +59,9 @@ def _watching() -> Iterator[list[Places]]:
 
     def note(frame: Any, event: str, _: Any) -> None:
         file = frame.f_code.co_filename
-        if event == "return" and frame.f_back.f_code.co_filename.startswith(_OURS) and not file.startswith(_OURS):
-            module = str(frame.f_globals.get("__name__"))
-            if not module.startswith(("numpy.", "namedtuple_", "mcdist.core.", "contextlib")):
+        if event == "return" and frame.f_back.f_code.co_filename.startswith(PACKAGE) and not file.startswith(PACKAGE):
+            library = str(frame.f_globals.get("__name__")).split(".")[0]
+            if library not in LIBRARIES and not library.startswith("namedtuple_"):
                 latest[0] = ((file, frame.f_lineno),)
 
     previous = sys.getprofile()
@@ -96,13 +94,13 @@ class PlainPlayer:
             status = step.status
             yield now, step
 
-    def play(self, block: Block, totals: Totals, record: Record | None, scratch: Scratch) -> int | None:
+    def play(self, block: Block, totals: Totals, record: Record, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""
         rows, steps = _seeded(block, len(totals.cut), PROGRESS), 0
         for episode in range(len(totals.cut)):
             with self._explaining(_lane(rows, episode)):
                 for now, step in self._steps(_lane(rows, episode)):  # noqa: B007
-                    if record is not None:
+                    if record.room:
                         if steps == record.room:
                             return None
                         record.episode[steps], record.pair[steps], record.reward[steps] = (
@@ -153,7 +151,7 @@ class CompiledPlayer:
     def __init__(self, game: Game) -> None:
         self.game, self.program = game, Program(game)
 
-    def play(self, block: Block, totals: Totals, record: Record | None, scratch: Scratch) -> int | None:
+    def play(self, block: Block, totals: Totals, record: Record, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""
         program, columns = self.program, self.program.columns
         width = max(WAVE_BYTES // (8 * columns * LANES), 2) * LANES

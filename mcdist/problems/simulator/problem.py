@@ -1,15 +1,23 @@
 """A simulator as a problem."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mcdist.core.model import Space
+from mcdist.errors import McdistError, unknown
 from mcdist.exact.answers import Exact
+from mcdist.policies.base import Policy
+from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling, is_exploring, start_distribution
+from mcdist.problems.pairs import PairPolicies, off_policy
+from mcdist.problems.simulator.acting import Acting, DrawingActing, Evenly, FunctionActing, Mix, TableActing
+from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.rules import Simulator
-from mcdist.problems.simulator.source import SimulatedSource
+from mcdist.problems.simulator.source import SimulatorSource, TabularSimulatorSource
 from mcdist.problems.source import Needs
 from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
@@ -20,43 +28,103 @@ class SimulatorProblem(Problem):
 
     def __init__(self, simulator: Simulator, settings: ProblemSettings) -> None:
         super().__init__(settings)
-        self.simulator, self.name, self.own_limit = simulator, simulator.name, simulator.max_steps
+        self.simulator = replace(simulator)  # a copy, which remembers nothing of earlier calls
+        self.name, self.own_limit = simulator.name, self.simulator.max_steps
+        self.named = {name: FunctionPolicy(function, {}) for name, function in simulator.policies.items()}
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
         return cls(given, settings.problem) if isinstance(given, Simulator) else None
 
     @property
-    def space(self) -> Space:
-        return self.simulator.space
+    def space(self) -> Space | None:
+        return self.simulator.space if self.simulator.ranges else None
+
+    def usual_target(self) -> tuple[str, Policy]:
+        return next(iter(self.named.items())) if self.named else super().usual_target()
+
+    def named_policy(self, name: str, behavior: Policy | None) -> Policy:
+        if name not in ("uniform", "optimal", "estimate", *self.named):
+            raise unknown("policy", name, ["uniform", *self.named, "a file", "module:function"])
+        return self.named.get(name) or super().named_policy(name, behavior)
+
+    def _need(self, argument: str, purpose: str) -> None:
+        if not (self.simulator.ranges if argument == "states" else self.simulator.actions is not None):
+            raise McdistError(f"{self.simulator.title} declares no `{argument}`, which {purpose}.")
 
     def _starts(self) -> np.ndarray | None:
-        start, space = self.settings.start, self.space
-        return None if start is None else start_distribution(start, space, np.asarray(space.available.any(axis=1)))
+        if self.settings.start is None:
+            return None
+        self._need("states", "start= needs. Let reset choose the start")
+        space = self.simulator.space
+        return start_distribution(self.settings.start, space, np.asarray(space.available.any(axis=1)))
+
+    def _game(self, acting: Acting, limit: int | None) -> Game:
+        return Game(self.simulator, acting, self._starts(), limit, self.settings.gamma)
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
-        space, exploring, (limit, horizon) = self.space, is_exploring(self.settings.start), self.sampling_limit(needs)
-        behavior, targets = policies.behavior.table(space), policies.tables(space)
-        source = SimulatedSource(
-            self.simulator,
-            behavior,
-            targets,
-            self.settings.seed,
-            self._starts(),
-            exploring,
-            limit,
-            needs.cover_everywhere,
-            gamma=self.settings.gamma,
-        )
+        limit, horizon = self.sampling_limit(needs)
+        if needs.states:
+            self._need("states", "tables of values, doubly_robust and saved episodes need")
+        if self.simulator.actions is None or any(part.draws for part in policies.parts()):
+            source, origin = self._drawing_source(policies, needs, limit), Origin(self.space, max_steps=limit)
+        elif self.space is None:
+            source, origin = self._function_source(policies, limit), Origin(max_steps=limit)
+        else:
+            source, origin = self._table_source(policies, needs, limit)
         source.measure(needs.by_visit)
-        origin = Origin(space, None, behavior, targets[0], exploring, limit)
         return Sampling(source, dict.fromkeys(policies.targets, Exact()), origin, horizon)
 
+    def _table_source(self, policies: Policies, needs: Needs, limit: int | None) -> tuple[SimulatorSource, Origin]:
+        space, exploring = self.simulator.space, is_exploring(self.settings.start)
+        behavior, targets = policies.behavior.table(space), policies.tables(space)
+        tables = PairPolicies(behavior, targets if exploring else off_policy(targets, behavior))
+        game = self._game(TableActing(space, tables, exploring, needs.cover_everywhere), limit)
+        if needs.states:  # saved episodes keep the named policies
+            named = {name: policy.table(space) for name, policy in self.named.items() if not policy.draws}
+            space = replace(space, policies=named)
+        origin = Origin(space, None, behavior, targets[0], exploring, limit)
+        return TabularSimulatorSource(game, tables, self.settings.seed), origin
+
+    def _mix(self, policy: Policy, functions: dict[Policy, Callable[..., Any]]) -> Mix:
+        """`functions` makes a part that several policies share into one function, which is then asked once."""
+        actions = self.simulator.space.actions
+        for _, part in policy.parts():
+            if not part.runs_user_code:
+                self._need("actions", "every policy but a function needs. Give target=module:function")
+            if part not in functions:
+                functions[part] = part.as_function(actions, Evenly(len(actions), self.simulator.legal))
+        return [(share, functions[part]) for share, part in policy.parts()]
+
+    def _function_source(self, policies: Policies, limit: int | None) -> SimulatorSource:
+        functions: dict[Policy, Callable[..., Any]] = {}
+        behavior = self._mix(policies.behavior, functions)
+        targets = policies.for_source(lambda target: self._mix(target, functions))
+        on_policy = [target is None or target == behavior for target in targets]
+        others = [target for target in targets if target is not None and target != behavior]
+        game = self._game(FunctionActing(self.simulator, behavior, others), limit)
+        return SimulatorSource(game, on_policy, self.settings.seed)
+
+    def _drawing_source(self, policies: Policies, needs: Needs, limit: int | None) -> SimulatorSource:
+        on_policy = [same is not False for same in policies.for_source(lambda target: target is policies.behavior)]
+        if not all(on_policy) or is_exploring(self.settings.start):
+            raise McdistError(
+                "A policy that draws its own action, or whose actions are not numbered, has no probabilities. "
+                "It runs only on-policy: give one target, and no behavior or exploring starts."
+            )
+        if needs.values == "actions":
+            self._need("actions", "values=actions needs")
+        if needs.states and needs.values == "start":
+            raise DrawingActing.no_probabilities()
+        game = self._game(DrawingActing(self.simulator, self._mix(policies.behavior, {})), limit)
+        return SimulatorSource(game, on_policy, self.settings.seed)
+
     def learning(self, off_policy: bool) -> Sampling:
-        uniform, exploring = self.space.uniform(), is_exploring(self.settings.start)
-        targets = [uniform if off_policy else None]
-        source = SimulatedSource(
-            self.simulator, uniform, targets, self.settings.seed, self._starts(), exploring, self.max_steps, False, True
-        )
+        self._need("states", "control needs, as it learns a table")
+        self._need("actions", "control needs, as it learns a table")
+        space, exploring = self.simulator.space, is_exploring(self.settings.start)
+        tables = PairPolicies(space.uniform(), [space.uniform() if off_policy else None], changing=True)
+        game = self._game(TableActing(space, tables, exploring, False), self.max_steps)
+        source = TabularSimulatorSource(game, tables, self.settings.seed)
         source.measure(by_visit=True)
-        return Sampling(source, {}, Origin(self.space, max_steps=self.max_steps), starts=self._starts())
+        return Sampling(source, {}, Origin(space, max_steps=self.max_steps), starts=self._starts())

@@ -92,7 +92,8 @@ class Program:
         while True:  # a part that starts as an integer may become a float
             advance, form = Code(), self.form
             with _function(advance) as streams:
-                self._trace_advance(game, streams)
+                if start is not None:  # or else no episode gets that far
+                    self._trace_advance(game, streams)
             if [*map(kind_of, leaves(form))] == [*map(kind_of, leaves(self.form))]:
                 break
         if start is not None:

@@ -12,7 +12,6 @@ from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, checked_limit, make_space
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
-from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.draws import Random
 
 INTEGERS = (int, np.integer, np.bool_)
@@ -106,13 +105,6 @@ class Simulator:
         if not self.ranges:
             return make_space(["*"], actions)
         space = make_space(self._labels(), actions, layout=self.layout)
-        if self.actions is None:
-            return space
-        if self.legal:
-            space = replace(space, available=self._available(self.legal, space))
-        return replace(
-            space, policies={name: FunctionPolicy(rule, {}).table(space) for name, rule in self.policies.items()}
-        )
-
-    def identity(self) -> list[Any]:
-        return [repr(self.ranges)]
+        if self.legal and self.actions is not None:
+            return replace(space, available=self._available(self.legal, space))
+        return space

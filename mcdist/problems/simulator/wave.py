@@ -40,6 +40,9 @@ class Record(NamedTuple):
     chances: np.ndarray  # [policy, step]
 
 
+NO_RECORD = Record(0, np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0), np.empty((0, 0)))
+
+
 class Rows(NamedTuple):
     """Rows of lanes, as flat words."""
 
@@ -118,7 +121,7 @@ def _total(rows: Rows, lane: int, totals: Totals) -> None:
 
 @kernel
 def play(
-    begin: np.ndarray, advance: np.ndarray, block: Block, rows: Rows, totals: Totals, record: Record | None
+    begin: np.ndarray, advance: np.ndarray, block: Block, rows: Rows, totals: Totals, record: Record
 ) -> tuple[int, int]:
     """DONE and the steps taken, or a fault and its function's result. The lane at fault is as it was before."""
     episodes, width = len(totals.cut), len(rows.live) // rows.columns
@@ -148,7 +151,7 @@ def play(
         result = call_rows(advance, rows.live, live)
         if result:
             return FAULT_AT_STEP, result
-        if record is not None:
+        if record.room:
             if steps + live > record.room:
                 return NO_ROOM, 0
             _record(rows, live, record, steps)

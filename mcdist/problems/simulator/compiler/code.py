@@ -6,8 +6,10 @@ import functools
 import itertools
 import linecache
 import os
+import sys
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -15,6 +17,8 @@ import numpy as np
 
 LANES = 16
 MAX_LINES = 60_000
+PACKAGE = str(Path(__file__).parents[3]) + os.sep
+LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "pyarrow", "sklearn", "torch"}  # never looked into
 Places = tuple[tuple[str, int], ...]  # file and line of each call in the user's code, outermost first
 
 _tracing = threading.local()

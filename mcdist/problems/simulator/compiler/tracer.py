@@ -7,14 +7,14 @@ import random
 import sys
 from collections.abc import Callable
 from enum import EnumType
-from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.io.usercode import is_own
 from mcdist.problems.simulator.compiler import arrays, library, loops, numbers, values
-from mcdist.problems.simulator.compiler.code import MAX_LINES, Dead, Unsupported, current
+from mcdist.problems.simulator.compiler.code import LIBRARIES, MAX_LINES, PACKAGE, Dead, Unsupported, current
 from mcdist.problems.simulator.compiler.flow import RETURNED, Block, Operation, flow_of
 from mcdist.problems.simulator.compiler.numbers import Varying, both, either, negate
 from mcdist.problems.simulator.compiler.sequences import Cursor, Generator
@@ -23,9 +23,9 @@ from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case
 
 UNROLLED_ROUNDS, UNROLLED_LINES = 64, 600  # a loop of known length is unrolled until it passes either
 MAX_DEPTH = 40
-_OURS = str(Path(__file__).parents[1])
+
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "sklearn", "torch"}  # never looked into
+
 _CHANGING = ("append", "extend", "pop", "insert", "reverse", "sort")
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
@@ -58,13 +58,19 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return call(function.__func__, holder, *arguments, **keywords)
     if holder is not None and not inspect.ismodule(holder) and (method := _method(holder, name)):
         return call(method, holder, *arguments, **keywords)
-    if isinstance(function, FunctionType) and str(function.__module__).split(".")[0] not in _LIBRARIES:
+    if isinstance(function, FunctionType) and not _is_in_library(function):
         return _enter(function, arguments, keywords)
     if hasattr(function, "__wrapped__"):  # a cache, or a function that is compiled already
         return call(function.__wrapped__, *arguments, **keywords)
     if isinstance(type(function).__call__, FunctionType):
         return call(type(function).__call__, function, *arguments, **keywords)
     raise Unsupported(f"calls {name}(), which has no compiled form")
+
+
+def _is_in_library(function: FunctionType) -> bool:
+    """The user's own module may have a library's name, such as `queue`."""
+    package = str(function.__globals__.get("__name__")).split(".")[0]
+    return package in LIBRARIES and not is_own(sys.modules.get(package))
 
 
 def _makes_a_constant_or_tuple(function: Any) -> bool:
@@ -82,6 +88,8 @@ def _method(holder: Any, name: str) -> Any:
 
 
 def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if hasattr(function, "takes_cases") and isinstance(cases := values.settle(arguments[-1]), Picked):
+        return each_case(lambda case: _enter(function, (*arguments[:-1], case), keywords), cases)
     code = function.__code__
     given = dict(zip(code.co_varnames, arguments, strict=False))
     if keywords or len(arguments) != code.co_argcount or code.co_kwonlyargcount or code.co_flags & _STARRED:
@@ -149,7 +157,7 @@ class Frame:
         return self.waiting[RETURNED].stack[0]
 
     def _locate(self, line: int) -> None:
-        if not self.file.startswith(_OURS):
+        if not self.file.startswith(PACKAGE):
             self.code.places = (*self.outer_places, (self.file, line))
 
     def _send(self, label: Any, mask: Any, stack: list[Any] | None = None) -> None:

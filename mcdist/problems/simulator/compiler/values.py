@@ -54,6 +54,12 @@ def direct(function: Any) -> Any:
     return function
 
 
+def by_case(function: Any) -> Any:
+    """Mark a function of ours whose last argument may have a different form in each lane. It is traced for each."""
+    function.takes_cases = True
+    return function
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
