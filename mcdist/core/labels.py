@@ -1,9 +1,6 @@
 """What users call states and actions. Inside, both are numbered from 0."""
 
-import ast
-import contextlib
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, SupportsIndex
 
@@ -12,40 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError, listing
-from mcdist.io.tables.rows import as_flags, as_text
+from mcdist.io.tables.rows import Rows, as_flags
+from mcdist.io.tables.text import as_integers, as_text, label_text, label_value, typed
 from mcdist.kernels.jit import kernel
-
-INTEGER = r"^(0|-?[1-9]\d{0,17})$"
-
-
-def label_text(value: Any) -> str:
-    """The text of a Python value. A tuple is written (1, 2), however it was typed."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, str) and re.fullmatch(r"[(\[].*[)\]]", value):
-        value = label_value(value)
-    if isinstance(value, tuple | list):
-        return f"({', '.join(label_text(int(x) if isinstance(x, bool) else x) for x in value)})"
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value).lower() if isinstance(value, bool) else str(value).strip()
-
-
-def label_value(text: Any) -> Any:
-    """The tuple that a label spells, if it does."""
-    if isinstance(text, str) and text.startswith(("(", "[")):
-        with contextlib.suppress(ValueError, SyntaxError):
-            value = ast.literal_eval(text)
-            return tuple(value) if isinstance(value, tuple | list) else (value,)
-    return text
-
-
-def typed(text: Any) -> Any:
-    """Integers, if that is how every label is spelt."""
-    return text.cast(pa.int64()) if pc.all(pc.match_substring_regex(text, INTEGER)).as_py() else text
 
 
 class Labels:
     """One row per state or action, in one or more columns."""
+
+    originals: Mapping[str, Any] = {}  # by key: what a log had for the label, where that is known
 
     def __init__(self, columns: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
         self.columns = {name: v if isinstance(v, pa.Array) else pa.array(v) for name, v in columns.items()}
@@ -60,7 +32,9 @@ class Labels:
     def value(self, index: SupportsIndex) -> Any:
         """The label as a user's function receives it: one value, or a tuple."""
         parts = tuple(column[index].as_py() for column in self.columns.values())
-        return parts if len(parts) > 1 else label_value(parts[0])
+        if len(parts) > 1:
+            return parts
+        return label_value(self.originals.get(self.keys[index].as_py(), parts[0]))
 
     def name(self, index: SupportsIndex) -> str:
         parts = {name: label_text(column[index].as_py()) for name, column in self.columns.items()}
@@ -111,9 +85,9 @@ class Labels:
 
 def sorted_labels(name: str, texts: Sequence[str] | Any) -> tuple[Labels, np.ndarray]:
     """Labels in order, by number if all are integers, and the new number of each text."""
-    values = typed(pa.array(texts, pa.string()))
-    order = np.asarray(pc.sort_indices(values))
-    return Labels({name: values.take(order)}), np.argsort(order).astype(np.uint32)
+    text = pa.array(texts, pa.string())
+    order = np.asarray(pc.sort_indices(as_integers(text)))
+    return Labels({name: typed(text).take(order)}), np.argsort(order).astype(np.uint32)
 
 
 def look_alikes(seen: Any, listed: Any) -> tuple[str, str] | None:
@@ -154,6 +128,7 @@ class Interner:
         return np.array([self.numbers.setdefault(text, len(self.numbers)) for text in texts], np.int32)
 
     def encode(self, labels: Any) -> np.ndarray:
+        """Number what `Rows.coded_labels` gave."""
         if pa.types.is_integer(labels.type):
             values, numbers = labels.to_numpy(), np.empty(len(labels), np.int32)
             if _look_up_all(self._direct, values, numbers):
@@ -164,7 +139,41 @@ class Interner:
                 self._direct[new] = self.number([str(value) for value in new.tolist()])
                 return np.asarray(self._direct[values])
         coded = pc.dictionary_encode(labels)
-        return self.number(as_text(coded.dictionary).to_pylist()).take(coded.indices.to_numpy())
+        return self.number(coded.dictionary.cast(pa.string()).to_pylist()).take(coded.indices.to_numpy())
 
     def finish(self, name: str) -> tuple[Labels, np.ndarray]:
         return sorted_labels(name, list(self.numbers))
+
+
+class StateInterner(Interner):
+    """Also keeps each state as the log had it, for the user's functions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._originals: dict[str, Any] = {}
+        self._are_text = False
+
+    def encode_column(self, rows: Rows, name: str) -> np.ndarray:
+        known, cells = len(self.numbers), rows.columns[name]
+        numbers = self.encode(labels := rows.coded_labels(name))
+        if len(self.numbers) > known and not pa.types.is_integer(cells.type):
+            new = np.flatnonzero(numbers >= known)
+            firsts = new[np.unique(numbers[new], return_index=True)[1]]
+            originals = map(_own_value, cells.take(firsts).to_pylist())
+            self._originals.update(zip(labels.take(firsts).to_pylist(), originals, strict=True))
+            self._are_text |= not rows.has_types
+        return numbers
+
+    def finish(self, name: str) -> tuple[Labels, np.ndarray]:
+        labels, numbers = super().finish(name)
+        labels.originals = self._originals
+        if self._are_text and not pa.types.is_string(labels.columns[name].type):
+            has_points = any("." in str(original) for original in self._originals.values())
+            labels.originals = {key: float(key) for key in self.numbers} if has_points else {}
+        return labels, numbers
+
+
+def _own_value(cell: Any) -> Any:
+    if isinstance(cell, list):
+        return tuple(map(_own_value, cell))
+    return cell.strip() if isinstance(cell, str) else cell

@@ -40,11 +40,11 @@ def table(path: Any, starts: Any = None) -> Model:
             raise McdistError(f"{describe(path)} is past the limit of {MAX_OUTCOMES:,} rows.")
         ends = rows.flags("terminated")
         next_state = np.zeros(len(rows), np.int32)  # after an ending it is not read, and may be blank
-        next_state[~ends] = states.encode(rows.where(~ends).labels("next_state"))
+        next_state[~ends] = states.encode(rows.where(~ends).coded_labels("next_state"))
         parts["next_state"].append(next_state)
         parts["terminated"].append(ends)
-        parts["state"].append(states.encode(rows.labels("state")))
-        parts["action"].append(actions.encode(rows.labels("action")))
+        parts["state"].append(states.encode(rows.coded_labels("state")))
+        parts["action"].append(actions.encode(rows.coded_labels("action")))
         parts["probability"].append(_probabilities(rows))
         parts["reward"].append(rows.numbers("reward", MAX_REWARD))
     if not size:

@@ -1,19 +1,26 @@
 """One reader for logs, policies and models: CSV, Parquet, Arrow, JSON Lines and data frames."""
 
 import csv
-import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdist.errors import McdistError, listing
+from mcdist.errors import McdistError
 from mcdist.io.locations import Location
-from mcdist.io.tables.rows import Rows, plain_name
+from mcdist.io.tables import layout
+from mcdist.io.tables.folders import TableFile, suffix_of, table_files
+from mcdist.io.tables.frames import is_table, stream_of
+from mcdist.io.tables.rows import MISSING, Rows
+from mcdist.io.tables.spelling import Column, Spelling
+from mcdist.io.tables.text import plain, typed
+from mcdist.io.tables.wanted import SPARE, Wanted, named
+
+__all__ = ["Wanted", "columns_of", "describe", "is_table", "named", "read_all", "read_rows"]
 
 BATCH_ROWS = 1 << 17
 BLOCK_BYTES = 1 << 22
@@ -21,61 +28,21 @@ ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 HEADER_SEARCH = 50  # lines
 
 
-@dataclass
-class Wanted:
-    """Our name for each column, with the file's name for it."""
-
-    required: Mapping[str, str]
-    optional: Mapping[str, str] = field(default_factory=dict)
-    advice: str = ""
-
-    def find(self, origin: str, headers: list[str]) -> dict[str, int]:
-        plain = [plain_name(header) for header in headers]
-        found = {}
-        for ours, theirs in {**self.required, **self.optional}.items():
-            places = [i for i, name in enumerate(plain) if name == plain_name(theirs)]
-            if len(places) > 1:
-                raise McdistError(f"{origin} has {len(places)} columns named {theirs}. Keep one.")
-            if places:
-                found[ours] = places[0]
-            elif ours in self.required:
-                has = listing([header.strip()[:40] for header in headers if header.strip()], 20)
-                advice = self.advice.replace("NAME", ours)
-                raise McdistError(f"{origin} has no column {theirs}; it has: {has}. {advice}".strip())
-        return found
-
-    def score(self, headers: list[str]) -> int:
-        names = {plain_name(name) for name in (*self.required.values(), *self.optional.values())}
-        return len(names & set(map(plain_name, headers)))
-
-
-def named(*names: str) -> dict[str, str]:
-    return {name: name for name in names}
-
-
-def is_table(thing: object) -> bool:
-    return hasattr(thing, "__arrow_c_stream__")
-
-
 def describe(source: Any) -> str:
     return f"the {type(source).__name__}" if is_table(source) else str(Location.of(source))
 
 
 def read_rows(source: Any, wanted: Wanted) -> Iterator[Rows]:
-    """Batches of a table in memory, a file, a folder of files, or a list of locations."""
-    if is_table(source):
-        yield from _frame(source, wanted)
-        return
-    for file in source if isinstance(source, list) else _files(Location.of(source)):
-        suffix = _suffix(file.name)
-        if suffix not in _READERS:
-            raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow or JSON Lines.")
-        if file.size() == 0:
-            raise McdistError(f"{file} is empty.")
-        try:
-            yield from (rows for rows in _READERS[suffix](file, wanted) if len(rows))
-        except (pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
-            raise McdistError(f"Cannot read {file}: {str(error).splitlines()[0][:200]}") from None
+    """Batches of a table in memory, a file, a folder of files, or a list of locations.
+
+    Parse each batch's numbers before taking the next: whether one had a thousands separator is judged at the end.
+    """
+    spelling = Spelling()
+    for rows in _frame(source, wanted) if is_table(source) else _files(source, wanted):
+        if len(rows):
+            spelling.decimal_marks.update(rows.spelling.decimal_marks)
+            yield replace(rows, spelling=spelling)
+    spelling.settle_doubts()
 
 
 class _Found(Exception):
@@ -83,8 +50,8 @@ class _Found(Exception):
 
 
 class _Peek(Wanted):
-    def find(self, origin: str, headers: list[str]) -> dict[str, int]:
-        raise _Found(super().find(origin, headers))
+    def find(self, origin: str, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
+        raise _Found([*super().find(origin, headers), *self.in_folders])
 
 
 def columns_of(source: Any, names: Mapping[str, str]) -> set[str]:
@@ -105,65 +72,73 @@ def read_all(source: Any, wanted: Wanted) -> list[Rows]:
     return batches
 
 
-def _suffix(name: str) -> str:
-    return os.path.splitext(name.lower().removesuffix(".gz").removesuffix(".zst"))[1]  # noqa: PTH122
+def _unreadable(origin: object, error: Exception) -> McdistError:
+    reason = str(error).partition("\n")[0][:200]
+    return McdistError(f"Cannot read {origin}: {reason}")
 
 
-def _files(place: Location) -> list[Location]:
-    if place.is_file():
-        return [place]
-    if not place.is_folder():
-        raise McdistError(f"There is no file or folder {place}.")
-    names = [
-        name
-        for name in place.files(recursive=True)
-        if not any(part.startswith((".", "_", "~$")) for part in name.split("/"))
-        and _suffix(name) not in (".md", ".ini", ".db", ".crc")
-        and not name.upper().startswith(("README", "LICEN"))
-    ]
-    if not names:
-        raise McdistError(f"The folder {place} holds no tables.")
-    return [place / name for name in names]
+def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
+    if isinstance(source, list):
+        files = [TableFile(location, {}) for location in source]
+    else:
+        files = table_files(Location.of(source), _READERS.keys() - {""})
+    for file, partition in files:
+        reader = _READERS.get(suffix_of(file.name))
+        if reader is None:
+            raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow or JSON Lines.")
+        if file.size() == 0:
+            raise McdistError(f"{file} is empty.")
+        keys = list(partition)
+        in_folders = {ours: keys[place] for ours, place in wanted.match(keys).items()}
+        try:
+            for rows in reader(file, replace(wanted, in_folders=in_folders)):
+                yield _with_partition(rows, in_folders, partition)
+        except (pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
+            raise _unreadable(file, error) from None
 
 
-def _typed(origin: str, batches: Any, headers: list[str], found: dict[str, int]) -> Iterator[Rows]:
-    theirs, done = {ours: headers[place] for ours, place in found.items()}, 0
+def _with_partition(rows: Rows, headers: dict[str, str], partition: dict[str, str | None]) -> Rows:
+    """Add the columns that only the file's path has."""
+    columns = {}
+    for ours, key in headers.items():
+        value = pa.array([partition[key]], pa.string())
+        columns[ours] = pa.repeat((typed(value) if rows.has_types else value)[0], len(rows))
+    return replace(rows, columns=columns | rows.columns, headers=headers | rows.headers)
+
+
+def _find(origin: str, schema: Any, wanted: Wanted) -> dict[str, str]:
+    dates = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    return {ours: schema.names[place] for ours, place in wanted.find(origin, schema.names, dates).items()}
+
+
+def _typed(origin: str, batches: Any, headers: dict[str, str]) -> Iterator[Rows]:
+    done = 0
     for whole in batches:
         for begin in range(0, len(whole), BATCH_ROWS):
             batch = whole.slice(begin, BATCH_ROWS)
-            columns = {ours: _decoded(batch[name]) for ours, name in theirs.items()}
-            yield Rows(origin, columns, theirs, range(done + 1, done + len(batch) + 1))
+            columns = {ours: plain(batch[name]) for ours, name in headers.items()}
+            yield Rows(origin, columns, headers, range(done + 1, done + len(batch) + 1))
             done += len(batch)
-
-
-def _decoded(values: Any) -> Any:
-    if pa.types.is_dictionary(values.type):
-        kind = values.type.value_type
-        labels = values.dictionary.cast(pa.string() if pa.types.is_string_view(kind) else kind)
-        return labels.take(values.indices)
-    return values
 
 
 def _frame(frame: Any, wanted: Wanted) -> Iterator[Rows]:
     origin = describe(frame)
     try:
-        if hasattr(frame, "iloc"):  # pandas: leave alone the columns that Arrow may not convert
-            frame = frame.reset_index() if any(frame.index.names) else frame
-            frame = frame.iloc[:, sorted(set(wanted.find(origin, list(map(str, frame.columns))).values()))]
-        reader = pa.RecordBatchReader.from_stream(frame)
-    except pa.ArrowException as error:
-        raise McdistError(f"Cannot read {origin}: {error}") from None
-    yield from _typed(origin, reader, reader.schema.names, wanted.find(origin, reader.schema.names))
+        reader = stream_of(frame, origin, wanted)
+        yield from _typed(origin, reader, _find(origin, reader.schema, wanted))
+    except (McdistError, _Found):
+        raise
+    except Exception as error:  # a lazy frame runs its query only now, and each library has errors of its own
+        raise _unreadable(origin, error) from None
 
 
 def _parquet(file: Location, wanted: Wanted) -> Iterator[Rows]:
     import pyarrow.parquet as pq
 
     reader = pq.ParquetFile(file.open(), page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20)
-    headers = reader.schema_arrow.names
-    found = wanted.find(str(file), headers)
-    columns = [headers[place] for place in sorted(set(found.values()))]
-    yield from _typed(str(file), reader.iter_batches(BATCH_ROWS, columns=columns, use_threads=False), headers, found)
+    headers = _find(str(file), reader.schema_arrow, wanted)
+    batches = reader.iter_batches(BATCH_ROWS, columns=sorted(set(headers.values())), use_threads=False)
+    yield from _typed(str(file), batches, headers)
 
 
 def _arrow(file: Location, wanted: Wanted) -> Iterator[Rows]:
@@ -174,7 +149,7 @@ def _arrow(file: Location, wanted: Wanted) -> Iterator[Rows]:
     else:
         source.seek(0)
         reader = batches = pa.ipc.open_stream(source)
-    yield from _typed(str(file), batches, reader.schema.names, wanted.find(str(file), reader.schema.names))
+    yield from _typed(str(file), batches, _find(str(file), reader.schema, wanted))
 
 
 def _head(file: Location) -> tuple[str, list[str]]:
@@ -218,38 +193,40 @@ def _filled(batches: Iterator[Any], first_row: int) -> Iterator[tuple[Any, range
         yield (batch.filter(~blank), np.asarray(numbering)[~blank]) if blank.any() else (batch, numbering)
 
 
-def _split(line: str) -> tuple[str, list[str]]:
-    try:
-        separator = csv.Sniffer().sniff(line[:4096], ",;\t|").delimiter
-    except csv.Error:
-        separator = ","  # a line of one field
-    return separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-
-
 def _csv(file: Location, wanted: Wanted) -> Iterator[Rows]:
+    origin = str(file)
     encoding, lines = _head(file)
-    candidates = [_split(line) for line in lines]
-    above = max(range(len(candidates)), key=lambda i: wanted.score(candidates[i][1]))
-    separator, headers = candidates[above]
-    found = wanted.find(str(file), headers)
+    header = layout.find_header(origin, lines, wanted)
+    separator, width = header.separator, len(header.names)
+    cells = layout.first_cells(lines, header)
+    found = wanted.find(origin, header.names, {name for name, cell in cells if re.match(layout.DATE, cell)})
+    headers = {ours: header.names[place].strip() for ours, place in found.items()}
+    spelling = Spelling()
+    if separator != "," and any(re.fullmatch(r"-?\d+,\d\d?", cell) for _, cell in cells):
+        spelling.decimal_marks[Column(origin, SPARE)].add(",")  # a column that is not read shows it too
     ragged = []
 
     def judge(row: Any) -> str:
-        if row.text.strip(f' \t"\x1a{separator}'):
-            ragged.append(f"row {row.number}: it has {row.actual_columns} fields, and the header {len(headers)}")
-            return "error"
-        return "skip"
+        if not row.text.strip(f' \t"\x1a{separator}'):
+            return "skip"
+        advice = f" {layout.QUOTE_ADVICE}" if row.text.count('"') % 2 else ""
+        ragged.append(f"row {row.number}: it has {row.actual_columns} fields, and the header {width}.{advice}")
+        return "error"
 
     parse = {"delimiter": separator, "newlines_in_values": True, "invalid_row_handler": judge}
-    theirs = {ours: headers[place].strip() for ours, place in found.items()}
     try:
-        for batch, numbering in _filled(_text_batches(file, encoding, len(headers), above + 1, **parse), above + 2):
+        for batch, numbering in _filled(
+            _text_batches(file, encoding, width, header.line + 1, **parse), header.line + 2
+        ):
+            layout.refuse_swallowed_rows(origin, batch, numbering, header, found.values())
             columns = {ours: batch.column(place) for ours, place in found.items()}
-            yield Rows(str(file), columns, theirs, numbering, separator)
-    except pa.ArrowInvalid:
-        if not ragged:
-            raise
-        raise McdistError(f"{file}, {ragged[0]}.") from None
+            yield Rows(origin, columns, headers, numbering, separator, has_types=False, spelling=spelling)
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise McdistError(f"{file}, {ragged[0]}") from None
+        if "straddl" in str(error):  # Arrow's word for a row that is longer than a block
+            raise McdistError(f"{file} has a quote that stays open for megabytes. {layout.QUOTE_ADVICE}") from None
+        raise
 
 
 def _json_lines(file: Location, wanted: Wanted) -> Iterator[Rows]:
@@ -271,13 +248,14 @@ def _json_lines(file: Location, wanted: Wanted) -> Iterator[Rows]:
             # A key that only some records have is a column with missing values, never one to overlook.
             headers = list(dict.fromkeys(headers + keys.flatten().unique().to_pylist()))
             found = {ours: headers[place] for ours, place in wanted.find(str(file), headers).items()}
-            for name in found.keys() - (theirs or found).keys():
-                raise McdistError(f"{file}, row 1, column {found[name]}: the value is missing.")
-            theirs, pointers = found, ["/" + name.replace("~", "~0").replace("/", "~1") for name in found.values()]
+            late = [found[name] for name in found if theirs and name not in theirs and not name.startswith(SPARE)]
+            if late:
+                raise McdistError(f"{file}, row 1, column {late[0]}: {MISSING}")
+            theirs = found
+            pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in found.values()]
             values = select('json_extract_string("0", ?)', pointers)
-            yield Rows(
-                str(file), {ours: pc.list_element(values, i) for i, ours in enumerate(theirs)}, theirs, numbering
-            )
+            columns = {ours: pc.list_element(values, i) for i, ours in enumerate(theirs)}
+            yield Rows(str(file), columns, theirs, numbering, has_types=False)
 
 
 _READERS = {

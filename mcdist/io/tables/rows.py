@@ -1,7 +1,7 @@
 """A batch of a user's rows, and the checks that turn its columns into numbers, flags and labels."""
 
-import re
-from dataclasses import dataclass, replace
+import contextlib
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,21 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
+from mcdist.io.tables.spelling import Column, Doubt, Spelling
+from mcdist.io.tables.text import NUMBER, as_text
 
-TRUE = ("true", "t", "yes", "y", "1", "1.0")
-FALSE = ("false", "f", "no", "n", "0", "0.0")
+TRUE = ("true", "t", "yes", "y", "1")
+FALSE = ("false", "f", "no", "n", "0")
 FORMULA = r"'*[=+\-@\t\r]"  # how text starts that a spreadsheet would run
-_GROUPED = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-
-
-def plain_name(name: object) -> str:
-    """A column's name without regard to case, spaces or quotes."""
-    return re.sub(r"[\s\-_]+", "_", str(name).strip(" \t\r\n\ufeff\"'").lower())
-
-
-def as_text(values: Any) -> Any:
-    """Labels match by their text, so 36 equals "36", and "007" is not 7."""
-    return pc.utf8_trim_whitespace(pc.cast(values, pa.string()))
+PROBABILITIES = ("probability", "behavior_prob", "target_prob")  # which never run into thousands
+MISSING = "the value is missing."
+AMBIGUOUS = "{} is ambiguous. Write one kind of decimal mark, and no thousands separators."
+_ROUNDED = "{} is too large to be exact as a float, so different ids may have become one. Save ids as integers or text."
 
 
 def as_flags(values: Any) -> Any:
@@ -34,6 +29,16 @@ def as_flags(values: Any) -> Any:
     return pc.less(place, len(TRUE))
 
 
+def is_numeric(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def may_hold(text: Any, character: str) -> bool:
+    """A look at a column's bytes, many times as fast as a search of its cells."""
+    data = text.buffers()[2]
+    return data is not None and bool((np.frombuffer(data, np.uint8) == ord(character)).any())
+
+
 @dataclass
 class Rows:
     origin: str  # the file, for messages
@@ -41,6 +46,9 @@ class Rows:
     headers: dict[str, str]  # what the file calls them
     numbering: range | np.ndarray  # each row's number, as an editor or spreadsheet shows it
     separator: str | None = None  # of a CSV file
+    has_types: bool = True  # or else every cell is text
+    spelling: Spelling = field(default_factory=Spelling)
+    advice: dict[str, str] = field(default_factory=dict)  # by column, to end its messages with
 
     def __len__(self) -> int:
         return len(self.numbering)
@@ -57,47 +65,115 @@ class Rows:
         return np.arange(numbering.start, numbering.stop) if isinstance(numbering, range) else numbering
 
     def error(self, index: int, name: str, why: str) -> McdistError:
-        return McdistError(f"{self.origin}, row {self.numbering[index]}, column {self.headers[name]}: {why}")
+        where = f"{self.origin}, row {self.numbering[index]}, column {self.headers[name]}"
+        return McdistError(f"{where}: {why} {self.advice.get(name, '')}".strip())
 
     def refuse(self, wrong: Any, name: str, why: str) -> None:
         """Raise for the first row that is `wrong`. {} in `why` stands for its value."""
         if np.any(wrong := np.asarray(wrong)):
-            index = int(wrong.argmax())
-            raise self.error(index, name, why.replace("{}", repr(self.columns[name][index].as_py())))
+            raise self._first_error(wrong, name, why)
+
+    def _first_error(self, wrong: Any, name: str, why: str) -> McdistError:
+        index = int(np.argmax(wrong))
+        return self.error(index, name, why.replace("{}", repr(self.columns[name][index].as_py())))
 
     def _present(self, name: str) -> Any:
         values = self.columns[name]
-        if pa.types.is_nested(values.type):
-            raise self.error(0, name, "it holds lists or records, where one value a row is needed.")
         if values.null_count:
-            self.refuse(values.is_null(), name, "the value is missing.")
+            self.refuse(values.is_null(), name, MISSING)
         return values
+
+    def _wrong_type(self, name: str, needed: str) -> McdistError:
+        return self.error(0, name, f"it holds {self.columns[name].type}, which cannot be read as {needed}.")
 
     def labels(self, name: str) -> Any:
         """Integers as they are, and anything else as text."""
+        labels = self.coded_labels(name)
+        return labels if pa.types.is_integer(labels.type) else labels.dictionary_decode()
+
+    def coded_labels(self, name: str) -> Any:
+        """Like `labels`, with the text in a dictionary, which may list a label twice."""
         values = self._present(name)
         if pa.types.is_integer(values.type):
             return values
         if pa.types.is_floating(values.type):
-            self.refuse(pc.is_nan(values), name, "the value is missing.")
-        text = as_text(values)
-        self.refuse(pc.equal(text, ""), name, "the value is missing.")
-        if self.separator and pc.any(pc.starts_with(text, "'")).as_py():
-            text = pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
+            self.refuse(np.isnan(np.asarray(values)), name, MISSING)
+        is_text = pa.types.is_string(values.type)
+        coded = (values if is_text else self._as_text(name)).dictionary_encode()
+        texts = coded.dictionary
+        if is_text:
+            spellings = self._trimmed(texts)
+            texts = as_text(spellings)
+            self._refuse_two_spellings(name, spellings, texts)
+        if pc.any(empty := pc.equal(texts, "")).as_py():
+            self.refuse(empty.take(coded.indices), name, MISSING)
+        return pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False)
+
+    def _as_text(self, name: str) -> Any:
+        values = self.columns[name]
+        if not isinstance(values.type, pa.OpaqueType):
+            with contextlib.suppress(pa.ArrowException, ValueError, OverflowError):
+                return as_text(values)
+        raise self._wrong_type(name, "labels. Convert it to text")
+
+    def _trimmed(self, text: Any) -> Any:
+        """Without spaces around, or the mark that kept a spreadsheet from running it."""
+        text = pc.utf8_trim_whitespace(text)
+        if self.separator and may_hold(text, "'"):
+            return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
+        return text
+
+    def _refuse_two_spellings(self, name: str, spellings: Any, texts: Any) -> None:
+        """One writer spells a number one way, so 1.1 and 1.10 in one column may well be two codes."""
+        known = self.spelling.labels[Column(self.origin, name)]
+        if not known and not may_hold(spellings, "."):
+            return
+        is_number = pc.match_substring_regex(spellings, NUMBER)
+        pairs = zip(spellings.filter(is_number).to_pylist(), texts.filter(is_number).to_pylist(), strict=True)
+        for spelling, text in pairs:
+            other = known.setdefault(text, spelling)
+            if other.removesuffix(".0") != spelling.removesuffix(".0"):
+                why = (
+                    f"{{}} is the same number as {other!r}. Spell them alike, or if they are two labels, add a letter."
+                )
+                self.refuse(pc.equal(self._trimmed(self.columns[name]), spelling), name, why)
+
+    def ids(self, name: str) -> Any:
+        """Integers or text. Unlike labels, they are mostly distinct, and 1.1 is not 1.10."""
+        values = self._present(name)
+        if pa.types.is_floating(values.type):
+            numbers = np.asarray(values)
+            self.refuse(np.abs(numbers) > 2 / np.finfo(numbers.dtype).eps, name, _ROUNDED)
+            if (numbers == np.floor(numbers)).all():
+                return pa.array(numbers.astype(np.int64))
+        if not pa.types.is_string(values.type):
+            return self.labels(name)
+        text = self._trimmed(values)
+        self.refuse(pc.equal(text, ""), name, MISSING)
+        if may_hold(text, "+"):
+            self.refuse(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d\d$"), name, _ROUNDED)
+        if may_hold(text, "."):
+            return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
         return text
 
     def flags(self, name: str) -> np.ndarray:
-        flags = as_flags(self._present(name))
+        values = self._present(name)
+        if pa.types.is_nested(values.type):
+            raise self._wrong_type(name, "true or false")
+        flags = as_flags(values if pa.types.is_string(values.type) or values.type == pa.bool_() else self.labels(name))
         self.refuse(flags.is_null(), name, "{} is neither true nor false.")
         return np.asarray(flags)
 
     def floats(self, name: str) -> np.ndarray:
         """Unchecked, for a caller with a narrower check of its own."""
         values = self._present(name)
-        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-        if any(is_kind(values.type) for is_kind in kinds):
+        if is_numeric(values.type) or pa.types.is_boolean(values.type):
             return np.asarray(values if values.type == pa.float64() else values.cast(pa.float64(), safe=False))
-        return self._parse(name, values.cast(pa.string()))
+        if pa.types.is_binary(values.type):
+            return self._parse(name, self._as_text(name))
+        if not pa.types.is_string(values.type):
+            raise self._wrong_type(name, "one number a row")
+        return self._parse(name, values)
 
     def numbers(self, name: str, largest: float = np.finfo(float).max) -> np.ndarray:
         numbers = self.floats(name)
@@ -107,21 +183,29 @@ class Rows:
         return numbers
 
     def _parse(self, name: str, text: Any) -> np.ndarray:
-        try:
+        self._note_mark(name, text, ".")
+        self._note_mark(name, text, ",")
+        with contextlib.suppress(pa.ArrowInvalid):
             return np.asarray(pc.cast(text, pa.float64()))
-        except pa.ArrowInvalid:
-            text = as_text(text)
-        self.refuse(pc.equal(text, ""), name, "the value is missing.")
+        text = pc.utf8_trim_whitespace(text)
+        self.refuse(pc.equal(text, ""), name, MISSING)
+        self.refuse(pc.match_substring_regex(text, r"\d[.,'’\s\pZ]\d{3}[.,]\d|\d['’\s\pZ]\d{3}"), name, AMBIGUOUS)
         text = pc.replace_substring(text, "\u2212", "-")
-        if pc.any(commas := pc.match_substring(text, ",")).as_py():
-            # 1,234 is a decimal only where the file shows that it writes decimals with a comma.
-            grouped = pc.match_substring_regex(text, _GROUPED)
-            shown = self.separator == ";" or pc.any(pc.and_not(commas, grouped)).as_py()
-            if not shown or pc.any(pc.match_substring(text, ".")).as_py():
-                advice = "{} is ambiguous. Write one kind of decimal mark, and no thousands separators."
-                self.refuse(commas, name, advice)
-            text = pc.replace_substring(text, ",", ".")
-        text = pc.replace_substring_regex(text, r"^([^eE]*\d)\s*%$", r"\1e-2")
+        text = pc.replace_substring(text, ",", ".")
+        text = pc.replace_substring_regex(text, r"^([^eE]*\d)[\s\pZ]*%$", r"\1e-2")
         valid = pc.match_substring_regex(text, r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
         self.refuse(pc.invert(valid), name, "{} is not a finite number.")
         return np.asarray(pc.cast(text, pa.float64()))
+
+    def _note_mark(self, name: str, text: Any, mark: str) -> None:
+        """Record whether the column shows that this is its decimal mark, and where it may separate thousands."""
+        column = Column(self.origin, name)
+        shown, doubts = self.spelling.decimal_marks[column], self.spelling.doubts
+        if mark in shown or not may_hold(text, mark):
+            return
+        grouped = pc.match_substring_regex(text, rf"^[^\d.,]*[1-9]\d{{0,2}}[{mark}]\d{{3}}\D*$")
+        if pc.any(pc.and_not(pc.match_substring(text, mark), grouped)).as_py():
+            shown.add(mark)
+        if name not in PROBABILITIES and (column, mark) not in doubts and pc.any(grouped).as_py():
+            usual_mark = "," if self.separator == ";" else "."
+            doubts[column, mark] = Doubt(usual_mark, self._first_error(grouped, name, AMBIGUOUS))

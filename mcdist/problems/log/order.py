@@ -1,7 +1,9 @@
 """Groups a log's rows into episodes, sorting them first only if they need it."""
 
+import contextlib
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
-from mcdist.core.labels import typed
 from mcdist.errors import McdistError
 from mcdist.io.tables.read import BATCH_ROWS
-from mcdist.io.tables.rows import as_text
-from mcdist.problems.log.parse import Parser
+from mcdist.io.tables.text import as_integers
+from mcdist.problems.log.parse import FILE_SHIFT, Parser
 
 SORT_MEMORY = "600MB"
 KEPT = ("state", "action", "reward", "behavior", "stated")
@@ -35,10 +36,10 @@ class _Ascending:
         if not len(ids):
             return
         if self.last is not None:
-            ids = pa.concat_arrays(
-                [self.last, ids] if self.last.type == ids.type else [as_text(self.last), as_text(ids)]
-            )
-        self.last, numbers = ids[-1:], ids if pa.types.is_integer(ids.type) else typed(ids)
+            kind = ids.type if self.last.type == ids.type else pa.string()
+            ids = pa.concat_arrays([self.last.cast(kind), ids.cast(kind)])
+        self.last = ids[-1:]
+        numbers = ids if pa.types.is_integer(ids.type) else as_integers(ids)
         self.all_integers &= pa.types.is_integer(numbers.type)
         self.by_number &= self.all_integers and _rises(numbers)
         self.by_text &= not pa.types.is_integer(ids.type) and _rises(ids)
@@ -60,17 +61,14 @@ def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Itera
     held: list[Batch] = []  # the rows so far of an episode that may go on
     held_rows = 0
     previous: Batch | None = None
-    base = None  # the first step's number
+    checks = _Checks(parser, is_sorted)
     for batch in batches:
         opens = _openings(batch, previous)
         starts = np.flatnonzero(opens)
         if "episode" in batch and not is_sorted:
             rising.see(batch["episode"].take(pa.array(starts)))
-        if "step" in batch:
-            base = min(int(batch["step"][0]), 1) if base is None else base
-            _check_steps(batch, previous, opens, base, parser if is_sorted else None)
-        if "last" in batch:
-            _check_flags(batch, previous, opens, parser if is_sorted else None)
+        if "episode" in batch:
+            checks.see(batch, previous, opens)
         previous, part = batch, {name: batch[name] for name in (*KEPT, "cut") if name in batch}
         if len(starts):
             if held_rows + starts[-1]:
@@ -83,6 +81,8 @@ def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Itera
                 raise McdistError(f"An episode of the log is past the limit of {MAX_BLOCK_STEPS:,} steps.")
     if not is_sorted:
         rising.finish()
+    if previous and "episode" in previous:
+        checks.finish(previous)
     if held:
         yield _chunk(held, np.array([held_rows]))
 
@@ -100,32 +100,112 @@ def _openings(batch: Batch, previous: Batch | None) -> np.ndarray:
     return opens
 
 
-def _check_steps(batch: Batch, previous: Batch | None, opens: np.ndarray, base: int, parser: Parser | None) -> None:
-    step = batch["step"]
-    expected = np.where(opens, base, np.append(previous["step"][-1] if previous else 0, step[:-1]) + 1)
-    if (wrong := step != expected).any():
-        if parser is None:
-            raise Unordered
-        i = int(wrong.argmax())
-        if opens[i]:
-            fault = f"starts at step {step[i]}, not {base}"
+def _before(name: str, batch: Batch, previous: Batch | None) -> np.ndarray:
+    """The column's value in the row before each. For the log's first row, which opens an episode, it is its own."""
+    values = batch[name]
+    return np.concatenate([previous[name][-1:] if previous else values[:1], values[:-1]])
+
+
+class _Checks:
+    """Checks each row against the one before it. A fault in rows that are not sorted yet may only be their order."""
+
+    def __init__(self, parser: Parser, is_sorted: bool) -> None:
+        self.parser, self.is_sorted = parser, is_sorted
+        self.first_step: int | None = None
+        self.episodes = 0
+        self.has_ends = False  # whether any row is flagged as an end
+        self.reused_id: McdistError | None = None  # unless end flags show that episodes go on across files
+
+    def see(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
+        self.episodes += np.count_nonzero(opens)
+        if "step" in batch:
+            self._steps(batch, previous, opens)
+        elif "time" in batch:
+            wrong = (batch["time"] <= _before("time", batch, previous)) & ~opens
+            self._refuse(wrong, batch, "time", "has two rows with this value, so their order is unknown.")
+        elif self.is_sorted and len(self.parser.origins) > 1:
+            self.reused_id = self.reused_id or self._find_reused_id(batch, previous, opens)
+        if "last" in batch:
+            self.has_ends = self.has_ends or batch["last"].any()
+            column = "terminated" if "terminated" in self.parser.headers else "truncated"
+            self._refuse(_before("last", batch, previous) & ~opens, batch, column, "goes on after a row that ended it.")
+        for name in self.parser.unnamed.watched:
+            self._watch(name, batch, previous, opens)
+
+    def finish(self, final: Batch) -> None:
+        if self.reused_id and not self.has_ends:
+            raise self.reused_id
+        if "step" not in final and "time" not in final and not self.has_ends and self.episodes == 1:
+            self._refuse_one_id(final)
+        for name, role in self.parser.unnamed.watched.items():
+            if role == "terminated":
+                self._refuse_unended(name, final, np.array([len(final["reward"]) - 1]))
+
+    def _error(self, batch: Batch, index: int, column: str, fault: str) -> Exception:
+        if not self.is_sorted:
+            return Unordered()
+        if len(self.parser.origins) > 1 and column in self.parser.headers:
+            fault += " If each file numbers its own episodes, give them ids that differ."
+        return self.parser.error(int(batch["place"][index]), column, f"episode {batch['episode'][index]} {fault}")
+
+    def _refuse(self, wrong: np.ndarray, batch: Batch, column: str, fault: str) -> None:
+        if wrong.any():
+            raise self._error(batch, int(wrong.argmax()), column, fault)
+
+    def _steps(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
+        step = batch["step"]
+        if self.first_step is None:
+            self.first_step = min(int(step[0]), 1)
+        expected = np.where(opens, self.first_step, _before("step", batch, previous) + 1)
+        if (wrong := step != expected).any():
+            i = int(wrong.argmax())
+            if opens[i]:
+                fault = f"starts at step {step[i]}, not {self.first_step}."
+            elif step[i] < expected[i]:
+                fault = f"repeats step {step[i]}."
+            else:
+                fault = f"skips from step {expected[i] - 1} to {step[i]}."
+            raise self._error(batch, i, "step", fault)
+
+    def _watch(self, name: str, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
+        unnamed = self.parser.unnamed
+        role, advice, before = unnamed.watched[name], unnamed.objection(name), _before(name, batch, previous)
+        if role == "time":
+            self._refuse((batch[name] < before) & ~opens, batch, name, f"goes back here. {advice}")
+        elif role == "truncated":
+            self._refuse(batch[name] == 1, batch, name, f"is flagged here. {advice}")
         else:
-            fault = (
-                f"repeats step {step[i]}"
-                if step[i] < expected[i]
-                else f"skips from step {expected[i] - 1} to {step[i]}"
-            )
-        raise parser.error(int(batch["place"][i]), "step", f"episode {batch['episode'][i]} {fault}.")
+            self._refuse((before == 1) & ~opens, batch, name, f"goes on after a flagged row. {advice}")
+            if previous and opens[0]:
+                self._refuse_unended(name, previous, np.array([len(previous["reward"]) - 1]))
+            self._refuse_unended(name, batch, np.flatnonzero(opens[1:]))
+
+    def _refuse_unended(self, name: str, batch: Batch, last_rows: np.ndarray) -> None:
+        if len(unended := last_rows[batch[name][last_rows] == 0]):
+            fault = f"stops without this flag. {self.parser.unnamed.objection(name)}"
+            raise self._error(batch, int(unended[0]), name, fault)
+
+    def _find_reused_id(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> McdistError | None:
+        """With nothing to order its rows, an episode plainly goes on only from a file's end to the next's start."""
+        parser, place, before = self.parser, batch["place"], _before("place", batch, previous)
+        for i in np.flatnonzero((place >> FILE_SHIFT != before >> FILE_SHIFT) & ~opens):
+            file = int(place[i]) >> FILE_SHIFT
+            if (before[i], place[i]) != (parser.edges[file - 1][1], parser.edges[file][0]):
+                return _in_two_files(batch["episode"][i], parser.file_of(before[i]), parser.file_of(place[i]))
+        return None
+
+    def _refuse_one_id(self, batch: Batch) -> None:
+        """Files that all hold the same one id are one episode only if they are named as parts of a whole."""
+        files = list(self.parser.origins)
+        if len(files) > 1 and not all(re.search(r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$", file) for file in files):
+            raise _in_two_files(batch["episode"][0], *files[:2])
 
 
-def _check_flags(batch: Batch, previous: Batch | None, opens: np.ndarray, parser: Parser | None) -> None:
-    if (wrong := np.append(bool(previous and previous["last"][-1]), batch["last"][:-1]) & ~opens).any():
-        if parser is None:
-            raise Unordered
-        i, column = int(wrong.argmax()), "terminated" if "terminated" in parser.headers else "truncated"
-        raise parser.error(
-            int(batch["place"][i]), column, f"episode {batch['episode'][i]} goes on after a row that ended it."
-        )
+def _in_two_files(episode: Any, first: str, second: str) -> McdistError:
+    return McdistError(
+        f"Both {first} and {second} have an episode {episode}. If each file numbers its own episodes, give them ids "
+        "that differ. If it is one episode, name the column that orders its rows with columns.step or columns.time."
+    )
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
@@ -141,8 +221,21 @@ def _chunk(parts: list[Batch], ends: np.ndarray) -> Batch:
     return chunk
 
 
-def sorted_batches(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """By episode, step and place, with DuckDB, which spills to disk what does not fit in memory."""
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """DuckDB turns Ctrl-C into an error, of a class that depends on where it was."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error.__context__, KeyboardInterrupt) or re.search(
+            "Query interrupted|INTERRUPT Error", str(error)
+        ):
+            raise KeyboardInterrupt from None
+        raise
+
+
+def sorted_batches(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+    """By episode, step, time and place, with DuckDB, which spills to disk what does not fit in memory."""
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix="mcdist-") as folder:
@@ -150,7 +243,7 @@ def sorted_batches(batches: Iterator[Batch]) -> Iterator[Batch]:
         path, writer, integers = f"{folder}/rows.arrow", None, True
         for batch in batches:
             ids, place = batch.pop("episode"), batch.pop("place")
-            number = ids if pa.types.is_signed_integer(ids.type) else typed(as_text(ids))
+            number = ids if pa.types.is_signed_integer(ids.type) else as_integers(ids.cast(pa.string()))
             number, text = (None, number) if pa.types.is_string(number.type) else (number.cast(pa.int64()), None)
             integers &= text is None
             place = np.arange(place.start, place.stop) if isinstance(place, range) else place
@@ -169,11 +262,11 @@ def sorted_batches(batches: Iterator[Batch]) -> Iterator[Batch]:
             "temp_directory": folder,
             "threads": 2,
         }
-        with duckdb.connect(config=config) as database, pa.OSFile(path) as file:  # type: ignore[arg-type]
+        with _interruptible(), duckdb.connect(config=config) as database, pa.OSFile(path) as file:  # type: ignore[arg-type]
             database.execute("SET enable_progress_bar = false")
             database.register("log", pa.ipc.open_stream(file))
             episode = "number" if integers else "coalesce(text, number::VARCHAR)"
-            keys = "episode, step, place" if "step" in rows.schema.names else "episode, place"
+            keys = ", ".join(["episode", *(key for key in ("step", "time", "place") if key in rows.schema.names)])
             query = f"SELECT {episode} AS episode, * EXCLUDE (number, text) FROM log ORDER BY {keys}"
             for rows in database.sql(query).to_arrow_reader(BATCH_ROWS):
                 yield {name: rows[name] if name == "episode" else np.asarray(rows[name]) for name in rows.schema.names}

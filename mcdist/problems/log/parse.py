@@ -1,19 +1,21 @@
 """Knows the columns of a log, and checks each row by itself."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.core.episodes import MIN_PROBABILITY
-from mcdist.core.labels import Interner
+from mcdist.core.labels import Interner, StateInterner
 from mcdist.core.model import MAX_PAIRS, MAX_REWARD, Space
 from mcdist.errors import McdistError
 from mcdist.io.tables.read import Wanted, read_rows
 from mcdist.io.tables.rows import Rows
+from mcdist.io.tables.wanted import SPARE
 from mcdist.policies.listed import locate_actions
+from mcdist.problems.log.unnamed import SETTING, Unnamed, none_advice, times
 from mcdist.settings.groups import COLUMNS
 
 MAX_ROWS = 1 << 32
@@ -29,13 +31,30 @@ class Parser:
     columns: Mapping[str, str | None]
     needs_behavior: bool
     space: Space | None = None
-    state_numbers: Interner = field(default_factory=Interner)
+    order_matters: bool = True  # whether the answer depends on the order of an episode's rows
+    state_numbers: StateInterner = field(default_factory=StateInterner)
     action_numbers: Interner = field(default_factory=Interner)
     headers: dict[str, str] = field(default_factory=dict)  # of the columns found
     origins: dict[str, int] = field(default_factory=dict)
+    edges: dict[int, tuple[int, int]] = field(default_factory=dict)  # the first and last place of each file
 
-    def rows(self) -> Iterator[Rows]:
-        names = {ours: theirs for ours in COLUMNS if (theirs := self.columns.get(ours, ours)) is not None}
+    def __post_init__(self) -> None:
+        roles = [role for role, setting in SETTING.items() if not {role, setting} & self.columns.keys()]
+        self.unnamed = Unnamed(roles if self.columns.get("episode", "episode") else [], self.order_matters)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the log was read."""
+        meanings = {
+            "time": "gives the order of an episode's rows",
+            "terminated": "says where episodes end",
+            "truncated": "says where episodes were cut",
+        }
+        return [f"The column {self.headers[role]} {meanings[role]}." for role in self.unnamed.used]
+
+    def _wanted(self) -> Wanted:
+        defaults = {name: name for name in COLUMNS if name != "time"}
+        names = {ours: theirs for ours, theirs in {**defaults, **self.columns}.items() if theirs is not None}
         if self.columns.get("behavior_logp"):
             names.pop("behavior_prob", None)
         own = {name: name for name in self.space.states.columns} if self.space else {}
@@ -50,15 +69,21 @@ class Parser:
         # A column that the user gave one meaning does not also keep its usual one.
         optional = {k: v for k, v in names.items() if k not in required and v not in required.values()}
         advice = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
-        for rows in read_rows(self.data, Wanted(required, optional, advice)):
-            if self.headers and self.headers.keys() != rows.headers.keys():
-                differing = min(self.headers.keys() ^ rows.headers.keys())
-                raise McdistError(
-                    f"{rows.origin} and {next(iter(self.origins))} differ: only one has the column {differing}."
-                )
-            self.headers = rows.headers
+        return Wanted(required, optional, advice, self.unnamed.spares)
+
+    def rows(self) -> Iterator[Rows]:
+        for rows in map(self.unnamed.name_known, read_rows(self.data, self._wanted())):
+            headers = {name: header for name, header in rows.headers.items() if not name.startswith(SPARE)}
+            if self.headers and self.headers.keys() != headers.keys():
+                differing = (self.headers | headers)[min(self.headers.keys() ^ headers.keys())]
+                first = next(iter(self.origins))
+                if rows.origin == first:
+                    raise McdistError(f"{first}: only some rows have a value in the column {differing}.")
+                raise McdistError(f"{rows.origin} and {first} differ: only one has the column {differing}.")
+            self.headers = headers
             self.origins.setdefault(rows.origin, len(self.origins))
-            yield rows
+            # Saved episodes hold any state as text, so its type is read from how it is spelt.
+            yield replace(rows, has_types=False) if isinstance(self.data, list) else rows
 
     def batches(self) -> Iterator[dict[str, Any]]:
         total = 0
@@ -74,43 +99,62 @@ class Parser:
                 )
 
     def _parse(self, rows: Rows) -> dict[str, Any]:
-        shift = self.origins[rows.origin] << FILE_SHIFT
-        numbering = rows.numbering
+        actions = pa.array(locate_actions(rows, self.space.actions)) if self.space else rows.coded_labels("action")
         batch: dict[str, Any] = {
-            "place": range(shift + numbering.start, shift + numbering.stop)
-            if isinstance(numbering, range)
-            else shift + numbering,
-            "action": self.action_numbers.encode(
-                pa.array(locate_actions(rows, self.space.actions)) if self.space else rows.labels("action")
-            ),
+            "place": self._places(rows),
+            "action": self.action_numbers.encode(actions),
             "reward": rows.numbers("reward", MAX_REWARD),
+            **self.unnamed.watched_values(rows),
         }
         if "episode" in rows:
-            batch["episode"] = rows.labels("episode")
+            batch["episode"] = rows.ids("episode")
+        if "time" in rows and (self.columns.get("time") or "time" in self.unnamed.used):
+            batch["time"] = times(rows, "time")
         if "step" in rows:
             step = rows.numbers("step", 2.0**53)
             batch["step"] = step.astype(np.int64)
             rows.refuse((batch["step"] != step) | (step < 0), "step", "{} is not a step number.")
         if self.space:
             states = self.space.states
-            batch["state"] = states.locate({name: rows.labels(name) for name in states.columns})
+            batch["state"] = states.locate({name: rows.coded_labels(name) for name in states.columns})
             rows.refuse(batch["state"] < 0, next(iter(states.columns)), f"unknown state. {states.describe('state')}")
         elif "state" in rows:
-            batch["state"] = self.state_numbers.encode(rows.labels("state"))
+            batch["state"] = self.state_numbers.encode_column(rows, "state")
         if self.needs_behavior:
             batch["behavior"] = _behavior(rows)
         if "target_prob" in rows:
             batch["stated"] = chances = rows.numbers("target_prob")
             rows.refuse((chances < 0) | (chances > 1), "target_prob", "{} is not between 0 and 1.")
         if "terminated" in rows or "truncated" in rows:
-            stopped = rows.flags("truncated") if "truncated" in rows else np.zeros(len(rows), bool)
-            ended = rows.flags("terminated") if "terminated" in rows else None
-            batch["last"], batch["cut"] = (stopped, stopped) if ended is None else (ended | stopped, ~ended)
+            batch["last"], batch["cut"] = self._ends(rows)
         return batch
 
+    def _places(self, rows: Rows) -> range | np.ndarray:
+        file, numbering = self.origins[rows.origin], rows.numbering
+        shift = file << FILE_SHIFT
+        first = self.edges[file][0] if file in self.edges else shift + int(numbering[0])
+        self.edges[file] = first, shift + int(numbering[-1])
+        if isinstance(numbering, range):
+            return range(shift + numbering.start, shift + numbering.stop)
+        return shift + numbering
+
+    def _ends(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each row is flagged as its episode's last, and whether an episode that stops there was cut."""
+        stopped = rows.flags("truncated") if "truncated" in rows else np.zeros(len(rows), bool)
+        if "terminated" not in rows:
+            return stopped, stopped
+        ended = rows.flags("terminated")
+        if self.unnamed.used.get("terminated") in (f"{SPARE}done", f"{SPARE}dones"):
+            ended = ended & ~stopped  # Gym's `done` is set at a cut too
+        return ended | stopped, ~ended
+
+    def file_of(self, place: int) -> str:
+        return list(self.origins)[place >> FILE_SHIFT]
+
     def error(self, place: int, column: str, why: str) -> McdistError:
-        origin = list(self.origins)[place >> FILE_SHIFT]
-        return McdistError(f"{origin}, row {place % (1 << FILE_SHIFT)}, column {self.headers[column]}: {why}")
+        header = (self.headers | self.unnamed.headers)[column]
+        advice = f" {none_advice(column)}" if column in self.unnamed.used else ""
+        return McdistError(f"{self.file_of(place)}, row {place % (1 << FILE_SHIFT)}, column {header}: {why}{advice}")
 
 
 def _behavior(rows: Rows) -> np.ndarray:

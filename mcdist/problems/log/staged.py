@@ -1,6 +1,7 @@
 """A log, checked and in order, held in memory up to a budget and in a temporary file past it."""
 
 import bisect
+import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -54,15 +55,21 @@ class StagedLog:
 
     def __init__(self, parser: Parser, more_actions: Sequence[str]) -> None:
         self.parser = parser
-        try:
-            self._stage(order.episodes(parser.batches(), parser, False))
-        except order.Unordered:
-            self._stage(order.episodes(order.sorted_batches(parser.batches()), parser, True))
+        if not self._stage_as_it_comes():
+            with contextlib.closing(order.sorted_batches(parser.batches())) as batches:
+                self._stage(order.episodes(batches, parser, True))
         if not self._chunks:
             raise McdistError("The log has no rows.")
         self.episodes = self._firsts[-1]
         self.has_states = "state" in self._chunks[0]
         self._label(more_actions, parser.space)
+
+    def _stage_as_it_comes(self) -> bool:
+        try:
+            self._stage(order.episodes(self.parser.batches(), self.parser, False))
+        except order.Unordered:
+            return False
+        return True
 
     def _stage(self, chunks: Iterator[Chunk]) -> None:
         self._chunks: list[dict[str, Any]] = []
@@ -156,12 +163,9 @@ class StagedLog:
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""
-        for rows in self.parser.rows():
-            if (
-                self.has_states
-                and (
-                    found := self.space.states.locate({n: rows.labels(n) for n in self.space.states.columns}) == state
-                ).any()
-            ):
-                return rows.error(int(found.argmax()), next(iter(self.space.states.columns)), why)
+        states = self.space.states
+        for rows in self.parser.rows() if self.has_states else ():
+            found = states.locate({name: rows.coded_labels(name) for name in states.columns}) == state
+            if found.any():
+                return rows.error(int(found.argmax()), next(iter(states.columns)), why)
         return McdistError("A policy by state needs a state column in the log. Name it with columns.state=...")

@@ -1,0 +1,59 @@
+"""Tables in memory: of pandas, Polars and whatever else gives an Arrow stream."""
+
+import contextlib
+from typing import Any
+
+import pyarrow as pa
+
+from mcdist.errors import McdistError
+from mcdist.io.tables.text import label_text
+from mcdist.io.tables.wanted import Wanted
+
+
+def is_table(thing: object) -> bool:
+    return hasattr(thing, "__arrow_c_stream__") or _is_polars(thing)
+
+
+def _is_polars(thing: object) -> bool:
+    return hasattr(type(thing), "collect_schema")
+
+
+def stream_of(frame: Any, origin: str, wanted: Wanted) -> Any:
+    """It leaves alone the other columns of pandas and Polars, which Arrow may be unable to take."""
+    if hasattr(frame, "iloc") and frame.ndim == 2:
+        frame = _from_pandas(frame, origin, wanted)
+    elif _is_polars(frame):
+        frame = _from_polars(frame, origin, wanted)
+    return pa.RecordBatchReader.from_stream(frame)
+
+
+def _from_pandas(frame: Any, origin: str, wanted: Wanted) -> pa.Table:
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    headers = list(map(str, frame.columns))
+    dates = [header for header, dtype in zip(headers, frame.dtypes, strict=True) if dtype.kind == "M"]
+    places = wanted.find(origin, headers, dates).values()
+    return pa.table({headers[place]: _from_series(frame.iloc[:, place]) for place in places})
+
+
+def _from_series(series: Any) -> Any:
+    with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
+        return pa.array(series)
+    # An Arrow column has one type, where pandas takes 1 beside "a", and tuples that mix them.
+    cells = zip(series, series.isna(), strict=True)
+    return pa.array([None if is_missing else label_text(cell) for cell, is_missing in cells], pa.string())
+
+
+def _from_polars(frame: Any, origin: str, wanted: Wanted) -> Any:
+    import polars as pl
+
+    schema = frame.collect_schema()
+    headers = schema.names()
+    dates = [header for header in headers if schema[header].is_temporal()]
+    columns = []
+    for place in sorted(set(wanted.find(origin, headers, dates).values())):
+        kind = schema[headers[place]]
+        if kind == pl.Object:  # Arrow would get their addresses
+            raise McdistError(f"{origin}, column {headers[place]}: it holds Python objects. Convert it to text.")
+        columns.append(pl.nth(place).cast(pl.String) if str(kind).endswith("Int128") else pl.nth(place))
+    return frame.lazy().select(columns).collect()

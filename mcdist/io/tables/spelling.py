@@ -1,0 +1,39 @@
+"""What only the whole of a table shows: whether 1.500 is one and a half, and whether 1.10 is the label 1.1."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mcdist.errors import McdistError
+
+
+class Column(NamedTuple):
+    file: str
+    name: str
+
+
+class Doubt(NamedTuple):
+    """A number whose mark was read as a decimal one, though it may separate thousands."""
+
+    usual_mark: str  # in files with this one's separator
+    error: McdistError
+
+
+@dataclass
+class Spelling:
+    """Shared by all batches and files of a table."""
+
+    decimal_marks: dict[Column, set[str]] = field(default_factory=lambda: defaultdict(set))  # shown beyond doubt
+    doubts: dict[tuple[Column, str], Doubt] = field(default_factory=dict)  # by column and mark
+    labels: dict[Column, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # how each number is spelt
+
+    def settle_doubts(self) -> None:
+        """The nearest evidence decides: the column, else its file, else the other files, else the separator."""
+        shown = self.decimal_marks
+        anywhere = set().union(*shown.values())
+        for (column, mark), doubt in self.doubts.items():
+            if shown[column] == {mark}:
+                continue
+            in_file = set().union(*(marks for other, marks in shown.items() if other.file == column.file))
+            if (in_file or anywhere or {doubt.usual_mark}) != {mark}:
+                raise doubt.error

@@ -1,0 +1,69 @@
+"""Which of a table's columns to read."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from mcdist.errors import McdistError, listing
+
+SPARE = "?"  # starts our name for a column that nobody named
+
+
+def plain_name(name: object) -> str:
+    """A column's name without regard to case, spaces or quotes."""
+    return re.sub(r"[\s\-_]+", "_", str(name).strip(" \t\r\n\ufeff\"'").lower())
+
+
+def named(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+class Spare(NamedTuple):
+    """Columns that may stand in for one that the table lacks. They are read as SPARE + their plain names."""
+
+    lacking: str  # our name
+    names: str  # a pattern
+    with_dates: bool  # whether a column of dates counts, whatever its name
+
+
+@dataclass
+class Wanted:
+    """Our name for each column, with the file's name for it."""
+
+    required: Mapping[str, str]
+    optional: Mapping[str, str] = field(default_factory=dict)
+    advice: str = ""
+    spares: Collection[Spare] = ()
+    in_folders: Collection[str] = ()  # the columns that the file's path gives, which so it may lack
+
+    def match(self, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
+        """The place of each column that is there. `dates` are the headers of those that hold dates or timestamps."""
+        places = {plain_name(header): place for place, header in enumerate(headers)}
+        names = {**self.required, **self.optional}
+        found = {ours: places[plain_name(theirs)] for ours, theirs in names.items() if plain_name(theirs) in places}
+        spares = [spare for spare in self.spares if spare.lacking not in found]
+        for spare in spares:
+            for name, place in places.items():
+                fits = re.fullmatch(spare.names, name) or (spare.with_dates and headers[place] in dates)
+                if fits and place not in found.values():
+                    found[SPARE + name] = place
+        return found
+
+    def find(self, origin: str, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
+        """Like `match`, but refuses a table that lacks a column or has it twice."""
+        plain = [plain_name(header) for header in headers]
+        for ours, theirs in {**self.required, **self.optional}.items():
+            count = plain.count(plain_name(theirs))
+            if count > 1:
+                raise McdistError(f"{origin} has {count} columns named {theirs}. Keep one.")
+            if not count and ours in self.required and ours not in self.in_folders:
+                has = listing([header.strip()[:40] for header in headers if header.strip()], 20)
+                advice = self.advice.replace("NAME", ours)
+                raise McdistError(f"{origin} has no column {theirs}; it has: {has}. {advice}".strip())
+        found = self.match(headers, dates)
+        return {ours: place for ours, place in found.items() if plain.count(plain[place]) == 1}
+
+    def score(self, headers: list[str]) -> int:
+        names = {plain_name(name) for name in (*self.required.values(), *self.optional.values())}
+        return len(names & set(map(plain_name, headers)))
