@@ -155,6 +155,8 @@ def as_text(values: Any) -> Any:
     if pa.types.is_string(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         coded = values.dictionary_encode()
         return _respelt_all(coded.dictionary.cast(pa.string())).take(coded.indices)
+    if kind == pa.time64("ns"):  # Python's times have no nanoseconds
+        return pc.replace_substring_regex(values.cast(pa.string()), r"(\.0{6})?000$", "")
     if is_list(kind):
         parts = pa.ListArray.from_arrays(values.offsets, _as_parts(values.values))
         return _in_brackets(pc.binary_join(parts, ", "))

@@ -117,7 +117,7 @@ class _Checks:
         self.reused_id: McdistError | None = None  # unless end flags show that episodes go on across files
 
     def see(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
-        self.episodes += np.count_nonzero(opens)
+        self.episodes += int(np.count_nonzero(opens))
         if "step" in batch:
             self._steps(batch, previous, opens)
         elif "time" in batch:
