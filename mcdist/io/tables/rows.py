@@ -183,10 +183,11 @@ class Rows:
         return numbers
 
     def _parse(self, name: str, text: Any) -> np.ndarray:
+        self._note_mark(name, text[:100], ".")  # which mostly spares the search of the rest
         self._note_mark(name, text, ".")
-        self._note_mark(name, text, ",")
         with contextlib.suppress(pa.ArrowInvalid):
             return np.asarray(pc.cast(text, pa.float64()))
+        self._note_mark(name, text, ",")
         text = pc.utf8_trim_whitespace(text)
         self.refuse(pc.equal(text, ""), name, MISSING)
         self.refuse(pc.match_substring_regex(text, r"\d[.,'’\s\pZ]\d{3}[.,]\d|\d['’\s\pZ]\d{3}"), name, AMBIGUOUS)
