@@ -24,15 +24,15 @@ def strict(value: Any) -> Any:
         return value.document
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
-        return {key: strict(item) for key, item in value.items()}
+        return {str(key): strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [strict(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _of(kind: Any) -> Any:
-    """A field that holds records of this kind, by name."""
-    return field(default_factory=dict, metadata={"of": kind})
+def _of(kind: Any, by: Any = str) -> Any:
+    """A field that holds a dict of records of this kind."""
+    return field(default_factory=dict, metadata={"of": (by, kind)})
 
 
 class Record:
@@ -53,7 +53,8 @@ class Record:
         values = {}
         for key, spec in cls._keys():
             if key in document and "of" in spec.metadata:
-                values[spec.name] = {name: spec.metadata["of"].from_document(x) for name, x in document[key].items()}
+                by, kind = spec.metadata["of"]
+                values[spec.name] = {by(name): kind.from_document(item) for name, item in document[key].items()}
             elif key in document:
                 values[spec.name] = document[key]
         return cls(**values)
@@ -68,6 +69,16 @@ class Estimate(Record):
     interval: Interval | None = None
     withheld: str | None = None
     assumes: str | None = None
+
+
+@dataclass
+class Quantile(Record):
+    """A quantile of the return. `tail_mean` is the mean of the returns up to it (CVaR)."""
+
+    value: float | None = None
+    interval: Interval | None = None
+    tail_mean: float | None = None
+    withheld: str | None = None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -101,11 +112,12 @@ class TargetValue(Estimated):
     mean_weight: float | None = None
     largest_weight_share: float | None = None
     unsupported_mass: float | None = None
+    quantiles: dict[float, Quantile] = _of(Quantile, by=float)
 
 
 @dataclass(kw_only=True)
 class Comparison(TargetValue):
-    """One of several targets. `difference` is its value minus the behavior's."""
+    """One of several targets. `difference` is its value minus that of `compare_to`, or else of the behavior."""
 
     difference: dict[str, Estimate] = _of(Estimate)
     guaranteed_difference: Interval | None = None
@@ -225,7 +237,7 @@ class Result(Record):
 class Evaluation(Result, TargetValue):
     """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
 
-    task, pictures = "evaluate", ("convergence", "values")
+    task, pictures = "evaluate", ("convergence", "returns", "values")
 
     target: str
     episodes: int
@@ -236,6 +248,7 @@ class Evaluation(Result, TargetValue):
     horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
     behavior_estimated: bool = False
     behavior: dict[str, Any] | None = None  # with several targets: the behavior's own estimate
+    compare_to: str | None = None  # the target that differences are taken from, if not the behavior
     targets: dict[str, Comparison] = _of(Comparison)
     precision: Precision | None = None
 
@@ -254,6 +267,11 @@ class Evaluation(Result, TargetValue):
     @property
     def values(self) -> pa.Table:
         return self._table("values", 'Ask for values="states".')
+
+    @property
+    def returns(self) -> pa.Table:
+        """The distribution of the return."""
+        return self._table("returns", "Ask for quantiles.")
 
     @property
     def snapshots(self) -> pa.Table:

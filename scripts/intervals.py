@@ -7,13 +7,16 @@ import sys
 
 import numpy as np
 import pyarrow.compute as pc
-from problems import jackpot, paid_by_length, random_model, tilted
+from problems import jackpot, one_state, paid_by_length, random_model, tilted
+from scipy import stats
 
 import mcdist
 from mcdist import envs
 from mcdist.estimators.kinds import BUILT_IN
 
 SIZES = [100, 1000, 10_000]
+EVERYDAY_SIZES = [30, 50, 100, 300, 1000, 10_000]
+UNSEEN = "a crash in 20"  # which a fifth of all samples of 30 lack, so that no test can tell them from Gaussian ones
 ALL = list(BUILT_IN)
 MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
 
@@ -35,6 +38,30 @@ def scenarios():
         ),
         "jackpot": (jackpot(), {"target": [0.6, 0.4], "behavior": "uniform"}, [0, 10_000], 10),
     }
+
+
+def everyday_returns():
+    """On-policy returns, each as a table of 100,000 equally likely ones."""
+    shares = (np.arange(100_000) + 0.5) / 100_000
+    normal = stats.norm.ppf(shares)
+    return {
+        "Gaussian": normal,
+        "exponential": stats.expon.ppf(shares),
+        "lognormal": np.exp(normal),
+        "Pareto(1.5)": stats.pareto.ppf(shares, 1.5),
+        "Bernoulli(0.5)": 1.0 * (shares < 0.5),
+        "Bernoulli(0.1)": 1.0 * (shares < 0.1),
+        "censored": np.minimum(600 + 150 * normal, 500),
+        "a crash in 10": np.where(np.arange(100_000) % 10, 200 + 20 * normal, -100),
+        UNSEEN: np.where(np.arange(100_000) % 20, 200 + 20 * normal, -100),
+    }
+
+
+def small_samples(name, runs):
+    """By size in EVERYDAY_SIZES: the share of runs with an interval, and the share with a wrong one."""
+    model = one_state(name, 1, [(0, 1e-5, reward, True) for reward in everyday_returns()[name]])
+    table = mcdist.study(model, estimators=["weighted"], use_model=False, runs=runs, checkpoints=EVERYDAY_SIZES).curves
+    return 1 - np.asarray(table["withheld_share"]), np.asarray(table["given_and_wrong"])
 
 
 def curves(name, use_model, runs):
@@ -93,6 +120,14 @@ def main(runs):
             print("| " + " | ".join(cells) + " |", flush=True)
             held &= max(*wrong, stops[1]) <= 0.07 or (name == "jackpot" and not use_model)
             held &= max(misses or 0, stops[2] or 0) <= 0.05
+    print(
+        "\n| On-policy returns: given, and given and wrong | " + " | ".join(f"n = {n:,}" for n in EVERYDAY_SIZES) + " |"
+    )
+    print("|---" * (1 + len(EVERYDAY_SIZES)) + "|")
+    for name in everyday_returns():
+        given, wrong = small_samples(name, 10 * runs)
+        print(f"| {name} | " + " | ".join(f"{g:.0%}, {w:.1%}" for g, w in zip(given, wrong, strict=True)) + " |")
+        held &= wrong[2 if name == UNSEEN else 0 :].max() <= 0.07
     for name, settings, episodes in (("Example 5.4", MAIN, 1e5), ("On-policy blackjack", {}, 1e3)):
         table = mcdist.study(envs.blackjack(), **settings, runs=runs, checkpoints=[episodes]).curves
         given = 1 - pc.max(table["withheld_share"]).as_py()

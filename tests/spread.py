@@ -16,6 +16,7 @@ DATA = Path(__file__).parent / "data"
 MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
 BY_CELL = ["ordinary", "weighted", "per_decision", "discounting_aware", "weighted_discounting_aware", "doubly_robust"]
 ALL = [*BY_CELL, "weighted_per_decision"]
+AVERAGE = {} if mcdist.__version__ == "0.1.0" else {"behavior": "average"}
 KEYS = """episodes steps truncated exact guaranteed effective_episodes mean_weight estimates behavior targets precision
 final variance tail_index episodes_needed rounds suboptimal_states""".split()
 
@@ -38,7 +39,7 @@ RUNS = {
     "step size": (mcdist.evaluate, lambda: looping(step_size=0.01, values="states", visits="every", shard_size=999)),
     "a limit": (mcdist.evaluate, lambda: looping(max_steps=5, values="states", use_model=False)),
     "exact q": (mcdist.evaluate, lambda: looping(estimators=["doubly_robust"], q_hat="exact")),
-    "targets": (mcdist.evaluate, lambda: cards(targets=["optimal", "stick_20", "uniform"], estimators=ALL)),
+    "targets": (mcdist.evaluate, lambda: cards(targets=["optimal", "stick_20", "uniform"], estimators=ALL, **AVERAGE)),
     "blend": (mcdist.evaluate, lambda: cards(target="optimal", behavior="uniform", blend=[0, 0.3], target_epsilon=0.1)),
     "a function": (mcdist.evaluate, lambda: cards(target=lambda s: [s[0] / 22, 1 - s[0] / 22], behavior_epsilon=0.2)),
     "exploring": (mcdist.evaluate, lambda: cards(start="exploring", values="actions")),

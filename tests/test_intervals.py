@@ -8,6 +8,7 @@ from helpers import MAIN, answer, refused
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import jackpot
+from scipy import stats
 
 import mcdist
 from mcdist import envs
@@ -38,6 +39,22 @@ def test_easy_problems_get_their_interval(settings, episodes):
     curves = mcdist.study(envs.blackjack(), **settings, runs=2000, checkpoints=[episodes]).curves
     assert max(curves["withheld_share"].to_pylist()) <= 0.01
     assert curves["coverage"].to_pylist() == pytest.approx([0.95] * 2, abs=4 * math.sqrt(0.05 * 0.95 / 2000))
+
+
+@pytest.mark.parametrize("name", intervals.everyday_returns())
+def test_everyday_sizes_get_an_interval_that_holds(name):
+    given, wrong = intervals.small_samples(name, 4000)
+    assert wrong[2 if name == intervals.UNSEEN else 0 :].max() <= 0.06 + 3 * math.sqrt(0.06 * 0.94 / 4000)
+    assert name != "Gaussian" or given[intervals.EVERYDAY_SIZES.index(100)] >= 0.95
+
+
+def test_a_small_samples_interval_inverts_halls_transformation():
+    returns = np.random.default_rng(0).exponential(size=100)
+    result = mcdist.evaluate(naive.as_table([[naive.Step(0, 0, g, 1, 1)] for g in returns]).drop_columns("target_prob"))
+    skew, kurtosis = stats.skew(returns) / 30, stats.kurtosis(returns, fisher=False)
+    t = (returns.mean() - np.array(result.interval)) / stats.sem(returns)
+    quantile = stats.t.ppf(0.975, 200 / (kurtosis - 97 / 99))
+    assert t + skew * t**2 + skew**2 * t**3 / 3 + skew / 2 == pytest.approx([quantile, -quantile])
 
 
 def test_infinite_variance_gets_only_the_guaranteed_interval():

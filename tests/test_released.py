@@ -10,9 +10,16 @@ from helpers import DATA, answer, saved_rows
 
 import mcdist
 from mcdist.cli import main
+from mcdist.estimators.reading import Reading
 
 STORED = DATA / "format_1"
 COMMANDS = json.loads((STORED / "commands.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def without_small_samples(monkeypatch):
+    """0.1 withheld the intervals of small samples. Those that it gave must stay."""
+    monkeypatch.setattr(Reading, "allow_small_samples", lambda _: None)
 
 
 def differences(old, new, place=""):

@@ -17,7 +17,7 @@ KEYS = ["task", "experiment", "env", "data", *(name for name in SETTINGS if name
 SWEEP_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_VALUES = "--cfg -c --package -p --config-path -cp --config-name -cn --config-dir -cd --info -i".split()
 _TEXT = re.compile(
-    r"data|targets?(\..*)?|behavior|start|out|save|address|columns\..*|env\.(id|path|starts|factory|state_of)"
+    r"data|targets?(\..*)?|behavior|compare_to|start|out|save|address|columns\..*|env\.(id|path|starts|factory|state_of)"
 )
 _FUNCTION = re.compile(r"(choice|glob|range|interval|tag|sort|shuffle)\(")  # Hydra's, for sweeps
 _KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs|behavior_kwargs)(\..*)?")  # they reach the user's code unchecked

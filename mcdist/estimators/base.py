@@ -31,6 +31,8 @@ class Estimator:
     name: str
     reads_steps = True  # False if each episode's weight and return are enough
     reads_states = True
+    is_plain_mean = False  # whether D is 1, without a doubt, where there are no ratios
+    reference: "Estimator | None" = None  # whose terms under the policy compared with it reads
     exact_variance: str | None = None  # its name in `Variances`, if a table gives it
     by_segment = True  # whether its tally of a run can be read off the tallies of the run's parts
 
@@ -66,11 +68,11 @@ class Estimator:
     def tally(self, slot: "Slot") -> Tally:
         return StartMoments(slot) if slot.scope == "start" else CellMoments(slot)
 
-    def pairing(self, slot: "Slot", behavior: int) -> "Slot | None":
-        """The further tally that gives the error of this estimate minus the behavior's mean return."""
+    def pairing(self, own: "Slot", reference: "Slot") -> list["Slot"]:
+        """The further tallies that give the error of one estimate minus another. The last is asked for it."""
         from mcdist.estimators.paired import Paired
 
-        return Slot(slot.target, "start", Paired(self)) if slot.visits == "first" else None
+        return [Slot(own.target, "start", Paired(own.estimator, reference.estimator))]
 
 
 @dataclass(frozen=True)

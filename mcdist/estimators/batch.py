@@ -1,6 +1,7 @@
 """A block of episodes as an estimator sees it: under one target."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -30,6 +31,11 @@ class Terms(NamedTuple):
         exponent = None if self.exponent is None else self.exponent[index]
         return Terms(self.x[index], d, exponent, self.shared)
 
+    def plain(self) -> tuple[np.ndarray, np.ndarray]:
+        """Copies of X and D, with NaN for X where they need an exponent."""
+        x = self.x.copy() if self.exponent is None else self.x * np.nan
+        return x, np.ones(len(x)) if self.d is None else self.d.copy()
+
     def weights(self) -> np.ndarray:
         """D as plain floats."""
         if self.d is None:
@@ -53,6 +59,23 @@ class Found(NamedTuple):
     size: int
 
 
+class Reference:
+    """X and D of the policy that others are compared with, kept until those have had the same episodes."""
+
+    def __init__(self) -> None:
+        self._first, self._pieces, self._whole = 0, list[np.ndarray](), np.zeros((2, 0))
+
+    def put(self, first: int, terms: Terms) -> None:
+        if not self._pieces or first != self._first + sum(piece.shape[1] for piece in self._pieces):
+            self._first, self._pieces = first, []
+        self._pieces.append(np.stack(terms.plain()))
+
+    def get(self, first: int, count: int) -> np.ndarray:
+        if self._pieces:
+            self._whole, self._pieces = np.concatenate(self._pieces, axis=1), []
+        return self._whole[:, first - self._first :][:, :count]
+
+
 @dataclass
 class Workspace:
     """What stays the same from block to block on one worker."""
@@ -64,6 +87,7 @@ class Workspace:
     counted_steps: int | None  # visits count only before this step, if episodes are cut for the discount
     policy: Callable[[int], np.ndarray]  # a target's table
     scratch: Scratch = field(default_factory=Scratch)
+    references: dict[str, Reference] = field(default_factory=lambda: defaultdict(Reference))  # by estimator
     kept: dict[Any, Any] = field(default_factory=dict)  # whatever an estimator wants to keep between blocks
 
 
@@ -80,6 +104,7 @@ class Batch:
     ) -> None:
         """`scope` is what the tallies will want terms by, so that one pass can serve them and the start."""
         self.block, self.target, self.work, self.gamma = block, target, work, work.gamma
+        self._ratio = block.outcomes.ratio(target if block.player is None else 0)
         self.first_index = block.first % work.run_length
         self.steps = Steps(block.episode, block.outcome, block.outcomes.reward)
         self._scope, self._found = scope, {} if found is None else found
@@ -133,8 +158,11 @@ class Batch:
         return self._by_step(self.outcome_ratios())
 
     def outcome_ratios(self) -> np.ndarray:
-        ratio = self.block.outcomes.ratio(self.target)
-        return np.ones(len(self.steps.reward)) if ratio is None else ratio
+        return np.ones(len(self.steps.reward)) if self._ratio is None else self._ratio
+
+    def reference(self, estimator: str) -> np.ndarray:
+        """X and D for the same episodes, under the policy that this target is compared with."""
+        return self.work.references[estimator].get(self.block.first, len(self.block.cut))
 
     def by_episode(self, recurrence: Recurrence) -> Terms:
         return self._pass(recurrence, self._scope)[0]
@@ -172,7 +200,7 @@ class Batch:
         block, scratch, (leak, variate, ratio) = self.block, self.work.scratch, recurrence
         start = samples(scratch, "start", len(block.cut))
         each = None if scope == "start" else samples(scratch, scope, len(block.episode))
-        if ratio is None and variate is None and block.outcomes.ratio(self.target) is None:
+        if ratio is None and variate is None and self._ratio is None:
             returns.on_policy(self.steps, self.gamma, start.x, each and each.x)
             return Terms(start.x), Terms((each or start).x)
         log_ratio_bound = block.outcomes.log_ratio_bound if ratio is None else np.inf

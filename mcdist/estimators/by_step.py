@@ -21,6 +21,7 @@ from mcdist.estimators.moments import CENTRE, D_EXPONENT, D, Z
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.returns import Samples, Steps, out_of_window, rescale, samples
 from mcdist.estimators.tally import CellMoments, Tally, judged_by_weights
+from mcdist.estimators.totals import Totals
 from mcdist.kernels.jit import kernel, signed
 from mcdist.settings.groups import EstimateSettings
 
@@ -43,8 +44,10 @@ class WeightedPerDecision(Estimator):
     def tally(self, slot: Slot) -> Tally:
         return StepMoments(slot)
 
-    def pairing(self, slot: Slot, behavior: int) -> Slot:
-        return Slot(behavior, "start", self)
+    def pairing(self, own: Slot, reference: Slot) -> list[Slot]:
+        if own.estimator is not self and reference.estimator is not self:
+            return super().pairing(own, reference)
+        return [Slot(own.target, "start", self), Slot(reference.target, "start", self)]
 
 
 class StepMoments(CellMoments):
@@ -70,11 +73,13 @@ class StepMoments(CellMoments):
 
         reading = judged_by_weights(weights, exact, confidence)
         reading.value, reading.error = records.T
-        reading.quantile = round(float(stdtrit(GROUPS - 1, (1 + confidence) / 2)), 6)  # Student's t
+        students_t = round(float(stdtrit(GROUPS - 1, (1 + confidence) / 2)), 6)
+        reading.reach = np.full(reading.reach.shape, students_t)
         return reading
 
-    def difference_variance(self, own: Tally, errors: tuple[float, float], gamma: float) -> float:
-        return _jackknife(_values(own.records, gamma)[1] - _values(self.records, gamma)[1]) ** 2
+    def difference_variance(self, totals: Totals, own: Slot, errors: tuple[float, float]) -> float:
+        others, gamma = totals.tallies[Slot(own.target, "start", self.slot.estimator)], totals.request.gamma
+        return _jackknife(_values(others.records, gamma)[1] - _values(self.records, gamma)[1]) ** 2
 
 
 @kernel

@@ -34,6 +34,7 @@ class Figures(NamedTuple):
     mean_weight: np.ndarray
     weight_square: np.ndarray
     largest_share: np.ndarray
+    skew: np.ndarray  # sum z^3 / (sum z^2)^1.5, where D is 1
 
 
 @kernel
@@ -44,7 +45,7 @@ def _figures(records: np.ndarray, out: np.ndarray) -> None:
         if record[D] == 0:
             out[0, i] = out[1, i] = out[8, i] = np.nan
             continue
-        value, (d, _, d2, _, z2, d4, _, _, _, z4) = centred(record)
+        value, (d, _, d2, _, z2, d4, _, _, z3, z4) = centred(record)
         if z2 <= (ROUNDING * value) ** 2 * d2:
             z2 = 0.0
         stderr, weight = math.sqrt(n / (n - 1) * z2) / d, power(record[D_EXPONENT])
@@ -54,6 +55,7 @@ def _figures(records: np.ndarray, out: np.ndarray) -> None:
         out[0, i], out[1, i] = value, stderr
         out[3, i], out[4, i], out[5, i] = z2 * z2 / z4 if z4 > 0 else 0.0, d2 * d2 / d4, d * d / d2
         out[6, i], out[7, i], out[8, i] = d / n * weight, d2 / n * weight * weight, record[LARGEST] / d
+        out[9, i] = z3 / (z2 * math.sqrt(z2)) if z2 > 0 else 0.0
 
 
 def figures(records: np.ndarray) -> Figures:
@@ -62,8 +64,8 @@ def figures(records: np.ndarray) -> Figures:
     return Figures(*out)
 
 
-def few_weights_dominate(weights: Figures) -> np.ndarray:
-    return ~(weights.weight_evidence >= ENOUGH - 1e-9)
+def few_weights_dominate(weights: Figures, fewest: int = ENOUGH) -> np.ndarray:
+    return ~(weights.weight_evidence >= fewest - 1e-9)
 
 
 def mean_weight_is_off(weights: Figures) -> np.ndarray:
@@ -96,6 +98,8 @@ class Gate:
     weights: Figures
     estimator: str | None  # its name in `truth`, or None to be judged through the weighted estimator
     truth: Any
+    fewest: int = ENOUGH  # episodes, and their worth as weights
+    evidence: Any = ENOUGH  # about the variance; a number, or one for each record
 
     def _variances(self) -> tuple[np.ndarray, np.ndarray]:
         """The sample's, and the exact one."""
@@ -110,11 +114,11 @@ class Gate:
             failures = {
                 Why.NO_WEIGHT: np.isnan(own.value),
                 Why.OVERFLOW: np.isinf(own.value),
-                Why.FEW: own.count < ENOUGH,
-                Why.WEIGHTS: few_weights_dominate(weights),
+                Why.FEW: own.count < self.fewest,
+                Why.WEIGHTS: few_weights_dominate(weights, self.fewest),
                 Why.MEAN_WEIGHT: mean_weight_is_off(weights),
                 Why.NO_SPREAD: flat,
-                Why.TAILS: ~flat & ~(own.spread_evidence >= ENOUGH),
+                Why.TAILS: ~flat & ~(own.spread_evidence >= self.evidence),
             }
             if self.truth is not None:
                 sample, exact = self._variances()
@@ -146,7 +150,7 @@ class Gate:
                     "will not help. Use a behavior closer to the target, or the guaranteed interval."
                 )
             case Why.FEW:
-                return f"There are {own.count[i]:,.0f} episodes, and {ENOUGH} are needed. Use more."
+                return f"There are {own.count[i]:,.0f} episodes, and {self.fewest} are needed. Use more."
             case Why.WEIGHTS:
                 evidence = weights.weight_evidence[i]
                 return f"A few weights dominate: (ΣW²)²/ΣW⁴ is {evidence:.3g}, and {ENOUGH} is needed. {closer}"
@@ -158,9 +162,9 @@ class Gate:
             case Why.NO_SPREAD:
                 return "The sample variance is 0, and nothing proves that the true one is. Use more episodes."
             case Why.TAILS:
-                evidence = own.spread_evidence[i]
+                evidence, needed = own.spread_evidence[i], np.broadcast_to(self.evidence, own.value.shape)[i]
                 return (
-                    f"A few episodes make the variance: (Σz²)²/Σz⁴ is {evidence:.3g}, and {ENOUGH} is needed. "
+                    f"A few episodes make the variance: (Σz²)²/Σz⁴ is {evidence:.3g}, and {needed:.3g} is needed. "
                     "Use more episodes."
                 )
             case Why.UNDERSAMPLED:

@@ -7,7 +7,7 @@ from mcdist.estimators.batch import Batch, Recurrence, Terms
 class Backward(Estimator):
     """An estimator whose terms the backward pass gives."""
 
-    reads_states = False
+    reads_states, is_plain_mean = False, True
     normalised = False  # whether it divides by the sum of the weights, rather than by the number of episodes
 
     def recurrence(self, batch: Batch) -> Recurrence:

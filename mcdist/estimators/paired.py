@@ -1,4 +1,7 @@
-"""The covariance of a target's estimate with the behavior's mean return, over the same episodes."""
+"""The error of a difference between two policies' estimates, over the same episodes or the same random numbers."""
+
+import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -6,43 +9,61 @@ from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.batch import Batch, Terms
 from mcdist.estimators.tally import Part, Tally
 
-# With z = X - VALUE D and g = G - MEAN: ZG is the sum of z g, and DG of D g.
-COUNT, D, VALUE, MEAN, ZG, DG = range(6)
+if TYPE_CHECKING:
+    from mcdist.estimators.totals import Totals
+
+# With z = X - VALUE D, and y = X' - OTHER E for the reference: ZY is the sum of z y, DY of D y, and so on.
+COUNT, D, VALUE, OTHER, ZY, DY, E, ZE, DE = range(9)
 
 
-class Paired(Estimator):
-    def __init__(self, inner: Estimator) -> None:
-        self.inner, self.name, self.reads_steps = inner, f"{inner.name}, paired", inner.reads_steps
+class Pairing(Estimator):
+    """An estimator's terms under one target, beside those of `reference` under the policy that it is compared with."""
+
+    reference: Estimator
+
+    def __init__(self, inner: Estimator, reference: Estimator) -> None:
+        self.inner, self.reference = inner, reference
+        self.name = f"{type(self).__name__} of {inner.name} and {reference.name}"
+        self.reads_steps = inner.reads_steps or reference.reads_steps
+        self.by_segment = False
+
+
+class Difference(Pairing):
+    """Where two policies play their own episodes and neither estimate has weights: the mean of the differences.
+
+    Nearby policies may differ in only a few episodes, so the gate must see the differences themselves.
+    """
 
     def by_episode(self, batch: Batch) -> Terms:
-        return self.inner.by_episode(batch)
+        return Terms(self.inner.by_episode(batch).x - batch.reference(self.reference.name)[0])
 
+
+class Paired(Pairing):
     def tally(self, slot: Slot) -> Tally:
-        return Covariance(slot)
+        return Covariance(slot, self)
 
 
 class Covariance(Tally):
-    format_1_columns = slice(6)
-
-    def __init__(self, slot: Slot) -> None:
-        self.slot, self.records = slot, np.zeros((1, 6))
+    def __init__(self, slot: Slot, paired: Paired) -> None:
+        self.slot, self.paired, self.records = slot, paired, np.zeros((1, 9))
 
     def add(self, batch: Batch) -> None:
-        terms, gains = self.slot.estimator.by_episode(batch), batch.gain
-        x = terms.x if terms.exponent is None else terms.x * np.nan  # no error bar on such weights
-        d = np.ones(len(x)) if terms.d is None else terms.d
-        weight, mean = d.sum(), gains.mean()
-        value, g = x.sum() / weight if weight else 0.0, gains - mean
-        self._absorb(np.array([len(x), weight, value, mean, ((x - value * d) * g).sum(), (d * g).sum()]))
+        (x, d), (other, e) = self.paired.inner.by_episode(batch).plain(), batch.reference(self.paired.reference.name)
+        value, other_value = _ratio(x.sum(), d.sum()), _ratio(other.sum(), e.sum())
+        z, y = x - value * d, other - other_value * e
+        sums = (z * y).sum(), (d * y).sum(), e.sum(), (z * e).sum(), (d * e).sum()
+        self._absorb(np.array([len(x), d.sum(), value, other_value, *sums]))
 
     def _absorb(self, other: np.ndarray) -> None:
         both = np.stack([self.records[0], other]).T
-        count, weight = both[COUNT].sum(), both[D].sum()
-        value = (both[D] * both[VALUE]).sum() / weight if weight else 0.0
-        mean = (both[COUNT] * both[MEAN]).sum() / count
-        dg = both[DG] + (both[MEAN] - mean) * both[D]
-        zg = both[ZG] + (both[VALUE] - value) * dg
-        self.records[0] = count, weight, value, mean, zg.sum(), dg.sum()
+        value = _ratio((both[D] * both[VALUE]).sum(), both[D].sum())
+        other_value = _ratio((both[E] * both[OTHER]).sum(), both[E].sum())
+        shift, other_shift = both[VALUE] - value, both[OTHER] - other_value
+        both[DY] += other_shift * both[DE]
+        both[ZY] += shift * both[DY] + other_shift * both[ZE]
+        both[ZE] += shift * both[DE]
+        self.records[0] = both.sum(axis=1)
+        self.records[0, [VALUE, OTHER]] = value, other_value
 
     def drain(self) -> Part:
         return Part(np.zeros(1, np.int64), self.records.copy())
@@ -50,8 +71,18 @@ class Covariance(Tally):
     def merge(self, part: Part) -> None:
         self._absorb(part.records[0])
 
-    def difference_variance(self, own: Tally, errors: tuple[float, float], gamma: float) -> float:
+    def restore(self, records: np.ndarray) -> None:
+        self.records = records[:, :9].copy()
+        if records.shape[1] > 9:  # format 1, where the reference had no weights
+            self.records[0, [E, DE]] = records[0, [COUNT, D]]
+
+    def difference_variance(self, totals: "Totals", own: Slot, errors: tuple[float, float]) -> float:
         record = self.records[0]
-        with np.errstate(all="ignore"):
-            covariance = record[ZG] / (record[D] * (record[COUNT] - 1))
+        if record[COUNT] < 2 or not record[D] * record[E]:
+            return math.nan
+        covariance = record[ZY] / (record[D] * record[E]) * record[COUNT] / (record[COUNT] - 1)
         return float(errors[0] ** 2 + errors[1] ** 2 - 2 * covariance)
+
+
+def _ratio(total: float, weight: float) -> float:
+    return total / weight if weight else 0.0

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators.gate import Gate, Why
+from mcdist.estimators import small_sample
+from mcdist.estimators.gate import ENOUGH, Gate, Why, normal_quantile
 
 DETAILED = 20_000
 
@@ -19,8 +20,34 @@ class Reading:
     error: np.ndarray  # the standard error, whether or not it can be trusted
     gate: Gate
     verdict: np.ndarray
-    quantile: float  # how many standard errors an interval reaches to either side
+    reach: np.ndarray  # how many standard errors an interval reaches: [below or above, record]
+    confidence: float
     vetoes: list[tuple[np.ndarray, str]] = field(default_factory=list)  # reasons from outside the tally
+
+    @classmethod
+    def of(cls, gate: Gate, confidence: float) -> "Reading":
+        reach = np.broadcast_to(normal_quantile(confidence), (2, len(gate.own.value)))
+        return cls(gate.own.value, gate.own.stderr, gate, gate.verdicts(), reach, confidence)
+
+    def allow_small_samples(self) -> None:
+        """For a plain mean, with no weights: give a wider interval where the normal one has too little evidence."""
+        own, failed = self.gate.own, np.isin(self.verdict, (Why.FEW, Why.WEIGHTS, Why.TAILS))
+        if not failed.any():
+            return
+        self.gate.fewest, self.gate.evidence = (
+            small_sample.FEWEST,
+            np.minimum(small_sample.enough_evidence(own.count), ENOUGH),
+        )
+        self.verdict = self.gate.verdicts()
+        small = failed & (self.verdict == Why.GIVEN) & (own.stderr > 0)
+        if small.any():
+            self.reach = self.reach.copy()
+            self.reach[:, small] = small_sample.reach(own, small, self.confidence)
+
+    @property
+    def interval(self) -> np.ndarray:
+        """[low or high, record], with NaN where it is withheld."""
+        return np.stack([self.value - self.reach[0] * self.stderr, self.value + self.reach[1] * self.stderr])
 
     def veto(self, where: Any, why: str) -> None:
         self.vetoes.append((np.broadcast_to(where, self.value.shape), why))

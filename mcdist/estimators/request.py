@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.distribution import Distribution
 from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.paired import Difference
 from mcdist.estimators.sequential import ConstantStep
 
 if TYPE_CHECKING:
@@ -27,7 +29,10 @@ class Request:
     values: str = "start"
     visits: tuple[str, ...] = ("first",)
     step_size: float | None = None
-    compared: bool = False  # the last target is the behavior, for the others to be compared with
+    compared: bool = False  # the last target is the behavior, whose own value is wanted
+    apart: bool = False  # each target plays its own episodes
+    reference: int | None = None  # the target that differences are taken from, if any are
+    quantiles: bool = False
     extremes: bool = False  # keep the lowest and highest return
     guarantor: Estimator = WEIGHTED  # whose tally the guaranteed interval is read from
 
@@ -52,17 +57,43 @@ class Request:
     def guarantee(self, target: int) -> Slot:
         return Slot(target, "start", self.guarantor.simplest(self.on_policy[target], self.gamma))
 
+    def distribution(self, target: int) -> Slot:
+        return Slot(target, "start", Distribution())
+
+    def compared_with(self, estimator: Estimator) -> Slot:
+        """What an estimator's difference is taken from: the behavior's mean return, or its own estimate of a target."""
+        assert self.reference is not None
+        is_behavior = self.compared and self.reference == self.behavior
+        return self.weights(self.reference) if is_behavior else self.slot(self.reference, "start", estimator)
+
+    def difference(self, target: int, estimator: Estimator) -> Slot | None:
+        """The tally of the differences themselves, where both estimates are plain means."""
+        if not self.apart or self.reference in (None, target):
+            return None
+        own, other = self.slot(target, "start", estimator), self.compared_with(estimator)
+        if all(self.on_policy[s.target] and s.estimator.is_plain_mean and s.visits == "first" for s in (own, other)):
+            return Slot(target, "start", Difference(own.estimator, other.estimator))
+        return None
+
+    def pairing(self, target: int, estimator: Estimator) -> list[Slot]:
+        """The tallies that give the error of a difference. Only first visits, averaged, have any."""
+        own = self.slot(target, "start", estimator)
+        if self.reference in (None, target) or self.step_size or own.visits != "first":
+            return []
+        difference = self.difference(target, estimator)
+        return [difference] if difference else estimator.pairing(own, self.compared_with(estimator))
+
     @functools.cached_property
     def slots(self) -> list[Slot]:
         """Checkpoints hold the tallies in this order."""
         slots = [self.weights(self.behavior)] if self.compared else []
         for target in range(len(self.on_policy) - self.compared):
-            starts = self._asked(target, "start")
-            slots += [self.weights(target), *starts, self.guarantee(target)]
-            if self.compared:
-                slots += filter(None, (slot.estimator.pairing(slot, self.behavior) for slot in starts))
+            slots += [self.weights(target), *self._asked(target, "start"), self.guarantee(target)]
+            slots += [slot for estimator in self.estimators for slot in self.pairing(target, estimator)]
             if self.values != "start":
                 slots += [self.weights(target, self.values), *self._asked(target, self.values)]
+            if self.quantiles:
+                slots.append(self.distribution(target))
         return sorted(dict.fromkeys(slots), key=lambda slot: slot.target)
 
     def _asked(self, target: int, scope: str) -> list[Slot]:

@@ -37,9 +37,6 @@ class ConstantStep(Estimator):
     def tally(self, slot: Slot) -> Tally:
         return Updates(slot, self.alpha)
 
-    def pairing(self, slot: Slot, behavior: int) -> None:
-        return None
-
 
 @kernel
 def _update(

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcdist.estimators import moments
 from mcdist.estimators.batch import Batch, Terms
-from mcdist.estimators.gate import Figures, Gate, figures, normal_quantile
+from mcdist.estimators.gate import Figures, Gate, figures
 from mcdist.estimators.moments import grown, new_records
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.returns import samples
@@ -14,6 +14,7 @@ from mcdist.estimators.visits import collect, count_cuts
 
 if TYPE_CHECKING:
     from mcdist.estimators.base import Slot
+    from mcdist.estimators.totals import Totals
 
 
 class Part(NamedTuple):
@@ -65,8 +66,8 @@ class Tally:
         """`weights` are the figures of the target's weighted tally, and `exact` its true variances or None."""
         raise NotImplementedError
 
-    def difference_variance(self, own: "Tally", errors: tuple[float, float], gamma: float) -> float:
-        """For a pairing: of `own` minus the behavior's mean return, given the standard errors of the two."""
+    def difference_variance(self, totals: "Totals", own: "Slot", errors: tuple[float, float]) -> float:
+        """For a pairing: of the estimate of `own` minus the reference's, given the standard errors of the two."""
         raise NotImplementedError
 
     def visit_terms(self, batch: Batch) -> Terms:
@@ -78,7 +79,7 @@ class Tally:
 def judged_by_weights(weights: Figures, exact: Any, confidence: float) -> Reading:
     """The weighted estimate's reading, for a tally that has no moments of its own to judge."""
     gate = Gate(weights, weights, None, exact)
-    return Reading(weights.value, weights.stderr, gate, gate.verdicts(), normal_quantile(confidence))
+    return Reading.of(gate, confidence)
 
 
 def resized(records: np.ndarray, size: int) -> np.ndarray:
@@ -91,7 +92,7 @@ class Moments(Tally):
         is_weights = first_visits and slot.name == "weighted"
         own = weights if is_weights else figures(resized(records, len(weights.value)))
         gate = Gate(own, weights, slot.estimator.exact_variance if first_visits else None, exact)
-        return Reading(own.value, own.stderr, gate, gate.verdicts(), normal_quantile(confidence))
+        return Reading.of(gate, confidence)
 
     def per_visit(self, batch: Batch) -> tuple[Terms, np.ndarray, np.ndarray]:
         """One (X, D) for each episode and cell, with its outcome and episode."""

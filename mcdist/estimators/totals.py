@@ -1,6 +1,7 @@
 """All the tallies of a request: filled on a worker, sent as one Arrow batch, and merged by the learner."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +72,8 @@ class Totals:
     def __init__(self, request: Request) -> None:
         self.request, self.counts = request, Counts()
         self.tallies = {slot: slot.estimator.tally(slot) for slot in request.slots}
+        references = filter(None, (slot.estimator.reference for slot in request.slots))
+        self._references = {estimator.name: estimator for estimator in references}
         self._by_target: dict[int, list[Tally]] = {}
         # Tallies of one estimator follow each other, so that they share its backward pass.
         for slot in sorted(request.slots, key=lambda slot: (slot.estimator.reads_steps, slot.name)):
@@ -85,13 +88,19 @@ class Totals:
             tally.begin(ends)
 
     def add(self, block: Episodes, work: Workspace) -> None:
-        counts = Counts(len(block.cut), block.steps, int(np.count_nonzero(block.cut)))
-        found: dict[str, Found] = {}
-        for target, tallies in self._by_target.items():
-            batch = Batch(block, target, work, self.request.visit_scope, found)
-            for tally in tallies:
+        request, found = self.request, dict[str, Found]()
+        # Where targets play apart, each episode comes once for each, and counts once.
+        episodes = len(block.cut) if block.player in (None, 0) else 0
+        counts = Counts(episodes, block.steps, int(np.count_nonzero(block.cut)))
+        if request.reference is not None and block.player in (None, request.reference):
+            batch = Batch(block, request.reference, work, "start")
+            for name, estimator in self._references.items():
+                work.references[name].put(block.first, estimator.by_episode(batch))
+        for target in self._by_target if block.player is None else [block.player]:
+            batch = Batch(block, target, work, request.visit_scope, found)
+            for tally in self._by_target[target]:
                 tally.add(batch)
-        if self.request.extremes:
+        if request.extremes:
             gains = batch.gain
             counts.lowest, counts.highest = float(gains.min()), float(gains.max())
         self.counts.add(counts)
@@ -99,13 +108,13 @@ class Totals:
     def drain(self, notes: dict[str, Any]) -> ShardResult:
         return ShardResult(self.counts, [tally.drain() for tally in self.tallies.values()], notes)
 
-    def merge(self, result: ShardResult, state_numbers: np.ndarray | None = None) -> None:
-        """`state_numbers` has the learner's number for each of the worker's states, if they differ."""
+    def merge(self, result: ShardResult, numberings: Sequence[np.ndarray | None] = (None,)) -> None:
+        """`numberings` has, by player, the learner's number for each of the worker's states, if they differ."""
         self.counts.add(result.counts)
-        for tally, part in zip(self.tallies.values(), result.parts, strict=True):
-            width = tally.keys_per_state(self.request.actions)
-            if width and state_numbers is not None:
-                part.keys[:] = state_numbers[part.keys // width] * width + part.keys % width
+        for (slot, tally), part in zip(self.tallies.items(), result.parts, strict=True):
+            width, numbers = tally.keys_per_state(self.request.actions), numberings[slot.target % len(numberings)]
+            if width and numbers is not None:
+                part.keys[:] = numbers[part.keys // width] * width + part.keys % width
             tally.merge(part)
 
     def state(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, unknown
 from mcdist.policies.base import UNIFORM, Context, Policy
 from mcdist.policies.kinds import recognise_policy
 from mcdist.policies.mixture import Mixture, mix
@@ -23,6 +23,8 @@ class Policies:
     behavior: Policy
     targets: dict[str, Policy]
     compared: bool = False  # whether the targets are compared with the behavior, over the same episodes
+    play_apart: bool = False  # whether each target is its own behavior instead
+    reference: int | None = None  # the target that the others are compared with, if it is not the behavior
 
     @classmethod
     def only(cls, policy: Policy) -> "Policies":
@@ -64,7 +66,8 @@ def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
         return recognise_policy(given, Context(problem.states, keywords)) or problem.named_policy(given, behavior)
 
     behavior, unmixed_behavior = problem.fixed_behavior(), None
-    if behavior is None and settings.behavior is not None:
+    is_average = isinstance(settings.behavior, str) and settings.behavior == "average"
+    if behavior is None and settings.behavior is not None and not is_average:
         unmixed_behavior = recognise(settings.behavior, settings.behavior_kwargs, None)
         _check_keywords("behavior_kwargs", settings.behavior_kwargs, [unmixed_behavior])
         behavior = mix(unmixed_behavior, UNIFORM, settings.behavior_epsilon)
@@ -79,6 +82,7 @@ def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
     _check_keywords("target_kwargs", settings.target_kwargs, list(unmixed.values()))
     targets = {name: mix(policy, UNIFORM, settings.target_epsilon) for name, policy in unmixed.items()}
 
+    play_apart = behavior is None and settings.targets is not None and not (is_average or settings.behavior_epsilon)
     if behavior is None:  # with several targets, their average covers them all
         acting = list((unmixed if settings.behavior_epsilon else targets).values())
         average = acting[0] if len(acting) == 1 else Mixture([(1, policy) for policy in acting])
@@ -86,7 +90,12 @@ def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
     if settings.blend is not None:
         ((name, target),) = targets.items()
         targets = {f"{100 * share:g}% {name}": mix(behavior, target, share) for share in settings.blend}
-    return Policies(behavior, targets, compared=settings.several)
+    reference = 0 if play_apart else None
+    if settings.compare_to not in (None, "behavior") or (settings.compare_to and play_apart):
+        if settings.compare_to not in targets:
+            raise unknown("target to compare to", settings.compare_to, targets)
+        reference = list(targets).index(str(settings.compare_to))
+    return Policies(behavior, targets, settings.several and not play_apart, play_apart, reference)
 
 
 def _is_the_behavior(given: Any, settings: PolicySettings) -> bool:

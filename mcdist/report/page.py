@@ -30,9 +30,9 @@ th { text-align: left; padding-right: 2rem; font-weight: normal; color: #555; }
 
 
 def _figure(result: Result, name: str) -> "Figure | None":
-    from mcdist.report import canvas, curves, maps
+    from mcdist.report import canvas, curves, distribution, maps
 
-    draw = getattr(maps, name, None) or getattr(curves, name)
+    draw = next(getattr(module, name) for module in (curves, distribution, maps) if hasattr(module, name))
     with np.errstate(all="ignore"):
         drawn = draw(result)
     return drawn and canvas.styled(drawn)
@@ -49,7 +49,7 @@ def figure(result: Result, name: str | None = None) -> "Figure":
                 return drawn
     raise McdistError(
         f"This result has no picture of {' or '.join(names)}. Maps need values by state, on blackjack or a grid; "
-        "bias and coverage need the true value."
+        "returns need quantiles; bias and coverage need the true value."
     )
 
 

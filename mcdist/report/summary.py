@@ -71,11 +71,22 @@ def _target(result: Evaluation, target: TargetValue) -> Iterator[str]:
         share = target.largest_weight_share
         largest = f"; the largest weight is {100 * share:.3g}% of all" if share else ""
         yield f"  Effective episodes {effective:,.1f}; mean weight {mean}{largest}"
+    if target.quantiles:
+        yield from _quantiles(result, target)
     if target.unsupported_mass:
         yield (
             f"  Unsupported mass: {target.unsupported_mass:.2%} of the target's probability is on actions never "
             "logged in their state."
         )
+
+
+def _quantiles(result: Evaluation, target: TargetValue) -> Iterator[str]:
+    rows = [["quantile", "return", f"{level(result)} interval", "mean up to it (CVaR)"]]
+    for share, found in target.quantiles.items():
+        rows.append([f"{share:g}", number(found.value), interval(found.interval), number(found.tail_mean)])
+    yield from _table(rows)
+    for why in dict.fromkeys(found.withheld for found in target.quantiles.values() if found.withheld):
+        yield from _wrapped(f"No interval for a quantile: {why}")
 
 
 @functools.singledispatch
@@ -85,7 +96,8 @@ def _lines(result: Result) -> Iterator[str]:
 
 @_lines.register
 def _evaluation(result: Evaluation) -> Iterator[str]:
-    yield f"{subject(result)}: {result.episodes:,} episodes, {result.steps:,} steps"
+    each = " for each target, on the same random numbers" if result.targets and not result.behavior else ""
+    yield f"{subject(result)}: {result.episodes:,} episodes{each}, {result.steps:,} steps"
     what = f"{result.max_steps:,}-step value" if result.max_steps else "Value"
     if result.truncated and result.horizon:
         yield f"Episodes that go on are stopped, as the discount leaves nothing after {result.horizon:,} steps."
@@ -102,10 +114,13 @@ def _evaluation(result: Evaluation) -> Iterator[str]:
     for name, target in result.targets.items():
         yield f"\n{what} of {name}{lead if name == result.target else ''}"
         yield from _target(result, target)
+        if name == result.compare_to:
+            continue
+        gain_over = f"gain over {result.compare_to or 'the behavior'}"
         if target.guaranteed_difference:
             gain = interval(target.guaranteed_difference)
-            yield f"  Guaranteed {level(result)} interval for its gain over the behavior: {gain}"
-        yield from _estimates(result, target.difference, "gain over the behavior")
+            yield f"  Guaranteed {level(result)} interval for its {gain_over}: {gain}"
+        yield from _estimates(result, target.difference, gain_over)
     if result.precision:
         goal, width = result.settings["precision"], result.precision["half_width"]
         if result.precision["reached"]:

@@ -50,6 +50,12 @@ def positive_share(name: str, value: Any) -> float:
     return positive(name, share(name, value))
 
 
+def inner_share(name: str, value: Any) -> float:
+    if not 0 < number(name, value) < 1:
+        raise McdistError(f"{name} must be above 0 and below 1, such as 0.05, not {value}.")
+    return float(value)
+
+
 def level(name: str, value: Any) -> float:
     if not 0.5 <= number(name, value) < 1:
         raise McdistError(f"{name} must be at least 0.5 and below 1, such as 0.95, not {value}.")

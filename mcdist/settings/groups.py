@@ -66,11 +66,14 @@ class PolicySettings:
         "The policy to evaluate: `uniform`, `optimal`, one that the env names, a file or `module:function`. By default "
         "the env's first, else `uniform`; for data, the saved target, else `target_prob`, else the logged behavior.")
     targets: Any = setting(None, checks.list_or_names, {"old": "old.csv", "new": "new.csv"},
-        "Several targets in one pass, each compared with the behavior: a list, or by name.")
+        "Several targets to compare: a list, or by name. On an env with no `behavior`, each plays its own episodes, "
+        "on the same random numbers.")
+    compare_to: str | None = setting(None, checks.text, "old",
+        "The target that differences are taken from. By default the behavior, else the first target.")
     blend: list[float] | None = setting(None, checks.list_of(checks.share), [0, 0.5, 1],
         "Shares of `target`. Each makes a target that mixes that much of it into the behavior.")
     behavior: Any = setting(None, checks.anything, "uniform",
-        "The policy that acts. By default the target, or the average of `targets`. "
+        "The policy that acts. By default the target; `average` is that of `targets`. "
         "For data, the logged probabilities, or `estimate` to fit them from counts.")
     target_epsilon: float = setting(0.0, checks.share, 0.05, "The share of the uniform policy mixed into each target.")
     behavior_epsilon: float = setting(0.0, checks.share, 0.2,
@@ -103,8 +106,11 @@ class EstimateSettings:
     confidence: float = setting(0.95, checks.level, 0.99, "The level of every interval.")
     return_range: list[float] | None = setting(None, checks.bounds, [0, 1],
         "The lowest and highest possible return, for the guaranteed interval. A table gives them itself.")
+    quantiles: list[float] | None = setting(None, checks.rising(checks.inner_share), [0.05, 0.5],
+        "Adds these quantiles of the return, the mean of the returns below each (CVaR), and the table `returns`.")
     precision: float | None = setting(None, checks.positive, 0.001,
         "Stops once the half-width of the guaranteed interval, or else of every approximate one, is below this. "
+        "Where targets play their own episodes, or with `compare_to`, those are the differences' intervals. "
         "For `solve`, the half-width to count episodes for.")
     q_hat: QHat = setting("fitted", checks.one_of(QHat), "exact",
         "Doubly robust's table of action values: `fitted`, `exact` or `zero`.")
@@ -236,6 +242,8 @@ class Settings:
         methods = {self.control.method, self.control.baseline or self.control.method}
         if self.policies.targets is not None:
             self.refuse(["target", "blend"], "and targets exclude each other: give one or the other.")
+        if not self.policies.several:
+            self.refuse(["compare_to"], "names one of several targets. Give targets.")
         if self.policies.behavior is None:
             self.refuse(["behavior_kwargs"], "needs a behavior that is a function.")
         if self.estimates.visits == "both" and self.task != "study":

@@ -15,6 +15,8 @@ def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     settings = {name: stored.get(name, DEFAULTS.get(name)) for name in now}
     if settings.get("visits") == "first" and now["visits"] is None:  # the default, which control now chooses
         settings["visits"] = None
+    if stored["targets"] and stored["behavior"] is None and now.get("behavior") == "average":  # the default then
+        settings["behavior"] = "average"
     return settings
 
 

@@ -14,10 +14,13 @@ from mcdist.estimators.request import Request
 from mcdist.estimators.totals import ShardResult, Totals
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
-from mcdist.results import Evaluation
+from mcdist.problems.together import number_states, sampling_of
+from mcdist.results import Comparison, Evaluation, TargetValue
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
 from mcdist.settings.groups import EstimateSettings, Settings
+from mcdist.tasks.differences import behavior_of, differences, guaranteed_difference
+from mcdist.tasks.quantiles import quantiles, returns_table
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import Target, check_range, make_request, needs_of, nullable, targets_of
 from mcdist.tasks.values import values_table
@@ -27,11 +30,13 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
     estimates = settings.estimates
     estimators = recognise_estimators(estimates.estimators)
     policies = choose_policies(problem, settings.policies)
-    sampling = problem.sampling(policies, needs_of(estimates, estimators, settings.output.save is not None))
-    request = make_request(sampling, estimators, estimates, settings.problem.gamma)
+    saving = settings.output.save is not None
+    sampling = sampling_of(problem, policies, needs_of(estimates, estimators, saving), saving)
+    request = make_request(sampling, estimators, estimates, settings.problem.gamma, policies.reference)
     source, episodes, has_table = sampling.source, problem.episodes, estimates.values != "start"
 
     tables = ["curves", "values", "snapshots"] if has_table else ["curves"]
+    tables += ["returns"] if estimates.quantiles else []
     user_code = policies.run_user_code or any_own(estimators)
     with Run(Evaluation, problem, sampling, settings, episodes, tables, user_code) as run:
         if run.finished:
@@ -67,7 +72,7 @@ class EvaluationLearner:
         self.snapshots: list[dict[str, Any]] = []
 
     def merge(self, result: ShardResult) -> None:
-        self.totals.merge(result, self.source.number_states(result.notes))
+        self.totals.merge(result, number_states(self.source, result.notes))
         check_range(self.totals.counts, self.settings.return_range)
         ends = result.parts[0].keys
         self.position, marked = int(ends[-1]), np.isin(ends, self.marks, kind="sort")
@@ -77,14 +82,47 @@ class EvaluationLearner:
         if self.position in self.stops:
             self.snapshots.append(copy.deepcopy(self.totals.state()))
 
+    @property
+    def reference(self) -> Target:
+        """What differences are taken from."""
+        targets = list(self.targets.values())
+        return [*targets, behavior_of(targets[0])][self.request.reference or 0]
+
     def half_width(self) -> float:
-        return max(target.half_width(self.totals) for target in self.targets.values())
+        """Of the widest guaranteed interval or, without those, approximate one."""
+        reference, intervals = self.reference, list[Any]()
+        of_differences = self.request.reference is not None and self.request.reference < len(self.targets) > 1
+        for target in self.targets.values():
+            if not of_differences:
+                answer = target.value(self.totals)
+                intervals += (
+                    [answer.guaranteed] if answer.guaranteed else [e.interval for e in answer.estimates.values()]
+                )
+            elif target is not reference:
+                sure = guaranteed_difference(target, reference, self.totals)
+                intervals += (
+                    [sure] if sure else [e.interval for e in differences(target, reference, self.totals).values()]
+                )
+        return max(math.inf if ends is None else (ends[1] - ends[0]) / 2 for ends in intervals)
+
+    def _value(self, target: Target) -> TargetValue:
+        value = target.value(self.totals)
+        if self.settings.quantiles:
+            value.quantiles = quantiles(target, self.totals, self.settings.quantiles)
+        return value
+
+    def _comparison(self, target: Target) -> Comparison:
+        return Comparison(
+            **vars(self._value(target)),
+            difference=differences(target, self.reference, self.totals),
+            guaranteed_difference=guaranteed_difference(target, self.reference, self.totals),
+        )
 
     def state(self) -> dict[str, Any]:
         return {
             "position": self.position,
             "totals": self.totals.state(),
-            "known": self.source.state_names,
+            "known": [player.state_names for player in self.source.players],
             "snapshots": self.snapshots,
             "history": [[np.concatenate(rows)] if rows else [] for rows in self.history.values()],
         }
@@ -93,25 +131,28 @@ class EvaluationLearner:
         self.position, self.snapshots = state["position"], state["snapshots"]
         self.totals.restore(state["totals"])
         self.history = dict(zip(self.history, state["history"], strict=False))  # format 1 may end in a spare
-        self.source.number_states({"known": 0, "met": state["known"]})
+        for player, names in zip(self.source.players, state["known"], strict=False):  # format 1 lists none
+            player.number_states({"known": 0, "met": names})
 
     def answer(self, max_steps: int | None) -> Evaluation:
         totals, request, counts = self.totals, self.request, self.totals.counts
         name, first = next(iter(self.targets.items()))
         answer = Evaluation(
-            **vars(first.value(totals)),
+            **vars(self._value(first)),
             target=name,
             episodes=counts.episodes,
             steps=counts.steps,
             truncated=counts.truncated,
-            truncated_share=counts.truncated / counts.episodes,
+            truncated_share=counts.truncated / counts.episodes / len(self.source.players),
             max_steps=max_steps,
             horizon=self.sampling.horizon,
             behavior_estimated=first.behavior_estimated,
         )
         if request.compared:
-            answer.behavior = first.behavior(totals).document
-            answer.targets = {name: target.comparison(totals) for name, target in self.targets.items()}
+            answer.behavior = first.estimate("weighted", behavior_of(first).weighted(totals)).document
+        if request.reference is not None:
+            answer.compare_to = [*self.targets, None][request.reference]
+            answer.targets = {name: self._comparison(target) for name, target in self.targets.items()}
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
         if "every" in request.visits and request.recurs and request.start_state is None:
@@ -127,13 +168,15 @@ class EvaluationLearner:
         tables = {"curves": lambda: self._by_target(self._curves)}
         if self.request.values != "start":
             tables["values"] = lambda: self._values(self.totals)
+        if self.request.quantiles:
+            tables["returns"] = lambda: self._by_target(lambda target: returns_table(target, self.totals))
         if self.snapshots:
             tables["snapshots"] = lambda: pa.concat_tables(map(self._snapshot, self.snapshots))
         return tables
 
     def _by_target(self, make: Callable[[Target], pa.Table]) -> pa.Table:
         tables = {name: make(target) for name, target in self.targets.items()}
-        if self.request.compared:
+        if self.request.reference is not None:
             tables = {
                 name: table.append_column("target", pa.repeat(name, len(table))) for name, table in tables.items()
             }

@@ -16,6 +16,7 @@ from mcdist.estimators.totals import Totals
 from mcdist.io.locations import Location
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Source
+from mcdist.problems.together import number_states
 from mcdist.report import files
 from mcdist.results import Result, strict
 from mcdist.run.executor import Executor
@@ -130,7 +131,7 @@ class Run(Generic[R]):
         """A short pass beside the main one, which is neither saved nor checkpointed."""
         totals, job = Totals(request), self.job(source, Tallying(request), saving=False)
         for result in self.session.aside(job, Plan.of(source, begin, end, None)):
-            totals.merge(result, source.number_states(result.notes))
+            totals.merge(result, number_states(source, result.notes))
         return totals
 
     def finish(self, answer: R, tables: Mapping[str, Any]) -> R:

@@ -19,6 +19,7 @@ from mcdist.estimators.totals import Counts, ShardResult, Totals
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Shard, Source
+from mcdist.problems.together import number_states, sampling_of
 from mcdist.results import Study
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying, TallyReducer
@@ -43,7 +44,8 @@ def study(problem: Problem, settings: Settings) -> Study:
     policies = replace(choose_policies(problem, settings.policies), compared=False)
     if len(policies.targets) > 1:
         settings.refuse(["truth"], "is one target's value, and there are several.")
-    sampling = problem.sampling(policies, needs_of(estimates, estimators, settings.output.save is not None))
+    saving = settings.output.save is not None
+    sampling = sampling_of(problem, policies, needs_of(estimates, estimators, saving), saving)
     request = make_request(sampling, estimators, estimates, settings.problem.gamma)
     source, source.run_length = sampling.source, int(marks[-1])
     episodes = settings.study.runs * source.run_length
@@ -144,7 +146,7 @@ class StudyLearner:
         self.centres = np.array(list(self.truths.values()), float)
 
     def merge(self, shard: Shard, result: ShardResult) -> None:
-        self.source.number_states(result.notes)
+        number_states(self.source, result.notes)
         self.totals.counts.add(result.counts)
         check_range(self.totals.counts, self.settings.estimates.return_range)
         ends, length = result.parts[0].keys, self.source.run_length
@@ -190,7 +192,7 @@ class StudyLearner:
             self.centres[target] = value[0]
         truth, stderr = self.centres[target], reading.stderr
         error, slack = value - truth, 1e-12 * abs(truth)
-        covered = np.abs(error) <= reading.quantile * stderr + slack
+        covered = (error <= reading.reach[0] * stderr + slack) & (-error <= reading.reach[1] * stderr + slack)
         inside = np.nan * error if bounds is None else (bounds[:, 0] - slack <= truth) & (truth <= bounds[:, 1] + slack)
         with np.errstate(over="ignore"):
             square = error * error
@@ -271,4 +273,5 @@ class StudyLearner:
         for slot, record in zip(self.tallying.request.slots, arrays["running"], strict=True):
             self.totals.tallies[slot].restore(record[None])
         self.totals.counts, self.spool.parts = Counts(**state["counts"]), state["parts"]
-        self.source.number_states({"known": 0, "met": []})
+        for player in self.source.players:
+            player.number_states({"known": 0, "met": []})

@@ -1,6 +1,5 @@
 """From the settings to a request for tallies, and from the tallies to what is said of each target."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators import guaranteed
 from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.gate import Figures, few_weights_dominate, figures, mean_weight_is_off
+from mcdist.estimators.gate import Figures, Why, few_weights_dominate, figures, mean_weight_is_off
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.reading import Reading
@@ -20,7 +19,7 @@ from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
 from mcdist.problems.base import Sampling
 from mcdist.problems.source import Needs
-from mcdist.results import Comparison, Estimate, TargetValue
+from mcdist.results import Estimate, TargetValue
 from mcdist.settings.groups import EstimateSettings
 
 ASSUMES = "No return is so rare and so large that the sample has missed it."
@@ -33,8 +32,13 @@ def needs_of(settings: EstimateSettings, estimators: tuple[Estimator, ...], savi
 
 
 def make_request(
-    sampling: Sampling, estimators: tuple[Estimator, ...], settings: EstimateSettings, gamma: float
+    sampling: Sampling,
+    estimators: tuple[Estimator, ...],
+    settings: EstimateSettings,
+    gamma: float,
+    reference: int | None = None,
 ) -> Request:
+    """Differences are taken from the target `reference`, or else from the behavior if the source has it as a target."""
     source, doubts, process = sampling.source, sampling.doubts, sampling.origin.process
     visits = ("first", "every") if settings.visits == "both" else (settings.visits or "first",)
 
@@ -47,6 +51,7 @@ def make_request(
     estimators = tuple(estimator.configured(settings, exact_q) for estimator in estimators)
     if "every" in visits and settings.values == "start" and source.recurs and source.start_state is None:
         raise McdistError("visits=every averages the visits to one state. Give start=STATE, or values=states.")
+    compared = len(source.on_policy) > len(sampling.exact)
     return Request(
         estimators=estimators,
         on_policy=source.on_policy,
@@ -58,7 +63,10 @@ def make_request(
         values=settings.values,
         visits=visits,
         step_size=settings.step_size,
-        compared=len(source.on_policy) > len(sampling.exact),
+        compared=compared,
+        apart=source.players[0] is not source,
+        reference=len(sampling.exact) if compared and reference is None else reference,
+        quantiles=settings.quantiles is not None,
         extremes=settings.return_range is not None or bool(doubts and any(doubts.unsupported)),
         guarantor=(doubts and doubts.rounding) or WEIGHTED,
     )
@@ -106,12 +114,11 @@ class Target:
     def behavior_estimated(self) -> bool:
         return self.sampling.doubts is not None and self.sampling.doubts.estimated
 
-    def guaranteed(self, records: Any, sides: int = 1, target: int | None = None) -> np.ndarray | None:
+    def guaranteed(self, records: Any, sides: int = 1) -> np.ndarray | None:
         """[low, high] for each record, or NaN. `records` is by slot; `sides` intervals are to hold together."""
         if self.return_range is None or self.behavior_estimated:
             return None
-        target = self.number if target is None else target
-        miss = (1 - self.confidence) / sides
+        target, miss = self.number, (1 - self.confidence) / sides
         bounds = guaranteed.interval(records[self.request.guarantee(target)], self.return_range, miss)
         if self.sampling.doubts:
             # Rare large weights can leave the mean below 1. Otherwise a mean that is off shows false probabilities.
@@ -123,6 +130,9 @@ class Target:
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
         counts, variances = totals.counts, self.exact.variances if slot.scope == "start" else self.exact.cell_variances
         reading = totals.tallies[slot].read(records, weights, variances, self.confidence)
+        if slot.scope == "start" and slot.visits == "first" and self.request.on_policy[slot.target]:
+            if slot.estimator.is_plain_mean:
+                reading.allow_small_samples()
         if slot.scope == "start" and slot.visits == "every":
             reading.veto(counts.truncated > 0 and self.sampling.horizon is None, CUT_HERE)
         if mass := self.unsupported:
@@ -143,35 +153,36 @@ class Target:
         weights = figures(totals[self.request.weights(self.number)])
         return {name: self.read(totals, slot, totals[slot], weights) for name, slot in self.start_slots().items()}
 
-    def estimate(self, name: str, value: float, stderr: float, quantile: float, withheld: str | None) -> Estimate:
-        if withheld:
-            return Estimate(value, withheld=withheld)
+    def estimate(self, name: str, reading: Reading) -> Estimate:
+        if withheld := reading.withheld(0):
+            return Estimate(reading.value[0], withheld=withheld)
         assumptions = [] if self.exact.variances else [ASSUMES]
         if self.behavior_estimated:
             assumptions.append("The estimated behavior is the real one.")
         if name not in BUILT_IN:
             assumptions.append("The estimator has no bias, which a study can measure.")
-        interval = [value - quantile * stderr, value + quantile * stderr]
-        return Estimate(value, stderr, interval, assumes=" ".join(assumptions) or None)
+        return Estimate(
+            reading.value[0], reading.error[0], list(reading.interval[:, 0]), None, " ".join(assumptions) or None
+        )
 
-    def _estimate_of(self, name: str, reading: Reading) -> Estimate:
-        return self.estimate(name, reading.value[0], reading.error[0], reading.quantile, reading.withheld(0))
+    def doubt_of_weights(self, totals: Totals) -> str | None:
+        """Why the weighted episodes cannot be taken for the target's own, if they cannot."""
+        if self.request.on_policy[self.number]:
+            return None
+        reading = self.weighted(totals)
+        is_about_returns = reading.verdict[0] in (Why.NO_SPREAD, Why.TAILS) and not any(w[0] for w, _ in reading.vetoes)
+        return None if is_about_returns else reading.withheld(0)
 
-    def half_width(self, totals: Totals) -> float:
-        """Of the guaranteed interval or, without one, of the widest gated one."""
-        bounds = self.guaranteed(totals)
-        if bounds is None:
-            widths = [reading.quantile * reading.stderr[0] for reading in self.starts(totals).values()]
-        else:
-            widths = [(bounds[0, 1] - bounds[0, 0]) / 2]
-        return math.inf if np.isnan(widths).any() else float(max(widths))
+    def weighted(self, totals: Totals) -> Reading:
+        slot = self.request.weights(self.number)
+        return self.read(totals, slot, totals[slot], figures(totals[slot]))
 
     def value(self, totals: Totals) -> TargetValue:
         weights = figures(totals[self.request.weights(self.number)])
         return TargetValue(
             exact=self.exact.value,
-            estimates={name: self._estimate_of(name, reading) for name, reading in self.starts(totals).items()},
-            guaranteed=_given(self.guaranteed(totals)),
+            estimates={name: self.estimate(name, reading) for name, reading in self.starts(totals).items()},
+            guaranteed=given(self.guaranteed(totals)),
             return_range=self.return_range,
             effective_episodes=weights.effective[0],
             mean_weight=weights.mean_weight[0],
@@ -179,32 +190,6 @@ class Target:
             unsupported_mass=self.unsupported,
         )
 
-    def _behavior(self, totals: Totals) -> Reading:
-        """Without a table of its own to vouch for it, the behavior's value is judged as a log's is."""
-        slot = self.request.weights(self.request.behavior)
-        return totals.tallies[slot].read(totals[slot], figures(totals[slot]), None, self.confidence)
 
-    def behavior(self, totals: Totals) -> Estimate:
-        return self._estimate_of("weighted", self._behavior(totals))
-
-    def comparison(self, totals: Totals) -> Comparison:
-        """With the target minus the behavior, paired over the same episodes."""
-        request, base, differences = self.request, self._behavior(totals), {}
-        for (name, slot), own in zip(self.start_slots().items(), self.starts(totals).values(), strict=True):
-            pairing, variance = slot.estimator.pairing(slot, request.behavior), math.nan
-            if pairing:
-                errors = own.error[0], base.error[0]
-                variance = totals.tallies[pairing].difference_variance(totals.tallies[slot], errors, request.gamma)
-            withheld = own.withheld(0) or base.withheld(0)
-            if not withheld and not math.isfinite(variance):
-                withheld = "A paired error needs first visits, and weights within 2^±128."
-            is_the_behaviors = request.on_policy[self.number] and slot == request.weights(self.number)
-            stderr = 0.0 if is_the_behaviors else math.sqrt(max(variance, 0))
-            differences[name] = self.estimate(name, own.value[0] - base.value[0], stderr, own.quantile, withheld)
-        ours, theirs = self.guaranteed(totals, 2), self.guaranteed(totals, 2, request.behavior)
-        bounds = None if ours is None or theirs is None else ours - theirs[:, ::-1]
-        return Comparison(**vars(self.value(totals)), difference=differences, guaranteed_difference=_given(bounds))
-
-
-def _given(bounds: np.ndarray | None) -> list[float] | None:
+def given(bounds: np.ndarray | None) -> list[float] | None:
     return None if bounds is None or np.isnan(bounds[0]).any() else list(bounds[0])

@@ -14,7 +14,8 @@ GAP = "From here the target goes where the behavior does not, or never ends."
 
 def values_table(target: Target, totals: Totals) -> pa.Table:
     request, exact, process = target.request, target.exact, target.sampling.origin.process
-    space, numbers = target.sampling.source.listing()
+    players = target.sampling.source.players
+    space, numbers = players[target.number % len(players)].listing()
     by_action = request.values == "actions"
     width = len(space.actions) if by_action else 1
     first_visits = resized(totals[request.weights(target.number, request.values)], len(numbers) * width)

@@ -1,0 +1,98 @@
+"""Several targets that each play their own episodes, on the same random numbers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.episodes import Episodes
+from mcdist.errors import McdistError
+from mcdist.kernels.lanes import Scratch
+from mcdist.policies.roles import Policies
+from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.source import Needs, Shard, Source
+
+STRETCH = 1 << 20  # episodes that one player plays before the next does, as the first one's returns are kept
+
+
+def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool) -> Sampling:
+    """Episodes of the behavior or, if there is none, of each target."""
+    if not policies.play_apart:
+        return problem.sampling(policies, needs)
+    if saving:
+        raise McdistError("save keeps one behavior's episodes. Set behavior=average, or save one target at a time.")
+    paired = replace(needs, paired=True)
+    own = [problem.sampling(Policies(target, {name: target}), paired) for name, target in policies.targets.items()]
+    longest = max(own, key=lambda sampling: sampling.horizon or 0)
+    source = Together([sampling.source for sampling in own], first=policies.reference or 0)
+    return replace(longest, source=source, exact={name: exact for each in own for name, exact in each.exact.items()})
+
+
+class Together(Source):
+    """A stretch of episodes is played by the player `first`, which the others are compared with, and then by those."""
+
+    def __init__(self, players: Sequence[Source], first: int) -> None:
+        self._players, one = players, players[first]
+        self.order = sorted(range(len(players)), key=lambda player: player != first)
+        self.on_policy = tuple(player.on_policy[0] for player in players)
+        self.length, self.cost = sum(player.length for player in players), one.cost
+        self.stream, self.python, self.fixed_states = one.stream, one.python, one.fixed_states
+        self.recurs, self.start_state = one.recurs, one.start_state
+
+    @property
+    def players(self) -> Sequence[Source]:
+        return self._players
+
+    @property
+    def space(self) -> Any:  # type: ignore[override]
+        return self._players[0].space
+
+    def _played(self, shard: Shard, play: Callable[[Source, Shard], Iterator[Episodes]]) -> Iterator[Episodes]:
+        for first in range(shard.first, shard.stop, STRETCH):
+            stretch = Shard(first, min(STRETCH, shard.stop - first))
+            for player in self.order:
+                self._players[player].run_length = self.run_length
+                for block in play(self._players[player], stretch):
+                    yield replace(block, player=player)
+
+    def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
+        return self._played(shard, lambda source, stretch: source.blocks(stretch, scratch))
+
+    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
+        def play(source: Source, stretch: Shard) -> Iterator[Episodes]:
+            return source.summed_blocks(stretch, scratch, gamma) or source.blocks(stretch, scratch)
+
+        return self._played(shard, play)
+
+    def identity(self) -> list[Any]:
+        return [player.identity() for player in self._players]
+
+    def policy(self, target: int) -> np.ndarray:
+        return self._players[target].policy(0)
+
+    def shard_notes(self) -> dict[str, Any]:
+        return {"players": [player.shard_notes() for player in self._players]}
+
+    def prepare_to_travel(self) -> None:
+        for player in self._players:
+            player.prepare_to_travel()
+
+    def warm_up(self) -> None:
+        for player in self._players:
+            player.warm_up()
+
+    def check_finished(self) -> None:
+        for player in self._players:
+            player.check_finished()
+
+    def close(self) -> None:
+        for player in self._players:
+            player.close()
+
+
+def number_states(source: Source, notes: dict[str, Any]) -> list[np.ndarray | None]:
+    """For each player: the learner's number for each of a worker's states, if they differ."""
+    return [
+        player.number_states(own) for player, own in zip(source.players, notes.get("players", [notes]), strict=True)
+    ]

@@ -1,0 +1,77 @@
+"""Each target's value minus that of the policy it is compared with, with an error that allows for the pairing."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mcdist.estimators import guaranteed
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.gate import figures
+from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.totals import Totals
+from mcdist.exact.answers import Exact
+from mcdist.results import Estimate
+from mcdist.tasks.targets import Target, given
+
+
+def behavior_of(target: Target) -> Target:
+    """The behavior as a target. No table of its own vouches for it, so it is judged as a log is."""
+    return replace(target, number=target.request.behavior, exact=Exact())
+
+
+def differences(target: Target, other: Target, totals: Totals) -> dict[str, Estimate]:
+    readings = target.starts(totals)
+    return {
+        estimator.name: target.estimate(estimator.name, _difference(target, other, totals, estimator, readings))
+        for estimator in target.request.estimators
+    }
+
+
+def _difference(
+    target: Target, other: Target, totals: Totals, estimator: Estimator, readings: dict[str, Reading]
+) -> Reading:
+    request, own = target.request, readings[estimator.name]
+    slot, others = request.slot(target.number, "start", estimator), request.compared_with(estimator)
+    base = other.read(totals, others, totals[others], figures(totals[request.weights(other.number)]))
+    if itself := request.difference(target.number, estimator):
+        return _of_differences(itself, totals, own, base, target)
+    reading = replace(own, value=own.value - base.value, vetoes=list(own.vetoes))
+    reading.reach = np.full(own.reach.shape, max(own.reach.max(), base.reach.max()))
+    if not own.withheld(0) and (why := base.withheld(0)):
+        reading.veto(True, why)
+    both_are_the_behavior = all(request.on_policy[s.target] and s.estimator is WEIGHTED for s in (slot, others))
+    variance, pairing = math.nan, request.pairing(target.number, estimator)
+    if target.number == other.number or (both_are_the_behavior and not request.apart and pairing):
+        variance = 0.0
+    elif pairing:
+        variance = totals.tallies[pairing[-1]].difference_variance(totals, slot, (own.error[0], base.error[0]))
+    if not reading.withheld(0) and not math.isfinite(variance):
+        reading.veto(True, "A paired error needs first visits, and weights within 2^±128.")
+    reading.error = np.array([math.sqrt(max(variance, 0))])
+    return reading
+
+
+def _of_differences(slot: Slot, totals: Totals, own: Reading, base: Reading, target: Target) -> Reading:
+    reading = totals.tallies[slot].read(totals[slot], figures(totals[slot]), None, target.confidence)
+    reading.allow_small_samples()
+    if own.stderr[0] == base.stderr[0] == 0:  # a table proves that neither varies
+        reading.verdict[:] = 0
+    for each in (own, base) if target.exact.variances else ():
+        if why := each.withheld(0):  # as when the table shows that rare episodes are missing
+            reading.veto(True, why)
+    return reading
+
+
+def guaranteed_difference(target: Target, other: Target, totals: Totals) -> list[float] | None:
+    ours, theirs = target.guaranteed(totals, sides=2), other.guaranteed(totals, sides=2)
+    if ours is None or theirs is None:
+        return None
+    if target.number == other.number:
+        return [0.0, 0.0]
+    slot = target.request.difference(target.number, WEIGHTED)
+    if slot not in totals.tallies:
+        return given(ours - theirs[:, ::-1])
+    bounds = (target.return_range[0] - other.return_range[1], target.return_range[1] - other.return_range[0])
+    return given(guaranteed.interval(totals[slot], bounds, 1 - target.confidence))
