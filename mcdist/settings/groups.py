@@ -17,7 +17,7 @@ ExecutorName = Literal["auto", "local", "ray"]
 SaveFormat = Literal["arrow", "parquet"]
 
 COLUMNS = (
-    *("episode", "step", "state", "action", "reward"),
+    *("episode", "step", "time", "state", "action", "reward"),
     *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
 )
 DEFAULT_EPISODES = 1_000_000

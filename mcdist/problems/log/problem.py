@@ -50,6 +50,10 @@ class LogProblem(StoredProblem):
         self.data, self.is_saved = place or data, manifest is not None
         self.estimated = wants_estimate(settings)
         self.behavior = _Counted(self) if self.estimated else ColumnPolicy("behavior")
+        estimates = settings.estimates
+        is_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
+        is_plain &= settings.task == "evaluate" and not estimates.by_visit
+        self.order_matters = self.settings.gamma < 1 or not is_plain  # a product and a sum need no order
         self._log: StagedLog | None = None
         if hasattr(data, "read_next_batch"):
             self.data = data.read_all()  # a stream can be read only once, and a log may need two passes
@@ -81,7 +85,7 @@ class LogProblem(StoredProblem):
     def staged(self, more_actions: Sequence[str] = ()) -> StagedLog:
         """The log is read once, when first needed. By then any policy that names further actions is known."""
         if self._log is None:
-            parser = Parser(self.data, self.settings.columns, not self.estimated, self.space)
+            parser = Parser(self.data, self.settings.columns, not self.estimated, self.space, self.order_matters)
             self._log = StagedLog(parser, more_actions)
         return self._log
 
@@ -170,7 +174,7 @@ class LogProblem(StoredProblem):
 
     def _notes(self) -> list[str]:
         log = self.staged()
-        notes = list(getattr(log.parser, "notes", []))
+        notes = list(log.parser.notes)
         if self.estimated:
             by = "state" if log.has_states else "action alone, as the log has no states"
             notes.append(
