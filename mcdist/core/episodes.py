@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ class Outcomes:
     """What each outcome id stands for. In a log or a simulation, each step is its own outcome."""
 
     log_ratio_bound = math.inf  # a bound on |log2 ratio|, over the ratios that are not 0
+    columns: Mapping[str, np.ndarray] = {}  # by outcome: those of `Needs.columns`
 
     def __init__(
         self,

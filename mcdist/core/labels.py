@@ -145,6 +145,21 @@ class Interner:
         return sorted_labels(name, list(self.numbers))
 
 
+class JointInterner(Interner):
+    """Numbers the labels of several columns together."""
+
+    def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
+        texts = [as_text(rows.coded_labels(name)) for name in names]
+        return self.encode(pc.binary_join_element_wise(*texts, "\x1f"))
+
+    def finish_columns(self, names: Sequence[str]) -> tuple[Labels, np.ndarray]:
+        parts = zip(*(key.split("\x1f") for key in self.numbers), strict=True)
+        table = pa.table([typed(pa.array(part, pa.string())) for part in parts], names=list(names))
+        order = np.asarray(pc.sort_indices(table, [(name, "ascending") for name in names]))
+        columns = {name: table[name].combine_chunks().take(order) for name in names}
+        return Labels(columns), np.argsort(order).astype(np.uint32)
+
+
 class StateInterner(Interner):
     """Also keeps each state as the log had it, for the user's functions."""
 

@@ -3,10 +3,11 @@
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from mcdist.core.columns import Column, LogRows
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
@@ -34,12 +35,26 @@ class Context:
     keywords: Mapping[str, Any] = field(default_factory=dict)  # for the user's own function
 
 
+class RowChances(Protocol):
+    """Works out the probability of each row's action, on a worker. It must pickle."""
+
+    def __call__(self, rows: LogRows) -> np.ndarray: ...
+
+    def identity(self) -> Any:
+        """What the answers depend on, beyond the log, the settings and the user's code."""
+
+
 @dataclass
 class RowPolicy:
-    """A policy on a log's rows: a table by state and action, plus shares of the log's own columns."""
+    """A policy on a log's rows: a table by state and action, plus shares of its own columns and of computed ones."""
 
     table: np.ndarray | None = None
     shares: dict[str, float] = field(default_factory=dict)
+    computed: list[tuple[float, RowChances]] = field(default_factory=list)
+
+    @property
+    def by_row(self) -> bool:
+        return bool(self.shares or self.computed)
 
 
 class Policy:
@@ -83,6 +98,10 @@ class Policy:
 
     def on_rows(self, space: Space) -> RowPolicy:
         return RowPolicy(self.table(space))
+
+    def log_columns(self, headers: list[str]) -> Mapping[str, Column]:
+        """What `on_rows` needs of a log that has these headers."""
+        return {}
 
     def parts(self) -> Iterator[tuple[float, "Policy"]]:
         """The plain policies that this one mixes, with their shares."""

@@ -30,14 +30,15 @@ class Mixture(Policy):
         return self._mixed([(weight, policy.table(space)) for weight, policy in self.weighted])
 
     def on_rows(self, space: Space) -> RowPolicy:
-        tables, shares = [], dict[str, float]()
+        tables, shares, computed = [], dict[str, float](), []
         for weight, policy in self.weighted:
             part = policy.on_rows(space)
             if part.table is not None:
                 tables.append((weight, part.table))
             for column, share in part.shares.items():
                 shares[column] = shares.get(column, 0) + self.scale * weight * share
-        return RowPolicy(self._mixed(tables) if tables else None, shares)
+            computed += [(self.scale * weight * share, chances) for share, chances in part.computed]
+        return RowPolicy(self._mixed(tables) if tables else None, shares, computed)
 
     def chooser(self, actions: Labels) -> Chooser:
         choosers = [(share, part.chooser(actions)) for share, part in self.parts()]

@@ -1,11 +1,12 @@
 """What the engine needs of a source of episodes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.core.columns import Column
 from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes
 from mcdist.core.labels import Labels
 from mcdist.core.model import MAX_REWARD, Space
@@ -40,6 +41,8 @@ class Needs:
     use_model: bool = False  # a table's exact variances and bounds
     return_range: Sequence[float] | None = None
     paired: bool = False  # other policies play the same episodes, and are compared with this one
+    columns: Mapping[str, Column] = field(default_factory=dict)  # of a log, for `Outcomes.columns`
+    probabilities: bool = True  # or else a log may lack them
 
     @property
     def cover_everywhere(self) -> bool:
@@ -88,6 +91,9 @@ class Source:
     recurs = True  # whether an episode may visit a state twice
     start_state: int | None = None  # if there is only one
     shard_starts: Sequence[int] | None = None  # where the data fix them
+    column_labels: Mapping[
+        str, Labels
+    ] = {}  # for each of `Needs.columns` that holds labels, what its numbers stand for
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         size = self.block_size(self.block_steps)

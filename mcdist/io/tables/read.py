@@ -51,16 +51,20 @@ class _Found(Exception):
 
 class _Peek(Wanted):
     def find(self, origin: str, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
-        raise _Found([*super().find(origin, headers), *self.in_folders])
+        raise _Found([*super().find(origin, headers), *self.in_folders], headers)
 
 
-def columns_of(source: Any, names: Mapping[str, str]) -> set[str]:
-    """Which of these the table has, without reading a row."""
+def peek(source: Any, names: Mapping[str, str]) -> tuple[set[str], list[str]]:
+    """Which of these the table has, and all the headers of its first file, without reading a row."""
     try:
         next(read_rows(source, _Peek({}, names)), None)
     except _Found as found:
-        return set(found.args[0])
-    return set()
+        return set(found.args[0]), [header.strip() for header in found.args[1]]
+    return set(), []
+
+
+def columns_of(source: Any, names: Mapping[str, str]) -> set[str]:
+    return peek(source, names)[0]
 
 
 def read_all(source: Any, wanted: Wanted) -> list[Rows]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
 from mcdist.io.tables.spelling import Column, Doubt, Spelling
-from mcdist.io.tables.text import NUMBER, as_text
+from mcdist.io.tables.text import NUMBER, as_text, is_list
 
 TRUE = ("true", "t", "yes", "y", "1")
 FALSE = ("false", "f", "no", "n", "0")
@@ -181,6 +181,25 @@ class Rows:
             self.refuse(~np.isfinite(numbers), name, "{} is not a finite number.")
             self.refuse(np.abs(numbers) > largest, name, f"{{}} is beyond the limit of ±{largest:g}.")
         return numbers
+
+    def matrix(self, name: str) -> np.ndarray:
+        """A row of numbers for each cell, which may be a list, or text that spells one."""
+        values = self._present(name)
+        if pa.types.is_string(values.type) and values[0].as_py().lstrip().startswith(("[", "(")):
+            values = pc.split_pattern_regex(pc.utf8_trim(values, "[]() \t\r\n"), r"[\s,\[\]()]+")
+        if not is_list(values.type):
+            return self.numbers(name)[:, None]
+        widths = np.asarray(pc.list_value_length(values))
+        width = self.spelling.widths.setdefault(name, int(widths[0]))
+        self.refuse((widths != width) | (widths == 0), name, f"{{}} is not a list of {width or 'some'} numbers.")
+        entries = replace(self, columns={name: values.flatten()}, numbering=np.repeat(self.row_numbers(), width))
+        return replace(entries, spelling=Spelling()).matrix(name).reshape(len(self), -1)
+
+    def filled(self, name: str) -> np.ndarray:
+        values = self.columns[name]
+        if pa.types.is_string(values.type):
+            return np.asarray(pc.not_equal(values, "").fill_null(False))
+        return ~np.asarray(values.is_null(nan_is_null=True))
 
     def _parse(self, name: str, text: Any) -> np.ndarray:
         self._note_mark(name, text[:100], ".")  # which mostly spares the search of the rest

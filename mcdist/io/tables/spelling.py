@@ -26,6 +26,7 @@ class Spelling:
     decimal_marks: dict[Column, set[str]] = field(default_factory=lambda: defaultdict(set))  # shown beyond doubt
     doubts: dict[tuple[Column, str], Doubt] = field(default_factory=dict)  # by column and mark
     labels: dict[Column, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # how each number is spelt
+    widths: dict[str, int] = field(default_factory=dict)  # of the columns of lists
 
     def settle_doubts(self) -> None:
         """The nearest evidence decides: the column, else its file, else the other files, else the separator."""

@@ -59,7 +59,7 @@ class Wanted:
                 raise McdistError(f"{origin} has {count} columns named {theirs}. Keep one.")
             if not count and ours in self.required and ours not in self.in_folders:
                 has = listing([header.strip()[:40] for header in headers if header.strip()], 20)
-                advice = self.advice.replace("NAME", ours)
+                advice = self.advice.replace("NAME", ours) if ours.isidentifier() else ""
                 raise McdistError(f"{origin} has no column {theirs}; it has: {has}. {advice}".strip())
         found = self.match(headers, dates)
         return {ours: place for ours, place in found.items() if plain.count(plain[place]) == 1}

@@ -14,7 +14,7 @@ from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.errors import McdistError
 from mcdist.io.tables.read import BATCH_ROWS
 from mcdist.io.tables.text import as_integers
-from mcdist.problems.log.parse import FILE_SHIFT, Parser
+from mcdist.problems.log.parse import FILE_SHIFT, FURTHER, Parser
 
 SORT_MEMORY = "600MB"
 KEPT = ("state", "action", "reward", "behavior", "stated")
@@ -69,7 +69,7 @@ def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Itera
             rising.see(batch["episode"].take(pa.array(starts)))
         if "episode" in batch:
             checks.see(batch, previous, opens)
-        previous, part = batch, {name: batch[name] for name in (*KEPT, "cut") if name in batch}
+        previous, part = batch, {name: batch[name] for name in batch if name in (*KEPT, "cut") or name[0] == FURTHER}
         if len(starts):
             if held_rows + starts[-1]:
                 ends = held_rows + starts[int(not held) :]
@@ -211,7 +211,7 @@ def _in_two_files(episode: Any, first: str, second: str) -> McdistError:
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:
     # Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh.
     room = pa.allocate_buffer(sum(array.nbytes for array in arrays))
-    return np.concatenate(arrays, out=np.frombuffer(room, arrays[0].dtype))
+    return np.concatenate(arrays, out=np.frombuffer(room, arrays[0].dtype).reshape(-1, *arrays[0].shape[1:]))
 
 
 def _chunk(parts: list[Batch], ends: np.ndarray) -> Batch:
@@ -251,7 +251,13 @@ def sorted_batches(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
                 "number": number or pa.nulls(len(ids), pa.int64()),
                 "text": text or pa.nulls(len(ids), pa.string()),
             }
-            rows = pa.record_batch({**either, "place": place, **batch})
+            shapes = {name: values.shape[1:] for name, values in batch.items()}
+            # DuckDB's names ignore case, and a matrix goes as a list a row.
+            columns = {f"c{i}": _to_arrow(values) for i, values in enumerate(batch.values())}
+            keys = [
+                f"c{i}" for i, name in enumerate(batch) if name == "step" or (name == "time" and "step" not in batch)
+            ]
+            rows = pa.record_batch({**either, "place": place, **columns})
             writer = writer or pa.ipc.new_stream(path, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
             writer.write_batch(rows)
         assert writer is not None
@@ -266,7 +272,17 @@ def sorted_batches(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
             database.execute("SET enable_progress_bar = false")
             database.register("log", pa.ipc.open_stream(file))
             episode = "number" if integers else "coalesce(text, number::VARCHAR)"
-            keys = ", ".join(["episode", *(key for key in ("step", "time", "place") if key in rows.schema.names)])
-            query = f"SELECT {episode} AS episode, * EXCLUDE (number, text) FROM log ORDER BY {keys}"
+            keys += [f"c{i}" for i, name in enumerate(shapes) if name == "time"]
+            order = ", ".join(["episode", *keys, "place"])
+            query = f"SELECT {episode} AS episode, * EXCLUDE (number, text) FROM log ORDER BY {order}"
             for rows in database.sql(query).to_arrow_reader(BATCH_ROWS):
-                yield {name: rows[name] if name == "episode" else np.asarray(rows[name]) for name in rows.schema.names}
+                columns = {name: _from_arrow(rows[f"c{i}"], shape) for i, (name, shape) in enumerate(shapes.items())}
+                yield {"episode": rows["episode"], "place": np.asarray(rows["place"]), **columns}
+
+
+def _to_arrow(values: np.ndarray) -> Any:
+    return values if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+
+
+def _from_arrow(values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    return np.asarray(values.flatten() if shape else values).reshape(-1, *shape)

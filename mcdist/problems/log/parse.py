@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.columns import Column
 from mcdist.core.episodes import MIN_PROBABILITY
-from mcdist.core.labels import Interner, StateInterner
+from mcdist.core.labels import Interner, JointInterner, StateInterner
 from mcdist.core.model import MAX_PAIRS, MAX_REWARD, Space
 from mcdist.errors import McdistError
 from mcdist.io.tables.read import Wanted, read_rows
@@ -20,6 +21,8 @@ from mcdist.settings.groups import COLUMNS
 
 MAX_ROWS = 1 << 32
 MAX_LABELS = 1 << 23
+FURTHER = "+"  # starts the name of a column that an estimator or a policy asked for
+ELSEWHERE = ("next_state", "cluster", "count")  # read only where they are asked for
 FILE_SHIFT = 40  # a row's place is its file's number, then its own
 
 
@@ -32,6 +35,7 @@ class Parser:
     needs_behavior: bool
     space: Space | None = None
     order_matters: bool = True  # whether the answer depends on the order of an episode's rows
+    further: Mapping[str, Column] = field(default_factory=dict)
     state_numbers: StateInterner = field(default_factory=StateInterner)
     action_numbers: Interner = field(default_factory=Interner)
     headers: dict[str, str] = field(default_factory=dict)  # of the columns found
@@ -41,6 +45,7 @@ class Parser:
     def __post_init__(self) -> None:
         roles = [role for role, setting in SETTING.items() if not {role, setting} & self.columns.keys()]
         self.unnamed = Unnamed(roles if self.columns.get("episode", "episode") else [], self.order_matters)
+        self.label_numbers = {name: JointInterner() for name in self.further}
 
     @property
     def notes(self) -> list[str]:
@@ -53,8 +58,9 @@ class Parser:
         return [f"The column {self.headers[role]} {meanings[role]}." for role in self.unnamed.used]
 
     def _wanted(self) -> Wanted:
-        defaults = {name: name for name in COLUMNS if name != "time"}
+        defaults = {name: name for name in COLUMNS if name not in ("time", *ELSEWHERE)}
         names = {ours: theirs for ours, theirs in {**defaults, **self.columns}.items() if theirs is not None}
+        names = {ours: theirs for ours, theirs in names.items() if ours not in ELSEWHERE}
         if self.columns.get("behavior_logp"):
             names.pop("behavior_prob", None)
         own = {name: name for name in self.space.states.columns} if self.space else {}
@@ -69,7 +75,8 @@ class Parser:
         # A column that the user gave one meaning does not also keep its usual one.
         optional = {k: v for k, v in names.items() if k not in required and v not in required.values()}
         advice = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
-        return Wanted(required, optional, advice, self.unnamed.spares)
+        further = {FURTHER + header: header for column in self.further.values() for header in column.headers}
+        return Wanted(required | further, optional, advice, self.unnamed.spares)
 
     def rows(self) -> Iterator[Rows]:
         for rows in map(self.unnamed.name_known, read_rows(self.data, self._wanted())):
@@ -99,10 +106,9 @@ class Parser:
                 )
 
     def _parse(self, rows: Rows) -> dict[str, Any]:
-        actions = pa.array(locate_actions(rows, self.space.actions)) if self.space else rows.coded_labels("action")
         batch: dict[str, Any] = {
             "place": self._places(rows),
-            "action": self.action_numbers.encode(actions),
+            "action": self._actions(rows, "action"),
             "reward": rows.numbers("reward", MAX_REWARD),
             **self.unnamed.watched_values(rows),
         }
@@ -114,20 +120,49 @@ class Parser:
             step = rows.numbers("step", 2.0**53)
             batch["step"] = step.astype(np.int64)
             rows.refuse((batch["step"] != step) | (step < 0), "step", "{} is not a step number.")
-        if self.space:
-            states = self.space.states
-            batch["state"] = states.locate({name: rows.coded_labels(name) for name in states.columns})
-            rows.refuse(batch["state"] < 0, next(iter(states.columns)), f"unknown state. {states.describe('state')}")
-        elif "state" in rows:
-            batch["state"] = self.state_numbers.encode_column(rows, "state")
+        if self.space or "state" in rows:
+            batch["state"] = self._states(rows, list(self.space.states.columns) if self.space else ["state"])
         if self.needs_behavior:
             batch["behavior"] = _behavior(rows)
         if "target_prob" in rows:
-            batch["stated"] = chances = rows.numbers("target_prob")
-            rows.refuse((chances < 0) | (chances > 1), "target_prob", "{} is not between 0 and 1.")
+            batch["stated"] = _chances(rows, "target_prob")
         if "terminated" in rows or "truncated" in rows:
             batch["last"], batch["cut"] = self._ends(rows)
-        return batch
+        return batch | {FURTHER + name: self._further(rows, name) for name in self.further}
+
+    def _actions(self, rows: Rows, name: str) -> np.ndarray:
+        if self.space is None:
+            return self.action_numbers.encode(rows.coded_labels(name))
+        alone = replace(rows, columns={"action": rows.columns[name]}, headers={"action": rows.headers[name]})
+        return self.action_numbers.encode(pa.array(locate_actions(alone, self.space.actions)))
+
+    def _further(self, rows: Rows, name: str) -> np.ndarray:
+        headers, kind = self.further[name]
+        names = [FURTHER + header for header in headers]
+        if kind == "numbers":
+            return rows.numbers(names[0])
+        if kind == "matrix":
+            return np.hstack([rows.matrix(name) for name in names])
+        if kind == "probabilities":
+            return np.column_stack([_chances(rows, name) for name in names])
+        if kind == "labels":
+            return self.label_numbers[name].encode_columns(rows, names)
+        if kind == "action":
+            return self._actions(rows, names[0])
+        states, filled = np.full(len(rows), -1, np.int32), rows.filled(names[0])
+        if filled.any():
+            states[filled] = self._states(rows.where(filled), names)
+        return states
+
+    def _states(self, rows: Rows, names: list[str]) -> np.ndarray:
+        if self.space is None:
+            return self.state_numbers.encode_column(rows, names[0])
+        states = self.space.states
+        if len(names) != len(states.columns):
+            raise rows.error(0, names[0], states.describe("state"))
+        numbers = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True)))
+        rows.refuse(numbers < 0, names[0], f"unknown state. {states.describe('state')}")
+        return numbers
 
     def _places(self, rows: Rows) -> range | np.ndarray:
         file, numbering = self.origins[rows.origin], rows.numbering
@@ -155,6 +190,12 @@ class Parser:
         header = (self.headers | self.unnamed.headers)[column]
         advice = f" {none_advice(column)}" if column in self.unnamed.used else ""
         return McdistError(f"{self.file_of(place)}, row {place % (1 << FILE_SHIFT)}, column {header}: {why}{advice}")
+
+
+def _chances(rows: Rows, name: str) -> np.ndarray:
+    chances = rows.numbers(name)
+    rows.refuse((chances < 0) | (chances > 1), name, "{} is not between 0 and 1.")
+    return chances
 
 
 def _behavior(rows: Rows) -> np.ndarray:

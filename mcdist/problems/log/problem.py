@@ -8,19 +8,20 @@ import pyarrow as pa
 
 from mcdist import envs
 from mcdist.core import coverage
+from mcdist.core.columns import Column, LogRows
 from mcdist.core.labels import look_alikes
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
-from mcdist.io.tables.read import columns_of, is_table, named
+from mcdist.io.tables.read import columns_of, is_table, named, peek
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
 from mcdist.policies.column import ColumnPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
 from mcdist.problems.log.parse import Parser
-from mcdist.problems.log.source import LogSource
+from mcdist.problems.log.source import LogSource, head
 from mcdist.problems.log.staged import StagedLog
 from mcdist.problems.source import Needs
 from mcdist.problems.stored import StoredProblem, find_place, wants_estimate
@@ -55,6 +56,8 @@ class LogProblem(StoredProblem):
         is_plain &= settings.task == "evaluate" and not estimates.by_visit
         self.order_matters = self.settings.gamma < 1 or not is_plain  # a product and a sum need no order
         self._log: StagedLog | None = None
+        self._further: dict[str, Column] = {}
+        self._reads_probabilities = not self.estimated
         if hasattr(data, "read_next_batch"):
             self.data = data.read_all()  # a stream can be read only once, and a log may need two passes
         if manifest:
@@ -82,10 +85,31 @@ class LogProblem(StoredProblem):
             return None
         return envs.blackjack("win" if "natural" in found else "ignore").space
 
+    def _has(self, *columns: str) -> bool:
+        names = {name: self.settings.columns.get(name, name) for name in columns}
+        return bool(columns_of(self.data, {name: header for name, header in names.items() if header}))
+
+    def headers(self) -> list[str]:
+        return peek(
+            self.data, named("state", "action", "reward") | named(*filter(None, self.settings.columns.values()))
+        )[1]
+
+    def require(self, needs: Needs) -> None:
+        """Say what to read, before the log is first used: whatever is asked for later makes it be read again."""
+        if not needs.columns.items() <= self._further.items():
+            self._further, self._log = self._further | dict(needs.columns), None
+        if not (needs.probabilities or self._has("behavior_prob", "behavior_logp")):
+            self._reads_probabilities = False
+
+    def head(self, most_rows: int) -> LogRows:
+        """The first episodes, to fit models on."""
+        return head(self.staged(), most_rows)
+
     def staged(self, more_actions: Sequence[str] = ()) -> StagedLog:
         """The log is read once, when first needed. By then any policy that names further actions is known."""
         if self._log is None:
-            parser = Parser(self.data, self.settings.columns, not self.estimated, self.space, self.order_matters)
+            columns, further = self.settings.columns, self._further
+            parser = Parser(self.data, columns, self._reads_probabilities, self.space, self.order_matters, further)
             self._log = StagedLog(parser, more_actions)
         return self._log
 
@@ -97,7 +121,7 @@ class LogProblem(StoredProblem):
         return self.behavior
 
     def usual_target(self) -> tuple[str, Policy]:
-        if "target_prob" in self.staged().parser.headers:
+        if self._has("target_prob"):
             return "target_prob", ColumnPolicy("stated")
         return "the logged behavior", self.behavior
 
@@ -105,7 +129,10 @@ class LogProblem(StoredProblem):
         return self.staged().count
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
-        parts = list(policies.parts())
+        parts, headers = list(policies.parts()), self.headers()
+        self.require(needs)
+        for part in parts:
+            self.require(Needs(columns=part.log_columns(headers)))
         log = self.staged([action for part in parts for action in part.listed("action")])
         by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
         self._refuse_look_alikes(["action", "state"] if by_state else ["action"], parts)
@@ -114,7 +141,7 @@ class LogProblem(StoredProblem):
         behavior = self.behavior.on_rows(log.space)
         targets = policies.for_source(lambda target: None if target is self.behavior else self._on_rows(target))
         source = LogSource(log, behavior, targets)
-        if not self.estimated:
+        if self._reads_probabilities and not behavior.computed:
             source.proven_gaps = evidence.proven_gaps(log, source.tables, needs.cover_everywhere)
         exact = {
             name: self._exact(target or behavior, needs)
@@ -140,9 +167,10 @@ class LogProblem(StoredProblem):
 
     def _doubts(self, source: LogSource, needs: Needs) -> Doubts:
         log = self.staged()
-        unsupported = [evidence.unsupported_mass(log, table, self.estimated) for table in source.tables]
-        rounding = evidence.rounding(log, source.targets) if needs.return_range and not self.estimated else None
-        return Doubts(self.estimated, unsupported, rounding)
+        estimated = not self._reads_probabilities
+        unsupported = [evidence.unsupported_mass(log, table, estimated) for table in source.tables]
+        rounding = evidence.rounding(log, source.targets) if needs.return_range and not estimated else None
+        return Doubts(estimated, unsupported, rounding)
 
     def _needs_states(self, policy: Policy) -> bool:
         return policy.runs_user_code or bool(policy.listed("state"))
@@ -156,7 +184,7 @@ class LogProblem(StoredProblem):
         return policy
 
     def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
-        if self.process is None or target.table is None or target.shares:
+        if self.process is None or target.table is None or target.by_row:
             return Exact()
         return self.solved(self.process, target.table, None, needs)
 

@@ -13,7 +13,7 @@ from mcdist.core.model import Space, check_size, fingerprint
 from mcdist.errors import McdistError
 from mcdist.kernels.jit import kernel
 from mcdist.problems.log import order
-from mcdist.problems.log.parse import Parser
+from mcdist.problems.log.parse import FURTHER, Parser
 
 MEMORY = 400 << 20  # bytes
 Chunk = dict[str, np.ndarray]
@@ -22,7 +22,7 @@ Chunk = dict[str, np.ndarray]
 class _Spilled(NamedTuple):
     offset: int
     dtype: Any
-    size: int
+    shape: tuple[int, ...]
 
 
 @kernel
@@ -106,7 +106,7 @@ class StagedLog:
 
     def _spill(self, values: np.ndarray) -> _Spilled:
         self._file = self._file or tempfile.TemporaryFile(prefix="mcdist-")
-        spilled = _Spilled(self._file.tell(), values.dtype, len(values))
+        spilled = _Spilled(self._file.tell(), values.dtype, values.shape)
         self._file.write(values.data)
         return spilled
 
@@ -115,7 +115,7 @@ class StagedLog:
             if not isinstance(values, _Spilled):
                 return values
             self._file.seek(values.offset)
-            return np.fromfile(self._file, values.dtype, values.size)
+            return np.fromfile(self._file, values.dtype, np.prod(values.shape)).reshape(values.shape)
 
         return {name: read(values) for name, values in self._chunks[index].items()}
 
@@ -135,12 +135,21 @@ class StagedLog:
         seen = np.zeros((len(states), len(actions), 4))
         seen[np.ix_(state_number, action_number[: len(logged)])] = self._seen[: len(states), : len(logged)]
         self.count, self.usual, self.least, self.greatest = seen.transpose(2, 0, 1).copy()
+        if not self.parser.needs_behavior:
+            self.usual = self.count / np.maximum(self.count.sum(axis=1, keepdims=True), 1)
         self.space = own or Space(
             states, actions, np.broadcast_to(self.count.any(axis=0), self.count.shape), closed=False
         )
         self.start_state = int(state_number[min(self._openers)]) if len(self._openers) == 1 else None
         self.numbering = Numbering(state_number * np.uint32(len(actions)), action_number)
         del self._seen
+        self.column_labels, self.renumbering = {}, {}
+        for name, (headers, kind) in self.parser.further.items():
+            if kind == "labels":
+                self.column_labels[name], order = self.parser.label_numbers[name].finish_columns(headers)
+                self.renumbering[FURTHER + name] = order.astype(np.int32)
+            elif kind in ("state", "action"):
+                self.renumbering[FURTHER + name] = np.append(state_number if kind == "state" else action_number, -1)
 
     def pieces(self, first: int, stop: int) -> list[Chunk]:
         """Episodes first to stop - 1, in a few chunks.
@@ -154,12 +163,13 @@ class StagedLog:
             lengths, cut = chunk.pop("lengths"), chunk.pop("cut")
             steps = slice(int(lengths[:begin].sum()), int(lengths[:end].sum()))
             piece = {name: values[steps] for name, values in chunk.items()}
+            piece |= {name: numbers[piece[name]] for name, numbers in self.renumbering.items()}
             pieces.append({**piece, "lengths": lengths[begin:end], "cut": cut[begin:end]})
         return pieces
 
     def digest(self) -> str:
         chunks = (fingerprint(*self._chunk(index).values()) for index in range(len(self._chunks)))
-        return fingerprint(self.space.identity(), self.numbering, self.usual, *chunks)
+        return fingerprint(self.space.identity(), self.numbering, self.usual, *self.renumbering.values(), *chunks)
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""

@@ -60,16 +60,9 @@ def _seconds(kind: pa.DataType) -> float:
     return {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}[kind.unit]
 
 
-def _filled(rows: Rows, name: str) -> np.ndarray:
-    values = rows.columns[name]
-    if pa.types.is_string(values.type):
-        return np.asarray(pc.not_equal(values, "").fill_null(False))
-    return ~np.asarray(values.is_null(nan_is_null=True))
-
-
 def _watched_values(rows: Rows, name: str, role: str) -> np.ndarray:
     """Times, or flags as 0 and 1. NaN wherever the column is not what its name suggests."""
-    values, filled = np.full(len(rows), np.nan), _filled(rows, name)
+    values, filled = np.full(len(rows), np.nan), rows.filled(name)
     if not filled.any():
         return values
     alone = Rows(rows.origin, {name: rows.columns[name]}, rows.headers, rows.numbering)

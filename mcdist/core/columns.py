@@ -1,0 +1,41 @@
+"""Further columns of a log, which estimators and policies may ask for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+
+class Column(NamedTuple):
+    """One or more of a log's headers, and what to make of them. Each row gets:
+
+    numbers        a finite float
+    probabilities  a float in [0, 1] for each header, as a row of a matrix
+    matrix         a finite float for each header, or for each entry of a list
+    labels         one number for the values of all the headers together
+    action         an action's number
+    state          a state's number, or -1 where the cell is empty
+    """
+
+    headers: tuple[str, ...]
+    kind: Literal["numbers", "probabilities", "matrix", "labels", "action", "state"]
+
+
+@dataclass
+class LogRows:
+    """Whole episodes of a log, one after another, each in time order."""
+
+    first: int  # the position of the first episode
+    lengths: np.ndarray  # by episode
+    cut: np.ndarray  # by episode
+    state: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    behavior: np.ndarray  # the logged probability or, without one, the action's share of its state's rows
+    columns: Mapping[str, np.ndarray]
+
+    @property
+    def episode(self) -> np.ndarray:
+        """The position of each row's episode."""
+        return np.repeat(self.first + np.arange(len(self.lengths)), self.lengths)
