@@ -6,6 +6,7 @@ The common paths use only arithmetic, which has vector instructions and the same
 import math
 from collections.abc import Callable
 
+from mcdist.problems.simulator.compiler.sines import polynomial
 from mcdist.problems.simulator.compiler.values import direct, varies
 
 Unit = Callable[[], float]
@@ -17,10 +18,7 @@ _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
 @direct
 def _odd_series(coefficients: tuple[float, ...], x: float) -> float:
-    square, total = x * x, coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * square + coefficient
-    return total * x
+    return polynomial(coefficients, x * x) * x
 
 
 def log(x: float) -> float:

@@ -6,6 +6,7 @@ mask of the lanes that take it. A loop goes on until its last lane has left.
 
     code.py      the instructions written so far, and their machine code
     numbers.py   arithmetic on numbers that differ from lane to lane
+    sines.py     their sine and cosine
     values.py    tuples, lists and arrays of them; items.py indexes those
     library.py   operators and functions, with sequences.py for the builtins and arrays.py for NumPy
     flow.py      a function's blocks and loops

@@ -28,6 +28,7 @@ from mcdist.problems.simulator.compiler.sequences import (
     smallest,
     sort,
 )
+from mcdist.problems.simulator.compiler.sines import sine_or_cosine
 from mcdist.problems.simulator.compiler.values import (
     Live,
     array,
@@ -175,9 +176,10 @@ def _universal(function: Any, *arguments: Any) -> Any:
     return elementwise(lambda *row: (_UNIVERSAL[function] if varies(row) else function)(*row), *arguments)
 
 
-_IN_C = "sin cos tan asin acos atan atan2 sinh cosh tanh exp expm1 log1p log2 log10 pow hypot cbrt fmod".split()
+_IN_C = "tan asin acos atan atan2 sinh cosh tanh exp expm1 log1p log2 log10 pow hypot cbrt fmod".split()
 FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(by_lane, name) for name in _IN_C},
+    **{name: functools.partial(sine_or_cosine, name) for name in ("sin", "cos")},
     **{name: functools.partial(intrinsic, name, float) for name in ("sqrt", "fabs", "copysign")},
 }
 
