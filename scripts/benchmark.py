@@ -5,6 +5,7 @@
 Rates are per CPU-second, without compiling. The sides of a ratio take turns, and the median is shown.
 """
 
+import dataclasses
 import functools
 import json
 import os
@@ -45,6 +46,8 @@ def compare(ours, theirs, repeats=5, clock=time.process_time):
 
 
 def short(value):
+    if value >= 999.5e6:
+        return f"{value / 1e6:,.0f}M"
     return f"{value / 1e6:.3g}M" if value >= 1e6 else f"{value / 1e3:.3g}k"
 
 
@@ -105,7 +108,7 @@ def loops(folder):
         "taxi_uniform, steps": (evaluating(envs.gym("Taxi-v4"), "steps", episodes=1e6), loop("taxi_uniform", 1e6)),
         "parquet_log, steps": (evaluating(log, "steps", **logged), lambda: baselines.parquet_log(log)[0]),
         "blackjack_cards beside example_5_1, episodes": (
-            evaluating(envs.blackjack_cards(), "episodes", episodes=1e7),
+            evaluating(envs.blackjack_cards(), "episodes", episodes=5e7),
             loop("example_5_1", 2e7),
         ),
         "Blackjack-v1 beside a bare loop, steps": (
@@ -128,6 +131,7 @@ def simulators(_):
     """Each run of mcdist takes about a second, its checks and the reading of its policy included."""
     from simulators import WORKLOADS
 
+    mcdist.evaluate(envs.blackjack_cards(), episodes=1000)  # loads the kernels that all simulators share
     row("Simulator, steps", "mcdist", "Hand-written loop", "Ratio", "Values", "Compiling: s", header=True)
     for name, (simulator, settings, loop) in WORKLOADS.items():
         if os.environ.get("ONLY", "") not in name:
@@ -143,6 +147,18 @@ def simulators(_):
         )
         values = f"{mcdist.evaluate(simulator, **settings, episodes=1e6).value:.4g}, {loop(10**6, 1)[1]:.4g}"
         row(name, short(ours), short(theirs), f"{ratio:.2f}", values, f"{compiling:.2f}")
+    print()
+    queues, settings, _ = WORKLOADS["queues"]
+    plain, soft = dataclasses.replace(queues, compile=False), {**settings, "behavior_epsilon": 0.02}
+    row("queues", "Steps", header=True)
+    for name, work in {
+        "off-policy": evaluating(queues, "steps", **soft, episodes=3e6),
+        "off-policy, `per_decision`": evaluating(queues, "steps", **soft, estimators=["per_decision"], episodes=2e6),
+        "`values=states`": evaluating(queues, "steps", **settings, values="states", episodes=1e6),
+        "control": lambda: mcdist.control(queues, episodes=1e6).steps,
+        "`compile=False`": evaluating(plain, "steps", **settings, episodes=1000),
+    }.items():
+        row(name, short(statistics.median(rate(work) for _ in range(5))))
 
 
 def scaling(folder):

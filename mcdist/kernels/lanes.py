@@ -150,6 +150,14 @@ def load_halves(builder: Any, data: Any, start: Any) -> Any:
     return _halves(builder, builder.load(address, align=4))
 
 
+@_operation(lambda array, start, even, odd: types.none(array, types.intp, even, odd))
+def store_halves(builder: Any, data: Any, start: Any, even: Any, odd: Any) -> None:
+    """The reverse of load_halves."""
+    order = [lane + half * WORD_LANES for lane in range(WORD_LANES) for half in (0, 1)]
+    words = builder.shuffle_vector(even, odd, ir.VectorType(_I32, 2 * WORD_LANES)(order))
+    builder.store(words, builder.bitcast(builder.gep(data, [start]), words.type.as_pointer()), align=4)
+
+
 def _gather(builder: Any, data: Any, index: Any) -> Any:
     element = data.type.pointee
     addresses = builder.gep(data, [_I32(0)])

@@ -13,9 +13,9 @@ from mcdist.problems.simulator.acting import Acting, copied, cumulative
 from mcdist.problems.simulator.compiler.values import Live, by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, SEQUENCES, BrokenRule, Simulator
+from mcdist.problems.simulator.wave import CUT, ENDED, GOING
 from mcdist.problems.source import only_state
 
-GOING, ENDED, CUT = range(3)
 SMALLEST_WEIGHT = 1e-90  # a smaller one becomes NaN, before the next ratio can round it to 0
 
 

@@ -15,21 +15,22 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.compiler.code import LANES, LIBRARIES, PACKAGE, Places, show
 from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.game import CUT, GOING, Game, Progress, Step, rebuilt
-from mcdist.problems.simulator.program import (
+from mcdist.problems.simulator.game import Game, Progress, Step, rebuilt
+from mcdist.problems.simulator.program import Program, Stage, filled, leaves
+from mcdist.problems.simulator.rules import BrokenRule
+from mcdist.problems.simulator.wave import (
+    CUT,
     EPISODE,
+    GOING,
     PAIR,
     PROGRESS,
     REWARD,
     STATUS,
     STREAMS,
-    Program,
-    Stage,
-    filled,
-    leaves,
+    Block,
+    Record,
+    Totals,
 )
-from mcdist.problems.simulator.rules import BrokenRule
-from mcdist.problems.simulator.wave import Block, Record, Totals
 
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
 CHECKED_EPISODES, CHECKED_STEPS, CHECKED_SECONDS = 16, 128, 2.0
@@ -39,7 +40,7 @@ CLOSE = 1e-6  # wide enough for float32, as each step is compared from the same 
 def _seeded(block: Block, count: int, columns: int) -> np.ndarray:
     """[row, column, lane]"""
     rows = np.zeros((-(-count // LANES), columns, LANES), np.uint64)
-    wave.seed_rows(rows.ravel(), columns, block, 0, count, np.empty(4 * LANES, np.uint32))
+    wave.seed_rows(rows.ravel(), columns, block, 0, count)
     return rows
 
 
@@ -156,7 +157,7 @@ class CompiledPlayer:
         program, columns = self.program, self.program.columns
         width = max(WAVE_BYTES // (8 * columns * LANES), 2) * LANES
         live, fresh = (scratch(name, width * columns, np.uint64) for name in ("live lanes", "fresh lanes"))
-        rows = wave.Rows(live, fresh, scratch("ended lanes", width + 5 * LANES, np.uint32), columns, program.carried)
+        rows = wave.Rows(live, fresh, scratch("ended lanes", width + LANES, np.uint32), columns, program.carried)
         outcome, result = wave.play(program.begin.addresses, program.advance.addresses, block, rows, totals, record)
         if outcome == wave.FAULT_AT_START:
             self._explain(program.begin, result, fresh.reshape(-1, columns, LANES), block)

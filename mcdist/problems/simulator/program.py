@@ -1,4 +1,4 @@
-"""A game, compiled: two functions on rows of 16 episodes. A row has a column of 16 words for each number."""
+"""A game, compiled: two functions on rows of 16 episodes."""
 
 import contextlib
 import functools
@@ -24,11 +24,8 @@ from mcdist.problems.simulator.compiler.code import (
 from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, Word, kind_of, operand, vector
 from mcdist.problems.simulator.compiler.tracer import call
 from mcdist.problems.simulator.draws import VaryingRandom
-from mcdist.problems.simulator.game import GOING, Game, Progress, rebuilt
-
-# After the random streams comes the episode's Progress, and then the chances of the latest action.
-STATUS, PAIR, REWARD, EPISODE, STREAMS = range(5)
-PROGRESS = STREAMS + 4
+from mcdist.problems.simulator.game import Game, Progress, rebuilt
+from mcdist.problems.simulator.wave import GOING, PAIR, PROGRESS, REWARD, STATUS, STREAMS
 
 
 def leaves(value: Any) -> list[Any]:

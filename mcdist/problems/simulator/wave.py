@@ -1,18 +1,35 @@
 """Plays a block of episodes as a wave: all live ones take a step, and a lane whose episode has ended takes the next."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
 
 from mcdist.kernels.jit import inline, kernel, signed
-from mcdist.kernels.lanes import FLOAT_LANES, call_rows, compress, count, lane_numbers, load, load_halves, spread, store
+from mcdist.kernels.lanes import (
+    FLOAT_LANES,
+    call_rows,
+    compress,
+    count,
+    lane_numbers,
+    load,
+    load_halves,
+    spread,
+    store,
+    store_halves,
+    where,
+)
 from mcdist.kernels.lanes import WORD_LANES as LANES
 from mcdist.kernels.philox import philox, stretch
-from mcdist.problems.simulator.game import CUT
-from mcdist.problems.simulator.program import EPISODE, PAIR, PROGRESS, REWARD, STATUS, STREAMS
 
 DONE, NO_ROOM, FAULT_AT_START, FAULT_AT_STEP = range(4)
+GOING, ENDED, CUT = range(3)  # an episode's status
+
+# A row has a column of 16 words for each number. After the two random streams come the numbers of the episode's
+# Progress, which start with its length, gain and weights, and then the chances of its latest action.
+STATUS, PAIR, REWARD, EPISODE, STREAMS = range(5)
+PROGRESS = STREAMS + 4
+ALWAYS_CARRIED = PROGRESS + 3
 
 
 class Block(NamedTuple):
@@ -58,32 +75,40 @@ def _place(lane: int, columns: int) -> int:
     return (lane >> 4) * columns * LANES + (lane & 15)
 
 
-@kernel
-def seed_rows(rows: np.ndarray, columns: int, block: Block, begun: int, lanes: int, words: np.ndarray) -> None:
-    """Give these lanes the next episodes' numbers and random streams. `words` has room for four rows of lanes."""
-    lane = 0
-    while lane < lanes:
-        run, index, width = stretch(block.first + begun + lane, block.run_length, min(LANES, lanes - lane))
-        for stream in range(2):
-            outputs = philox(
-                block.seed, lane_numbers() + spread(index), spread(index >> 32), spread(stream), spread(run)
-            )
-            for k in range(4):
-                store(words, k * LANES, outputs[k])
-            for k in range(uint64(width)):
-                at = _place(lane + signed(k), columns)
-                rows[uint64(at + EPISODE * LANES)] = begun + lane + signed(k)
-                for half in range(2):
-                    low, high = words[uint64(2 * half * LANES) + k], words[uint64((2 * half + 1) * LANES) + k]
-                    rows[uint64(at + (STREAMS + 2 * stream + half) * LANES)] = uint64(low) | uint64(high) << uint64(32)
+@inline
+def _counters(block: Block, first: int) -> tuple[Any, Any, Any]:
+    """For a row of episodes: the low and high words of each one's index, and its run."""
+    low, high, runs, lane = spread(0), spread(0), spread(0), 0
+    while lane < LANES:  # once, unless a run ends within the row
+        run, index, width = stretch(block.first + first + lane, block.run_length, LANES - lane)
+        earlier = lane_numbers() < spread(lane)
+        low = where(earlier, low, lane_numbers() + spread(index - lane))
+        high, runs = where(earlier, high, spread(index >> 32)), where(earlier, runs, spread(run))
         lane += width
+    return low, high, runs
+
+
+@kernel
+def seed_rows(rows: np.ndarray, columns: int, block: Block, begun: int, lanes: int) -> None:
+    """Give these lanes the next episodes' numbers and random streams."""
+    for lane in range(0, lanes, LANES):
+        row, (low, high, runs) = lane * columns, _counters(block, begun + lane)
+        store_halves(rows, row + EPISODE * LANES, lane_numbers() + spread(begun + lane), spread(0))
+        for stream in range(2):
+            a, b, c, d = philox(block.seed, low, high, spread(stream), runs)
+            store_halves(rows, row + (STREAMS + 2 * stream) * LANES, a, b)
+            store_halves(rows, row + (STREAMS + 2 * stream + 1) * LANES, c, d)
 
 
 @inline
 def _move(rows: Rows, source: np.ndarray, lane: int, to: int) -> None:
     at, to = _place(lane, rows.columns), _place(to, rows.columns)
-    for column in range(EPISODE * LANES, rows.carried * LANES, LANES):
-        rows.live[uint64(to + column)] = source[uint64(at + column)]
+    for column in range(EPISODE, ALWAYS_CARRIED):  # a constant count, which LLVM unrolls
+        rows.live[uint64(to + column * LANES)] = source[uint64(at + column * LANES)]
+    column = ALWAYS_CARRIED
+    while column < rows.carried:
+        rows.live[uint64(to + column * LANES)] = source[uint64(at + column * LANES)]
+        column += 1
 
 
 @inline
@@ -115,7 +140,9 @@ def _total(rows: Rows, lane: int, totals: Totals) -> None:
     at, floats = _place(lane, rows.columns), rows.live.view(np.float64)
     episode = rows.live[uint64(at + EPISODE * LANES)]
     totals.cut[episode] = rows.live[uint64(at + STATUS * LANES)] == CUT
-    for k in range(len(totals.sums)):
+    totals.sums[0, episode] = floats[uint64(at + PROGRESS * LANES)]
+    totals.sums[1, episode] = floats[uint64(at + (PROGRESS + 1) * LANES)]
+    for k in range(2, len(totals.sums)):
         totals.sums[k, episode] = floats[uint64(at + (PROGRESS + k) * LANES)]
 
 
@@ -135,7 +162,7 @@ def play(
                 _total(rows, signed(rows.ended[k]), totals)
             if taken == waiting and begun < episodes:
                 taken, waiting = 0, min(width, episodes - begun)
-                seed_rows(rows.fresh, rows.columns, block, begun, waiting, rows.ended[width + LANES :])
+                seed_rows(rows.fresh, rows.columns, block, begun, waiting)
                 result = call_rows(begin, rows.fresh, waiting)
                 if result:
                     return FAULT_AT_START, result
