@@ -17,7 +17,11 @@ import mcdist
 from examples import inventory
 from examples.racetrack import racetrack
 from mcdist import envs
-from mcdist.problems.simulator.compiler.code import Machine
+from mcdist.kernels.lanes import Scratch
+from mcdist.problems.simulator.acting import DrawingActing
+from mcdist.problems.simulator.compiler.code import Code, Machine
+from mcdist.problems.simulator.game import Game
+from mcdist.problems.simulator.source import SimulatorSource
 
 GLOBAL_PRICE, BYTES, GENERATOR, LOG = 1000, np.arange(200, 220, dtype=np.uint8), np.random.default_rng(0), []
 
@@ -168,6 +172,13 @@ def test_a_bad_state_is_shown_with_the_line_that_returned_it(compiled):
         value(simulator(lambda state, action, rng: (0.5, 0.0, False), compile=compiled))
     with refused(r"must return \(state, reward, terminated\)"):
         value(simulator(lambda state, action, rng: (0, 0.0, True, False, {}), compile=compiled))
+
+
+def test_a_state_must_be_numbers_of_one_form():
+    with refused(r"(?s)has a dict in its state.*reset=lambda rng: \{.*compile=False"):
+        value(simulator(lambda state, action, rng: (state, 0, True), states=None, reset=lambda rng: {"stock": 1}))
+    with refused(r"(?s)another form than its first.*\(\*state, 1\)"):
+        value(simulator(lambda state, action, rng: ((*state, 1), 0, False), states=None, reset=lambda rng: (0,)))
 
 
 def test_chaos_is_no_false_alarm():
@@ -367,9 +378,25 @@ def test_summed_episodes_give_what_their_steps_give(settings):
     )
 
 
+def test_episodes_do_not_depend_on_where_a_block_begins():
+    env = once(lambda action, rng: rng.random())
+    source = SimulatorSource(Game(env, DrawingActing(env, [(1, lambda *_: 0)]), None, 1, 1), [True], 0)
+
+    def rewards(first, count):
+        block = source.sample(first, count, Scratch(), count)
+        return block.outcomes.reward[np.argsort(block.episode)].tolist()
+
+    for source.run_length, first in ((5, 0), (2**40, 2**32 - 21)):
+        together = rewards(first, 40)
+        assert together == [rewards(first + k, 1)[0] for k in range(40)] and len(set(together)) == 40
+
+
 def test_machine_code_is_freed():
     for price in range(30):
         assert value(once(lambda action, rng, price=price: price, actions=1)) == price
+    cycle = [Machine(Code().text(1))]
+    cycle.append(cycle)
+    del cycle
     gc.collect()
     assert sum(isinstance(thing, Machine) for thing in gc.get_objects()) <= 16
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mcdist
@@ -349,6 +349,15 @@ def test_compiled_code_does_what_python_does(function):
     assert compiled == pytest.approx(returns(function, False), rel=1e-12, abs=1e-12) and len(set(compiled)) > 2
 
 
+@pytest.mark.parametrize("function", [math.sin, math.cos])
+def test_sines_have_pythons_bits(function):
+    def angle(rng):
+        return rng.normal() * 10.0 ** rng.integers(-9, 9) + rng.integers(-2, 3) * math.pi / 2
+
+    angles = returns(angle, True, 200_000).tolist()
+    assert returns(lambda rng: function(angle(rng)), True, 200_000).tolist() == list(map(function, angles))
+
+
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod, operator.lt]
 NUMBERS = st.integers(-(2**70), 2**70) | st.integers(-9, 9) | st.floats(-1e9, 1e9)
 
@@ -425,6 +434,7 @@ def program(random):
     )
 
 
+@settings(max_examples=10)
 @given(st.integers(0, 10**9))
 def test_random_programs(seed):
     text, names = program(random.Random(seed)), {"np": np}

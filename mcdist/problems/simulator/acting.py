@@ -121,6 +121,8 @@ class Answers:
         self.actions = range(len(self.names))
         self.numbers = {_as_returned(text): number for text, number in action_numbers(actions, by_index=True).items()}
         self.by_index = all(self.numbers.get(action) == action for action in self.actions)
+        if self.by_index:  # which needs no look-up
+            self.numbers = {label: number for label, number in self.numbers.items() if label not in self.actions}
         self.has_tuples = any(isinstance(label, tuple) for label in self.numbers)
 
     def number(self, action: Any) -> int:
@@ -143,9 +145,9 @@ class Answers:
         return tuple([float(chance) for chance in answer])
 
     @by_case
-    def action(self, rng: Random, answer: Any) -> int:
+    def action(self, drawn: float, answer: Any) -> int:
         if isinstance(answer, (dict, *SEQUENCES)):
-            return _inverse(self.chances(answer), rng.unit())
+            return _inverse(self.chances(answer), drawn)
         return self.number(answer)
 
     def _unreadable(self, answer: Any) -> BrokenRule:
@@ -204,7 +206,7 @@ class FunctionActing(Acting):
 
 
 class DrawingActing(Acting):
-    """The behavior draws its own actions, or they have no numbers, so it has no probabilities."""
+    """On-policy, which needs no probabilities. The behavior may draw its own actions, and they may have no numbers."""
 
     def __init__(self, simulator: Simulator, behavior: Mix) -> None:
         self.legal = simulator.legal
@@ -227,7 +229,7 @@ class DrawingActing(Acting):
 
     def _act(self, function: Callable[..., Any], seen: Any, rng: Random) -> Any:
         answer = function(copied(seen), rng)
-        return answer if self.answers is None else self.answers.action(rng, answer)
+        return answer if self.answers is None else self.answers.action(rng.unit(), answer)
 
 
 @dataclass
@@ -241,7 +243,8 @@ class Evenly:
         allowed = [self.legal is None or bool(self.legal(state, action)) for action in range(self.actions)]
         if not any(allowed):
             raise _stuck(label_text(state))
-        return [flag / sum(allowed) for flag in allowed]
+        share = 1 / sum(allowed)
+        return [share if flag else 0.0 for flag in allowed]
 
 
 def _inverse(chances: Sequence[float], drawn: float) -> int:

@@ -16,6 +16,7 @@ from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, SEQUENCES, Broken
 from mcdist.problems.simulator.wave import CUT, ENDED, GOING
 from mcdist.problems.source import only_state
 
+MAX_PYTHON_STEPS = 1_000_000  # in an episode that has no limit of its own
 SMALLEST_WEIGHT = 1e-90  # a smaller one becomes NaN, before the next ratio can round it to 0
 
 
@@ -41,7 +42,8 @@ class Game:
         self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None, gamma: float
     ) -> None:
         self.gamma, self.max_steps = gamma, max_steps
-        self.simulator, self.acting, self.limit = simulator, acting, max_steps or MAX_BLOCK_STEPS
+        self.simulator, self.acting = simulator, acting
+        self.limit = max_steps or (MAX_BLOCK_STEPS if simulator.compile else MAX_PYTHON_STEPS)
         self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
         self.start_state = only_state(starts)
         self.starts = None if starts is None else cumulative(starts).view(Live)

@@ -31,6 +31,7 @@ from mcdist.problems.simulator.wave import (
     Record,
     Totals,
 )
+from mcdist.problems.source import endless
 
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
 CHECKED_EPISODES, CHECKED_STEPS, CHECKED_SECONDS = 16, 128, 2.0
@@ -112,6 +113,8 @@ class PlainPlayer:
                         record.chances[:, steps] = step.chances
                     steps += 1
             totals.cut[episode], totals.sums[:, episode] = step.status == CUT, (now.length, now.gain, *now.weights)
+            if step.status == CUT and self.game.max_steps is None:
+                raise endless(self.game.limit)
         return steps
 
     @contextlib.contextmanager
@@ -163,7 +166,11 @@ class CompiledPlayer:
             self._explain(program.begin, result, fresh.reshape(-1, columns, LANES), block)
         if outcome == wave.FAULT_AT_STEP:
             self._explain(program.advance, result, live.reshape(-1, columns, LANES), block)
-        return result if outcome == wave.DONE else None
+        if outcome == wave.NO_ROOM:
+            return None
+        if self.game.max_steps is None and totals.cut.any():
+            raise endless(self.game.limit)
+        return result
 
     def _progress(self, lane: np.ndarray) -> Any:
         words = lane[PROGRESS : self.program.carried]

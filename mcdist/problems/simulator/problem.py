@@ -102,8 +102,10 @@ class SimulatorProblem(Problem):
         targets = policies.for_source(lambda target: self._mix(target, functions))
         on_policy = [target is None or target == behavior for target in targets]
         others = [target for target in targets if target is not None and target != behavior]
-        game = self._game(FunctionActing(self.simulator, behavior, others), limit)
-        return SimulatorSource(game, on_policy, self.settings.seed)
+        acting: Acting = FunctionActing(self.simulator, behavior, others)
+        if len(behavior) == 1 and not others:  # the same actions, with no probability for each
+            acting = DrawingActing(self.simulator, behavior)
+        return SimulatorSource(self._game(acting, limit), on_policy, self.settings.seed)
 
     def _drawing_source(self, policies: Policies, needs: Needs, limit: int | None) -> SimulatorSource:
         on_policy = [same is not False for same in policies.for_source(lambda target: target is policies.behavior)]

@@ -83,8 +83,10 @@ class Program:
         begin, start = Code(), None
         self.form: Any = Progress(0.0, 0.0, (), 0.0, 0)
         with _function(begin) as (rng, _):
-            start = _storable(call(game.begin, rng), None)
-            self.form = _widened(start, start)
+            begun = call(game.begin, rng)
+            with _at_start_of(game.simulator.reset):
+                start = _storable(begun, None)
+                self.form = _widened(start, start)
         self.chances = 0
         while True:  # a part that starts as an integer may become a float
             advance, form = Code(), self.form
@@ -106,14 +108,13 @@ class Program:
         loaded = [_load(PROGRESS + at, kind_of(zero), bounds.get(at)) for at, zero in enumerate(zeros)]
         now = filled(self.form, iter(loaded), values.rebuild)
         later, step = call(game.advance, now, *streams)
-        with numbers.only_where(step.status == GOING):
+        with numbers.only_where(step.status == GOING), _at_start_of(game.simulator.step):
             try:
                 later = _storable(later, self.form)
             except Dead:  # no episode goes on
                 later = later._replace(state=now.state)
-            with _at_return_of(game.simulator.step):
-                self.form = _widened(self.form, later)
-                self._store_progress(later, loaded)
+            self.form = _widened(self.form, later)
+            self._store_progress(later, loaded)
         _store(STATUS, step.status, int)
         _store(PAIR, step.pair, int)
         _store(REWARD, step.reward, float)
@@ -142,7 +143,8 @@ def _function(code: Code) -> Iterator[list[VaryingRandom]]:
 
 
 @contextlib.contextmanager
-def _at_return_of(function: Any) -> Iterator[None]:
+def _at_start_of(function: Any) -> Iterator[None]:
+    """Faults are put down to this function, which has returned by now."""
     code = getattr(function, "__code__", None)
     current().places = ((code.co_filename, code.co_firstlineno),) if code else ()
     yield

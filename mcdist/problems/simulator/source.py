@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, counting
+from mcdist.core.episodes import Episodes, Outcomes, counting
 from mcdist.kernels.lanes import WORD_LANES, Scratch
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.simulator.acting import DrawingActing, cumulative
@@ -13,7 +13,7 @@ from mcdist.problems.simulator.draws import STREAM
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
 from mcdist.problems.simulator.wave import NO_RECORD, Block, Record, Totals
-from mcdist.problems.source import Shard, Source, endless
+from mcdist.problems.source import Shard, Source
 from mcdist.problems.tabular import TabularSource
 
 SUMMED_STEPS, SUMMED_EPISODES = 1 << 23, 1 << 16  # in a block that keeps no record of its steps
@@ -42,8 +42,6 @@ class SimulatorSource(Source):
         width = 2 + self.game.acting.weights
         totals = Totals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
         steps = self.player.play(Block(self.seed, first, self.run_length), totals, record, scratch)
-        if steps is not None and self.game.max_steps is None and totals.cut.any():
-            raise endless(MAX_BLOCK_STEPS)
         return steps, totals
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:

@@ -8,6 +8,7 @@ import linecache
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -165,7 +166,8 @@ class Machine:
             features=os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten()),
             jit=True,
         )
-        module = llvm.parse_assembly(text, llvm.create_context())
+        context = llvm.create_context()
+        module = llvm.parse_assembly(text, context)
         module.verify()
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
@@ -174,11 +176,18 @@ class Machine:
         passes.add_new_gvn_pass()
         passes.add_aggressive_dce_pass()
         passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
-        self._engine = llvm.create_mcjit_compiler(module, target)
-        self._engine.finalize_object()
-        self.address = self._engine.get_function_address("run")
+        engine = llvm.create_mcjit_compiler(module, target)
+        engine.finalize_object()
+        weakref.finalize(self, _free, engine, context).atexit = False
+        self.address = engine.get_function_address("run")
         word = ctypes.c_int64
         self.run = ctypes.CFUNCTYPE(word, word, word, word)(self.address)
+
+
+def _free(engine: Any, context: Any) -> None:
+    """In this order, which the garbage collector would not keep."""
+    engine.close()
+    context.close()
 
 
 _recent = functools.lru_cache(maxsize=8)(Machine)
