@@ -185,6 +185,7 @@ def constants(rng):
     row, column = rng.integers(3), rng.integers(5)
     cell = MAZE[row][column]
     blocked = (cell == "#") + ((row, column) in WALLS) + (cell in "G#") + {"G": 5, "#": -1}.get(cell, 0)
+    blocked += int(np.array([list(line) for line in MAZE])[row, column] == "G")
     cost = CONFIG["shop"]["costs"][row] * CONFIG["shop"]["price"] * (CONFIG["name"] == "north")
     return down - 2 * right + blocked + cost + PRICES[-1 - column] + (row in (0, 2)) + MOVES.get(column, (7, 7))[0]
 

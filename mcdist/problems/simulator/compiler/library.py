@@ -66,7 +66,8 @@ def _invert(value: Any) -> Any:
 
 def on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     result = function(*constant(arguments), **{name: constant(value) for name, value in keywords.items()})
-    if isinstance(result, np.ndarray) and result.ndim and result.size <= values.MAX_ITEMS:
+    is_numbers = isinstance(result, np.ndarray) and result.ndim and result.dtype.kind in "biuf"
+    if is_numbers and result.size <= values.MAX_ITEMS:
         return array(result)
     return own(list(result)) if isinstance(result, list) or hasattr(result, "__next__") else result
 
