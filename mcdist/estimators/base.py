@@ -34,6 +34,7 @@ class Estimator:
     is_plain_mean = False  # whether D is 1, without a doubt, where there are no ratios
     reference: "Estimator | None" = None  # whose terms under the policy compared with it reads
     exact_variance: str | None = None  # its name in `Variances`, if a table gives it
+    solves_a_model = False  # of the counts, so that it needs states and no probabilities
     by_segment = True  # whether its tally of a run can be read off the tallies of the run's parts
 
     def __init_subclass__(cls) -> None:

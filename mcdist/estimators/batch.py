@@ -157,6 +157,14 @@ class Batch:
     def ratio(self) -> np.ndarray:
         return self._by_step(self.outcome_ratios())
 
+    def column(self, name: str) -> np.ndarray:
+        """By step, one of a log's further columns."""
+        return self._by_step(self.block.outcomes.columns[name])
+
+    @property
+    def on_policy(self) -> bool:
+        return self._ratio is None
+
     def outcome_ratios(self) -> np.ndarray:
         return np.ones(len(self.steps.reward)) if self._ratio is None else self._ratio
 

@@ -10,6 +10,7 @@ from mcdist.estimators.by_step import WeightedPerDecision
 from mcdist.estimators.doubly_robust import DoublyRobust
 from mcdist.estimators.function import FunctionEstimator
 from mcdist.estimators.importance import ORDINARY, WEIGHTED, DiscountingAware, PerDecision, WeightedDiscountingAware
+from mcdist.estimators.model_based import ModelBased
 from mcdist.io.usercode import load_object, names_function, user_code
 
 BUILT_IN: dict[str, Estimator] = {
@@ -22,6 +23,7 @@ BUILT_IN: dict[str, Estimator] = {
         DiscountingAware(),
         WeightedDiscountingAware(),
         DoublyRobust(),
+        ModelBased(),
     )
 }
 

@@ -23,6 +23,7 @@ class Reading:
     reach: np.ndarray  # how many standard errors an interval reaches: [below or above, record]
     confidence: float
     vetoes: list[tuple[np.ndarray, str]] = field(default_factory=list)  # reasons from outside the tally
+    assumes: str | None = None  # in place of what importance sampling does
 
     @classmethod
     def of(cls, gate: Gate, confidence: float) -> "Reading":

@@ -35,6 +35,7 @@ class Request:
     quantiles: bool = False
     extremes: bool = False  # keep the lowest and highest return
     guarantor: Estimator = WEIGHTED  # whose tally the guaranteed interval is read from
+    limit: int | None = None  # on an episode's steps, where that is part of the problem
 
     @property
     def behavior(self) -> int:
@@ -63,7 +64,7 @@ class Request:
     def compared_with(self, estimator: Estimator) -> Slot:
         """What an estimator's difference is taken from: the behavior's mean return, or its own estimate of a target."""
         assert self.reference is not None
-        is_behavior = self.compared and self.reference == self.behavior
+        is_behavior = self.compared and self.reference == self.behavior and not estimator.solves_a_model
         return self.weights(self.reference) if is_behavior else self.slot(self.reference, "start", estimator)
 
     def difference(self, target: int, estimator: Estimator) -> Slot | None:

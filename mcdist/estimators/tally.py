@@ -54,6 +54,11 @@ class Tally:
         """0 if the keys are not by state."""
         return {"start": 0, "states": 1, "actions": actions}[self.slot.scope]
 
+    def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
+        """Give the part's keys the learner's number for each of the worker's states."""
+        if width := self.keys_per_state(actions):
+            part.keys[:] = numbers[part.keys // width] * width + part.keys % width
+
     def restore(self, records: np.ndarray) -> None:
         fits = records.shape[1] == self.records.shape[1]
         self.records = records if fits else np.ascontiguousarray(records[:, self.format_1_columns])

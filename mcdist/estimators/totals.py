@@ -112,9 +112,8 @@ class Totals:
         """`numberings` has, by player, the learner's number for each of the worker's states, if they differ."""
         self.counts.add(result.counts)
         for (slot, tally), part in zip(self.tallies.items(), result.parts, strict=True):
-            width, numbers = tally.keys_per_state(self.request.actions), numberings[slot.target % len(numberings)]
-            if width and numbers is not None:
-                part.keys[:] = numbers[part.keys // width] * width + part.keys % width
+            if (numbers := numberings[slot.target % len(numberings)]) is not None:
+                tally.renumber(part, numbers, self.request.actions)
             tally.merge(part)
 
     def state(self) -> dict[str, Any]:

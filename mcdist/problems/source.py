@@ -13,6 +13,7 @@ from mcdist.core.model import MAX_REWARD, Space
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.kernels.lanes import Scratch
 from mcdist.kernels.philox import STREAM
+from mcdist.policies.base import ANY_STATE
 from mcdist.settings.groups import MAX_EPISODES
 
 BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, and saved blocks compress fastest
@@ -43,6 +44,7 @@ class Needs:
     paired: bool = False  # other policies play the same episodes, and are compared with this one
     columns: Mapping[str, Column] = field(default_factory=dict)  # of a log, for `Outcomes.columns`
     probabilities: bool = True  # or else a log may lack them
+    next_states: bool = False  # a log's column of them, if it has one
 
     @property
     def cover_everywhere(self) -> bool:
@@ -168,6 +170,11 @@ class Source:
     def state_labels(self) -> Labels | None:
         """On a worker: the labels of the states in its blocks."""
         return self.space.states
+
+    @property
+    def has_states(self) -> bool:
+        labels = self.state_labels()
+        return labels is not None and labels.keys[:2].to_pylist() != [ANY_STATE]
 
     def listing(self) -> tuple[Space, np.ndarray]:
         """The states in the order that a user expects, and the number of each."""

@@ -98,7 +98,7 @@ class EstimateSettings:
 
     estimators: Any = setting(("ordinary", "weighted"), checks.list_of(checks.anything), ["weighted", "doubly_robust"],
         "Any of `ordinary`, `weighted`, `per_decision`, `weighted_per_decision`, `discounting_aware`, "
-        "`weighted_discounting_aware` and `doubly_robust`, or your own as `module:function`.")
+        "`weighted_discounting_aware`, `doubly_robust` and `model_based`, or your own as `module:function`.")
     values: Values = setting("start", checks.one_of(Values), "states", "`states` or `actions` adds a table of values.")
     visits: Visits | None = setting(None, checks.one_of(Visits), "every",
         "`first` or `every`, and in a study also `both`. By default `first`, but control chooses for itself.")

@@ -1,6 +1,6 @@
 """From the settings to a request for tallies, and from the tallies to what is said of each target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps
 
 def needs_of(settings: EstimateSettings, estimators: tuple[Estimator, ...], saving: bool) -> Needs:
     states = saving or settings.values != "start" or any(estimator.reads_states for estimator in estimators)
-    return Needs(settings.values, settings.by_visit, states, settings.use_model, settings.return_range)
+    needs = Needs(settings.values, settings.by_visit, states, settings.use_model, settings.return_range)
+    counting = [estimator.solves_a_model for estimator in estimators]
+    return replace(needs, probabilities=not all(counting), next_states=any(counting))
 
 
 def make_request(
@@ -51,6 +53,8 @@ def make_request(
     estimators = tuple(estimator.configured(settings, exact_q) for estimator in estimators)
     if "every" in visits and settings.values == "start" and source.recurs and source.start_state is None:
         raise McdistError("visits=every averages the visits to one state. Give start=STATE, or values=states.")
+    if any(estimator.solves_a_model for estimator in estimators) and not source.players[0].has_states:
+        raise McdistError("model_based needs states: a log's columns.state, env.state_of, or a simulator's states.")
     compared = len(source.on_policy) > len(sampling.exact)
     return Request(
         estimators=estimators,
@@ -69,6 +73,7 @@ def make_request(
         quantiles=settings.quantiles is not None,
         extremes=settings.return_range is not None or bool(doubts and any(doubts.unsupported)),
         guarantor=(doubts and doubts.rounding) or WEIGHTED,
+        limit=None if sampling.horizon else sampling.origin.max_steps,
     )
 
 
@@ -135,7 +140,7 @@ class Target:
                 reading.allow_small_samples()
         if slot.scope == "start" and slot.visits == "every":
             reading.veto(counts.truncated > 0 and self.sampling.horizon is None, CUT_HERE)
-        if mass := self.unsupported:
+        if (mass := self.unsupported) and not slot.estimator.solves_a_model:
             low, high = self.return_range or (counts.lowest, counts.highest)
             reach = min(mass * counts.steps / counts.episodes, 1) * (max(high, 0) - min(low, 0))
             reading.veto(
@@ -155,10 +160,12 @@ class Target:
 
     def estimate(self, name: str, reading: Reading) -> Estimate:
         if withheld := reading.withheld(0):
-            return Estimate(reading.value[0], withheld=withheld)
+            return Estimate(reading.value[0], withheld=withheld, assumes=reading.assumes)
         assumptions = [] if self.exact.variances else [ASSUMES]
         if self.behavior_estimated:
             assumptions.append("The estimated behavior is the real one.")
+        if reading.assumes:
+            assumptions = [reading.assumes]
         if name not in BUILT_IN:
             assumptions.append("The estimator has no bias, which a study can measure.")
         return Estimate(

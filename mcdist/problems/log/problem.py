@@ -96,8 +96,11 @@ class LogProblem(StoredProblem):
 
     def require(self, needs: Needs) -> None:
         """Say what to read, before the log is first used: whatever is asked for later makes it be read again."""
-        if not needs.columns.items() <= self._further.items():
-            self._further, self._log = self._further | dict(needs.columns), None
+        columns = dict(needs.columns)
+        if needs.next_states and (header := self.settings.columns.get("next_state")):
+            columns["next_state"] = Column((header,), "state")
+        if not columns.items() <= self._further.items():
+            self._further, self._log = self._further | columns, None
         if not (needs.probabilities or self._has("behavior_prob", "behavior_logp")):
             self._reads_probabilities = False
 
@@ -141,7 +144,7 @@ class LogProblem(StoredProblem):
         behavior = self.behavior.on_rows(log.space)
         targets = policies.for_source(lambda target: None if target is self.behavior else self._on_rows(target))
         source = LogSource(log, behavior, targets)
-        if self._reads_probabilities and not behavior.computed:
+        if self._reads_probabilities and needs.probabilities and not behavior.computed:
             source.proven_gaps = evidence.proven_gaps(log, source.tables, needs.cover_everywhere)
         exact = {
             name: self._exact(target or behavior, needs)

@@ -143,7 +143,7 @@ class LogSource(Source):
         policy = self.targets[target] or self.behavior
         if policy.table is None or policy.by_row:
             raise McdistError(
-                "doubly_robust needs the whole target policy, not one probability a row. Give target=FILE."
+                "This estimator needs the whole target policy, not one probability a row. Give target=FILE."
             )
         return policy.table
 

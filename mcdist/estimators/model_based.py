@@ -1,0 +1,156 @@
+"""The target's value in the model that the episodes' counts make. It needs no probabilities, but Markov states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.table import END
+from mcdist.errors import McdistError
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.batch import Batch
+from mcdist.estimators.gate import ROUNDING, Figures
+from mcdist.estimators.model_based_counts import CHANCE, CUT, KEY, START, WIDTH, CountedModel, keys_of, pooled, split
+from mcdist.estimators.model_based_errors import cell_figures, start_figures
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.request import Request
+from mcdist.estimators.tally import Part, Tally, judged_by_weights, resized
+from mcdist.estimators.totals import Totals
+from mcdist.settings.groups import EstimateSettings
+
+ASSUMES = "The state holds all that matters."
+MOST_GUESSED = 0.1  # of the target's visits
+FEWEST_ROWS = 10  # worth of evidence about the variance
+MEMORY_ERRORS, DISAGREEMENT_ERRORS = 2.5, 3.0
+LARGEST_RATIO = 10.0  # in the test for a memory, which a few rows must not decide
+
+
+@dataclass(frozen=True)
+class ModelBased(Estimator):
+    name = "model_based"
+    by_segment, solves_a_model = False, True
+
+    actions: int = 1
+    limit: int | None = None
+
+    def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
+        if settings.step_size or settings.visits in ("every", "both"):
+            raise McdistError(f"{self.name} counts every step once, so it takes neither visits nor step_size.")
+        return self
+
+    def fitted(self, request: Request, first_pass: Callable[[Request, int], Totals]) -> Estimator:
+        return ModelBased(request.actions, request.limit)
+
+    def tally(self, slot: Slot) -> Tally:
+        return Transitions(slot, self)
+
+    def pairing(self, own: Slot, reference: Slot) -> list[Slot]:
+        return [reference]
+
+
+def _columns(keys: np.ndarray, reward: np.ndarray, past: np.ndarray | float = 0.0) -> list[np.ndarray]:
+    """Those of a record for each key."""
+    return list(np.broadcast_arrays(keys, 1.0, reward, 0.0, 0.0, 0.0, past, past * past, past * reward))
+
+
+class Transitions(Tally):
+    """It carries the target's probabilities too, since only a worker may be able to tell them."""
+
+    def __init__(self, slot: Slot, estimator: ModelBased) -> None:
+        self.slot, self.estimator, self.records = slot, estimator, np.zeros((0, WIDTH))
+        self._read: tuple[np.ndarray | None, np.ndarray] = None, self.records  # the records last read, and the summary
+
+    def begin(self, ends: np.ndarray) -> None:
+        self.records = np.zeros((0, WIDTH))
+
+    def add(self, batch: Batch) -> None:
+        block, episode, state = batch.block, batch.episode, batch.state
+        pair, last = state * block.outcomes.actions + batch.action, np.bincount(episode).cumsum() - 1
+        first = np.append(0, last[:-1] + 1)
+        after = np.roll(state, -1)
+        following = batch.column("next_state")[last] if "next_state" in block.outcomes.columns else -1
+        after[last] = np.where(block.cut, np.where(following >= 0, following, CUT), END)
+        excess = np.minimum(batch.ratio, LARGEST_RATIO) - 1
+        past = excess.cumsum() - excess
+        pieces = [
+            _columns(keys_of(pair, after), batch.reward, past - past[first][episode]),
+            _columns(keys_of(pair[first], START), np.zeros(len(first))),
+        ]
+        if not batch.on_policy:
+            visited = np.flatnonzero(np.bincount(state))
+            chances = batch.work.policy(batch.target)[visited]
+            place, action = np.nonzero(chances)
+            pieces.append(_columns(keys_of(visited[place] * chances.shape[1] + action, CHANCE), chances[place, action]))
+        self._absorb(*map(pooled, pieces))
+
+    def _absorb(self, *records: np.ndarray) -> None:
+        self.records = pooled(np.vstack([self.records, *records]).T)
+
+    def drain(self) -> Part:
+        return Part(self.records[:, KEY].astype(np.int64), self.records[:, KEY + 1 :].copy())
+
+    def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
+        pair, after = split(part.keys)
+        after[after >= 0] = numbers[after[after >= 0]]
+        part.keys[:] = keys_of(numbers[pair // actions] * actions + pair % actions, after)
+
+    def merge(self, part: Part) -> None:
+        self._absorb(np.column_stack(part))
+
+    def counted(self, gamma: float) -> CountedModel:
+        return CountedModel(self.records, self.estimator.actions, gamma, self.estimator.limit)
+
+    def summary(self, gamma: float) -> np.ndarray:
+        """The figures of the start or of each cell, and last whether the model goes on where episodes were cut."""
+        if self._read[0] is not self.records:
+            counted = self.counted(gamma)
+            if self.slot.scope == "start":
+                figures = start_figures(counted, counted.target)[0][None]
+            else:
+                figures = cell_figures(counted, counted.target, self.slot.scope)
+            passes_cuts = counted.limit is None and counted.has_cuts
+            self._read = self.records, np.column_stack([figures, np.full(len(figures), passes_cuts)])
+        return self._read[1]
+
+    def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
+        return judged(resized(records, len(weights.value)), judged_by_weights(weights, exact, confidence))
+
+    def difference_variance(self, totals: Totals, own: Slot, errors: tuple[float, float]) -> float:
+        if totals.request.apart:  # nothing is known of how two models' errors go together
+            return sum(errors) ** 2
+        tally = totals.tallies[own]
+        assert isinstance(tally, Transitions)
+        ours, theirs = tally.counted(totals.request.gamma), self.counted(totals.request.gamma)
+        return float(np.square(start_figures(ours, ours.target)[1] - start_figures(theirs, theirs.target)[1]).sum())
+
+
+def judged(records: np.ndarray, sampled: Reading) -> Reading:
+    """`sampled` is the weighted estimate, which may contradict the model's."""
+    value, error, evidence, guessed, memory, passes_cuts = records.T
+    reading = Reading(value, error, sampled.gate, np.zeros_like(sampled.verdict), sampled.reach, sampled.confidence)
+    reading.assumes, share = ASSUMES, f"Over {MOST_GUESSED:.0%}"
+    if len(value) == 1 and guessed[0] > 0:
+        share = f"{guessed[0]:.1%}"
+        reading.assumes += f" What was seldom or never logged acts like the behavior: {share} of the target's visits."
+    if passes_cuts.any():
+        reading.assumes += " Cut episodes would have gone on like the others: this value does not stop at the cut."
+    disagrees = (np.abs(value - sampled.value) > DISAGREEMENT_ERRORS * np.hypot(error, sampled.stderr)) & ~(
+        passes_cuts > 0
+    )
+    misses = "so the state seems to miss something that matters. Add to it what the past still bears on."
+    closer = "Use more episodes, fewer states, or a target closer to the behavior."
+    reading.veto(np.isnan(value), "In the counted model, rewards go on for ever. Set gamma below 1.")
+    reading.veto(np.isnan(error), "This table has no errors: it is too large, or its values depend on the step limit.")
+    reading.veto(np.abs(memory) > MEMORY_ERRORS, f"What follows a state and action depends on earlier steps, {misses}")
+    reading.veto(disagrees, f"Importance sampling has an interval, and disagrees with the model, {misses}")
+    reading.veto(
+        guessed > MOST_GUESSED, f"{share} of the target's visits rest on what was seldom or never logged. {closer}"
+    )
+    reading.veto(
+        error <= ROUNDING * np.abs(value), "Nothing varied, and nothing proves that it cannot. Use more episodes."
+    )
+    reading.veto(
+        ~(evidence >= FEWEST_ROWS), f"Under {FEWEST_ROWS} rows, or actions never logged, make the variance. {closer}"
+    )
+    return reading
