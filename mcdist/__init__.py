@@ -6,6 +6,7 @@ control    learns a policy
 solve      gives exact values, where the problem has a table
 rollouts   streams the episodes themselves
 load       opens the result in a run's folder
+batched    marks a policy that takes many states at once, such as a neural network
 
 Problems come from `mcdist.envs`, or are your own `Simulator`, `Model`, Gymnasium env, file or data frame.
 """
@@ -18,7 +19,8 @@ from mcdist.errors import McdistError, UserCodeError
 __version__ = "0.2.0"
 __all__ = [
     "Batch", "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random", "Result", "Simulator",
-    "Solution", "Study", "UserCodeError", "control", "envs", "evaluate", "load", "rollouts", "solve", "study",
+    "Solution", "Study", "UserCodeError", "batched", "control", "envs", "evaluate", "load", "rollouts", "solve",
+    "study",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from mcdist.core.model import Model
     from mcdist.estimators.base import Estimator
     from mcdist.estimators.batch import Batch
+    from mcdist.policies.batched import batched
     from mcdist.problems.simulator.rules import Random, Simulator
     from mcdist.results import Control, Estimate, Evaluation, Result, Solution, Study
 else:
@@ -35,6 +38,7 @@ else:
         **dict.fromkeys(("control", "evaluate", "load", "rollouts", "solve", "study"), "api"),
         **dict.fromkeys(("Control", "Estimate", "Evaluation", "Result", "Solution", "Study"), "results"),
         **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),
+        "batched": "policies.batched",
         "Batch": "estimators.batch",
         "Estimator": "estimators.base",
         "Model": "core.model",

@@ -87,10 +87,13 @@ def test_an_exception_in_an_env_shows_the_users_traceback():
         mcdist.evaluate(Corridor(broken=True))
 
 
-@pytest.mark.parametrize(("name", "pattern"), [("Taxy-v4", "Did you mean"), ("Pendulum-v1", "needs Discrete")])
-def test_unusable_gymnasium_envs(name, pattern):
-    with refused(pattern):
-        envs.gym(name)
+def test_unusable_gymnasium_envs():
+    with refused("Did you mean"):
+        envs.gym("Taxy-v4")
+    worded = Corridor()
+    worded.action_space = gymnasium.spaces.Text(3)
+    with refused("needs Discrete"):
+        envs.gym(worded)
 
 
 def test_a_model_from_files():

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ class Outcomes:
 
     log_ratio_bound = math.inf  # a bound on |log2 ratio|, over the ratios that are not 0
     columns: Mapping[str, np.ndarray] = {}  # by outcome: those of `Needs.columns`
+    # For saving: more columns, as batches by outcome. They replace the usual ones, and None leaves one out.
+    saved_columns: Mapping[str, Any] = {}
 
     def __init__(
         self,

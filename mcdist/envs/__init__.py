@@ -13,7 +13,7 @@ from mcdist.envs.sepsis import icu_sepsis
 from mcdist.envs.small import infinite_variance, self_loop
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, user_code
-from mcdist.problems.gym.env import GymEnv, gym, made_by
+from mcdist.problems.gym.env import GymEnv, GymOptions, gym, made_by
 from mcdist.problems.simulator.rules import Simulator
 
 Env = Model | Simulator | GymEnv
@@ -28,17 +28,26 @@ def as_env(thing: Any) -> Env | None:
     return gym(thing) if hasattr(thing, "unwrapped") else None
 
 
-def python(factory: Any, kwargs: Mapping[str, Any] | None = None, state_of: Any = None) -> Env:
-    """Call module:function, which returns a Simulator, a Model or a Gymnasium env."""
+def python(
+    factory: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    state_of: Any = None,
+    vector: str = "auto",
+    num_envs: int | None = None,
+    mask: bool = False,
+) -> Env:
+    """Call module:function, which returns a Simulator, a Model or a Gymnasium env. For the last, see `gym`."""
+    options = GymOptions(state_of, vector, num_envs, mask)
     call = functools.partial(load_function(factory), **(kwargs or {}))
     with user_code(f"Calling {factory}"):
         made = call()
     if hasattr(made, "unwrapped"):
-        return made_by(call, made, state_of)
+        return made_by(call, made, options)
     if not isinstance(made, Model | Simulator | GymEnv):
         raise McdistError(f"{factory} returned {type(made).__name__}, not a Simulator, Model or Gymnasium env.")
-    if state_of is not None:
-        raise McdistError(f"state_of is for a Gymnasium env's observations, and {factory} returns none.")
+    for name, value in vars(options).items():
+        if value != getattr(GymOptions, name):
+            raise McdistError(f"{name} is for a Gymnasium env, and {factory} returns none.")
     return made
 
 

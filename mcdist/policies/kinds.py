@@ -5,10 +5,11 @@ from typing import Any
 from mcdist.errors import McdistError
 from mcdist.policies.array import ArrayPolicy
 from mcdist.policies.base import Context, Policy
+from mcdist.policies.batched import BatchedPolicy
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.listed import ListedPolicy
 
-KINDS: list[type[Policy]] = [ArrayPolicy, FunctionPolicy, ListedPolicy]
+KINDS: list[type[Policy]] = [ArrayPolicy, BatchedPolicy, FunctionPolicy, ListedPolicy]
 
 
 def recognise_policy(given: Any, context: Context) -> Policy | None:

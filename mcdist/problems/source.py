@@ -17,6 +17,7 @@ from mcdist.policies.base import ANY_STATE
 from mcdist.settings.groups import MAX_EPISODES
 
 BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, and saved blocks compress fastest
+SHARD_WORK = 1 << 22  # in the smallest shard, as steps of a table: about ten milliseconds
 LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundreds to be fast
 
 
@@ -41,6 +42,7 @@ class Needs:
     states: bool = False  # each step's state
     use_model: bool = False  # a table's exact variances and bounds
     return_range: Sequence[float] | None = None
+    observations: bool = False  # each step's observation, to save
     paired: bool = False  # other policies play the same episodes, and are compared with this one
     columns: Mapping[str, Column] = field(default_factory=dict)  # of a log, for `Outcomes.columns`
     probabilities: bool = True  # or else a log may lack them

@@ -4,10 +4,10 @@ import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from mcdist.problems.source import Shard, Source
+from mcdist.problems.source import SHARD_WORK, Shard, Source
 
 # In steps of a table: from about ten milliseconds of work to about a fifth of a second.
-SMALLEST, LARGEST = 1 << 22, 1 << 26
+SMALLEST, LARGEST = SHARD_WORK, 16 * SHARD_WORK
 GROWTH = 32  # a shard is about this many times smaller than all before it
 FINE_GROWTH, FINEST = 8, 256  # the same while looking for a precision, and the first shard then
 
@@ -36,6 +36,11 @@ class Plan:
         )
         least, largest = (min(size, most or size) for size in (least, largest))
         return cls(begin, end, min(least, FINEST) if fine else least, largest, FINE_GROWTH if fine else GROWTH, stops)
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether the run looks for a precision, and so may end long before the plan does."""
+        return self.growth == FINE_GROWTH
 
     def shards(self, position: int | None = None) -> Iterator[Shard]:
         """Lazily, from the start or from the end of any shard."""

@@ -35,6 +35,7 @@ class Origin:
     exploring: bool = False
     max_steps: int | None = None
     for_discount: bool = False  # the task has no limit, and is cut only where the rest cannot matter
+    observed_actions: list[int] | None = None  # if each row has its observation: the start and stop of the actions
 
     def pack(self) -> bytes:
         data: dict[str, Any] = {**vars(self), "space": None, "process": None}

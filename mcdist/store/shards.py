@@ -12,6 +12,7 @@ import xxhash
 
 from mcdist.core.episodes import Episodes, Outcomes, look_up, sort_by_episode
 from mcdist.core.labels import Labels
+from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.kernels.jit import kernel
@@ -131,6 +132,11 @@ class Encoder:
         for name, values in numbers.items():
             if values is not None:
                 lookups[name] = functools.partial(look_up, _narrowed(values) if self.columns.fixed_outcomes else values)
+        for name, batch in outcomes.saved_columns.items():
+            if batch is None:
+                lookups.pop(name, None)
+            else:
+                lookups[name] = to_arrow(batch).take
         return lookups
 
 

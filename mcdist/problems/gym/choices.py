@@ -1,5 +1,6 @@
 """What the behavior and the targets do at each observation."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -41,11 +42,14 @@ class Choices:
         # A function of the observation may differ within a state that `state_of` makes.
         self.by_state = not self.calls_user_code or (env.discrete and env.state_of is None)
         self.latest: dict[str, Choice] = {}  # by label
-        self._choosers = [policy.chooser(env.actions) if policy else None for policy in self.policies]
         self._remembered: dict[Any, Choice] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Choices, (self.env, self.policies[0], self.policies[1:], self.labelled)
+
+    @functools.cached_property
+    def _choosers(self) -> list[Chooser | None]:
+        return [policy.chooser(self.env.actions) if policy else None for policy in self.policies]
 
     def at(self, observation: Any) -> Choice:
         key = None

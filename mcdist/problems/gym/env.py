@@ -1,10 +1,12 @@
 """Gymnasium envs: as a table where that is surely what step() does, and otherwise through step()."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,34 @@ import numpy as np
 from mcdist.core import graph
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Model
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, load_module, user_code
+from mcdist.problems.gym.registered import Registration
 
+VECTORS = ("auto", "sync", "native", "envpool")
 _TOY_TEXT = "gymnasium.envs.toy_text."
 _TABLES = tuple(_TOY_TEXT + name for name in ("frozen_lake", "taxi", "cliffwalking"))
+
+
+Opener = Callable[[], contextlib.AbstractContextManager[Any]]  # gives an env for the length of a run
+
+
+@dataclass(frozen=True)
+class GymOptions:
+    """How the user wants an env played."""
+
+    state_of: Any = None
+    vector: str = "auto"
+    num_envs: int | None = None
+    mask: bool = False
+
+    def __post_init__(self) -> None:
+        if self.vector not in VECTORS:
+            raise unknown("env.vector", self.vector, VECTORS)
+        if not isinstance(self.mask, bool):
+            raise McdistError(f"env.mask must be true or false, not {self.mask!r}.")
+        if self.num_envs is not None and not (isinstance(self.num_envs, Integral) and self.num_envs > 0):
+            raise McdistError(f"env.num_envs must be a whole number above 0, not {self.num_envs!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +49,18 @@ class GymEnv:
     """An env that is driven through its own reset() and step()."""
 
     name: str
-    open: Callable[[], contextlib.AbstractContextManager[Any]]  # gives the env for the length of a run
-    actions: Labels
+    open: Opener
+    open_copy: Opener | None  # for further slots
+    registered: Registration | None
+    action_space: Any
+    actions: Labels  # one stands for all, unless they are Discrete
     max_steps: int | None
     discrete: bool  # whether observations serve as states
+    has_arrays: bool  # whether observations are arrays, or tuples and dicts of them
     state_of: Callable[[Any], Any] | None
+    vector: str
+    num_envs: int | None
+    mask: bool
     layout: Mapping[str, Any] | None = None
     # A table of the same game, and the observation in each of its states. It only scores learned policies.
     yardstick: tuple[Model, list[str]] | None = None
@@ -37,38 +69,75 @@ class GymEnv:
     def has_states(self) -> bool:
         return self.discrete or self.state_of is not None
 
+    @property
+    def has_discrete_actions(self) -> bool:
+        from gymnasium import spaces
 
-def gym(id: Any, kwargs: Mapping[str, Any] | None = None, state_of: Any = None) -> Model | GymEnv:
+        return isinstance(self.action_space, spaces.Discrete)
+
+    def registration(self) -> Registration:
+        if self.registered is None:
+            raise McdistError(
+                f"env.vector={self.vector} makes {self.name} anew, so it needs a registered name and no wrappers. "
+                "Use env.vector=sync."
+            )
+        return self.registered
+
+
+def gym(
+    id: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    state_of: Any = None,
+    vector: str = "auto",
+    num_envs: int | None = None,
+    mask: bool = False,
+) -> Model | GymEnv:
     """A Gymnasium env. `id` is a registered name, module:name, or in Python an env itself, which stays open.
 
     `kwargs` go to `gymnasium.make`. `state_of` maps an observation to a state, for tables and control.
+    `vector` is how `num_envs` episodes are played side by side: sync, native or envpool.
+    With `mask`, only the actions in `info["action_mask"]` are taken.
     """
+    options = GymOptions(state_of, vector, num_envs, mask)
     if not isinstance(id, str):
         if kwargs:
             raise McdistError("kwargs are for making an env by its name, and this one is already made.")
-        return _describe(id, functools.partial(contextlib.nullcontext, id), state_of)
+        # A copy may lose what the user has set, so it is made only when asked for.
+        open_copy = _opener(functools.partial(copy.deepcopy, id)) if vector == "sync" else None
+        return _describe(id, options, functools.partial(contextlib.nullcontext, id), open_copy)
     import gymnasium
 
     module, _, name = id.rpartition(":")
-    options = {"disable_env_checker": True, **(kwargs or {})}
+    keywords = {"disable_env_checker": True, **(kwargs or {})}
     if module:
         load_module(module)
     with user_code(f"Making {id}"):
         try:
-            env = gymnasium.make(name, **options)
+            env = gymnasium.make(name, **keywords)
         except gymnasium.error.Error as error:
             raise McdistError(f"Gymnasium cannot make {id}: {error}") from None
-    # The entry point itself travels to workers, which may lack the module that registered it.
-    spec = gymnasium.spec(env.unwrapped.spec.id)
+    # The entry points themselves travel to workers, which may lack the module that registered them.
+    spec, load = gymnasium.spec(env.unwrapped.spec.id), gymnasium.envs.registration.load_env_creator
     if isinstance(spec.entry_point, str):
-        spec = replace(spec, entry_point=gymnasium.envs.registration.load_env_creator(spec.entry_point))
-    return made_by(functools.partial(gymnasium.make, spec, **options), env, state_of)
+        spec = replace(spec, entry_point=load(spec.entry_point))
+    if isinstance(spec.vector_entry_point, str) and vector in ("auto", "native"):
+        with user_code(f"Importing {spec.vector_entry_point}"):
+            spec = replace(spec, vector_entry_point=load(spec.vector_entry_point))
+    own = {key: value for key, value in keywords.items() if key not in ("disable_env_checker", "max_episode_steps")}
+    registered = Registration(spec, own) if _without_bookkeeping(env) is env.unwrapped else None
+    return made_by(functools.partial(gymnasium.make, spec, **keywords), env, options, registered)
 
 
-def made_by(make: Callable[[], Any], first: Any, state_of: Any) -> Model | GymEnv:
+def made_by(
+    make: Callable[[], Any], first: Any, options: GymOptions, registered: Registration | None = None
+) -> Model | GymEnv:
     """An env that each run makes for itself, and closes. `first` is one such, to look at."""
     with contextlib.closing(first):
-        return _describe(first, functools.partial(_made, make), state_of)
+        return _describe(first, options, _opener(make), _opener(make), registered)
+
+
+def _opener(make: Callable[[], Any]) -> Opener:
+    return functools.partial(_made, make)
 
 
 def _made(make: Callable[[], Any]) -> contextlib.AbstractContextManager[Any]:
@@ -96,9 +165,9 @@ def _without_bookkeeping(env: Any) -> Any:
     return next(layer for layer in _layers(env) if type(layer) not in bookkeeping)
 
 
-def _describe(env: Any, open_env: Callable[[], Any], state_of: Any) -> Model | GymEnv:
-    from gymnasium import spaces
-
+def _describe(
+    env: Any, options: GymOptions, open_env: Opener, open_copy: Opener | None, registered: Registration | None = None
+) -> Model | GymEnv:
     from mcdist.envs.blackjack import LAYOUT
 
     if hasattr(env, "num_envs"):
@@ -106,47 +175,77 @@ def _describe(env: Any, open_env: Callable[[], Any], state_of: Any) -> Model | G
     name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
     limit = min((layer._max_episode_steps for layer in _time_limits(env)), default=None)
     env = _without_bookkeeping(env)
-    untouched = env is env.unwrapped and state_of is None and not any(map(callable, vars(env).values()))
-    if untouched and type(env).__module__ in _TABLES and not getattr(env, "fickle_passenger", False):
+    untouched = env is env.unwrapped and options.state_of is None and not any(map(callable, vars(env).values()))
+    has_table = type(env).__module__ in _TABLES and not getattr(env, "fickle_passenger", False)
+    if untouched and has_table and options == GymOptions():
         return _table(name, env, limit)
-    if not isinstance(env.action_space, spaces.Discrete):
-        raise McdistError(f"{name} has the actions {env.action_space}; mcdist needs Discrete ones.")
     is_blackjack = untouched and type(env).__module__ == _TOY_TEXT + "blackjack" and (env.sab or not env.natural)
     return GymEnv(
         name=name,
         open=open_env,
-        actions=Labels({"action": env.action_space.start + np.arange(env.action_space.n)}),
+        open_copy=open_copy,
+        registered=registered,
+        action_space=env.action_space,
+        actions=_actions(name, env.action_space, options.mask),
         max_steps=limit,
         discrete=_is_discrete(env.observation_space),
-        state_of=state_of and load_function(state_of),
+        has_arrays=_has_arrays(env.observation_space),
+        state_of=options.state_of and load_function(options.state_of),
+        vector=options.vector,
+        num_envs=options.num_envs,
+        mask=options.mask,
         layout=LAYOUT if is_blackjack else None,
         yardstick=_blackjack_table(env.sab) if is_blackjack else None,
     )
 
 
+def _actions(name: str, space: Any, mask: bool) -> Labels:
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Discrete):
+        return Labels({"action": space.start + np.arange(space.n)})
+    if mask or not isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
+        needs = "env.mask needs Discrete" if mask else "mcdist needs Discrete, Box, MultiDiscrete or MultiBinary"
+        raise McdistError(f"{name} has the actions {space}; {needs} ones.")
+    return Labels({"action": ["(any)"]})
+
+
 class Game:
-    """The one instance of an env that a run plays on, in each process. It is opened when first played."""
+    """The instances of an env that a run plays on, in each process. Each is opened when first played."""
 
     def __init__(self, env: GymEnv) -> None:
         self.env, self._closing = env, contextlib.ExitStack()
-        self._played: Any = None
+        self._played: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Game, (self.env,)
 
-    def limited_to(self, max_steps: int | None) -> Any:
-        """The env to play. Where the run has another limit than its own, that one is lifted until the run ends."""
-        if self._played is None:
+    def copies(self, count: int, max_steps: int | None) -> list[Any]:
+        """The envs to play. Where the run has another limit than their own, that is lifted until the run ends."""
+        while len(self._played) < count:
+            opener = self.env.open_copy if self._played else self.env.open
+            assert opener is not None
             with user_code(f"Making {self.env.name}"):
-                self._played = _without_bookkeeping(self._closing.enter_context(self.env.open()))
-            for layer in _time_limits(self._played) if max_steps != self.env.max_steps else ():
+                self._played.append(_without_bookkeeping(self._closing.enter_context(opener())))
+            for layer in _time_limits(self._played[-1]) if max_steps != self.env.max_steps else ():
                 self._closing.callback(setattr, layer, "_max_episode_steps", layer._max_episode_steps)
                 layer._max_episode_steps = math.inf
-        return self._played
+        return self._played[:count]
+
+    def limited_to(self, max_steps: int | None) -> Any:
+        return self.copies(1, max_steps)[0]
 
     def close(self) -> None:
-        self._played = None
+        self._played = []
         self._closing.close()
+
+
+def _has_arrays(space: Any) -> bool:
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        return all(map(_has_arrays, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, spaces.Box) or _is_discrete(space)
 
 
 def _is_discrete(space: Any) -> bool:

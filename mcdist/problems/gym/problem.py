@@ -1,31 +1,36 @@
 """A Gymnasium env as a problem."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from mcdist.core.model import Process
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
+from mcdist.policies.asking import draws, is_batched
 from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.gym.env import Game, GymEnv
+from mcdist.problems.gym.slots import FORMS, Native, Slots, Sync
 from mcdist.problems.gym.source import GymSource
+from mcdist.problems.gym.vector import VectorSource
 from mcdist.problems.source import Needs
-from mcdist.settings.groups import ProblemSettings, Settings
+from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin
 
 
 class GymProblem(Problem):
     runs_user_code = True
 
-    def __init__(self, env: GymEnv, settings: ProblemSettings) -> None:
-        super().__init__(settings)
+    def __init__(self, env: GymEnv, settings: Settings) -> None:
+        super().__init__(settings.problem)
         self.env, self.name, self.own_limit, self.game = env, env.name, env.max_steps, Game(env)
+        self.keeps_episodes = settings.output.save is not None or settings.task == "rollouts"
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
-        return cls(given, settings.problem) if isinstance(given, GymEnv) else None
+        return cls(given, settings) if isinstance(given, GymEnv) else None
 
     def yardstick(self) -> tuple[Process, list[str] | None] | None:
         if self.env.yardstick is None:
@@ -45,20 +50,50 @@ class GymProblem(Problem):
                 f"The observations of {self.name} are not discrete. For a table of values, or for control, "
                 "give env.state_of=module:function."
             )
-        source = GymSource(self.game, behavior, targets, self.settings.seed, limit, needs)
+        if needs.values == "actions" and not self.env.has_discrete_actions:
+            raise McdistError(f"The actions of {self.name} are not Discrete, which control and values=actions need.")
+        env, policies = self.env, [behavior, *filter(None, targets)]
+        batched = any(map(is_batched, policies))
+        is_plain = env.has_discrete_actions and not (batched or env.mask or any(map(draws, policies)))
+        one_by_one = is_plain and env.vector in ("auto", "sync") and env.num_envs is None
+        shown_by_states = one_by_one and env.discrete and env.state_of is None
+        needs = replace(needs, observations=self.keeps_episodes and env.has_arrays and not shown_by_states)
+        arguments = self.game, behavior, targets, self.settings.seed, limit, needs
+        source = GymSource(*arguments) if one_by_one else VectorSource(*arguments, *self._form(batched, needs.paired))
         source.measure(needs.by_visit)
         return source
+
+    def _form(self, batched: bool, paired: bool) -> tuple[type[Slots], int]:
+        """The vector form, and its slots."""
+        env = self.env
+        if env.vector != "auto":
+            return FORMS[env.vector], env.num_envs or FORMS[env.vector].usual
+        if batched and not paired and env.registered and env.registered.surely_native:
+            return Native, env.num_envs or Native.usual
+        if env.num_envs and not env.open_copy:
+            raise McdistError("num_envs needs copies of this env. Give its name, or allow them with vector=sync.")
+        return Sync, env.num_envs or (Sync.usual if batched and env.open_copy else 1)
+
+    def _origin(self, source: GymSource) -> Origin:
+        start = int(self.env.action_space.start) if self.env.has_discrete_actions else 0
+        actions = [start, start + len(self.env.actions)] if source.needs.observations else None
+        return Origin(max_steps=source.max_steps, observed_actions=actions)
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         behavior, (limit, horizon) = policies.behavior, self.sampling_limit(needs)
         targets = policies.for_source(lambda target: None if target is behavior else target)
         source = self._source(behavior, targets, limit, needs)
-        return Sampling(source, dict.fromkeys(policies.targets, Exact()), Origin(max_steps=limit), horizon)
+        exact = dict.fromkeys(policies.targets, Exact())
+        return Sampling(source, exact, self._origin(source), horizon, notes=list(source.notes))
 
     def learning(self, off_policy: bool) -> Sampling:
+        if self.env.mask or self.env.num_envs or self.env.vector not in ("auto", "sync"):
+            raise McdistError(
+                "Control plays one episode at a time, with no mask. Leave out env.vector, num_envs and mask."
+            )
         needs = Needs(values="actions", by_visit=True, states=True)
         source = self._source(UNIFORM, [UNIFORM if off_policy else None], self.max_steps, needs)
-        return Sampling(source, {}, Origin(max_steps=self.max_steps))
+        return Sampling(source, {}, self._origin(source))
 
     def close(self) -> None:
         self.game.close()

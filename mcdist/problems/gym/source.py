@@ -1,6 +1,7 @@
 """Episodes from a Gymnasium env's own step()."""
 
 import bisect
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from mcdist.core import coverage
 from mcdist.core.episodes import Episodes, Outcomes, in_order
 from mcdist.core.labels import Interner, Labels, sorted_labels
 from mcdist.core.model import Space, check_size, fingerprint
+from mcdist.core.observations import join
 from mcdist.errors import McdistError, listing
 from mcdist.io.usercode import user_code
 from mcdist.kernels.lanes import Scratch
@@ -36,6 +38,7 @@ class Played:
     rewards: list[Any] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     cuts: list[bool] = field(default_factory=list)
+    observations: list[Any] = field(default_factory=list)  # if they are saved
 
 
 class GymSource(Source):
@@ -43,6 +46,7 @@ class GymSource(Source):
 
     cost, python, stream = 2048.0, True, stream.STREAM
     fixed_states = False
+    notes: Sequence[str] = ()  # for the result
 
     def __init__(
         self,
@@ -129,15 +133,17 @@ class GymSource(Source):
         played, game, limit = Played(), self.game.limited_to(self.max_steps), self.max_steps or MAX_STEPS
         choices, actions, rewards = played.choices, played.actions, played.rewards
         step, choose, offset = game.step, self.choices.at, int(game.action_space.start)
+        keep = self.needs.observations
         first_draws = stream.uniforms(self.seed, first, count, self.run_length, 0)
-        for e, seed in enumerate(stream.env_seeds(self.seed, first, count)):
+        for e, seed in enumerate(stream.env_seeds(self.seed, first, count).tolist()):
             observation, draws = game.reset(seed=seed)[0], first_draws[e].tolist()
             length, ended, stopped = 0, False, False
             while not (ended or stopped) and length < limit:
                 if length == len(draws):
-                    draws += stream.uniforms(self.seed, first + e, 1, self.run_length, length // stream.DRAWS)[
-                        0
-                    ].tolist()
+                    more = stream.uniforms(self.seed, first + e, 1, self.run_length, length // stream.DRAWS)
+                    draws += more[0].tolist()
+                if keep:
+                    played.observations.append(copy.deepcopy(observation))
                 choice = choose(observation)
                 action = bisect.bisect_right(choice.cumulative, draws[length])
                 observation, reward, ended, stopped, _ = step(action + offset)
@@ -161,12 +167,21 @@ class GymSource(Source):
         pair = np.array(played.actions, np.uint32)
         if self.labelled:
             pair += self._numbers([choice.label for choice in played.choices]) * np.uint32(width)
-        states = max(len(self._learners.numbers) + len(self._met.numbers), 1)
         off_policy = [None if on else column for on, column in zip(self.on_policy, targets, strict=True)]
-        outcomes = Outcomes(pair, (states, width), reward, behavior, off_policy)
+        outcomes = Outcomes(pair, (self._state_count(), width), reward, behavior, off_policy)
+        if played.observations:
+            support = np.array([choice.chances[0] for choice in played.choices]) > 0
+            with user_code(f"Stacking the observations of {self.env.name}"):
+                outcomes.saved_columns = {
+                    "observation": join(np.array, played.observations),
+                    "behavior_support": support,
+                }
         block = in_order(first, np.array(played.lengths), np.array(played.cuts), outcomes, scratch)
         self._refuse_gaps(block, played.choices)
         return block
+
+    def _state_count(self) -> int:
+        return max(len(self._learners.numbers) + len(self._met.numbers), 1)
 
     def _numbers(self, labels: list[str]) -> np.ndarray:
         known = self._learners.numbers
@@ -191,7 +206,7 @@ class GymSource(Source):
             for position in range(WITNESS_EPISODES):
                 played, game = self._play(position, 1), self.game.limited_to(self.max_steps)
                 shown += [played.rewards, [choice.chances for choice in played.choices]]
-                shown.append(fingerprint(game.reset(seed=stream.env_seeds(self.seed, position, 1)[0])[0]))
+                shown.append(fingerprint(game.reset(seed=stream.env_seeds(self.seed, position, 1).item())[0]))
                 shown += [fingerprint(game.step(action + game.action_space.start)[0]) for action in played.actions]
                 if len(shown) > WITNESS_STEPS:
                     break

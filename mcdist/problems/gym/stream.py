@@ -4,7 +4,7 @@ import numpy as np
 
 from mcdist.errors import McdistError
 from mcdist.kernels import philox
-from mcdist.kernels.jit import kernel
+from mcdist.kernels.jit import kernel, signed
 from mcdist.kernels.lanes import WORD_LANES, lane_numbers, spread, store
 from mcdist.settings.groups import MAX_EPISODES
 
@@ -29,7 +29,7 @@ def uniforms(seed: int, first: int, count: int, run_length: int, batch: int) -> 
     return (words.view(np.uint64) >> np.uint64(11)) * 2.0**-53
 
 
-def env_seeds(seed: int, first: int, count: int) -> list[int]:
+def env_seeds(seed: int, first: int, count: int) -> np.ndarray:
     """32-bit seeds, which every library takes. Each step here can be undone, so no two positions share a seed."""
     later_run, position = divmod(first, MAX_EPISODES)
     if position + count > MAX_SEEDS:
@@ -38,4 +38,60 @@ def env_seeds(seed: int, first: int, count: int) -> list[int]:
     for key in np.random.SeedSequence(seed).generate_state(3):
         seeds = (seeds ^ key) * np.uint32(0x9E3779B1)
         seeds ^= seeds >> np.uint32(15)
-    return list(seeds.tolist())
+    return seeds
+
+
+@kernel
+def _draw(
+    chances: np.ndarray,
+    slots: np.ndarray,
+    episode: np.ndarray,
+    age: np.ndarray,
+    words: np.ndarray,
+    bits: np.ndarray,
+    seed: int,
+    first: int,
+    run_length: int,
+    chosen: np.ndarray,
+) -> None:
+    """`bits` is `words` in pairs. Rounding never picks a choice whose probability is 0."""
+    for row, slot in enumerate(slots):
+        batch, place = divmod(age[slot], DRAWS)
+        if place == 0:
+            _fill(words[slot : slot + 1], seed, first + signed(episode[slot]), run_length, batch)
+        draw, total, choice = (bits[slot, place] >> np.uint64(11)) * 2.0**-53, 0.0, 0
+        for later in range(1, chances.shape[1]):
+            total += chances[row, later - 1]
+            choice = later if (total <= draw) & (chances[row, later] > 0) else choice
+        chosen[row] = choice
+
+
+class Luck:
+    """The draws of episodes that are played side by side. Each gets those that it would get alone."""
+
+    def __init__(self, seed: int, first: int, run_length: int, started: int, slots: int) -> None:
+        self.stream = seed, first, run_length
+        self.episode, self.age = np.arange(started, started + slots, dtype=np.uint32), np.zeros(slots, np.int64)
+        self.rng = np.random.default_rng([seed, first + started, 1])  # for a batched policy that draws
+        self._words = np.empty((slots, 2 * DRAWS), np.uint32)
+        self._rngs: dict[int, np.random.Generator] = {}
+
+    def draw(self, slots: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        chosen, words = np.empty(len(slots), np.uint32), self._words
+        _draw(chances, slots, self.episode, self.age, words, words.view(np.uint64), *self.stream, chosen)
+        return chosen
+
+    def generator(self, slot: int) -> np.random.Generator:
+        """The episode's own, for a plain policy that draws."""
+        seed, first, _ = self.stream
+        if self.age[slot] == 0:
+            self._rngs[slot] = np.random.default_rng([seed, first + int(self.episode[slot]), 2])
+        return self._rngs[slot]
+
+    def advance(self, slots: np.ndarray) -> np.ndarray:
+        """Count a step in these slots. Returns how many each has had."""
+        self.age[slots] = age = self.age[slots] + 1
+        return age
+
+    def restart(self, slots: np.ndarray, started: int) -> None:
+        self.episode[slots], self.age[slots] = np.arange(started, started + len(slots)), 0

@@ -1,1 +1,1 @@
-"""Episodes that mcdist saved under one behavior table."""
+"""Episodes that mcdist saved under one behavior table, or with their observations."""

@@ -1,46 +1,64 @@
-"""Saved episodes as a problem. Those without one behavior table, and all for control, are read as a log is."""
+"""Saved episodes as a problem. Those that no kind here serves, and all for control, are read as a log is."""
 
 from typing import Any
 
 from mcdist.core.model import Space
+from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
 from mcdist.policies.array import KnownPolicy
-from mcdist.policies.base import Policy
+from mcdist.policies.base import Context, Policy
+from mcdist.policies.batched import BatchedPolicy
+from mcdist.policies.column import ColumnPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.saved.observed import ObservedSource
 from mcdist.problems.saved.source import SavedSource
-from mcdist.problems.source import Needs
+from mcdist.problems.source import Needs, Source
 from mcdist.problems.stored import StoredProblem, find_place, wants_estimate
 from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin, open_saved
+from mcdist.store.shards import read_batches
 
 
-class SavedProblem(StoredProblem):
+class SavedFolder(StoredProblem):
     def __init__(self, folder: Location, manifest: dict[str, Any], origin: Origin, settings: Settings) -> None:
         super().__init__(origin, manifest, settings)
         settings.refuse(["columns", "states_of"], "describes a log. Saved episodes know their own columns and env.")
         settings.refuse(["shard_size"], "does not apply to saved episodes, where each file is a shard.")
         self.folder, self.manifest = folder, manifest
 
+    @property
+    def available(self) -> int:
+        return int(self.manifest["episodes"])
+
+    def _sampling(self, source: Source, exact: dict[str, Exact]) -> Sampling:
+        return Sampling(source, exact, self.origin, self.horizon, shared=[(self.folder, self.manifest["token"])])
+
+
+class SavedProblem(SavedFolder):
+    """Episodes of one behavior table."""
+
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
         place = find_place(given)
         if place is None or wants_estimate(settings) or settings.task == "control":
             return None
-        manifest, origin = open_saved(Location.of(place)) or ({}, Origin())
-        if origin.behavior is None:
+        folder = Location.of(place)
+        manifest, origin = open_saved(folder) or ({}, Origin())
+        if origin.behavior is not None:
+            return cls(folder, manifest, origin, settings)
+        if origin.observed_actions is None:
             return None
-        return cls(Location.of(place), manifest, origin, settings)
+        columns = next(read_batches(folder, manifest["shards"][0], [])).schema.names
+        if not _reads_observations(columns, settings):
+            return None
+        return ObservedProblem(folder, manifest, origin, settings, columns)
 
     @property
     def space(self) -> Space:
         assert self.origin.space is not None
         return self.origin.space
-
-    @property
-    def available(self) -> int:
-        return int(self.manifest["episodes"])
 
     def fixed_behavior(self) -> Policy:
         assert self.origin.behavior is not None
@@ -56,4 +74,45 @@ class SavedProblem(StoredProblem):
             for name, target in policies.targets.items():
                 exact[name] = self.solved(self.process, target.table(self.space), self.origin.behavior, needs)
         source = SavedSource(self.folder, self.manifest, self.origin, policies.tables(self.space), needs)
-        return Sampling(source, exact, self.origin, self.horizon, shared=[(self.folder, self.manifest["token"])])
+        return self._sampling(source, exact)
+
+
+def _reads_observations(columns: list[str], settings: Settings) -> bool:
+    """Otherwise the states say all that is needed, and a log's reader also gives tables of values."""
+    has_batched = any(BatchedPolicy.recognise(given, Context()) for given in settings.policies.given())
+    return has_batched or "action_mask" in columns or not {"state", "behavior_prob"}.issubset(columns)
+
+
+class ObservedProblem(SavedFolder):
+    """Episodes of a Gymnasium env, with their observations."""
+
+    behavior = ColumnPolicy("behavior_prob")
+    runs_user_code = True  # nothing but asking them tells whether the policies are those of an earlier run
+
+    def __init__(
+        self, folder: Location, manifest: dict[str, Any], origin: Origin, settings: Settings, columns: list[str]
+    ) -> None:
+        super().__init__(folder, manifest, origin, settings)
+        self.columns = columns
+
+    def fixed_behavior(self) -> Policy:
+        return self.behavior
+
+    def usual_target(self) -> tuple[str, Policy]:
+        if "target_prob" in self.columns:
+            return "target_prob", ColumnPolicy("target_prob")
+        return "the logged behavior", self.behavior
+
+    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+        if needs.states:
+            raise McdistError("These episodes are read by their observations, so nothing can be estimated by state.")
+        targets = policies.for_source(lambda target: None if target is self.behavior else target)
+        if any(targets) and ("behavior_prob" not in self.columns or any(p.draws for p in policies.parts())):
+            raise McdistError(
+                "Another target needs probabilities, its own and the behavior's. "
+                "There are none for a policy that takes rng, or for actions that are not Discrete."
+            )
+        if "state" not in self.columns and any(part.listed("state") for part in policies.parts()):
+            raise McdistError("The policy lists states, and these episodes have none. Give it as a function.")
+        source = ObservedSource(self.folder, self.manifest, range(*self.origin.observed_actions or ()), targets)
+        return self._sampling(source, dict.fromkeys(policies.targets, Exact()))

@@ -54,6 +54,19 @@ class _Decoder:
         return self.labels.locate(batch).astype(np.uint32)
 
 
+def whole_episodes(
+    folder: Location, entry: Entry, shard: Shard, unread: list[str]
+) -> Iterator[tuple[int, pa.RecordBatch, np.ndarray, np.ndarray]]:
+    """For each batch of the shard: its first episode, its rows, and each episode's length and whether it was cut."""
+    first = shard.first
+    for batch in read_batches(folder, entry, unread):
+        stopped = np.asarray(batch["truncated"])
+        lasts = np.flatnonzero(np.asarray(batch["terminated"]) | stopped)[: shard.stop - first]
+        yield first, batch.slice(0, lasts[-1] + 1), np.diff(lasts, prepend=-1), stopped[lasts]
+        if (first := first + len(lasts)) == shard.stop:
+            return
+
+
 class SavedSource(TabularSource):
     def __init__(
         self, folder: Location, manifest: dict[str, Any], origin: Origin, targets: Sequence[Any], needs: Needs
@@ -76,19 +89,13 @@ class SavedSource(TabularSource):
         self.state_of, self.action_of = _Decoder(self.space.states), _Decoder(self.space.actions)
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
-        first = shard.first
-        for batch in read_batches(self.folder, self.entries[shard.first], self.unread):
-            stopped = np.asarray(batch["truncated"])
-            lasts = np.flatnonzero(np.asarray(batch["terminated"]) | stopped)[: shard.stop - first]
-            batch = batch.slice(0, lasts[-1] + 1)
+        for first, batch, lengths, cut in whole_episodes(self.folder, self.entries[shard.first], shard, self.unread):
             pair = self.state_of(batch) * np.uint32(len(self.space.actions)) + self.action_of(batch)
             behavior = batch["behavior_prob"].to_numpy().astype(float) if self.exploring else None
             outcomes = PairOutcomes(pair, batch["reward"].to_numpy().astype(float), self.policies, behavior)
-            block = in_order(first, np.diff(lasts, prepend=-1), stopped[lasts], outcomes, scratch)
+            block = in_order(first, lengths, cut, outcomes, scratch)
             self.gaps.refuse(block)
             yield block
-            if (first := first + len(lasts)) == shard.stop:
-                return
 
     def identity(self) -> list[Any]:
         return [[entry["xxh3_128"] for entry in self.entries.values()], self.targets]

@@ -18,6 +18,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from mcdist.errors import McdistError
 from mcdist.io.usercode import own_modules
 from mcdist.problems.source import Shard, Snapshot
@@ -54,6 +56,7 @@ class Actor:
             job.source.warm_up()  # now, so that a first call takes no longer than any other
         except McdistError as error:
             self.trouble = error  # the first call raises it, in its place in the plan
+        threadpool_limits(1)  # only now are the user's libraries loaded; each actor has one core
         return _unshared(job.shared)
 
     def release(self) -> None:

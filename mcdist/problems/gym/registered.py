@@ -1,0 +1,48 @@
+"""The vector forms of an env that was given by its name."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mcdist.errors import McdistError
+
+NO_LIMIT = (1 << 31) - 2
+
+
+@dataclass(frozen=True)
+class Registration:
+    """Of an env with no wrappers, which a vector form would lack."""
+
+    spec: Any
+    kwargs: Mapping[str, Any]  # the user's, without the step limit
+
+    @property
+    def surely_native(self) -> bool:
+        """A vector form may take keywords and ignore them, so only the user can vouch for it then."""
+        return self.spec.vector_entry_point is not None and not self.kwargs
+
+    def native(self, slots: int, max_steps: int | None) -> Any:
+        import gymnasium
+
+        if self.spec.vector_entry_point is None:
+            raise McdistError(f"{self.spec.id} has no vector form of its own. Use env.vector=sync.")
+        limit = {"max_episode_steps": max_steps or NO_LIMIT} if self.spec.max_episode_steps else {}
+        return gymnasium.make_vec(self.spec, slots, "vector_entry_point", **self.kwargs, **limit)
+
+    def envpool(self, seeds: np.ndarray, max_steps: int | None) -> tuple[Any, Any]:
+        """A pool with a slot for each seed, and its first observations."""
+        try:
+            import envpool
+        except ImportError:
+            raise McdistError("env.vector=envpool needs EnvPool: pip install envpool.") from None
+        is_gymnasiums = self.spec.entry_point.__module__.startswith("gymnasium.envs.")
+        if not is_gymnasiums or self.spec.id not in envpool.list_all_envs():
+            raise McdistError(f"EnvPool has no version of {self.spec.id}. Use env.vector=sync.")
+        # At its own limit, EnvPool calls an episode cut even if it ends there. So mcdist cuts first.
+        options = {"max_episode_steps": (max_steps or NO_LIMIT) + 1, "env_seed": seeds.view(np.int32).tolist()}
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the precision of its spaces
+            pool = envpool.make_gymnasium(self.spec.id, num_envs=len(seeds), num_threads=1, **options, **self.kwargs)
+            return pool, pool.reset()[0]
