@@ -13,7 +13,17 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, ca
 
 from mcdist.errors import McdistError
 from mcdist.settings import describe
-from mcdist.settings.groups import SETTINGS, ExecutorName, Method, QHat, SaveFormat, Settings, Values, Visits
+from mcdist.settings.groups import (
+    SETTINGS,
+    ExecutorName,
+    Method,
+    PlotFormat,
+    QHat,
+    SaveFormat,
+    Settings,
+    Values,
+    Visits,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -94,6 +104,7 @@ def evaluate(
     behavior_kwargs: Mapping[str, Any] | None = None,
     start: Any = None,
     gamma: float = 1.0,
+    minimize: bool = False,
     max_steps: float | Literal["auto"] | None = "auto",
     episodes: float | None = None,
     seed: int = 0,
@@ -119,6 +130,7 @@ def evaluate(
     save_format: SaveFormat = "arrow",
     out: Place | None = None,
     report: bool = True,
+    plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Evaluation:
     """Estimate a policy's value. The problem is an env, saved episodes, or a log as a path or a data frame.
@@ -167,6 +179,7 @@ def study(
     save_format: SaveFormat = "arrow",
     out: Place | None = None,
     report: bool = True,
+    plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Study:
     """Repeat an evaluation on an env, for each estimator's bias, variance, error and coverage as episodes add up.
@@ -210,6 +223,7 @@ def control(
     save_format: SaveFormat = "arrow",
     out: Place | None = None,
     report: bool = True,
+    plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Control:
     """Learn a policy on an env or, with method="off_policy", from a log. It is then judged on fresh episodes.
@@ -242,6 +256,7 @@ def solve(
     progress: bool = False,
     out: Place | None = None,
     report: bool = True,
+    plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Solution:
     """The exact values of the target and of an optimal policy, and the variances under a behavior. It needs a table.

@@ -1,9 +1,9 @@
 """What the tasks return. A result's fields are the keys of result.json, and its tables are Arrow."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict
 
 import pyarrow as pa
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 Interval = list[float]  # [low, high]
 Row = dict[str, Any]
+NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
+TRUE_ESTIMATE = "The estimated behavior is the real one."
 
 
 def strict(value: Any) -> Any:
@@ -70,6 +72,24 @@ class Estimate(Record):
     withheld: str | None = None
     assumes: str | None = None
 
+    @property
+    def rests_on(self) -> str | None:
+        """What it assumes beyond what every interval from a sample does."""
+        return (self.assumes or "").replace(NO_RARE_RETURNS, "").replace(TRUE_ESTIMATE, "").strip() or None
+
+
+def leading(estimates: Mapping[str, Estimate], built_in: Container[Any]) -> str:
+    def rank(name: str) -> tuple[bool, ...]:
+        return name in built_in, estimates[name].interval is not None, name == "weighted"
+
+    return max(estimates, key=rank)
+
+
+def _as_estimate(row: Row) -> Estimate:
+    return Estimate(
+        row["value"], row["stderr"], None if row["low"] is None else [row["low"], row["high"]], row.get("withheld")
+    )
+
 
 @dataclass
 class Quantile(Record):
@@ -109,6 +129,7 @@ class TargetValue(Estimated):
 
     return_range: Interval | None = None
     effective_episodes: float | None = None
+    share_with_weight: float | None = None
     mean_weight: float | None = None
     largest_weight_share: float | None = None
     unsupported_mass: float | None = None
@@ -121,6 +142,8 @@ class Comparison(TargetValue):
 
     difference: dict[str, Estimate] = _of(Estimate)
     guaranteed_difference: Interval | None = None
+    verdict: Literal["better", "worse", "undecided"] | None = None  # None for `compare_to` itself
+    episodes_needed: int | None = None  # how many more would settle it, if the difference is as it now seems
 
 
 @dataclass(kw_only=True, eq=False)
@@ -182,11 +205,30 @@ class Result(Record):
         """A dict for each target and estimator. Each has `value`, `stderr`, and the interval as `low` and `high`."""
         raise NotImplementedError
 
+    def leading(self, estimates: Mapping[str, Estimate]) -> str:
+        """The estimator to go by: if it can be, one that is built in, that has an interval, and `weighted`."""
+        return leading(estimates, self.settings.get("estimators", ()))
+
+    def leads(self) -> list[Row]:
+        """Each target's row for the estimator that the summary leads with."""
+        by_target: dict[str, dict[str, Row]] = {}
+        for row in self.rows():
+            by_target.setdefault(row["target"], {}).setdefault(row["estimator"], row)
+        return [own[self.leading({name: _as_estimate(row) for name, row in own.items()})] for own in by_target.values()]
+
     def lead(self) -> Row:
-        """The summary's lead: the first target's, and if it can be, built in, not withheld, weighted."""
-        rows, listed = self.rows(), self.settings.get("estimators", ())
-        own = [row for row in rows if row["target"] == rows[0]["target"]]
-        return max(own, key=lambda r: (r["estimator"] in listed, r["low"] is not None, r["estimator"] == "weighted"))
+        return self.leads()[0]
+
+    @property
+    def verdict(self) -> str:
+        """The answer, in a sentence or two."""
+        from mcdist.report.verdict import verdict
+
+        return " ".join(verdict(self))
+
+    @property
+    def minimize(self) -> bool:
+        return bool(self.settings.get("minimize"))
 
     @property
     def value(self) -> float | None:
@@ -196,8 +238,7 @@ class Result(Record):
     @property
     def interval(self) -> Interval | None:
         """The interval around `value`, or None where it is withheld."""
-        lead = self.lead()
-        return None if lead["low"] is None else [lead["low"], lead["high"]]
+        return _as_estimate(self.lead()).interval
 
     @property
     def confidence(self) -> float:
@@ -230,14 +271,14 @@ class Result(Record):
     def _repr_html_(self) -> str:
         from mcdist.report import page
 
-        return page.body(self, page.pictures(self))
+        return page.for_notebook(self)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Evaluation(Result, TargetValue):
     """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
 
-    task, pictures = "evaluate", ("convergence", "returns", "values")
+    task, pictures = "evaluate", ("comparison", "segments", "returns", "weights", "convergence", "values")
 
     target: str
     episodes: int
@@ -256,7 +297,8 @@ class Evaluation(Result, TargetValue):
         rows = [] if self.targets else self._rows(self.target)
         for name, target in self.targets.items():
             for row, difference in zip(target._rows(name), target.difference.values(), strict=True):
-                rows.append({**row, "difference": difference.value, **_ends("difference_", difference.interval)})
+                gain = {"difference": difference.value, **_ends("difference_", difference.interval)}
+                rows.append({**row, **gain, "verdict": target.verdict})
         return rows
 
     @property

@@ -60,6 +60,10 @@ class Arguments:
     def sweeping(self) -> bool:
         return any(flag in SWEEP_FLAGS for flag in self.flags) or self.typed.get("hydra.mode") == "MULTIRUN"
 
+    @property
+    def reporting(self) -> bool:
+        return self.typed.get("report", "true").lower() != "false"
+
     @classmethod
     def parse(cls, argv: list[str]) -> "Arguments":
         is_flag = [

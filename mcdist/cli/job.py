@@ -112,7 +112,7 @@ class Runner:
         print(f"\nJob {hydra.job.num}: {' '.join(words)}")
         try:
             result = self._run(config, hydra.job.num)
-            return Outcome(hydra.job.num, values, result.rows(), result.value)
+            return Outcome(hydra.job.num, values, result.rows(), result.leads())
         except Exception as error:  # a failing job must not lose the others
             print(f"mcdist: job {hydra.job.num} failed: {explain(error)}", file=sys.stderr)
             return Outcome(hydra.job.num, values, error=explain(error))

@@ -93,8 +93,11 @@ def _launch(arguments: Arguments, out: str, scratch: str) -> list[sweep.Outcome]
 def _summarise(place: Location, arguments: Arguments, outcomes: list[sweep.Outcome]) -> None:
     finished = sum(not outcome.error for outcome in outcomes)
     if finished or not (place / sweep.SUMMARY).is_file():
-        swept = [key for key, value in arguments.typed.items() if "," in value and value[0] != "["]
+        listed = [key for key, value in arguments.typed.items() if "," in value and value[0] != "["]
+        swept = sweep.swept_keys(outcomes, listed)
         sweep.write_summary(place, outcomes, swept)
+        if finished and arguments.reporting:
+            sweep.write_page(place, outcomes, swept, arguments.typed.get("plot_format", "png"))
         print(f"\n{finished} of {len(outcomes)} jobs finished. The summary is {place / sweep.SUMMARY}")
 
 
@@ -102,7 +105,8 @@ def _run(arguments: Arguments, out: str) -> int:
     if arguments.sweeping:
         place = Location.of(lasting(out))
         optimising = arguments.typed.get("hydra/sweeper", "basic") != "basic"
-        sweep.check_room(place, [sweep.SUMMARY, sweep.BEST] if optimising else [sweep.SUMMARY])
+        drawn = [sweep.PAGE, f"sweep.{arguments.typed.get('plot_format', 'png')}"] if arguments.reporting else []
+        sweep.check_room(place, [sweep.SUMMARY, *drawn, *([sweep.BEST] if optimising else [])])
         if arguments.typed.get("overwrite", "").lower() == "true":
             sweep.refuse_swept_inputs(place, arguments.typed)
     with tempfile.TemporaryDirectory(prefix="mcdist-") as scratch:

@@ -13,12 +13,14 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_uri
 from mcdist.io.secrets import without_secrets
 from mcdist.io.tables.write import csv_bytes
+from mcdist.settings.describe import spelt
+from mcdist.settings.groups import plain
 from mcdist.store import released
 from mcdist.store.ownership import refuse_foreign
 
-SUMMARY = "summary.csv"
+SUMMARY, PAGE = "summary.csv", "report.html"
 BEST = "optimization_results.yaml"  # by Hydra's optimising sweepers
-MARK = ".mcdist-sweep"  # the checksums of those two, as they were written
+MARK = ".mcdist-sweep"  # the checksums of those, as they were written
 
 
 @dataclass
@@ -28,8 +30,13 @@ class Outcome:
     number: int
     overrides: dict[str, Any]  # each key on its command line, with its value
     rows: list[dict[str, Any]] = field(default_factory=list)
-    objective: float | None = None  # what a sweeper optimises; None fails the trial
+    leads: list[dict[str, Any]] = field(default_factory=list)  # of those, the one to go by for each target
     error: str | None = None
+
+    @property
+    def objective(self) -> float | None:
+        """What a sweeper optimises. None fails the trial."""
+        return self.leads[0]["value"] if self.leads else None
 
 
 def _written(out: Location) -> list[str | None]:
@@ -69,9 +76,35 @@ def _cell(value: Any) -> str | None:
     return without_secrets(value if isinstance(value, str) else json.dumps(value))
 
 
-def write_summary(out: Location, outcomes: list[Outcome], swept: list[str]) -> None:
+def swept_keys(outcomes: list[Outcome], typed_with_commas: list[str]) -> list[str]:
     keys = dict.fromkeys(key for outcome in outcomes for key in outcome.overrides)
-    swept = [key for key in keys if key in swept or len({repr(o.overrides.get(key)) for o in outcomes}) > 1]
+    return [key for key in keys if key in typed_with_commas or len({repr(o.overrides.get(key)) for o in outcomes}) > 1]
+
+
+def write_page(out: Location, outcomes: list[Outcome], swept: list[str], plot_format: str) -> None:
+    """The value against what was swept."""
+    from mcdist.report import canvas, comparison, page
+    from mcdist.report.summary import Table
+    from mcdist.report.words import interval, rounded
+
+    rows, cells = [], [["job", *swept, "target", "value", "interval"]]
+    for outcome in outcomes:
+        settings = {key: plain(outcome.overrides.get(key)) for key in swept}
+        first = [str(outcome.number), *map(spelt, settings.values())]
+        for lead in outcome.leads:
+            rows.append({**lead, "job": outcome.number, **settings})
+            bounds = None if lead["low"] is None else [lead["low"], lead["high"]]
+            value = rounded(lead["value"], 0 if bounds and bounds[0] == bounds[1] else lead["stderr"])
+            cells.append([*first, lead["target"], value, interval(bounds)])
+        if outcome.error:
+            cells.append([*first, "", "failed", outcome.error.splitlines()[0][:100]])
+    figure = canvas.styled(comparison.sweep(rows, swept))
+    parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(Table(cells))]
+    write_file(out, f"sweep.{plot_format}", canvas.encoded(figure, plot_format))
+    write_file(out, PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())
+
+
+def write_summary(out: Location, outcomes: list[Outcome], swept: list[str]) -> None:
     blank = dict.fromkeys(("estimator", "value", "stderr", "exact"))
     rows = []
     for outcome in outcomes:

@@ -152,8 +152,11 @@ class Gate:
             case Why.FEW:
                 return f"There are {own.count[i]:,.0f} episodes, and {self.fewest} are needed. Use more."
             case Why.WEIGHTS:
-                evidence = weights.weight_evidence[i]
-                return f"A few weights dominate: (ΣW²)²/ΣW⁴ is {evidence:.3g}, and {ENOUGH} is needed. {closer}"
+                evidence = np.nan_to_num(weights.weight_evidence[i])
+                return (
+                    f"A few weights dominate: the error bar would rest on about {math.floor(evidence)} episodes, "
+                    f"and {ENOUGH} are needed. {closer}"
+                )
             case Why.MEAN_WEIGHT:
                 return (
                     f"The mean weight is {weights.mean_weight[i]:.4g}, more than {MEAN_WEIGHT_ERRORS} standard errors "
@@ -162,10 +165,13 @@ class Gate:
             case Why.NO_SPREAD:
                 return "The sample variance is 0, and nothing proves that the true one is. Use more episodes."
             case Why.TAILS:
-                evidence, needed = own.spread_evidence[i], np.broadcast_to(self.evidence, own.value.shape)[i]
+                evidence, needed = (
+                    np.nan_to_num(own.spread_evidence[i]),
+                    np.broadcast_to(self.evidence, own.value.shape)[i],
+                )
                 return (
-                    f"A few episodes make the variance: (Σz²)²/Σz⁴ is {evidence:.3g}, and {needed:.3g} is needed. "
-                    "Use more episodes."
+                    f"A few episodes make the variance: the error bar would rest on about {math.floor(evidence)}, "
+                    f"and {math.ceil(needed)} are needed. Use more episodes."
                 )
             case Why.UNDERSAMPLED:
                 sample, exact = (x[i] for x in self._variances())

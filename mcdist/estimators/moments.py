@@ -18,6 +18,7 @@ from mcdist.kernels.lanes import aligned, join, larger, largest, load, spread, s
 # The first cache line holds all that changes when D is always 1.
 CENTRE, X_EXPONENT, D, Z, Z2, Z3D, Z4, CUT = range(8)
 COUNT, D_EXPONENT, LARGEST, D2, ZD, D4, ZD3, Z2D2 = range(8, 16)
+WITH_WEIGHT = CUT  # a cell counts its cut episodes there, and a start value those whose D is above 0
 WIDTH = 16
 SUMS = (D, Z, D2, ZD, Z2, D4, ZD3, Z2D2, Z3D, Z4)
 CHUNK = 2048  # samples summed about one centre: they stay in the L1 cache for the second look
@@ -194,6 +195,14 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
     _absorb(record, sums, centre, top, 0.0, 0.0)
 
 
+@inline
+def _positives(d: np.ndarray) -> int:
+    count = 0
+    for i in range(len(d)):
+        count += d[i] > 0
+    return count
+
+
 @kernel
 def add_segments(
     records: np.ndarray, ends: np.ndarray, first: int, x: np.ndarray, d: Any, exponent: Any, shared: bool
@@ -205,6 +214,10 @@ def add_segments(
         k, above = (middle + 1, above) if ends[middle] <= first else (k, middle)
     while end < len(x):
         record, begin, end, k = records[k], end, min(ends[k] - first, len(x)), k + 1
+        if d is None:
+            record[WITH_WEIGHT] += end - begin
+        else:
+            record[WITH_WEIGHT] += _positives(d[begin:end])
         if exponent is None:
             record[COUNT] += end - begin
             for chunk in range(begin, end, CHUNK):

@@ -138,6 +138,11 @@ class StartMoments(Moments):
     def merge_runs(self, part: Part, restarts: np.ndarray) -> None:
         moments.accumulate(self.records[0], part.records, restarts)
 
+    def restore(self, records: np.ndarray) -> None:
+        self.records = records
+        if records[0, moments.D] and not records[0, moments.WITH_WEIGHT]:  # which 0.1 did not count
+            records[0, moments.WITH_WEIGHT] = np.nan
+
 
 class Cells:
     """Moments by cell, with a list of those touched, so that emptying them costs no more than filling."""

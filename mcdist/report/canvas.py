@@ -23,14 +23,16 @@ def panels(count: int, width: float = 8.5, height: float = 4.8, **options: Any) 
     columns = min(count, 3)
     rows = -(-count // columns)
     size = (width, height) if count == 1 else (min(width, 5.2) * columns, 0.85 * height * rows)
-    figure = Figure(size)
-    figure.set_layout_engine("constrained" if count > 1 else "none")
+    figure = Figure(size, layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
-    if count == 1:
-        figure.subplots_adjust(0.12, 0.13, 0.97, 0.91)
     for spare in axes[count:]:
         spare.remove()
     return figure, list(axes[:count])
+
+
+def shortened(name: str, most: int = 32) -> str:
+    """The end of a long name, as that is where paths differ."""
+    return name if len(name) <= most else "…" + name[1 - most :]
 
 
 def _short(value: float, _: Any) -> str:
@@ -71,8 +73,23 @@ def _style_text(text: Text) -> None:
     text.set_text("".join(letter if font.get_char_index(ord(letter)) else "?" for letter in text.get_text()))
 
 
+def _legend_below(figure: Figure) -> None:
+    """One legend for all panels, where it hides no data."""
+    keys: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        keys |= {label: handle for label, handle in zip(labels, handles, strict=True) if label not in keys}
+        if legend := axes.get_legend():
+            legend.remove()
+    if keys and not figure.legends:
+        fitting = int(figure.get_figwidth() * 10.5 // (max(map(len, keys)) + 7))
+        below: dict[str, Any] = {"loc": "outside lower center", "ncols": max(fitting, 1), "fontsize": "small"}
+        figure.legend(list(keys.values()), list(keys), **below)
+
+
 def styled(figure: Figure) -> Figure:
     """Style each part by itself: Matplotlib's rcParams belong to the host program, and to all its threads."""
+    _legend_below(figure)
     for text in set(figure.findobj(Text)):
         _style_text(text)
     for legend in figure.findobj(Legend):
@@ -87,8 +104,12 @@ def styled(figure: Figure) -> Figure:
     return figure
 
 
-def png(figure: Figure) -> bytes:
+def encoded(figure: Figure, kind: str) -> bytes:
+    """As PNG, PDF or SVG."""
     buffer = io.BytesIO()
-    figure.set_dpi(110)
-    FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
+    if kind == "png":
+        figure.set_dpi(110)
+        FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
+    else:
+        figure.savefig(buffer, format=kind)
     return buffer.getvalue()

@@ -8,8 +8,8 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 
 from mcdist.estimators.gate import normal_quantile
-from mcdist.report.canvas import COLOURS, MOST_PANELS, column, groups, logarithmic, panels
-from mcdist.report.summary import level, number, subject
+from mcdist.report.canvas import COLOURS, MOST_PANELS, column, groups, logarithmic, panels, shortened
+from mcdist.report.words import level, subject
 from mcdist.results import Control, Evaluation, Study
 
 EPISODES = "Episodes (log scale)"
@@ -21,35 +21,33 @@ def _by_target(
     parts = list(groups(table, "target").items())[:MOST_PANELS]
     figure, axes = panels(len(parts), **options)
     for panel, (name, _) in zip(axes, parts, strict=True):
-        panel.set_title(name[-40:] or f"{title}: {subject(result)[-40:]}")
+        panel.set_title(shortened(name))
         logarithmic(panel, "x", EPISODES)
-    if len(parts) > 1:
-        figure.suptitle(f"{title}, by target: {subject(result)[-40:]}")
+    figure.suptitle(f"{title}, on {shortened(subject(result))}")
     return figure, ((panel, name or result.target, rows) for panel, (name, rows) in zip(axes, parts, strict=True))
 
 
 def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table, np.ndarray, str]]:
     for i, (name, rows) in enumerate(groups(table, "estimator", "visits").items()):
-        yield (
-            name + "-visit" * name.endswith(("first", "every")),
-            rows,
-            column(rows, "episodes"),
-            COLOURS[i % len(COLOURS)],
-        )
+        label = f"{name}-visit" if name.endswith(("first", "every")) else name
+        yield label.replace("_", " "), rows, column(rows, "episodes"), COLOURS[i % len(COLOURS)]
 
 
 def _truth(panel: Any, value: float | None, label: str = "exact") -> None:
     if value is not None:
-        panel.axhline(value, color="black", linestyle="--", linewidth=1.2, zorder=1.5, label=f"{label} {number(value)}")
+        panel.axhline(value, color="black", linestyle="--", linewidth=1.2, zorder=1.5, label=label)
 
 
-def _frame(panel: Any, values: np.ndarray, truth: float | None) -> None:
-    """Leave out the wildest early values, which would flatten the rest."""
-    values = values[np.isfinite(values)]
-    if len(values):
-        ends = [*np.quantile(values, [0.03, 0.97]), *[truth] * (truth is not None)]
-        if (margin := 0.35 * (max(ends) - min(ends))) > 1e-9 * max(np.abs(ends)):  # type: ignore[type-var, operator, arg-type]
-            panel.set_ylim(min(ends) - margin, max(ends) + margin)  # type: ignore[type-var, operator]
+def _frame(panel: Any, table: pa.Table, truth: float | None) -> None:
+    """Fit the axis to the later half of the curves, on a log scale, so that no early outlier flattens them."""
+    episodes, values = column(table, "episodes"), column(table, "value")
+    values = values[np.isfinite(values) & (episodes >= np.sqrt(episodes.max()) / 3)]
+    if not len(values):
+        return
+    ends = np.append(np.quantile(values, [0.02, 0.98]), [] if truth is None else truth)
+    margin = 0.6 * np.ptp(ends)
+    if margin > 1e-9 * np.abs(ends).max():
+        panel.set_ylim(ends.min() - margin, ends.max() + margin)
 
 
 def convergence(result: Evaluation) -> Figure:
@@ -64,9 +62,8 @@ def convergence(result: Evaluation) -> Figure:
             panel.plot(n, value, color=colour, label=name, marker="o" if len(n) < 10 else None)
             panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
         _truth(panel, exact)
-        _frame(panel, column(table, "value")[column(table, "episodes") >= min(30, result.episodes / 10)], exact)
+        _frame(panel, table, exact)
         panel.set_ylabel("Value of the start")
-        panel.legend(fontsize="small", loc="upper right")
     return figure
 
 
@@ -92,7 +89,6 @@ def error(result: Study) -> Figure | None:
                 n, variance / n, "k--", linewidth=1.2, label=f"exact for ordinary, first visits: {variance:.5g} / n"
             )
         logarithmic(panel, "y", f"{title} (log scale)")
-        panel.legend(fontsize="small", loc="upper right")
     return figure
 
 
@@ -107,7 +103,6 @@ def bias(result: Study) -> Figure | None:
             panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
         panel.axhline(0, color="black", linestyle="--", linewidth=1.2)
         panel.set_ylabel(f"Mean error, with its {level(result)} band")
-        panel.legend(fontsize="small")
     return figure
 
 
@@ -124,7 +119,6 @@ def coverage(result: Study) -> Figure | None:
         allowed = 100 * (1 - result.confidence)
         panel.axhline(allowed, color="0.6", linestyle="--", linewidth=1, label=f"{allowed:g}%")
         panel.set(ylabel="Share of runs (%)", ylim=(-3, 103))
-    panel.legend(fontsize="small", loc="center left")
     return figure
 
 
@@ -139,17 +133,8 @@ def runs(result: Study) -> Figure:
         _truth(panel, result.exact)
         logarithmic(panel, "x", EPISODES)
         panel.set(title=f"{name}: {len(traces)} runs", ylabel="Estimate")
-        if result.exact is not None:
-            panel.legend(fontsize="small", loc="upper right")
-    values = column(table, "value")
-    _frame(
-        axes[0],
-        np.append(
-            values,
-            [np.quantile(values[np.isfinite(values)], 0.99)] * (len(values) // 25) if np.isfinite(values).any() else [],
-        ),
-        result.exact,
-    )
+    _frame(axes[0], table, result.exact)
+    figure.suptitle(f"The first runs, on {shortened(subject(result))}")
     return figure
 
 

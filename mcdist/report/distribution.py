@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from mcdist.report.canvas import COLOURS, column, groups, panels
-from mcdist.report.summary import level, subject
+from mcdist.report.canvas import COLOURS, column, groups, panels, shortened
+from mcdist.report.words import level, subject
 from mcdist.results import Evaluation
 
 TAIL = 0.002  # left out of the axis at each end, so that a few extreme returns do not flatten the rest
@@ -17,7 +17,7 @@ def returns(result: Evaluation) -> Figure | None:
     ends = []
     for place, (name, rows) in enumerate(groups(result.returns, "target").items()):
         value, cumulative, colour = column(rows, "value"), column(rows, "cumulative"), COLOURS[place % len(COLOURS)]
-        label = (name or result.target)[-40:]
+        label = shortened(name or result.target)
         panel.step(np.append(value[0], value), np.append(0, cumulative), where="post", color=colour, label=label)
         ends += value[np.searchsorted(cumulative, [TAIL, 1 - TAIL])].tolist()
         for share, found in result.targets.get(name, result).quantiles.items():
@@ -26,7 +26,6 @@ def returns(result: Evaluation) -> Figure | None:
             ends += found.interval or [found.value]
     if margin := 0.05 * (max(ends) - min(ends)):
         panel.set_xlim(min(ends) - margin, max(ends) + margin)
-    panel.set_title(f"The return on {subject(result)[-30:]}, with quantiles and {level(result)} intervals")
+    figure.suptitle(f"The return on {shortened(subject(result), 24)}, with quantiles and {level(result)} intervals")
     panel.set(xlabel="Return of an episode", ylabel="Share of episodes with at most that")
-    panel.legend(loc="best")
     return figure

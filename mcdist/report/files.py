@@ -16,6 +16,7 @@ from mcdist.io.locations import Location
 from mcdist.io.tables.read import Wanted, named, read_all
 from mcdist.io.tables.write import csv_bytes
 from mcdist.results import RESULTS, Result
+from mcdist.settings.groups import OutputSettings
 from mcdist.store.folder import FORMAT, RESULT, RunFolder
 from mcdist.store.lasting import lasting
 from mcdist.store.spool import Spool, Tables
@@ -28,9 +29,9 @@ def _file(table: str) -> str:
     return "policy.csv" if table == "policy" else f"{table}.parquet"
 
 
-def names(kind: type[Result], tables: Sequence[str], report: bool) -> list[str]:
+def names(kind: type[Result], tables: Sequence[str], output: OutputSettings) -> list[str]:
     """Every file that a run may write."""
-    drawn = [PAGE, *(f"{name}.png" for name in kind.pictures)] if report else []
+    drawn = [PAGE, *(f"{name}.{output.plot_format}" for name in kind.pictures)] if output.report else []
     return [*map(_file, tables), RESULT, *drawn]
 
 
@@ -74,7 +75,7 @@ def _write_parquet(file: Location, source: Any) -> None:
         writer.close()
 
 
-def write(result: Result, folder: RunFolder, report: bool) -> None:
+def write(result: Result, folder: RunFolder, output: OutputSettings) -> None:
     sources = result.tables.sources
     spooled = [name for name, source in sources.items() if isinstance(source, Spool)]
     for name in list(sources):
@@ -87,15 +88,16 @@ def write(result: Result, folder: RunFolder, report: bool) -> None:
     folder.replace_result([_file(name) for name in sources])
     for name in spooled:
         sources[name] = _reader(folder.place, name)
-    if report:
-        _draw(result, folder)
+    if output.report:
+        _draw(result, folder, output.plot_format)
 
 
-def _draw(result: Result, folder: RunFolder) -> None:
+def _draw(result: Result, folder: RunFolder, plot_format: str) -> None:
     from mcdist.report import page
 
     pictures = page.pictures(result)
-    contents = {f"{name}.png": png for name, png in pictures.items()}
+    beside = pictures if plot_format == "png" else page.pictures(result, plot_format)
+    contents = {f"{name}.{plot_format}": content for name, content in beside.items()}
     contents[PAGE] = page.whole(result, pictures).encode()
     free = [name for name in contents if not folder.is_foreign(name)]
     for name in free:
@@ -127,13 +129,14 @@ def _load(place: Location) -> Result:
     return result
 
 
-def reopen(kind: type[R], folder: RunFolder, report: bool) -> R:
+def reopen(kind: type[R], folder: RunFolder, output: OutputSettings) -> R:
     """The finished run that `out` already holds."""
     result = _load(folder.place)
     for name in (RESULT, *map(_file, result.tables)):
         if folder.is_foreign(name):
             raise McdistError(f"{folder.place / name} is damaged, or was edited. Move or delete it to run again.")
-    if report and not (folder.place / PAGE).is_file():
-        _draw(result, folder)
+    has_pictures = any(name.endswith(output.plot_format) for name in folder.written)
+    if output.report and not ((folder.place / PAGE).is_file() and has_pictures):
+        _draw(result, folder, output.plot_format)
     assert isinstance(result, kind)
     return result

@@ -1,18 +1,19 @@
-"""report.html: one file with the verdict, the pictures, the settings and the command."""
+"""report.html: one file with the verdict, the pictures, the tables, the settings and the command."""
 
 import base64
-import functools
 import html
 import shlex
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mcdist.errors import McdistError, unknown
-from mcdist.report.summary import interval, level, number, subject
-from mcdist.results import Control, Evaluation, Result, Solution, Study
+from mcdist.report.summary import Heading, Table, details
+from mcdist.report.verdict import verdict
+from mcdist.report.words import subject
+from mcdist.results import Result
 from mcdist.settings.describe import flattened, spelt
 from mcdist.settings.groups import DEFAULTS, MAY_DIFFER
 
@@ -20,19 +21,27 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DRAWING = threading.Lock()  # Matplotlib is not safe on several threads
+# All under one class, so that a notebook's own styles are left alone.
 STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #1a1a1a; }
-pre { background: #f4f4f2; padding: 1rem; overflow-x: auto; font-size: 14px; }
-code { white-space: pre-wrap; }
-img { max-width: 100%; display: block; margin: 1rem 0; }
-th { text-align: left; padding-right: 2rem; font-weight: normal; color: #555; }
+.mcdist { font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 1rem auto; overflow-wrap: anywhere; }
+.mcdist h1 { font-size: 1.1rem; font-weight: normal; opacity: .7; }
+.mcdist h2 { font-size: 1.05rem; margin: 1.6rem 0 .3rem; }
+.mcdist p { margin: .3rem 0; }
+.mcdist .verdict { font-size: 1.2rem; border-left: 4px solid #0072B2; padding: .2rem 0 .2rem 1rem; margin: 1rem 0; }
+.mcdist .notes { font-size: .9rem; opacity: .8; margin-top: 1.5rem; }
+.mcdist img { max-width: 100%; display: block; margin: 1.2rem 0; }
+.mcdist .scroll { overflow-x: auto; margin: .5rem 0; }
+.mcdist table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
+.mcdist td, .mcdist th { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #8884; }
+.mcdist td:first-child, .mcdist th:first-child { text-align: left; padding-left: 0; }
+.mcdist pre { background: #8882; padding: .8rem; white-space: pre-wrap; font-size: 14px; }
 """
 
 
 def _figure(result: Result, name: str) -> "Figure | None":
-    from mcdist.report import canvas, curves, distribution, maps
+    from mcdist.report import canvas, comparison, curves, distribution, maps
 
-    draw = next(getattr(module, name) for module in (curves, distribution, maps) if hasattr(module, name))
+    draw = next(getattr(module, name) for module in (comparison, curves, distribution, maps) if hasattr(module, name))
     with np.errstate(all="ignore"):
         drawn = draw(result)
     return drawn and canvas.styled(drawn)
@@ -49,101 +58,83 @@ def figure(result: Result, name: str | None = None) -> "Figure":
                 return drawn
     raise McdistError(
         f"This result has no picture of {' or '.join(names)}. Maps need values by state, on blackjack or a grid; "
-        "returns need quantiles; bias and coverage need the true value."
+        "segments need by; returns need quantiles; weights need a behavior; bias and coverage need the true value."
     )
 
 
-def pictures(result: Result) -> dict[str, bytes]:
-    """Every picture that this result has, as PNG."""
+def pictures(result: Result, kind: str = "png") -> dict[str, bytes]:
+    """Every picture that this result has, as the bytes of a file of that kind."""
     with _DRAWING:
         from mcdist.report import canvas
 
         figures = {name: _figure(result, name) for name in result.pictures}
-        return {name: canvas.png(drawn) for name, drawn in figures.items() if drawn}
+        return {name: canvas.encoded(drawn, kind) for name, drawn in figures.items() if drawn}
 
 
-def command(settings: Mapping[str, Any]) -> str:
-    """The settings that bear on the result and differ from their defaults."""
-    defaults = {**DEFAULTS, "task": "evaluate"}
-    if settings["task"] != "control":
-        defaults["visits"] = "first"
+def given_settings(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Those that bear on the result and differ from their defaults, as they are typed."""
+    defaults = {**DEFAULTS, "task": "evaluate", "visits": None if settings["task"] == "control" else "first"}
     chosen = {key: value for key, value in settings.items() if key not in MAY_DIFFER and value != defaults.get(key)}
     if env := chosen.pop("states_of", None):
         chosen["env"] = env
-    given = [(key, value) for key, value in flattened(chosen) if value is not None or not key.startswith("env.")]
-    return shlex.join(["mcdist", *(f"{key}={spelt(value)}" for key, value in given)])
+    return {key: spelt(value) for key, value in flattened(chosen) if value is not None or not key.startswith("env.")}
 
 
-@functools.singledispatch
-def verdict(result: Result) -> str:
-    raise NotImplementedError
+def tagged(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
 
-@verdict.register
-def _of_estimates(result: Evaluation | Control) -> str:
-    name, whose = (
-        result.lead()["estimator"],
-        "The learned policy" if result.task == "control" else result.lead()["target"],
-    )
-    estimate = result.estimates[name]
-    if estimate.value is None:
-        return f"{whose} has no estimate. {estimate.withheld}"
-    text = f"{whose} is estimated at {number(estimate.value)} ({name})."
-    if result.guaranteed:
-        text += (
-            f" With {level(result)} confidence, whatever the weights, its value lies in {interval(result.guaranteed)}."
-        )
-    if estimate.interval:
-        text += f" The approximate {level(result)} interval is {interval(estimate.interval)}."
-    else:
-        text += f" Do not rely on that number alone. {estimate.withheld}"
-    return text if result.exact is None else f"{text} The exact value is {number(result.exact)}."
+def as_html(piece: str | Table) -> str:
+    if not isinstance(piece, Table):
+        return tagged("h2" if isinstance(piece, Heading) else "p", [piece])
+    head, *rows = piece.rows
+    cells = "".join(f"<tr>{tagged('td', row)}</tr>\n" for row in rows)
+    return f'<div class="scroll"><table>\n<tr>{tagged("th", head)}</tr>\n{cells}</table></div>'
 
 
-@verdict.register
-def _of_solution(result: Solution) -> str:
-    if result.exact is None:
-        return "The target never ends, so it has no value."
-    return f"{result.target} is worth exactly {number(result.exact)}."
+def image(name: str, png: bytes) -> str:
+    return f'<img alt="{name} plot" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
 
-@verdict.register
-def _of_study(result: Study) -> str:
-    judged = [row for row in result.final if row["mse"] is not None]
-    if not judged:
-        return "The true value is unknown, so only the spread of the runs is shown."
-    best, wrong = min(judged, key=lambda row: row["mse"]), max(row["given_and_wrong"] for row in judged)
-    return (
-        f"After {result.episodes:,} episodes, {best['estimator']} ({best['visits']} visits) has the smallest mean "
-        f"squared error, {best['mse']:.3g}. An interval was given and wrong in at most {wrong:.1%} of runs."
-    )
+def _content(result: Result, drawn: Mapping[str, bytes]) -> list[str]:
+    pieces, below = details(result)
+    return [
+        f'<div class="verdict">{tagged("p", verdict(result))}</div>',
+        *(image(name, png) for name, png in drawn.items()),
+        *map(as_html, pieces),
+        f'<div class="notes">{tagged("p", below)}</div>',
+    ]
 
 
-def body(result: Result, drawn: Mapping[str, bytes]) -> str:
-    images = (
-        f'<img alt="{name} plot" style="max-width:100%" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
-        for name, png in drawn.items()
-    )
-    return f"<p>{html.escape(verdict(result))}</p>\n<pre>{html.escape(repr(result))}</pre>\n" + "\n".join(images)
+def _styled(parts: Iterable[str]) -> str:
+    return "\n".join([f'<style>{STYLE}</style>\n<div class="mcdist">', *parts, "</div>"])
 
 
-def whole(result: Result, drawn: Mapping[str, bytes]) -> str:
-    title = html.escape(f"mcdist {result.task}: {subject(result)}")
-    facts = [*flattened(result.settings), *flattened({"versions": result.versions})]
-    rows = "\n".join(f"<tr><th>{html.escape(key)}<td>{html.escape(spelt(value))}" for key, value in facts)
+def for_notebook(result: Result) -> str:
+    first = list(pictures(result).items())[:1]
+    return _styled(_content(result, dict(first)))
+
+
+def document(title: str, parts: Iterable[str]) -> str:
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
-<title>{title}</title>
-<style>{STYLE}</style>
-<h1>{title}</h1>
-{body(result, drawn)}
-<h2>To reproduce it</h2>
-<pre><code>{html.escape(command(result.settings))}</code></pre>
-<h2>Settings</h2>
-<table>
-{rows}
-</table>
+{tagged("title", [title])}
+<body style="margin: 0 1rem">
+{_styled([tagged("h1", [title]), *parts])}
 </html>
 """
+
+
+def whole(result: Result, drawn: Mapping[str, bytes]) -> str:
+    settings = given_settings(result.settings)
+    command = shlex.join(["mcdist", *(f"{key}={value}" for key, value in settings.items())])
+    versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
+    reproducing = [
+        tagged("h2", ["To reproduce it"]),
+        f"<pre>{tagged('code', [command])}</pre>",
+        as_html(Table([["setting", "value"], *map(list, settings.items())])),
+        f'<div class="notes">{tagged("p", [versions])}</div>',
+    ]
+    return document(f"mcdist {result.task}: {subject(result)}", [*_content(result, drawn), *reproducing])

@@ -14,6 +14,7 @@ Values = Literal["start", "states", "actions"]
 Visits = Literal["first", "every", "both"]
 QHat = Literal["fitted", "exact", "zero"]
 ExecutorName = Literal["auto", "local", "ray"]
+PlotFormat = Literal["png", "pdf", "svg"]
 SaveFormat = Literal["arrow", "parquet"]
 
 COLUMNS = (
@@ -23,7 +24,7 @@ COLUMNS = (
 DEFAULT_EPISODES = 1_000_000
 MAX_EPISODES = 1 << 46  # in a run, and in a whole study
 # These say how a run is carried out, and may differ when it resumes.
-MAY_DIFFER = ("executor", "workers", "address", "out", "report", "overwrite", "progress")
+MAY_DIFFER = ("executor", "workers", "address", "out", "report", "plot_format", "overwrite", "progress")
 
 _count = checks.whole(1, MAX_EPISODES)
 
@@ -44,6 +45,8 @@ class ProblemSettings:
         "Where episodes start: a state, `uniform`, or `exploring` (a uniform state and first action). "
         "By default, where the env starts them.")
     gamma: float = setting(1.0, checks.share, 0.99, "The discount.")
+    minimize: bool = setting(False, checks.flag, True,
+        "The rewards are costs: for verdicts, `optimal` and control. Values keep their sign.")
     max_steps: Any = setting("auto", checks.step_limit, 200,
         "Where episodes are cut. `auto` is the env's own limit, and null is none.")
     episodes: int | None = setting(None, _count, 10_000_000,
@@ -173,6 +176,7 @@ class OutputSettings:
     out: str | None = setting(None, checks.text, "run",
         "A folder or URI for the results and checkpoints. The command's default is a dated folder in `outputs/`.")
     report: bool = setting(True, checks.flag, False, "Draws the plots and the page in `out`.")
+    plot_format: PlotFormat = setting("png", checks.one_of(PlotFormat), "pdf", "Of the plots: `png`, `pdf` or `svg`.")
     overwrite: bool = setting(False, checks.flag, True,
         "Replaces another run's files. Files that mcdist did not write are never replaced.")
 # fmt: on
@@ -260,6 +264,8 @@ class Settings:
             self.refuse(["visits"], "does not apply to method=q_learning, which learns from every step.")
         if self.execution.executor == "local":
             self.refuse(["address"], "names a Ray cluster, which executor=local does not use.")
+        if not (self.output.out and self.output.report):
+            self.refuse(["plot_format"], "is for the plots in out, and none are drawn.")
         if self.output.save is None:
             self.refuse(["save_format"], "needs save=FOLDER.")
 

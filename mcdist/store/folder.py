@@ -16,7 +16,7 @@ FORMAT = 1
 RESULT = "result.json"
 STATE = ".mcdist"
 _STAGED = "new-"
-_PASSING = re.compile(rf"checkpoint\.npz|rows-\d+-\d+\.arrow|{_STAGED}\w+\.(json|csv|parquet|png|html)")
+_PASSING = re.compile(rf"checkpoint\.npz|rows-\d+-\d+\.arrow|{_STAGED}\w+\.(json|csv|parquet|png|pdf|svg|html)")
 
 
 @contextlib.contextmanager

@@ -2,18 +2,22 @@
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
 from mcdist.estimators import guaranteed
 from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.gate import figures
+from mcdist.estimators.gate import figures, normal_quantile
 from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.totals import Totals
 from mcdist.exact.answers import Exact
-from mcdist.results import Estimate
+from mcdist.results import Estimate, leading
 from mcdist.tasks.targets import Target, given
+
+POWER = 0.84  # standard errors to spare, so that the episodes needed settle it four times in five
 
 
 def behavior_of(target: Target) -> Target:
@@ -75,3 +79,23 @@ def guaranteed_difference(target: Target, other: Target, totals: Totals) -> list
         return given(ours - theirs[:, ::-1])
     bounds = (target.return_range[0] - other.return_range[1], target.return_range[1] - other.return_range[0])
     return given(guaranteed.interval(totals[slot], bounds, 1 - target.confidence))
+
+
+def decide(
+    target: Target, other: Target, totals: Totals, among: int, minimize: bool
+) -> tuple[Literal["better", "worse", "undecided"], int | None]:
+    """The verdict, and the further episodes that would settle it.
+
+    The verdicts on all the `among` targets hold together, as each gets its share of the chance of an error.
+    """
+    confidence = 1 - (1 - target.confidence) / among
+    target, other = replace(target, confidence=confidence), replace(other, confidence=confidence)
+    gains = differences(target, other, totals)
+    gain = gains[leading(gains, BUILT_IN)]
+    low, high = gain.interval or guaranteed_difference(target, other, totals) or (0, 0)
+    if low > 0 or high < 0:
+        return "better" if (low > 0) != minimize else "worse", 0
+    if not (gain.stderr and gain.value):
+        return "undecided", None
+    growth = ((normal_quantile(confidence) + POWER) * gain.stderr / gain.value) ** 2
+    return "undecided", math.ceil(totals.counts.episodes * min(max(growth - 1, 0.1), 1e15))

@@ -19,7 +19,7 @@ from mcdist.results import Comparison, Evaluation, TargetValue
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
 from mcdist.settings.groups import EstimateSettings, Settings
-from mcdist.tasks.differences import behavior_of, differences, guaranteed_difference
+from mcdist.tasks.differences import behavior_of, decide, differences, guaranteed_difference
 from mcdist.tasks.quantiles import quantiles, returns_table
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import Target, check_range, make_request, needs_of, nullable, targets_of
@@ -51,7 +51,7 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
             learner.merge(result)
             if estimates.precision and learner.half_width() < estimates.precision:
                 break
-        return run.finish(learner.answer(problem.max_steps), learner.tables())
+        return run.finish(learner.answer(problem), learner.tables())
 
 
 def log_spaced(last: int, per_decade: int) -> np.ndarray:
@@ -111,12 +111,17 @@ class EvaluationLearner:
             value.quantiles = quantiles(target, self.totals, self.settings.quantiles)
         return value
 
-    def _comparison(self, target: Target) -> Comparison:
-        return Comparison(
+    def _comparison(self, target: Target, minimize: bool) -> Comparison:
+        reference, totals = self.reference, self.totals
+        comparison = Comparison(
             **vars(self._value(target)),
-            difference=differences(target, self.reference, self.totals),
-            guaranteed_difference=guaranteed_difference(target, self.reference, self.totals),
+            difference=differences(target, reference, totals),
+            guaranteed_difference=guaranteed_difference(target, reference, totals),
         )
+        if target is not reference:
+            among = sum(other is not reference for other in self.targets.values())
+            comparison.verdict, comparison.episodes_needed = decide(target, reference, totals, among, minimize)
+        return comparison
 
     def state(self) -> dict[str, Any]:
         return {
@@ -134,7 +139,7 @@ class EvaluationLearner:
         for player, names in zip(self.source.players, state["known"], strict=False):  # format 1 lists none
             player.number_states({"known": 0, "met": names})
 
-    def answer(self, max_steps: int | None) -> Evaluation:
+    def answer(self, problem: Problem) -> Evaluation:
         totals, request, counts = self.totals, self.request, self.totals.counts
         name, first = next(iter(self.targets.items()))
         answer = Evaluation(
@@ -144,7 +149,7 @@ class EvaluationLearner:
             steps=counts.steps,
             truncated=counts.truncated,
             truncated_share=counts.truncated / counts.episodes / len(self.source.players),
-            max_steps=max_steps,
+            max_steps=problem.max_steps,
             horizon=self.sampling.horizon,
             behavior_estimated=first.behavior_estimated,
         )
@@ -152,7 +157,9 @@ class EvaluationLearner:
             answer.behavior = first.estimate("weighted", behavior_of(first).weighted(totals)).document
         if request.reference is not None:
             answer.compare_to = [*self.targets, None][request.reference]
-            answer.targets = {name: self._comparison(target) for name, target in self.targets.items()}
+            answer.targets = {
+                name: self._comparison(target, problem.settings.minimize) for name, target in self.targets.items()
+            }
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
         if "every" in request.visits and request.recurs and request.start_state is None:

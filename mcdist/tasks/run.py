@@ -75,7 +75,7 @@ class Run(Generic[R]):
         with contextlib.ExitStack() as stack:
             self._open_folders(stack)
             if self.folder and self.folder.finished and (self.saving is None or self.saving.complete):
-                self.finished = files.reopen(self.kind, self.folder, self.settings.output.report)
+                self.finished = files.reopen(self.kind, self.folder, self.settings.output)
             else:
                 self._sampling = stack.enter_context(contextlib.ExitStack())
                 self.session = self._sampling.enter_context(self._begin())
@@ -110,7 +110,7 @@ class Run(Generic[R]):
             saving.check_room()
         checkpoint: dict[str, Any] = {}
         if folder:
-            folder.check_room(files.names(self.kind, self.tables, output.report))
+            folder.check_room(files.names(self.kind, self.tables, output))
             checkpoint = folder.checkpoint() or {}
             if checkpoint and saving and not saving.holds(checkpoint["entries"]):
                 checkpoint = {}  # the episodes that it counts on are gone
@@ -157,5 +157,5 @@ class Run(Generic[R]):
         result.tables = Tables(tables)
         if self.folder:
             result.out = self.folder.place
-            files.write(result, self.folder, self.settings.output.report)
+            files.write(result, self.folder, self.settings.output)
         return result

@@ -12,6 +12,7 @@ from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.gate import Figures, Why, few_weights_dominate, figures, mean_weight_is_off
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.kinds import BUILT_IN
+from mcdist.estimators.moments import WITH_WEIGHT
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.request import Request
 from mcdist.estimators.totals import Counts, Totals
@@ -19,10 +20,9 @@ from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
 from mcdist.problems.base import Sampling
 from mcdist.problems.source import Needs
-from mcdist.results import Estimate, TargetValue
+from mcdist.results import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, TargetValue
 from mcdist.settings.groups import EstimateSettings
 
-ASSUMES = "No return is so rare and so large that the sample has missed it."
 CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
 
 
@@ -161,9 +161,9 @@ class Target:
     def estimate(self, name: str, reading: Reading) -> Estimate:
         if withheld := reading.withheld(0):
             return Estimate(reading.value[0], withheld=withheld, assumes=reading.assumes)
-        assumptions = [] if self.exact.variances else [ASSUMES]
+        assumptions = [] if self.exact.variances else [NO_RARE_RETURNS]
         if self.behavior_estimated:
-            assumptions.append("The estimated behavior is the real one.")
+            assumptions.append(TRUE_ESTIMATE)
         if reading.assumes:
             assumptions = [reading.assumes]
         if name not in BUILT_IN:
@@ -192,6 +192,7 @@ class Target:
             guaranteed=given(self.guaranteed(totals)),
             return_range=self.return_range,
             effective_episodes=weights.effective[0],
+            share_with_weight=totals[self.request.weights(self.number)][0, WITH_WEIGHT] / weights.count[0],
             mean_weight=weights.mean_weight[0],
             largest_weight_share=weights.largest_share[0],
             unsupported_mass=self.unsupported,

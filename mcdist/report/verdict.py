@@ -1,0 +1,95 @@
+"""The answer, in plain words: a sentence or two for each policy, and then what it rests on."""
+
+import functools
+from collections.abc import Iterator
+
+from mcdist.report.words import about, behavior_name, error_of, interval, level, number, rounded, within
+from mcdist.results import Comparison, Control, Estimate, Estimated, Evaluation, Result, Solution, Study
+
+
+@functools.singledispatch
+def verdict(result: Result) -> list[str]:
+    raise NotImplementedError
+
+
+def _worth(result: Result, name: str, policy: Estimated) -> str:
+    estimate, verb = policy.estimates[result.leading(policy.estimates)], "costs" if result.minimize else "is worth"
+    if estimate.interval:
+        value = rounded(estimate.value, estimate.stderr)
+        return f"{name} {verb} {value} ({level(result)} interval {interval(estimate.interval)})."
+    if policy.guaranteed:
+        low, high = (rounded(end, error_of(policy.guaranteed)) for end in policy.guaranteed)
+        return f"{name} {verb} between {low} and {high}, with {level(result)} confidence. The episodes say no more."
+    if estimate.value is None:
+        return f"The episodes say nothing of {name}."
+    return f"{name} is estimated at {rounded(estimate.value)}, with no error bar: do not rely on that number."
+
+
+def _compared(result: Evaluation, name: str, target: Comparison) -> str:
+    other, gain = result.compare_to or behavior_name(result), target.difference[result.leading(target.difference)]
+    bounds = gain.interval or target.guaranteed_difference
+    if bounds is None:
+        return f"{name} against {other} is undecided: the difference has no error bar."
+    spread = f"{level(result)} interval for the difference {interval(bounds)}"
+    if target.verdict in ("better", "worse") and gain.interval and gain.value:
+        return f"{name} is {target.verdict} than {other}, by {rounded(abs(gain.value), gain.stderr)} ({spread})."
+    if target.verdict in ("better", "worse"):
+        least = rounded(min(map(abs, bounds)), error_of(bounds))
+        return f"{name} is {target.verdict} than {other}, by at least {least} ({spread})."
+    text = f"{name} against {other} is undecided ({spread})."
+    if target.episodes_needed:
+        more = about(target.episodes_needed)
+        text += f" If the difference is as it now seems, about {more} more episodes would settle it."
+    return text
+
+
+def _grounds(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
+    if result.behavior_estimated:
+        yield (
+            "The behavior's probabilities are estimated, so this rests on there being no confounding: "
+            "nothing outside the log may have swayed both the action and the outcome."
+        )
+    elif "data" in result.settings and any(estimate.interval for estimate in leads):
+        yield "This rests on the log being true to how the actions were chosen."
+    if result.truncated and not result.horizon:
+        yield f"{result.truncated_share:.1%} of episodes were cut, so these are values up to the cut."
+    yield from dict.fromkeys(filter(None, (estimate.rests_on for estimate in leads)))
+
+
+@verdict.register
+def _evaluation(result: Evaluation) -> list[str]:
+    compared = {name: target for name, target in result.targets.items() if name != result.compare_to}
+    if compared:
+        lines = [_compared(result, name, target) for name, target in compared.items()]
+        leads = [target.difference[result.leading(target.difference)] for target in compared.values()]
+    else:
+        lines, leads = [_worth(result, result.target, result)], [result.estimates[result.leading(result.estimates)]]
+    return [*lines, *_grounds(result, leads)]
+
+
+@verdict.register
+def _control(result: Control) -> list[str]:
+    if result.exact is None:
+        return [_worth(result, "The learned policy", result)]
+    best = "" if result.optimal is None else f"; the best possible is {result.optimal:.6g}"
+    return [f"The learned policy's exact value{within(result.max_steps)} is {result.exact:.6g}{best}."]
+
+
+@verdict.register
+def _solution(result: Solution) -> list[str]:
+    if result.exact is None:
+        return [f"{result.target} never ends, so it has no value."]
+    best = "" if result.optimal is None else f"; the best possible is {number(result.optimal)}"
+    return [f"The exact value of {result.target}{within(result.max_steps)} is {number(result.exact)}{best}."]
+
+
+@verdict.register
+def _study(result: Study) -> list[str]:
+    judged = [row for row in result.final if row["mse"] is not None]
+    if not judged:
+        return ["The true value is unknown, so only the spread of the runs is shown."]
+    best, wrong = min(judged, key=lambda row: row["mse"]), max(row["given_and_wrong"] for row in judged)
+    return [
+        f"After {result.episodes:,} episodes, {best['estimator']} ({best['visits']} visits) has the smallest mean "
+        f"squared error, {best['mse']:.3g}. An interval was given and wrong in at most {wrong:.1%} of runs."
+    ]

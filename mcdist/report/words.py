@@ -1,0 +1,60 @@
+"""Numbers and names as they are shown. Digits follow the error."""
+
+import math
+
+from mcdist.results import Evaluation, Interval, Result
+
+
+def number(value: float | None, missing: str = "none") -> str:
+    """One that has no error to go by."""
+    if value is None:
+        return missing
+    if value == 0 or 1e-2 <= abs(value) < 1e12:
+        return f"{value:.6f}" if abs(value) < 1e3 else f"{value:.3f}"
+    return f"{value:.6g}"
+
+
+def rounded(value: float | None, error: float | None = None, digits: int = 2) -> str:
+    """To the place of the error's first `digits`. With no error known it is rough, and with an error of 0, exact."""
+    if value is None:
+        return "none"
+    if not error:
+        return f"{value:.6g}" if error == 0 else f"{value:.{digits + 1}g}"
+    places = digits - 1 - math.floor(math.log10(error))
+    if not -9 < places < 9:
+        return f"{value:.{min(max(digits + math.floor(math.log10(abs(value) / error + 1)), 1), 17)}g}"
+    return f"{round(value, places) + 0.0:,.{max(places, 0)}f}"
+
+
+def error_of(bounds: Interval | None) -> float | None:
+    """Roughly the standard error behind an interval."""
+    return None if bounds is None else (bounds[1] - bounds[0]) / 4
+
+
+def interval(bounds: Interval | None, digits: int = 2) -> str:
+    if bounds is None:
+        return "withheld"
+    low, high = (rounded(end, error_of(bounds), digits) for end in bounds)
+    return f"[{low}, {high}]"
+
+
+def about(count: float) -> str:
+    """A count, to two digits."""
+    return f"{float(f'{count:.2g}'):,.0f}" if count < 1e12 else f"{count:.1e}"
+
+
+def level(result: Result) -> str:
+    return f"{100 * result.confidence:g}%"
+
+
+def within(max_steps: int | None) -> str:
+    return f" within {max_steps:,} steps" if max_steps else ""
+
+
+def subject(result: Result) -> str:
+    env = result.settings.get("env") or {}
+    return str(result.settings.get("data") or env.get("id") or env.get("factory") or env.get("path") or env["name"])
+
+
+def behavior_name(result: Evaluation) -> str:
+    return "current practice" if "data" in result.settings else "the behavior"
