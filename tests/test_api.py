@@ -135,7 +135,7 @@ def test_value_and_interval_are_those_that_the_summary_leads_with():
         result.estimates["weighted"].value,
         result.estimates["weighted"].interval,
     )
-    assert f"Value of stick_20: {result.value:.6f} (weighted)" in repr(result)
+    assert repr(result).startswith(f"stick_20 is worth {result.value:.4f} (95% interval [{result.interval[0]:.4f}, ")
     assert mcdist.evaluate(envs.blackjack(), **MAIN, episodes=100).interval is None
     several = mcdist.evaluate(envs.blackjack(), targets=["optimal", "stick_20"], episodes=1000).to_pandas()
     assert several.target.tolist() == ["optimal"] * 2 + ["stick_20"] * 2 and "difference" in several

@@ -35,8 +35,8 @@ def test_the_main_job_imports_neither_ray_nor_matplotlib_unless_needed():
 
 
 SHORTENED = {
-    "blackjack_100m": ("episodes=1e4", ["convergence"]),
-    "figure_5_1": ("episodes=2e4", ["convergence", "values"]),
+    "blackjack_100m": ("episodes=1e4", ["comparison", "convergence", "weights"]),
+    "figure_5_1": ("episodes=2e4", ["comparison", "convergence", "values"]),
     "figure_5_2": ("episodes=1e4", ["learning", "policy"]),
     "figure_5_3": ("runs=20 episodes=100", ["bias", "coverage", "error", "runs"]),
     "figure_5_4": ("episodes=1e3", ["bias", "coverage", "error", "runs"]),

@@ -92,6 +92,6 @@ def test_every_source_and_the_stored_result(env):
 def test_each_target_has_its_own():
     result = mcdist.evaluate(envs.blackjack(), targets=["uniform", "optimal"], quantiles=[0.6], episodes=1e4)
     assert [target.quantiles[0.6].value for target in result.targets.values()] == [-1, 1]
-    assert len(result.plot("returns").axes[0].get_legend().get_texts()) == 2
+    assert len(result.plot("returns").legends[0].get_texts()) == 2
     with refused("above 0 and below 1"):
         mcdist.evaluate(envs.blackjack(), quantiles=[5])

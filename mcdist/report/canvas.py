@@ -30,9 +30,15 @@ def panels(count: int, width: float = 8.5, height: float = 4.8, **options: Any) 
     return figure, list(axes[:count])
 
 
+def _drawable(text: str) -> str:
+    """A letter that the font lacks would draw a warning."""
+    font = font_manager.get_font(font_manager.findfont(FONT))
+    return "".join(letter if letter == "\n" or font.get_char_index(ord(letter)) else "?" for letter in text)
+
+
 def shortened(name: str, most: int = 32) -> str:
     """The end of a long name, as that is where paths differ."""
-    return name if len(name) <= most else "…" + name[1 - most :]
+    return _drawable(name if len(name) <= most else "…" + name[1 - most :])
 
 
 def _short(value: float, _: Any) -> str:
@@ -66,11 +72,10 @@ def groups(table: pa.Table, *keys: str) -> dict[str, pa.Table]:
 
 
 def _style_text(text: Text) -> None:
-    """Plain text, so that a $ in a user's label stays a $. A letter that the font lacks would draw a warning."""
+    """Plain text, so that a $ in a user's label stays a $."""
     size = float(text.get_fontsize()) * FONT_SIZE / rcParams["font.size"]
     text.set(usetex=False, parse_math=False, fontfamily=FONT, fontsize=size)
-    font = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
-    text.set_text("".join(letter if font.get_char_index(ord(letter)) else "?" for letter in text.get_text()))
+    text.set_text(_drawable(text.get_text()))
 
 
 def _legend_below(figure: Figure) -> None:

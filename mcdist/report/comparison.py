@@ -1,6 +1,6 @@
 """The pictures that compare: policies, segments, the worth of the weights, and a sweep's jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from mcdist.estimators.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, column, groups, shortened
 from mcdist.report.words import behavior_name, level, subject
-from mcdist.results import Estimate, Evaluation, Interval, Row
+from mcdist.results import Estimate, Evaluation, Interval, Row, TargetValue
 
 MOST_ROWS = 30
 GREY = "0.35"
@@ -102,7 +102,8 @@ def segments(result: Evaluation) -> Figure | None:
 
 def weights(result: Evaluation) -> Figure | None:
     """How much of the sample bears on each target."""
-    targets = dict(list((result.targets or {result.target: result}).items())[:MOST_ROWS])
+    every: Mapping[str, TargetValue] = result.targets or {result.target: result}
+    targets = dict(list(every.items())[:MOST_ROWS])
     if all(target.effective_episodes in (None, result.episodes) for target in targets.values()):
         return None
     figure, (panel,) = _rows(list(targets))
@@ -138,7 +139,11 @@ def sweep(rows: list[Row], swept: list[str]) -> Figure:
         x = [row[across] if is_number else shortened(str(row[across])) for row in line]
         value, low, high = (np.array([row[key] for row in line], float) for key in ("value", "low", "high"))
         label = shortened(name, 60) if 1 < len(lines) <= len(COLOURS) else None
-        style: dict[str, Any] = {"color": COLOURS[place % len(COLOURS)], "fmt": "o-" if is_number else "o", "capsize": 3}
+        style: dict[str, Any] = {
+            "color": COLOURS[place % len(COLOURS)],
+            "fmt": "o-" if is_number else "o",
+            "capsize": 3,
+        }
         panel.errorbar(x, value, np.abs([value - low, high - value]), label=label, **style)
     panel.set(xlabel=across, ylabel="Value, with its interval")
     figure.suptitle(f"The value against {across}")

@@ -208,10 +208,7 @@ class LogProblem(StoredProblem):
         notes = list(log.parser.notes)
         if self.estimated:
             by = "state" if log.has_states else "action alone, as the log has no states"
-            notes.append(
-                f"The behavior is estimated from counts by {by}. That hides any confounding, "
-                "so no interval is guaranteed."
-            )
+            notes.append(f"The behavior is estimated from counts by {by}, so no interval is guaranteed.")
         if not {"terminated", "truncated"} & log.parser.headers.keys():
             notes.append("The log has no end flags, so its episodes are taken as complete.")
         return notes
