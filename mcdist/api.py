@@ -59,6 +59,8 @@ def check_settings(task: str, keywords: Mapping[str, Any]) -> Settings:
         if name in SETTINGS:
             others = " and ".join(other for other, own in KEYWORDS.items() if name in own)
             raise McdistError(f"{name} is a setting of {others}, not of {task}. Leave it out.")
+        if name in ("data", "env"):
+            raise McdistError(f"In Python the {name} is the first argument: mcdist.{task}({name}, ...).")
         nearest = difflib.get_close_matches(name, KEYWORDS[task], n=1)
         hint = f" Did you mean {nearest[0]}?" if nearest else ""
         raise McdistError(f"Unknown setting {name!r}.{hint}")
