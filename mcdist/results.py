@@ -160,6 +160,7 @@ class Learned(Estimated):
     optimal_policy_value: float | None = None  # of the table by state named optimal
     suboptimal_states: int | None = None
     never_ends: bool | None = None
+    settled: bool | None = None  # the policy had as good as stopped changing
     fresh_episodes: int = 0
 
 
@@ -412,6 +413,7 @@ class Solution(Result):
     max_steps: int | None
     optimal: float | None = None  # the most that any policy earns
     optimal_policy_value: float | None = None  # of the table by state named optimal
+    epsilon: float | None = None  # those two are of policies that explore by this much
     variance: dict[str, float | None] = field(default_factory=dict)  # of one episode, by estimator
     infinite_variance: list[str] = field(default_factory=list)
     weight_variance: float | None = None

@@ -89,6 +89,10 @@ class Problem:
         """For control: a source under the uniform policy, which `follow` then changes."""
         raise NotImplementedError
 
+    def learning_from(self, behavior: Policy) -> Sampling:
+        """For off-policy control under a given behavior. Where it is a table by state, `follow` brings it."""
+        return self.learning(off_policy=True)
+
     def held_out(self, learned: Policy, needs: Needs) -> Sampling:
         """For control on stored episodes: the same episodes, with the learned policy as the target."""
         raise NotImplementedError

@@ -163,6 +163,10 @@ def _control(result: Control) -> Iterator[Piece]:
             yield from _optimum(learned)
         if learned.suboptimal_states is not None:
             yield f"States where the greedy policy is not optimal, ties aside: {learned.suboptimal_states:,}"
+        if learned.settled:
+            yield "It has settled: it hardly changed towards the end."
+        elif learned.settled is not None:
+            yield "It has not settled, so more episodes may improve it."
         if learned.fresh_episodes:
             bounds = (
                 f", guaranteed {level(result)} interval {interval(learned.guaranteed, DIGITS)}"
@@ -185,6 +189,8 @@ def _episodes(needed: float | None) -> str:
 def _solution(result: Solution) -> Iterator[Piece]:
     yield Heading(f"{subject(result)}: exact values{within(result.max_steps)}")
     yield f"{result.target}: {number(result.exact, 'no value, as it never ends')}"
+    if result.epsilon:
+        yield f"Among the policies that explore by ε = {result.epsilon:g}:"
     yield from _optimum(result)
     if not result.episodes_needed:
         return

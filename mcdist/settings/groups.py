@@ -22,6 +22,7 @@ COLUMNS = (
     *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
 )
 DEFAULT_EPISODES = 1_000_000
+DEFAULT_EPSILON = 0.1
 MAX_EPISODES = 1 << 46  # in a run, and in a whole study
 # These say how a run is carried out, and may differ when it resumes.
 MAY_DIFFER = ("executor", "workers", "address", "out", "report", "plot_format", "overwrite", "progress")
@@ -133,7 +134,8 @@ class EstimateSettings:
 class StudySettings:
     """Studies"""
 
-    runs: int = setting(100, checks.whole(1, 1 << 30), 1000, "How many independent runs to make.")
+    runs: int = setting(None, checks.whole(1, 1 << 30), 1000,
+        "How many independent runs to make: 100 by default. Control makes one; more give its curves bands.")
     truth: float | None = setting(None, checks.number, -0.35, "The true value. By default, the table's.")
 
 
@@ -145,8 +147,13 @@ class ControlSettings:
         "`epsilon_soft`, `exploring_starts`, `glie`, `off_policy` or `q_learning`.")
     baseline: Method | None = setting(None, checks.one_of(Method), "q_learning",
         "A second method, run on the same problem for comparison.")
-    epsilon: float = setting(0.1, checks.share, 0.2, "How much every method but `glie` explores.")
-    glie_c: float = setting(0.9, checks.positive_share, 0.5, "`glie` explores by this over the visits to the state.")
+    epsilon: float | None = setting(None, checks.share, 0.2,
+        "How much every method but `glie` explores: 0.1 by default. `solve` finds the best policy that explores so.")
+    final_epsilon: float | None = setting(None, checks.share, 0.01,
+        "Moves `epsilon` to this in a straight line, over the episodes.")
+    glie_c: float = setting(0.9, checks.positive_share, 0.5, "How much `glie` explores in a state at first.")
+    glie_power: float = setting(0.2, checks.positive_share, 1,
+        "`glie` explores by `glie_c` over the visits to the state, raised to this power.")
     round_size: int | None = setting(None, _count, 1,
         "Episodes between improvements. By default rounds grow; 1 is the book's algorithm.")
     focus: bool = setting(False, checks.flag, True, "Sends most exploring starts to undecided states.")
@@ -257,9 +264,15 @@ class Settings:
         if self.control.method != "exploring_starts":
             self.refuse(["focus"], "moves exploring starts, so it needs method=exploring_starts.")
         if "glie" not in methods:
-            self.refuse(["glie_c"], "is for method=glie. The other methods explore by epsilon.")
+            self.refuse(["glie_c", "glie_power"], "is for method=glie. The other methods explore by epsilon.")
         if methods == {"glie"}:
-            self.refuse(["epsilon"], "does not apply to method=glie, which explores by glie_c.")
+            self.refuse(["epsilon", "final_epsilon"], "does not apply to method=glie, which explores by glie_c.")
+        if self.task == "control" and self.policies.behavior is None:
+            self.refuse(["behavior_epsilon"], "needs a behavior. Without one, control explores by epsilon.")
+        if self.task == "control" and self.policies.behavior is not None and methods == {"off_policy"}:
+            self.refuse(["epsilon", "final_epsilon"], "does not apply to a given behavior. Use behavior_epsilon.")
+        if self.task == "study" and self.record["runs"] is None:
+            raise McdistError("runs must be a whole number.")
         if methods == {"q_learning"}:
             self.refuse(["visits"], "does not apply to method=q_learning, which learns from every step.")
         if self.execution.executor == "local":

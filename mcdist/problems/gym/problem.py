@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from mcdist.core.model import Process
 from mcdist.errors import McdistError
@@ -94,6 +94,13 @@ class GymProblem(Problem):
         needs = Needs(values="actions", by_visit=True, states=True)
         source = self._source(UNIFORM, [UNIFORM if off_policy else None], self.max_steps, needs)
         return Sampling(source, {}, self._origin(source))
+
+    def learning_from(self, behavior: Policy) -> Sampling:
+        if is_batched(behavior) or draws(behavior):
+            raise McdistError("Control needs a behavior that gives the chances of the actions for one observation.")
+        sampling = self.learning(off_policy=True)
+        cast(GymSource, sampling.source).kept_behavior = behavior
+        return sampling
 
     def close(self) -> None:
         self.game.close()

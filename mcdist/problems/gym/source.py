@@ -47,6 +47,7 @@ class GymSource(Source):
     cost, python, stream = 2048.0, True, stream.STREAM
     fixed_states = False
     notes: Sequence[str] = ()  # for the result
+    kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
         self,
@@ -231,7 +232,8 @@ class GymSource(Source):
         self._learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
         numbers = self._learners.numbers
         target = None if snapshot.target is None else LearnedPolicy(numbers, snapshot.target)
-        self.choices = Choices(self.env, LearnedPolicy(numbers, snapshot.behavior), [target], labelled=True)
+        behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
+        self.choices = Choices(self.env, behavior, [target], labelled=True)
         self.length = snapshot.length
 
     def close(self) -> None:
