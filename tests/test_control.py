@@ -158,7 +158,7 @@ def test_workers_change_nothing(method):
 
 
 def test_a_policy_that_never_ends_is_no_number():
-    result = mcdist.control(envs.gym("CliffWalking-v1"), episodes=100)
+    result = mcdist.control(table([(0, 0, 0, 1, 1, False), (0, 1, 0, 1, 0, True)]), episodes=1000)
     assert result.never_ends and result.exact is None and result.estimates["weighted"].value is None
     assert "never ends" in repr(result)
 
@@ -294,20 +294,3 @@ def test_ties_are_broken_where_states_are_numbered_as_they_are_met():
 def test_a_loop_that_is_better_than_leaving_is_kept(method, stay, leave):
     rows = [(0, 0, 0, 1, stay, False), (0, 1, 0, 1, leave, True)]
     assert mcdist.control(table(rows, max_steps=40), method=method, episodes=1e4).exact == 40 * stay
-
-
-def test_a_checkpoint_without_successors_or_timing_is_restored(monkeypatch):
-    review = learner.ControlLearner._review
-
-    def review_and_restore(self):
-        review(self)
-        if self.done == 500:
-            state = self.state()
-            del state["successors"], state["pending_timing"], state["known"][-1]
-            self.restore(state)
-            restored.append(not self.successors.any() and not self.values.timing.any())
-
-    restored = []
-    monkeypatch.setattr(learner.ControlLearner, "_review", review_and_restore)
-    assert mcdist.control(maze(FIELD, 50), episodes=5000).exact == 1
-    assert restored == [True]

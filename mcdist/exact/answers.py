@@ -65,11 +65,18 @@ class Best:
     policy_value: float
 
 
+def best_values(process: Process, gamma: float) -> np.ndarray:
+    """By state, the most that any policy earns."""
+    if process.max_steps:
+        return limited.best_values(process.model, gamma, process.max_steps)
+    return policy_values(process.model, optimal_policy(process, gamma), gamma, None).v
+
+
 def best(process: Process, gamma: float, behavior: np.ndarray | None = None) -> Best:
     policy = optimal_policy(process, gamma, behavior)
     value = policy_value = start_value(process, policy, gamma)
     if process.max_steps:
-        value = max(limited.best_value(process, gamma, process.max_steps), policy_value)  # equal but for rounding
+        value = max(from_start(process.starts, best_values(process, gamma)), policy_value)  # equal but for rounding
     return Best(value, policy, policy_value)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcdist.core.model import Model, Process
 from mcdist.exact.optimal import Optimum, one_hot
-from mcdist.exact.values import action_values, from_start, settled, start_value
+from mcdist.exact.values import action_values, settled, start_value
 
 
 def _backward_induction(model: Model, gamma: float, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -21,10 +21,10 @@ def _backward_induction(model: Model, gamma: float, steps: int) -> Iterator[tupl
             return
 
 
-def best_value(process: Process, gamma: float, steps: int) -> float:
-    for v, _ in _backward_induction(process.model, gamma, steps):  # noqa: B007
+def best_values(model: Model, gamma: float, steps: int) -> np.ndarray:
+    for v, _ in _backward_induction(model, gamma, steps):  # noqa: B007
         pass
-    return from_start(process.starts, v)
+    return v
 
 
 def _candidates(model: Model, gamma: float, steps: int) -> Iterator[np.ndarray]:

@@ -10,6 +10,7 @@ from mcdist.errors import McdistError
 from mcdist.exact import bounds, coverage
 from mcdist.exact.answers import Best, best, with_discount_cut
 from mcdist.exact.discount import discount_horizon
+from mcdist.exact.soft import best_soft
 from mcdist.exact.values import Values, from_start, may_not_end, policy_values
 from mcdist.exact.variance import SecondMoments, Variances, tail_index
 
@@ -64,15 +65,20 @@ def _spread(process: Process, target: np.ndarray, behavior: np.ndarray, gamma: f
 
 
 def solve(
-    process: Process, target: np.ndarray, behavior: np.ndarray, gamma: float, preferred: np.ndarray | None
+    process: Process,
+    target: np.ndarray,
+    behavior: np.ndarray,
+    gamma: float,
+    preferred: np.ndarray | None,
+    epsilon: float = 0.0,
 ) -> Solved:
-    """Among optimal actions, those that the policy `preferred` takes come first."""
+    """Among optimal actions, those that the policy `preferred` takes come first. `epsilon` keeps the best soft."""
     coverage.check_defined(process.model, target, process.starts > 0, "target")
     values = policy_values(process.model, target, gamma, process.max_steps)
     spread = _spread(process, target, behavior, gamma, values.v)
     notes = [] if spread else ["Some episodes never end, so sampling needs max_steps."]
     try:
-        optimum = best(process, gamma, preferred)
+        optimum = best_soft(process, gamma, epsilon) if epsilon else best(process, gamma, preferred)
     except McdistError as error:
         optimum = None
         notes.append(str(error))

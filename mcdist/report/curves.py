@@ -145,9 +145,12 @@ def learning(result: Control) -> Figure:
     figure, axes = panels(1 + counted, height=5.4)
     for colour, (method, rows) in zip(COLOURS, groups(table, "method").items(), strict=False):
         for panel, name in zip(axes, ("exact" if scored else "sampled_return", "suboptimal_states"), strict=False):
-            panel.plot(
-                column(rows, "episodes"), column(rows, name), color=colour, label=method, marker="o", markersize=3
-            )
+            episodes = np.unique(column(rows, "episodes"))
+            by_run = column(rows, name).reshape(-1, len(episodes))
+            low, middle, high = np.quantile(by_run, [0.1, 0.5, 0.9], axis=0)
+            label = method if len(by_run) == 1 else f"{method}: the median and middle 80% of {len(by_run):,} runs"
+            panel.plot(episodes, middle, color=colour, label=label, marker="o", markersize=3)
+            panel.fill_between(episodes, low, high, color=colour, alpha=0.2, linewidth=0)
     _truth(axes[0], optimal, "optimal")
     labels = (
         "Exact value of the greedy policy" if scored else "Mean return while exploring",

@@ -35,13 +35,19 @@ def solve(problem: Problem, settings: Settings) -> Solution:
     (name,), (target,) = policies.targets, policies.targets.values()
     target_table, behavior = target.table(model.space), policies.behavior.table(model.space)
 
+    epsilon = settings.control.epsilon
+    if epsilon is None:  # the first release recorded control's, and its runs must still be recognised
+        del settings.record["epsilon"]
+
     unsampled = Sampling(_Unsampled(process, [target_table, behavior]), {})
     with Run(Solution, problem, unsampled, settings, 0, ["values", "policy"], policies.run_user_code) as run:
         if run.finished:
             return run.finished
         preferred = None if settings.policies.behavior is None else behavior
-        solved = solution.solve(process, target_table, behavior, settings.problem.gamma, preferred)
-        answer = Solution(exact=solved.value, target=name, max_steps=process.max_steps, notes=solved.notes)
+        solved = solution.solve(process, target_table, behavior, settings.problem.gamma, preferred, epsilon or 0.0)
+        answer = Solution(
+            exact=solved.value, target=name, max_steps=process.max_steps, epsilon=epsilon, notes=solved.notes
+        )
         tables = {"values": _values(model, *solved.values, settings.estimates.values)}
         if solved.best:
             answer.optimal, answer.optimal_policy_value = solved.best.value, solved.best.policy_value

@@ -1,12 +1,11 @@
 """The learner's side of a round: merge the tallies, then improve the policy in the states they touch."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.estimators.moments import CENTRE, COUNT, D2, D_EXPONENT, Z2, ZD, D, Z, fade, merge, new_records
+from mcdist.estimators.moments import CENTRE, COUNT, D2, D_EXPONENT, X_EXPONENT, Z2, ZD, D, Z, fade, merge, new_records
 from mcdist.kernels.jit import inline, kernel
-from mcdist.tasks.control.timing import SUMS, WT, W, no_timing, trend
 
 METHODS = ("exploring_starts", "epsilon_soft", "glie", "off_policy", "q_learning")
 EXPLORING_STARTS, EPSILON_SOFT, GLIE, OFF_POLICY, Q_LEARNING = range(len(METHODS))
@@ -14,9 +13,6 @@ DONE, REVISITS = 0, 1  # the entries of `progress`
 # Old samples keep 0.8 of their weight in each growing round, and 0.4 under Q-learning, whose values
 # move only one step a round.
 FORGETTING, Q_FORGETTING = 2.3, 10.0
-# Where states recur, a round with a tenth of the episodes so far counts for at most a tenth of this many samples of
-# a pair. Otherwise one round spent in a loop would outweigh many later ones, and that pair's Q would lag behind.
-MAX_WEIGHT = 100.0
 AT_LIMIT = 2.0**-60  # the weight that Q-learning gives a step at the limit
 
 
@@ -25,47 +21,19 @@ class Rule(NamedTuple):
 
     method: int
     epsilon: float
+    epsilon_slope: float  # its change with each episode
     glie_c: float
+    glie_power: float
+    keeps_behavior: bool  # the user gave it
     step_size: float  # 0 for averages
     # Where states recur, old returns describe old policies: a sample from episode m of n weighs (m/n)^forgetting.
     forgetting: float
     gamma: float
     max_steps: int  # 0 for no limit
     every_visit: bool
-    levels_time: bool  # where states recur, whether actions are compared as if taken at the same step
-    max_weight: float
-
-
-def make_rule(
-    method: str,
-    *,
-    epsilon: float,
-    glie_c: float,
-    step_size: float | None,
-    gamma: float,
-    max_steps: int | None,
-    visits: str | None,
-    round_size: int | None,
-) -> Rule:
-    """Giving `visits` or `step_size` asks for the book's update. The default takes every visit.
-
-    Under a step limit, the greedy action's first visit comes sooner than the others', with more steps
-    left to earn in. First visits then favour whichever action is greedy already.
-    """
-    default = visits is None and step_size is None and method != "q_learning"
-    caps_rounds = default and round_size is None and method != "off_policy"  # which needs its weights as they are
-    return Rule(
-        method=METHODS.index(method),
-        epsilon=epsilon,
-        glie_c=glie_c,
-        step_size=step_size or 0.0,
-        forgetting=Q_FORGETTING if method == "q_learning" else FORGETTING,
-        gamma=gamma,
-        max_steps=max_steps or 0,
-        every_visit=visits != "first",
-        levels_time=default,
-        max_weight=MAX_WEIGHT if caps_rounds else np.inf,
-    )
+    # Where states recur, one long greedy episode may outweigh all later rounds, unless each counts by its samples.
+    evens_rounds: bool
+    scouted: int  # the first episodes, whose behavior looks ahead
 
 
 class ActionValues(NamedTuple):
@@ -82,7 +50,6 @@ class ActionValues(NamedTuple):
     pending: np.ndarray  # by state: touched in this round
     changed: np.ndarray  # room for a list of states
     progress: np.ndarray
-    timing: np.ndarray  # sums for the trend of returns over an episode's steps
 
 
 def blank_values(available: np.ndarray) -> ActionValues:
@@ -100,7 +67,6 @@ def blank_values(available: np.ndarray) -> ActionValues:
         pending=np.zeros(states, bool),
         changed=np.zeros(states + 1, np.int64),
         progress=np.zeros(2, np.int64),
-        timing=no_timing(available.size),
     )
 
 
@@ -121,12 +87,14 @@ def _stepped(q: float, new: np.ndarray, step_size: float) -> float:
 
 
 @inline
-def _reweigh(record: np.ndarray, factor: float) -> None:
-    """Multiply every sample's weight. This keeps the mean and its error; control reads no higher moment."""
+def _even_out(record: np.ndarray) -> None:
+    """Scale the weights to add up to the effective number of samples. Control reads only the mean and its error."""
+    factor = record[D] / record[D2]
     for field in (D, Z):
         record[field] *= factor
     for field in (D2, ZD, Z2):
         record[field] *= factor * factor
+    record[X_EXPONENT] = record[D_EXPONENT] = 0.0
 
 
 @inline
@@ -140,8 +108,8 @@ def _update_pair(values: ActionValues, rule: Rule, pair: int, new: np.ndarray, d
         if kept * record[D] < 1e-100:
             kept = 0.0
         fade(record, kept)
-        for field in range(SUMS):
-            values.timing[pair, field] *= kept
+        if rule.evens_rounds:
+            _even_out(new)
     merge(record, new)
     if new[D] == 0:
         return
@@ -154,24 +122,12 @@ def _update_pair(values: ActionValues, rule: Rule, pair: int, new: np.ndarray, d
 
 
 @inline
-def _level_time(values: ActionValues, state: int) -> None:
-    actions = values.q.shape[1]
-    first = state * actions
-    slope, mean_time = trend(values.timing[first : first + actions])
-    for action in range(actions):
-        sums = values.timing[first + action]
-        shift = slope * (sums[WT] / sums[W] - mean_time)
-        if np.isfinite(shift):
-            values.q[state, action] = _mean(values.records[first + action]) - shift
-
-
-@inline
 def _epsilon(values: ActionValues, rule: Rule, state: int) -> float:
     if rule.method == GLIE:
-        return float(rule.glie_c / max(values.visits[state], 1))
+        return float(rule.glie_c / max(values.visits[state], 1) ** rule.glie_power)
     if rule.method == EXPLORING_STARTS and values.progress[REVISITS] == 0:
         return 0.0  # with nothing to loop on, the starts are exploration enough
-    return rule.epsilon
+    return float(rule.epsilon + rule.epsilon_slope * values.progress[DONE])
 
 
 @inline
@@ -202,6 +158,8 @@ def _update_policy(values: ActionValues, rule: Rule, state: int) -> bool:
             greedy = (q[action] == top) / ties if ties else 1 / choices
             favoured = np.isnan(q[action]) / untried if untried else greedy
             behavior = epsilon / choices + (1 - epsilon) * favoured
+            if rule.keeps_behavior:
+                behavior = values.behavior[state, action]
             changed |= behavior != values.behavior[state, action] or greedy != values.greedy[state, action]
             values.behavior[state, action] = behavior
             values.greedy[state, action] = greedy
@@ -210,36 +168,20 @@ def _update_policy(values: ActionValues, rule: Rule, state: int) -> bool:
 
 @kernel
 def improve(
-    values: ActionValues, rule: Rule, pairs: np.ndarray, records: np.ndarray, timing: Any, episodes: int, revisits: int
+    values: ActionValues, rule: Rule, pairs: np.ndarray, records: np.ndarray, episodes: int, revisits: int
 ) -> int:
-    """Learn from a round's records. Returns how many states changed: they lead `values.changed`.
-
-    `timing` has the round's sums by pair, if the rule levels time, and is left empty.
-    """
+    """Learn from a round's records. Returns how many states changed: they lead `values.changed`."""
     values.progress[DONE] += episodes
     values.progress[REVISITS] += revisits
     actions = values.q.shape[1]
-    done, recurs = values.progress[DONE], values.progress[REVISITS] > 0
-    max_weight = rule.max_weight * episodes / done
     for i in range(len(pairs)):
-        pair, new = pairs[i], records[i]
-        weight = 1.0
-        if recurs and new[COUNT] > max_weight:
-            weight = max_weight / new[COUNT]
-            _reweigh(new, weight)
-        _update_pair(values, rule, pair, new, done)
-        if timing is not None:
-            for field in range(SUMS):
-                values.timing[pair, field] += weight * timing[pair, field]
-                timing[pair, field] = 0.0
-        values.pending[pair // actions] = True
+        _update_pair(values, rule, pairs[i], records[i], values.progress[DONE])
+        values.pending[pairs[i] // actions] = True
     changed = 0
     for pair in pairs:
         state = pair // actions
         if values.pending[state]:
             values.pending[state] = False
-            if recurs and rule.levels_time:
-                _level_time(values, state)
             if _update_policy(values, rule, state):
                 values.changed[changed] = state
                 changed += 1

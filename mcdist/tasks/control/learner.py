@@ -20,7 +20,7 @@ from mcdist.problems.table.source import TableSource
 from mcdist.run.plan import Plan
 from mcdist.run.session import Session
 from mcdist.run.worker import Job
-from mcdist.tasks.control import ties
+from mcdist.tasks.control import transitions
 from mcdist.tasks.control.improve import (
     DONE,
     OFF_POLICY,
@@ -30,14 +30,18 @@ from mcdist.tasks.control.improve import (
     blank_values,
     improve,
 )
-from mcdist.tasks.control.rounds import Sampler, make_room, small_rounds, with_room
-from mcdist.tasks.control.timing import no_timing
+from mcdist.tasks.control.lookahead import Lookahead
+from mcdist.tasks.control.rounds import Sampler, make_room, small_rounds
 
 FIRST_ROUND, GROWTH = 100, 10  # a round is a tenth of all the episodes before it
 SMALL_ROUND = 256  # up to here, rounds on a table run in one compiled loop
 UNBROKEN_STEPS = 200_000  # in that loop, so that Ctrl-C is heard
 FOCUS_SHARE, FOCUS_ERRORS, FOCUS_COUNT = 0.8, 3, 30
 MAX_SWEEPS = 30  # over a log
+MAX_TRANSITIONS = 1 << 21  # past so many different ones, the counts so far must do
+SCOUT_STEPS, SCOUT_TRANSITIONS = 100, 100_000  # how far a scout looks, and through how many at most
+SETTLED = 0.01  # the most that late changes of action may matter, as a share of what actions matter
+LEARNING_LIMIT = 1000  # steps, where the env has no limit and a poor policy might never end
 
 
 class Sizes(NamedTuple):
@@ -67,9 +71,8 @@ class ControlLearner:
         self.curve_point = curve_point
         self.plain_starts = self.starts = starts
         self.values = blank_values(source.space.available)
-        noted = self.values.q.size if source.recurs else 0
-        self.successors = ties.no_successors(noted)
-        self.pending_timing = no_timing(noted)  # in this round
+        self.transitions = transitions.Transitions()
+        self.longest = 0  # of the episodes, in steps
         self.counts = Counts()
         self.recent = Counts()  # since the last review
         self.pending = Counts()  # in this round
@@ -77,6 +80,7 @@ class ControlLearner:
         self.length = source.length
         self.returns = new_records(1)  # the behavior's, since the curve's last point
         self.settled = False
+        self.halfway = np.zeros(0, np.int64)  # by state: the greedy action after half of the episodes
         self.curve: list[dict[str, Any]] = []
         self.tally = Cells()
         self.scratch = Scratch()
@@ -95,9 +99,14 @@ class ControlLearner:
         """The greedy policy, with one action in each state, and uniform where nothing is known."""
         greedy = self.values.greedy
         if self._choice is None:
-            self._choice = ties.break_ties(self.values, self.successors, self.counts)
+            self._choice = self._lookahead().break_ties() if self.transitions.size else greedy.argmax(axis=1)
         chosen = np.arange(greedy.shape[1]) == self._choice[:, None]
         return np.where(self.tried[:, None], chosen, greedy)
+
+    def _lookahead(self, most: float = math.inf) -> Lookahead:
+        # A log does not say where its limit is, but a cut episode shows it.
+        steps = self.longest if self.counts.truncated else self.rule.max_steps or LEARNING_LIMIT
+        return Lookahead(self.transitions.listed(), self.values, self.rule.gamma, int(min(steps, most)))
 
     def snapshot(self) -> Snapshot:
         return Snapshot(
@@ -126,6 +135,10 @@ class ControlLearner:
                 stop = min(self.done + (size or self._growing_round()), episodes)
                 for _ in self._round(session, job, self.done, stop):
                     self._review_if_due(episodes)
+                    if self.done < self.rule.scouted and 0 < self.transitions.size < SCOUT_TRANSITIONS:
+                        self.values.behavior[:] = self._lookahead(SCOUT_STEPS).scouting()
+                        self._changed = None
+        self.settled = _has_settled(self.values, self.halfway, self.policy().argmax(axis=1))
 
     def learn_from_log(self, session: Session, job: Job, episodes: int) -> None:
         """Each round is a sweep of the whole log, which judges the current greedy policy afresh."""
@@ -153,18 +166,23 @@ class ControlLearner:
                 yield
 
     def _merge(self, result: ShardResult) -> None:
-        (_, returns), (pairs, records), (noted, successors), (_, timing) = result.parts
-        successors = successors.astype(np.int32)  # tallies travel as floats
+        (_, returns), (pairs, records), (keys, sums) = result.parts
         if (number := self.source.number_states(result.notes)) is not None:
             self._grow(int(number.max()) + 1)
             pairs = self._renumbered(pairs, number)
-            noted = self._renumbered(noted, number)
-            ties.renumber_successors(successors, number)
+            pair, next_state = transitions.split(keys)
+            next_state[next_state >= 0] = number[next_state[next_state >= 0]]
+            keys = transitions.join(self._renumbered(pair, number), next_state)
         self._add_to_round(Part(pairs, records))
-        ties.merge_successors(self.successors, noted, successors)
-        self.pending_timing[noted] += timing
+        if self._counts_transitions:
+            self.transitions.merge(keys, sums)
+        self.longest = max(self.longest, result.notes["longest"])
         moments.merge_rows(self.returns, np.zeros(1, np.int64), returns)
         self.pending.add(result.counts)
+
+    @property
+    def _counts_transitions(self) -> bool:
+        return self.source.recurs and self.transitions.size < MAX_TRANSITIONS
 
     def _renumbered(self, pairs: np.ndarray, number: np.ndarray) -> np.ndarray:
         actions = self.values.q.shape[1]
@@ -187,19 +205,13 @@ class ControlLearner:
             for old, new in zip(self.values, larger, strict=True):
                 new[: len(old)] = old
             self.values = larger
-            self.successors = with_room(self.successors, larger.q.size)
-            self.pending_timing = with_room(self.pending_timing, larger.q.size)
 
     def _improve(self) -> None:
         pairs, records = self.tally.drain()
-        timing = self._timing_if_used()
-        changed = improve(self.values, self.rule, pairs, records, timing, self.pending.episodes, self.pending.revisits)
+        changed = improve(self.values, self.rule, pairs, records, self.pending.episodes, self.pending.revisits)
         self._changed = self.values.changed[:changed].copy()
         self._close_rounds(self.pending, 1)
         self.pending = Counts()
-
-    def _timing_if_used(self) -> np.ndarray | None:
-        return self.pending_timing if self.source.recurs and self.rule.levels_time else None
 
     def _close_rounds(self, counts: Counts, rounds: int) -> None:
         self.counts.add(counts)
@@ -215,10 +227,8 @@ class ControlLearner:
             source.follow(snapshot)  # after that, the compiled loop keeps its rows up to date
         elif self.starts is not None:
             source.move_starts(self.starts)
-        successors = self.successors if source.recurs else None
-        timing = self._timing_if_used()
         ratio, best = source.outcomes.ratios[0], snapshot.bootstrap
-        totals = np.zeros(2, np.int64)
+        totals = np.zeros(3, np.int64)
         while self.done < stop:
             steps = scratch.room = max(scratch.room, int(4 * size * self.length) + 1024)
             sampler = Sampler(
@@ -231,18 +241,24 @@ class ControlLearner:
             )
             visits = visit_buffers(scratch, "visits", steps, size, values.q.size) if source.recurs else None
             room = make_room(scratch, self.tally.reserve(values.q.size), size, steps)
-            small_rounds(values, successors, self.rule, sampler, stop, ratio, best, visits, timing, room, totals)
-            if self.done < stop:
+            slots = self.transitions.reserve(2 * steps) if self._counts_transitions else None
+            totals[2] = 0
+            small_rounds(values, slots, self.rule, sampler, stop, ratio, best, visits, room, totals)
+            self.transitions.size += int(totals[2])
+            if self.done < stop and totals[2] <= steps:
                 if steps > MAX_BLOCK_STEPS:
                     raise endless(MAX_BLOCK_STEPS // size)
                 scratch.room *= 4
         episodes = stop - first
-        self._close_rounds(Counts(episodes, *totals.tolist()), math.ceil(episodes / size))
+        self._close_rounds(Counts(episodes, *totals[:2].tolist()), math.ceil(episodes / size))
         self.position = stop
+        self.longest = self.rule.max_steps if totals[1] else self.longest
 
     def _review_if_due(self, last: int) -> None:
         if self.done >= min(self.next_review, last):
             self._review()
+            if last / 2 <= self.done < last and not len(self.halfway):
+                self.halfway = self.policy().argmax(axis=1)
 
     def _review(self) -> None:
         """Between rounds: measure the episodes' length, extend the curve, and focus the starts."""
@@ -262,8 +278,9 @@ class ControlLearner:
         return {
             "plain": {name: getattr(self, name) for name in self._PLAIN} | {"next_look": self.next_review},
             "known": list(self.values),
-            "successors": self.successors,
-            "pending_timing": self.pending_timing,
+            "transitions": list(self.transitions.listed()),
+            "longest": self.longest,
+            "halfway": self.halfway,
             "labels": self.source.state_names,
             "counts": [vars(counts) for counts in (self.counts, self.recent, self.pending)],
             "tally": [pairs, self.tally.records[pairs]],
@@ -273,15 +290,23 @@ class ControlLearner:
         for name in self._PLAIN:
             setattr(self, name, state["plain"][name])
         self.next_review = state["plain"]["next_look"]
-        # What an older checkpoint lacks starts blank.
-        stored = dict(zip(ActionValues._fields, state["known"], strict=False))
-        self.values = blank_values(stored["available"])._replace(**stored)
-        noted = self.values.q.size if self.source.recurs else 0
-        self.successors = state.get("successors", ties.no_successors(noted))
-        self.pending_timing = state.get("pending_timing", no_timing(noted))
+        self.values = ActionValues(*state["known"])
+        if "transitions" in state:  # the first release counted none
+            self.transitions.merge(*state["transitions"])
+            self.longest, self.halfway = state["longest"], state["halfway"]
         self.source.number_states({"known": 0, "met": state["labels"]})
         self._add_to_round(state["tally"])
         self.counts, self.recent, self.pending = (Counts(**counts) for counts in state["counts"])
+
+
+def _has_settled(values: ActionValues, halfway: np.ndarray, final: np.ndarray) -> bool:
+    """Whether the later half of the episodes changed next to nothing, by Q and over the states as they were visited."""
+    q, states = values.q, np.arange(len(halfway))
+    stake = np.nan_to_num(np.fmax.reduce(q, axis=1) - np.fmin.reduce(q, axis=1))
+    change = stake.copy()  # in the states that were met later
+    change[states] = np.fmin(stake[states], np.abs(q[states, final[states]] - q[states, halfway]))
+    has_learned = len(halfway) and np.nan_to_num(q).any()
+    return bool(has_learned and values.visits @ change <= SETTLED * (values.visits @ stake))
 
 
 def _focused(values: ActionValues, plain: np.ndarray) -> np.ndarray:

@@ -23,8 +23,7 @@ from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import refresh
 from mcdist.run.worker import Reducer
 from mcdist.tasks.control.improve import AT_LIMIT, DONE, Q_LEARNING, ActionValues, Rule, improve
-from mcdist.tasks.control.ties import no_successors, note_successors
-from mcdist.tasks.control.timing import no_timing, note_timing
+from mcdist.tasks.control.transitions import Transitions, count_steps, last_states
 
 
 class Room(NamedTuple):
@@ -36,12 +35,6 @@ class Room(NamedTuple):
     counters: np.ndarray  # by episode
     records: np.ndarray
     touched: np.ndarray
-
-
-def with_room(by_pair: np.ndarray, pairs: int) -> np.ndarray:
-    """The same rows, and empty ones up to `pairs`."""
-    missing = pairs - len(by_pair)
-    return np.pad(by_pair, ((0, missing), (0, 0))) if missing > 0 else by_pair
 
 
 def make_room(scratch: Scratch, cells: Cells, episodes: int, steps: int) -> Room:
@@ -87,15 +80,12 @@ def _add(
     pair: np.ndarray,
     episodes: int,
     visits: Any,
-    timing: Any,
     room: Room,
     d: Any,
     exponent: Any,
 ) -> int:
     """Tally the returns of every visit, or of first visits. Returns the number of steps that revisit a pair."""
     x = room.by_step.x[: len(steps.episode)]
-    if timing is not None:
-        note_timing(timing, steps, pair, x, d, exponent, room.counters)
     if visits is not None:
         found = find_visits(steps.episode, steps.outcome, episodes, pair, visits)
         if not rule.every_visit:
@@ -122,10 +112,9 @@ def tally_block(
     ratio: Any,
     best: Any,
     visits: Visits | None,
-    timing: Any,
     room: Room,
 ) -> int:
-    """`ratio` is for off-policy control, `best` for Q-learning, and `visits` and `timing` for where pairs may recur.
+    """`ratio` is for off-policy control, `best` for Q-learning, and `visits` for where pairs may recur.
 
     Returns the number of steps that were found to revisit a pair.
     """
@@ -136,12 +125,12 @@ def tally_block(
         return 0
     if ratio is None:
         returns.on_policy(steps, rule.gamma, start.x[:episodes], by_step.x)
-        return _add(rule, steps, pair, episodes, visits, timing, room, None, None)
+        return _add(rule, steps, pair, episodes, visits, room, None, None)
     else:  # noqa: RET505  # Numba drops only an explicit branch
         returns.off_policy(
             steps, ratio, rule.gamma, None, None, start.x[:episodes], start.d, start.exponent, by_step, True
         )
-        return _add(rule, steps, pair, episodes, visits, timing, room, by_step.d, by_step.exponent)
+        return _add(rule, steps, pair, episodes, visits, room, by_step.d, by_step.exponent)
 
 
 class Sampler(NamedTuple):
@@ -158,36 +147,36 @@ class Sampler(NamedTuple):
 @kernel
 def small_rounds(
     values: ActionValues,
-    successors: Any,
+    transitions: Any,
     rule: Rule,
     sampler: Sampler,
     stop: int,
     ratio: Any,
     best: Any,
     visits: Any,
-    timing: Any,
     room: Room,
     totals: np.ndarray,
 ) -> None:
     """Rounds of len(sampler.block.cut) episodes, with no call from Python between them.
 
-    Adds the steps and the cut episodes to `totals`. Stops early if short of room.
+    Adds the steps, the cut episodes and the new transitions to `totals`. Stops early if short of room.
     """
     front, episode, outcome, cut = sampler.block
     actions = values.q.shape[1]
-    while values.progress[DONE] < stop:
+    while values.progress[DONE] < stop and totals[2] <= len(episode):
         first = values.progress[DONE]
         cut = cut[: stop - first]
         size, _ = wavefront.sample(sampler.walk, front, first, episode, outcome, cut)
         if size < 0:
             break
         steps = Steps(episode[:size], outcome[:size], sampler.reward)
-        revisits = tally_block(rule, steps, sampler.pair, len(cut), actions, ratio, best, visits, timing, room)
-        if successors is not None:
-            note_successors(successors, steps, sampler.pair, cut, actions, room.counters)
+        revisits = tally_block(rule, steps, sampler.pair, len(cut), actions, ratio, best, visits, room)
+        if transitions is not None:
+            last_states(cut, room.counters)
+            totals[2] += count_steps(transitions, steps, sampler.pair, actions, room.counters, 0, size)
         pairs = room.touched[1 : 1 + room.touched[0]]
         moments.drain(room.records, room.touched, sampler.drained)
-        changed = improve(values, rule, pairs, sampler.drained, timing, len(cut), revisits)
+        changed = improve(values, rule, pairs, sampler.drained, len(cut), revisits)
         refresh(sampler.walk.slots, sampler.rows, values.changed[:changed], values.behavior, values.greedy, ratio)
         totals[0] += size
         for e in range(len(cut)):
@@ -206,7 +195,7 @@ class RoundTallying:
 
 
 class RoundReducer(Reducer):
-    """Tallies the behavior's returns and each pair's samples, with its successors and timing if states may recur."""
+    """Tallies the behavior's returns and each pair's samples, with its transitions if states may recur."""
 
     def __init__(self, spec: RoundTallying, source: Source) -> None:
         self.rule = spec.rule
@@ -215,12 +204,12 @@ class RoundReducer(Reducer):
         self.finds_visits = source.recurs and spec.rule.method != Q_LEARNING
         self.scratch = Scratch()
         self.cells = Cells()
-        self.successors = no_successors(0)
-        self.timing = no_timing(0)
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
-        self._drain()
+        self.cells.drain()
+        self.transitions = Transitions()
         self.counts = Counts()
+        self.longest = 0
         self.best = snapshot and snapshot.bootstrap
         self.ends = np.array([shard.stop])
         self.returns = moments.new_records(1)
@@ -233,13 +222,11 @@ class RoundReducer(Reducer):
         room = make_room(self.scratch, self.cells.reserve(pairs), episodes, size)
         visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.finds_visits else None
         if self.recurs:
-            self.successors = with_room(self.successors, len(room.records))
-            note_successors(self.successors, steps, outcomes.pair, block.cut, outcomes.actions, room.counters)
-            self.timing = with_room(self.timing, len(room.records))
-        timing = self.timing if self.recurs and self.rule.levels_time else None
+            self.transitions.count(steps, outcomes.pair, block.cut, outcomes.actions, room.counters)
+        self.longest = max(self.longest, int(block.longest))
         ratio = outcomes.ratio(0)
         revisits = tally_block(
-            self.rule, steps, outcomes.pair, episodes, outcomes.actions, ratio, self.best, visits, timing, room
+            self.rule, steps, outcomes.pair, episodes, outcomes.actions, ratio, self.best, visits, room
         )
         if revisits and self.rule.every_visit:
             self.finds_visits = False  # the learner needs to hear only that there are some
@@ -249,12 +236,5 @@ class RoundReducer(Reducer):
             moments.add_segments(self.returns, self.ends, block.first, room.by_episode.x, None, None, True)
 
     def finish(self, notes: dict[str, Any]) -> Any:
-        return ShardResult(self.counts, [Part(self.ends, self.returns), *self._drain()], notes).to_arrow()
-
-    def _drain(self) -> list[Part]:
-        pairs, records = self.cells.drain()
-        noted = pairs if self.recurs else pairs[:0]
-        successors, timing = self.successors[noted].astype(float), self.timing[noted]
-        self.successors[noted] = 0
-        self.timing[noted] = 0
-        return [Part(pairs, records), Part(noted, successors), Part(noted, timing)]
+        parts = [Part(self.ends, self.returns), self.cells.drain(), self.transitions.listed()]
+        return ShardResult(self.counts, parts, notes | {"longest": self.longest}).to_arrow()

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +10,14 @@ import pyarrow as pa
 from mcdist.core.model import Process
 from mcdist.errors import McdistError
 from mcdist.estimators.moments import COUNT
-from mcdist.exact.answers import best, best_actions
+from mcdist.exact.answers import best, best_actions, best_values
 from mcdist.exact.values import may_not_end, policy_values, start_value
 from mcdist.policies.listed import policy_rows
 from mcdist.tasks.control.improve import METHODS
 from mcdist.tasks.control.learner import ControlLearner
 from mcdist.tasks.targets import nullable
+
+SAME_VALUE = 1e-7  # as a share of the optimum
 
 
 @dataclass
@@ -51,12 +54,20 @@ class Scorer:
         """NaN only where rewards go on for ever undiscounted: a policy that never ends may well have a value."""
         return start_value(self.process, policy, self.gamma)
 
-    def wrong_states(self, policy: np.ndarray) -> int | None:
+    def wrong_states(self, policy: np.ndarray, value: float) -> int | None:
+        """Best actions may yet form a loop, or be too slow for the limit. Then the states that fall short count."""
         if self.best is None:
             return None
-        return int(
-            (self.process.model.playable & self.best.any(axis=1) & ((policy > 0) & ~self.best).any(axis=1)).sum()
-        )
+        model, limit = self.process.model, self.process.max_steps
+        wrong = self.best.any(axis=1) & ((policy > 0) & ~self.best).any(axis=1)
+        if not wrong[model.playable].any() and _falls_short(value, self.optimal):
+            own = policy_values(model, policy, self.gamma, limit).v
+            wrong = _falls_short(own, best_values(self.process, self.gamma))
+        return int(wrong[model.playable].sum())
+
+
+def _falls_short(value: Any, optimal: Any) -> Any:
+    return np.isfinite(optimal) & ~np.greater_equal(value, optimal - SAME_VALUE * np.abs(optimal))
 
 
 def learned_rows(learner: ControlLearner, with_fallback: bool) -> pa.Table:

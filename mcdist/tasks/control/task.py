@@ -1,6 +1,7 @@
 """task=control: learn a policy from sampled episodes. A table only samples and scores."""
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,23 +11,26 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators.gate import figures
 from mcdist.estimators.importance import ORDINARY, WEIGHTED
+from mcdist.estimators.moments import COUNT
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.results import Control, Estimate, Learned, strict
-from mcdist.settings.groups import Settings
-from mcdist.tasks.control.improve import METHODS, make_rule
-from mcdist.tasks.control.learner import ControlLearner, Sizes
+from mcdist.settings.groups import DEFAULT_EPSILON, Settings
+from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
+from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner, Sizes
 from mcdist.tasks.control.rounds import RoundTallying
 from mcdist.tasks.control.scoring import learned_rows, value_rows
-from mcdist.tasks.control.training import LEARNING_LIMIT, EnvTraining, LogTraining, Training
+from mcdist.tasks.control.training import EnvTraining, LogTraining, Training
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, make_request, targets_of
 
 MAX_SAVED_ROUNDS = 10_000
+SCOUTED = 10  # the first tenth of the episodes
 LARGE_TABLE = 100_000  # outcomes, from which scoring a policy takes a while
 CURVE = pa.schema(
     {
         "method": pa.string(),
+        "run": pa.int64(),
         "episodes": pa.int64(),
         "rounds": pa.int64(),
         "exact": pa.float64(),
@@ -41,32 +45,43 @@ def control(problem: Problem, settings: Settings) -> Control:
         raise McdistError(f"Each round is saved as a file, and the limit is {MAX_SAVED_ROUNDS:,}. Raise round_size.")
     training = LogTraining(problem, settings) if problem.stored else EnvTraining(problem, settings)
     methods = [method for method in (settings.control.method, settings.control.baseline) if method]
-    samplings = [training.sampling(method) for method in methods]
+    attempts = list(itertools.product(range(settings.study.runs or 1), methods))
+    samplings = [training.sampling(method, run) for run, method in attempts]
+    # The first release's records must still match, and they are known by having both `runs` and `method`.
+    settings.record["epsilon"] = _epsilon(settings)
+    if runs := settings.record.pop("runs"):
+        settings.record["control_runs"] = runs
     if settings.control.focus:  # the starts move, so no one table describes the saved episodes
         samplings[0].origin = replace(samplings[0].origin, process=None, exploring=False)
 
-    episodes = training.episodes * training.passes * len(methods)
-    with Run(Control, problem, samplings[0], settings, episodes, ["curves", "values", "policy"]) as run:
+    episodes = training.episodes * training.passes * len(attempts)
+    user_code = training.behavior is not None and any(part.runs_user_code for _, part in training.behavior.parts())
+    with Run(Control, problem, samplings[0], settings, episodes, ["curves", "values", "policy"], user_code) as run:
         if run.finished:
             return run.finished
-        learners = [_learner(training, *pair, settings) for pair in zip(methods, samplings, strict=True)]
+        learners = [_learner(training, method, x, settings) for (_, method), x in zip(attempts, samplings, strict=True)]
         main, scorer = learners[0], training.scorer
         jobs = [run.job(x.source, RoundTallying(x.rule, scorer is None), saving=x is main) for x in learners]
         run.session.follow(_Learners(learners), jobs[0], main.snapshot())
         for learner, job in zip(learners, jobs, strict=True):
             training.learn(learner, run.session, job)
-        learned, *baselines = (_judge(training, learner, problem, settings, run) for learner in learners)
+        learned, *baselines = (
+            _judge(training, learner, problem, settings, run) for learner in learners[: len(methods)]
+        )
+        points = [point | {"run": n} for (n, _), x in zip(attempts, learners, strict=True) for point in x.curve]
         tables = {
-            "curves": pa.Table.from_pylist(strict([point for learner in learners for point in learner.curve]), CURVE),
+            "curves": pa.Table.from_pylist(strict(points), CURVE),
             "values": value_rows(main, scorer),
             "policy": learned_rows(main, with_fallback=not training.knows_every_state),
         }
-        return run.finish(Control(**vars(learned), baseline=baselines[0].document if baselines else None), tables)
+        answer = Control(**vars(learned), baseline=baselines[0].document if baselines else None)
+        answer.notes += [note for learner in learners[: len(methods)] if (note := _tails_note(learner))]
+        return run.finish(answer, tables)
 
 
 @dataclass
 class _Learners:
-    """The method's and the baseline's, which share a checkpoint."""
+    """The method's and the baseline's in each run, which share a checkpoint."""
 
     learners: list[ControlLearner]
 
@@ -78,21 +93,54 @@ class _Learners:
             learner.restore(own)
 
 
-def _learner(training: Training, method: str, sampling: Sampling, settings: Settings) -> ControlLearner:
-    control = settings.control
-    rule = make_rule(
-        method,
-        epsilon=control.epsilon,
+def _epsilon(settings: Settings) -> float:
+    return DEFAULT_EPSILON if settings.control.epsilon is None else settings.control.epsilon
+
+
+def _rule(training: Training, method: str, settings: Settings) -> Rule:
+    """Giving `visits` or `step_size` asks for the book's algorithm."""
+    control, estimates, epsilon = settings.control, settings.estimates, _epsilon(settings)
+    final_epsilon = epsilon if control.final_epsilon is None else control.final_epsilon
+    adapts = estimates.visits is None and estimates.step_size is None and control.round_size is None
+    keeps_behavior = method == "off_policy" and training.behavior is not None
+    return Rule(
+        method=METHODS.index(method),
+        epsilon=epsilon,
+        epsilon_slope=(final_epsilon - epsilon) / training.episodes,
         glie_c=control.glie_c,
-        step_size=settings.estimates.step_size,
+        glie_power=control.glie_power,
+        keeps_behavior=keeps_behavior,
+        step_size=estimates.step_size or 0.0,
+        forgetting=Q_FORGETTING if method == "q_learning" else FORGETTING,
         gamma=settings.problem.gamma,
-        max_steps=training.limit,
-        visits=settings.estimates.visits,
-        round_size=control.round_size,
+        max_steps=training.limit or 0,
+        # Under a step limit, first visits would favour the greedy action: it comes soonest, with more steps left.
+        every_visit=estimates.visits != "first",
+        evens_rounds=adapts and method == "off_policy",
+        scouted=training.episodes // SCOUTED if adapts and not keeps_behavior else 0,
     )
+
+
+def _learner(training: Training, method: str, sampling: Sampling, settings: Settings) -> ControlLearner:
+    control, rule, source = settings.control, _rule(training, method, settings), sampling.source
     sizes = Sizes(control.round_size, settings.execution.shard_size)
     focused = sampling.starts if control.focus and method == "exploring_starts" else None
-    return ControlLearner(sampling.source, rule, sizes, focused, functools.partial(_curve_point, training))
+    learner = ControlLearner(source, rule, sizes, focused, functools.partial(_curve_point, training))
+    if rule.keeps_behavior and training.behavior and source.fixed_states:
+        learner.values.behavior[:] = training.behavior.table(source.space)
+    return learner
+
+
+def _tails_note(learner: ControlLearner) -> str | None:
+    """Importance sampling gives a step weight only if every later action was greedy."""
+    taken = learner.values.records[:, COUNT].reshape(learner.values.q.shape)
+    strayed = taken[learner.values.greedy == 0].sum()
+    if METHODS[learner.rule.method] != "off_policy" or strayed < 2 * learner.counts.episodes:
+        return None
+    return (
+        f"off_policy learned only from the tails of episodes: about the last {taken.sum() / strayed:.0f} of "
+        f"{taken.sum() / learner.counts.episodes:.0f} steps, after the last action that was not greedy."
+    )
 
 
 def _curve_point(training: Training, learner: ControlLearner) -> dict[str, Any] | None:
@@ -106,7 +154,8 @@ def _curve_point(training: Training, learner: ControlLearner) -> dict[str, Any] 
     if scorer is None:
         return {**point, "sampled_return": float(figures(learner.returns).value[0])}
     policy = scorer.policy(learner)
-    return {**point, "exact": scorer.value(policy), "suboptimal_states": scorer.wrong_states(policy)}
+    value = scorer.value(policy)
+    return {**point, "exact": value, "suboptimal_states": scorer.wrong_states(policy, value)}
 
 
 def _judge(
@@ -120,6 +169,7 @@ def _judge(
         steps=learner.counts.steps,
         truncated=learner.counts.truncated,
         rounds=learner.rounds,
+        settled=learner.settled,
         max_steps=problem.max_steps,
         exact=last.get("exact"),
         suboptimal_states=last.get("suboptimal_states"),

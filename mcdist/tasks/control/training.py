@@ -1,22 +1,22 @@
 """Where control learns, on an env or from a log, and where it then finds episodes that it did not learn from."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from mcdist.errors import McdistError
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Policy
 from mcdist.policies.listed import ListedPolicy
-from mcdist.policies.roles import Policies
+from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.run.session import Session
 from mcdist.run.worker import Job
 from mcdist.settings.groups import MAX_EPISODES, Settings
-from mcdist.tasks.control.learner import MAX_SWEEPS, ControlLearner
+from mcdist.tasks.control.learner import LEARNING_LIMIT, MAX_SWEEPS, ControlLearner
 from mcdist.tasks.control.scoring import Scorer, learned_rows
 
-LEARNING_LIMIT = 1000  # steps, where the env has no limit and a poor policy might never end
 FRESH_EPISODES, FRESH_PYTHON_EPISODES, FEWEST_FRESH = 100_000, 10_000, 1000
 HELD_OUT, ENOUGH_TO_HOLD_OUT = 5, 500  # a log's last fifth judges the policy
 
@@ -36,8 +36,9 @@ class Training:
     limit: int | None = None  # on the steps of those
     knows_every_state = False  # so that the policy needs no row *
     scorer: Scorer | None
+    behavior: Policy | None = None  # which the user gave for off_policy to follow
 
-    def sampling(self, method: str) -> Sampling:
+    def sampling(self, method: str, run: int) -> Sampling:
         raise NotImplementedError
 
     def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
@@ -55,7 +56,14 @@ def _scorer(problem: Problem) -> Scorer | None:
 
 class EnvTraining(Training):
     def __init__(self, problem: Problem, settings: Settings) -> None:
-        settings.refuse(["behavior"], "is for a log. On an env, control chooses its own, and explores by epsilon.")
+        if settings.policies.behavior is not None:
+            if settings.control.method != "off_policy":
+                raise McdistError(f"{settings.control.method} chooses its own behavior. Use method=off_policy.")
+            self.behavior = choose_policies(problem, replace(settings.policies, target="uniform")).behavior
+            if problem.space and (problem.space.available & (self.behavior.table(problem.space) == 0)).any():
+                raise McdistError(
+                    "The behavior never takes some actions, so they cannot be learned. Set behavior_epsilon."
+                )
         self.problem, self.episodes, self.limit = problem, problem.episodes, problem.max_steps
         self.judged = problem.without_exploring_starts()
         self.scorer, self.knows_every_state = _scorer(self.judged), self.judged.process is not None
@@ -65,9 +73,12 @@ class EnvTraining(Training):
             elif self.judged.process:
                 raise McdistError("A policy may loop for ever while it learns here, so control needs max_steps.")
 
-    def sampling(self, method: str) -> Sampling:
+    def sampling(self, method: str, run: int) -> Sampling:
         start = "exploring" if method == "exploring_starts" else self.problem.settings.start
-        return self.problem.changed(start=start, max_steps=self.limit).learning(off_policy=method == "off_policy")
+        problem = self.problem.changed(start=start, max_steps=self.limit, seed=self.problem.settings.seed + run)
+        if self.behavior and method == "off_policy":
+            return problem.learning_from(self.behavior)
+        return problem.learning(off_policy=method == "off_policy")
 
     def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
         learner.learn(session, job, self.episodes)
@@ -97,11 +108,12 @@ class LogTraining(Training):
         if control.method != "off_policy" or control.baseline:
             method = control.baseline or control.method
             raise McdistError(f"{method} chooses its own actions, so it cannot use data. Use method=off_policy alone.")
-        settings.refuse(["epsilon", "round_size"], "does not apply to data, where each round sweeps the whole log.")
+        unused = ["epsilon", "final_epsilon", "behavior_epsilon", "round_size", "runs"]
+        settings.refuse(unused, "does not apply to data, where each round sweeps the whole log.")
         self.problem, self.scorer, self.total = problem, _scorer(problem), problem.episodes
         self.episodes = self.total - self.total // HELD_OUT if self.total >= ENOUGH_TO_HOLD_OUT else self.total
 
-    def sampling(self, method: str) -> Sampling:
+    def sampling(self, method: str, run: int) -> Sampling:
         sampling = self.problem.learning(off_policy=True)
         if self.episodes < self.total:
             note = f"The policy is learned from the first {self.episodes:,} episodes, and judged on the rest."

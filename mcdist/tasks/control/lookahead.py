@@ -1,0 +1,134 @@
+"""Looks ahead through the counted transitions, for two things that averaged returns cannot do.
+
+Returns cannot tell some actions apart. Without discounting, a step into a wall is worth as much as a step towards
+the goal; under a step limit, the steps that were left sway a return more than its action does.
+And returns say nothing of a reward that lies many unlikely steps away.
+"""
+
+import numpy as np
+
+from mcdist.core import graph
+from mcdist.core.table import END, Table, mean_after
+from mcdist.estimators.gate import figures
+from mcdist.estimators.moments import D2, D
+from mcdist.estimators.tally import Part
+from mcdist.kernels.jit import kernel
+from mcdist.tasks.control.improve import ActionValues
+from mcdist.tasks.control.transitions import CUT, split
+
+TIE_SPREAD, TIE_ERRORS = 0.3, 3  # tied: within this share of the returns' deviation, plus so many standard errors
+TIE_TRIES = 10  # with fewer, an action may look good by luck
+SOFT = 0.1  # the exploration that a greedy policy should do better without
+NOVELTY = 100  # to a scout, a pair tried n times pays this many usual rewards, over n
+ROUNDING = 1e-12
+
+
+@kernel
+def _back_up(
+    table: Table, allowed: np.ndarray, choice: np.ndarray, gamma: float, epsilon: float, steps: int, v: np.ndarray
+) -> None:
+    """Sweep the values in v[0], with v[1] as room. With `epsilon`, allowed actions are explored, and else chosen from.
+
+    A choice gives way only to a better action, so that of equal routes the quickest stays.
+    """
+    states, actions = allowed.shape
+    now, later = v[0], v[1]
+    for _ in range(steps):
+        for state in range(states):
+            later[state] = now[state]
+        moved = False
+        for state in range(states):
+            best = mean_after(table, state * actions + choice[state], 1.0, gamma, later)
+            gain, count = 0.0, 0
+            for action in range(actions):
+                if allowed[state, action]:
+                    q = mean_after(table, state * actions + action, 1.0, gamma, later)
+                    gain += q - best
+                    count += 1
+                    if epsilon == 0 and q - best > ROUNDING * (abs(best) + 1):
+                        best, choice[state] = q, action
+            now[state] = best + epsilon * gain / max(count, 1)
+            moved |= abs(now[state] - later[state]) > ROUNDING * abs(now[state])
+        if not moved:
+            break
+
+
+class Lookahead:
+    """The problem as the counts show it, over so many `steps`. Rewards are in units of their mean size."""
+
+    def __init__(self, transitions: Part, values: ActionValues, gamma: float, steps: int) -> None:
+        from scipy.sparse import csr_array
+
+        self.values, self.gamma, self.steps = values, gamma, steps
+        self.greedy = np.asarray(values.greedy.argmax(axis=1))
+        states, actions = values.q.shape
+        self.pair, next_state = split(transitions.keys)
+        count, rewards = transitions.records.T
+        goes_on, is_cut = next_state >= 0, next_state == CUT
+        tries, onward, cuts, earned = (
+            np.bincount(self.pair, weights, values.q.size)
+            for weights in (count, count * goes_on, count * is_cut, rewards)
+        )
+        # A step at the limit went on as the pair's other steps did. If there are none, it stands as an ending.
+        stretch = 1 + cuts / np.maximum(onward, 1)
+        count_after_cuts = count * np.select([goes_on, is_cut], [stretch[self.pair], onward[self.pair] == 0], 1)
+        unit = np.abs(rewards).sum() / count.sum() if rewards.any() else 1.0
+        self.table = Table(
+            offsets=np.searchsorted(self.pair, np.arange(values.q.size + 1)),
+            next_state=np.maximum(next_state, END),
+            probability=count_after_cuts / tries[self.pair],
+            reward=earned[self.pair] / tries[self.pair] / unit,
+        )
+        self.tries = tries.reshape(states, actions)
+        self.starts = self.tries.sum(axis=1) - np.bincount(next_state[goes_on], count[goes_on], states)
+        moves = self.pair[goes_on] // actions, next_state[goes_on]
+        self.recurs = graph.has_cycle(csr_array((count[goes_on], moves), (states, states)))
+
+    def _blank(self) -> np.ndarray:
+        return np.zeros((2, len(self.greedy) + 1))
+
+    def _worth(self, choice: np.ndarray, epsilon: float = 0.0) -> np.ndarray:
+        v, explored = self._blank(), (self.tries > 0) & (epsilon > 0)
+        _back_up(self.table, explored, choice, self.gamma, epsilon, self.steps, v)
+        return v[0, :END]
+
+    def _tied(self) -> np.ndarray:
+        """The actions that returns do not show to be worse than the greedy one."""
+        q, records = self.values.q, self.values.records
+        greedy = np.arange(len(q))[:, None], self.greedy[:, None]
+        with np.errstate(all="ignore"):
+            root_samples = (records[:, D] / np.sqrt(records[:, D2])).reshape(q.shape)
+            spread = np.fmax.reduce(figures(records).stderr.reshape(q.shape) * root_samples, axis=1, keepdims=True)
+            margin = spread * (TIE_SPREAD + TIE_ERRORS / np.minimum(root_samples, root_samples[greedy]))
+        is_worse = q[greedy] - q > np.nan_to_num(margin) + ROUNDING * np.abs(q)
+        return np.asarray(~is_worse & (self.tries >= TIE_TRIES))
+
+    def break_ties(self) -> np.ndarray:
+        """By state, the greedy action or one tied with it."""
+        if not self.recurs:
+            return self.greedy
+        # Greed for true values gains nothing from exploring. Where it would, Q is wrong, as it is in a loop.
+        caught = self._worth(self.greedy, SOFT) > self._worth(self.greedy)
+        allowed = self._tied() | (caught[:, None] & (self.tries > 0))
+        # A policy cannot heed the steps that are left, so try the best for 1, 2, 4 and on.
+        v, choice, candidates, left = self._blank(), self.greedy.copy(), [self.greedy], 0
+        while left < self.steps:
+            more = min(max(left, 1), self.steps - left)
+            _back_up(self.table, allowed, choice, self.gamma, 0.0, more, v)
+            left += more
+            if not np.array_equal(choice, candidates[-1]):
+                candidates.append(choice.copy())
+        return max(reversed(candidates), key=lambda candidate: self.starts @ self._worth(candidate))
+
+    def scouting(self) -> np.ndarray:
+        """The behavior, turned towards rewards and seldom tried pairs. It explores as before, untried actions first."""
+        behavior, available = self.values.behavior, self.values.available
+        if not self.recurs:
+            return behavior
+        choice, tried = self.greedy.copy(), self.tries > 0
+        hopeful = self.table._replace(reward=self.table.reward + NOVELTY / self.tries.flat[self.pair])
+        _back_up(hopeful, tried, choice, self.gamma, 0.0, self.steps, self._blank())
+        turned = available * behavior.min(axis=1, where=available, initial=1, keepdims=True)
+        turned[np.arange(len(choice)), choice] += 1 - turned.sum(axis=1)
+        is_known = tried.any(axis=1) & (tried == available).all(axis=1)
+        return np.where(is_known[:, None], turned, behavior)
