@@ -31,7 +31,7 @@ def with_settings(page):
         heading = f"## {group.__doc__}\n\n"
         before, found, after = page.partition(heading)
         assert found, heading
-        page = before + heading + table(group) + "\n" + re.sub(r"^(\|.*\n)+", "", after)
+        page = before + heading + table(group) + "\n\n" + re.sub(r"^(\|.*\n)+\n", "", after)
     return page
 
 

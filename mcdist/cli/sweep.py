@@ -87,10 +87,11 @@ def write_page(out: Location, outcomes: list[Outcome], swept: list[str], plot_fo
     from mcdist.report.summary import Table
     from mcdist.report.words import interval, rounded
 
-    rows, cells = [], [["job", *swept, "target", "value", "interval"]]
+    others = [key for key in swept if key != "target"]
+    rows, cells = [], [["job", *others, "target", "value", "interval"]]
     for outcome in outcomes:
         settings = {key: plain(outcome.overrides.get(key)) for key in swept}
-        first = [str(outcome.number), *map(spelt, settings.values())]
+        first = [str(outcome.number), *(spelt(settings[key]) for key in others)]
         for lead in outcome.leads:
             rows.append({**lead, "job": outcome.number, **settings})
             bounds = None if lead["low"] is None else [lead["low"], lead["high"]]

@@ -33,6 +33,7 @@ STYLE = """
 .mcdist .scroll { overflow-x: auto; margin: .5rem 0; }
 .mcdist table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
 .mcdist td, .mcdist th { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #8884; }
+.mcdist th { white-space: normal; overflow-wrap: normal; }
 .mcdist td:first-child, .mcdist th:first-child { text-align: left; padding-left: 0; }
 .mcdist pre { background: #8882; padding: .8rem; white-space: pre-wrap; font-size: 14px; }
 """

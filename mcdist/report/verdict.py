@@ -30,6 +30,8 @@ def _compared(result: Evaluation, name: str, target: Comparison) -> str:
     bounds = gain.interval or target.guaranteed_difference
     if bounds is None:
         return f"{name} against {other} is undecided: the difference has no error bar."
+    if list(bounds) == [0, 0]:
+        return f"{name} does not differ from {other}."
     spread = f"{level(result)} interval for the difference {interval(bounds)}"
     if target.verdict in ("better", "worse") and gain.interval and gain.value:
         return f"{name} is {target.verdict} than {other}, by {rounded(abs(gain.value), gain.stderr)} ({spread})."
@@ -89,7 +91,9 @@ def _study(result: Study) -> list[str]:
     if not judged:
         return ["The true value is unknown, so only the spread of the runs is shown."]
     best, wrong = min(judged, key=lambda row: row["mse"]), max(row["given_and_wrong"] for row in judged)
+    any_given = any(row["withheld_share"] < 1 for row in judged)
     return [
         f"After {result.episodes:,} episodes, {best['estimator']} ({best['visits']} visits) has the smallest mean "
-        f"squared error, {best['mse']:.3g}. An interval was given and wrong in at most {wrong:.1%} of runs."
+        f"squared error, {best['mse']:.3g}.",
+        f"An interval was given and wrong in at most {wrong:.1%} of runs." if any_given else "No run had an error bar.",
     ]
