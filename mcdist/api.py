@@ -198,7 +198,8 @@ def control(
     problem: EnvLike | Place | Frame,
     /,
     *,
-    method: Method = "epsilon_soft",
+    method: Method | None = None,
+    min_count: float | None = None,
     baseline: Method | None = None,
     epsilon: float | None = None,
     final_epsilon: float | None = None,
@@ -233,7 +234,7 @@ def control(
     plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Control:
-    """Learn a policy on an env or, with method="off_policy", from a log. It is then judged on fresh episodes.
+    """Learn a policy on an env or from a log. It is then judged on fresh episodes.
 
     >>> result = mcdist.control(mcdist.envs.gym("FrozenLake-v1"))
     >>> result.policy.column_names

@@ -317,6 +317,11 @@ class Evaluation(Result, TargetValue):
         return self._table("returns", "Ask for quantiles.")
 
     @property
+    def unsupported(self) -> pa.Table:
+        """The states and actions where a target goes, and the log never did."""
+        return self._table("unsupported", "No target goes where a log never did.")
+
+    @property
     def snapshots(self) -> pa.Table:
         """The values at earlier checkpoints."""
         return self._table("snapshots", 'Ask for values="states" and checkpoints.')
@@ -326,9 +331,13 @@ class Evaluation(Result, TargetValue):
 class Control(Result, Learned):
     """The result of `control`."""
 
-    task, pictures = "control", ("learning", "policy")
+    task, pictures = "control", ("learning", "gain", "policy")
 
     baseline: dict[str, Any] | None = None  # the same fields, for the second method
+    # Of method=safe. `difference` is from the behavior, on the episodes kept back; if that shows no gain, none change.
+    min_count: int | None = None
+    difference: dict[str, Estimate] = _of(Estimate)
+    changed_states: int | None = None
 
     def methods(self) -> list[Learned]:
         return [self, Learned.from_document(self.baseline)] if self.baseline else [self]
@@ -346,6 +355,11 @@ class Control(Result, Learned):
     def policy(self) -> pa.Table:
         """The learned greedy policy, which `target=` takes."""
         return self._table("policy")
+
+    @property
+    def changes(self) -> pa.Table:
+        """The states where the policy departs from the log's behavior."""
+        return self._table("changes", "They come with method=safe.")
 
     @property
     def values(self) -> pa.Table:

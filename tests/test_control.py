@@ -191,7 +191,7 @@ def test_off_policy_control_learns_from_a_log():
     assert small.policy.to_pylist()[0] == {"state": "mild", "action": "treat", "probability": 1}
     assert small.estimates["weighted"].value is None
     with refused("method=off_policy"):
-        mcdist.control("saved")
+        mcdist.control("saved", method="epsilon_soft")
 
 
 @pytest.mark.parametrize("step_size", [None, 0.001])

@@ -12,14 +12,17 @@ from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.batch import Batch
 from mcdist.estimators.gate import ROUNDING, Figures
 from mcdist.estimators.model_based_counts import CHANCE, CUT, KEY, START, WIDTH, CountedModel, keys_of, pooled, split
-from mcdist.estimators.model_based_errors import cell_figures, start_figures
+from mcdist.estimators.model_based_errors import MEMORY, cell_figures, start_figures
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.request import Request
 from mcdist.estimators.tally import Part, Tally, judged_by_weights, resized
 from mcdist.estimators.totals import Totals
 from mcdist.settings.groups import EstimateSettings
 
-ASSUMES = "The state holds all that matters."
+ASSUMES = "The model assumes that the state holds all that matters."
+GUESSED = "of the target's visits rest on what was seldom or never logged"
+NOT_MARKOV = "so the state seems to miss something that matters. Add to it what the past still bears on."
+MORE = "Use more episodes, fewer states, or a target closer to the behavior."
 MOST_GUESSED = 0.1  # of the target's visits
 FEWEST_ROWS = 10  # worth of evidence about the variance
 MEMORY_ERRORS, DISAGREEMENT_ERRORS = 2.5, 3.0
@@ -59,7 +62,7 @@ class Transitions(Tally):
 
     def __init__(self, slot: Slot, estimator: ModelBased) -> None:
         self.slot, self.estimator, self.records = slot, estimator, np.zeros((0, WIDTH))
-        self._read: tuple[np.ndarray | None, np.ndarray] = None, self.records  # the records last read, and the summary
+        self._solved: np.ndarray | None = None  # the records that were last summarised
 
     def begin(self, ends: np.ndarray) -> None:
         self.records = np.zeros((0, WIDTH))
@@ -79,7 +82,7 @@ class Transitions(Tally):
         ]
         if not batch.on_policy:
             visited = np.flatnonzero(np.bincount(state))
-            chances = batch.work.policy(batch.target)[visited]
+            chances = batch.work.departure(batch.target)[visited]
             place, action = np.nonzero(chances)
             pieces.append(_columns(keys_of(visited[place] * chances.shape[1] + action, CHANCE), chances[place, action]))
         self._absorb(*map(pooled, pieces))
@@ -98,31 +101,29 @@ class Transitions(Tally):
     def merge(self, part: Part) -> None:
         self._absorb(np.column_stack(part))
 
-    def counted(self, gamma: float) -> CountedModel:
-        return CountedModel(self.records, self.estimator.actions, gamma, self.estimator.limit)
-
     def summary(self, gamma: float) -> np.ndarray:
         """The figures of the start or of each cell, and last whether the model goes on where episodes were cut."""
-        if self._read[0] is not self.records:
-            counted = self.counted(gamma)
+        if self._solved is not self.records:
+            counted = CountedModel(self.records, self.estimator.actions, gamma, self.estimator.limit)
             if self.slot.scope == "start":
-                figures = start_figures(counted, counted.target)[0][None]
+                figures, self.error_terms = start_figures(counted, counted.target)
             else:
                 figures = cell_figures(counted, counted.target, self.slot.scope)
             passes_cuts = counted.limit is None and counted.has_cuts
-            self._read = self.records, np.column_stack([figures, np.full(len(figures), passes_cuts)])
-        return self._read[1]
+            self._figures = np.insert(np.atleast_2d(figures), MEMORY + 1, passes_cuts, axis=1)
+            self._solved = self.records
+        return self._figures
 
     def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
         return judged(resized(records, len(weights.value)), judged_by_weights(weights, exact, confidence))
 
     def difference_variance(self, totals: Totals, own: Slot, errors: tuple[float, float]) -> float:
+        """Both tallies have been read by now."""
         if totals.request.apart:  # nothing is known of how two models' errors go together
             return sum(errors) ** 2
         tally = totals.tallies[own]
         assert isinstance(tally, Transitions)
-        ours, theirs = tally.counted(totals.request.gamma), self.counted(totals.request.gamma)
-        return float(np.square(start_figures(ours, ours.target)[1] - start_figures(theirs, theirs.target)[1]).sum())
+        return float(np.square(tally.error_terms - self.error_terms).sum())
 
 
 def judged(records: np.ndarray, sampled: Reading) -> Reading:
@@ -131,26 +132,19 @@ def judged(records: np.ndarray, sampled: Reading) -> Reading:
     reading = Reading(value, error, sampled.gate, np.zeros_like(sampled.verdict), sampled.reach, sampled.confidence)
     reading.assumes, share = ASSUMES, f"Over {MOST_GUESSED:.0%}"
     if len(value) == 1 and guessed[0] > 0:
-        share = f"{guessed[0]:.1%}"
-        reading.assumes += f" What was seldom or never logged acts like the behavior: {share} of the target's visits."
+        share = f"Up to {np.ceil(100 * guessed[0]):.0f}%"
+        reading.assumes += f" {share} {GUESSED}, which it takes to act like the behavior."
     if passes_cuts.any():
-        reading.assumes += " Cut episodes would have gone on like the others: this value does not stop at the cut."
-    disagrees = (np.abs(value - sampled.value) > DISAGREEMENT_ERRORS * np.hypot(error, sampled.stderr)) & ~(
-        passes_cuts > 0
-    )
-    misses = "so the state seems to miss something that matters. Add to it what the past still bears on."
-    closer = "Use more episodes, fewer states, or a target closer to the behavior."
-    reading.veto(np.isnan(value), "In the counted model, rewards go on for ever. Set gamma below 1.")
-    reading.veto(np.isnan(error), "This table has no errors: it is too large, or its values depend on the step limit.")
-    reading.veto(np.abs(memory) > MEMORY_ERRORS, f"What follows a state and action depends on earlier steps, {misses}")
-    reading.veto(disagrees, f"Importance sampling has an interval, and disagrees with the model, {misses}")
-    reading.veto(
-        guessed > MOST_GUESSED, f"{share} of the target's visits rest on what was seldom or never logged. {closer}"
-    )
-    reading.veto(
-        error <= ROUNDING * np.abs(value), "Nothing varied, and nothing proves that it cannot. Use more episodes."
-    )
-    reading.veto(
-        ~(evidence >= FEWEST_ROWS), f"Under {FEWEST_ROWS} rows, or actions never logged, make the variance. {closer}"
-    )
+        reading.assumes += " In it, cut episodes go on like the others: its value does not stop at the cut."
+    gap = np.where(passes_cuts, 0, np.abs(value - sampled.value) / np.hypot(error, sampled.stderr).clip(1e-300))
+    for where, why in (
+        (np.isnan(value), "In the counted model, rewards go on for ever. Set gamma below 1."),
+        (np.isnan(error), "This table has no errors: it is too large, or its values depend on the step limit."),
+        (np.abs(memory) > MEMORY_ERRORS, f"What follows a state and action depends on earlier steps, {NOT_MARKOV}"),
+        (gap > DISAGREEMENT_ERRORS, f"Importance sampling has an interval and disagrees, {NOT_MARKOV}"),
+        (guessed > MOST_GUESSED, f"{share} {GUESSED}, and {MOST_GUESSED:.0%} is the limit. {MORE}"),
+        (error <= ROUNDING * np.abs(value), "Nothing varied, and nothing proves that it cannot. Use more episodes."),
+        (~(evidence >= FEWEST_ROWS), f"Under {FEWEST_ROWS} rows, or actions never logged, make the variance. {MORE}"),
+    ):
+        reading.veto(where, why)
     return reading

@@ -49,7 +49,10 @@ def pooled(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
 
 
 class CountedModel:
-    """Each pair has EXTRA_VISITS more, spread like all its state's rows. So untried actions act like the behavior."""
+    """Each pair has EXTRA_VISITS more, spread like all its state's rows. So untried actions act like the behavior.
+
+    A policy's rows may sum to less than 1, and then it leaves the rest to the behavior.
+    """
 
     def __init__(self, records: np.ndarray, actions: int, gamma: float, limit: int | None, states: int = 0) -> None:
         self.gamma, self.limit = gamma, limit
@@ -60,7 +63,7 @@ class CountedModel:
         def table(chosen: np.ndarray, column: int) -> np.ndarray:
             return np.bincount(pair, chosen * records[:, column], np.prod(self.shape)).reshape(self.shape)
 
-        self.target = table(after == CHANCE, MEAN) if (after == CHANCE).any() else None  # None for the behavior
+        self.target = table(after == CHANCE, MEAN)
         self.openings, self.count = table(after == START, COUNT).sum(axis=1), table(after >= CUT, COUNT)
         self.starts = self.openings / self.openings.sum()
         self.behavior = self.count / np.maximum(self.count.sum(axis=1, keepdims=True), 1)
@@ -90,24 +93,25 @@ class CountedModel:
     def by_pair(self, by_row: np.ndarray) -> np.ndarray:
         return np.bincount(self.pair, by_row, self.count.size).reshape(self.shape)
 
-    def guessed(self, policy: np.ndarray | None) -> np.ndarray:
-        """By pair, the policy's probability that falls on the extra visits. The behavior, None, needs none."""
-        return np.zeros(self.shape) if policy is None else policy * EXTRA_VISITS / (self.count + EXTRA_VISITS)
+    def guessed(self, policy: np.ndarray) -> np.ndarray:
+        """By pair, the policy's probability that falls on the extra visits."""
+        return policy * EXTRA_VISITS / (self.count + EXTRA_VISITS)
 
-    def acting(self, policy: np.ndarray | None) -> np.ndarray:
-        """To fall on the extra visits is to act as the behavior did. This policy does so on the counts alone."""
-        if policy is None:
-            return self.behavior
-        guessed = self.guessed(policy)
-        return (policy - guessed) * (self.count > 0) + guessed.sum(axis=1, keepdims=True) * self.behavior
+    def chosen(self, policy: np.ndarray) -> np.ndarray:
+        """The probability that falls on the pair's own rows. With the rest, the policy acts as the behavior did."""
+        return policy * self.count / (self.count + EXTRA_VISITS)
 
-    def values(self, policy: np.ndarray | None) -> Values:
+    def acting(self, policy: np.ndarray) -> np.ndarray:
+        chosen = self.chosen(policy)
+        return chosen + np.maximum(1 - chosen.sum(axis=1, keepdims=True), 0) * self.behavior
+
+    def values(self, policy: np.ndarray) -> Values:
         v, q = policy_values(self.model, self.acting(policy), self.gamma, self.limit)
         q = np.where(self.count > 0, q, 0)
         usual = (self.behavior * q).sum(axis=1, keepdims=True)
         return Values(v, (self.count * q + EXTRA_VISITS * usual) / (self.count + EXTRA_VISITS))
 
-    def limit_matters(self, policy: np.ndarray | None, starts: np.ndarray) -> bool:
+    def limit_matters(self, policy: np.ndarray, starts: np.ndarray) -> bool:
         if self.limit is None:
             return False
         return cut_chance(self.model, self.gamma * self.acting(policy), starts, self.limit) > 1e-9
@@ -116,7 +120,7 @@ class CountedModel:
         """By row, the value of its next state."""
         return np.append(np.nan_to_num(v), 0)[self.next_state]
 
-    def visits(self, policy: np.ndarray | None, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def visits(self, policy: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The discounted visits to each state, and by row the value of its next state, averaged over those visits."""
         acting = self.acting(policy)
         arrivals = self.model.matrix(self.gamma * acting).T.tocsr()

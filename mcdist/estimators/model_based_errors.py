@@ -32,6 +32,10 @@ class Noise(NamedTuple):
     pull: np.ndarray  # how far the extra visits move the value
 
 
+def _unbiasing(n: np.ndarray) -> np.ndarray:
+    return np.sqrt(n / np.maximum(n - 1, 1))
+
+
 class Surprises:
     """R + γV(s′) of each row, beside its mean over the pair and over the state."""
 
@@ -46,20 +50,27 @@ class Surprises:
         overall = np.average(self.gain, weights=rows[COUNT])
         self.overall_variance = moments_about(rows, self.gain - overall)[0].sum() / rows[COUNT].sum()
 
-    def noise(self, chances: np.ndarray, guessed: np.ndarray, actions_vary: bool = False) -> Noise:
-        """Of the sum of Q times `chances`. The behavior's `actions_vary`, as it is itself counted."""
-        counted, rows, pair = self.counted, self.counted.rows, self.counted.pair
-        place = counted.state if actions_vary else pair
-        centre, n = (self.usual, self.state_rows) if actions_vary else (self.q, counted.count)
-        surprise, n = self.gain - centre.flat[place], n.flat[place]
-        surprise = np.where(n > 1, surprise, np.sqrt(self.state_variance.flat[counted.state]))
-        weight = chances.flat[pair] * counted.share * np.sqrt(n / np.maximum(n - 1, 1))
+    def noise(self, chosen: np.ndarray, left: np.ndarray, guessed: np.ndarray) -> Noise:
+        """Of Q times `chosen`, plus Q times what is `left` to the behavior, whose actions are themselves a sample."""
+        counted, rows, pair, state = self.counted, self.counted.rows, self.counted.pair, self.counted.state
+        n, within_state = counted.count.flat[pair], self.gain - self.usual.flat[state]
+        alone = np.copysign(np.sqrt(self.state_variance.flat[state]), within_state)
+        within_pair = np.where(n > 1, self.gain - self.q.flat[pair], alone)
+        own = chosen.flat[pair] * counted.share * _unbiasing(n)
+        shared = left.flat[pair] * counted.share * _unbiasing(self.state_rows.flat[state])
+        weight = own + shared
+        surprise = (own * within_pair + shared * within_state) / np.where(weight > 0, weight, 1)
         untried = guessed * (counted.count == 0) * np.sqrt(np.maximum(self.state_variance, self.overall_variance))
         second, _, fourth = moments_about(rows, surprise)
         pull = guessed * (counted.count > 0) * (self.q - self.usual)
         terms = [weight * surprise * np.sqrt(rows[COUNT]), weight * np.sqrt(rows[M2]), untried.ravel(), [pull.sum()]]
         variance = counted.by_pair(weight**2 * second) + untried**2
         return Noise(np.concatenate(terms), variance, counted.by_pair(weight**4 * fourth) + untried**4, pull)
+
+    def noise_of(self, policy: np.ndarray, visits: np.ndarray | float = 1.0) -> Noise:
+        chosen = self.counted.chosen(policy)
+        left = self.counted.acting(policy) - chosen
+        return self.noise(visits * chosen, visits * left, visits * self.counted.guessed(policy))
 
     def memory(self) -> float:
         """If the state holds all that matters, then within a pair the surprise does not go with the episode's past."""
@@ -73,21 +84,21 @@ class Surprises:
         return float(together / np.sqrt(variance)) if variance > 1e-12 * self.overall_variance * n.sum() > 0 else 0.0
 
 
-def _guessed_by_state(counted: CountedModel, policy: np.ndarray | None) -> np.ndarray:
+def _guessed_by_state(counted: CountedModel, policy: np.ndarray) -> np.ndarray:
     dead_ends = counted.acting(policy) * counted.dead_ends * (counted.limit is None)
     return np.asarray((counted.guessed(policy) + dead_ends).sum(axis=1))
 
 
 @np.errstate(invalid="ignore")
-def start_figures(counted: CountedModel, policy: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def start_figures(counted: CountedModel, policy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """VALUE to MEMORY for the start, and the terms of its error."""
     v = counted.values(policy).v
     value = from_start(counted.starts, v)
     if np.isnan(value):
         return np.full(5, np.nan), np.full(1, np.nan)
     visits, later = counted.visits(policy, v)
-    surprises, by_state = Surprises(counted, later), visits[:, None]
-    noise = surprises.noise(by_state * counted.acting(policy), by_state * counted.guessed(policy), policy is None)
+    surprises = Surprises(counted, later)
+    noise = surprises.noise_of(policy, visits[:, None])
     opening = np.nan_to_num(v - value) / counted.openings.sum()
     terms = np.append(noise.terms, opening * np.sqrt(counted.openings))
     variance = noise.variance.sum() + counted.openings @ opening**2
@@ -97,7 +108,7 @@ def start_figures(counted: CountedModel, policy: np.ndarray | None) -> tuple[np.
 
 
 @np.errstate(invalid="ignore")
-def cell_figures(counted: CountedModel, policy: np.ndarray | None, scope: str) -> np.ndarray:
+def cell_figures(counted: CountedModel, policy: np.ndarray, scope: str) -> np.ndarray:
     """The same for each state, or each pair. Each is reached by the noise of the states that it leads to."""
     from scipy.sparse import csr_array
 
@@ -109,17 +120,15 @@ def cell_figures(counted: CountedModel, policy: np.ndarray | None, scope: str) -
     if len(values) * states > MOST_ENTRIES or np.isnan(v[seen]).any() or counted.limit_matters(policy, 1.0 * seen):
         return figures
     surprises = Surprises(counted, counted.after(v))
-    noise = surprises.noise(acting, counted.guessed(policy), policy is None)
+    noise = surprises.noise_of(policy)
     visits = np.linalg.inv(np.eye(states) - counted.model.matrix(counted.gamma * acting).toarray())
     variance = fourth = pull = guessed = own_visits = np.zeros(len(values))
     if scope == "actions":
         model, every = counted.model, np.ones(counted.shape)
         moves = csr_array((model.probability, model.next_state % (states + 1), model.offsets), (q.size, states + 1))
         visits = counted.gamma * moves[:, :states] @ visits
-        own, returns = (
-            surprises.noise(every, counted.guessed(every)),
-            visits[range(q.size), np.arange(q.size) // actions],
-        )
+        own = surprises.noise(every, 0 * every, counted.guessed(every))
+        returns = visits[range(q.size), np.arange(q.size) // actions]  # to its own state, where its rows count again
         variance, fourth = own.variance.ravel() * (1 + 2 * acting.ravel() * returns), own.fourth.ravel()
         pull, guessed, own_visits = own.pull.ravel(), counted.guessed(every).ravel(), every.ravel()
     variance = variance + visits**2 @ noise.variance.sum(axis=1)

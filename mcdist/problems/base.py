@@ -3,7 +3,7 @@
 import copy
 import time
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -26,13 +26,27 @@ from mcdist.store.shards import Columns
 SHORTEST_DISCOUNT_CUT = 1000  # without a table, so that the episodes of most tasks that do end stay whole
 
 
+class NeverLogged(NamedTuple):
+    """Pairs that a target takes and a log lacks."""
+
+    state: np.ndarray
+    action: np.ndarray
+    probability: np.ndarray  # the target's
+    rows: np.ndarray  # of the log, in that state
+    mass: np.ndarray  # the probability, times the state's share of the rows
+
+
 @dataclass(frozen=True)
 class Doubts:
     """What a log leaves uncertain, as its probabilities are only claimed."""
 
     estimated: bool  # the behavior was fitted from counts
-    unsupported: list[float | None]  # by target: its probability on actions that should have been logged, and were not
+    never_logged: list[NeverLogged | None]  # by target, if it is a table
     rounding: LeastWeights | None
+
+    @property
+    def unsupported(self) -> list[float | None]:
+        return [pairs and float(pairs.mass.sum()) for pairs in self.never_logged]
 
 
 @dataclass
@@ -84,6 +98,9 @@ class Problem:
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         raise NotImplementedError
+
+    def require(self, needs: Needs) -> None:
+        """Say what a log must read, before it is first used."""
 
     def learning(self, off_policy: bool) -> Sampling:
         """For control: a source under the uniform policy, which `follow` then changes."""

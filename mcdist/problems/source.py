@@ -116,6 +116,10 @@ class Source:
         """For doubly robust: a target's probabilities, by state and action."""
         raise NotImplementedError
 
+    def departure(self, target: int) -> np.ndarray:
+        """The same, but it may leave out a share that is known only as the behavior's."""
+        return self.policy(target)
+
     def follow(self, snapshot: Snapshot) -> None:
         """For control: sample under new policies from now on."""
         raise NotImplementedError

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from mcdist.estimators.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, column, groups, shortened
 from mcdist.report.words import behavior_name, level, subject
-from mcdist.results import Estimate, Evaluation, Interval, Row, TargetValue
+from mcdist.results import Control, Estimate, Evaluation, Interval, Row, TargetValue
 
 MOST_ROWS = 30
 GREY = "0.35"
@@ -64,6 +64,16 @@ def comparison(result: Evaluation) -> Figure:
         axes[1].set_xlabel(f"Difference from {shortened(result.compare_to or behavior_name(result))}")
     whose = "each policy" if targets else shortened(result.target)
     figure.suptitle(f"{what} of {whose} on {shortened(subject(result))}")
+    return figure
+
+
+def gain(result: Control) -> Figure | None:
+    if not result.difference:
+        return None
+    figure, (panel,) = _rows(["the learned policy" if result.changed_states else "the best candidate"])
+    _mark(panel, 0, result.difference["model_based"], None, COLOURS[0], f"with its {level(result)} interval")
+    panel.axvline(0, color=GREY, linewidth=1)
+    panel.set_xlabel("Difference from current practice, on the episodes kept back")
     return figure
 
 

@@ -138,7 +138,9 @@ def runs(result: Study) -> Figure:
     return figure
 
 
-def learning(result: Control) -> Figure:
+def learning(result: Control) -> Figure | None:
+    if "curves" not in result.tables:
+        return None
     table, optimal = result.tables["curves"], result.optimal
     scored = table["sampled_return"].null_count == len(table)
     counted = table["suboptimal_states"].null_count < len(table)

@@ -120,7 +120,7 @@ def values(result: Evaluation | Solution) -> Figure | None:
 
 def policy(result: Control) -> Figure | None:
     layout, table = result.layout, result.tables["values"]
-    if not layout or (layout["kind"] == "grid" and "arrows" not in layout):
+    if not layout or result.difference or (layout["kind"] == "grid" and "arrows" not in layout):
         return None
     actions, table = pc.unique(table["action"]), table.filter(table["greedy"])
     action = (

@@ -154,7 +154,7 @@ def _optimum(solved: Learned | Solution) -> Iterator[Piece]:
 def _control(result: Control) -> Iterator[Piece]:
     yield Heading(f"{subject(result)}: {result.episodes:,} episodes in {result.rounds:,} rounds")
     for learned in result.methods():
-        yield Heading(f"The greedy policy of {learned.method}")
+        yield Heading(f"The {'' if result.difference else 'greedy '}policy of {learned.method}")
         if learned.never_ends:
             yield "It never ends some of its episodes" + (": they are cut at the limit." if learned.max_steps else ".")
         if learned.exact is not None:

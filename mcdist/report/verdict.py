@@ -69,8 +69,25 @@ def _evaluation(result: Evaluation) -> list[str]:
     return [*lines, *_grounds(result, leads)]
 
 
+def _safely_improved(result: Control) -> list[str]:
+    (gain,), kept_back = result.difference.values(), f"on the {result.fresh_episodes:,} episodes kept back"
+    spread = f"{level(result)} interval for the difference {interval(gain.interval)}"
+    if not (result.changed_states and gain.value):
+        why = gain.withheld or f"The best candidate has the {spread}."
+        return [f"Keep current practice, which is the policy returned: no gain shows {kept_back}.", why]
+    states = f"{result.changed_states:,} state{'s' if result.changed_states > 1 else ''}"
+    by = rounded(abs(gain.value), gain.stderr)
+    return [
+        f"The learned policy is better than current practice, by {by} {kept_back} ({spread}).",
+        f"It differs in {states}, which the table changes lists.",
+        str(gain.rests_on),
+    ]
+
+
 @verdict.register
 def _control(result: Control) -> list[str]:
+    if result.difference:
+        return _safely_improved(result)
     if result.exact is None:
         return [_worth(result, "The learned policy", result)]
     best = "" if result.optimal is None else f"; the best possible is {result.optimal:.6g}"

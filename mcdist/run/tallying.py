@@ -34,8 +34,9 @@ class Tallying:
 
 
 def workspace(request: Request, source: Source) -> Workspace:
+    policies = source.policy, source.departure
     return Workspace(
-        request.gamma, request.recurs, request.start_state, source.run_length, request.counted_steps, source.policy
+        request.gamma, request.recurs, request.start_state, source.run_length, request.counted_steps, *policies
     )
 
 

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, Field, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from mcdist.errors import McdistError
 from mcdist.io.secrets import without_secrets
 from mcdist.settings import checks
 
-Method = Literal["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"]
+Method = Literal["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning", "safe"]
 Values = Literal["start", "states", "actions"]
 Visits = Literal["first", "every", "both"]
 QHat = Literal["fitted", "exact", "zero"]
@@ -143,8 +143,11 @@ class StudySettings:
 class ControlSettings:
     """Control"""
 
-    method: Method = setting("epsilon_soft", checks.one_of(Method), "off_policy",
-        "`epsilon_soft`, `exploring_starts`, `glie`, `off_policy` or `q_learning`.")
+    method: Method = setting(None, checks.one_of(Method), "off_policy",
+        "On an env: `epsilon_soft`, the default, `exploring_starts`, `glie`, `off_policy` or `q_learning`. "
+        "For data: `safe`, the default, or `off_policy`.")
+    min_count: int | None = setting(None, _count, 10,
+        "`safe` keeps the behavior's probability on actions logged less often. By default, validation chooses.")
     baseline: Method | None = setting(None, checks.one_of(Method), "q_learning",
         "A second method, run on the same problem for comparison.")
     epsilon: float | None = setting(None, checks.share, 0.2,
@@ -242,6 +245,14 @@ class Settings:
         self.execution: ExecutionSettings = group(ExecutionSettings)
         self.output: OutputSettings = group(OutputSettings)
         self._refuse_contradictions()
+
+    def choose_method(self, usual: Method) -> None:
+        self.control = replace(self.control, method=self.control.method or usual)
+        self.record["method"] = self.control.method
+        if self.control.method != "safe":
+            self.refuse(["min_count"], "is for method=safe.")
+        if self.control.baseline == "safe":
+            raise McdistError("safe learns from a log, and a baseline on an env. Use method=safe.")
 
     def refuse(self, names: Iterable[str], why: str) -> None:
         """A setting is used or refused, never ignored. `why` follows its name."""

@@ -23,6 +23,7 @@ from mcdist.tasks.differences import behavior_of, decide, differences, guarantee
 from mcdist.tasks.quantiles import quantiles, returns_table
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import Target, check_range, make_request, needs_of, nullable, targets_of
+from mcdist.tasks.unsupported import is_unsupported, offers, unsupported_table
 from mcdist.tasks.values import values_table
 
 
@@ -37,6 +38,7 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
 
     tables = ["curves", "values", "snapshots"] if has_table else ["curves"]
     tables += ["returns"] if estimates.quantiles else []
+    tables += ["unsupported"] if is_unsupported(sampling) else []
     user_code = policies.run_user_code or any_own(estimators)
     with Run(Evaluation, problem, sampling, settings, episodes, tables, user_code) as run:
         if run.finished:
@@ -169,6 +171,7 @@ class EvaluationLearner:
         for name, target in self.targets.items():
             if (bounds := target.guaranteed(totals)) is not None and np.isnan(bounds).any():
                 answer.notes.append(f"No interval is guaranteed for {name}: its mean weight is too far from 1.")
+        answer.notes += offers(self.sampling, self.targets, totals)
         return answer
 
     def tables(self) -> dict[str, Callable[[], pa.Table]]:
@@ -177,6 +180,8 @@ class EvaluationLearner:
             tables["values"] = lambda: self._values(self.totals)
         if self.request.quantiles:
             tables["returns"] = lambda: self._by_target(lambda target: returns_table(target, self.totals))
+        if is_unsupported(self.sampling):
+            tables["unsupported"] = lambda: unsupported_table(self.sampling)
         if self.snapshots:
             tables["snapshots"] = lambda: pa.concat_tables(map(self._snapshot, self.snapshots))
         return tables

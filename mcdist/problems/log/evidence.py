@@ -8,6 +8,7 @@ from mcdist.core.coverage import Gaps
 from mcdist.core.model import TOLERANCE
 from mcdist.estimators.rounded import LeastWeights, Rounding
 from mcdist.policies.base import RowPolicy
+from mcdist.problems.base import NeverLogged
 from mcdist.problems.log.staged import StagedLog
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
@@ -16,8 +17,8 @@ DESIGNED_STEP = 0.05  # multiples of this, such as 0.5 and 0.25, are taken as ex
 SAMPLE_EPISODES = 10_000
 
 
-def unsupported_mass(log: StagedLog, target: np.ndarray | None, estimated: bool) -> float | None:
-    """The target's probability, averaged over visits, on actions that should have been logged and were not.
+def never_logged(log: StagedLog, target: np.ndarray | None, estimated: bool) -> NeverLogged | None:
+    """The target's actions that should have been logged and were not.
 
     With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing.
     """
@@ -27,7 +28,9 @@ def unsupported_mass(log: StagedLog, target: np.ndarray | None, estimated: bool)
     if not estimated:
         rarest = np.where(missing, np.inf, log.least).min(axis=0)  # by action; inf for one that is never logged
         missing &= np.maximum(visits, 1) * rarest >= EXPECTED_ROWS
-    return float((target * missing * visits).sum() / log.steps)
+    state, action = np.nonzero(missing & (target > 0) & (visits > 0))
+    chance, rows = target[state, action], visits[state, 0].astype(np.int64)
+    return NeverLogged(state, action, chance, rows, chance * rows / log.steps)
 
 
 def _steady(log: StagedLog) -> np.ndarray:
@@ -42,7 +45,10 @@ def proven_gaps(log: StagedLog, targets: Sequence[np.ndarray | None], everywhere
     total = log.greatest.sum(axis=1)
     complete = _steady(log) & (total >= 1 - TOLERANCE) & (log.count.max() > 1 or abs(total - 1) <= TOLERANCE)
     possible = (log.count > 0) | ~complete[:, None]
-    advice = "The logged probabilities there already sum to 1 without it, so this log cannot judge that target."
+    advice = (
+        "The logged probabilities there already sum to 1 without it, so this log cannot judge that target. "
+        "With estimators=[model_based], the table unsupported lists all such actions."
+    )
     return Gaps(log.space, possible, targets, everywhere, advice)
 
 

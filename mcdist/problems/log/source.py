@@ -147,6 +147,11 @@ class LogSource(Source):
             )
         return policy.table
 
+    def departure(self, target: int) -> np.ndarray:
+        policy = self.targets[target] or self.behavior
+        is_blend = policy.shares.keys() == {"behavior"} and not policy.computed
+        return policy.table if is_blend and policy.table is not None else self.policy(target)
+
     def identity(self) -> list[Any]:
         policies = [self.behavior, *(target or self.behavior for target in self.targets)]
         spelt = [[p.table, p.shares.get("behavior", 0.0), p.shares.get("stated", 0.0)] for p in policies]

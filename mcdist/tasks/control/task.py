@@ -19,6 +19,7 @@ from mcdist.settings.groups import DEFAULT_EPSILON, Settings
 from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner, Sizes
 from mcdist.tasks.control.rounds import RoundTallying
+from mcdist.tasks.control.safe import improve_safely
 from mcdist.tasks.control.scoring import learned_rows, value_rows
 from mcdist.tasks.control.training import EnvTraining, LogTraining, Training
 from mcdist.tasks.run import Run
@@ -41,6 +42,9 @@ CURVE = pa.schema(
 
 
 def control(problem: Problem, settings: Settings) -> Control:
+    settings.choose_method("safe" if problem.stored else "epsilon_soft")
+    if settings.control.method == "safe":
+        return improve_safely(problem, settings)
     if settings.output.save and problem.episodes > MAX_SAVED_ROUNDS * (settings.control.round_size or math.inf):
         raise McdistError(f"Each round is saved as a file, and the limit is {MAX_SAVED_ROUNDS:,}. Raise round_size.")
     training = LogTraining(problem, settings) if problem.stored else EnvTraining(problem, settings)
