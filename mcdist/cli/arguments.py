@@ -17,8 +17,9 @@ KEYS = ["task", "experiment", "env", "data", *(name for name in SETTINGS if name
 SWEEP_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_VALUES = "--cfg -c --package -p --config-path -cp --config-name -cn --config-dir -cd --info -i".split()
 _TEXT = re.compile(
-    r"data|targets?(\..*)?|behavior|compare_to|start|out|save|address|columns\..*|env\.(id|path|starts|factory|state_of)"
+    r"data|targets?(\..*)?|behavior|compare_to|start|out|save|address|(env\.)?columns\..*|env\.(id|path|starts|factory|state_of)"
 )
+_NAME_LISTS = ("targets", "columns.state", "columns.next_state")
 _FUNCTION = re.compile(r"(choice|glob|range|interval|tag|sort|shuffle)\(")  # Hydra's, for sweeps
 _KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs|behavior_kwargs)(\..*)?")  # they reach the user's code unchecked
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|(?<=[{,]) *\w+:|[^,()\[\]{}]+""")  # quoted text, a dict's key, or a value
@@ -37,8 +38,8 @@ def _as_text(key: str, value: str, sweeping: bool) -> str:
     """Paths and labels may hold anything, and 007 must not become 7."""
     if value == "null" or value[:1] in ("'", '"', "{") or _FUNCTION.match(value):
         return value
-    if value.startswith("[") and key in ("start", "targets", "target", "behavior"):
-        flat = key == "targets" and not re.search(r"""['"\[\]]""", value[1:-1])
+    if value.startswith("[") and key in ("start", "target", "behavior", *_NAME_LISTS):
+        flat = key in _NAME_LISTS and not re.search(r"""['"\[\]]""", value[1:-1])
         return f"[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]" if flat else value
     items = value.split(",") if sweeping and key not in ("out", "save") else [value]
     return ",".join("null" if item == "null" else quoted(item) for item in items)

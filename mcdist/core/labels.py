@@ -141,6 +141,9 @@ class Interner:
         coded = pc.dictionary_encode(labels)
         return self.number(coded.dictionary.cast(pa.string()).to_pylist()).take(coded.indices.to_numpy())
 
+    def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
+        return self.encode(rows.coded_labels(names[0]))
+
     def finish(self, name: str) -> tuple[Labels, np.ndarray]:
         return sorted_labels(name, list(self.numbers))
 
@@ -148,11 +151,16 @@ class Interner:
 class JointInterner(Interner):
     """Numbers the labels of several columns together."""
 
+    def __init__(self, headers: Sequence[str]) -> None:
+        super().__init__()
+        self.headers = list(headers)
+
     def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
         texts = [as_text(rows.coded_labels(name)) for name in names]
         return self.encode(pc.binary_join_element_wise(*texts, "\x1f"))
 
-    def finish_columns(self, names: Sequence[str]) -> tuple[Labels, np.ndarray]:
+    def finish(self, name: str) -> tuple[Labels, np.ndarray]:
+        names = self.headers
         parts = zip(*(key.split("\x1f") for key in self.numbers), strict=True)
         table = pa.table([typed(pa.array(part, pa.string())) for part in parts], names=list(names))
         order = np.asarray(pc.sort_indices(table, [(name, "ascending") for name in names]))
@@ -168,7 +176,8 @@ class StateInterner(Interner):
         self._originals: dict[str, Any] = {}
         self._are_text = False
 
-    def encode_column(self, rows: Rows, name: str) -> np.ndarray:
+    def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
+        name = names[0]
         known, cells = len(self.numbers), rows.columns[name]
         numbers = self.encode(labels := rows.coded_labels(name))
         if len(self.numbers) > known and not pa.types.is_integer(cells.type):

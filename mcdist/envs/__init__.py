@@ -8,6 +8,7 @@ from typing import Any
 from mcdist.core.model import Model
 from mcdist.envs.blackjack import blackjack
 from mcdist.envs.cards import blackjack_cards
+from mcdist.envs.files import arrays as arrays
 from mcdist.envs.files import table
 from mcdist.envs.sepsis import icu_sepsis
 from mcdist.envs.small import infinite_variance, self_loop

@@ -1,16 +1,19 @@
 """A model from the user's own tables."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import Interner, Labels
-from mcdist.core.model import MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model
-from mcdist.errors import McdistError
-from mcdist.io.tables.read import Wanted, describe, named, read_all, read_rows
+from mcdist.core.labels import Interner, Labels, look_alikes
+from mcdist.core.model import MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model, check_size
+from mcdist.errors import McdistError, unknown
+from mcdist.io.tables.read import Wanted, describe, named, read_all, read_rows, within
 from mcdist.io.tables.rows import Rows
+
+COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
 
 
 def _probabilities(rows: Rows) -> np.ndarray:
@@ -30,15 +33,24 @@ def _starts(source: Any, states: Labels) -> np.ndarray:
     return starts
 
 
-def table(path: Any, starts: Any = None) -> Model:
-    """Read state, action, next_state, probability, reward and terminated; and state, probability."""
-    wanted = Wanted(named("state", "action", "next_state", "probability", "reward", "terminated"))
-    states, actions, size = Interner(), Interner(), 0
+def _wanted(columns: Mapping[str, str | None]) -> Wanted:
+    for name in columns.keys() - set(COLUMNS):
+        raise unknown("column of a model", name, COLUMNS)
+    required = named(*COLUMNS[:-1]) | {name: header for name, header in columns.items() if header}
+    optional = {} if "terminated" in columns else named("terminated")
+    return Wanted(required, optional, "Name it with columns.NAME=...", aliases={"terminated": ("done", "terminal")})
+
+
+def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | None = None) -> Model:
+    """Read state, action, next_state, probability, reward and terminated; and state, probability.
+
+    Without `terminated`, an episode ends where the next state is blank or has no actions.
+    """
+    states, actions, flagged = Interner(), Interner(), set()
     parts = defaultdict(list)
-    for rows in read_rows(path, wanted):
-        if (size := size + len(rows)) > MAX_OUTCOMES:
-            raise McdistError(f"{describe(path)} is past the limit of {MAX_OUTCOMES:,} rows.")
-        ends = rows.flags("terminated")
+    for rows in within(read_rows(path, _wanted(columns or {})), MAX_OUTCOMES):
+        flagged.add("terminated" in rows)
+        ends = rows.flags("terminated") if "terminated" in rows else ~rows.filled("next_state")
         next_state = np.zeros(len(rows), np.int32)  # after an ending it is not read, and may be blank
         next_state[~ends] = states.encode(rows.where(~ends).coded_labels("next_state"))
         parts["next_state"].append(next_state)
@@ -47,14 +59,55 @@ def table(path: Any, starts: Any = None) -> Model:
         parts["action"].append(actions.encode(rows.coded_labels("action")))
         parts["probability"].append(_probabilities(rows))
         parts["reward"].append(rows.numbers("reward", MAX_REWARD))
-    if not size:
+        check_size(len(states.numbers), len(actions.numbers))
+    if not parts:
         raise McdistError(f"{describe(path)} has no rows.")
-    columns: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    outcomes: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     (state_labels, state_number), (action_labels, action_number) = states.finish("state"), actions.finish("action")
     del states
     pa.default_memory_pool().release_unused()
     for name, number in (("state", state_number), ("next_state", state_number), ("action", action_number)):
-        columns[name] = number.view(np.int32)[columns[name]]
-    only = np.ones(1) if len(state_labels) == 1 else None
+        outcomes[name] = number.view(np.int32)[outcomes[name]]
+    acts = np.bincount(outcomes["state"], minlength=len(state_labels)) > 0
+    if flagged == {False}:
+        if pair := look_alikes(state_labels.keys, state_labels.keys.filter(acts)):
+            raise McdistError(
+                f"{describe(path)}: {pair[0]!r} would end an episode, unlike {pair[1]!r}. Spell them alike."
+            )
+        outcomes["terminated"] |= ~acts[outcomes["next_state"]]
+    only = 1.0 * acts if acts.sum() == 1 else None
     first = only if starts is None else _starts(starts, state_labels)
-    return Model.build(name=describe(path), states=state_labels, actions=action_labels, starts=first, **columns)
+    return Model.build(name=describe(path), states=state_labels, actions=action_labels, starts=first, **outcomes)
+
+
+def arrays(transitions: Any, rewards: Any, starts: Any = None, max_steps: int | None = None) -> Model:
+    """A model from P[a, s, s'] and R[s], R[s, a] or R[a, s, s'], as the MDP toolboxes have them.
+
+    Each action's matrix may be sparse. A row of zeros is an action that its state lacks.
+    """
+    from scipy.sparse import coo_array, csr_array, issparse
+
+    try:
+        moves = [coo_array(matrix, dtype=float) for matrix in transitions]
+        size, by_move = moves[0].shape[0], issparse(rewards[0]) or np.ndim(rewards[0]) == 2
+        paid = [csr_array(matrix) for matrix in rewards] if by_move else np.asarray(rewards, float)
+    except (TypeError, ValueError, IndexError, KeyError) as error:
+        raise McdistError(f"P and R must be arrays of numbers: {error}") from None
+    if by_move:
+        fits = [matrix.shape for matrix in paid] == [(size, size)] * len(moves)
+    else:
+        fits = np.shape(paid) in ((size,), (size, len(moves)))
+    if not fits or any(matrix.shape != (size, size) for matrix in moves):
+        raise McdistError("P must have the shape [actions, states, states], and R that, [states, actions] or [states].")
+    state, next_state, probability = (
+        np.concatenate([getattr(m, name) for m in moves]) for name in ("row", "col", "data")
+    )
+    action = np.repeat(np.arange(len(moves)), [matrix.nnz for matrix in moves])
+    if by_move:
+        reward = np.concatenate([matrix[m.row, m.col] for matrix, m in zip(paid, moves, strict=True) if m.nnz])
+    else:
+        reward = np.broadcast_to(np.reshape(paid, (size, -1)), (size, len(moves)))[state, action]
+    return Model.build(
+        states=size, actions=len(moves), state=state, action=action, next_state=next_state, probability=probability,
+        reward=reward, terminated=~np.isin(next_state, state), starts=starts, max_steps=max_steps,
+    )  # fmt: skip

@@ -143,6 +143,11 @@ class Location:
         return self.fs.open_input_file(self.path)
 
     @_hiding_secrets()
+    def stream(self) -> Any:
+        """Its bytes in order, decompressed as its name says."""
+        return self.fs.open_input_stream(self.path)
+
+    @_hiding_secrets()
     def read(self) -> bytes:
         with self.open() as file:
             return bytes(file.read())

@@ -30,7 +30,7 @@ def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarr
 
 class ListedPolicy(Policy):
     def __init__(self, source: Any, states: Labels | None) -> None:
-        own = list(states.columns) if states else ["state"]
+        own = list(states.columns) if states is not None else ["state"]
         self.origin = "The policy" if isinstance(source, Mapping) else describe(source)
         source = _from_mapping(source, own) if isinstance(source, Mapping) else source
         self.batches = read_all(source, Wanted(named("action"), named(*own, "probability", "prob", "p")))

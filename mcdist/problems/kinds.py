@@ -19,6 +19,9 @@ KINDS: list[type[Problem]] = [TableProblem, SimulatorProblem, GymProblem, SavedP
 
 def recognise_problem(given: Any, settings: Settings) -> Problem:
     began = time.perf_counter()
+    is_model_file = isinstance(given, Mapping) and given.get("name") == "table"
+    if is_model_file and settings.problem.columns:
+        given = {**given, "columns": settings.problem.columns}
     thing = envs.as_env(given) or given
     for kind in KINDS:
         if problem := kind.recognise(thing, settings):
@@ -27,8 +30,10 @@ def recognise_problem(given: Any, settings: Settings) -> Problem:
         raise McdistError(f"Expected an env, a path, or a table of episodes, not {type(given).__name__}.")
     problem.began = began
     if problem.stored:
-        problem.about = {"data": plain(given)}
+        problem.about = {"data": "<dict>" if isinstance(given, Mapping) else plain(given)}
     else:
-        settings.refuse(["columns", "states_of"], "describes a log, so it needs data=...")
+        settings.refuse(
+            ["states_of"] if is_model_file else ["columns", "states_of"], "describes a log, so it needs data=..."
+        )
         problem.about = {"env": plain(given) if isinstance(given, Mapping) else {"name": problem.name}}
     return problem

@@ -19,7 +19,7 @@ SaveFormat = Literal["arrow", "parquet"]
 
 COLUMNS = (
     *("episode", "step", "time", "state", "action", "reward"),
-    *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
+    *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated", "probability", "next_state"),
 )
 DEFAULT_EPISODES = 1_000_000
 DEFAULT_EPSILON = 0.1
@@ -53,8 +53,8 @@ class ProblemSettings:
     episodes: int | None = setting(None, _count, 10_000_000,
         "A million by default, or all of the data. In a study, of each run; under `precision`, the most to draw.")
     seed: int = setting(0, checks.whole(0, (1 << 63) - 1), 7, "Chooses the episodes.")
-    columns: dict[str, str | None] = setting({}, checks.keywords_among("column", COLUMNS), {"episode": "patient"},
-        "What a log calls each column, or null where it has none.")
+    columns: dict[str, Any] = setting({}, checks.keywords_among("column", COLUMNS), {"episode": "patient"},
+        "What a log or a model's file calls each column, or null where it has none. A state may be a list of them.")
     states_of: Any = setting(None, checks.anything, {"name": "blackjack"},
         "The env whose state columns a log uses. On the command line, give `env` beside `data`.")
 

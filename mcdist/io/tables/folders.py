@@ -38,7 +38,7 @@ def suffix_of(name: str) -> str:
 
 
 def _uncompressed(name: str) -> str:
-    return name.removesuffix(".gz").removesuffix(".zst")
+    return name.removesuffix(".gz").removesuffix(".zst").removesuffix(".bz2")
 
 
 def table_files(place: Location, suffixes: set[str]) -> list[TableFile]:

@@ -1,17 +1,25 @@
 """Tables in memory: of pandas, Polars and whatever else gives an Arrow stream."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from mcdist.errors import McdistError
+from mcdist.io.tables.arrays import flattened, from_arrays, from_minari
 from mcdist.io.tables.text import label_text
 from mcdist.io.tables.wanted import Wanted
 
 
 def is_table(thing: object) -> bool:
-    return hasattr(thing, "__arrow_c_stream__") or _is_polars(thing)
+    if isinstance(thing, Mapping):
+        return any(hasattr(values, "shape") or isinstance(values, list) for values in thing.values())
+    return hasattr(thing, "__arrow_c_stream__") or _is_polars(thing) or _is_minari(thing)
+
+
+def _is_minari(thing: object) -> bool:
+    return hasattr(type(thing), "iterate_episodes")
 
 
 def _is_polars(thing: object) -> bool:
@@ -24,6 +32,10 @@ def stream_of(frame: Any, origin: str, wanted: Wanted) -> Any:
         frame = _from_pandas(frame, origin, wanted)
     elif _is_polars(frame):
         frame = _from_polars(frame, origin, wanted)
+    elif isinstance(frame, Mapping):
+        frame = from_arrays(dict(flattened(frame)), origin, wanted)
+    elif _is_minari(frame):
+        frame = from_minari(frame, origin, wanted)
     return pa.RecordBatchReader.from_stream(frame)
 
 

@@ -1,8 +1,11 @@
-"""One reader for logs, policies and models: CSV, Parquet, Arrow, JSON Lines and data frames."""
+"""One reader for logs, policies and models: text, Parquet, Arrow, workbooks, arrays and data frames."""
 
 import csv
+import io
+import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,16 +16,18 @@ import pyarrow.compute as pc
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.tables import layout
+from mcdist.io.tables.arrays import from_arrays
 from mcdist.io.tables.folders import TableFile, suffix_of, table_files
 from mcdist.io.tables.frames import is_table, stream_of
 from mcdist.io.tables.rows import MISSING, Rows
 from mcdist.io.tables.spelling import Column, Spelling
-from mcdist.io.tables.text import plain, typed
+from mcdist.io.tables.text import label_text, plain, typed
 from mcdist.io.tables.wanted import SPARE, Wanted, named
 
 __all__ = ["Wanted", "columns_of", "describe", "is_table", "named", "read_all", "read_rows"]
 
 BATCH_ROWS = 1 << 17
+MOST_HELD = 1 << 24  # rows of a table that is held whole, such as a policy
 BLOCK_BYTES = 1 << 22
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 HEADER_SEARCH = 50  # lines
@@ -54,10 +59,10 @@ class _Peek(Wanted):
         raise _Found([*super().find(origin, headers), *self.in_folders], headers)
 
 
-def peek(source: Any, names: Mapping[str, str]) -> tuple[set[str], list[str]]:
+def peek(source: Any, names: Mapping[str, str], aliases: Any = None) -> tuple[set[str], list[str]]:
     """Which of these the table has, and all the headers of its first file, without reading a row."""
     try:
-        next(read_rows(source, _Peek({}, names)), None)
+        next(read_rows(source, _Peek({}, names, aliases=aliases or {})), None)
     except _Found as found:
         return set(found.args[0]), [header.strip() for header in found.args[1]]
     return set(), []
@@ -67,8 +72,20 @@ def columns_of(source: Any, names: Mapping[str, str]) -> set[str]:
     return peek(source, names)[0]
 
 
+def within(batches: Iterator[Rows], most_rows: int) -> Iterator[Rows]:
+    total = 0
+    for rows in batches:
+        if (total := total + len(rows)) > most_rows:
+            raise McdistError(f"{rows.origin} is past the limit of {most_rows:,} rows.")
+        yield rows
+
+
 def read_all(source: Any, wanted: Wanted) -> list[Rows]:
-    batches = list(read_rows(source, wanted))
+    """A long file is counted before it is kept."""
+    reader = within(read_rows(source, wanted), MOST_HELD)
+    batches = list(itertools.islice(reader, None if is_table(source) else 8))
+    if sum(map(len, reader)):
+        batches = list(read_rows(source, wanted))
     if not batches:
         raise McdistError(f"{describe(source)} has no rows.")
     if any(rows.columns.keys() != batches[0].columns.keys() for rows in batches):
@@ -89,7 +106,7 @@ def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
     for file, partition in files:
         reader = _READERS.get(suffix_of(file.name))
         if reader is None:
-            raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow or JSON Lines.")
+            raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow, JSON Lines, .xlsx or .npz.")
         if file.size() == 0:
             raise McdistError(f"{file} is empty.")
         keys = list(partition)
@@ -97,7 +114,7 @@ def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
         try:
             for rows in reader(file, replace(wanted, in_folders=in_folders)):
                 yield _with_partition(rows, in_folders, partition)
-        except (pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
+        except (pa.ArrowException, OSError, UnicodeError, csv.Error, zipfile.BadZipFile) as error:
             raise _unreadable(file, error) from None
 
 
@@ -156,11 +173,42 @@ def _arrow(file: Location, wanted: Wanted) -> Iterator[Rows]:
     yield from _typed(str(file), batches, _find(str(file), reader.schema, wanted))
 
 
-def _head(file: Location) -> tuple[str, list[str]]:
+def _npz(file: Location, wanted: Wanted) -> Iterator[Rows]:
+    try:
+        table = from_arrays(np.lib.npyio.NpzFile(file.open(), allow_pickle=False), str(file), wanted)
+    except McdistError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise _unreadable(file, error) from None
+    yield from _typed(str(file), table.to_batches(), _find(str(file), table.schema, wanted))
+
+
+def _workbook(file: Location, wanted: Wanted) -> Iterator[Rows]:
+    """The sheet that has the columns is read as the CSV that it would be saved as."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()), load_merged_cells=False)
+        sheets: dict[str, Any] = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
+        }
+    except CalamineError as error:
+        raise _unreadable(file, error) from None
+    scores = {name: max(map(wanted.score, cells[:HEADER_SEARCH]), default=-1) for name, cells in sheets.items()}
+    best, *others = sorted(sheets, key=lambda name: -scores[name])
+    if others and scores[others[0]] >= max(min(scores[best], 3), 1):
+        raise McdistError(f"{file} has the columns in two sheets, {best} and {others[0]}. Keep the rows in one.")
+    text = io.StringIO()
+    # A workbook holds whole numbers as floats too.
+    csv.writer(text).writerows([label_text(x) if isinstance(x, float) else x for x in row] for row in sheets[best])
+    yield from _csv(file, wanted, lambda: pa.BufferReader(text.getvalue().encode("utf-8-sig")))
+
+
+def _head(file: Location, stream: Any) -> tuple[str, list[str]]:
     """The file's encoding and first lines."""
     import chardet
 
-    head = file.fs.open_input_stream(file.path).read(BLOCK_BYTES)
+    head = stream.read(BLOCK_BYTES)
     encoding = chardet.detect(head, max_bytes=BLOCK_BYTES, include_encodings=ENCODINGS)["encoding"]
     if encoding is None:
         raise McdistError(f"{file} is not text. Save it as CSV in UTF-8.")
@@ -168,12 +216,12 @@ def _head(file: Location) -> tuple[str, list[str]]:
     return encoding, re.split(r"\r\n?|\n", head.decode(encoding, "replace"), maxsplit=HEADER_SEARCH)[:HEADER_SEARCH]
 
 
-def _text_batches(file: Location, encoding: str, width: int, skip: int, **parse: Any) -> Iterator[Any]:
+def _text_batches(stream: Any, encoding: str, width: int, skip: int, **parse: Any) -> Iterator[Any]:
     import pyarrow.csv as pacsv
 
     names = [str(place) for place in range(width)]
     return pacsv.open_csv(
-        file.fs.open_input_stream(file.path),
+        stream,
         pacsv.ReadOptions(
             use_threads=False,
             block_size=BLOCK_BYTES,
@@ -197,9 +245,9 @@ def _filled(batches: Iterator[Any], first_row: int) -> Iterator[tuple[Any, range
         yield (batch.filter(~blank), np.asarray(numbering)[~blank]) if blank.any() else (batch, numbering)
 
 
-def _csv(file: Location, wanted: Wanted) -> Iterator[Rows]:
-    origin = str(file)
-    encoding, lines = _head(file)
+def _csv(file: Location, wanted: Wanted, opened: Callable[[], Any] | None = None) -> Iterator[Rows]:
+    origin, opened = str(file), opened or file.stream
+    encoding, lines = _head(file, opened())
     header = layout.find_header(origin, lines, wanted)
     separator, width = header.separator, len(header.names)
     cells = layout.first_cells(lines, header)
@@ -220,7 +268,7 @@ def _csv(file: Location, wanted: Wanted) -> Iterator[Rows]:
     parse = {"delimiter": separator, "newlines_in_values": True, "invalid_row_handler": judge}
     try:
         for batch, numbering in _filled(
-            _text_batches(file, encoding, width, header.line + 1, **parse), header.line + 2
+            _text_batches(opened(), encoding, width, header.line + 1, **parse), header.line + 2
         ):
             layout.refuse_swallowed_rows(origin, batch, numbering, header, found.values())
             columns = {ours: batch.column(place) for ours, place in found.items()}
@@ -238,7 +286,8 @@ def _json_lines(file: Location, wanted: Wanted) -> Iterator[Rows]:
 
     headers: list[str] = []
     theirs: dict[str, str] = {}
-    batches = _filled(_text_batches(file, _head(file)[0], 1, 0, delimiter="\x1f", quote_char=False), 1)
+    encoding = _head(file, file.stream())[0]
+    batches = _filled(_text_batches(file.stream(), encoding, 1, 0, delimiter="\x1f", quote_char=False), 1)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
 
         def select(expression: str, *params: Any) -> Any:
@@ -267,4 +316,6 @@ _READERS = {
     **dict.fromkeys((".parquet", ".pq"), _parquet),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), _arrow),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_lines),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),
+    ".npz": _npz,
 }

@@ -1,7 +1,7 @@
 """Which of a table's columns to read."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,11 +36,22 @@ class Wanted:
     advice: str = ""
     spares: Collection[Spare] = ()
     in_folders: Collection[str] = ()  # the columns that the file's path gives, which so it may lack
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to look for, in this order
+
+    def _names(self, plain: Collection[str]) -> dict[str, str]:
+        """Their name for each column, in a table that has these."""
+        names = {**self.required, **self.optional}
+        taken = set(map(plain_name, names.values()))
+        for ours, theirs in names.items():
+            others = [alias for alias in self.aliases.get(ours, ()) if alias not in taken]
+            spellings = [folder + name for name in (theirs, *others) for folder in ("", "infos/")]
+            names[ours] = next((name for name in spellings if plain_name(name) in plain), theirs)
+        return names
 
     def match(self, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
         """The place of each column that is there. `dates` are the headers of those that hold dates or timestamps."""
         places = {plain_name(header): place for place, header in enumerate(headers)}
-        names = {**self.required, **self.optional}
+        names = self._names(places)
         found = {ours: places[plain_name(theirs)] for ours, theirs in names.items() if plain_name(theirs) in places}
         spares = [spare for spare in self.spares if spare.lacking not in found]
         for spare in spares:
@@ -53,7 +64,7 @@ class Wanted:
     def find(self, origin: str, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
         """Like `match`, but refuses a table that lacks a column or has it twice."""
         plain = [plain_name(header) for header in headers]
-        for ours, theirs in {**self.required, **self.optional}.items():
+        for ours, theirs in self._names(plain).items():
             count = plain.count(plain_name(theirs))
             if count > 1:
                 raise McdistError(f"{origin} has {count} columns named {theirs}. Keep one.")
@@ -65,5 +76,5 @@ class Wanted:
         return {ours: place for ours, place in found.items() if plain.count(plain[place]) == 1}
 
     def score(self, headers: list[str]) -> int:
-        names = {plain_name(name) for name in (*self.required.values(), *self.optional.values())}
-        return len(names & set(map(plain_name, headers)))
+        plain = set(map(plain_name, headers))
+        return len(plain & set(map(plain_name, self._names(plain).values())))

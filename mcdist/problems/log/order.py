@@ -18,6 +18,7 @@ from mcdist.problems.log.parse import FILE_SHIFT, FURTHER, Parser
 
 SORT_MEMORY = "600MB"
 KEPT = ("state", "action", "reward", "behavior", "stated")
+_PART = r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$"  # the name of a file that is part of a whole
 Batch = dict[str, Any]
 
 
@@ -63,11 +64,11 @@ def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Itera
     previous: Batch | None = None
     checks = _Checks(parser, is_sorted)
     for batch in batches:
-        opens = _openings(batch, previous)
+        opens = _openings(batch, previous, parser.by_flags)
         starts = np.flatnonzero(opens)
         if "episode" in batch and not is_sorted:
             rising.see(batch["episode"].take(pa.array(starts)))
-        if "episode" in batch:
+        if "episode" in batch or parser.by_flags:
             checks.see(batch, previous, opens)
         previous, part = batch, {name: batch[name] for name in batch if name in (*KEPT, "cut") or name[0] == FURTHER}
         if len(starts):
@@ -87,7 +88,7 @@ def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Itera
         yield _chunk(held, np.array([held_rows]))
 
 
-def _openings(batch: Batch, previous: Batch | None) -> np.ndarray:
+def _openings(batch: Batch, previous: Batch | None, by_flags: bool) -> np.ndarray:
     """Which rows start an episode."""
     opens = np.ones(len(batch["reward"]), bool)
     if "episode" in batch:
@@ -97,6 +98,8 @@ def _openings(batch: Batch, previous: Batch | None) -> np.ndarray:
         else:
             opens[1:] = pc.not_equal(ids[1:], ids[:-1])
         opens[0] = previous is None or str(previous["episode"][-1]) != str(ids[0])
+    elif by_flags:
+        opens[1:], opens[0] = batch["last"][:-1], previous is None or previous["last"][-1]
     return opens
 
 
@@ -123,6 +126,9 @@ class _Checks:
         elif "time" in batch:
             wrong = (batch["time"] <= _before("time", batch, previous)) & ~opens
             self._refuse(wrong, batch, "time", "has two rows with this value, so their order is unknown.")
+        elif self.parser.by_flags:
+            if previous and not opens[0] and previous["place"][-1] >> FILE_SHIFT != batch["place"][0] >> FILE_SHIFT:
+                self._refuse_unflagged_file(previous["place"][-1])
         elif self.is_sorted and len(self.parser.origins) > 1:
             self.reused_id = self.reused_id or self._find_reused_id(batch, previous, opens)
         if "last" in batch:
@@ -142,6 +148,8 @@ class _Checks:
                 self._refuse_unended(name, final, np.array([len(final["reward"]) - 1]))
 
     def _error(self, batch: Batch, index: int, column: str, fault: str) -> Exception:
+        if "episode" not in batch:
+            return self.parser.error(int(batch["place"][index]), column, f"the episode {fault}")
         if not self.is_sorted:
             return Unordered()
         if len(self.parser.origins) > 1 and column in self.parser.headers:
@@ -194,10 +202,17 @@ class _Checks:
                 return _in_two_files(batch["episode"][i], parser.file_of(before[i]), parser.file_of(place[i]))
         return None
 
+    def _refuse_unflagged_file(self, place: int) -> None:
+        if not re.search(_PART, file := self.parser.file_of(place)):
+            raise McdistError(
+                f"{file} stops with no end flag, so its last episode may be cut, or go on in the next file. "
+                "Flag its last row as truncated, or add a column episode."
+            )
+
     def _refuse_one_id(self, batch: Batch) -> None:
         """Files that all hold the same one id are one episode only if they are named as parts of a whole."""
         files = list(self.parser.origins)
-        if len(files) > 1 and not all(re.search(r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$", file) for file in files):
+        if len(files) > 1 and not all(re.search(_PART, file) for file in files):
             raise _in_two_files(batch["episode"][0], *files[:2])
 
 

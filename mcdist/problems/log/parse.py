@@ -11,18 +11,32 @@ from mcdist.core.columns import Column
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Interner, JointInterner, StateInterner
 from mcdist.core.model import MAX_PAIRS, MAX_REWARD, Space
-from mcdist.errors import McdistError
-from mcdist.io.tables.read import Wanted, read_rows
+from mcdist.errors import McdistError, listing
+from mcdist.io.tables.lists import unrolled
+from mcdist.io.tables.read import Wanted, named, peek, read_rows
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.wanted import SPARE
 from mcdist.policies.listed import locate_actions
 from mcdist.problems.log.unnamed import SETTING, Unnamed, none_advice, times
-from mcdist.settings.groups import COLUMNS
 
 MAX_ROWS = 1 << 32
 MAX_LABELS = 1 << 23
 FURTHER = "+"  # starts the name of a column that an estimator or a policy asked for
-ELSEWHERE = ("next_state", "cluster", "count")  # read only where they are asked for
+STATE = "@"  # and that of a column that is part of the state
+READ = (
+    *("episode", "step", "time", "state", "action", "reward"),
+    *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
+)
+# As RLlib, D4RL, d3rlpy and Minari write them. An observation is taken for the state only where one is needed.
+ALIASES = {
+    "episode": ("eps_id",),
+    "state": ("obs", "observations"),
+    "action": ("actions",),
+    "reward": ("rewards",),
+    "behavior_prob": ("action_prob",),
+    "behavior_logp": ("action_logp", "action_log_probs"),
+}
+ADVICE = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
 FILE_SHIFT = 40  # a row's place is its file's number, then its own
 
 
@@ -31,12 +45,12 @@ class Parser:
     """Turns rows into arrays. `space` has an env's own labels, where the log uses them."""
 
     data: Any
-    columns: Mapping[str, str | None]
+    columns: Mapping[str, Any]
     needs_behavior: bool
     space: Space | None = None
     order_matters: bool = True  # whether the answer depends on the order of an episode's rows
     further: Mapping[str, Column] = field(default_factory=dict)
-    state_numbers: StateInterner = field(default_factory=StateInterner)
+    needs_states: bool = True
     action_numbers: Interner = field(default_factory=Interner)
     headers: dict[str, str] = field(default_factory=dict)  # of the columns found
     origins: dict[str, int] = field(default_factory=dict)
@@ -45,7 +59,18 @@ class Parser:
     def __post_init__(self) -> None:
         roles = [role for role, setting in SETTING.items() if not {role, setting} & self.columns.keys()]
         self.unnamed = Unnamed(roles if self.columns.get("episode", "episode") else [], self.order_matters)
-        self.label_numbers = {name: JointInterner() for name in self.further}
+        self.label_numbers = {name: JointInterner(column.headers) for name, column in self.further.items()}
+        self.state_columns = list(self.space.states.columns) if self.space else state_columns(self.columns)
+        self.state_numbers = StateInterner() if self.state_columns == ["state"] else JointInterner(self.state_columns)
+
+    @property
+    def state_names(self) -> list[str]:
+        return ["state"] if self.state_columns == ["state"] else [STATE + header for header in self.state_columns]
+
+    @property
+    def by_flags(self) -> bool:
+        """Whether end flags alone split the rows into episodes."""
+        return "episode" not in self.headers and self.columns.get("episode", "episode") is not None
 
     @property
     def notes(self) -> list[str]:
@@ -57,29 +82,35 @@ class Parser:
         }
         return [f"The column {self.headers[role]} {meanings[role]}." for role in self.unnamed.used]
 
-    def _wanted(self) -> Wanted:
-        defaults = {name: name for name in COLUMNS if name not in ("time", *ELSEWHERE)}
-        names = {ours: theirs for ours, theirs in {**defaults, **self.columns}.items() if theirs is not None}
-        names = {ours: theirs for ours, theirs in names.items() if ours not in ELSEWHERE}
-        if self.columns.get("behavior_logp"):
+    def wanted(self) -> Wanted:
+        given = {name: header for name, header in self.columns.items() if name in READ}
+        names = {ours: theirs for ours, theirs in (named(*READ) | {"time": None} | given).items() if theirs is not None}
+        if given.get("behavior_logp"):
             names.pop("behavior_prob", None)
-        own = {name: name for name in self.space.states.columns} if self.space else {}
-        if own and "state" not in own:
+        if self.state_columns != ["state"]:
             names.pop("state", None)
-        names = own | names
         if "episode" not in names:
             names.pop("step", None)
-        required = {k: v for k, v in names.items() if k in ("episode", "action", "reward", *own) or k in self.columns}
         if missing := {"action", "reward"} - names.keys():
             raise McdistError(f"A log needs columns.{missing.pop()}.")
+        if lists := [ours for ours, theirs in names.items() if isinstance(theirs, list | tuple)]:
+            raise McdistError(f"columns.{lists[0]} names one column, not a list.")
+        required = {ours: theirs for ours, theirs in names.items() if ours in ("action", "reward", *given)}
+        if self.state_columns != ["state"]:
+            required |= {STATE + header: header for header in self.state_columns}
+        elif self.space:
+            required["state"] = names.get("state", "state")
         # A column that the user gave one meaning does not also keep its usual one.
         optional = {k: v for k, v in names.items() if k not in required and v not in required.values()}
-        advice = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
         further = {FURTHER + header: header for column in self.further.values() for header in column.headers}
-        return Wanted(required | further, optional, advice, self.unnamed.spares)
+        aliases = {
+            name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
+        }
+        return Wanted(required | further, optional, ADVICE, self.unnamed.spares, aliases=aliases)
 
     def rows(self) -> Iterator[Rows]:
-        for rows in map(self.unnamed.name_known, read_rows(self.data, self._wanted())):
+        for given in read_rows(self.data, self.wanted()):
+            rows = self.unnamed.name_known(unrolled(given, "reward"))
             headers = {name: header for name, header in rows.headers.items() if not name.startswith(SPARE)}
             if self.headers and self.headers.keys() != headers.keys():
                 differing = (self.headers | headers)[min(self.headers.keys() ^ headers.keys())]
@@ -88,6 +119,10 @@ class Parser:
                     raise McdistError(f"{first}: only some rows have a value in the column {differing}.")
                 raise McdistError(f"{rows.origin} and {first} differ: only one has the column {differing}.")
             self.headers = headers
+            if self.by_flags and not {"terminated", "truncated"} & headers.keys():
+                has = listing([header[:40] for header in peek(self.data, headers)[1] if header], 20)
+                advice = ADVICE.replace("NAME", "episode")
+                raise McdistError(f"{rows.origin} has no column episode; it has: {has}. {advice}")
             self.origins.setdefault(rows.origin, len(self.origins))
             # Saved episodes hold any state as text, so its type is read from how it is spelt.
             yield replace(rows, has_types=False) if isinstance(self.data, list) else rows
@@ -120,8 +155,8 @@ class Parser:
             step = rows.numbers("step", 2.0**53)
             batch["step"] = step.astype(np.int64)
             rows.refuse((batch["step"] != step) | (step < 0), "step", "{} is not a step number.")
-        if self.space or "state" in rows:
-            batch["state"] = self._states(rows, list(self.space.states.columns) if self.space else ["state"])
+        if self.state_names[0] in rows:
+            batch["state"] = self._states(rows, self.state_names)
         if self.needs_behavior:
             batch["behavior"] = _behavior(rows)
         if "target_prob" in rows:
@@ -155,11 +190,11 @@ class Parser:
         return states
 
     def _states(self, rows: Rows, names: list[str]) -> np.ndarray:
+        if len(names) != len(self.state_columns):
+            raise rows.error(0, names[0], f"a state has the columns {listing(self.state_columns)}. Name one for each.")
         if self.space is None:
-            return self.state_numbers.encode_column(rows, names[0])
+            return self.state_numbers.encode_columns(rows, names)
         states = self.space.states
-        if len(names) != len(states.columns):
-            raise rows.error(0, names[0], states.describe("state"))
         numbers = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True)))
         rows.refuse(numbers < 0, names[0], f"unknown state. {states.describe('state')}")
         return numbers
@@ -190,6 +225,12 @@ class Parser:
         header = (self.headers | self.unnamed.headers)[column]
         advice = f" {none_advice(column)}" if column in self.unnamed.used else ""
         return McdistError(f"{self.file_of(place)}, row {place % (1 << FILE_SHIFT)}, column {header}: {why}{advice}")
+
+
+def state_columns(columns: Mapping[str, Any]) -> list[str]:
+    """What a policy file calls the parts of the state."""
+    given = columns.get("state")
+    return list(map(str, given)) if isinstance(given, list | tuple) and given else ["state"]
 
 
 def _chances(rows: Rows, name: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A log as a problem: a file, a folder or a data frame."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,18 +10,19 @@ import pyarrow as pa
 from mcdist import envs
 from mcdist.core import coverage
 from mcdist.core.columns import Column, LogRows
-from mcdist.core.labels import look_alikes
+from mcdist.core.labels import Labels, look_alikes
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
+from mcdist.io.tables.arrays import open_minari
 from mcdist.io.tables.read import columns_of, is_table, named, peek
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
 from mcdist.policies.column import ColumnPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
-from mcdist.problems.log.parse import Parser
+from mcdist.problems.log.parse import Parser, state_columns
 from mcdist.problems.log.source import LogSource, head
 from mcdist.problems.log.staged import StagedLog
 from mcdist.problems.source import Needs
@@ -58,8 +60,11 @@ class LogProblem(StoredProblem):
         self._log: StagedLog | None = None
         self._further: dict[str, Column] = {}
         self._reads_probabilities = not self.estimated
+        self._reads_states = self.estimated or settings.task == "control" or settings.estimates.by_visit
         if hasattr(data, "read_next_batch"):
             self.data = data.read_all()  # a stream can be read only once, and a log may need two passes
+        if place and not manifest:
+            self.data = open_minari(Location.of(place)) or place
         if manifest:
             settings.refuse(["states_of"], "describes a log. Saved episodes know their own env.")
             folder = Location.of(self.data)
@@ -85,22 +90,32 @@ class LogProblem(StoredProblem):
             return None
         return envs.blackjack("win" if "natural" in found else "ignore").space
 
+    @property
+    def states(self) -> Labels | None:
+        """Without an env, only their columns are known beforehand."""
+        return super().states or Labels(
+            {name: pa.array([], pa.string()) for name in state_columns(self.settings.columns)}
+        )
+
+    @functools.cached_property
+    def _found(self) -> tuple[set[str], list[str]]:
+        wanted = Parser(self.data, self.settings.columns, False).wanted()
+        return peek(self.data, {**wanted.required, **wanted.optional}, wanted.aliases)
+
     def _has(self, *columns: str) -> bool:
-        names = {name: self.settings.columns.get(name, name) for name in columns}
-        return bool(columns_of(self.data, {name: header for name, header in names.items() if header}))
+        return not self._found[0].isdisjoint(columns)
 
     def headers(self) -> list[str]:
-        return peek(
-            self.data, named("state", "action", "reward") | named(*filter(None, self.settings.columns.values()))
-        )[1]
+        return self._found[1]
 
     def require(self, needs: Needs) -> None:
         """Say what to read, before the log is first used: whatever is asked for later makes it be read again."""
         columns = dict(needs.columns)
         if needs.next_states and (header := self.settings.columns.get("next_state")):
-            columns["next_state"] = Column((header,), "state")
+            columns["next_state"] = Column((header,) if isinstance(header, str) else tuple(header), "state")
         if not columns.items() <= self._further.items():
             self._further, self._log = self._further | columns, None
+        self._reads_states |= needs.states
         if not (needs.probabilities or self._has("behavior_prob", "behavior_logp")):
             self._reads_probabilities = False
 
@@ -112,7 +127,15 @@ class LogProblem(StoredProblem):
         """The log is read once, when first needed. By then any policy that names further actions is known."""
         if self._log is None:
             columns, further = self.settings.columns, self._further
-            parser = Parser(self.data, columns, self._reads_probabilities, self.space, self.order_matters, further)
+            parser = Parser(
+                self.data,
+                columns,
+                self._reads_probabilities,
+                self.space,
+                self.order_matters,
+                further,
+                self._reads_states,
+            )
             self._log = StagedLog(parser, more_actions)
         return self._log
 
@@ -135,10 +158,10 @@ class LogProblem(StoredProblem):
         parts, headers = list(policies.parts()), self.headers()
         self.require(needs)
         for part in parts:
-            self.require(Needs(columns=part.log_columns(headers)))
+            self.require(Needs(states=part.sees != Sees.NOTHING, columns=part.log_columns(headers)))
         log = self.staged([action for part in parts for action in part.listed("action")])
         by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
-        self._refuse_look_alikes(["action", "state"] if by_state else ["action"], parts)
+        self._refuse_look_alikes(by_state, parts)
         if not log.has_states and (needs.values != "start" or any(self._needs_states(part) for part in parts)):
             raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}")
         behavior = self.behavior.on_rows(log.space)
@@ -157,7 +180,7 @@ class LogProblem(StoredProblem):
 
     def learning(self, off_policy: bool) -> Sampling:
         log = self.staged()
-        self._refuse_look_alikes(["action", "state"], [])
+        self._refuse_look_alikes(True, [])
         if not log.has_states:
             raise McdistError(f"Control {NEEDS_STATES}")
         source = LogSource(log, self.behavior.on_rows(log.space), [UNIFORM.on_rows(log.space)])
@@ -176,7 +199,7 @@ class LogProblem(StoredProblem):
         return Doubts(estimated, unsupported, rounding)
 
     def _needs_states(self, policy: Policy) -> bool:
-        return policy.runs_user_code or bool(policy.listed("state"))
+        return policy.runs_user_code or bool(policy.listed(state_columns(self.settings.columns)[0]))
 
     def _on_rows(self, target: Policy) -> RowPolicy:
         log = self.staged()
@@ -191,13 +214,13 @@ class LogProblem(StoredProblem):
             return Exact()
         return self.solved(self.process, target.table, None, needs)
 
-    def _refuse_look_alikes(self, columns: list[str], policies: list[Policy]) -> None:
+    def _refuse_look_alikes(self, by_state: bool, policies: list[Policy]) -> None:
         """Mild and mild may be one state or two. Only a policy that lists both says which."""
         space = self.staged().space
-        for column in () if self.space or self.is_saved else columns:
-            labels = space.actions if column == "action" else space.states
+        parts = space.actions.columns | (space.states.columns if by_state else {})
+        for column, labels in () if self.space or self.is_saved else parts.items():
             listed = pa.array([text for policy in policies for text in policy.listed(column)], pa.string())
-            if pa.types.is_string(labels.columns[column].type) and (pair := look_alikes(labels.keys, listed)):
+            if pa.types.is_string(labels.type) and (pair := look_alikes(labels, listed)):
                 raise McdistError(
                     f"The log's {column} {pair[0]!r} differs from {pair[1]!r} only in letter case or Unicode form. "
                     f"Spell them alike. If they are two {column}s, rename one, or list both in the policy file."

@@ -144,9 +144,9 @@ class StagedLog:
         self.numbering = Numbering(state_number * np.uint32(len(actions)), action_number)
         del self._seen
         self.column_labels, self.renumbering = {}, {}
-        for name, (headers, kind) in self.parser.further.items():
+        for name, (_, kind) in self.parser.further.items():
             if kind == "labels":
-                self.column_labels[name], order = self.parser.label_numbers[name].finish_columns(headers)
+                self.column_labels[name], order = self.parser.label_numbers[name].finish(name)
                 self.renumbering[FURTHER + name] = order.astype(np.int32)
             elif kind in ("state", "action"):
                 self.renumbering[FURTHER + name] = np.append(state_number if kind == "state" else action_number, -1)
@@ -173,9 +173,9 @@ class StagedLog:
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""
-        states = self.space.states
+        states, names = self.space.states, self.parser.state_names
         for rows in self.parser.rows() if self.has_states else ():
-            found = states.locate({name: rows.coded_labels(name) for name in states.columns}) == state
+            found = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True))) == state
             if found.any():
-                return rows.error(int(found.argmax()), next(iter(states.columns)), why)
+                return rows.error(int(found.argmax()), names[0], why)
         return McdistError("A policy by state needs a state column in the log. Name it with columns.state=...")
