@@ -188,9 +188,10 @@ def _workbook(file: Location, wanted: Wanted) -> Iterator[Rows]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
         sheets: dict[str, Any] = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
         }
     except CalamineError as error:
         raise _unreadable(file, error) from None
