@@ -1,6 +1,5 @@
 """Batches of observations: an array with a row for each, or dicts and tuples of such arrays."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,8 @@ import pyarrow as pa
 def join(function: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
     """Apply a function to each part of the items, which are nested alike. `np.array` stacks observations."""
     first = items[0]
+    if type(first) is np.ndarray:  # the usual case, which the next test is slow to pass over
+        return function(items)
     if isinstance(first, Mapping):
         return {key: join(function, [item[key] for item in items]) for key in first}
     if isinstance(first, tuple):
@@ -21,7 +22,7 @@ def join(function: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
 
 def take(batch: Any, rows: np.ndarray) -> Any:
     """A copy of these rows."""
-    return join(lambda parts: np.take(parts[0], rows, axis=0), [batch])
+    return join(lambda parts: np.asarray(parts[0]).take(rows, axis=0), [batch])
 
 
 def unstack(batch: Any) -> list[Any]:
@@ -30,7 +31,7 @@ def unstack(batch: Any) -> list[Any]:
         return [dict(zip(batch, row, strict=True)) for row in unstack(tuple(batch.values()))]
     if isinstance(batch, tuple):
         return list(zip(*map(unstack, batch), strict=True))
-    return batch.tolist() if batch.ndim == 1 else list(copy.copy(batch))
+    return batch.tolist() if batch.ndim == 1 else list(batch.copy())
 
 
 def to_arrow(batch: Any) -> pa.Array:

@@ -1,6 +1,5 @@
 """A policy that is asked about many states at once, such as a neural network."""
 
-import copy
 import functools
 import inspect
 import itertools
@@ -60,7 +59,7 @@ class BatchedPolicy(FunctionPolicy):
         if isinstance(states, tuple) and all(np.ndim(part) == 1 for part in states if not isinstance(part, dict)):
             states = np.column_stack(states)  # as the states of a table or a log are given
         with user_code("The policy"):
-            answers = self.function(copy.deepcopy(states), **({"rng": rng} if self.draws else {}))
+            answers = self.function(join(lambda parts: parts[0].copy(), [states]), **({"rng": rng} if self.draws else {}))
             return np.asarray(answers).copy()
 
     def asker(self) -> Callable[[Any, Any], np.ndarray]:

@@ -11,8 +11,8 @@ from mcdist.policies.asking import Seen, answers_of, chances_of, draws
 from mcdist.policies.base import Policy
 from mcdist.problems.gym.env import GymEnv
 
-Draw = Callable[[np.ndarray], np.ndarray]  # from probabilities by [row, choice] to each row's choice
-# By row: the `action` for the env, its `number`, and `chances` by [policy, number], the behavior's first.
+Draw = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from probabilities to choices and their probabilities
+# By row: the `action` for the env, its `number` and `chance`, and `chances` by [policy, number], the behavior's first.
 Acted = dict[str, Any]
 
 
@@ -45,11 +45,11 @@ class DiscreteActing(Acting):
 
     def act(self, seen: Seen, draw: Draw) -> Acted:
         behavior = self._behavior(seen)
-        number = draw(behavior)
+        number, chance = draw(behavior)
         chances = behavior[:, None]
         if any(self._targets):
             chances = np.stack([behavior, *(ask(seen) if ask else behavior for ask in self._targets)], axis=1)
-        return {"action": number + np.int64(self.space.start), "number": number, "chances": chances}
+        return {"action": number + np.int64(self.space.start), "number": number, "chance": chance, "chances": chances}
 
 
 class ArrayActing(Acting):
@@ -96,6 +96,7 @@ class ArrayActing(Acting):
 
     def act(self, seen: Seen, draw: Draw) -> Acted:
         actions = np.array([self._checked(ask(seen), seen.count) for ask in self._parts])
-        followed = draw(np.tile(self.shares, (seen.count, 1)))
+        followed, _ = draw(np.tile(self.shares, (seen.count, 1)))
         number, chances = np.zeros(seen.count, np.uint32), np.ones((seen.count, 1, 1))
-        return {"action": actions[followed, np.arange(seen.count)], "number": number, "chances": chances}
+        action = actions[followed, np.arange(seen.count)]
+        return {"action": action, "number": number, "chance": chances.ravel(), "chances": chances}

@@ -85,6 +85,8 @@ class Sync(Slots):
 class Native(Slots):
     """The env's own vector form. It steps every slot at once, and restarts those that it has ended itself."""
 
+    usual = 2048
+
     def __init__(self, game: Game, max_steps: int | None, seeds: np.ndarray) -> None:
         self.env, self.has_masks = game.env.registration().native(len(seeds), max_steps), game.env.mask
         mode = self.env.metadata.get("autoreset_mode", "NextStep")
@@ -98,7 +100,7 @@ class Native(Slots):
     def ready(self, live: np.ndarray) -> np.ndarray:
         if self.mode != "NextStep":
             return np.flatnonzero(live)
-        slots = np.flatnonzero(live & ~self.over)  # the others' next step only resets them
+        slots = (live & ~self.over).nonzero()[0]  # the others' next step only resets them
         if len(slots):
             return slots
         self.step(slots, self.actions[slots])

@@ -53,6 +53,7 @@ def _draw(
     first: int,
     run_length: int,
     chosen: np.ndarray,
+    chance: np.ndarray,
 ) -> None:
     """`bits` is `words` in pairs. Rounding never picks a choice whose probability is 0."""
     for row, slot in enumerate(slots):
@@ -63,7 +64,19 @@ def _draw(
         for later in range(1, chances.shape[1]):
             total += chances[row, later - 1]
             choice = later if (total <= draw) & (chances[row, later] > 0) else choice
-        chosen[row] = choice
+        chosen[row], chance[row] = choice, chances[row, choice]
+
+
+@kernel
+def _advance(
+    age: np.ndarray, slots: np.ndarray, ended: np.ndarray, stopped: np.ndarray, limit: int, over: np.ndarray
+) -> int:
+    count = 0
+    for row, slot in enumerate(slots):
+        age[slot] += 1
+        over[count] = slot
+        count += ended[row] | stopped[row] | (age[slot] >= limit)
+    return count
 
 
 class Luck:
@@ -74,12 +87,14 @@ class Luck:
         self.episode, self.age = np.arange(started, started + slots, dtype=np.uint32), np.zeros(slots, np.int64)
         self.rng = np.random.default_rng([seed, first + started, 1])  # for a batched policy that draws
         self._words = np.empty((slots, 2 * DRAWS), np.uint32)
+        self._bits = self._words.view(np.uint64)
         self._rngs: dict[int, np.random.Generator] = {}
 
-    def draw(self, slots: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        chosen, words = np.empty(len(slots), np.uint32), self._words
-        _draw(chances, slots, self.episode, self.age, words, words.view(np.uint64), *self.stream, chosen)
-        return chosen
+    def draw(self, slots: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's choice, and its probability."""
+        chosen, chance = np.empty(len(slots), np.uint32), np.empty(len(slots))
+        _draw(chances, slots, self.episode, self.age, self._words, self._bits, *self.stream, chosen, chance)
+        return chosen, chance
 
     def generator(self, slot: int) -> np.random.Generator:
         """The episode's own, for a plain policy that draws."""
@@ -88,10 +103,10 @@ class Luck:
             self._rngs[slot] = np.random.default_rng([seed, first + int(self.episode[slot]), 2])
         return self._rngs[slot]
 
-    def advance(self, slots: np.ndarray) -> np.ndarray:
-        """Count a step in these slots. Returns how many each has had."""
-        self.age[slots] = age = self.age[slots] + 1
-        return age
+    def advance(self, slots: np.ndarray, ended: np.ndarray, stopped: np.ndarray, limit: int) -> np.ndarray:
+        """Count a step in these slots. Returns those whose episode is over."""
+        over = np.empty_like(slots)
+        return over[: _advance(self.age, slots, ended, stopped, limit, over)]
 
     def restart(self, slots: np.ndarray, started: int) -> None:
         self.episode[slots], self.age[slots] = np.arange(started, started + len(slots)), 0

@@ -1,6 +1,5 @@
 """Episodes that are played side by side: for batched policies, masks, and policies without probabilities."""
 
-import collections
 import contextlib
 import functools
 from collections.abc import Sequence
@@ -56,6 +55,7 @@ class VectorSource(GymSource):
         super().__init__(game, behavior, targets, seed, max_steps, needs)
         self.form, self.slots, self.cost = form, slots, form.cost
         self.acting = (DiscreteActing if self.env.has_discrete_actions else ArrayActing)(self.env, behavior, targets)
+        self._reads_labels = self.labelled or bool(self._listings)
         self.stream = f"{stream.STREAM}, {form.__name__.lower()}/1"
         # Policies meet the same luck only if each slot plays one episode between seeds.
         self.aligned = needs.paired and is_batched(behavior) and draws(behavior)
@@ -101,34 +101,40 @@ class VectorSource(GymSource):
         return self.slots if self.in_waves else 1 << int(np.log2(max(SHARD_WORK / self.cost / self.length, 1)))
 
     def _play_all(self, first: int, count: int, keep: bool) -> Steps:
-        rounds: Steps = collections.defaultdict(list)
+        """With `keep`, the steps have all that saving needs."""
+        wanted = {
+            **dict.fromkeys(("episode", "number", "chance", "reward", "ended"), True),
+            **dict.fromkeys(("seen", "action"), keep),
+            "legal": keep and self.env.mask,
+            "label": self._reads_labels,
+            "chances": keep or self._reads_labels or not all(self.on_policy),
+        }
+        rounds: Steps = {name: [] for name, is_wanted in wanted.items() if is_wanted}
         seeds, started = stream.env_seeds(self.seed, first, count), 0
         # One thread, as on an actor: a network's sums may depend on their number.
         with user_code(f"The env {self.env.name}"), threadpool_limits(1):
             while started < count:
                 envs = self.form(self.game, self.max_steps, seeds[started : started + self.slots])
                 with contextlib.closing(envs):
-                    started = self._play_until_idle(envs, first, seeds, started, rounds, keep)
+                    started = self._play_until_idle(envs, first, seeds, started, rounds)
         return {name: join(np.concatenate, arrays) for name, arrays in rounds.items()}
 
-    def _play_until_idle(
-        self, envs: Slots, first: int, seeds: np.ndarray, started: int, rounds: Steps, keep: bool
-    ) -> int:
+    def _play_until_idle(self, envs: Slots, first: int, seeds: np.ndarray, started: int, rounds: Steps) -> int:
         """Play episodes from `started` on. Returns how many have started in all."""
         size, limit = min(self.slots, len(seeds) - started), self.max_steps or MAX_STEPS
         luck = stream.Luck(self.seed, first, self.run_length, started, size)
         live, playing, started = np.ones(size, bool), size, started + size
         while playing:
             slots = envs.ready(live)
-            step = self._act(envs, slots, luck, keep)
+            step = self._act(envs, slots, luck)
             step["reward"], step["ended"], stopped = envs.step(slots, step["action"])
-            step["episode"], at_limit = luck.episode[slots], luck.advance(slots) >= limit
-            for name, values in step.items():
-                rounds[name].append(values)
-            over = slots[step["ended"] | stopped | at_limit]
+            step["episode"] = luck.episode[slots]
+            for name, recorded in rounds.items():
+                recorded.append(step[name])
+            over = luck.advance(slots, step["ended"], stopped, limit)
             if not len(over):
                 continue
-            if self.max_steps is None and at_limit.any():
+            if self.max_steps is None and luck.age.max() >= limit:
                 raise endless(MAX_STEPS)
             # Where only mcdist cuts episodes, a native form loses their slots, and must soon start afresh.
             room = 0 if self.in_waves or 2 * playing <= size else len(seeds) - started
@@ -141,7 +147,7 @@ class VectorSource(GymSource):
             playing, started = playing - len(over) + len(again), started + len(again)
         return started
 
-    def _act(self, envs: Slots, slots: np.ndarray, luck: stream.Luck, keep: bool) -> Steps:
+    def _act(self, envs: Slots, slots: np.ndarray, luck: stream.Luck) -> Steps:
         shown, rows = slots, None
         if self.aligned:  # an episode keeps its row, and with it its draws, whichever others have ended
             shown, rows = np.full(len(luck.episode), slots[0]), slots
@@ -149,11 +155,10 @@ class VectorSource(GymSource):
         legal = self._legal(envs.masks(shown), len(shown)) if self.env.mask else None
         seen = Seen(envs.show(shown), len(shown), legal, self._label, luck.rng, lambda: map(luck.generator, shown))
         step = self.acting.act(seen, functools.partial(luck.draw, shown))
-        if keep:
-            step["seen"] = seen.observations
-        if keep and legal is not None:
+        step["seen"] = seen.observations
+        if legal is not None:
             step["legal"] = legal
-        if self.labelled or self._listings:
+        if self._reads_labels:
             step["label"] = np.array(seen.labels, object)
         return step if rows is None else take(step, rows)
 
@@ -168,21 +173,20 @@ class VectorSource(GymSource):
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
         steps = self._play_all(first, count, keep=self.needs.observations)
-        episode, reward, chances = steps["episode"], steps["reward"].astype(float), steps["chances"]
+        episode, reward, pair = steps["episode"], np.asarray(steps["reward"], float), steps["number"]
         check_rewards(reward, self.env.name)
         cut = np.ones(count, bool)
         cut[episode[steps["ended"]]] = False
-        pair, width = steps["number"], len(self.actions)
-        behavior, *others = chances[counting(len(pair)), :, pair].T.copy()
-        targets = [None if on else others[index] for index, on in enumerate(self.on_policy)]
-        if "label" in steps:
+        rows, chances = counting(len(episode)), steps.get("chances", np.empty(0))
+        targets = [None if on else chances[rows, 1 + index, pair] for index, on in enumerate(self.on_policy)]
+        if self._reads_labels:
             self._remember(steps["label"], chances)
         if self.labelled:
-            pair = pair + self._numbers(steps["label"].tolist()) * np.uint32(width)
-        outcomes = Outcomes(pair, (self._state_count(), width), reward, behavior, targets)
+            pair = pair + self._numbers(steps["label"].tolist()) * np.uint32(len(self.actions))
+        outcomes = Outcomes(pair, (self._state_count(), len(self.actions)), reward, steps["chance"], targets)
         if self.needs.observations:
             outcomes.saved_columns = self._columns(steps)
-        block = Episodes(first, episode, counting(len(episode)), cut, int(np.bincount(episode).max()), outcomes)
+        block = Episodes(first, episode, rows, cut, int(np.bincount(episode).max()), outcomes)
         for index in np.flatnonzero(np.logical_not(self.on_policy)).tolist():
             left_out = coverage.left_out(chances[:, 1 + index], chances[:, 0])
             refuse_gap(block, index, left_out, self.needs.cover_everywhere, self.actions)
