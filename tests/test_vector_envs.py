@@ -21,7 +21,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import mcdist
 from mcdist import batched, envs
+from mcdist.api import check_settings
 from mcdist.core.observations import from_arrow, join, to_arrow, unstack
+from mcdist.problems.gym.problem import GymProblem
 from mcdist.run import executor
 
 MODES = [mode.value for mode in getattr(gymnasium.vector, "AutoresetMode", ())] or [None]
@@ -150,7 +152,10 @@ def test_auto_takes_the_native_form_only_where_it_is_the_same_game():
     def stream(env, **settings):
         return mcdist.evaluate(env, episodes=20, **(settings or {"target": leaning})).versions["stream"]
 
-    assert "native" in stream(envs.gym("CartPole-v1", {"max_episode_steps": 30}))
+    assert "native" in stream(envs.gym("CartPole-v1", {"max_episode_steps": 600, "sutton_barto_reward": True}))
+    limited = envs.gym(register(Fuse, MODES[0], max_episode_steps=9))
+    assert "native" in stream(limited, target=first_action)
+    assert "sync" in stream(limited, target=first_action, max_steps=20)
     assert "native" not in stream(envs.gym("CartPole-v1"), target=lean)
     assert "sync" in stream(envs.gym("CartPole-v1"), targets=[leaning, first_action])
     assert mcdist.evaluate(envs.gym(register(Fuse, MODES[0]), {"pay": -1}), target=first_action, episodes=20).value < 0
@@ -283,6 +288,19 @@ def test_policies_that_draw_their_own_actions():
     )
     with refused("only on-policy"):
         mcdist.evaluate(cartpole, target=leaning, behavior=batched(together))
+
+
+def test_a_policy_that_draws_plays_a_toy_text_env_through_its_step():
+    def problem(target):
+        return GymProblem.recognise(envs.gym("FrozenLake-v1"), check_settings("evaluate", {"target": target}))
+
+    def anything(state, rng):
+        return rng.integers(4)
+
+    assert problem(lambda state: 0) is None and problem(batched(anything)) is not None
+    result = mcdist.evaluate(problem(anything).env, target=anything, episodes=200)
+    lengths = np.bincount(rows_of(envs.gym("FrozenLake-v1"), episodes=10_000)["episode"])
+    assert abs(result.steps / 200 - lengths.mean()) < 4 * lengths.std() / np.sqrt(200)
 
 
 @pytest.mark.parametrize(("vector", "mode"), [("sync", MODES[0]), *(("native", mode) for mode in MODES)])

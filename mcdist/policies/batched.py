@@ -43,11 +43,15 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     return functools.update_wrapper(marked, function, updated=())
 
 
+def loaded(given: Any) -> Any:
+    """What `module:name` names. Anything else stays as it is."""
+    return load_object(given) if names_function(given) and not Location.of(given).is_file() else given
+
+
 class BatchedPolicy(FunctionPolicy):
     @classmethod
     def recognise(cls, given: Any, context: Context) -> Policy | None:
-        if names_function(given) and not Location.of(given).is_file():
-            given = load_object(given)
+        given = loaded(given)
         if hasattr(given, "predict_proba"):
             return Classifier(given, context.keywords)
         if getattr(given, "is_batched", None) is not True:
@@ -56,10 +60,12 @@ class BatchedPolicy(FunctionPolicy):
 
     def answers(self, states: Any, rng: Any = None) -> np.ndarray:
         """The function gets a copy of the states, and its answer is copied, as either side may reuse its arrays."""
-        if isinstance(states, tuple) and all(np.ndim(part) == 1 for part in states if not isinstance(part, dict)):
+        if isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states):
             states = np.column_stack(states)  # as the states of a table or a log are given
         with user_code("The policy"):
-            answers = self.function(join(lambda parts: parts[0].copy(), [states]), **({"rng": rng} if self.draws else {}))
+            answers = self.function(
+                join(lambda parts: parts[0].copy(), [states]), **({"rng": rng} if self.draws else {})
+            )
             return np.asarray(answers).copy()
 
     def asker(self) -> Callable[[Any, Any], np.ndarray]:

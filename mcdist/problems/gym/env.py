@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,6 +82,16 @@ class GymEnv:
                 "Use env.vector=sync."
             )
         return self.registered
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GymTable(Model):
+    """The table of a toy-text env."""
+
+    stepped: GymEnv | None = None  # the same env, through step()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"stepped": None}  # workers that sample the table need no env
 
 
 def gym(
@@ -177,10 +187,8 @@ def _describe(
     env = _without_bookkeeping(env)
     untouched = env is env.unwrapped and options.state_of is None and not any(map(callable, vars(env).values()))
     has_table = type(env).__module__ in _TABLES and not getattr(env, "fickle_passenger", False)
-    if untouched and has_table and options == GymOptions():
-        return _table(name, env, limit)
     is_blackjack = untouched and type(env).__module__ == _TOY_TEXT + "blackjack" and (env.sab or not env.natural)
-    return GymEnv(
+    stepped = GymEnv(
         name=name,
         open=open_env,
         open_copy=open_copy,
@@ -197,6 +205,7 @@ def _describe(
         layout=LAYOUT if is_blackjack else None,
         yardstick=_blackjack_table(env.sab) if is_blackjack else None,
     )
+    return _table(env, stepped) if untouched and has_table and options == GymOptions() else stepped
 
 
 def _actions(name: str, space: Any, mask: bool) -> Labels:
@@ -264,7 +273,7 @@ def _blackjack_table(naturals_win: bool) -> tuple[Model, list[str]]:
     return model, [label_text(states.value(index)[:3]) for index in range(len(states))]
 
 
-def _table(name: str, env: Any, limit: int | None) -> Model:
+def _table(env: Any, stepped: GymEnv) -> Model:
     rows = [(s, a, *outcome) for s, row in env.P.items() for a, outcomes in row.items() for outcome in outcomes]
     state, action, probability, next_state, reward, terminated = np.array(rows, float).T
     layout: dict[str, Any] | None = None
@@ -272,8 +281,8 @@ def _table(name: str, env: Any, limit: int | None) -> Model:
         layout = {"kind": "grid", "shape": [env.nrow, env.ncol], "arrows": "←↓→↑"}
     elif "cliffwalking" in type(env).__module__:
         layout = {"kind": "grid", "shape": list(env.shape), "arrows": "↑→↓←"}
-    model = Model.build(
-        name=name,
+    model = GymTable.build(
+        name=stepped.name,
         states=int(env.observation_space.n),
         actions=int(env.action_space.n),
         state=state,
@@ -283,9 +292,9 @@ def _table(name: str, env: Any, limit: int | None) -> Model:
         reward=reward,
         terminated=terminated,
         starts=env.initial_state_distrib,
-        max_steps=limit,
+        max_steps=stepped.max_steps,
         layout=layout,
     )
     # The table also has rows for holes, goals and cliffs, where no episode ever acts.
     playable = graph.reachable(model.matrix(model.space.available), env.initial_state_distrib > 0)
-    return replace(model, playable=playable)
+    return replace(cast(GymTable, model), playable=playable, stepped=stepped)

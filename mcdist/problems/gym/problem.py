@@ -1,5 +1,6 @@
 """A Gymnasium env as a problem."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -9,15 +10,23 @@ from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.policies.asking import draws, is_batched
 from mcdist.policies.base import UNIFORM, Policy
+from mcdist.policies.batched import loaded
+from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.gym.env import Game, GymEnv
+from mcdist.problems.gym.env import Game, GymEnv, GymTable
 from mcdist.problems.gym.slots import FORMS, Native, Slots, Sync
 from mcdist.problems.gym.source import GymSource
 from mcdist.problems.gym.vector import VectorSource
 from mcdist.problems.source import Needs
 from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin
+
+
+def _takes_rng(given: Any) -> bool:
+    """A class is not asked, since that would build it once more."""
+    given = loaded(given)
+    return callable(given) and not inspect.isclass(given) and FunctionPolicy(given, {}).draws
 
 
 class GymProblem(Problem):
@@ -30,6 +39,8 @@ class GymProblem(Problem):
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
+        if isinstance(given, GymTable) and settings.task != "solve" and any(map(_takes_rng, settings.policies.given())):
+            given = given.stepped  # such a policy has no table
         return cls(given, settings) if isinstance(given, GymEnv) else None
 
     def yardstick(self) -> tuple[Process, list[str] | None] | None:
@@ -59,16 +70,19 @@ class GymProblem(Problem):
         shown_by_states = one_by_one and env.discrete and env.state_of is None
         needs = replace(needs, observations=self.keeps_episodes and env.has_arrays and not shown_by_states)
         arguments = self.game, behavior, targets, self.settings.seed, limit, needs
-        source = GymSource(*arguments) if one_by_one else VectorSource(*arguments, *self._form(batched, needs.paired))
+        if one_by_one:
+            source = GymSource(*arguments)
+        else:
+            source = VectorSource(*arguments, *self._form(batched, needs.paired, limit))
         source.measure(needs.by_visit)
         return source
 
-    def _form(self, batched: bool, paired: bool) -> tuple[type[Slots], int]:
+    def _form(self, batched: bool, paired: bool, limit: int | None) -> tuple[type[Slots], int]:
         """The vector form, and its slots."""
         env = self.env
         if env.vector != "auto":
             return FORMS[env.vector], env.num_envs or FORMS[env.vector].usual
-        if batched and not paired and env.registered and env.registered.surely_native:
+        if batched and not paired and env.registered and env.registered.is_surely_native(limit):
             return Native, env.num_envs or Native.usual
         if env.num_envs and not env.open_copy:
             raise McdistError("num_envs needs copies of this env. Give its name, or allow them with vector=sync.")

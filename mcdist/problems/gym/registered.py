@@ -1,5 +1,6 @@
 """The vector forms of an env that was given by its name."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,10 +20,14 @@ class Registration:
     spec: Any
     kwargs: Mapping[str, Any]  # the user's, without the step limit
 
-    @property
-    def surely_native(self) -> bool:
-        """A vector form may take keywords and ignore them, so only the user can vouch for it then."""
-        return self.spec.vector_entry_point is not None and not self.kwargs
+    def is_surely_native(self, max_steps: int | None) -> bool:
+        """Whether there is a vector form that names each keyword it would be given, and so cannot swallow one."""
+        if self.spec.vector_entry_point is None:
+            return False
+        needed = {*self.spec.kwargs, *self.kwargs}
+        if (max_steps or NO_LIMIT) > (self.spec.max_episode_steps or NO_LIMIT):
+            needed.add("max_episode_steps")
+        return needed <= inspect.signature(self.spec.vector_entry_point).parameters.keys()
 
     def native(self, slots: int, max_steps: int | None) -> Any:
         import gymnasium

@@ -117,7 +117,7 @@ class VectorSource(GymSource):
                 envs = self.form(self.game, self.max_steps, seeds[started : started + self.slots])
                 with contextlib.closing(envs):
                     started = self._play_until_idle(envs, first, seeds, started, rounds)
-        return {name: join(np.concatenate, arrays) for name, arrays in rounds.items()}
+            return {name: join(np.concatenate, arrays) for name, arrays in rounds.items()}
 
     def _play_until_idle(self, envs: Slots, first: int, seeds: np.ndarray, started: int, rounds: Steps) -> int:
         """Play episodes from `started` on. Returns how many have started in all."""
