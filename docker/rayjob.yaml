@@ -1,5 +1,5 @@
-# Push the image where the cluster can pull it, and name it in the first `image` line. Then:
-#   kubectl create secret generic mcdist-token --from-literal=token=$(openssl rand -hex 32)
+# For KubeRay 1.6 or later. Push the image where the cluster can pull it, and name it in the first `image` line. Then:
+#   kubectl create secret generic mcdist-token --from-literal=auth_token=$(openssl rand -hex 32)
 #   kubectl apply -f docker/rayjob.yaml
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -31,9 +31,10 @@ spec:
               value: token
             - name: RAY_AUTH_TOKEN
               valueFrom:
-                secretKeyRef: {name: mcdist-token, key: token}
+                secretKeyRef: {name: mcdist-token, key: auth_token}
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token, secretName: mcdist-token}  # or the operator's own calls are refused
     enableInTreeAutoscaling: true
     autoscalerOptions:
       env: *token

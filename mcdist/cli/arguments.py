@@ -62,6 +62,11 @@ class Arguments:
         return any(flag in SWEEP_FLAGS for flag in self.flags) or self.typed.get("hydra.mode") == "MULTIRUN"
 
     @property
+    def launching(self) -> bool:
+        """Whether a sweep's jobs run in other processes."""
+        return self.sweeping and self.typed.get("hydra/launcher", "basic") != "basic"
+
+    @property
     def reporting(self) -> bool:
         return self.typed.get("report", "true").lower() != "false"
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import socket
 import sys
 import traceback
 from dataclasses import dataclass
@@ -63,6 +64,10 @@ def explain(error: Exception) -> str:
     return without_secrets(text)
 
 
+def _said(result: "mcdist.Result") -> str:
+    return f"{result}\nResults are in {result.out}"
+
+
 def _anchored(value: Any) -> Any:
     """A setting with each path in it made absolute."""
     if isinstance(value, dict):
@@ -91,17 +96,19 @@ def _enter_out(options: dict[str, Any], launched_in: str) -> None:
 
 @dataclass
 class Runner:
-    """`out` is used where the config has none. It may travel to Hydra's Ray launcher."""
+    """`out` is used where the config has none. A launcher may take this to another process, on another node."""
 
     out: str
     tasks: str  # as typed: in a sweep, there may be several
+    launched_in: str
+    sign: Path | None  # under a launcher: a file in the sweep's folder, which a node must see
     error: Exception | None = None
 
     def __call__(self, config: Any) -> Outcome | None:
         hydra = HydraConfig.get()
         if hydra.mode != RunMode.MULTIRUN:
             try:
-                self._run(config, None)
+                print(_said(self._run(config, None)))
             except Exception as error:  # raised again outside Hydra, which would add lines of its own
                 self.error = error
             return None
@@ -109,13 +116,34 @@ class Runner:
         choices, whole = hydra.runtime.choices, OmegaConf.to_container(config, resolve=True)
         values = {key: choices[key] if key in choices else _setting(whole, key) for key in keys}
         words = [without_secrets(text.lstrip("+")) for text in hydra.overrides.task]
-        print(f"\nJob {hydra.job.num}: {' '.join(words)}")
+        outcome = Outcome(hydra.job.num, values, f"\nJob {hydra.job.num}: {' '.join(words)}")
         try:
+            self._go_home()
             result = self._run(config, hydra.job.num)
-            return Outcome(hydra.job.num, values, result.rows(), result.leads())
+            outcome.rows, outcome.leads, outcome.text = (
+                result.rows(),
+                result.leads(),
+                f"{outcome.text}\n{_said(result)}",
+            )
         except Exception as error:  # a failing job must not lose the others
-            print(f"mcdist: job {hydra.job.num} failed: {explain(error)}", file=sys.stderr)
-            return Outcome(hydra.job.num, values, error=explain(error))
+            outcome.error = explain(error)
+        if self.sign is None:  # else the driver shows it, as a launcher keeps a job's output to itself
+            outcome.show()
+        return outcome
+
+    def _go_home(self) -> None:
+        """So that paths and modules mean on a launcher's node what they meant as typed."""
+        if self.sign is None:
+            return
+        if not (is_uri(self.out) or self.sign.is_file()):
+            raise McdistError(
+                f"Node {socket.gethostname()} cannot see {self.sign.parents[1]}. "
+                "Give out a folder that all nodes share, or a URI such as s3://."
+            )
+        if Path(self.launched_in).is_dir():
+            os.chdir(self.launched_in)
+        elif not (is_uri(self.out) or Path(self.out).expanduser().is_absolute()):
+            raise McdistError(f"Node {socket.gethostname()} cannot see {self.launched_in}. Give out as a full path.")
 
     def _run(self, config: Any, number: int | None) -> "mcdist.Result":
         options: Any = OmegaConf.to_container(config, resolve=True)
@@ -123,7 +151,7 @@ class Runner:
         for name in ("out", "save") if number is not None else ():
             options[name] = options[name] and extend(str(options[name]), str(number))
         if HydraConfig.get().job.chdir:
-            _enter_out(options, HydraConfig.get().runtime.cwd)
+            _enter_out(options, self.launched_in)
         task, env, data = options.pop("task"), options.pop("env"), options.pop("data")
         if task not in TASKS:
             raise unknown("task", task, TASKS)
@@ -135,8 +163,7 @@ class Runner:
         check_settings(task, keywords)  # a mistake shows here, before the slow imports
         if options["progress"]:
             _announce_compiling()
-        result = getattr(mcdist, task)(env if data is None else str(data), **keywords)
-        print(f"{result}\nResults are in {result.out}")
+        result: mcdist.Result = getattr(mcdist, task)(env if data is None else str(data), **keywords)
         return result
 
     def _keywords(self, task: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from mcdist.cli.hydra_private import run_hydra
 from mcdist.cli.job import TASKS, Runner, explain
 from mcdist.cli.secrets import discreet_output
 from mcdist.errors import McdistError
-from mcdist.io.locations import Location
+from mcdist.io.locations import Location, is_uri
 from mcdist.io.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS
 from mcdist.store.lasting import lasting
@@ -61,13 +61,18 @@ def _launch(arguments: Arguments, out: str, scratch: str) -> list[sweep.Outcome]
     ConfigStore.instance().store("settings", defaults)
     OmegaConf.register_new_resolver("secret", arguments.vault.reveal, replace=True)
     outcomes: list[sweep.Outcome] = []
-    runner = Runner(out, arguments.typed.get("task", ""))
+    sign = Path(scratch, "sign") if arguments.launching else None
+    if sign:
+        sign.touch()
+    runner = Runner(out, arguments.typed.get("task", ""), str(Path.cwd()), sign)
 
     def job(config: Any) -> sweep.Outcome | None:  # Hydra wants a function, to name the job after its module
         return runner(config)
 
     def keep(outcome: sweep.Outcome) -> float | None:
         outcomes.append(outcome)
+        if arguments.launching:
+            outcome.show()
         return outcome.objective
 
     own_ray = any(key.startswith("hydra.launcher.ray.init") for key in arguments.typed)
@@ -101,6 +106,15 @@ def _summarise(place: Location, arguments: Arguments, outcomes: list[sweep.Outco
         print(f"\n{finished} of {len(outcomes)} jobs finished. The summary is {place / sweep.SUMMARY}")
 
 
+def _scratch(arguments: Arguments, out: str) -> tempfile.TemporaryDirectory[str]:
+    """For Hydra's own files. Those of a launcher, such as submitit, must be where the other nodes see them."""
+    if not arguments.launching:
+        return tempfile.TemporaryDirectory(prefix="mcdist-")
+    shared = Location.of("." if is_uri(out) else lasting(out))
+    shared.make_folder()
+    return tempfile.TemporaryDirectory(prefix=".hydra-", dir=shared.path)
+
+
 def _run(arguments: Arguments, out: str) -> int:
     if arguments.sweeping:
         place = Location.of(lasting(out))
@@ -109,7 +123,7 @@ def _run(arguments: Arguments, out: str) -> int:
         sweep.check_room(place, [sweep.SUMMARY, *drawn, *([sweep.BEST] if optimising else [])])
         if arguments.typed.get("overwrite", "").lower() == "true":
             sweep.refuse_swept_inputs(place, arguments.typed)
-    with tempfile.TemporaryDirectory(prefix="mcdist-") as scratch:
+    with _scratch(arguments, out) as scratch:
         outcomes = _launch(arguments, out, scratch)
         if outcomes:
             place = Location.of(lasting(out))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,15 @@ class Outcome:
 
     number: int
     overrides: dict[str, Any]  # each key on its command line, with its value
+    text: str  # its heading and summary
     rows: list[dict[str, Any]] = field(default_factory=list)
     leads: list[dict[str, Any]] = field(default_factory=list)  # of those, the one to go by for each target
     error: str | None = None
+
+    def show(self) -> None:
+        print(self.text, flush=True)
+        if self.error:
+            print(f"mcdist: job {self.number} failed: {self.error}", file=sys.stderr)
 
     @property
     def objective(self) -> float | None:

@@ -19,6 +19,7 @@ from mcdist.errors import McdistError
 from mcdist.io.secrets import LOGIN, without_secrets
 
 PARTIAL = ".partial-"  # readers of a folder skip names that start with a dot
+S3_ATTEMPTS = 12  # the waits double from 25 ms, so they come to 100 s
 
 
 def is_partial(name: str) -> bool:
@@ -50,6 +51,15 @@ def _hiding_secrets() -> Iterator[None]:
         raise
 
 
+def _check_reachable(fs: Any, path: str) -> None:
+    """Before the long retries begin, so that a wrong address fails in seconds."""
+    try:
+        fs.get_file_info(path)
+    except OSError as error:
+        if "NETWORK_CONNECTION" in str(error):
+            raise
+
+
 def extend(text: str, name: str) -> str:
     """A path or URI one level down. A URI keeps its query."""
     base, mark, query = text.partition("?") if is_uri(text) else (text, "", "")
@@ -74,9 +84,22 @@ class Location:
         try:
             with _hiding_secrets():
                 fs, path = pafs.FileSystem.from_uri(_with_escaped_secret(text))
+                if fs.type_name == "s3":
+                    _check_reachable(fs, path)
         except (pa.ArrowException, OSError) as error:
             raise McdistError(f"Cannot open {shown}: {error}") from None
-        return cls(fs, path.rstrip("/"), shown)
+        return cls._patient(fs, path.rstrip("/"), shown)
+
+    @classmethod
+    def _patient(cls, fs: Any, path: str, shown: str) -> "Location":
+        """Arrow's own retries end after 6 s, and neither a URI nor a pickle can carry others."""
+        if fs.type_name == "s3":
+            _, (options,) = fs.__reduce__()
+            fs = pafs.S3FileSystem(**options, retry_strategy=pafs.AwsDefaultS3RetryStrategy(S3_ATTEMPTS))
+        return cls(fs, path, shown)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._patient, (self.fs, self.path, self.shown)
 
     def __str__(self) -> str:
         return self.shown
@@ -136,7 +159,11 @@ class Location:
 
     @_hiding_secrets()
     def make_folder(self) -> None:
-        self.fs.create_dir(self.path)
+        try:
+            self.fs.create_dir(self.path)
+        except OSError:
+            if self.fs.type_name != "s3":  # which needs no folders, and lets only the whole bucket's keys make one
+                raise
 
     @_hiding_secrets()
     def open(self) -> Any:
@@ -164,7 +191,11 @@ class Location:
 
     @_hiding_secrets()
     def move_to(self, other: "Location") -> None:
-        self.fs.move(self.path, other.path)
+        try:
+            self.fs.move(self.path, other.path)
+        except NotImplementedError:  # a store of plain blobs, where a copy too appears all at once
+            self.fs.copy_file(self.path, other.path)
+            self.fs.delete_file(self.path)
 
     def _open_to_write(self) -> Any:
         return Path(self.path).open("wb") if self.local else self.fs.open_output_stream(self.path, compression=None)

@@ -28,7 +28,8 @@ def _kind(settings: ExecutionSettings) -> str:
         return settings.executor
     if inside_task():  # such as a job of Hydra's Ray launcher
         return "local"
-    return "ray" if settings.address or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else "local"
+    named = os.environ.get("RAY_ADDRESS", "")  # a Ray job has it set; a URI there is for submitting jobs
+    return "ray" if settings.address or (named and "://" not in named) else "local"
 
 
 class Forecast:

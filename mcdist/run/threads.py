@@ -2,11 +2,12 @@
 
 import collections
 import itertools
-import os
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
+
+import loky
 
 from mcdist.problems.source import Shard, Snapshot
 from mcdist.run.worker import Job, Worker
@@ -15,7 +16,8 @@ Results = Generator[tuple[Shard, Any], None, None]
 
 
 def cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, under its affinity and its container's quota."""
+    return int(loky.cpu_count())
 
 
 class Threads:

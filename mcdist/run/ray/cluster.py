@@ -34,6 +34,7 @@ _ALWAYS = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 _PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
+_FROM_OUTSIDE = "From outside the cluster, use ray job submit; to run here, executor=local."
 _current: "Cluster | None" = None
 
 
@@ -103,6 +104,8 @@ class Cluster:
         import ray
 
         self.ray = ray
+        if ray.util.client.ray.is_connected():
+            raise McdistError(f"This program is connected through ray://, which mcdist cannot use. {_FROM_OUTSIDE}")
         if self.owned:
             with _own_signal_handlers():
                 self._start_private() if self.private else self._join()
@@ -244,7 +247,7 @@ def connect(address: str | None) -> Cluster:
     address = address or os.environ.get("RAY_ADDRESS") or None
     address = None if address == "local" else address
     if address and "://" in address:
-        raise McdistError("address must be the head's HOST:PORT, not a URI. From outside, use ray job submit.")
+        raise McdistError(f"address, or RAY_ADDRESS, must be the head's HOST:PORT, not a URI. {_FROM_OUTSIDE}")
     if _current and (not _current.ray.is_initialized() or (_current.owned and _current.address != address)):
         _current.close()
     _current = _current or Cluster(address)

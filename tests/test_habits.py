@@ -1,0 +1,132 @@
+"""What real clusters, launchers and stores do."""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import time
+from pathlib import Path
+from threading import Thread
+
+import pyarrow.fs as pafs
+import pytest
+from helpers import answer, needs_namespaces, refused
+from moto.server import DomainDispatcherApplication, create_backend_app
+from test_cluster import on_two_nodes
+from werkzeug.serving import make_server
+
+import mcdist
+from mcdist import envs
+from mcdist.io.locations import Location
+
+
+class Store:
+    """S3 on loopback, with a key that is limited to bucket/mine/. It can be told to throttle."""
+
+    def __init__(self):
+        self.app, self.limited, self.throttled_until = DomainDispatcherApplication(create_backend_app), False, 0
+
+    def __call__(self, request, respond):
+        path, query = request["PATH_INFO"], request["QUERY_STRING"]
+        if time.monotonic() < self.throttled_until:
+            return self.refuse(request, respond, "503 Slow Down", "SlowDown")
+        if self.limited and not (path.startswith("/bucket/mine/") or "prefix=mine%2F" in query):
+            return self.refuse(request, respond, "403 Forbidden", "AccessDenied")
+        return self.app(request, respond)
+
+    def refuse(self, request, respond, status, code):
+        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+        respond(status, [("Content-Type", "application/xml")])
+        return [f"<Error><Code>{code}</Code></Error>".encode()]
+
+
+@pytest.fixture
+def store():
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    store = Store()
+    server = make_server("127.0.0.1", 0, store, threaded=True)
+    Thread(target=server.serve_forever, daemon=True).start()
+    query = f"endpoint_override=127.0.0.1:{server.port}&scheme=http&region=us-east-1"
+    Location.of(f"s3://key:secret@bucket?{query}&allow_bucket_creation=true").make_folder()
+    store.limited, store.uri = True, lambda path: f"s3://key:secret@bucket/{path}?{query}"
+    yield store
+    server.shutdown()
+
+
+def test_a_key_that_is_limited_to_a_prefix(store):
+    settings = {"episodes": 1000, "out": store.uri("mine/run"), "save": store.uri("mine/saved"), "report": False}
+    result = mcdist.evaluate(envs.blackjack(), **settings)
+    assert answer(mcdist.load(settings["out"])) == answer(result)
+    assert mcdist.evaluate(settings["save"]).value == pytest.approx(result.value)
+    with pytest.raises(OSError, match="ACCESS_DENIED"):
+        mcdist.evaluate(envs.blackjack(), episodes=1000, out=store.uri("theirs/run"))
+
+
+@pytest.mark.slow
+def test_throttling_is_waited_out_by_workers_too(store):
+    file = pickle.loads(pickle.dumps(Location.of(store.uri("mine/slow"))))
+    store.throttled_until = time.monotonic() + 10  # longer than Arrow itself waits
+    file.write(b"at last")
+    assert file.read() == b"at last"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(40)
+def test_a_store_that_is_not_there_is_not_waited_for():
+    with refused("Cannot open s3://"):
+        mcdist.evaluate("s3://key:secret@bucket/log?endpoint_override=127.0.0.1:9&scheme=http&region=us-east-1")
+
+
+def test_a_store_that_cannot_rename():
+    class Blobs(pafs.SubTreeFileSystem):
+        def move(self, *_):
+            raise NotImplementedError
+
+    file = Location(Blobs(str(Path.cwd()), pafs.LocalFileSystem()), "./blob", "blob")
+    file.write(b"whole")
+    assert [(path.name, path.read_bytes()) for path in Path().iterdir()] == [("blob", b"whole")]
+
+
+def test_a_ray_address_for_submitting_jobs_is_not_joined(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:9")
+    with refused("RAY_ADDRESS, must be the head's HOST:PORT"):
+        mcdist.evaluate(envs.blackjack(), episodes=100, executor="ray")
+    assert mcdist.evaluate(envs.blackjack(), episodes=100).executor["kind"] == "local"
+
+
+def test_threads_need_no_call_that_only_linux_has(monkeypatch):
+    expected = answer(mcdist.evaluate(envs.blackjack(), episodes=1000, shard_size=100))
+    for name in ("sched_getaffinity", "fork", "getuid", "killpg", "setsid", "pread", "fdatasync", "posix_fadvise"):
+        monkeypatch.delattr(os, name)
+    assert answer(mcdist.evaluate(envs.blackjack(), episodes=1000, shard_size=100, out="out", save="saved")) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["ray", "submitit_local"])
+def test_a_launchers_jobs_land_in_out_and_their_errors_are_shown(launcher):
+    Path("mine.py").write_text("def policy(state):\n    return 'stick'\n")
+    words = f"-m hydra/launcher={launcher} target=mine:policy,nobody episodes=100 report=false out=sweep".split()
+    done = subprocess.run([sys.executable, "-m", "mcdist", *words], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 1 and "job 1 failed: Unknown policy 'nobody'" in done.stderr, done.stderr
+    assert done.stdout.count("Value of mine:policy") == 1 and mcdist.load("sweep/0").episodes == 100
+    assert not list(Path("sweep").glob(".hydra*"))
+
+
+@pytest.mark.slow
+@needs_namespaces
+def test_on_a_cluster_ray_address_is_joined_a_launcher_comes_home_and_a_client_is_refused():
+    Path("client.py").write_text(
+        "import os, ray, mcdist\n"
+        "ray.init('ray://' + os.environ.pop('RAY_ADDRESS').split(':')[0] + ':10001')\n"
+        "try:\n    mcdist.evaluate(mcdist.envs.blackjack(), executor='ray')\n"
+        "except mcdist.McdistError as error:\n    print(error)\n"
+    )
+    said = on_two_nodes("""
+        mcdist episodes=1e4 report=false out=joined
+        mkdir work && cd work && mcdist -m hydra/launcher=ray seed=0,1 episodes=100 report=false out=sweep
+        python ../client.py
+    """)
+    assert mcdist.load("joined").executor["kind"] == "ray" and mcdist.load("work/sweep/1").episodes == 100
+    assert "connected through ray://" in said
