@@ -139,7 +139,7 @@ def simulators(_):
         began = time.process_time()
         trial = mcdist.evaluate(simulator, **settings, episodes=1000)
         compiling = time.process_time() - began
-        speed = rate(evaluating(simulator, "steps", **settings, episodes=2e5))
+        speed = rate(evaluating(simulator, "steps", **settings, episodes=2e6))
         episodes = int(speed * trial.episodes / trial.steps)
         ours, theirs, ratio = compare(
             evaluating(simulator, "steps", **settings, episodes=episodes),

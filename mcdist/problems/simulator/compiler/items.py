@@ -71,7 +71,7 @@ def item(container: Any, key: Any) -> Any:
     if isinstance(container, Mapping):
         fail_unless(contains(container, key), "looks up a key that the dict lacks")
         return get(container, key, NOTHING)
-    if not isinstance(container, tuple | list | np.ndarray | str | bytes | range):
+    if not issubclass(type(container), tuple | list | np.ndarray | str | bytes | range):
         raise Unsupported(f"indexes a {type(container).__name__} by a number that varies (make it an array beforehand)")
     if isinstance(key, Varying):
         return pick(container, _position(key, len(container)))
