@@ -162,6 +162,7 @@ def test_where_a_target_goes_and_the_log_never_did_is_written_out():
     assert "unsupported" not in mcdist.evaluate(pa.table(columns), target={"x": "b", "y": "a"}, **ONLY).tables
 
 
+@pytest.mark.slow
 def test_it_answers_on_icu_sepsis_where_importance_sampling_cannot():
     policies = {"behavior": "expert", "target": "optimal", "blend": [0.5]}
     result = mcdist.evaluate(envs.icu_sepsis(), **policies, estimators=["weighted", "model_based"], episodes=17_000)

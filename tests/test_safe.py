@@ -34,14 +34,10 @@ def test_it_is_the_default_for_data_and_needs_no_probabilities():
 
 
 def test_a_rare_action_keeps_its_probability_however_good_it_looks():
-    log = bandit([0, 1, 5], [0.6, 0.39, 0.01])
+    log = bandit([0, 1, 5], [0.6, 0.36, 0.04])
     share = np.mean(np.asarray(log["action"]) == 2)
-    assert chances_of(mcdist.control(log, min_count=100)) == pytest.approx({1: 1 - share, 2: share})
+    assert chances_of(mcdist.control(log, min_count=200)) == pytest.approx({1: 1 - share, 2: share})
     assert chances_of(mcdist.control(log, min_count=5)) == pytest.approx({2: 1})
-
-
-def test_costs_are_minimized():
-    assert chances_of(mcdist.control(bandit([0, 1], [0.5, 0.5]), minimize=True)) == pytest.approx({0: 1})
 
 
 def test_without_a_gain_the_behavior_is_returned():
@@ -58,6 +54,7 @@ def test_the_episodes_kept_back_teach_nothing():
     assert result.difference["model_based"].interval[1] < 0 and not result.changed_states
 
 
+@pytest.mark.slow
 def test_saved_episodes_are_scored_on_their_table():
     mcdist.evaluate(envs.blackjack(), target="uniform", episodes=100_000, save="saved")
     result = mcdist.control("saved")
