@@ -317,6 +317,11 @@ class Evaluation(Result, TargetValue):
         return self._table("returns", "Ask for quantiles.")
 
     @property
+    def passes_cuts(self) -> bool:
+        """Whether the leading estimate goes on where a log's episodes were cut."""
+        return self.max_steps is None and self.lead()["estimator"] == "model_based"
+
+    @property
     def unsupported(self) -> pa.Table:
         """The states and actions where a target goes, and the log never did."""
         return self._table("unsupported", "No target goes where a log never did.")

@@ -91,8 +91,9 @@ def test_tables_of_values_have_the_right_errors(values):
 
 def test_a_cut_step_still_shows_that_the_episode_went_on():
     model = one_state("loop", 1, [(0, 0.8, 1, False), (0, 0.2, 1, True)])
-    result = estimate(log_of(model, 5000, max_steps=2))
-    assert near(result, 5) and "does not stop at the cut" in result.assumes
+    result = mcdist.evaluate(log_of(model, 5000, max_steps=2), **ONLY)
+    assert near(result.estimates["model_based"], 5)
+    assert "does not stop at the cut" in result.verdict and "up to the cut" not in str(result)
 
 
 def test_next_states_make_cut_steps_usable():

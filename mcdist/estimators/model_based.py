@@ -78,7 +78,7 @@ class Transitions(Tally):
         past = excess.cumsum() - excess
         pieces = [
             _columns(keys_of(pair, after), batch.reward, past - past[first][episode]),
-            _columns(keys_of(pair[first], START), np.zeros(len(first))),
+            _columns(keys_of(pair[first], START), 1.0 * block.cut),
         ]
         if not batch.on_policy:
             visited = np.flatnonzero(np.bincount(state))

@@ -16,8 +16,10 @@ from mcdist.exact.values import Values, cut_chance, policy_values, sweeps
 
 KEY, COUNT, MEAN, M2, M3, M4, PAST, PAST_SQUARE, PAST_REWARD = range(9)
 WIDTH = 9
-# In place of a next state, beside END: the episode was cut; it began here; MEAN is the target's chance of the action.
-CUT, START, CHANCE = -2, -3, -4
+# In place of a next state, beside END:
+CUT = -2  # the episode was cut, and nothing says where it went
+START = -3  # episodes began so, and MEAN is the share of them that were cut
+CHANCE = -4  # MEAN is the target's probability of the action
 SPAN = 1 << 27  # a key is below 2^53, so a float holds it
 EXTRA_VISITS = 0.3
 
@@ -65,13 +67,13 @@ class CountedModel:
 
         self.target = table(after == CHANCE, MEAN)
         self.openings, self.count = table(after == START, COUNT).sum(axis=1), table(after >= CUT, COUNT)
+        self.has_cuts = bool(table(after == START, MEAN).any())
         self.starts = self.openings / self.openings.sum()
         self.behavior = self.count / np.maximum(self.count.sum(axis=1, keepdims=True), 1)
 
         # A cut row shows only that the episode went on, so the pair's other rows that go on stand in for it.
         goes_on = (after >= 0) & (self.count.sum(axis=1)[np.maximum(after, 0)] > 0)
         is_cut = ~goes_on & (after >= CUT) & (after != END)
-        self.has_cuts = bool(is_cut.any())
         known, unknown = table(goes_on, COUNT), table(is_cut, COUNT)
         self.dead_ends = unknown * (known == 0) / np.maximum(self.count, 1)  # with no such rows, it ends there
         kept = goes_on | (after == END) | (is_cut & (known.flat[pair] == 0))

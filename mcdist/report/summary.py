@@ -95,7 +95,7 @@ def _evaluation(result: Evaluation) -> Iterator[Piece]:
     what = f"{result.max_steps:,}-step value" if result.max_steps else "Value"
     if result.truncated and result.horizon:
         yield f"Episodes that go on are stopped, as the discount leaves nothing after {result.horizon:,} steps."
-    elif result.truncated and not result.max_steps:
+    elif result.truncated and not (result.max_steps or result.passes_cuts):
         what = "Value up to the cut"
     if result.behavior:
         value, bounds = (

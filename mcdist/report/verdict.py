@@ -53,7 +53,7 @@ def _grounds(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
         )
     elif "data" in result.settings and any(estimate.interval for estimate in leads):
         yield "This rests on the log being true to how the actions were chosen."
-    if result.truncated and not result.horizon:
+    if result.truncated and not (result.horizon or result.passes_cuts):
         yield f"{result.truncated_share:.1%} of episodes were cut, so these are values up to the cut."
     yield from dict.fromkeys(filter(None, (estimate.rests_on for estimate in leads)))
 
