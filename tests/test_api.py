@@ -205,3 +205,22 @@ def test_an_error_while_streaming_is_mcdists():
         mcdist.rollouts(
             envs.gym("CartPole-v1"), target=lambda _: int(1 / (next(count) < 60_000)), episodes=1e5
         ).read_all()
+
+
+def test_rollouts_of_a_behavior_alone_need_cover_no_target():
+    rows = mcdist.rollouts(envs.blackjack(), behavior="optimal", episodes=100).read_all()
+    assert set(rows["behavior_prob"].to_pylist()) == {1}
+
+
+@pytest.mark.parametrize("settings", [{}, {"estimators": ["per_decision"]}, {"targets": ["uniform", [1, 0]]}])
+def test_rewards_that_outgrow_the_discount_are_not_cut_in_silence(settings):
+    def growing(rate):
+        return mcdist.Simulator(
+            reset=lambda rng: 1.0, step=lambda wealth, _, rng: (wealth * rate, wealth, False), actions=2
+        )
+
+    assert mcdist.evaluate(growing(1.01), gamma=0.95, episodes=100, **settings).value == pytest.approx(
+        1 / (1 - 0.95 * 1.01)
+    )
+    with refused("still matter after 1,000 steps"):
+        mcdist.evaluate(growing(1.05), gamma=0.95, episodes=100, **settings)

@@ -1,5 +1,7 @@
 """Several targets: on their own episodes or on a behavior's, and the differences between them."""
 
+import functools
+
 import naive
 import numpy as np
 import pytest
@@ -130,3 +132,12 @@ def test_a_study_of_targets_that_play_apart():
 def test_refusals(settings, pattern):
     with refused(pattern):
         mcdist.evaluate(envs.blackjack(), **settings)
+
+
+def test_partial_functions_are_named_by_their_keywords():
+    def stick(state, threshold):
+        return "stick" if state[0] >= threshold else "hit"
+
+    targets = [functools.partial(stick, threshold=threshold) for threshold in (15, 17)]
+    names = mcdist.evaluate(envs.blackjack(), targets=targets, episodes=100).targets
+    assert [name.rpartition(":")[2] for name in names] == ["stick(threshold=15)", "stick(threshold=17)"]

@@ -125,6 +125,14 @@ def test_merged_equals_whole_for_every_tally(shard_size, settings):
 def test_a_finished_run_is_computed_again_with_a_changed_estimator():
     settings = {**MAIN, "episodes": 1000, "out": "out", "report": False}
     runs = [
-        mcdist.evaluate(envs.blackjack(), estimators=[functools.partial(clipped, most=n)], **settings) for n in (2, 4)
+        mcdist.evaluate(envs.blackjack(), estimators=[lambda w, g, n=n: clipped(w, g, n)], **settings) for n in (2, 4)
     ]
     assert answer(runs[0]) != answer(runs[1])
+
+
+def test_clipping_at_a_quantile_of_the_block_is_refused():
+    def at_quantile(weight, gain):
+        return np.minimum(weight, np.quantile(weight, 0.9)) * gain
+
+    with refused("from that episode alone"):
+        mcdist.evaluate(envs.blackjack(), behavior="uniform", estimators=[at_quantile], episodes=2e4)

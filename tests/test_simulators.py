@@ -430,3 +430,10 @@ def test_the_benchmarks_loops_agree_with_their_simulators():
     for env, settings, loop in WORKLOADS.values():
         estimate = mcdist.evaluate(env, **settings, episodes=5e4).estimates["weighted"]
         assert near(estimate, loop(200_000, 0)[1], errors=5)
+
+
+@pytest.mark.parametrize("method", ["epsilon_soft", "exploring_starts", "off_policy", "q_learning"])
+def test_control_learns_only_legal_actions(method):
+    result = mcdist.control(gambler(), method=method, episodes=1e5)
+    assert all(gambler().legal(row["state"], row["action"]) for row in result.policy.to_pylist())
+    assert near(result.estimates["weighted"], 0.4)

@@ -362,6 +362,10 @@ class Process:
             return self
         return replace(self, model=replace(self.model, next_state=self.model.ending_in(resting)))
 
+    def signed(self, sign: int) -> "Process":
+        """With -1, costs become gains, so that the best policy is the cheapest."""
+        return self if sign == 1 else replace(self, model=replace(self.model, reward=-self.model.reward))
+
     def unroll_behavior(self, policy: np.ndarray) -> np.ndarray:
         return np.vstack([policy, self.model.space.uniform()]) if self.exploring else policy
 

@@ -34,7 +34,8 @@ class FunctionEstimator(Estimator):
             return self._call(weight, gain)
         terms, half = self._call(weight.copy(), gain.copy()), len(gain) // 2
         # Episodes come in blocks of any size, so a mean or a quantile taken inside would make the answer arbitrary.
-        for part in (slice(half), slice(half, None)) if half else ():
+        extremes = [slice(i, i + 1) for i in (weight.argmax(), gain.argmax(), gain.argmin())] if half else []
+        for part in [slice(half), slice(half, None), *extremes] if half else ():
             apart, together = self._call(weight[part], gain[part]), terms.take(np.arange(len(gain))[part])
             if not (
                 np.allclose(apart.x, together.x, 1e-9, 0) and np.allclose(apart.weights(), together.weights(), 1e-9, 0)

@@ -2,10 +2,13 @@
 
 import math
 
+import numpy as np
+
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.errors import McdistError
 
 NEGLIGIBLE = 1e-12  # the share of the largest possible return that a cut may lose
+FADED = 1e-6  # the share of the discounted rewards that the last tenth of a cut episode may hold
 
 
 def discount_horizon(gamma: float) -> int | None:
@@ -23,3 +26,14 @@ def discount_cut(gamma: float, by_visit: bool) -> int | None:
     if 2 * horizon > MAX_BLOCK_STEPS:
         raise McdistError(f"With gamma={gamma}, rewards matter for {horizon:,} steps. Lower gamma, or set max_steps.")
     return 2 * horizon if by_visit else horizon
+
+
+def check_faded(step: np.ndarray, reward: np.ndarray, gamma: float) -> None:
+    """The cut is for bounded rewards. Some grow about as fast as the discount shrinks them."""
+    worth, length = np.abs(reward) * gamma**step, step.max() + 1
+    late = worth[step >= 0.9 * length].sum()
+    if late > max(FADED * worth.sum(), 1e-9):
+        raise McdistError(
+            f"Episodes do not end, and their rewards grow so fast that they still matter after {length:,} steps at "
+            f"gamma={gamma}. Set max_steps, or lower gamma."
+        )

@@ -71,6 +71,7 @@ def solve(
     gamma: float,
     preferred: np.ndarray | None,
     epsilon: float = 0.0,
+    sign: int = 1,
 ) -> Solved:
     """Among optimal actions, those that the policy `preferred` takes come first. `epsilon` keeps the best soft."""
     coverage.check_defined(process.model, target, process.starts > 0, "target")
@@ -78,7 +79,9 @@ def solve(
     spread = _spread(process, target, behavior, gamma, values.v)
     notes = [] if spread else ["Some episodes never end, so sampling needs max_steps."]
     try:
-        optimum = best_soft(process, gamma, epsilon) if epsilon else best(process, gamma, preferred)
+        gains = process.signed(sign)
+        found = best_soft(gains, gamma, epsilon) if epsilon else best(gains, gamma, preferred)
+        optimum = Best(sign * found.value, found.policy, sign * found.policy_value)
     except McdistError as error:
         optimum = None
         notes.append(str(error))

@@ -170,7 +170,8 @@ class Problem:
         if name == "uniform":
             return UNIFORM
         if name == "optimal" and self.process:
-            return KnownPolicy(optimal_policy(self.process, self.settings.gamma, self.taken(behavior)))
+            gains = self.process.signed(self.settings.sign)
+            return KnownPolicy(optimal_policy(gains, self.settings.gamma, self.taken(behavior)))
         if name in own:
             return KnownPolicy(own[name])
         if name == "optimal":

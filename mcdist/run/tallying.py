@@ -1,6 +1,6 @@
 """The reducer of evaluations and studies: it fills the tallies of a request."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,13 +8,16 @@ import numpy as np
 
 from mcdist.core.episodes import Episodes
 from mcdist.estimators.base import Slot
-from mcdist.estimators.batch import Workspace
+from mcdist.estimators.batch import Batch, Workspace
 from mcdist.estimators.importance import ORDINARY
 from mcdist.estimators.request import Request
 from mcdist.estimators.totals import Counts, Totals
+from mcdist.exact.discount import check_faded
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source, StartSums
 from mcdist.run.worker import Reducer
+
+REPLAYED = 64
 
 
 @dataclass
@@ -48,6 +51,7 @@ class TallyReducer(Reducer):
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.ends = self.tallying.ends(shard, self.source.run_length)
         self.totals.begin(self.ends)
+        self.doubts_cut = self.request.counted_steps is not None
 
     def add_whole(self, shard: Shard, check: Callable[[], None]) -> bool:
         if self.request.reads_steps:
@@ -76,6 +80,19 @@ class TallyReducer(Reducer):
 
     def add(self, block: Episodes) -> None:
         self.totals.add(block, self.work)
+        if self.doubts_cut and block.cut.any():
+            self.doubts_cut = False  # once in each shard
+            self._check_cut(block)
+
+    def _check_cut(self, block: Episodes) -> None:
+        blocks: Iterable[Episodes] = [block]
+        if block.summed_steps is not None:  # its steps are gone, so play a few episodes again
+            first = int(block.cut.argmax())
+            shard = Shard(block.first + first, min(REPLAYED, len(block.cut) - first))
+            blocks = self.source.players[block.player or 0].blocks(shard, Scratch())
+        for steps in blocks:
+            batch = Batch(steps, 0, self.work, "start")
+            check_faded(batch.step, batch.reward, self.request.gamma)
 
     def finish(self, notes: dict[str, Any]) -> Any:
         return self.totals.drain(notes).to_arrow()

@@ -1,5 +1,6 @@
 """The settings, in the groups that the parts of mcdist take. `help()`, `--help` and the manual are made from this."""
 
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
@@ -57,6 +58,11 @@ class ProblemSettings:
         "What a log or a model's file calls each column, or null where it has none. A state may be a list of them.")
     states_of: Any = setting(None, checks.anything, {"name": "blackjack"},
         "The env whose state columns a log uses. On the command line, give `env` beside `data`.")
+
+    @property
+    def sign(self) -> int:
+        """Times a reward, that is a gain."""
+        return -1 if self.minimize else 1
 
     def step_limit(self, own: int | None) -> int | None:
         return own if self.max_steps == "auto" else self.max_steps
@@ -216,6 +222,9 @@ def plain(value: Any) -> Any:
         return value.item()
     if value is None or isinstance(value, int | float):
         return value
+    if isinstance(value, functools.partial):
+        arguments = [*map(plain, value.args), *(f"{key}={plain(item)}" for key, item in value.keywords.items())]
+        return f"{plain(value.func)}({', '.join(map(str, arguments))})"
     if hasattr(value, "__code__") or isinstance(value, type):
         return f"{value.__module__}:{value.__name__}"
     return f"<{type(value).__name__}>"

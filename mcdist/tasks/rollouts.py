@@ -11,7 +11,7 @@ import pyarrow as pa
 from mcdist.core.episodes import Episodes
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.roles import choose_policies
+from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem
 from mcdist.problems.source import BLOCK_STEPS, Needs, Shard, Snapshot, Source
 from mcdist.run.executor import Executor
@@ -25,6 +25,8 @@ def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
     if problem.stored:
         raise McdistError("rollouts plays new episodes, so it needs an env. pyarrow.dataset reads saved ones.")
     policies = choose_policies(problem, settings.policies)
+    if settings.policies.target is None and settings.policies.behavior is not None:
+        policies = Policies.only(policies.behavior)  # so that it need cover no other
     sampling = problem.sampling(policies, Needs(states=True))
     source, episodes = sampling.source, problem.episodes
     job = Job(source, functools.partial(_Encoding, sampling.columns(episodes, None)))

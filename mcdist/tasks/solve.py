@@ -44,7 +44,8 @@ def solve(problem: Problem, settings: Settings) -> Solution:
         if run.finished:
             return run.finished
         preferred = None if settings.policies.behavior is None else behavior
-        solved = solution.solve(process, target_table, behavior, settings.problem.gamma, preferred, epsilon or 0.0)
+        gamma, sign = settings.problem.gamma, settings.problem.sign
+        solved = solution.solve(process, target_table, behavior, gamma, preferred, epsilon or 0.0, sign)
         answer = Solution(
             exact=solved.value, target=name, max_steps=process.max_steps, epsilon=epsilon, notes=solved.notes
         )

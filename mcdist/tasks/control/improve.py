@@ -34,6 +34,7 @@ class Rule(NamedTuple):
     # Where states recur, one long greedy episode may outweigh all later rounds, unless each counts by its samples.
     evens_rounds: bool
     scouted: int  # the first episodes, whose behavior looks ahead
+    sign: int  # -1 where rewards are costs. All that is learned is in terms of gains
 
 
 class ActionValues(NamedTuple):

@@ -31,7 +31,7 @@ from mcdist.tasks.control.improve import (
     improve,
 )
 from mcdist.tasks.control.lookahead import Lookahead
-from mcdist.tasks.control.rounds import Sampler, make_room, small_rounds
+from mcdist.tasks.control.rounds import Sampler, gains, make_room, small_rounds
 
 FIRST_ROUND, GROWTH = 100, 10  # a round is a tenth of all the episodes before it
 SMALL_ROUND = 256  # up to here, rounds on a table run in one compiled loop
@@ -235,7 +235,7 @@ class ControlLearner:
                 walk=source.walk(),
                 rows=source.rows,
                 block=wavefront.make_room(scratch, size, steps),
-                reward=source.outcomes.reward,
+                reward=gains(source.outcomes, self.rule),
                 pair=source.outcomes.pair,
                 drained=scratch("drained", min(steps, values.q.size) * WIDTH).reshape(-1, WIDTH),
             )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from mcdist.core.episodes import Episodes
+from mcdist.core.episodes import Episodes, Outcomes
 from mcdist.estimators import moments, returns
 from mcdist.estimators.returns import Samples, Steps, samples
 from mcdist.estimators.tally import Cells, Part
@@ -35,6 +35,10 @@ class Room(NamedTuple):
     counters: np.ndarray  # by episode
     records: np.ndarray
     touched: np.ndarray
+
+
+def gains(outcomes: Outcomes, rule: Rule) -> np.ndarray:
+    return outcomes.reward if rule.sign == 1 else -outcomes.reward
 
 
 def make_room(scratch: Scratch, cells: Cells, episodes: int, steps: int) -> Room:
@@ -218,7 +222,7 @@ class RoundReducer(Reducer):
         outcomes = block.outcomes
         episodes, size = len(block.cut), len(block.episode)
         pairs = outcomes.states * outcomes.actions
-        steps = Steps(block.episode, block.outcome, outcomes.reward)
+        steps = Steps(block.episode, block.outcome, gains(outcomes, self.rule))
         room = make_room(self.scratch, self.cells.reserve(pairs), episodes, size)
         visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.finds_visits else None
         if self.recurs:

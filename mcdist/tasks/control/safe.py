@@ -58,7 +58,7 @@ def gain_of(counted: CountedModel, policy: np.ndarray) -> tuple[float, float]:
 class SafeLearner:
     def __init__(self, problem: Problem, settings: Settings, needs: Needs, run: Run[Control]) -> None:
         self.problem, self.settings, self.needs, self.run = problem, settings, needs, run
-        self.space, self.sign = run.sampling.source.space, -1 if problem.settings.minimize else 1
+        self.space, self.sign = run.sampling.source.space, problem.settings.sign
 
     def tally(self, sampling: Sampling, begin: int, end: int) -> tuple[Totals, np.ndarray]:
         """Those episodes' tallies, and their transitions."""

@@ -22,7 +22,7 @@ SAME_VALUE = 1e-7  # as a share of the optimum
 
 @dataclass
 class Scorer:
-    """`labels` gives the learner's label for each of the table's states, where the two differ."""
+    """Its values are gains. `labels` gives the learner's label for each of the table's states, where the two differ."""
 
     process: Process
     gamma: float
@@ -73,7 +73,7 @@ def _falls_short(value: Any, optimal: Any) -> Any:
 def learned_rows(learner: ControlLearner, with_fallback: bool) -> pa.Table:
     space, rows = learner.source.listing()
     policy = learner.policy()[rows]
-    if not with_fallback:
+    if not with_fallback or (space.closed and not space.available.all()):  # no one row * is legal everywhere
         return policy_rows(policy, space)
     return policy_rows(policy * learner.tried[rows, None], space, space.uniform()[0])
 
@@ -98,9 +98,9 @@ def value_rows(learner: ControlLearner, scorer: Scorer | None) -> pa.Table:
     columns = {
         "estimator": pa.repeat(METHODS[learner.rule.method], len(state)),
         "count": count[listed].astype(np.int64),
-        "value": nullable(values.q[cell]),
+        "value": nullable(learner.rule.sign * values.q[cell]),
         "stderr": pa.nulls(len(state), pa.float64()),
-        "exact": nullable(exact[cell]),
+        "exact": nullable(learner.rule.sign * exact[cell]),
         "greedy": learner.policy()[cell] == 1,
         "optimal": pa.array(optimal[cell] == 1, mask=np.isnan(optimal[cell])),
     }

@@ -122,6 +122,7 @@ def _rule(training: Training, method: str, settings: Settings) -> Rule:
         every_visit=estimates.visits != "first",
         evens_rounds=adapts and method == "off_policy",
         scouted=training.episodes // SCOUTED if adapts and not keeps_behavior else 0,
+        sign=settings.problem.sign,
     )
 
 
@@ -156,10 +157,10 @@ def _curve_point(training: Training, learner: ControlLearner) -> dict[str, Any] 
             return None
     point = {"method": METHODS[learner.rule.method], "episodes": learner.done, "rounds": learner.rounds}
     if scorer is None:
-        return {**point, "sampled_return": float(figures(learner.returns).value[0])}
+        return {**point, "sampled_return": learner.rule.sign * float(figures(learner.returns).value[0])}
     policy = scorer.policy(learner)
     value = scorer.value(policy)
-    return {**point, "exact": value, "suboptimal_states": scorer.wrong_states(policy, value)}
+    return {**point, "exact": learner.rule.sign * value, "suboptimal_states": scorer.wrong_states(policy, value)}
 
 
 def _judge(
@@ -179,7 +180,8 @@ def _judge(
         suboptimal_states=last.get("suboptimal_states"),
     )
     if scorer:
-        learned.optimal, learned.optimal_policy_value = scorer.optimal, scorer.optimal_policy_value
+        learned.optimal = learner.rule.sign * scorer.optimal
+        learned.optimal_policy_value = learner.rule.sign * scorer.optimal_policy_value
         learned.never_ends = scorer.never_ends(learner)
     estimates = replace(settings.estimates, visits=None, step_size=None)  # those two are for learning
     fresh = training.fresh(learner, Needs(use_model=True, return_range=estimates.return_range))

@@ -51,7 +51,7 @@ class Training:
 
 def _scorer(problem: Problem) -> Scorer | None:
     yardstick = problem.yardstick()
-    return yardstick and Scorer(yardstick[0], problem.settings.gamma, yardstick[1])
+    return yardstick and Scorer(yardstick[0].signed(problem.settings.sign), problem.settings.gamma, yardstick[1])
 
 
 class EnvTraining(Training):
