@@ -40,6 +40,12 @@ class Frame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
+class Model(Protocol):
+    """An estimator of scikit-learn."""
+
+    def fit(self, X: Any, y: Any) -> Any: ...
+
+
 class GymnasiumEnv(Protocol):
     @property
     def unwrapped(self) -> Any: ...
@@ -95,11 +101,13 @@ def evaluate(
     problem: EnvLike | Place | Frame,
     /,
     *,
-    target: PolicyLike | None = None,
-    targets: Sequence[PolicyLike] | Mapping[str, PolicyLike] | None = None,
+    target: PolicyLike | Model | None = None,
+    targets: Sequence[PolicyLike | Model] | Mapping[str, PolicyLike | Model] | None = None,
     compare_to: str | None = None,
     blend: Sequence[float] | None = None,
-    behavior: PolicyLike | None = None,
+    behavior: PolicyLike | Model | None = None,
+    behavior_estimated: bool = False,
+    features: str | Sequence[str] | None = None,
     target_epsilon: float = 0.0,
     behavior_epsilon: float = 0.0,
     target_kwargs: Mapping[str, Any] | None = None,
@@ -119,8 +127,9 @@ def evaluate(
     confidence: float = 0.95,
     return_range: Sequence[float] | None = None,
     quantiles: Sequence[float] | None = None,
+    by: str | Sequence[str] | None = None,
     precision: float | None = None,
-    q_hat: QHat = "fitted",
+    q_hat: QHat | str | Model = "fitted",
     use_model: bool = True,
     checkpoints: Sequence[float] | None = None,
     executor: ExecutorName = "auto",

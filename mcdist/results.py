@@ -71,6 +71,7 @@ class Estimate(Record):
     interval: Interval | None = None
     withheld: str | None = None
     assumes: str | None = None
+    impossible: bool = False  # the value lies outside `return_range`, or a difference is taken of one that does
 
     @property
     def rests_on(self) -> str | None:
@@ -80,15 +81,15 @@ class Estimate(Record):
 
 def leading(estimates: Mapping[str, Estimate], built_in: Container[Any]) -> str:
     def rank(name: str) -> tuple[bool, ...]:
-        return name in built_in, estimates[name].interval is not None, name == "weighted"
+        estimate = estimates[name]
+        return not estimate.impossible, name in built_in, estimate.interval is not None, name == "weighted"
 
     return max(estimates, key=rank)
 
 
 def _as_estimate(row: Row) -> Estimate:
-    return Estimate(
-        row["value"], row["stderr"], None if row["low"] is None else [row["low"], row["high"]], row.get("withheld")
-    )
+    interval = None if row["low"] is None else [row["low"], row["high"]]
+    return Estimate(row["value"], row["stderr"], interval, row.get("withheld"), impossible=row.get("impossible", False))
 
 
 @dataclass
@@ -114,7 +115,7 @@ class Estimated(Record):
         for name, estimate in self.estimates.items():
             row = {"target": target, "estimator": name, "value": estimate.value, "stderr": estimate.stderr}
             row |= {"exact": self.exact, **_ends("", estimate.interval), **_ends("guaranteed_", self.guaranteed)}
-            rows.append({**row, **more, "withheld": estimate.withheld})
+            rows.append({**row, **more, "withheld": estimate.withheld, "impossible": estimate.impossible})
         return rows
 
 
@@ -207,7 +208,7 @@ class Result(Record):
         raise NotImplementedError
 
     def leading(self, estimates: Mapping[str, Estimate]) -> str:
-        """The estimator to go by: if it can be, one that is built in, that has an interval, and `weighted`."""
+        """The estimator to go by: if it can be, one that is possible, built in, not withheld, and `weighted`."""
         return leading(estimates, self.settings.get("estimators", ()))
 
     def leads(self) -> list[Row]:
@@ -233,13 +234,14 @@ class Result(Record):
 
     @property
     def value(self) -> float | None:
-        """The answer. From a study it is the mean over the runs, and from `solve` it is exact."""
-        return self.lead()["value"]
+        """The answer, unless it is impossible. From a study it is the mean over the runs; from `solve`, exact."""
+        lead = _as_estimate(self.lead())
+        return None if lead.impossible else lead.value
 
     @property
     def interval(self) -> Interval | None:
         """The interval around `value`, or None where it is withheld."""
-        return _as_estimate(self.lead()).interval
+        return None if self.value is None else _as_estimate(self.lead()).interval
 
     @property
     def confidence(self) -> float:
@@ -289,6 +291,7 @@ class Evaluation(Result, TargetValue):
     max_steps: int | None
     horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
     behavior_estimated: bool = False
+    clusters: int | None = None  # how many, if the log names them
     behavior: dict[str, Any] | None = None  # with several targets: the behavior's own estimate
     compare_to: str | None = None  # the target that differences are taken from, if not the behavior
     targets: dict[str, Comparison] = _of(Comparison)
@@ -325,6 +328,11 @@ class Evaluation(Result, TargetValue):
     def unsupported(self) -> pa.Table:
         """The states and actions where a target goes, and the log never did."""
         return self._table("unsupported", "No target goes where a log never did.")
+
+    @property
+    def segments(self) -> pa.Table:
+        """The estimates within each segment of a log."""
+        return self._table("segments", "Name its columns with by.")
 
     @property
     def snapshots(self) -> pa.Table:

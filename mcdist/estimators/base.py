@@ -35,6 +35,7 @@ class Estimator:
     reference: "Estimator | None" = None  # whose terms under the policy compared with it reads
     exact_variance: str | None = None  # its name in `Variances`, if a table gives it
     solves_a_model = False  # of the counts, so that it needs states and no probabilities
+    is_robust = False  # to a model of the behavior, so that its interval can do without that model's error
     by_segment = True  # whether its tally of a run can be read off the tallies of the run's parts
 
     def __init_subclass__(cls) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcdist.core.episodes import Episodes, look_up, sort_by_episode
-from mcdist.estimators import returns
+from mcdist.estimators import groups, returns
 from mcdist.estimators.returns import Steps, Variate, samples
 from mcdist.estimators.visits import Visits, find_visits, visit_buffers
 from mcdist.kernels.lanes import Scratch
@@ -109,6 +109,7 @@ class Batch:
         self.first_index = block.first % work.run_length
         self.steps = Steps(block.episode, block.outcome, block.outcomes.reward)
         self._scope, self._found = scope, {} if found is None else found
+        self.repeats = groups.repeats(block)  # by episode, if a log has counts
         self._recurrence: Recurrence | None = None
         self._passes: dict[str, tuple[Terms, Terms]] = {}
 

@@ -30,9 +30,12 @@ class Distribution(Estimator):
 
 @kernel
 def _add(
-    table: np.ndarray, keys: np.ndarray, room: int, shift: int, gain: np.ndarray, weight: np.ndarray
+    table: np.ndarray, keys: np.ndarray, room: int, shift: int, gain: np.ndarray, weight: np.ndarray, single: np.ndarray
 ) -> tuple[int, int]:
-    """Add episodes until `room` new bins are used up. Returns how many it added, and the room that is left."""
+    """Add episodes until `room` new bins are used up. Returns how many it added, and the room that is left.
+
+    `weight` is that of all of an episode's repeats, and `single` that of one.
+    """
     bits = gain.view(np.uint64)
     for e in range(len(gain)):
         if weight[e] == 0:
@@ -48,7 +51,7 @@ def _add(
             keys[slot], bin_[LOW], bin_[HIGH], room = key, gain[e], gain[e], room - 1
         bin_[LOW], bin_[HIGH] = min(bin_[LOW], gain[e]), max(bin_[HIGH], gain[e])
         bin_[WEIGHT] += weight[e]
-        bin_[SQUARES] += weight[e] * weight[e]
+        bin_[SQUARES] += weight[e] * single[e]
         bin_[TOTAL] += weight[e] * gain[e]
     return len(gain), room
 
@@ -73,6 +76,8 @@ def _joined(*parts: np.ndarray) -> np.ndarray:
 class Histogram(Tally):
     """A worker adds to a hash table, which it empties into the sorted bins whenever it is full."""
 
+    heeds_repeats = True
+
     def __init__(self, slot: Slot) -> None:
         self.slot, self.records = slot, np.zeros((0, 6))
 
@@ -81,10 +86,11 @@ class Histogram(Tally):
         self.table, self.keys = np.zeros((1 << SLOT_BITS, 6)), np.zeros(1 << SLOT_BITS, np.uint64)
 
     def add(self, batch: Batch) -> None:
-        gain, weight = batch.gain + 0.0, batch.weight  # adding 0 turns -0 into 0
+        gain, single = batch.gain + 0.0, batch.weight  # adding 0 turns -0 into 0
+        weight = single if batch.repeats is None else batch.repeats * single
         while len(gain):
-            added, self.room = _add(self.table, self.keys, self.room, self.shift, gain, weight)
-            gain, weight = gain[added:], weight[added:]
+            added, self.room = _add(self.table, self.keys, self.room, self.shift, gain, weight, single)
+            gain, weight, single = gain[added:], weight[added:], single[added:]
             if len(gain):
                 self._empty_table()
 

@@ -228,6 +228,27 @@ def add_segments(
 
 
 @kernel
+def add_repeated(
+    records: np.ndarray,
+    keys: np.ndarray,
+    times: np.ndarray,
+    spare: np.ndarray,
+    x: np.ndarray,
+    d: Any,
+    exponent: Any,
+    shared: bool,
+) -> None:
+    """Add sample i to records[keys[i]], times[i] times over. `spare` is room for one record."""
+    for i in range(len(x)):
+        for field in range(WIDTH):
+            spare[field] = 0.0
+        _add_sample(spare, x[i], _at(d, i, 1.0), _at(exponent, i, 0.0), shared)
+        fade(spare, times[i])
+        spare[COUNT], spare[CUT] = times[i], times[i] * (spare[D] > 0)
+        merge(records[keys[i]], spare)
+
+
+@kernel
 def add_cells(
     records: np.ndarray,
     touched: np.ndarray,

@@ -44,15 +44,22 @@ class Paired(Pairing):
 
 
 class Covariance(Tally):
+    heeds_repeats = True
+
     def __init__(self, slot: Slot, paired: Paired) -> None:
         self.slot, self.paired, self.records = slot, paired, np.zeros((1, 9))
 
     def add(self, batch: Batch) -> None:
         (x, d), (other, e) = self.paired.inner.by_episode(batch).plain(), batch.reference(self.paired.reference.name)
-        value, other_value = _ratio(x.sum(), d.sum()), _ratio(other.sum(), e.sum())
+
+        def total(terms: np.ndarray) -> float:
+            return float((terms if batch.repeats is None else batch.repeats * terms).sum())
+
+        value, other_value = _ratio(total(x), total(d)), _ratio(total(other), total(e))
         z, y = x - value * d, other - other_value * e
-        sums = (z * y).sum(), (d * y).sum(), e.sum(), (z * e).sum(), (d * e).sum()
-        self._absorb(np.array([len(x), d.sum(), value, other_value, *sums]))
+        sums = total(z * y), total(d * y), total(e), total(z * e), total(d * e)
+        count = len(x) if batch.repeats is None else batch.repeats.sum()
+        self._absorb(np.array([count, total(d), value, other_value, *sums]))
 
     def _absorb(self, other: np.ndarray) -> None:
         both = np.stack([self.records[0], other]).T

@@ -24,6 +24,7 @@ class Reading:
     confidence: float
     vetoes: list[tuple[np.ndarray, str]] = field(default_factory=list)  # reasons from outside the tally
     assumes: str | None = None  # in place of what importance sampling does
+    impossible: bool = False  # whether a start value lies outside the range of the returns
 
     @classmethod
     def of(cls, gate: Gate, confidence: float) -> "Reading":

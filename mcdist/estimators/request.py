@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.clusters import ByCluster
 from mcdist.estimators.distribution import Distribution
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.paired import Difference
 from mcdist.estimators.sequential import ConstantStep
+from mcdist.estimators.tally import StartMoments
+from mcdist.policies.base import RowPolicy
 
 if TYPE_CHECKING:
     from mcdist.estimators.totals import Totals
@@ -36,11 +39,22 @@ class Request:
     extremes: bool = False  # keep the lowest and highest return
     guarantor: Estimator = WEIGHTED  # whose tally the guaranteed interval is read from
     limit: int | None = None  # on an episode's steps, where that is part of the problem
+    columns: frozenset[str] = frozenset()  # the names of a log's further columns, such as cluster, count and by
+    row_policies: tuple[RowPolicy, ...] = ()  # a log's targets
 
     @property
     def behavior(self) -> int:
         """Its number among the targets, where they are compared with it."""
         return len(self.on_policy) - 1
+
+    @property
+    def clustered(self) -> bool:
+        return "cluster" in self.columns
+
+    @functools.cached_property
+    def of_segment(self) -> "Request":
+        """What to tally for each segment."""
+        return replace(self, values="start", quantiles=False, columns=self.columns - {"by"})
 
     def slot(self, target: int, scope: str, estimator: Estimator, visits: str | None = None) -> Slot:
         """The tally that answers for an estimator. Estimators that coincide share one."""
@@ -61,6 +75,12 @@ class Request:
     def distribution(self, target: int) -> Slot:
         return Slot(target, "start", Distribution())
 
+    def by_cluster(self, slot: Slot) -> Slot | None:
+        """The tally that gives a slot's error under clusters, if it is a ratio of sums over episodes."""
+        if self.clustered and slot.visits == "first" and isinstance(slot.estimator.tally(slot), StartMoments):
+            return Slot(slot.target, "start", ByCluster(slot.estimator))
+        return None
+
     def compared_with(self, estimator: Estimator) -> Slot:
         """What an estimator's difference is taken from: the behavior's mean return, or its own estimate of a target."""
         assert self.reference is not None
@@ -79,7 +99,7 @@ class Request:
     def pairing(self, target: int, estimator: Estimator) -> list[Slot]:
         """The tallies that give the error of a difference. Only first visits, averaged, have any."""
         own = self.slot(target, "start", estimator)
-        if self.reference in (None, target) or self.step_size or own.visits != "first":
+        if self.reference in (None, target) or self.step_size or own.visits != "first" or self.clustered:
             return []
         difference = self.difference(target, estimator)
         return [difference] if difference else estimator.pairing(own, self.compared_with(estimator))
@@ -95,6 +115,7 @@ class Request:
                 slots += [self.weights(target, self.values), *self._asked(target, self.values)]
             if self.quantiles:
                 slots.append(self.distribution(target))
+        slots += filter(None, [self.by_cluster(slot) for slot in slots])
         return sorted(dict.fromkeys(slots), key=lambda slot: slot.target)
 
     def _asked(self, target: int, scope: str) -> list[Slot]:
@@ -103,6 +124,8 @@ class Request:
     @functools.cached_property
     def reads_steps(self) -> bool:
         """False if each episode's weights and return are enough."""
+        if self.columns:
+            return True
         return any(slot.estimator.reads_steps or slot.scope != "start" or slot.visits != "first" for slot in self.slots)
 
     @property

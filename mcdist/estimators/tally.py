@@ -28,6 +28,7 @@ class Tally:
     """Records by key. A worker calls `begin`, `add` and `drain` for each shard, and the learner `merge` and `read`."""
 
     by_segment = False  # whether a worker keeps a record for each segment of its shard
+    heeds_repeats = False  # whether it counts an episode as often as a log says that it occurred
     format_1_columns: Any = slice(None)  # where its fields stand in the 16 of a checkpoint of format 1
 
     def __init__(self, slot: "Slot") -> None:
@@ -115,7 +116,7 @@ class Moments(Tally):
 class StartMoments(Moments):
     """A worker keeps a record for each segment of its shard, and the learner one for all."""
 
-    by_segment = True
+    by_segment = heeds_repeats = True
 
     def begin(self, ends: np.ndarray) -> None:
         self.ends, self.records = ends, new_records(len(ends))
@@ -127,7 +128,11 @@ class StartMoments(Moments):
             terms, outcome, _ = self.per_visit(batch)
             at_start = batch.cells("start")[0].take(outcome) == 0
             terms = terms.take(np.flatnonzero(at_start))
-        moments.add_segments(self.records, self.ends, batch.block.first, *terms)
+        if batch.repeats is None:
+            moments.add_segments(self.records, self.ends, batch.block.first, *terms)
+        else:
+            keys = np.searchsorted(self.ends, batch.block.first + np.arange(len(terms.x)), "right")
+            moments.add_repeated(self.records, keys, batch.repeats, new_records(), *terms)
 
     def drain(self) -> Part:
         return Part(self.ends, self.records)

@@ -13,6 +13,9 @@ from mcdist.core.model import Space
 from mcdist.errors import McdistError
 
 ANY_STATE = "*"
+ONE_PROBABILITY = (
+    "This needs the whole target policy, not one probability a row. Give target=FILE, action:COLUMN or probs:PREFIX."
+)
 # From a state's label and its observation to the probability of each action.
 Chooser = Callable[[str, Any], list[float]]
 # From a simulator's state and random stream to an action, or probabilities. It is compiled with the simulator.
@@ -33,12 +36,16 @@ class Context:
 
     states: Labels | None = None  # None until they are met, as in a log or a Gymnasium env
     keywords: Mapping[str, Any] = field(default_factory=dict)  # for the user's own function
+    features: tuple[str, ...] = ()  # the columns of a log that batched policies get
 
 
 class RowChances(Protocol):
     """Works out the probability of each row's action, on a worker. It must pickle."""
 
     def __call__(self, rows: LogRows) -> np.ndarray: ...
+
+    def distribution(self, rows: LogRows) -> np.ndarray:
+        """The probabilities of all actions, by [row, action]."""
 
     def identity(self) -> Any:
         """What the answers depend on, beyond the log, the settings and the user's code."""
@@ -55,6 +62,14 @@ class RowPolicy:
     @property
     def by_row(self) -> bool:
         return bool(self.shares or self.computed)
+
+    def distribution(self, rows: LogRows, actions: int) -> np.ndarray:
+        if self.shares:
+            raise McdistError(ONE_PROBABILITY)
+        chances = np.zeros((len(rows.state), actions)) if self.table is None else self.table[rows.state]
+        for share, part in self.computed:
+            chances += share * part.distribution(rows)
+        return chances
 
 
 class Policy:
@@ -98,6 +113,9 @@ class Policy:
 
     def on_rows(self, space: Space) -> RowPolicy:
         return RowPolicy(self.table(space))
+
+    def fit(self, take_sample: Callable[[], Any]) -> None:
+        """For a behavior that is learned from a sample of its log, before any episode is tallied."""
 
     def log_columns(self, headers: list[str]) -> Mapping[str, Column]:
         """What `on_rows` needs of a log that has these headers."""

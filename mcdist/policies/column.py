@@ -1,20 +1,123 @@
-"""A policy that is known only by the probability that a log gives each row's action."""
+"""Policies that a log's own columns give, row by row."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from mcdist.core.columns import Column, LogRows
 from mcdist.core.model import Space
-from mcdist.errors import McdistError
-from mcdist.policies.base import Policy, RowPolicy, Sees
+from mcdist.errors import McdistError, listing
+from mcdist.policies.base import ONE_PROBABILITY, Context, Policy, RowPolicy, Sees, action_numbers
+
+ROUNDED_SUM = 0.02  # how far from 1 a row of written probabilities may sum
 
 
 class ColumnPolicy(Policy):
+    """The log's `behavior_prob` or `target_prob`."""
+
     sees = Sees.NOTHING
 
     def __init__(self, column: str) -> None:
         self.column = column
 
     def make_table(self, space: Space) -> np.ndarray:
-        raise McdistError("This needs the whole policy, not one probability a row. Give target=FILE.")
+        raise McdistError(ONE_PROBABILITY)
 
     def on_rows(self, space: Space) -> RowPolicy:
         return RowPolicy(shares={self.column: 1.0})
+
+
+class ByRow(Policy):
+    """A policy that is worked out from each row, on the workers. A kind needs `distribution`."""
+
+    sees = Sees.NOTHING
+
+    def make_table(self, space: Space) -> np.ndarray:
+        raise McdistError("This needs a policy by state, not one by a log's features or columns. Give target=FILE.")
+
+    def on_rows(self, space: Space) -> RowPolicy:
+        self.actions, self.closed = space.actions, space.closed
+        return RowPolicy(computed=[(1.0, self)])
+
+    def distribution(self, rows: LogRows) -> np.ndarray:
+        raise McdistError(ONE_PROBABILITY)
+
+    def __call__(self, rows: LogRows) -> np.ndarray:
+        return self.distribution(rows)[np.arange(len(rows.action)), rows.action]
+
+    def identity(self) -> Any:
+        return type(self).__name__
+
+
+class Spelt(ByRow):
+    """A target that is given as WORD:COLUMN."""
+
+    word: str
+
+    def __init__(self, text: str) -> None:
+        self.text, self.header = text, text.removeprefix(self.word)
+
+    @classmethod
+    def recognise(cls, given: Any, context: Context) -> Policy | None:
+        return cls(given) if isinstance(given, str) and given.startswith(cls.word) else None
+
+
+class ChanceColumn(Spelt):
+    """The chance of the logged action."""
+
+    word = "prob:"
+
+    def log_columns(self, headers: list[str]) -> Mapping[str, Column]:
+        return {self.text: Column((self.header,), "probabilities")}
+
+    def __call__(self, rows: LogRows) -> np.ndarray:
+        return rows.columns[self.text][:, 0]
+
+
+class ActionColumn(Spelt):
+    """The action to take."""
+
+    word = "action:"
+
+    def log_columns(self, headers: list[str]) -> Mapping[str, Column]:
+        return {self.text: Column((self.header,), "action")}
+
+    def distribution(self, rows: LogRows) -> np.ndarray:
+        return (rows.columns[self.text][:, None] == np.arange(len(self.actions))).astype(float)
+
+    def __call__(self, rows: LogRows) -> np.ndarray:
+        return (rows.columns[self.text] == rows.action).astype(float)
+
+
+class ChanceColumns(Spelt):
+    """A column for each action, named by a prefix and the action."""
+
+    word = "probs:"
+
+    def log_columns(self, headers: list[str]) -> Mapping[str, Column]:
+        self.headers = [header for header in headers if header.startswith(self.header)]
+        if not self.headers:
+            raise McdistError(f"No column's name starts with {self.header}. The log has {listing(headers)}.")
+        return {self.text: Column(tuple(self.headers), "probabilities")}
+
+    def listed(self, column: str) -> list[str]:
+        return [header.removeprefix(self.header) for header in self.headers] if column == "action" else []
+
+    def on_rows(self, space: Space) -> RowPolicy:
+        numbers = action_numbers(space.actions, by_index=False)
+        self.places = [
+            numbers[label] if label in numbers else space.actions.find(label, "action")
+            for label in self.listed("action")
+        ]
+        for action in np.setdiff1d(np.flatnonzero(space.available.any(axis=0)), self.places):
+            raise McdistError(f"{self.text} needs a column {self.header}{space.actions.name(action)}, for that action.")
+        return super().on_rows(space)
+
+    def distribution(self, rows: LogRows) -> np.ndarray:
+        chances = np.zeros((len(rows.action), len(self.actions)))
+        chances[:, self.places] = rows.columns[self.text]
+        total = chances.sum(axis=1)
+        for wrong in total[np.abs(total - 1) > ROUNDED_SUM][:1]:
+            raise McdistError(f"The columns {listing(self.headers)} sum to {wrong:g} in a row. They must sum to 1.")
+        return chances / total[:, None]

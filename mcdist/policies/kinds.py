@@ -1,5 +1,6 @@
 """Recognises what a user gives as a policy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mcdist.errors import McdistError
@@ -12,9 +13,9 @@ from mcdist.policies.listed import ListedPolicy
 KINDS: list[type[Policy]] = [ArrayPolicy, BatchedPolicy, FunctionPolicy, ListedPolicy]
 
 
-def recognise_policy(given: Any, context: Context) -> Policy | None:
-    """None for a name, which only the problem knows."""
-    for kind in KINDS:
+def recognise_policy(given: Any, context: Context, own: Sequence[type[Policy]] = ()) -> Policy | None:
+    """None for a name, which only the problem knows. The problem's `own` kinds come first."""
+    for kind in (*own, *KINDS):
         if policy := kind.recognise(given, context):
             return policy
     if not isinstance(given, str):

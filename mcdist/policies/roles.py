@@ -51,6 +51,8 @@ class Policies:
 class PolicyOwner(Protocol):
     """What a problem knows of policies."""
 
+    policy_kinds: tuple[type[Policy], ...]
+
     @property
     def states(self) -> Labels | None: ...
 
@@ -63,7 +65,8 @@ class PolicyOwner(Protocol):
 
 def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
     def recognise(given: Any, keywords: Mapping[str, Any], behavior: Policy | None) -> Policy:
-        return recognise_policy(given, Context(problem.states, keywords)) or problem.named_policy(given, behavior)
+        context = Context(problem.states, keywords, tuple(settings.features or ()))
+        return recognise_policy(given, context, problem.policy_kinds) or problem.named_policy(given, behavior)
 
     behavior, unmixed_behavior = problem.fixed_behavior(), None
     is_average = isinstance(settings.behavior, str) and settings.behavior == "average"

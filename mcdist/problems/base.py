@@ -16,7 +16,7 @@ from mcdist.exact.answers import Exact, check_and_solve, optimal_policy
 from mcdist.exact.discount import discount_cut, discount_horizon
 from mcdist.io.locations import Location
 from mcdist.policies.array import KnownPolicy
-from mcdist.policies.base import UNIFORM, Policy
+from mcdist.policies.base import UNIFORM, Policy, RowPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.source import Needs, Source
 from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings, Settings
@@ -40,9 +40,10 @@ class NeverLogged(NamedTuple):
 class Doubts:
     """What a log leaves uncertain, as its probabilities are only claimed."""
 
-    estimated: bool  # the behavior was fitted from counts
+    estimated: bool  # the behavior was fitted, as from counts
     never_logged: list[NeverLogged | None]  # by target, if it is a table
     rounding: LeastWeights | None
+    modelled: bool = False  # the behavior was fitted by a model, whose error no interval allows for
 
     @property
     def unsupported(self) -> list[float | None]:
@@ -61,6 +62,8 @@ class Sampling:
     doubts: Doubts | None = None
     notes: list[str] = field(default_factory=list)
     shared: list[tuple[Location, str]] = field(default_factory=list)  # folders that every worker must see
+    further_columns: frozenset[str] = frozenset()  # the names in its blocks' `Outcomes.columns`
+    row_policies: tuple[RowPolicy, ...] = ()  # a log's targets
 
     def __post_init__(self) -> None:
         self.origin = replace(self.origin, for_discount=self.horizon is not None)
@@ -87,6 +90,7 @@ class Problem:
     own_limit: int | None = None
     runs_user_code = False  # while it samples
     stored = False  # its episodes are already made
+    policy_kinds: tuple[type[Policy], ...] = ()  # that only this kind of problem has
 
     def __init__(self, settings: ProblemSettings) -> None:
         self.settings, self.began = settings, time.perf_counter()

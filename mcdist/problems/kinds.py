@@ -12,7 +12,7 @@ from mcdist.problems.log.problem import LogProblem
 from mcdist.problems.saved.problem import SavedProblem
 from mcdist.problems.simulator.problem import SimulatorProblem
 from mcdist.problems.table.problem import TableProblem
-from mcdist.settings.groups import Settings, plain
+from mcdist.settings.groups import OF_A_LOG, Settings, plain
 
 KINDS: list[type[Problem]] = [TableProblem, SimulatorProblem, GymProblem, SavedProblem, LogProblem]
 
@@ -32,8 +32,7 @@ def recognise_problem(given: Any, settings: Settings) -> Problem:
     if problem.stored:
         problem.about = {"data": "<dict>" if isinstance(given, Mapping) else plain(given)}
     else:
-        settings.refuse(
-            ["states_of"] if is_model_file else ["columns", "states_of"], "describes a log, so it needs data=..."
-        )
+        of_a_log = OF_A_LOG if is_model_file else ["columns", *OF_A_LOG]
+        settings.refuse(of_a_log, "describes a log, so it needs data=...")
         problem.about = {"env": plain(given) if isinstance(given, Mapping) else {"name": problem.name}}
     return problem

@@ -25,7 +25,10 @@ def find_place(given: Any) -> str | None:
 
 
 def wants_estimate(settings: Settings) -> bool:
-    return isinstance(settings.policies.behavior, str) and settings.policies.behavior == "estimate"
+    behavior = settings.policies.behavior
+    if settings.policies.features:
+        return behavior is not None
+    return isinstance(behavior, str) and behavior == "estimate"
 
 
 def _horizon(origin: Origin, settings: Settings) -> int | None:
@@ -44,7 +47,7 @@ class StoredProblem(Problem):
         super().__init__(settings.problem)
         settings.refuse(["behavior_epsilon", "behavior_kwargs", "start", "seed", "save"], ALREADY_MADE)
         if not wants_estimate(settings):
-            settings.refuse(["behavior"], f"{ALREADY_MADE} It may only be estimate.")
+            settings.refuse(["behavior"], f"{ALREADY_MADE} It may be estimate, or a classifier with features.")
         if settings.problem.max_steps not in ("auto", None if origin.for_discount else origin.max_steps):
             raise McdistError("max_steps cannot be changed for data, whose episodes are already made.")
         self.origin, self.horizon = origin, _horizon(origin, settings)

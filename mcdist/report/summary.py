@@ -40,6 +40,7 @@ def _estimates(
     rows = [[heading, "value", "stderr", f"{level(result)} interval (approximate)"]]
     for name, estimate in estimates.items():
         value, stderr = (rounded(x, estimate.stderr, DIGITS) for x in (estimate.value, estimate.stderr))
+        value += " (impossible)" if estimate.impossible else ""
         rows.append([name, value, "withheld" if estimate.withheld else stderr, interval(estimate.interval, DIGITS)])
         if estimate.withheld:
             yield Remark("No error bar for {}: ", whose or name, estimate.withheld)
@@ -61,7 +62,7 @@ def _quantiles(result: Evaluation, target: TargetValue) -> Iterator[Piece]:
 def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Iterator[Piece]:
     if target.guaranteed:
         yield f"Guaranteed {level(result)} interval: {interval(target.guaranteed, DIGITS)}"
-    elif target.return_range is None and not result.behavior_estimated:
+    elif target.return_range is None and not (result.behavior_estimated or result.clusters):
         yield Remark("No guaranteed interval: ", "", "give return_range=[low,high], the bounds on a return, for one.")
     if target.exact is not None:
         yield f"Exact value: {number(target.exact)}"

@@ -14,12 +14,14 @@ def verdict(result: Result) -> list[str]:
 
 def _worth(result: Result, name: str, policy: Estimated) -> str:
     estimate, verb = policy.estimates[result.leading(policy.estimates)], "costs" if result.minimize else "is worth"
-    if estimate.interval:
+    if estimate.interval and not estimate.impossible:
         value = rounded(estimate.value, estimate.stderr)
         return f"{name} {verb} {value} ({level(result)} interval {interval(estimate.interval)})."
     if policy.guaranteed:
         low, high = (rounded(end, error_of(policy.guaranteed)) for end in policy.guaranteed)
         return f"{name} {verb} between {low} and {high}, with {level(result)} confidence. The episodes say no more."
+    if estimate.impossible:
+        return f"The estimate of {name} is impossible, as it lies outside the range of the returns. Use weighted."
     if estimate.value is None:
         return f"The episodes say nothing of {name}."
     return f"{name} is estimated at {rounded(estimate.value)}, with no error bar: do not rely on that number."
@@ -27,6 +29,7 @@ def _worth(result: Result, name: str, policy: Estimated) -> str:
 
 def _compared(result: Evaluation, name: str, target: Comparison) -> str:
     other, gain = result.compare_to or behavior_name(result), target.difference[result.leading(target.difference)]
+    gain = Estimate() if gain.impossible else gain
     bounds = gain.interval or target.guaranteed_difference
     if bounds is None:
         return f"{name} against {other} is undecided: the difference has no error bar."

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, get_args
 
 from mcdist.errors import McdistError, unknown
+from mcdist.io.usercode import names_function
 
 Check = Callable[[str, Any], Any]
 
@@ -86,6 +87,11 @@ def one_of(literal: Any) -> Check:
     return check
 
 
+def or_model(check: Check) -> Check:
+    """A scikit-learn estimator passes too, and so does one named as module:name."""
+    return lambda name, value: value if hasattr(value, "fit") or names_function(value) else check(name, value)
+
+
 def list_of(check_item: Check) -> Check:
     """One item stands for a list of one."""
 
@@ -101,6 +107,10 @@ def list_of(check_item: Check) -> Check:
 
 def rising(check_item: Check) -> Check:
     return lambda name, value: sorted(set(list_of(check_item)(name, value)))
+
+
+def distinct(check_item: Check) -> Check:
+    return lambda name, value: list(dict.fromkeys(list_of(check_item)(name, value)))
 
 
 def list_or_names(name: str, value: Any) -> Any:

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from mcdist.errors import McdistError
 from mcdist.io.secrets import without_secrets
@@ -21,7 +21,9 @@ SaveFormat = Literal["arrow", "parquet"]
 COLUMNS = (
     *("episode", "step", "time", "state", "action", "reward"),
     *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated", "probability", "next_state"),
+    *("cluster", "count"),
 )
+OF_A_LOG = ("states_of", "by", "features", "behavior_estimated")
 DEFAULT_EPISODES = 1_000_000
 DEFAULT_EPSILON = 0.1
 MAX_EPISODES = 1 << 46  # in a run, and in a whole study
@@ -84,7 +86,12 @@ class PolicySettings:
         "Shares of `target`. Each makes a target that mixes that much of it into the behavior.")
     behavior: Any = setting(None, checks.anything, "uniform",
         "The policy that acts. By default the target; `average` is that of `targets`. "
-        "For data, the logged probabilities, or `estimate` to fit them from counts.")
+        "For data, the logged probabilities, or `estimate` to fit them: from counts, or on `features`, where it "
+        "may also be a scikit-learn classifier.")
+    behavior_estimated: bool = setting(False, checks.flag, True,
+        "Says that you fitted the log's probabilities yourself. Nothing is then guaranteed.")
+    features: list[str] | None = setting(None, checks.distinct(checks.text), ["age", "dose"],
+        "Columns of a log that batched policies and fitted models get, as an array. A list counts as its entries.")
     target_epsilon: float = setting(0.0, checks.share, 0.05, "The share of the uniform policy mixed into each target.")
     behavior_epsilon: float = setting(0.0, checks.share, 0.2,
         "The share of the uniform policy mixed into `behavior` or, without one, into the unmixed target.")
@@ -118,12 +125,14 @@ class EstimateSettings:
         "The lowest and highest possible return, for the guaranteed interval. A table gives them itself.")
     quantiles: list[float] | None = setting(None, checks.rising(checks.inner_share), [0.05, 0.5],
         "Adds these quantiles of the return, the mean of the returns below each (CVaR), and the table `returns`.")
+    by: list[str] | None = setting(None, checks.distinct(checks.text), ["position"],
+        "Columns of a log. Adds the table `segments`, with the estimates for each of their values.")
     precision: float | None = setting(None, checks.positive, 0.001,
         "Stops once the half-width of the guaranteed interval, or else of every approximate one, is below this. "
         "Where targets play their own episodes, or with `compare_to`, those are the differences' intervals. "
         "For `solve`, the half-width to count episodes for.")
-    q_hat: QHat = setting("fitted", checks.one_of(QHat), "exact",
-        "Doubly robust's table of action values: `fitted`, `exact` or `zero`.")
+    q_hat: Any = setting("fitted", checks.or_model(checks.one_of(QHat)), "exact",
+        "Doubly robust's action values: `fitted`, `exact` or `zero`. With `features`, also a scikit-learn regressor.")
     use_model: bool = setting(True, checks.flag, False,
         "With false, intervals are judged from the episodes alone, as a log's are.")
     checkpoints: list[int] | None = setting(None, checks.rising(_count), [100, 1000],
@@ -277,10 +286,21 @@ class Settings:
             self.refuse(["compare_to"], "names one of several targets. Give targets.")
         if self.policies.behavior is None:
             self.refuse(["behavior_kwargs"], "needs a behavior that is a function.")
+        for name in ("cluster", "count"):
+            if self.problem.columns.get(name) and self.task != "evaluate":
+                raise McdistError(f"columns.{name} is for task=evaluate.")
+        if self.problem.columns.get("count"):
+            self.refuse(
+                ["episodes", "precision"], "reads only the first rows, which under columns.count are no sample."
+            )
         if self.estimates.visits == "both" and self.task != "study":
             raise McdistError("visits=both is for task=study. Choose first or every.")
         if "doubly_robust" not in self.estimates.estimators:
             self.refuse(["q_hat"], "is for doubly_robust, which is not among the estimators.")
+        if self.estimates.q_hat not in get_args(QHat) and not self.policies.features:
+            raise McdistError("A regressor as q_hat is fitted on a log's features. Name them with features.")
+        if self.policies.behavior is not None:
+            self.refuse(["behavior_estimated"], "speaks of the log's own probabilities, which behavior replaces.")
         if self.control.method != "exploring_starts":
             self.refuse(["focus"], "moves exploring starts, so it needs method=exploring_starts.")
         if "glie" not in methods:

@@ -42,13 +42,19 @@ def _difference(
     if itself := request.difference(target.number, estimator):
         return _of_differences(itself, totals, own, base, target)
     reading = replace(own, value=own.value - base.value, vetoes=list(own.vetoes))
+    reading.impossible = own.impossible or base.impossible
     reading.reach = np.full(own.reach.shape, max(own.reach.max(), base.reach.max()))
     if not own.withheld(0) and (why := base.withheld(0)):
         reading.veto(True, why)
     both_are_the_behavior = all(request.on_policy[s.target] and s.estimator is WEIGHTED for s in (slot, others))
     variance, pairing = math.nan, request.pairing(target.number, estimator)
-    if target.number == other.number or (both_are_the_behavior and not request.apart and pairing):
+    if target.number == other.number or (
+        both_are_the_behavior and not request.apart and (pairing or request.clustered)
+    ):
         variance = 0.0
+    elif request.clustered:
+        target.allow_for_clusters(reading, totals, slot, minus=others)
+        return reading
     elif pairing:
         variance = totals.tallies[pairing[-1]].difference_variance(totals, slot, (own.error[0], base.error[0]))
     if not reading.withheld(0) and not math.isfinite(variance):
@@ -92,6 +98,7 @@ def decide(
     target, other = replace(target, confidence=confidence), replace(other, confidence=confidence)
     gains = differences(target, other, totals)
     gain = gains[leading(gains, BUILT_IN)]
+    gain = Estimate() if gain.impossible else gain
     low, high = gain.interval or guaranteed_difference(target, other, totals) or (0, 0)
     if low > 0 or high < 0:
         return "better" if (low > 0) != minimize else "worse", 0

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mcdist.errors import McdistError
 from mcdist.estimators.gate import figures
 from mcdist.estimators.kinds import any_own, recognise_estimators
 from mcdist.estimators.request import Request
+from mcdist.estimators.sample import FirstPass, take_sample
 from mcdist.estimators.totals import ShardResult, Totals
-from mcdist.policies.roles import choose_policies
+from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.together import number_states, sampling_of
 from mcdist.results import Comparison, Evaluation, TargetValue
@@ -22,6 +24,7 @@ from mcdist.settings.groups import EstimateSettings, Settings
 from mcdist.tasks.differences import behavior_of, decide, differences, guaranteed_difference
 from mcdist.tasks.quantiles import quantiles, returns_table
 from mcdist.tasks.run import Run
+from mcdist.tasks.segments import check_segments, segments_table
 from mcdist.tasks.targets import Target, check_range, make_request, needs_of, nullable, targets_of
 from mcdist.tasks.unsupported import is_unsupported, offers, unsupported_table
 from mcdist.tasks.values import values_table
@@ -39,11 +42,14 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
     tables = ["curves", "values", "snapshots"] if has_table else ["curves"]
     tables += ["returns"] if estimates.quantiles else []
     tables += ["unsupported"] if is_unsupported(sampling) else []
-    user_code = policies.run_user_code or any_own(estimators)
+    if estimates.by:
+        check_segments(source)
+        tables.append("segments")
+    user_code = policies.run_user_code or any_own(estimators) or settings.policies.features is not None
     with Run(Evaluation, problem, sampling, settings, episodes, tables, user_code) as run:
         if run.finished:
             return run.finished
-        request = request.fitted(lambda fitting, most: run.tally_aside(source, fitting, 0, min(episodes, most)))
+        request = fit(request, policies, lambda aside, most: run.tally_aside(source, aside, 0, min(episodes, most)))
         learner = EvaluationLearner(sampling, request, estimates, episodes)
         job = run.job(source, Tallying(request, learner.marks))
         run.session.follow(learner, job)
@@ -54,6 +60,12 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
             if estimates.precision and learner.half_width() < estimates.precision:
                 break
         return run.finish(learner.answer(problem), learner.tables())
+
+
+def fit(request: Request, policies: Policies, first_pass: FirstPass) -> Request:
+    """The behavior comes first, as the estimators' own passes need its probabilities."""
+    policies.behavior.fit(lambda: take_sample(request, first_pass))
+    return request.fitted(first_pass)
 
 
 def log_spaced(last: int, per_decade: int) -> np.ndarray:
@@ -143,6 +155,8 @@ class EvaluationLearner:
 
     def answer(self, problem: Problem) -> Evaluation:
         totals, request, counts = self.totals, self.request, self.totals.counts
+        if not counts.episodes:
+            raise McdistError("columns.count is 0 in every row, so the log has no episodes.")
         name, first = next(iter(self.targets.items()))
         answer = Evaluation(
             **vars(self._value(first)),
@@ -164,6 +178,9 @@ class EvaluationLearner:
             }
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
+        if sums := request.by_cluster(request.weights(0)):
+            answer.clusters = len(totals[sums])
+            answer.notes.append(f"Errors allow for {answer.clusters:,} clusters, under which none is guaranteed.")
         if "every" in request.visits and request.recurs and request.start_state is None:
             answer.notes.append(
                 "Episodes start in several states, so the start value takes first visits; the table takes every visit."
@@ -182,6 +199,9 @@ class EvaluationLearner:
             tables["returns"] = lambda: self._by_target(lambda target: returns_table(target, self.totals))
         if is_unsupported(self.sampling):
             tables["unsupported"] = lambda: unsupported_table(self.sampling)
+        if self.settings.by:
+            reference = None if self.request.reference is None else self.reference
+            tables["segments"] = lambda: segments_table(self.targets, reference, self.totals, self.source)
         if self.snapshots:
             tables["snapshots"] = lambda: pa.concat_tables(map(self._snapshot, self.snapshots))
         return tables
@@ -211,7 +231,7 @@ class EvaluationLearner:
         bounds = np.full((len(weights.count), 2), np.nan) if bounds is None else bounds
         curves = []
         for name, slot in target.start_slots().items():
-            if slot in records:
+            if slot in records and not self.request.clustered:
                 reading = target.read(self.totals, slot, records[slot], weights)
             else:
                 reading = target.starts(self.totals)[name]  # which can be read only at the end

@@ -9,6 +9,7 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators import guaranteed
 from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
 from mcdist.estimators.gate import Figures, Why, few_weights_dominate, figures, mean_weight_is_off
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.kinds import BUILT_IN
@@ -23,6 +24,10 @@ from mcdist.problems.source import Needs
 from mcdist.results import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, TargetValue
 from mcdist.settings.groups import EstimateSettings
 
+NOT_ROBUST = (
+    "The behavior's probabilities are fitted, and their error is not allowed for. "
+    "Use estimators=[doubly_robust], with a fitted q_hat."
+)
 CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
 
 
@@ -56,7 +61,7 @@ def make_request(
     if any(estimator.solves_a_model for estimator in estimators) and not source.players[0].has_states:
         raise McdistError("model_based needs states: a log's columns.state, env.state_of, or a simulator's states.")
     compared = len(source.on_policy) > len(sampling.exact)
-    return Request(
+    request = Request(
         estimators=estimators,
         on_policy=source.on_policy,
         gamma=gamma,
@@ -74,16 +79,28 @@ def make_request(
         extremes=settings.return_range is not None or bool(doubts and any(doubts.unsupported)),
         guarantor=(doubts and doubts.rounding) or WEIGHTED,
         limit=None if sampling.horizon else sampling.origin.max_steps,
+        columns=sampling.further_columns,
+        row_policies=sampling.row_policies,
     )
+    for slot in request.slots if "count" in request.columns else ():
+        if slot.visits != "first" or not slot.estimator.tally(slot).heeds_repeats:
+            what = slot.name if slot.scope == "start" and slot.visits == "first" else "values by visit"
+            raise McdistError(f"columns.count cannot be used with {what}. Give the log with each episode repeated.")
+    return request
+
+
+def is_outside(value: float, return_range: list[float]) -> bool:
+    low, high = return_range
+    slack = 1e-9 * max(abs(low), abs(high))
+    return bool(value < low - slack or value > high + slack)
 
 
 def check_range(counts: Counts, return_range: list[float] | None) -> None:
     if return_range is None:
         return
     low, high = return_range
-    slack = 1e-9 * max(abs(low), abs(high))
     for value in (counts.lowest, counts.highest):
-        if not low - slack <= value <= high + slack:
+        if is_outside(value, return_range):
             raise McdistError(
                 f"An episode has the return {value:.9g}, outside return_range=[{low:g},{high:g}]. Widen the range."
             )
@@ -121,7 +138,7 @@ class Target:
 
     def guaranteed(self, records: Any, sides: int = 1) -> np.ndarray | None:
         """[low, high] for each record, or NaN. `records` is by slot; `sides` intervals are to hold together."""
-        if self.return_range is None or self.behavior_estimated:
+        if self.return_range is None or self.behavior_estimated or self.request.clustered:
             return None
         target, miss = self.number, (1 - self.confidence) / sides
         bounds = guaranteed.interval(records[self.request.guarantee(target)], self.return_range, miss)
@@ -135,9 +152,15 @@ class Target:
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
         counts, variances = totals.counts, self.exact.variances if slot.scope == "start" else self.exact.cell_variances
         reading = totals.tallies[slot].read(records, weights, variances, self.confidence)
+        if slot.scope == "start" and self.return_range:
+            reading.impossible = is_outside(reading.value[-1], self.return_range)
         if slot.scope == "start" and slot.visits == "first" and self.request.on_policy[slot.target]:
             if slot.estimator.is_plain_mean:
                 reading.allow_small_samples()
+        if self.sampling.doubts and self.sampling.doubts.modelled and not self.request.on_policy[slot.target]:
+            reading.veto(not (slot.estimator.is_robust or slot.estimator.solves_a_model), NOT_ROBUST)
+        if self.request.clustered:
+            self.allow_for_clusters(reading, totals, slot)
         if slot.scope == "start" and slot.visits == "every":
             reading.veto(counts.truncated > 0 and self.sampling.horizon is None, CUT_HERE)
         if (mass := self.unsupported) and not slot.estimator.solves_a_model:
@@ -151,6 +174,16 @@ class Target:
             )
         return reading
 
+    def allow_for_clusters(self, reading: Reading, totals: Totals, slot: Slot, minus: Slot | None = None) -> None:
+        """Give a reading the error of a slot's estimate, or of that minus another's."""
+        weights, own, other = (
+            self.request.by_cluster(s) for s in (self.request.weights(self.number), slot, minus or slot)
+        )
+        if not (weights and own and other):
+            return reading.veto(True, NOT_FOR_CLUSTERS)
+        terms = influence(totals[own]) - influence(totals[other]) if minus else influence(totals[own])
+        return allow_for_clusters(reading, terms, totals[weights])
+
     def start_slots(self) -> dict[str, Slot]:
         return {e.name: self.request.slot(self.number, "start", e) for e in self.request.estimators}
 
@@ -160,7 +193,7 @@ class Target:
 
     def estimate(self, name: str, reading: Reading) -> Estimate:
         if withheld := reading.withheld(0):
-            return Estimate(reading.value[0], withheld=withheld, assumes=reading.assumes)
+            return Estimate(reading.value[0], withheld=withheld, assumes=reading.assumes, impossible=reading.impossible)
         assumptions = [] if self.exact.variances else [NO_RARE_RETURNS]
         if self.behavior_estimated:
             assumptions.append(TRUE_ESTIMATE)
@@ -168,12 +201,13 @@ class Target:
             assumptions = [reading.assumes]
         if name not in BUILT_IN:
             assumptions.append("The estimator has no bias, which a study can measure.")
-        return Estimate(
-            reading.value[0], reading.error[0], list(reading.interval[:, 0]), None, " ".join(assumptions) or None
-        )
+        interval, assumes = list(reading.interval[:, 0]), " ".join(assumptions) or None
+        return Estimate(reading.value[0], reading.error[0], interval, None, assumes, reading.impossible)
 
     def doubt_of_weights(self, totals: Totals) -> str | None:
         """Why the weighted episodes cannot be taken for the target's own, if they cannot."""
+        if self.request.clustered:
+            return NOT_FOR_CLUSTERS
         if self.request.on_policy[self.number]:
             return None
         reading = self.weighted(totals)

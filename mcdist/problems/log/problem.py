@@ -18,7 +18,8 @@ from mcdist.io.locations import Location
 from mcdist.io.tables.arrays import open_minari
 from mcdist.io.tables.read import columns_of, is_table, named, peek
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
-from mcdist.policies.column import ColumnPolicy
+from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
+from mcdist.policies.features import FittedBehavior, OnFeatures
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
@@ -34,6 +35,18 @@ from mcdist.store.shards import verified
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
 
 
+def named_columns(settings: Settings) -> dict[str, Column]:
+    """The further columns that the settings name."""
+    cluster, count = (settings.problem.columns.get(name) for name in ("cluster", "count"))
+    columns = {
+        "cluster": Column((cluster,) if cluster else (), "labels"),
+        "count": Column((count,) if count else (), "numbers"),
+        "by": Column(tuple(settings.estimates.by or ()), "labels"),
+        "features": Column(tuple(settings.policies.features or ()), "matrix"),
+    }
+    return {name: column for name, column in columns.items() if column.headers}
+
+
 class _Counted(Policy):
     """The behavior, fitted from the log's counts."""
 
@@ -42,23 +55,31 @@ class _Counted(Policy):
 
     def make_table(self, space: Space) -> np.ndarray:
         count = self.problem.staged().count
+        if self.problem.settings.columns.get("count"):
+            rows, count = self.problem.head(self.problem.staged().steps), np.zeros(space.shape)
+            np.add.at(count, (rows.state, rows.action), rows.columns["count"])
         return np.asarray(count / np.maximum(count.sum(axis=1, keepdims=True), 1))
 
 
 class LogProblem(StoredProblem):
+    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, OnFeatures)
+
     def __init__(self, data: Any, settings: Settings) -> None:
         place = find_place(data)
         manifest, origin = (place and open_saved(Location.of(place))) or (None, Origin())
         super().__init__(origin, manifest, settings)
         self.data, self.is_saved = place or data, manifest is not None
         self.estimated = wants_estimate(settings)
-        self.behavior = _Counted(self) if self.estimated else ColumnPolicy("behavior")
+        self.behavior: Policy = _Counted(self) if self.estimated else ColumnPolicy("behavior")
+        self.modelled = settings.policies.behavior_estimated
+        if self.estimated and settings.policies.features:
+            self.behavior, self.modelled = FittedBehavior(settings.policies.behavior), True
         estimates = settings.estimates
         is_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
-        is_plain &= settings.task == "evaluate" and not estimates.by_visit
+        is_plain &= settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
         self.order_matters = self.settings.gamma < 1 or not is_plain  # a product and a sum need no order
         self._log: StagedLog | None = None
-        self._further: dict[str, Column] = {}
+        self._further = named_columns(settings)
         self._reads_probabilities = not self.estimated
         self._reads_states = self.estimated or settings.task == "control" or settings.estimates.by_visit
         if hasattr(data, "read_next_batch"):
@@ -163,11 +184,12 @@ class LogProblem(StoredProblem):
         by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
         self._refuse_look_alikes(by_state, parts)
         if not log.has_states and (needs.values != "start" or any(self._needs_states(part) for part in parts)):
-            raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}")
+            hint = " A function of features must be marked with mcdist.batched." if "features" in self._further else ""
+            raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}{hint}")
         behavior = self.behavior.on_rows(log.space)
         targets = policies.for_source(lambda target: None if target is self.behavior else self._on_rows(target))
         source = LogSource(log, behavior, targets)
-        if self._reads_probabilities and needs.probabilities and not behavior.computed:
+        if self._reads_probabilities and needs.probabilities and not self.modelled:
             source.proven_gaps = evidence.proven_gaps(log, source.tables, needs.cover_everywhere)
         exact = {
             name: self._exact(target or behavior, needs)
@@ -176,7 +198,10 @@ class LogProblem(StoredProblem):
         doubts, notes = self._doubts(source, needs), [*self._notes(), *self._policy_notes(policies)]
         if doubts.rounding:
             notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
-        return Sampling(source, exact, self.origin, self.horizon, doubts=doubts, notes=notes)
+        sampling = Sampling(source, exact, self.origin, self.horizon, doubts=doubts, notes=notes)
+        sampling.further_columns = frozenset(self._further)
+        sampling.row_policies = tuple(target or behavior for target in targets[: len(exact)])
+        return sampling
 
     def learning(self, off_policy: bool) -> Sampling:
         log = self.staged()
@@ -193,13 +218,13 @@ class LogProblem(StoredProblem):
 
     def _doubts(self, source: LogSource, needs: Needs) -> Doubts:
         log = self.staged()
-        estimated = not self._reads_probabilities
+        estimated = self.modelled or not self._reads_probabilities
         unsupported = [evidence.never_logged(log, table, estimated) for table in source.tables]
         rounding = evidence.rounding(log, source.targets) if needs.return_range and not estimated else None
-        return Doubts(estimated, unsupported, rounding)
+        return Doubts(estimated, unsupported, rounding, self.modelled)
 
     def _needs_states(self, policy: Policy) -> bool:
-        return policy.runs_user_code or bool(policy.listed(state_columns(self.settings.columns)[0]))
+        return policy.sees == Sees.OBSERVATION or bool(policy.listed(state_columns(self.settings.columns)[0]))
 
     def _on_rows(self, target: Policy) -> RowPolicy:
         log = self.staged()
@@ -229,7 +254,9 @@ class LogProblem(StoredProblem):
     def _notes(self) -> list[str]:
         log = self.staged()
         notes = list(log.parser.notes)
-        if self.estimated:
+        if self.modelled:
+            notes.append("The behavior's probabilities are fitted, which may hide confounding: nothing is guaranteed.")
+        elif self.estimated:
             by = "state" if log.has_states else "action alone, as the log has no states"
             notes.append(f"The behavior is estimated from counts by {by}, so no interval is guaranteed.")
         if not {"terminated", "truncated"} & log.parser.headers.keys():

@@ -16,7 +16,7 @@ from mcdist.problems.saved.observed import ObservedSource
 from mcdist.problems.saved.source import SavedSource
 from mcdist.problems.source import Needs, Source
 from mcdist.problems.stored import StoredProblem, find_place, wants_estimate
-from mcdist.settings.groups import Settings
+from mcdist.settings.groups import OF_A_LOG, Settings
 from mcdist.store.manifest import Origin, open_saved
 from mcdist.store.shards import read_batches
 
@@ -24,7 +24,7 @@ from mcdist.store.shards import read_batches
 class SavedFolder(StoredProblem):
     def __init__(self, folder: Location, manifest: dict[str, Any], origin: Origin, settings: Settings) -> None:
         super().__init__(origin, manifest, settings)
-        settings.refuse(["columns", "states_of"], "describes a log. Saved episodes know their own columns and env.")
+        settings.refuse(["columns", *OF_A_LOG], "describes a log. Saved episodes know their own columns and env.")
         settings.refuse(["shard_size"], "does not apply to saved episodes, where each file is a shard.")
         self.folder, self.manifest = folder, manifest
 

@@ -1,0 +1,91 @@
+"""Errors where the episodes of a cluster, such as one user's, are not independent.
+
+An estimate ΣX / ΣD is off by about the sum of z / ΣD, with z = X - value D. So z is summed within each cluster before
+it is squared (Liang and Zeger, 1986), and those sums are judged as a small sample of plain returns is.
+"""
+
+import numpy as np
+
+from mcdist.estimators import groups, moments, small_sample
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.batch import Batch
+from mcdist.estimators.gate import Figures, Gate, Why, figures
+from mcdist.estimators.reading import Reading
+from mcdist.estimators.tally import Part, Tally
+
+X, D, EPISODES = range(3)
+NOT_FOR_CLUSTERS = "The episodes are clustered, and this has no error that allows for it."
+
+
+class ByCluster(Estimator):
+    """Another estimator's terms, summed by cluster."""
+
+    by_segment = False
+
+    def __init__(self, inner: Estimator) -> None:
+        self.inner, self.name = inner, f"{inner.name}, by cluster"
+
+    def tally(self, slot: Slot) -> Tally:
+        return ClusterSums(slot, self.inner)
+
+
+class ClusterSums(Tally):
+    """The learner has a record for each cluster, as one cluster's episodes may lie in any shards."""
+
+    heeds_repeats = True
+
+    def __init__(self, slot: Slot, inner: Estimator) -> None:
+        self.slot, self.inner, self.records = slot, inner, np.zeros((0, 3))
+
+    def begin(self, ends: np.ndarray) -> None:
+        self.parts: list[Part] = []
+
+    def add(self, batch: Batch) -> None:
+        clusters, place = np.unique(groups.of_episodes(batch.block, "cluster"), return_inverse=True)
+        x, d = self.inner.by_episode(batch).plain()
+        times = np.ones(len(x)) if batch.repeats is None else batch.repeats
+        sums = [np.bincount(place, terms) for terms in (times * x, times * d, times)]
+        self.parts.append(Part(clusters.astype(np.int64), np.column_stack(sums)))
+
+    def drain(self) -> Part:
+        return Part(*map(np.concatenate, zip(*self.parts, strict=True)))
+
+    def merge(self, part: Part) -> None:
+        self.records = moments.grown(self.records, int(part.keys.max()) + 1)
+        np.add.at(self.records, part.keys, part.records)
+
+    def summary(self, gamma: float) -> np.ndarray:
+        return self.records[self.records[:, EPISODES] > 0]
+
+
+def influence(sums: np.ndarray) -> np.ndarray:
+    """A term for each cluster, whose mean has the error of the estimate."""
+    with np.errstate(all="ignore"):
+        value = sums[:, X].sum() / sums[:, D].sum()
+        return (sums[:, X] - value * sums[:, D]) / sums[:, D].mean()
+
+
+def _figures(x: np.ndarray, d: np.ndarray | None = None) -> Figures:
+    record = moments.new_records(1)
+    moments.add_segments(record, np.array([len(x)]), 0, x, d, None, True)
+    return figures(record)
+
+
+def allow_for_clusters(reading: Reading, terms: np.ndarray, weighted: np.ndarray) -> None:
+    """Give a reading the error of the mean of `terms`. `weighted` has the sums of the weighted estimator."""
+    weights = reading.gate.weights
+    # A whole cluster may get one action, which widens the test of the mean weight too.
+    weight_error = _figures(influence(weighted[:, [D, EPISODES]])).stderr
+    square = weights.mean_weight**2 + weight_error**2 * (weights.count - 1)
+    reading.gate.weights = weights._replace(weight_square=square)
+    reading.verdict = reading.gate.verdicts()
+
+    spread, sizes = _figures(terms), _figures(np.zeros(len(terms)), weighted[:, D].copy())
+    mean = Reading.of(Gate(spread, spread, None, None), reading.confidence)
+    mean.allow_small_samples()
+    reading.error, reading.reach = mean.error, mean.reach
+    # A large cluster draws the estimate to itself, so its own z can hide it.
+    are_even = sizes.weight_evidence >= small_sample.enough_evidence(sizes.count)
+    why = f"The {len(terms):,} clusters are too few, or a few of them make the variance. Use more clusters."
+    failed = (mean.verdict != Why.GIVEN) | ~are_even | np.isnan(mean.error)
+    reading.veto(failed & np.isin(reading.verdict, (Why.GIVEN, Why.MEAN_WEIGHT)), why)

@@ -1,0 +1,73 @@
+"""Policies on a log's features: the user's batched one, and the behavior as a fitted classifier."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.columns import LogRows
+from mcdist.errors import McdistError, listing
+from mcdist.policies import models
+from mcdist.policies.base import Context, Policy
+from mcdist.policies.batched import BatchedPolicy
+from mcdist.policies.column import ByRow
+
+
+class OnFeatures(ByRow):
+    runs_user_code = True
+
+    def __init__(self, batched: BatchedPolicy, names: tuple[str, ...]) -> None:
+        self.batched, self.names = batched, names
+
+    @classmethod
+    def recognise(cls, given: Any, context: Context) -> Policy | None:
+        batched = BatchedPolicy.recognise(given, context) if context.features else None
+        if batched and batched.draws:
+            raise McdistError("A target on a log cannot take rng. Return the probabilities of the actions instead.")
+        return cls(batched, context.features) if isinstance(batched, BatchedPolicy) else None
+
+    def listed(self, column: str) -> list[str]:
+        return self.batched.listed(column)
+
+    def _as_fitted(self, features: np.ndarray) -> Any:
+        """A model that was fitted on a data frame gets its own columns by name."""
+        own = list(getattr(self.batched.given, "feature_names_in_", ()))
+        if not own:
+            return features
+        if not set(own) <= set(self.names) or len(self.names) != features.shape[1]:
+            raise McdistError(f"The target was fitted on the columns {listing(own)}. List them in features.")
+        import pandas
+
+        return pandas.DataFrame(features, columns=self.names)[own]
+
+    def distribution(self, rows: LogRows) -> np.ndarray:
+        ask = self.batched.asker() if rows.first == 0 else self.batched.answers  # the first rows are asked twice
+        answers = ask(self._as_fitted(rows.columns["features"]), None)
+        return self.batched.reader(self.actions, self.closed)(answers, len(rows.action))
+
+
+class FittedBehavior(ByRow):
+    runs_user_code = True
+
+    def __init__(self, given: Any) -> None:
+        self.given = models.recognise_model("behavior", given, "estimate", "predict_proba")
+        self.by_fold: list[Any] = []
+        self.floor = 1.0  # until it is fitted, as the pass that takes the sample reads no ratio
+
+    def fit(self, take_sample: Callable[[], models.Sample]) -> None:
+        sample = take_sample()
+        training = models.training_rows(sample)
+        self.by_fold = [models.classifier(self.given, sample.features[rows], sample.action[rows]) for rows in training]
+        self.floor = 1 / len(sample.action)
+
+    def distribution(self, rows: LogRows) -> np.ndarray:
+        chances, fold = np.zeros((len(rows.action), len(self.actions))), models.folds(rows)
+        for number, model in enumerate(self.by_fold):
+            if len(own := np.flatnonzero(fold == number)):
+                features = rows.columns["features"][own]
+                chances[np.ix_(own, model.classes_)] = models.predicted(model, "predict_proba", features)
+        return chances
+
+    def __call__(self, rows: LogRows) -> np.ndarray:
+        """An action that was taken was possible, whatever the model says."""
+        return np.maximum(super().__call__(rows), self.floor)

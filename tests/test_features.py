@@ -1,0 +1,228 @@
+"""Logs with features: targets by row, and cross-fitted models."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from features import FEATURES, ONE_STEP, by_age, confounded_log, logged_rule, true_value
+from helpers import COMMAND, answer, near, refused
+from sklearn.base import BaseEstimator
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from test_resume import stop_after
+
+import mcdist
+from mcdist.estimators import sample
+
+ROBUST = {"features": FEATURES, "estimators": ["doubly_robust"]}
+LINEAR = {**ROBUST, "behavior": LogisticRegression(), "q_hat": LinearRegression()}
+
+
+def of_logged_action(policy, log):
+    return policy(log[FEATURES].to_numpy())[np.arange(len(log)), log.action]
+
+
+def with_probabilities(log):
+    return log.assign(behavior_prob=of_logged_action(logged_rule, log))
+
+
+def test_every_form_of_a_target_gives_its_own_weights():
+    log = with_probabilities(confounded_log(0, 2000, steps=2))
+    model = LogisticRegression().fit(log[["age", "severity"]], np.where(log.age > log.severity, "treat", "wait"))
+    named = log.assign(action=np.where(log.action, "treat", "wait"), advice=np.where(log.age > 0, "treat", "wait"))
+    named[["p_wait", "p_treat"]] = by_age(log[FEATURES].to_numpy())
+    named["chance"] = of_logged_action(by_age, log)
+    chances = {
+        "probs:p_": named.chance,
+        "prob:chance": named.chance,
+        mcdist.batched(lambda x: by_age(x)[:, ::-1]): named.chance,  # actions are in sorted order
+        "action:advice": named.advice == named.action,
+        mcdist.batched(lambda x: np.where(x[:, 1] > 0, "treat", "wait")): named.advice == named.action,
+        model: model.predict_proba(log[["age", "severity"]])[np.arange(len(log)), 1 - log.action],
+    }
+    result = mcdist.evaluate(named, targets=dict(enumerate(chances)), features=FEATURES, target_epsilon=0.1)
+    for target, chance in zip(result.targets.values(), chances.values(), strict=True):
+        weight = ((0.9 * chance + 0.05) / log.behavior_prob).groupby(log.episode).prod()
+        assert target.estimates["ordinary"].value == pytest.approx(
+            (weight * log.groupby("episode").reward.sum()).mean()
+        )
+
+
+def test_a_list_column_counts_as_its_entries():
+    log = with_probabilities(confounded_log(0, 500))
+    listed = log.assign(state=log[FEATURES].to_numpy().tolist())
+    settings = {"target": by_age, **LINEAR}
+    assert mcdist.evaluate(listed, **settings | {"features": "state"}).value == mcdist.evaluate(log, **settings).value
+
+
+def test_a_target_in_columns_needs_no_features_for_doubly_robust():
+    log = with_probabilities(confounded_log(0, 2000)).assign(state=lambda log: 1 * (log.age > 0))
+    by_column = mcdist.evaluate(log, target="action:state", estimators=["doubly_robust"])
+    assert by_column.interval == pytest.approx(
+        mcdist.evaluate(log, target={0: 0, 1: 1}, estimators=["doubly_robust"]).interval
+    )
+
+
+def test_doubly_robust_covers_under_confounding():
+    truth = true_value(1, 500_000)
+    results = [mcdist.evaluate(confounded_log(seed, 3000), target=by_age, **LINEAR) for seed in range(40)]
+    assert sum(bool(r.interval) and r.interval[0] <= truth <= r.interval[1] for r in results) >= 34  # 38 are expected
+    blind = mcdist.evaluate(confounded_log(0, 20_000), target={"*": 1}, behavior="estimate").estimates["weighted"]
+    assert not near(blind, 0.5 - np.sqrt(2 / np.pi))
+
+
+def test_the_default_models_find_a_rule_that_is_not_linear():
+    def extremes(features):
+        treat = np.where(np.abs(features[:, 0]) > 1, 0.8, 0.3)
+        return np.column_stack([1 - treat, treat])
+
+    result = mcdist.evaluate(confounded_log(0, 8000, policy=extremes), target={"*": 1}, behavior="estimate", **ROBUST)
+    assert near(result.estimates["doubly_robust"], 0.5 - np.sqrt(2 / np.pi), errors=3)
+    assert result.behavior_estimated
+
+
+def test_fitted_q_is_exact_where_the_regression_is():
+    """Nothing varies but the actions, so the right Q leaves each episode its true value."""
+    rng, parts, level = np.random.default_rng(0), [], np.zeros(300)
+    for step in range(3):
+        action = rng.integers(2, size=300)
+        clock = {f"at_{t}": level * (t == step) for t in range(3)} | {f"is_{t}": 1 * (t == step) for t in range(3)}
+        parts.append(pd.DataFrame({"episode": range(300), "step": step, "action": action, "reward": level, **clock}))
+        level = level + action
+    log = pd.concat(parts).assign(behavior_prob=0.5)
+    settings = {"features": list(clock), "estimators": ["doubly_robust"], "q_hat": LinearRegression(), "gamma": 0.5}
+    result = mcdist.evaluate(log, targets={"often": [0.2, 0.8], "never": [1, 0]}, **settings)
+    assert result.value == pytest.approx(0.5 * 0.8 + 0.25 * 1.6)
+    assert result.targets["never"].estimates["doubly_robust"].value == pytest.approx(0, abs=1e-9)
+
+
+class Leaky(BaseEstimator):
+    """Gives a wild answer for any unit, the first feature, that it was fitted on."""
+
+    fitted_on = []  # noqa: RUF012
+
+    def fit(self, x, y):
+        self.seen_, self.classes_ = x[:, 0], np.unique(y)
+        self.fitted_on.append(x[:, 0])
+        return self
+
+    def predict_proba(self, x):
+        return self.predict(x)[:, None] + [0.5, 0.5]
+
+    def predict(self, x):
+        return 1e6 * np.isin(x[:, 0], self.seen_)
+
+
+@pytest.mark.parametrize(("unit", "columns"), [("episode", {}), ("user", {"cluster": "user"})])
+def test_no_row_is_scored_by_a_model_that_saw_its_unit(unit, columns):
+    log = confounded_log(0, 600, steps=2).assign(user=lambda log: log.episode % 37)
+    settings = {"target": "uniform", "features": [unit], "columns": columns, "by": "user", "shard_size": 250}
+    result = mcdist.evaluate(log, behavior=Leaky(), q_hat=Leaky(), estimators=["doubly_robust"], **settings)
+    assert result.value == pytest.approx(log.reward.sum() / 600)
+
+
+def test_the_sample_is_bounded_and_spread_over_the_log(monkeypatch):
+    monkeypatch.setattr(sample, "MOST_ROWS", 400)
+    monkeypatch.setattr(Leaky, "fitted_on", [])
+    for shard_size in (300, 5000):
+        log = confounded_log(0, 2000, steps=2)
+        mcdist.evaluate(log, target="uniform", features=["episode"], behavior=Leaky(), shard_size=shard_size)
+    half = len(Leaky.fitted_on) // 2
+    one, other = (np.concatenate(folds) for folds in (Leaky.fitted_on[:half], Leaky.fitted_on[half:]))
+    assert np.array_equal(one, other)
+    assert len(np.unique(one)) == 200
+    assert abs(np.unique(one).mean() - 1000) < 4 * 2000 / np.sqrt(12 * 200)
+
+
+@pytest.mark.parametrize("fitted", [{"behavior_estimated": True}, {"behavior": LogisticRegression()}])
+def test_fitted_probabilities_leave_only_doubly_robust_an_interval(fitted):
+    log = with_probabilities(confounded_log(0))
+    settings = {"targets": [by_age], "features": FEATURES, "return_range": [-30, 30], "quantiles": [0.5]}
+    settings |= {"estimators": ["weighted", "doubly_robust"], "q_hat": LinearRegression()}
+    known, result = mcdist.evaluate(log, **settings), mcdist.evaluate(log, **settings, **fitted)
+    assert known.guaranteed and known.estimates["weighted"].interval
+    (target,) = result.targets.values()
+    assert target.guaranteed is target.guaranteed_difference is target.quantiles[0.5].interval is None
+    assert "are fitted" in target.estimates["weighted"].withheld
+    assert target.difference["weighted"].interval is None
+    assert result.interval == target.estimates["doubly_robust"].interval is not None
+    assert "confounding" in result.verdict
+    assert mcdist.evaluate(log, **settings | {"q_hat": "zero"}, **fitted).interval is None
+
+
+def test_an_impossible_estimate_never_leads():
+    log = pd.DataFrame({"action": [1] * 550 + [0] * 450, "reward": 1.0, "behavior_prob": 0.5})
+    log.loc[::50, "reward"] = 0
+    settings = {"target": {"*": 1}, "columns": ONE_STEP, "return_range": [0, 1]}
+    result = mcdist.evaluate(log, **settings)
+    assert result.estimates["ordinary"].interval and not result.estimates["weighted"].interval
+    assert [row["impossible"] for row in result.rows()] == [True, False]
+    assert result.value == result.estimates["weighted"].value
+    assert "(impossible)" in str(result)
+    alone = mcdist.evaluate(log, estimators=["ordinary"], **settings)
+    assert alone.value is alone.interval is None
+    assert "is worth between" in alone.verdict
+
+
+def test_models_depend_on_neither_workers_nor_resuming():
+    log = confounded_log(0, 600, steps=2)
+    settings = {**LINEAR, "target": by_age, "q_hat": RandomForestRegressor(2, max_depth=3), "shard_size": 100}
+    expected = answer(mcdist.evaluate(log, workers=1, **settings))
+    settings |= {"out": "out", "report": False}
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_after(patch, 3)
+        mcdist.evaluate(log, **settings)
+    with refused("now come out differently"):
+        mcdist.evaluate(log, **settings | {"q_hat": RandomForestRegressor(2, max_depth=2)})
+    resumed = mcdist.evaluate(log, workers=3, **settings)
+    assert (resumed.executor["resumed"], answer(resumed)) == (3, expected)
+    assert mcdist.evaluate(log, **settings | {"behavior": LogisticRegression(C=1e-3)}).value != resumed.value
+
+
+def test_the_command_takes_models_by_name():
+    log = confounded_log(0, 500).assign(advice=1)
+    log.to_csv("log.csv", index=False)
+    models = ["behavior=sklearn.linear_model:LogisticRegression", "q_hat=sklearn.linear_model:LinearRegression"]
+    words = ["data=log.csv", "features=[severity,age]", "target=action:advice", "estimators=[doubly_robust]"]
+    subprocess.run([*COMMAND, *words, *models, "out=out", "report=false"], check=True)
+    assert mcdist.load("out").value == pytest.approx(mcdist.evaluate(log, target={"*": 1}, **LINEAR).value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"behavior": LogisticRegression()}, "a classifier with features"),
+        ({"estimators": ["doubly_robust"], "q_hat": DummyRegressor()}, "Name them with features"),
+        ({"features": FEATURES, "behavior": LinearRegression()}, "with fit and predict_proba"),
+        ({"features": FEATURES, "behavior": LogisticRegression(C=-1)}, "Fitting LogisticRegression failed"),
+        (
+            {"features": FEATURES, "behavior": "estimate", "columns": {"cluster": "step"}},
+            "too few episodes or clusters",
+        ),
+        ({"features": FEATURES, "target": lambda x: 1}, "marked with mcdist.batched"),
+        ({"features": FEATURES, "target": mcdist.batched(lambda x: x)}, "2 probabilities that sum to 1"),
+        ({"features": FEATURES, "target": mcdist.batched(lambda x, rng: 1)}, "cannot take rng"),
+        ({"features": FEATURES, "target": mcdist.batched(lambda x: np.random.rand(len(x)) < 0.5)}, "the same answer"),
+        ({"features": ["height"]}, "height"),
+        ({**ROBUST, "target": "prob:p_0"}, "needs the whole target"),
+        ({"target": "prob:age"}, "row .*, column age"),
+        ({"target": "probs:q_"}, "No column's name starts with q_"),
+        ({"target": "probs:p_"}, "sum to 0.9"),
+        ({"target": "probs:r_"}, "needs a column r_1"),
+    ],
+)
+def test_bad_features_and_models_are_refused(settings, message):
+    log = with_probabilities(confounded_log(0, 200)).assign(p_0=0.5, p_1=0.4, r_0=1)
+    with refused(message):
+        mcdist.evaluate(log, **settings)
+
+
+def test_scikit_learn_is_needed_only_to_fit(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    log = with_probabilities(confounded_log(0, 200))
+    assert mcdist.evaluate(log, target=by_age, features=FEATURES).value is not None
+    with refused(r"pip install 'mcdist\[features\]'"):
+        mcdist.evaluate(log, target=by_age, **ROBUST)
