@@ -6,13 +6,14 @@ And returns say nothing of a reward that lies many unlikely steps away.
 """
 
 import numpy as np
+from numpy import uint64
 
 from mcdist.core import graph
-from mcdist.core.table import END, Table, mean_after
+from mcdist.core.table import END, Table
 from mcdist.estimators.gate import figures
 from mcdist.estimators.moments import D2, D
 from mcdist.estimators.tally import Part
-from mcdist.kernels.jit import kernel
+from mcdist.kernels.jit import inline, kernel
 from mcdist.tasks.control.improve import ActionValues
 from mcdist.tasks.control.transitions import CUT, split
 
@@ -20,7 +21,16 @@ TIE_SPREAD, TIE_ERRORS = 0.3, 3  # tied: within this share of the returns' devia
 TIE_TRIES = 10  # with fewer, an action may look good by luck
 SOFT = 0.1  # the exploration that a greedy policy should do better without
 NOVELTY = 100  # to a scout, a pair tried n times pays this many usual rewards, over n
-ROUNDING = 1e-12
+ROUNDING, CONVERGED = 1e-12, 1e-7  # as shares of a value
+
+
+@inline
+def _q(table: Table, pair: int, gamma: float, later: np.ndarray) -> float:
+    """The rewards are by pair, and the last state is the end. Unsigned indices are twice as fast."""
+    q = 0.0
+    for o in range(uint64(table.offsets[uint64(pair)]), uint64(table.offsets[uint64(pair + 1)])):
+        q += table.probability[o] * later[uint64(table.next_state[o])]
+    return float(table.reward[uint64(pair)] + gamma * q)
 
 
 @kernel
@@ -38,17 +48,17 @@ def _back_up(
             later[state] = now[state]
         moved = False
         for state in range(states):
-            best = mean_after(table, state * actions + choice[state], 1.0, gamma, later)
+            best = _q(table, state * actions + choice[state], gamma, later)
             gain, count = 0.0, 0
             for action in range(actions):
                 if allowed[state, action]:
-                    q = mean_after(table, state * actions + action, 1.0, gamma, later)
+                    q = _q(table, state * actions + action, gamma, later)
                     gain += q - best
                     count += 1
                     if epsilon == 0 and q - best > ROUNDING * (abs(best) + 1):
                         best, choice[state] = q, action
             now[state] = best + epsilon * gain / max(count, 1)
-            moved |= abs(now[state] - later[state]) > ROUNDING * abs(now[state])
+            moved |= abs(now[state] - later[state]) > CONVERGED * abs(now[state])
         if not moved:
             break
 
@@ -62,26 +72,26 @@ class Lookahead:
         self.values, self.gamma, self.steps = values, gamma, steps
         self.greedy = np.asarray(values.greedy.argmax(axis=1))
         states, actions = values.q.shape
-        self.pair, next_state = split(transitions.keys)
+        pair, next_state = split(transitions.keys)
         count, rewards = transitions.records.T
         goes_on, is_cut = next_state >= 0, next_state == CUT
         tries, onward, cuts, earned = (
-            np.bincount(self.pair, weights, values.q.size)
+            np.bincount(pair, weights, values.q.size)
             for weights in (count, count * goes_on, count * is_cut, rewards)
         )
         # A step at the limit went on as the pair's other steps did. If there are none, it stands as an ending.
         stretch = 1 + cuts / np.maximum(onward, 1)
-        count_after_cuts = count * np.select([goes_on, is_cut], [stretch[self.pair], onward[self.pair] == 0], 1)
+        count_after_cuts = count * np.select([goes_on, is_cut], [stretch[pair], onward[pair] == 0], 1)
         unit = np.abs(rewards).sum() / count.sum() if rewards.any() else 1.0
         self.table = Table(
-            offsets=np.searchsorted(self.pair, np.arange(values.q.size + 1)),
-            next_state=np.maximum(next_state, END),
-            probability=count_after_cuts / tries[self.pair],
-            reward=earned[self.pair] / tries[self.pair] / unit,
+            offsets=np.searchsorted(pair, np.arange(values.q.size + 1)),
+            next_state=np.where(goes_on, next_state, states),
+            probability=count_after_cuts / tries[pair],
+            reward=earned / np.maximum(tries, 1) / unit,
         )
         self.tries = tries.reshape(states, actions)
         self.starts = self.tries.sum(axis=1) - np.bincount(next_state[goes_on], count[goes_on], states)
-        moves = self.pair[goes_on] // actions, next_state[goes_on]
+        moves = pair[goes_on] // actions, next_state[goes_on]
         self.recurs = graph.has_cycle(csr_array((count[goes_on], moves), (states, states)))
 
     def _blank(self) -> np.ndarray:
@@ -126,7 +136,7 @@ class Lookahead:
         if not self.recurs:
             return behavior
         choice, tried = self.greedy.copy(), self.tries > 0
-        hopeful = self.table._replace(reward=self.table.reward + NOVELTY / self.tries.flat[self.pair])
+        hopeful = self.table._replace(reward=self.table.reward + NOVELTY / np.maximum(self.tries.ravel(), 1))
         _back_up(hopeful, tried, choice, self.gamma, 0.0, self.steps, self._blank())
         turned = available * behavior.min(axis=1, where=available, initial=1, keepdims=True)
         turned[np.arange(len(choice)), choice] += 1 - turned.sum(axis=1)

@@ -25,6 +25,9 @@ from mcdist.run.worker import Reducer
 from mcdist.tasks.control.improve import AT_LIMIT, DONE, Q_LEARNING, ActionValues, Rule, improve
 from mcdist.tasks.control.transitions import Transitions, count_steps, last_states
 
+# Counting is a third of a step's cost, so past a shard's first steps only one step in so many is counted.
+ALL_COUNTED, ONE_COUNTED_IN = 1 << 17, 16
+
 
 class Room(NamedTuple):
     """Buffers for a block, and the round's tally."""
@@ -213,7 +216,7 @@ class RoundReducer(Reducer):
         self.cells.drain()
         self.transitions = Transitions()
         self.counts = Counts()
-        self.longest = 0
+        self.longest = self.counted = 0
         self.best = snapshot and snapshot.bootstrap
         self.ends = np.array([shard.stop])
         self.returns = moments.new_records(1)
@@ -225,7 +228,8 @@ class RoundReducer(Reducer):
         steps = Steps(block.episode, block.outcome, gains(outcomes, self.rule))
         room = make_room(self.scratch, self.cells.reserve(pairs), episodes, size)
         visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.finds_visits else None
-        if self.recurs:
+        if self.recurs and self.counted <= ALL_COUNTED + self.counts.steps // ONE_COUNTED_IN:
+            self.counted += size
             self.transitions.count(steps, outcomes.pair, block.cut, outcomes.actions, room.counters)
         self.longest = max(self.longest, int(block.longest))
         ratio = outcomes.ratio(0)
