@@ -18,7 +18,6 @@ from mcdist.tasks.control.improve import ActionValues
 from mcdist.tasks.control.transitions import CUT, split
 
 TIE_SPREAD, TIE_ERRORS = 0.3, 3  # tied: within this share of the returns' deviation, plus so many standard errors
-TIE_TRIES = 10  # with fewer, an action may look good by luck
 SOFT = 0.1  # the exploration that a greedy policy should do better without
 NOVELTY = 100  # to a scout, a pair tried n times pays this many usual rewards, over n
 ROUNDING, CONVERGED = 1e-12, 1e-7  # as shares of a value
@@ -76,8 +75,7 @@ class Lookahead:
         count, rewards = transitions.records.T
         goes_on, is_cut = next_state >= 0, next_state == CUT
         tries, onward, cuts, earned = (
-            np.bincount(pair, weights, values.q.size)
-            for weights in (count, count * goes_on, count * is_cut, rewards)
+            np.bincount(pair, weights, values.q.size) for weights in (count, count * goes_on, count * is_cut, rewards)
         )
         # A step at the limit went on as the pair's other steps did. If there are none, it stands as an ending.
         stretch = 1 + cuts / np.maximum(onward, 1)
@@ -89,7 +87,7 @@ class Lookahead:
             probability=count_after_cuts / tries[pair],
             reward=earned / np.maximum(tries, 1) / unit,
         )
-        self.tries = tries.reshape(states, actions)
+        self.pair, self.tries = pair, tries.reshape(states, actions)
         self.starts = self.tries.sum(axis=1) - np.bincount(next_state[goes_on], count[goes_on], states)
         moves = pair[goes_on] // actions, next_state[goes_on]
         self.recurs = graph.has_cycle(csr_array((count[goes_on], moves), (states, states)))
@@ -97,9 +95,9 @@ class Lookahead:
     def _blank(self) -> np.ndarray:
         return np.zeros((2, len(self.greedy) + 1))
 
-    def _worth(self, choice: np.ndarray, epsilon: float = 0.0) -> np.ndarray:
+    def _worth(self, table: Table, choice: np.ndarray, epsilon: float = 0.0) -> np.ndarray:
         v, explored = self._blank(), (self.tries > 0) & (epsilon > 0)
-        _back_up(self.table, explored, choice, self.gamma, epsilon, self.steps, v)
+        _back_up(table, explored, choice, self.gamma, epsilon, self.steps, v)
         return v[0, :END]
 
     def _tied(self) -> np.ndarray:
@@ -111,24 +109,35 @@ class Lookahead:
             spread = np.fmax.reduce(figures(records).stderr.reshape(q.shape) * root_samples, axis=1, keepdims=True)
             margin = spread * (TIE_SPREAD + TIE_ERRORS / np.minimum(root_samples, root_samples[greedy]))
         is_worse = q[greedy] - q > np.nan_to_num(margin) + ROUNDING * np.abs(q)
-        return np.asarray(~is_worse & (self.tries >= TIE_TRIES))
+        return np.asarray(~is_worse)
+
+    def _errors(self, v: np.ndarray) -> np.ndarray:
+        """By pair, the standard error of what follows it, from the variance of all its state's actions."""
+        after, chance = np.append(v, 0.0)[self.table.next_state], self.table.probability
+        mean = np.bincount(self.pair, chance * after, self.tries.size)
+        squares = np.bincount(self.pair, chance * (after - mean[self.pair]) ** 2, self.tries.size)
+        pooled = (squares.reshape(self.tries.shape) * self.tries).sum(axis=1) / np.maximum(self.tries.sum(axis=1), 1)
+        return np.sqrt(pooled[:, None] / np.maximum(self.tries, 1)).ravel()
 
     def break_ties(self) -> np.ndarray:
         """By state, the greedy action or one tied with it."""
         if not self.recurs:
             return self.greedy
         # Greed for true values gains nothing from exploring. Where it would, Q is wrong, as it is in a loop.
-        caught = self._worth(self.greedy, SOFT) > self._worth(self.greedy)
-        allowed = self._tied() | (caught[:, None] & (self.tries > 0))
+        worth = self._worth(self.table, self.greedy)
+        caught = self._worth(self.table, self.greedy, SOFT) > worth
+        allowed = (self._tied() | caught[:, None]) & (self.tries > 0)
+        # A seldom tried action may look good by luck, so each pays for its error.
+        cautious = self.table._replace(reward=self.table.reward - self._errors(worth))
         # A policy cannot heed the steps that are left, so try the best for 1, 2, 4 and on.
         v, choice, candidates, left = self._blank(), self.greedy.copy(), [self.greedy], 0
         while left < self.steps:
             more = min(max(left, 1), self.steps - left)
-            _back_up(self.table, allowed, choice, self.gamma, 0.0, more, v)
+            _back_up(cautious, allowed, choice, self.gamma, 0.0, more, v)
             left += more
             if not np.array_equal(choice, candidates[-1]):
                 candidates.append(choice.copy())
-        return max(reversed(candidates), key=lambda candidate: self.starts @ self._worth(candidate))
+        return max(reversed(candidates), key=lambda candidate: self.starts @ self._worth(cautious, candidate))
 
     def scouting(self) -> np.ndarray:
         """The behavior, turned towards rewards and seldom tried pairs. It explores as before, untried actions first."""
