@@ -1,15 +1,20 @@
+import collections
 import itertools
 
 import gymnasium
+import hypothesis
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
 from helpers import DATA, answer, near, refused, saved_rows
+from hypothesis import strategies as st
 
 import mcdist
 from mcdist import envs
-from mcdist.tasks.control import learner
+from mcdist.core.model import Process
+from mcdist.tasks.control import learner, transitions
+from mcdist.tasks.control.scoring import Scorer
 
 METHODS = ["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"]
 MOVES = [(0, -1), (1, 0), (0, 1), (-1, 0)]
@@ -27,7 +32,7 @@ def table(rows, max_steps=None, start=0):
     return mcdist.Model.build(states=states, actions=actions, starts=starts, max_steps=max_steps, **columns)
 
 
-def maze(picture, max_steps=None, shaping=0.0, ends=True):
+def maze(picture, max_steps=None, shaping=0.0, ends=True, slip=0.0):
     """Reaching G pays 1, and G and H hold the walker for good. `shaping` is paid for each step down or right."""
     grid, rows = picture.split(), []
     height, width = len(grid), len(grid[0])
@@ -37,7 +42,9 @@ def maze(picture, max_steps=None, shaping=0.0, ends=True):
         if held or not (0 <= to_y < height and 0 <= to_x < width) or grid[to_y][to_x] == "#":
             to_y, to_x = y, x
         reward = (grid[to_y][to_x] == "G" and not held) + shaping * (to_y - y + to_x - x)
-        rows.append((y * width + x, action, to_y * width + to_x, 1, reward, ends and grid[to_y][to_x] in "GH"))
+        for chosen in range(4):
+            chance = slip / 4 + (1 - slip) * (chosen == action)
+            rows.append((y * width + x, chosen, to_y * width + to_x, chance, reward, ends and grid[to_y][to_x] in "GH"))
     return table(rows, max_steps)
 
 
@@ -59,6 +66,16 @@ def machine(max_steps, rent):
         earned = 10 - 1.3 * wear - rent
         rows += [(wear, 0, wear, 0.6, earned, False), (wear, 0, min(wear + 1, 7), 0.4, earned, False)]
         rows += [(wear, 1, 0, 1, -8 - rent, False), (wear, 2, max(wear - 2, 0), 1, -1 - rent, False)]
+    return table(rows, max_steps)
+
+
+def river(length, max_steps):
+    """Drifting down pays a little at once. Swimming up mostly fails, and pays only at the source."""
+    rows = []
+    for place in range(length):
+        down, up, pays = max(place - 1, 0), min(place + 1, length - 1), place == length - 1
+        rows += [(place, 0, down, 1, 0.005 * (place == 0), False), (place, 1, down, 0.05, 0, False)]
+        rows += [(place, 1, up, 0.35, pays, False), (place, 1, place, 0.6, pays, False)]
     return table(rows, max_steps)
 
 
@@ -130,11 +147,13 @@ def test_epsilon_soft_approaches_the_best_soft_policy():
     ("env", "method", "episodes", "least"),
     [
         ("blackjack", "off_policy", 3e7, -0.0468),
-        ("blackjack", "glie", 2e6, -0.09),
+        ("blackjack", "glie", 2e6, -0.05),
         ("FrozenLake-v1", "epsilon_soft", 1e6, 0.70),
         ("CliffWalking-v1", "epsilon_soft", 1e6, -17),
         ("CliffWalking-v1", "off_policy", 1e6, -13),
-        ("Taxi-v4", "epsilon_soft", 1e7, 7),
+        ("Taxi-v4", "epsilon_soft", 1e6, 7),
+        ("Taxi-v4", "glie", 1e6, 7),
+        ("Taxi-v4", "off_policy", 1e6, 7.9),
         ("Taxi-v4", "q_learning", 1e5, 7.9),
         ("Taxi-v4", "exploring_starts", 1e6, 7),
     ],
@@ -222,7 +241,7 @@ def test_a_state_that_is_met_only_at_the_limit_is_learned(method):
     assert mcdist.control(table(rows, max_steps=2), method=method, episodes=5000).exact == 1.5
 
 
-@pytest.mark.parametrize("method", ["epsilon_soft", "exploring_starts", "off_policy"])
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("model", [shop(20), machine(30, rent=0), machine(30, rent=20)], ids=["shop", "gains", "costs"])
 def test_a_step_limit_does_not_lock_in_the_first_policy(model, method):
     uniform = mcdist.solve(model, target="uniform").exact
@@ -294,3 +313,128 @@ def test_ties_are_broken_where_states_are_numbered_as_they_are_met():
 def test_a_loop_that_is_better_than_leaving_is_kept(method, stay, leave):
     rows = [(0, 0, 0, 1, stay, False), (0, 1, 0, 1, leave, True)]
     assert mcdist.control(table(rows, max_steps=40), method=method, episodes=1e4).exact == 40 * stay
+
+
+@pytest.mark.parametrize("max_steps", [200, None])
+def test_a_loop_that_leaks_slowly_is_left(max_steps):
+    for seed in range(3):
+        assert mcdist.control(maze(LAKE, max_steps, slip=0.002), episodes=3e4, seed=seed).exact > 0.97
+
+
+@pytest.mark.parametrize("method", ["epsilon_soft", "glie"])
+def test_a_far_reward_is_found(method):
+    result = mcdist.control(river(8, 40), method=method, episodes=2e5)
+    assert result.exact > 0.95 * result.optimal
+
+
+def test_returns_overrule_the_counts_where_a_state_hides_the_past():
+    """Both doors lead to one hall, whose reward depends on the door. To the counts, the left door's tip decides."""
+    doors = [0, 1] * 500
+    log = {
+        "episode": np.repeat(range(1000), 3),
+        "state": ["doors", "hall", "hall"] * 1000,
+        "action": [name for door in doors for name in (("left", "right")[door], "wait", "wait")],
+        "reward": [reward for door in doors for reward in (1 - door, 0, 5 * door)],
+        "behavior_prob": [0.5, 1, 1] * 1000,
+    }
+    assert actions_of(mcdist.control(pa.table(log), method="off_policy"))[0] == "right"
+
+
+TRANSITION = st.tuples(st.integers(0, 2**26 - 1), st.integers(-2, 2**26 - 3))
+
+
+@hypothesis.settings(max_examples=30, deadline=None, derandomize=True)
+@hypothesis.given(st.lists(st.lists(TRANSITION, max_size=40), max_size=5))
+def test_merged_transitions_are_those_of_a_counter(shards):
+    merged, expected = transitions.Transitions(), collections.Counter()
+    for shard in [*shards, *shards[:1]]:
+        pair, next_state = np.array(shard, np.int64).reshape(-1, 2).T
+        merged.merge(transitions.join(pair, next_state), np.ones((len(shard), 2)))
+        expected.update(shard)
+    keys, sums = merged.listed()
+    assert list(zip(zip(*transitions.split(keys), strict=True), sums[:, 0], strict=True)) == sorted(expected.items())
+
+
+def worse_arm_shares(**options):
+    """Of 20,000 pulls, by halves."""
+    mcdist.control(table([(0, 0, 0, 1, 1, True), (0, 1, 0, 1, 0, True)]), episodes=2e4, save="saved", **options)
+    return pl.from_arrow(saved_rows("saved"))["reward"].eq(0).to_numpy().reshape(2, -1).mean(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "late_epsilon"),
+    [
+        ({"epsilon": 0.8, "final_epsilon": 0}, 0.2),
+        ({"method": "glie"}, 0.9 / 15_000**0.2),
+        ({"method": "glie", "glie_power": 1}, 0.9 / 15_000),
+        ({"method": "off_policy", "behavior": [0.7, 0.3]}, 0.6),
+    ],
+)
+def test_exploration_follows_its_schedule_or_the_given_behavior(options, late_epsilon):
+    share = late_epsilon / 2
+    assert worse_arm_shares(round_size=200, **options)[1] == pytest.approx(share, abs=4 * (share / 10_000) ** 0.5)
+
+
+def test_a_given_behavior_acts_on_a_gymnasium_env():
+    options = {"behavior": lambda cell: 2, "behavior_epsilon": 0.3, "episodes": 1000}
+    result = mcdist.control(envs.gym(Corridor()), method="off_policy", **options)
+    values = pl.from_arrow(result.values)
+    assert values.filter(pl.col("action").cast(int) == 2)["count"].sum() / result.steps == pytest.approx(0.8, abs=0.025)
+    assert actions_of(result)[:4] == ["2"] * 4
+
+
+def test_a_behavior_must_be_of_use():
+    with refused("method=off_policy"):
+        mcdist.control(envs.blackjack(), behavior="uniform")
+    with refused("behavior_epsilon"):
+        mcdist.control(envs.blackjack(), method="off_policy", behavior="stick_20")
+    with refused("given behavior"):
+        mcdist.control(envs.blackjack(), method="off_policy", behavior="uniform", epsilon=0.2)
+
+
+def test_off_policy_says_when_it_learns_only_from_tails():
+    options = {"method": "off_policy", "behavior": "uniform", "episodes": 1e4}
+    assert "only from the tails" in repr(mcdist.control(machine(30, rent=0), **options))
+    assert "tails" not in repr(mcdist.control(envs.blackjack(), **options))
+
+
+@pytest.mark.parametrize(("episodes", "settled"), [(100, False), (2000, False), (1e7, True)])
+def test_control_says_whether_it_has_settled(episodes, settled):
+    result = mcdist.control(envs.blackjack(), episodes=episodes)
+    assert result.settled is settled and ("has settled" in repr(result)) is settled
+
+
+def test_a_log_has_settled_once_a_sweep_changes_nothing(monkeypatch):
+    assert mcdist.control(DATA / "clinic.csv", method="off_policy").settled is True
+    monkeypatch.setattr(learner, "MAX_SWEEPS", 1)
+    assert mcdist.control(DATA / "clinic.csv", method="off_policy").settled is False
+
+
+@pytest.mark.parametrize("max_steps", [None, 5])
+def test_best_actions_that_earn_less_are_not_called_optimal(max_steps):
+    waiting = table([(0, 0, 0, 1, 0, False), (0, 1, 0, 1, 1, True)])  # to wait ties with winning
+    scorer = Scorer(Process(waiting, waiting.starts, max_steps), 1.0)
+    assert [scorer.wrong_states(policy, scorer.value(policy)) for policy in np.eye(2)[:, None]] == [1, 0]
+
+
+def test_runs_are_the_next_seeds_and_give_bands():
+    options = {"episodes": 2000, "baseline": "q_learning"}
+    for _ in range(2):  # the second time, from `out`
+        result = mcdist.control(envs.blackjack(), runs=3, out="out", report=False, **options)
+    curves = pl.from_arrow(result.curves)
+    for seed in range(3):
+        alone = mcdist.control(envs.blackjack(), seed=seed, **options)
+        assert curves.filter(run=seed)["exact"].to_list() == alone.curves["exact"].to_pylist()
+    assert result.exact == curves.filter(run=0, method="epsilon_soft")["exact"][-1]
+    band = result.plot("learning").axes[0].collections[0].get_paths()[0].vertices
+    assert len(set(band[band[:, 0] == 2000, 1])) == 2
+
+
+@pytest.mark.parametrize("gamma", [1, 0.9])
+def test_solve_finds_the_best_soft_policy(gamma):
+    model = maze("S. HG")
+    choices = [np.eye(4)[[first, second, 0, 0]] for first, second in itertools.product(range(4), repeat=2)]
+    best = max(mcdist.solve(model, target=choice, target_epsilon=0.4, gamma=gamma).exact for choice in choices)
+    result = mcdist.solve(model, epsilon=0.4, gamma=gamma)
+    assert result.optimal == pytest.approx(best) and "ε = 0.4" in repr(result)
+    assert mcdist.solve(model, target=result.policy, gamma=gamma).exact == pytest.approx(best)

@@ -19,6 +19,7 @@ from mcdist.tasks.control.transitions import CUT, split
 
 TIE_SPREAD, TIE_ERRORS = 0.3, 3  # tied: within this share of the returns' deviation, plus so many standard errors
 SOFT = 0.1  # the exploration that a greedy policy should do better without
+LOOPING = 0.01  # a greater chance of not ending may be a loop
 NOVELTY = 100  # to a scout, a pair tried n times pays this many usual rewards, over n
 ROUNDING, CONVERGED = 1e-12, 1e-7  # as shares of a value
 
@@ -100,6 +101,13 @@ class Lookahead:
         _back_up(table, explored, choice, self.gamma, epsilon, self.steps, v)
         return v[0, :END]
 
+    def _may_loop(self) -> np.ndarray:
+        """The states from which the greedy policy often does not end in time."""
+        ends = self.table.probability * (self.table.next_state == len(self.greedy))
+        counting, v = self.table._replace(reward=np.bincount(self.pair, ends, self.tries.size)), self._blank()
+        _back_up(counting, np.zeros(self.tries.shape, bool), self.greedy, 1.0, 0.0, self.steps, v)
+        return np.asarray(1 - v[0, :END] > LOOPING)
+
     def _tied(self) -> np.ndarray:
         """The actions that returns do not show to be worse than the greedy one."""
         q, records = self.values.q, self.values.records
@@ -123,9 +131,10 @@ class Lookahead:
         """By state, the greedy action or one tied with it."""
         if not self.recurs:
             return self.greedy
-        # Greed for true values gains nothing from exploring. Where it would, Q is wrong, as it is in a loop.
+        # Greed for true values gains nothing from exploring. Where a loop would gain, Q is wrong.
         worth = self._worth(self.table, self.greedy)
-        caught = self._worth(self.table, self.greedy, SOFT) > worth
+        if (caught := self._may_loop()).any():
+            caught &= self._worth(self.table, self.greedy, SOFT) > worth
         allowed = (self._tied() | caught[:, None]) & (self.tries > 0)
         # A seldom tried action may look good by luck, so each pays for its error.
         cautious = self.table._replace(reward=self.table.reward - self._errors(worth))

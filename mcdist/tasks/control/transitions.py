@@ -10,7 +10,7 @@ from mcdist.kernels.jit import inline, kernel
 
 CUT = -2  # in place of a next state, which a step at the limit does not show
 KEY, COUNT, REWARD = range(3)  # a slot's fields. A key of 0 marks a free slot
-SPAN = 1 << 26  # more than there are states, and so small that a key is exact as a float
+SPAN = 1 << 26  # above any next state, and so small that a key is exact as a float
 GOLDEN = 0x9E3779B97F4A7C15  # for Fibonacci hashing
 CHUNK = 2048  # steps counted between two looks at the room that is left
 
