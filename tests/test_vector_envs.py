@@ -490,11 +490,13 @@ def test_actors_change_no_bit_and_load_the_model_once(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_on_the_oldest_gymnasium(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path, "gymnasium==1.0.0"]
     subprocess.run(pip, check=True)
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [tmp_path, ROOT]))}
     version = subprocess.check_output([sys.executable, "-c", "import gymnasium; print(gymnasium.__version__)"], env=env)
     assert version.strip() == b"1.0.0"
-    tests = [__file__, ROOT / "tests" / "test_envs.py", "-m", "not slow", "-k", "not envpool", "-p", "no:cacheprovider"]
-    subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=env, check=True)
+    files = [__file__, ROOT / "tests/test_played_env.py", ROOT / "tests/test_envs.py"]
+    chosen = ["-m", "not slow", "-k", "not a_table_is_used_only", "-p", "no:cacheprovider"]  # which names Taxi-v4
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *files, *chosen], env=env, check=True)

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mcdist.errors import McdistError
 
 NO_LIMIT = (1 << 31) - 2
@@ -37,7 +35,7 @@ class Registration:
         limit = {"max_episode_steps": max_steps or NO_LIMIT} if self.spec.max_episode_steps else {}
         return gymnasium.make_vec(self.spec, slots, "vector_entry_point", **self.kwargs, **limit)
 
-    def envpool(self, seeds: np.ndarray, max_steps: int | None) -> tuple[Any, Any]:
+    def envpool(self, seeds: list[int], max_steps: int | None) -> tuple[Any, Any]:
         """A pool with a slot for each seed, and its first observations."""
         try:
             import envpool
@@ -46,8 +44,9 @@ class Registration:
         is_gymnasiums = self.spec.entry_point.__module__.startswith("gymnasium.envs.")
         if not is_gymnasiums or self.spec.id not in envpool.list_all_envs():
             raise McdistError(f"EnvPool has no version of {self.spec.id}. Use env.vector=sync.")
-        # At its own limit, EnvPool calls an episode cut even if it ends there. So mcdist cuts first.
-        options = {"max_episode_steps": (max_steps or NO_LIMIT) + 1, "env_seed": seeds.view(np.int32).tolist()}
+        limit = (max_steps or NO_LIMIT) + 1  # mcdist cuts first: EnvPool calls an episode cut even if it ends there
+        signed_seeds = [seed - (1 << 31) for seed in seeds]
+        options = {"max_episode_steps": limit, "env_seed": signed_seeds}
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the precision of its spaces
             pool = envpool.make_gymnasium(self.spec.id, num_envs=len(seeds), num_threads=1, **options, **self.kwargs)
             return pool, pool.reset()[0]

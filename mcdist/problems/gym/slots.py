@@ -19,7 +19,7 @@ class Slots:
     seeds_each_episode = False  # or only the first in each slot
     observations: Any
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: np.ndarray) -> None:
+    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
         raise NotImplementedError
 
     def ready(self, live: np.ndarray) -> np.ndarray:
@@ -39,7 +39,7 @@ class Slots:
     def can_restart(self, slots: np.ndarray) -> np.ndarray:
         return slots
 
-    def restart(self, slots: np.ndarray, seeds: np.ndarray) -> None:
+    def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -57,7 +57,7 @@ class Sync(Slots):
 
     usual, cost, seeds_each_episode = 256, 64.0, True
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: np.ndarray) -> None:
+    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
         self.envs = game.copies(len(seeds), max_steps)
         self.observations, self.infos = [None] * len(seeds), [None] * len(seeds)
         self.restart(np.arange(len(seeds)), seeds)
@@ -77,8 +77,8 @@ class Sync(Slots):
             stops.append(bool(stopped))
         return np.array(rewards), np.array(ends), np.array(stops)
 
-    def restart(self, slots: np.ndarray, seeds: np.ndarray) -> None:
-        for slot, seed in zip(slots.tolist(), seeds.tolist(), strict=True):
+    def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
+        for slot, seed in zip(slots.tolist(), seeds, strict=True):
             self.observations[slot], self.infos[slot] = self.envs[slot].reset(seed=seed)
 
 
@@ -87,11 +87,11 @@ class Native(Slots):
 
     usual = 2048
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: np.ndarray) -> None:
+    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
         self.env, self.has_masks = game.env.registration().native(len(seeds), max_steps), game.env.mask
         mode = self.env.metadata.get("autoreset_mode", "NextStep")
         self.mode = getattr(mode, "value", mode)
-        self.observations, self.info = self.env.reset(seed=int(seeds[0]))
+        self.observations, self.info = self.env.reset(seed=seeds[0])
         space = self.env.action_space
         space.seed(0)
         self.actions = space.sample()  # a slot that plays no episode of ours repeats its last one
@@ -129,7 +129,7 @@ class Native(Slots):
     def can_restart(self, slots: np.ndarray) -> np.ndarray:
         return slots[self.over[slots]]
 
-    def restart(self, slots: np.ndarray, seeds: np.ndarray) -> None:
+    def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
         pass
 
     def close(self) -> None:
@@ -141,7 +141,7 @@ class Pool(Slots):
 
     cost = 4.0
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: np.ndarray) -> None:
+    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
         self.env, observations = game.env.registration().envpool(seeds, max_steps)
         self.observations = take(observations, np.arange(len(seeds)))
 
@@ -153,7 +153,7 @@ class Pool(Slots):
         self._keep(slots, observations)
         return reward.copy(), ended, stopped
 
-    def restart(self, slots: np.ndarray, seeds: np.ndarray) -> None:
+    def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
         self._keep(slots, self.env.reset(slots.astype(np.int32))[0])
 
     def close(self) -> None:

@@ -136,7 +136,7 @@ class GymSource(Source):
         step, choose, offset = game.step, self.choices.at, int(game.action_space.start)
         keep = self.needs.observations
         first_draws = stream.uniforms(self.seed, first, count, self.run_length, 0)
-        for e, seed in enumerate(stream.env_seeds(self.seed, first, count).tolist()):
+        for e, seed in enumerate(stream.env_seeds(self.seed, first, count)):
             observation, draws = game.reset(seed=seed)[0], first_draws[e].tolist()
             length, ended, stopped = 0, False, False
             while not (ended or stopped) and length < limit:
@@ -207,7 +207,7 @@ class GymSource(Source):
             for position in range(WITNESS_EPISODES):
                 played, game = self._play(position, 1), self.game.limited_to(self.max_steps)
                 shown += [played.rewards, [choice.chances for choice in played.choices]]
-                shown.append(fingerprint(game.reset(seed=stream.env_seeds(self.seed, position, 1).item())[0]))
+                shown.append(fingerprint(game.reset(seed=stream.env_seeds(self.seed, position, 1)[0])[0]))
                 shown += [fingerprint(game.step(action + game.action_space.start)[0]) for action in played.actions]
                 if len(shown) > WITNESS_STEPS:
                     break

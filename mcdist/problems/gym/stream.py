@@ -29,7 +29,7 @@ def uniforms(seed: int, first: int, count: int, run_length: int, batch: int) -> 
     return (words.view(np.uint64) >> np.uint64(11)) * 2.0**-53
 
 
-def env_seeds(seed: int, first: int, count: int) -> np.ndarray:
+def env_seeds(seed: int, first: int, count: int) -> list[int]:
     """32-bit seeds, which every library takes. Each step here can be undone, so no two positions share a seed."""
     later_run, position = divmod(first, MAX_EPISODES)
     if position + count > MAX_SEEDS:
@@ -38,7 +38,7 @@ def env_seeds(seed: int, first: int, count: int) -> np.ndarray:
     for key in np.random.SeedSequence(seed).generate_state(3):
         seeds = (seeds ^ key) * np.uint32(0x9E3779B1)
         seeds ^= seeds >> np.uint32(15)
-    return seeds
+    return list(seeds.tolist())
 
 
 @kernel

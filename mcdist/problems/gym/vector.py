@@ -119,7 +119,7 @@ class VectorSource(GymSource):
                     started = self._play_until_idle(envs, first, seeds, started, rounds)
             return {name: join(np.concatenate, arrays) for name, arrays in rounds.items()}
 
-    def _play_until_idle(self, envs: Slots, first: int, seeds: np.ndarray, started: int, rounds: Steps) -> int:
+    def _play_until_idle(self, envs: Slots, first: int, seeds: list[int], started: int, rounds: Steps) -> int:
         """Play episodes from `started` on. Returns how many have started in all."""
         size, limit = min(self.slots, len(seeds) - started), self.max_steps or MAX_STEPS
         luck = stream.Luck(self.seed, first, self.run_length, started, size)
