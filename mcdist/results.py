@@ -94,7 +94,7 @@ def _as_estimate(row: Row) -> Estimate:
 
 @dataclass
 class Quantile(Record):
-    """A quantile of the return. `tail_mean` is the mean of the returns up to it (CVaR)."""
+    """A quantile of the return. `tail_mean` is the mean of the returns up to it, or of costs beyond it (CVaR)."""
 
     value: float | None = None
     interval: Interval | None = None

@@ -224,3 +224,13 @@ def test_rewards_that_outgrow_the_discount_are_not_cut_in_silence(settings):
     )
     with refused("still matter after 1,000 steps"):
         mcdist.evaluate(growing(1.05), gamma=0.95, episodes=100, **settings)
+
+
+def test_a_part_of_the_state_may_have_the_name_of_a_column():
+    parts = {"target": range(3), "exact": range(1)}
+    walk = mcdist.Simulator(
+        reset=lambda rng: (0, 0), step=lambda s, a, rng: ((s[0] + 1, 0), a, s[0] == 2), states=parts, actions=2
+    )
+    values = mcdist.evaluate(walk, targets={"stay": [1, 0], "go": [0, 1]}, values="states", episodes=100).values
+    assert set(values["state_target"].to_pylist()) == {0, 1, 2} and set(values["target"].to_pylist()) == {"stay", "go"}
+    assert set(values["state_exact"].to_pylist()) == {0}

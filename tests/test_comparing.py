@@ -141,3 +141,10 @@ def test_partial_functions_are_named_by_their_keywords():
     targets = [functools.partial(stick, threshold=threshold) for threshold in (15, 17)]
     names = mcdist.evaluate(envs.blackjack(), targets=targets, episodes=100).targets
     assert [name.rpartition(":")[2] for name in names] == ["stick(threshold=15)", "stick(threshold=17)"]
+
+
+def test_a_difference_that_never_varies_is_still_decided():
+    fee = mcdist.Simulator(reset=lambda rng: 0, step=lambda _, paid, rng: (0, rng.poisson(5) - paid, True), actions=2)
+    result = mcdist.evaluate(fee, targets={"free": [1, 0], "paid": [0, 1]}, episodes=1e4)
+    gain, errors = result.targets["paid"].difference["weighted"], [row["stderr"] for row in result.leads()]
+    assert (gain.value, gain.stderr) == pytest.approx((-1, sum(errors))) and result.targets["paid"].verdict == "worse"

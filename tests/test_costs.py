@@ -36,3 +36,9 @@ def test_control_learns_the_cheapest_and_values_keep_their_sign(settings):
     assert (costs.value, costs.exact, costs.optimal) == pytest.approx((-gains.value, -gains.exact, -gains.optimal))
     for name in ("value", "exact"):
         np.testing.assert_allclose(costs.values[name], -np.asarray(gains.values[name]))
+
+
+def test_the_risk_is_in_the_high_costs():
+    gains = mcdist.evaluate(GAINS, quantiles=[0.05], episodes=1e4).quantiles[0.05]
+    costs = mcdist.evaluate(COSTS, quantiles=[0.95], episodes=1e4, minimize=True).quantiles[0.95]
+    assert costs.tail_mean == pytest.approx(-gains.tail_mean) and costs.tail_mean > costs.value

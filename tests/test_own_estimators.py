@@ -136,3 +136,11 @@ def test_clipping_at_a_quantile_of_the_block_is_refused():
 
     with refused("from that episode alone"):
         mcdist.evaluate(envs.blackjack(), behavior="uniform", estimators=[at_quantile], episodes=2e4)
+
+
+def test_alone_it_is_not_called_the_value_and_precision_follows_it():
+    def wins(weight, gain):
+        return weight * (gain > 0) / 100
+
+    result = mcdist.evaluate(envs.blackjack(), estimators=[wins], precision=1e-3)
+    assert result.verdict.startswith("stick_20 gets, by wins, 0.00") and result.episodes < 1e5

@@ -13,6 +13,11 @@ from mcdist.io.tables.rows import Rows, as_flags
 from mcdist.io.tables.text import as_integers, as_text, label_text, label_value, typed
 from mcdist.kernels.jit import kernel
 
+FIGURES = (
+    *("target", "episodes", "estimator", "count", "value", "stderr", "exact"),
+    *("cut_share", "withheld", "greedy", "optimal"),
+)
+
 
 class Labels:
     """One row per state or action, in one or more columns."""
@@ -44,6 +49,10 @@ class Labels:
 
     def take(self, indices: np.ndarray) -> dict[str, Any]:
         return {name: column.take(indices) for name, column in self.columns.items()}
+
+    def beside_figures(self, indices: np.ndarray) -> dict[str, Any]:
+        """For a table of results, where a part of a state must not take the name of another column."""
+        return {f"state_{name}" if name in FIGURES else name: part for name, part in self.take(indices).items()}
 
     def keys_of(self, columns: Mapping[str, Any]) -> Any:
         """One text per row of some of our columns, equal exactly where the labels match."""

@@ -50,7 +50,14 @@ def _estimates(
 
 
 def _quantiles(result: Evaluation, target: TargetValue) -> Iterator[Piece]:
-    rows = [["quantile", "return", f"{level(result)} interval", "mean up to it (CVaR)"]]
+    rows = [
+        [
+            "quantile",
+            "return",
+            f"{level(result)} interval",
+            f"mean {'beyond' if result.minimize else 'up to'} it (CVaR)",
+        ]
+    ]
     for share, found in target.quantiles.items():
         value = rounded(found.value, error_of(found.interval), DIGITS)
         rows.append([f"{share:g}", value, interval(found.interval, DIGITS), rounded(found.tail_mean, None, DIGITS)])

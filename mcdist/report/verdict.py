@@ -13,7 +13,10 @@ def verdict(result: Result) -> list[str]:
 
 
 def _worth(result: Result, name: str, policy: Estimated) -> str:
-    estimate, verb = policy.estimates[result.leading(policy.estimates)], "costs" if result.minimize else "is worth"
+    estimator, name = result.leading(policy.estimates), name.removeprefix("__main__:").replace("<lambda>", "The policy")
+    estimate, verb = policy.estimates[estimator], "costs" if result.minimize else "is worth"
+    if estimator not in result.settings.get("estimators", [estimator]):  # the user's own, which may measure anything
+        verb = f"gets, by {estimator},"
     if estimate.interval and not estimate.impossible:
         value = rounded(estimate.value, estimate.stderr)
         return f"{name} {verb} {value} ({level(result)} interval {interval(estimate.interval)})."
@@ -57,7 +60,8 @@ def _grounds(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
     elif "data" in result.settings and any(estimate.interval for estimate in leads):
         yield "This rests on the log being true to how the actions were chosen."
     if result.truncated and not (result.horizon or result.passes_cuts):
-        yield f"{result.truncated_share:.1%} of episodes were cut, so these are values up to the cut."
+        limit = f"{result.max_steps:,} steps" if result.max_steps else "the cut"
+        yield f"These are values up to {limit}, where {100 * result.truncated_share:.3g}% of episodes were stopped."
     yield from dict.fromkeys(filter(None, (estimate.rests_on for estimate in leads)))
 
 

@@ -39,13 +39,18 @@ def _difference(
     request, own = target.request, readings[estimator.name]
     slot, others = request.slot(target.number, "start", estimator), request.compared_with(estimator)
     base = other.read(totals, others, totals[others], figures(totals[request.weights(other.number)]))
-    if itself := request.difference(target.number, estimator):
-        return _of_differences(itself, totals, own, base, target)
     reading = replace(own, value=own.value - base.value, vetoes=list(own.vetoes))
     reading.impossible = own.impossible or base.impossible
     reading.reach = np.full(own.reach.shape, max(own.reach.max(), base.reach.max()))
     if not own.withheld(0) and (why := base.withheld(0)):
         reading.veto(True, why)
+    if itself := request.difference(target.number, estimator):
+        paired = _of_differences(itself, totals, own, base, target)
+        if not paired.withheld(0) or reading.withheld(0) or target.return_range is not None:
+            return paired
+        # The differences vary too seldom, and nothing is guaranteed. The sum of two errors bounds that of a difference.
+        reading.error = own.error + base.error
+        return reading
     both_are_the_behavior = all(request.on_policy[s.target] and s.estimator is WEIGHTED for s in (slot, others))
     variance, pairing = math.nan, request.pairing(target.number, estimator)
     if target.number == other.number or (

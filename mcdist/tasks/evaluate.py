@@ -106,29 +106,29 @@ class EvaluationLearner:
         """Of the widest guaranteed interval or, without those, approximate one."""
         reference, intervals = self.reference, list[Any]()
         of_differences = self.request.reference is not None and self.request.reference < len(self.targets) > 1
+        only_own = all(any_own([estimator]) for estimator in self.request.estimators)  # which nothing guarantees
         for target in self.targets.values():
             if not of_differences:
                 answer = target.value(self.totals)
-                intervals += (
-                    [answer.guaranteed] if answer.guaranteed else [e.interval for e in answer.estimates.values()]
-                )
-            elif target is not reference:
+                sure, estimates = answer.guaranteed, answer.estimates
+            elif target is reference:
+                continue
+            else:
                 sure = guaranteed_difference(target, reference, self.totals)
-                intervals += (
-                    [sure] if sure else [e.interval for e in differences(target, reference, self.totals).values()]
-                )
+                estimates = differences(target, reference, self.totals)
+            intervals += [sure] if sure and not only_own else [estimate.interval for estimate in estimates.values()]
         return max(math.inf if ends is None else (ends[1] - ends[0]) / 2 for ends in intervals)
 
-    def _value(self, target: Target) -> TargetValue:
+    def _value(self, target: Target, minimize: bool) -> TargetValue:
         value = target.value(self.totals)
         if self.settings.quantiles:
-            value.quantiles = quantiles(target, self.totals, self.settings.quantiles)
+            value.quantiles = quantiles(target, self.totals, self.settings.quantiles, minimize)
         return value
 
     def _comparison(self, target: Target, minimize: bool) -> Comparison:
         reference, totals = self.reference, self.totals
         comparison = Comparison(
-            **vars(self._value(target)),
+            **vars(self._value(target, minimize)),
             difference=differences(target, reference, totals),
             guaranteed_difference=guaranteed_difference(target, reference, totals),
         )
@@ -159,7 +159,7 @@ class EvaluationLearner:
             raise McdistError("columns.count is 0 in every row, so the log has no episodes.")
         name, first = next(iter(self.targets.items()))
         answer = Evaluation(
-            **vars(self._value(first)),
+            **vars(self._value(first, problem.settings.minimize)),
             target=name,
             episodes=counts.episodes,
             steps=counts.steps,

@@ -16,13 +16,15 @@ def _bins(target: Target, totals: Totals) -> np.ndarray:
     return bins if np.isfinite(bins[:, [WEIGHT, TOTAL]]).all() else bins[:0]
 
 
-def quantiles(target: Target, totals: Totals, shares: list[float]) -> dict[float, Quantile]:
+def quantiles(target: Target, totals: Totals, shares: list[float], minimize: bool) -> dict[float, Quantile]:
     bins, doubt = _bins(target, totals), target.doubt_of_weights(totals)
     if not len(bins):
         return dict.fromkeys(shares, Quantile(withheld=doubt or "The weights are beyond the range of a float."))
     found = {}
     for share in shares:
         value, tail_mean, interval, episodes = distribution.quantile(bins, share, target.confidence)
+        if minimize:  # the risk is in the high costs
+            tail_mean = (bins[:, TOTAL].sum() / bins[:, WEIGHT].sum() - share * tail_mean) / (1 - share)
         withheld = doubt
         if interval is None and not doubt:
             withheld = f"The episodes are worth {episodes:,.0f} here, too few to bound this quantile. Use more."

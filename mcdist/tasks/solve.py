@@ -76,7 +76,7 @@ def _values(model: Model, v: np.ndarray, q: np.ndarray, which: str) -> pa.Table:
     value, nothing = nullable(np.column_stack([v, q])[listed]), pa.nulls(len(state), pa.float64())
     return pa.table(
         {
-            **space.states.take(state),
+            **space.states.beside_figures(state),
             "action": actions.take(pa.array(column - 1, mask=column == 0)),
             "estimator": pa.repeat("exact", len(state)),
             "count": nothing.cast(pa.int64()),

@@ -200,7 +200,7 @@ class Target:
         if reading.assumes:
             assumptions = [reading.assumes]
         if name not in BUILT_IN:
-            assumptions.append("The estimator has no bias, which a study can measure.")
+            assumptions.append("Your estimator is taken to have no bias. A study can measure that.")
         interval, assumes = list(reading.interval[:, 0]), " ".join(assumptions) or None
         return Estimate(reading.value[0], reading.error[0], interval, None, assumes, reading.impossible)
 

@@ -20,7 +20,7 @@ def unsupported_table(sampling: Sampling) -> pa.Table:
     space, tables = sampling.source.space, []
     for name, pairs in zip(sampling.exact, sampling.doubts.never_logged, strict=False):
         if pairs is not None:
-            labels = {**space.states.take(pairs.state), **space.actions.take(pairs.action)}
+            labels = {**space.states.beside_figures(pairs.state), **space.actions.take(pairs.action)}
             columns = {"probability": pairs.probability, "rows": pairs.rows, "mass": pairs.mass}
             table = pa.table({**labels, **columns, "target": pa.repeat(name, len(pairs.mass))})
             tables.append(table.take(np.argsort(-pairs.mass, kind="stable")))

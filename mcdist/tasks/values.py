@@ -26,7 +26,7 @@ def values_table(target: Target, totals: Totals) -> pa.Table:
         listed |= process.model.playable[:, None] & (space.available if by_action else True)
     state, action = np.nonzero(listed)
     cells, actions = numbers[state] * width + action, space.actions.columns["action"]
-    labels = space.states.take(state)
+    labels = space.states.beside_figures(state)
     labels["action"] = actions.take(action) if by_action else pa.nulls(len(cells), actions.type)
 
     parts = []

@@ -141,7 +141,7 @@ class SafeLearner:
 def _rows(space: Space, listed: np.ndarray, by_pair: dict[str, np.ndarray]) -> pa.Table:
     state, action = np.nonzero(listed)
     columns = {name: nullable(table[listed]) for name, table in by_pair.items()}
-    return pa.table({**space.states.take(state), **space.actions.take(action), **columns})
+    return pa.table({**space.states.beside_figures(state), **space.actions.take(action), **columns})
 
 
 def improve_safely(problem: Problem, settings: Settings) -> Control:

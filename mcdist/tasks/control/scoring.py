@@ -104,4 +104,4 @@ def value_rows(learner: ControlLearner, scorer: Scorer | None) -> pa.Table:
         "greedy": learner.policy()[cell] == 1,
         "optimal": pa.array(optimal[cell] == 1, mask=np.isnan(optimal[cell])),
     }
-    return pa.table({**space.states.take(state), **space.actions.take(action), **columns})
+    return pa.table({**space.states.beside_figures(state), **space.actions.take(action), **columns})
