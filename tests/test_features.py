@@ -58,6 +58,19 @@ def test_a_list_column_counts_as_its_entries():
     assert mcdist.evaluate(listed, **settings | {"features": "state"}).value == mcdist.evaluate(log, **settings).value
 
 
+def test_a_state_that_never_recurs_is_no_gap_for_a_fitted_behavior():
+    log = confounded_log(0).assign(state=lambda log: log.episode)
+    assert mcdist.evaluate(log, target="uniform", **LINEAR).interval
+
+
+def test_the_guarantee_allows_for_a_rounded_column_of_any_name():
+    log = with_probabilities(confounded_log(0)).assign(chance=lambda log: of_logged_action(by_age, log).round(2))
+    usual = mcdist.evaluate(log, columns={"target_prob": "chance"}, return_range=[-30, 30])
+    named = mcdist.evaluate(log, target="prob:chance", return_range=[-30, 30])
+    assert named.guaranteed == usual.guaranteed
+    assert any("rounded" in note for note in named.notes)
+
+
 def test_a_target_in_columns_needs_no_features_for_doubly_robust():
     log = with_probabilities(confounded_log(0, 2000)).assign(state=lambda log: 1 * (log.age > 0))
     by_column = mcdist.evaluate(log, target="action:state", estimators=["doubly_robust"])

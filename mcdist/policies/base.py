@@ -42,6 +42,8 @@ class Context:
 class RowChances(Protocol):
     """Works out the probability of each row's action, on a worker. It must pickle."""
 
+    written: str | None  # the further column that holds them as the user wrote them, perhaps rounded
+
     def __call__(self, rows: LogRows) -> np.ndarray: ...
 
     def distribution(self, rows: LogRows) -> np.ndarray:

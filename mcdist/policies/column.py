@@ -32,6 +32,7 @@ class ByRow(Policy):
     """A policy that is worked out from each row, on the workers. A kind needs `distribution`."""
 
     sees = Sees.NOTHING
+    written: str | None = None
 
     def make_table(self, space: Space) -> np.ndarray:
         raise McdistError("This needs a policy by state, not one by a log's features or columns. Give target=FILE.")
@@ -69,6 +70,7 @@ class ChanceColumn(Spelt):
     word = "prob:"
 
     def log_columns(self, headers: list[str]) -> Mapping[str, Column]:
+        self.written = self.text
         return {self.text: Column((self.header,), "probabilities")}
 
     def __call__(self, rows: LogRows) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,9 +67,9 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _one_thread(kind: str | None = None) -> Any:
+def _one_thread(kinds: Sequence[str] = ("openmp", "blas")) -> Any:
     """On a busy machine, a model's own threads spend their time waiting for each other. They also reorder its sums."""
-    return _thread_pools().limit(limits=1, user_api=kind)
+    return _thread_pools().select(user_api=list(kinds)).limit(limits=1)
 
 
 def _fit(given: Any, x: np.ndarray, y: np.ndarray) -> Any:
@@ -133,7 +133,7 @@ def regressor(given: Any, x: np.ndarray, y: np.ndarray) -> Any:
 
 
 def predicted(model: Any, method: str, x: np.ndarray) -> np.ndarray:
-    with user_code(f"The model {type(model).__name__}"), _one_thread("openmp"):  # the limit of BLAS is not by thread
+    with user_code(f"The model {type(model).__name__}"), _one_thread(["openmp"]):  # the limit of BLAS is not by thread
         answers = np.asarray(getattr(model, method)(x), float)
     if not np.isfinite(answers).all():
         raise McdistError(f"The model {type(model).__name__} predicted a number that is not finite.")

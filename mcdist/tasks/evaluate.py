@@ -38,13 +38,10 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
     sampling = sampling_of(problem, policies, needs_of(estimates, estimators, saving), saving)
     request = make_request(sampling, estimators, estimates, settings.problem.gamma, policies.reference)
     source, episodes, has_table = sampling.source, problem.episodes, estimates.values != "start"
-
-    tables = ["curves", "values", "snapshots"] if has_table else ["curves"]
-    tables += ["returns"] if estimates.quantiles else []
-    tables += ["unsupported"] if is_unsupported(sampling) else []
     if estimates.by:
         check_segments(source)
-        tables.append("segments")
+
+    tables = table_names(sampling, estimates)
     user_code = policies.run_user_code or any_own(estimators) or settings.policies.features is not None
     with Run(Evaluation, problem, sampling, settings, episodes, tables, user_code) as run:
         if run.finished:
@@ -60,6 +57,13 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
             if estimates.precision and learner.half_width() < estimates.precision:
                 break
         return run.finish(learner.answer(problem), learner.tables())
+
+
+def table_names(sampling: Sampling, settings: EstimateSettings) -> list[str]:
+    """Those that a run may write."""
+    names = ["curves"] if settings.values == "start" else ["curves", "values", "snapshots"]
+    further = {"returns": settings.quantiles, "segments": settings.by, "unsupported": is_unsupported(sampling)}
+    return names + [name for name, is_wanted in further.items() if is_wanted]
 
 
 def fit(request: Request, policies: Policies, first_pass: FirstPass) -> Request:

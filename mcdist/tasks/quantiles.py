@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.estimators import distribution
+from mcdist.estimators.clusters import NOT_FOR_CLUSTERS
 from mcdist.estimators.distribution import HIGH, LOW, TOTAL, WEIGHT
 from mcdist.estimators.totals import Totals
 from mcdist.results import Quantile
@@ -17,7 +18,8 @@ def _bins(target: Target, totals: Totals) -> np.ndarray:
 
 
 def quantiles(target: Target, totals: Totals, shares: list[float], minimize: bool) -> dict[float, Quantile]:
-    bins, doubt = _bins(target, totals), target.doubt_of_weights(totals)
+    bins = _bins(target, totals)
+    doubt = NOT_FOR_CLUSTERS if target.request.clustered else target.doubt_of_weights(totals)
     if not len(bins):
         return dict.fromkeys(shares, Quantile(withheld=doubt or "The weights are beyond the range of a float."))
     found = {}

@@ -206,8 +206,6 @@ class Target:
 
     def doubt_of_weights(self, totals: Totals) -> str | None:
         """Why the weighted episodes cannot be taken for the target's own, if they cannot."""
-        if self.request.clustered:
-            return NOT_FOR_CLUSTERS
         if self.request.on_policy[self.number]:
             return None
         reading = self.weighted(totals)

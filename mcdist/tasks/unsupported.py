@@ -31,6 +31,8 @@ def offers(sampling: Sampling, targets: Mapping[str, Target], totals: Totals) ->
     """Notes for the summary."""
     if is_unsupported(sampling):
         yield "The table unsupported lists the states and actions where a target goes, and the log never did."
+    if totals.request.columns & {"cluster", "count", "features"}:
+        return
     is_asked = any(estimator.solves_a_model for estimator in totals.request.estimators)
     tables = [target for target in targets.values() if sampling.doubts is None or target.unsupported is not None]
     if not is_asked and any(target.doubt_of_weights(totals) for target in tables) and sampling.source.has_states:

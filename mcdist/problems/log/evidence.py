@@ -9,6 +9,7 @@ from mcdist.core.model import TOLERANCE
 from mcdist.estimators.rounded import LeastWeights, Rounding
 from mcdist.policies.base import RowPolicy
 from mcdist.problems.base import NeverLogged
+from mcdist.problems.log.parse import FURTHER
 from mcdist.problems.log.staged import StagedLog
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
@@ -89,9 +90,15 @@ def rounding(log: StagedLog, targets: Sequence[RowPolicy | None]) -> LeastWeight
         return [piece[column] for piece in pieces if column in piece]
 
     chances = np.concatenate([log.least[logged], log.greatest[logged], *shown("behavior")])
-    behavior, stated = _rounding(chances, _counts_disagree(log)), Rounding()
-    if any(target and "stated" in target.shares for target in targets):
-        stated = _rounding(np.concatenate(shown("stated")), counts_disagree=False)
-    if behavior == stated == Rounding() or not any(targets):
+    behavior = _rounding(chances, _counts_disagree(log))
+
+    def of_target(target: RowPolicy) -> Rounding:
+        columns = [FURTHER + part.written for _, part in target.computed if part.written]
+        columns += ["stated"] if "stated" in target.shares else []
+        written = [values.ravel() for column in columns for values in shown(column)]
+        return _rounding(np.concatenate(written), counts_disagree=False) if written else Rounding()
+
+    of_targets = tuple(of_target(target) if target else Rounding() for target in targets)
+    if {behavior, *of_targets} == {Rounding()} or not any(targets):
         return None
-    return LeastWeights(behavior, tuple(stated if t and "stated" in t.shares else Rounding() for t in targets))
+    return LeastWeights(behavior, of_targets)

@@ -219,7 +219,7 @@ class LogProblem(StoredProblem):
     def _doubts(self, source: LogSource, needs: Needs) -> Doubts:
         log = self.staged()
         estimated = self.modelled or not self._reads_probabilities
-        unsupported = [evidence.never_logged(log, table, estimated) for table in source.tables]
+        unsupported = [evidence.never_logged(log, table, estimated and not self.modelled) for table in source.tables]
         rounding = evidence.rounding(log, source.targets) if needs.return_range and not estimated else None
         return Doubts(estimated, unsupported, rounding, self.modelled)
 
