@@ -89,6 +89,12 @@ def test_tables_of_values_have_the_right_errors(values):
     assert len(errors) > 150 and abs(np.std(errors) - 1) < 3 / np.sqrt(2 * 60)  # a run's cells share their errors
 
 
+def test_a_snapshot_is_the_table_of_a_shorter_run():
+    settings = {"target": TILTED, "behavior": "uniform", "values": "states", **ONLY}
+    snapshot = mcdist.evaluate(LOOPING, **settings, episodes=400, checkpoints=[200]).snapshots
+    assert snapshot["value"] == mcdist.evaluate(LOOPING, **settings, episodes=200).values["value"]
+
+
 def test_a_cut_step_still_shows_that_the_episode_went_on():
     model = one_state("loop", 1, [(0, 0.8, 1, False), (0, 0.2, 1, True)])
     result = mcdist.evaluate(log_of(model, 5000, max_steps=2), **ONLY)
@@ -114,6 +120,12 @@ def test_states_that_are_numbered_as_they_are_met_give_the_same_answer_in_any_sh
     whole, pieces = estimate(env, **settings), estimate(env, **settings, shard_size=3)
     assert (pieces.value, pieces.stderr) == pytest.approx((whole.value, whole.stderr))
     assert whole.value == pytest.approx(mcdist.evaluate(env, target=leaning, episodes=2000).value, abs=4 * whole.stderr)
+
+
+def test_targets_that_play_apart_have_a_difference():
+    result = mcdist.evaluate(LOOPING, targets={"even": "uniform", "tilted": TILTED}, episodes=2000, **ONLY)
+    even, leaning = result.targets.values()
+    assert near(leaning.difference["model_based"], leaning.exact - even.exact)
 
 
 def test_a_hidden_memory_withholds_the_interval():

@@ -40,6 +40,10 @@ def test_a_rare_action_keeps_its_probability_however_good_it_looks():
     assert chances_of(mcdist.control(log, min_count=5)) == pytest.approx({2: 1})
 
 
+def test_costs_are_minimized():
+    assert chances_of(mcdist.control(bandit([0, 1], [0.5, 0.5]), minimize=True)) == pytest.approx({0: 1})
+
+
 def test_without_a_gain_the_behavior_is_returned():
     results = [mcdist.control(bandit([0, 0], [0.5, 0.5], 600, seed), min_count=10) for seed in range(40)]
     kept = [result for result in results if not result.changed_states]

@@ -1,7 +1,6 @@
 """method=safe: depart from a log's behavior only where its counts can carry that (SPIBB; Laroche and others, 2019)."""
 
 import itertools
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from mcdist.estimators.model_based import ModelBased
 from mcdist.estimators.model_based_counts import CountedModel, pooled
 from mcdist.estimators.model_based_errors import VALUE, start_figures
 from mcdist.estimators.totals import Totals
-from mcdist.exact.values import start_value
+from mcdist.exact.values import from_start, start_value
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import UNIFORM
 from mcdist.policies.listed import policy_rows
@@ -27,7 +26,7 @@ from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, make_request, nullable, targets_of
 
 FOLDS, HELD_OUT = 3, 3  # the log's last third judges the policy, and the rest is cut in three to choose min_count
-MIN_COUNTS = (80, 40, 20, 10, 5)
+MIN_COUNTS = (80, 40, 20, 10)
 MOST_ROUNDS = 30
 SETTINGS_OF_OTHERS = ("baseline", "epsilon", "final_epsilon", "runs", "round_size", "visits", "step_size")
 
@@ -48,13 +47,6 @@ def improved(counted: CountedModel, behavior: np.ndarray, min_count: int, sign: 
     return policy, MOST_ROUNDS
 
 
-def gain_of(counted: CountedModel, policy: np.ndarray) -> tuple[float, float]:
-    """Its value minus the behavior's, and the standard error of that."""
-    own, own_terms = start_figures(counted, policy)
-    usual, usual_terms = start_figures(counted, np.zeros(policy.shape))
-    return own[VALUE] - usual[VALUE], float(np.linalg.norm(own_terms - usual_terms))
-
-
 class SafeLearner:
     def __init__(self, problem: Problem, settings: Settings, needs: Needs, run: Run[Control]) -> None:
         self.problem, self.settings, self.needs, self.run = problem, settings, needs, run
@@ -73,14 +65,24 @@ class SafeLearner:
         return CountedModel(pooled(np.vstack(parts).T), actions, gamma, self.problem.max_steps, states)
 
     def choose_min_count(self, folds: list[np.ndarray], behavior: np.ndarray) -> int:
-        """The one whose policies gain most on folds that they did not learn from, less a standard error."""
-        scores = np.zeros((len(MIN_COUNTS), 2))
+        """The one whose policies are worth most on folds that they did not learn from."""
+        worth = np.zeros(len(MIN_COUNTS))
         for left_out, fold in enumerate(folds):
             others, own = self.counted(folds[:left_out] + folds[left_out + 1 :]), self.counted([fold])
             for place, min_count in enumerate(MIN_COUNTS):
-                gain, error = gain_of(own, improved(others, behavior, min_count, self.sign)[0])
-                scores[place] += self.sign * gain, error**2
-        return MIN_COUNTS[np.nan_to_num(scores[:, 0] - np.sqrt(scores[:, 1]), nan=-np.inf).argmax()]
+                policy, _ = improved(others, behavior, min_count, self.sign)
+                worth[place] += self.sign * from_start(own.starts, own.values(policy).v)
+        return MIN_COUNTS[worth.argmax()]
+
+    def gain(self, held_out: CountedModel, policy: np.ndarray, judged: Estimate) -> Estimate:
+        """Its value minus the behavior's."""
+        own, own_terms = start_figures(held_out, policy)
+        usual, usual_terms = start_figures(held_out, np.zeros(policy.shape))
+        gain, error = own[VALUE] - usual[VALUE], float(np.linalg.norm(own_terms - usual_terms))
+        reach = normal_quantile(self.settings.estimates.confidence) * error
+        if judged.withheld:
+            return Estimate(gain, withheld=judged.withheld, assumes=judged.assumes)
+        return Estimate(gain, error, [gain - reach, gain + reach], assumes=judged.assumes)
 
     def judge(self, policy: np.ndarray, begin: int) -> TargetValue:
         sampling = self.problem.held_out(KnownPolicy(policy), self.needs)
@@ -97,17 +99,19 @@ class SafeLearner:
         count, training = self.counted([*folds, held_out]).count, self.counted(folds)
         overall, visits = count.sum(axis=0) / count.sum(), count.sum(axis=1, keepdims=True)
         behavior = count / np.maximum(visits, 1)
-        min_count = self.settings.control.min_count or self.choose_min_count(folds, behavior)
-        policy, rounds = improved(training, behavior, min_count, self.sign)
+        chosen = self.settings.control.min_count or self.choose_min_count(folds, behavior)
 
-        value, (gain, error) = self.judge(policy, learned_from), gain_of(self.counted([held_out]), policy)
-        own, reach = value.estimates[ModelBased.name], normal_quantile(self.settings.estimates.confidence) * error
-        difference = Estimate(gain, error, [gain - reach, gain + reach], assumes=own.assumes)
-        if policy is behavior:
-            difference = Estimate(withheld="No state has a better action that was logged often enough.")
-        elif own.withheld:
-            difference = replace(own, value=gain)
-        if difference.withheld or self.sign * gain <= reach:
+        # A false gain needs one side of an interval to fail, so two tries together keep to the confidence.
+        for min_count in [chosen] if self.settings.control.min_count else [chosen, 2 * chosen]:
+            policy, rounds = improved(training, behavior, min_count, self.sign)
+            value = self.judge(policy, learned_from)
+            if policy is behavior:
+                difference = Estimate(withheld="No state has a better action that was logged often enough.")
+                break
+            difference = self.gain(self.counted([held_out]), policy, value.estimates[ModelBased.name])
+            if difference.interval and min(self.sign * end for end in difference.interval) > 0:
+                break
+        else:
             policy, value = behavior, self.judge(behavior, learned_from)
         changed = (policy != behavior).any(axis=1, keepdims=True)
         answer = Control(
@@ -148,7 +152,7 @@ def improve_safely(problem: Problem, settings: Settings) -> Control:
     if not problem.stored:
         raise McdistError("method=safe improves on the behavior of a log, so it needs data.")
     settings.refuse(SETTINGS_OF_OTHERS, "does not apply to method=safe, which solves the model of a log's counts.")
-    needs = Needs(return_range=settings.estimates.return_range, probabilities=False, next_states=True)
+    needs = Needs(states=True, return_range=settings.estimates.return_range, probabilities=False, next_states=True)
     problem.require(needs)
     sampling = problem.learning(off_policy=True)
     if problem.episodes <= FOLDS:
