@@ -91,8 +91,10 @@ def _run(task: str, arguments: dict[str, Any]) -> Any:
     settings = Settings(task, {name: arguments[name] for name in KEYWORDS[task]})
     recipe = getattr(importlib.import_module(f"mcdist.tasks.{task}"), task)
     from mcdist.problems.kinds import recognise_problem
+    from mcdist.run.executor import crew_for
 
     with contextlib.closing(recognise_problem(arguments["problem"], settings)) as problem:
+        problem.crew = crew_for(settings.execution)
         return recipe(problem, settings)
 
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import mcdist
 from mcdist import envs
-from mcdist.io.tables import read
-from mcdist.problems.log import order, staged
+from mcdist.io.tables import parts, read
+from mcdist.problems.log import crew, shuffle
 
 CLINIC = (DATA / "clinic.csv").read_text()
 POLICY = {"target": DATA / "clinic_policy.csv", "gamma": 0.9}
@@ -201,17 +201,19 @@ def test_every_format_gives_the_same_answer():
 
 
 @given(st.integers(0, 1000), st.integers(1, 30), st.booleans(), st.booleans())
-def test_order_batches_and_spilling_change_nothing(seed, batch_rows, shuffle, as_text):
+def test_order_batches_and_spilling_change_nothing(seed, batch_rows, shuffled, as_text):
     log = naive.as_table(naive.random_log(seed, 15)[0])
     settings = {"step_size": 0.1, "values": "actions"}  # a step size would show any change in the order of episodes
     expected = mcdist.evaluate(log, **settings)
-    log = log.take(np.random.default_rng(seed).permutation(len(log))) if shuffle else log
+    log = log.take(np.random.default_rng(seed).permutation(len(log))) if shuffled else log
     log = log.set_column(0, "episode", log["episode"].cast(pa.string())) if as_text else log
     with pytest.MonkeyPatch.context() as patch:
         for module, name, value in (
             (read, "BATCH_ROWS", batch_rows),
-            (order, "BATCH_ROWS", batch_rows),
-            (staged, "MEMORY", 500),
+            (parts, "PART_ROWS", 2 * batch_rows + 3),
+            (shuffle, "PILE_ROWS", (batch_rows, 100)),
+            (shuffle, "SAMPLED", 3),
+            (crew, "MEMORY", 500),
         ):
             patch.setattr(module, name, value)
         result = mcdist.evaluate(log, **settings)

@@ -495,13 +495,3 @@ class TestTypes:
         objects = pl.Series([object(), object()], dtype=pl.Object)
         with refused("Python objects"):
             stage(pl.DataFrame(one_step_log()).with_columns(state=objects))
-
-
-@pytest.mark.parametrize("error", [RuntimeError("Query interrupted"), OSError("INTERRUPT Error: Interrupted!")])
-def test_an_interrupted_sort_is_a_plain_keyboard_interrupt(error, monkeypatch):
-    def interrupted(**settings):
-        raise error
-
-    monkeypatch.setattr(duckdb, "connect", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        stage(one_step_log(episode=[1, 0]))

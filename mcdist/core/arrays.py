@@ -48,3 +48,14 @@ def is_index(array: np.ndarray, size: int) -> np.ndarray:
     """Which entries are whole numbers from 0 to size - 1."""
     inside = (array >= 0) & (array < size)
     return inside & (array == np.floor(array)) if array.dtype.kind == "f" else inside
+
+
+def dense_rows(row: np.ndarray, column: np.ndarray, values: np.ndarray, wanted: np.ndarray, width: int) -> np.ndarray:
+    """Some rows of a table that is listed entry by entry, in the order of its rows. All else is 0."""
+    wanted = wanted.astype(row.dtype)
+    firsts = np.searchsorted(row, wanted)
+    counts = np.searchsorted(row, wanted, "right") - firsts
+    entries = np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
+    table = np.zeros((len(wanted), width))
+    table[np.repeat(np.arange(len(wanted)), counts), column[entries]] = values[entries]
+    return table

@@ -150,6 +150,10 @@ class Interner:
         coded = pc.dictionary_encode(labels)
         return self.number(coded.dictionary.cast(pa.string()).to_pylist()).take(coded.indices.to_numpy())
 
+    def merge(self, other: Any) -> np.ndarray:
+        """Our number for each of another's."""
+        return self.number(list(other.numbers))
+
     def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
         return self.encode(rows.coded_labels(names[0]))
 
@@ -184,6 +188,11 @@ class StateInterner(Interner):
         super().__init__()
         self._originals: dict[str, Any] = {}
         self._are_text = False
+
+    def merge(self, other: Any) -> np.ndarray:
+        self._originals = other._originals | self._originals
+        self._are_text |= other._are_text
+        return super().merge(other)
 
     def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
         name = names[0]

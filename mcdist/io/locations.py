@@ -132,6 +132,11 @@ class Location:
         info = self._info()
         return info.size if info.is_file else None
 
+    def stamp(self) -> tuple[int, int | None]:
+        """The file's size and time of change."""
+        info = self._info()
+        return info.size or 0, info.mtime_ns
+
     def modified(self) -> float:
         return float(self._info().mtime_ns / 1e9)
 

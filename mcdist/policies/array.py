@@ -26,6 +26,9 @@ class ArrayPolicy(Policy):
     def make_table(self, space: Space) -> np.ndarray:
         return space.checked_policy(self.chances, "The policy")
 
+    def rows(self, space: Space, states: np.ndarray) -> np.ndarray:
+        return self.table(space)[states] if self.chances.ndim > 1 else super().rows(space, states)
+
 
 class KnownPolicy(Policy):
     """A table that mcdist made, or has already checked, for the problem's own space."""
@@ -35,3 +38,6 @@ class KnownPolicy(Policy):
 
     def make_table(self, space: Space) -> np.ndarray:
         return self.chances
+
+    def rows(self, space: Space, states: np.ndarray) -> np.ndarray:
+        return self.chances[states]

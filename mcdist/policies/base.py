@@ -1,6 +1,7 @@
 """What every kind of policy answers."""
 
 import enum
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ ANY_STATE = "*"
 ONE_PROBABILITY = (
     "This needs the whole target policy, not one probability a row. Give target=FILE, action:COLUMN or probs:PREFIX."
 )
+HELD_PAIRS = 1 << 22  # a log's tables are held whole up to this size
 # From a state's label and its observation to the probability of each action.
 Chooser = Callable[[str, Any], list[float]]
 # From a simulator's state and random stream to an action, or probabilities. It is compiled with the simulator.
@@ -39,6 +41,21 @@ class Context:
     features: tuple[str, ...] = ()  # the columns of a log that batched policies get
 
 
+class Sliced:
+    """A table by state and action that is too large to hold. `table[states]` works out some of its rows."""
+
+    def __init__(self, rows: Callable[[np.ndarray], np.ndarray], states: int) -> None:
+        self.rows, self.states = rows, states
+
+    @classmethod
+    def if_large(cls, rows: Callable[[np.ndarray], np.ndarray], space: Space) -> Any:
+        states = len(space.states)
+        return cls(rows, states) if space.available.size > HELD_PAIRS else rows(np.arange(states))
+
+    def __getitem__(self, states: Any) -> np.ndarray:
+        return self.rows(np.arange(self.states)[states])
+
+
 class RowChances(Protocol):
     """Works out the probability of each row's action, on a worker. It must pickle."""
 
@@ -57,7 +74,7 @@ class RowChances(Protocol):
 class RowPolicy:
     """A policy on a log's rows: a table by state and action, plus shares of its own columns and of computed ones."""
 
-    table: np.ndarray | None = None
+    table: Any = None  # an array, or Sliced
     shares: dict[str, float] = field(default_factory=dict)
     computed: list[tuple[float, RowChances]] = field(default_factory=list)
 
@@ -114,7 +131,15 @@ class Policy:
         return lambda state, rng: chances
 
     def on_rows(self, space: Space) -> RowPolicy:
-        return RowPolicy(self.table(space))
+        if space.available.size <= HELD_PAIRS:
+            return RowPolicy(self.table(space))
+        return RowPolicy(Sliced(functools.partial(self.rows, space), len(space.states)))
+
+    def rows(self, space: Space, states: np.ndarray) -> np.ndarray:
+        """Some rows of the table, without making the others."""
+        labels = Labels(space.states.take(states))
+        labels.originals = space.states.originals
+        return self.make_table(Space(labels, space.actions, space.available[states], closed=space.closed))
 
     def fit(self, take_sample: Callable[[], Any]) -> None:
         """For a behavior that is learned from a sample of its log, before any episode is tallied."""

@@ -1,7 +1,7 @@
 """A policy listed by state and action: a file, a data frame or a dict."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -9,12 +9,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mcdist.core.arrays import dense_rows
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import TOLERANCE, Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all
 from mcdist.io.tables.rows import Rows, as_text
-from mcdist.policies.base import ANY_STATE, Chooser, Context, Policy, Sees, action_numbers
+from mcdist.policies.base import (
+    ANY_STATE,
+    HELD_PAIRS,
+    Chooser,
+    Context,
+    Policy,
+    RowPolicy,
+    Sees,
+    Sliced,
+    action_numbers,
+)
 
 
 def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarray:
@@ -69,32 +80,45 @@ class ListedPolicy(Policy):
         """The key of each of a problem's states, in the columns that this policy has."""
         return states.keys_of({name: states.columns[name] for name in self.columns})
 
-    def _distributions(self, states: Labels, actions: Labels, closed: bool) -> tuple[Any, np.ndarray]:
-        """The keys of the states listed, and their action probabilities."""
+    def _distributions(self, states: Labels, actions: Labels, closed: bool) -> tuple[Any, Callable[[Any], np.ndarray]]:
+        """The keys of the states listed, and a function from some of their places to their action probabilities."""
         keys = pa.concat_arrays([self._keys(rows, states) for rows in self.batches]).dictionary_encode()
         action = np.concatenate([locate_actions(rows, actions, closed) for rows in self.batches])
         chance = np.concatenate([_probabilities(rows) for rows in self.batches])
         names = _shown(keys.dictionary)
         cell = np.asarray(keys.indices, np.int64) * len(actions) + action
-        repeats = np.bincount(cell)
-        if repeats.max() > 1:
-            state, index = divmod(int(repeats.argmax()), len(actions))
-            raise McdistError(f"{self.origin} lists action {actions.name(index)} twice for state {names[state]}.")
-        table = np.bincount(cell, chance, len(names) * len(actions)).reshape(len(names), len(actions))
-        listed = Space(Labels({"state": names}), actions, np.ones(table.shape, bool))
-        return keys.dictionary, listed.checked_policy(table, self.origin)
+        order = np.argsort(cell)
+        (state, action), chance = np.divmod(cell[order], len(actions)), chance[order]
+        for i in np.flatnonzero(np.diff(cell[order]) == 0):
+            raise McdistError(
+                f"{self.origin} lists action {actions.name(action[i])} twice for state {names[state[i]]}."
+            )
 
-    def make_table(self, space: Space) -> np.ndarray:
-        keys, table = self._distributions(space.states, space.actions, space.closed)
+        def checked(places: np.ndarray) -> np.ndarray:
+            table = dense_rows(state, action, chance, places, len(actions))
+            listed = Space(Labels({"state": names.take(places.clip(0))}), actions, np.ones(table.shape, bool))
+            return listed.checked_policy(table, self.origin, optional=places < 0)
+
+        is_off = np.abs(np.bincount(state, chance) - 1) > TOLERANCE
+        checked(np.flatnonzero(is_off)[: HELD_PAIRS // len(actions) + 1])  # which refuses them
+        return keys.dictionary, checked
+
+    def _by_state(self, space: Space) -> Callable[[np.ndarray], np.ndarray]:
+        keys, chances = self._distributions(space.states, space.actions, space.closed)
         own, listed = self._keys_of(space.states), keys.filter(pc.not_equal(keys, ANY_STATE))
         strays = listed.filter(pc.invert(pc.is_in(listed, own)))
         # A log need not have every state. But with none of them, the row * would stand in for the whole policy.
         if len(strays) and (space.closed or (self.has_fallback and len(strays) == len(listed))):
             shown = listing(_shown(strays[:1000]).to_pylist(), 3)
             raise McdistError(f"{self.origin} lists unknown states: {shown}. {space.states.describe('state')}")
-        place = pc.index_in(own, keys).fill_null(pc.index(keys, ANY_STATE).as_py())  # -1 without a row *
-        table = np.vstack([table, np.zeros(table.shape[1])])[np.asarray(place)]
-        return space.playable_policy(table, self.origin)
+        place = np.asarray(pc.index_in(own, keys).fill_null(pc.index(keys, ANY_STATE).as_py()))  # -1 without a row *
+        return lambda states: chances(place[states])
+
+    def make_table(self, space: Space) -> np.ndarray:
+        return space.playable_policy(self._by_state(space)(np.arange(len(space.states))), self.origin)
+
+    def on_rows(self, space: Space) -> RowPolicy:
+        return RowPolicy(self.table(space) if space.closed else Sliced.if_large(self._by_state(space), space))
 
     def unlisted(self, states: Labels) -> np.ndarray | None:
         if not self.has_fallback or self.sees == Sees.NOTHING:
@@ -103,8 +127,8 @@ class ListedPolicy(Policy):
         return ~np.asarray(pc.is_in(self._keys_of(states), keys))
 
     def chooser(self, actions: Labels) -> Chooser:
-        keys, table = self._distributions(Labels({"state": [""]}), actions, closed=True)
-        rows = dict(zip(keys.to_pylist(), table.tolist(), strict=True))
+        keys, chances = self._distributions(Labels({"state": [""]}), actions, closed=True)
+        rows = dict(zip(keys.to_pylist(), chances(np.arange(len(keys))).tolist(), strict=True))
 
         def choose(label: str, observation: Any) -> list[float]:
             if label not in rows and not self.has_fallback:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
-from mcdist.policies.base import Chooser, Policy, RowPolicy
+from mcdist.policies.base import Chooser, Policy, RowPolicy, Sliced
 
 
 class Mixture(Policy):
@@ -38,7 +38,11 @@ class Mixture(Policy):
             for column, share in part.shares.items():
                 shares[column] = shares.get(column, 0) + self.scale * weight * share
             computed += [(self.scale * weight * share, chances) for share, chances in part.computed]
-        return RowPolicy(self._mixed(tables) if tables else None, shares, computed)
+
+        def rows(states: np.ndarray) -> np.ndarray:
+            return self._mixed([(weight, table[states]) for weight, table in tables])
+
+        return RowPolicy(Sliced.if_large(rows, space) if tables else None, shares, computed)
 
     def chooser(self, actions: Labels) -> Chooser:
         choosers = [(share, part.chooser(actions)) for share, part in self.parts()]

@@ -18,6 +18,7 @@ from mcdist.io.locations import Location
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy
 from mcdist.policies.roles import Policies
+from mcdist.problems.log.crew import Crew
 from mcdist.problems.source import Needs, Source
 from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings, Settings
 from mcdist.store.manifest import Origin
@@ -34,6 +35,7 @@ class NeverLogged(NamedTuple):
     probability: np.ndarray  # the target's
     rows: np.ndarray  # of the log, in that state
     mass: np.ndarray  # the probability, times the state's share of the rows
+    unlisted_mass: float = 0.0  # of those too many and too small to list
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Doubts:
 
     @property
     def unsupported(self) -> list[float | None]:
-        return [pairs and float(pairs.mass.sum()) for pairs in self.never_logged]
+        return [pairs and float(pairs.mass.sum()) + pairs.unlisted_mass for pairs in self.never_logged]
 
 
 @dataclass
@@ -91,6 +93,7 @@ class Problem:
     runs_user_code = False  # while it samples
     stored = False  # its episodes are already made
     policy_kinds: tuple[type[Policy], ...] = ()  # that only this kind of problem has
+    crew = Crew()  # the workers that read it, if it must be read
 
     def __init__(self, settings: ProblemSettings) -> None:
         self.settings, self.began = settings, time.perf_counter()

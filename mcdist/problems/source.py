@@ -95,6 +95,7 @@ class Source:
     recurs = True  # whether an episode may visit a state twice
     start_state: int | None = None  # if there is only one
     shard_starts: Sequence[int] | None = None  # where the data fix them
+    shard_stops: Sequence[int] | None = None  # where they are best stopped, if other sizes serve too
     column_labels: Mapping[
         str, Labels
     ] = {}  # for each of `Needs.columns` that holds labels, what its numbers stand for

@@ -9,9 +9,11 @@ from typing import Any
 from numba.core.event import install_timer
 
 from mcdist.errors import McdistError
+from mcdist.problems.log.crew import Crew
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.plan import Plan
 from mcdist.run.ray.actors import Actors
+from mcdist.run.ray.crew import RayCrew
 from mcdist.run.ray.private import inside_task
 from mcdist.run.threads import Results, Threads, cpu_count
 from mcdist.run.worker import Job
@@ -30,6 +32,13 @@ def _kind(settings: ExecutionSettings) -> str:
         return "local"
     named = os.environ.get("RAY_ADDRESS", "")  # a Ray job has it set; a URI there is for submitting jobs
     return "ray" if settings.address or (named and "://" not in named) else "local"
+
+
+def crew_for(settings: ExecutionSettings) -> Crew:
+    """The workers that read a log."""
+    if _kind(settings) == "ray":
+        return RayCrew(cpu_count(), settings.workers, settings.address)
+    return Crew(settings.workers or cpu_count())
 
 
 class Forecast:

@@ -31,6 +31,8 @@ class Plan:
             return cls(begin, end, end, end, stops=source.shard_starts)
         if shard_size:
             return cls(begin, end, shard_size, shard_size, stops=stops)
+        if source.shard_stops is not None and not fine:
+            return cls(begin, end, most or end, most or end, stops=sorted({*stops, *source.shard_stops}))
         least, largest = (
             _power_of_two(max(steps / source.cost, 8 * cells) / source.length) for steps in (SMALLEST, LARGEST)
         )

@@ -31,6 +31,17 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 class TableFile(NamedTuple):
     location: Location
     partition: dict[str, str | None]  # the columns in its path, as in year=2024/part-0.parquet
+    span: range | None = None  # the row groups to read or, of text, the lines that start after a break in these bytes
+    stamp: tuple[int, int | None] | None = None  # which a worker must find too
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.location.name)
+
+    @property
+    def is_plain(self) -> bool:
+        """Not compressed as a whole."""
+        return _uncompressed(name := self.location.name.lower()) == name
 
 
 def suffix_of(name: str) -> str:

@@ -17,7 +17,7 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.tables import layout
 from mcdist.io.tables.arrays import from_arrays
-from mcdist.io.tables.folders import TableFile, suffix_of, table_files
+from mcdist.io.tables.folders import TableFile, table_files
 from mcdist.io.tables.frames import is_table, stream_of
 from mcdist.io.tables.rows import MISSING, Rows
 from mcdist.io.tables.spelling import Column, Spelling
@@ -30,6 +30,7 @@ BATCH_ROWS = 1 << 17
 MOST_HELD = 1 << 24  # rows of a table that is held whole, such as a policy
 BLOCK_BYTES = 1 << 22
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
+LONGEST_LINE = 1 << 16  # bytes, where a file is cut into parts
 HEADER_SEARCH = 50  # lines
 
 
@@ -37,17 +38,19 @@ def describe(source: Any) -> str:
     return f"the {type(source).__name__}" if is_table(source) else str(Location.of(source))
 
 
-def read_rows(source: Any, wanted: Wanted) -> Iterator[Rows]:
+def read_rows(source: Any, wanted: Wanted, shown: Spelling | None = None) -> Iterator[Rows]:
     """Batches of a table in memory, a file, a folder of files, or a list of locations.
 
     Parse each batch's numbers before taking the next: whether one had a thousands separator is judged at the end.
+    That is left to a caller who gives `shown`, to gather what the table shows of its spelling.
     """
-    spelling = Spelling()
+    spelling = shown or Spelling()
     for rows in _frame(source, wanted) if is_table(source) else _files(source, wanted):
         if len(rows):
             spelling.decimal_marks.update(rows.spelling.decimal_marks)
             yield replace(rows, spelling=spelling)
-    spelling.settle_doubts()
+    if shown is None:
+        spelling.settle_doubts()
 
 
 class _Found(Exception):
@@ -98,13 +101,17 @@ def _unreadable(origin: object, error: Exception) -> McdistError:
     return McdistError(f"Cannot read {origin}: {reason}")
 
 
-def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
+def files_of(source: Any) -> list[TableFile]:
     if isinstance(source, list):
-        files = [TableFile(location, {}) for location in source]
-    else:
-        files = table_files(Location.of(source), _READERS.keys() - {""})
-    for file, partition in files:
-        reader = _READERS.get(suffix_of(file.name))
+        return [file if isinstance(file, TableFile) else TableFile(file, {}) for file in source]
+    return table_files(Location.of(source), READERS.keys() - {""})
+
+
+def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
+    for part in files_of(source):
+        file, partition, reader = part.location, part.partition, READERS.get(part.suffix)
+        if part.stamp and part.stamp != file.stamp():
+            raise McdistError(f"{file} changed while it was read, or a node has another file of that name.")
         if reader is None:
             raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow, JSON Lines, .xlsx or .npz.")
         if file.size() == 0:
@@ -112,7 +119,7 @@ def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
         keys = list(partition)
         in_folders = {ours: keys[place] for ours, place in wanted.match(keys).items()}
         try:
-            for rows in reader(file, replace(wanted, in_folders=in_folders)):
+            for rows in reader(part, replace(wanted, in_folders=in_folders)):
                 yield _with_partition(rows, in_folders, partition)
         except (pa.ArrowException, OSError, UnicodeError, csv.Error, zipfile.BadZipFile) as error:
             raise _unreadable(file, error) from None
@@ -153,16 +160,18 @@ def _frame(frame: Any, wanted: Wanted) -> Iterator[Rows]:
         raise _unreadable(origin, error) from None
 
 
-def _parquet(file: Location, wanted: Wanted) -> Iterator[Rows]:
+def parquet_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     import pyarrow.parquet as pq
 
+    file = part.location
     reader = pq.ParquetFile(file.open(), page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20)
     headers = _find(str(file), reader.schema_arrow, wanted)
-    batches = reader.iter_batches(BATCH_ROWS, columns=sorted(set(headers.values())), use_threads=False)
+    batches = reader.iter_batches(BATCH_ROWS, part.span, columns=sorted(set(headers.values())), use_threads=False)
     yield from _typed(str(file), batches, headers)
 
 
-def _arrow(file: Location, wanted: Wanted) -> Iterator[Rows]:
+def _arrow(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
+    file = part.location
     source = file.open()
     if source.read_at(6, 0) == b"ARROW1":
         reader = pa.ipc.open_file(source)
@@ -173,7 +182,8 @@ def _arrow(file: Location, wanted: Wanted) -> Iterator[Rows]:
     yield from _typed(str(file), batches, _find(str(file), reader.schema, wanted))
 
 
-def _npz(file: Location, wanted: Wanted) -> Iterator[Rows]:
+def _npz(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
+    file = part.location
     try:
         table = from_arrays(np.lib.npyio.NpzFile(file.open(), allow_pickle=False), str(file), wanted)
     except McdistError:
@@ -183,10 +193,11 @@ def _npz(file: Location, wanted: Wanted) -> Iterator[Rows]:
     yield from _typed(str(file), table.to_batches(), _find(str(file), table.schema, wanted))
 
 
-def _workbook(file: Location, wanted: Wanted) -> Iterator[Rows]:
+def _workbook(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     """The sheet that has the columns is read as the CSV that it would be saved as."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    file = part.location
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
         sheets: dict[str, Any] = {
@@ -202,7 +213,7 @@ def _workbook(file: Location, wanted: Wanted) -> Iterator[Rows]:
     text = io.StringIO()
     # A workbook holds whole numbers as floats too.
     csv.writer(text).writerows([label_text(x) if isinstance(x, float) else x for x in row] for row in sheets[best])
-    yield from _csv(file, wanted, lambda: pa.BufferReader(text.getvalue().encode("utf-8-sig")))
+    yield from csv_rows(part, wanted, lambda: pa.BufferReader(text.getvalue().encode("utf-8-sig")))
 
 
 def _head(file: Location, stream: Any) -> tuple[str, list[str]]:
@@ -246,7 +257,19 @@ def _filled(batches: Iterator[Any], first_row: int) -> Iterator[tuple[Any, range
         yield (batch.filter(~blank), np.asarray(numbering)[~blank]) if blank.any() else (batch, numbering)
 
 
-def _csv(file: Location, wanted: Wanted, opened: Callable[[], Any] | None = None) -> Iterator[Rows]:
+def _lines(file: Location, span: range, encoding: str) -> memoryview:
+    """From after the first line break in these bytes to after the first beyond them."""
+    with file.open() as opened:
+        text = opened.read_at(len(span) + LONGEST_LINE, span.start)
+    begin = text.find(b"\n") + 1 if span.start else 0
+    end = text.find(b"\n", len(span)) + 1 if len(text) > len(span) else len(text)
+    if not end or encoding.startswith("utf-16") or (b'"' in text and text.count(b'"', begin, end) % 2):
+        raise McdistError(f"{file} cannot be read in parts.")
+    return memoryview(text)[begin:end]
+
+
+def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None = None) -> Iterator[Rows]:
+    file = part.location
     origin, opened = str(file), opened or file.stream
     encoding, lines = _head(file, opened())
     header = layout.find_header(origin, lines, wanted)
@@ -266,11 +289,11 @@ def _csv(file: Location, wanted: Wanted, opened: Callable[[], Any] | None = None
         ragged.append(f"row {row.number}: it has {row.actual_columns} fields, and the header {width}.{advice}")
         return "error"
 
+    skip = 0 if part.span and part.span.start else header.line + 1
+    stream = pa.BufferReader(_lines(file, part.span, encoding)) if part.span else opened()
     parse = {"delimiter": separator, "newlines_in_values": True, "invalid_row_handler": judge}
     try:
-        for batch, numbering in _filled(
-            _text_batches(opened(), encoding, width, header.line + 1, **parse), header.line + 2
-        ):
+        for batch, numbering in _filled(_text_batches(stream, encoding, width, skip, **parse), header.line + 2):
             layout.refuse_swallowed_rows(origin, batch, numbering, header, found.values())
             columns = {ours: batch.column(place) for ours, place in found.items()}
             yield Rows(origin, columns, headers, numbering, separator, has_types=False, spelling=spelling)
@@ -282,9 +305,10 @@ def _csv(file: Location, wanted: Wanted, opened: Callable[[], Any] | None = None
         raise
 
 
-def _json_lines(file: Location, wanted: Wanted) -> Iterator[Rows]:
+def _json_lines(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     import duckdb
 
+    file = part.location
     headers: list[str] = []
     theirs: dict[str, str] = {}
     encoding = _head(file, file.stream())[0]
@@ -312,9 +336,9 @@ def _json_lines(file: Location, wanted: Wanted) -> Iterator[Rows]:
             yield Rows(str(file), columns, theirs, numbering, has_types=False)
 
 
-_READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".tab", ""), _csv),
-    **dict.fromkeys((".parquet", ".pq"), _parquet),
+READERS: dict[str, Callable[[TableFile, Wanted], Iterator[Rows]]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".tab", ""), csv_rows),
+    **dict.fromkeys((".parquet", ".pq"), parquet_rows),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), _arrow),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_lines),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),

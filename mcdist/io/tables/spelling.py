@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcdist.errors import McdistError
 
@@ -27,6 +27,19 @@ class Spelling:
     doubts: dict[tuple[Column, str], Doubt] = field(default_factory=dict)  # by column and mark
     labels: dict[Column, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # how each number is spelt
     widths: dict[str, int] = field(default_factory=dict)  # of the columns of lists
+
+    def merge(self, later: "Spelling") -> None:
+        """Take in what a later part of the table showed."""
+        for column, marks in later.decimal_marks.items():
+            self.decimal_marks[column] |= marks
+        self.doubts = later.doubts | self.doubts
+        pairs: list[Any] = [
+            (self.widths, later.widths),
+            *((self.labels[column], known) for column, known in later.labels.items()),
+        ]
+        for ours, theirs in pairs:
+            if any(ours.setdefault(key, value) != value for key, value in theirs.items()):
+                raise McdistError("The parts of the table are spelt differently.")
 
     def settle_doubts(self) -> None:
         """The nearest evidence decides: the column, else its file, else the other files, else the separator."""

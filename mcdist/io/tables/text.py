@@ -188,7 +188,10 @@ def _in_brackets(text: Any) -> Any:
 
 
 def all_match(text: Any, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
+    return (
+        all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:16], text))
+        and len(text) > 0
+    )
 
 
 def as_integers(text: Any) -> Any:

@@ -1,9 +1,12 @@
 """What a log's own counts and digits say about its probabilities: where it has gaps, and whether they are rounded."""
 
+import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.core import coverage
 from mcdist.core.coverage import Gaps
 from mcdist.core.model import TOLERANCE
 from mcdist.estimators.rounded import LeastWeights, Rounding
@@ -15,42 +18,71 @@ from mcdist.problems.log.staged import StagedLog
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
 MOST_DECIMALS = 6
 DESIGNED_STEP = 0.05  # multiples of this, such as 0.5 and 0.25, are taken as exact unless the counts disagree
-SAMPLE_EPISODES = 10_000
+SAMPLE_EPISODES, SAMPLE_CHUNKS = 10_000, 8
+SLICE = 1 << 18  # pairs of a table to look at at once
+MOST_LISTED = 1 << 18
 
 
-def never_logged(log: StagedLog, target: np.ndarray | None, estimated: bool) -> NeverLogged | None:
-    """The target's actions that should have been logged and were not.
+class Judged(NamedTuple):
+    """A table, as far as a log bears on it."""
 
-    With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing.
-    """
-    if target is None:
-        return None
-    visits, missing = log.count.sum(axis=1, keepdims=True), log.count == 0
-    if not estimated:
-        rarest = np.where(missing, np.inf, log.least).min(axis=0)  # by action; inf for one that is never logged
-        missing &= np.maximum(visits, 1) * rarest >= EXPECTED_ROWS
-    state, action = np.nonzero(missing & (target > 0) & (visits > 0))
-    chance, rows = target[state, action], visits[state, 0].astype(np.int64)
-    return NeverLogged(state, action, chance, rows, chance * rows / log.steps)
+    chances: np.ndarray  # of each pair that the log has
+    left_out: np.ndarray  # by state, as in `coverage`, where the log proves that the behavior takes no other action
+    never_logged: NeverLogged  # the actions that should have been logged and were not
+
+
+def judge(log: StagedLog, table: Any, estimated: bool) -> Judged:
+    """With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing."""
+    counts, (states, actions) = log.counts, log.space.shape
+    rarest = np.full(actions, np.inf)  # by action; inf for one that is never logged
+    np.minimum.at(rarest, counts.action, np.inf if estimated else np.minimum(counts.least, counts.greatest))
+    complete, chances, left_out = _complete(log), [], []
+    listed: list[Any] = [np.zeros(0, kind) for kind in (int, int, float, int, float)]  # the columns of NeverLogged
+    unlisted = 0.0
+    for first in range(0, states, size := max(SLICE // actions, 1)):
+        target, visits = table[first : first + size], log.visits[first : first + size]
+        logged = slice(*np.searchsorted(counts.state, np.array([first, first + size], np.int32)))
+        pairs = counts.state[logged] - first, counts.action[logged]
+        chances.append(target[pairs])
+        missing = np.ones(target.shape, bool)
+        missing[pairs] = False
+        left_out.append(coverage.left_out(target, ~(missing & complete[first : first + size, None])))
+        missing &= (target > 0) & (np.maximum(visits, 1)[:, None] * rarest >= EXPECTED_ROWS) & (visits[:, None] > 0)
+        mass = target * missing * visits[:, None] / log.steps
+        # Of very many, only the largest are listed.
+        missing &= mass > (listed[-1].min() if len(listed[-1]) == MOST_LISTED else 0)
+        state, action = np.nonzero(missing)
+        found = first + state, action, target[missing], visits[state].astype(np.int64), mass[missing]
+        listed = list(map(np.append, listed, found))
+        unlisted += mass.sum(where=~missing)
+        if len(listed[-1]) > MOST_LISTED:
+            dropped, kept = np.split(np.argpartition(listed[-1], -MOST_LISTED), [-MOST_LISTED])
+            unlisted, listed = unlisted + listed[-1][dropped].sum(), [column[kept] for column in listed]
+    return Judged(np.concatenate(chances), np.concatenate(left_out), NeverLogged._make([*listed, float(unlisted)]))
 
 
 def _steady(log: StagedLog) -> np.ndarray:
     """The states whose probabilities are seen to be the same in every row."""
-    constant = (log.greatest - log.least <= TOLERANCE).all(axis=1)
-    well_seen = ((log.count == 0) | (log.count >= EXPECTED_ROWS)).all(axis=1)
+    counts, states = log.counts, len(log.visits)
+    constant = np.bincount(counts.state, counts.greatest - counts.least > TOLERANCE, states) == 0
+    well_seen = np.bincount(counts.state, counts.rows < EXPECTED_ROWS, states) == 0
     return np.asarray(constant & (well_seen | constant.all()))
 
 
-def proven_gaps(log: StagedLog, targets: Sequence[np.ndarray | None], everywhere: bool) -> Gaps:
+def _complete(log: StagedLog) -> np.ndarray:
     """Where a state's probabilities already sum to 1, the behavior takes no other action."""
-    total = log.greatest.sum(axis=1)
-    complete = _steady(log) & (total >= 1 - TOLERANCE) & (log.count.max() > 1 or abs(total - 1) <= TOLERANCE)
-    possible = (log.count > 0) | ~complete[:, None]
+    total = np.bincount(log.counts.state, log.counts.greatest, len(log.visits))
+    return _steady(log) & (total >= 1 - TOLERANCE) & (log.counts.rows.max() > 1 or abs(total - 1) <= TOLERANCE)
+
+
+def proven_gaps(log: StagedLog, targets: Sequence[Judged | None], everywhere: bool) -> Gaps:
     advice = (
         "The logged probabilities there already sum to 1 without it, so this log cannot judge that target. "
         "With estimators=[model_based], the table unsupported lists all such actions."
     )
-    return Gaps(log.space, possible, targets, everywhere, advice)
+    gaps = Gaps(log.space, np.zeros(0), [], everywhere, advice)
+    gaps.left_out = {i: x.left_out for i, x in enumerate(targets) if x and (x.left_out != coverage.COVERED).any()}
+    return gaps
 
 
 def _half_unit(numbers: np.ndarray) -> float:
@@ -72,24 +104,23 @@ def _rounding(chances: np.ndarray, counts_disagree: bool) -> Rounding:
 
 def _counts_disagree(log: StagedLog) -> bool:
     """Whether actions come more or less often than their probabilities say, by as little as rounding would explain."""
-    visits = log.count.sum(axis=1, keepdims=True)
-    expected = visits * log.usual
-    variance, off = expected * (1 - log.usual), np.abs(log.count - expected)
-    judged = (
-        _steady(log)[:, None] & (variance >= EXPECTED_ROWS) & (off <= DESIGNED_STEP * visits + 3 * np.sqrt(variance))
-    )
+    state, _, rows, chance, _ = log.counts
+    visits = log.visits[state]
+    expected = visits * chance
+    variance, off = expected * (1 - chance), np.abs(rows - expected)
+    judged = _steady(log)[state] & (variance >= EXPECTED_ROWS) & (off <= DESIGNED_STEP * visits + 3 * np.sqrt(variance))
     chi_square, cells = (off[judged] ** 2 / variance[judged]).sum(), judged.sum()
     return bool(chi_square > cells + 10 * np.sqrt(cells))
 
 
 def rounding(log: StagedLog, targets: Sequence[RowPolicy | None]) -> LeastWeights | None:
     """How to allow for the few digits that the columns of probabilities show, if they do."""
-    pieces, logged = log.pieces(0, min(log.episodes, SAMPLE_EPISODES)), log.count > 0
+    pieces = list(itertools.islice(log.stretch(0, min(log.episodes, SAMPLE_EPISODES)).chunks(), SAMPLE_CHUNKS))
 
     def shown(column: str) -> list[np.ndarray]:
         return [piece[column] for piece in pieces if column in piece]
 
-    chances = np.concatenate([log.least[logged], log.greatest[logged], *shown("behavior")])
+    chances = np.concatenate([log.counts.least, log.counts.greatest, *shown("behavior")])
     behavior = _rounding(chances, _counts_disagree(log))
 
     def of_target(target: RowPolicy) -> Rounding:

@@ -1,28 +1,24 @@
-"""Groups a log's rows into episodes, sorting them first only if they need it."""
+"""Finds where a log's episodes start, and checks each row against the one before it."""
 
-import contextlib
 import re
-import tempfile
-from collections.abc import Generator, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdist.core.episodes import MAX_BLOCK_STEPS
+from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
-from mcdist.io.tables.read import BATCH_ROWS
 from mcdist.io.tables.text import as_integers
-from mcdist.problems.log.parse import FILE_SHIFT, FURTHER, Parser
+from mcdist.kernels.jit import kernel
+from mcdist.problems.log.parse import FILE_SHIFT, FURTHER, NeedsRows, Parser
 
-SORT_MEMORY = "600MB"
-KEPT = ("state", "action", "reward", "behavior", "stated")
+KEPT = ("state", "action", "reward", "behavior", "stated", "ratio", "cut")
 _PART = r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$"  # the name of a file that is part of a whole
 Batch = dict[str, Any]
 
 
-class Unordered(Exception):
+class Unordered(McdistError):
     """The rows must be sorted."""
 
 
@@ -45,47 +41,113 @@ class _Ascending:
         self.by_number &= self.all_integers and _rises(numbers)
         self.by_text &= not pa.types.is_integer(ids.type) and _rises(ids)
         if not (self.by_number or self.by_text):
-            raise Unordered
+            raise Unordered("")
+
+    def join(self, later: "_Ascending") -> None:
+        self.last, self.all_integers = later.last, self.all_integers and later.all_integers
+        self.by_number, self.by_text = self.by_number and later.by_number, self.by_text and later.by_text
+        if not (self.by_number or self.by_text):
+            raise Unordered("")
 
     def finish(self) -> None:
         if self.all_integers and not self.by_number:
-            raise Unordered
+            raise Unordered("")
 
 
 def _rises(ids: Any) -> bool:
     return pc.all(pc.less(ids[:-1], ids[1:])).as_py() is not False
 
 
-def episodes(batches: Iterator[Batch], parser: Parser, is_sorted: bool) -> Iterator[Batch]:
-    """Chunks of whole episodes: the KEPT columns by step, and `lengths` and `cut` by episode."""
-    rising = _Ascending()
-    held: list[Batch] = []  # the rows so far of an episode that may go on
-    held_rows = 0
-    previous: Batch | None = None
-    checks = _Checks(parser, is_sorted)
-    for batch in batches:
-        opens = _openings(batch, previous, parser.by_flags)
-        starts = np.flatnonzero(opens)
-        if "episode" in batch and not is_sorted:
-            rising.see(batch["episode"].take(pa.array(starts)))
-        if "episode" in batch or parser.by_flags:
-            checks.see(batch, previous, opens)
-        previous, part = batch, {name: batch[name] for name in batch if name in (*KEPT, "cut") or name[0] == FURTHER}
-        if len(starts):
-            if held_rows + starts[-1]:
-                ends = held_rows + starts[int(not held) :]
-                yield _chunk([*held, {name: values[: starts[-1]] for name, values in part.items()}], ends)
-            held, held_rows = [{name: values[starts[-1] :] for name, values in part.items()}], len(opens) - starts[-1]
+class Grouping:
+    """Follows a part's rows. Unless it `is_first`, its first row is left for the learner to `join`."""
+
+    def __init__(self, parser: Parser, is_sorted: bool, is_first: bool) -> None:
+        self.parser, self.is_sorted, self.is_first = parser, is_sorted, is_first
+        self.checks, self.rising = _Checks(parser, is_sorted), _Ascending()
+        self.first: Batch = {}
+        self.last: Batch | None = None
+        self.sizes: list[tuple[int, int]] = []  # of each chunk: its rows, and the episodes that start in it
+        self.openers: set[int] = set()  # some of the states that they start in
+        self.digests: list[str] = []
+
+    def chunk(self, batch: Batch) -> Batch:
+        """The KEPT columns, and the `starts` of episodes."""
+        if self.last or self.is_first:
+            starts = self._see(batch)
         else:
-            held, held_rows = [*held, part], held_rows + len(opens)
-            if held_rows > MAX_BLOCK_STEPS:
-                raise McdistError(f"An episode of the log is past the limit of {MAX_BLOCK_STEPS:,} steps.")
-    if not is_sorted:
-        rising.finish()
-    if previous and "episode" in previous:
-        checks.finish(previous)
-    if held:
-        yield _chunk(held, np.array([held_rows]))
+            self.first = self.last = _one_row(batch, 0)
+            if "episode" in batch and not self.is_sorted:
+                self.rising.see(self.first["episode"])
+            starts = 1 + self._see({name: values[1:] for name, values in batch.items()})
+        if "state" in batch and len(self.openers) < 2 and len(opening := batch["state"][starts]):
+            self.openers |= {int(opening.min()), int(opening.max())}
+        chunk = {name: batch[name] for name in batch if name in KEPT or name[0] == FURTHER} | {"starts": starts}
+        chunk = _summed(chunk) if self.parser.summing else chunk
+        self.sizes.append((len(chunk["reward"]), len(starts)))
+        if self.parser.digesting:
+            self.digests.append(fingerprint(*chunk.values()))
+        return chunk
+
+    def _see(self, batch: Batch) -> np.ndarray:
+        if not len(batch["reward"]):
+            return np.zeros(0, np.int64)
+        opens = batch["opens"] if self.is_sorted else _openings(batch, self.last, self.parser.by_flags)
+        starts = np.flatnonzero(opens)
+        if "episode" in batch and not self.is_sorted:
+            self.rising.see(batch["episode"].take(starts))
+        if self.parser.has_episodes:
+            self.checks.see(batch, self.last, opens)
+        self.last = _one_row(batch, len(opens) - 1)
+        return starts
+
+    def join(self, part: "Grouping") -> bool:
+        """On the learner: go on with the next part. Returns whether a first row that it left opens an episode."""
+        opens = bool(part.first) and len(self._see(part.first)) > 0
+        if opens and "state" in part.first:
+            part.openers.add(int(part.first["state"][0]))
+        self.rising.join(part.rising)
+        self.checks.join(part.checks)
+        self.last = part.last
+        return opens
+
+    def finish(self) -> None:
+        if self.rising.last is not None:
+            self.rising.finish()
+        if self.last and self.parser.has_episodes:
+            self.checks.finish(self.last)
+
+
+def _one_row(batch: Batch, index: int) -> Batch:
+    """A copy, which does not keep its batch alive."""
+    return {name: x.take([index]) if name == "episode" else np.array(x[index : index + 1]) for name, x in batch.items()}
+
+
+@kernel
+def _sum_up(edges: np.ndarray, reward: np.ndarray, ratio: Any, gain: np.ndarray, weight: np.ndarray) -> bool:
+    """False if a weight came near the ends of a float's range."""
+    is_safe = True
+    for e in range(len(gain)):
+        total, product, least, greatest = 0.0, 1.0, 1.0, 1.0
+        for i in range(np.uint64(edges[e]), np.uint64(edges[e + 1])):
+            total += reward[i]
+            if ratio is not None:
+                product *= ratio[i]
+                least, greatest = min(least, product if product else 1.0), max(greatest, product)
+        gain[e], weight[e] = total, product
+        is_safe &= (least > 1e-100) & (greatest < 1e100)
+    return is_safe
+
+
+def _summed(chunk: Batch) -> Batch:
+    """The rows of each episode as one, with their sum as its reward and the product of their ratios as its own."""
+    starts = chunk["starts"]
+    goes_on = int(not len(starts) or starts[0] > 0)  # the first rows are the rest of an earlier episode
+    edges = np.concatenate([np.zeros(goes_on, np.int64), starts, [len(chunk["reward"])]])
+    gain, weight = np.empty((2, len(edges) - 1))
+    if not _sum_up(edges, chunk["reward"], chunk.get("ratio"), gain, weight):
+        raise NeedsRows
+    cut = {"cut": chunk["cut"][edges[1:] - 1]} if "cut" in chunk else {}
+    return {"reward": gain, "stated": weight, "steps": np.diff(edges), "starts": np.arange(goes_on, len(gain)), **cut}
 
 
 def _openings(batch: Batch, previous: Batch | None, by_flags: bool) -> np.ndarray:
@@ -107,6 +169,14 @@ def _before(name: str, batch: Batch, previous: Batch | None) -> np.ndarray:
     """The column's value in the row before each. For the log's first row, which opens an episode, it is its own."""
     values = batch[name]
     return np.concatenate([previous[name][-1:] if previous else values[:1], values[:-1]])
+
+
+@kernel
+def _steps_follow(step: np.ndarray, opens: np.ndarray, first_step: int, before: int) -> bool:
+    wrong = step[0] ^ (first_step if opens[0] else before + 1)
+    for i in range(np.uint64(len(step) - 1)):
+        wrong |= step[i + 1] ^ (first_step if opens[i + 1] else step[i] + 1)
+    return bool(wrong == 0)
 
 
 class _Checks:
@@ -138,6 +208,13 @@ class _Checks:
         for name in self.parser.unnamed.watched:
             self._watch(name, batch, previous, opens)
 
+    def join(self, later: "_Checks") -> None:
+        if len({self.first_step, later.first_step} - {None}) > 1:
+            raise McdistError("") if self.is_sorted else Unordered("")
+        self.first_step = later.first_step if self.first_step is None else self.first_step
+        self.episodes, self.has_ends = self.episodes + later.episodes, self.has_ends or later.has_ends
+        self.reused_id = self.reused_id or later.reused_id
+
     def finish(self, final: Batch) -> None:
         if self.reused_id and not self.has_ends:
             raise self.reused_id
@@ -148,10 +225,12 @@ class _Checks:
                 self._refuse_unended(name, final, np.array([len(final["reward"]) - 1]))
 
     def _error(self, batch: Batch, index: int, column: str, fault: str) -> Exception:
-        if "episode" not in batch:
+        if self.parser.by_flags:
             return self.parser.error(int(batch["place"][index]), column, f"the episode {fault}")
         if not self.is_sorted:
-            return Unordered()
+            return Unordered("")
+        if not self.parser.is_whole:
+            return McdistError("")  # the whole log will say where
         if len(self.parser.origins) > 1 and column in self.parser.headers:
             fault += " If each file numbers its own episodes, give them ids that differ."
         return self.parser.error(int(batch["place"][index]), column, f"episode {batch['episode'][index]} {fault}")
@@ -162,9 +241,11 @@ class _Checks:
 
     def _steps(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
         step = batch["step"]
-        if self.first_step is None:
-            self.first_step = min(int(step[0]), 1)
-        expected = np.where(opens, self.first_step, _before("step", batch, previous) + 1)
+        if self.first_step is None and opens.any():
+            self.first_step = min(int(step[opens.argmax()]), 1)
+        if _steps_follow(step, opens, self.first_step or 0, int(previous["step"][0]) if previous else 0):
+            return
+        expected = np.where(opens, self.first_step or 0, _before("step", batch, previous) + 1)
         if (wrong := step != expected).any():
             i = int(wrong.argmax())
             if opens[i]:
@@ -198,6 +279,8 @@ class _Checks:
         parser, place, before = self.parser, batch["place"], _before("place", batch, previous)
         for i in np.flatnonzero((place >> FILE_SHIFT != before >> FILE_SHIFT) & ~opens):
             file = int(place[i]) >> FILE_SHIFT
+            if not parser.is_whole:
+                return McdistError("")
             if (before[i], place[i]) != (parser.edges[file - 1][1], parser.edges[file][0]):
                 return _in_two_files(batch["episode"][i], parser.file_of(before[i]), parser.file_of(place[i]))
         return None
@@ -213,7 +296,7 @@ class _Checks:
         """Files that all hold the same one id are one episode only if they are named as parts of a whole."""
         files = list(self.parser.origins)
         if len(files) > 1 and not all(re.search(_PART, file) for file in files):
-            raise _in_two_files(batch["episode"][0], *files[:2])
+            raise _in_two_files(batch["episode"][0] if "episode" in batch else "", *files[:2])
 
 
 def _in_two_files(episode: Any, first: str, second: str) -> McdistError:
@@ -221,83 +304,3 @@ def _in_two_files(episode: Any, first: str, second: str) -> McdistError:
         f"Both {first} and {second} have an episode {episode}. If each file numbers its own episodes, give them ids "
         "that differ. If it is one episode, name the column that orders its rows with columns.step or columns.time."
     )
-
-
-def _joined(arrays: list[np.ndarray]) -> np.ndarray:
-    # Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh.
-    room = pa.allocate_buffer(sum(array.nbytes for array in arrays))
-    return np.concatenate(arrays, out=np.frombuffer(room, arrays[0].dtype).reshape(-1, *arrays[0].shape[1:]))
-
-
-def _chunk(parts: list[Batch], ends: np.ndarray) -> Batch:
-    chunk = {name: _joined([part[name] for part in parts]) for name in parts[0]}
-    chunk["lengths"] = np.diff(ends, prepend=0).astype(np.int32)
-    chunk["cut"] = chunk["cut"][ends - 1] if "cut" in chunk else np.zeros(len(ends), bool)
-    return chunk
-
-
-@contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    """DuckDB turns Ctrl-C into an error, of a class that depends on where it was."""
-    try:
-        yield
-    except Exception as error:
-        if isinstance(error.__context__, KeyboardInterrupt) or re.search(
-            "Query interrupted|INTERRUPT Error", str(error)
-        ):
-            raise KeyboardInterrupt from None
-        raise
-
-
-def sorted_batches(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
-    """By episode, step, time and place, with DuckDB, which spills to disk what does not fit in memory."""
-    import duckdb
-
-    with tempfile.TemporaryDirectory(prefix="mcdist-") as folder:
-        # Checked rows go to a file first, so that a refusal is not raised from inside DuckDB.
-        path, writer, integers = f"{folder}/rows.arrow", None, True
-        for batch in batches:
-            ids, place = batch.pop("episode"), batch.pop("place")
-            number = ids if pa.types.is_signed_integer(ids.type) else as_integers(ids.cast(pa.string()))
-            number, text = (None, number) if pa.types.is_string(number.type) else (number.cast(pa.int64()), None)
-            integers &= text is None
-            place = np.arange(place.start, place.stop) if isinstance(place, range) else place
-            either = {
-                "number": number or pa.nulls(len(ids), pa.int64()),
-                "text": text or pa.nulls(len(ids), pa.string()),
-            }
-            shapes = {name: values.shape[1:] for name, values in batch.items()}
-            # DuckDB's names ignore case, and a matrix goes as a list a row.
-            columns = {f"c{i}": _to_arrow(values) for i, values in enumerate(batch.values())}
-            keys = [
-                f"c{i}" for i, name in enumerate(batch) if name == "step" or (name == "time" and "step" not in batch)
-            ]
-            rows = pa.record_batch({**either, "place": place, **columns})
-            writer = writer or pa.ipc.new_stream(path, rows.schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
-            writer.write_batch(rows)
-        assert writer is not None
-        writer.close()
-        config = {
-            "autoinstall_known_extensions": False,
-            "memory_limit": SORT_MEMORY,
-            "temp_directory": folder,
-            "threads": 2,
-        }
-        with _interruptible(), duckdb.connect(config=config) as database, pa.OSFile(path) as file:  # type: ignore[arg-type]
-            database.execute("SET enable_progress_bar = false")
-            database.register("log", pa.ipc.open_stream(file))
-            episode = "number" if integers else "coalesce(text, number::VARCHAR)"
-            keys += [f"c{i}" for i, name in enumerate(shapes) if name == "time"]
-            order = ", ".join(["episode", *keys, "place"])
-            query = f"SELECT {episode} AS episode, * EXCLUDE (number, text) FROM log ORDER BY {order}"
-            for rows in database.sql(query).to_arrow_reader(BATCH_ROWS):
-                columns = {name: _from_arrow(rows[f"c{i}"], shape) for i, (name, shape) in enumerate(shapes.items())}
-                yield {"episode": rows["episode"], "place": np.asarray(rows["place"]), **columns}
-
-
-def _to_arrow(values: np.ndarray) -> Any:
-    return values if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-
-
-def _from_arrow(values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    return np.asarray(values.flatten() if shape else values).reshape(-1, *shape)

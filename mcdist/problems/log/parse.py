@@ -10,13 +10,15 @@ import pyarrow as pa
 from mcdist.core.columns import Column
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Interner, JointInterner, StateInterner
-from mcdist.core.model import MAX_PAIRS, MAX_REWARD, Space
+from mcdist.core.model import MAX_PAIRS, MAX_REWARD, TOLERANCE, Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.lists import unrolled
 from mcdist.io.tables.read import Wanted, named, peek, read_rows
 from mcdist.io.tables.rows import Rows
+from mcdist.io.tables.spelling import Spelling
 from mcdist.io.tables.wanted import SPARE
 from mcdist.policies.listed import locate_actions
+from mcdist.problems.log.counts import Counting, Counts
 from mcdist.problems.log.unnamed import SETTING, Unnamed, none_advice, times
 
 MAX_ROWS = 1 << 32
@@ -40,9 +42,13 @@ ADVICE = "Name it with columns.NAME=..., or for episodes of one step set columns
 FILE_SHIFT = 40  # a row's place is its file's number, then its own
 
 
+class NeedsRows(Exception):
+    """Sums by episode do not serve for this log."""
+
+
 @dataclass
 class Parser:
-    """Turns rows into arrays. `space` has an env's own labels, where the log uses them."""
+    """Turns rows into arrays, and counts them. `space` has an env's own labels, where the log uses them."""
 
     data: Any
     columns: Mapping[str, Any]
@@ -51,17 +57,70 @@ class Parser:
     order_matters: bool = True  # whether the answer depends on the order of an episode's rows
     further: Mapping[str, Column] = field(default_factory=dict)
     needs_states: bool = True
-    action_numbers: Interner = field(default_factory=Interner)
-    headers: dict[str, str] = field(default_factory=dict)  # of the columns found
-    origins: dict[str, int] = field(default_factory=dict)
-    edges: dict[int, tuple[int, int]] = field(default_factory=dict)  # the first and last place of each file
+    is_saved: bool = False  # by mcdist
+    summing: bool = False  # each episode's return, and its weight under the log's own target, are all that is needed
+    digesting: bool = True  # a checksum of the rows is
+    is_whole: bool = True  # the log is read in one go, so that rows have their true numbers
+    files: tuple[str, ...] = ()  # where they are known beforehand
 
     def __post_init__(self) -> None:
         roles = [role for role, setting in SETTING.items() if not {role, setting} & self.columns.keys()]
-        self.unnamed = Unnamed(roles if self.columns.get("episode", "episode") else [], self.order_matters)
-        self.label_numbers = {name: JointInterner(column.headers) for name, column in self.further.items()}
+        self.unnamed = Unnamed(roles if self.has_episodes else [], self.order_matters)
+        self.headers: dict[str, str] = {}  # of the columns found
+        self.origins = {file: number for number, file in enumerate(self.files)}
+        self.edges: dict[int, tuple[int, int]] = {}  # the first and last place of each file
+        self.spelling, self.counting, self.rows_read = Spelling(), Counting(), 0
         self.state_columns = list(self.space.states.columns) if self.space else state_columns(self.columns)
-        self.state_numbers = StateInterner() if self.state_columns == ["state"] else JointInterner(self.state_columns)
+        states = StateInterner() if self.state_columns == ["state"] else JointInterner(self.state_columns)
+        self.interners: dict[str, Interner] = {} if self.space else {"state": states, "action": Interner()}
+        self.coded = named("state", "action")  # for each column of labels, the interner that numbers them
+        for name, (headers, kind) in self.further.items():
+            if kind == "labels":
+                self.interners[FURTHER + name] = JointInterner(headers)
+            if kind in ("labels", "state", "action"):
+                self.coded[FURTHER + name] = FURTHER + name if kind == "labels" else kind
+
+    def for_parts(self, parts: list[Any]) -> "Parser":
+        files = [str(file.location) for part in parts if isinstance(part, list) for file in part]
+        return replace(self, data=None, is_whole=False, files=tuple(dict.fromkeys(files)))
+
+    def for_part(self, part: Any) -> "Parser":
+        return replace(self, data=part)
+
+    def merge(self, part: "Parser") -> dict[str, np.ndarray]:
+        """On the learner. Returns, by column, our number for each of the part's, and a last -1."""
+        if not self.rows_read:
+            self.headers, self.unnamed = part.headers, part.unnamed
+        if part.rows_read and (part.headers.keys(), part.unnamed) != (self.headers.keys(), self.unnamed):
+            raise McdistError("The log's parts differ in their columns.")
+        self.origins, self.edges = part.origins, part.edges
+        self.spelling.merge(part.spelling)
+        numbers = {name: np.append(ours.merge(part.interners[name]), -1) for name, ours in self.interners.items()}
+        self._grow("The log", part.rows_read)
+        counts = part.counting.total(part.shape)
+        known = {
+            name: numbers[name][getattr(counts, name)] for name in ("state", "action") if len(numbers.get(name, ())) > 1
+        }
+        self.counting.add(counts._replace(**{name: x.astype(np.int32) for name, x in known.items()}), self.shape)
+        return {name: numbers[interner] for name, interner in self.coded.items() if len(numbers.get(interner, ())) > 1}
+
+    def without_labels(self) -> "Parser":
+        """A light copy, with what it takes to check rows that have been parsed."""
+        light = replace(self, data=None)
+        light.headers, light.unnamed, light.origins, light.edges = self.headers, self.unnamed, self.origins, self.edges
+        return light
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """How many states and actions there are so far."""
+        if self.space:
+            return self.space.shape
+        return len(self.interners["state"].numbers) or 1, len(self.interners["action"].numbers) or 1
+
+    @property
+    def has_episodes(self) -> bool:
+        """Or else each row is one."""
+        return self.columns.get("episode", "episode") is not None
 
     @property
     def state_names(self) -> list[str]:
@@ -70,7 +129,7 @@ class Parser:
     @property
     def by_flags(self) -> bool:
         """Whether end flags alone split the rows into episodes."""
-        return "episode" not in self.headers and self.columns.get("episode", "episode") is not None
+        return "episode" not in self.headers and self.has_episodes
 
     @property
     def notes(self) -> list[str]:
@@ -109,7 +168,7 @@ class Parser:
         return Wanted(required | further, optional, ADVICE, self.unnamed.spares, aliases=aliases)
 
     def rows(self) -> Iterator[Rows]:
-        for given in read_rows(self.data, self.wanted()):
+        for given in read_rows(self.data, self.wanted(), self.spelling):
             rows = self.unnamed.name_known(unrolled(given, "reward"))
             headers = {name: header for name, header in rows.headers.items() if not name.startswith(SPARE)}
             if self.headers and self.headers.keys() != headers.keys():
@@ -125,20 +184,31 @@ class Parser:
                 raise McdistError(f"{rows.origin} has no column episode; it has: {has}. {advice}")
             self.origins.setdefault(rows.origin, len(self.origins))
             # Saved episodes hold any state as text, so its type is read from how it is spelt.
-            yield replace(rows, has_types=False) if isinstance(self.data, list) else rows
+            yield replace(rows, has_types=False) if self.is_saved else rows
 
     def batches(self) -> Iterator[dict[str, Any]]:
-        total = 0
         for rows in self.rows():
-            if (total := total + len(rows)) > MAX_ROWS:
-                raise McdistError(f"The log is past the limit of {MAX_ROWS:,} rows.")
-            yield self._parse(rows)
-            states, actions = len(self.state_numbers.numbers), len(self.action_numbers.numbers)
-            if max(states, actions) > MAX_LABELS or states * actions > MAX_PAIRS:
-                raise McdistError(
-                    f"{rows.origin} has over {states:,} states and {actions:,} actions; the limits are {MAX_LABELS:,} "
-                    f"of each and {MAX_PAIRS:,} pairs. If no table by state is needed, set columns.state=null."
-                )
+            batch = self._parse(rows)
+            self._grow(rows.origin, len(rows))
+            if self.summing:
+                _take_ratio(batch)
+            else:
+                chances, state = batch.get("behavior"), batch.get("state", np.int32(0))
+                self.counting.add(Counts.of(self.shape, state, batch["action"], None, chances, chances), self.shape)
+            yield batch
+        if self.is_whole:
+            self.spelling.settle_doubts()
+
+    def _grow(self, origin: str, rows: int) -> None:
+        self.rows_read += rows
+        if self.rows_read > MAX_ROWS:
+            raise McdistError(f"The log is past the limit of {MAX_ROWS:,} rows.")
+        states, actions = self.shape
+        if max(states, actions) > MAX_LABELS or states * actions > MAX_PAIRS:
+            raise McdistError(
+                f"{origin} has over {states:,} states and {actions:,} actions; the limits are {MAX_LABELS:,} "
+                f"of each and {MAX_PAIRS:,} pairs. If no table by state is needed, set columns.state=null."
+            )
 
     def _parse(self, rows: Rows) -> dict[str, Any]:
         batch: dict[str, Any] = {
@@ -152,10 +222,11 @@ class Parser:
         if "time" in rows and (self.columns.get("time") or "time" in self.unnamed.used):
             batch["time"] = times(rows, "time")
         if "step" in rows:
-            step = rows.numbers("step", 2.0**53)
-            batch["step"] = step.astype(np.int64)
-            rows.refuse((batch["step"] != step) | (step < 0), "step", "{} is not a step number.")
-        if self.state_names[0] in rows:
+            batch["step"] = _steps(rows)
+        if self.summing and not self.space:
+            for name in rows.columns.keys() & self.state_names:
+                rows.coded_labels(name)  # which checks them
+        elif self.state_names[0] in rows:
             batch["state"] = self._states(rows, self.state_names)
         if self.needs_behavior:
             batch["behavior"] = _behavior(rows)
@@ -167,9 +238,9 @@ class Parser:
 
     def _actions(self, rows: Rows, name: str) -> np.ndarray:
         if self.space is None:
-            return self.action_numbers.encode(rows.coded_labels(name))
+            return self.interners["action"].encode_columns(rows, [name])
         alone = replace(rows, columns={"action": rows.columns[name]}, headers={"action": rows.headers[name]})
-        return self.action_numbers.encode(pa.array(locate_actions(alone, self.space.actions)))
+        return locate_actions(alone, self.space.actions)
 
     def _further(self, rows: Rows, name: str) -> np.ndarray:
         headers, kind = self.further[name]
@@ -181,7 +252,7 @@ class Parser:
         if kind == "probabilities":
             return np.column_stack([_chances(rows, name) for name in names])
         if kind == "labels":
-            return self.label_numbers[name].encode_columns(rows, names)
+            return self.interners[FURTHER + name].encode_columns(rows, names)
         if kind == "action":
             return self._actions(rows, names[0])
         states, filled = np.full(len(rows), -1, np.int32), rows.filled(names[0])
@@ -193,7 +264,7 @@ class Parser:
         if len(names) != len(self.state_columns):
             raise rows.error(0, names[0], f"a state has the columns {listing(self.state_columns)}. Name one for each.")
         if self.space is None:
-            return self.state_numbers.encode_columns(rows, names)
+            return self.interners["state"].encode_columns(rows, names)
         states = self.space.states
         numbers = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True)))
         rows.refuse(numbers < 0, names[0], f"unknown state. {states.describe('state')}")
@@ -233,9 +304,30 @@ def state_columns(columns: Mapping[str, Any]) -> list[str]:
     return list(map(str, given)) if isinstance(given, list | tuple) and given else ["state"]
 
 
+def _steps(rows: Rows) -> np.ndarray:
+    given = rows.columns["step"]
+    if given.type == pa.int64() and not given.null_count and np.asarray(given).min() >= 0:
+        return np.asarray(given)
+    step = rows.numbers("step", 2.0**53)
+    rows.refuse((step != np.floor(step)) | (step < 0), "step", "{} is not a step number.")
+    return step.astype(np.int64)
+
+
+def _take_ratio(batch: dict[str, Any]) -> None:
+    """Leave only what sums by episode need. A row with the probability 1 may prove a gap, which takes its labels."""
+    behavior, stated = batch.pop("behavior"), batch.pop("stated", None)
+    del batch["action"]
+    batch.pop("state", None)
+    if stated is not None:
+        batch["ratio"] = stated / behavior
+        if behavior.max() >= 1 and (stated[behavior >= 1] < 1 - TOLERANCE).any():
+            raise NeedsRows
+
+
 def _chances(rows: Rows, name: str) -> np.ndarray:
-    chances = rows.numbers(name)
-    rows.refuse((chances < 0) | (chances > 1), name, "{} is not between 0 and 1.")
+    chances = rows.floats(name)
+    if not 0 <= chances.min() <= chances.max() <= 1:
+        rows.refuse((rows.numbers(name) < 0) | (chances > 1), name, "{} is not between 0 and 1.")
     return chances
 
 

@@ -24,7 +24,7 @@ from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
 from mcdist.problems.log.parse import Parser, state_columns
-from mcdist.problems.log.source import LogSource, head
+from mcdist.problems.log.source import LogSource, by_pair, head, shares
 from mcdist.problems.log.staged import StagedLog
 from mcdist.problems.source import Needs
 from mcdist.problems.stored import StoredProblem, find_place, wants_estimate
@@ -33,6 +33,7 @@ from mcdist.store.manifest import Origin, open_saved
 from mcdist.store.shards import verified
 
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
+STATED = ColumnPolicy("stated")
 
 
 def named_columns(settings: Settings) -> dict[str, Column]:
@@ -53,12 +54,17 @@ class _Counted(Policy):
     def __init__(self, problem: "LogProblem") -> None:
         self.problem = problem
 
+    def on_rows(self, space: Space) -> RowPolicy:
+        log = self.problem.staged()
+        if not self.problem.settings.columns.get("count"):
+            return RowPolicy(by_pair(log, shares(log)))
+        rows, actions = self.problem.head(log.steps), len(space.actions)
+        pair = np.unique(rows.state * actions + rows.action, return_inverse=True)[1]
+        count, state = np.bincount(pair, rows.columns["count"]), log.counts.state
+        return RowPolicy(by_pair(log, count / np.maximum(np.bincount(state, count), 1)[state]))
+
     def make_table(self, space: Space) -> np.ndarray:
-        count = self.problem.staged().count
-        if self.problem.settings.columns.get("count"):
-            rows, count = self.problem.head(self.problem.staged().steps), np.zeros(space.shape)
-            np.add.at(count, (rows.state, rows.action), rows.columns["count"])
-        return np.asarray(count / np.maximum(count.sum(axis=1, keepdims=True), 1))
+        return np.asarray(self.on_rows(space).table[:])
 
 
 class LogProblem(StoredProblem):
@@ -78,6 +84,7 @@ class LogProblem(StoredProblem):
         is_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
         is_plain &= settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
         self.order_matters = self.settings.gamma < 1 or not is_plain  # a product and a sum need no order
+        self._summing, self._is_recorded = False, bool(settings.output.out)
         self._log: StagedLog | None = None
         self._further = named_columns(settings)
         self._reads_probabilities = not self.estimated
@@ -147,17 +154,11 @@ class LogProblem(StoredProblem):
     def staged(self, more_actions: Sequence[str] = ()) -> StagedLog:
         """The log is read once, when first needed. By then any policy that names further actions is known."""
         if self._log is None:
-            columns, further = self.settings.columns, self._further
             parser = Parser(
-                self.data,
-                columns,
-                self._reads_probabilities,
-                self.space,
-                self.order_matters,
-                further,
-                self._reads_states,
-            )
-            self._log = StagedLog(parser, more_actions)
+                self.data, self.settings.columns, self._reads_probabilities, self.space, self.order_matters,
+                self._further, self._reads_states, self.is_saved, self._summing, self._is_recorded,
+            )  # fmt: skip
+            self._log = StagedLog(parser, more_actions, self.crew)
         return self._log
 
     @property
@@ -169,17 +170,19 @@ class LogProblem(StoredProblem):
 
     def usual_target(self) -> tuple[str, Policy]:
         if self._has("target_prob"):
-            return "target_prob", ColumnPolicy("stated")
+            return "target_prob", STATED
         return "the logged behavior", self.behavior
 
     def taken(self, behavior: Policy | None) -> np.ndarray:
-        return self.staged().count
+        return np.asarray(by_pair(log := self.staged(), log.counts.rows)[:])
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         parts, headers = list(policies.parts()), self.headers()
         self.require(needs)
         for part in parts:
             self.require(Needs(states=part.sees != Sees.NOTHING, columns=part.log_columns(headers)))
+        needs_rows = self.order_matters or self._reads_states or self._further or needs.return_range
+        self._summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
         log = self.staged([action for part in parts for action in part.listed("action")])
         by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
         self._refuse_look_alikes(by_state, parts)
@@ -187,10 +190,11 @@ class LogProblem(StoredProblem):
             hint = " A function of features must be marked with mcdist.batched." if "features" in self._further else ""
             raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}{hint}")
         behavior = self.behavior.on_rows(log.space)
-        targets = policies.for_source(lambda target: None if target is self.behavior else self._on_rows(target))
-        source = LogSource(log, behavior, targets)
+        targets = policies.for_source(lambda target: None if target is self.behavior else target.on_rows(log.space))
+        source = LogSource(log, behavior, targets, self._is_counted)
+        self._refuse_lacking_states(source)
         if self._reads_probabilities and needs.probabilities and not self.modelled:
-            source.proven_gaps = evidence.proven_gaps(log, source.tables, needs.cover_everywhere)
+            source.proven_gaps = evidence.proven_gaps(log, source.judged, needs.cover_everywhere)
         exact = {
             name: self._exact(target or behavior, needs)
             for name, target in zip(policies.targets, targets, strict=False)
@@ -213,31 +217,34 @@ class LogProblem(StoredProblem):
 
     def held_out(self, learned: Policy, needs: Needs) -> Sampling:
         log = self.staged()
-        source = LogSource(log, self.behavior.on_rows(log.space), [learned.on_rows(log.space)])
+        source = LogSource(log, self.behavior.on_rows(log.space), [learned.on_rows(log.space)], self._is_counted)
         return Sampling(source, {"": Exact()}, doubts=self._doubts(source, needs))
+
+    @property
+    def _is_counted(self) -> bool:
+        """Whether the behavior is known only from the log's counts."""
+        return not (self.modelled or self._reads_probabilities)
 
     def _doubts(self, source: LogSource, needs: Needs) -> Doubts:
         log = self.staged()
-        estimated = self.modelled or not self._reads_probabilities
-        unsupported = [evidence.never_logged(log, table, estimated and not self.modelled) for table in source.tables]
+        estimated = self.modelled or self._is_counted
+        unsupported = [judged and judged.never_logged for judged in source.judged]
         rounding = evidence.rounding(log, source.targets) if needs.return_range and not estimated else None
         return Doubts(estimated, unsupported, rounding, self.modelled)
 
     def _needs_states(self, policy: Policy) -> bool:
         return policy.sees == Sees.OBSERVATION or bool(policy.listed(state_columns(self.settings.columns)[0]))
 
-    def _on_rows(self, target: Policy) -> RowPolicy:
+    def _refuse_lacking_states(self, source: LogSource) -> None:
         log = self.staged()
-        policy = target.on_rows(log.space)
-        if policy.table is not None:
-            for state in np.flatnonzero(log.count.any(axis=1) & ~policy.table.any(axis=1)).tolist():
+        for judged in filter(None, source.judged):
+            for state in np.flatnonzero((log.visits > 0) & (judged.left_out == coverage.UNDEFINED)).tolist():
                 raise log.refuse_state(state, coverage.lacking("target", log.space.states.name(state)))
-        return policy
 
     def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
         if self.process is None or target.table is None or target.by_row:
             return Exact()
-        return self.solved(self.process, target.table, None, needs)
+        return self.solved(self.process, target.table[:], None, needs)
 
     def _refuse_look_alikes(self, by_state: bool, policies: list[Policy]) -> None:
         """Mild and mild may be one state or two. Only a policy that lists both says which."""
@@ -271,6 +278,6 @@ class LogProblem(StoredProblem):
             for _, part in target.parts():
                 unlisted = part.unlisted(log.space.states)
                 if unlisted is not None:
-                    rows = int(log.count[unlisted].sum())
+                    rows = int(log.visits[unlisted].sum())
                     notes.append(f"{rows / log.steps:.1%} of the log's rows ({rows:,}) fell to the row * of {name}.")
         return notes

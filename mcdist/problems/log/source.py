@@ -1,129 +1,138 @@
 """A staged log as a source."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from mcdist.core import coverage
+from mcdist.core.arrays import dense_rows
 from mcdist.core.columns import LogRows
 from mcdist.core.episodes import Episodes, Outcomes, in_order, look_up
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError
-from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.base import RowPolicy
+from mcdist.policies.base import RowPolicy, Sliced
+from mcdist.problems.log.crew import Chunk
+from mcdist.problems.log.evidence import judge
 from mcdist.problems.log.parse import FURTHER
-from mcdist.problems.log.staged import Chunk, Numbering, StagedLog
-from mcdist.problems.pairs import PairOutcomes, PairPolicies
+from mcdist.problems.log.shuffle import joined
+from mcdist.problems.log.staged import StagedLog
 from mcdist.problems.source import Shard, Snapshot, Source
 
 
-@kernel
-def _unpack(
-    numbering: Numbering, state: Any, action: np.ndarray, stored: np.ndarray, pair: np.ndarray, reward: np.ndarray
-) -> None:
-    """Copying the rewards in order brings them into the cache faster than the backward pass would."""
-    for i in range(len(action)):
-        base = np.uint32(0) if state is None else numbering.state_base[np.uint32(state[i])]
-        pair[i], reward[i] = base + numbering.action[np.uint32(action[i])], stored[i]
+def shares(log: StagedLog) -> np.ndarray:
+    """Of each pair that the log has, in its state's rows."""
+    return log.counts.rows / log.visits[log.counts.state]
+
+
+def by_pair(log: StagedLog, values: np.ndarray) -> Any:
+    """A table by state and action, from a value for each pair that the log has."""
+    rows = functools.partial(dense_rows, log.counts.state, log.counts.action, values, width=len(log.space.actions))
+    return Sliced.if_large(rows, log.space)
 
 
 def _further(piece: Chunk) -> dict[str, np.ndarray]:
     return {name.removeprefix(FURTHER): values for name, values in piece.items() if name.startswith(FURTHER)}
 
 
-def _rows(first: int, piece: Chunk, actions: int) -> LogRows:
-    state, action = np.divmod(piece["pair"], np.uint32(actions))
-    by_row = state, action, piece["reward"], piece["behavior"], _further(piece)
+def _rows(first: int, piece: Chunk) -> LogRows:
+    state = piece.get("state", np.zeros_like(piece["action"]))
+    by_row = state, piece["action"], piece["reward"], piece["behavior"], _further(piece)
     return LogRows(first, piece["lengths"], piece["cut"], *by_row)
 
 
 def head(log: StagedLog, most_rows: int) -> LogRows:
     """The first episodes that fit in so many rows, and at least one."""
-    pieces: list[Chunk] = []
-    first, room = 0, most_rows
-    while first < log.episodes and room > 0:
-        for piece in log.pieces(first, min(first + (1 << 16), log.episodes)):
-            piece["pair"] = np.empty(len(piece["action"]), np.uint32)
-            reward = np.empty(len(piece["action"]))
-            _unpack(
-                log.numbering, piece.pop("state", None), piece.pop("action"), piece["reward"], piece["pair"], reward
-            )
-            pieces.append({"behavior": look_up(log.usual, piece["pair"])} | piece)
-            first, room = first + len(piece["cut"]), room - len(reward)
-    whole = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    source, pieces, rows = LogSource(log, RowPolicy(), []), [], 0
+    for piece in log.stretch(0, log.episodes).chunks():
+        pieces.append(source.with_pairs(piece))
+        if (rows := rows + len(piece["reward"])) >= most_rows:
+            break
+    whole = joined(pieces)
     ends = whole["lengths"].cumsum()
     episodes = max(int(np.searchsorted(ends, most_rows, "right")), 1)
-    kept = {
-        name: values[: episodes if name in ("lengths", "cut") else ends[episodes - 1]] for name, values in whole.items()
-    }
-    return _rows(0, kept, len(log.space.actions))
-
-
-def _chances(policy: RowPolicy, piece: Chunk, rows: LogRows | None) -> np.ndarray:
-    """The probability of each row's action."""
-    parts = [piece[column] if share == 1 else share * piece[column] for column, share in policy.shares.items()]
-    if policy.table is not None:
-        parts.append(look_up(policy.table, piece["pair"]))
-    parts += [share * chances(rows) for share, chances in policy.computed if rows]
-    return sum(parts[1:], parts[0])
+    return _rows(
+        0, {name: x[: episodes if name in ("lengths", "cut") else ends[episodes - 1]] for name, x in whole.items()}
+    )
 
 
 class LogSource(Source):
-    """The learner holds the rows, and sends each shard's along with it. A target is None where it is the behavior."""
+    """Each shard says where its rows are. A target is None where it is the behavior."""
 
     cost = 4.0
     proven_gaps: coverage.Gaps | None = None  # None where gaps are not refused, as while learning
 
-    def __init__(self, log: StagedLog, behavior: RowPolicy, targets: Sequence[RowPolicy | None]) -> None:
-        self.log, self.space, self.numbering, self.behavior = log, log.space, log.numbering, behavior
+    def __init__(
+        self, log: StagedLog, behavior: RowPolicy, targets: Sequence[RowPolicy | None], estimated: bool = False
+    ) -> None:
+        self.log, self.space, self.behavior, self.targets = log, log.space, behavior, list(targets)
         self.on_policy = tuple(target is None for target in targets)
         self.length, self.recurs, self.start_state = log.steps / log.episodes, log.steps > log.episodes, log.start_state
-        self.usual = log.usual if behavior.table is None else behavior.table
-        self.has_certain_rows = bool((log.greatest >= 1).any())
-        self.column_labels = log.column_labels
-        self._set_targets(targets)
-
-    def _set_targets(self, targets: Sequence[RowPolicy | None]) -> None:
-        """Where all targets are tables, a ratio is one look-up."""
-        self.targets, self.tables = list(targets), [None if target is None else target.table for target in targets]
-        by_row = any(target and target.by_row for target in targets) or bool(self.behavior.computed)
-        self.policies = None if by_row else PairPolicies(self.usual, self.tables)
+        self.shard_stops, self.column_labels = log.shard_stops, log.column_labels
+        self.has_certain_rows = bool((log.counts.greatest >= 1).any())
+        self.judged = [None if x is None or x.table is None else judge(log, x.table, estimated) for x in targets]
+        # A table that is not held whole is looked up among the pairs that the log has.
+        self.logged = (log.counts.state * len(log.space.actions) + log.counts.action).view(np.uint32)
+        self.chances = [judged and judged.chances for judged in self.judged]
+        if not log.parser.needs_behavior:
+            self.usual = shares(log) if behavior.table is None else judge(log, behavior.table, True).chances
+            self.usual_table = by_pair(log, self.usual)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "log"}
+        return {name: value for name, value in vars(self).items() if name not in ("log", "judged")}
 
     def load(self, shard: Shard) -> Shard:
-        return shard._replace(payload=self.log.pieces(shard.first, shard.stop))
+        return shard._replace(payload=self.log.stretch(shard.first, shard.stop))
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         first = shard.first
-        for piece in shard.payload:
-            outcomes = self._outcomes(first, piece, scratch)
+        for piece in shard.payload.chunks():
+            outcomes = self._outcomes(first, piece)
             outcomes.columns = _further(piece)
             block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
+            block.summed_steps = int(piece["steps"].sum()) if "steps" in piece else None
             if self.proven_gaps is not None:
                 self.proven_gaps.refuse(block)
                 self._refuse_certain_rows(block, self.proven_gaps.everywhere)
             yield block
             first += len(block.cut)
 
-    def _outcomes(self, first: int, piece: Chunk, scratch: Scratch) -> Outcomes:
-        size = len(piece["action"])
-        pair, reward = scratch("pair", size, np.uint32), scratch("reward", size)
-        _unpack(self.numbering, piece.get("state"), piece["action"], piece["reward"], pair, reward)
-        if self.policies:
-            return PairOutcomes(pair, reward, self.policies, piece.get("behavior"))
-        piece = {**piece, "pair": pair}
+    def with_pairs(self, piece: Chunk) -> Chunk:
+        """With each row's `pair`, and its `behavior` if the log has none."""
+        if "steps" in piece:  # episodes that were summed, whose weight stands as `stated`
+            return piece | {"pair": np.zeros(len(piece["steps"]), np.uint32), "behavior": np.ones(len(piece["steps"]))}
+        pair = (
+            piece["state"] * np.int32(len(self.space.actions)) + piece["action"]
+            if "state" in piece
+            else piece["action"]
+        )
+        piece = piece | {"pair": pair.view(np.uint32)}
         if "behavior" not in piece:
-            piece["behavior"] = look_up(self.usual, pair)
-        is_computed = any(policy and policy.computed for policy in (self.behavior, *self.targets))
-        rows = _rows(first, piece, len(self.space.actions)) if is_computed else None
+            piece["behavior"] = self._look_up(self.usual_table, self.usual, piece["pair"])
+        return piece
+
+    def _look_up(self, table: Any, logged: Any, pair: np.ndarray) -> np.ndarray:
+        return logged[np.searchsorted(self.logged, pair)] if isinstance(table, Sliced) else look_up(table, pair)
+
+    def _chances(self, policy: RowPolicy, logged: Any, first: int, piece: Chunk) -> np.ndarray:
+        """The probability of each row's action."""
+        parts = [piece[column] if share == 1 else share * piece[column] for column, share in policy.shares.items()]
+        if policy.table is not None:
+            parts.append(self._look_up(policy.table, logged, piece["pair"]))
+        parts += [share * chances(_rows(first, piece)) for share, chances in policy.computed]
+        return sum(parts[1:], parts[0])
+
+    def _outcomes(self, first: int, piece: Chunk) -> Outcomes:
+        piece = self.with_pairs(piece)
         if self.behavior.computed:
-            piece["behavior"] = _chances(self.behavior, piece, rows)
-        targets = [None if target is None else _chances(target, piece, rows) for target in self.targets]
-        return Outcomes(pair, self.space.shape, reward, piece["behavior"], targets)
+            piece["behavior"] = self._chances(self.behavior, None, first, piece)
+        targets = [
+            None if x is None else self._chances(x, logged, first, piece)
+            for x, logged in zip(self.targets, self.chances, strict=True)
+        ]
+        return Outcomes(piece["pair"], self.space.shape, piece["reward"], piece["behavior"], targets)
 
     def _refuse_certain_rows(self, block: Episodes, everywhere: bool) -> None:
         """A row whose action had the probability 1 proves that no other could be taken there."""
@@ -145,18 +154,25 @@ class LogSource(Source):
             raise McdistError(
                 "This estimator needs the whole target policy, not one probability a row. Give target=FILE."
             )
-        return policy.table
+        return self._whole(target)
+
+    def _whole(self, target: int) -> np.ndarray:
+        policy = self.targets[target] or self.behavior
+        policy.table = policy.table[:] if isinstance(policy.table, Sliced) else policy.table
+        return np.asarray(policy.table)
 
     def departure(self, target: int) -> np.ndarray:
         policy = self.targets[target] or self.behavior
         is_blend = policy.shares.keys() == {"behavior"} and not policy.computed
-        return policy.table if is_blend and policy.table is not None else self.policy(target)
+        return self._whole(target) if is_blend and policy.table is not None else self.policy(target)
 
     def identity(self) -> list[Any]:
         policies = [self.behavior, *(target or self.behavior for target in self.targets)]
-        spelt = [[p.table, p.shares.get("behavior", 0.0), p.shares.get("stated", 0.0)] for p in policies]
+        spelt: list[Any] = [[p.shares.get("behavior", 0.0), p.shares.get("stated", 0.0)] for p in policies]
+        spelt += [[p.table] for p in policies if not isinstance(p.table, Sliced)]
+        spelt += [[x.chances, x.left_out, *x.never_logged] for x in self.judged if x]
         computed = [[share, chances.identity()] for policy in policies for share, chances in policy.computed]
         return [self.log.digest(), spelt, *computed]
 
     def follow(self, snapshot: Snapshot) -> None:
-        self._set_targets([RowPolicy(snapshot.target)])
+        self.targets = [RowPolicy(snapshot.target)]

@@ -1,180 +1,221 @@
-"""A log, checked and in order, held in memory up to a budget and in a temporary file past it."""
+"""A log, checked and in order. Workers read its parts, and the learner joins what they say of them."""
 
 import bisect
 import contextlib
-import tempfile
+import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, fingerprint
 from mcdist.errors import McdistError
-from mcdist.kernels.jit import kernel
-from mcdist.problems.log import order
-from mcdist.problems.log.parse import FURTHER, Parser
+from mcdist.io.tables.parts import split
+from mcdist.problems.log import passes, shuffle
+from mcdist.problems.log.counts import Counts
+from mcdist.problems.log.crew import Chunk, Crew, Stored
+from mcdist.problems.log.order import Grouping, Unordered
+from mcdist.problems.log.parse import NeedsRows, Parser
 
-MEMORY = 400 << 20  # bytes
-Chunk = dict[str, np.ndarray]
-
-
-class _Spilled(NamedTuple):
-    offset: int
-    dtype: Any
-    shape: tuple[int, ...]
+SHARD_ROWS = 1 << 19, 1 << 22  # a shard stops with a part once it has the first, and anywhere once it has the second
 
 
-@kernel
-def _survey(state: Any, action: np.ndarray, behavior: Any, seen: np.ndarray) -> bool:
-    """seen[state, action] is a count, and the first, least and greatest probability.
+class Piece(NamedTuple):
+    """Chunks of rows. Their `starts` are the rows that open an episode."""
 
-    Returns whether every probability is its pair's first.
-    """
-    usual = True
-    for i in range(len(action)):
-        cell = seen[0 if state is None else np.uint32(state[i]), np.uint32(action[i])]
-        if behavior is not None and behavior[i] != cell[1]:
-            if cell[0] == 0:
-                cell[1] = cell[2] = cell[3] = behavior[i]
-            else:
-                cell[2], cell[3], usual = min(cell[2], behavior[i]), max(cell[3], behavior[i]), False
-        cell[0] += 1
-    return usual
+    chunks: Stored
+    opens: bool  # whether its first row does, though its worker could not know
+    numbering: passes.Numbering
 
 
-class Numbering(NamedTuple):
-    """From the order in which labels came to their final order."""
+class Stretch(NamedTuple):
+    """Some episodes of a log, which a worker can fetch."""
 
-    state_base: np.ndarray  # the state's first pair
-    action: np.ndarray
+    pieces: list[Piece]
+    skipped: int  # episodes that start in the pieces before these
+    episodes: int
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Of whole episodes: the columns by row, and `lengths` and `cut` by episode."""
+        skipped, wanted, held = self.skipped, self.episodes, list[Chunk]()
+        for rows, ends, numbering in self._stored():
+            if skipped >= len(ends) and not held:
+                skipped -= len(ends)
+                continue
+            begin, ends = (0, ends[:wanted]) if held else (ends[skipped], ends[skipped + 1 :][:wanted])
+            before = sum(len(part["reward"]) for part in held) - begin
+            if len(ends):
+                yield _whole([*held, _rows(rows, begin, ends[-1], numbering)], before + ends)
+                begin, held, wanted = ends[-1], [], wanted - len(ends)
+            elif before > MAX_BLOCK_STEPS:
+                raise McdistError(f"An episode of the log is past the limit of {MAX_BLOCK_STEPS:,} steps.")
+            if not wanted:
+                return
+            held.append(_rows(rows, begin, None, numbering))
+        yield _whole(held, np.array([sum(len(part["reward"]) for part in held)]))
+
+    def _stored(self) -> Iterator[tuple[Chunk, np.ndarray, passes.Numbering]]:
+        for chunks, opens, numbering in self.pieces:
+            for number, chunk in enumerate(chunks()):
+                yield chunk, np.append(0, chunk["starts"]) if opens and not number else chunk["starts"], numbering
+
+
+def _rows(chunk: Chunk, begin: int, stop: int | None, numbering: passes.Numbering) -> Chunk:
+    return passes.renumbered({name: chunk[name][begin:stop] for name in chunk if name != "starts"}, numbering)
+
+
+def _whole(parts: list[Chunk], ends: np.ndarray) -> Chunk:
+    rows = shuffle.joined(parts)
+    cut = rows["cut"][ends - 1] if "cut" in rows else np.zeros(len(ends), bool)
+    return rows | {"lengths": np.diff(ends, prepend=0).astype(np.int32), "cut": cut}
 
 
 class StagedLog:
     """`space` has the states and actions seen, and any `more_actions` that a policy names."""
 
-    def __init__(self, parser: Parser, more_actions: Sequence[str]) -> None:
-        self.parser = parser
-        if not self._stage_as_it_comes():
-            with contextlib.closing(order.sorted_batches(parser.batches())) as batches:
-                self._stage(order.episodes(batches, parser, True))
-        if not self._chunks:
-            raise McdistError("The log has no rows.")
-        self.episodes = self._firsts[-1]
-        self.has_states = "state" in self._chunks[0]
-        self._label(more_actions, parser.space)
-
-    def _stage_as_it_comes(self) -> bool:
+    def __init__(self, parser: Parser, more_actions: Sequence[str], crew: Crew | None = None) -> None:
+        self.more_actions, self._whole = more_actions, parser
         try:
-            self._stage(order.episodes(self.parser.batches(), self.parser, False))
-        except order.Unordered:
-            return False
-        return True
+            self._stage_parts(parser, crew or Crew())
+        except NeedsRows:
+            self._stage_parts(replace(parser, summing=False), crew or Crew())
 
-    def _stage(self, chunks: Iterator[Chunk]) -> None:
-        self._chunks: list[dict[str, Any]] = []
-        self._openers: set[int] = set()
-        self._file: Any = None
-        self._firsts, self._seen, held = [0], np.zeros((0, 0, 4)), 0
-        self.steps = 0
-        for chunk in chunks:
-            self._look_at(chunk)
-            self._firsts.append(self._firsts[-1] + len(chunk["lengths"]))
-            held += sum(values.nbytes for values in chunk.values())
-            self._chunks.append(chunk if held < MEMORY else {name: self._spill(v) for name, v in chunk.items()})
+    def _stage_parts(self, parser: Parser, crew: Crew) -> None:
+        """Whatever is wrong in the parts, or between them, the whole log read in one go names or settles."""
+        with contextlib.suppress(McdistError, pa.ArrowException):
+            if len(parts := split(parser.data)) > 1:
+                return self._stage(parser.for_parts(parts), parts, crew.for_parts(parts))
+        return self._stage(parser, [parser.data], Crew(crew.workers))
 
-    def _look_at(self, chunk: Chunk) -> None:
-        parser, state = self.parser, chunk.get("state")
-        needed = (
-            len(parser.space.states if parser.space else parser.state_numbers.numbers) or 1,
-            len(parser.action_numbers.numbers),
-        )
-        if any(need > have for need, have in zip(needed, self._seen.shape, strict=False)):
-            old = self._seen
-            shape = [have if need <= have else need + need // 4 for need, have in zip(needed, old.shape, strict=False)]
-            self._seen = np.zeros((*shape, 4))
-            self._seen[: old.shape[0], : old.shape[1]] = old
-        # Fresh memory is a large part of a log's cost, so keep no more than is needed.
-        if _survey(state, chunk["action"], chunk.get("behavior"), self._seen):
-            chunk.pop("behavior", None)
-        for name, labels in zip(("state", "action"), needed, strict=True):
-            if name in chunk and labels <= 256:
-                chunk[name] = chunk[name].astype(np.uint8)
-        if state is not None and len(self._openers) < 2:
-            self._openers |= set(np.unique(state[chunk["lengths"].cumsum() - chunk["lengths"]])[:2].tolist())
-        self.steps += len(chunk["action"])
+    def _stage(self, parser: Parser, parts: list[Any], crew: Crew) -> None:
+        with contextlib.suppress(Unordered):
+            return self._as_they_come(parser, parts, crew)
+        return self._sort(parser, parts, crew)
 
-    def _spill(self, values: np.ndarray) -> _Spilled:
-        self._file = self._file or tempfile.TemporaryFile(prefix="mcdist-")
-        spilled = _Spilled(self._file.tell(), values.dtype, values.shape)
-        self._file.write(values.data)
-        return spilled
+    def _as_they_come(self, parser: Parser, parts: list[Any], crew: Crew) -> None:
+        self._begin(parser, is_sorted=False)
+        recipes = [functools.partial(passes.as_they_come, parser, part, part is parts[0]) for part in parts]
+        numberings = []
+        with contextlib.closing(crew.keep(recipes)) as kept:
+            for (reader, grouping), stored in kept:
+                numberings.append(self.parser.merge(reader))
+                self._add(grouping, stored, numberings[-1])
+        self._label(numberings)
+        self._finish()
 
-    def _chunk(self, index: int) -> Chunk:
-        def read(values: Any) -> np.ndarray:
-            if not isinstance(values, _Spilled):
-                return values
-            self._file.seek(values.offset)
-            return np.fromfile(self._file, values.dtype, np.prod(values.shape)).reshape(values.shape)
+    def _sort(self, parser: Parser, parts: list[Any], crew: Crew) -> None:
+        piles, are_text = self._dealt(parser, parts, crew, as_text=False)
+        groups, checker = [piles] if parser.is_whole else [[pile] for pile in piles], self.parser.without_labels()
+        recipes = [functools.partial(passes.sorting, checker, group, are_text, group is groups[0]) for group in groups]
+        with contextlib.closing(crew.keep(recipes)) as kept:
+            for grouping, stored in kept:
+                self._add(grouping, stored, {})
+        self._finish()
 
-        return {name: read(values) for name, values in self._chunks[index].items()}
+    def _dealt(self, parser: Parser, parts: list[Any], crew: Crew, as_text: bool) -> tuple[list[list[Stored]], bool]:
+        """The rows in piles by their ids, and whether those are ordered as text."""
+        self._begin(parser, is_sorted=True)
+        recipes: list[Any] = [functools.partial(passes.with_keys, parser, part, as_text) for part in parts]
+        unsorted, numberings, samples = [], [], []
+        with contextlib.closing(crew.keep(recipes, once=True)) as kept:
+            for (reader, sample), stored in kept:
+                numberings.append(self.parser.merge(reader))
+                unsorted.append(stored)
+                samples += sample
+        keys, are_text = zip(*samples, strict=True)
+        if any(are_text) and not all(are_text):
+            unsorted.clear()
+            return self._dealt(parser, parts, crew, as_text=True)
+        self._label(numberings)
+        lowest = shuffle.bounds(keys, self.parser.rows_read)
+        recipes = [functools.partial(passes.dealing, *part, lowest) for part in zip(unsorted, numberings, strict=True)]
+        return crew.deal(recipes, len(lowest)), are_text[0]
 
-    def _label(self, more_actions: Sequence[str], own: Space | None) -> None:
-        numbers = self.parser.action_numbers
-        logged = list(numbers.numbers)
+    def _begin(self, parser: Parser, is_sorted: bool) -> None:
+        self.parser = parser.for_part(None)
+        self._grouping = Grouping(self.parser, is_sorted, is_first=True)
+        self._pieces: list[Piece] = []
+        self._firsts = [0]  # how many episodes start before each piece
+        self._openers: list[tuple[set[int], passes.Numbering]] = []
+        self._digests: list[str] = []
+        self.shard_stops: list[int] = []
+        self._shard_rows = 0
+
+    def _add(self, part: Grouping, stored: list[Stored], numbering: passes.Numbering) -> None:
+        if not part.sizes:
+            return
+        opens, (rows, starts) = self._grouping.join(part), np.array(part.sizes).T
+        starts[0] += opens
+        firsts = (self._firsts[-1] + starts.cumsum()).tolist()
+        for number, size in enumerate(rows, 1):
+            self._shard_rows += size
+            if self._shard_rows >= SHARD_ROWS[number < len(rows)]:
+                self._shard_rows, self.shard_stops = 0, [*self.shard_stops, firsts[number - 1]]
+        self._firsts += firsts[-len(stored) :]
+        self._pieces += [Piece(chunks, opens and chunks is stored[0], numbering) for chunks in stored]
+        self._openers.append((part.openers, numbering))
+        self._digests += part.digests
+
+    def _label(self, numberings: list[passes.Numbering]) -> None:
+        """Put the labels in order, and the parts' numberings in step with that."""
+        parser, own = self.parser, self.parser.space
+        if not parser.rows_read:
+            raise McdistError("The log has no rows.")
+        parser.spelling.settle_doubts()
+        counts = parser.counting.total(parser.shape)
         if own:
-            actions, action_number = own.actions, np.array(logged, np.uint32)
-            states, state_number = own.states, np.arange(len(own.states), dtype=np.uint32)
+            states, actions = own.states, own.actions
+            final = {"state": np.arange(len(states)), "action": np.arange(len(actions))}
         else:
-            numbers.number(list(more_actions))
-            actions, action_number = numbers.finish("action")
-            states, state_number = Labels({"state": ["*"]}), np.zeros(1, np.uint32)
-            if self.has_states:
-                states, state_number = self.parser.state_numbers.finish("state")
+            parser.interners["action"].number(list(self.more_actions))
+            states, final = Labels({"state": ["*"]}), {"state": np.arange(1)}
+            actions, final["action"] = parser.interners["action"].finish("action")
+            if parser.interners["state"].numbers:
+                states, final["state"] = parser.interners["state"].finish("state")
         check_size(len(states), len(actions))
-        seen = np.zeros((len(states), len(actions), 4))
-        seen[np.ix_(state_number, action_number[: len(logged)])] = self._seen[: len(states), : len(logged)]
-        self.count, self.usual, self.least, self.greatest = seen.transpose(2, 0, 1).copy()
-        if not self.parser.needs_behavior:
-            self.usual = self.count / np.maximum(self.count.sum(axis=1, keepdims=True), 1)
-        self.space = own or Space(
-            states, actions, np.broadcast_to(self.count.any(axis=0), self.count.shape), closed=False
-        )
-        self.start_state = int(state_number[min(self._openers)]) if len(self._openers) == 1 else None
-        self.numbering = Numbering(state_number * np.uint32(len(actions)), action_number)
-        del self._seen
-        self.column_labels, self.renumbering = {}, {}
-        for name, (_, kind) in self.parser.further.items():
-            if kind == "labels":
-                self.column_labels[name], order = self.parser.label_numbers[name].finish(name)
-                self.renumbering[FURTHER + name] = order.astype(np.int32)
-            elif kind in ("state", "action"):
-                self.renumbering[FURTHER + name] = np.append(state_number if kind == "state" else action_number, -1)
+        self.has_states = bool(own or parser.interners["state"].numbers)
+        self.column_labels = {}
+        for name, column in parser.further.items():
+            if column.kind == "labels":
+                self.column_labels[name], final[f"+{name}"] = parser.interners[f"+{name}"].finish(name)
+        final = {name: np.append(numbers, -1).astype(np.int32) for name, numbers in final.items()}
+        for numbering in numberings:
+            numbering |= {name: final[parser.coded[name]][numbers] for name, numbers in numbering.items()}
+        self._digests += [fingerprint(*numbering.values()) for numbering in numberings]
+        shape = len(states), len(actions)
+        self.counts = Counts.of(shape, final["state"][counts.state], final["action"][counts.action], *counts[2:])
+        self.visits = np.bincount(self.counts.state, self.counts.rows, len(states))
+        logged = np.bincount(self.counts.action, minlength=len(actions)) > 0
+        self.space = own or Space(states, actions, np.broadcast_to(logged, shape), closed=False)
+
+    def _finish(self) -> None:
+        self._grouping.finish()
+        self.episodes, self.steps = self._firsts[-1], self.parser.rows_read
+        openers = {int(own["state"][x]) if "state" in own else x for states, own in self._openers for x in states}
+        self.start_state = openers.pop() if len(openers) == 1 else None
+
+    def stretch(self, first: int, stop: int) -> Stretch:
+        """Episodes first to stop - 1. The last of them goes on until another starts."""
+        begin, end = bisect.bisect_right(self._firsts, first) - 1, bisect.bisect_right(self._firsts, stop)
+        pieces = self._pieces[begin:end]
+        if pieces[-1].opens and self._firsts[begin + len(pieces) - 1] == stop:
+            pieces.pop()
+        return Stretch(pieces, first - self._firsts[begin], stop - first)
 
     def pieces(self, first: int, stop: int) -> list[Chunk]:
-        """Episodes first to stop - 1, in a few chunks.
-
-        A chunk without `behavior` has each pair's `usual` probability.
-        """
-        pieces = []
-        for index in range(bisect.bisect_right(self._firsts, first) - 1, bisect.bisect_left(self._firsts, stop)):
-            chunk = self._chunk(index)
-            begin, end = max(first - self._firsts[index], 0), stop - self._firsts[index]
-            lengths, cut = chunk.pop("lengths"), chunk.pop("cut")
-            steps = slice(int(lengths[:begin].sum()), int(lengths[:end].sum()))
-            piece = {name: values[steps] for name, values in chunk.items()}
-            piece |= {name: numbers[piece[name]] for name, numbers in self.renumbering.items()}
-            pieces.append({**piece, "lengths": lengths[begin:end], "cut": cut[begin:end]})
-        return pieces
+        return list(self.stretch(first, stop).chunks())
 
     def digest(self) -> str:
-        chunks = (fingerprint(*self._chunk(index).values()) for index in range(len(self._chunks)))
-        return fingerprint(self.space.identity(), self.numbering, self.usual, *self.renumbering.values(), *chunks)
+        return fingerprint(self.space.identity(), self._digests)
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""
         states, names = self.space.states, self.parser.state_names
-        for rows in self.parser.rows() if self.has_states else ():
+        for rows in replace(self._whole).rows() if self.has_states else ():
             found = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True))) == state
             if found.any():
                 return rows.error(int(found.argmax()), names[0], why)

@@ -64,7 +64,7 @@ class Actor:
         if hasattr(self, "worker"):
             self.worker.job.source.close()
 
-    def run(self, shards: bytes, snapshot: bytes | None) -> tuple[float, list[Any]]:
+    def run(self, shards: list[Shard], snapshot: bytes | None) -> tuple[float, list[Any]]:
         """The seconds taken, and each shard's tally."""
         if self.trouble:
             return 0.0, [self.trouble]
@@ -72,7 +72,7 @@ class Actor:
         results: list[Any] = []
         policies: Snapshot | None = pickle.loads(snapshot) if snapshot else None
         try:
-            for shard in pickle.loads(shards):
+            for shard in shards:
                 results.append(self.worker.run(shard, policies))
         except (McdistError, OSError) as error:
             results.append(error)
@@ -174,7 +174,7 @@ class Cluster:
         return actor.release.remote().future()
 
     def run(self, actor: Any, shards: list[Shard], snapshot: Any) -> Future[Any]:
-        return actor.run.remote(pickle.dumps(shards, 5), snapshot).future()
+        return actor.run.remote(shards, snapshot).future()
 
     def share(self, value: Any) -> Any:
         """Pickled by us, so that arrays arrive writable and the user's own modules travel with them."""
@@ -202,17 +202,21 @@ class Cluster:
 
     def check_folders(self, folders: list[Any]) -> None:
         """Ask every node, before any work. Nodes that join later are asked as their actors load."""
-        if self.private or not folders:
+        for error in filter(None, self.ask_nodes(_unshared, folders, "CPU") if folders else ()):
+            raise error
+
+    def ask_nodes(self, question: Callable[[Any], Any], about: Any, resource: str = "memory") -> Iterator[Any]:
+        """The answer of each node that has the resource."""
+        if self.private:
             return
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
 
-        probe: Callable[..., Any] = self.ray.remote(num_cpus=0, max_retries=0)(_unshared).options
-        nodes = [n["NodeID"] for n in self.ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
-        asked = [probe(scheduling_strategy=OnNode(node, soft=False)).remote(folders) for node in nodes]
+        probe: Callable[..., Any] = self.ray.remote(num_cpus=0, max_retries=0)(question).options
+        nodes = [n["NodeID"] for n in self.ray.nodes() if n["Alive"] and n["Resources"].get(resource)]
+        asked = [probe(scheduling_strategy=OnNode(node, soft=False)).remote(about) for node in nodes]
         for answer in self.ray.wait(asked, num_returns=len(asked), timeout=20)[0] if asked else ():
             with contextlib.suppress(self.ray.exceptions.RayError):  # a lost node will run nothing
-                if error := self.ray.get(answer):
-                    raise error
+                yield self.ray.get(answer)
 
     def close(self) -> None:
         global _current

@@ -1,0 +1,56 @@
+"""Cuts a table into parts that workers can read by themselves. The cuts follow from the data alone."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from mcdist.io.tables.folders import TableFile
+from mcdist.io.tables.frames import is_table
+from mcdist.io.tables.read import READERS, csv_rows, files_of, parquet_rows
+
+PART_ROWS = 1 << 19
+PART_BYTES = 1 << 24
+PARQUET_SHRINKS = 8  # about so many times smaller than text
+
+
+def split(source: Any) -> list[Any]:
+    """Each part is a source for `read_rows`. Only the whole gives true row numbers."""
+    if is_table(source):
+        in_memory = hasattr(type(source), "iloc") or hasattr(type(source), "height") or isinstance(source, pa.Table)
+        firsts = range(0, len(source), PART_ROWS) if in_memory else ()
+        return [getattr(source, "iloc", source)[first : first + PART_ROWS] for first in firsts] or [source]
+    parts: list[list[TableFile]] = []
+    room = 0
+    for listed in files_of(source):
+        file = listed._replace(stamp=(stamp := listed.location.stamp()))
+        reader, size = READERS.get(file.suffix), stamp[0]
+        weight = size if reader is csv_rows and file.is_plain else size * PARQUET_SHRINKS
+        spans = list(_spans(file, size)) if weight > PART_BYTES else []
+        if len(spans) > 1:
+            parts += [[file._replace(span=span)] for span in spans]
+            room = 0
+            continue
+        if weight >= room:
+            parts.append([])
+            room = PART_BYTES
+        parts[-1].append(file)
+        room -= weight
+    return parts
+
+
+def _spans(file: TableFile, size: int) -> Iterator[range]:
+    """Of row groups, or of bytes."""
+    if READERS.get(file.suffix) is parquet_rows:
+        import pyarrow.parquet as pq
+
+        metadata, first, rows = pq.read_metadata(file.location.open()), 0, 0
+        for stop in range(1, metadata.num_row_groups + 1):
+            rows += metadata.row_group(stop - 1).num_rows
+            if rows >= PART_ROWS or stop == metadata.num_row_groups:
+                yield range(first, stop)
+                first, rows = stop, 0
+    elif READERS.get(file.suffix) is csv_rows and file.is_plain:
+        count = -(-size // PART_BYTES)
+        yield from itertools.starmap(range, itertools.pairwise(size * i // count for i in range(count + 1)))

@@ -1,0 +1,109 @@
+"""Runs the passes over a log on this machine's threads, and keeps what they make: in memory, and past that on disk."""
+
+import contextlib
+import functools
+import os
+import pickle
+import tempfile
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+MEMORY = 300 << 20  # bytes, for each pass
+Chunk = dict[str, np.ndarray]
+Recipe = Callable[[], Generator[Any, None, Any]]  # yields chunks, the same each time, and may return a summary
+Stored = Callable[[], Iterator[Chunk]]
+
+
+def _used_up(chunks: list[Chunk]) -> Iterator[Chunk]:
+    yield chunks.pop()
+
+
+class _Shelf:
+    """What is needed only `once` is freed as it is taken."""
+
+    def __init__(self, once: bool) -> None:
+        self.take: Any = _used_up if once else iter
+        self.held, self.lock = 0, threading.Lock()
+
+    @functools.cached_property
+    def file(self) -> Any:
+        return tempfile.TemporaryFile(prefix="mcdist-")
+
+    def put(self, chunk: Chunk) -> Stored:
+        with self.lock:
+            self.held += sum(values.nbytes for values in chunk.values())
+            if self.held < MEMORY:
+                return functools.partial(self.take, [chunk])
+        packed = pickle.dumps(chunk, 5)
+        with self.lock:
+            spilled = _Spilled(self.file, self.file.tell(), len(packed))
+            self.file.write(packed)
+            self.file.flush()
+        return spilled
+
+
+class _Spilled:
+    def __init__(self, file: Any, offset: int, size: int) -> None:
+        self.file, self.offset, self.size = file, offset, size
+
+    def __call__(self) -> Iterator[Chunk]:
+        yield pickle.loads(os.pread(self.file.fileno(), self.size, self.offset))  # the file has no name, so is ours
+
+    def __reduce__(self) -> Any:
+        return functools.partial, (iter, list(self()))
+
+
+def follow(recipe: Recipe, take: Callable[[Any], Any]) -> Any:
+    """Give each of the recipe's chunks to `take`, and return its summary."""
+    with contextlib.closing(recipe()) as chunks:
+        while True:
+            try:
+                take(next(chunks))
+            except StopIteration as end:
+                return end.value
+
+
+class Crew:
+    def __init__(self, workers: int = 1) -> None:
+        self.workers = workers
+
+    def for_parts(self, parts: Sequence[Any]) -> "Crew":
+        """A crew that can read these."""
+        return self
+
+    def keep(self, recipes: Sequence[Recipe], once: bool = False) -> Generator[tuple[Any, list[Stored]], None, None]:
+        """In order, each recipe's summary and its chunks, which are stored one by one or else all as one."""
+        return self._map(recipes, _Shelf(once).put)
+
+    def deal(self, recipes: Sequence[Recipe], piles: int) -> list[list[Stored]]:
+        """The recipes yield the number of a pile with each chunk. Returns the piles."""
+        shelf, dealt = _Shelf(once=True), list[list[Stored]]([] for _ in range(piles))
+        for _, chunks in self._map(recipes, lambda made: (made[0], shelf.put(made[1]))):
+            for pile, stored in chunks:
+                dealt[pile].append(stored)
+        return dealt
+
+    def _map(self, recipes: Sequence[Recipe], store: Callable[[Any], Any]) -> Generator[tuple[Any, Any], None, None]:
+        stopped = threading.Event()
+
+        def run(recipe: Recipe) -> tuple[Any, list[Any]]:
+            def take(chunk: Any) -> None:
+                if stopped.is_set():
+                    raise KeyboardInterrupt
+                kept.append(store(chunk))
+
+            kept: list[Any] = []
+            return follow(recipe, take), kept
+
+        if min(self.workers, len(recipes)) == 1:
+            yield from map(run, recipes)
+            return
+        with ThreadPoolExecutor(self.workers, "mcdist") as pool:
+            try:
+                yield from pool.map(run, recipes)
+            finally:
+                stopped.set()

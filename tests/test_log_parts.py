@@ -1,0 +1,166 @@
+"""A log that is read in parts gives the answers and the messages of one that is read whole."""
+
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from helpers import answer, refused, values_of
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mcdist
+from mcdist.io.tables import parts, read
+from mcdist.policies import base
+from mcdist.problems.log import counts, crew, evidence, shuffle, staged
+from mcdist.problems.log.parse import Parser
+
+TARGET = {"s0": {0: 0.2, 1: 0.8}, "*": {0: 0.5, 1: 0.3, 2: 0.2}}
+
+
+def random_log(seed, episodes=30, ids=int, shuffled=False):
+    rng = np.random.default_rng(seed)
+    lengths = rng.choice([1, 2, 3, 25], episodes)
+    rows, step = lengths.sum(), np.concatenate(list(map(np.arange, lengths)))
+    columns = {
+        "episode": list(map(ids, np.repeat(np.arange(episodes) - 3, lengths))),
+        "step": step,
+        "state": [f"s{x}" for x in rng.integers(9, size=rows)],
+        "action": rng.integers(3, size=rows),
+        "reward": rng.normal(size=rows).round(3),
+        "behavior_prob": rng.uniform(0.2, 0.4, rows),
+        "target_prob": rng.uniform(0.2, 0.4, rows).round(2),
+        "terminated": (step == np.repeat(lengths, lengths) - 1) & (rng.random(rows) < 0.8),
+    }
+    return pd.DataFrame(columns).sample(frac=1, random_state=seed) if shuffled else pd.DataFrame(columns)
+
+
+def saved(log, form):
+    if form == "csv":
+        log.to_csv("log.csv", index=False)
+    if form == "parquet":
+        pq.write_table(pa.table(log), "log.parquet", row_group_size=9)
+    return log if form == "frame" else f"log.{form}"
+
+
+def cut_small(patch):
+    for module, name, value in (
+        (parts, "PART_ROWS", 17),
+        (parts, "PART_BYTES", 900),
+        (read, "BATCH_ROWS", 7),
+        (shuffle, "PILE_ROWS", (20, 20)),
+        (shuffle, "SAMPLED", 3),
+        (staged, "SHARD_ROWS", (30, 50)),
+        (crew, "MEMORY", 3000),
+    ):
+        patch.setattr(module, name, value)
+
+
+def is_read_in_parts(data):
+    return not staged.StagedLog(Parser(data, {}, needs_behavior=True), []).parser.is_whole
+
+
+FORMS = ["frame", "csv", "parquet"]
+IDS = [int, "a long name, {:+04}".format, lambda number: str(number) if number < 20 else f"é{number}"]
+SETTINGS = [{}, {"target": TARGET, "gamma": 0.9, "values": "actions", "step_size": 0.1}, {"episodes": 11}]
+
+
+@pytest.mark.parametrize(("form", "ids"), [*zip(FORMS, IDS, strict=True), ("csv", int), ("csv", IDS[2])])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_parts_and_workers_change_nothing(form, ids, shuffled, monkeypatch):
+    data = saved(random_log(0, ids=ids, shuffled=shuffled), form)
+    wholes = [mcdist.evaluate(data, **more) for more in SETTINGS]
+    cut_small(monkeypatch)
+    assert is_read_in_parts(data)
+    for more, whole in zip(SETTINGS, wholes, strict=True):
+        one, three = (mcdist.evaluate(data, **more, workers=workers) for workers in (1, 3))
+        assert answer(one) == answer(three) and (one.steps, one.truncated) == (whole.steps, whole.truncated)
+        assert values_of(one) == pytest.approx(values_of(whole), rel=1e-11)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 1000), st.booleans(), st.integers(1, 12))
+def test_sums_by_episode_give_what_rows_give(seed, shuffled, shard_size):
+    log = random_log(seed, 12, shuffled=shuffled)
+    by_episode = log.assign(ratio=log.target_prob / log.behavior_prob).groupby("episode")
+    expected = (by_episode.ratio.prod() * by_episode.reward.sum()).mean()
+    with pytest.MonkeyPatch.context() as patch:
+        cut_small(patch)
+        for more in ({}, {"return_range": [-99, 99]}):
+            result = mcdist.evaluate(log, shard_size=shard_size, **more)
+            assert values_of(result)["ordinary"] == pytest.approx(expected) and result.steps == len(log)
+
+
+def test_sums_hide_no_gap_and_lose_no_weight():
+    log = pd.DataFrame({"episode": 0, "action": "a", "reward": [1] * 400, "behavior_prob": 0.9, "target_prob": 0.01})
+    assert values_of(mcdist.evaluate(log))["weighted"] == pytest.approx(400)
+    with refused("actions other than a"):
+        mcdist.evaluate(log.assign(behavior_prob=1))
+
+
+@pytest.mark.parametrize(("form", "shuffled"), [("frame", False), ("csv", True), ("parquet", False)])
+@pytest.mark.parametrize(("column", "cell"), [("reward", np.inf), ("step", 70), ("terminated", True), ("state", None)])
+def test_a_fault_is_named_alike_wherever_the_parts_meet(form, shuffled, column, cell, monkeypatch):
+    good = random_log(1, 12, shuffled=shuffled)
+    for row in np.flatnonzero(good.step < good.groupby("episode").step.transform("max"))[12:18:2]:
+        log = good.copy()
+        log.loc[log.index[row], column] = cell
+        data, messages = saved(log, form), []
+        for cutting in (lambda patch: None, cut_small):
+            with monkeypatch.context() as patch, refused(r"row \d+, column") as caught:
+                cutting(patch)
+                mcdist.evaluate(data)
+            messages.append(str(caught.value))
+        assert messages[0] == messages[1]
+
+
+def test_what_only_the_whole_shows(monkeypatch):
+    cut_small(monkeypatch)
+    log = random_log(2)
+    Path("log.csv").write_text(log.assign(note="one\ntwo\n" * 9).to_csv(index=False))
+    assert values_of(mcdist.evaluate("log.csv")) == pytest.approx(values_of(mcdist.evaluate(log)))
+    with refused("starts at step 1, not 0"):
+        mcdist.evaluate(log.assign(step=log.step + (log.episode > 10)))
+    with refused("same number as"):
+        mcdist.evaluate(log.assign(state=np.where(log.index < 34, "1.1", "1.10")))
+    Path("days").mkdir()
+    for day in range(2):
+        log.drop(columns=["step", "terminated"]).to_csv(f"days/{day}.csv")
+    with refused("Both days/0.csv and days/1.csv have an episode -3"):
+        mcdist.evaluate("days")
+
+
+@pytest.mark.parametrize("behavior", [None, "estimate"])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"target": TARGET, "target_epsilon": 0.1, "estimators": ["weighted", "doubly_robust"]},
+        {"target": lambda state: int(state[1]) % 3, "blend": [0.5], "values": "states"},
+        {"targets": {"even": "uniform", "row": [0.1, 0.2, 0.7], "table": np.eye(3)[[0, 1, 2] * 3]}},
+    ],
+)
+def test_tables_in_slices_give_the_same_bits(behavior, more, monkeypatch):
+    log = random_log(3, 40).query("state != 's1' or action != 1").drop(columns=["step", "terminated"])
+    whole = mcdist.evaluate(log, behavior=behavior, **more)
+    monkeypatch.setattr(base, "HELD_PAIRS", 4)
+    monkeypatch.setattr(counts, "DENSE", 4)
+    monkeypatch.setattr(evidence, "SLICE", 6)
+    assert answer(mcdist.evaluate(log, behavior=behavior, **more)) == answer(whole)
+
+
+def test_memory_follows_the_pairs_that_occur(monkeypatch):
+    state = np.arange(20_000)
+    log = pa.table({"state": state, "action": state % 500, "reward": state % 2})
+    policy = pa.table({"state": state, "action": state % 500})
+    more = {"columns": {"episode": None}, "behavior": "estimate", "target": policy, "target_epsilon": 0.5}
+    mcdist.evaluate(log[:9], **more)
+    monkeypatch.setattr(evidence, "MOST_LISTED", 1000)
+    tracemalloc.start()
+    result = mcdist.evaluate(log, **more)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 20_000 * 500 / 2 and len(result.unsupported) == 1000
+    assert result.unsupported_mass == pytest.approx(0.5 * 499 / 500)
