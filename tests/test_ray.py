@@ -153,11 +153,14 @@ class Flaky(Corridor):
     def __init__(self, deadly):
         super().__init__()
         self.learner, self.deadly = os.getpid(), deadly
+        self.spared = 500  # steps, so that an actor passes its check first
 
     def step(self, action):
         self.broken = os.getpid() != self.learner
         if self.broken and self.deadly:
-            os._exit(1)
+            self.broken, self.spared = False, self.spared - 1
+            if self.spared < 0:
+                os._exit(1)
         return super().step(action)
 
 
@@ -169,7 +172,7 @@ def test_an_error_in_user_code_fails_at_once_and_shows_once():
 
 def test_retries_are_bounded():
     with refused("10 actors have died"):
-        mcdist.evaluate(Flaky(deadly=True), executor="ray", episodes=10, workers=2)
+        mcdist.evaluate(Flaky(deadly=True), executor="ray", episodes=1e4, shard_size=1e4, workers=2)
 
 
 @pytest.mark.parametrize("how", ["executor=ray", "executor=ray hydra/launcher=ray", "hydra/launcher=ray"])

@@ -24,7 +24,8 @@ Tasks (task=)
 
 Envs (env=), or data=FILE|FOLDER|URI for saved episodes or a log
   blackjack (env.naturals=ignore|win), blackjack_cards, infinite_variance, self_loop, icu_sepsis,
-  gym (env.id, env.kwargs.NAME, env.state_of), table (env.path, env.starts), python (env.factory)
+  gym (env.id, env.kwargs.NAME, env.state_of, env.vector, env.num_envs, env.mask),
+  table (env.path, env.starts), python (env.factory, and the same as gym)
 
 Presets (experiment=)
 {presets}

@@ -67,8 +67,8 @@ class FunctionPolicy(Policy):
     def _refuse_drawing(self) -> None:
         if self.draws:
             raise McdistError(
-                "A policy that takes rng draws its own action, so it runs only on-policy, in a Simulator. "
-                "Return the probabilities of the actions instead."
+                "A policy that takes rng draws its own action, so it runs only on-policy, in a Simulator "
+                "or a Gymnasium env. Return the probabilities of the actions instead."
             )
 
     def make_table(self, space: Space) -> np.ndarray:

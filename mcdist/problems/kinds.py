@@ -14,7 +14,7 @@ from mcdist.problems.simulator.problem import SimulatorProblem
 from mcdist.problems.table.problem import TableProblem
 from mcdist.settings.groups import OF_A_LOG, Settings, plain
 
-KINDS: list[type[Problem]] = [TableProblem, SimulatorProblem, GymProblem, SavedProblem, LogProblem]
+KINDS: list[type[Problem]] = [GymProblem, TableProblem, SimulatorProblem, SavedProblem, LogProblem]
 
 
 def recognise_problem(given: Any, settings: Settings) -> Problem:

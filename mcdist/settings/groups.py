@@ -183,7 +183,7 @@ class ExecutionSettings:
 
     executor: ExecutorName = setting("auto", checks.one_of(ExecutorName), "local",
         "`local` (threads) or `ray`. `auto` is `ray` inside a Ray job, with an `address`, "
-        "or past 2 million steps of plain Python.")
+        "or once a run in plain Python shows that Ray would finish it sooner.")
     workers: int | None = setting(None, checks.whole(1, 100_000), 4,
         "Threads or actors; by default one for each CPU. An env in plain Python gets one thread.")
     address: str | None = setting(None, checks.text, "head:6379",

@@ -13,6 +13,9 @@ def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     if not {"runs", "method"} <= stored.keys():
         return stored
     settings = {name: stored.get(name, DEFAULTS.get(name)) for name in now}
+    for name in ("env", "states_of"):
+        if isinstance(env := settings.get(name), dict) and "state_of" in env and "vector" in (now[name] or ()):
+            settings[name] = env | {"vector": "auto", "num_envs": None, "mask": False}
     if settings.get("visits") == "first" and now["visits"] is None:  # the default, which control now chooses
         settings["visits"] = None
     if stored["targets"] and stored["behavior"] is None and now.get("behavior") == "average":  # the default then
