@@ -87,12 +87,12 @@ def check_clusters(runs):
         yield report("its difference", [each.difference["weighted"] for each in results], 0.2)[1] <= 0.07
 
 
-def check_features(runs):
+def check_features(runs, sizes=((5000, 1), (20_000, 3))):
     settings = {"target": by_age, "features": FEATURES, "behavior": "estimate", "estimators": ["doubly_robust"]}
-    for steps in (1, 3):
-        logs, truth = [confounded_log(seed, steps=steps) for seed in range(runs)], true_value(steps)
+    for episodes, steps in sizes:
+        logs, truth = (confounded_log(seed, episodes, steps) for seed in range(runs)), true_value(steps)
         estimates = [mcdist.evaluate(log, **settings).estimates["doubly_robust"] for log in logs]
-        yield report(f"doubly robust, episodes of {steps}", estimates, truth)[0] >= 0.9
+        yield report(f"doubly robust, {episodes:,} episodes of {steps}", estimates, truth)[0] >= 0.9
 
 
 if __name__ == "__main__":

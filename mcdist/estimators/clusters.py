@@ -5,6 +5,7 @@ it is squared (Liang and Zeger, 1986), and those sums are judged as a small samp
 """
 
 import numpy as np
+import pyarrow as pa
 
 from mcdist.estimators import groups, moments, small_sample
 from mcdist.estimators.base import Estimator, Slot
@@ -13,7 +14,7 @@ from mcdist.estimators.gate import Figures, Gate, Why, figures
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.tally import Part, Tally
 
-X, D, EPISODES = range(3)
+CLUSTER, X, D, EPISODES = range(4)
 NOT_FOR_CLUSTERS = "The episodes are clustered, and this has no error that allows for it."
 
 
@@ -35,34 +36,39 @@ class ClusterSums(Tally):
     heeds_repeats = True
 
     def __init__(self, slot: Slot, inner: Estimator) -> None:
-        self.slot, self.inner, self.records = slot, inner, np.zeros((0, 3))
+        self.slot, self.inner, self.records = slot, inner, np.zeros((0, 4))
 
     def begin(self, ends: np.ndarray) -> None:
-        self.parts: list[Part] = []
+        self.pieces: list[np.ndarray] = []
 
     def add(self, batch: Batch) -> None:
-        clusters, place = np.unique(groups.of_episodes(batch.block, "cluster"), return_inverse=True)
         x, d = self.inner.by_episode(batch).plain()
         times = np.ones(len(x)) if batch.repeats is None else batch.repeats
-        sums = [np.bincount(place, terms) for terms in (times * x, times * d, times)]
-        self.parts.append(Part(clusters.astype(np.int64), np.column_stack(sums)))
+        self.pieces.append(np.column_stack([groups.of_episodes(batch.block, "cluster"), times * x, times * d, times]))
 
     def drain(self) -> Part:
-        return Part(*map(np.concatenate, zip(*self.parts, strict=True)))
+        return Part(np.zeros(1, np.int64), _pooled(self.pieces))
 
     def merge(self, part: Part) -> None:
-        self.records = moments.grown(self.records, int(part.keys.max()) + 1)
-        np.add.at(self.records, part.keys, part.records)
+        self.records = _pooled([self.records, part.records])
 
     def summary(self, gamma: float) -> np.ndarray:
         return self.records[self.records[:, EPISODES] > 0]
 
 
-def influence(sums: np.ndarray) -> np.ndarray:
-    """A term for each cluster, whose mean has the error of the estimate."""
+def _pooled(pieces: list[np.ndarray]) -> np.ndarray:
+    """One record for each cluster, in the order of their first coming, which is the same in every tally."""
+    records = np.concatenate(pieces)
+    clusters = pa.array(records[:, CLUSTER]).dictionary_encode()
+    sums = [np.bincount(clusters.indices, records[:, field]) for field in (X, D, EPISODES)]
+    return np.column_stack([clusters.dictionary, *sums])
+
+
+def influence(sums: np.ndarray, x: int = X, d: int = D) -> np.ndarray:
+    """A term for each cluster, whose mean has the error of the ratio of two fields' sums."""
     with np.errstate(all="ignore"):
-        value = sums[:, X].sum() / sums[:, D].sum()
-        return (sums[:, X] - value * sums[:, D]) / sums[:, D].mean()
+        value = sums[:, x].sum() / sums[:, d].sum()
+        return (sums[:, x] - value * sums[:, d]) / sums[:, d].mean()
 
 
 def _figures(x: np.ndarray, d: np.ndarray | None = None) -> Figures:
@@ -75,7 +81,7 @@ def allow_for_clusters(reading: Reading, terms: np.ndarray, weighted: np.ndarray
     """Give a reading the error of the mean of `terms`. `weighted` has the sums of the weighted estimator."""
     weights = reading.gate.weights
     # A whole cluster may get one action, which widens the test of the mean weight too.
-    weight_error = _figures(influence(weighted[:, [D, EPISODES]])).stderr
+    weight_error = _figures(influence(weighted, D, EPISODES)).stderr
     square = weights.mean_weight**2 + weight_error**2 * (weights.count - 1)
     reading.gate.weights = weights._replace(weight_square=square)
     reading.verdict = reading.gate.verdicts()

@@ -24,10 +24,7 @@ from mcdist.problems.source import Needs
 from mcdist.results import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, TargetValue
 from mcdist.settings.groups import EstimateSettings
 
-NOT_ROBUST = (
-    "The behavior's probabilities are fitted, and their error is not allowed for. "
-    "Use estimators=[doubly_robust], with a fitted q_hat."
-)
+NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust, with a fitted q_hat, can have one."
 CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
 
 
