@@ -10,14 +10,18 @@ from mcdist.settings.groups import DEFAULTS
 
 def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """Stored settings, as a run with the settings `now` records them. 0.1 recorded those of every task."""
-    if not {"runs", "method"} <= stored.keys():
+    if not {"truth", "method"} <= stored.keys():
         return stored
     settings = {name: stored.get(name, DEFAULTS.get(name)) for name in now}
     for name in ("env", "states_of"):
         if isinstance(env := settings.get(name), dict) and "state_of" in env and "vector" in (now[name] or ()):
             settings[name] = env | {"vector": "auto", "num_envs": None, "mask": False}
-    if settings.get("visits") == "first" and now["visits"] is None:  # the default, which control now chooses
-        settings["visits"] = None
+    for name, default in (("visits", "first"), ("epsilon", 0.1)):  # which control now chooses
+        if settings.get(name) == default and now[name] is None:
+            settings[name] = None
+    unused = {"control": "runs", "solve": "epsilon"}.get(stored["task"])  # 0.1 ignored it there
+    if unused in settings:
+        settings[unused] = None
     if stored["targets"] and stored["behavior"] is None and now.get("behavior") == "average":  # the default then
         settings["behavior"] = "average"
     return settings

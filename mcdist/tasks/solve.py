@@ -36,9 +36,6 @@ def solve(problem: Problem, settings: Settings) -> Solution:
     target_table, behavior = target.table(model.space), policies.behavior.table(model.space)
 
     epsilon = settings.control.epsilon
-    if epsilon is None:  # the first release recorded control's, and its runs must still be recognised
-        del settings.record["epsilon"]
-
     unsampled = Sampling(_Unsampled(process, [target_table, behavior]), {})
     with Run(Solution, problem, unsampled, settings, 0, ["values", "policy"], policies.run_user_code) as run:
         if run.finished:

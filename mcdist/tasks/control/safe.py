@@ -28,7 +28,16 @@ from mcdist.tasks.targets import check_range, make_request, nullable, targets_of
 FOLDS, HELD_OUT = 3, 3  # the log's last third judges the policy, and the rest is cut in three to choose min_count
 MIN_COUNTS = (80, 40, 20, 10)
 MOST_ROUNDS = 30
-SETTINGS_OF_OTHERS = ("baseline", "epsilon", "final_epsilon", "runs", "round_size", "visits", "step_size")
+SETTINGS_OF_OTHERS = (
+    "behavior_epsilon",
+    "baseline",
+    "epsilon",
+    "final_epsilon",
+    "runs",
+    "round_size",
+    "visits",
+    "step_size",
+)
 
 
 def improved(counted: CountedModel, behavior: np.ndarray, min_count: int, sign: int) -> tuple[np.ndarray, int]:

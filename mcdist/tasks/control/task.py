@@ -51,10 +51,6 @@ def control(problem: Problem, settings: Settings) -> Control:
     methods = [method for method in (settings.control.method, settings.control.baseline) if method]
     attempts = list(itertools.product(range(settings.study.runs or 1), methods))
     samplings = [training.sampling(method, run) for run, method in attempts]
-    # The first release's records must still match, and they are known by having both `runs` and `method`.
-    settings.record["epsilon"] = _epsilon(settings)
-    if runs := settings.record.pop("runs"):
-        settings.record["control_runs"] = runs
     if settings.control.focus:  # the starts move, so no one table describes the saved episodes
         samplings[0].origin = replace(samplings[0].origin, process=None, exploring=False)
 
