@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from chaos import count_saved
 from helpers import ROOT, answer, needs_namespaces
+from logs import write_large
 from test_faults import EPISODES, WORDS, executor, undisturbed
 
 pytestmark = [needs_namespaces, pytest.mark.slow]
@@ -87,3 +88,24 @@ def test_an_unshared_folder_a_full_cluster_and_a_node_that_joins():
     """)
     assert "cannot see" in printed and "episodes-" not in Path("listing").read_text()
     assert "waiting for a free CPU" in Path("waiting.txt").read_text() and executor()["workers"] == 1
+
+
+def test_nodes_read_a_log_and_a_lost_one_changes_no_bit():
+    write_large("log.parquet", 6_000_000, shuffled=True)
+    script = """
+        import os, signal, mcdist
+        from mcdist.problems.log.parse import Parser
+        from mcdist.run.executor import Executor
+
+        def after_a_loss(*args, run=Executor.map, **kwargs):
+            os.kill(int(os.environ["WORKER_NODE"]), signal.SIGKILL)  # with half of the rows that were dealt
+            return run(*args, **kwargs)
+
+        mcdist.evaluate("log.parquet", values="states", out="local", report=False, executor="local")
+        Executor.map = after_a_loss
+        del Parser.batches  # on the learner alone
+        mcdist.evaluate("log.parquet", values="states", out="out", report=False, executor="ray")
+    """
+    Path("lose.py").write_text(textwrap.dedent(script))
+    on_two_nodes("python lose.py")
+    assert answer("out") == answer("local")

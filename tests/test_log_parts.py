@@ -94,6 +94,29 @@ def test_sums_by_episode_give_what_rows_give(seed, shuffled, shard_size):
             assert values_of(result)["ordinary"] == pytest.approx(expected) and result.steps == len(log)
 
 
+CELLS = ["0", "-0", "-3", "007", "1.10", "0.250", "2.500", "-.5", "1.", "1e-3", "", " 4", "a", '"b"', "é", "9" * 17]
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(CELLS)] * 2), min_size=1, max_size=3), st.sampled_from(["\n", "\r\n"]))
+def test_bare_lines_are_read_as_any_others(cells, ending):
+    rows = [("1", "0.3")] * 150 + cells + [("12", "-12.0625")]
+    lines = ["episode,action,reward,behavior_prob", *(f"{i},{a},{r},1" for i, (a, r) in enumerate(rows))]
+    Path("log.csv").write_bytes(ending.join(lines).encode())
+
+    def reading():
+        try:
+            log = staged.StagedLog(Parser("log.csv", {}, needs_behavior=True), [])
+        except mcdist.McdistError as error:
+            return str(error)
+        whole = shuffle.joined(log.pieces(0, log.episodes))
+        return log.space.actions.keys.take(whole["action"]).to_pylist(), whole["reward"].tolist()
+
+    expected = reading()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parts, "PART_BYTES", 900)
+        assert reading() == expected
+
+
 def test_sums_hide_no_gap_and_lose_no_weight():
     log = pd.DataFrame({"episode": 0, "action": "a", "reward": [1] * 400, "behavior_prob": 0.9, "target_prob": 0.01})
     assert values_of(mcdist.evaluate(log))["weighted"] == pytest.approx(400)

@@ -1,16 +1,20 @@
 """s3:// against moto's server, on loopback."""
 
 import logging
+from pathlib import Path
 
 import pytest
 from helpers import DATA, MAIN, answer, refused, values_of
 from moto.server import ThreadedMotoServer
+from test_log_parts import TARGET, random_log, saved
 from test_resume import stop_after
 
 import mcdist
 from mcdist import envs
 from mcdist.cli import main
 from mcdist.io.locations import Location
+from mcdist.io.tables import parts
+from mcdist.problems.log.parse import Parser
 from mcdist.run.ray import cluster
 
 
@@ -49,6 +53,19 @@ def test_a_log_and_a_sweep_of_studies(s3, capsys):
     assert main.run(["-m", "task=study", "episodes=10", "seed=0,1", "report=false", f"out={s3('sweep')}"]) == 0
     assert {"0/runs.parquet", "1/result.json", "summary.csv"} <= set(Location.of(s3("sweep")).files(recursive=True))
     assert "hunter2" not in "".join(capsys.readouterr())
+
+
+@pytest.mark.slow
+def test_workers_read_a_log_in_the_bucket_themselves(s3, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 900)
+    monkeypatch.setattr(parts, "PART_ROWS", 50)
+    for form, shuffled in (("csv", False), ("parquet", True)):
+        name = saved(random_log(0, shuffled=shuffled), form)
+        Location.of(s3(name)).write(Path(name).read_bytes())
+        expected = answer(mcdist.evaluate(name, target=TARGET, values="states"))
+        with monkeypatch.context() as patch:
+            patch.delattr(Parser, "batches")  # on the learner alone
+            assert answer(mcdist.evaluate(s3(name), target=TARGET, values="states", executor="ray")) == expected
 
 
 def test_a_bucket_is_overwritten_with_an_awkward_key(s3, capsys):

@@ -144,7 +144,9 @@ class Interner:
                 return numbers
             if values.min() >= 0 and (top := int(values.max())) < self.DIRECT:
                 self._direct = np.pad(self._direct, (0, (top + 1) * (top >= len(self._direct))), constant_values=-1)
-                new = np.unique(values[self._direct[values] < 0])
+                new = np.flatnonzero(
+                    (np.bincount(values.astype(np.int64, copy=False)) > 0) & (self._direct[: top + 1] < 0)
+                )
                 self._direct[new] = self.number([str(value) for value in new.tolist()])
                 return np.asarray(self._direct[values])
         coded = pc.dictionary_encode(labels)

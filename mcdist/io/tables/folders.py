@@ -33,6 +33,7 @@ class TableFile(NamedTuple):
     partition: dict[str, str | None]  # the columns in its path, as in year=2024/part-0.parquet
     span: range | None = None  # the row groups to read or, of text, the lines that start after a break in these bytes
     stamp: tuple[int, int | None] | None = None  # which a worker must find too
+    head: tuple[str, list[str]] | None = None  # its encoding and first lines, where they have been read
 
     @property
     def suffix(self) -> str:

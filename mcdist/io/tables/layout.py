@@ -33,7 +33,9 @@ def _is_number(cell: str) -> bool:
 
 def find_header(origin: str, lines: list[str], wanted: Wanted) -> Header:
     """The first line and the separator that give the most columns that are wanted, and then the most columns."""
-    candidates = [Header(i, mark, fields(line, mark)) for i, line in enumerate(lines) for mark in SEPARATORS]
+    candidates = [
+        Header(i, mark, fields(line, mark)) for i, line in enumerate(lines) for mark in SEPARATORS if mark in f"{line},"
+    ]
     header = max(candidates, key=lambda header: (wanted.score(header.names), -header.line, len(header.names)))
     for number, line in enumerate(lines[: header.line], 1):
         cells = fields(line, header.separator)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.frames import is_table
-from mcdist.io.tables.read import READERS, csv_rows, files_of, parquet_rows
+from mcdist.io.tables.read import READERS, csv_rows, files_of, head_of, parquet_rows
 
 PART_ROWS = 1 << 19
 PART_BYTES = 1 << 24
@@ -29,7 +29,7 @@ def split(source: Any) -> list[Any]:
         weight = size if reader is csv_rows and file.is_plain else size * PARQUET_SHRINKS
         spans = list(_spans(file, size)) if weight > PART_BYTES else []
         if len(spans) > 1:
-            parts += [[file._replace(span=span)] for span in spans]
+            parts += [[span] for span in spans]
             room = 0
             continue
         if weight >= room:
@@ -40,7 +40,7 @@ def split(source: Any) -> list[Any]:
     return parts
 
 
-def _spans(file: TableFile, size: int) -> Iterator[range]:
+def _spans(file: TableFile, size: int) -> Iterator[TableFile]:
     """Of row groups, or of bytes."""
     if READERS.get(file.suffix) is parquet_rows:
         import pyarrow.parquet as pq
@@ -49,8 +49,10 @@ def _spans(file: TableFile, size: int) -> Iterator[range]:
         for stop in range(1, metadata.num_row_groups + 1):
             rows += metadata.row_group(stop - 1).num_rows
             if rows >= PART_ROWS or stop == metadata.num_row_groups:
-                yield range(first, stop)
+                yield file._replace(span=range(first, stop))
                 first, rows = stop, 0
     elif READERS.get(file.suffix) is csv_rows and file.is_plain:
-        count = -(-size // PART_BYTES)
-        yield from itertools.starmap(range, itertools.pairwise(size * i // count for i in range(count + 1)))
+        head, count = head_of(file.location, file.location.stream()), -(-size // PART_BYTES)
+        for first, stop in itertools.pairwise(size * i // count for i in range(count + 1)):
+            if not head[0].startswith("utf-16"):  # where a line break is not one byte
+                yield file._replace(span=range(first, stop), head=head)

@@ -17,6 +17,7 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.tables import layout
 from mcdist.io.tables.arrays import from_arrays
+from mcdist.io.tables.bare import bare_batches
 from mcdist.io.tables.folders import TableFile, table_files
 from mcdist.io.tables.frames import is_table, stream_of
 from mcdist.io.tables.rows import MISSING, Rows
@@ -216,7 +217,7 @@ def _workbook(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     yield from csv_rows(part, wanted, lambda: pa.BufferReader(text.getvalue().encode("utf-8-sig")))
 
 
-def _head(file: Location, stream: Any) -> tuple[str, list[str]]:
+def head_of(file: Location, stream: Any) -> tuple[str, list[str]]:
     """The file's encoding and first lines."""
     import chardet
 
@@ -257,21 +258,26 @@ def _filled(batches: Iterator[Any], first_row: int) -> Iterator[tuple[Any, range
         yield (batch.filter(~blank), np.asarray(numbering)[~blank]) if blank.any() else (batch, numbering)
 
 
-def _lines(file: Location, span: range, encoding: str) -> memoryview:
-    """From after the first line break in these bytes to after the first beyond them."""
+def _lines(file: Location, span: range, skipped: int) -> np.ndarray:
+    """From after so many line breaks in these bytes to after the first beyond them."""
+    text = np.frombuffer(pa.allocate_buffer(len(span) + LONGEST_LINE + 1), np.uint8)
     with file.open() as opened:
-        text = opened.read_at(len(span) + LONGEST_LINE, span.start)
-    begin = text.find(b"\n") + 1 if span.start else 0
-    end = text.find(b"\n", len(span)) + 1 if len(text) > len(span) else len(text)
-    if not end or encoding.startswith("utf-16") or (b'"' in text and text.count(b'"', begin, end) % 2):
+        opened.seek(span.start)
+        size = opened.readinto(text[:-1])
+    is_last = size == len(span)
+    if is_last and text[size - 1] != 10:
+        text[size], size = 10, size + 1
+    before = re.match(rb"(?:[^\r\n]*\r?\n){%d}" % skipped, text[:size].data)
+    beyond = re.compile(rb"\n").search(text[:size].data, size - 1 if is_last else len(span))
+    if not (before and beyond) or before.end() > beyond.end():
         raise McdistError(f"{file} cannot be read in parts.")
-    return memoryview(text)[begin:end]
+    return text[before.end() : beyond.end()]
 
 
 def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None = None) -> Iterator[Rows]:
     file = part.location
     origin, opened = str(file), opened or file.stream
-    encoding, lines = _head(file, opened())
+    encoding, lines = part.head or head_of(file, opened())
     header = layout.find_header(origin, lines, wanted)
     separator, width = header.separator, len(header.names)
     cells = layout.first_cells(lines, header)
@@ -289,8 +295,19 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None =
         ragged.append(f"row {row.number}: it has {row.actual_columns} fields, and the header {width}.{advice}")
         return "error"
 
-    skip = 0 if part.span and part.span.start else header.line + 1
-    stream = pa.BufferReader(_lines(file, part.span, encoding)) if part.span else opened()
+    skip = header.line + 1
+    if part.span:
+        rest, skip = _lines(file, part.span, 1 if part.span.start else skip), 0
+        for columns, with_points, left in bare_batches(rest, separator, width, found):
+            rest = left
+            for name in with_points:
+                spelling.decimal_marks[Column(origin, name)].add(".")
+            yield Rows(origin, columns, headers, range(len(columns["reward"])), separator, False, spelling)
+        if np.count_nonzero(rest == ord('"')) % 2:
+            raise McdistError(f"{file} was cut inside quotes.")
+        if not len(rest):
+            return
+    stream = pa.BufferReader(rest) if part.span else opened()
     parse = {"delimiter": separator, "newlines_in_values": True, "invalid_row_handler": judge}
     try:
         for batch, numbering in _filled(_text_batches(stream, encoding, width, skip, **parse), header.line + 2):
@@ -311,7 +328,7 @@ def _json_lines(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     file = part.location
     headers: list[str] = []
     theirs: dict[str, str] = {}
-    encoding = _head(file, file.stream())[0]
+    encoding = head_of(file, file.stream())[0]
     batches = _filled(_text_batches(file.stream(), encoding, 1, 0, delimiter="\x1f", quote_char=False), 1)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
 

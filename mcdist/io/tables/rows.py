@@ -39,6 +39,12 @@ def may_hold(text: Any, character: str) -> bool:
     return data is not None and bool((np.frombuffer(data, np.uint8) == ord(character)).any())
 
 
+def _is_graphic(text: Any) -> bool:
+    """Whether it is all ASCII, with no spaces."""
+    data = text.buffers()[2]
+    return data is not None and bool(np.frombuffer(data, np.int8).min(initial=127) > 32)
+
+
 @dataclass
 class Rows:
     origin: str  # the file, for messages
@@ -118,7 +124,8 @@ class Rows:
 
     def _trimmed(self, text: Any) -> Any:
         """Without spaces around, or the mark that kept a spreadsheet from running it."""
-        text = pc.utf8_trim_whitespace(text)
+        if not _is_graphic(text):
+            text = pc.utf8_trim_whitespace(text)
         if self.separator and may_hold(text, "'"):
             return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
         return text
@@ -149,7 +156,7 @@ class Rows:
         if not pa.types.is_string(values.type):
             return self.labels(name)
         text = self._trimmed(values)
-        self.refuse(pc.equal(text, ""), name, MISSING)
+        self.refuse(np.asarray(pc.binary_length(text)) == 0, name, MISSING)
         if may_hold(text, "+"):
             self.refuse(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d\d$"), name, _ROUNDED)
         if may_hold(text, "."):

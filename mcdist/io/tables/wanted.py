@@ -1,5 +1,6 @@
 """Which of a table's columns to read."""
 
+import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from mcdist.errors import McdistError, listing
 SPARE = "?"  # starts our name for a column that nobody named
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
 def plain_name(name: object) -> str:
     """A column's name without regard to case, spaces or quotes."""
     return re.sub(r"[\s\-_]+", "_", str(name).strip(" \t\r\n\ufeff\"'").lower())
@@ -76,5 +78,9 @@ class Wanted:
         return {ours: place for ours, place in found.items() if plain.count(plain[place]) == 1}
 
     def score(self, headers: list[str]) -> int:
-        plain = set(map(plain_name, headers))
-        return len(plain & set(map(plain_name, self._names(plain).values())))
+        return len(self._known.intersection(map(plain_name, headers)))
+
+    @functools.cached_property
+    def _known(self) -> set[str]:
+        others = [alias for aliases in self.aliases.values() for alias in aliases]
+        return set(map(plain_name, [*self.required.values(), *self.optional.values(), *others]))

@@ -119,7 +119,10 @@ class Grouping:
 
 def _one_row(batch: Batch, index: int) -> Batch:
     """A copy, which does not keep its batch alive."""
-    return {name: x.take([index]) if name == "episode" else np.array(x[index : index + 1]) for name, x in batch.items()}
+    return {
+        name: pa.concat_arrays([x[index : index + 1]]) if name == "episode" else np.array(x[index : index + 1])
+        for name, x in batch.items()
+    }
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Puts rows in order: they are dealt to piles by ranges of episode ids, and each pile is sorted by itself."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -42,6 +43,11 @@ def _ids_of(keys: np.ndarray, as_text: bool) -> Any:
     return pa.array(keys.astype(">u8").view(f"S{8 * keys.shape[1]}")[:, 0]).cast(pa.string())
 
 
+def _words(keys: np.ndarray) -> tuple[int, ...]:
+    """A kernel knows a tuple's length as it is compiled, and so unrolls its loops over the words."""
+    return tuple(range(keys.shape[1]))
+
+
 def widened(keys: np.ndarray, words: int) -> np.ndarray:
     return keys if keys.shape[1] == words else np.pad(keys, ((0, 0), (0, words - keys.shape[1])))
 
@@ -55,30 +61,44 @@ def bounds(samples: Sequence[np.ndarray], rows: int) -> np.ndarray:
 
 
 @kernel
-def _find_piles(keys: np.ndarray, lowest: np.ndarray, pile: np.ndarray) -> None:
+def _find_piles(keys: np.ndarray, words: tuple[int, ...], lowest: np.ndarray, pile: np.ndarray) -> None:
     """A binary search with no branch, as each would mispredict."""
     stride = len(lowest) // 2
     while stride:
         for i in range(len(keys)):
             tried, reaches = np.uint32(pile[i] + stride), True
-            for word in range(keys.shape[1] - 1, -1, -1):
+            for word in range(len(words) - 1, -1, -1):
                 key, bound = keys[i, np.uint64(word)], lowest[tried, np.uint64(word)]
                 reaches = (key > bound) | ((key == bound) & reaches)
             pile[i] += stride * reaches
         stride //= 2
 
 
+def _empty(rows: int, like: np.ndarray) -> np.ndarray:
+    """Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh."""
+    shape = rows, *like.shape[1:]
+    return np.ndarray(shape, like.dtype, pa.allocate_buffer(math.prod(shape) * like.itemsize))
+
+
 def joined(chunks: list[Chunk]) -> Chunk:
     def join(arrays: list[np.ndarray]) -> np.ndarray:
-        # Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh.
-        room = np.frombuffer(pa.allocate_buffer(sum(array.nbytes for array in arrays)), arrays[0].dtype)
-        return np.concatenate(arrays, out=room.reshape(-1, *arrays[0].shape[1:]))
+        return np.concatenate(arrays, out=_empty(sum(map(len, arrays)), arrays[0]))
 
     return chunks[0] if len(chunks) == 1 else {name: join([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
+@kernel
+def _take(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    for column in range(values.shape[1]):
+        for i in range(len(order)):
+            out[i, column] = values[order[i], column]
+
+
 def _taken(rows: Chunk, order: np.ndarray) -> Chunk:
-    return {name: look_up(x, order) if x.ndim == 1 else x.take(order, axis=0) for name, x in rows.items()}
+    taken = {name: _empty(len(order), values) for name, values in rows.items()}
+    for name, values in rows.items():
+        _take(values.reshape(len(values), -1), order, taken[name].reshape(len(order), -1))
+    return taken
 
 
 def _grouped(group: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +121,7 @@ def dealt(chunks: Iterator[Chunk], lowest: np.ndarray) -> Iterator[tuple[int, Ch
 
 def _deal(rows: Chunk, lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:
     pile = np.zeros(len(rows["key"]), np.uint32)
-    _find_piles(rows["key"], lowest, pile)
+    _find_piles(rows["key"], _words(lowest), lowest, pile)
     order, edges = _grouped(pile, len(lowest))
     rows, firsts = _taken(rows, order), edges.tolist()
     for number in np.flatnonzero(np.diff(edges)).tolist():
@@ -109,9 +129,11 @@ def _deal(rows: Chunk, lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:
 
 
 @kernel
-def _number(keys: np.ndarray, slots: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
+def _number(
+    keys: np.ndarray, each: tuple[int, ...], slots: np.ndarray, distinct: np.ndarray, numbers: np.ndarray
+) -> int:
     """Number the keys as they first come. `slots` is a hash table, which holds each number plus 1."""
-    found, words = 0, keys.shape[1]
+    found, words = 0, len(each)
     for i in range(len(keys)):
         mixed = np.uint64(0)
         for word in range(words):
@@ -149,8 +171,8 @@ def in_order(rows: Chunk, as_text: bool, with_ids: bool) -> dict[str, Any]:
     """By episode, and then by step, by time, or as they came. `opens` marks each episode's first row."""
     rows = dict(rows)
     keys = rows.pop("key")
-    distinct, episode = np.empty_like(keys), np.empty(len(keys), np.uint32)
-    distinct = distinct[: _number(keys, np.zeros(2 * len(keys), np.uint32), distinct, episode)]
+    distinct, episode = _empty(len(keys), keys), np.empty(len(keys), np.uint32)
+    distinct = distinct[: _number(keys, _words(keys), np.zeros(2 * len(keys), np.uint32), distinct, episode)]
     by_id, rank = np.lexsort(distinct.T[::-1]), np.empty(len(distinct), np.uint32)
     rank[by_id] = np.arange(len(distinct))
     episode = look_up(rank, episode)
