@@ -31,6 +31,8 @@ def with_keys(parser: Parser, part: Any, as_text: bool) -> Generator[Chunk, None
     for batch in reader.batches():
         batch["key"], is_text = shuffle.keys_of(batch.pop("episode"), as_text)
         samples.append((batch["key"][:: shuffle.SAMPLED].copy(), is_text))
+        if "step" in batch and batch["step"].max() < 1 << 14:  # fewer bytes to move
+            batch["step"] = batch["step"].astype(np.int16)
         place = batch.pop("place")
         if reader.is_whole or (len(reader.origins) > 1 and not {"step", "time"} & batch.keys()):
             batch["place"] = np.arange(place.start, place.stop) if isinstance(place, range) else place

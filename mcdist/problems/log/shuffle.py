@@ -53,25 +53,23 @@ def widened(keys: np.ndarray, words: int) -> np.ndarray:
 
 
 def bounds(samples: Sequence[np.ndarray], rows: int) -> np.ndarray:
-    """The lowest key of each pile. Their number is a power of two."""
+    """The lowest key of each pile."""
     words = max(keys.shape[1] for keys in samples)
     sample = np.concatenate([widened(keys, words) for keys in samples])
-    piles = 1 << int(rows // np.clip(rows // PILES, *PILE_ROWS)).bit_length()
+    piles = 1 + rows // np.clip(rows // PILES, *PILE_ROWS)
     return sample[np.lexsort(sample.T[::-1])[np.arange(piles) * len(sample) // piles]]
 
 
 @kernel
 def _find_piles(keys: np.ndarray, words: tuple[int, ...], lowest: np.ndarray, pile: np.ndarray) -> None:
-    """A binary search with no branch, as each would mispredict."""
-    stride = len(lowest) // 2
-    while stride:
-        for i in range(len(keys)):
-            tried, reaches = np.uint32(pile[i] + stride), True
-            for word in range(len(words) - 1, -1, -1):
-                key, bound = keys[i, np.uint64(word)], lowest[tried, np.uint64(word)]
-                reaches = (key > bound) | ((key == bound) & reaches)
-            pile[i] += stride * reaches
-        stride //= 2
+    """Counting the bounds that a key reaches is done with vectors, and so beats a search. Both are by word."""
+    for first in range(0, len(pile), 1024):
+        for bound in range(1, lowest.shape[1]):
+            for i in range(np.uint64(first), np.uint64(min(first + 1024, len(pile)))):
+                reaches = True
+                for word in range(len(words) - 1, -1, -1):
+                    reaches = (keys[word, i] > lowest[word, bound]) | ((keys[word, i] == lowest[word, bound]) & reaches)
+                pile[i] += reaches
 
 
 def _empty(rows: int, like: np.ndarray) -> np.ndarray:
@@ -82,7 +80,7 @@ def _empty(rows: int, like: np.ndarray) -> np.ndarray:
 
 def joined(chunks: list[Chunk]) -> Chunk:
     def join(arrays: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate(arrays, out=_empty(sum(map(len, arrays)), arrays[0]))
+        return np.concatenate(arrays, out=_empty(sum(map(len, arrays)), max(arrays, key=lambda x: x.itemsize)))
 
     return chunks[0] if len(chunks) == 1 else {name: join([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
@@ -121,7 +119,7 @@ def dealt(chunks: Iterator[Chunk], lowest: np.ndarray) -> Iterator[tuple[int, Ch
 
 def _deal(rows: Chunk, lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:
     pile = np.zeros(len(rows["key"]), np.uint32)
-    _find_piles(rows["key"], _words(lowest), lowest, pile)
+    _find_piles(np.ascontiguousarray(rows["key"].T), _words(lowest), lowest.T.copy(), pile)
     order, edges = _grouped(pile, len(lowest))
     rows, firsts = _taken(rows, order), edges.tolist()
     for number in np.flatnonzero(np.diff(edges)).tolist():
@@ -159,8 +157,11 @@ def _place(episode: np.ndarray, step: np.ndarray, first: int, edges: np.ndarray,
     """Put each row where its step says. False if one is past its episode's end, or takes another's place."""
     for i in range(len(order)):
         order[i] = len(order)
+        edges[episode[i] + np.uint32(1)] += 1
+    for e in range(1, len(edges)):
+        edges[e] += edges[e - 1]
     for i in range(len(order)):
-        place = np.uint64(edges[episode[i]] + step[i] - first)
+        place = np.uint64(np.int64(edges[episode[i]]) + step[i] - first)
         if place >= edges[episode[i] + np.uint32(1)] or order[place] != len(order):
             return False
         order[place] = i
@@ -173,14 +174,18 @@ def in_order(rows: Chunk, as_text: bool, with_ids: bool) -> dict[str, Any]:
     keys = rows.pop("key")
     distinct, episode = _empty(len(keys), keys), np.empty(len(keys), np.uint32)
     distinct = distinct[: _number(keys, _words(keys), np.zeros(2 * len(keys), np.uint32), distinct, episode)]
-    by_id, rank = np.lexsort(distinct.T[::-1]), np.empty(len(distinct), np.uint32)
+    by_id = np.lexsort(distinct.T[::-1]) if distinct.shape[1] > 1 else distinct[:, 0].argsort()
+    rank = np.empty(len(distinct), np.uint32)
     rank[by_id] = np.arange(len(distinct))
     episode = look_up(rank, episode)
-    order, edges = _grouped(episode, len(rank))
+    order, edges = np.empty(len(episode), np.uint32), np.zeros(len(rank) + 1, np.uint32)
     moment = rows.get("step", rows.get("time"))
-    if moment is not None and not ("step" in rows and _place(episode, moment, int(moment.min()), edges, order)):
+    if moment is None:
+        order, edges = _grouped(episode, len(rank))
+    elif not ("step" in rows and _place(episode, moment, int(moment.min()), edges, order)):
         by_moment = np.argsort(moment, kind="stable").astype(np.uint32)
-        order = by_moment[_grouped(episode[by_moment], len(rank))[0]]
+        order, edges = _grouped(episode[by_moment], len(rank))
+        order = by_moment[order]
     opens = np.zeros(len(order), bool)
     opens[edges[:-1]] = True
     ids = {"episode": _ids_of(distinct[by_id], as_text).take(episode[order])} if with_ids else {}
