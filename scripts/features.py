@@ -87,12 +87,14 @@ def check_clusters(runs):
         yield report("its difference", [each.difference["weighted"] for each in results], 0.2)[1] <= 0.07
 
 
-def check_features(runs, sizes=((5000, 1), (20_000, 3))):
+def check_features(runs):
+    """5,000 episodes of three steps have uneven weights, so their interval is often withheld."""
     settings = {"target": by_age, "features": FEATURES, "behavior": "estimate", "estimators": ["doubly_robust"]}
-    for episodes, steps in sizes:
+    for episodes, steps, least in (5000, 1, 0.9), (5000, 3, 0.0), (20_000, 3, 0.9):
         logs, truth = (confounded_log(seed, episodes, steps) for seed in range(runs)), true_value(steps)
         estimates = [mcdist.evaluate(log, **settings).estimates["doubly_robust"] for log in logs]
-        yield report(f"doubly robust, {episodes:,} episodes of {steps}", estimates, truth)[0] >= 0.9
+        right, wrong = report(f"doubly robust, {episodes:,} episodes of {steps}", estimates, truth)
+        yield right >= least and wrong <= 0.1
 
 
 if __name__ == "__main__":

@@ -79,6 +79,7 @@ def test_a_target_in_columns_needs_no_features_for_doubly_robust():
     )
 
 
+@pytest.mark.slow
 def test_doubly_robust_covers_under_confounding():
     truth = true_value(1, 500_000)
     results = [mcdist.evaluate(confounded_log(seed, 3000), target=by_age, **LINEAR) for seed in range(40)]
@@ -195,6 +196,7 @@ def test_models_depend_on_neither_workers_nor_resuming():
     assert mcdist.evaluate(log, **settings | {"behavior": LogisticRegression(C=1e-3)}).value != resumed.value
 
 
+@pytest.mark.slow
 def test_the_command_takes_models_by_name():
     log = confounded_log(0, 500).assign(advice=1)
     log.to_csv("log.csv", index=False)

@@ -42,9 +42,8 @@ def take_sample(request: Request, first_pass: FirstPass, targets: Sequence[RowPo
         raise McdistError(NOT_WITH_COUNTS)
     sampling = _Sampling((_Drawn(targets),), request.on_policy, request.gamma, request.actions, request.recurs)
     records = first_pass(sampling, MAX_EPISODES)[sampling.slots[0]]
-    features, chances = np.split(
-        records[:, FEATURES:], [records.shape[1] - FEATURES - len(targets) * request.actions], 1
-    )
+    end = records.shape[1] - len(targets) * request.actions
+    features, chances = records[:, FEATURES:end], records[:, end:]
     fold, step, action = records[:, [FOLD, STEP, ACTION]].T.astype(np.int64)
     chances = chances.reshape(len(records), len(targets), request.actions)
     return models.Sample(fold, step, action, records[:, REWARD], features, chances)
