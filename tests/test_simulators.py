@@ -139,7 +139,7 @@ def unassigned(action, rng):
     [
         (overflow, r"integer too large.*episode \d{3,}.*for _ in range\(50.*compile=False"),
         (lambda action, rng: 2 ** (rng.integers(9999) - 1 >> 99), r"negative power.*2 \*\* \(rng"),
-        (wrapping, r"the reward is \d+.0 compiled and \d+.0 in Python, at step 0 of episode 0"),
+        (wrapping, r"overflows NumPy's uint8.*at step 0 of episode 0.*BYTES\[rng"),
         (unassigned, "return bonus.*UnboundLocalError"),
         (lambda action, rng: BYTES[rng.geometric(0.3) - 1], r"BYTES\[rng.geometric.*IndexError"),
         (lambda action, rng: math.log(rng.random() - 1e-4), r"math.log\(rng.*ValueError"),

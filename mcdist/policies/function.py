@@ -21,6 +21,7 @@ from mcdist.policies.base import Chooser, Context, Policy, Sees, StateFunction, 
 
 # A function is asked about every state twice, and then again until either is reached. That shows up one that draws.
 REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
+_FIXED = frozenset([bool, int, float, str, *np.sctypeDict.values()]) - {np.void}
 
 
 class FunctionPolicy(Policy):
@@ -104,14 +105,16 @@ class FunctionPolicy(Policy):
     def steady_answers(self, states: Sequence[Any], effort: float = 1.0) -> list[Any]:
         """The answer for each state, from a function that always gives the same."""
         answers = [self._answer(state) for state in states]
+        ask = self.function if all(map(_is_fixed, [*states, *answers])) else self._answer
         deadline = time.perf_counter() + effort * REPEAT_SECONDS
-        for _ in range(max(int(effort * REPEAT_CALLS) // len(states), 1)):
-            for state, answer in zip(states, answers, strict=True):
-                again = self._answer(state)
-                if again != answer and repr(again) != repr(answer):  # NaN differs from itself, and is refused later
-                    raise unsteady(label_text(state), answer, again)
-            if time.perf_counter() > deadline:
-                break
+        with user_code("The policy"):
+            for _ in range(max(int(effort * REPEAT_CALLS) // len(states), 1)):
+                for state, answer in zip(states, answers, strict=True):
+                    again = ask(state)
+                    if again is not answer and _differs(answer, again):
+                        raise unsteady(label_text(state), answer, again)
+                if time.perf_counter() > deadline:
+                    break
         return answers
 
 
@@ -122,15 +125,25 @@ def unsteady(state: str, answer: Any, other: Any) -> McdistError:
     )
 
 
+def _differs(answer: Any, again: Any) -> bool:
+    again = again.tolist() if hasattr(again, "tolist") else again
+    return again != answer and repr(again) != repr(answer)  # NaN differs from itself, and is refused later
+
+
 def _is_possible(chance: float) -> bool:
     return chance == 0 or chance >= MIN_PROBABILITY
 
 
+def _is_fixed(value: Any) -> bool:
+    """Whether it is flat and cannot be changed, and so needs no copy."""
+    return type(value) in _FIXED or (type(value) is tuple and _FIXED.issuperset(map(type, value)))
+
+
 def _copied(value: Any) -> Any:
+    if _is_fixed(value):
+        return value
     if isinstance(value, np.ndarray):
         return value.copy()
-    if isinstance(value, int | float | str | np.generic):
-        return value
     return tuple(map(_copied, value)) if type(value) is tuple else copy.deepcopy(value)
 
 

@@ -16,7 +16,7 @@ from mcdist.policies.base import action_numbers
 from mcdist.problems.pairs import PairPolicies, ratio_table
 from mcdist.problems.simulator.compiler.values import Live, by_case
 from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.rules import NUMBERS, SEQUENCES, BrokenRule, Simulator
+from mcdist.problems.simulator.rules import NUMBERS, SEQUENCES, BrokenRule, Simulator, action_label
 
 Mix = Sequence[tuple[float, Callable[..., Any]]]  # functions of (state, rng), each with its share
 
@@ -128,6 +128,7 @@ class Answers:
     def number(self, action: Any) -> int:
         if self.by_index and isinstance(action, NUMBERS) and action in self.actions:
             return int(action)
+        action = action_label(action)
         if action not in self.numbers:
             raise self._unreadable(action)
         return self.numbers[action]
@@ -168,7 +169,7 @@ class FunctionActing(Acting):
     """The policies are functions that give probabilities. `targets` are those that are not the behavior."""
 
     def __init__(self, simulator: Simulator, behavior: Mix, targets: Sequence[Mix]) -> None:
-        self.legal, self.answers = simulator.legal, Answers(simulator.space.actions)
+        self.simulator, self.answers = simulator, Answers(simulator.space.actions)
         self.weights, self.chances = len(targets), 1 + len(targets) if targets else 0
         self.functions = list({id(function): function for mix in (behavior, *targets) for _, function in mix}.values())
         places = {id(function): place for place, function in enumerate(self.functions)}
@@ -189,8 +190,8 @@ class FunctionActing(Acting):
 
     def _ask(self, function: Callable[..., Any], seen: Any) -> tuple[float, ...]:
         chances = self.answers.chances(function(copied(seen), None))
-        for action in self.answers.actions if self.legal else ():
-            if chances[action] > 0 and not self.legal(seen, action):  # type: ignore[misc]
+        for action in self.answers.actions if self.simulator.legal else ():
+            if chances[action] > 0 and not self.simulator.allows(seen, action):
                 raise _illegal(self.answers.names[action], seen)
         return chances
 
@@ -209,14 +210,14 @@ class DrawingActing(Acting):
     """On-policy, which needs no probabilities. The behavior may draw its own actions, and they may have no numbers."""
 
     def __init__(self, simulator: Simulator, behavior: Mix) -> None:
-        self.legal = simulator.legal
+        self.simulator = simulator
         self.answers = None if simulator.actions is None else Answers(simulator.space.actions)
         self.shares, self.functions = zip(*behavior, strict=True)
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         followed = _inverse(self.shares, rng.unit()) if len(self.shares) > 1 else 0
         action = self._act(self.functions[followed], seen, rng)
-        if self.legal and not self.legal(seen, action):
+        if not self.simulator.allows(seen, action):
             raise _illegal(self.answers.names[action] if self.answers else action, seen)
         return Choice(action, action if self.answers else 0)
 
@@ -236,11 +237,11 @@ class DrawingActing(Acting):
 class Evenly:
     """The uniform policy, over the actions that are legal."""
 
+    simulator: Simulator
     actions: int
-    legal: Callable[[Any, int], bool] | None
 
     def __call__(self, state: Any, rng: Random | None) -> list[float]:
-        allowed = [self.legal is None or bool(self.legal(state, action)) for action in range(self.actions)]
+        allowed = [self.simulator.allows(state, action) for action in range(self.actions)]
         if not any(allowed):
             raise _stuck(label_text(state))
         share = 1 / sum(allowed)

@@ -53,6 +53,14 @@ class Random:
     def standard_normal(self, size: Size = None) -> Any:
         return self.normal(0.0, 1.0, size)
 
+    def multivariate_normal(self, mean: Any, cov: Any, size: Size = None) -> Any:
+        if size is not None:
+            return np.array([self.multivariate_normal(mean, cov) for _ in range(np.prod(size))]).reshape(
+                *np.ravel(size), -1
+            )
+        noise = self.normal(size=len(mean))
+        return np.array([sum(row * noise) for row in _square_root(cov)]) + np.array(mean)
+
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> Any:
         return _draw(distributions.lognormal, self, size, mean, sigma)
 
@@ -110,9 +118,24 @@ def _draw(distribution: Callable[..., Any], rng: Random, size: Size, *parameters
         if size is None and isinstance(parameter, _ARRAYS):
             size = np.broadcast_shapes(*[np.shape(each) for each in parameters])
     if size is None:
-        return distribution(rng.unit, *parameters)
+        return distribution(rng.unit, *map(values.native, parameters))
     columns = [np.broadcast_to(parameter, size).ravel().tolist() for parameter in parameters]
     return np.array([distribution(rng.unit, *row) for row in zip(*columns, strict=True)]).reshape(size)
+
+
+@values.direct
+def _square_root(cov: Any) -> np.ndarray:
+    """Cholesky's, where a variable that the others determine gets a column of zeros."""
+    rest = np.array(cov, float)
+    tiny = 1e-10 * np.sqrt(np.abs(np.outer(rest.diagonal(), rest.diagonal())))
+    root = np.zeros_like(rest)
+    for k in range(len(rest)):
+        if rest[k, k] > tiny[k, k]:
+            root[:, k] = rest[:, k] / math.sqrt(rest[k, k])
+            rest -= np.outer(root[:, k], root[:, k])
+    if not (np.abs(rest) <= 1e5 * tiny).all():
+        raise ValueError("rng.multivariate_normal needs a symmetric, positive semi-definite cov")
+    return root
 
 
 def _position(rng: Random, count: int, chances: Any) -> Any:
@@ -158,9 +181,9 @@ class _Uniform(numbers.Varying):
         self.bits = bits
 
     def __lt__(self, chance: Any) -> Any:
-        if isinstance(chance, float) and 0 < chance < 1 - 2.0**-52:
+        if type(chance) is float and 0 < chance < 1 - 2.0**-52:
             return instruction("icmp ult", Word, self.bits, math.ceil(chance * 2**52) << 12)
         return super().__lt__(chance)
 
     def __ge__(self, chance: Any) -> Any:
-        return numbers.negate(self < chance) if isinstance(chance, float) and chance > 0 else super().__ge__(chance)
+        return numbers.negate(self < chance) if type(chance) is float and chance > 0 else super().__ge__(chance)

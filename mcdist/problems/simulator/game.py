@@ -10,7 +10,7 @@ from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD
 from mcdist.errors import McdistError
 from mcdist.problems.simulator.acting import Acting, copied, cumulative
-from mcdist.problems.simulator.compiler.values import Live, by_case
+from mcdist.problems.simulator.compiler.values import Live, always, by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, SEQUENCES, BrokenRule, Simulator
 from mcdist.problems.simulator.wave import CUT, ENDED, GOING
@@ -51,15 +51,17 @@ class Game:
     def begin(self, rng: Random) -> Progress:
         state = self.simulator.reset(rng) if self.starts is None else self._given_start(self.starts, rng)
         self._check_state(state)
-        return Progress(0.0, 0.0, (1.0,) * self.acting.weights, 1.0, copied(state))
+        return Progress(0.0, 0.0, (1.0,) * self.acting.weights, 1.0, state)
 
     def advance(self, now: Progress, rng: Random, policy_rng: Random) -> tuple[Progress, Step]:
         number = self._number(now.state)
         choice = self.acting.choose(self._seen(now.state), number, now.length == 0, now.weights, policy_rng)
-        result = self.simulator.step(now.state, choice.action, rng)
+        result = self.simulator.step(copied(now.state), self.simulator.given(choice.action), rng)
         if not isinstance(result, (tuple, list)) or len(result) != 3:
             raise BrokenRule(f"step must return (state, reward, terminated), but gave {str(result)[:200]}.")
         state, reward, ended = result
+        if (ended != 0 and ended != 1) or (always((bool, np.bool_), reward) and always(float, ended)):
+            raise BrokenRule(f"step must return (state, reward, terminated), but terminated is {str(ended)[:200]}.")
         if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
             raise self._bad_reward(reward)
         reward = float(reward)
@@ -67,12 +69,10 @@ class Game:
         if status == GOING:
             self._check_state(state)
         weights = tuple([_weigh(weight, ratio) for weight, ratio in zip(now.weights, choice.ratios, strict=True)])
-        if self.gamma == 1:
-            later = Progress(now.length + 1, now.gain + reward, weights, now.discount, state)
-        else:
-            later = Progress(
-                now.length + 1, now.gain + now.discount * reward, weights, now.discount * self.gamma, state
-            )
+        gain, discount = now.gain + reward, now.discount
+        if self.gamma != 1:
+            gain, discount = now.gain + discount * reward, discount * self.gamma
+        later = Progress(now.length + 1, gain, weights, discount, state)
         return later, Step(status, number * self.actions + choice.number, reward, choice.chances)
 
     def _given_start(self, starts: np.ndarray, rng: Random) -> Any:
@@ -110,14 +110,13 @@ class Game:
 
     @by_case
     def _check_state(self, state: Any) -> None:
+        self.simulator.check_fields(state)
         parts = self._parts(state)
         if len(parts) < len(self.ranges):
             raise self._bad_state(state, f"but `states` names {len(self.ranges)} parts")
         for part, values in zip(parts, self.ranges, strict=False):
-            if not isinstance(part, INTEGERS):
-                raise self._bad_state(
-                    state, "but the parts that `states` names must be integers. Leave it out for floats"
-                )
+            if not always(INTEGERS, part):
+                raise self._bad_state(state, "but the parts that `states` names must be integers. Name no float there")
             if int(part) not in values:
                 raise self._bad_state(state, f"outside {self.simulator.ranges}")
 
@@ -134,7 +133,7 @@ class Game:
 def rebuilt(like: Any, items: list[Any]) -> Any:
     """A sequence of the same type."""
     if isinstance(like, np.ndarray):
-        return np.array(items)
+        return np.array(items, like.dtype)
     return like._make(items) if hasattr(like, "_make") else type(like)(items)
 
 

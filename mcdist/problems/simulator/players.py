@@ -1,7 +1,11 @@
 """Plays a game's episodes, as plain Python or compiled, and holds the one to the other."""
 
 import contextlib
+import functools
+import inspect
 import math
+import pickle
+import random
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +18,7 @@ from mcdist.io.usercode import user_code
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.compiler.code import LANES, LIBRARIES, PACKAGE, Places, show
+from mcdist.problems.simulator.compiler.tracer import GENERATORS
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import Game, Progress, Step, rebuilt
 from mcdist.problems.simulator.program import Program, Stage, filled, leaves
@@ -22,6 +27,7 @@ from mcdist.problems.simulator.wave import (
     CUT,
     EPISODE,
     GOING,
+    NO_RECORD,
     PAIR,
     PROGRESS,
     REWARD,
@@ -84,6 +90,17 @@ def _replay(game: Game, part: Callable[[], Any]) -> Places:
     return latest[0]
 
 
+def _other_generators(game: Game) -> list[Any]:
+    """The states of the global generators, and of those beside the simulator's functions."""
+    nearby: list[Any] = []
+    for function in (game.simulator.reset, game.simulator.step):
+        nearby += getattr(getattr(function, "__self__", function), "__dict__", {}).values()
+        if hasattr(function, "__globals__"):
+            nearby += [*function.__globals__.values(), *inspect.getclosurevars(function).nonlocals.values()]
+    own = [each for each in nearby if type(each) in GENERATORS]
+    return [random.getstate(), pickle.dumps([np.random.get_state(), own])]
+
+
 class PlainPlayer:
     def __init__(self, game: Game) -> None:
         self.game = game
@@ -98,6 +115,23 @@ class PlainPlayer:
 
     def play(self, block: Block, totals: Totals, record: Record, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""
+        generators = _other_generators(self.game)
+        steps = self._play(block, totals, record)
+        if steps is not None and _other_generators(self.game) != generators:  # which another thread may have used
+            again = Totals(totals.cut.copy(), totals.sums.copy())
+            self._play(block, again, NO_RECORD)
+            alike = (totals.sums[:2] == again.sums[:2]).all(axis=0)  # in length and return
+            if not alike.all():
+                raise self._unrepeatable((block.first + int(alike.argmin())) % block.run_length)
+        return steps
+
+    def _unrepeatable(self, episode: int) -> McdistError:
+        return McdistError(
+            f"{self.game.simulator.title} played episode {episode} in two ways from one seed, so no run could be "
+            "repeated. It must draw only from rng, not from random or np.random, and remember only the state."
+        )
+
+    def _play(self, block: Block, totals: Totals, record: Record) -> int | None:
         rows, steps = _seeded(block, len(totals.cut), PROGRESS), 0
         for episode in range(len(totals.cut)):
             with self._explaining(_lane(rows, episode)):
@@ -105,12 +139,8 @@ class PlainPlayer:
                     if record.room:
                         if steps == record.room:
                             return None
-                        record.episode[steps], record.pair[steps], record.reward[steps] = (
-                            episode,
-                            step.pair,
-                            step.reward,
-                        )
-                        record.chances[:, steps] = step.chances
+                        record.episode[steps], record.pair[steps] = episode, step.pair
+                        record.reward[steps], record.chances[:, steps] = step.reward, step.chances
                     steps += 1
             totals.cut[episode], totals.sums[:, episode] = step.status == CUT, (now.length, now.gain, *now.weights)
             if step.status == CUT and self.game.max_steps is None:
@@ -136,10 +166,7 @@ class PlainPlayer:
                     [step for _, (_, step) in zip(range(left), self._steps(lane), strict=False)] for _ in range(2)
                 )
             if first != second:
-                raise McdistError(
-                    f"{self.game.simulator.title} played episode {episode} in two ways from one seed, "
-                    "so no run could be repeated. It must draw only from rng, and remember only the state."
-                )
+                raise self._unrepeatable(episode)
             left -= len(first)
 
 
@@ -172,25 +199,23 @@ class CompiledPlayer:
             raise endless(self.game.limit)
         return result
 
-    def _progress(self, lane: np.ndarray) -> Any:
-        words = lane[PROGRESS : self.program.carried]
-        both = zip(self.program.kinds, words.view(np.float64).tolist(), words.view(np.int64).tolist(), strict=True)
-        numbers = (real if kind is float else kind(whole) for kind, real, whole in both)  # type: ignore[misc]
-        return filled(self.program.form, numbers, rebuilt)
-
-    def _in_python(self, stage: Stage, lane: np.ndarray) -> Move:
+    def _in_python(self, stage: Stage, lane: np.ndarray, own: Any = None) -> Move:
+        """`own` is the state that Python's last move gave."""
         rng, policy_rng = _streams(lane)
         if stage is self.program.begin:
             now, step = self.game.begin(rng), None
         else:
-            now, step = self.game.advance(self._progress(lane), rng, policy_rng)
+            now = self.program.progress(lane)
+            if own is not None:
+                now = now._replace(state=filled(own, map(_rounded_alike, leaves(own), leaves(now.state)), rebuilt))
+            now, step = self.game.advance(now, rng, policy_rng)
         return Move(step, None if step and step.status != GOING else now.state, rng.words + policy_rng.words)
 
     def _as_compiled(self, stage: Stage, lane: np.ndarray) -> Move:
         step, floats = None, lane.view(np.float64).tolist()
         if stage is self.program.advance:
             step = Step(int(lane[STATUS]), int(lane[PAIR]), floats[REWARD], tuple(floats[self.program.carried :]))
-        state = None if step and step.status != GOING else self._progress(lane).state
+        state = None if step and step.status != GOING else self.program.progress(lane).state
         return Move(step, state, lane[STREAMS:PROGRESS].tolist())
 
     def _explain(self, stage: Stage, result: int, rows: np.ndarray, block: Block) -> NoReturn:
@@ -201,7 +226,7 @@ class CompiledPlayer:
     def _refusal(self, what: str, stage: Stage, lane: np.ndarray, block: Block, places: Places) -> McdistError:
         when = f"at the start of episode {(block.first + int(lane[EPISODE])) % block.run_length}"
         if stage is self.program.advance:
-            now = self._progress(lane)
+            now = self.program.progress(lane)
             when = when.replace("the start", f"step {now.length:.0f}") + f", in state {str(now.state)[:200]}"
         return UserCodeError(
             f"{self.game.simulator.title} does not do the same compiled as in Python: {what}, {when}."
@@ -209,31 +234,36 @@ class CompiledPlayer:
         )
 
     def check(self, block: Block) -> None:
-        """Take the first steps in both ways, each from the same state, so that rounding cannot build up."""
+        """Take the first steps in both ways. Python keeps its own state, but for rounding, which must not build up."""
         left, deadline = CHECKED_STEPS, time.perf_counter() + CHECKED_SECONDS
         for episode in range(CHECKED_EPISODES):
             one = block._replace(first=block.first + episode)
             rows = _seeded(one, 1, self.program.columns)
-            self._check_move(self.program.begin, rows, one)
+            state = self._check_move(self.program.begin, rows, one, None)
             while left > 0 and rows[0, STATUS, 0] == GOING:
-                self._check_move(self.program.advance, rows, one)
+                state = self._check_move(self.program.advance, rows, one, state)
                 if time.perf_counter() > deadline:
                     return
                 left -= 1
 
-    def _check_move(self, stage: Stage, rows: np.ndarray, block: Block) -> None:
+    def _check_move(self, stage: Stage, rows: np.ndarray, block: Block, own: Any) -> Any:
+        """Gives Python's next state."""
         before = _lane(rows, 0).copy()
+        move = functools.partial(self._in_python, stage, before, own)
         try:
-            plain = self._in_python(stage, before)
+            plain = move()
         except Exception:
-            _replay(self.game, lambda: self._in_python(stage, before))
+            _replay(self.game, move)
             raise
         if result := stage.run(rows, 1):
             self._explain(stage, result, rows, block)
         if difference := _difference(plain, self._as_compiled(stage, _lane(rows, 0))):
-            raise self._refusal(
-                difference, stage, before, block, _replay(self.game, lambda: self._in_python(stage, before))
-            )
+            raise self._refusal(difference, stage, before, block, _replay(self.game, move))
+        return plain.state
+
+
+def _rounded_alike(own: Any, compiled: Any) -> Any:
+    return type(own)(compiled) if isinstance(own, float | np.floating) else own
 
 
 def _difference(plain: Move, compiled: Move) -> str | None:
@@ -253,7 +283,7 @@ def _difference(plain: Move, compiled: Move) -> str | None:
 
 
 def _close(plain: Any, compiled: Any) -> bool:
-    if isinstance(compiled, float) and isinstance(plain, int | float | np.number):
+    if isinstance(compiled, float | np.floating) and isinstance(plain, int | float | np.number):
         return math.isclose(plain, compiled, rel_tol=CLOSE, abs_tol=CLOSE) or (
             math.isnan(plain) and math.isnan(compiled)
         )

@@ -91,9 +91,9 @@ class SimulatorProblem(Problem):
         actions = self.simulator.space.actions
         for _, part in policy.parts():
             if not part.runs_user_code:
-                self._need("actions", "every policy but a function needs. Give target=module:function")
+                self._need("actions", "the ε settings and every policy but a function (target=module:function) need")
             if part not in functions:
-                functions[part] = part.as_function(actions, Evenly(len(actions), self.simulator.legal))
+                functions[part] = part.as_function(actions, Evenly(self.simulator, len(actions)))
         return [(share, functions[part]) for share, part in policy.parts()]
 
     def _function_source(self, policies: Policies, limit: int | None) -> SimulatorSource:

@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from mcdist.errors import McdistError
-from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler import numbers, scalars, values
 from mcdist.problems.simulator.compiler.code import (
     LANES,
     Code,
@@ -21,11 +21,20 @@ from mcdist.problems.simulator.compiler.code import (
     show,
     writing,
 )
-from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, Word, kind_of, operand, vector
+from mcdist.problems.simulator.compiler.numbers import (
+    EXACT,
+    Varying,
+    Word,
+    kind_of,
+    labelled,
+    operand,
+    types_of,
+    vector,
+)
 from mcdist.problems.simulator.compiler.tracer import call
 from mcdist.problems.simulator.draws import VaryingRandom
 from mcdist.problems.simulator.game import Game, Progress, rebuilt
-from mcdist.problems.simulator.wave import GOING, PAIR, PROGRESS, REWARD, STATUS, STREAMS
+from mcdist.problems.simulator.wave import ALWAYS_CARRIED, GOING, PAIR, PROGRESS, REWARD, STATUS, STREAMS
 
 
 def leaves(value: Any) -> list[Any]:
@@ -67,9 +76,14 @@ class Stage:
 
 
 class Program:
-    """`form` is a Progress of zeros, which shows the kind of each number that an episode carries."""
+    """`forms` are the ways in which a Progress is packed (its state as a tuple, say), with types for its numbers.
+
+    They share their columns. If there are several, a last column tells which one an episode has.
+    """
 
     def __init__(self, game: Game) -> None:
+        self.forms: list[Any] = []
+        self.chances, self.aliased = 0, False  # whether a part of the state may have another name
         try:
             self._compile(game)
         except Unsupported as refusal:
@@ -77,43 +91,80 @@ class Program:
                 f"{game.simulator.title} cannot be compiled: it {refusal.reason}."
                 f"{show(refusal.places)}\n{refusal.way_out}"
             ) from None
-        self.kinds = [kind_of(leaf) for leaf in leaves(self.form)]
+
+    @property
+    def kinds(self) -> list[type]:
+        """Of the columns."""
+        columns = zip(*map(leaves, self.forms), strict=True)
+        kinds = [scalars.kind_of_type(scalars.widest_type(frozenset.union(*column))) for column in columns]
+        return [*kinds, int] if len(self.forms) > 1 else kinds
+
+    def progress(self, lane: np.ndarray) -> Any:
+        """As plain Python would have it."""
+        words = lane[PROGRESS : self.carried]
+        both = zip(self.kinds, words.view(np.float64).tolist(), words.view(np.int64).tolist(), strict=True)
+        found = [real if kind is float else whole for kind, real, whole in both]
+        form = self.forms[found[-1] if len(self.forms) > 1 else 0]
+        typed = (scalars.widest_type(types)(number) for types, number in zip(leaves(form), found, strict=False))
+        return filled(form, typed, _in_python)
 
     def _compile(self, game: Game) -> None:
-        begin, start = Code(), None
-        self.form: Any = Progress(0.0, 0.0, (), 0.0, 0)
+        begin, advance, start = Code(), Code(), None
         with _function(begin) as (rng, _):
             begun = call(game.begin, rng)
             with _at_start_of(game.simulator.reset):
-                start = _storable(begun, None)
-                self.form = _widened(start, start)
-        self.chances = 0
-        while True:  # a part that starts as an integer may become a float
-            advance, form = Code(), self.form
+                start = self._flattened(begun)
+        known: list[Any] = [False]
+        while known != (known := [self.aliased, *map(leaves, self.forms)]):  # a step may bring new forms and types
+            advance = Code()
             with _function(advance) as streams:
-                if start is not None:  # or else no episode gets that far
-                    self._trace_advance(game, streams)
-            if [*map(kind_of, leaves(form))] == [*map(kind_of, leaves(self.form))]:
-                break
-        if start is not None:
+                self._trace_advance(game, streams)
+        if start is not None:  # or else no episode gets that far
             with writing(begin):
                 self._store_progress(start)
-        self.carried = PROGRESS + len(leaves(self.form))
-        self.columns = self.carried + self.chances
+        self.carried = PROGRESS + len(self.kinds)
+        self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
         self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
 
+    def _flattened(self, progress: Progress) -> tuple[Any, ...]:
+        """Its numbers, and last the place of its form."""
+        foreign = any(id(found) not in current().owned for found in values.references(progress.state))
+        self.aliased |= foreign or bool(values.named_twice(progress.state))
+        return self._noted(_storable(progress, self.forms[0] if self.forms else None))
+
+    def _noted(self, progress: Progress) -> Any:
+        parts = leaves(progress)
+        for at, part in enumerate(parts):
+            if isinstance(part, values.Picked):
+                return values.each_case(lambda case: self._noted(_with(progress, at, case)), part)  # noqa: B023
+        if self.forms and len(parts) != len(leaves(self.forms[0])):
+            raise Unsupported("has states of different lengths")
+        form = filled(progress, map(types_of, parts), _of_types)
+        packings = [*map(_packing, self.forms)]
+        if _packing(form) not in packings:
+            self.forms.append(form)
+            return *parts, len(packings)
+        place = packings.index(_packing(form))
+        self.forms[place] = filled(form, map(frozenset.union, leaves(form), leaves(self.forms[place])), _of_types)
+        return *parts, place
+
     def _trace_advance(self, game: Game, streams: list[VaryingRandom]) -> None:
-        zeros = leaves(self.form)
-        bounds = dict(enumerate(game.ranges, len(zeros) - len(leaves(self.form.state))))
-        loaded = [_load(PROGRESS + at, kind_of(zero), bounds.get(at)) for at, zero in enumerate(zeros)]
-        now = filled(self.form, iter(loaded), values.rebuild)
-        later, step = call(game.advance, now, *streams)
+        first = self.forms[0]
+        bounds = dict(enumerate(game.ranges, len(leaves(first)) - len(leaves(first.state))))
+        loaded = [_load(PROGRESS + at, kind, bounds.get(at)) for at, kind in enumerate(self.kinds)]
+
+        def advance(form: Any) -> Any:
+            now = filled(form, map(labelled, loaded, leaves(form)), values.rebuild)
+            values.share(values.references(now.state) if self.aliased else [])
+            later, step = call(game.advance, now, *streams)
+            with numbers.only_where(step.status == GOING), _at_start_of(game.simulator.step):
+                with contextlib.suppress(Dead):
+                    return self._flattened(later), step
+                return self._flattened(later._replace(state=now.state)), step  # no episode goes on
+
+        forms = list(self.forms)
+        later, step = values.each_case(advance, values.Picked(forms, loaded[-1])) if len(forms) > 1 else advance(first)
         with numbers.only_where(step.status == GOING), _at_start_of(game.simulator.step):
-            try:
-                later = _storable(later, self.form)
-            except Dead:  # no episode goes on
-                later = later._replace(state=now.state)
-            self.form = _widened(self.form, later)
             self._store_progress(later, loaded)
         _store(STATUS, step.status, int)
         _store(PAIR, step.pair, int)
@@ -122,10 +173,31 @@ class Program:
             _store(column, chance, float)
         self.chances = len(step.chances)
 
-    def _store_progress(self, progress: Progress, loaded: list[Varying] | None = None) -> None:
-        for at, (number, zero) in enumerate(zip(leaves(progress), leaves(self.form), strict=True)):
-            if loaded is None or number is not loaded[at]:
-                _store(PROGRESS + at, numbers.within(number, EXACT), kind_of(zero))
+    def _store_progress(self, flat: tuple[Any, ...], loaded: Sequence[Varying] = ()) -> None:
+        for at, (number, kind) in enumerate(zip(flat, self.kinds, strict=False)):
+            if not (at < len(loaded) and getattr(number, "name", None) == loaded[at].name):
+                _store(PROGRESS + at, numbers.within(number, EXACT), kind)
+
+
+def _with(whole: Any, at: int, part: Any) -> Any:
+    parts = leaves(whole)
+    parts[at] = part
+    return filled(whole, iter(parts), values.rebuild)
+
+
+def _of_types(like: Any, items: list[Any]) -> Any:
+    return np.array(items, object) if isinstance(like, np.ndarray) else rebuilt(like, items)
+
+
+def _in_python(like: Any, items: list[Any]) -> Any:
+    return np.array(items) if isinstance(like, np.ndarray) else rebuilt(like, items)
+
+
+def _packing(form: Any) -> Any:
+    """Its containers, and the types that its arrays hold."""
+    if isinstance(form, np.ndarray):
+        return set(form.flat)
+    return (type(form), *map(_packing, form)) if values.is_sequence(form) else None
 
 
 @contextlib.contextmanager
@@ -155,13 +227,13 @@ def _storable(value: Any, form: Any) -> Any:
     """Nothing but numbers, in sequences of a fixed form. Lanes that have anything else are at fault."""
     value = values.settle(value)
     if isinstance(value, values.Picked):
-        return values.settle(values.each_case(lambda case: _storable(case, form), value))
+        return values.each_case(lambda case: _storable(case, form), value)
     if value is None or (form is not None and _length(value) != _length(form)):
         numbers.fail_unless(False, "has a state of another form than its first")
         raise Dead
     if values.is_sequence(value):
         parts = [_storable(part, None if form is None else form[place]) for place, part in enumerate(value)]
-        return values.rebuild(value if form is None else form, parts)
+        return values.rebuild(value, parts)
     if not kind_of(value):
         raise Unsupported(f"has a {type(value).__name__} in its state, where only numbers can be")
     return value
@@ -169,15 +241,6 @@ def _storable(value: Any, form: Any) -> Any:
 
 def _length(value: Any) -> int | None:
     return len(value) if values.is_sequence(value) else None
-
-
-def _widened(form: Any, value: Any) -> Any:
-    """Zeros of the kinds that hold both."""
-    if kind_of(form) and kind_of(value):
-        return numbers.widest(form, value)(0)
-    if not (values.is_sequence(form) and values.is_sequence(value) and len(form) == len(value)):
-        raise Unsupported("has states of different lengths")
-    return rebuilt(form, [_widened(a, b) for a, b in zip(form, value, strict=True)])
 
 
 def _spread(name: str) -> Varying:

@@ -1,8 +1,9 @@
 """A problem given by its rules alone, which mcdist compiles."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, EnumType
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,8 @@ from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, checked_limit, make_space
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
+from mcdist.problems.simulator.compiler.numbers import labelled
+from mcdist.problems.simulator.compiler.values import direct
 from mcdist.problems.simulator.draws import Random
 
 INTEGERS = (int, np.integer, np.bool_)
@@ -21,6 +24,26 @@ SEQUENCES = (tuple, list, np.ndarray)
 
 class BrokenRule(McdistError):
     """The user's function returned what it must not. The line that it returned from is still to be added."""
+
+
+class Index(int):
+    """A named action, as `step` and `legal` get it. To compare it with a name is a mistake, which would pass unseen."""
+
+    __hash__ = int.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str) or (isinstance(other, Enum) and other != list(type(other)).index(other)):
+            raise TypeError(f"step and legal get the action's index, from 0, so it cannot be compared with {other!r}")
+        return int(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return self.__eq__(other) ^ True
+
+
+@direct
+def action_label(action: Any) -> Any:
+    """A member of a plain enum goes by its text, as in tables."""
+    return str(action) if isinstance(action, Enum) and not isinstance(action, int | str) else action
 
 
 @dataclass(kw_only=True, eq=False)
@@ -43,7 +66,7 @@ class Simulator:
 
     reset: Callable[[Random], Any]
     step: Callable[[Any, Any, Random], tuple[Any, float, bool]]
-    actions: Sequence[Any] | int | None = None
+    actions: Sequence[Any] | type[Enum] | int | None = None
     states: Mapping[str, range | type[bool]] | int | None = None
     legal: Callable[[Any, Any], bool] | None = None
     start_at: Callable[[Any, Random], Any] | None = None
@@ -67,6 +90,14 @@ class Simulator:
     def title(self) -> str:
         return "The simulator" if self.name == "simulator" else f"The simulator {self.name}"
 
+    @direct
+    def given(self, action: Any) -> Any:
+        """The action, as `step` and `legal` get it."""
+        return labelled(action, frozenset([Index])) if isinstance(self.actions, Iterable) else action
+
+    def allows(self, seen: Any, action: Any) -> bool:
+        return self.legal is None or bool(self.legal(seen, self.given(action)))
+
     @cached_property
     def ranges(self) -> dict[str, range]:
         """Empty without `states`."""
@@ -81,6 +112,16 @@ class Simulator:
                 raise McdistError(f"The simulator's state cannot have a part named {name}.")
         return ranges
 
+    @direct
+    def check_fields(self, state: Any) -> None:
+        """`states` goes by position, which a named tuple's fields must not contradict."""
+        fields = getattr(state, "_fields", ())
+        if any(name in fields and fields.index(name) != place for place, name in enumerate(self.ranges)):
+            raise BrokenRule(
+                f"{self.title}'s state has the fields {', '.join(fields)}, but `states` has {', '.join(self.ranges)}. "
+                "Give them in the same order."
+            )
+
     def _labels(self) -> Labels:
         sizes = [len(values) for values in self.ranges.values()]
         check_size(math.prod(sizes), 1)
@@ -90,10 +131,10 @@ class Simulator:
             columns[name] = offsets > 0 if is_flag else offsets + self.ranges[name].start
         return Labels(columns)
 
-    def _available(self, legal: Callable[[Any, Any], bool], space: Space) -> np.ndarray:
+    def _available(self, space: Space) -> np.ndarray:
         states, actions = map(space.states.value, range(len(space.states))), range(len(space.actions))
         with user_code(f"{self.title}'s legal"):
-            available = np.array([[bool(legal(state, action)) for action in actions] for state in states])
+            available = np.array([[self.allows(state, action) for action in actions] for state in states])
         if not available.any():
             raise McdistError(f"{self.title} has no legal action in any state. legal gets the action's index.")
         return available
@@ -101,10 +142,12 @@ class Simulator:
     @cached_property
     def space(self) -> Space:
         """States or actions that are not numbered count as one, named *."""
-        actions = ["*"] if self.actions is None else self.actions
+        actions: Any = ["*"] if self.actions is None else self.actions
+        if isinstance(actions, EnumType | list | tuple):
+            actions = [action_label(action) for action in actions]
         if not self.ranges:
             return make_space(["*"], actions)
         space = make_space(self._labels(), actions, layout=self.layout)
         if self.legal and self.actions is not None:
-            return replace(space, available=self._available(self.legal, space))
+            return replace(space, available=self._available(space))
         return space

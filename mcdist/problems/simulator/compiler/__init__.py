@@ -5,6 +5,7 @@ Python there and then, and the rest is written down as LLVM instructions. Both s
 mask of the lanes that take it. A loop goes on until its last lane has left.
 
     code.py      the instructions written so far, and their machine code
+    scalars.py   the types that numbers have in plain Python
     numbers.py   arithmetic on numbers that differ from lane to lane
     sines.py     their sine and cosine
     values.py    tuples, lists and arrays of them; items.py indexes those

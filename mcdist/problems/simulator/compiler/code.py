@@ -61,6 +61,8 @@ class Code:
         self.tables: list[np.ndarray] = []
         self.faults: list[Fault] = []
         self.owned: dict[int, tuple[Any, Any]] = {}  # lists and arrays made here, each with the mask of that time
+        self.shared: dict[int, Any] = {}  # copies of those that had several names, and their originals
+        self.frames: list[Any] = []  # the stack of each call in the user's code
         self.mask: Any = True  # the lanes that the present statement runs in
         self.places: Places = ()
         self._copies: dict[str, tuple[np.ndarray, np.ndarray]] = {}

@@ -14,8 +14,10 @@ from mcdist.problems.simulator.compiler.numbers import (
     Varying,
     both,
     cast,
+    converted,
     fail_unless,
     kind_of,
+    types_of,
 )
 from mcdist.problems.simulator.compiler.values import (
     NOTHING,
@@ -29,6 +31,7 @@ from mcdist.problems.simulator.compiler.values import (
     equal,
     is_table,
     look_up,
+    objects,
     own,
     pick,
     root_of,
@@ -41,7 +44,9 @@ from mcdist.problems.simulator.compiler.values import (
 MAX_CASES = 64  # of a slice's end
 
 
-def _position(key: Varying, length: int) -> Any:
+def _position(key: Varying, container: Any, length: int) -> Any:
+    if key.kind is bool and _is_array(container):
+        raise Unsupported("indexes an array by a bool, which NumPy reads as a mask", "Write int() around it.")
     if key.kind is float:
         raise Unsupported("uses as an index a number that is sometimes a float", "Write int() around it.")
     position = numbers.choose(key < 0, numbers.instruction("add", int, key, length), key)
@@ -74,8 +79,8 @@ def item(container: Any, key: Any) -> Any:
     if not issubclass(type(container), tuple | list | np.ndarray | str | bytes | range):
         raise Unsupported(f"indexes a {type(container).__name__} by a number that varies (make it an array beforehand)")
     if isinstance(key, Varying):
-        return pick(container, _position(key, len(container)))
-    if _is_array(container) and isinstance(key, tuple) and key[0] == slice(None):
+        return pick(container, _position(key, container, len(container)))
+    if _is_array(container) and isinstance(key, tuple) and isinstance(key[0], slice) and key[0] == slice(None):
         return array([item(row, key[1:]) for row in container])
     if _is_array(container) and isinstance(key, tuple) and kind_of(key[0]):
         return item(item(container, key[0]), key[1:])
@@ -94,6 +99,7 @@ def _slice(container: Any, key: slice) -> Any:
     def cases(end: Any) -> Any:
         if not isinstance(end, Varying):
             return end
+        end = cast(end, int)
         end = select(end < 0, end + len(container), end)
         return Picked(range(len(container) + 1), select(end < 0, 0, select(end > len(container), len(container), end)))
 
@@ -123,7 +129,7 @@ def _item_of_picked(picked: Picked, key: Any) -> Any:
     if not isinstance(key, Varying):
         return picked.column(key)
     joined = options.reshape(-1, *options.shape[2:]) if is_table(options) else itertools.chain(*options)
-    return pick(joined, picked.index * length + _position(key, length))
+    return pick(joined, picked.index * length + _position(key, picked, length))
 
 
 def get(mapping: Mapping[Any, Any], key: Any, default: Any = None) -> Any:
@@ -141,6 +147,8 @@ def mask_for_writing(container: Any) -> Any:
     root = root_of(container)
     if id(root) not in current().owned:
         raise Unsupported("changes a dict, or a list or an array that is not its own")
+    if id(root) in current().shared:
+        raise Unsupported("writes to a list or an array that has two names in a loop or in the state (copy it first)")
     return True if current().owned[id(root)][1] is current().mask else current().mask
 
 
@@ -156,7 +164,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         raise Unsupported("assigns to a slice whose ends vary")
     elif isinstance(key, Varying):
         each_case(
-            lambda k: set_item(container, k, value), Picked(range(len(container)), _position(key, len(container)))
+            lambda k: set_item(container, k, value),
+            Picked(range(len(container)), _position(key, container, len(container))),
         )
     elif isinstance(container, list):
         if isinstance(key, slice):
@@ -164,7 +173,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         container[key] = select(mask, value, container[key])
     elif not varies(key):
         places = np.arange(container.size).reshape(container.shape)[_plain_key(key)]
-        news = np.broadcast_to(np.array(settle(value), object), np.shape(places))
+        news = np.broadcast_to(objects(settle(value)), np.shape(places))
         for place, new in zip(np.ravel(places), news.flat, strict=True):
             _overwrite(container, place, mask, new)
     elif isinstance(key, tuple) and kind_of(key[0]):
@@ -184,5 +193,9 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 
 def _overwrite(container: np.ndarray, place: int, flag: Any, new: Any) -> None:
     old = container.flat[place]
+    types = types_of(old)
     with numbers.only_where(flag):
-        container.flat[place] = select(flag, cast(new, numbers.widest(old)), old)
+        stored = [converted(new, each) for each in sorted(types, key=str)]
+        for other in stored[1:]:
+            numbers.fail_if(other != stored[0], "writes to an array that only sometimes holds floats (give it a dtype)")
+        container.flat[place] = select(flag, numbers.labelled(stored[0], types), old)

@@ -19,6 +19,7 @@ from mcdist.problems.simulator.compiler.numbers import (
     cast,
     intrinsic,
     negate,
+    types_of,
 )
 from mcdist.problems.simulator.compiler.sequences import (
     fold,
@@ -28,12 +29,14 @@ from mcdist.problems.simulator.compiler.values import (
     apply,
     array,
     equal,
+    native,
     own,
     select,
     truth,
     varies,
 )
 
+MAX_COMB = 66  # beyond it, some results need more than 64 bits
 _NAMES = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt le eq ne gt ge".split()
 _SYMBOLS = "+ - * / // % ** @ & | ^ << >> < <= == != > >=".split()
 OPERATORS = {symbol: getattr(operator, name) for symbol, name in zip(_SYMBOLS, _NAMES, strict=True)}
@@ -51,30 +54,42 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
         if not varies(operands):
             return on_constants(function, *operands)
         if function is operator.matmul:
-            return array(np.dot(*[np.array(operand, object) for operand in operands]))
-        return elementwise(_IN_ARRAYS.get(function, function), *operands)
+            return array(np.matmul(*map(values.entries, operands)))
+        return call(np.divide, *operands) if function is operator.truediv else elementwise(function, *operands)
     if function in (operator.lt, operator.gt):
         return less(*operands) if function is operator.lt else less(*operands[::-1])
     if function in (operator.eq, operator.ne):
-        return equal(*operands) if function is operator.eq else negate(equal(*operands))
+        alike = equal(*operands)
+        return alike if function is operator.eq else numbers.labelled(negate(alike), types_of(alike))
     return own(function(*operands))
 
 
-def _invert(value: Any) -> Any:
-    return negate(value) if numbers.kind_of(value) is bool else ~value
-
-
 def on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    result = function(*constant(arguments), **{name: constant(value) for name, value in keywords.items()})
+    given = constant(arguments)
+    result = function(*given, **{name: constant(value) for name, value in keywords.items()})
     is_numbers = isinstance(result, np.ndarray) and result.ndim and result.dtype.kind in "biuf"
-    if is_numbers and result.size <= values.MAX_ITEMS:
+    is_view = is_numbers and any(np.may_share_memory(result, each) for each in given if isinstance(each, np.ndarray))
+    if is_numbers and not is_view and result.size <= values.MAX_ITEMS:
         return array(result)
     return own(list(result)) if isinstance(result, list) or hasattr(result, "__next__") else result
 
 
 def _round(value: Any, digits: int | None = None) -> Any:
+    numpys = {each for each in value.types if issubclass(each, np.generic)}
+    if digits is not None and numpys == value.types:
+        return arrays.round_to(value, digits)
+    result = _python_round(cast(value, value.kind), digits)
+    if digits is None:
+        return result
+    if numpys:
+        reason = "rounds a number that is only sometimes NumPy's (write float() around it)"
+        numbers.fail_if(result != arrays.round_to(value, digits), reason)
+    return numbers.labelled(result, value.types)
+
+
+def _python_round(value: Any, digits: int | None) -> Any:
     if value.kind is not float and not digits:
-        return value
+        return cast(value, int)
     if digits is None:
         return cast(intrinsic("roundeven", float, value), int)
     scale = 10.0 ** max(digits, 0)
@@ -100,11 +115,19 @@ def _log(value: Any, base: Any = None) -> Any:
     return log if base is None else log / call(math.log, base)
 
 
-def _type(value: Any) -> type:
-    return value.kind if isinstance(value, Varying) else type(value)
+def _of_type(question: Callable[[type], Any], value: Any) -> Any:
+    answers = {question(each) for each in (value.types if isinstance(value, Varying) else [type(value)])}
+    numbers.fail_if(len(answers) > 1, "asks for the type of a number that has not always the same")
+    return min(answers, key=str)
 
 
-_IN_ARRAYS: dict[Any, Callable[..., Any]] = {operator.invert: _invert, operator.truediv: arrays.divide}
+def _combinations(n: Any, k: Any) -> Any:
+    if numbers.widest(n, k) is float:
+        raise TypeError("integers were expected")
+    table = np.array([[math.comb(row, column) for column in range(MAX_COMB + 2)] for row in range(MAX_COMB + 1)])
+    numbers.fail_unless(both(both(n >= 0, n <= MAX_COMB), k >= 0), f"gives math.comb an n outside 0 to {MAX_COMB}")
+    return native(values.look_up(table.ravel(), n * (MAX_COMB + 2) + select(k > n, MAX_COMB + 1, k)))
+
 
 # Called whatever their arguments are.
 _ALWAYS: dict[Any, Callable[..., Any]] = {
@@ -115,8 +138,8 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     math.prod: lambda items, start=1: fold(operator.mul, items, start),
     bool: truth,
     hasattr: functools.partial(apply, hasattr),
-    type: functools.partial(apply, _type),
-    isinstance: functools.partial(apply, lambda value, classes: issubclass(_type(value), classes)),
+    type: functools.partial(apply, _of_type, lambda each: each),
+    isinstance: lambda value, classes: apply(_of_type, lambda each: issubclass(each, classes), value),
 }
 
 # Called where an argument varies.
@@ -124,7 +147,9 @@ _VARYING: dict[Any, Callable[..., Any]] = {
     **arrays.FUNCTIONS,
     **{getattr(math, name): functools.partial(numbers.checked, f) for name, f in arrays.FLOAT_FUNCTIONS.items()},
     **{f: functools.partial(numbers.checked, functools.partial(by_lane, f.__name__)) for f in (math.erf, math.lgamma)},
-    **{function: functools.partial(operate, function) for function in (abs, pow, divmod)},
+    **{function: functools.partial(operate, function) for function in (abs, pow)},
+    divmod: lambda a, b: (operate(operator.floordiv, a, b), operate(operator.mod, a, b)),
+    math.comb: _combinations,
     int: lambda x: cast(x, int),
     float: lambda x: cast(x, float),
     round: _round,
@@ -137,8 +162,9 @@ _VARYING: dict[Any, Callable[..., Any]] = {
     math.radians: lambda x: x * (math.pi / 180),
     math.degrees: lambda x: x * (180 / math.pi),
     math.log: _log,
+    math.hypot: lambda *sides: functools.reduce(functools.partial(by_lane, "hypot"), sides[1:], abs(sides[0] * 1.0)),
     math.frexp: _frexp,
-    math.dist: lambda a, b: call(np.linalg.norm, [x - y for x, y in zip(a, b, strict=True)]),
+    math.dist: lambda a, b: native(call(np.linalg.norm, [native(x) - native(y) for x, y in zip(a, b, strict=True)])),
 }
 
 # Modules and types whose functions depend on nothing but their arguments, so they can be called once for all.
@@ -172,6 +198,9 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
             return on_constants(function, *given[: len(arguments)], **named)
         if function not in _VARYING:
             raise Unsupported(f"calls {function.__name__}() on numbers that vary, for which it has no compiled form")
-        return _VARYING[function](*given[: len(arguments)], **named)
+        if getattr(function, "__module__", None) == "math":
+            given = tuple(map(native, given))
+        result = _VARYING[function](*given[: len(arguments)], **named)
+        return array(result) if function in arrays.FUNCTIONS and numbers.kind_of(result) else result
 
     return apply(settled, *arguments, *keywords.values())

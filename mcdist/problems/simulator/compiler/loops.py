@@ -3,10 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcdist.problems.simulator.compiler import numbers
+from mcdist.problems.simulator.compiler import numbers, values
 from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, vector, widest
-from mcdist.problems.simulator.compiler.values import NOTHING, Picked, is_sequence, rebuild, same, settle
+from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, vector, widest
+from mcdist.problems.simulator.compiler.values import (
+    NOTHING,
+    LoopState,
+    Picked,
+    is_sequence,
+    rebuild,
+    references,
+    same,
+    settle,
+)
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
@@ -23,6 +32,25 @@ def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     raise Unsupported("has a loop that changes a variable's form, such as the length of a list")
 
 
+def _replaced(old: Any, new: Any) -> list[Any]:
+    """The lists and arrays in the places where the two differ. The loop carries a copy for each such place."""
+    if new is NOTHING or isinstance(new, LoopState) or same(old, new):
+        return []
+    if old is NOTHING and isinstance(new, tuple):
+        old = (NOTHING,) * len(new)
+    if isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new):
+        return [found for a, b in zip(old, new, strict=True) for found in _replaced(a, b)]
+    return references((old, new))
+
+
+def _has_other_names(containers: list[Any], groups: tuple[Any, ...]) -> bool:
+    """If none has, the copies are as good as the originals. `groups` are the variables of different lanes."""
+    code = current()
+    names = {id(found) for frame in code.frames[:-1] if frame for found in references((frame.variables, frame.items))}
+    names = names.union(*map(values.named_twice, groups))
+    return any(key in names or key in code.shared or key not in code.owned for key in map(id, containers))
+
+
 class _Attempt:
     """One try at writing a loop. It holds if its body changes nothing but the numbers that were given slots."""
 
@@ -33,8 +61,8 @@ class _Attempt:
     def open_slot(self, first: Any, later: Any) -> Any:
         if not kind_of(later):
             return later
-        first = False if first is NOTHING else first
-        value = Varying(widest(first, later), current().name(), EXACT)
+        first = numbers.labelled(0, types_of(later)) if first is NOTHING else first
+        value = Varying(widest(first, later), current().name(), EXACT, types_of(first, later))
         self.slots[value.name] = value, current().allocate(vector(value.kind))
         self.store(value, first)
         return value
@@ -44,12 +72,13 @@ class _Attempt:
             self.holds = False
             return new
         kind = widest(new) if old is NOTHING else widest(old, new)
-        if isinstance(old, Varying) and old.name in self.slots and old.kind is kind:
+        types = types_of(new) if old is NOTHING else types_of(old, new)
+        if isinstance(old, Varying) and old.name in self.slots and old.types == types:
             text = operand(numbers.within(new, EXACT), kind)
             current().lines.append(f"store {vector(kind)} {text}, ptr {self.slots[old.name][1]}")
             return old
         self.holds = False
-        return Varying(kind, "unknown")
+        return Varying(kind, "unknown", types=types)
 
     def load(self) -> None:
         for value, address in self.slots.values():
@@ -66,11 +95,13 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
     before = later = (variables, _contents(containers))
     written: list[list[Any]] = [code.preamble, code.lines, code.faults, code.tables]
     lengths = [len(part) for part in written]
-    outer = code.mask
+    outer, aliased = code.mask, False
 
     def enter(form: Any) -> Any:
         variables, contents = _differences(lambda _, carried: carried, before, form)  # a copy, for the body to change
         _fill(containers, contents)
+        if aliased:
+            values.share(_replaced(before, (variables, contents)))
         return variables
 
     while True:
@@ -84,7 +115,13 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         mask = going(entering)
         code.branch(code.emit(f"icmp ne i64 {numbers.lane_bits(mask)}, 0"), again, done)
         code.label(again)
+        shared = owned.keys() & code.shared
         after = body(entering), _contents(containers)
+        replaced = _replaced(before, after)
+        if replaced and (aliased or _has_other_names(replaced, (*before[0], *after[0]))):
+            values.share(replaced)
+            attempt.holds, aliased = aliased, True
+        attempt.holds &= shared == owned.keys() & code.shared
         code.mask = mask
         later = _differences(attempt.store, form, after)
         code.owned = dict(owned)

@@ -3,13 +3,17 @@
 import contextlib
 import functools
 import math
+import operator
 import struct
 from collections.abc import Callable, Iterator
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
+from mcdist.problems.simulator.compiler import scalars
 from mcdist.problems.simulator.compiler.code import LANES, Fault, Unsupported, current
+from mcdist.problems.simulator.compiler.scalars import Types
 
 Word = np.uint64  # the kind of the random generator's bits, which no user sees
 EXACT = 2**53  # a float holds every integer below this
@@ -25,13 +29,24 @@ def vector(kind: type) -> str:
 
 def kind_of(value: Any) -> type | None:
     """None for what is no number."""
-    if isinstance(value, Varying):
-        return value.kind
-    if isinstance(value, bool | np.bool_):
-        return bool
-    if isinstance(value, int | np.integer):
-        return int
-    return float if isinstance(value, float | np.floating) else None
+    return value.kind if isinstance(value, Varying) else scalars.kind_of_type(type(value))
+
+
+def types_of(*values: Any) -> Types:
+    """Those that any of the values may have in plain Python."""
+    types = [value.types if isinstance(value, Varying) else [type(value)] for value in values]
+    return frozenset(int if issubclass(each, IntEnum) else each for some in types for each in some)
+
+
+def labelled(value: Any, types: Types) -> Any:
+    """The same number, as one of these types."""
+    if types_of(value) == types:
+        return value
+    if not isinstance(value, Varying) and len(types) == 1:
+        return next(iter(types))(value)
+    kind = scalars.kind_of_type(scalars.widest_type(types))
+    value = cast(value, kind)
+    return Varying(kind, operand(value, kind), size(value), types)
 
 
 def widest(*values: Any) -> type:
@@ -81,6 +96,8 @@ def _frozen(value: "Varying") -> "Varying":
 def cast(value: Any, kind: type) -> Any:
     if not isinstance(value, Varying):
         return kind(value)
+    if value.types != {value.kind}:
+        value = Varying(value.kind, value.name, value.size)
     if value.kind is kind:
         return value
     if kind is bool:
@@ -98,18 +115,18 @@ def choose(flag: Any, yes: Any, no: Any) -> Any:
         return yes if flag else no
     kind = widest(yes, no)
     text = f"select {vector(bool)} {flag.name}, {vector(kind)} {operand(yes, kind)}, {vector(kind)} {operand(no, kind)}"
-    return Varying(kind, current().emit(text), max(size(yes), size(no)))
+    return Varying(kind, current().emit(text), max(size(yes), size(no)), types_of(yes, no))
 
 
 def both(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
-        return b if a else False
+        return cast(b, bool) if a else False
     return instruction("and", bool, a, b) if isinstance(b, Varying) else both(b, a)
 
 
 def either(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
-        return True if a else b
+        return True if a else cast(b, bool)
     return instruction("or", bool, a, b) if isinstance(b, Varying) else either(b, a)
 
 
@@ -274,55 +291,108 @@ def checked(function: Callable[..., Any], *values: Any) -> Any:
     return result
 
 
-def _operator(function: Callable[..., Any], *fixed: str) -> tuple[Any, Any]:
+def _single(value: Any) -> Any:
+    """Rounded to float32."""
+    if not isinstance(value, Varying):
+        return float(np.float32(value))
+    narrow = vector(float).replace("double", "float")
+    rounded = current().emit(f"fptrunc {vector(float)} {operand(value, float)} to {narrow}")
+    return Varying(float, current().emit(f"fpext {narrow} {rounded} to {vector(float)}"))
+
+
+def _check_range(value: Any, types: Types) -> None:
+    for each in sorted(types - {np.int64}, key=str):
+        if issubclass(each, np.integer):
+            low, high = np.iinfo(each).min, min(np.iinfo(each).max, 2**62)
+            fail_if(either(value < low, value > high), f"overflows NumPy's {each.__name__} (write int() around it)")
+        elif issubclass(each, np.floating) and each not in (np.float32, np.float64):
+            fail_if(True, f"computes in NumPy's {each.__name__} (write float() around the number)")
+
+
+def converted(value: Any, to: type) -> Any:
+    """to(value), for one of NumPy's types."""
+    if not isinstance(value, Varying):
+        return np.array(value).astype(to)[()] if isinstance(value, np.generic) else to(value)
+    value = cast(value, scalars.kind_of_type(to))
+    _check_range(value, frozenset([to]))
+    return labelled(_single(value) if to is np.float32 else value, frozenset([to]))
+
+
+def examples(value: Any) -> list[Any]:
+    return [each(1) for each in value.types] if isinstance(value, Varying) else [value]
+
+
+def typed(real: Callable[..., Any], function: Callable[..., Any], *operands: Any) -> Any:
+    """real(*operands). `function` does the same to Python's own numbers, and this adds the rules of NumPy's types."""
+    given = [examples(each) for each in operands]
+    types, plain = scalars.results(real, given), [cast(each, widest(each)) for each in operands]
+    result = function(*plain)
+    working = types
+    if np.float32 in types_of(*operands) and types <= {bool, np.bool_}:  # a comparison
+        working = scalars.results(lambda *numbers: sum(numbers), given)
+    if np.float32 in working:
+        exact, result = result, function(*map(_single, plain))
+        result = _single(result) if np.float32 in types else result
+        if len(working) > 1:
+            fail_if(result != exact, "rounds a number that is only sometimes a float32 (write float() around it)")
+    if np.bool_ in types and len(types) > 1 and real in (operator.add, np.add):
+        fail_if(result > 1, "adds bools that are sometimes NumPy's, whose sum is True (write int() around them)")
+    _check_range(result, types)
+    return labelled(result, types)
+
+
+def _operator(real: Callable[..., Any], function: Callable[..., Any], *fixed: str) -> tuple[Any, Any]:
     """An operator's method, and its reflected twin."""
 
-    def method(a: Any, b: Any) -> Any:
-        return function(*fixed, a, b) if kind_of(a) and kind_of(b) else NotImplemented
+    def method(*operands: Any) -> Any:
+        if not all(map(kind_of, operands)):
+            return NotImplemented
+        if all(types_of(each) == {kind_of(each)} for each in operands):
+            return function(*fixed, *operands)
+        return typed(real, functools.partial(function, *fixed), *operands)
 
     return method, lambda b, a: method(a, b)
 
 
+def _absolute(value: "Varying") -> Any:
+    return intrinsic("fabs", float, value) if value.kind is float else choose(value < 0, -value, +value)
+
+
 class Varying:
-    """A bool, int or float in each lane. `name` is the LLVM value."""
+    """A bool, int or float in each lane. `name` is the LLVM value, and `types` are what plain Python may have."""
 
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to us
 
-    def __init__(self, kind: type, name: str, size: int = WIDE) -> None:
-        self.kind, self.name = kind, name
+    def __init__(self, kind: type, name: str, size: int = WIDE, types: Types | None = None) -> None:
+        self.kind, self.name, self.types = kind, name, types or frozenset([kind])
         self.size = 1 if kind is bool else size
 
-    __add__, __radd__ = _operator(_sum, "add")
-    __sub__, __rsub__ = _operator(_sum, "sub")
-    __mul__, __rmul__ = _operator(_multiply)
-    __truediv__, __rtruediv__ = _operator(_divide)
-    __divmod__, __rdivmod__ = _operator(_divmod)
-    __floordiv__, __rfloordiv__ = _operator(lambda a, b: _divmod(a, b)[0])
-    __mod__, __rmod__ = _operator(lambda a, b: _divmod(a, b)[1])
-    __pow__, __rpow__ = _operator(_power)
-    __and__, __rand__ = _operator(_bitwise, "and")
-    __or__, __ror__ = _operator(_bitwise, "or")
-    __xor__, __rxor__ = _operator(_bitwise, "xor")
-    __lshift__, __rlshift__ = _operator(_shift_left)
-    __rshift__, __rrshift__ = _operator(_shift_right)
-    __lt__, __gt__ = _operator(_compare, "slt", "olt")
-    __le__, __ge__ = _operator(_compare, "sle", "ole")
-    __eq__, _ = _operator(_compare, "eq", "oeq")
-    __ne__, _ = _operator(_compare, "ne", "une")
-
-    def __neg__(self) -> Any:
-        return self * -1
-
-    def __pos__(self) -> Any:
-        return self * 1
-
-    def __abs__(self) -> Any:
-        return intrinsic("fabs", float, self) if self.kind is float else choose(self < 0, -self, self)
+    __add__, __radd__ = _operator(operator.add, _sum, "add")
+    __sub__, __rsub__ = _operator(operator.sub, _sum, "sub")
+    __mul__, __rmul__ = _operator(operator.mul, _multiply)
+    __truediv__, __rtruediv__ = _operator(operator.truediv, _divide)
+    __floordiv__, __rfloordiv__ = _operator(operator.floordiv, lambda a, b: _divmod(a, b)[0])
+    __mod__, __rmod__ = _operator(operator.mod, lambda a, b: _divmod(a, b)[1])
+    __pow__, __rpow__ = _operator(operator.pow, _power)
+    __and__, __rand__ = _operator(operator.and_, _bitwise, "and")
+    __or__, __ror__ = _operator(operator.or_, _bitwise, "or")
+    __xor__, __rxor__ = _operator(operator.xor, _bitwise, "xor")
+    __lshift__, __rlshift__ = _operator(operator.lshift, _shift_left)
+    __rshift__, __rrshift__ = _operator(operator.rshift, _shift_right)
+    __lt__, __gt__ = _operator(operator.lt, _compare, "slt", "olt")
+    __le__, __ge__ = _operator(operator.le, _compare, "sle", "ole")
+    __eq__, _ = _operator(operator.eq, _compare, "eq", "oeq")
+    __ne__, _ = _operator(operator.ne, _compare, "ne", "une")
+    __neg__, _ = _operator(operator.neg, lambda a: a * -1)
+    __pos__, _ = _operator(operator.pos, lambda a: a * 1)
+    __abs__, _ = _operator(abs, _absolute)
 
     def __invert__(self) -> Any:
-        if self.kind is bool:
+        if self.types == {np.bool_}:
+            return labelled(negate(self), self.types)
+        if self.types & {bool, np.bool_}:
             raise Unsupported("applies ~ to a bool, where Python and NumPy disagree", "Write `not` instead.")
-        return -1 - self
+        return typed(operator.invert, lambda a: -1 - a, self)
 
     def _refuse(self) -> Any:
         raise Unsupported("needs a constant, such as a length or a shape, but has a number that varies")

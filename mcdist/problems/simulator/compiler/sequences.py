@@ -45,6 +45,19 @@ class Generator:
     run: Callable[[Callable[[Any], Any], bool], Any]
 
 
+class Reading(list[Any]):
+    """What `zip` and its like give. A loop reads it anew in each round, as it may have written to what lies ahead."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
+        self.function, self.keywords = function, keywords
+        self.arguments = [elements(each) if isinstance(each, Generator | Cursor) else each for each in arguments]
+        super().__init__(self.anew())
+
+    def anew(self) -> list[Any]:
+        columns = [each if numbers.kind_of(each) else elements(each) for each in self.arguments]
+        return list(self.function(*columns, **self.keywords))
+
+
 class Cursor(values.LoopState):
     """Where a `for` loop has got to. All its lanes keep in step."""
 
@@ -68,7 +81,7 @@ class Cursor(values.LoopState):
         if isinstance(self.items, Span | range):
             return self.items.start + position * self.items.step, more
         with numbers.only_where(more):
-            return item(self.items, position), more
+            return item(self.items.anew() if isinstance(self.items, Reading) else self.items, position), more
 
     def finish(self) -> None:
         self.items, self.position = [], [0]
@@ -90,6 +103,10 @@ def gathered(items: Any) -> Any:
 
 def elements(items: Any) -> list[Any]:
     items = gathered(items)
+    if isinstance(items, Reading):
+        return items.anew()
+    if isinstance(items, Picked) and (length := values.common_length(items.options)):
+        return [items.column(place) for place in range(length)]
     if isinstance(items, Span | Picked):
         raise Unsupported("makes a sequence whose length varies")
     if hasattr(items, "__next__"):
@@ -158,6 +175,7 @@ def sort(items: Any, key: Any = None, reverse: bool = False) -> list[Any]:
 def _range(*ends: Any) -> Span | range:
     if not varies(ends):
         return range(*ends)
+    ends = tuple(map(values.native, ends))
     start, stop, step = (0, *ends, 1) if len(ends) == 1 else (*ends, 1)[:3]
     if numbers.widest(start, stop) is float:
         raise Unsupported("makes a range from a number that is sometimes a float", "Write int() around it.")
@@ -194,9 +212,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     list: functools.partial(_converted, list),
     len: length_of,
     range: _range,
-    zip: lambda *columns, strict=False: list(zip(*map(elements, columns), strict=strict)),
-    enumerate: lambda items, start=0: list(enumerate(elements(items), start)),
-    reversed: lambda items: elements(items)[::-1],
+    **{function: functools.partial(Reading, function) for function in (zip, enumerate, reversed)},
     map: lambda function, *columns: list(map(function, *map(elements, columns))),
     functools.reduce: lambda function, items, *start: functools.reduce(function, elements(items), *start),
     any: _any,
@@ -209,7 +225,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     list.sort: lambda items, **how: grow(list.__setitem__, items, slice(None), sort(items, **how)),
     list.copy: lambda items: own(items.copy()),
     **{method: functools.partial(grow, method) for method in (list.append, list.pop, list.insert, list.reverse)},
-    **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(apply(equal, x, value) for x in items)),
+    **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(truth(apply(equal, x, value)) for x in items)),
     **dict.fromkeys((tuple.index, list.index), _index),
     **{function: functools.partial(_iterated, function) for function in _ITERATORS},
     **{function: function for function in (dict, dict.keys, dict.values, dict.items, slice, functools.partial)},

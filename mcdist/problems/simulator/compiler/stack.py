@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import library, numbers, values
+from mcdist.problems.simulator.compiler import arrays, library, numbers, values
 from mcdist.problems.simulator.compiler.code import Dead, Unsupported
 from mcdist.problems.simulator.compiler.items import item, mask_for_writing, set_item
 from mcdist.problems.simulator.compiler.library import OPERATORS, operate
@@ -201,9 +201,17 @@ def _in_place(function: Any, left: Any, right: Any) -> Any:
     if isinstance(left, list) and function is operator.add:
         library.call(list.extend, left, right)
         return left
-    result = apply(operate, function, left, right)
-    if not isinstance(values.settle(left), np.ndarray | list):
+    if isinstance(left, values.Picked) and not values.is_table(left.options):
+        return values.each_case(lambda case: _in_place(function, case, right), left)
+    if isinstance(left, dict | set):
+        mask_for_writing(left)
+    result, target = apply(operate, function, left, right), values.settle(left)
+    if isinstance(target, list):
+        raise Unsupported("changes the length of a list in some episodes only, or by *=")
+    if not isinstance(target, np.ndarray):
         return result
+    if not np.can_cast(arrays.dtype_of(result), arrays.dtype_of(target), "same_kind"):
+        raise TypeError("the array cannot hold the result")
     set_item(left, ..., result)
     return left
 

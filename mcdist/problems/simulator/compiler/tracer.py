@@ -27,7 +27,7 @@ MAX_DEPTH = 40
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 _CHANGING = ("append", "extend", "pop", "insert", "reverse", "sort")
-_GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
 
 class Lanes(NamedTuple):
@@ -42,7 +42,7 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if isinstance(function, Picked):
         return each_case(lambda case: call(case, *arguments, **keywords), function)
     holder, name = getattr(function, "__self__", None), getattr(function, "__name__", type(function).__name__)
-    if isinstance(holder, _GENERATORS) or str(getattr(function, "__module__", "")).startswith("numpy.random"):
+    if isinstance(holder, GENERATORS) or str(getattr(function, "__module__", "")).startswith("numpy.random"):
         raise Unsupported("draws from another random generator, so no seed could repeat a run", "Draw only from rng.")
     if hasattr(function, "takes_varying") or _makes_a_constant_or_tuple(function):
         return function(*arguments, **keywords)
@@ -115,7 +115,7 @@ def attribute(holder: Any, name: str) -> Any:
     if isinstance(holder, Varying):
         if name not in ("item", "copy"):
             raise Unsupported(f"asks a number for .{name}")
-        return values.direct(lambda: holder)
+        return values.direct(lambda: values.native(holder) if name == "item" else holder)
     if isinstance(holder, np.ndarray) and name == "dtype":
         return arrays.dtype_of(holder)
     if isinstance(getter := inspect.getattr_static(type(holder), name, None), property):
@@ -144,6 +144,7 @@ class Frame:
         if len(self.outer_places) > MAX_DEPTH:
             self.code.places = self.outer_places[-1:]
             raise Unsupported("calls itself with no constant limit")
+        self.code.frames.append(None if self.file.startswith(PACKAGE) else self.stack)
         try:
             if self.flow.handles_errors:
                 self._locate(self.stack.function.__code__.co_firstlineno)
@@ -151,6 +152,7 @@ class Frame:
             self._send(0, self.outer_mask)
             self._run_blocks(self.flow.order)
         finally:
+            self.code.frames.pop()
             self.code.mask, self.code.places = self.outer_mask, self.outer_places
         if RETURNED not in self.waiting:
             raise Dead

@@ -4,13 +4,15 @@ They are Python's own containers. An array that the traced code makes has the dt
 """
 
 import functools
+import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers
+from mcdist.problems.simulator.compiler import numbers, scalars
 from mcdist.problems.simulator.compiler.code import LANES, Dead, Unsupported, current
 from mcdist.problems.simulator.compiler.numbers import (
     Varying,
@@ -20,6 +22,8 @@ from mcdist.problems.simulator.compiler.numbers import (
     fail_unless,
     instruction,
     kind_of,
+    labelled,
+    types_of,
     vector,
 )
 
@@ -33,6 +37,8 @@ class Live(np.ndarray):
 
 class LoopState:
     """What a loop keeps on the stack. Two of them meet only on the way out of it, so either will do."""
+
+    items: Any
 
 
 @dataclass(eq=False)
@@ -82,7 +88,7 @@ def varies(value: Any) -> bool:
 def same(a: Any, b: Any) -> bool:
     if isinstance(a, LoopState) and isinstance(b, LoopState):
         return True
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and repr(a) == repr(b))
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str | np.generic) and repr(a) == repr(b))
 
 
 def root_of(container: Any) -> Any:
@@ -97,15 +103,73 @@ def own(container: Any) -> Any:
     return container
 
 
-def array(items: Any, kind: type | None = None) -> np.ndarray:
-    """A new array, whose numbers are all of one kind."""
-    made = np.array(settle(items), object)
+def references(value: Any) -> list[Any]:
+    """The lists and arrays in a value, each as often as it is there in one lane."""
+    if isinstance(value, Picked) and not is_table(value.options):
+        cases = [references(option) for option in value.options]
+        most = functools.reduce(operator.or_, [Counter(map(id, case)) for case in cases])
+        by_id = {id(found): found for case in cases for found in case}
+        return [by_id[key] for key in most.elements()]
+    if isinstance(value, Picked):
+        return references(value.options)
+    if isinstance(value, np.ndarray):
+        return [root_of(value)]
+    if isinstance(value, LoopState):
+        return references(value.items)
+    if isinstance(value, dict):
+        return references(tuple(value.values()))
+    parts = [found for part in value for found in references(part)] if isinstance(value, tuple | list) else []
+    return [value, *parts] if isinstance(value, list) else parts
+
+
+def named_twice(value: Any) -> set[int]:
+    """The ids of such lists and arrays."""
+    return {key for key, count in Counter(map(id, references(value))).items() if count > 1}
+
+
+def share(containers: list[Any]) -> None:
+    """Refuse writes to these, which would not reach all their names."""
+    current().shared |= {id(container): container for container in containers}
+
+
+def objects(items: Any) -> np.ndarray:
+    """A copy with the dtype `object`, in which a table's entries keep their type."""
+    if is_table(items):
+        return np.fromiter(items.flat, object).reshape(items.shape)
+    if isinstance(items, tuple | list):
+        items = [objects(part) if is_sequence(part) else part for part in items]
+    return np.array(items, object)
+
+
+def entries(items: Any) -> np.ndarray:
+    """As `objects`, with the one type that NumPy would give them all."""
+    made = objects(settle(items))
+    if not is_table(items):
+        numbers.widest(False, *made.flat)
+        types = scalars.promoted(map(types_of, made.flat))
+        for place in np.ndindex(made.shape):
+            made[place] = labelled(made[place], types)
+    return made
+
+
+def array(items: Any) -> Any:
+    """np.array(items), which may be written to."""
+    made = entries(items).copy()
     if made.size > MAX_ITEMS:
         raise Unsupported(f"makes an array of more than {MAX_ITEMS:,} numbers")
-    kind = kind or numbers.widest(False, *made.flat)
-    for place in np.ndindex(made.shape):
-        made[place] = cast(made[place], kind)
     return own(made) if made.ndim else made.item()
+
+
+@direct
+def native(value: Any) -> Any:
+    """Python's own number for one of NumPy's."""
+    return labelled(value, frozenset(map(scalars.kind_of_type, types_of(value)))) if kind_of(value) else value
+
+
+@direct
+def always(classes: Any, value: Any) -> Any:
+    """isinstance, for a number whose type may differ from lane to lane."""
+    return apply(lambda case: all(issubclass(each, classes) for each in types_of(case)), value)
 
 
 def rebuild(like: Any, items: Sequence[Any]) -> Any:
@@ -125,9 +189,13 @@ def _read_only(like: Any, items: Sequence[Any]) -> Any:
 
 def look_up(table: np.ndarray, index: Any) -> Any:
     """table[index] of a flat table. Junk in idle lanes reads the last entry."""
-    kind = kind_of(table[0])
-    if kind is None:
+    if not kind_of(table[0]):
         return pick(table.tolist(), index)
+    return labelled(_entry(table, index), types_of(table[0]))
+
+
+def _entry(table: np.ndarray, index: Any) -> Any:
+    kind = numbers.widest(table[0])
     if isinstance(table, Live):
         return _fetch(table, index, 2**32)
     if (table == table[0]).all():
@@ -174,10 +242,14 @@ def pick(options: Any, index: Varying) -> Any:
         return look_up(options, index) if options.ndim == 1 else Picked(options, index)
     options = list(options)
     if all(map(kind_of, options)):
-        return _chain(options, index) if varies(options) else look_up(np.array(options), index)
+        return (
+            _chain(options, index)
+            if varies(options)
+            else labelled(_entry(np.array(options), index), types_of(*options))
+        )
     if all(isinstance(option, str) for option in options):
         names, codes = np.unique(options, return_inverse=True)
-        return Picked(names.tolist(), look_up(codes, index)) if len(names) > 1 else options[0]
+        return Picked(names.tolist(), _entry(codes, index)) if len(names) > 1 else options[0]
     if any(isinstance(option, Picked) or option is NOTHING for option in options):
         return _chain(options, index)
     return Picked(options, index)
@@ -230,7 +302,8 @@ def settle(value: Any) -> Any:
     """For reading only: a pick among sequences becomes a sequence of picks, at any depth."""
     if isinstance(value, Picked):
         length, first = common_length(value.options), value.options[0]
-        if is_sequence(first) and length is not None:
+        alike = is_table(value.options) or all(type(option) is type(first) for option in value.options)
+        if is_sequence(first) and alike and length is not None:
             return _read_only(first, [settle(value.column(k)) for k in range(length)])
         return _one_for_each_length(value)
     if isinstance(value, tuple | list):
@@ -286,6 +359,10 @@ def truth(value: Any) -> Any:
 def equal(a: Any, b: Any) -> Any:
     if isinstance(a, tuple | list) and isinstance(b, tuple if isinstance(a, tuple) else list) and len(a) == len(b):
         return functools.reduce(both, [apply(equal, x, y) for x, y in zip(a, b, strict=True)], True)
+    for number, other in ((a, b), (b, a)):
+        if isinstance(number, Varying) and not varies(other) and not is_sequence(other):
+            for example in numbers.examples(number):
+                operator.eq(example, other)  # an action refuses to be compared with a name
     return a == b
 
 
