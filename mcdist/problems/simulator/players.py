@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import inspect
+import gc
 import math
 import pickle
 import random
@@ -96,7 +96,7 @@ def _other_generators(game: Game) -> list[Any]:
     for function in (game.simulator.reset, game.simulator.step):
         nearby += getattr(getattr(function, "__self__", function), "__dict__", {}).values()
         if hasattr(function, "__globals__"):
-            nearby += [*function.__globals__.values(), *inspect.getclosurevars(function).nonlocals.values()]
+            nearby += [*function.__globals__.values(), *gc.get_referents(*function.__closure__ or ())]
     own = [each for each in nearby if type(each) in GENERATORS]
     return [random.getstate(), pickle.dumps([np.random.get_state(), own])]
 

@@ -38,6 +38,11 @@ def types_of(*values: Any) -> Types:
     return frozenset(int if issubclass(each, IntEnum) else each for some in types for each in some)
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether it is always Python's own bool, int or float."""
+    return value.types == {value.kind} if isinstance(value, Varying) else type(value) in _KINDS[:3]
+
+
 def labelled(value: Any, types: Types) -> Any:
     """The same number, as one of these types."""
     if types_of(value) == types:
@@ -96,7 +101,7 @@ def _frozen(value: "Varying") -> "Varying":
 def cast(value: Any, kind: type) -> Any:
     if not isinstance(value, Varying):
         return kind(value)
-    if value.types != {value.kind}:
+    if not _is_plain(value):
         value = Varying(value.kind, value.name, value.size)
     if value.kind is kind:
         return value
@@ -347,7 +352,7 @@ def _operator(real: Callable[..., Any], function: Callable[..., Any], *fixed: st
     def method(*operands: Any) -> Any:
         if not all(map(kind_of, operands)):
             return NotImplemented
-        if all(types_of(each) == {kind_of(each)} for each in operands):
+        if all(map(_is_plain, operands)):
             return function(*fixed, *operands)
         return typed(real, functools.partial(function, *fixed), *operands)
 

@@ -3,6 +3,7 @@
 Which type an operation gives is found by trying it on an example of each.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,6 +14,7 @@ Types = frozenset[type]
 _NUMPYS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
+@functools.lru_cache
 def kind_of_type(number_type: type) -> Any:
     """bool, int or float, or None for what is no number."""
     if issubclass(number_type, bool | np.bool_):
