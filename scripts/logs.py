@@ -123,11 +123,14 @@ def _peak(path, *words):
 
 def memory(folder, rows=100_000_000):
     """Print the command's peak memory."""
-    places = np.arange(200_000)
-    wide = log_of(places).drop_columns(["state", "action"]).append_column("state", [places % 60_000])
-    pq.write_table(wide.append_column("action", [places * 7 % 1001 % 1000]), folder / "wide.parquet")
-    for words in (["target=uniform"], ["target=uniform", "values=states"], ["target=uniform", "behavior=estimate"]):
-        _peak(folder / "wide.parquet", *words)
+    places, chances = np.arange(200_000), np.full(200_000, 0.001)
+    pairs = {"state": places % 60_000, "action": np.random.default_rng(0).integers(1000, size=len(places))}
+    wide = {"episode": places // 20, **pairs, "reward": places % 2, "behavior_prob": chances}
+    pq.write_table(pa.table(wide), folder / "wide.parquet")
+    pq.write_table(pa.table(pairs)[:60_000], policy := folder / "policy.parquet")
+    for word in ("values=states", "values=actions", "behavior=estimate"):
+        _peak(folder / "wide.parquet", "target=uniform", word)
+    _peak(folder / "wide.parquet", f"target={policy}", "target_epsilon=0.1")
     for name in ("ordered.parquet", "shuffled.parquet"):
         write_large(folder / name, rows, shuffled=name.startswith("shuffled"))
         _peak(folder / name, "values=states")
