@@ -11,6 +11,7 @@ import pytest
 from helpers import answer, refused, values_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_resume import stop_after
 
 import mcdist
 from mcdist.io.tables import parts, read
@@ -140,6 +141,15 @@ def test_a_fault_is_named_alike_wherever_the_parts_meet(form, shuffled, column, 
         assert messages[0] == messages[1]
 
 
+def test_a_file_that_changes_while_it_is_read(monkeypatch):
+    cut_small(monkeypatch)
+    found = parts.split(saved(random_log(0), "csv"))
+    saved(random_log(1), "csv")
+    monkeypatch.setattr(staged, "split", lambda data: found)
+    with refused("changed while it was read"):
+        mcdist.evaluate("log.csv")
+
+
 def test_what_only_the_whole_shows(monkeypatch):
     cut_small(monkeypatch)
     log = random_log(2)
@@ -172,6 +182,29 @@ def test_tables_in_slices_give_the_same_bits(behavior, more, monkeypatch):
     monkeypatch.setattr(counts, "DENSE", 4)
     monkeypatch.setattr(evidence, "SLICE", 6)
     assert answer(mcdist.evaluate(log, behavior=behavior, **more)) == answer(whole)
+
+
+def test_action_values_of_the_few_pairs_that_occur():
+    log = random_log(4).assign(state=lambda rows: rows.index % 40, action=lambda rows: rows.index % 40 + rows.step % 2)
+    few, every = (
+        mcdist.evaluate(log, target="uniform", values="actions", estimators=["weighted", *more]).values.to_pandas()
+        for more in ([], ["doubly_robust"])
+    )
+    assert len(few) == len(log.groupby(["state", "action"])) and few.equals(every[: len(few)])
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_stopped_run_resumes_to_the_same_bits(shuffled, monkeypatch):
+    cut_small(monkeypatch)
+    data, run = saved(random_log(5, shuffled=shuffled), "parquet"), {"out": "out", "report": False}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_after(patch, 2)
+        mcdist.evaluate(data, gamma=0.9, **run, workers=1)
+    resumed = mcdist.evaluate(data, gamma=0.9, **run, workers=3)
+    assert resumed.executor["resumed"] == 2 and answer(resumed) == answer(mcdist.evaluate(data, gamma=0.9))
+    saved(random_log(5, shuffled=shuffled).replace("s8", "s9"), "parquet")
+    with refused("another run"):
+        mcdist.evaluate(data, gamma=0.9, **run)
 
 
 def test_memory_follows_the_pairs_that_occur(monkeypatch):

@@ -35,6 +35,10 @@ class Outcomes:
         self.pair, self.reward = pair, reward  # pair = state * actions + action
         self._behavior, self._targets = behavior, targets
 
+    def pair_cells(self) -> tuple[np.ndarray, int]:
+        """Each outcome's place in a table by state and action, and the size of that table."""
+        return self.pair, self.states * self.actions
+
     def behavior(self) -> np.ndarray:
         """The probability of each outcome's action under the behavior."""
         return self._behavior

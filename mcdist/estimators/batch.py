@@ -228,7 +228,7 @@ class Batch:
             return (outcomes.state != self.work.start_state).astype(np.uint32), 2
         if scope == "states":
             return outcomes.state, outcomes.states
-        return outcomes.pair, outcomes.states * outcomes.actions
+        return outcomes.pair_cells()
 
     def visits(self, scope: str) -> Found:
         if scope not in self._found:

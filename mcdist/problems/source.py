@@ -96,6 +96,7 @@ class Source:
     start_state: int | None = None  # if there is only one
     shard_starts: Sequence[int] | None = None  # where the data fix them
     shard_stops: Sequence[int] | None = None  # where they are best stopped, if other sizes serve too
+    cell_pairs: np.ndarray | None = None  # the pairs of a table of action values, where it has only those that occur
     column_labels: Mapping[
         str, Labels
     ] = {}  # for each of `Needs.columns` that holds labels, what its numbers stand for

@@ -15,18 +15,24 @@ GAP = "From here the target goes where the behavior does not, or never ends."
 def values_table(target: Target, totals: Totals) -> pa.Table:
     request, exact, process = target.request, target.exact, target.sampling.origin.process
     players = target.sampling.source.players
-    space, numbers = players[target.number % len(players)].listing()
+    source = players[target.number % len(players)]
+    (space, numbers), pairs = source.listing(), source.cell_pairs
     by_action = request.values == "actions"
     width = len(space.actions) if by_action else 1
-    first_visits = resized(totals[request.weights(target.number, request.values)], len(numbers) * width)
+    size = len(numbers) * width if pairs is None else len(pairs)
+    first_visits = resized(totals[request.weights(target.number, request.values)], size)
     count, weights = first_visits[:, COUNT], figures(first_visits)
 
-    listed = count.reshape(-1, width)[numbers] > 0
-    if process:  # a table's states are listed whether or not any episode came there
-        listed |= process.model.playable[:, None] & (space.available if by_action else True)
-    state, action = np.nonzero(listed)
-    cells, actions = numbers[state] * width + action, space.actions.columns["action"]
-    labels = space.states.beside_figures(state)
+    if pairs is None:
+        listed = count.reshape(-1, width)[numbers] > 0
+        if process:  # a table's states are listed whether or not any episode came there
+            listed |= process.model.playable[:, None] & (space.available if by_action else True)
+        state, action = np.nonzero(listed)
+        cells = numbers[state] * width + action
+    else:
+        cells = np.flatnonzero(count)
+        state, action = np.divmod(pairs[cells], width)
+    labels, actions = space.states.beside_figures(state), space.actions.columns["action"]
     labels["action"] = actions.take(action) if by_action else pa.nulls(len(cells), actions.type)
 
     parts = []

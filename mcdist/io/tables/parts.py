@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.frames import is_table
-from mcdist.io.tables.read import READERS, csv_rows, files_of, head_of, parquet_rows
+from mcdist.io.tables.read import READERS, csv_rows, files_of, head_of, parquet_rows, unreadable
 
 PART_ROWS = 1 << 19
 PART_BYTES = 1 << 24
@@ -27,7 +27,10 @@ def split(source: Any) -> list[Any]:
         file = listed._replace(stamp=(stamp := listed.location.stamp()))
         reader, size = READERS.get(file.suffix), stamp[0]
         weight = size if reader is csv_rows and file.is_plain else size * PARQUET_SHRINKS
-        spans = list(_spans(file, size)) if weight > PART_BYTES else []
+        try:
+            spans = list(_spans(file, size)) if weight > PART_BYTES else []
+        except (pa.ArrowException, OSError) as error:
+            raise unreadable(file.location, error) from None
         if len(spans) > 1:
             parts += [[span] for span in spans]
             room = 0

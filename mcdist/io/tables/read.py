@@ -97,9 +97,14 @@ def read_all(source: Any, wanted: Wanted) -> list[Rows]:
     return batches
 
 
-def _unreadable(origin: object, error: Exception) -> McdistError:
+class Unreachable(McdistError):
+    """The trouble is with a file's store, and not with its rows."""
+
+
+def unreadable(origin: object, error: Exception) -> McdistError:
     reason = str(error).partition("\n")[0][:200]
-    return McdistError(f"Cannot read {origin}: {reason}")
+    kind = Unreachable if isinstance(error, OSError) else McdistError
+    return kind(f"Cannot read {origin}: {reason}")
 
 
 def files_of(source: Any) -> list[TableFile]:
@@ -112,7 +117,7 @@ def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
     for part in files_of(source):
         file, partition, reader = part.location, part.partition, READERS.get(part.suffix)
         if part.stamp and part.stamp != file.stamp():
-            raise McdistError(f"{file} changed while it was read, or a node has another file of that name.")
+            raise Unreachable(f"{file} changed while it was read, or a node has another file of that name.")
         if reader is None:
             raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow, JSON Lines, .xlsx or .npz.")
         if file.size() == 0:
@@ -123,7 +128,7 @@ def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
             for rows in reader(part, replace(wanted, in_folders=in_folders)):
                 yield _with_partition(rows, in_folders, partition)
         except (pa.ArrowException, OSError, UnicodeError, csv.Error, zipfile.BadZipFile) as error:
-            raise _unreadable(file, error) from None
+            raise unreadable(file, error) from None
 
 
 def _with_partition(rows: Rows, headers: dict[str, str], partition: dict[str, str | None]) -> Rows:
@@ -158,7 +163,7 @@ def _frame(frame: Any, wanted: Wanted) -> Iterator[Rows]:
     except (McdistError, _Found):
         raise
     except Exception as error:  # a lazy frame runs its query only now, and each library has errors of its own
-        raise _unreadable(origin, error) from None
+        raise unreadable(origin, error) from None
 
 
 def parquet_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
@@ -190,7 +195,7 @@ def _npz(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     except McdistError:
         raise
     except (ValueError, TypeError) as error:
-        raise _unreadable(file, error) from None
+        raise unreadable(file, error) from None
     yield from _typed(str(file), table.to_batches(), _find(str(file), table.schema, wanted))
 
 
@@ -206,7 +211,7 @@ def _workbook(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
             for name in book.sheet_names
         }
     except CalamineError as error:
-        raise _unreadable(file, error) from None
+        raise unreadable(file, error) from None
     scores = {name: max(map(wanted.score, cells[:HEADER_SEARCH]), default=-1) for name, cells in sheets.items()}
     best, *others = sorted(sheets, key=lambda name: -scores[name])
     if others and scores[others[0]] >= max(min(scores[best], 3), 1):

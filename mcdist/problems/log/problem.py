@@ -84,6 +84,7 @@ class LogProblem(StoredProblem):
         is_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
         is_plain &= settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
         self.order_matters = self.settings.gamma < 1 or not is_plain  # a product and a sum need no order
+        self._fits_tables = any(name in estimates.estimators for name in ("doubly_robust", "model_based"))
         self._summing, self._is_recorded = False, bool(settings.output.out)
         self._log: StagedLog | None = None
         self._further = named_columns(settings)
@@ -193,6 +194,9 @@ class LogProblem(StoredProblem):
         targets = policies.for_source(lambda target: None if target is self.behavior else target.on_rows(log.space))
         source = LogSource(log, behavior, targets, self._is_counted)
         self._refuse_lacking_states(source)
+        is_sparse = 16 * len(source.logged) < log.space.available.size
+        if needs.values == "actions" and is_sparse and not (self.process or self._fits_tables):
+            source.cell_pairs = source.logged
         if self._reads_probabilities and needs.probabilities and not self.modelled:
             source.proven_gaps = evidence.proven_gaps(log, source.judged, needs.cover_everywhere)
         exact = {

@@ -58,6 +58,15 @@ def head(log: StagedLog, most_rows: int) -> LogRows:
     )
 
 
+class _LoggedOutcomes(Outcomes):
+    cell_pairs: np.ndarray | None = None
+
+    def pair_cells(self) -> tuple[np.ndarray, int]:
+        if self.cell_pairs is None:
+            return super().pair_cells()
+        return np.searchsorted(self.cell_pairs, self.pair).astype(np.uint32), len(self.cell_pairs)
+
+
 class LogSource(Source):
     """Each shard says where its rows are. A target is None where it is the behavior."""
 
@@ -90,7 +99,7 @@ class LogSource(Source):
         first = shard.first
         for piece in shard.payload.chunks():
             outcomes = self._outcomes(first, piece)
-            outcomes.columns = _further(piece)
+            outcomes.columns, outcomes.cell_pairs = _further(piece), self.cell_pairs
             block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
             block.summed_steps = int(piece["steps"].sum()) if "steps" in piece else None
             if self.proven_gaps is not None:
@@ -124,7 +133,7 @@ class LogSource(Source):
         parts += [share * chances(_rows(first, piece)) for share, chances in policy.computed]
         return sum(parts[1:], parts[0])
 
-    def _outcomes(self, first: int, piece: Chunk) -> Outcomes:
+    def _outcomes(self, first: int, piece: Chunk) -> _LoggedOutcomes:
         piece = self.with_pairs(piece)
         if self.behavior.computed:
             piece["behavior"] = self._chances(self.behavior, None, first, piece)
@@ -132,7 +141,7 @@ class LogSource(Source):
             None if x is None else self._chances(x, logged, first, piece)
             for x, logged in zip(self.targets, self.chances, strict=True)
         ]
-        return Outcomes(piece["pair"], self.space.shape, piece["reward"], piece["behavior"], targets)
+        return _LoggedOutcomes(piece["pair"], self.space.shape, piece["reward"], piece["behavior"], targets)
 
     def _refuse_certain_rows(self, block: Episodes, everywhere: bool) -> None:
         """A row whose action had the probability 1 proves that no other could be taken there."""

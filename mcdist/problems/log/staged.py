@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, fingerprint
 from mcdist.errors import McdistError
 from mcdist.io.tables.parts import split
+from mcdist.io.tables.read import Unreachable
 from mcdist.problems.log import passes, shuffle
 from mcdist.problems.log.counts import Counts
 from mcdist.problems.log.crew import Chunk, Crew, Stored
@@ -86,9 +86,14 @@ class StagedLog:
 
     def _stage_parts(self, parser: Parser, crew: Crew) -> None:
         """Whatever is wrong in the parts, or between them, the whole log read in one go names or settles."""
-        with contextlib.suppress(McdistError, pa.ArrowException):
-            if len(parts := split(parser.data)) > 1:
-                return self._stage(parser.for_parts(parts), parts, crew.for_parts(parts))
+        if len(parts := split(parser.data)) > 1:
+            readers = crew.for_parts(parts)
+            try:
+                return self._stage(parser.for_parts(parts), parts, readers)
+            except Unreachable:
+                raise  # which may pass, and must not decide how the log is cut
+            except McdistError:
+                pass
         return self._stage(parser, [parser.data], Crew(crew.workers))
 
     def _stage(self, parser: Parser, parts: list[Any], crew: Crew) -> None:
