@@ -60,6 +60,7 @@ class Parser:
     is_saved: bool = False  # by mcdist
     summing: bool = False  # each episode's return, and its weight under the log's own target, are all that is needed
     digesting: bool = True  # a checksum of the rows is
+    needs_stated: bool = True  # or else target_prob is only checked
     is_whole: bool = True  # the log is read in one go, so that rows have their true numbers
     files: tuple[str, ...] = ()  # where they are known beforehand
 
@@ -231,7 +232,8 @@ class Parser:
         if self.needs_behavior:
             batch["behavior"] = _behavior(rows)
         if "target_prob" in rows:
-            batch["stated"] = _chances(rows, "target_prob")
+            stated = _chances(rows, "target_prob")
+            batch |= {"stated": stated} if self.needs_stated else {}
         if "terminated" in rows or "truncated" in rows:
             batch["last"], batch["cut"] = self._ends(rows)
         return batch | {FURTHER + name: self._further(rows, name) for name in self.further}

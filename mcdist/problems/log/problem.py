@@ -85,6 +85,7 @@ class LogProblem(StoredProblem):
         is_plain &= settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
         self.order_matters = self.settings.gamma < 1 or not is_plain  # a product and a sum need no order
         self._fits_tables = any(name in estimates.estimators for name in ("doubly_robust", "model_based"))
+        self._reads_stated = True
         self._summing, self._is_recorded = False, bool(settings.output.out)
         self._log: StagedLog | None = None
         self._further = named_columns(settings)
@@ -157,7 +158,7 @@ class LogProblem(StoredProblem):
         if self._log is None:
             parser = Parser(
                 self.data, self.settings.columns, self._reads_probabilities, self.space, self.order_matters,
-                self._further, self._reads_states, self.is_saved, self._summing, self._is_recorded,
+                self._further, self._reads_states, self.is_saved, self._summing, self._is_recorded, self._reads_stated,
             )  # fmt: skip
             self._log = StagedLog(parser, more_actions, self.crew)
         return self._log
@@ -183,6 +184,7 @@ class LogProblem(StoredProblem):
         for part in parts:
             self.require(Needs(states=part.sees != Sees.NOTHING, columns=part.log_columns(headers)))
         needs_rows = self.order_matters or self._reads_states or self._further or needs.return_range
+        self._reads_stated = STATED in parts
         self._summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
         log = self.staged([action for part in parts for action in part.listed("action")])
         by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)

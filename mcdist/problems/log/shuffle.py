@@ -12,7 +12,7 @@ from mcdist.io.tables.text import as_integers
 from mcdist.kernels.jit import kernel
 from mcdist.problems.log.crew import Chunk
 
-PILE_ROWS = 1 << 17, 1 << 21  # the fewest and the most to aim at
+PILE_ROWS = 1 << 18, 1 << 21  # the fewest and the most to aim at
 PILES = 128
 SAMPLED = 257  # one id in so many rows helps to choose the ranges
 _SIGN = np.uint64(1 << 63)
@@ -85,6 +85,18 @@ def joined(chunks: list[Chunk]) -> Chunk:
     return chunks[0] if len(chunks) == 1 else {name: join([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
+def gathered(chunks: Iterator[Chunk], rows: int) -> Iterator[Chunk]:
+    """Joined until each but the last has so many rows."""
+    run, held = [], 0
+    for chunk in chunks:
+        run.append(chunk)
+        if (held := held + len(chunk["reward"])) >= rows:
+            yield joined(run)
+            run, held = [], 0
+    if run:
+        yield joined(run)
+
+
 @kernel
 def _take(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
     for column in range(values.shape[1]):
@@ -108,13 +120,9 @@ def _grouped(group: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
 
 def dealt(chunks: Iterator[Chunk], lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:
     """Rows keep their order within a pile."""
-    run: list[Chunk] = []
-    for chunk in chunks:
-        run.append(chunk | {"key": widened(chunk["key"], lowest.shape[1])})
-        if sum(len(rows["key"]) for rows in run) >= 2048 * len(lowest):  # so that no pile gets mere crumbs
-            yield from _deal(joined(run), lowest)
-            run = []
-    yield from _deal(joined(run), lowest) if run else ()
+    alike = (chunk | {"key": widened(chunk["key"], lowest.shape[1])} for chunk in chunks)
+    for rows in gathered(alike, 2048 * len(lowest)):  # so that no pile gets mere crumbs
+        yield from _deal(rows, lowest)
 
 
 def _deal(rows: Chunk, lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:

@@ -17,9 +17,11 @@ from mcdist.policies.base import RowPolicy, Sliced
 from mcdist.problems.log.crew import Chunk
 from mcdist.problems.log.evidence import judge
 from mcdist.problems.log.parse import FURTHER
-from mcdist.problems.log.shuffle import joined
+from mcdist.problems.log.shuffle import gathered, joined
 from mcdist.problems.log.staged import StagedLog
 from mcdist.problems.source import Shard, Snapshot, Source
+
+BLOCK_ROWS = 1 << 15  # at least, or Python's share of a block would be large
 
 
 def shares(log: StagedLog) -> np.ndarray:
@@ -97,7 +99,7 @@ class LogSource(Source):
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         first = shard.first
-        for piece in shard.payload.chunks():
+        for piece in gathered(shard.payload.chunks(), BLOCK_ROWS):
             outcomes = self._outcomes(first, piece)
             outcomes.columns, outcomes.cell_pairs = _further(piece), self.cell_pairs
             block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
