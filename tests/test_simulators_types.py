@@ -207,6 +207,11 @@ def test_one_list_twice_in_the_state_is_not_taken_for_two():
         value(mcdist.Simulator(reset=reset, step=step, actions=1))
 
 
+def test_an_error_in_every_start_is_shown():
+    with refused("ZeroDivisionError"):
+        value(mcdist.Simulator(reset=lambda rng: 1 / 0, step=halves, actions=1))
+
+
 Move, Side = enum.Enum("Move", "left right"), enum.IntEnum("Side", "left right")
 
 

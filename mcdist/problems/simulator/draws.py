@@ -104,8 +104,8 @@ class Random:
         raise AttributeError(unknown("draw", name, [key for key in vars(Random) if key[0] != "_" and key != "unit"]))
 
 
-_OPTIONS = (tuple, list, range, str, np.ndarray)
 _ARRAYS = (tuple, list, np.ndarray)
+_OPTIONS = (*_ARRAYS, range, str)
 
 
 def _rotate(word: int, count: int) -> int:

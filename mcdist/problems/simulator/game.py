@@ -133,7 +133,7 @@ class Game:
 def rebuilt(like: Any, items: list[Any]) -> Any:
     """A sequence of the same type."""
     if isinstance(like, np.ndarray):
-        return np.array(items, like.dtype)
+        return np.array(items)
     return like._make(items) if hasattr(like, "_make") else type(like)(items)
 
 

@@ -23,20 +23,7 @@ from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import Game, Progress, Step, rebuilt
 from mcdist.problems.simulator.program import Program, Stage, filled, leaves
 from mcdist.problems.simulator.rules import BrokenRule
-from mcdist.problems.simulator.wave import (
-    CUT,
-    EPISODE,
-    GOING,
-    NO_RECORD,
-    PAIR,
-    PROGRESS,
-    REWARD,
-    STATUS,
-    STREAMS,
-    Block,
-    Record,
-    Totals,
-)
+from mcdist.problems.simulator.wave import CUT, GOING, PROGRESS, STATUS, STREAMS, Block, Record, Totals
 from mcdist.problems.source import endless
 
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
@@ -119,7 +106,7 @@ class PlainPlayer:
         steps = self._play(block, totals, record)
         if steps is not None and _other_generators(self.game) != generators:  # which another thread may have used
             again = Totals(totals.cut.copy(), totals.sums.copy())
-            self._play(block, again, NO_RECORD)
+            self._play(block, again, wave.NO_RECORD)
             alike = (totals.sums[:2] == again.sums[:2]).all(axis=0)  # in length and return
             if not alike.all():
                 raise self._unrepeatable((block.first + int(alike.argmin())) % block.run_length)
@@ -214,7 +201,9 @@ class CompiledPlayer:
     def _as_compiled(self, stage: Stage, lane: np.ndarray) -> Move:
         step, floats = None, lane.view(np.float64).tolist()
         if stage is self.program.advance:
-            step = Step(int(lane[STATUS]), int(lane[PAIR]), floats[REWARD], tuple(floats[self.program.carried :]))
+            step = Step(
+                int(lane[STATUS]), int(lane[wave.PAIR]), floats[wave.REWARD], tuple(floats[self.program.carried :])
+            )
         state = None if step and step.status != GOING else self.program.progress(lane).state
         return Move(step, state, lane[STREAMS:PROGRESS].tolist())
 
@@ -224,7 +213,7 @@ class CompiledPlayer:
         raise self._refusal(f"it {fault.reason}", stage, _lane(rows, lane), block, fault.places or returned)
 
     def _refusal(self, what: str, stage: Stage, lane: np.ndarray, block: Block, places: Places) -> McdistError:
-        when = f"at the start of episode {(block.first + int(lane[EPISODE])) % block.run_length}"
+        when = f"at the start of episode {(block.first + int(lane[wave.EPISODE])) % block.run_length}"
         if stage is self.program.advance:
             now = self.program.progress(lane)
             when = when.replace("the start", f"step {now.length:.0f}") + f", in state {str(now.state)[:200]}"

@@ -83,6 +83,7 @@ class Program:
 
     def __init__(self, game: Game) -> None:
         self.forms: list[Any] = []
+        self.kinds: list[type] = []  # of the columns
         self.chances, self.aliased = 0, False  # whether a part of the state may have another name
         try:
             self._compile(game)
@@ -92,13 +93,6 @@ class Program:
                 f"{show(refusal.places)}\n{refusal.way_out}"
             ) from None
 
-    @property
-    def kinds(self) -> list[type]:
-        """Of the columns."""
-        columns = zip(*map(leaves, self.forms), strict=True)
-        kinds = [scalars.kind_of_type(scalars.widest_type(frozenset.union(*column))) for column in columns]
-        return [*kinds, int] if len(self.forms) > 1 else kinds
-
     def progress(self, lane: np.ndarray) -> Any:
         """As plain Python would have it."""
         words = lane[PROGRESS : self.carried]
@@ -106,7 +100,7 @@ class Program:
         found = [real if kind is float else whole for kind, real, whole in both]
         form = self.forms[found[-1] if len(self.forms) > 1 else 0]
         typed = (scalars.widest_type(types)(number) for types, number in zip(leaves(form), found, strict=False))
-        return filled(form, typed, _in_python)
+        return filled(form, typed, rebuilt)
 
     def _compile(self, game: Game) -> None:
         begin, advance, start = Code(), Code(), None
@@ -114,9 +108,9 @@ class Program:
             begun = call(game.begin, rng)
             with _at_start_of(game.simulator.reset):
                 start = self._flattened(begun)
-        known: list[Any] = [False]
-        while known != (known := [self.aliased, *map(leaves, self.forms)]):  # a step may bring new forms and types
-            advance = Code()
+        known = None
+        while self.forms and known != self._findings():  # a step may bring new forms and types
+            advance, known = Code(), self._findings()
             with _function(advance) as streams:
                 self._trace_advance(game, streams)
         if start is not None:  # or else no episode gets that far
@@ -126,11 +120,19 @@ class Program:
         self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
         self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
 
+    def _findings(self) -> list[Any]:
+        return [self.aliased, *map(leaves, self.forms)]
+
     def _flattened(self, progress: Progress) -> tuple[Any, ...]:
         """Its numbers, and last the place of its form."""
         foreign = any(id(found) not in current().owned for found in values.references(progress.state))
         self.aliased |= foreign or bool(values.named_twice(progress.state))
-        return self._noted(_storable(progress, self.forms[0] if self.forms else None))
+        flat: tuple[Any, ...] = self._noted(_storable(progress, self.forms[0] if self.forms else None))
+        columns = [frozenset.union(*column) for column in zip(*map(leaves, self.forms), strict=True)]
+        self.kinds = [scalars.kind_of_type(scalars.widest_type(types)) for types in columns]
+        if len(self.forms) > 1:
+            self.kinds.append(int)
+        return flat
 
     def _noted(self, progress: Progress) -> Any:
         parts = leaves(progress)
@@ -139,13 +141,13 @@ class Program:
                 return values.each_case(lambda case: self._noted(_with(progress, at, case)), part)  # noqa: B023
         if self.forms and len(parts) != len(leaves(self.forms[0])):
             raise Unsupported("has states of different lengths")
-        form = filled(progress, map(types_of, parts), _of_types)
+        form = filled(progress, map(types_of, parts), rebuilt)
         packings = [*map(_packing, self.forms)]
         if _packing(form) not in packings:
             self.forms.append(form)
             return *parts, len(packings)
         place = packings.index(_packing(form))
-        self.forms[place] = filled(form, map(frozenset.union, leaves(form), leaves(self.forms[place])), _of_types)
+        self.forms[place] = filled(form, map(frozenset.union, leaves(form), leaves(self.forms[place])), rebuilt)
         return *parts, place
 
     def _trace_advance(self, game: Game, streams: list[VaryingRandom]) -> None:
@@ -183,14 +185,6 @@ def _with(whole: Any, at: int, part: Any) -> Any:
     parts = leaves(whole)
     parts[at] = part
     return filled(whole, iter(parts), values.rebuild)
-
-
-def _of_types(like: Any, items: list[Any]) -> Any:
-    return np.array(items, object) if isinstance(like, np.ndarray) else rebuilt(like, items)
-
-
-def _in_python(like: Any, items: list[Any]) -> Any:
-    return np.array(items) if isinstance(like, np.ndarray) else rebuilt(like, items)
 
 
 def _packing(form: Any) -> Any:

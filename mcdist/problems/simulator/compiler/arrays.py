@@ -12,23 +12,8 @@ import numpy as np
 from mcdist.problems.simulator.compiler import numbers, scalars, sequences, values
 from mcdist.problems.simulator.compiler.code import Unsupported
 from mcdist.problems.simulator.compiler.items import item, kept
-from mcdist.problems.simulator.compiler.numbers import (
-    both,
-    by_lane,
-    either,
-    intrinsic,
-    negate,
-    typed,
-    types_of,
-)
-from mcdist.problems.simulator.compiler.sequences import (
-    Cursor,
-    Generator,
-    elements,
-    largest,
-    smallest,
-    sort,
-)
+from mcdist.problems.simulator.compiler.numbers import both, by_lane, either, intrinsic, negate, typed, types_of
+from mcdist.problems.simulator.compiler.sequences import Cursor, Generator, elements, largest, smallest, sort
 from mcdist.problems.simulator.compiler.sines import sine_or_cosine
 from mcdist.problems.simulator.compiler.values import (
     Live,

@@ -10,15 +10,7 @@ import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers
 from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.numbers import (
-    Varying,
-    both,
-    cast,
-    converted,
-    fail_unless,
-    kind_of,
-    types_of,
-)
+from mcdist.problems.simulator.compiler.numbers import Varying, both, cast, converted, fail_unless, kind_of, types_of
 from mcdist.problems.simulator.compiler.values import (
     NOTHING,
     Live,

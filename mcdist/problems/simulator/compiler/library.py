@@ -12,29 +12,9 @@ import numpy as np
 from mcdist.problems.simulator.compiler import arrays, numbers, sequences, values
 from mcdist.problems.simulator.compiler.arrays import constant, elementwise, rounding
 from mcdist.problems.simulator.compiler.code import Unsupported
-from mcdist.problems.simulator.compiler.numbers import (
-    Varying,
-    both,
-    by_lane,
-    cast,
-    intrinsic,
-    negate,
-    types_of,
-)
-from mcdist.problems.simulator.compiler.sequences import (
-    fold,
-    less,
-)
-from mcdist.problems.simulator.compiler.values import (
-    apply,
-    array,
-    equal,
-    native,
-    own,
-    select,
-    truth,
-    varies,
-)
+from mcdist.problems.simulator.compiler.numbers import Varying, both, by_lane, cast, intrinsic, negate, types_of
+from mcdist.problems.simulator.compiler.sequences import fold, less
+from mcdist.problems.simulator.compiler.values import apply, array, equal, native, own, select, truth, varies
 
 MAX_COMB = 66  # beyond it, some results need more than 64 bits
 _NAMES = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt le eq ne gt ge".split()

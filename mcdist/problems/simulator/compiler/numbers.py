@@ -323,13 +323,9 @@ def converted(value: Any, to: type) -> Any:
     return labelled(_single(value) if to is np.float32 else value, frozenset([to]))
 
 
-def examples(value: Any) -> list[Any]:
-    return [each(1) for each in value.types] if isinstance(value, Varying) else [value]
-
-
 def typed(real: Callable[..., Any], function: Callable[..., Any], *operands: Any) -> Any:
     """real(*operands). `function` does the same to Python's own numbers, and this adds the rules of NumPy's types."""
-    given = [examples(each) for each in operands]
+    given = [[to(1) for to in each.types] if isinstance(each, Varying) else [each] for each in operands]
     types, plain = scalars.results(real, given), [cast(each, widest(each)) for each in operands]
     result = function(*plain)
     working = types
@@ -359,10 +355,6 @@ def _operator(real: Callable[..., Any], function: Callable[..., Any], *fixed: st
     return method, lambda b, a: method(a, b)
 
 
-def _absolute(value: "Varying") -> Any:
-    return intrinsic("fabs", float, value) if value.kind is float else choose(value < 0, -value, +value)
-
-
 class Varying:
     """A bool, int or float in each lane. `name` is the LLVM value, and `types` are what plain Python may have."""
 
@@ -390,7 +382,7 @@ class Varying:
     __ne__, _ = _operator(operator.ne, _compare, "ne", "une")
     __neg__, _ = _operator(operator.neg, lambda a: a * -1)
     __pos__, _ = _operator(operator.pos, lambda a: a * 1)
-    __abs__, _ = _operator(abs, _absolute)
+    __abs__, _ = _operator(abs, lambda a: intrinsic("fabs", float, a) if a.kind is float else choose(a < 0, -a, +a))
 
     def __invert__(self) -> Any:
         if self.types == {np.bool_}:

@@ -14,16 +14,18 @@ Types = frozenset[type]
 _NUMPYS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
-@functools.lru_cache
 def kind_of_type(number_type: type) -> Any:
     """bool, int or float, or None for what is no number."""
-    if issubclass(number_type, bool | np.bool_):
+    if number_type in _NUMPYS:
+        return number_type
+    if number_type is np.bool_:
         return bool
     if issubclass(number_type, int | np.integer):
         return int
     return float if issubclass(number_type, float | np.floating) else None
 
 
+@functools.lru_cache
 def widest_type(types: Types) -> type:
     return max(types, key=lambda each: (list(_NUMPYS).index(kind_of_type(each)), np.dtype(each).itemsize, str(each)))
 

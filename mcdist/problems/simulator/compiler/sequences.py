@@ -12,21 +12,8 @@ import numpy as np
 from mcdist.problems.simulator.compiler import numbers, values
 from mcdist.problems.simulator.compiler.code import Unsupported
 from mcdist.problems.simulator.compiler.items import get, item, mask_for_writing, set_item
-from mcdist.problems.simulator.compiler.numbers import (
-    both,
-    either,
-    negate,
-)
-from mcdist.problems.simulator.compiler.values import (
-    NOTHING,
-    Picked,
-    apply,
-    equal,
-    own,
-    select,
-    truth,
-    varies,
-)
+from mcdist.problems.simulator.compiler.numbers import both, either, negate
+from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, equal, own, select, truth, varies
 
 
 @dataclass

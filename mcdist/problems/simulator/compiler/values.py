@@ -361,8 +361,8 @@ def equal(a: Any, b: Any) -> Any:
         return functools.reduce(both, [apply(equal, x, y) for x, y in zip(a, b, strict=True)], True)
     for number, other in ((a, b), (b, a)):
         if isinstance(number, Varying) and not varies(other) and not is_sequence(other):
-            for example in numbers.examples(number):
-                operator.eq(example, other)  # an action refuses to be compared with a name
+            for each in number.types:
+                operator.eq(each(1), other)  # an action refuses to be compared with a name
     return a == b
 
 
