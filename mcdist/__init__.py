@@ -31,12 +31,16 @@ if TYPE_CHECKING:
     from mcdist.estimators.batch import Batch
     from mcdist.policies.batched import batched
     from mcdist.problems.simulator.rules import Random, Simulator
-    from mcdist.results import Control, Estimate, Evaluation, Result, Solution, Study
+    from mcdist.results.base import Result
+    from mcdist.results.estimates import Estimate
+    from mcdist.results.tasks import Control, Evaluation, Solution, Study
 else:
     # Loaded on first use, so that `mcdist --help` and a mistyped setting do not wait for Numba.
     _HOMES = {
         **dict.fromkeys(("control", "evaluate", "load", "rollouts", "solve", "study"), "api"),
-        **dict.fromkeys(("Control", "Estimate", "Evaluation", "Result", "Solution", "Study"), "results"),
+        **dict.fromkeys(("Control", "Evaluation", "Solution", "Study"), "results.tasks"),
+        "Estimate": "results.estimates",
+        "Result": "results.base",
         **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),
         "batched": "policies.batched",
         "Batch": "estimators.batch",

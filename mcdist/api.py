@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 
     from mcdist.envs import Env
     from mcdist.estimators.base import Estimator
-    from mcdist.results import Control, Evaluation, Result, Solution, Study
+    from mcdist.results.base import Result
+    from mcdist.results.tasks import Control, Evaluation, Solution, Study
 
 
 class Frame(Protocol):

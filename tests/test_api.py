@@ -177,7 +177,7 @@ def test_took_counts_the_making_of_the_problem(monkeypatch):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        (envs.blackjack, {"behavior": "uniform", "episodes": 4e5}),
+        (envs.blackjack, {"target": "stick_20", "behavior": "uniform", "episodes": 4e5}),
         (envs.blackjack_cards, {"start": "exploring", "episodes": 3000}),
         (lambda: envs.gym("Blackjack-v1"), {"target": [0.7, 0.3], "behavior": "uniform", "episodes": 3000}),
     ],

@@ -35,7 +35,7 @@ def interrupted(**settings):
 def as_released():
     """Rewrite the folder's record as version 0.1 kept it."""
     file = Path("out/.mcdist/run.json")
-    names = ["result.json", "report.html", "convergence.png", "values.png", "policy.csv"]
+    names = ["result.json", "report.html", "comparison.png", "convergence.png", "values.png", "policy.csv"]
     names += ["curves.parquet", "values.parquet", "snapshots.parquet"]
     file.write_text(json.dumps({"format": 1, "identity": json.loads(file.read_text())["identity"], "files": names}))
 

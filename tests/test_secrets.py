@@ -36,7 +36,8 @@ def test_other_text_is_unchanged(text):
 
 
 @pytest.mark.parametrize("key", ["a/b+c", "12/b", "a@b", "a%b", "a?b#c"])
-def test_a_key_may_be_typed_as_it_is(key):
+def test_a_key_may_be_typed_as_it_is(key, monkeypatch):
+    monkeypatch.setattr("mcdist.io.locations._check_reachable", lambda *_: None)
     place = Location.of(f"s3://id:{key}@bucket/a?{NOWHERE}")
     options = place.fs.__reduce__()[1][0]
     assert (place.path, options["secret_key"], str(place)) == ("bucket/a", key, f"s3://bucket/a?{NOWHERE}")

@@ -398,7 +398,7 @@ def test_machine_code_is_freed():
     cycle.append(cycle)
     del cycle
     gc.collect()
-    assert sum(isinstance(thing, Machine) for thing in gc.get_objects()) <= 16
+    assert sum(type(thing) is Machine for thing in gc.get_objects()) <= 16
 
 
 @pytest.mark.slow

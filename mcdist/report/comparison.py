@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 from mcdist.estimators.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, column, groups, shortened
 from mcdist.report.words import behavior_name, level, subject
-from mcdist.results import Control, Estimate, Evaluation, Interval, Row, TargetValue
+from mcdist.results.estimates import Estimate, Interval, TargetValue
+from mcdist.results.record import Row
+from mcdist.results.tasks import Control, Evaluation
 
 MOST_ROWS = 30
 GREY = "0.35"

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from mcdist.estimators.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, MOST_PANELS, column, groups, logarithmic, panels, shortened
 from mcdist.report.words import level, subject
-from mcdist.results import Control, Evaluation, Study
+from mcdist.results.tasks import Control, Evaluation, Study
 
 EPISODES = "Episodes (log scale)"
 

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from mcdist.report.canvas import COLOURS, column, groups, panels, shortened
 from mcdist.report.words import level, subject
-from mcdist.results import Evaluation
+from mcdist.results.tasks import Evaluation
 
 TAIL = 0.002  # left out of the axis at each end, so that a few extreme returns do not flatten the rest
 

@@ -15,7 +15,8 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.tables.read import Wanted, named, read_all
 from mcdist.io.tables.write import csv_bytes
-from mcdist.results import RESULTS, Result
+from mcdist.results.base import Result
+from mcdist.results.tasks import RESULTS
 from mcdist.settings.groups import OutputSettings
 from mcdist.store.folder import FORMAT, RESULT, RunFolder
 from mcdist.store.lasting import lasting

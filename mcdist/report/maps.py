@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from mcdist.core.labels import label_value
 from mcdist.report.canvas import column, groups
-from mcdist.results import Control, Evaluation, Solution
+from mcdist.results.tasks import Control, Evaluation, Solution
 
 HANDS = ("Usable ace", "No usable ace")
 DEALER = ["A", *map(str, range(2, 11))]

@@ -13,7 +13,7 @@ from mcdist.errors import McdistError, unknown
 from mcdist.report.summary import Heading, Table, details
 from mcdist.report.verdict import verdict
 from mcdist.report.words import subject
-from mcdist.results import Result
+from mcdist.results.base import Result
 from mcdist.settings.describe import flattened, spelt
 from mcdist.settings.groups import DEFAULTS, MAY_DIFFER
 

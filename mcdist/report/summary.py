@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from mcdist.errors import printable
 from mcdist.report.verdict import verdict
 from mcdist.report.words import behavior_name, error_of, interval, level, number, rounded, subject, within
-from mcdist.results import Control, Estimate, Evaluation, Learned, Result, Solution, Study, TargetValue
+from mcdist.results.base import Result
+from mcdist.results.estimates import Estimate, Learned, TargetValue
+from mcdist.results.tasks import Control, Evaluation, Solution, Study
 
 DIGITS = 3  # of an error, in the details
 

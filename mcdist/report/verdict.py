@@ -4,7 +4,9 @@ import functools
 from collections.abc import Iterator
 
 from mcdist.report.words import about, behavior_name, error_of, interval, level, number, rounded, within
-from mcdist.results import Comparison, Control, Estimate, Estimated, Evaluation, Result, Solution, Study
+from mcdist.results.base import Result
+from mcdist.results.estimates import Comparison, Estimate, Estimated
+from mcdist.results.tasks import Control, Evaluation, Solution, Study
 
 
 @functools.singledispatch

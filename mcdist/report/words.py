@@ -2,7 +2,9 @@
 
 import math
 
-from mcdist.results import Evaluation, Interval, Result
+from mcdist.results.base import Result
+from mcdist.results.estimates import Interval
+from mcdist.results.tasks import Evaluation
 
 
 def number(value: float | None, missing: str = "none") -> str:

@@ -60,7 +60,7 @@ class RunFolder:
         unfinished = self._as_now(self.begun) if (self.state / "checkpoint.npz").is_file() else None
         self.resumable = unfinished == identity and not (overwrite and user_code)
         other = unfinished or self.standing
-        if other and other != identity and not overwrite:
+        if other and other != identity and not (overwrite or self.finished):
             raise McdistError(
                 f"{place} holds another run: {_difference(other, identity)}. Choose another out, or set overwrite=true."
             )

@@ -14,7 +14,7 @@ from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.totals import Totals
 from mcdist.exact.answers import Exact
-from mcdist.results import Estimate, leading
+from mcdist.results.estimates import Estimate, leading
 from mcdist.tasks.targets import Target, given
 
 POWER = 0.84  # standard errors to spare, so that the episodes needed settle it four times in five

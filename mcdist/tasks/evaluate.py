@@ -17,7 +17,8 @@ from mcdist.estimators.totals import ShardResult, Totals
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.together import number_states, sampling_of
-from mcdist.results import Comparison, Evaluation, TargetValue
+from mcdist.results.estimates import Comparison, TargetValue
+from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
 from mcdist.settings.groups import EstimateSettings, Settings

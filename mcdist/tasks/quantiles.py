@@ -7,7 +7,7 @@ from mcdist.estimators import distribution
 from mcdist.estimators.clusters import NOT_FOR_CLUSTERS
 from mcdist.estimators.distribution import HIGH, LOW, TOTAL, WEIGHT
 from mcdist.estimators.totals import Totals
-from mcdist.results import Quantile
+from mcdist.results.estimates import Quantile
 from mcdist.tasks.targets import Target
 
 

@@ -18,7 +18,8 @@ from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Source
 from mcdist.problems.together import number_states
 from mcdist.report import files
-from mcdist.results import Result, strict
+from mcdist.results.base import Result
+from mcdist.results.record import strict
 from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
 from mcdist.run.progress import Progress

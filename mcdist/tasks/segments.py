@@ -11,7 +11,8 @@ from mcdist.errors import McdistError
 from mcdist.estimators.totals import Totals
 from mcdist.exact.answers import Exact
 from mcdist.problems.source import Source
-from mcdist.results import Estimate, strict
+from mcdist.results.estimates import Estimate
+from mcdist.results.record import strict
 from mcdist.tasks.differences import differences
 from mcdist.tasks.targets import Target
 

@@ -14,7 +14,7 @@ from mcdist.policies.listed import policy_rows
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Source
-from mcdist.results import Solution
+from mcdist.results.tasks import Solution
 from mcdist.settings.groups import EstimateSettings, Settings
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import nullable

@@ -20,7 +20,7 @@ from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Shard, Source
 from mcdist.problems.together import number_states, sampling_of
-from mcdist.results import Study
+from mcdist.results.tasks import Study
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying, TallyReducer
 from mcdist.run.worker import Reducer

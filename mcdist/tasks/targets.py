@@ -21,7 +21,7 @@ from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
 from mcdist.problems.base import Sampling
 from mcdist.problems.source import Needs
-from mcdist.results import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, TargetValue
+from mcdist.results.estimates import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, TargetValue
 from mcdist.settings.groups import EstimateSettings
 
 NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust, with a fitted q_hat, can have one."

@@ -20,7 +20,8 @@ from mcdist.policies.base import UNIFORM
 from mcdist.policies.listed import policy_rows
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
-from mcdist.results import Control, Estimate, TargetValue
+from mcdist.results.estimates import Estimate, TargetValue
+from mcdist.results.tasks import Control
 from mcdist.settings.groups import Settings
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, make_request, nullable, targets_of

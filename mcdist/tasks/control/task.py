@@ -14,7 +14,9 @@ from mcdist.estimators.importance import ORDINARY, WEIGHTED
 from mcdist.estimators.moments import COUNT
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
-from mcdist.results import Control, Estimate, Learned, strict
+from mcdist.results.estimates import Estimate, Learned
+from mcdist.results.record import strict
+from mcdist.results.tasks import Control
 from mcdist.settings.groups import DEFAULT_EPSILON, Settings
 from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner, Sizes

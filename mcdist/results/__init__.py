@@ -1,0 +1,1 @@
+"""What the tasks return. A result's fields are the keys of result.json, and its tables are Arrow."""

@@ -1,0 +1,128 @@
+"""What every task's result has and does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+
+import pyarrow as pa
+
+from mcdist.errors import McdistError
+from mcdist.io.locations import Location
+from mcdist.results.estimates import Estimate, Interval, as_estimate, leading
+from mcdist.results.record import Record, Row
+from mcdist.store.spool import Tables
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Execution(TypedDict):
+    kind: str
+    workers: int
+    nodes: int
+    shards: int
+    retried: int
+    resumed: int
+
+
+class Precision(TypedDict):
+    half_width: float | None
+    reached: bool
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Result(Record):
+    """What every task's result has. Printing it gives the summary."""
+
+    task: ClassVar[str]
+    pictures: ClassVar[tuple[str, ...]]  # the names that `plot` takes
+
+    format: int = 1
+    exact: float | None = None
+    notes: list[str] = field(default_factory=list)
+    layout: Mapping[str, Any] | None = None  # how to draw a map of the states
+    settings: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    seconds: float = 0.0
+    executor: Execution = field(default_factory=dict)  # type: ignore[assignment]
+    saved: str | None = None  # the folder of its episodes
+    tables: Tables = field(default_factory=Tables, init=False)
+    out: Location | None = field(default=None, init=False)
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """The contents of result.json."""
+        return {"task": self.task, **super().document, "tables": list(self.tables)}
+
+    def rows(self) -> list[Row]:
+        """A dict for each target and estimator. Each has `value`, `stderr`, and the interval as `low` and `high`."""
+        raise NotImplementedError
+
+    def leading(self, estimates: Mapping[str, Estimate]) -> str:
+        """The estimator to go by: if it can be, one that is possible, built in, not withheld, and `weighted`."""
+        return leading(estimates, self.settings.get("estimators", ()))
+
+    def leads(self) -> list[Row]:
+        """Each target's row for the estimator that the summary leads with."""
+        by_target: dict[str, dict[str, Row]] = {}
+        for row in self.rows():
+            by_target.setdefault(row["target"], {}).setdefault(row["estimator"], row)
+        return [own[self.leading({name: as_estimate(row) for name, row in own.items()})] for own in by_target.values()]
+
+    def lead(self) -> Row:
+        return self.leads()[0]
+
+    @property
+    def verdict(self) -> str:
+        """The answer, in a sentence or two."""
+        from mcdist.report.verdict import verdict
+
+        return " ".join(verdict(self))
+
+    @property
+    def minimize(self) -> bool:
+        return bool(self.settings.get("minimize"))
+
+    @property
+    def value(self) -> float | None:
+        """The answer, unless it is impossible. From a study it is the mean over the runs; from `solve`, exact."""
+        lead = as_estimate(self.lead())
+        return None if lead.impossible else lead.value
+
+    @property
+    def interval(self) -> Interval | None:
+        """The interval around `value`, or None where it is withheld."""
+        return None if self.value is None else as_estimate(self.lead()).interval
+
+    @property
+    def confidence(self) -> float:
+        return float(self.settings.get("confidence", 0.95))
+
+    def to_pandas(self) -> Any:
+        """A data frame with a row for each target and estimator."""
+        try:
+            import pandas
+        except ImportError:
+            raise McdistError("to_pandas needs pandas: pip install pandas. `rows()` gives plain dicts.") from None
+        return pandas.DataFrame(self.rows())
+
+    def plot(self, picture: str | None = None) -> "Figure":
+        """A Matplotlib figure: one of `pictures`, and by default the first."""
+        from mcdist.report import page
+
+        return page.figure(self, picture)
+
+    def _table(self, name: str, advice: str = "") -> pa.Table:
+        if name not in self.tables:
+            raise AttributeError(f"This result has no {name}. {advice}".strip())
+        return self.tables[name]
+
+    def __repr__(self) -> str:
+        from mcdist.report.summary import summarise
+
+        return summarise(self)
+
+    def _repr_html_(self) -> str:
+        from mcdist.report import page
+
+        return page.for_notebook(self)

@@ -1,0 +1,114 @@
+"""What a result says of one policy."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mcdist.results.record import Record, Row, records_of
+
+Interval = list[float]  # [low, high]
+NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
+TRUE_ESTIMATE = "The estimated behavior is the real one."
+
+
+@dataclass
+class Estimate(Record):
+    """`withheld` says why `stderr` and `interval` are None. `assumes` is what they rest on, without a table."""
+
+    value: float | None = None
+    stderr: float | None = None
+    interval: Interval | None = None
+    withheld: str | None = None
+    assumes: str | None = None
+    impossible: bool = False  # the value lies outside `return_range`, or a difference is taken of one that does
+
+    @property
+    def rests_on(self) -> str | None:
+        """What it assumes beyond what every interval from a sample does."""
+        return (self.assumes or "").replace(NO_RARE_RETURNS, "").replace(TRUE_ESTIMATE, "").strip() or None
+
+
+def leading(estimates: Mapping[str, Estimate], built_in: Container[Any]) -> str:
+    def rank(name: str) -> tuple[bool, ...]:
+        estimate = estimates[name]
+        return not estimate.impossible, name in built_in, estimate.interval is not None, name == "weighted"
+
+    return max(estimates, key=rank)
+
+
+def as_estimate(row: Row) -> Estimate:
+    interval = None if row["low"] is None else [row["low"], row["high"]]
+    return Estimate(row["value"], row["stderr"], interval, row.get("withheld"), impossible=row.get("impossible", False))
+
+
+@dataclass
+class Quantile(Record):
+    """A quantile of the return. `tail_mean` is the mean of the returns up to it, or of costs beyond it (CVaR)."""
+
+    value: float | None = None
+    interval: Interval | None = None
+    tail_mean: float | None = None
+    withheld: str | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Estimated(Record):
+    """What some episodes say of one policy."""
+
+    exact: float | None = None  # its true value, where there is a table
+    estimates: dict[str, Estimate] = records_of(Estimate)  # by estimator
+    guaranteed: Interval | None = None  # holds even under infinite variance
+
+    def _rows(self, target: str, **more: Any) -> list[Row]:
+        rows = []
+        for name, estimate in self.estimates.items():
+            row = {"target": target, "estimator": name, "value": estimate.value, "stderr": estimate.stderr}
+            row |= {"exact": self.exact, **ends("", estimate.interval), **ends("guaranteed_", self.guaranteed)}
+            rows.append({**row, **more, "withheld": estimate.withheld, "impossible": estimate.impossible})
+        return rows
+
+
+def ends(prefix: str, interval: Interval | None) -> Row:
+    low, high = interval or (None, None)
+    return {f"{prefix}low": low, f"{prefix}high": high}
+
+
+@dataclass(kw_only=True, eq=False)
+class TargetValue(Estimated):
+    """A target's estimates, and how its weights behaved."""
+
+    return_range: Interval | None = None
+    effective_episodes: float | None = None
+    share_with_weight: float | None = None
+    mean_weight: float | None = None
+    largest_weight_share: float | None = None
+    unsupported_mass: float | None = None
+    quantiles: dict[float, Quantile] = records_of(Quantile, by=float)
+
+
+@dataclass(kw_only=True)
+class Comparison(TargetValue):
+    """One of several targets. `difference` is its value minus that of `compare_to`, or else of the behavior."""
+
+    difference: dict[str, Estimate] = records_of(Estimate)
+    guaranteed_difference: Interval | None = None
+    verdict: Literal["better", "worse", "undecided"] | None = None  # None for `compare_to` itself
+    episodes_needed: int | None = None  # how many more would settle it, if the difference is as it now seems
+
+
+@dataclass(kw_only=True, eq=False)
+class Learned(Estimated):
+    """A method's greedy policy, with its estimates on `fresh_episodes` that it did not learn from."""
+
+    method: str
+    episodes: int
+    steps: int
+    truncated: int
+    rounds: int
+    max_steps: int | None
+    optimal: float | None = None  # the most that any policy earns
+    optimal_policy_value: float | None = None  # of the table by state named optimal
+    suboptimal_states: int | None = None
+    never_ends: bool | None = None
+    settled: bool | None = None  # the policy had as good as stopped changing
+    fresh_episodes: int = 0

@@ -1,0 +1,200 @@
+"""Each task's own result."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from mcdist.results.base import Precision, Result
+from mcdist.results.estimates import Comparison, Estimate, Interval, Learned, TargetValue, ends
+from mcdist.results.record import Row, records_of
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Evaluation(Result, TargetValue):
+    """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
+
+    task, pictures = "evaluate", ("comparison", "segments", "returns", "weights", "convergence", "values")
+
+    target: str
+    episodes: int
+    steps: int
+    truncated: int
+    truncated_share: float
+    max_steps: int | None
+    horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
+    behavior_estimated: bool = False
+    clusters: int | None = None  # how many, if the log names them
+    behavior: dict[str, Any] | None = None  # with several targets: the behavior's own estimate
+    compare_to: str | None = None  # the target that differences are taken from, if not the behavior
+    targets: dict[str, Comparison] = records_of(Comparison)
+    precision: Precision | None = None
+
+    def rows(self) -> list[Row]:
+        rows = [] if self.targets else self._rows(self.target)
+        for name, target in self.targets.items():
+            for row, difference in zip(target._rows(name), target.difference.values(), strict=True):
+                gain = {"difference": difference.value, **ends("difference_", difference.interval)}
+                rows.append({**row, **gain, "verdict": target.verdict})
+        return rows
+
+    @property
+    def curves(self) -> pa.Table:
+        """The estimates as episodes add up."""
+        return self._table("curves")
+
+    @property
+    def values(self) -> pa.Table:
+        return self._table("values", 'Ask for values="states".')
+
+    @property
+    def returns(self) -> pa.Table:
+        """The distribution of the return."""
+        return self._table("returns", "Ask for quantiles.")
+
+    @property
+    def passes_cuts(self) -> bool:
+        """Whether the leading estimate goes on where a log's episodes were cut."""
+        return self.max_steps is None and self.lead()["estimator"] == "model_based"
+
+    @property
+    def unsupported(self) -> pa.Table:
+        """The states and actions where a target goes, and the log never did."""
+        return self._table("unsupported", "No target goes where a log never did.")
+
+    @property
+    def segments(self) -> pa.Table:
+        """The estimates within each segment of a log."""
+        return self._table("segments", "Name its columns with by.")
+
+    @property
+    def snapshots(self) -> pa.Table:
+        """The values at earlier checkpoints."""
+        return self._table("snapshots", 'Ask for values="states" and checkpoints.')
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Control(Result, Learned):
+    """The result of `control`."""
+
+    task, pictures = "control", ("learning", "gain", "policy")
+
+    baseline: dict[str, Any] | None = None  # the same fields, for the second method
+    # Of method=safe. `difference` is from the behavior, on the episodes kept back; if that shows no gain, none change.
+    min_count: int | None = None
+    difference: dict[str, Estimate] = records_of(Estimate)
+    changed_states: int | None = None
+
+    def methods(self) -> list[Learned]:
+        return [self, Learned.from_document(self.baseline)] if self.baseline else [self]
+
+    def rows(self) -> list[Row]:
+        return [
+            row
+            for learned in self.methods()
+            for row in learned._rows(
+                learned.method, optimal=learned.optimal, suboptimal_states=learned.suboptimal_states
+            )
+        ]
+
+    @property
+    def policy(self) -> pa.Table:
+        """The learned greedy policy, which `target=` takes."""
+        return self._table("policy")
+
+    @property
+    def changes(self) -> pa.Table:
+        """The states where the policy departs from the log's behavior."""
+        return self._table("changes", "They come with method=safe.")
+
+    @property
+    def values(self) -> pa.Table:
+        return self._table("values")
+
+    @property
+    def curves(self) -> pa.Table:
+        return self._table("curves")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Study(Result):
+    """The result of `study`."""
+
+    task, pictures = "study", ("error", "bias", "coverage", "runs")
+
+    target: str
+    run_count: int = field(metadata={"key": "runs"})
+    episodes: int  # in each run
+    steps: int
+    truncated: int
+    max_steps: int | None
+    truths: dict[str, float | None]  # by target
+    variance: dict[str, float | None] | None  # of one episode, exactly, by estimator
+    final: list[Row]  # the last rows of `curves`
+
+    def rows(self) -> list[Row]:
+        from mcdist.estimators.gate import normal_quantile
+
+        rows = []
+        for final in self.final:
+            target, stderr = final.get("target", self.target), final["bias_stderr"]
+            truth, mean, interval = self.truths[target], final.get("mean"), None
+            if truth is not None and final["bias"] is not None:
+                mean = truth + final["bias"]
+            if mean is not None and stderr is not None:
+                interval = [mean + sign * normal_quantile(self.confidence) * stderr for sign in (-1, 1)]
+            row = {"target": target, "estimator": final["estimator"], "value": mean, "stderr": stderr, "exact": truth}
+            rows.append({**row, **ends("", interval), **final})
+        return rows
+
+    @property
+    def curves(self) -> pa.Table:
+        """Bias, variance, error and coverage at each checkpoint."""
+        return self._table("curves")
+
+    @property
+    def runs(self) -> pa.Table:
+        """Every run's estimates at each checkpoint."""
+        return self._table("runs")
+
+    @property
+    def traces(self) -> pa.Table:
+        """The same for the first ten runs."""
+        return self._table("traces")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Solution(Result):
+    """The result of `solve`."""
+
+    task, pictures = "solve", ("values",)
+
+    target: str
+    max_steps: int | None
+    optimal: float | None = None  # the most that any policy earns
+    optimal_policy_value: float | None = None  # of the table by state named optimal
+    epsilon: float | None = None  # those two are of policies that explore by this much
+    variance: dict[str, float | None] = field(default_factory=dict)  # of one episode, by estimator
+    infinite_variance: list[str] = field(default_factory=list)
+    weight_variance: float | None = None
+    tail_index: float | None = None
+    return_range: Interval | None = None
+    episodes_needed: dict[str, float | None] = field(default_factory=dict)  # by estimator, and the `precision`
+
+    def rows(self) -> list[Row]:
+        exact, interval = self.exact, None if self.exact is None else [self.exact, self.exact]
+        common = {"value": exact, "stderr": None, "exact": exact, **ends("", interval), "optimal": self.optimal}
+        variances = self.variance or {"exact": None}
+        return [{"target": self.target, "estimator": name, **common, "variance": x} for name, x in variances.items()]
+
+    @property
+    def policy(self) -> pa.Table:
+        """The policy named optimal."""
+        return self._table("policy", "No policy is optimal.")
+
+    @property
+    def values(self) -> pa.Table:
+        return self._table("values")
+
+
+RESULTS: dict[str, type[Result]] = {kind.task: kind for kind in (Evaluation, Study, Control, Solution)}
