@@ -38,6 +38,8 @@ def as_released():
     names = ["result.json", "report.html", "comparison.png", "convergence.png", "values.png", "policy.csv"]
     names += ["curves.parquet", "values.parquet", "snapshots.parquet"]
     file.write_text(json.dumps({"format": 1, "identity": json.loads(file.read_text())["identity"], "files": names}))
+    if (page := Path("out/report.html")).exists():  # which ended in its table of settings
+        page.write_text(page.read_text().replace("</div>\n</html>", "</table>\n</html>"))
 
 
 @pytest.mark.parametrize("released", [False, True])
