@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
+import math
 import os
-import pickle
 import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -11,11 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 MEMORY = 300 << 20  # bytes, for each pass
 Chunk = dict[str, np.ndarray]
 Recipe = Callable[[], Generator[Any, None, Any]]  # yields chunks, the same each time, and may return a summary
 Stored = Callable[[], Iterator[Chunk]]
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(math.prod(shape) * dtype.itemsize))
 
 
 def _used_up(chunks: list[Chunk]) -> Iterator[Chunk]:
@@ -35,23 +41,28 @@ class _Shelf:
 
     def put(self, chunk: Chunk) -> Stored:
         with self.lock:
+            offset = self.held
             self.held += sum(values.nbytes for values in chunk.values())
             if self.held < MEMORY:
                 return functools.partial(self.take, [chunk])
-        packed = pickle.dumps(chunk, 5)
-        with self.lock:
-            spilled = _Spilled(self.file, self.file.tell(), len(packed))
-            self.file.write(packed)
-            self.file.flush()
-        return spilled
+            file = self.file
+        return _Spilled(file, offset, chunk)
 
 
 class _Spilled:
-    def __init__(self, file: Any, offset: int, size: int) -> None:
-        self.file, self.offset, self.size = file, offset, size
+    def __init__(self, file: Any, offset: int, chunk: Chunk) -> None:
+        self.file, self.offset = file, offset
+        self.layout = {name: (values.shape, values.dtype) for name, values in chunk.items()}
+        for values in chunk.values():
+            left = values.ravel().view(np.uint8)
+            while len(left):
+                written = os.pwrite(file.fileno(), left.data, offset)
+                left, offset = left[written:], offset + written
 
     def __call__(self) -> Iterator[Chunk]:
-        yield pickle.loads(os.pread(self.file.fileno(), self.size, self.offset))  # the file has no name, so is ours
+        chunk = {name: empty(*layout) for name, layout in self.layout.items()}
+        os.preadv(self.file.fileno(), [values.ravel().view(np.uint8).data for values in chunk.values()], self.offset)
+        yield chunk
 
     def __reduce__(self) -> Any:
         return functools.partial, (iter, list(self()))

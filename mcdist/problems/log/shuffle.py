@@ -1,6 +1,5 @@
 """Puts rows in order: they are dealt to piles by ranges of episode ids, and each pile is sorted by itself."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from mcdist.core.episodes import look_up, sort_by_episode
 from mcdist.io.tables.text import as_integers
 from mcdist.kernels.jit import kernel
-from mcdist.problems.log.crew import Chunk
+from mcdist.problems.log.crew import Chunk, empty
 
 PILE_ROWS = 1 << 18, 1 << 21  # the fewest and the most to aim at
 PILES = 128
@@ -73,9 +72,7 @@ def _find_piles(keys: np.ndarray, words: tuple[int, ...], lowest: np.ndarray, pi
 
 
 def _empty(rows: int, like: np.ndarray) -> np.ndarray:
-    """Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh."""
-    shape = rows, *like.shape[1:]
-    return np.ndarray(shape, like.dtype, pa.allocate_buffer(math.prod(shape) * like.itemsize))
+    return empty((rows, *like.shape[1:]), like.dtype)
 
 
 def joined(chunks: list[Chunk]) -> Chunk:
