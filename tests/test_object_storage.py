@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import DATA, MAIN, answer, refused, values_of
 from moto.server import ThreadedMotoServer
-from test_log_parts import TARGET, random_log, saved
+from test_log_parts import TARGET, cut_small, random_log, saved
 from test_resume import stop_after
 
 import mcdist
@@ -66,6 +66,13 @@ def test_workers_read_a_log_in_the_bucket_themselves(s3, monkeypatch):
         with monkeypatch.context() as patch:
             patch.delattr(Parser, "batches")  # on the learner alone
             assert answer(mcdist.evaluate(s3(name), target=TARGET, values="states", executor="ray")) == expected
+
+
+@pytest.mark.slow
+def test_a_frame_is_read_here_and_sent(s3, monkeypatch):
+    cut_small(monkeypatch)
+    log = random_log(0)
+    assert answer(mcdist.evaluate(log, target=TARGET, executor="ray")) == answer(mcdist.evaluate(log, target=TARGET))
 
 
 def test_a_bucket_is_overwritten_with_an_awkward_key(s3, capsys):

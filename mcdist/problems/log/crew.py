@@ -53,16 +53,21 @@ class _Spilled:
     def __init__(self, file: Any, offset: int, chunk: Chunk) -> None:
         self.file, self.offset = file, offset
         self.layout = {name: (values.shape, values.dtype) for name, values in chunk.items()}
-        for values in chunk.values():
-            left = values.ravel().view(np.uint8)
-            while len(left):
-                written = os.pwrite(file.fileno(), left.data, offset)
-                left, offset = left[written:], offset + written
+        self._move(os.pwritev, chunk)
 
     def __call__(self) -> Iterator[Chunk]:
         chunk = {name: empty(*layout) for name, layout in self.layout.items()}
-        os.preadv(self.file.fileno(), [values.ravel().view(np.uint8).data for values in chunk.values()], self.offset)
+        self._move(os.preadv, chunk)
         yield chunk
+
+    def _move(self, call: Callable[..., int], chunk: Chunk) -> None:
+        """A call may move fewer bytes than it was given."""
+        offset = self.offset
+        for values in chunk.values():
+            left = values.ravel().view(np.uint8)
+            while len(left):
+                moved = call(self.file.fileno(), [left.data], offset)
+                left, offset = left[moved:], offset + moved
 
     def __reduce__(self) -> Any:
         return functools.partial, (iter, list(self()))
