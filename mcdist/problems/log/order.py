@@ -86,6 +86,16 @@ class Grouping:
         self.sizes.append((len(chunk["reward"]), len(starts)))
         if self.parser.digesting:
             self.digests.append(fingerprint(*chunk.values()))
+        return self._lighter(chunk)
+
+    def _lighter(self, chunk: Batch) -> Batch:
+        """Fresh memory is a large part of a log's cost. Labels get their full width back as they are renumbered."""
+        for name, labels in zip(("state", "action"), self.parser.shape, strict=True):
+            if name in chunk and labels <= 256 and not (self.is_sorted or self.parser.space):
+                chunk[name] = chunk[name].astype(np.uint8)
+        if "behavior" in chunk and chunk["behavior"][-1] == (first := chunk["behavior"][0]):
+            if (chunk["behavior"] == first).all():
+                chunk["behavior"] = np.broadcast_to(first, len(chunk["behavior"]))
         return chunk
 
     def _see(self, batch: Batch) -> np.ndarray:

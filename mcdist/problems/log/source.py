@@ -19,6 +19,7 @@ from mcdist.problems.log.evidence import judge
 from mcdist.problems.log.parse import FURTHER
 from mcdist.problems.log.shuffle import gathered, joined
 from mcdist.problems.log.staged import StagedLog
+from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.source import Shard, Snapshot, Source
 
 BLOCK_ROWS = 1 << 15  # at least, or Python's share of a block would be large
@@ -87,9 +88,14 @@ class LogSource(Source):
         # A table that is not held whole is looked up among the pairs that the log has.
         self.logged = (log.counts.state * len(log.space.actions) + log.counts.action).view(np.uint32)
         self.chances = [judged and judged.chances for judged in self.judged]
+        self.usual = log.counts.least
         if not log.parser.needs_behavior:
             self.usual = shares(log) if behavior.table is None else judge(log, behavior.table, True).chances
-            self.usual_table = by_pair(log, self.usual)
+        self.usual_table = by_pair(log, self.usual)
+        # Where all depends on the pair alone, a ratio is one look-up.
+        varies = (log.counts.least < log.counts.greatest).any() or behavior.computed or log.parser.summing
+        self.is_by_pair = not (varies or isinstance(self.usual_table, Sliced) or any(x and x.by_row for x in targets))
+        self._policies = PairPolicies(self.usual_table, [x.table if x else None for x in self.targets])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("log", "judged")}
@@ -101,7 +107,7 @@ class LogSource(Source):
         first = shard.first
         for piece in gathered(shard.payload.chunks(), BLOCK_ROWS):
             outcomes = self._outcomes(first, piece)
-            outcomes.columns, outcomes.cell_pairs = _further(piece), self.cell_pairs
+            outcomes.columns = _further(piece)
             block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
             block.summed_steps = int(piece["steps"].sum()) if "steps" in piece else None
             if self.proven_gaps is not None:
@@ -135,15 +141,19 @@ class LogSource(Source):
         parts += [share * chances(_rows(first, piece)) for share, chances in policy.computed]
         return sum(parts[1:], parts[0])
 
-    def _outcomes(self, first: int, piece: Chunk) -> _LoggedOutcomes:
+    def _outcomes(self, first: int, piece: Chunk) -> Outcomes:
         piece = self.with_pairs(piece)
+        if self.is_by_pair and self.cell_pairs is None:
+            return PairOutcomes(piece["pair"], piece["reward"], self._policies)
         if self.behavior.computed:
             piece["behavior"] = self._chances(self.behavior, None, first, piece)
         targets = [
             None if x is None else self._chances(x, logged, first, piece)
             for x, logged in zip(self.targets, self.chances, strict=True)
         ]
-        return _LoggedOutcomes(piece["pair"], self.space.shape, piece["reward"], piece["behavior"], targets)
+        outcomes = _LoggedOutcomes(piece["pair"], self.space.shape, piece["reward"], piece["behavior"], targets)
+        outcomes.cell_pairs = self.cell_pairs
+        return outcomes
 
     def _refuse_certain_rows(self, block: Episodes, everywhere: bool) -> None:
         """A row whose action had the probability 1 proves that no other could be taken there."""
@@ -187,3 +197,4 @@ class LogSource(Source):
 
     def follow(self, snapshot: Snapshot) -> None:
         self.targets = [RowPolicy(snapshot.target)]
+        self._policies = PairPolicies(self.usual_table, [snapshot.target])
