@@ -181,3 +181,29 @@ def test_it_answers_on_icu_sepsis_where_importance_sampling_cannot():
     result = mcdist.evaluate(envs.icu_sepsis(), **policies, estimators=["weighted", "model_based"], episodes=17_000)
     weighted, model = result.estimates.values()
     assert weighted.withheld and near(model, result.exact) and model.stderr < 0.008
+
+
+def two_step_log(seed, episodes):
+    """Markov, and cut after two steps. Action 1 pays more at once, and ends sooner: uncut, action 0 is the better."""
+    rng = np.random.default_rng(seed)
+    state, action = rng.integers(3, size=(episodes, 2)), rng.integers(2, size=(episodes, 2))
+    ends = rng.random((episodes, 2)) < 0.25 + 0.25 * action
+    taken = np.column_stack([np.ones(episodes, bool), ~ends[:, 0]])
+    episode, step = np.nonzero(taken)
+    columns = {"state": state[taken], "action": action[taken], "terminated": ends[taken], "user": episode % 100}
+    columns |= {"reward": 1 + 0.5 * action[taken], "behavior_prob": np.full(len(step), 0.5)}
+    return pa.table({"episode": episode, "step": step, **columns})
+
+
+def test_a_cut_is_not_taken_for_a_memory():
+    runs = [mcdist.evaluate(two_step_log(seed, 3000), target={"*": 0}, **ONLY) for seed in range(40)]
+    assert sum(run.interval is None for run in runs) <= 3  # the test's own level is 1.2%
+
+
+def test_the_models_verdict_never_rests_on_an_interval_that_stops_at_the_cut():
+    settings = {"targets": {"patient": {"*": 0}}, "return_range": [0, 6], **ONLY}
+    log = two_step_log(0, 20_000)
+    target = mcdist.evaluate(log, **settings).targets["patient"]
+    assert target.verdict == "better" and target.guaranteed_difference[1] < 0
+    withheld = mcdist.evaluate(log, **settings, columns={"cluster": "user"})
+    assert withheld.targets["patient"].verdict == "undecided" and "no error bar" in withheld.verdict

@@ -79,6 +79,7 @@ class CountedModel:
         kept = goes_on | (after == END) | (is_cut & (known.flat[pair] == 0))
         stands_for = 1 + goes_on * (unknown / np.maximum(known, 1)).flat[pair]
         self.rows, self.pair, self.next_state = records[kept].T, pair[kept], np.where(goes_on, after, END)[kept]
+        self.cut_rows, self.cut_pair = records[is_cut & ~kept].T, pair[is_cut & ~kept]
         self.state, self.share = self.pair // actions, stands_for[kept] / self.count.flat[self.pair]  # of one row
         self.model = Model.build(
             name="The counted model",

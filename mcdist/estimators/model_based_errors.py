@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mcdist.core.table import END
 from mcdist.estimators.model_based_counts import (
     COUNT,
     M2,
@@ -72,14 +73,26 @@ class Surprises:
         left = self.counted.acting(policy) - chosen
         return self.noise(visits * chosen, visits * left, visits * self.counted.guessed(policy))
 
+    def _with_cut_rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows, their pairs and their gains. Without the cut ones, late steps would all seem to end."""
+        counted = self.counted
+        going = counted.rows[COUNT] * (counted.next_state != END)
+        later = counted.by_pair(going * (self.gain - counted.rows[MEAN])) / np.maximum(counted.by_pair(going), 1)
+        gain = np.append(self.gain, counted.cut_rows[MEAN] + later.flat[counted.cut_pair])
+        return np.hstack([counted.rows, counted.cut_rows]), np.append(counted.pair, counted.cut_pair), gain
+
     def memory(self) -> float:
         """If the state holds all that matters, then within a pair the surprise does not go with the episode's past."""
-        counted, rows = self.counted, self.counted.rows
-        n, past = np.maximum(counted.by_pair(rows[COUNT]), 1), counted.by_pair(rows[PAST])
-        surprise = self.gain - (counted.by_pair(rows[COUNT] * self.gain) / n).flat[counted.pair]
+        rows, pair, gain = self._with_cut_rows()
+
+        def by_pair(by_row: np.ndarray) -> np.ndarray:
+            return np.bincount(pair, by_row)
+
+        n, past = np.maximum(by_pair(rows[COUNT]), 1), by_pair(rows[PAST])
+        surprise = gain - (by_pair(rows[COUNT] * gain) / n)[pair]
         together = (rows[PAST_REWARD] + rows[PAST] * (surprise - rows[MEAN])).sum()
-        past_squares = counted.by_pair(rows[PAST_SQUARE]) - past**2 / n
-        surprise_variance = counted.by_pair(moments_about(rows, surprise)[0]) / np.maximum(n - 1, 1)
+        past_squares = by_pair(rows[PAST_SQUARE]) - past**2 / n
+        surprise_variance = by_pair(moments_about(rows, surprise)[0]) / np.maximum(n - 1, 1)
         variance = (past_squares * surprise_variance).sum()
         return float(together / np.sqrt(variance)) if variance > 1e-12 * self.overall_variance * n.sum() > 0 else 0.0
 

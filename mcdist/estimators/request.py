@@ -115,6 +115,8 @@ class Request:
                 slots += [self.weights(target, self.values), *self._asked(target, self.values)]
             if self.quantiles:
                 slots.append(self.distribution(target))
+        if self.reference is not None:
+            slots += map(self.compared_with, self.estimators)
         slots += filter(None, [self.by_cluster(slot) for slot in slots])
         return sorted(dict.fromkeys(slots), key=lambda slot: slot.target)
 

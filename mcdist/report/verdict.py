@@ -22,7 +22,7 @@ def _worth(result: Result, name: str, policy: Estimated) -> str:
     if estimate.interval and not estimate.impossible:
         value = rounded(estimate.value, estimate.stderr)
         return f"{name} {verb} {value} ({level(result)} interval {interval(estimate.interval)})."
-    if policy.guaranteed:
+    if policy.guaranteed and not estimate.passes_cuts:
         low, high = (rounded(end, error_of(policy.guaranteed)) for end in policy.guaranteed)
         return f"{name} {verb} between {low} and {high}, with {level(result)} confidence. The episodes say no more."
     if estimate.impossible:
@@ -34,8 +34,9 @@ def _worth(result: Result, name: str, policy: Estimated) -> str:
 
 def _compared(result: Evaluation, name: str, target: Comparison) -> str:
     other, gain = result.compare_to or behavior_name(result), target.difference[result.leading(target.difference)]
+    sure = None if gain.passes_cuts else target.guaranteed_difference
     gain = Estimate() if gain.impossible else gain
-    bounds = gain.interval or target.guaranteed_difference
+    bounds = gain.interval or sure
     if bounds is None:
         return f"{name} against {other} is undecided: the difference has no error bar."
     if list(bounds) == [0, 0]:
@@ -99,15 +100,16 @@ def _control(result: Control) -> list[str]:
         return _safely_improved(result)
     if result.exact is None:
         return [_worth(result, "The learned policy", result)]
-    best = "" if result.optimal is None else f"; the best possible is {result.optimal:.6g}"
-    return [f"The learned policy's exact value{within(result.max_steps)} is {result.exact:.6g}{best}."]
+    best = "" if result.optimal is None else f"; the best possible is {result.optimal + 0.0:.6g}"
+    return [f"The learned policy's exact value{within(result.max_steps)} is {result.exact + 0.0:.6g}{best}."]
 
 
 @verdict.register
 def _solution(result: Solution) -> list[str]:
     if result.exact is None:
         return [f"{result.target} never ends, so it has no value."]
-    best = "" if result.optimal is None else f"; the best possible is {number(result.optimal)}"
+    which = f"with epsilon={result.epsilon:g}" if result.epsilon else "possible"
+    best = "" if result.optimal is None else f"; the best {which} is {number(result.optimal)}"
     return [f"The exact value of {result.target}{within(result.max_steps)} is {number(result.exact)}{best}."]
 
 

@@ -12,7 +12,7 @@ def number(value: float | None, missing: str = "none") -> str:
     if value is None:
         return missing
     if value == 0 or 1e-2 <= abs(value) < 1e12:
-        return f"{value:.6f}" if abs(value) < 1e3 else f"{value:.3f}"
+        return f"{value + 0.0:.6f}" if abs(value) < 1e3 else f"{value:.3f}"
     return f"{value:.6g}"
 
 

@@ -23,6 +23,11 @@ class Estimate(Record):
     impossible: bool = False  # the value lies outside `return_range`, or a difference is taken of one that does
 
     @property
+    def passes_cuts(self) -> bool:
+        """Whether it is of episodes that go on where the log's were cut, as a model's is."""
+        return "does not stop at the cut" in (self.assumes or "")
+
+    @property
     def rests_on(self) -> str | None:
         """What it assumes beyond what every interval from a sample does."""
         return (self.assumes or "").replace(NO_RARE_RETURNS, "").replace(TRUE_ESTIMATE, "").strip() or None

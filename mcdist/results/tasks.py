@@ -54,8 +54,7 @@ class Evaluation(Result, TargetValue):
 
     @property
     def passes_cuts(self) -> bool:
-        """Whether the leading estimate goes on where a log's episodes were cut."""
-        return self.max_steps is None and self.lead()["estimator"] == "model_based"
+        return self.estimates[self.leading(self.estimates)].passes_cuts
 
     @property
     def unsupported(self) -> pa.Table:

@@ -103,8 +103,9 @@ def decide(
     target, other = replace(target, confidence=confidence), replace(other, confidence=confidence)
     gains = differences(target, other, totals)
     gain = gains[leading(gains, BUILT_IN)]
+    sure = None if gain.passes_cuts else guaranteed_difference(target, other, totals)  # which stops at them
     gain = Estimate() if gain.impossible else gain
-    low, high = gain.interval or guaranteed_difference(target, other, totals) or (0, 0)
+    low, high = gain.interval or sure or (0, 0)
     if low > 0 or high < 0:
         return "better" if (low > 0) != minimize else "worse", 0
     if not (gain.stderr and gain.value):

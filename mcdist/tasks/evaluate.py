@@ -183,6 +183,8 @@ class EvaluationLearner:
             }
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
+        if any(estimate.passes_cuts for estimate in answer.estimates.values()):
+            answer.notes.append("Only model_based, and its difference, go on past the cuts. All else stops at them.")
         if sums := request.by_cluster(request.weights(0)):
             answer.clusters = len(totals[sums])
             answer.notes.append(f"Errors allow for {answer.clusters:,} clusters, under which none is guaranteed.")

@@ -27,7 +27,8 @@ def solve(problem: Problem, settings: Settings) -> Solution:
     process = None if problem.stored else problem.process
     if process is None:
         raise McdistError(
-            "task=solve needs an env with a table. For a simulator or data, use task=evaluate or task=control."
+            "task=solve needs an env with a table, and no wrapper, mask or vector form. "
+            "For any other, or for data, use task=evaluate or task=control."
         )
     if settings.execution.executor == "ray":
         raise McdistError("task=solve samples nothing, so it runs here. Leave out executor=ray.")
