@@ -161,6 +161,12 @@ def simulators(_):
         row(name, short(statistics.median(rate(work) for _ in range(5))))
 
 
+def logs(folder):
+    import logs
+
+    logs.ratios(folder)
+
+
 def scaling(folder):
     def main(episodes, **more):
         return evaluating(envs.blackjack(), "episodes", **MAIN, episodes=episodes, **more)
@@ -389,7 +395,7 @@ def peers(_):
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}\n")
-    for section in sys.argv[1:] or ("loops", "simulators", "peers", "scaling", "startup", "table", "memory"):
+    for section in sys.argv[1:] or ("loops", "simulators", "logs", "peers", "scaling", "startup", "table", "memory"):
         with tempfile.TemporaryDirectory() as temporary:
             globals()[section](Path(temporary))
         print()
