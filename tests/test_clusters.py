@@ -191,3 +191,12 @@ def test_groups_are_only_for_evaluating_a_log():
         mcdist.evaluate(mcdist.envs.blackjack(), by="sum")
     with refused("columns.cluster is for task=evaluate"):
         mcdist.control(steps_log(0), method="off_policy", columns={"cluster": "user"})
+
+
+def test_periods_and_bands_read_as_pandas_prints_them():
+    log = pd.DataFrame({"action": 0, "reward": [-1, 1], "behavior_prob": 1})
+    log["month"] = pd.period_range("2024-01", periods=2, freq="M")
+    log["right"], log["left"] = pd.cut(log.reward, [-9, 0, 9]), pd.cut(log.reward, [-9, 0, 9], right=False)
+    segments = mcdist.evaluate(log, columns=ONE_STEP, by=["month", "right", "left"]).segments.to_pandas()
+    labels = segments[["month", "right", "left"]].drop_duplicates().to_numpy().tolist()
+    assert labels == [["2024-01", "(-9, 0]", "[-9, 0)"], ["2024-02", "(0, 9]", "[0, 9)"]]

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
 from test_resume import stop_after
 
 import mcdist
@@ -49,6 +50,78 @@ def test_every_form_of_a_target_gives_its_own_weights():
         assert target.estimates["ordinary"].value == pytest.approx(
             (weight * log.groupby("episode").reward.sum()).mean()
         )
+
+
+@pytest.mark.parametrize("settings", [{}, LINEAR, {"target_epsilon": 0.1}])
+def test_a_target_on_an_action_that_was_never_logged_is_refused(settings):
+    log = with_probabilities(confounded_log(0, 500))
+    log["advice"] = np.where(log.age > 1, 2, 1)
+    log = log.assign(p_0=0.0, p_1=1.0 * (log.advice == 1), p_2=1.0 * (log.advice == 2))
+    for target in ("action:advice", "probs:p_", LogisticRegression().fit(log[FEATURES], log.advice)):
+        with refused("action 2, which the log never took. The log's actions are 0, 1"):
+            mcdist.evaluate(log, target=target, **{"features": FEATURES} | settings)
+
+
+def test_an_action_that_is_named_but_has_no_chance_changes_nothing():
+    log = with_probabilities(confounded_log(0, 500)).assign(p_0=0.3, p_1=0.7)
+    assert mcdist.evaluate(log.assign(p_2=0), target="probs:p_").value == mcdist.evaluate(log, target="probs:p_").value
+
+
+def test_an_envs_action_that_was_never_logged_is_refused():
+    log = pd.DataFrame({"sum": 15, "dealer": 5, "usable_ace": False, "action": "stick", "reward": [1, -1]})
+    with refused("action hit, which the log never took"):
+        mcdist.evaluate(log.assign(behavior_prob=0.5, advice="hit"), columns=ONE_STEP, target="action:advice")
+
+
+@pytest.mark.parametrize(("logged", "advised"), [(int, bool), (bool, int), (bool, bool)])
+def test_booleans_match_zero_and_one(logged, advised):
+    log = with_probabilities(confounded_log(0, 500))
+    expected = (((log.age > 0) == log.action) * log.reward / log.behavior_prob).mean()
+    log = log.assign(action=log.action.astype(logged), advice=(log.age > 0).astype(advised))
+    targets = [
+        "action:advice",
+        DecisionTreeClassifier().fit(log[["age"]], log.advice),
+        mcdist.batched(lambda x: (x[:, 1] > 0).astype(advised)),
+        mcdist.batched(lambda x: np.column_stack([x[:, 1] <= 0, x[:, 1] > 0])),
+    ]
+    result = mcdist.evaluate(log, targets=targets, features=FEATURES)
+    assert [x.estimates["ordinary"].value for x in result.targets.values()] == pytest.approx([expected] * 4)
+
+
+def test_booleans_do_not_match_three_actions():
+    log = pd.DataFrame({"action": [0, 1, 2], "reward": 1, "behavior_prob": 0.3, "advice": [True, False, True]})
+    with refused("actions false, true, which the log never took. The log's actions are 0, 1, 2"):
+        mcdist.evaluate(log, columns=ONE_STEP, target="action:advice")
+
+
+def test_a_model_without_features_is_told_to_give_them():
+    log = with_probabilities(confounded_log(0, 200))
+    with refused("^A fitted model.*features="):
+        mcdist.evaluate(log, target=LogisticRegression().fit(log[FEATURES], log.action))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_continuous_actions_leave_only_the_logged_behavior(width):
+    actions = np.random.default_rng(0).random((100, width), np.float32)
+    log = {"actions": actions, "rewards": np.ones(100), "terminals": np.ones(100), "action_logp": np.full(100, -2)}
+    assert mcdist.evaluate(log).value == 1
+    with refused("continuous.*only the logged behavior"):
+        mcdist.evaluate(log, target="uniform")
+    assert mcdist.evaluate(log | {"actions": actions.round() + 0.5}, target="uniform").value == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        ([2, 1], "row 2, column when: the episode goes back in time"),
+        ([1, 1], "two rows with this value"),
+        (["01/31/2024 02:00", "01/31/2024 03:00"], "row 1, column when: .*ISO.*2024-01-31 09:30:00"),
+    ],
+)
+def test_times_that_give_no_order_are_refused_for_what_they_are(times, message):
+    log = pd.DataFrame({"when": times, "action": 0, "reward": 1, "behavior_prob": 1, "terminated": [False, True]})
+    with refused(message):
+        mcdist.evaluate(log, columns={"time": "when"})
 
 
 def test_a_list_column_counts_as_its_entries():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.columns import Column, LogRows
+from mcdist.core.labels import label_text
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, listing
 from mcdist.policies.base import ONE_PROBABILITY, Context, Policy, RowPolicy, Sees, action_numbers
@@ -38,7 +39,8 @@ class ByRow(Policy):
         raise McdistError("This needs a policy by state, not one by a log's features or columns. Give target=FILE.")
 
     def on_rows(self, space: Space) -> RowPolicy:
-        self.actions, self.closed = space.actions, space.closed
+        self.actions = space.actions
+        self.by_index = space.closed or space.actions.keys.to_pylist() == ["false", "true"]
         return RowPolicy(computed=[(1.0, self)])
 
     def distribution(self, rows: LogRows) -> np.ndarray:
@@ -104,7 +106,7 @@ class ChanceColumns(Spelt):
         return {self.text: Column(tuple(self.headers), "probabilities")}
 
     def listed(self, column: str) -> list[str]:
-        return [header.removeprefix(self.header) for header in self.headers] if column == "action" else []
+        return [label_text(name.removeprefix(self.header)) for name in self.headers] if column == "action" else []
 
     def on_rows(self, space: Space) -> RowPolicy:
         numbers = action_numbers(space.actions, by_index=False)

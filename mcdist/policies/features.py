@@ -43,7 +43,7 @@ class OnFeatures(ByRow):
     def distribution(self, rows: LogRows) -> np.ndarray:
         ask = self.batched.asker() if rows.first == 0 else self.batched.answers  # the first rows are asked twice
         answers = ask(self._as_fitted(rows.columns["features"]), None)
-        return self.batched.reader(self.actions, self.closed)(answers, len(rows.action))
+        return self.batched.reader(self.actions, self.by_index)(answers, len(rows.action))
 
 
 class FittedBehavior(ByRow):

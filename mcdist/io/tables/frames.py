@@ -49,6 +49,9 @@ def _from_pandas(frame: Any, origin: str, wanted: Wanted) -> pa.Table:
 
 
 def _from_series(series: Any) -> Any:
+    # Arrow would keep only a period's number, and an interval's ends without its brackets.
+    if getattr(series.dtype, "categories", series).dtype.name.startswith(("period", "interval")):
+        series = series.astype("category").cat.rename_categories(str)
     with contextlib.suppress(pa.ArrowException, OverflowError, TypeError):
         return pa.array(series)
     # An Arrow column has one type, where pandas takes 1 beside "a", and tuples that mix them.

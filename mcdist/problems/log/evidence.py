@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from mcdist.core import coverage
 from mcdist.core.coverage import Gaps
 from mcdist.core.model import TOLERANCE
+from mcdist.errors import McdistError
 from mcdist.estimators.rounded import LeastWeights, Rounding
 from mcdist.policies.base import RowPolicy
 from mcdist.problems.base import NeverLogged
@@ -17,6 +19,8 @@ from mcdist.problems.log.staged import StagedLog
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
 MOST_DECIMALS = 6
+FRACTIONAL = r"^[-\d(), ]*\.[-\d(), .]*$"  # the label of a number or vector that is not whole
+FEW_ACTIONS = 20
 DESIGNED_STEP = 0.05  # multiples of this, such as 0.5 and 0.25, are taken as exact unless the counts disagree
 SAMPLE_EPISODES, SAMPLE_CHUNKS = 10_000, 8
 SLICE = 1 << 18  # pairs of a table to look at at once
@@ -59,6 +63,16 @@ def judge(log: StagedLog, table: Any, estimated: bool) -> Judged:
             dropped, kept = np.split(np.argpartition(listed[-1], -MOST_LISTED), [-MOST_LISTED])
             unlisted, listed = unlisted + listed[-1][dropped].sum(), [column[kept] for column in listed]
     return Judged(np.concatenate(chances), np.concatenate(left_out), NeverLogged._make([*listed, float(unlisted)]))
+
+
+def refuse_continuous(log: StagedLog) -> None:
+    """Fractions that hardly recur are no list of actions for another policy to choose from."""
+    fractional = np.count_nonzero(pc.match_substring_regex(log.space.actions.keys, FRACTIONAL))
+    if not log.space.closed and fractional > max(log.steps / 2, FEW_ACTIONS):
+        raise McdistError(
+            f"The log's actions are continuous ({fractional:,} values in {log.steps:,} rows), so only the logged "
+            "behavior can be evaluated. For any other target, bin the actions and give each bin's probability."
+        )
 
 
 def _steady(log: StagedLog) -> np.ndarray:

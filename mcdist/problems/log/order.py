@@ -207,8 +207,11 @@ class _Checks:
         if "step" in batch:
             self._steps(batch, previous, opens)
         elif "time" in batch:
-            wrong = (batch["time"] <= _before("time", batch, previous)) & ~opens
-            self._refuse(wrong, batch, "time", "has two rows with this value, so their order is unknown.")
+            time, before = batch["time"], _before("time", batch, previous)
+            back = "goes back in time here. Sort the rows oldest first, or add a column episode."
+            self._refuse((time < before) & ~opens, batch, "time", back)
+            tied = "has two rows with this value, so their order is unknown."
+            self._refuse((time == before) & ~opens, batch, "time", tied)
         elif self.parser.by_flags:
             if previous and not opens[0] and previous["place"][-1] >> FILE_SHIFT != batch["place"][0] >> FILE_SHIFT:
                 self._refuse_unflagged_file(previous["place"][-1])

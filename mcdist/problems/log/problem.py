@@ -187,9 +187,16 @@ class LogProblem(StoredProblem):
         self._reads_stated = STATED in parts
         self._summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
         log = self.staged([action for part in parts for action in part.listed("action")])
+        if any(target is not self.behavior for target in policies.targets.values()):
+            evidence.refuse_continuous(log)
         by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
         self._refuse_look_alikes(by_state, parts)
         if not log.has_states and (needs.values != "start" or any(self._needs_states(part) for part in parts)):
+            if "features" not in self._further and any(part.sees == Sees.OBSERVATION for part in parts):
+                raise McdistError(
+                    "A fitted model or a batched function needs its columns: list them with features=[...]. "
+                    f"A function of the state {NEEDS_STATES}"
+                )
             hint = " A function of features must be marked with mcdist.batched." if "features" in self._further else ""
             raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}{hint}")
         behavior = self.behavior.on_rows(log.space)
@@ -199,6 +206,7 @@ class LogProblem(StoredProblem):
         is_sparse = 16 * len(source.logged) < log.space.available.size
         if needs.values == "actions" and is_sparse and not (self.process or self._fits_tables):
             source.cell_pairs = source.logged
+        source.refuses_never_taken = needs.probabilities and not source.is_taken.all()
         if self._reads_probabilities and needs.probabilities and not self.modelled:
             source.proven_gaps = evidence.proven_gaps(log, source.judged, needs.cover_everywhere)
         exact = {
@@ -215,6 +223,7 @@ class LogProblem(StoredProblem):
 
     def learning(self, off_policy: bool) -> Sampling:
         log = self.staged()
+        evidence.refuse_continuous(log)
         self._refuse_look_alikes(True, [])
         if not log.has_states:
             raise McdistError(f"Control {NEEDS_STATES}")

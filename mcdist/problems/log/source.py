@@ -11,7 +11,7 @@ from mcdist.core.arrays import dense_rows
 from mcdist.core.columns import LogRows
 from mcdist.core.episodes import Episodes, Outcomes, in_order, look_up
 from mcdist.core.model import TOLERANCE
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, listing
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import RowPolicy, Sliced
 from mcdist.problems.log.crew import Chunk
@@ -75,6 +75,7 @@ class LogSource(Source):
 
     cost = 4.0
     proven_gaps: coverage.Gaps | None = None  # None where gaps are not refused, as while learning
+    refuses_never_taken = False
 
     def __init__(
         self, log: StagedLog, behavior: RowPolicy, targets: Sequence[RowPolicy | None], estimated: bool = False
@@ -83,6 +84,7 @@ class LogSource(Source):
         self.on_policy = tuple(target is None for target in targets)
         self.length, self.recurs, self.start_state = log.steps / log.episodes, log.steps > log.episodes, log.start_state
         self.shard_stops, self.column_labels = log.shard_stops, log.column_labels
+        self.is_taken = np.bincount(log.counts.action, minlength=len(log.space.actions)) > 0
         self.has_certain_rows = bool((log.counts.greatest >= 1).any())
         self.judged = [None if x is None or x.table is None else judge(log, x.table, estimated) for x in targets]
         # A table that is not held whole is looked up among the pairs that the log has.
@@ -136,10 +138,22 @@ class LogSource(Source):
     def _chances(self, policy: RowPolicy, logged: Any, first: int, piece: Chunk) -> np.ndarray:
         """The probability of each row's action."""
         parts = [piece[column] if share == 1 else share * piece[column] for column, share in policy.shares.items()]
+        if policy.computed and self.refuses_never_taken:
+            self._refuse_never_taken(policy, _rows(first, piece))
         if policy.table is not None:
             parts.append(self._look_up(policy.table, logged, piece["pair"]))
         parts += [share * chances(_rows(first, piece)) for share, chances in policy.computed]
         return sum(parts[1:], parts[0])
+
+    def _refuse_never_taken(self, policy: RowPolicy, rows: LogRows) -> None:
+        """A policy by row has no table for `judge`. A written chance tells of the logged action alone."""
+        labels = self.space.actions.keys
+        for part in (part for _, part in policy.computed if not part.written):
+            if lacking := labels.filter(part.distribution(rows).any(axis=0) & ~self.is_taken).to_pylist():
+                raise McdistError(
+                    f"A target may take the action{'s' * (len(lacking) > 1)} {listing(lacking)}, which the log never "
+                    f"took. The log's actions are {listing(labels.filter(self.is_taken).to_pylist())}: keep to those."
+                )
 
     def _outcomes(self, first: int, piece: Chunk) -> Outcomes:
         piece = self.with_pairs(piece)

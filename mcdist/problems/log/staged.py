@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
-from mcdist.core.labels import Labels
+from mcdist.core.labels import Interner, Labels
 from mcdist.core.model import Space, check_size, fingerprint
 from mcdist.errors import McdistError
 from mcdist.io.tables.parts import split
@@ -72,6 +73,18 @@ def _whole(parts: list[Chunk], ends: np.ndarray) -> Chunk:
     rows = shuffle.joined(parts)
     cut = rows["cut"][ends - 1] if "cut" in rows else np.zeros(len(ends), bool)
     return rows | {"lengths": np.diff(ends, prepend=0).astype(np.int32), "cut": cut}
+
+
+def _actions(texts: list[str], logged: np.ndarray) -> tuple[Labels, np.ndarray]:
+    """The labels, and each text's number. A policy's false and true match a log of 0 and 1, and the reverse."""
+    taken = {texts[number] for number in np.flatnonzero(np.bincount(logged))}
+    for ours, theirs in itertools.permutations([("0", "1"), ("false", "true")]):
+        if taken and taken <= set(ours):
+            texts = [ours[theirs.index(text)] if text in theirs else text for text in texts]
+    distinct = Interner()
+    places = distinct.number(texts)
+    labels, numbers = distinct.finish("action")
+    return labels, numbers[places]
 
 
 class StagedLog:
@@ -178,7 +191,7 @@ class StagedLog:
         else:
             parser.interners["action"].number(list(self.more_actions))
             states, final = Labels({"state": ["*"]}), {"state": np.arange(1)}
-            actions, final["action"] = parser.interners["action"].finish("action")
+            actions, final["action"] = _actions(list(parser.interners["action"].numbers), counts.action)
             if parser.interners["state"].numbers:
                 states, final["state"] = parser.interners["state"].finish("state")
         check_size(len(states), len(actions))

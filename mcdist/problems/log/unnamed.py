@@ -48,7 +48,8 @@ def times(rows: Rows, name: str) -> np.ndarray:
         else:
             raise rows.error(0, name, "not all of the column is written like 2024-01-31 09:30:00.")
     if not pa.types.is_temporal(values.type) or pa.types.is_interval(values.type):
-        return rows.numbers(name)
+        advice = f"Write times as numbers, or as ISO dates like 2024-01-31 09:30:00. {rows.advice.get(name, '')}"
+        return replace(rows, advice={name: advice}).numbers(name)
     rows.refuse(values.is_null(), name, "the value is missing.")
     return np.asarray(values.view(f"int{values.type.bit_width}")).astype(float) * _seconds(values.type)
 
