@@ -64,7 +64,8 @@ KEYWORDS: dict[str, dict[str, Any]] = {}  # by task, with their defaults
 def check_settings(task: str, keywords: Mapping[str, Any]) -> Settings:
     for name in keywords.keys() - KEYWORDS[task].keys():
         if name in SETTINGS:
-            others = " and ".join(other for other, own in KEYWORDS.items() if name in own)
+            *first, last = (other for other, own in KEYWORDS.items() if name in own)
+            others = f"{', '.join(first)} and {last}" if first else last
             raise McdistError(f"{name} is a setting of {others}, not of {task}. Leave it out.")
         if name in ("data", "env"):
             raise McdistError(f"In Python the {name} is the first argument: mcdist.{task}({name}, ...).")

@@ -337,16 +337,18 @@ def table(folder):
             times = []
             for _ in range(repeats):
                 wall, cpu = time.perf_counter(), time.process_time()
-                result = getattr(mcdist, task)(problem, **settings, episodes=episodes, **more)
+                size = {} if task == "solve" else {"episodes": episodes}
+                result = getattr(mcdist, task)(problem, **settings, **size, **more)
                 times.append((time.perf_counter() - wall, time.process_time() - cpu, result.document.get("steps")))
             return min(times)
 
         quick = "QUICK" in os.environ
         small, (wall, cpu, steps) = timed(1000, 3)[0], timed(size, 2)
         on_ray = ["" if quick or not size else timed(n, 2, executor="ray")[0] for n in (1000, size)]
+        sizes = ["", None] if task == "solve" else ["episodes=1000", f"episodes={size}"]
         commands = [
-            f"{command(f'{words} episodes={n} report=false', folder)[0]:.1f}" if words and n and not quick else ""
-            for n in (1000, size)
+            f"{command(f'{words} {n} report=false', folder)[0]:.1f}" if words and n is not None and not quick else ""
+            for n in sizes
         ]
         row(
             name,

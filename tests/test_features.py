@@ -105,6 +105,7 @@ def test_continuous_actions_leave_only_the_logged_behavior(width):
     actions = np.random.default_rng(0).random((100, width), np.float32)
     log = {"actions": actions, "rewards": np.ones(100), "terminals": np.ones(100), "action_logp": np.full(100, -2)}
     assert mcdist.evaluate(log).value == 1
+    assert mcdist.evaluate(log | {"target_prob": np.full(100, 0.1)}).value == pytest.approx(1)
     with refused("continuous.*only the logged behavior"):
         mcdist.evaluate(log, target="uniform")
     assert mcdist.evaluate(log | {"actions": actions.round() + 0.5}, target="uniform").value == pytest.approx(1)

@@ -11,7 +11,7 @@ from threading import Thread
 
 import pyarrow.fs as pafs
 import pytest
-from helpers import answer, needs_namespaces, refused
+from helpers import DATA, answer, needs_namespaces, refused
 from moto.server import DomainDispatcherApplication, create_backend_app
 from test_cluster import on_two_nodes
 from werkzeug.serving import make_server
@@ -98,9 +98,22 @@ def test_a_ray_address_for_submitting_jobs_is_not_joined(monkeypatch):
 
 def test_threads_need_no_call_that_only_linux_has(monkeypatch):
     expected = answer(mcdist.evaluate(envs.blackjack(), episodes=1000, shard_size=100))
-    for name in ("sched_getaffinity", "fork", "getuid", "killpg", "setsid", "pread", "fdatasync", "posix_fadvise"):
+    for name in (
+        "sched_getaffinity",
+        "fork",
+        "getuid",
+        "killpg",
+        "setsid",
+        "pread",
+        "preadv",
+        "pwritev",
+        "fdatasync",
+        "posix_fadvise",
+    ):
         monkeypatch.delattr(os, name)
     assert answer(mcdist.evaluate(envs.blackjack(), episodes=1000, shard_size=100, out="out", save="saved")) == expected
+    monkeypatch.setattr("mcdist.problems.log.crew.MEMORY", 0)  # so that it spills to disk
+    assert mcdist.evaluate(DATA / "clinic.csv", target="uniform").episodes > 0
 
 
 @pytest.mark.slow

@@ -41,33 +41,31 @@ class _Shelf:
 
     def put(self, chunk: Chunk) -> Stored:
         with self.lock:
-            offset = self.held
             self.held += sum(values.nbytes for values in chunk.values())
             if self.held < MEMORY:
                 return functools.partial(self.take, [chunk])
-            file = self.file
-        return _Spilled(file, offset, chunk)
+            offset = self.file.seek(0, os.SEEK_END)
+            for values in chunk.values():
+                self.file.write(_bytes(values))
+        return _Spilled(self.file, self.lock, offset, chunk)
+
+
+def _bytes(values: np.ndarray) -> memoryview:
+    return values.ravel().view(np.uint8).data
 
 
 class _Spilled:
-    def __init__(self, file: Any, offset: int, chunk: Chunk) -> None:
-        self.file, self.offset = file, offset
+    def __init__(self, file: Any, lock: Any, offset: int, chunk: Chunk) -> None:
+        self.file, self.lock, self.offset = file, lock, offset
         self.layout = {name: (values.shape, values.dtype) for name, values in chunk.items()}
-        self._move(os.pwritev, chunk)
 
     def __call__(self) -> Iterator[Chunk]:
         chunk = {name: empty(*layout) for name, layout in self.layout.items()}
-        self._move(os.preadv, chunk)
+        with self.lock:
+            self.file.seek(self.offset)
+            for values in chunk.values():
+                self.file.readinto(_bytes(values))
         yield chunk
-
-    def _move(self, call: Callable[..., int], chunk: Chunk) -> None:
-        """A call may move fewer bytes than it was given."""
-        offset = self.offset
-        for values in chunk.values():
-            left = values.ravel().view(np.uint8)
-            while len(left):
-                moved = call(self.file.fileno(), [left.data], offset)
-                left, offset = left[moved:], offset + moved
 
     def __reduce__(self) -> Any:
         return functools.partial, (iter, list(self()))

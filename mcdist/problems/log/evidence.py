@@ -71,7 +71,7 @@ def refuse_continuous(log: StagedLog) -> None:
     if not log.space.closed and fractional > max(log.steps / 2, FEW_ACTIONS):
         raise McdistError(
             f"The log's actions are continuous ({fractional:,} values in {log.steps:,} rows), so only the logged "
-            "behavior can be evaluated. For any other target, bin the actions and give each bin's probability."
+            "behavior, or target_prob, can be evaluated. For any other target, bin the actions."
         )
 
 

@@ -187,7 +187,7 @@ class LogProblem(StoredProblem):
         self._reads_stated = STATED in parts
         self._summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
         log = self.staged([action for part in parts for action in part.listed("action")])
-        if any(target is not self.behavior for target in policies.targets.values()):
+        if any(part not in (self.behavior, STATED) for part in parts):
             evidence.refuse_continuous(log)
         by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
         self._refuse_look_alikes(by_state, parts)

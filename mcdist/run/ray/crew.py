@@ -59,19 +59,14 @@ class RayCrew(Crew):
         return self if is_seen else Crew(self.workers)
 
     def _started(self, function: Callable[..., Any], recipes: Sequence[Recipe], **options: Any) -> Iterator[Any]:
-        """Each recipe's task, with a few more already running."""
+        """Each recipe's task, with a few more already running. None is cancelled, as that can crash Ray's driver."""
         ray = self.cluster.ray
         task = ray.remote(scheduling_strategy="SPREAD", max_retries=ATTEMPTS, **options)(function)
         tasks = map(task.remote, recipes)
         flying = collections.deque(itertools.islice(tasks, self.actors or 2 * max(self.cluster.cpus(), 1)))
-        try:
-            while flying:
-                yield flying[0]
-                flying.popleft()
-                flying.extend(itertools.islice(tasks, 1))
-        finally:
-            for answer in flying:
-                ray.cancel(answer[-1] if isinstance(answer, list) else answer)
+        while flying:
+            yield flying.popleft()
+            flying.extend(itertools.islice(tasks, 1))
 
     def keep(self, recipes: Sequence[Recipe], once: bool = False) -> Generator[tuple[Any, list[Stored]], None, None]:
         for answer, recipe in zip(self._started(_summary, recipes, num_cpus=1), recipes, strict=True):
