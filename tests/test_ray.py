@@ -170,6 +170,12 @@ def test_an_error_in_user_code_fails_at_once_and_shows_once():
     assert str(error.value).count("Traceback") == 1 and "ray" not in str(error.value).replace("test_ray", "")
 
 
+def test_a_learner_that_began_here_goes_on_to_actors():
+    settings = {"baseline": "q_learning", "episodes": 4000, "shard_size": 150}
+    here, there = (mcdist.control(envs.gym("Blackjack-v1"), **settings, executor=kind) for kind in ("local", "ray"))
+    assert (there.policy, there.baseline) == (here.policy, here.baseline)
+
+
 def test_retries_are_bounded():
     with refused("10 actors have died"):
         mcdist.evaluate(Flaky(deadly=True), executor="ray", episodes=1e4, shard_size=1e4, workers=2)

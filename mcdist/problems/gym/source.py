@@ -61,7 +61,7 @@ class GymSource(Source):
         self.game, self.env, self.seed, self.max_steps, self.needs = game, game.env, seed, max_steps, needs
         self.on_policy = tuple(target is None for target in targets)
         self.labelled = needs.states and self.env.has_states
-        self.choices = Choices(self.env, behavior, targets, self.labelled)
+        self.choices = self._first_choices = Choices(self.env, behavior, targets, self.labelled)
         parts = [part for policy in self.choices.policies if policy for _, part in policy.parts()]
         self._listings = [states for part in parts if (states := set(part.listed("state")))]
         if self._listings and not self.env.has_states:
@@ -214,6 +214,7 @@ class GymSource(Source):
         return fingerprint(repr(shown))
 
     def prepare_to_travel(self) -> None:
+        self.choices = self._first_choices  # a learned policy changes under its cache, and each shard brings its own
         self._witness = self._seeded_episodes()
 
     def warm_up(self) -> None:

@@ -39,6 +39,7 @@ UNBROKEN_STEPS = 200_000  # in that loop, so that Ctrl-C is heard
 FOCUS_SHARE, FOCUS_ERRORS, FOCUS_COUNT = 0.8, 3, 30
 MAX_SWEEPS = 30  # over a log
 MAX_TRANSITIONS = 1 << 21  # past so many different ones, the counts so far must do
+MAX_LOOKAHEAD_PAIRS = 1 << 18  # past so many, looking ahead would take minutes
 SCOUT_STEPS, SCOUT_TRANSITIONS = 100, 100_000  # how far a scout looks, and through how many at most
 SETTLED = 0.01  # the most that late changes of action may matter, as a share of what actions matter
 LEARNING_LIMIT = 1000  # steps, where the env has no limit and a poor policy might never end
@@ -99,9 +100,13 @@ class ControlLearner:
         """The greedy policy, with one action in each state, and uniform where nothing is known."""
         greedy = self.values.greedy
         if self._choice is None:
-            self._choice = self._lookahead().break_ties() if self.transitions.size else greedy.argmax(axis=1)
+            self._choice = self._lookahead().break_ties() if self._looks_ahead else greedy.argmax(axis=1)
         chosen = np.arange(greedy.shape[1]) == self._choice[:, None]
         return np.where(self.tried[:, None], chosen, greedy)
+
+    @property
+    def _looks_ahead(self) -> bool:
+        return self.transitions.size > 0 and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
 
     def _lookahead(self, most: float = math.inf) -> Lookahead:
         # A log does not say where its limit is, but a cut episode shows it.
@@ -135,7 +140,11 @@ class ControlLearner:
                 stop = min(self.done + (size or self._growing_round()), episodes)
                 for _ in self._round(session, job, self.done, stop):
                     self._review_if_due(episodes)
-                    if self.done < self.rule.scouted and 0 < self.transitions.size < SCOUT_TRANSITIONS:
+                    if (
+                        self.done < self.rule.scouted
+                        and self._looks_ahead
+                        and self.transitions.size < SCOUT_TRANSITIONS
+                    ):
                         self.values.behavior[:] = self._lookahead(SCOUT_STEPS).scouting()
                         self._changed = None
         self.settled = _has_settled(self.values, self.halfway, self.policy().argmax(axis=1))
@@ -182,7 +191,8 @@ class ControlLearner:
 
     @property
     def _counts_transitions(self) -> bool:
-        return self.source.recurs and self.transitions.size < MAX_TRANSITIONS
+        has_room = self.transitions.size < MAX_TRANSITIONS and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
+        return self.source.recurs and has_room
 
     def _renumbered(self, pairs: np.ndarray, number: np.ndarray) -> np.ndarray:
         actions = self.values.q.shape[1]
