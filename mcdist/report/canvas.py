@@ -1,6 +1,7 @@
 """What all pictures share. Importing this imports matplotlib, so only a run that draws does."""
 
 import io
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,8 @@ def _legend_below(figure: Figure) -> None:
 def styled(figure: Figure) -> Figure:
     """Style each part by itself: Matplotlib's rcParams belong to the host program, and to all its threads."""
     _legend_below(figure)
+    if title := figure.get_suptitle():
+        figure.suptitle(textwrap.fill(title, int(8.5 * figure.get_figwidth())))
     for text in set(figure.findobj(Text)):
         _style_text(text)
     for legend in figure.findobj(Legend):
