@@ -119,8 +119,9 @@ def test_pythons_answer(function):
         (lambda rng: np.diff(BYTES[[0, rng.integers(501), 0]])[1], "overflows NumPy's uint8"),
         (lambda rng: np.sqrt(BYTES[rng.integers(501)]), "float16"),
         (lambda rng: np.argsort(rng.integers(999, size=2))[0], 'kind="stable"'),
-        (lambda rng: np.argmax([1, math.nan if rng.random() < 0.001 else 0]), "NaN"),
-        (lambda rng: (0.3 if rng.random() < 0.5 else TENTHS[3]) * 0.7, "only sometimes a float32"),
+        # These two end in a draw: Python 3.13 copies a short ending into each branch, and a constant one is right.
+        (lambda rng: np.argmax([1, math.nan if rng.random() < 0.001 else 0, rng.random()]), "NaN"),
+        (lambda rng: (0.3 if rng.random() < 0.5 else TENTHS[3]) * rng.uniform(0.6, 0.8), "only sometimes a float32"),
         (lambda rng: ((x := BYTES[0] if rng.random() < 0.001 else 1) > 0) + (x > 0), "sometimes NumPy's"),
         (lambda rng: np.bincount([rng.geometric(0.5)], minlength=9).sum(), "minlength"),
         (lambda rng: TENTHS[rng.random() < 0.5].sum(), "reads as a mask"),
