@@ -1,8 +1,9 @@
 """Times mcdist beside hand-written loops, in one run. Prints Markdown.
 
-    python scripts/benchmark.py [loops] [simulators] [peers] [scaling] [startup] [table] [memory]
+    python scripts/benchmark.py [loops] [simulators] [logs] [peers] [scaling] [startup] [table] [memory]
 
 Rates are per CPU-second, without compiling. The sides of a ratio take turns, and the median is shown.
+ONLY=PATTERN keeps the rows of loops, simulators and table whose names match that regular expression.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ import functools
 import json
 import os
 import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -21,9 +23,9 @@ import baselines
 import gymnasium
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet as pq
-from problems import random_model, tilted
+from omegaconf import OmegaConf
+from problems import random_model
 
 import mcdist
 from mcdist import envs
@@ -53,6 +55,14 @@ def short(value):
 
 def row(*cells, header=False):
     print("| " + " | ".join(map(str, cells)) + " |" + ("\n" + "|---" * len(cells) + "|") * header, flush=True)
+
+
+def milliseconds(seconds):
+    return f"{1e3 * seconds:.{int(seconds < 0.01)}f}"
+
+
+def picked(rows):
+    return [(name, about) for name, about in rows.items() if re.search(os.environ.get("ONLY", ""), name)]
 
 
 def constant_policy(chances):
@@ -121,10 +131,9 @@ def loops(folder):
         ),
     }
     row("Workload", "mcdist", "Hand-written loop", "Ratio", header=True)
-    for name, sides in workloads.items():
-        if os.environ.get("ONLY", "") in name:
-            ours, theirs, ratio = compare(*sides, repeats=5 if "exploring" in name else 11)
-            row(name, short(ours), short(theirs), f"{ratio:.2f}")
+    for name, sides in picked(workloads):
+        ours, theirs, ratio = compare(*sides, repeats=5 if "exploring" in name else 11)
+        row(name, short(ours), short(theirs), f"{ratio:.2f}")
 
 
 def simulators(_):
@@ -133,9 +142,7 @@ def simulators(_):
 
     mcdist.evaluate(envs.blackjack_cards(), episodes=1000)  # loads the kernels that all simulators share
     row("Simulator, steps", "mcdist", "Hand-written loop", "Ratio", "Values", "Compiling: s", header=True)
-    for name, (simulator, settings, loop) in WORKLOADS.items():
-        if os.environ.get("ONLY", "") not in name:
-            continue
+    for name, (simulator, settings, loop) in picked(WORKLOADS):
         began = time.process_time()
         trial = mcdist.evaluate(simulator, **settings, episodes=1000)
         compiling = time.process_time() - began
@@ -251,115 +258,68 @@ def memory(folder):
         row(name, f"`{words}`", f"{command(f'{source} {words}', folder)[1]:.0f}")
 
 
-def rows_of_table(folder):
-    """Each row: name, task, problem, settings, full size, and the command's words where it has any."""
-    blackjack, taxi = envs.blackjack(), envs.gym("Taxi-v4")
-    soft, soft_words = (
-        {"target": "optimal", "behavior_epsilon": 0.2},
-        "env=gym env.id=Taxi-v4 target=optimal behavior_epsilon=0.2",
-    )
+def call_of(words, folder):
+    """A row's words with its inputs written and in place, and the same as a call of the API."""
+    from workloads import WRITERS
 
-    def words(base, settings):
-        return " ".join([base, *(f"{key}={str(value).replace(' ', '')}" for key, value in settings.items())])
+    words = words.split()
+    for place, word in enumerate(words):
+        key, _, name = word.partition("=")
+        if name in WRITERS:
+            words[place] = f"{key}={folder / name}"
+            if not (folder / name).exists():
+                WRITERS[name](folder / name)
+    settings = OmegaConf.to_container(OmegaConf.from_dotlist([re.sub("^env=", "env.name=", word) for word in words]))
+    task = getattr(mcdist, settings.pop("task", "evaluate"))
+    problem = settings.pop("data", None) or envs.make(**settings.pop("env"))
 
-    yield "example 5.4", "evaluate", blackjack, MAIN, 1e8, MAIN_WORDS
-    yield "Taxi off-policy", "evaluate", taxi, soft, 1e7, soft_words
-    for name in (
-        "per_decision",
-        "weighted_per_decision",
-        "discounting_aware",
-        "weighted_discounting_aware",
-        "doubly_robust",
-    ):
-        more = {"estimators": [name], "gamma": 0.99}
-        yield f"Taxi, {name}", "evaluate", taxi, soft | more, 5e6, words(soft_words, more)
-    for more in (
-        {"values": "states"},
-        {"values": "actions"},
-        {"values": "states", "visits": "every"},
-        {"values": "actions", "visits": "every"},
-        {"step_size": 0.01},
-    ):
-        yield words("Taxi,", more), "evaluate", taxi, soft | more, 2e6, words(soft_words, more)
-    yield "Taxi, study of 100 runs", "study", taxi, soft, 1e5, f"task=study {soft_words}"
-    yield "Taxi, solve", "solve", taxi, soft, None, f"task=solve {soft_words}"
-    for method in ("epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"):
-        yield (
-            f"Taxi, control, {method}",
-            "control",
-            taxi,
-            {"method": method},
-            3e6,
-            f"task=control env=gym env.id=Taxi-v4 method={method}",
-        )
-    yield "ICU-Sepsis, expert", "evaluate", envs.icu_sepsis(), {}, 1e7, "env=icu_sepsis"
-    yield "simulator, blackjack_cards", "evaluate", envs.blackjack_cards(), {}, 2e7, "env=blackjack_cards"
-    yield "Gymnasium, Blackjack-v1", "evaluate", envs.gym("Blackjack-v1"), {}, 3e4, "env=gym env.id=Blackjack-v1"
-    for name, model, size in [
-        ("1e2 states", lambda: random_model(100), 5e6),
-        ("1e4 states", lambda: random_model(10_000), 5e6),
-        ("1e6 states", lambda: random_model(1_000_000), 2e6),
-        ("100 actions", lambda: random_model(100, 100), 5e6),
-        ("episodes of 2 steps", lambda: random_model(100, length=2), 5e7),
-        ("episodes of 10,000 steps", lambda: random_model(100, length=1e4), 1e4),
-    ]:
-        made = model()
-        yield f"random, {name}", "evaluate", made, {"target": tilted(made, 0.01), "behavior": "uniform"}, size, None
-    mcdist.evaluate(blackjack, **MAIN, episodes=2e7, save=folder / "saved")
-    yield "saved episodes", "evaluate", folder / "saved", {}, 2e7, f"data={folder}/saved"
-    baselines.write_log(folder / "log.parquet", 200_000, 0)
-    log = pq.read_table(folder / "log.parquet")
-    log = log.append_column("step", pa.array(np.arange(len(log)) % 20))
-    pa.csv.write_csv(log, folder / "log.csv")
-    pq.write_table(log.take(np.random.default_rng(0).permutation(len(log))), folder / "shuffled.parquet")
-    for name in ("log.parquet", "log.csv", "shuffled.parquet"):
-        yield name, "evaluate", folder / name, {"target": "uniform"}, 200_000, f"data={folder}/{name} target=uniform"
+    def call(**more):
+        out = tempfile.mkdtemp(dir=folder) if settings.get("report") else None
+        return task(problem, **settings, **more, out=out)
+
+    return " ".join(words), call
+
+
+def timed(call, **settings):
+    """The wall and CPU seconds and the steps of the faster of two calls. The first may compile, or start Ray."""
+    times = []
+    for _ in range(2):
+        wall, cpu = time.perf_counter(), time.process_time()
+        steps = call(**settings).document.get("steps")
+        times.append((time.perf_counter() - wall, time.process_time() - cpu, steps))
+    return min(times)
 
 
 def table(folder):
-    row(
-        "Row",
-        "API, 1e3: ms",
-        "Command, 1e3: s",
-        "Ray, 1e3: ms",
-        "Full size",
-        "API: steps per CPU-second",
-        "API: s",
-        "Command: s",
-        "Ray: s",
-        header=True,
-    )
-    for name, task, problem, settings, size, words in rows_of_table(folder):
-        if os.environ.get("ONLY", "") not in name:
-            continue
+    """Each row at 1,000 episodes and at its full size. With QUICK set, through the API alone."""
+    from workloads import ROWS
 
-        def timed(episodes, repeats, problem=problem, settings=settings, task=task, **more):
-            times = []
-            for _ in range(repeats):
-                wall, cpu = time.perf_counter(), time.process_time()
-                size = {} if task == "solve" else {"episodes": episodes}
-                result = getattr(mcdist, task)(problem, **settings, **size, **more)
-                times.append((time.perf_counter() - wall, time.process_time() - cpu, result.document.get("steps")))
-            return min(times)
+    names = ["API, 1e3: ms", "Command, 1e3: s", "Ray, 1e3: ms", "Full size", "API: steps per CPU-second", "API: s"]
+    row("Row", *names, "Command: s", "Ray: s", header=True)
+    quick, scripts = "QUICK" in os.environ, str(Path(__file__).absolute().parent)
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), scripts]))
 
-        quick = "QUICK" in os.environ
-        small, (wall, cpu, steps) = timed(1000, 3)[0], timed(size, 2)
-        on_ray = ["" if quick or not size else timed(n, 2, executor="ray")[0] for n in (1000, size)]
-        sizes = ["", None] if task == "solve" else ["episodes=1000", f"episodes={size}"]
-        commands = [
-            f"{command(f'{words} {n} report=false', folder)[0]:.1f}" if words and n is not None and not quick else ""
-            for n in sizes
-        ]
+    def by_command(words):
+        return "" if quick else f"{command(f'report=false {words}', folder, PYTHONPATH=path)[0]:.1f}"
+
+    def on_ray(call, form, **size):
+        return "" if quick or "task=solve" in words else form(timed(call, **size, executor="ray")[0])
+
+    for name, (size, words) in picked(ROWS):
+        words, call = call_of(words, folder)
+        small, full = ["", "", ""], {"episodes": size} if size else {}
+        if size:
+            small = [milliseconds(timed(call, episodes=1000)[0]), by_command(f"{words} episodes=1000")]
+            small.append(on_ray(call, milliseconds, episodes=1000))
+        wall, cpu, steps = timed(call, **full)
         row(
             name,
-            f"{1e3 * small:.1f}",
-            commands[0],
-            on_ray[0] and f"{1e3 * on_ray[0]:.0f}",
+            *small,
             f"{size:.0e}".replace("e+0", "e") if size else "",
             short(steps / cpu) if steps else "",
-            f"{wall:.2f}" if size else "",
-            commands[1],
-            on_ray[1] and f"{on_ray[1]:.2f}",
+            f"{wall:.2f}",
+            by_command(f"{words} episodes={size}" if size else words),
+            on_ray(call, "{:.2f}".format, **full),
         )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import mcdist
 
 
-def random_model(states, actions=4, outcomes=3, length=20.0, seed=0, offset=0.0):
+def random_model(states, actions=4, outcomes=3, length=20.0, seed=0, offset=0.0, **more):
     """A sparse random table, whose episodes last `length` steps on average."""
     rng = np.random.default_rng(seed)
     shape = (states, actions, outcomes)
@@ -24,6 +24,7 @@ def random_model(states, actions=4, outcomes=3, length=20.0, seed=0, offset=0.0)
         reward=rng.normal(size=len(state)) + offset * (outcome == 0),
         terminated=outcome == 0,
         starts=np.arange(states) == 0,
+        **more,
     )
 
 
