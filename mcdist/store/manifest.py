@@ -36,6 +36,7 @@ class Origin:
     max_steps: int | None = None
     for_discount: bool = False  # the task has no limit, and is cut only where the rest cannot matter
     observed_actions: list[int] | None = None  # if each row has its observation: the start and stop of the actions
+    planned: bool = False  # the episodes are independent, and their number was fixed beforehand
 
     def pack(self) -> bytes:
         data: dict[str, Any] = {**vars(self), "space": None, "process": None}
