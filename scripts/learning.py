@@ -11,7 +11,7 @@ import numpy as np
 import mcdist
 from mcdist import envs
 from mcdist.core.model import Process
-from mcdist.exact.limited import good_policy
+from mcdist.exact.best import good_policy
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from examples.racetrack import racetrack

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ from problems import one_state, paid_by_length, random_model, tilted
 
 import mcdist
 from mcdist import envs
+from mcdist.exact import moves
 
 
 @pytest.mark.parametrize(
@@ -175,3 +178,30 @@ def test_values_by_state_refuse_to_mix_horizons():
 def test_a_model_is_checked_when_built(rows, pattern):
     with refused(pattern):
         one_state("bad", 1, rows)
+
+
+def dense_model(seed, states=5, actions=6):
+    """Every action may lead anywhere, with a reward of its own, so that sweeps merge the outcomes."""
+    rng = np.random.default_rng(seed)
+    state, action, after = np.indices((states, actions, states + 1)).reshape(3, -1)
+    return mcdist.Model.build(
+        states=states, actions=actions, state=state, action=action, next_state=after,
+        probability=rng.dirichlet(np.ones(states + 1), states * actions).ravel(),
+        reward=rng.integers(-2, 3, len(state)), terminated=after == states, starts=np.full(states, 1 / states),
+    )  # fmt: skip
+
+
+@given(st.integers(0, 1000), st.sampled_from([0.7, 1.0]), st.integers(1, 8), st.sampled_from([0, 0.5]))
+def test_merging_outcomes_changes_no_answer(seed, gamma, limit, tilt):
+    model = dense_model(seed)
+    settings = {"target": tilted(model, tilt, seed), "behavior": "uniform", "gamma": gamma, "max_steps": limit}
+    assert len(moves.merged(model, model.space.uniform()).lowest) < len(model.reward)
+    merged = mcdist.solve(model, **settings)
+    with mock.patch.object(moves, "FEWER", np.inf):
+        whole = mcdist.solve(model, **settings)
+    assert merged.variance == pytest.approx(whole.variance, rel=1e-12) and merged.return_range == whole.return_range
+
+
+def test_a_rare_reward_keeps_its_variance_among_merged_outcomes():
+    rows = [row for action in range(8) for row in [(action, 1e-50, 1, True), (action, 1, 0, True)]]
+    assert mcdist.solve(one_state("rare", 8, rows)).variance["ordinary"] == pytest.approx(1e-50, rel=1e-12, abs=0)

@@ -1,4 +1,4 @@
-"""Reachability and cycles in a graph of states, given as a sparse matrix."""
+"""Reachability and cycles in a graph of states, given as a sparse matrix in compressed rows."""
 
 from typing import Any
 
@@ -10,11 +10,8 @@ def reachable(graph: Any, marked: np.ndarray) -> np.ndarray:
     from scipy.sparse import csgraph, csr_array
 
     size, roots = len(marked), np.flatnonzero(marked).astype(np.int32)
-    if len(roots) in (0, size):
-        return marked.astype(bool)
-    graph = graph.tocsr()
     indices, indptr = np.append(graph.indices, roots), np.append(graph.indptr, np.int32(graph.nnz + len(roots)))
-    rooted = csr_array((np.ones(len(indices)), indices, indptr), (size + 1, size + 1))
+    rooted = csr_array((np.broadcast_to(1.0, len(indices)), indices, indptr), (size + 1, size + 1))
     seen = np.zeros(size + 1, bool)
     seen[csgraph.breadth_first_order(rooted, size, return_predecessors=False)] = True
     return seen[:size]
@@ -22,7 +19,12 @@ def reachable(graph: Any, marked: np.ndarray) -> np.ndarray:
 
 def leading_to(graph: Any, marked: np.ndarray) -> np.ndarray:
     """The marked states, and all that a path leads from to them."""
-    return reachable(graph.T, marked)
+    from scipy.sparse import csc_array
+
+    if marked.all() or not marked.any():
+        return marked.astype(bool)
+    backwards = csc_array((np.ones(graph.nnz, bool), graph.indices, graph.indptr), graph.shape)
+    return reachable(backwards.tocsr(), marked)
 
 
 def components(graph: Any) -> np.ndarray:

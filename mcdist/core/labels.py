@@ -80,7 +80,7 @@ class Labels:
         parts += [self.defaults[name] for name in list(self.columns)[len(parts) :] if name in self.defaults]
         if len(parts) == len(self.columns):
             given = {name: pa.array([label_text(x)]) for name, x in zip(self.columns, parts, strict=True)}
-            if (index := self.locate(given)[0]) >= 0:
+            if (index := pc.index(self.keys, self.keys_of(given)[0]).as_py()) >= 0:
                 return int(index)
         raise McdistError(f"Unknown {kind} {label_text(label)}. {self.describe(kind)}")
 

@@ -21,6 +21,7 @@ TOLERANCE = 1e-6  # for probabilities that should sum to 1
 MAX_REWARD = 1e24
 MAX_PAIRS = 1 << 26
 MAX_OUTCOMES = 1 << 26
+COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
 
 
 def fingerprint(*parts: Any) -> str:
@@ -129,29 +130,49 @@ def checked_limit(max_steps: Any, name: str) -> int | None:
     return int(max_steps)
 
 
-def _checked_outcomes(name: str, space: Space, **given: Any) -> list[np.ndarray]:
-    """By outcome: the pair, the next state or END, the probability and the reward."""
-    columns = {key: numbers(column, f"{name}: {key}") for key, column in given.items()}
-    state, action, next_state, probability, reward, terminated = columns.values()
+def _check_outcomes(name: str, space: Space, columns: dict[str, Any]) -> None:
+    """Also makes each column an array."""
+    columns.update({key: numbers(column, f"{name}: {key}") for key, column in columns.items()})
+    state, action, next_state, probability, reward, terminated = (columns[key] for key in COLUMNS)
     if any(column.shape != (state.size,) for column in columns.values()):
         raise McdistError(f"{name}: the columns must be flat lists of one length.")
     if not 0 < len(state) <= MAX_OUTCOMES:
         raise McdistError(f"{name} has {len(state):,} outcomes; it needs 1 to {MAX_OUTCOMES:,}.")
-    probability, reward = np.asarray(probability, float), np.asarray(reward, float)
-    (states, actions), ends = space.shape, terminated == 1
+    states, actions = space.shape
     for key, right, rule in (
         ("state", is_index(state, states), f"a whole number from 0 to {states - 1}"),
         ("action", is_index(action, actions), f"a whole number from 0 to {actions - 1}"),
         ("terminated", is_index(terminated, 2), "true or false"),
-        ("next_state", ends | is_index(next_state, states), f"a whole number from 0 to {states - 1}"),
-        ("probability", (probability >= 0) & (probability <= 1 + TOLERANCE), "between 0 and 1"),
-        ("reward", np.abs(reward) <= MAX_REWARD, f"within ±{MAX_REWARD:g}"),
+        ("next_state", (terminated == 1) | is_index(next_state, states), f"a whole number from 0 to {states - 1}"),
+        ("probability", (probability >= 0) & (probability <= np.float64(1 + TOLERANCE)), "between 0 and 1"),
+        ("reward", np.abs(reward, dtype=float) <= MAX_REWARD, f"within ±{MAX_REWARD:g}"),
     ):
         if not right.all():
             outcome = right.argmin()
             raise McdistError(f"{name}: the {key} of outcome {outcome} is {columns[key][outcome]}, not {rule}.")
-    pair = state.astype(np.int32) * np.int32(actions) + action.astype(np.int32)
-    return [pair, np.where(ends, np.int32(END), next_state).astype(np.int32, copy=False), probability, reward]
+
+
+def _table(name: str, space: Space, columns: dict[str, Any]) -> Table:
+    """The possible outcomes in the order of their pairs. It empties `columns`, so that each is freed once copied."""
+    actions = len(space.actions)
+    pair = columns.pop("state").astype(np.int32) * np.int32(actions) + columns.pop("action").astype(np.int32)
+    totals = np.bincount(pair, columns["probability"], space.available.size)
+    off = np.abs(totals - 1) > TOLERANCE
+    if len(wrong := np.unique(pair[off[pair]])):
+        cases = "; ".join(
+            f"state {space.states.name(p // actions)}, action {space.actions.name(p % actions)} sums to {totals[p]:.9g}"
+            for p in wrong[:3]
+        )
+        raise McdistError(f"{name}: probabilities must sum to 1, but {cases} ({len(wrong):,} in all).")
+    pair[columns["probability"] == 0] = len(totals)  # after all others, where the order stops
+    offsets = np.append(0, np.bincount(pair, minlength=len(totals))[: len(totals)].cumsum())
+    order = np.argsort(pair, kind="stable")[: offsets[-1]].astype(np.int32)
+    del pair
+    next_state = np.where(columns.pop("terminated") == 1, np.int32(END), columns.pop("next_state"))[order]
+    reward = columns.pop("reward")[order].astype(float, copy=False)
+    probability = columns.pop("probability")[order].astype(float, copy=False)
+    probability /= np.repeat(totals, np.diff(offsets))
+    return Table(*map(frozen, (offsets, next_state.astype(np.int32, copy=False), probability, reward)))
 
 
 def _checked_starts(name: str, given: Any, playable: np.ndarray) -> np.ndarray:
@@ -198,6 +219,7 @@ class Model(ReadOnlyArrays):
         # Some tables write a goal as a loop that pays 0. Reaching it ends the episode.
         if (goals := self.resting(self.space.available)).any():
             vars(self)["next_state"] = self.ending_in(goals)
+            del vars(self)["can_end"], vars(self)["eventful"]
 
     @classmethod
     def build(
@@ -219,38 +241,29 @@ class Model(ReadOnlyArrays):
     ) -> "Model":
         """Check and store one row per outcome. `state`, `action` and `next_state` are indices."""
         space = make_space(states, actions, layout=copy.deepcopy(layout))
-        pair, next_state, probability, reward = _checked_outcomes(
-            name, space, state=state, action=action, next_state=next_state,
-            probability=probability, reward=reward, terminated=terminated,
-        )  # fmt: skip
-        n_states, n_actions = space.shape
-        totals = np.bincount(pair, probability, n_states * n_actions)
-        listed = np.bincount(pair, minlength=len(totals)) > 0
-        if len(off := np.flatnonzero(listed & (np.abs(totals - 1) > TOLERANCE))):
-            cases = [
-                f"state {space.states.name(p // n_actions)}, action {space.actions.name(p % n_actions)} "
-                f"sums to {totals[p]:.9g}"
-                for p in off[:3]
-            ]
-            raise McdistError(f"{name}: probabilities must sum to 1, but {'; '.join(cases)} ({len(off):,} in all).")
-        order = np.flatnonzero(probability > 0).astype(np.int32)
-        order = order[np.argsort(pair[order], kind="stable")]
-        pair, next_state = pair[order], next_state[order]
-        space = replace(space, available=listed.reshape(space.shape))
+        columns = dict(zip(COLUMNS, (state, action, next_state, probability, reward, terminated), strict=True))
+        model = cls.from_columns(name, space, columns, starts, max_steps)
+        if policies is None:
+            return model
+        goals = np.asarray(~model.has((model.next_state != END) | (model.reward != 0)).any(axis=1))
+        return replace(
+            model, space=replace(model.space, policies=_checked_policies(name, policies, model.space, goals))
+        )
+
+    @classmethod
+    def from_columns(cls, name: str, space: Space, columns: dict[str, Any], starts: Any, max_steps: Any) -> "Model":
+        """Like `build`, but it takes the columns out of the dict, so that a large model is never held twice."""
+        _check_outcomes(name, space, columns)
+        table = _table(name, space, columns)
+        space = replace(space, available=np.diff(table.offsets).reshape(space.shape) > 0)
         playable = np.asarray(space.available.any(axis=1))
-        if len(stuck := np.unique(next_state[~np.append(playable, True)[next_state]])):
+        if len(stuck := np.unique(table.next_state[~np.append(playable, True)[table.next_state]])):
             raise McdistError(
                 f"{name}: episodes go on into states that have no actions: "
                 f"{listing([space.states.name(s) for s in stuck[:10]])}. Mark those outcomes as terminated."
             )
         starts = None if starts is None else _checked_starts(name, starts, playable)
-        offsets = np.append(0, np.cumsum(np.bincount(pair, minlength=len(totals))))
-        table = Table(*map(frozen, (offsets, next_state, probability[order] / totals[pair], reward[order])))
-        model = cls(name, space, *table, starts, checked_limit(max_steps, name), playable)
-        if policies is None:
-            return model
-        goals = np.asarray(~model.has((model.next_state != END) | (model.reward != 0)).any(axis=1))
-        return replace(model, space=replace(space, policies=_checked_policies(name, policies, space, goals)))
+        return cls(name, space, *table, starts, checked_limit(max_steps, name), playable)
 
     def __repr__(self) -> str:
         states, actions = self.space.shape
@@ -263,26 +276,22 @@ class Model(ReadOnlyArrays):
     def by_outcome(self, by_pair: np.ndarray) -> np.ndarray:
         return np.repeat(by_pair.ravel(), np.diff(self.offsets))
 
-    def by_pair(self, by_outcome: np.ndarray) -> np.ndarray:
+    def by_pair(self, by_outcome: np.ndarray, operation: np.ufunc = np.add) -> np.ndarray:
         """Sums over each pair's outcomes, as [state, action]."""
-        sums = np.zeros(self.space.shape)
-        sums[self.space.available] = np.add.reduceat(
-            by_outcome, self.offsets[:-1][self.space.available.ravel()], dtype=float
-        )
+        sums = np.zeros(self.space.shape, by_outcome.dtype)
+        sums[self.space.available] = operation.reduceat(by_outcome, self.offsets[:-1][self.space.available.ravel()])
         return sums
 
     def has(self, marked: np.ndarray) -> np.ndarray:
         """Which pairs have a marked outcome."""
-        found = np.zeros(self.space.shape, bool)
-        found[self.space.available] = np.logical_or.reduceat(marked, self.offsets[:-1][self.space.available.ravel()])
-        return found
+        return self.by_pair(marked, np.logical_or)
 
     def matrix(self, weight: np.ndarray) -> Any:
         """The sparse matrix of sum over a of weight[s, a] P(s' | s, a), without the endings."""
         from scipy.sparse import csr_array
 
-        size, weight = len(weight), np.array(weight, float, order="C")
-        room = int(np.diff(self.offsets)[weight.ravel() != 0].sum())
+        size, weight = len(weight), np.require(weight, float, ["C", "W"])
+        room = int(np.diff(self.offsets).sum(where=weight.ravel() != 0))
         data, columns, rows = np.empty(room), np.empty(room, np.int32), np.zeros(size + 1, np.int32)
         fold(self.table, weight, np.full(size, -1, np.int32), data, columns, rows)
         return csr_array((data[: rows[-1]], columns[: rows[-1]], rows), (size, size))
@@ -299,14 +308,13 @@ class Model(ReadOnlyArrays):
         return frozen(self.has(self.next_state == END))
 
     @functools.cached_property
-    def pays(self) -> np.ndarray:
-        """Which pairs may give a reward other than 0."""
-        return frozen(self.has(self.reward != 0))
+    def eventful(self) -> np.ndarray:
+        """Which pairs may end the episode, or give a reward other than 0."""
+        return frozen(self.can_end | self.has(self.reward != 0))
 
     def resting(self, taken: np.ndarray) -> np.ndarray:
         """The states from which the `taken` pairs go on for ever, and pay nothing."""
-        eventful = (taken & self.has((self.next_state == END) | (self.reward != 0))).any(axis=1)
-        eventful |= ~taken.any(axis=1)
+        eventful = (taken & self.eventful).any(axis=1) | ~taken.any(axis=1)
         return ~eventful if eventful.all() else ~graph.leading_to(self.matrix(taken), eventful)
 
     def ending_in(self, states: np.ndarray) -> np.ndarray:
@@ -364,7 +372,7 @@ class Process:
 
     def signed(self, sign: int) -> "Process":
         """With -1, costs become gains, so that the best policy is the cheapest."""
-        return self if sign == 1 else replace(self, model=replace(self.model, reward=-self.model.reward))
+        return self if sign == 1 else replace(self, model=replace(self.model, reward=frozen(-self.model.reward)))
 
     def unroll_behavior(self, policy: np.ndarray) -> np.ndarray:
         return np.vstack([policy, self.model.space.uniform()]) if self.exploring else policy

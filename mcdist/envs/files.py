@@ -1,6 +1,5 @@
 """A model from the user's own tables."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.labels import Interner, Labels, look_alikes
-from mcdist.core.model import MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model, check_size
+from mcdist.core.model import COLUMNS, MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model, check_size, make_space
 from mcdist.errors import McdistError, unknown
 from mcdist.io.tables.read import Wanted, describe, named, read_all, read_rows, within
 from mcdist.io.tables.rows import Rows
 
-COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
+TYPES = dict(zip(COLUMNS, (np.int32, np.int32, np.int32, float, float, bool), strict=True))
 
 
 def _probabilities(rows: Rows) -> np.ndarray:
@@ -41,43 +40,45 @@ def _wanted(columns: Mapping[str, str | None]) -> Wanted:
     return Wanted(required, optional, "Name it with columns.NAME=...", aliases={"terminated": ("done", "terminal")})
 
 
+def _read(path: Any, wanted: Wanted) -> tuple[dict[str, Any], Labels, Labels, bool]:
+    """The columns, the labels of states and of actions, and whether the table says where episodes end."""
+    states, actions, flagged = Interner(), Interner(), False
+    buffers = {name: bytearray() for name in COLUMNS}  # which grow in place, where a list of parts would be copied
+    for rows in within(read_rows(path, wanted), MAX_OUTCOMES):
+        flagged |= "terminated" in rows
+        ends = rows.flags("terminated") if "terminated" in rows else ~rows.filled("next_state")
+        next_state = np.zeros(len(rows), np.int32)  # after an ending it is not read, and may be blank
+        next_state[~ends] = states.encode(rows.where(~ends).coded_labels("next_state"))
+        state, action = states.encode(rows.coded_labels("state")), actions.encode(rows.coded_labels("action"))
+        parts = state, action, next_state, _probabilities(rows), rows.numbers("reward", MAX_REWARD), ends
+        for name, part in zip(COLUMNS, parts, strict=True):
+            buffers[name] += np.asarray(part, TYPES[name]).tobytes()
+        check_size(len(states.numbers), len(actions.numbers))
+    if not states.numbers:
+        raise McdistError(f"{describe(path)} has no rows.")
+    columns = {name: np.frombuffer(buffer, TYPES[name]) for name, buffer in buffers.items()}
+    (state_labels, state_number), (action_labels, action_number) = states.finish("state"), actions.finish("action")
+    for name, number in (("state", state_number), ("next_state", state_number), ("action", action_number)):
+        columns[name][:] = number[columns[name]]
+    return columns, state_labels, action_labels, flagged
+
+
 def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | None = None) -> Model:
     """Read state, action, next_state, probability, reward and terminated; and state, probability.
 
     Without `terminated`, an episode ends where the next state is blank or has no actions.
     """
-    states, actions, flagged = Interner(), Interner(), set()
-    parts = defaultdict(list)
-    for rows in within(read_rows(path, _wanted(columns or {})), MAX_OUTCOMES):
-        flagged.add("terminated" in rows)
-        ends = rows.flags("terminated") if "terminated" in rows else ~rows.filled("next_state")
-        next_state = np.zeros(len(rows), np.int32)  # after an ending it is not read, and may be blank
-        next_state[~ends] = states.encode(rows.where(~ends).coded_labels("next_state"))
-        parts["next_state"].append(next_state)
-        parts["terminated"].append(ends)
-        parts["state"].append(states.encode(rows.coded_labels("state")))
-        parts["action"].append(actions.encode(rows.coded_labels("action")))
-        parts["probability"].append(_probabilities(rows))
-        parts["reward"].append(rows.numbers("reward", MAX_REWARD))
-        check_size(len(states.numbers), len(actions.numbers))
-    if not parts:
-        raise McdistError(f"{describe(path)} has no rows.")
-    outcomes: dict[str, Any] = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-    (state_labels, state_number), (action_labels, action_number) = states.finish("state"), actions.finish("action")
-    del states
+    name = describe(path)
+    outcomes, states, actions, flagged = _read(path, _wanted(columns or {}))
+    space = make_space(states, actions)
     pa.default_memory_pool().release_unused()
-    for name, number in (("state", state_number), ("next_state", state_number), ("action", action_number)):
-        outcomes[name] = number.view(np.int32)[outcomes[name]]
-    acts = np.bincount(outcomes["state"], minlength=len(state_labels)) > 0
-    if flagged == {False}:
-        if pair := look_alikes(state_labels.keys, state_labels.keys.filter(acts)):
-            raise McdistError(
-                f"{describe(path)}: {pair[0]!r} would end an episode, unlike {pair[1]!r}. Spell them alike."
-            )
+    acts = np.bincount(outcomes["state"], minlength=len(states)) > 0
+    if not flagged:
+        if pair := look_alikes(states.keys, states.keys.filter(acts)):
+            raise McdistError(f"{name}: {pair[0]!r} would end an episode, unlike {pair[1]!r}. Spell them alike.")
         outcomes["terminated"] |= ~acts[outcomes["next_state"]]
     only = 1.0 * acts if acts.sum() == 1 else None
-    first = only if starts is None else _starts(starts, state_labels)
-    return Model.build(name=describe(path), states=state_labels, actions=action_labels, starts=first, **outcomes)
+    return Model.from_columns(name, space, outcomes, only if starts is None else _starts(starts, states), None)
 
 
 def arrays(transitions: Any, rewards: Any, starts: Any = None, max_steps: int | None = None) -> Model:

@@ -1,97 +1,23 @@
-"""What a table says about a target before anything is sampled."""
+"""What a table says about a target before anything is sampled, and what must be true for sampling to work."""
 
-import collections
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from mcdist.core.model import Model, Process, fingerprint
-from mcdist.errors import McdistError
-from mcdist.exact import bounds, coverage, limited
+from mcdist.core import graph
+from mcdist.core.coverage import EXPLORE
+from mcdist.core.model import Process
+from mcdist.errors import McdistError, listing
+from mcdist.exact import bounds
+from mcdist.exact.best import optimal_policy as optimal_policy
 from mcdist.exact.discount import discount_cut
-from mcdist.exact.optimal import Optimum
-from mcdist.exact.values import cut_chance, from_start, may_not_end, policy_values, start_value
+from mcdist.exact.memory import remembered
+from mcdist.exact.values import cut_chance, from_start, may_not_end, policy_values
 from mcdist.exact.variance import SecondMoments, Variances
 
-T = TypeVar("T")
 CUT_CHANCE = 1e-3
-_recent: collections.OrderedDict[str, Any] = collections.OrderedDict()
-
-
-def remembered(key: list[Any], compute: Callable[[], T]) -> T:
-    """Repeated calls, as in a sweep over seeds, solve a model once."""
-    name = fingerprint(key)
-    value = _recent[name] = _recent.pop(name) if name in _recent else compute()
-    if len(_recent) > 8:
-        _recent.popitem(last=False)
-    return value
-
-
-def optimum(model: Model, gamma: float) -> Optimum:
-    return remembered(["optimum", model.digest, gamma], lambda: Optimum(model, gamma))
-
-
-def best_actions(process: Process, gamma: float) -> np.ndarray | None:
-    """The optimal actions without a limit, or None if from some start there are none."""
-    try:
-        actions = optimum(process.model, gamma).best
-    except McdistError:  # the values do not settle
-        return None
-    return actions if actions[process.starts > 0].any(axis=1).all() else None
-
-
-def optimal_policy(process: Process, gamma: float, behavior: np.ndarray | None = None) -> np.ndarray:
-    """A table by state: optimal without a limit or, where only the limit makes the problem finite, good within it."""
-    model, limit = process.model, process.max_steps
-    if limit and best_actions(process, gamma) is None:
-        return remembered(["good", process.identity(), gamma], lambda: limited.good_policy(process, gamma, limit))
-    if (unbounded := optimum(model, gamma).unbounded & (process.starts > 0)).any():
-        raise McdistError(
-            f"No policy is optimal: from state {model.space.states.name(int(unbounded.argmax()))}, "
-            "a loop earns reward for ever. Set max_steps, or gamma below 1."
-        )
-    taken = None if behavior is None else behavior > 0
-    return remembered(["optimal", model.digest, gamma, taken], lambda: optimum(model, gamma).policy(behavior))
-
-
-@dataclass(frozen=True)
-class Best:
-    """Values are NaN where no policy has one."""
-
-    value: float  # the most that any policy earns; under a limit, by heeding the steps that are left
-    policy: np.ndarray  # the policy named optimal
-    policy_value: float
-
-
-def best_values(process: Process, gamma: float) -> np.ndarray:
-    """By state, the most that any policy earns."""
-    if process.max_steps:
-        return limited.best_values(process.model, gamma, process.max_steps)
-    return policy_values(process.model, optimal_policy(process, gamma), gamma, None).v
-
-
-def best(process: Process, gamma: float, behavior: np.ndarray | None = None) -> Best:
-    policy = optimal_policy(process, gamma, behavior)
-    value = policy_value = start_value(process, policy, gamma)
-    if process.max_steps:
-        value = max(from_start(process.starts, best_values(process, gamma)), policy_value)  # equal but for rounding
-    return Best(value, policy, policy_value)
-
-
-def with_discount_cut(
-    process: Process, behavior: np.ndarray, targets: Iterable[np.ndarray], gamma: float, by_visit: bool = False
-) -> Process:
-    """The process itself, unless it is discounted and has no end: then it is cut where the rest cannot matter."""
-    if process.max_steps is not None or gamma == 1:
-        return process
-    behavior = process.unroll_behavior(behavior)
-    whole = process.unrolled.until_rest(behavior)
-    for policy in (behavior, *map(process.unroll_target, targets)):
-        if may_not_end(whole.model, policy)[whole.starts > 0].any():
-            return replace(process, max_steps=discount_cut(gamma, by_visit))
-    return process
 
 
 @dataclass(frozen=True)
@@ -132,19 +58,6 @@ def check_and_solve(
     return exact
 
 
-def _check(process: Process, target: np.ndarray, behavior: np.ndarray, refuse_cuts: bool) -> np.ndarray:
-    """Returns the states from which the behavior's episodes cannot show the target's value."""
-    policies = {"target": target} if np.array_equal(behavior, target) else {"behavior": behavior, "target": target}
-    coverage.check_defined(process.model, behavior, process.starts > 0, next(iter(policies)))
-    gaps = coverage.check_covered(process, target, behavior) if len(policies) > 1 else np.zeros(len(target), bool)
-    sampled = process.until_rest(behavior)
-    for role, policy in policies.items():
-        coverage.check_ends(sampled, policy, role)
-    if refuse_cuts and process.max_steps:
-        _refuse_mixed_horizons(process, process.max_steps, policies.values())
-    return gaps
-
-
 def _exact(
     process: Process,
     target: np.ndarray,
@@ -156,36 +69,96 @@ def _exact(
 ) -> Exact:
     size, limit, by_state = len(target), process.max_steps, values == "states"
     whole, target = process.unrolled, process.unroll_target(target)
-    sampled, starts, gaps = whole.model, whole.starts, np.zeros(len(target), bool)
+    sampled, starts = whole, whole.starts
     if behavior is not None:
         behavior = process.unroll_behavior(behavior)
-        gaps = _check(whole, target, behavior, refuse_cuts)
-        sampled = whole.until_rest(behavior).model
+        check_covered(whole, target, behavior)
+        sampled = whole.until_rest(behavior)
+        for role, policy in _roles(target, behavior).items():
+            _check_ends(sampled, policy, role, refuse_cuts)
     v, q = policy_values(whole.model, target, gamma, limit)
+    cells = (q if values == "actions" else v)[:size]
+    del q  # as large as a policy
     exact = Exact(from_start(starts, v))
-    cell_values = (v if by_state else q)[:size].ravel()
     if values != "start":
-        if limit is None:
-            gaps = gaps | may_not_end(sampled, target)
+        gaps = _gaps(whole, sampled, target, behavior)
         if not by_state:
             gaps = whole.model.expected(np.append(gaps, False)) > 0
-        exact = replace(exact, cell_values=cell_values, cell_gaps=gaps[:size].ravel())
+        exact = replace(exact, cell_values=cells.ravel(), cell_gaps=gaps[:size].ravel())
     if not use_model or behavior is None:
         return exact
-    moments = SecondMoments(sampled, target, behavior, gamma, limit, v)
-    return_range = bounds.return_range(sampled, (target > 0) | (behavior > 0), starts, gamma, limit)
+    return_range = bounds.return_range(sampled.model, (target > 0) | (behavior > 0), starts, gamma, limit)
+    moments = SecondMoments(sampled.model, target, behavior, gamma, limit, v)
     exact = replace(exact, variances=moments.of_start(starts), return_range=return_range)
     if values == "start":
         return exact
-    cells = moments.of_states() if by_state else moments.of_actions(q)
-    return replace(exact, cell_variances=Variances(*(x[: len(cell_values)] for x in cells)))
+    return replace(exact, cell_variances=moments.of_states(size) if by_state else moments.of_actions(cells))
 
 
-def _refuse_mixed_horizons(process: Process, limit: int, policies: Iterable[np.ndarray]) -> None:
-    chance = max(cut_chance(process.model, policy, process.starts, limit) for policy in policies)
-    if chance > CUT_CHANCE:
+def _gaps(whole: Process, sampled: Process, target: np.ndarray, behavior: np.ndarray | None) -> np.ndarray:
+    """The states from which the behavior's episodes cannot show the target's value."""
+    gaps = np.zeros(len(target), bool) if whole.max_steps else may_not_end(sampled.model, target)
+    if behavior is None or np.array_equal(behavior, target):
+        return gaps
+    departs = ((target > 0) & (behavior == 0)).any(axis=1) | ~target.any(axis=1)
+    return np.asarray(gaps | graph.leading_to(whole.model.matrix(target > 0), departs))
+
+
+def _roles(target: np.ndarray, behavior: np.ndarray) -> dict[str, np.ndarray]:
+    return {"target": target} if np.array_equal(behavior, target) else {"behavior": behavior, "target": target}
+
+
+def _names(process: Process, marked: np.ndarray) -> str:
+    states = np.flatnonzero(marked)
+    more = f" and {len(states) - 3:,} more" if len(states) > 3 else ""
+    return listing([process.model.space.states.name(state) for state in states[:3]]) + more
+
+
+def check_covered(process: Process, target: np.ndarray, behavior: np.ndarray) -> None:
+    """Each policy must say something wherever it can go, and the behavior must take all that the target can."""
+    space = process.model.space
+    for role, policy in _roles(target, behavior).items():
+        seen = graph.reachable(process.model.matrix(policy > 0), process.starts > 0)
+        if (lacking := seen & ~policy.any(axis=1)).any():
+            raise McdistError(
+                f"The {role} policy lacks states that episodes reach: {_names(process, lacking)}. "
+                "Add them, or a row for the state *."
+            )
+    if len(gaps := np.argwhere((target > 0) & (behavior == 0) & seen[:, None])):  # the target's turn came last
+        state, action = space.states.name(gaps[0, 0]), space.actions.name(gaps[0, 1])
+        raise McdistError(
+            f"The behavior does not cover the target: in state {state} the target takes {action} "
+            f"and the behavior never does ({len(gaps):,} such pairs). {EXPLORE}"
+        )
+
+
+def _check_ends(process: Process, policy: np.ndarray, role: str, refuse_cuts: bool) -> None:
+    limit = process.max_steps
+    if limit is None and (endless := may_not_end(process.model, policy) & (process.starts > 0)).any():
+        raise McdistError(
+            f"The {role} policy may never end an episode that starts in state {_names(process, endless)}. "
+            f"Set max_steps or gamma below 1, or mix in exploration with {role}_epsilon."
+        )
+    if limit and refuse_cuts and (chance := cut_chance(process.model, policy, process.starts, limit)) > CUT_CHANCE:
         raise McdistError(
             f"{chance:.1%} of episodes are cut at the limit of {limit} steps, so returns from later visits would mix "
             "horizons and be no value at all. Set max_steps=null for values without a limit, "
             f"or max_steps={limit} to accept it."
         )
+
+
+def with_discount_cut(
+    process: Process, behavior: np.ndarray, targets: Iterable[np.ndarray], gamma: float, by_visit: bool = False
+) -> Process:
+    """The process itself, unless it is discounted and has no end: then it is cut where the rest cannot matter."""
+    if process.max_steps is not None or gamma == 1 or always_ends(process, behavior, targets):
+        return process
+    return replace(process, max_steps=discount_cut(gamma, by_visit))
+
+
+def always_ends(process: Process, behavior: np.ndarray, targets: Iterable[np.ndarray]) -> bool:
+    """Whether all these policies end their episodes, without the help of a step limit."""
+    behavior = process.unroll_behavior(behavior)
+    whole = process.unrolled.until_rest(behavior)
+    policies = [behavior, *map(process.unroll_target, targets)]
+    return not any(may_not_end(whole.model, policy)[whole.starts > 0].any() for policy in policies)

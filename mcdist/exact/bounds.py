@@ -5,46 +5,54 @@ import numpy as np
 from mcdist.core import graph
 from mcdist.core.model import Model
 from mcdist.core.table import END, Table
+from mcdist.exact.moves import merged
 from mcdist.kernels.jit import kernel
 
 PATIENCE = 2e8  # outcomes looked at before a sum that still grows is taken to have no bound
 
 
 @kernel
-def _best(table: Table, allowed: np.ndarray, sign: float, gamma: float, later: np.ndarray, out: np.ndarray) -> None:
-    states, actions = allowed.shape
+def _best(table: Table, weight: np.ndarray, sign: float, gamma: float, later: np.ndarray, out: np.ndarray) -> None:
+    states, actions = weight.shape
     for state in range(states):
         best = -np.inf
         for action in range(actions):
-            if allowed[state, action]:
+            if weight[state, action] > 0:
                 pair = state * actions + action
                 for o in range(table.offsets[pair], table.offsets[pair + 1]):
                     best = max(best, sign * table.reward[o] + gamma * later[table.next_state[o]])
         out[state] = best
 
 
+def _looping(model: Model, allowed: np.ndarray) -> np.ndarray:
+    """The least and the greatest of 0 and the rewards that an episode can meet again and again."""
+    component = np.append(graph.components(model.matrix(allowed)), np.int32(END))
+    own = model.by_outcome(np.where(allowed, component[:END, None], -2))
+    loops = own == component[model.next_state]
+    return np.array([model.reward.min(where=loops, initial=0), model.reward.max(where=loops, initial=0)])
+
+
 def _highest(
     model: Model, allowed: np.ndarray, starts: np.ndarray, sign: float, gamma: float, max_steps: int | None
 ) -> float:
-    best, size = np.zeros(len(allowed) + 1), len(allowed)
-    steps, sound = max_steps or size + 1, True  # sound: the bound holds even if the sweeps do not settle
-    if max_steps is None and model.recurs:
-        if gamma < 1:  # from above, every sweep is a bound
-            best[:END] = max((sign * model.reward).max(), 0) / (1 - gamma)
-            steps = max(int(PATIENCE / (len(model.reward) + 5000)), 50)
-        else:
-            component = np.append(graph.components(model.matrix(allowed)), END)
-            own = model.by_outcome(np.where(allowed, component[:END, None], -2))
-            looping = sign * model.reward[own == component[model.next_state]]
-            if (looping > 0).any():
-                if (looping >= 0).all():
-                    return np.inf
-                steps = min(steps, int(PATIENCE / len(model.reward)))
-            best[:END], sound = -np.inf, False
+    best, steps = np.zeros(len(allowed) + 1), max_steps or len(allowed) + 1
+    sound = True  # the bound holds even if the sweeps do not settle
+    if max_steps is None and model.recurs and gamma < 1:  # from above, every sweep is a bound
+        best[:END] = max(sign * model.reward.max(), sign * model.reward.min(), 0) / (1 - gamma)
+        steps = max(int(PATIENCE / (len(model.reward) + 5000)), 50)
+    elif max_steps is None and model.recurs:
+        rewards = sign * _looping(model, allowed)
+        if (rewards > 0).any():
+            if (rewards >= 0).all():
+                return np.inf
+            steps = min(steps, int(PATIENCE / len(model.reward)))
+        best[:END], sound = -np.inf, False
+    moves, idle = merged(model, allowed.astype(float, order="C")), ~allowed.any(axis=1)
+    table = moves.table._replace(reward=moves.highest if sign > 0 else moves.lowest)
     for _ in range(steps):
         later, best = best, np.zeros_like(best)
-        _best(model.table, allowed, sign, gamma, later, best)
-        best[:END][np.isnan(best[:END]) | ~allowed.any(axis=1)] = -np.inf if not sound else 0
+        _best(table, moves.weight, sign, gamma, later, best)
+        best[:END][np.isnan(best[:END]) | idle] = 0 if sound else -np.inf
         if np.array_equal(best, later):
             sound = True
             break
@@ -54,6 +62,11 @@ def _highest(
 def return_range(
     model: Model, allowed: np.ndarray, starts: np.ndarray, gamma: float, max_steps: int | None
 ) -> tuple[float, float] | None:
+    """None if there is no bound on one side."""
     allowed = allowed & graph.reachable(model.matrix(allowed), starts > 0)[:, None]
-    low, high = (sign * _highest(model, allowed, starts, sign, gamma, max_steps) + 0.0 for sign in (-1.0, 1.0))
-    return (low, high) if np.isfinite([low, high]).all() else None
+    ends = []
+    for sign in (-1.0, 1.0):
+        ends.append(sign * _highest(model, allowed, starts, sign, gamma, max_steps) + 0.0)  # never -0.0
+        if not np.isfinite(ends[-1]):
+            return None
+    return ends[0], ends[1]

@@ -8,16 +8,18 @@ from mcdist.core import graph
 from mcdist.errors import McdistError
 
 DIRECT = 2000  # states up to which factorising is always cheap
+MEDIUM, NARROW = 100_000, 200  # and up to which it is, if the graph is at most so wide
+MOST_FILL = 4e9  # states times width, up to which factorising is the last resort
 MARGIN = 1e-12  # a spectral radius this close to 1 counts as 1
 LONG = 1e8  # expected steps beyond which factorising loses half of its digits to cancellation
 
 
-def _is_thin(matrix: Any) -> bool:
-    """Whether the states can be ordered so that moves stay near, as in chains and grids."""
+def _width(matrix: Any) -> float:
+    """How far a move goes on average, in an order of states that keeps moves near. Chains and grids are narrow."""
     from scipy.sparse import csgraph
 
     place, moves = np.argsort(csgraph.reverse_cuthill_mckee(matrix)), matrix.tocoo()
-    return bool(np.abs(place[moves.row] - place[moves.col]).mean() * len(place) < 4e9)
+    return float(np.abs(place[moves.row] - place[moves.col]).sum() / max(moves.nnz, 1))
 
 
 def _factors(matrix: Any) -> Any:
@@ -40,26 +42,28 @@ def _factorised(matrix: Any, b: np.ndarray, most_steps: float | None) -> np.ndar
     return np.asarray(factors.solve(b))
 
 
-def _iterated(system: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _iterated(matrix: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Up to 200 steps from x. SciPy's tests for a breakdown are absolute, so b is scaled to 1."""
     from scipy.sparse import linalg
 
+    system = linalg.LinearOperator(matrix.shape, lambda y: y - matrix @ y, dtype=float)
     scale = 2.0 ** np.frexp(np.abs(b).max())[1]
     return np.nan_to_num(linalg.bicgstab(system, b / scale, x0=x / scale, rtol=1e-14, maxiter=200)[0]) * scale
 
 
-def _refined(system: Any, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, bool]:
+def _refined(matrix: Any, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, bool]:
     """An iterative solver errs by a share of the largest entry. Each pass gives the tiny ones some 12 more digits.
 
     Also returns whether that was enough for all.
     """
     for _ in range(12):
-        residual = b - system @ x
-        residual[np.abs(residual) <= 1e-11 * (abs(system) @ np.abs(x))] = 0
+        residual = b + matrix @ x - x
+        terms = np.abs(x) * (1 - 2 * np.minimum(matrix.diagonal(), 1)) + matrix @ np.abs(x)  # |I - M| |x|
+        residual[np.abs(residual) <= 1e-11 * terms + 1e-15 * np.abs(x)] = 0
         if not residual.any():
             underflows = (x != 0) & (np.abs(x) < 1e-280)
             return x, not underflows.any()
-        x = x + _iterated(system, residual, np.zeros(len(b)))
+        x = x + _iterated(matrix, residual, np.zeros(len(b)))
     return x, False
 
 
@@ -67,18 +71,19 @@ def _refined(system: Any, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, boo
 def solve(
     matrix: Any, b: np.ndarray, near: np.ndarray | None = None, most_steps: float | None = None
 ) -> np.ndarray | None:
-    """x = b + Mx, or None if it cannot be found, or if a chain runs so long that rounding would spoil it."""
-    from scipy.sparse import eye_array
+    """x = b + Mx, or None if it cannot be found, or if a chain runs so long that rounding would spoil it.
 
-    system = eye_array(len(b), format="csr") - matrix
+    Well-connected graphs converge fast and factorise badly; narrow ones do the opposite.
+    """
+    if len(b) <= DIRECT or (len(b) <= MEDIUM and _width(matrix) <= NARROW):
+        return _factorised(matrix, b, most_steps)
     x = b * np.linspace(0.5, 1, len(b)) if near is None else np.nan_to_num(near)
-    # Well-connected graphs converge fast and factorise badly; thin ones do the opposite.
     for attempt in range(5):
-        if len(b) <= DIRECT or (attempt == 1 and _is_thin(matrix)):
+        if attempt == 1 and len(b) * _width(matrix) < MOST_FILL:
             return _factorised(matrix, b, most_steps)
-        x = _iterated(system, b, x)
-        if np.abs(system @ x - b).max() <= 1e-12 * max(np.abs(x).max(), np.abs(b).max()):
-            x, accurate = _refined(system, b, x)
+        x = _iterated(matrix, b, x)
+        if np.abs(b + matrix @ x - x).max() <= 1e-12 * max(np.abs(x).max(), np.abs(b).max()):
+            x, accurate = _refined(matrix, b, x)
             if accurate or attempt > 0:
                 return x
     return None

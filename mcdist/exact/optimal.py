@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mcdist.core import graph
+from mcdist.core.arrays import frozen
 from mcdist.core.model import Model
 from mcdist.exact.endings import ending, staying, with_stop
 from mcdist.exact.values import may_not_end, policy_values
@@ -36,7 +37,7 @@ def _prefer(wanted: np.ndarray, others: np.ndarray) -> np.ndarray:
 def _unit(model: Model, policy: np.ndarray, gamma: float, q: np.ndarray) -> np.ndarray:
     """By pair, the unit of the tolerances: 1, or less where all that is at stake is tiny, as with a rare event."""
     if model.reward.min() < 0 < model.reward.max():  # a small value may then be large ones that cancel
-        q = policy_values(replace(model, reward=np.abs(model.reward)), policy, gamma, None).q
+        q = policy_values(replace(model, reward=frozen(np.abs(model.reward))), policy, gamma, None).q
     own = np.where(policy > 0, np.abs(q), 0).sum(axis=1, keepdims=True)
     return np.asarray(np.minimum(100 * np.maximum(np.abs(q), own), 1))
 
@@ -82,7 +83,7 @@ def _unbounded(model: Model) -> np.ndarray:
 def _quickest(model: Model, allowed: np.ndarray) -> np.ndarray:
     """The allowed actions that end for certain, in the fewest expected steps."""
     safe, action = ending(model, allowed)
-    counting = replace(model, reward=np.full(len(model.reward), -1.0))
+    counting = replace(model, reward=frozen(np.full(len(model.reward), -1.0)))
     return _iterate(counting, safe, action, 1.0, relative_tie=TIE).tied
 
 
@@ -99,7 +100,7 @@ class Optimum:
         self.rests = np.zeros(model.space.shape, bool)
         if gamma == 1:
             self.unbounded = _unbounded(model)
-            self.rests = staying(model, model.space.available & ~model.pays)
+            self.rests = staying(model, model.space.available & ~model.eventful)
         # To come to rest is as good as to stop, and policy iteration needs policies that end.
         self.solved = with_stop(model, np.asarray(self.rests.any(axis=1))) if self.rests.any() else model
         allowed = self.solved.space.available & ~self.unbounded[:, None]

@@ -15,8 +15,9 @@ import numpy as np
 
 from mcdist.core import graph
 from mcdist.core.model import Model
-from mcdist.core.table import END, Table
+from mcdist.core.table import END
 from mcdist.exact.linear import DIRECT, diverging, series
+from mcdist.exact.moves import Moves, merged, unmerged
 from mcdist.exact.values import from_start, horizon, leak, settled, sweeps
 from mcdist.kernels.jit import inline, kernel
 
@@ -39,16 +40,15 @@ def _times(a: float, b: float) -> float:
     return 0.0 if a == 0 else a * b  # nothing times infinity is nothing
 
 
+@inline
+def _square(r: float, gamma: float, zeroth: float, first: float, second: float) -> float:
+    """The second moment of r + gamma x, from the moments of x."""
+    return _times(r, r * zeroth + _times(2 * gamma, first)) + _times(gamma**2, second)
+
+
 @kernel
-def _backup(
-    table: Table,
-    weight: np.ndarray,
-    gamma: float,
-    v: np.ndarray,
-    v_later: np.ndarray,
-    later: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _backup(moves: Moves, gamma: float, v: np.ndarray, v_later: np.ndarray, later: np.ndarray, out: np.ndarray) -> None:
+    table, weight = moves.table, moves.weight
     states, actions = weight.shape
     for state in range(states):
         u0 = u1 = u2 = w1 = w2 = m = 0.0
@@ -61,14 +61,13 @@ def _backup(
                     error = r + ahead - v[state]
                     if abs(error) <= ROUNDING * (abs(r) + abs(ahead)):
                         error = 0.0
+                    scatter = _times(moves.variance[o], after[U0])
                     u0 += p * after[U0]
                     u1 += p * (_times(r, after[U0]) + _times(gamma, after[U1]))
                     w1 += p * (_times(error, after[U0]) + _times(gamma, after[W1]))
-                    u2 += p * (_times(r, r * after[U0] + _times(2 * gamma, after[U1])) + _times(gamma**2, after[U2]))
-                    w2 += p * (
-                        _times(error, error * after[U0] + _times(2 * gamma, after[W1])) + _times(gamma**2, after[W2])
-                    )
-                    m += p * (r * (r + 2 * ahead) + _times(gamma**2, after[M]))
+                    u2 += p * (scatter + _square(r, gamma, after[U0], after[U1], after[U2]))
+                    w2 += p * (scatter + _square(error, gamma, after[U0], after[W1], after[W2]))
+                    m += p * (moves.variance[o] + r * (r + 2 * ahead) + _times(gamma**2, after[M]))
         row = out[state]
         row[U0], row[U1], row[U2], row[W1], row[W2], row[M] = u0, u1, u2, w1, w2, m
 
@@ -80,46 +79,52 @@ def _tilted(target: np.ndarray, behavior: np.ndarray, power: float) -> np.ndarra
 
 
 class SecondMoments:
+    """The unknowns by state. `values` are the target's, which serve where there is no limit."""
+
     def __init__(
         self,
         model: Model,
         target: np.ndarray,
         behavior: np.ndarray,
         gamma: float,
-        max_steps: int | None,
+        limit: int | None,
         values: np.ndarray,
     ) -> None:
-        self.table, self.gamma, self.on_policy = model.table, gamma, np.array_equal(target, behavior)
-        weight = _tilted(target, behavior, 2)
+        self.model, self.gamma, self.on_policy = model, gamma, np.array_equal(target, behavior)
+        weight = np.ascontiguousarray(_tilted(target, behavior, 2))
         self.moments = self.later = np.zeros((len(target) + 1, 6))
         self.moments[:, U0] = 1
-        if (steps := horizon(model, max_steps)) is not None:
-            for v, v_later in sweeps(model, target, gamma, steps):
-                self.v, self.v_later, self.later = v, v_later, self.moments
-                self.moments = self._backup(weight, v)
-                if settled(v, v_later) and settled(self.moments[:, ::2], self.later[:, ::2]):
-                    break
+        if (steps := horizon(model, limit)) is None:
+            self.v = self.v_later = np.append(values, 0.0)
+            self._solve(weight)
             return
-        self.v = self.v_later = np.append(values, 0.0)
-        matrix = model.matrix(np.where(np.isfinite(weight), weight, 0))
-        wild = np.zeros(len(target), bool) if self.on_policy else diverging(matrix)
-        # Each unknown depends on earlier ones only, so a backup with it at 0 gives its constant term.
+        moves = merged(model, weight)
+        for v, v_later in sweeps(model, target, gamma, steps):
+            self.v, self.v_later, self.later = v, v_later, self.moments
+            self.moments = self._backup(moves, v)
+            if settled(v, v_later) and settled(self.moments[:, ::2], self.later[:, ::2]):
+                break
+
+    def _solve(self, weight: np.ndarray) -> None:
+        """Each unknown depends on earlier ones only, so a backup with it at 0 gives its constant term."""
+        wild: dict[float, np.ndarray] = {}
         for unknown in (W2,) if self.on_policy else range(6):
             self.moments[:END, unknown] = 0
-            constant = self._backup(weight, self.v)[:END, unknown]
-            discount = gamma ** DISCOUNTS[unknown]
-            discounted = matrix * discount
-            discounted.eliminate_zeros()
-            self.moments[:END, unknown] = series(
-                discounted,
-                constant,
-                wild if discount == 1 or not wild.any() else diverging(discounted),
-                leak=leak(model, target, discount) if self.on_policy else None,
-            )
+            constant = self._backup(unmerged(self.model, weight), self.v)[:END, unknown].copy()
+            discount = self.gamma ** DISCOUNTS[unknown]
+            matrix = self.model.matrix(discount * np.nan_to_num(weight, posinf=0))
+            if self.on_policy:
+                self.moments[:END, unknown] = series(matrix, constant, leak=leak(self.model, weight, discount))
+                continue
+            if discount not in wild:
+                wild[discount] = diverging(matrix)
+            self.moments[:END, unknown] = series(matrix, constant, wild[discount])
 
-    def _backup(self, weight: np.ndarray, v: np.ndarray) -> np.ndarray:
-        out = self.later.copy()
-        _backup(self.table, weight, self.gamma, v, self.v_later, self.later, out)
+    def _backup(self, moves: Moves, v: np.ndarray) -> np.ndarray:
+        """The unknowns of each row of the moves, and last those of END."""
+        out = np.empty((len(moves.weight) + 1, 6))
+        out[END] = self.later[END]
+        _backup(moves, self.gamma, v, self.v_later, self.later, out)
         return out
 
     def _variances(self, moments: np.ndarray, v: np.ndarray | float) -> Variances:
@@ -137,28 +142,27 @@ class SecondMoments:
             moments[apart, W2] += (offset * (2 * moments[:, W1] + offset * moments[:, U0]))[apart]
             return self._variances((starts[used, None] * moments).sum(axis=0), value)
 
-    def of_states(self) -> Variances:
-        return self._variances(self.moments[:END], self.v[:END])
+    def of_states(self, states: int) -> Variances:
+        return self._variances(self.moments[:states], self.v[:states])
 
     def of_actions(self, q: np.ndarray) -> Variances:
-        one_hot = np.eye(q.shape[1])
-        moments = [self._backup(np.tile(row, (len(q), 1)), q[:, a].copy())[:END] for a, row in enumerate(one_hot)]
-        return self._variances(np.stack(moments, axis=1).reshape(q.size, -1), q.ravel())
+        """Each pair is backed up like a state with one action."""
+        moments = self._backup(unmerged(self.model, np.ones((q.size, 1))), q.ravel())
+        return self._variances(moments[:END], q.ravel())
 
 
 def tail_index(model: Model, target: np.ndarray, behavior: np.ndarray, starts: np.ndarray) -> float:
     """The order from which the weights' moments are infinite, without a step limit."""
-    moves = model.matrix(target > 0)
-    component = graph.components(moves)
+    component = graph.components(model.matrix(target > 0))
     grows = np.isin(component, component[(target > behavior).any(axis=1)])  # elsewhere no loop adds weight
-    seen = graph.reachable(moves, starts > 0) & grows
+    seen = graph.reachable(model.matrix(target > 0), starts > 0) & grows
 
     def infinite(power: float) -> bool:
         weight = np.minimum(_tilted(target, behavior, power), 1e100) * seen[:, None]
         return bool(diverging(model.matrix(weight)).any())
 
     low, high = 1.0, 64.0
-    if not model.recurs or not infinite(high):
+    if not seen.any() or not model.recurs or not infinite(high):
         return np.inf
     while high - low > (1e-10 if len(starts) <= DIRECT else 1e-3):
         middle = (low + high) / 2

@@ -9,18 +9,24 @@ import pyarrow as pa
 from mcdist.core.model import Model, Process
 from mcdist.errors import McdistError
 from mcdist.estimators.gate import normal_quantile
-from mcdist.exact import solution
+from mcdist.exact.answers import always_ends, check_covered, with_discount_cut
+from mcdist.exact.best import best, best_soft
+from mcdist.exact.bounds import return_range
+from mcdist.exact.discount import discount_horizon
+from mcdist.exact.values import from_start, policy_values
+from mcdist.exact.variance import SecondMoments, tail_index
 from mcdist.policies.listed import policy_rows
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Source
 from mcdist.results.tasks import Solution
-from mcdist.settings.groups import EstimateSettings, Settings
+from mcdist.settings.groups import Settings
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import nullable
 
 WITH_EQUATIONS = ("ordinary", "weighted", "per_decision")
 USUAL_PRECISION = 0.01
+MOST_SWEEPS = 100_000  # for the variance of weights over a discount's horizon
 
 
 def solve(problem: Problem, settings: Settings) -> Solution:
@@ -33,27 +39,30 @@ def solve(problem: Problem, settings: Settings) -> Solution:
     if settings.execution.executor == "ray":
         raise McdistError("task=solve samples nothing, so it runs here. Leave out executor=ray.")
     policies, model = choose_policies(problem, settings.policies), process.model
-    (name,), (target,) = policies.targets, policies.targets.values()
-    target_table, behavior = target.table(model.space), policies.behavior.table(model.space)
+    (name,) = policies.targets
+    target, behavior = policies.targets[name].table(model.space), policies.behavior.table(model.space)
+    gamma, sign, epsilon = settings.problem.gamma, settings.problem.sign, settings.control.epsilon
 
-    epsilon = settings.control.epsilon
-    unsampled = Sampling(_Unsampled(process, [target_table, behavior]), {})
+    unsampled = Sampling(_Unsampled(process, [target, behavior]), {})
     with Run(Solution, problem, unsampled, settings, 0, ["values", "policy"], policies.run_user_code) as run:
         if run.finished:
             return run.finished
-        preferred = None if settings.policies.behavior is None else behavior
-        gamma, sign = settings.problem.gamma, settings.problem.sign
-        solved = solution.solve(process, target_table, behavior, gamma, preferred, epsilon or 0.0, sign)
+        check_covered(process.unrolled, process.unroll_target(target), process.unroll_behavior(behavior))
+        v, q = policy_values(model, target, gamma, process.max_steps)
         answer = Solution(
-            exact=solved.value, target=name, max_steps=process.max_steps, epsilon=epsilon, notes=solved.notes
+            exact=from_start(process.starts, v), target=name, max_steps=process.max_steps, epsilon=epsilon
         )
-        tables = {"values": _values(model, *solved.values, settings.estimates.values)}
-        if solved.best:
-            answer.optimal, answer.optimal_policy_value = solved.best.value, solved.best.policy_value
-            tables["policy"] = policy_rows(solved.best.policy, model.space)
-        if solved.spread:
-            _add_spread(answer, solved.spread, settings.estimates)
-        return run.finish(answer, tables)
+        _add_spread(answer, process, target, behavior, v, settings)
+        preferred = None if settings.policies.behavior is None else behavior
+        try:
+            gains = process.signed(sign)
+            found = best_soft(gains, gamma, epsilon) if epsilon else best(gains, gamma, preferred)
+            answer.optimal, answer.optimal_policy_value = sign * found.value, sign * found.policy_value
+            tables = {"policy": policy_rows(found.policy, model.space)}
+        except McdistError as error:  # no policy is optimal
+            answer.notes.append(str(error))
+            tables = {}
+        return run.finish(answer, {"values": _values(model, v, q, settings.estimates.values), **tables})
 
 
 class _Unsampled(Source):
@@ -66,33 +75,50 @@ class _Unsampled(Source):
 
 def _values(model: Model, v: np.ndarray, q: np.ndarray, which: str) -> pa.Table:
     """V has a null action. Both V and Q are listed, unless `values` picks one."""
-    space, actions = model.space, model.space.actions.columns["action"]
-    listed = np.column_stack(
-        [model.playable & (which != "actions"), space.available & model.playable[:, None] & (which != "states")]
-    )
-    state, column = np.nonzero(listed)
-    value, nothing = nullable(np.column_stack([v, q])[listed]), pa.nulls(len(state), pa.float64())
+    space, playable = model.space, model.playable[:, None]
+    listed = np.hstack([playable & (which != "actions"), space.available & playable & (which != "states")])
+    value = nullable(np.column_stack([v, q])[listed])
+    state, column = np.divmod(np.flatnonzero(listed).astype(np.int32), listed.shape[1])
     return pa.table(
         {
             **space.states.beside_figures(state),
-            "action": actions.take(pa.array(column - 1, mask=column == 0)),
+            "action": space.actions.columns["action"].take(pa.array(column - 1, mask=column == 0)),
             "estimator": pa.repeat("exact", len(state)),
-            "count": nothing.cast(pa.int64()),
+            "count": (nothing := pa.nulls(len(state), pa.int64())),
             "value": value,
-            "stderr": nothing,
+            "stderr": nothing.view(pa.float64()),
             "exact": value,
         }
     )
 
 
-def _add_spread(answer: Solution, spread: solution.Spread, settings: EstimateSettings) -> None:
-    precision = settings.precision or USUAL_PRECISION
+def _add_spread(
+    answer: Solution, process: Process, target: np.ndarray, behavior: np.ndarray, v: np.ndarray, settings: Settings
+) -> None:
+    """How the estimates from one episode of the behavior vary, and so how many episodes a run needs."""
+    gamma, precision = settings.problem.gamma, settings.estimates.precision or USUAL_PRECISION
+    on_policy = np.array_equal(process.unroll_target(target), process.unroll_behavior(behavior))
+    horizon = discount_horizon(gamma)
+    if horizon and horizon <= MOST_SWEEPS and not on_policy:  # weights, unlike returns, depend on the cut
+        process = with_discount_cut(process, behavior, [target], gamma)
+    ends, limit = always_ends(process, behavior, [target]), process.max_steps
+    if not (ends or limit or (on_policy and horizon)):
+        answer.notes.append("Some episodes never end, so sampling needs max_steps.")
+        return
+    target, behavior = process.unroll_target(target), process.unroll_behavior(behavior)
+    whole = process.unrolled.until_rest(behavior)
+    model, starts = whole.model, whole.starts
+    variances = SecondMoments(model, target, behavior, gamma, limit, np.resize(v, len(target))).of_start(starts)
+    stderr = precision / normal_quantile(settings.estimates.confidence)
     answer.episodes_needed = {"precision": precision}
     for name in WITH_EQUATIONS:
-        variance = answer.variance[name] = float(getattr(spread.variances, name))
-        answer.episodes_needed[name] = spread.episodes_needed(name, precision / normal_quantile(settings.confidence))
-        if math.isinf(variance) and not spread.bounded:
+        variance = answer.variance[name] = float(getattr(variances, name))
+        episodes = variance / stderr / stderr
+        # Where the weights vary too much, the gate never gives an interval.
+        answer.episodes_needed[name] = math.ceil(episodes) if episodes + variances.weight_square < 1e200 else None
+        if math.isinf(variance) and limit is None:  # under a limit, it is only too large for a float
             answer.infinite_variance.append(name)
-    answer.weight_variance = max(float(spread.variances.weight_square) - 1, 0)
-    answer.tail_index = spread.tail_index
-    answer.return_range = list(spread.return_range) if spread.return_range else None
+    answer.weight_variance = max(float(variances.weight_square) - 1, 0)
+    answer.tail_index = tail_index(model, target, behavior, starts) if ends else math.inf
+    bounds = return_range(model, (target > 0) | (behavior > 0), starts, gamma, limit)
+    answer.return_range = list(bounds) if bounds else None

@@ -10,7 +10,7 @@ import pyarrow as pa
 from mcdist.core.model import Process
 from mcdist.errors import McdistError
 from mcdist.estimators.moments import COUNT
-from mcdist.exact.answers import best, best_actions, best_values
+from mcdist.exact.best import best, best_actions
 from mcdist.exact.values import may_not_end, policy_values, start_value
 from mcdist.policies.listed import policy_rows
 from mcdist.tasks.control.improve import METHODS
@@ -33,6 +33,7 @@ class Scorer:
         try:
             optimum = best(self.process, self.gamma)
             self.optimal, self.optimal_policy_value = optimum.value, optimum.policy_value
+            self.v = optimum.state_values
         except McdistError:  # a loop pays for ever
             self.optimal = self.optimal_policy_value = math.nan
 
@@ -62,7 +63,7 @@ class Scorer:
         wrong = self.best.any(axis=1) & ((policy > 0) & ~self.best).any(axis=1)
         if not wrong[model.playable].any() and _falls_short(value, self.optimal):
             own = policy_values(model, policy, self.gamma, limit).v
-            wrong = _falls_short(own, best_values(self.process, self.gamma))
+            wrong = _falls_short(own, self.v)
         return int(wrong[model.playable].sum())
 
 
