@@ -94,6 +94,55 @@ def stopped(name, use_model, runs):
     return reached / runs, wrong.max() / runs, np.mean(unguaranteed) if unguaranteed else None
 
 
+def bounded():
+    """Problems whose returns are bounded, each with its settings and a coarse precision."""
+    looping = random_model(8, 3, length=5)
+    return {
+        "on-policy blackjack": (envs.blackjack(), {}, 0.1),
+        "FrozenLake": (envs.gym("FrozenLake-v1"), {"target": "optimal"}, 0.05),
+        "a win in 20": (one_state("rare win", 1, [(0, 0.05, 1, True), (0, 0.95, 0, True)]), {}, 0.02),
+        "looping random MDP": (looping, {"gamma": 0.9}, 0.1),
+        "example 5.4": (envs.blackjack(), MAIN, 0.05),
+    }
+
+
+def widening(result):
+    """The guaranteed interval's width over the normal one's, or NaN without that."""
+    low, high = result.guaranteed
+    return (high - low) / (2 * stats.norm.ppf(0.975) * (result.estimates["weighted"].stderr or np.nan))
+
+
+def ever_misses(result):
+    """Whether the guaranteed interval misses at any point of the run's curve, its end included."""
+    low, high = (np.asarray(result.curves[f"guaranteed_{end}"]) for end in ("low", "high"))
+    return bool(((low > result.exact + 1e-12) | (high < result.exact - 1e-12)).any())
+
+
+def guarantees(name, runs, **stop):
+    """The median widening, and the share of runs that ever miss."""
+    env, settings, _ = bounded()[name]
+    results = (mcdist.evaluate(env, **settings, **stop, seed=seed, workers=1) for seed in range(runs))
+    widenings, misses = np.array([(widening(result), ever_misses(result)) for result in results]).T
+    given = widenings[np.isfinite(widenings)]
+    return np.median(given) if 2 * len(given) > runs else None, misses.mean()
+
+
+def print_guarantees(runs):
+    """Returns whether they held."""
+    print("\n| Problem | n = 100 | n = 1e3 | n = 1e5 | Stopped | Stopped, 5 times finer |")
+    print("|---" * 6 + "|")
+    held = True
+    for name, (_, _, precision) in bounded().items():
+        stops = [{"episodes": n} for n in (100, 1e3, 1e5)] + [
+            {"precision": precision / k, "episodes": 1e8} for k in (1, 5)
+        ]
+        found = [guarantees(name, runs, **stop) for stop in stops]
+        cells = [f"{width:.2f}, {misses:.1%}" if width else f"withheld, {misses:.1%}" for width, misses in found]
+        print(f"| {name}, from `precision={precision}` | " + " | ".join(cells) + " |", flush=True)
+        held &= max(misses for _, misses in found) <= 0.05
+    return held
+
+
 def percent(share):
     return "no range" if share is None else f"{share:.1%}"
 
@@ -133,7 +182,7 @@ def main(runs):
         given = 1 - pc.max(table["withheld_share"]).as_py()
         print(f"\n{name} has its interval in {given:.1%} of runs at n = {episodes:,.0f}.")
         held &= given >= 0.99
-    return held
+    return print_guarantees(runs // 4) and held
 
 
 if __name__ == "__main__":

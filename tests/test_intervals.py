@@ -7,11 +7,12 @@ import pytest
 from helpers import MAIN, answer, refused
 from hypothesis import given
 from hypothesis import strategies as st
-from problems import jackpot
-from scipy import stats
+from problems import jackpot, one_state
+from scipy import optimize, stats
 
 import mcdist
 from mcdist import envs
+from mcdist.estimators.guaranteed import SPARE
 
 # The share of runs that get their interval at 10,000 episodes, from docs/methods.md. The rest have heavy tails.
 GIVEN = dict.fromkeys(intervals.scenarios(), 0) | {
@@ -111,10 +112,63 @@ def test_the_guaranteed_interval_equals_its_formula(seed, n):
     )
 
 
+@pytest.mark.parametrize("stop", [{"episodes": n} for n in (100, 1e3, 1e6)] + [{"precision": x} for x in (0.1, 0.005)])
+@pytest.mark.parametrize("name", ["on-policy blackjack", "FrozenLake"])
+def test_the_guaranteed_interval_is_near_its_limit(name, stop):
+    env, settings, _ = intervals.bounded()[name]
+    result = mcdist.evaluate(env, **settings, **{"episodes": 1e7, **stop})
+    assert 1.3 < intervals.widening(result) < 1.55
+    assert result.curves["guaranteed_low"][-1].as_py() == result.guaranteed[0]
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 5, 300, 2000]), st.lists(st.floats(0, 1), min_size=1, max_size=4))
+def test_some_bet_really_wins_against_each_end_of_a_planned_runs_interval(seed, n, rewards):
+    model = one_state("draw", 2, [(i % 2, 1 / len(rewards), g, True) for i, g in enumerate(np.repeat(rewards, 2))])
+    settings = {"target": [0.2, 0.8], "behavior": "uniform", "episodes": n, "seed": seed}
+    low, high = mcdist.evaluate(model, **settings, return_range=[-1, 2]).guaranteed
+    rows = mcdist.rollouts(model, **settings).read_all()
+    weight, gain = np.array([0.4, 1.6])[rows["action"]], np.asarray(rows["reward"])
+    for y, mean in ((weight * (gain + 1), low + 1), (weight * (2 - gain), 2 - high)):
+        if mean > 1e-9:
+            best = optimize.minimize_scalar(
+                lambda bet, x: -np.log1p(bet * x).sum(), bounds=(0, 1), args=(y / mean - 1,)
+            )
+            assert -best.fun >= math.log(2 / 0.05 / (1 - SPARE)) - 1e-3
+
+
+@pytest.mark.parametrize("chance", [0.01, 0.3])
+def test_a_planned_runs_interval_for_a_coin_is_chernoffs(chance):
+    coin = one_state("coin", 1, [(0, chance, 1, True), (0, 1 - chance, 0, True)])
+    result = mcdist.evaluate(coin, episodes=1000)
+    evidence = [1000 * stats.entropy([result.value, 1 - result.value], [end, 1 - end]) for end in result.guaranteed]
+    assert evidence == pytest.approx([math.log(2 / 0.05 / (1 - SPARE))] * 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("stop", [{"episodes": 300}, {"precision": 0.02}])
+def test_a_whole_curve_holds_as_often_as_it_claims(stop):
+    _, misses = intervals.guarantees("a win in 20", 150, confidence=0.6, **stop)
+    assert 0 < misses <= 0.4
+
+
+def test_a_logs_guarantee_does_not_depend_on_its_order():
+    returns = 1.0 * (np.random.default_rng(0).random(3000) < 0.3)
+    logs = [naive.as_table([[naive.Step(0, 0, g, 1, 1)] for g in order]) for order in (returns, np.sort(returns))]
+    as_drawn, in_order = (mcdist.evaluate(log, return_range=[0, 1], precision=1e-4).guaranteed for log in logs)
+    assert as_drawn == pytest.approx(in_order)
+
+
+def test_episodes_that_precision_stopped_are_read_back_as_of_any_number():
+    result = mcdist.evaluate(envs.blackjack(), precision=0.03, save="saved")
+    assert intervals.widening(result) < 1.55 and intervals.widening(mcdist.evaluate("saved")) > 1.85
+
+
 def test_precision_stops_at_the_same_point_on_any_workers():
     runs = [mcdist.evaluate(envs.blackjack(), **MAIN, precision=0.01, episodes=1e9, workers=n) for n in (1, 3)]
     assert answer(runs[0]) == answer(runs[1])
-    assert 0.009 < (runs[0].guaranteed[1] - runs[0].guaranteed[0]) / 2 < 0.01 and runs[0].episodes < 5e6
+    # One large weight can narrow the interval by a tenth at once, so a single run may overshoot.
+    runs += [mcdist.evaluate(envs.blackjack(), **MAIN, precision=0.01, episodes=1e9, seed=n) for n in range(1, 5)]
+    half_widths = [(run.guaranteed[1] - run.guaranteed[0]) / 2 for run in runs[1:]]
+    assert 0.009 < np.median(half_widths) <= max(half_widths) < 0.01 and runs[0].episodes < 5e6
 
 
 def test_precision_without_a_range_uses_the_gated_interval():

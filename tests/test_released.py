@@ -10,6 +10,7 @@ from helpers import DATA, answer, saved_rows
 
 import mcdist
 from mcdist.cli import main
+from mcdist.estimators import guaranteed
 from mcdist.estimators.reading import Reading
 
 STORED = DATA / "format_1"
@@ -20,6 +21,14 @@ COMMANDS = json.loads((STORED / "commands.json").read_text())
 def without_small_samples(monkeypatch):
     """0.1 withheld the intervals of small samples. Those that it gave must stay."""
     monkeypatch.setattr(Reading, "allow_small_samples", lambda _: None)
+
+
+@pytest.fixture
+def with_constant_bets(monkeypatch):
+    """0.1 gave every run the guaranteed interval that logs have."""
+    for stop in (guaranteed.PlannedStop, guaranteed.StopAtPrecision):
+        monkeypatch.delattr(stop, "at_the_end")
+        monkeypatch.delattr(stop, "constant_share")
 
 
 def differences(old, new, place=""):
@@ -36,7 +45,7 @@ def differences(old, new, place=""):
 
 
 @pytest.mark.parametrize("name", spread.RUNS)
-def test_the_answers_stay(name):
+def test_the_answers_stay(name, with_constant_bets):
     assert differences(json.loads((STORED / "answers.json").read_text())[name], spread.answers(name)) == []
 
 

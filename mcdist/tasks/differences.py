@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from mcdist.estimators import guaranteed
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.gate import figures, normal_quantile
 from mcdist.estimators.importance import WEIGHTED
@@ -89,7 +88,7 @@ def guaranteed_difference(target: Target, other: Target, totals: Totals) -> list
     if slot not in totals.tallies:
         return given(ours - theirs[:, ::-1])
     bounds = (target.return_range[0] - other.return_range[1], target.return_range[1] - other.return_range[0])
-    return given(guaranteed.interval(totals[slot], bounds, 1 - target.confidence))
+    return given(target.stop.at_the_end(slot, totals[slot], bounds, 1 - target.confidence))
 
 
 def decide(

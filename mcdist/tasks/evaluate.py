@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.estimators.gate import figures
+from mcdist.estimators.guaranteed import AnyStop, PlannedStop, StopAtPrecision
+from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.kinds import any_own, recognise_estimators
 from mcdist.estimators.request import Request
 from mcdist.estimators.sample import FirstPass, take_sample
@@ -48,7 +50,7 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
         if run.finished:
             return run.finished
         request = fit(request, policies, lambda aside, most: run.tally_aside(source, aside, 0, min(episodes, most)))
-        learner = EvaluationLearner(sampling, request, estimates, episodes)
+        learner = EvaluationLearner(sampling, request, estimates, problem)
         job = run.job(source, Tallying(request, learner.marks))
         run.session.follow(learner, job)
         cells, fine = source.pairs if has_table else 0, estimates.precision is not None
@@ -81,14 +83,33 @@ def log_spaced(last: int, per_decade: int) -> np.ndarray:
 class EvaluationLearner:
     """Merges the tallies. It keeps the start values at `marks`, and a copy of all at `stops`."""
 
-    def __init__(self, sampling: Sampling, request: Request, settings: EstimateSettings, episodes: int) -> None:
+    def __init__(self, sampling: Sampling, request: Request, settings: EstimateSettings, problem: Problem) -> None:
         self.sampling, self.source, self.request, self.settings = sampling, sampling.source, request, settings
-        self.totals, self.targets, self.position = Totals(request), targets_of(sampling, request, settings), 0
+        self.totals, self.position, episodes = Totals(request), 0, problem.episodes
         self.marks, self.stops = log_spaced(episodes, 10), [n for n in settings.checkpoints or () if n < episodes]
         if request.values == "start":
             self.marks, self.stops = np.union1d(self.marks, self.stops).astype(np.int64), []
         self.history: dict[Any, list[np.ndarray]] = {s: [] for s, t in self.totals.tallies.items() if t.by_segment}
         self.snapshots: list[dict[str, Any]] = []
+        self.targets = targets_of(sampling, request, settings, self._stop(problem))
+
+    @property
+    def _compares_targets(self) -> bool:
+        """Whether the differences are from one of the targets. `precision` then applies to them."""
+        return self.request.reference is not None and self.request.reference < len(self.sampling.exact) > 1
+
+    def _stop(self, problem: Problem) -> AnyStop:
+        request, precision = self.request, self.settings.precision
+        if problem.stored and not self.sampling.origin.planned:
+            return AnyStop()
+        if precision is None:
+            return PlannedStop()
+        if any(exact.variances and np.isinf(exact.variances.weight_square) for exact in self.sampling.exact.values()):
+            return AnyStop()  # bets cannot be aimed by a variance that is infinite
+        paired = (request.difference(number, WEIGHTED) in request.slots for number in range(len(self.sampling.exact)))
+        if self._compares_targets and not any(paired):
+            precision /= 2  # a difference is as wide as its two intervals together
+        return StopAtPrecision(precision, problem.episodes, self.history)
 
     def merge(self, result: ShardResult) -> None:
         self.totals.merge(result, number_states(self.source, result.notes))
@@ -110,10 +131,9 @@ class EvaluationLearner:
     def half_width(self) -> float:
         """Of the widest guaranteed interval or, without those, approximate one."""
         reference, intervals = self.reference, list[Any]()
-        of_differences = self.request.reference is not None and self.request.reference < len(self.targets) > 1
         only_own = all(any_own([estimator]) for estimator in self.request.estimators)  # which nothing guarantees
         for target in self.targets.values():
-            if not of_differences:
+            if not self._compares_targets:
                 answer = target.value(self.totals)
                 sure, estimates = answer.guaranteed, answer.estimates
             elif target is reference:
@@ -154,7 +174,7 @@ class EvaluationLearner:
     def restore(self, state: dict[str, Any]) -> None:
         self.position, self.snapshots = state["position"], state["snapshots"]
         self.totals.restore(state["totals"])
-        self.history = dict(zip(self.history, state["history"], strict=False))  # format 1 may end in a spare
+        self.history.update(zip(self.history, state["history"], strict=False))  # format 1 may end in a spare
         for player, names in zip(self.source.players, state["known"], strict=False):  # format 1 lists none
             player.number_states({"known": 0, "met": names})
 
@@ -234,8 +254,11 @@ class EvaluationLearner:
         for slot in history if self.position not in self.marks else ():
             history[slot].append(self.totals[slot])
         records = {slot: np.concatenate(rows) for slot, rows in history.items()}
-        weights, bounds = figures(records[self.request.weights(target.number)]), target.guaranteed(records)
-        bounds = np.full((len(weights.count), 2), np.nan) if bounds is None else bounds
+        weights, bounds = figures(records[self.request.weights(target.number)]), target.guaranteed(records, ended=False)
+        if bounds is None:
+            bounds = np.full((len(weights.count), 2), np.nan)
+        else:
+            bounds[-1:] = target.guaranteed(self.totals)
         curves = []
         for name, slot in target.start_slots().items():
             if slot in records and not self.request.clustered:

@@ -7,6 +7,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 from mcdist.core.model import fingerprint
@@ -117,7 +118,8 @@ class Run(Generic[R]):
                 checkpoint = {}  # the episodes that it counts on are gone
             folder.begin(resuming=bool(checkpoint))
         if saving:
-            saving.claim(output.save_format, self.sampling.origin)
+            planned = self.kind.task != "control" and self.settings.estimates.precision is None
+            saving.claim(output.save_format, replace(self.sampling.origin, planned=planned))
             self.shared.append((saving.working, saving.manifest["token"]))
             run_length = source.run_length if self.kind.task == "study" else None
             self.saver = Saver(saving.working, output.save_format, self.sampling.columns(self.episodes, run_length))

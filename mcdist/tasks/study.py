@@ -11,6 +11,7 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
 from mcdist.estimators.gate import figures
+from mcdist.estimators.guaranteed import PlannedStop
 from mcdist.estimators.kinds import any_own, recognise_estimators
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.request import Request
@@ -136,7 +137,7 @@ class StudyLearner:
     ) -> None:
         self.source, self.request, self.tallying, self.settings = sampling.source, request, tallying, settings
         self.marks, self.spool, self.position = tallying.marks, spool, 0
-        self.targets = targets_of(sampling, request, settings.estimates)
+        self.targets = targets_of(sampling, request, settings.estimates, PlannedStop())
         self.totals = Totals(request)  # of the run in hand, as far as its tallies merge
         self.series = list(itertools.product(self.targets, request.estimators, request.visits))
         given = settings.study.truth

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators import guaranteed
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
 from mcdist.estimators.gate import Figures, Why, few_weights_dominate, figures, mean_weight_is_off
+from mcdist.estimators.guaranteed import AnyStop
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.moments import WITH_WEIGHT
@@ -107,9 +107,19 @@ def nullable(values: Any) -> Any:
     return pa.array(values, mask=~np.isfinite(values))
 
 
-def targets_of(sampling: Sampling, request: Request, settings: EstimateSettings) -> dict[str, "Target"]:
+def targets_of(
+    sampling: Sampling, request: Request, settings: EstimateSettings, stop: AnyStop | None = None
+) -> dict[str, "Target"]:
     return {
-        name: Target(number, exact, sampling, request, settings.return_range or exact.return_range, settings.confidence)
+        name: Target(
+            number,
+            exact,
+            sampling,
+            request,
+            settings.return_range or exact.return_range,
+            settings.confidence,
+            stop or AnyStop(),
+        )
         for number, (name, exact) in enumerate(sampling.exact.items())
     }
 
@@ -124,6 +134,7 @@ class Target:
     request: Request
     return_range: Any
     confidence: float
+    stop: AnyStop
 
     @property
     def unsupported(self) -> float | None:
@@ -133,12 +144,16 @@ class Target:
     def behavior_estimated(self) -> bool:
         return self.sampling.doubts is not None and self.sampling.doubts.estimated
 
-    def guaranteed(self, records: Any, sides: int = 1) -> np.ndarray | None:
+    def guaranteed(self, records: Any, sides: int = 1, ended: bool = True) -> np.ndarray | None:
         """[low, high] for each record, or NaN. `records` is by slot; `sides` intervals are to hold together."""
         if self.return_range is None or self.behavior_estimated or self.request.clustered:
             return None
         target, miss = self.number, (1 - self.confidence) / sides
-        bounds = guaranteed.interval(records[self.request.guarantee(target)], self.return_range, miss)
+        slot = self.request.guarantee(target)
+        if ended:
+            bounds = self.stop.at_the_end(slot, records[slot], self.return_range, miss)
+        else:
+            bounds = self.stop.on_the_way(records[slot], self.return_range, miss)
         if self.sampling.doubts:
             # Rare large weights can leave the mean below 1. Otherwise a mean that is off shows false probabilities.
             weights = figures(records[self.request.weights(target)])
