@@ -35,7 +35,7 @@ RUNS = {
         envs.blackjack,
         {"values": "states", "checkpoints": [400], "episodes": 5000, "shard_size": 300},
     ),
-    "precision": (mcdist.evaluate, envs.blackjack, {"precision": 0.05, "shard_size": 300}),
+    "precision": (mcdist.evaluate, envs.blackjack, {"precision": 0.04, "shard_size": 300}),
     "gymnasium": (
         mcdist.evaluate,
         lambda: envs.gym("Blackjack-v1"),
