@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import functools
 import importlib
 import inspect
@@ -11,19 +10,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, unknown
 from mcdist.settings import describe
-from mcdist.settings.groups import (
-    SETTINGS,
-    ExecutorName,
-    Method,
-    PlotFormat,
-    QHat,
-    SaveFormat,
-    Settings,
-    Values,
-    Visits,
-)
+from mcdist.settings.groups import SETTINGS, ExecutorName, Method, PlotFormat, QHat, SaveFormat, Settings, Values
 
 if TYPE_CHECKING:
     import numpy as np
@@ -69,9 +58,7 @@ def check_settings(task: str, keywords: Mapping[str, Any]) -> Settings:
             raise McdistError(f"{name} is a setting of {others}, not of {task}. Leave it out.")
         if name in ("data", "env"):
             raise McdistError(f"In Python the {name} is the first argument: mcdist.{task}({name}, ...).")
-        nearest = difflib.get_close_matches(name, KEYWORDS[task], n=1)
-        hint = f" Did you mean {nearest[0]}?" if nearest else ""
-        raise McdistError(f"Unknown setting {name!r}.{hint}")
+        raise unknown("setting", name, KEYWORDS[task])
     return Settings(task, {**KEYWORDS[task], **keywords})
 
 
@@ -181,7 +168,7 @@ def study(
     episodes: float | None = None,
     seed: int = 0,
     estimators: Sequence[EstimatorLike] = ("ordinary", "weighted"),
-    visits: Visits = "first",
+    visits: Literal["first", "every", "both"] = "first",
     step_size: float | None = None,
     confidence: float = 0.95,
     return_range: Sequence[float] | None = None,
@@ -332,6 +319,8 @@ def load(folder: Place) -> Result:
     >>> mcdist.load("run").task
     'evaluate'
     """
+    from mcdist.io.locations import Location
     from mcdist.report import files
+    from mcdist.store.lasting import find
 
-    return files.load(folder)
+    return files.load(Location.of(find(os.fspath(folder))))

@@ -176,7 +176,7 @@ def test_the_version_is_mcdists(capsys):
     ],
 )
 def test_yes_and_no_are_booleans_for_the_users_code(typed, given):
-    assert arguments.Arguments.parse(["-m", f"env.kwargs.x={typed}"]).overrides == [f"++env.kwargs.x={given}"]
+    assert arguments.Arguments(["-m", f"env.kwargs.x={typed}"]).overrides == [f"++env.kwargs.x={given}"]
 
 
 def test_no_turns_slipping_off():

@@ -12,6 +12,7 @@ from test_cli import mcdist as command
 
 import mcdist
 from mcdist import envs
+from mcdist.report import page
 
 
 def trial(seed, episodes, gains):
@@ -74,8 +75,8 @@ def test_pictures_for_a_paper(kind, start):
 def test_names_stay_text_on_the_page_and_in_a_notebook():
     name = '<script>alert("x")</script>'
     result = mcdist.evaluate(DATA / "clinic.csv", targets={name: "uniform"}, out="out")
-    for page in (Path("out/report.html").read_text(), result._repr_html_()):
-        assert "<script" not in page and html.escape(name) in page
+    for text in (Path("out/report.html").read_text(), result._repr_html_()):
+        assert "<script" not in text and html.escape(name) in text
 
 
 def test_the_page_lists_only_the_settings_that_were_given():
@@ -87,6 +88,30 @@ def test_the_page_lists_only_the_settings_that_were_given():
 def test_a_sweep_has_a_page_with_the_value_against_what_was_swept():
     assert command("-m episodes=1000 target_epsilon=0,0.5,1 report=false hydra.sweep.dir=quiet") == 0
     assert command("-m episodes=1000 target_epsilon=0,0.5,1 hydra.sweep.dir=swept") == 0
-    page = Path("swept/report.html").read_text()
-    assert page.count("<tr>") == 4 and "target_epsilon" in page and page.count("data:image/png") == 1
+    text = Path("swept/report.html").read_text()
+    assert text.count("<tr>") == 4 and "target_epsilon" in text and text.count("data:image/png") == 1
     assert not Path("quiet/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("problem", "settings", "has_command"),
+    [
+        (envs.self_loop, {"gamma": 0.5}, True),
+        (lambda: {"name": "gym", "id": "FrozenLake-v1"}, {"target": [0.1, 0.2, 0.3, 0.4]}, True),
+        (lambda: DATA / "clinic.csv", {"targets": {"a": "uniform"}}, True),
+        (lambda: envs.blackjack(naturals="win"), {}, False),
+        (lambda: envs.gym("FrozenLake-v1"), {}, False),
+        (envs.self_loop, {"target": lambda state: 0}, False),
+        (envs.self_loop, {"targets": {"the usual": "uniform"}}, False),
+        (lambda: trial(0, 100, [0, 1]), {}, False),
+    ],
+)
+def test_the_page_shows_a_command_only_if_that_repeats_the_run(problem, settings, has_command, monkeypatch):
+    monkeypatch.setattr(page, "pictures", lambda result: {})
+    result = mcdist.evaluate(problem(), **settings, episodes=2, out="out")
+    text = Path("out/report.html").read_text()
+    shown = re.search("<code>mcdist (.*)</code>", text)
+    assert bool(shown) == has_command == ("Call mcdist.evaluate" not in text)
+    if shown:
+        assert command(f"{html.unescape(shown[1])} out=again") == 0
+        assert mcdist.load("again").rows() == result.rows()

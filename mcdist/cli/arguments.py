@@ -1,7 +1,7 @@
 """The command line as people type it, rewritten as Hydra needs it."""
 
+import itertools
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -14,7 +14,6 @@ from mcdist.settings.groups import SETTINGS
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 KEYS = ["task", "experiment", "env", "data", *(name for name in SETTINGS if name != "states_of")]
-SWEEP_FLAGS = ("-m", "--multirun")
 _FLAGS_WITH_VALUES = "--cfg -c --package -p --config-path -cp --config-name -cn --config-dir -cd --info -i".split()
 _TEXT = re.compile(
     r"data|targets?(\..*)?|behavior|compare_to|start|out|save|address|(env\.)?columns\..*|env\.(id|path|starts|factory|state_of)"
@@ -50,36 +49,23 @@ def _with_booleans(value: str) -> str:
     return _PIECE.sub(lambda piece: _BOOLEANS.get(piece[0].strip().lower(), piece[0]), value)
 
 
-@dataclass
 class Arguments:
-    flags: list[str]
-    overrides: list[str]
-    typed: dict[str, str]  # each key's value, as it was typed
-    vault: Vault = field(default_factory=Vault)  # the keys that `overrides` refer to
+    def __init__(self, argv: list[str]) -> None:
+        self.flags: list[str] = []
+        self.overrides: list[str] = []
+        self.typed: dict[str, str] = {}  # each key's value, as it was typed
+        self.vault = Vault()  # the keys that `overrides` refer to
+        settings: list[str] = []
+        for before, word in itertools.pairwise(["", *argv]):
+            is_flag = word.startswith("-") or (before in _FLAGS_WITH_VALUES and "=" not in word)
+            (self.flags if is_flag else settings).append(word)
+        self.sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"}.intersection(argv))
+        for word in settings:
+            self._add(word)
+        self.launching = self.sweeping and self.uses("launcher")  # the jobs then run in other processes
 
-    @property
-    def sweeping(self) -> bool:
-        return any(flag in SWEEP_FLAGS for flag in self.flags) or self.typed.get("hydra.mode") == "MULTIRUN"
-
-    @property
-    def launching(self) -> bool:
-        """Whether a sweep's jobs run in other processes."""
-        return self.sweeping and self.typed.get("hydra/launcher", "basic") != "basic"
-
-    @property
-    def reporting(self) -> bool:
-        return self.typed.get("report", "true").lower() != "false"
-
-    @classmethod
-    def parse(cls, argv: list[str]) -> "Arguments":
-        is_flag = [
-            word.startswith("-") or (i > 0 and argv[i - 1] in _FLAGS_WITH_VALUES and "=" not in word)
-            for i, word in enumerate(argv)
-        ]
-        parsed = cls([word for word, flag in zip(argv, is_flag, strict=True) if flag], [], {})
-        for word in (word for word, flag in zip(argv, is_flag, strict=True) if not flag):
-            parsed._add(word)
-        return parsed
+    def uses(self, plugin: str) -> bool:
+        return self.typed.get(f"hydra/{plugin}", "basic") != "basic"
 
     def _add(self, word: str) -> None:
         if word.startswith("~"):

@@ -47,8 +47,12 @@ def _raising_errors() -> Iterator[None]:
             os.environ["HYDRA_FULL_ERROR"] = previous
 
 
-def run_hydra(words: list[str], conf: str, job: Callable[[Any], Any], on_return: Callable[[Any], Any]) -> None:
+def run_hydra(words: list[str], conf: str, run: Callable[[Any], Any], on_return: Callable[[Any], Any]) -> None:
     """As `hydra.main`, on these words. In a sweep, the sweeper gets `on_return` of each job's return value."""
+
+    def job(config: Any) -> Any:  # Hydra wants a function, to name the job after its module
+        return run(config)
+
     version.setbase("1.3")
     parser = get_args_parser()
     parser.prog = "mcdist"

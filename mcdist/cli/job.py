@@ -30,26 +30,22 @@ TASKS = ("evaluate", "study", "control", "solve")
 def _announce_compiling() -> None:
     from numba.core import event
 
+    @functools.cache
+    def say_once() -> None:
+        print("Compiling kernels. They are kept, so that takes a few seconds only once.", file=sys.stderr)
+
     class Announcer(event.Listener):
-        said = False
+        def on_start(self, started: Any) -> None:
+            say_once()
 
-        def on_start(self, _: Any) -> None:
-            if not self.said:
-                self.said = True
-                print(
-                    "Compiling kernels. Built-in ones are kept, so that takes a few seconds only once.", file=sys.stderr
-                )
-
-        def on_end(self, _: Any) -> None:
+        def on_end(self, ended: Any) -> None:
             pass
 
     event.register("numba:compile", Announcer())
 
 
-def _setting(config: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
-        config = (config or {}).get(key)
-    return config
+def _plain(node: Any) -> Any:
+    return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
 
 
 def explain(error: Exception) -> str:
@@ -62,10 +58,6 @@ def explain(error: Exception) -> str:
     else:
         text = "".join(traceback.format_exception(error))
     return without_secrets(text)
-
-
-def _said(result: "mcdist.Result") -> str:
-    return f"{result}\nResults are in {result.out}"
 
 
 def _anchored(value: Any) -> Any:
@@ -108,23 +100,20 @@ class Runner:
         hydra = HydraConfig.get()
         if hydra.mode != RunMode.MULTIRUN:
             try:
-                print(_said(self._run(config, None)))
+                result = self._run(config, None)
+                print(f"{result}\nResults are in {result.out}")
             except Exception as error:  # raised again outside Hydra, which would add lines of its own
                 self.error = error
             return None
-        keys = [text.partition("=")[0].lstrip("+~") for text in hydra.overrides.task]
-        choices, whole = hydra.runtime.choices, OmegaConf.to_container(config, resolve=True)
-        values = {key: choices[key] if key in choices else _setting(whole, key) for key in keys}
-        words = [without_secrets(text.lstrip("+")) for text in hydra.overrides.task]
-        outcome = Outcome(hydra.job.num, values, f"\nJob {hydra.job.num}: {' '.join(words)}")
+        words = [text.lstrip("+~") for text in hydra.overrides.task]
+        keys, choices = [word.partition("=")[0] for word in words], hydra.runtime.choices
+        values = {key: choices[key] if key in choices else _plain(OmegaConf.select(config, key)) for key in keys}
+        outcome = Outcome(hydra.job.num, values, f"\nJob {hydra.job.num}: {' '.join(map(without_secrets, words))}")
         try:
             self._go_home()
             result = self._run(config, hydra.job.num)
-            outcome.rows, outcome.leads, outcome.text = (
-                result.rows(),
-                result.leads(),
-                f"{outcome.text}\n{_said(result)}",
-            )
+            outcome.rows, outcome.leads = result.rows(), result.leads()
+            outcome.text += f"\n{result}\nResults are in {result.out}"
         except Exception as error:  # a failing job must not lose the others
             outcome.error = explain(error)
         if self.sign is None:  # else the driver shows it, as a launcher keeps a job's output to itself
@@ -136,17 +125,15 @@ class Runner:
         if self.sign is None:
             return
         if not (is_uri(self.out) or self.sign.is_file()):
-            raise McdistError(
-                f"Node {socket.gethostname()} cannot see {self.sign.parents[1]}. "
-                "Give out a folder that all nodes share, or a URI such as s3://."
-            )
+            way_out = "Give out a folder that all nodes share, or a URI such as s3://."
+            raise McdistError(f"Node {socket.gethostname()} cannot see {self.sign.parents[1]}. {way_out}")
         if Path(self.launched_in).is_dir():
             os.chdir(self.launched_in)
         elif not (is_uri(self.out) or Path(self.out).expanduser().is_absolute()):
             raise McdistError(f"Node {socket.gethostname()} cannot see {self.launched_in}. Give out as a full path.")
 
     def _run(self, config: Any, number: int | None) -> "mcdist.Result":
-        options: Any = OmegaConf.to_container(config, resolve=True)
+        options = _plain(config)
         options["out"] = options["out"] or self.out
         for name in ("out", "save") if number is not None else ():
             options[name] = options[name] and extend(str(options[name]), str(number))

@@ -10,7 +10,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import yaml
 from hydra.core.config_store import ConfigStore
@@ -19,12 +18,12 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mcdist import __version__
-from mcdist.cli import sweep
 from mcdist.cli.arguments import CONF, Arguments, quoted
 from mcdist.cli.help import help_text, task_help
 from mcdist.cli.hydra_private import run_hydra
 from mcdist.cli.job import TASKS, Runner, explain
 from mcdist.cli.secrets import discreet_output
+from mcdist.cli.sweep import Sweep
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_uri
 from mcdist.io.secrets import without_secrets
@@ -35,15 +34,14 @@ from mcdist.store.lasting import lasting
 @contextlib.contextmanager
 def _default_out(arguments: Arguments) -> Iterator[str]:
     """A dated folder, as Hydra names it, but never another run's, and gone again if left empty."""
-    given = arguments.typed.get("out") or arguments.typed.get(
-        "hydra.sweep.dir" if arguments.sweeping else "hydra.run.dir"
-    )
-    if given not in (None, "null"):
-        yield str(given).strip("'\"")
+    hydras, top = ("hydra.sweep.dir", "multirun") if arguments.sweeping else ("hydra.run.dir", "outputs")
+    given = arguments.typed.get("out") or arguments.typed.get(hydras, "null")
+    if given != "null":
+        yield given.strip("'\"")
         return
-    stem = f"{'multirun' if arguments.sweeping else 'outputs'}/{datetime.datetime.now():%Y-%m-%d/%H-%M-%S}"
+    stem = f"{top}/{datetime.datetime.now():%Y-%m-%d/%H-%M-%S}"
     for attempt in itertools.count(1):
-        folder = Path(lasting(stem + f"-{attempt}" * (attempt > 1)))
+        folder = Path(lasting(stem if attempt == 1 else f"{stem}-{attempt}"))
         with contextlib.suppress(FileExistsError):
             folder.mkdir(parents=True)
             break
@@ -55,84 +53,47 @@ def _default_out(arguments: Arguments) -> Iterator[str]:
                 empty.rmdir()
 
 
-def _launch(arguments: Arguments, out: str, scratch: str) -> list[sweep.Outcome]:
-    """Run Hydra. Its own files go to `scratch`, since `out` may be a URI, or hold another run."""
-    defaults = {"task": "evaluate", "data": None, **DEFAULTS, "progress": True}
-    ConfigStore.instance().store("settings", defaults)
+@contextlib.contextmanager
+def _scratch(arguments: Arguments, out: str) -> Iterator[Path]:
+    """For Hydra's own files, since `out` may be a URI, or hold another run. A launcher's nodes must see them."""
+    parent = None
+    if arguments.launching:
+        parent = Location.of("." if is_uri(out) else lasting(out))
+        parent.make_folder()
+    with tempfile.TemporaryDirectory(prefix=".hydra-", dir=parent.path if parent else None) as folder:
+        Path(folder, "sign").touch()
+        yield Path(folder)
+
+
+def _run(arguments: Arguments, out: str) -> int:
+    sweep = Sweep(out, arguments)
+    if arguments.sweeping:
+        sweep.check_room()
+    ConfigStore.instance().store("settings", {"task": "evaluate", "data": None, **DEFAULTS, "progress": True})
     OmegaConf.register_new_resolver("secret", arguments.vault.reveal, replace=True)
-    outcomes: list[sweep.Outcome] = []
-    sign = Path(scratch, "sign") if arguments.launching else None
-    if sign:
-        sign.touch()
-    runner = Runner(out, arguments.typed.get("task", ""), str(Path.cwd()), sign)
-
-    def job(config: Any) -> sweep.Outcome | None:  # Hydra wants a function, to name the job after its module
-        return runner(config)
-
-    def keep(outcome: sweep.Outcome) -> float | None:
-        outcomes.append(outcome)
-        if arguments.launching:
-            outcome.show()
-        return outcome.objective
-
     own_ray = any(key.startswith("hydra.launcher.ray.init") for key in arguments.typed)
     if arguments.typed.get("hydra/launcher") == "ray" and not own_ray:
         from mcdist.run.ray.cluster import connect
 
         connect(arguments.typed.get("address"))  # else the launcher would start a Ray that reaches out
-    folders = [f"hydra.{kind}.dir={quoted(scratch)}" for kind in ("run", "sweep")]
-    try:
-        run_hydra([*arguments.overrides, *folders, *arguments.flags], str(CONF), job, keep)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip() and not line.startswith("See ")]
-        raise McdistError(f"The settings cannot be read: {' '.join(lines[:4]) or error.__cause__}") from None
-    except ValueError:
-        if not outcomes or any(outcome.objective is not None for outcome in outcomes):
-            raise
-        print("mcdist: no job gave a value, so there is no best one.", file=sys.stderr)
+    with _scratch(arguments, out) as scratch:
+        sign = scratch / "sign" if arguments.launching else None
+        runner = Runner(out, arguments.typed.get("task", ""), str(Path.cwd()), sign)
+        folders = [f"hydra.{kind}.dir={quoted(str(scratch))}" for kind in ("run", "sweep")]
+        try:
+            run_hydra([*arguments.overrides, *folders, *arguments.flags], str(CONF), runner, sweep.keep)
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            lines = [line.strip() for line in str(error).splitlines() if line.strip() and not line.startswith("See ")]
+            raise McdistError(f"The settings cannot be read: {' '.join(lines[:4]) or error.__cause__}") from None
+        except ValueError:  # Optuna's, if every trial failed
+            if not sweep.outcomes or any(outcome.objective is not None for outcome in sweep.outcomes):
+                raise
+            print("mcdist: no job gave a value, so there is no best one.", file=sys.stderr)
+        if sweep.outcomes:
+            sweep.finish(scratch)
     if runner.error:
         raise runner.error
-    return outcomes
-
-
-def _summarise(place: Location, arguments: Arguments, outcomes: list[sweep.Outcome]) -> None:
-    finished = sum(not outcome.error for outcome in outcomes)
-    if finished or not (place / sweep.SUMMARY).is_file():
-        listed = [key for key, value in arguments.typed.items() if "," in value and value[0] != "["]
-        swept = sweep.swept_keys(outcomes, listed)
-        sweep.write_summary(place, outcomes, swept)
-        if finished and arguments.reporting:
-            sweep.write_page(place, outcomes, swept, arguments.typed.get("plot_format", "png"))
-        print(f"\n{finished} of {len(outcomes)} jobs finished. The summary is {place / sweep.SUMMARY}")
-
-
-def _scratch(arguments: Arguments, out: str) -> tempfile.TemporaryDirectory[str]:
-    """For Hydra's own files. Those of a launcher, such as submitit, must be where the other nodes see them."""
-    if not arguments.launching:
-        return tempfile.TemporaryDirectory(prefix="mcdist-")
-    shared = Location.of("." if is_uri(out) else lasting(out))
-    shared.make_folder()
-    return tempfile.TemporaryDirectory(prefix=".hydra-", dir=shared.path)
-
-
-def _run(arguments: Arguments, out: str) -> int:
-    if arguments.sweeping:
-        place = Location.of(lasting(out))
-        optimising = arguments.typed.get("hydra/sweeper", "basic") != "basic"
-        drawn = [sweep.PAGE, f"sweep.{arguments.typed.get('plot_format', 'png')}"] if arguments.reporting else []
-        sweep.check_room(place, [sweep.SUMMARY, *drawn, *([sweep.BEST] if optimising else [])])
-        if arguments.typed.get("overwrite", "").lower() == "true":
-            sweep.refuse_swept_inputs(place, arguments.typed)
-    with _scratch(arguments, out) as scratch:
-        outcomes = _launch(arguments, out, scratch)
-        if outcomes:
-            place = Location.of(lasting(out))
-            _summarise(place, arguments, outcomes)
-            if (best := Path(scratch, sweep.BEST)).is_file():
-                text = without_secrets(best.read_text())
-                sweep.write_file(place, sweep.BEST, text.encode())
-                print(text, end="")
-    return int(any(outcome.error for outcome in outcomes))
+    return int(any(outcome.error for outcome in sweep.outcomes))
 
 
 def _how_to_continue(argv: list[str]) -> str:
@@ -153,7 +114,7 @@ def run(argv: list[str]) -> int:
         return 0
     again = argv
     try:
-        arguments = Arguments.parse(argv)
+        arguments = Arguments(argv)
         with _default_out(arguments) as out:
             again = argv if "out" in arguments.typed else [*argv, f"out={out}"]
             return _run(arguments, out)
@@ -172,7 +133,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     # Imports make a few hundred thousand objects that live for ever; collecting them is wasted time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

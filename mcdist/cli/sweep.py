@@ -1,5 +1,6 @@
-"""A sweep's summary.csv: one row per job and estimator, with the swept settings as columns."""
+"""A sweep's own files: summary.csv, with a row for each job and estimator, and a page."""
 
+import functools
 import json
 import re
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
+from mcdist.cli.arguments import Arguments
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_uri
 from mcdist.io.secrets import without_secrets
@@ -17,6 +19,7 @@ from mcdist.io.tables.write import csv_bytes
 from mcdist.settings.describe import spelt
 from mcdist.settings.groups import plain
 from mcdist.store import released
+from mcdist.store.lasting import lasting
 from mcdist.store.ownership import refuse_foreign
 
 SUMMARY, PAGE = "summary.csv", "report.html"
@@ -46,83 +49,104 @@ class Outcome:
         return self.leads[0]["value"] if self.leads else None
 
 
-def _written(out: Location) -> list[str | None]:
-    mark, summary = out / MARK, out / SUMMARY
-    if not mark.is_file():
-        return []
-    if not mark.size() and summary.is_file() and released.wrote_summary(summary, mark):
-        return [summary.checksum()]
-    return [*mark.read().decode(errors="replace").split()]
+def _cell(value: Any) -> str | None:
+    return None if value is None else without_secrets(value if isinstance(value, str) else json.dumps(value))
 
 
-def check_room(out: Location, names: list[str]) -> None:
-    ours = [None, *_written(out)]
-    refuse_foreign(out, [name for name in names if (out / name).checksum() not in ours], "out")
+class Sweep:
+    def __init__(self, out: str, arguments: Arguments) -> None:
+        self.out, self.arguments, self.typed = out, arguments, arguments.typed
+        self.reporting = self.typed.get("report", "true").lower() != "false"
+        self.plot_format = self.typed.get("plot_format", "png")
+        self.outcomes: list[Outcome] = []
 
+    @functools.cached_property
+    def place(self) -> Location:
+        return Location.of(lasting(self.out))
 
-def refuse_swept_inputs(out: Location, typed: dict[str, str]) -> None:
-    """A job keeps its own inputs, but does not know those of the jobs after it."""
-    swept = [typed[key] for key in ("target", "targets", "behavior") if "," in typed.get(key, "")]
-    for path in re.split(r"""[,()\[\]'"]+""", ",".join(swept)):
-        if "/" in path and not is_uri(path) and out.contains(Location.of(path)):
-            if (Path(path).parent / ".mcdist").is_dir():
+    def check_room(self) -> None:
+        """Refuse, before any job, if the sweep would replace a file of the user's, or an input of a later job."""
+        drawn = [PAGE, f"sweep.{self.plot_format}"] if self.reporting else []
+        self._refuse_foreign([SUMMARY, *drawn, *([BEST] if self.arguments.uses("sweeper") else [])])
+        if self.typed.get("overwrite", "").lower() != "true":
+            return
+        swept = [self.typed[key] for key in ("target", "targets", "behavior") if "," in self.typed.get(key, "")]
+        for path in re.split(r"""[,()\[\]'"]+""", ",".join(swept)):
+            is_inside = "/" in path and not is_uri(path) and self.place.contains(Location.of(path))
+            if is_inside and (Path(path).parent / ".mcdist").is_dir():
                 raise McdistError(f"This sweep reads {path}, which one of its jobs may replace. Choose another out.")
 
+    def keep(self, outcome: Outcome) -> float | None:
+        self.outcomes.append(outcome)
+        if self.arguments.launching:
+            outcome.show()
+        return outcome.objective
 
-def write_file(out: Location, name: str, content: bytes) -> None:
-    check_room(out, [name])
-    out.make_folder()
-    checksums = [*filter(None, _written(out)), xxhash.xxh3_128_hexdigest(content)]
-    (out / MARK).write("\n".join(dict.fromkeys(checksums)).encode())
-    (out / name).write(content)
+    def finish(self, scratch: Path) -> None:
+        """An earlier summary stays if no job has finished."""
+        finished = sum(not outcome.error for outcome in self.outcomes)
+        if finished or not (self.place / SUMMARY).is_file():
+            keys = dict.fromkeys(key for outcome in self.outcomes for key in outcome.overrides)
+            swept = list(filter(self._is_swept, keys))
+            self._write_summary(swept)
+            if finished and self.reporting:
+                self._write_page(swept)
+            print(f"\n{finished} of {len(self.outcomes)} jobs finished. The summary is {self.place / SUMMARY}")
+        if (scratch / BEST).is_file():
+            text = without_secrets((scratch / BEST).read_text())
+            self._write(BEST, text.encode())
+            print(text, end="")
 
+    def _is_swept(self, key: str) -> bool:
+        typed = self.typed.get(key, "")
+        return ("," in typed and typed[0] != "[") or len({repr(job.overrides.get(key)) for job in self.outcomes}) > 1
 
-def _cell(value: Any) -> str | None:
-    if value is None:
-        return None
-    return without_secrets(value if isinstance(value, str) else json.dumps(value))
+    def _checksums(self) -> list[Any]:
+        mark, summary = self.place / MARK, self.place / SUMMARY
+        if mark.size() == 0 and summary.is_file() and released.wrote_summary(summary, mark):
+            return [summary.checksum()]
+        return mark.read().decode(errors="replace").split() if mark.is_file() else []
 
+    def _refuse_foreign(self, names: list[str]) -> None:
+        ours = [None, *self._checksums()]
+        refuse_foreign(self.place, [name for name in names if (self.place / name).checksum() not in ours], "out")
 
-def swept_keys(outcomes: list[Outcome], typed_with_commas: list[str]) -> list[str]:
-    keys = dict.fromkeys(key for outcome in outcomes for key in outcome.overrides)
-    return [key for key in keys if key in typed_with_commas or len({repr(o.overrides.get(key)) for o in outcomes}) > 1]
+    def _write(self, name: str, content: bytes) -> None:
+        self._refuse_foreign([name])
+        self.place.make_folder()
+        checksums = dict.fromkeys([*self._checksums(), xxhash.xxh3_128_hexdigest(content)])
+        (self.place / MARK).write("\n".join(checksums).encode())
+        (self.place / name).write(content)
 
+    def _write_summary(self, swept: list[str]) -> None:
+        rows = []
+        for outcome in self.outcomes:
+            settings = {key: _cell(outcome.overrides.get(key)) for key in swept}
+            error = outcome.error and outcome.error.splitlines()[0]
+            one_target = len({row["target"] for row in outcome.rows}) == 1
+            for own in outcome.rows or [dict.fromkeys(("estimator", "value", "stderr", "exact"))]:
+                row = {name: value for name, value in own.items() if name != "target" or not one_target}
+                # The settings come first, and win over a column of the same name.
+                rows.append({"job": outcome.number, **settings, **row, **settings, "error": error})
+        names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "error")
+        self._write(SUMMARY, csv_bytes(pa.table({name: [row.get(name) for row in rows] for name in names})))
 
-def write_page(out: Location, outcomes: list[Outcome], swept: list[str], plot_format: str) -> None:
-    """The value against what was swept."""
-    from mcdist.report import canvas, comparison, page
-    from mcdist.report.summary import Table
-    from mcdist.report.words import interval, rounded
+    def _write_page(self, swept: list[str]) -> None:
+        from mcdist.report import canvas, curves, page, words
 
-    others = [key for key in swept if key != "target"]
-    rows, cells = [], [["job", *others, "target", "value", "interval"]]
-    for outcome in outcomes:
-        settings = {key: plain(outcome.overrides.get(key)) for key in swept}
-        first = [str(outcome.number), *(spelt(settings[key]) for key in others)]
-        for lead in outcome.leads:
-            rows.append({**lead, "job": outcome.number, **settings})
-            bounds = None if lead["low"] is None else [lead["low"], lead["high"]]
-            value = rounded(lead["value"], 0 if bounds and bounds[0] == bounds[1] else lead["stderr"])
-            cells.append([*first, lead["target"], value, interval(bounds)])
-        if outcome.error:
-            cells.append([*first, "", "failed", outcome.error.splitlines()[0][:100]])
-    figure = canvas.styled(comparison.sweep(rows, swept))
-    parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(Table(cells))]
-    write_file(out, f"sweep.{plot_format}", canvas.encoded(figure, plot_format))
-    write_file(out, PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())
-
-
-def write_summary(out: Location, outcomes: list[Outcome], swept: list[str]) -> None:
-    blank = dict.fromkeys(("estimator", "value", "stderr", "exact"))
-    rows = []
-    for outcome in outcomes:
-        settings = {key: _cell(outcome.overrides.get(key)) for key in swept}
-        error = outcome.error and outcome.error.splitlines()[0]
-        one_target = len({row["target"] for row in outcome.rows}) == 1
-        for own in outcome.rows or [blank]:
-            row = {name: value for name, value in own.items() if name != "target" or not one_target}
-            # The settings come first, and win over a column of the same name.
-            rows.append({"job": outcome.number, **settings, **row, **settings, "error": error})
-    names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "error")
-    table = pa.table({name: [row.get(name) for row in rows] for name in names})
-    write_file(out, SUMMARY, csv_bytes(table))
+        others = [key for key in swept if key != "target"]
+        rows, cells = [], [["job", *others, "target", "value", "interval"]]
+        for outcome in self.outcomes:
+            settings = {key: plain(outcome.overrides.get(key)) for key in swept}
+            first = [str(outcome.number), *(spelt(settings[key]) for key in others)]
+            for lead in outcome.leads:
+                rows.append({**lead, "job": outcome.number, **settings})
+                bounds = None if lead["low"] is None else [lead["low"], lead["high"]]
+                value = words.rounded(lead["value"], 0 if bounds and bounds[0] == bounds[1] else lead["stderr"])
+                cells.append([*first, lead["target"], value, words.interval(bounds)])
+            if outcome.error:
+                cells.append([*first, "", "failed", outcome.error.splitlines()[0][:100]])
+        figure = canvas.styled(curves.sweep(rows, swept))
+        parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(cells)]
+        self._write(f"sweep.{self.plot_format}", canvas.encoded(figure, self.plot_format))
+        self._write(PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())

@@ -7,21 +7,16 @@ from typing import Any
 from mcdist.core.model import Process, Space
 from mcdist.errors import McdistError
 from mcdist.exact.discount import discount_horizon
-from mcdist.io.locations import Location, is_uri
 from mcdist.problems.base import Problem
 from mcdist.settings.groups import Settings
-from mcdist.store.lasting import lasting
+from mcdist.store.lasting import find
 from mcdist.store.manifest import Origin
 
 ALREADY_MADE = "does not apply to data, whose episodes are already made."
 
 
 def find_place(given: Any) -> str | None:
-    """The path or URI of data, which may be where an earlier Ray job put it."""
-    if not isinstance(given, str | os.PathLike):
-        return None
-    place = Location.of(given)
-    return os.fspath(given) if is_uri(given) or place.is_file() or place.is_folder() else lasting(os.fspath(given))
+    return find(os.fspath(given)) if isinstance(given, str | os.PathLike) else None
 
 
 def wants_estimate(settings: Settings) -> bool:

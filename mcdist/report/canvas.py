@@ -1,7 +1,9 @@
 """What all pictures share. Importing this imports matplotlib, so only a run that draws does."""
 
 import io
+import itertools
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,20 +13,18 @@ from matplotlib import font_manager, rcParams, ticker
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.legend import Legend
 from matplotlib.text import Text
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 FONT, FONT_SIZE = "DejaVu Sans", 12  # it comes with Matplotlib
-MOST_PANELS = 6
 
 
-def panels(count: int, width: float = 8.5, height: float = 4.8, **options: Any) -> tuple[Figure, list[Any]]:
+def panels(title: str, count: int = 1, height: float = 4.8, **options: Any) -> tuple[Figure, list[Any]]:
     columns = min(count, 3)
     rows = -(-count // columns)
-    size = (width, height) if count == 1 else (min(width, 5.2) * columns, 0.85 * height * rows)
-    figure = Figure(size, layout="constrained")
+    figure = Figure((8.5, height) if count == 1 else (5.2 * columns, 0.85 * height * rows), layout="constrained")
+    figure.suptitle(title)
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
     for spare in axes[count:]:
         spare.remove()
@@ -42,22 +42,6 @@ def shortened(name: str, most: int = 32) -> str:
     return _drawable(name if len(name) <= most else "…" + name[1 - most :])
 
 
-def _short(value: float, _: Any) -> str:
-    return (
-        f"{value:g}"
-        if 1e-3 <= value < 1e4
-        else f"{value:.0e}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
-    )
-
-
-def logarithmic(axes: Any, which: str, label: str) -> None:
-    axes.set(**{f"{which}scale": "log", f"{which}label": label})
-    axis = getattr(axes, f"{which}axis")
-    axis.set_major_formatter(ticker.FuncFormatter(_short))
-    axis.set_minor_locator(ticker.NullLocator())
-    axis.set_minor_formatter(ticker.NullFormatter())
-
-
 def column(table: pa.Table, name: str) -> np.ndarray:
     return np.asarray(table[name].cast(pa.float64()))
 
@@ -72,36 +56,28 @@ def groups(table: pa.Table, *keys: str) -> dict[str, pa.Table]:
     return {name: table.filter(pc.equal(names, name)) for name in names.unique().to_pylist()}
 
 
-def _style_text(text: Text) -> None:
-    """Plain text, so that a $ in a user's label stays a $."""
-    size = float(text.get_fontsize()) * FONT_SIZE / rcParams["font.size"]
-    text.set(usetex=False, parse_math=False, fontfamily=FONT, fontsize=size)
-    text.set_text(_drawable(text.get_text()))
+def coloured(series: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
+    return zip(series, series.values(), itertools.cycle(COLOURS), strict=False)
 
 
 def _legend_below(figure: Figure) -> None:
     """One legend for all panels, where it hides no data."""
     keys: dict[str, Any] = {}
     for axes in figure.axes:
-        handles, labels = axes.get_legend_handles_labels()
-        keys |= {label: handle for label, handle in zip(labels, handles, strict=True) if label not in keys}
-        if legend := axes.get_legend():
-            legend.remove()
-    if keys and not figure.legends:
-        fitting = int(figure.get_figwidth() * 10.5 // (max(map(len, keys)) + 7))
-        below: dict[str, Any] = {"loc": "outside lower center", "ncols": max(fitting, 1), "fontsize": "small"}
-        figure.legend(list(keys.values()), list(keys), **below)
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
+            keys.setdefault(label, handle)
+    if keys:
+        fitting = max(int(figure.get_figwidth() * 10.5 // (max(map(len, keys)) + 7)), 1)
+        figure.legend(keys.values(), keys, loc="outside lower center", ncols=fitting, fontsize="small", frameon=False)
 
 
 def styled(figure: Figure) -> Figure:
     """Style each part by itself: Matplotlib's rcParams belong to the host program, and to all its threads."""
     _legend_below(figure)
-    if title := figure.get_suptitle():
-        figure.suptitle(textwrap.fill(title, int(8.5 * figure.get_figwidth())))
-    for text in set(figure.findobj(Text)):
-        _style_text(text)
-    for legend in figure.findobj(Legend):
-        legend.set_frame_on(False)
+    figure.suptitle(textwrap.fill(figure.get_suptitle(), int(8.5 * figure.get_figwidth())))
+    for text in set(figure.findobj(Text)):  # plain text, so that a $ in a user's label stays a $
+        size = float(text.get_fontsize()) * FONT_SIZE / rcParams["font.size"]
+        text.set(text=_drawable(text.get_text()), usetex=False, parse_math=False, fontfamily=FONT, fontsize=size)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=FONT_SIZE, labelfontfamily=FONT)
@@ -115,7 +91,7 @@ def styled(figure: Figure) -> Figure:
 def encoded(figure: Figure, kind: str) -> bytes:
     """As PNG, PDF or SVG."""
     buffer = io.BytesIO()
-    if kind == "png":
+    if kind == "png":  # savefig would lay the figure out twice
         figure.set_dpi(110)
         FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})
     else:

@@ -1,39 +1,57 @@
-"""Pictures against the number of episodes."""
+"""Pictures of curves: against the number of episodes, the return, or what was swept."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from mcdist.estimators.gate import normal_quantile
-from mcdist.report.canvas import COLOURS, MOST_PANELS, column, groups, logarithmic, panels, shortened
+from mcdist.report.canvas import COLOURS, coloured, column, groups, panels, shortened
 from mcdist.report.words import level, subject
+from mcdist.results.record import Row
 from mcdist.results.tasks import Control, Evaluation, Study
 
-EPISODES = "Episodes (log scale)"
+MOST_PANELS = 6
+TAIL = 0.002  # of the returns, left out of the axis at each end, so that a few extreme ones do not flatten the rest
 
 
-def _by_target(
-    result: Evaluation | Study, table: pa.Table, title: str, **options: Any
-) -> tuple[Figure, Iterator[tuple[Any, str, pa.Table]]]:
-    parts = list(groups(table, "target").items())[:MOST_PANELS]
-    figure, axes = panels(len(parts), **options)
+def _power_of_ten(value: float, _: Any) -> str:
+    return f"{value:g}" if 1e-3 <= value < 1e4 else re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.0e}")
+
+
+def _logarithmic(panel: Any, which: str = "x", label: str = "Episodes") -> None:
+    panel.set(**{f"{which}scale": "log", f"{which}label": f"{label} (log scale)"})
+    axis = getattr(panel, f"{which}axis")
+    axis.set(major_formatter=_power_of_ten, minor_locator=ticker.NullLocator(), minor_formatter=ticker.NullFormatter())
+
+
+def _by_target(result: Evaluation | Study, title: str, **options: Any) -> tuple[Figure, list[tuple[Any, str, Any]]]:
+    """A panel for each target, with its name and its rows of `curves`."""
+    parts = list(groups(result.curves, "target").items())[:MOST_PANELS]
+    figure, axes = panels(f"{title}, on {shortened(subject(result))}", len(parts), **options)
     for panel, (name, _) in zip(axes, parts, strict=True):
         panel.set_title(shortened(name))
-        logarithmic(panel, "x", EPISODES)
-    figure.suptitle(f"{title}, on {shortened(subject(result))}")
-    return figure, ((panel, name or result.target, rows) for panel, (name, rows) in zip(axes, parts, strict=True))
+        _logarithmic(panel)
+    return figure, [(panel, name or result.target, rows) for panel, (name, rows) in zip(axes, parts, strict=True)]
 
 
 def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table, np.ndarray, str]]:
-    for i, (name, rows) in enumerate(groups(table, "estimator", "visits").items()):
+    """Each estimator's label, rows, episodes and colour."""
+    for name, rows, colour in coloured(groups(table, "estimator", "visits")):
         label = f"{name}-visit" if name.endswith(("first", "every")) else name
-        yield label.replace("_", " "), rows, column(rows, "episodes"), COLOURS[i % len(COLOURS)]
+        yield label.replace("_", " "), rows, column(rows, "episodes"), colour
 
 
-def _truth(panel: Any, value: float | None, label: str = "exact") -> None:
+def _band(panel: Any, episodes: np.ndarray, low: Any, middle: Any, high: Any, colour: str, label: str) -> None:
+    panel.plot(episodes, middle, color=colour, label=label, marker="o" if len(episodes) < 40 else None, markersize=4)
+    panel.fill_between(episodes, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def _truth(panel: Any, value: float | None, label: str | None = "exact") -> None:
     if value is not None:
         panel.axhline(value, color="black", linestyle="--", linewidth=1.2, zorder=1.5, label=label)
 
@@ -51,16 +69,16 @@ def _frame(panel: Any, table: pa.Table, truth: float | None) -> None:
 
 
 def convergence(result: Evaluation) -> Figure:
-    figure, parts = _by_target(result, result.tables["curves"], "The estimate as episodes add up")
+    figure, parts = _by_target(result, "The estimate as episodes add up")
     for panel, target, table in parts:
-        exact = result.targets.get(target, result).exact
-        for i, (name, rows, n, colour) in enumerate(_series(table)):
+        first = next(iter(groups(table, "estimator", "visits").values()))
+        n, low, high = (column(first, name) for name in ("episodes", "guaranteed_low", "guaranteed_high"))
+        if np.isfinite(low).any():
+            panel.fill_between(n, low, high, color="0.9", label=f"guaranteed {level(result)} interval")
+        for name, rows, n, colour in _series(table):
             value, margin = column(rows, "value"), normal_quantile(result.confidence) * column(rows, "stderr")
-            low, high = column(rows, "guaranteed_low"), column(rows, "guaranteed_high")
-            if i == 0 and np.isfinite(low).any():
-                panel.fill_between(n, low, high, color="0.9", label=f"guaranteed {level(result)} interval")
-            panel.plot(n, value, color=colour, label=name, marker="o" if len(n) < 10 else None)
-            panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
+            _band(panel, n, value - margin, value, value + margin, colour, name)
+        exact = result.targets.get(target, result).exact
         _truth(panel, exact)
         _frame(panel, table, exact)
         panel.set_ylabel("Value of the start")
@@ -68,40 +86,32 @@ def convergence(result: Evaluation) -> Figure:
 
 
 def error(result: Study) -> Figure | None:
-    measure = "variance" if result.exact is None else "mse"
-    if not (column(result.tables["curves"], measure) > 0).any():
+    measure, title = ("variance", "Variance") if result.exact is None else ("mse", "Mean squared error")
+    if not (column(result.curves, measure) > 0).any():
         return None
-    title = "Variance" if result.exact is None else "Mean squared error"
-    figure, parts = _by_target(result, result.tables["curves"], f"{title} over {result.run_count:,} runs", sharey=True)
+    figure, parts = _by_target(result, f"{title} over {result.run_count:,} runs", sharey=True)
     for panel, target, table in parts:
         for name, rows, n, colour in _series(table):
-            value, margin = (
-                column(rows, measure),
-                normal_quantile(result.confidence) * np.nan_to_num(column(rows, "mse_stderr")),
-            )
-            value = np.where(value > 1e-24, value, np.nan)
+            value = np.where(column(rows, measure) > 1e-24, column(rows, measure), np.nan)
+            margin = normal_quantile(result.confidence) * np.nan_to_num(column(rows, "mse_stderr"))
             bars = (np.minimum(margin, 0.9 * value), margin) if len(n) < 40 else None
-            panel.errorbar(
-                n, value, bars, color=colour, label=name, marker="o" if bars else None, markersize=4, capsize=2
-            )
+            panel.errorbar(n, value, bars, fmt="o-" if bars else "-", color=colour, label=name, markersize=4, capsize=2)
         if target == result.target and (variance := (result.variance or {}).get("ordinary")):
-            panel.plot(
-                n, variance / n, "k--", linewidth=1.2, label=f"exact for ordinary, first visits: {variance:.5g} / n"
-            )
-        logarithmic(panel, "y", f"{title} (log scale)")
+            label = f"exact for ordinary, first visits: {variance:.5g} / n"
+            panel.plot(n, variance / n, "k--", linewidth=1.2, label=label)
+        _logarithmic(panel, "y", title)
     return figure
 
 
 def bias(result: Study) -> Figure | None:
     if result.exact is None:
         return None
-    figure, parts = _by_target(result, result.tables["curves"], f"Bias over {result.run_count:,} runs", sharey=True)
+    figure, parts = _by_target(result, f"Bias over {result.run_count:,} runs", sharey=True)
     for panel, _, table in parts:
         for name, rows, n, colour in _series(table):
             value, margin = column(rows, "bias"), normal_quantile(result.confidence) * column(rows, "bias_stderr")
-            panel.plot(n, value, color=colour, label=name, marker="o" if len(n) < 40 else None, markersize=4)
-            panel.fill_between(n, value - margin, value + margin, color=colour, alpha=0.2, linewidth=0)
-        panel.axhline(0, color="black", linestyle="--", linewidth=1.2)
+            _band(panel, n, value - margin, value, value + margin, colour, name)
+        _truth(panel, 0, None)
         panel.set_ylabel(f"Mean error, with its {level(result)} band")
     return figure
 
@@ -109,7 +119,7 @@ def bias(result: Study) -> Figure | None:
 def coverage(result: Study) -> Figure | None:
     if result.exact is None:
         return None
-    figure, parts = _by_target(result, result.tables["curves"], f"How the {level(result)} intervals fare", sharey=True)
+    figure, parts = _by_target(result, f"How the {level(result)} intervals fare", sharey=True)
     for panel, _, table in parts:
         for name, rows, n, colour in _series(table):
             panel.plot(n, 100 - 100 * column(rows, "withheld_share"), ":", color=colour, label=f"{name}: given")
@@ -123,44 +133,80 @@ def coverage(result: Study) -> Figure | None:
 
 
 def runs(result: Study) -> Figure:
-    table = next(iter(groups(result.tables["traces"], "target").values()))
+    table = next(iter(groups(result.traces, "target").values()))
     series = list(_series(table))[:MOST_PANELS]
-    figure, axes = panels(len(series), height=5.4, sharey=True)
+    figure, axes = panels(f"The first runs, on {shortened(subject(result))}", len(series), 5.4, sharey=True)
     for panel, (name, rows, _, _) in zip(axes, series, strict=True):
         traces = groups(rows, "run").values()
         for trace in traces:
             panel.plot(column(trace, "episodes"), column(trace, "value"), linewidth=1.3)
         _truth(panel, result.exact)
-        logarithmic(panel, "x", EPISODES)
+        _logarithmic(panel)
         panel.set(title=f"{name}: {len(traces)} runs", ylabel="Estimate")
     _frame(axes[0], table, result.exact)
-    figure.suptitle(f"The first runs, on {shortened(subject(result))}")
     return figure
+
+
+LEARNING = {
+    "sampled_return": "Mean return while exploring",
+    "exact": "Exact value of the greedy policy",
+    "suboptimal_states": "States with a wrong action",
+}
 
 
 def learning(result: Control) -> Figure | None:
     if "curves" not in result.tables:
         return None
-    table, optimal = result.tables["curves"], result.optimal
-    scored = table["sampled_return"].null_count == len(table)
-    counted = table["suboptimal_states"].null_count < len(table)
-    figure, axes = panels(1 + counted, height=5.4)
-    for colour, (method, rows) in zip(COLOURS, groups(table, "method").items(), strict=False):
-        for panel, name in zip(axes, ("exact" if scored else "sampled_return", "suboptimal_states"), strict=False):
+    known = [name for name in LEARNING if result.curves[name].null_count < len(result.curves)] or ["exact"]
+    figure, axes = panels(f"Learning: {shortened(subject(result), 40)}", len(known), 5.4)
+    for panel, name in zip(axes, known, strict=True):
+        for method, rows, colour in coloured(groups(result.curves, "method")):
             episodes = np.unique(column(rows, "episodes"))
             by_run = column(rows, name).reshape(-1, len(episodes))
             low, middle, high = np.quantile(by_run, [0.1, 0.5, 0.9], axis=0)
             label = method if len(by_run) == 1 else f"{method}: the median and middle 80% of {len(by_run):,} runs"
-            panel.plot(episodes, middle, color=colour, label=label, marker="o", markersize=3)
-            panel.fill_between(episodes, low, high, color=colour, alpha=0.2, linewidth=0)
-    _truth(axes[0], optimal, "optimal")
-    labels = (
-        "Exact value of the greedy policy" if scored else "Mean return while exploring",
-        "States with a wrong action",
-    )
-    for panel, label in zip(axes, labels, strict=False):
-        logarithmic(panel, "x", EPISODES)
-        panel.set_ylabel(label)
-    axes[0].legend(fontsize="small", loc="lower right")
-    figure.suptitle(f"Learning: {subject(result)[-40:]}")
+            _band(panel, episodes, low, middle, high, colour, label)
+        _logarithmic(panel)
+        panel.set_ylabel(LEARNING[name])
+    _truth(axes[0], result.optimal, "optimal")
+    return figure
+
+
+def returns(result: Evaluation) -> Figure | None:
+    if not result.tables.get("returns"):
+        return None
+    title = f"The return on {shortened(subject(result), 24)}, with quantiles and {level(result)} intervals"
+    figure, (panel,) = panels(title)
+    ends = []
+    for name, rows, colour in coloured(groups(result.returns, "target")):
+        value, cumulative, label = column(rows, "value"), column(rows, "cumulative"), shortened(name or result.target)
+        panel.step(np.append(value[0], value), np.append(0, cumulative), where="post", color=colour, label=label)
+        ends += value[np.searchsorted(cumulative, [TAIL, 1 - TAIL])].tolist()
+        for share, found in result.targets.get(name, result).quantiles.items():
+            panel.plot(found.value, share, "o", color=colour)
+            panel.plot(found.interval or [], [share] * len(found.interval or []), "|-", color=colour, markersize=10)
+            ends += found.interval or [found.value]
+    if margin := 0.05 * (max(ends) - min(ends)):
+        panel.set_xlim(min(ends) - margin, max(ends) + margin)
+    panel.set(xlabel="Return of an episode", ylabel="Share of episodes with at most that")
+    return figure
+
+
+def sweep(rows: list[Row], swept: list[str]) -> Figure:
+    """Each job's value against the first setting that was swept, with a line for each case of the others."""
+    across, *others = sorted(swept, key=lambda key: key == "seed") or ["job"]
+    if len({row["target"] for row in rows}) > 1 and "target" not in swept:
+        others.append("target")
+    is_number = all(type(row[across]) in (int, float) for row in rows)
+    lines: dict[str, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: row[across]) if is_number else rows:
+        lines.setdefault(", ".join(f"{key}={row[key]}" for key in others), []).append(row)
+    figure, (panel,) = panels(f"The value against {across}")
+    for name, line, colour in coloured(lines):
+        x = [row[across] if is_number else shortened(str(row[across])) for row in line]
+        value, low, high = (np.array([row[key] for row in line], float) for key in ("value", "low", "high"))
+        label = shortened(name, 60) if 1 < len(lines) <= len(COLOURS) else None
+        bars = np.abs([value - low, high - value])
+        panel.errorbar(x, value, bars, fmt="o-" if is_number else "o", color=colour, label=label, capsize=3)
+    panel.set(xlabel=across, ylabel="Value, with its interval")
     return figure

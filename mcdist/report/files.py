@@ -2,10 +2,10 @@
 
 import csv
 import functools
+import itertools
 import json
-import os
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +18,8 @@ from mcdist.io.tables.write import csv_bytes
 from mcdist.results.base import Result
 from mcdist.results.tasks import RESULTS
 from mcdist.settings.groups import OutputSettings
-from mcdist.store.folder import FORMAT, RESULT, RunFolder
-from mcdist.store.lasting import lasting
+from mcdist.store.folder import RESULT, RunFolder
+from mcdist.store.packing import stored_json
 from mcdist.store.spool import Spool, Tables
 
 R = TypeVar("R", bound=Result)
@@ -61,19 +61,15 @@ def _read_policy(file: Location) -> pa.Table:
     return pa.table({**labels, "probability": np.concatenate([rows.numbers("probability") for rows in batches])})
 
 
-def _write_parquet(file: Location, source: Any) -> None:
+def _write_parquet(file: Location, parts: Iterator[pa.Table]) -> None:
     import pyarrow.parquet as pq
 
-    with file.publish() as stream:
-        writer = None
-        for table in source.tables() if isinstance(source, Spool) else [source]:
-            coded = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-            writer = writer or pq.ParquetWriter(
-                stream, table.schema, use_dictionary=coded, store_schema=False, write_statistics=["run", "episodes"]
-            )
-            writer.write_table(table)
-        assert writer is not None
-        writer.close()
+    first = next(parts)
+    coded = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
+    options = {"use_dictionary": coded, "store_schema": False, "write_statistics": ["run", "episodes"]}
+    with file.publish() as stream, pq.ParquetWriter(stream, first.schema, **options) as writer:
+        for part in itertools.chain([first], parts):
+            writer.write_table(part)
 
 
 def write(result: Result, folder: RunFolder, output: OutputSettings) -> None:
@@ -84,11 +80,10 @@ def write(result: Result, folder: RunFolder, output: OutputSettings) -> None:
         if name == "policy":
             file.write(csv_bytes(result.tables[name]))
         else:
-            _write_parquet(file, sources[name] if name in spooled else result.tables[name])
+            _write_parquet(file, sources[name].tables() if name in spooled else iter([result.tables[name]]))
     folder.staged(RESULT).write(json.dumps(result.document, indent=1, allow_nan=False).encode())
     folder.replace_result([_file(name) for name in sources])
-    for name in spooled:
-        sources[name] = _reader(folder.place, name)
+    sources |= {name: _reader(folder.place, name) for name in spooled}
     if output.report:
         _draw(result, folder, output.plot_format)
 
@@ -106,33 +101,18 @@ def _draw(result: Result, folder: RunFolder, plot_format: str) -> None:
     folder.add(free)
 
 
-def load(folder: str | os.PathLike[str]) -> Result:
-    place = Location.of(folder)
+def load(place: Location) -> Result:
     if not (place / RESULT).is_file():
-        place = Location.of(lasting(os.fspath(folder)))  # where a Ray job put it
-    return _load(place)
-
-
-def _load(place: Location) -> Result:
-    file = place / RESULT
-    if not file.is_file():
-        raise McdistError(
-            f"{place} holds no finished run: it has no {RESULT}. A sweep's runs are in its folders 0, 1, ..."
-        )
-    try:
-        document = json.loads(file.read())
-        if document["format"] > FORMAT:
-            raise McdistError(f"{file} has format {document['format']}, from a newer mcdist. Upgrade to read it.")
+        raise McdistError(f"{place} holds no finished run, with a {RESULT}. A sweep's are in its folders 0, 1, ...")
+    with stored_json(place / RESULT, ", or is not a result of mcdist.") as document:
         result, tables = RESULTS[document["task"]].from_document(document), document["tables"]
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        raise McdistError(f"{file} is damaged, or is not a result of mcdist.") from None
     result.tables, result.out = Tables({name: _reader(place, name) for name in tables}), place
     return result
 
 
 def reopen(kind: type[R], folder: RunFolder, output: OutputSettings) -> R:
     """The finished run that `out` already holds."""
-    result = _load(folder.place)
+    result = load(folder.place)
     for name in (RESULT, *map(_file, result.tables)):
         if folder.is_foreign(name):
             raise McdistError(f"{folder.place / name} is damaged, or was edited. Move or delete it to run again.")

@@ -2,6 +2,8 @@
 
 import base64
 import html
+import inspect
+import re
 import shlex
 import threading
 from collections.abc import Iterable, Mapping
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mcdist.envs import MAKERS
 from mcdist.errors import McdistError, unknown
 from mcdist.report.summary import Heading, Table, details
 from mcdist.report.verdict import verdict
@@ -40,9 +43,9 @@ STYLE = """
 
 
 def _figure(result: Result, name: str) -> "Figure | None":
-    from mcdist.report import canvas, comparison, curves, distribution, maps
+    from mcdist.report import canvas, comparison, curves, maps
 
-    draw = next(getattr(module, name) for module in (comparison, curves, distribution, maps) if hasattr(module, name))
+    draw = next(getattr(module, name) for module in (comparison, curves, maps) if hasattr(module, name))
     with np.errstate(all="ignore"):
         drawn = draw(result)
     return drawn and canvas.styled(drawn)
@@ -72,25 +75,15 @@ def pictures(result: Result, kind: str = "png") -> dict[str, bytes]:
         return {name: canvas.encoded(drawn, kind) for name, drawn in figures.items() if drawn}
 
 
-def given_settings(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Those that bear on the result and differ from their defaults, as they are typed."""
-    defaults = {**DEFAULTS, "task": "evaluate", "visits": None if settings["task"] == "control" else "first"}
-    chosen = {key: value for key, value in settings.items() if key not in MAY_DIFFER and value != defaults.get(key)}
-    if env := chosen.pop("states_of", None):
-        chosen["env"] = env
-    return {key: spelt(value) for key, value in flattened(chosen) if value is not None or not key.startswith("env.")}
-
-
-def tagged(tag: str, texts: Iterable[str]) -> str:
+def _tagged(tag: str, *texts: str) -> str:
     return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
 
 def as_html(piece: str | Table) -> str:
-    if not isinstance(piece, Table):
-        return tagged("h2" if isinstance(piece, Heading) else "p", [piece])
-    head, *rows = piece.rows
-    cells = "".join(f"<tr>{tagged('td', row)}</tr>\n" for row in rows)
-    return f'<div class="scroll"><table>\n<tr>{tagged("th", head)}</tr>\n{cells}</table></div>'
+    if isinstance(piece, str):
+        return _tagged("h2" if isinstance(piece, Heading) else "p", piece)
+    cells = "".join(f"<tr>{_tagged('td', *row)}</tr>\n" for row in piece[1:])
+    return f'<div class="scroll"><table>\n<tr>{_tagged("th", *piece[0])}</tr>\n{cells}</table></div>'
 
 
 def image(name: str, png: bytes) -> str:
@@ -100,10 +93,10 @@ def image(name: str, png: bytes) -> str:
 def _content(result: Result, drawn: Mapping[str, bytes]) -> list[str]:
     pieces, below = details(result)
     return [
-        f'<div class="verdict">{tagged("p", verdict(result))}</div>',
+        f'<div class="verdict">{_tagged("p", *verdict(result))}</div>',
         *(image(name, png) for name, png in drawn.items()),
         *map(as_html, pieces),
-        f'<div class="notes">{tagged("p", below)}</div>',
+        f'<div class="notes">{_tagged("p", *below)}</div>',
     ]
 
 
@@ -121,21 +114,41 @@ def document(title: str, parts: Iterable[str]) -> str:
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
-{tagged("title", [title])}
+{_tagged("title", title)}
 <body style="margin: 0 1rem">
-{_styled([tagged("h1", [title]), *parts])}
+{_styled([_tagged("h1", title), *parts])}
 </html>
 """
 
 
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that bear on the result and differ from their defaults, under their dotted names."""
+    defaults = {**DEFAULTS, "task": "evaluate", "visits": None if settings["task"] == "control" else "first"}
+    chosen = {key: value for key, value in settings.items() if key not in MAY_DIFFER and value != defaults.get(key)}
+    if env := chosen.pop("states_of", None):
+        chosen["env"] = env
+    return {key: value for key, value in flattened(chosen) if value is not None or not key.startswith("env.")}
+
+
+def _command(settings: Mapping[str, Any]) -> str | None:
+    """None if the run was given an object of Python, of which the settings hold only a description."""
+    words = [f"{key}={spelt(value)}" for key, value in _given(settings).items()]
+    env = settings.get("env", {})
+    if list(env) == ["name"]:  # so it was an object, unless that name is all that a built-in env takes
+        if env["name"] not in MAKERS or inspect.signature(MAKERS[env["name"]]).parameters:
+            return None
+    can_be_typed = all(re.match(r"[\w.]+=", word) and not re.search(r"<.*>|__main__:|:\w+\(", word) for word in words)
+    return shlex.join(["mcdist", *words]) if can_be_typed else None
+
+
 def whole(result: Result, drawn: Mapping[str, bytes]) -> str:
-    settings = given_settings(result.settings)
-    command = shlex.join(["mcdist", *(f"{key}={value}" for key, value in settings.items())])
+    command = _command(result.settings)
+    in_python = f"Call mcdist.{result.task} on the same Python objects, with these settings."
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     reproducing = [
-        tagged("h2", ["To reproduce it"]),
-        f"<pre>{tagged('code', [command])}</pre>",
-        as_html(Table([["setting", "value"], *map(list, settings.items())])),
-        f'<div class="notes">{tagged("p", [versions])}</div>',
+        _tagged("h2", "To reproduce it"),
+        f"<pre>{_tagged('code', command)}</pre>" if command else as_html(in_python),
+        as_html([["setting", "value"], *([key, spelt(value)] for key, value in _given(result.settings).items())]),
+        f'<div class="notes">{_tagged("p", versions)}</div>',
     ]
     return document(f"mcdist {result.task}: {subject(result)}", [*_content(result, drawn), *reproducing])

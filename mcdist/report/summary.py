@@ -1,13 +1,12 @@
 """A result's details, as lines and tables that both the terminal and the page show."""
 
-import functools
 import textwrap
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from mcdist.errors import printable
 from mcdist.report.verdict import verdict
-from mcdist.report.words import behavior_name, error_of, interval, level, number, rounded, subject, within
+from mcdist.report.words import behavior_name, error_of, interval, level, number, rounded, subject, within, yardstick
 from mcdist.results.base import Result
 from mcdist.results.estimates import Estimate, Learned, TargetValue
 from mcdist.results.tasks import Control, Evaluation, Solution, Study
@@ -19,60 +18,47 @@ class Heading(str):
     pass
 
 
-@dataclass
-class Table:
-    rows: list[list[str]]  # the first has the headings
-
-
-@dataclass
-class Remark:
+class Remark(NamedTuple):
     """Said once, below all the tables, however many estimates it is about."""
 
-    opening: str
-    about: str
     text: str
+    about: str = ""
+    opening: str = "No error bar for {}: "
 
 
-Piece = str | Table | Remark
+Table = list[list[str]]  # the first row has the headings
+Pieces = Iterator[str | Table | Remark]
 
 
-def _estimates(
-    result: Result, estimates: dict[str, Estimate], heading: str = "estimator", whose: str = ""
-) -> Iterator[Piece]:
+def _estimates(result: Result, estimates: dict[str, Estimate], heading: str = "estimator", whose: str = "") -> Pieces:
     rows = [[heading, "value", "stderr", f"{level(result)} interval (approximate)"]]
     for name, estimate in estimates.items():
         value, stderr = (rounded(x, estimate.stderr, DIGITS) for x in (estimate.value, estimate.stderr))
         value += " (impossible)" if estimate.impossible else ""
         rows.append([name, value, "withheld" if estimate.withheld else stderr, interval(estimate.interval, DIGITS)])
         if estimate.withheld:
-            yield Remark("No error bar for {}: ", whose or name, estimate.withheld)
+            yield Remark(estimate.withheld, whose or name)
         elif estimate.assumes:
-            yield Remark("Assumed for {}: ", whose or name, estimate.assumes)
-    yield Table(rows)
+            yield Remark(estimate.assumes, whose or name, "Assumed for {}: ")
+    yield rows
 
 
-def _quantiles(result: Evaluation, target: TargetValue) -> Iterator[Piece]:
-    rows = [
-        [
-            "quantile",
-            "return",
-            f"{level(result)} interval",
-            f"mean {'beyond' if result.minimize else 'up to'} it (CVaR)",
-        ]
-    ]
+def _quantiles(result: Evaluation, target: TargetValue) -> Pieces:
+    side = "beyond" if result.minimize else "up to"
+    rows = [["quantile", "return", f"{level(result)} interval", f"mean {side} it (CVaR)"]]
     for share, found in target.quantiles.items():
         value = rounded(found.value, error_of(found.interval), DIGITS)
         rows.append([f"{share:g}", value, interval(found.interval, DIGITS), rounded(found.tail_mean, None, DIGITS)])
         if found.withheld:
-            yield Remark("No error bar for {}: ", f"the quantile {share:g}", found.withheld)
-    yield Table(rows)
+            yield Remark(found.withheld, f"the quantile {share:g}")
+    yield rows
 
 
-def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Iterator[Piece]:
+def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Pieces:
     if target.guaranteed:
         yield f"Guaranteed {level(result)} interval: {interval(target.guaranteed, DIGITS)}"
     elif target.return_range is None and not (result.behavior_estimated or result.clusters):
-        yield Remark("No guaranteed interval: ", "", "give return_range=[low,high], the bounds on a return, for one.")
+        yield Remark("give return_range=[low,high], the bounds on a return, for one.", "", "No guaranteed interval: ")
     if target.exact is not None:
         yield f"Exact value: {number(target.exact)}"
     yield from _estimates(result, target.estimates, whose=whose)
@@ -87,19 +73,11 @@ def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Iterato
     if target.quantiles:
         yield from _quantiles(result, target)
     if target.unsupported_mass:
-        yield (
-            f"Unsupported mass: {target.unsupported_mass:.2%} of the target's probability is on actions never "
-            "logged in their state."
-        )
+        mass = f"{target.unsupported_mass:.2%} of the target's probability"
+        yield f"Unsupported mass: {mass} is on actions never logged in their state."
 
 
-@functools.singledispatch
-def _lines(result: Result) -> Iterator[Piece]:
-    raise NotImplementedError
-
-
-@_lines.register
-def _evaluation(result: Evaluation) -> Iterator[Piece]:
+def _evaluation(result: Evaluation) -> Pieces:
     each = " for each target, on the same random numbers" if result.targets and not result.behavior else ""
     yield Heading(f"{subject(result)}: {result.episodes:,} episodes{each}, {result.steps:,} steps")
     what = f"{result.max_steps:,}-step value" if result.max_steps else "Value"
@@ -108,11 +86,8 @@ def _evaluation(result: Evaluation) -> Iterator[Piece]:
     elif result.truncated and not (result.max_steps or result.passes_cuts):
         what = "Value up to the cut"
     if result.behavior:
-        value, bounds = (
-            rounded(result.behavior["value"], result.behavior["stderr"], DIGITS),
-            result.behavior["interval"],
-        )
-        yield f"Value of {behavior_name(result)}: {value}, {interval(bounds, DIGITS)}"
+        value = rounded(result.behavior["value"], result.behavior["stderr"], DIGITS)
+        yield f"Value of {behavior_name(result)}: {value}, {interval(result.behavior['interval'], DIGITS)}"
     if result.precision:
         goal, width = result.settings["precision"], result.precision["half_width"]
         if result.precision["reached"]:
@@ -128,15 +103,14 @@ def _evaluation(result: Evaluation) -> Iterator[Piece]:
         yield from _target(result, target, name)
         if name == result.compare_to:
             continue
-        gain = f"{'cost' if result.minimize else 'gain'} over {result.compare_to or behavior_name(result)}"
+        gain = f"{'cost' if result.minimize else 'gain'} over {yardstick(result)}"
         if target.guaranteed_difference:
             bounds = interval(target.guaranteed_difference, DIGITS)
             yield f"Guaranteed {level(result)} interval for its {gain}: {bounds}"
         yield from _estimates(result, target.difference, gain, name)
 
 
-@_lines.register
-def _study(result: Study) -> Iterator[Piece]:
+def _study(result: Study) -> Pieces:
     formats = {"mean": ".6g", "bias": ".4g", "variance": ".4g", "mse": ".4g"}
     formats |= dict.fromkeys(("withheld_share", "given_and_wrong", "guaranteed_coverage"), ".1%")
     headings = ["mean", "bias", "variance", "mse", "withheld", "given and wrong", "guaranteed holds"]
@@ -148,10 +122,10 @@ def _study(result: Study) -> Iterator[Piece]:
             if row.get("target", name) == name:
                 cells = ["" if row.get(key) is None else format(row[key], style) for key, style in formats.items()]
                 rows.append([row["estimator"], row["visits"], *cells])
-        yield Table(rows)
+        yield rows
 
 
-def _optimum(solved: Learned | Solution) -> Iterator[Piece]:
+def _optimum(solved: Learned | Solution) -> Pieces:
     best, by_state = number(solved.optimal), number(solved.optimal_policy_value)
     if solved.optimal_policy_value is None or best == by_state:
         yield f"The optimal policy: {best}"
@@ -160,8 +134,7 @@ def _optimum(solved: Learned | Solution) -> Iterator[Piece]:
         yield f"The policy optimal, a table by state: {by_state}"
 
 
-@_lines.register
-def _control(result: Control) -> Iterator[Piece]:
+def _control(result: Control) -> Pieces:
     yield Heading(f"{subject(result)}: {result.episodes:,} episodes in {result.rounds:,} rounds")
     for learned in result.methods():
         yield Heading(f"The {'' if result.difference else 'greedy '}policy of {learned.method}")
@@ -178,12 +151,8 @@ def _control(result: Control) -> Iterator[Piece]:
         elif learned.settled is not None:
             yield "It has not settled, so more episodes may improve it."
         if learned.fresh_episodes:
-            bounds = (
-                f", guaranteed {level(result)} interval {interval(learned.guaranteed, DIGITS)}"
-                if learned.guaranteed
-                else ""
-            )
-            yield f"On {learned.fresh_episodes:,} fresh episodes{bounds}:"
+            sure = f", guaranteed {level(result)} interval {interval(learned.guaranteed, DIGITS)}"
+            yield f"On {learned.fresh_episodes:,} fresh episodes{sure if learned.guaranteed else ''}:"
             yield from _estimates(result, learned.estimates)
         else:
             yield str(learned.estimates["weighted"].withheld)
@@ -195,8 +164,7 @@ def _episodes(needed: float | None) -> str:
     return f"{needed:,}" if needed < 1e15 else f"{needed:.3g}"
 
 
-@_lines.register
-def _solution(result: Solution) -> Iterator[Piece]:
+def _solution(result: Solution) -> Pieces:
     yield Heading(f"{subject(result)}: exact values{within(result.max_steps)}")
     yield f"{result.target}: {number(result.exact, 'no value, as it never ends')}"
     if result.epsilon:
@@ -206,12 +174,9 @@ def _solution(result: Solution) -> Iterator[Piece]:
         return
     rows = [["estimator", "variance per episode", f"episodes for ±{result.episodes_needed['precision']:g}"]]
     for name, variance in result.variance.items():
-        unknown, needed = (
-            "infinite" if name in result.infinite_variance else "beyond 1e308",
-            result.episodes_needed[name],
-        )
-        rows.append([name, number(variance, unknown), _episodes(needed)])
-    yield Table(rows)
+        unknown = "infinite" if name in result.infinite_variance else "beyond 1e308"
+        rows.append([name, number(variance, unknown), _episodes(result.episodes_needed[name])])
+    yield rows
     if result.tail_index:
         verdict = ", so their variance is infinite." if result.tail_index <= 2 and not result.max_steps else ""
         yield f"Tail index of the weights without a limit: {result.tail_index:.3f}{verdict}"
@@ -222,17 +187,17 @@ def _took(result: Result) -> str:
     if result.task != "solve":
         kind = "Ray actor" if executor["kind"] == "ray" else "thread"
         text += f" on {executor['workers']} {kind}{'s' if executor['workers'] > 1 else ''}"
-    for event, shards in (("resumed", executor["resumed"]), ("retried", executor["retried"])):
-        if shards:
-            text += f", {shards:,} shards {event}"
-    return text + "."
+    events = {"resumed": executor["resumed"], "retried": executor["retried"]}
+    return ", ".join([text, *(f"{shards:,} shards {event}" for event, shards in events.items() if shards)]) + "."
 
 
 def details(result: Result) -> tuple[list[str | Table], list[str]]:
     """The headings, lines and tables; and then the remarks and notes that go below them."""
+    by_task: dict[str, Callable[[Any], Pieces]]
+    by_task = {"evaluate": _evaluation, "study": _study, "control": _control, "solve": _solution}
     pieces: list[str | Table] = []
     remarks: dict[tuple[str, str], list[str]] = {}
-    for piece in _lines(result):
+    for piece in by_task[result.task](result):
         if isinstance(piece, Remark):
             remarks.setdefault((piece.opening, piece.text), []).append(piece.about)
         else:
@@ -243,9 +208,9 @@ def details(result: Result) -> tuple[list[str | Table], list[str]]:
 
 
 def _as_text(piece: str | Table) -> Iterator[str]:
-    if isinstance(piece, Table):
-        widths = [max(map(len, column)) for column in zip(*piece.rows, strict=True)]
-        for first, *rest in piece.rows:
+    if isinstance(piece, list):
+        widths = [max(map(len, column)) for column in zip(*piece, strict=True)]
+        for first, *rest in piece:
             yield "  " + "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
     else:
         yield f"\n{piece}" if isinstance(piece, Heading) else f"  {piece}"

@@ -1,17 +1,12 @@
 """The answer, in plain words: a sentence or two for each policy, and then what it rests on."""
 
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from mcdist.report.words import about, behavior_name, error_of, interval, level, number, rounded, within
+from mcdist.report.words import about, error_of, interval, level, number, rounded, within, yardstick
 from mcdist.results.base import Result
 from mcdist.results.estimates import Comparison, Estimate, Estimated
 from mcdist.results.tasks import Control, Evaluation, Solution, Study
-
-
-@functools.singledispatch
-def verdict(result: Result) -> list[str]:
-    raise NotImplementedError
 
 
 def _worth(result: Result, name: str, policy: Estimated) -> str:
@@ -33,7 +28,7 @@ def _worth(result: Result, name: str, policy: Estimated) -> str:
 
 
 def _compared(result: Evaluation, name: str, target: Comparison) -> str:
-    other, gain = result.compare_to or behavior_name(result), target.difference[result.leading(target.difference)]
+    other, gain = yardstick(result), result.best(target.difference)
     sure = None if gain.passes_cuts else target.guaranteed_difference
     gain = Estimate() if gain.impossible else gain
     bounds = gain.interval or sure
@@ -68,15 +63,11 @@ def _grounds(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
     yield from dict.fromkeys(filter(None, (estimate.rests_on for estimate in leads)))
 
 
-@verdict.register
 def _evaluation(result: Evaluation) -> list[str]:
     compared = {name: target for name, target in result.targets.items() if name != result.compare_to}
-    if compared:
-        lines = [_compared(result, name, target) for name, target in compared.items()]
-        leads = [target.difference[result.leading(target.difference)] for target in compared.values()]
-    else:
-        lines, leads = [_worth(result, result.target, result)], [result.estimates[result.leading(result.estimates)]]
-    return [*lines, *_grounds(result, leads)]
+    lines = [_compared(result, name, target) for name, target in compared.items()]
+    leads = [result.best(target.difference) for target in compared.values()] or [result.best(result.estimates)]
+    return [*(lines or [_worth(result, result.target, result)]), *_grounds(result, leads)]
 
 
 def _safely_improved(result: Control) -> list[str]:
@@ -94,7 +85,6 @@ def _safely_improved(result: Control) -> list[str]:
     ]
 
 
-@verdict.register
 def _control(result: Control) -> list[str]:
     if result.difference:
         return _safely_improved(result)
@@ -104,7 +94,6 @@ def _control(result: Control) -> list[str]:
     return [f"The learned policy's exact value{within(result.max_steps)} is {result.exact + 0.0:.6g}{best}."]
 
 
-@verdict.register
 def _solution(result: Solution) -> list[str]:
     if result.exact is None:
         return [f"{result.target} never ends, so it has no value."]
@@ -113,7 +102,6 @@ def _solution(result: Solution) -> list[str]:
     return [f"The exact value of {result.target}{within(result.max_steps)} is {number(result.exact)}{best}."]
 
 
-@verdict.register
 def _study(result: Study) -> list[str]:
     judged = [row for row in result.final if row["mse"] is not None]
     if not judged:
@@ -125,3 +113,9 @@ def _study(result: Study) -> list[str]:
         f"squared error, {best['mse']:.3g}.",
         f"An interval was given and wrong in at most {wrong:.1%} of runs." if any_given else "No run had an error bar.",
     ]
+
+
+def verdict(result: Result) -> list[str]:
+    by_task: dict[str, Callable[[Any], list[str]]]
+    by_task = {"evaluate": _evaluation, "study": _study, "control": _control, "solve": _solution}
+    return by_task[result.task](result)

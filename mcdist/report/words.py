@@ -60,3 +60,8 @@ def subject(result: Result) -> str:
 
 def behavior_name(result: Evaluation) -> str:
     return "current practice" if "data" in result.settings else "the behavior"
+
+
+def yardstick(result: Evaluation) -> str:
+    """What differences are taken from."""
+    return result.compare_to or behavior_name(result)

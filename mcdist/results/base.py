@@ -25,9 +25,15 @@ class Execution(TypedDict):
     resumed: int
 
 
-class Precision(TypedDict):
-    half_width: float | None
-    reached: bool
+def table(name: str, about: str, advice: str = "") -> pa.Table:
+    """One of a result's tables, as an attribute. `advice` says how to get it, where a result lacks it."""
+
+    def get(result: "Result") -> pa.Table:
+        if name not in result.tables:
+            raise AttributeError(f"This result has no {name}. {advice}".strip())
+        return result.tables[name]
+
+    return property(get, doc=about)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -62,6 +68,9 @@ class Result(Record):
         """The estimator to go by: if it can be, one that is possible, built in, not withheld, and `weighted`."""
         return leading(estimates, self.settings.get("estimators", ()))
 
+    def best(self, estimates: Mapping[str, Estimate]) -> Estimate:
+        return estimates[self.leading(estimates)]
+
     def leads(self) -> list[Row]:
         """Each target's row for the estimator that the summary leads with."""
         by_target: dict[str, dict[str, Row]] = {}
@@ -86,8 +95,8 @@ class Result(Record):
     @property
     def value(self) -> float | None:
         """The answer, unless it is impossible. From a study it is the mean over the runs; from `solve`, exact."""
-        lead = as_estimate(self.lead())
-        return None if lead.impossible else lead.value
+        lead = self.lead()
+        return None if lead.get("impossible") else lead["value"]
 
     @property
     def interval(self) -> Interval | None:
@@ -111,11 +120,6 @@ class Result(Record):
         from mcdist.report import page
 
         return page.figure(self, picture)
-
-    def _table(self, name: str, advice: str = "") -> pa.Table:
-        if name not in self.tables:
-            raise AttributeError(f"This result has no {name}. {advice}".strip())
-        return self.tables[name]
 
     def __repr__(self) -> str:
         from mcdist.report.summary import summarise

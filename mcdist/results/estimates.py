@@ -1,10 +1,10 @@
 """What a result says of one policy."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from mcdist.results.record import Record, Row, records_of
+from mcdist.results.record import Record, Row
 
 Interval = list[float]  # [low, high]
 NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
@@ -61,7 +61,7 @@ class Estimated(Record):
     """What some episodes say of one policy."""
 
     exact: float | None = None  # its true value, where there is a table
-    estimates: dict[str, Estimate] = records_of(Estimate)  # by estimator
+    estimates: dict[str, Estimate] = field(default_factory=dict)  # by estimator
     guaranteed: Interval | None = None  # holds even under infinite variance
 
     def _rows(self, target: str, **more: Any) -> list[Row]:
@@ -88,14 +88,14 @@ class TargetValue(Estimated):
     mean_weight: float | None = None
     largest_weight_share: float | None = None
     unsupported_mass: float | None = None
-    quantiles: dict[float, Quantile] = records_of(Quantile, by=float)
+    quantiles: dict[float, Quantile] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
 class Comparison(TargetValue):
     """One of several targets. `difference` is its value minus that of `compare_to`, or else of the behavior."""
 
-    difference: dict[str, Estimate] = records_of(Estimate)
+    difference: dict[str, Estimate] = field(default_factory=dict)
     guaranteed_difference: Interval | None = None
     verdict: Literal["better", "worse", "undecided"] | None = None  # None for `compare_to` itself
     episodes_needed: int | None = None  # how many more would settle it, if the difference is as it now seems

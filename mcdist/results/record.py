@@ -1,9 +1,9 @@
 """Dataclasses that are kept as JSON."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import field, fields, is_dataclass
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import Field, fields, is_dataclass
+from typing import Any, Self, get_args, get_origin
 
 Row = dict[str, Any]
 
@@ -20,31 +20,27 @@ def strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def records_of(kind: Any, by: Any = str) -> Any:
-    """A field that holds a dict of records of this kind."""
-    return field(default_factory=dict, metadata={"of": (by, kind)})
+def _restored(kind: Any, value: Any) -> Any:
+    """A field of this type, from its JSON. Only dicts of records differ from it."""
+    if get_origin(kind) is not dict or not is_dataclass(get_args(kind)[1]):
+        return value
+    key, item = get_args(kind)
+    return {key(name): item.from_document(entry) for name, entry in value.items()}
 
 
 class Record:
     """A dataclass that is kept as JSON. A field's `key` is its name there, if that differs."""
 
     @classmethod
-    def _keys(cls) -> Iterator[tuple[str, Any]]:
-        assert is_dataclass(cls)
-        return ((spec.metadata.get("key", spec.name), spec) for spec in fields(cls) if spec.init)
+    def _fields(cls: Any) -> dict[str, Field[Any]]:
+        return {spec.metadata.get("key", spec.name): spec for spec in fields(cls) if spec.init}
 
     @property
     def document(self) -> dict[str, Any]:
-        return {key: strict(getattr(self, spec.name)) for key, spec in self._keys()}
+        return {key: strict(getattr(self, spec.name)) for key, spec in self._fields().items()}
 
     @classmethod
     def from_document(cls, document: Mapping[str, Any]) -> Self:
         """Keys that an earlier version did not write take their defaults."""
-        values = {}
-        for key, spec in cls._keys():
-            if key in document and "of" in spec.metadata:
-                by, kind = spec.metadata["of"]
-                values[spec.name] = {by(name): kind.from_document(item) for name, item in document[key].items()}
-            elif key in document:
-                values[spec.name] = document[key]
-        return cls(**values)
+        stored = {key: spec for key, spec in cls._fields().items() if key in document}
+        return cls(**{spec.name: _restored(spec.type, document[key]) for key, spec in stored.items()})

@@ -1,13 +1,16 @@
 """Each task's own result."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
-import pyarrow as pa
-
-from mcdist.results.base import Precision, Result
+from mcdist.results.base import Result, table
 from mcdist.results.estimates import Comparison, Estimate, Interval, Learned, TargetValue, ends
-from mcdist.results.record import Row, records_of
+from mcdist.results.record import Row
+
+
+class Precision(TypedDict):
+    half_width: float | None
+    reached: bool
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -27,8 +30,15 @@ class Evaluation(Result, TargetValue):
     clusters: int | None = None  # how many, if the log names them
     behavior: dict[str, Any] | None = None  # with several targets: the behavior's own estimate
     compare_to: str | None = None  # the target that differences are taken from, if not the behavior
-    targets: dict[str, Comparison] = records_of(Comparison)
+    targets: dict[str, Comparison] = field(default_factory=dict)
     precision: Precision | None = None
+
+    curves = table("curves", "The estimates as episodes add up.")
+    values = table("values", "The value of each state or action.", 'Ask for values="states".')
+    snapshots = table("snapshots", "The values at earlier checkpoints.", 'Ask for values="states" and checkpoints.')
+    returns = table("returns", "The distribution of the return.", "Ask for quantiles.")
+    segments = table("segments", "The estimates within each segment of a log.", "Name its columns with by.")
+    unsupported = table("unsupported", "Where a target goes, and the log never did.", "No target leaves a log.")
 
     def rows(self) -> list[Row]:
         rows = [] if self.targets else self._rows(self.target)
@@ -39,37 +49,8 @@ class Evaluation(Result, TargetValue):
         return rows
 
     @property
-    def curves(self) -> pa.Table:
-        """The estimates as episodes add up."""
-        return self._table("curves")
-
-    @property
-    def values(self) -> pa.Table:
-        return self._table("values", 'Ask for values="states".')
-
-    @property
-    def returns(self) -> pa.Table:
-        """The distribution of the return."""
-        return self._table("returns", "Ask for quantiles.")
-
-    @property
     def passes_cuts(self) -> bool:
-        return self.estimates[self.leading(self.estimates)].passes_cuts
-
-    @property
-    def unsupported(self) -> pa.Table:
-        """The states and actions where a target goes, and the log never did."""
-        return self._table("unsupported", "No target goes where a log never did.")
-
-    @property
-    def segments(self) -> pa.Table:
-        """The estimates within each segment of a log."""
-        return self._table("segments", "Name its columns with by.")
-
-    @property
-    def snapshots(self) -> pa.Table:
-        """The values at earlier checkpoints."""
-        return self._table("snapshots", 'Ask for values="states" and checkpoints.')
+        return self.best(self.estimates).passes_cuts
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -81,38 +62,22 @@ class Control(Result, Learned):
     baseline: dict[str, Any] | None = None  # the same fields, for the second method
     # Of method=safe. `difference` is from the behavior, on the episodes kept back; if that shows no gain, none change.
     min_count: int | None = None
-    difference: dict[str, Estimate] = records_of(Estimate)
+    difference: dict[str, Estimate] = field(default_factory=dict)
     changed_states: int | None = None
+
+    policy = table("policy", "The learned greedy policy, which `target=` takes.")
+    values = table("values", "The learned value of each action.")
+    curves = table("curves", "The policy's worth as episodes add up.")
+    changes = table("changes", "Where the policy departs from the log's behavior.", "They come with method=safe.")
 
     def methods(self) -> list[Learned]:
         return [self, Learned.from_document(self.baseline)] if self.baseline else [self]
 
     def rows(self) -> list[Row]:
-        return [
-            row
-            for learned in self.methods()
-            for row in learned._rows(
-                learned.method, optimal=learned.optimal, suboptimal_states=learned.suboptimal_states
-            )
-        ]
-
-    @property
-    def policy(self) -> pa.Table:
-        """The learned greedy policy, which `target=` takes."""
-        return self._table("policy")
-
-    @property
-    def changes(self) -> pa.Table:
-        """The states where the policy departs from the log's behavior."""
-        return self._table("changes", "They come with method=safe.")
-
-    @property
-    def values(self) -> pa.Table:
-        return self._table("values")
-
-    @property
-    def curves(self) -> pa.Table:
-        return self._table("curves")
+        rows = []
+        for one in self.methods():
+            rows += one._rows(one.method, optimal=one.optimal, suboptimal_states=one.suboptimal_states)
+        return rows
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -131,6 +96,10 @@ class Study(Result):
     variance: dict[str, float | None] | None  # of one episode, exactly, by estimator
     final: list[Row]  # the last rows of `curves`
 
+    curves = table("curves", "Bias, variance, error and coverage at each checkpoint.")
+    runs = table("runs", "Every run's estimates at each checkpoint.")
+    traces = table("traces", "The same for the first ten runs.")
+
     def rows(self) -> list[Row]:
         from mcdist.estimators.gate import normal_quantile
 
@@ -145,21 +114,6 @@ class Study(Result):
             row = {"target": target, "estimator": final["estimator"], "value": mean, "stderr": stderr, "exact": truth}
             rows.append({**row, **ends("", interval), **final})
         return rows
-
-    @property
-    def curves(self) -> pa.Table:
-        """Bias, variance, error and coverage at each checkpoint."""
-        return self._table("curves")
-
-    @property
-    def runs(self) -> pa.Table:
-        """Every run's estimates at each checkpoint."""
-        return self._table("runs")
-
-    @property
-    def traces(self) -> pa.Table:
-        """The same for the first ten runs."""
-        return self._table("traces")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -180,20 +134,14 @@ class Solution(Result):
     return_range: Interval | None = None
     episodes_needed: dict[str, float | None] = field(default_factory=dict)  # by estimator, and the `precision`
 
+    policy = table("policy", "The policy named `optimal`.", "No policy is optimal.")
+    values = table("values", "The target's exact value in each state, or for each action.")
+
     def rows(self) -> list[Row]:
         exact, interval = self.exact, None if self.exact is None else [self.exact, self.exact]
         common = {"value": exact, "stderr": None, "exact": exact, **ends("", interval), "optimal": self.optimal}
         variances = self.variance or {"exact": None}
         return [{"target": self.target, "estimator": name, **common, "variance": x} for name, x in variances.items()]
-
-    @property
-    def policy(self) -> pa.Table:
-        """The policy named optimal."""
-        return self._table("policy", "No policy is optimal.")
-
-    @property
-    def values(self) -> pa.Table:
-        return self._table("values")
 
 
 RESULTS: dict[str, type[Result]] = {kind.task: kind for kind in (Evaluation, Study, Control, Solution)}

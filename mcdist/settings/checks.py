@@ -10,6 +10,10 @@ from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import names_function
 
 Check = Callable[[str, Any], Any]
+COLUMNS = (
+    *("episode", "step", "time", "state", "action", "reward", "behavior_prob", "behavior_logp", "target_prob"),
+    *("terminated", "truncated", "probability", "next_state", "cluster", "count"),
+)
 
 
 def anything(name: str, value: Any) -> Any:
@@ -35,32 +39,20 @@ def number(name: str, value: Any) -> float:
     raise McdistError(f"{name} must be a number, not {value!r}.")
 
 
-def positive(name: str, value: Any) -> float:
-    if number(name, value) <= 0:
-        raise McdistError(f"{name} must be above 0.")
-    return float(value)
+def number_that(holds: Callable[[float], bool], in_words: str) -> Check:
+    def check(name: str, value: Any) -> float:
+        if not holds(number(name, value)):
+            raise McdistError(f"{name} must be {in_words}, not {value}.")
+        return float(value)
+
+    return check
 
 
-def share(name: str, value: Any) -> float:
-    if not 0 <= number(name, value) <= 1:
-        raise McdistError(f"{name} must be between 0 and 1, not {value}.")
-    return float(value)
-
-
-def positive_share(name: str, value: Any) -> float:
-    return positive(name, share(name, value))
-
-
-def inner_share(name: str, value: Any) -> float:
-    if not 0 < number(name, value) < 1:
-        raise McdistError(f"{name} must be above 0 and below 1, such as 0.05, not {value}.")
-    return float(value)
-
-
-def level(name: str, value: Any) -> float:
-    if not 0.5 <= number(name, value) < 1:
-        raise McdistError(f"{name} must be at least 0.5 and below 1, such as 0.95, not {value}.")
-    return float(value)
+positive = number_that(lambda x: x > 0, "above 0")
+share = number_that(lambda x: 0 <= x <= 1, "between 0 and 1")
+positive_share = number_that(lambda x: 0 < x <= 1, "above 0 and at most 1")
+inner_share = number_that(lambda x: 0 < x < 1, "above 0 and below 1, such as 0.05")
+level = number_that(lambda x: 0.5 <= x < 1, "at least 0.5 and below 1, such as 0.95")
 
 
 def whole(least: int, most: int) -> Check:
@@ -109,8 +101,8 @@ def rising(check_item: Check) -> Check:
     return lambda name, value: sorted(set(list_of(check_item)(name, value)))
 
 
-def distinct(check_item: Check) -> Check:
-    return lambda name, value: list(dict.fromkeys(list_of(check_item)(name, value)))
+def column_names(name: str, value: Any) -> list[str]:
+    return list(dict.fromkeys(list_of(text)(name, value)))
 
 
 def list_or_names(name: str, value: Any) -> Any:
@@ -130,12 +122,7 @@ def keywords(name: str, value: Any) -> dict[str, Any]:
     return dict(value or {})
 
 
-def keywords_among(kind: str, names: tuple[str, ...]) -> Check:
-    def check(name: str, value: Any) -> dict[str, Any]:
-        given = keywords(name, value)
-        for key in given:
-            if key not in names:
-                raise unknown(kind, key, names)
-        return given
-
-    return check
+def columns(name: str, value: Any) -> dict[str, Any]:
+    for key in keywords(name, value).keys() - COLUMNS:
+        raise unknown("column", key, COLUMNS)
+    return keywords(name, value)

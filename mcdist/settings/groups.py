@@ -18,11 +18,6 @@ ExecutorName = Literal["auto", "local", "ray"]
 PlotFormat = Literal["png", "pdf", "svg"]
 SaveFormat = Literal["arrow", "parquet"]
 
-COLUMNS = (
-    *("episode", "step", "time", "state", "action", "reward"),
-    *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated", "probability", "next_state"),
-    *("cluster", "count"),
-)
 OF_A_LOG = ("states_of", "by", "features", "behavior_estimated")
 DEFAULT_EPISODES = 1_000_000
 DEFAULT_EPSILON = 0.1
@@ -56,7 +51,7 @@ class ProblemSettings:
     episodes: int | None = setting(None, _count, 10_000_000,
         "A million by default, or all of the data. In a study, of each run; under `precision`, the most to draw.")
     seed: int = setting(0, checks.whole(0, (1 << 63) - 1), 7, "Chooses the episodes.")
-    columns: dict[str, Any] = setting({}, checks.keywords_among("column", COLUMNS), {"episode": "patient"},
+    columns: dict[str, Any] = setting({}, checks.columns, {"episode": "patient"},
         "What a log or a model's file calls each column, or null where it has none. A state may be a list of them.")
     states_of: Any = setting(None, checks.anything, {"name": "blackjack"},
         "The env whose state columns a log uses. On the command line, give `env` beside `data`.")
@@ -90,7 +85,7 @@ class PolicySettings:
         "may also be a scikit-learn classifier.")
     behavior_estimated: bool = setting(False, checks.flag, True,
         "Says that you fitted the log's probabilities yourself. Nothing is then guaranteed.")
-    features: list[str] | None = setting(None, checks.distinct(checks.text), ["age", "dose"],
+    features: list[str] | None = setting(None, checks.column_names, ["age", "dose"],
         "Columns of a log that batched policies and fitted models get, as an array. A list counts as its entries.")
     target_epsilon: float = setting(0.0, checks.share, 0.05, "The share of the uniform policy mixed into each target.")
     behavior_epsilon: float = setting(0.0, checks.share, 0.2,
@@ -125,7 +120,7 @@ class EstimateSettings:
         "The lowest and highest possible return, for the guaranteed interval. A table gives them itself.")
     quantiles: list[float] | None = setting(None, checks.rising(checks.inner_share), [0.05, 0.5],
         "Adds these quantiles of the return, the mean of the returns below each (CVaR), and the table `returns`.")
-    by: list[str] | None = setting(None, checks.distinct(checks.text), ["position"],
+    by: list[str] | None = setting(None, checks.column_names, ["position"],
         "Columns of a log. Adds the table `segments`, with the estimates for each of their values.")
     precision: float | None = setting(None, checks.positive, 0.001,
         "Stops once the half-width of the guaranteed interval, or else of every approximate one, is below this. "
@@ -208,14 +203,8 @@ class OutputSettings:
 
 
 GROUPS = (
-    ProblemSettings,
-    PolicySettings,
-    EstimateSettings,
-    StudySettings,
-    ControlSettings,
-    ExecutionSettings,
-    OutputSettings,
-)
+    ProblemSettings, PolicySettings, EstimateSettings, StudySettings, ControlSettings, ExecutionSettings, OutputSettings
+)  # fmt: skip
 SETTINGS: dict[str, Field[Any]] = {spec.name: spec for group in GROUPS for spec in fields(group)}
 
 
@@ -290,9 +279,7 @@ class Settings:
             if self.problem.columns.get(name) and self.task != "evaluate":
                 raise McdistError(f"columns.{name} is for task=evaluate.")
         if self.problem.columns.get("count"):
-            self.refuse(
-                ["episodes", "precision"], "reads only the first rows, which under columns.count are no sample."
-            )
+            self.refuse(["episodes", "precision"], "reads only the first rows. Under columns.count they mislead.")
         if self.estimates.visits == "both" and self.task != "study":
             raise McdistError("visits=both is for task=study. Choose first or every.")
         if "doubly_robust" not in self.estimates.estimators:

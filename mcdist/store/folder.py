@@ -11,8 +11,8 @@ from mcdist.errors import McdistError, listing
 from mcdist.io.locations import Location, is_partial
 from mcdist.store import packing, released
 from mcdist.store.ownership import is_input, refuse_foreign, refuse_inputs
+from mcdist.store.packing import FORMAT, stored_json
 
-FORMAT = 1
 RESULT = "result.json"
 STATE = ".mcdist"
 _STAGED = "new-"
@@ -28,15 +28,12 @@ def locked(folder: Location) -> Iterator[None]:
     import filelock
 
     folder.make_folder()
-    lock = filelock.FileLock(f"{folder.path}/.mcdist.lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise McdistError(f"Another run is using {str(folder).removesuffix('/' + STATE)} right now.") from None
-    try:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(f"{folder.path}/.mcdist.lock", blocking=False))
+        except filelock.Timeout:
+            raise McdistError(f"Another run is using {str(folder).removesuffix('/' + STATE)} right now.") from None
         yield
-    finally:
-        lock.release()
 
 
 class RunFolder:
@@ -61,9 +58,8 @@ class RunFolder:
         self.resumable = unfinished == identity and not (overwrite and user_code)
         other = unfinished or self.standing
         if other and other != identity and not (overwrite or self.finished):
-            raise McdistError(
-                f"{place} holds another run: {_difference(other, identity)}. Choose another out, or set overwrite=true."
-            )
+            why = _difference(other, identity)
+            raise McdistError(f"{place} holds another run: {why}. Choose another out, or set overwrite=true.")
 
     def _as_now(self, stored: Any) -> Any:
         return stored and {**stored, "settings": released.as_now(stored["settings"], self.identity["settings"])}
@@ -72,16 +68,11 @@ class RunFolder:
         file = self.state / "run.json"
         if not file.is_file():
             return {}
-        try:
-            record = dict(json.loads(file.read()))
-            if record["format"] > FORMAT:
-                raise McdistError(f"{file} has format {record['format']}, from a newer mcdist. Upgrade to read it.")
+        with stored_json(file, ". Choose another folder for out.") as record:
             if "written" not in record:
                 names = released.run_files(self.place, record["files"])
                 record["written"] = {name: [(self.place / name).checksum()] for name in names}
                 record["result"] = record["identity"]
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-            raise McdistError(f"{file} is damaged. Choose another folder for out.") from None
         return record
 
     def _save_record(self) -> None:
@@ -146,9 +137,8 @@ class RunFolder:
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
             raise McdistError(f"{file} is damaged. Delete it to start the run again.") from None
         if self._as_now(saved["identity"]) != self.identity:
-            raise McdistError(
-                f"{file} is another run's: {_difference(saved['identity'], self.identity)}. Delete it to start again."
-            )
+            why = _difference(saved["identity"], self.identity)
+            raise McdistError(f"{file} is another run's: {why}. Delete it to start again.")
         return dict(saved["state"])
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:

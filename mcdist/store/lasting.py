@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from mcdist.errors import McdistError
-from mcdist.io.locations import is_uri
+from mcdist.io.locations import Location, is_uri
 
 _RAY_SESSION = re.compile(r"/session_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_\d+_\d+(/|$)")  # date, time, microseconds, process
 
@@ -20,3 +20,8 @@ def lasting(place: str) -> str:
     if _RAY_SESSION.search(path):
         raise McdistError(f"{place} is in Ray's temporary folder, which does not last. Give a full path or a URI.")
     return place
+
+
+def find(place: str) -> str:
+    """An input's path or URI, which may be where an earlier Ray job put it."""
+    return place if is_uri(place) or Path(Location.of(place).path).exists() else lasting(place)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from mcdist.core.labels import Labels
 from mcdist.core.model import Model, Process, Space, fingerprint
@@ -15,12 +16,13 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_partial
 from mcdist.store import packing, released
 from mcdist.store.ownership import refuse_foreign, refuse_inputs
-from mcdist.store.shards import PREFIX, Entry, checksum, verified
+from mcdist.store.packing import FORMAT, stored_json
+from mcdist.store.shards import PREFIX, Entry, verified
 
-FORMAT = 1
 MANIFEST, PROBLEM = "_manifest.json", "_problem.npz"  # readers of a folder skip names that start with _
 _STAGING = ".mcdist-new"
 _SHARD = re.compile(rf"{PREFIX}\d{{15}}\.(arrow|parquet)")
+_WAY_OUT = "Choose another folder, or set overwrite=true."
 _MODEL_ARRAYS = ("offsets", "next_state", "probability", "reward", "starts", "playable")
 
 
@@ -66,10 +68,7 @@ def _read(folder: Location) -> dict[str, Any] | None:
     file = folder / MANIFEST
     if not file.is_file():
         return None
-    try:
-        manifest = json.loads(file.read())
-        if manifest["format"] > FORMAT:
-            raise McdistError(f"{file} has format {manifest['format']}, from a newer mcdist. Upgrade to read it.")
+    with stored_json(file, ", or is not a manifest of mcdist.") as manifest:
         position = 0
         for entry in manifest["shards"] if manifest["complete"] else ():
             if entry["first"] != position or not _SHARD.fullmatch(entry["file"]):
@@ -77,9 +76,7 @@ def _read(folder: Location) -> dict[str, Any] | None:
             position += entry["episodes"]
         if manifest["complete"] and position != manifest["episodes"]:
             raise KeyError
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        raise McdistError(f"{file} is damaged, or is not a manifest of mcdist.") from None
-    return dict(manifest)
+    return manifest
 
 
 def open_saved(folder: Location) -> tuple[dict[str, Any], Origin] | None:
@@ -106,6 +103,10 @@ def _episode_files(folder: Location) -> list[str]:
     return [name for name in folder.files() if _SHARD.fullmatch(name) or name == PROBLEM]
 
 
+def _checksums(manifest: dict[str, Any]) -> dict[str, str]:
+    return {entry["file"]: entry["xxh3_128"] for entry in [*manifest["shards"], manifest["problem"]]}
+
+
 def _foreign_files(folder: Location) -> list[str]:
     """Those under our names that the manifest does not answer for."""
     manifest, names = _read(folder), _episode_files(folder)
@@ -113,7 +114,7 @@ def _foreign_files(folder: Location) -> list[str]:
         return names
     if not manifest["complete"]:  # workers write shards before anything lists them
         return [name for name in names if name != PROBLEM and not name.endswith(manifest["save_format"])]
-    checksums = {entry["file"]: entry["xxh3_128"] for entry in [*manifest["shards"], manifest["problem"]]}
+    checksums = _checksums(manifest)
     return [name for name in names if (folder / name).checksum() != checksums.get(name)]
 
 
@@ -137,12 +138,10 @@ class SaveFolder:
     def __init__(self, folder: Location, identity: dict[str, Any], overwrite: bool, inputs: Sequence[Location]) -> None:
         self.folder, self.identity, self.inputs = folder, identity, inputs
         old = _read(folder)
-        whole = old is not None and old["complete"]
-        self.complete = old is not None and whole and self._is_ours(old)
+        whole = old if old and old["complete"] else None
+        self.complete = whole is not None and self._is_ours(whole)
         # Whole episodes are made again only by the user's code, which must then give the same files.
-        self._kept = (
-            {e["file"]: e["xxh3_128"] for e in old["shards"]} if old and self.complete and not overwrite else {}
-        )
+        self._kept = _checksums(whole) if whole and self.complete and not overwrite else {}
         self.working = folder / _STAGING if whole else folder
         begun = _read(self.working)
         self.resumable = begun is not None and self._is_ours(begun)
@@ -150,9 +149,7 @@ class SaveFolder:
         if has_shards and old is None:
             raise McdistError(f"{folder} holds episode files but no manifest. Move them, or choose another folder.")
         if has_shards and not (self.complete or self.resumable or overwrite):
-            raise McdistError(
-                f"{folder} holds the episodes of another run. Choose another folder, or set overwrite=true."
-            )
+            raise McdistError(f"{folder} holds the episodes of another run. {_WAY_OUT}")
 
     def _name(self, settings: dict[str, Any]) -> str:
         return fingerprint(repr({**self.identity, "settings": {**settings, "save": None}}))
@@ -164,10 +161,7 @@ class SaveFolder:
 
     def check_entry(self, entry: Entry) -> None:
         if self._kept.get(entry["file"], entry["xxh3_128"]) != entry["xxh3_128"]:
-            raise McdistError(
-                f"{self.folder} holds other episodes than this code now plays. "
-                "Choose another folder, or set overwrite=true."
-            )
+            raise McdistError(f"{self.folder} holds other episodes than this code now plays. {_WAY_OUT}")
 
     def check_room(self) -> None:
         """Refuse, before any work, if the files that are there may not be replaced."""
@@ -180,7 +174,7 @@ class SaveFolder:
         self.manifest = {
             "format": FORMAT, "complete": False, "identity": self._name(settings), "token": uuid.uuid4().hex,
             "stream": self.identity["stream"], "save_format": save_format, "settings": settings,
-            "problem": {"file": PROBLEM, "xxh3_128": checksum(packed)},
+            "problem": {"file": PROBLEM, "xxh3_128": xxhash.xxh3_128_hexdigest(packed)},
         }  # fmt: skip
         if not self.resumable:
             _clear(self.working)
@@ -196,7 +190,10 @@ class SaveFolder:
         self.check_room()
         names = [PROBLEM, *(entry["file"] for entry in entries)]
         if self.working is not self.folder:
-            self._move_up(names)
+            _clear(self.folder)
+            _write(self.folder, self.manifest)
+            for name in names:
+                (self.working / name).move_to(self.folder / name)
         _clear(self.folder, keep=names)  # some shards were made ahead of need
         totals = {name: sum(entry[name] for entry in entries) for name in ("episodes", "rows")}
         _write(self.folder, {**self.manifest, "complete": True, **totals, "shards": entries})
@@ -204,9 +201,3 @@ class SaveFolder:
         _clear(staging)
         (staging / MANIFEST).remove()
         staging.remove_if_empty()
-
-    def _move_up(self, names: list[str]) -> None:
-        _clear(self.folder)
-        _write(self.folder, self.manifest)
-        for name in names:
-            (self.working / name).move_to(self.folder / name)

@@ -1,10 +1,29 @@
-"""Nested plain data and arrays in one .npz file, which opens without running any code."""
+"""Stored data that opens without running any code: JSON, and .npz files of nested plain data and arrays."""
 
+import contextlib
 import io
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+
+from mcdist.errors import McdistError
+from mcdist.io.locations import Location
+
+FORMAT = 1
+
+
+@contextlib.contextmanager
+def stored_json(file: Location, if_damaged: str) -> Iterator[dict[str, Any]]:
+    """A key that the block finds missing, or of another type, is reported as damage to the file."""
+    try:
+        document = json.loads(file.read())
+        if document["format"] > FORMAT:
+            raise McdistError(f"{file} has format {document['format']}, from a newer mcdist. Upgrade to read it.")
+        yield document
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        raise McdistError(f"{file} is damaged{if_damaged}") from None
 
 
 def pack(data: Any) -> bytes:

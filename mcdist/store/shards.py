@@ -22,10 +22,6 @@ PREFIX = "episodes-"
 Entry = dict[str, Any]  # a file's line in the manifest
 
 
-def checksum(data: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(data)
-
-
 class _Checksummed:
     """A stream that sums what passes through it."""
 
@@ -40,15 +36,7 @@ class _Checksummed:
 
 
 @kernel
-def _lay_out(
-    first: int,
-    ends: np.ndarray,
-    cut: np.ndarray,
-    episode: np.ndarray,
-    step: np.ndarray,
-    ended: np.ndarray,
-    stopped: np.ndarray,
-) -> None:
+def _lay_out(first: int, ends: Any, cut: Any, episode: Any, step: Any, ended: Any, stopped: Any) -> None:
     """Fill the columns that say where each row stands, given zeros in all four."""
     for e in range(len(cut)):
         last = ends[e] - 1
@@ -60,11 +48,7 @@ def _lay_out(
 
 
 def _narrowest(low: int, high: int) -> Any:
-    return next(
-        kind
-        for kind in (np.int8, np.int16, np.int32, np.int64)
-        if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max
-    )
+    return np.min_scalar_type(min(int(low), -1 - int(high)))  # a negative number asks for a signed type
 
 
 def _label_column(labels: Any, index: np.ndarray) -> Callable[[np.ndarray], Any]:
@@ -203,13 +187,12 @@ class ShardWriter:
 def verified(folder: Location, entry: Entry) -> bytes:
     """A file's bytes, if they are the ones that were written."""
     file = folder / entry["file"]
+    way_out = "Restore it, or save the episodes again."
     if not file.is_file():
-        raise McdistError(f"{file} is missing. The manifest lists it; restore it, or save the episodes again.")
+        raise McdistError(f"{file} is missing, and the manifest lists it. {way_out}")
     data = file.read()
-    if checksum(data) != entry["xxh3_128"]:
-        raise McdistError(
-            f"{file} is damaged: its checksum is not the manifest's. Restore it, or save the episodes again."
-        )
+    if xxhash.xxh3_128_hexdigest(data) != entry["xxh3_128"]:
+        raise McdistError(f"{file} is damaged: its checksum is not the manifest's. {way_out}")
     return data
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mcdist.core.coverage import Gaps
 from mcdist.core.episodes import Episodes, in_order
@@ -25,12 +24,9 @@ class _Decoder:
 
     def __init__(self, labels: Labels) -> None:
         self.labels, self.spans = labels, {}
-        if not any(
-            pa.types.is_string(column.type) or pa.types.is_floating(column.type) for column in labels.columns.values()
-        ):
-            spans = {
-                name: range(int(pc.min(c).as_py()), int(pc.max(c).as_py()) + 1) for name, c in labels.columns.items()
-            }
+        if all(pa.types.is_integer(c.type) or pa.types.is_boolean(c.type) for c in labels.columns.values()):
+            values = {name: np.asarray(column) for name, column in labels.columns.items()}
+            spans = {name: range(int(own.min()), int(own.max()) + 1) for name, own in values.items()}
             if (size := math.prod(map(len, spans.values()))) <= 1 << 24:
                 self.spans, self.numbers = spans, np.zeros(size, np.uint32)
                 self.numbers[self._places(labels.columns)] = np.arange(len(labels))
@@ -44,12 +40,8 @@ class _Decoder:
     def __call__(self, batch: Any) -> np.ndarray:
         if self.spans:
             return self.numbers.take(self._places(batch))
-        only = batch[next(iter(self.labels.columns))]
-        if (
-            len(self.labels.columns) == 1
-            and pa.types.is_dictionary(only.type)
-            and only.dictionary.equals(self.labels.keys)
-        ):
+        only, *others = (batch[name] for name in self.labels.columns)
+        if not others and pa.types.is_dictionary(only.type) and only.dictionary.equals(self.labels.keys):
             return np.asarray(only.indices).astype(np.uint32)
         return self.labels.locate(batch).astype(np.uint32)
 
