@@ -16,7 +16,7 @@ from test_resume import stop_after
 import mcdist
 from mcdist.io.tables import parts, read
 from mcdist.policies import base
-from mcdist.problems.log import counts, crew, evidence, shuffle, staged
+from mcdist.problems.log import chunks, counts, evidence, keys, shuffle, staged, sums
 from mcdist.problems.log.parse import Parser
 
 TARGET = {"s0": {0: 0.2, 1: 0.8}, "*": {0: 0.5, 1: 0.3, 2: 0.2}}
@@ -54,8 +54,10 @@ def cut_small(patch):
         (read, "BATCH_ROWS", 7),
         (shuffle, "PILE_ROWS", (20, 20)),
         (shuffle, "SAMPLED", 3),
+        (sums, "ADDED_ROWS", 10),
+        (staged, "BLOCK_ROWS", 5),
         (staged, "SHARD_ROWS", (30, 50)),
-        (crew, "MEMORY", 3000),
+        (chunks, "MEMORY", 3000),
     ):
         patch.setattr(module, name, value)
 
@@ -95,6 +97,52 @@ def test_sums_by_episode_give_what_rows_give(seed, shuffled, shard_size):
             assert values_of(result)["ordinary"] == pytest.approx(expected) and result.steps == len(log)
 
 
+def outcome(log):
+    try:
+        result = mcdist.evaluate(log)
+    except mcdist.McdistError as error:
+        return {"names a row": float(", row " in str(error))}
+    return values_of(result) | {"steps": result.steps, "cut": result.truncated}
+
+
+EDITS = st.tuples(st.integers(0, 99), st.sampled_from(["step", "terminated", "truncated"]), st.integers(-1, 2))
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 99), st.lists(EDITS, max_size=2), st.sets(st.sampled_from(["step", "terminated", "truncated"])))
+def test_sums_of_shuffled_rows_refuse_just_what_sorting_refuses(seed, edits, dropped):
+    log = random_log(seed, 12, shuffled=True).assign(truncated=False).reset_index(drop=True)
+    log["step"] += seed % 2
+    for row, column, change in edits:
+        cell = row % len(log), column
+        log.loc[cell] = log.loc[cell] + change if column == "step" else not log.loc[cell]
+    log = log.drop(columns=list(dropped))
+    sorted_whole = outcome(log)
+    with pytest.MonkeyPatch.context() as patch:
+        cut_small(patch)
+        assert outcome(log) == pytest.approx(sorted_whole, rel=1e-11)
+
+
+def test_shuffled_rows_are_summed_without_sorting(monkeypatch):
+    cut_small(monkeypatch)
+    monkeypatch.delattr(shuffle, "in_order")
+    log = random_log(0, shuffled=True)
+    assert mcdist.evaluate(log).truncated == 30 - log.terminated.sum()
+
+
+@given(
+    st.lists(st.integers(-3, 9) | st.integers(-(2**63), 2**63 - 1), min_size=1)
+    | st.lists(st.text("aé-9", min_size=1, max_size=12), min_size=1)
+)
+def test_keys_rank_as_their_ids_do(ids):
+    found, as_text = keys.keys_of(
+        pa.array(["x", *ids] if isinstance(ids[0], str) else [0, *ids])[1:], isinstance(ids[0], str)
+    )
+    distinct, numbers = keys.ranked(found)
+    assert keys.ids_of(distinct, as_text).to_pylist() == sorted(set(ids))
+    assert numbers.tolist() == [sorted(set(ids)).index(one) for one in ids]
+
+
 CELLS = ["0", "-0", "-3", "007", "1.10", "0.250", "2.500", "-.5", "1.", "1e-3", "", " 4", "a", '"b"', "é", "9" * 17]
 
 
@@ -109,7 +157,7 @@ def test_bare_lines_are_read_as_any_others(cells, ending):
             log = staged.StagedLog(Parser("log.csv", {}, needs_behavior=True), [])
         except mcdist.McdistError as error:
             return str(error)
-        whole = shuffle.joined(log.pieces(0, log.episodes))
+        whole = chunks.joined(log.pieces(0, log.episodes))
         return log.space.actions.keys.take(whole["action"]).to_pylist(), whole["reward"].tolist()
 
     expected = reading()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import mcdist
 from mcdist import envs
 from mcdist.io.tables import parts, read
-from mcdist.problems.log import crew, shuffle
+from mcdist.problems.log import chunks, shuffle
 
 CLINIC = (DATA / "clinic.csv").read_text()
 POLICY = {"target": DATA / "clinic_policy.csv", "gamma": 0.9}
@@ -213,7 +213,7 @@ def test_order_batches_and_spilling_change_nothing(seed, batch_rows, shuffled, a
             (parts, "PART_ROWS", 2 * batch_rows + 3),
             (shuffle, "PILE_ROWS", (batch_rows, 100)),
             (shuffle, "SAMPLED", 3),
-            (crew, "MEMORY", 500),
+            (chunks, "MEMORY", 500),
         ):
             patch.setattr(module, name, value)
         result = mcdist.evaluate(log, **settings)

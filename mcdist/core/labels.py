@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError, listing
+from mcdist.io.tables.memory import as_numpy, empty
 from mcdist.io.tables.rows import Rows, as_flags
 from mcdist.io.tables.text import as_integers, as_text, label_text, label_value, typed
 from mcdist.kernels.jit import kernel
@@ -139,18 +140,24 @@ class Interner:
     def encode(self, labels: Any) -> np.ndarray:
         """Number what `Rows.coded_labels` gave."""
         if pa.types.is_integer(labels.type):
-            values, numbers = labels.to_numpy(), np.empty(len(labels), np.int32)
-            if _look_up_all(self._direct, values, numbers):
+            values, numbers = as_numpy(labels), empty(len(labels), np.int32)
+            if _look_up_all(self._direct, values, numbers) or self._look_up_new(values, numbers):
                 return numbers
-            if values.min() >= 0 and (top := int(values.max())) < self.DIRECT:
-                self._direct = np.pad(self._direct, (0, (top + 1) * (top >= len(self._direct))), constant_values=-1)
-                new = np.flatnonzero(
-                    (np.bincount(values.astype(np.int64, copy=False)) > 0) & (self._direct[: top + 1] < 0)
-                )
-                self._direct[new] = self.number([str(value) for value in new.tolist()])
-                return np.asarray(self._direct[values])
         coded = pc.dictionary_encode(labels)
         return self.number(coded.dictionary.cast(pa.string()).to_pylist()).take(coded.indices.to_numpy())
+
+    def _look_up_new(self, values: np.ndarray, numbers: np.ndarray) -> bool:
+        """The first few values mostly have all the labels, which spares a count of the rest."""
+        for some in (values[:4096], values):
+            if some.min() < 0 or some.max() >= self.DIRECT:
+                return False
+            seen = np.flatnonzero(np.bincount(some.astype(np.int64, copy=False)))
+            self._direct = np.pad(self._direct, (0, max(seen[-1] + 1 - len(self._direct), 0)), constant_values=-1)
+            new = seen[self._direct[seen] < 0]
+            self._direct[new] = self.number([str(value) for value in new.tolist()])
+            if _look_up_all(self._direct, values, numbers):
+                break
+        return True
 
     def merge(self, other: Any) -> np.ndarray:
         """Our number for each of another's."""

@@ -6,7 +6,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote_to_bytes
@@ -68,7 +68,7 @@ def extend(text: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class Location:
-    fs: Any
+    fs: Any = field(hash=False)
     path: str
     shown: str
 

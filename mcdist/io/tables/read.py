@@ -1,6 +1,7 @@
 """One reader for logs, policies and models: text, Parquet, Arrow, workbooks, arrays and data frames."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -27,7 +28,8 @@ from mcdist.io.tables.wanted import SPARE, Wanted, named
 
 __all__ = ["Wanted", "columns_of", "describe", "is_table", "named", "read_all", "read_rows"]
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 19  # so many that threads seldom meet in Python
+BATCH_COLUMNS, LIST_COLUMNS = 8, 16  # a table with more has fewer rows to a batch; a list counts as so many
 MOST_HELD = 1 << 24  # rows of a table that is held whole, such as a policy
 BLOCK_BYTES = 1 << 22
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
@@ -145,11 +147,16 @@ def _find(origin: str, schema: Any, wanted: Wanted) -> dict[str, str]:
     return {ours: schema.names[place] for ours, place in wanted.find(origin, schema.names, dates).items()}
 
 
+def _batch_rows(schema: Any, headers: dict[str, str]) -> int:
+    columns = sum(LIST_COLUMNS if pa.types.is_nested(x.type) else 1 for x in schema if x.name in headers.values())
+    return max(BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS), 1)
+
+
 def _typed(origin: str, batches: Any, headers: dict[str, str]) -> Iterator[Rows]:
     done = 0
     for whole in batches:
-        for begin in range(0, len(whole), BATCH_ROWS):
-            batch = whole.slice(begin, BATCH_ROWS)
+        for begin in range(0, len(whole), size := _batch_rows(whole.schema, headers)):
+            batch = whole.slice(begin, size)
             columns = {ours: plain(batch[name]) for ours, name in headers.items()}
             yield Rows(origin, columns, headers, range(done + 1, done + len(batch) + 1))
             done += len(batch)
@@ -166,13 +173,25 @@ def _frame(frame: Any, wanted: Wanted) -> Iterator[Rows]:
         raise unreadable(origin, error) from None
 
 
+@functools.lru_cache(maxsize=4)
+def _footer(file: Location, stamp: object) -> Any:
+    """It grows with the file, so it is not read again for each part."""
+    import pyarrow.parquet as pq
+
+    return pq.read_metadata(file.open())
+
+
 def parquet_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     import pyarrow.parquet as pq
 
     file = part.location
-    reader = pq.ParquetFile(file.open(), page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 20)
-    headers = _find(str(file), reader.schema_arrow, wanted)
-    batches = reader.iter_batches(BATCH_ROWS, part.span, columns=sorted(set(headers.values())), use_threads=False)
+    metadata = _footer(part.location, part.stamp) if part.span else None
+    reader = pq.ParquetFile(
+        file.open(), metadata=metadata, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 22
+    )
+    headers = _find(str(file), schema := reader.schema_arrow, wanted)
+    columns = sorted(set(headers.values()))
+    batches = reader.iter_batches(_batch_rows(schema, headers), part.span, columns, use_threads=False)
     yield from _typed(str(file), batches, headers)
 
 

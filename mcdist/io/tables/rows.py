@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
+from mcdist.io.tables.memory import as_numpy
 from mcdist.io.tables.spelling import Column, Doubt, Spelling
 from mcdist.io.tables.text import NUMBER, as_text, is_list
+from mcdist.kernels.jit import kernel
 
 TRUE = ("true", "t", "yes", "y", "1")
 FALSE = ("false", "f", "no", "n", "0")
@@ -19,6 +21,15 @@ PROBABILITIES = ("probability", "behavior_prob", "target_prob")  # which never r
 MISSING = "the value is missing."
 AMBIGUOUS = "{} is ambiguous. Write one kind of decimal mark, and no thousands separators."
 _ROUNDED = "{} is too large to be exact as a float, so different ids may have become one. Save ids as integers or text."
+
+
+@kernel
+def all_within(numbers: np.ndarray, low: float, high: float) -> bool:
+    """False for NaN too."""
+    outside = 0
+    for i in range(len(numbers)):
+        outside += not (low <= numbers[i]) & (numbers[i] <= high)
+    return outside == 0
 
 
 def as_flags(values: Any) -> Any:
@@ -175,7 +186,7 @@ class Rows:
         """Unchecked, for a caller with a narrower check of its own."""
         values = self._present(name)
         if is_numeric(values.type) or pa.types.is_boolean(values.type):
-            return np.asarray(values if values.type == pa.float64() else values.cast(pa.float64(), safe=False))
+            return as_numpy(values if values.type == pa.float64() else values.cast(pa.float64(), safe=False))
         if pa.types.is_binary(values.type):
             return self._parse(name, self._as_text(name))
         if not pa.types.is_string(values.type):
@@ -184,7 +195,7 @@ class Rows:
 
     def numbers(self, name: str, largest: float = np.finfo(float).max) -> np.ndarray:
         numbers = self.floats(name)
-        if len(numbers) and not -largest <= numbers.min() <= numbers.max() <= largest:
+        if not all_within(numbers, -largest, largest):
             self.refuse(~np.isfinite(numbers), name, "{} is not a finite number.")
             self.refuse(np.abs(numbers) > largest, name, f"{{}} is beyond the limit of ±{largest:g}.")
         return numbers

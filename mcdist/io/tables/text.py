@@ -124,6 +124,8 @@ def is_list(kind: Any) -> bool:
 def plain(values: Any) -> Any:
     """The same values without the encodings, views and extensions that Arrow's kernels lack."""
     kind = values.type
+    if pa.types.is_primitive(kind):
+        return values
     if pa.types.is_dictionary(kind):
         return plain(values.dictionary).take(values.indices)
     if pa.types.is_run_end_encoded(kind):

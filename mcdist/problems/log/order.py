@@ -1,7 +1,7 @@
 """Finds where a log's episodes start, and checks each row against the one before it."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
+from mcdist.io.tables.memory import as_numpy
 from mcdist.io.tables.text import as_integers
 from mcdist.kernels.jit import kernel
-from mcdist.problems.log.parse import FILE_SHIFT, FURTHER, NeedsRows, Parser
+from mcdist.problems.log import sums
+from mcdist.problems.log.parse import FILE_SHIFT, FURTHER, Parser
 
-KEPT = ("state", "action", "reward", "behavior", "stated", "ratio", "cut")
+KEPT = ("state", "action", "reward", "behavior", "stated", "ratio", "cut", "steps")
 _PART = r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$"  # the name of a file that is part of a whole
 Batch = dict[str, Any]
 
@@ -22,40 +24,38 @@ class Unordered(McdistError):
     """The rows must be sorted."""
 
 
-class _Ascending:
-    """Checks that episode ids rise: by number if all are integers, else as text."""
+class _Ids(NamedTuple):
+    """Whether some episodes' ids are in order: by number if all are integers, else as text."""
 
-    def __init__(self) -> None:
-        self.last: Any = None
-        self.by_number = self.by_text = self.all_integers = True
+    first: str
+    last: str
+    are_integers: bool
+    by_number: bool
+    by_text: bool
 
-    def see(self, ids: Any) -> None:
-        if not len(ids):
-            return
-        if self.last is not None:
-            kind = ids.type if self.last.type == ids.type else pa.string()
-            ids = pa.concat_arrays([self.last.cast(kind), ids.cast(kind)])
-        self.last = ids[-1:]
-        numbers = ids if pa.types.is_integer(ids.type) else as_integers(ids)
-        self.all_integers &= pa.types.is_integer(numbers.type)
-        self.by_number &= self.all_integers and _rises(numbers)
-        self.by_text &= not pa.types.is_integer(ids.type) and _rises(ids)
-        if not (self.by_number or self.by_text):
-            raise Unordered("")
+    @classmethod
+    def of(cls, ids: Any, starts: np.ndarray) -> "_Ids":
+        ends, by_text = (str(ids[0]), str(ids[-1])), False
+        if not pa.types.is_integer(ids.type):
+            texts = ids.take(np.append(0, starts))
+            by_text = pc.all(pc.less_equal(texts[:-1], texts[1:]), min_count=0).as_py()
+            ids, starts = as_integers(texts), np.arange(len(texts))
+        if not pa.types.is_integer(ids.type):
+            return cls(*ends, False, False, by_text)
+        return cls(*ends, True, _never_fall(as_numpy(ids), starts), by_text)
 
-    def join(self, later: "_Ascending") -> None:
-        self.last, self.all_integers = later.last, self.all_integers and later.all_integers
-        self.by_number, self.by_text = self.by_number and later.by_number, self.by_text and later.by_text
-        if not (self.by_number or self.by_text):
-            raise Unordered("")
-
-    def finish(self) -> None:
-        if self.all_integers and not self.by_number:
-            raise Unordered("")
+    def then(self, later: "_Ids") -> "_Ids":
+        by_number = self.by_number and later.by_number and int(self.last) <= int(later.first)
+        by_text = self.by_text and later.by_text and self.last <= later.first
+        return _Ids(self.first, later.last, self.are_integers and later.are_integers, by_number, by_text)
 
 
-def _rises(ids: Any) -> bool:
-    return pc.all(pc.less(ids[:-1], ids[1:])).as_py() is not False
+@kernel
+def _never_fall(ids: np.ndarray, starts: np.ndarray) -> bool:
+    falls, before = False, ids[0]
+    for start in starts:
+        falls, before = falls | (ids[start] < before), ids[start]
+    return not falls
 
 
 class Grouping:
@@ -63,7 +63,8 @@ class Grouping:
 
     def __init__(self, parser: Parser, is_sorted: bool, is_first: bool) -> None:
         self.parser, self.is_sorted, self.is_first = parser, is_sorted, is_first
-        self.checks, self.rising = _Checks(parser, is_sorted), _Ascending()
+        self.checks = _Checks(parser, is_sorted)
+        self.ids: _Ids | None = None
         self.first: Batch = {}
         self.last: Batch | None = None
         self.sizes: list[tuple[int, int]] = []  # of each chunk: its rows, and the episodes that start in it
@@ -76,13 +77,12 @@ class Grouping:
             starts = self._see(batch)
         else:
             self.first = self.last = _one_row(batch, 0)
-            if "episode" in batch and not self.is_sorted:
-                self.rising.see(self.first["episode"])
             starts = 1 + self._see({name: values[1:] for name, values in batch.items()})
         if "state" in batch and len(self.openers) < 2 and len(opening := batch["state"][starts]):
             self.openers |= {int(opening.min()), int(opening.max())}
         chunk = {name: batch[name] for name in batch if name in KEPT or name[0] == FURTHER} | {"starts": starts}
-        chunk = _summed(chunk) if self.parser.summing else chunk
+        if self.parser.summing and "steps" not in chunk:
+            chunk = sums.of_ordered(chunk)
         self.sizes.append((len(chunk["reward"]), len(starts)))
         if self.parser.digesting:
             self.digests.append(fingerprint(*chunk.values()))
@@ -104,25 +104,31 @@ class Grouping:
         opens = batch["opens"] if self.is_sorted else _openings(batch, self.last, self.parser.by_flags)
         starts = np.flatnonzero(opens)
         if "episode" in batch and not self.is_sorted:
-            self.rising.see(batch["episode"].take(starts))
+            self._follow_ids(_Ids.of(batch["episode"], starts))
         if self.parser.has_episodes:
             self.checks.see(batch, self.last, opens)
         self.last = _one_row(batch, len(opens) - 1)
         return starts
+
+    def _follow_ids(self, later: _Ids) -> None:
+        self.ids = self.ids.then(later) if self.ids else later
+        if not (self.ids.by_number or self.ids.by_text):
+            raise Unordered("")
 
     def join(self, part: "Grouping") -> bool:
         """On the learner: go on with the next part. Returns whether a first row that it left opens an episode."""
         opens = bool(part.first) and len(self._see(part.first)) > 0
         if opens and "state" in part.first:
             part.openers.add(int(part.first["state"][0]))
-        self.rising.join(part.rising)
+        if part.ids:
+            self._follow_ids(part.ids)
         self.checks.join(part.checks)
         self.last = part.last
         return opens
 
     def finish(self) -> None:
-        if self.rising.last is not None:
-            self.rising.finish()
+        if self.ids and self.ids.are_integers and not self.ids.by_number:
+            raise Unordered("")
         if self.last and self.parser.has_episodes:
             self.checks.finish(self.last)
 
@@ -135,41 +141,13 @@ def _one_row(batch: Batch, index: int) -> Batch:
     }
 
 
-@kernel
-def _sum_up(edges: np.ndarray, reward: np.ndarray, ratio: Any, gain: np.ndarray, weight: np.ndarray) -> bool:
-    """False if a weight came near the ends of a float's range."""
-    is_safe = True
-    for e in range(len(gain)):
-        total, product, least, greatest = 0.0, 1.0, 1.0, 1.0
-        for i in range(np.uint64(edges[e]), np.uint64(edges[e + 1])):
-            total += reward[i]
-            if ratio is not None:
-                product *= ratio[i]
-                least, greatest = min(least, product if product else 1.0), max(greatest, product)
-        gain[e], weight[e] = total, product
-        is_safe &= (least > 1e-100) & (greatest < 1e100)
-    return is_safe
-
-
-def _summed(chunk: Batch) -> Batch:
-    """The rows of each episode as one, with their sum as its reward and the product of their ratios as its own."""
-    starts = chunk["starts"]
-    goes_on = int(not len(starts) or starts[0] > 0)  # the first rows are the rest of an earlier episode
-    edges = np.concatenate([np.zeros(goes_on, np.int64), starts, [len(chunk["reward"])]])
-    gain, weight = np.empty((2, len(edges) - 1))
-    if not _sum_up(edges, chunk["reward"], chunk.get("ratio"), gain, weight):
-        raise NeedsRows
-    cut = {"cut": chunk["cut"][edges[1:] - 1]} if "cut" in chunk else {}
-    return {"reward": gain, "stated": weight, "steps": np.diff(edges), "starts": np.arange(goes_on, len(gain)), **cut}
-
-
 def _openings(batch: Batch, previous: Batch | None, by_flags: bool) -> np.ndarray:
     """Which rows start an episode."""
     opens = np.ones(len(batch["reward"]), bool)
     if "episode" in batch:
         ids = batch["episode"]
         if pa.types.is_integer(ids.type):
-            np.not_equal(ids.to_numpy()[1:], ids.to_numpy()[:-1], out=opens[1:])
+            np.not_equal((numbers := as_numpy(ids))[1:], numbers[:-1], out=opens[1:])
         else:
             opens[1:] = pc.not_equal(ids[1:], ids[:-1])
         opens[0] = previous is None or str(previous["episode"][-1]) != str(ids[0])

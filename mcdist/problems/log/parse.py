@@ -13,10 +13,12 @@ from mcdist.core.labels import Interner, JointInterner, StateInterner
 from mcdist.core.model import MAX_PAIRS, MAX_REWARD, TOLERANCE, Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.lists import unrolled
+from mcdist.io.tables.memory import as_numpy, empty
 from mcdist.io.tables.read import Wanted, named, peek, read_rows
-from mcdist.io.tables.rows import Rows
+from mcdist.io.tables.rows import Rows, all_within
 from mcdist.io.tables.spelling import Spelling
 from mcdist.io.tables.wanted import SPARE
+from mcdist.kernels.jit import kernel
 from mcdist.policies.listed import locate_actions
 from mcdist.problems.log.counts import Counting, Counts
 from mcdist.problems.log.unnamed import SETTING, Unnamed, none_advice, times
@@ -308,11 +310,21 @@ def state_columns(columns: Mapping[str, Any]) -> list[str]:
 
 def _steps(rows: Rows) -> np.ndarray:
     given = rows.columns["step"]
-    if given.type == pa.int64() and not given.null_count and np.asarray(given).min() >= 0:
-        return np.asarray(given)
+    if given.type == pa.int64() and not given.null_count and all_within(as_numpy(given), 0, 1 << 53):
+        return as_numpy(given)
     step = rows.numbers("step", 2.0**53)
     rows.refuse((step != np.floor(step)) | (step < 0), "step", "{} is not a step number.")
     return step.astype(np.int64)
+
+
+@kernel
+def _divide(stated: np.ndarray, behavior: np.ndarray, ratio: np.ndarray) -> int:
+    """Returns how many rows were certain under the behavior alone."""
+    certain = 0
+    for i in range(len(ratio)):
+        ratio[i] = stated[i] / behavior[i]
+        certain += (behavior[i] >= 1) & (stated[i] < 1 - TOLERANCE)
+    return certain
 
 
 def _take_ratio(batch: dict[str, Any]) -> None:
@@ -321,14 +333,14 @@ def _take_ratio(batch: dict[str, Any]) -> None:
     del batch["action"]
     batch.pop("state", None)
     if stated is not None:
-        batch["ratio"] = stated / behavior
-        if behavior.max() >= 1 and (stated[behavior >= 1] < 1 - TOLERANCE).any():
+        batch["ratio"] = empty(len(stated))
+        if _divide(stated, behavior, batch["ratio"]):
             raise NeedsRows
 
 
 def _chances(rows: Rows, name: str) -> np.ndarray:
     chances = rows.floats(name)
-    if not 0 <= chances.min() <= chances.max() <= 1:
+    if not all_within(chances, 0.0, 1.0):
         rows.refuse((rows.numbers(name) < 0) | (chances > 1), name, "{} is not between 0 and 1.")
     return chances
 
@@ -345,7 +357,7 @@ def _behavior(rows: Rows) -> np.ndarray:
             f"{rows.origin} has no column behavior_prob. Name it with columns.behavior_prob=... "
             "or columns.behavior_logp=..., or fit it with behavior=estimate."
         )
-    if not MIN_PROBABILITY <= chances.min() <= chances.max() <= 1:
+    if not all_within(chances, MIN_PROBABILITY, 1.0):
         rows.numbers(name)  # which refuses what is not finite
         if name == "behavior_prob" and chances.min() < 0 and chances.max() <= 0:
             why += f" If these are logarithms, set columns.behavior_logp={rows.headers[name]}."

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.episodes import look_up
-from mcdist.problems.log import shuffle
-from mcdist.problems.log.crew import Chunk, Stored
+from mcdist.problems.log import shuffle, sums
+from mcdist.problems.log.chunks import Chunk, Stored, joined
+from mcdist.problems.log.keys import keys_of
 from mcdist.problems.log.order import Grouping
 from mcdist.problems.log.parse import Parser
 
@@ -25,19 +26,36 @@ def as_they_come(parser: Parser, part: Any, is_first: bool) -> Generator[Chunk, 
     return reader, grouping
 
 
-def with_keys(parser: Parser, part: Any, as_text: bool) -> Generator[Chunk, None, tuple[Parser, list[Any]]]:
-    """The rows as they are to be dealt. Returns for each batch some keys, and whether they stand for text."""
-    reader, samples = parser.for_part(part), []
-    for batch in reader.batches():
-        batch["key"], is_text = shuffle.keys_of(batch.pop("episode"), as_text)
-        samples.append((batch["key"][:: shuffle.SAMPLED].copy(), is_text))
-        if "step" in batch and batch["step"].max() < 1 << 14:  # fewer bytes to move
-            batch["step"] = batch["step"].astype(np.int16)
-        place = batch.pop("place")
-        if reader.is_whole or (len(reader.origins) > 1 and not {"step", "time"} & batch.keys()):
-            batch["place"] = np.arange(place.start, place.stop) if isinstance(place, range) else place
-        yield batch
-    return reader, samples
+def with_keys(parser: Parser, part: Any, as_text: bool) -> Generator[Chunk, None, tuple[Parser, list[Any], set[bool]]]:
+    """The rows as they are to be dealt. Returns some of their keys, and whether those stand for text."""
+    reader, samples, are_text = parser.for_part(part), [], set()
+
+    def keyed(batch: dict[str, Any]) -> Chunk:
+        batch["key"], is_text = keys_of(batch.pop("episode"), as_text)
+        are_text.add(is_text)
+        return sums.marked(batch) if _needs_no_sorting(reader) else _to_sort(batch, reader)
+
+    for chunk in sums.shortened(map(keyed, reader.batches())):
+        samples.append(chunk["key"][:: shuffle.SAMPLED].copy())
+        yield chunk
+    return reader, samples, are_text
+
+
+def _needs_no_sorting(reader: Parser) -> bool:
+    """Whether sums can make all the checks. They cannot name a wrong row, which reading the log whole is for."""
+    if not reader.summing or reader.is_whole or reader.unnamed.watched:
+        return False
+    shows_order = len(reader.origins) > 1 or reader.headers.keys() & {"time", "terminated", "truncated"}
+    return "step" in reader.headers or not shows_order
+
+
+def _to_sort(batch: dict[str, Any], reader: Parser) -> Chunk:
+    if "step" in batch and batch["step"].max() < 1 << 14:  # fewer bytes to move
+        batch["step"] = batch["step"].astype(np.int16)
+    place = batch.pop("place")
+    if reader.is_whole or (len(reader.origins) > 1 and not {"step", "time"} & batch.keys()):
+        batch["place"] = np.arange(place.start, place.stop) if isinstance(place, range) else place
+    return batch
 
 
 def _chunks(stored: list[Stored]) -> Iterator[Chunk]:
@@ -53,6 +71,9 @@ def sorting(
 ) -> Generator[Chunk, None, Grouping]:
     grouping = Grouping(parser, is_sorted=True, is_first=is_first)
     for pile in piles:
-        if chunks := list(_chunks(pile)):
-            yield grouping.chunk(shuffle.in_order(shuffle.joined(chunks), as_text, with_ids=parser.is_whole))
+        chunks = list(_chunks(pile))
+        if chunks and "marks" in chunks[0]:
+            yield grouping.chunk(sums.of_marked(chunks, parser.headers))
+        elif chunks:
+            yield grouping.chunk(shuffle.in_order(joined(chunks), as_text, with_ids=parser.is_whole))
     return grouping

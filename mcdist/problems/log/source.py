@@ -14,15 +14,12 @@ from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError, listing
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import RowPolicy, Sliced
-from mcdist.problems.log.crew import Chunk
+from mcdist.problems.log.chunks import Chunk, gathered, joined
 from mcdist.problems.log.evidence import judge
 from mcdist.problems.log.parse import FURTHER
-from mcdist.problems.log.shuffle import gathered, joined
-from mcdist.problems.log.staged import StagedLog
+from mcdist.problems.log.staged import BLOCK_ROWS, StagedLog
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.source import Shard, Snapshot, Source
-
-BLOCK_ROWS = 1 << 15  # at least, or Python's share of a block would be large
 
 
 def shares(log: StagedLog) -> np.ndarray:
@@ -107,7 +104,7 @@ class LogSource(Source):
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         first = shard.first
-        for piece in gathered(shard.payload.chunks(), BLOCK_ROWS):
+        for piece in map(joined, gathered(shard.payload.chunks(), BLOCK_ROWS // 2)):
             outcomes = self._outcomes(first, piece)
             outcomes.columns = _further(piece)
             block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)

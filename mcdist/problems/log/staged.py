@@ -17,12 +17,14 @@ from mcdist.errors import McdistError
 from mcdist.io.tables.parts import split
 from mcdist.io.tables.read import Unreachable
 from mcdist.problems.log import passes, shuffle
+from mcdist.problems.log.chunks import Chunk, Stored, joined
 from mcdist.problems.log.counts import Counts
-from mcdist.problems.log.crew import Chunk, Crew, Stored
+from mcdist.problems.log.crew import Crew
 from mcdist.problems.log.order import Grouping, Unordered
 from mcdist.problems.log.parse import NeedsRows, Parser
 
 SHARD_ROWS = 1 << 19, 1 << 22  # a shard stops with a part once it has the first, and anywhere once it has the second
+BLOCK_ROWS = 1 << 17  # about so many are estimated from at once
 
 
 class Piece(NamedTuple):
@@ -62,15 +64,19 @@ class Stretch(NamedTuple):
     def _stored(self) -> Iterator[tuple[Chunk, np.ndarray, passes.Numbering]]:
         for chunks, opens, numbering in self.pieces:
             for number, chunk in enumerate(chunks()):
-                yield chunk, np.append(0, chunk["starts"]) if opens and not number else chunk["starts"], numbering
+                starts = np.append(0, chunk["starts"]) if opens and not number else chunk["starts"]
+                for first in range(0, len(chunk["reward"]), BLOCK_ROWS):
+                    rows = {name: chunk[name][first : first + BLOCK_ROWS] for name in chunk if name != "starts"}
+                    own = slice(*starts.searchsorted([first, first + BLOCK_ROWS]))
+                    yield rows, starts[own] - first, numbering
 
 
 def _rows(chunk: Chunk, begin: int, stop: int | None, numbering: passes.Numbering) -> Chunk:
-    return passes.renumbered({name: chunk[name][begin:stop] for name in chunk if name != "starts"}, numbering)
+    return passes.renumbered({name: values[begin:stop] for name, values in chunk.items()}, numbering)
 
 
 def _whole(parts: list[Chunk], ends: np.ndarray) -> Chunk:
-    rows = shuffle.joined(parts)
+    rows = joined(parts)
     cut = rows["cut"][ends - 1] if "cut" in rows else np.zeros(len(ends), bool)
     return rows | {"lengths": np.diff(ends, prepend=0).astype(np.int32), "cut": cut}
 
@@ -138,20 +144,20 @@ class StagedLog:
         """The rows in piles by their ids, and whether those are ordered as text."""
         self._begin(parser, is_sorted=True)
         recipes: list[Any] = [functools.partial(passes.with_keys, parser, part, as_text) for part in parts]
-        unsorted, numberings, samples = [], [], []
+        unsorted, numberings, samples, are_text = [], [], [], set()
         with contextlib.closing(crew.keep(recipes, once=True)) as kept:
-            for (reader, sample), stored in kept:
+            for (reader, sample, kinds), stored in kept:
                 numberings.append(self.parser.merge(reader))
                 unsorted.append(stored)
                 samples += sample
-        keys, are_text = zip(*samples, strict=True)
-        if any(are_text) and not all(are_text):
+                are_text |= kinds
+        if len(are_text) > 1:
             unsorted.clear()
             return self._dealt(parser, parts, crew, as_text=True)
         self._label(numberings)
-        lowest = shuffle.bounds(keys, self.parser.rows_read)
+        lowest = shuffle.bounds(samples)
         recipes = [functools.partial(passes.dealing, *part, lowest) for part in zip(unsorted, numberings, strict=True)]
-        return crew.deal(recipes, len(lowest)), are_text[0]
+        return crew.deal(recipes, len(lowest)), True in are_text
 
     def _begin(self, parser: Parser, is_sorted: bool) -> None:
         self.parser = parser.for_part(None)

@@ -1,4 +1,4 @@
-"""Runs the passes over a log as Ray tasks. Ray makes again whatever a lost node held."""
+"""Runs the passes over a log as Ray tasks. Whatever a lost node held is made again."""
 
 import collections
 import contextlib
@@ -9,18 +9,39 @@ from typing import Any
 
 from mcdist.errors import McdistError
 from mcdist.io.tables.folders import TableFile
-from mcdist.problems.log.crew import Chunk, Crew, Recipe, Stored, follow
+from mcdist.problems.log.chunks import Chunk, Stored, joined, size_of
+from mcdist.problems.log.crew import Crew, Recipe, follow
 from mcdist.problems.log.parse import NeedsRows
 from mcdist.run.ray.actors import ATTEMPTS
 from mcdist.run.ray.cluster import connect
 
+KEPT_BYTES = 1 << 22  # of a part; more would cost as much to move as to read again
+
 
 def _summary(recipe: Recipe) -> Any:
-    """An error comes back as a value, so that Ray neither wraps nor prints it."""
+    """The summary, and the chunks if they are few. An error comes as a value, which Ray neither wraps nor prints."""
+    import ray
+
+    def take(chunk: Chunk) -> None:
+        sizes.append(size_of(chunk))
+        if sum(sizes) <= KEPT_BYTES:
+            chunks.append(chunk)
+
+    sizes, chunks = list[int](), list[Chunk]()
     try:
-        return follow(recipe, lambda chunk: None)
+        summary = follow(recipe, take)
     except (McdistError, NeedsRows) as error:
         return error
+    return summary, ray.put(chunks) if len(chunks) == len(sizes) else None
+
+
+def _kept(chunks: Any, recipe: Recipe) -> Iterator[Chunk]:
+    import ray
+
+    try:
+        return iter(ray.get(chunks))
+    except ray.exceptions.ObjectLostError:
+        return recipe()
 
 
 def _piles(recipe: Recipe, count: int) -> list[Any]:
@@ -28,13 +49,13 @@ def _piles(recipe: Recipe, count: int) -> list[Any]:
     piles: list[list[Chunk]] = [[] for _ in range(count + 1)]
     for pile, chunk in recipe():
         piles[pile].append(chunk)
-    return piles
+    return [[joined(pile)] if pile else [] for pile in piles]
 
 
-def _fetch(pile: Any) -> Iterator[Chunk]:
+def _fetch(pile: list[Any]) -> Iterator[Chunk]:
     import ray
 
-    return iter(ray.get(pile))
+    return itertools.chain.from_iterable(ray.get(pile))
 
 
 def _sees(files: list[TableFile]) -> bool:
@@ -44,8 +65,6 @@ def _sees(files: list[TableFile]) -> bool:
 
 
 class RayCrew(Crew):
-    """It keeps nothing that can be read again, as reading a part costs less than moving its rows."""
-
     def __init__(self, threads: int, actors: int | None, address: str | None) -> None:
         super().__init__(threads)
         self.actors, self.address = actors, address
@@ -69,10 +88,11 @@ class RayCrew(Crew):
             flying.extend(itertools.islice(tasks, 1))
 
     def keep(self, recipes: Sequence[Recipe], once: bool = False) -> Generator[tuple[Any, list[Stored]], None, None]:
-        for answer, recipe in zip(self._started(_summary, recipes, num_cpus=1), recipes, strict=True):
-            if isinstance(summary := self.cluster.ray.get(answer), Exception):
-                raise summary
-            yield summary, [recipe]
+        for task, recipe in zip(self._started(_summary, recipes, num_cpus=1), recipes, strict=True):
+            if isinstance(answer := self.cluster.ray.get(task), Exception):
+                raise answer
+            summary, chunks = answer
+            yield summary, [recipe if chunks is None else functools.partial(_kept, chunks, recipe)]
 
     def deal(self, recipes: Sequence[Recipe], piles: int) -> list[list[Stored]]:
         def sort_out(recipe: Recipe) -> list[Any]:
@@ -82,5 +102,5 @@ class RayCrew(Crew):
         # These take no CPU, or a lost pile could not be made again while the actors hold them all.
         for answers in self._started(sort_out, recipes, num_cpus=0, num_returns=piles + 1):
             self.cluster.ray.get(answers.pop())
-            dealt.append([functools.partial(_fetch, answer) for answer in answers])
-        return [list(pile) for pile in zip(*dealt, strict=True)]
+            dealt.append(answers)
+        return [[functools.partial(_fetch, list(pile))] for pile in zip(*dealt, strict=True)]

@@ -1,0 +1,100 @@
+"""Some rows of a log, as arrays by name, and where they wait between passes: in memory, and past that on disk."""
+
+import functools
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mcdist.io.tables.memory import empty
+from mcdist.kernels.jit import kernel
+
+MEMORY = 300 << 20  # bytes, for each pass
+Chunk = dict[str, np.ndarray]
+Stored = Callable[[], Iterator[Chunk]]
+
+
+def size_of(chunk: Chunk) -> int:
+    return sum(values.nbytes for values in chunk.values())
+
+
+def copied(*arrays: np.ndarray) -> np.ndarray:
+    """One after another."""
+    shape = sum(map(len, arrays)), *arrays[0].shape[1:]
+    return np.concatenate(arrays, out=empty(shape, np.result_type(*{array.dtype for array in arrays})))
+
+
+def joined(chunks: list[Chunk]) -> Chunk:
+    return chunks[0] if len(chunks) == 1 else {name: copied(*(x[name] for x in chunks)) for name in chunks[0]}
+
+
+def gathered(chunks: Iterable[Chunk], rows: int) -> Iterator[list[Chunk]]:
+    """In runs, of which each but the last has at least so many rows."""
+    run, held = [], 0
+    for chunk in chunks:
+        run.append(chunk)
+        if (held := held + len(chunk["reward"])) >= rows:
+            yield run
+            run, held = [], 0
+    if run:
+        yield run
+
+
+@kernel
+def _take(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    for column in range(values.shape[1]):
+        for i in range(len(order)):
+            out[i, column] = values[order[i], column]
+
+
+def taken(rows: Chunk, order: np.ndarray) -> Chunk:
+    chosen = {name: empty((len(order), *values.shape[1:]), values.dtype) for name, values in rows.items()}
+    for name, values in rows.items():
+        _take(values.reshape(len(values), -1), order, chosen[name].reshape(len(order), -1))
+    return chosen
+
+
+def _used_up(chunks: list[Chunk]) -> Iterator[Chunk]:
+    yield chunks.pop()
+
+
+class Shelf:
+    """What is needed only `once` is freed as it is taken."""
+
+    def __init__(self, once: bool) -> None:
+        self.take: Any = _used_up if once else iter
+        self.held, self.lock, self.own = 0, threading.Lock(), threading.local()
+
+    def put(self, chunk: Chunk) -> Stored:
+        with self.lock:
+            self.held += size_of(chunk)
+            if self.held < MEMORY:
+                return functools.partial(self.take, [chunk])
+        if not hasattr(self.own, "file"):  # one for each thread, so that they need not queue
+            self.own.file, self.own.lock = tempfile.TemporaryFile(prefix="mcdist-"), threading.Lock()
+        return _Spilled(self.own.file, self.own.lock, chunk)
+
+
+def _bytes(values: np.ndarray) -> memoryview:
+    return values.ravel().view(np.uint8).data
+
+
+class _Spilled:
+    def __init__(self, file: Any, lock: Any, chunk: Chunk) -> None:
+        self.file, self.lock, self.offset = file, lock, file.seek(0, os.SEEK_END)
+        self.layout = {name: (values.shape, values.dtype) for name, values in chunk.items()}
+        file.writelines(map(_bytes, chunk.values()))
+
+    def __call__(self) -> Iterator[Chunk]:
+        chunk = {name: empty(*layout) for name, layout in self.layout.items()}
+        with self.lock:
+            self.file.seek(self.offset)
+            for values in chunk.values():
+                self.file.readinto(_bytes(values))
+        yield chunk
+
+    def __reduce__(self) -> Any:
+        return functools.partial, (iter, list(self()))
