@@ -30,14 +30,8 @@ class ArrayPolicy(Policy):
         return self.table(space)[states] if self.chances.ndim > 1 else super().rows(space, states)
 
 
-class KnownPolicy(Policy):
+class KnownPolicy(ArrayPolicy):
     """A table that mcdist made, or has already checked, for the problem's own space."""
-
-    def __init__(self, chances: np.ndarray) -> None:
-        self.chances = chances
 
     def make_table(self, space: Space) -> np.ndarray:
         return self.chances
-
-    def rows(self, space: Space, states: np.ndarray) -> np.ndarray:
-        return self.chances[states]

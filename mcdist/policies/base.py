@@ -2,15 +2,16 @@
 
 import enum
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
 from mcdist.core.columns import Column, LogRows
-from mcdist.core.labels import Labels
+from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Space
+from mcdist.core.observations import unstack
 from mcdist.errors import McdistError
 
 ANY_STATE = "*"
@@ -18,9 +19,10 @@ ONE_PROBABILITY = (
     "This needs the whole target policy, not one probability a row. Give target=FILE, action:COLUMN or probs:PREFIX."
 )
 HELD_PAIRS = 1 << 22  # a log's tables are held whole up to this size
-# From a state's label and its observation to the probability of each action.
-Chooser = Callable[[str, Any], list[float]]
-# From a simulator's state and random stream to an action, or probabilities. It is compiled with the simulator.
+# From a state's label, its observation and the episode's generator to the probability of each action.
+Chooser = Callable[[str, Any, Any], list[float]]
+Asker = Callable[["Seen"], np.ndarray]  # gives a row for each observation
+# From a state and a random stream to an action, or probabilities. A simulator compiles it.
 StateFunction = Callable[[Any, Any], Any]
 
 
@@ -39,6 +41,22 @@ class Context:
     states: Labels | None = None  # None until they are met, as in a log or a Gymnasium env
     keywords: Mapping[str, Any] = field(default_factory=dict)  # for the user's own function
     features: tuple[str, ...] = ()  # the columns of a log that batched policies get
+
+
+@dataclass
+class Seen:
+    """What the policies are shown at one step of several episodes."""
+
+    observations: Any
+    count: int
+    legal: np.ndarray | None  # by [row, action]
+    label: Callable[[Any], str] = label_text  # of an observation's state
+    rng: Any = None  # for a batched policy that draws
+    rngs: Callable[[], Iterable[Any]] = tuple  # each row's own, for a plain one
+
+    @functools.cached_property
+    def labels(self) -> list[str]:
+        return list(map(self.label, unstack(self.observations)))
 
 
 class Sliced:
@@ -95,7 +113,7 @@ class Policy:
     """A new kind needs `recognise` and `make_table`, and a line in `kinds.py`."""
 
     sees = Sees.STATE
-    runs_user_code = False
+    runs_user_code = is_batched = False
     draws = False  # its own actions, so it has no probabilities
     _table: tuple[Space, np.ndarray] | None = None
 
@@ -121,14 +139,26 @@ class Policy:
             )
         anywhere = Space(Labels({"state": [ANY_STATE]}), actions, np.ones((1, len(actions)), bool))
         chances = self.make_table(anywhere)[0].tolist()
-        return lambda label, observation: chances
+        return lambda label, observation, rng: chances
+
+    def asker(self, actions: Labels) -> Asker:
+        """The same for many observations at once."""
+        choose = self.chooser(actions)
+        if self.sees == Sees.NOTHING:
+            return lambda seen: np.full((seen.count, len(actions)), choose(ANY_STATE, None, None))
+        return lambda seen: np.array([choose(label, None, None) for label in seen.labels])
 
     def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
         """The policy for a simulator that has no table of it. `evenly` is the uniform policy there."""
         if self.sees != Sees.NOTHING:
             raise McdistError("This simulator declares no `states` to list. Give the policy as a function.")
-        chances = self.chooser(actions)(ANY_STATE, None)
+        chances = self.chooser(actions)(ANY_STATE, None, None)
         return lambda state, rng: chances
+
+    def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
+        """The same for many observations at once, where the actions are arrays."""
+        function = self.as_function(actions, evenly)
+        return lambda seen: np.array(list(map(np.array, map(function, unstack(seen.observations), seen.rngs()))))
 
     def on_rows(self, space: Space) -> RowPolicy:
         if space.available.size <= HELD_PAIRS:

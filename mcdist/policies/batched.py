@@ -10,14 +10,14 @@ import numpy as np
 
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import Space
-from mcdist.core.observations import join, take, unstack
-from mcdist.errors import McdistError, listing
+from mcdist.core.observations import join, unstack
+from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_object, names_function, user_code
 from mcdist.kernels.jit import kernel
-from mcdist.policies.base import Chooser, Context, Policy, action_numbers
+from mcdist.policies.base import Asker, Context, Policy, Seen, StateFunction
 from mcdist.policies.function import FunctionPolicy, unsteady
+from mcdist.policies.reader import Reader
 
 TOLERANCE = 1e-4  # for the sum of probabilities, which a network computes in single precision
 TABULATED = 1 << 14  # states in one call
@@ -49,6 +49,8 @@ def loaded(given: Any) -> Any:
 
 
 class BatchedPolicy(FunctionPolicy):
+    is_batched = True
+
     @classmethod
     def recognise(cls, given: Any, context: Context) -> Policy | None:
         given = loaded(given)
@@ -63,55 +65,56 @@ class BatchedPolicy(FunctionPolicy):
         if isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states):
             states = np.column_stack(states)  # as the states of a table or a log are given
         with user_code("The policy"):
-            answers = self.function(
-                join(lambda parts: parts[0].copy(), [states]), **({"rng": rng} if self.draws else {})
-            )
-            return np.asarray(answers).copy()
+            return np.asarray(self._call(join(lambda parts: parts[0].copy(), [states]), rng)).copy()
 
-    def asker(self) -> Callable[[Any, Any], np.ndarray]:
-        """`answers`, which now and then asks twice, so that a function that draws without `rng` is refused."""
+    def steady_answers(self, states: Any, repeats: int = 1) -> np.ndarray:
+        """`answers`, from a function that does not draw in secret."""
+        answers = self.answers(states)
+        for _ in range(repeats):
+            again = self.answers(states)
+            if again.shape != answers.shape or not answers.ndim:
+                break  # refused when it is read
+            same = np.isclose(again, answers, equal_nan=True) if answers.dtype.kind == "f" else again == answers
+            for row in np.argwhere(~same)[:1, 0]:
+                raise unsteady(label_text(unstack(states)[row]), answers[row], again[row])
+        return answers
+
+    def read(self, reader: Reader, answers: np.ndarray, count: int) -> np.ndarray:
+        """Probabilities by [state, action], from the answers for so many states."""
+        if answers.shape == (count, len(reader.names)) and answers.dtype.kind in "biuf":
+            return _distributions(reader, answers)
+        if answers.shape in ((count,), (count, 1)):
+            return _one_hot(reader, answers.reshape(count))
+        raise reader.wrong(f"gave the shape {answers.shape} for {count} states")
+
+    def _tabulated(self, states: list[Any], reader: Reader) -> np.ndarray:
+        tables = []
+        for first in range(0, len(states), TABULATED):
+            some = states[first : first + TABULATED]
+            answers = self.steady_answers(join(np.array, some), repeats=min(TABULATED // len(some), 32))
+            tables.append(self.read(reader, answers, len(some)))
+        return np.concatenate(tables)
+
+    def _now_and_then_twice(self) -> Asker:
         calls = itertools.count(1)
 
-        def ask(states: Any, rng: Any = None) -> np.ndarray:
-            answers, call = self.answers(states, rng), next(calls)
-            if call & (call - 1) == 0:  # at calls 1, 2, 4, 8, ...
-                self._refuse_unsteady(states, answers)
-            return answers
+        def ask(seen: Seen) -> np.ndarray:
+            call = next(calls)
+            if call & (call - 1) == 0 and not self.draws:  # at calls 1, 2, 4, 8, ...
+                return self.steady_answers(seen.observations)
+            return self.answers(seen.observations, seen.rng)
 
         return ask
 
-    def _refuse_unsteady(self, states: Any, answers: np.ndarray) -> None:
-        again = answers if self.draws else self.answers(states)
-        if again.shape != answers.shape or not answers.ndim:
-            return  # refused when it is read
-        same = np.isclose(again, answers, equal_nan=True) if answers.dtype.kind == "f" else again == answers
-        for row in np.argwhere(~same)[:1, 0]:
-            raise unsteady(label_text(unstack(states)[row]), answers[row], again[row])
+    def asker(self, actions: Labels) -> Asker:
+        ask, reader = self._now_and_then_twice(), Reader(actions)
+        return lambda seen: self.read(reader, ask(seen), seen.count)
 
-    def reader(self, actions: Labels, by_index: bool = True) -> "Reader":
-        return Reader(actions, by_index)
+    def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
+        return self._now_and_then_twice()
 
-    def make_table(self, space: Space) -> np.ndarray:
-        self._refuse_drawing()
-        playable = np.flatnonzero(space.available.any(axis=1))
-        states = join(np.array, [space.states.value(index) for index in playable])
-        table, read = np.zeros(space.shape), self.reader(space.actions, space.closed)
-        for rows in np.split(np.arange(len(playable)), range(TABULATED, len(playable), TABULATED)):
-            answers = self.answers(some := take(states, rows))
-            for _ in range(max(min(TABULATED // len(rows), 32), 1)):
-                self._refuse_unsteady(some, answers)
-            table[playable[rows]] = read(answers, len(rows))
-        return space.playable_policy(table, "The policy")
-
-    def chooser(self, actions: Labels) -> Chooser:
-        self._refuse_drawing()
-        ask, read = self.asker(), self.reader(actions)
-        return lambda label, observation: read(ask(join(np.array, [observation]), None), 1)[0].tolist()
-
-    def _draw(self, state: Any, rng: Any) -> Any:
+    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
         raise McdistError("A Simulator plays one state at a time. Give it f(state, rng), without batched.")
-
-    _ask = _draw
 
 
 class Classifier(BatchedPolicy):
@@ -131,8 +134,11 @@ class Classifier(BatchedPolicy):
     def listed(self, column: str) -> list[str]:
         return list(map(label_text, getattr(self.model, "classes_", ()))) if column == "action" else []
 
-    def reader(self, actions: Labels, by_index: bool = True) -> "Reader":
-        return Reader(actions, by_index, getattr(self.model, "classes_", None))
+    def read(self, reader: Reader, answers: np.ndarray, count: int) -> np.ndarray:
+        classes = np.asarray(getattr(self.model, "classes_", reader.names))
+        if answers.shape != (count, len(classes)):
+            return super().read(reader, answers, count)
+        return np.asarray(_distributions(reader, answers) @ _one_hot(reader, classes))
 
 
 @kernel
@@ -149,38 +155,16 @@ def _normalise(chances: np.ndarray) -> int:
     return -1
 
 
-class Reader:
-    """Turns n actions, or n rows of probabilities, into the latter. `columns` names the action of each column."""
+def _distributions(reader: Reader, answers: np.ndarray) -> np.ndarray:
+    chances = np.array(answers, float, order="C")
+    if (row := _normalise(chances)) >= 0:
+        raise reader.wrong(f"gave {answers[row]}")
+    return chances
 
-    def __init__(self, actions: Labels, by_index: bool, columns: Any = None) -> None:
-        self.labels, self.numbers = actions.keys.to_pylist(), action_numbers(actions, by_index)
-        self.columns = None if columns is None else self._one_hot(np.asarray(columns))
 
-    def _wrong(self, what: str) -> McdistError:
-        return McdistError(
-            f"The policy gave {what[:200]}. For each state it should give {len(self.labels)} probabilities that sum "
-            f"to 1, or one of the actions: {listing(self.labels)}."
-        )
-
-    def _one_hot(self, actions: np.ndarray) -> np.ndarray:
-        if actions.dtype == bool and "true" not in self.numbers:
-            actions = actions.astype(int)
-        distinct, places = np.unique(actions.astype(str) if actions.dtype == object else actions, return_inverse=True)
-        try:
-            numbers = np.array([self.numbers[label_text(action)] for action in distinct])
-        except KeyError as error:
-            raise self._wrong(f"the action {error.args[0]}") from None
-        chances = np.zeros((len(actions), len(self.labels)))
-        chances[np.arange(len(actions)), numbers[places]] = 1
-        return chances
-
-    def __call__(self, answers: np.ndarray, states: int) -> np.ndarray:
-        width = len(self.labels if self.columns is None else self.columns)
-        if answers.shape == (states, width) and answers.dtype.kind in "biuf":
-            chances = np.array(answers, float, order="C")
-            if (row := _normalise(chances)) >= 0:
-                raise self._wrong(str(answers[row]))
-            return chances if self.columns is None else chances @ self.columns
-        if answers.shape in ((states,), (states, 1)):
-            return self._one_hot(answers.reshape(states))
-        raise self._wrong(f"the shape {answers.shape} for {states} states")
+def _one_hot(reader: Reader, actions: np.ndarray) -> np.ndarray:
+    distinct, places = np.unique(actions.astype(str) if actions.dtype == object else actions, return_inverse=True)
+    numbers = np.array([reader.number(action) for action in distinct])
+    chances = np.zeros((len(actions), len(reader.names)))
+    chances[np.arange(len(actions)), numbers[places]] = 1
+    return chances

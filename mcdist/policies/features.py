@@ -11,6 +11,7 @@ from mcdist.policies import models
 from mcdist.policies.base import Context, Policy
 from mcdist.policies.batched import BatchedPolicy
 from mcdist.policies.column import ByRow
+from mcdist.policies.reader import Reader
 
 
 class OnFeatures(ByRow):
@@ -41,9 +42,9 @@ class OnFeatures(ByRow):
         return pandas.DataFrame(features, columns=self.names)[own]
 
     def distribution(self, rows: LogRows) -> np.ndarray:
-        ask = self.batched.asker() if rows.first == 0 else self.batched.answers  # the first rows are asked twice
-        answers = ask(self._as_fitted(rows.columns["features"]), None)
-        return self.batched.reader(self.actions, self.by_index)(answers, len(rows.action))
+        ask = self.batched.steady_answers if rows.first == 0 else self.batched.answers
+        answers = ask(self._as_fitted(rows.columns["features"]))
+        return self.batched.read(Reader(self.actions, self.by_index), answers, len(rows.action))
 
 
 class FittedBehavior(ByRow):

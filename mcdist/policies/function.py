@@ -13,11 +13,13 @@ import numpy as np
 
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import TOLERANCE, Space
-from mcdist.errors import McdistError, listing
+from mcdist.core.model import Space
+from mcdist.core.observations import unstack
+from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_function, names_function, user_code
-from mcdist.policies.base import Chooser, Context, Policy, Sees, StateFunction, action_numbers
+from mcdist.policies.base import Asker, Chooser, Context, Policy, Seen, Sees, StateFunction
+from mcdist.policies.reader import BrokenRule, Reader
 
 # A function is asked about every state twice, and then again until either is reached. That shows up one that draws.
 REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
@@ -42,11 +44,10 @@ class FunctionPolicy(Policy):
         return {"given": self.given, "keywords": self.keywords}  # each worker builds its own object
 
     @functools.cached_property
-    def function(self) -> Callable[..., Any]:
+    def function(self) -> Any:
         if inspect.isclass(self.given):
             with user_code(f"Building the policy {self.given.__name__}"):
-                built: Any = self.given(**self.keywords)
-            return built
+                return self.given(**self.keywords)
         return functools.partial(self.given, **self.keywords) if self.keywords else self.given
 
     @functools.cached_property
@@ -56,53 +57,56 @@ class FunctionPolicy(Policy):
             return "rng" in inspect.signature(function).parameters
         return False
 
+    def _call(self, state: Any, rng: Any) -> Any:
+        return self.function(state, rng=rng) if self.draws else self.function(state)
+
     def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
-        return self._draw if self.draws else self._ask
+        return self._call
 
-    def _draw(self, state: Any, rng: Any) -> Any:
-        return self.function(state, rng=rng)
-
-    def _ask(self, state: Any, rng: Any) -> Any:
-        return self.function(state)
-
-    def _refuse_drawing(self) -> None:
+    def make_table(self, space: Space) -> np.ndarray:
         if self.draws:
             raise McdistError(
                 "A policy that takes rng draws its own action, so it runs only on-policy, in a Simulator "
                 "or a Gymnasium env. Return the probabilities of the actions instead."
             )
-
-    def make_table(self, space: Space) -> np.ndarray:
-        self._refuse_drawing()
-        playable = np.flatnonzero(space.available.any(axis=1))
+        table, playable = np.zeros(space.shape), np.flatnonzero(space.available.any(axis=1))
         states = [space.states.value(index) for index in playable]
-        table, read = np.zeros(space.shape), _Reader(space.actions, space.closed)
-        for index, state, answer in zip(playable, states, self.steady_answers(states), strict=True):
-            table[index] = read(state, answer)
+        table[playable] = self._tabulated(states, Reader(space.actions, space.closed))
         return space.playable_policy(table, "The policy")
 
-    def chooser(self, actions: Labels) -> Chooser:
-        self._refuse_drawing()
-        read, calls = _Reader(actions, by_index=True), itertools.count(1)
+    def _tabulated(self, states: list[Any], reader: Reader) -> Any:
+        return [_chances(reader, *pair) for pair in zip(states, self._steady_answers(states), strict=True)]
 
-        def choose(label: str, observation: Any) -> list[float]:
+    def chooser(self, actions: Labels) -> Chooser:
+        reader, calls = Reader(actions), itertools.count(1)
+
+        def choose(label: str, observation: Any, rng: Any) -> list[float]:
             call = next(calls)
-            if call & (call - 1) == 0:  # at calls 1, 2, 4, 8, ...
-                self.steady_answers([observation], effort=1 / 16)
-            return read(observation, self._answer(observation))
+            if call & (call - 1) == 0 and not self.draws:  # at calls 1, 2, 4, 8, ...
+                self._steady_answers([observation], effort=1 / 16)
+            return _chances(reader, observation, self._answer(observation, rng))
 
         return choose
 
-    def _answer(self, state: Any) -> Any:
+    def asker(self, actions: Labels) -> Asker:
+        choose = self.chooser(actions)
+
+        def ask(seen: Seen) -> np.ndarray:
+            rngs = seen.rngs() if self.draws else itertools.repeat(None)
+            return np.array(list(map(choose, itertools.repeat(""), unstack(seen.observations), rngs)))
+
+        return ask
+
+    def _answer(self, state: Any, rng: Any = None) -> Any:
         """The function gets a copy of the state, and its answer is copied, as either side may reuse its arrays."""
         try:
-            answer = self.function(_copied(state))
+            answer = self._call(_copied(state), rng)
         except Exception:
             with user_code("The policy"):  # entered only now, as this runs at every step
                 raise
         return answer.tolist() if hasattr(answer, "tolist") else _copied(answer)
 
-    def steady_answers(self, states: Sequence[Any], effort: float = 1.0) -> list[Any]:
+    def _steady_answers(self, states: Sequence[Any], effort: float = 1.0) -> list[Any]:
         """The answer for each state, from a function that always gives the same."""
         answers = [self._answer(state) for state in states]
         ask = self.function if all(map(_is_fixed, [*states, *answers])) else self._answer
@@ -130,10 +134,6 @@ def _differs(answer: Any, again: Any) -> bool:
     return again != answer and repr(again) != repr(answer)  # NaN differs from itself, and is refused later
 
 
-def _is_possible(chance: float) -> bool:
-    return chance == 0 or chance >= MIN_PROBABILITY
-
-
 def _is_fixed(value: Any) -> bool:
     """Whether it is flat and cannot be changed, and so needs no copy."""
     return type(value) in _FIXED or (type(value) is tuple and _FIXED.issuperset(map(type, value)))
@@ -147,37 +147,11 @@ def _copied(value: Any) -> Any:
     return tuple(map(_copied, value)) if type(value) is tuple else copy.deepcopy(value)
 
 
-class _Reader:
-    """Turns probabilities by action, {action: probability}, or one action into probabilities."""
-
-    def __init__(self, actions: Labels, by_index: bool) -> None:
-        self.labels = actions.keys.to_pylist()
-        self.numbers = action_numbers(actions, by_index)
-        self.has_tuples = any(label.startswith("(") for label in self.labels)
-
-    def _number(self, action: Any) -> int:
-        text = label_text(action)
-        if text not in self.numbers and text in ("true", "false"):
-            text = str(int(text == "true"))
-        return self.numbers[text]
-
-    def _chances(self, answer: Any) -> Sequence[float]:
-        if isinstance(answer, list | tuple) and not (self.has_tuples and label_text(answer) in self.numbers):
-            return answer
-        chances = [0.0] * len(self.labels)
-        for action, chance in answer.items() if isinstance(answer, Mapping) else [(answer, 1)]:
-            chances[self._number(action)] += chance
-        return chances
-
-    def __call__(self, state: Any, answer: Any) -> list[float]:
-        try:
-            chances = self._chances(answer)
-            total = sum(chances)
-            if len(chances) == len(self.labels) and abs(total - 1) <= TOLERANCE and all(map(_is_possible, chances)):
-                return [float(chance / total) for chance in chances]
-        except (KeyError, TypeError, ValueError):
-            pass
-        raise McdistError(
-            f"For state {label_text(state)[:80]} the policy returned {str(answer)[:200]}. It should return "
-            f"{len(self.labels)} probabilities that sum to 1, or one of the actions: {listing(self.labels)}."
-        )
+def _chances(reader: Reader, state: Any, answer: Any) -> list[float]:
+    """Probabilities that sum to 1, with none so small that a ratio would overflow."""
+    try:
+        chances = reader.chances(answer)
+    except (BrokenRule, TypeError, ValueError):
+        raise reader.wrong(f"returned {str(answer)[:100]} for state {label_text(state)[:80]}") from None
+    total = sum(chances)
+    return [float(chance / total) if chance >= MIN_PROBABILITY else 0.0 for chance in chances]

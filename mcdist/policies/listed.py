@@ -130,7 +130,7 @@ class ListedPolicy(Policy):
         keys, chances = self._distributions(Labels({"state": [""]}), actions, closed=True)
         rows = dict(zip(keys.to_pylist(), chances(np.arange(len(keys))).tolist(), strict=True))
 
-        def choose(label: str, observation: Any) -> list[float]:
+        def choose(label: str, observation: Any, rng: Any) -> list[float]:
             if label not in rows and not self.has_fallback:
                 raise McdistError(f"{self.origin} lacks the state {label}. Add it, or a row for the state *.")
             return rows.get(label) or rows[ANY_STATE]
@@ -165,13 +165,8 @@ def _from_mapping(policy: Mapping[Any, Any], columns: list[str]) -> pa.Table:
             raise McdistError(f"The policy's state {label_text(state)} has too many parts for {', '.join(columns)}.")
         labels = {name: label_text(part) for name, part in zip(columns, parts, strict=False)}
         for action, chance in choice.items() if isinstance(choice, Mapping) else [(choice, 1)]:
-            rows.append(
-                {
-                    **labels,
-                    "action": label_text(action),
-                    "probability": str(float(chance)) if isinstance(chance, Real) else str(chance),
-                }
-            )
+            written = str(float(chance) if isinstance(chance, Real) else chance)
+            rows.append({**labels, "action": label_text(action), "probability": written})
     return pa.Table.from_pylist(rows)
 
 

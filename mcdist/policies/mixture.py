@@ -14,6 +14,8 @@ class Mixture(Policy):
     def __init__(self, weighted: Sequence[tuple[float, Policy]]) -> None:
         self.weighted, self.scale = weighted, 1 / sum(weight for weight, _ in weighted)
         self.sees = max(policy.sees for _, policy in weighted)
+        self.draws = any(policy.draws for _, policy in weighted)
+        self.is_batched = any(policy.is_batched for _, policy in weighted)
 
     def parts(self) -> Iterator[tuple[float, Policy]]:
         for weight, policy in self.weighted:
@@ -47,10 +49,10 @@ class Mixture(Policy):
     def chooser(self, actions: Labels) -> Chooser:
         choosers = [(share, part.chooser(actions)) for share, part in self.parts()]
 
-        def choose(label: str, observation: Any) -> list[float]:
+        def choose(label: str, observation: Any, rng: Any) -> list[float]:
             mixed = [0.0] * len(actions)
             for share, part in choosers:
-                for action, chance in enumerate(part(label, observation)):
+                for action, chance in enumerate(part(label, observation, rng)):
                     mixed[action] += share * chance
             return mixed
 

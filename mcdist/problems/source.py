@@ -9,8 +9,8 @@ import numpy as np
 from mcdist.core.columns import Column
 from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes
 from mcdist.core.labels import Labels
-from mcdist.core.model import MAX_REWARD, Space
-from mcdist.errors import McdistError, UserCodeError
+from mcdist.core.model import Space
+from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.kernels.philox import STREAM
 from mcdist.policies.base import ANY_STATE
@@ -235,9 +235,3 @@ def endless(limit: int) -> McdistError:
 
 def only_state(starts: np.ndarray | None) -> int | None:
     return int(starts.argmax()) if starts is not None and np.count_nonzero(starts) == 1 else None
-
-
-def check_rewards(reward: np.ndarray, name: str) -> None:
-    if not -MAX_REWARD <= reward.min() <= reward.max() <= MAX_REWARD:
-        wrong = reward[~(np.abs(reward) <= MAX_REWARD)][0]
-        raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")

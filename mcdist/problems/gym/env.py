@@ -5,7 +5,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, cast
 
@@ -16,14 +16,10 @@ from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Model
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, load_module, user_code
-from mcdist.problems.gym.registered import Registration
 
 VECTORS = ("auto", "sync", "native", "envpool")
 _TOY_TEXT = "gymnasium.envs.toy_text."
 _TABLES = tuple(_TOY_TEXT + name for name in ("frozen_lake", "taxi", "cliffwalking"))
-
-
-Opener = Callable[[], contextlib.AbstractContextManager[Any]]  # gives an env for the length of a run
 
 
 @dataclass(frozen=True)
@@ -49,18 +45,18 @@ class GymEnv:
     """An env that is driven through its own reset() and step()."""
 
     name: str
-    open: Opener
-    open_copy: Opener | None  # for further slots
-    registered: Registration | None
+    options: GymOptions
+    given: Any  # the user's own instance, if there is one
+    make: Callable[[], Any] | None  # gives a further one
     action_space: Any
     actions: Labels  # one stands for all, unless they are Discrete
+    has_discrete_actions: bool
     max_steps: int | None
     discrete: bool  # whether observations serve as states
     has_arrays: bool  # whether observations are arrays, or tuples and dicts of them
     state_of: Callable[[Any], Any] | None
-    vector: str
-    num_envs: int | None
-    mask: bool
+    spec: Any = None  # its registration, if it was given by name and has no wrappers, which a vector form would lack
+    kwargs: Mapping[str, Any] = field(default_factory=dict)  # the user's, without the step limit
     layout: Mapping[str, Any] | None = None
     # A table of the same game, and the observation in each of its states. It only scores learned policies.
     yardstick: tuple[Model, list[str]] | None = None
@@ -68,20 +64,6 @@ class GymEnv:
     @property
     def has_states(self) -> bool:
         return self.discrete or self.state_of is not None
-
-    @property
-    def has_discrete_actions(self) -> bool:
-        from gymnasium import spaces
-
-        return isinstance(self.action_space, spaces.Discrete)
-
-    def registration(self) -> Registration:
-        if self.registered is None:
-            raise McdistError(
-                f"env.vector={self.vector} makes {self.name} anew, so it needs a registered name and no wrappers. "
-                "Use env.vector=sync."
-            )
-        return self.registered
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,8 +95,7 @@ def gym(
         if kwargs:
             raise McdistError("kwargs are for making an env by its name, and this one is already made.")
         # A copy may lose what the user has set, so it is made only when asked for.
-        open_copy = _opener(functools.partial(copy.deepcopy, id)) if vector == "sync" else None
-        return _describe(id, options, functools.partial(contextlib.nullcontext, id), open_copy)
+        return _describe(id, options, given=id, make=functools.partial(copy.deepcopy, id) if vector == "sync" else None)
     import gymnasium
 
     module, _, name = id.rpartition(":")
@@ -134,24 +115,14 @@ def gym(
         with user_code(f"Importing {spec.vector_entry_point}"):
             spec = replace(spec, vector_entry_point=load(spec.vector_entry_point))
     own = {key: value for key, value in keywords.items() if key not in ("disable_env_checker", "max_episode_steps")}
-    registered = Registration(spec, own) if _without_bookkeeping(env) is env.unwrapped else None
-    return made_by(functools.partial(gymnasium.make, spec, **keywords), env, options, registered)
+    make = functools.partial(gymnasium.make, spec, **keywords)
+    return made_by(make, env, options, spec=spec if _without_bookkeeping(env) is env.unwrapped else None, kwargs=own)
 
 
-def made_by(
-    make: Callable[[], Any], first: Any, options: GymOptions, registered: Registration | None = None
-) -> Model | GymEnv:
+def made_by(make: Callable[[], Any], first: Any, options: GymOptions, **registration: Any) -> Model | GymEnv:
     """An env that each run makes for itself, and closes. `first` is one such, to look at."""
     with contextlib.closing(first):
-        return _describe(first, options, _opener(make), _opener(make), registered)
-
-
-def _opener(make: Callable[[], Any]) -> Opener:
-    return functools.partial(_made, make)
-
-
-def _made(make: Callable[[], Any]) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.closing(make())
+        return _describe(first, options, given=None, make=make, **registration)
 
 
 def _layers(env: Any) -> Iterator[Any]:
@@ -175,94 +146,77 @@ def _without_bookkeeping(env: Any) -> Any:
     return next(layer for layer in _layers(env) if type(layer) not in bookkeeping)
 
 
-def _describe(
-    env: Any, options: GymOptions, open_env: Opener, open_copy: Opener | None, registered: Registration | None = None
-) -> Model | GymEnv:
+def _describe(env: Any, options: GymOptions, **making: Any) -> Model | GymEnv:
+    from gymnasium import spaces
+
     from mcdist.envs.blackjack import LAYOUT
 
     if hasattr(env, "num_envs"):
         raise McdistError("This is a vector env. Give one env, or its name.")
     name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
     limit = min((layer._max_episode_steps for layer in _time_limits(env)), default=None)
-    env = _without_bookkeeping(env)
+    env, action_space = _without_bookkeeping(env), env.action_space
+    has_discrete_actions = isinstance(action_space, spaces.Discrete)
+    if options.mask and not has_discrete_actions:
+        raise McdistError(f"{name} has the actions {action_space}; env.mask needs Discrete ones.")
+    countable = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+    if not isinstance(action_space, (spaces.Box, *countable)):
+        raise McdistError(f"{name} has the actions {action_space}, not Discrete, Box, MultiDiscrete or MultiBinary.")
+    actions = action_space.start + np.arange(action_space.n) if has_discrete_actions else ["(any)"]
     untouched = env is env.unwrapped and options.state_of is None and not any(map(callable, vars(env).values()))
     has_table = type(env).__module__ in _TABLES and not getattr(env, "fickle_passenger", False)
     is_blackjack = untouched and type(env).__module__ == _TOY_TEXT + "blackjack" and (env.sab or not env.natural)
     stepped = GymEnv(
         name=name,
-        open=open_env,
-        open_copy=open_copy,
-        registered=registered,
-        action_space=env.action_space,
-        actions=_actions(name, env.action_space, options.mask),
+        options=options,
+        action_space=action_space,
+        actions=Labels({"action": actions}),
+        has_discrete_actions=has_discrete_actions,
         max_steps=limit,
-        discrete=_is_discrete(env.observation_space),
-        has_arrays=_has_arrays(env.observation_space),
+        discrete=_consists_of(env.observation_space, countable, (spaces.Tuple,)),
+        has_arrays=_consists_of(env.observation_space, (spaces.Box, *countable), (spaces.Tuple, spaces.Dict)),
         state_of=options.state_of and load_function(options.state_of),
-        vector=options.vector,
-        num_envs=options.num_envs,
-        mask=options.mask,
         layout=LAYOUT if is_blackjack else None,
         yardstick=_blackjack_table(env.sab) if is_blackjack else None,
+        **making,
     )
     return _table(env, stepped) if untouched and has_table and options == GymOptions() else stepped
 
 
-def _actions(name: str, space: Any, mask: bool) -> Labels:
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Discrete):
-        return Labels({"action": space.start + np.arange(space.n)})
-    if mask or not isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
-        needs = "env.mask needs Discrete" if mask else "mcdist needs Discrete, Box, MultiDiscrete or MultiBinary"
-        raise McdistError(f"{name} has the actions {space}; {needs} ones.")
-    return Labels({"action": ["(any)"]})
+def _consists_of(space: Any, parts: tuple[type, ...], containers: tuple[Any, ...]) -> bool:
+    if not isinstance(space, containers):
+        return isinstance(space, parts)
+    inner = space.values() if isinstance(space, Mapping) else space
+    return all(_consists_of(part, parts, containers) for part in inner)
 
 
-class Game:
-    """The instances of an env that a run plays on, in each process. Each is opened when first played."""
+class Copies:
+    """The instances of an env that a run plays on, in each process. Each is made when first played."""
 
     def __init__(self, env: GymEnv) -> None:
         self.env, self._closing = env, contextlib.ExitStack()
         self._played: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Game, (self.env,)
+        return Copies, (self.env,)
 
-    def copies(self, count: int, max_steps: int | None) -> list[Any]:
-        """The envs to play. Where the run has another limit than their own, that is lifted until the run ends."""
+    def open(self, count: int, max_steps: int | None) -> list[Any]:
+        """Where the run has another limit than their own, that is lifted until the run ends."""
         while len(self._played) < count:
-            opener = self.env.open_copy if self._played else self.env.open
-            assert opener is not None
-            with user_code(f"Making {self.env.name}"):
-                self._played.append(_without_bookkeeping(self._closing.enter_context(opener())))
+            env = self.env.given
+            if self.env.make and (env is None or self._played):
+                with user_code(f"Making {self.env.name}"):
+                    env = self.env.make()
+                self._closing.callback(env.close)
+            self._played.append(_without_bookkeeping(env))
             for layer in _time_limits(self._played[-1]) if max_steps != self.env.max_steps else ():
                 self._closing.callback(setattr, layer, "_max_episode_steps", layer._max_episode_steps)
                 layer._max_episode_steps = math.inf
         return self._played[:count]
 
-    def limited_to(self, max_steps: int | None) -> Any:
-        return self.copies(1, max_steps)[0]
-
     def close(self) -> None:
         self._played = []
         self._closing.close()
-
-
-def _has_arrays(space: Any) -> bool:
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        return all(map(_has_arrays, space.values() if isinstance(space, spaces.Dict) else space))
-    return isinstance(space, spaces.Box) or _is_discrete(space)
-
-
-def _is_discrete(space: Any) -> bool:
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Tuple):
-        return all(map(_is_discrete, space.spaces))
-    return isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
 def _blackjack_table(naturals_win: bool) -> tuple[Model, list[str]]:

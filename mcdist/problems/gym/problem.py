@@ -8,16 +8,15 @@ from typing import Any, cast
 from mcdist.core.model import Process
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
-from mcdist.policies.asking import draws, is_batched
 from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.batched import loaded
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.gym.env import Game, GymEnv, GymTable
-from mcdist.problems.gym.slots import FORMS, Native, Slots, Sync
+from mcdist.problems.gym.env import Copies, GymEnv, GymTable
+from mcdist.problems.gym.players import Player, VectorPlayer
+from mcdist.problems.gym.slots import FORMS, Native, Sync
 from mcdist.problems.gym.source import GymSource
-from mcdist.problems.gym.vector import VectorSource
 from mcdist.problems.source import Needs
 from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin
@@ -34,7 +33,7 @@ class GymProblem(Problem):
 
     def __init__(self, env: GymEnv, settings: Settings) -> None:
         super().__init__(settings.problem)
-        self.env, self.name, self.own_limit, self.game = env, env.name, env.max_steps, Game(env)
+        self.env, self.name, self.own_limit, self.copies = env, env.name, env.max_steps, Copies(env)
         self.keeps_episodes = settings.output.save is not None or settings.task == "rollouts"
 
     @classmethod
@@ -64,34 +63,34 @@ class GymProblem(Problem):
         if needs.values == "actions" and not self.env.has_discrete_actions:
             raise McdistError(f"The actions of {self.name} are not Discrete, which control and values=actions need.")
         env, policies = self.env, [behavior, *filter(None, targets)]
-        batched = any(map(is_batched, policies))
-        is_plain = env.has_discrete_actions and not (batched or env.mask or any(map(draws, policies)))
-        one_by_one = is_plain and env.vector in ("auto", "sync") and env.num_envs is None
-        shown_by_states = one_by_one and env.discrete and env.state_of is None
+        player = self._player(policies, needs.paired, limit)
+        has_state_chances = type(player) is Player and not (env.options.mask or behavior.draws)
+        shown_by_states = has_state_chances and env.discrete and env.state_of is None
         needs = replace(needs, observations=self.keeps_episodes and env.has_arrays and not shown_by_states)
-        arguments = self.game, behavior, targets, self.settings.seed, limit, needs
-        if one_by_one:
-            source = GymSource(*arguments)
-        else:
-            source = VectorSource(*arguments, *self._form(batched, needs.paired, limit))
-        source.measure(needs.by_visit)
+        source = GymSource(player, behavior, targets, self.settings.seed, needs)
+        source.measure()
         return source
 
-    def _form(self, batched: bool, paired: bool, limit: int | None) -> tuple[type[Slots], int]:
-        """The vector form, and its slots."""
-        env = self.env
-        if env.vector != "auto":
-            return FORMS[env.vector], env.num_envs or FORMS[env.vector].usual
-        if batched and not paired and env.registered and env.registered.is_surely_native(limit):
-            return Native, env.num_envs or Native.usual
-        if env.num_envs and not env.open_copy:
+    def _player(self, policies: Sequence[Policy], paired: bool, limit: int | None) -> Player:
+        env, vector, slots = self.env, self.env.options.vector, self.env.options.num_envs
+        batched = any(policy.is_batched for policy in policies)
+        if env.has_discrete_actions and vector in ("auto", "sync") and not (batched or slots):
+            return Player(self.copies, limit)
+        form = FORMS.get(vector, Sync)
+        if vector == "auto" and batched and not paired and Native.is_the_same_game(env, limit):
+            form = Native
+        elif vector == "auto" and slots and not env.make:
             raise McdistError("num_envs needs copies of this env. Give its name, or allow them with vector=sync.")
-        return Sync, env.num_envs or (Sync.usual if batched and env.open_copy else 1)
+        elif vector == "auto" and not (batched and env.make):
+            slots = slots or 1
+        aligned = paired and batched and policies[0].draws
+        in_waves = aligned or (paired and form is not Sync)
+        return VectorPlayer(self.copies, limit, form, slots or form.usual, in_waves, aligned)
 
     def _origin(self, source: GymSource) -> Origin:
         start = int(self.env.action_space.start) if self.env.has_discrete_actions else 0
         actions = [start, start + len(self.env.actions)] if source.needs.observations else None
-        return Origin(max_steps=source.max_steps, observed_actions=actions)
+        return Origin(max_steps=source.player.max_steps, observed_actions=actions)
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         behavior, (limit, horizon) = policies.behavior, self.sampling_limit(needs)
@@ -101,7 +100,8 @@ class GymProblem(Problem):
         return Sampling(source, exact, self._origin(source), horizon, notes=list(source.notes))
 
     def learning(self, off_policy: bool) -> Sampling:
-        if self.env.mask or self.env.num_envs or self.env.vector not in ("auto", "sync"):
+        options = self.env.options
+        if options.mask or options.num_envs or options.vector not in ("auto", "sync"):
             raise McdistError(
                 "Control plays one episode at a time, with no mask. Leave out env.vector, num_envs and mask."
             )
@@ -110,11 +110,11 @@ class GymProblem(Problem):
         return Sampling(source, {}, self._origin(source))
 
     def learning_from(self, behavior: Policy) -> Sampling:
-        if is_batched(behavior) or draws(behavior):
+        if behavior.is_batched or behavior.draws:
             raise McdistError("Control needs a behavior that gives the chances of the actions for one observation.")
         sampling = self.learning(off_policy=True)
         cast(GymSource, sampling.source).kept_behavior = behavior
         return sampling
 
     def close(self) -> None:
-        self.game.close()
+        self.copies.close()

@@ -1,13 +1,16 @@
 """Envs that play several episodes side by side, one in each slot."""
 
+import inspect
+import warnings
 from typing import Any
 
 import numpy as np
 
 from mcdist.core.observations import join, take, unstack
 from mcdist.errors import McdistError
-from mcdist.problems.gym.env import Game
+from mcdist.problems.gym.env import Copies, GymEnv
 
+NO_LIMIT = (1 << 31) - 2
 Step = tuple[np.ndarray, np.ndarray, np.ndarray]  # reward, terminated, truncated
 
 
@@ -16,15 +19,15 @@ class Slots:
 
     usual = 1024  # slots
     cost = 2.0  # of a step, as it sizes shards
-    seeds_each_episode = False  # or only the first in each slot
+    env: Any
     observations: Any
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
+    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
         raise NotImplementedError
 
     def ready(self, live: np.ndarray) -> np.ndarray:
         """Those of the live slots that wait for an action: at least one."""
-        return np.flatnonzero(live)
+        return live.nonzero()[0]
 
     def show(self, slots: np.ndarray) -> Any:
         """A copy of their observations."""
@@ -40,25 +43,41 @@ class Slots:
         return slots
 
     def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
-        raise NotImplementedError
+        """Start new episodes in these slots, unless the env does so itself."""
 
     def close(self) -> None:
-        pass
+        self.env.close()
 
 
-def _mask(info: Any) -> Any:
+def mask_in(info: Any) -> Any:
     if "action_mask" not in info:
         raise McdistError('env.mask=true needs info["action_mask"] from reset() and step(), and this env gives none.')
     return info["action_mask"]
 
 
+def legal_actions(masks: Any, shape: tuple[int, ...]) -> np.ndarray:
+    legal = np.array(masks, bool)
+    if legal.shape != shape:
+        raise McdistError(f'info["action_mask"] must have a flag for each of the {shape[-1]} actions.')
+    return legal
+
+
+def _spec(env: GymEnv) -> Any:
+    if env.spec is None:
+        raise McdistError(
+            f"env.vector={env.options.vector} makes {env.name} anew, so it needs a registered name and no wrappers. "
+            "Use env.vector=sync."
+        )
+    return env.spec
+
+
 class Sync(Slots):
-    """An ordinary env in each slot. The first is the very one that the user gave."""
+    """An ordinary env in each slot. The first is the very one that the user gave. Each episode has its own seed."""
 
-    usual, cost, seeds_each_episode = 256, 64.0, True
+    usual, cost = 256, 64.0
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
-        self.envs = game.copies(len(seeds), max_steps)
+    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
+        self.envs = copies.open(len(seeds), max_steps)
         self.observations, self.infos = [None] * len(seeds), [None] * len(seeds)
         self.restart(np.arange(len(seeds)), seeds)
 
@@ -66,7 +85,7 @@ class Sync(Slots):
         return join(np.array, [self.observations[slot] for slot in slots.tolist()])
 
     def masks(self, slots: np.ndarray) -> Any:
-        return [_mask(self.infos[slot]) for slot in slots.tolist()]
+        return [mask_in(self.infos[slot]) for slot in slots.tolist()]
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
         rewards, ends, stops = [], [], []
@@ -81,14 +100,23 @@ class Sync(Slots):
         for slot, seed in zip(slots.tolist(), seeds, strict=True):
             self.observations[slot], self.infos[slot] = self.envs[slot].reset(seed=seed)
 
+    def close(self) -> None:
+        """The copies serve the whole run."""
+
 
 class Native(Slots):
     """The env's own vector form. It steps every slot at once, and restarts those that it has ended itself."""
 
     usual = 2048
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
-        self.env, self.has_masks = game.env.registration().native(len(seeds), max_steps), game.env.mask
+    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
+        import gymnasium
+
+        spec, self.has_masks = _spec(copies.env), copies.env.options.mask
+        if spec.vector_entry_point is None:
+            raise McdistError(f"{spec.id} has no vector form of its own. Use env.vector=sync.")
+        limit = {"max_episode_steps": max_steps or NO_LIMIT} if spec.max_episode_steps else {}
+        self.env = gymnasium.make_vec(spec, len(seeds), "vector_entry_point", **copies.env.kwargs, **limit)
         mode = self.env.metadata.get("autoreset_mode", "NextStep")
         self.mode = getattr(mode, "value", mode)
         self.observations, self.info = self.env.reset(seed=seeds[0])
@@ -97,21 +125,31 @@ class Native(Slots):
         self.actions = space.sample()  # a slot that plays no episode of ours repeats its last one
         self.over = np.zeros(len(seeds), bool)
 
+    @staticmethod
+    def is_the_same_game(env: GymEnv, max_steps: int | None) -> bool:
+        """Whether there is a vector form that names each keyword it would be given, and so cannot swallow one."""
+        if env.spec is None or env.spec.vector_entry_point is None:
+            return False
+        needed = {*env.spec.kwargs, *env.kwargs}
+        if (max_steps or NO_LIMIT) > (env.spec.max_episode_steps or NO_LIMIT):
+            needed.add("max_episode_steps")
+        return needed <= inspect.signature(env.spec.vector_entry_point).parameters.keys()
+
     def ready(self, live: np.ndarray) -> np.ndarray:
         if self.mode != "NextStep":
-            return np.flatnonzero(live)
+            return live.nonzero()[0]
         slots = (live & ~self.over).nonzero()[0]  # the others' next step only resets them
         if len(slots):
             return slots
         self.step(slots, self.actions[slots])
-        return np.flatnonzero(live)
+        return live.nonzero()[0]
 
     def masks(self, slots: np.ndarray) -> Any:
-        return np.asarray(_mask(self.info))[slots]
+        return np.asarray(mask_in(self.info))[slots]
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
         if self.has_masks:
-            self.actions[:] = self.env.single_action_space.start + np.argmax(_mask(self.info), axis=1)
+            self.actions[:] = self.env.single_action_space.start + np.argmax(mask_in(self.info), axis=1)
         self.actions[slots] = actions
         self.observations, reward, ended, stopped, self.info = self.env.step(self.actions.copy())
         ended, stopped = np.asarray(ended, bool), np.asarray(stopped, bool)
@@ -121,19 +159,13 @@ class Native(Slots):
         return outcome
 
     def _reset_finished(self) -> None:
-        kept = np.array(_mask(self.info)) if self.has_masks else None
+        kept = np.array(mask_in(self.info)) if self.has_masks else None
         self.observations, self.info = self.env.reset(options={"reset_mask": self.over.copy()})
         if kept is not None:  # a reset tells only of its own slots
-            self.info = {"action_mask": np.where(self.over[:, None], _mask(self.info), kept)}
+            self.info = {"action_mask": np.where(self.over[:, None], mask_in(self.info), kept)}
 
     def can_restart(self, slots: np.ndarray) -> np.ndarray:
         return slots[self.over[slots]]
-
-    def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
-        pass
-
-    def close(self) -> None:
-        self.env.close()
 
 
 class Pool(Slots):
@@ -141,9 +173,19 @@ class Pool(Slots):
 
     cost = 4.0
 
-    def __init__(self, game: Game, max_steps: int | None, seeds: list[int]) -> None:
-        self.env, observations = game.env.registration().envpool(seeds, max_steps)
-        self.observations = take(observations, np.arange(len(seeds)))
+    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
+        spec = _spec(copies.env)
+        try:
+            import envpool
+        except ImportError:
+            raise McdistError("env.vector=envpool needs EnvPool: pip install envpool.") from None
+        if not spec.entry_point.__module__.startswith("gymnasium.envs.") or spec.id not in envpool.list_all_envs():
+            raise McdistError(f"EnvPool has no version of {spec.id}. Use env.vector=sync.")
+        limit = (max_steps or NO_LIMIT) + 1  # mcdist cuts first: EnvPool calls an episode cut even if it ends there
+        options = {"num_threads": 1, "max_episode_steps": limit, "env_seed": [seed - (1 << 31) for seed in seeds]}
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the precision of its spaces
+            self.env = envpool.make_gymnasium(spec.id, num_envs=len(seeds), **options, **copies.env.kwargs)
+            self.observations = take(self.env.reset()[0], np.arange(len(seeds)))
 
     def _keep(self, slots: np.ndarray, observations: Any) -> None:
         join(lambda parts: parts[0].__setitem__(slots, parts[1]), [self.observations, observations])
@@ -155,9 +197,6 @@ class Pool(Slots):
 
     def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
         self._keep(slots, self.env.reset(slots.astype(np.int32))[0])
-
-    def close(self) -> None:
-        self.env.close()
 
 
 FORMS: dict[str, type[Slots]] = {"sync": Sync, "native": Native, "envpool": Pool}

@@ -1,78 +1,61 @@
 """Episodes from a Gymnasium env's own step()."""
 
-import bisect
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.core import coverage
-from mcdist.core.episodes import Episodes, Outcomes, in_order
+from mcdist.core.episodes import Episodes, Outcomes, counting, in_order, look_up
 from mcdist.core.labels import Interner, Labels, sorted_labels
-from mcdist.core.model import Space, check_size, fingerprint
-from mcdist.core.observations import join
-from mcdist.errors import McdistError, listing
+from mcdist.core.model import MAX_REWARD, Space, check_size
+from mcdist.core.observations import to_arrow
+from mcdist.errors import McdistError, UserCodeError, listing
 from mcdist.io.usercode import user_code
 from mcdist.kernels.lanes import Scratch
+from mcdist.policies.asking import refuse_gap
 from mcdist.policies.base import Policy
-from mcdist.problems.gym import stream
-from mcdist.problems.gym.choices import Choice, Choices, LearnedPolicy
-from mcdist.problems.gym.env import Game
-from mcdist.problems.source import Needs, Shard, Snapshot, Source, check_rewards, endless
+from mcdist.problems.gym.acting import Acting, ArrayActing, LearnedPolicy, Steps
+from mcdist.problems.gym.players import Player, checksum
+from mcdist.problems.gym.stream import Stretch
+from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot, Source
 
-MAX_STEPS = 1_000_000  # in one episode
 WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
 PATIENCE = 32  # shards, after which a policy that has matched no state is refused
-
-
-@dataclass
-class Played:
-    """Steps, one episode's after another's."""
-
-    choices: list[Choice] = field(default_factory=list)
-    actions: list[int] = field(default_factory=list)
-    rewards: list[Any] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    cuts: list[bool] = field(default_factory=list)
-    observations: list[Any] = field(default_factory=list)  # if they are saved
+KEPT_BYTES = 1 << 28  # of observations and probabilities, in a block
 
 
 class GymSource(Source):
-    """States are numbered as they are met, and only where the run needs them."""
+    """States are numbered as they are met, and only where the run needs them. The target None is the behavior."""
 
-    cost, python, stream = 2048.0, True, stream.STREAM
-    fixed_states = False
+    python, fixed_states = True, False
     notes: Sequence[str] = ()  # for the result
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
-        self,
-        game: Game,
-        behavior: Policy,
-        targets: Sequence[Policy | None],
-        seed: int,
-        max_steps: int | None,
-        needs: Needs,
+        self, player: Player, behavior: Policy, targets: Sequence[Policy | None], seed: int, needs: Needs
     ) -> None:
-        self.game, self.env, self.seed, self.max_steps, self.needs = game, game.env, seed, max_steps, needs
+        self.player, self.env, self.stream, self.seed, self.needs = player, player.env, player.stream, seed, needs
         self.on_policy = tuple(target is None for target in targets)
         self.labelled = needs.states and self.env.has_states
-        self.choices = self._first_choices = Choices(self.env, behavior, targets, self.labelled)
-        parts = [part for policy in self.choices.policies if policy for _, part in policy.parts()]
-        self._listings = [states for part in parts if (states := set(part.listed("state")))]
+        policies = [behavior, *filter(None, targets)]
+        others = itertools.count(1)
+        self._places = [0 if same else next(others) for same in self.on_policy]  # of the targets in `policies`
+        self._listings = [states for each in policies for _, part in each.parts() if (states := part.listed("state"))]
         if self._listings and not self.env.has_states:
             raise McdistError(
                 f"The policy lists states, but the observations of {self.env.name} are not discrete. "
                 "Give the policy as a function, or env.state_of=module:function."
             )
+        kind = Acting if self.env.has_discrete_actions else ArrayActing
+        self.acting = self._first_acting = kind(self.env, policies, self.labelled)
         self._unmatched, self._shards = set(range(len(self._listings))), 0
         self._learners = Interner()  # the states that the learner has numbered
         self._met = Interner()  # beyond those, in this shard
-        self._witness: str | None = None
+        self._chances: dict[str, np.ndarray] = {}  # of each policy, in each state that this worker has met
 
     @property
     def actions(self) -> Labels:
@@ -98,10 +81,16 @@ class GymSource(Source):
         return Labels({"state": self._block_states()}) if self.labelled else None
 
     def policy(self, target: int) -> np.ndarray:
-        return self.choices.table(target, self._block_states())
+        """It has 0 in the states that this worker has not met."""
+        if self.env.options.mask or not self.acting.by_state:
+            raise McdistError(
+                "doubly_robust needs states, and probabilities that depend on the state alone: no mask, and no rng."
+            )
+        unmet = np.zeros((len(self.acting.policies), len(self.actions)))
+        return np.array([self._chances.get(state, unmet)[self._places[target]] for state in self._block_states()])
 
     def shard_notes(self) -> dict[str, Any]:
-        matched = [i for i, states in enumerate(self._listings) if not states.isdisjoint(self.choices.latest)]
+        matched = [i for i, states in enumerate(self._listings) if not self._chances.keys().isdisjoint(states)]
         return {"known": len(self._learners.numbers), "met": list(self._met.numbers), "matched": matched}
 
     def number_states(self, notes: dict[str, Any]) -> np.ndarray | None:
@@ -118,71 +107,87 @@ class GymSource(Source):
     def check_finished(self) -> None:
         """The row * must not stand in for a whole policy."""
         for place in self._unmatched:
-            met = f" It met {listing(list(self.choices.latest), 3)}." if self.choices.latest else ""
+            met = f" It met {listing(list(self._chances), 3)}." if self._chances else ""
             raise McdistError(
                 f"No episode came to any state that the policy lists: {listing(sorted(self._listings[place]), 3)}.{met}"
             )
 
+    def _stretch(self, first: int, count: int) -> Stretch:
+        return Stretch(self.seed, first, count, self.run_length)
+
+    def _play(self, first: int, count: int, keep: bool) -> Steps:
+        """With `keep`, the steps have all that saving needs."""
+        wanted = {"chances"}
+        if self.labelled or self._listings:
+            wanted.add("label")
+        if keep:
+            wanted |= {"seen", "action", "legal"} if self.env.options.mask else {"seen", "action"}
+        with user_code(f"The env {self.env.name}"):
+            return self.player.play(self.acting, self._stretch(first, count), wanted)
+
+    def measure(self, by_visit: bool = False) -> None:
+        player = self.player
+        steps = self._play(0, player.pilot, keep=self.needs.observations or player.has_copies)
+        self.length = len(steps["episode"]) / player.pilot
+        kept = steps["chances"].nbytes + (to_arrow(steps["seen"]).nbytes if self.needs.observations else 0)
+        self.cost = max(player.cost, kept / len(steps["episode"]) * SHARD_WORK / KEPT_BYTES)
+        with user_code(f"The env {self.env.name}"):
+            if not player.has_copies or player.agrees(steps, self._stretch(0, player.pilot)):
+                return
+        if self.env.options.vector == "sync" or self.env.options.num_envs:
+            raise McdistError(
+                f"With the same seeds, copies of {self.env.name} play other episodes than it does alone. It may "
+                "draw while it is built, ignore the seed of reset(), or share or lose attributes when it is "
+                "copied. Mend that, or leave out env.vector and env.num_envs."
+            )
+        player.slots, player.has_copies = 1, False
+        self.notes = [f"Copies of {self.env.name} differ under the same seeds, so it played one episode at a time."]
+        self.measure()
+
     def block_size(self, steps: int) -> int:
-        return 1 << int(np.log2(max(2048 / self.length, 1)))
+        """A native form's episodes depend on their block, so every reader gets the same blocks."""
+        if self.player.in_waves:
+            return self.player.slots
+        return 1 << int(np.log2(max(SHARD_WORK / self.cost / self.length, 1)))
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         self._met = Interner()
         return super().blocks(shard, scratch)
 
-    def _play(self, first: int, count: int) -> Played:
-        played, game, limit = Played(), self.game.limited_to(self.max_steps), self.max_steps or MAX_STEPS
-        choices, actions, rewards = played.choices, played.actions, played.rewards
-        step, choose, offset = game.step, self.choices.at, int(game.action_space.start)
-        keep = self.needs.observations
-        first_draws = stream.uniforms(self.seed, first, count, self.run_length, 0)
-        for e, seed in enumerate(stream.env_seeds(self.seed, first, count)):
-            observation, draws = game.reset(seed=seed)[0], first_draws[e].tolist()
-            length, ended, stopped = 0, False, False
-            while not (ended or stopped) and length < limit:
-                if length == len(draws):
-                    more = stream.uniforms(self.seed, first + e, 1, self.run_length, length // stream.DRAWS)
-                    draws += more[0].tolist()
-                if keep:
-                    played.observations.append(copy.deepcopy(observation))
-                choice = choose(observation)
-                action = bisect.bisect_right(choice.cumulative, draws[length])
-                observation, reward, ended, stopped, _ = step(action + offset)
-                choices.append(choice)
-                actions.append(action)
-                rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
-                length += 1
-            if not (ended or stopped) and self.max_steps is None:
-                raise endless(MAX_STEPS)
-            played.lengths.append(length)
-            played.cuts.append(not ended)
-        return played
-
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
-        with user_code(f"The env {self.env.name}"):
-            played = self._play(first, count)
-        reward, width = np.array(played.rewards), len(self.actions)
-        check_rewards(reward, self.env.name)
-        taken = [choice.by_action[action] for choice, action in zip(played.choices, played.actions, strict=True)]
-        behavior, *targets = np.fromiter(itertools.chain.from_iterable(taken), float).reshape(len(taken), -1).T.copy()
-        pair = np.array(played.actions, np.uint32)
+        steps = self._play(first, count, keep=self.needs.observations)
+        episode, chances, labels = steps["episode"], steps["chances"], steps.get("label")
+        rows, pair = counting(len(episode)), steps["number"]
+        cells = rows * np.uint32(chances[0].size) + pair
+        taken = [look_up(chances, cells + np.uint32(k * len(self.actions))) for k in range(chances.shape[1])]
+        targets = [taken[place] if place else None for place in self._places]
+        if self.labelled or self._listings:
+            latest = dict(zip(steps["label"], range(len(rows)), strict=True))
+            self._chances.update(zip(latest, chances[list(latest.values())], strict=True))
         if self.labelled:
-            pair += self._numbers([choice.label for choice in played.choices]) * np.uint32(width)
-        off_policy = [None if on else column for on, column in zip(self.on_policy, targets, strict=True)]
-        outcomes = Outcomes(pair, (self._state_count(), width), reward, behavior, off_policy)
-        if played.observations:
-            support = np.array([choice.chances[0] for choice in played.choices]) > 0
-            with user_code(f"Stacking the observations of {self.env.name}"):
-                outcomes.saved_columns = {
-                    "observation": join(np.array, played.observations),
-                    "behavior_support": support,
-                }
-        block = in_order(first, np.array(played.lengths), np.array(played.cuts), outcomes, scratch)
-        self._refuse_gaps(block, played.choices)
+            pair = pair + self._numbers(steps["label"].tolist()) * np.uint32(len(self.actions))
+        states = max(len(self._learners.numbers) + len(self._met.numbers), 1)
+        outcomes = Outcomes(pair, (states, len(self.actions)), self._checked(steps["reward"]), taken[0], targets)
+        if self.needs.observations:
+            outcomes.saved_columns = self._columns(steps)
+        lengths, cut = np.bincount(episode), np.ones(count, bool)
+        cut[episode[steps["ended"]]] = False
+        if self.player.interleaves:
+            block = Episodes(first, episode, rows, cut, int(lengths.max()), outcomes)
+        else:
+            block = in_order(first, lengths, cut, outcomes, scratch)
+        for target, place in enumerate(self._places):
+            if place and not chances[:, 0].all():
+                left_out = coverage.left_out(chances[:, place], chances[:, 0])
+                refuse_gap(block, target, left_out, self.needs.cover_everywhere, self.actions, labels)
         return block
 
-    def _state_count(self) -> int:
-        return max(len(self._learners.numbers) + len(self._met.numbers), 1)
+    def _checked(self, rewards: np.ndarray) -> np.ndarray:
+        rewards = np.asarray(rewards, float)
+        if not -MAX_REWARD <= rewards.min() <= rewards.max() <= MAX_REWARD:
+            name, wrong = self.env.name, rewards[~(np.abs(rewards) <= MAX_REWARD)][0]
+            raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")
+        return rewards
 
     def _numbers(self, labels: list[str]) -> np.ndarray:
         known = self._learners.numbers
@@ -190,35 +195,25 @@ class GymSource(Source):
         numbers[numbers < 0] = len(known) + self._met.number([label for label in labels if label not in known])
         return numbers.astype(np.uint32)
 
-    def _refuse_gaps(self, block: Episodes, choices: list[Choice]) -> None:
-        if all(self.on_policy) or not any(0 in choice.chances[0] for choice in choices):
-            return
-        behavior, *targets = np.array([choice.chances for choice in choices]).transpose(1, 0, 2)
-        for index, target in enumerate(targets):
-            left_out = coverage.left_out(target, behavior)
-            step = coverage.first_gap(block, index, left_out != coverage.COVERED, self.needs.cover_everywhere)
-            if step is not None:
-                raise coverage.uncovered(choices[step].label, self.actions.name(left_out[step]))
+    def _columns(self, steps: Steps) -> dict[str, Any]:
+        columns = {"observation": steps["seen"], "action_mask": steps.get("legal")}
+        if self.acting.has_chances:
+            return columns | {"behavior_support": steps["chances"][:, 0] > 0}
+        return columns | {"action": steps["action"], "behavior_prob": None}
 
-    def _seeded_episodes(self) -> str:
-        """A checksum of the first episodes, with what the env showed in them."""
-        shown: list[Any] = []
-        with user_code(f"The env {self.env.name}"):
-            for position in range(WITNESS_EPISODES):
-                played, game = self._play(position, 1), self.game.limited_to(self.max_steps)
-                shown += [played.rewards, [choice.chances for choice in played.choices]]
-                shown.append(fingerprint(game.reset(seed=stream.env_seeds(self.seed, position, 1)[0])[0]))
-                shown += [fingerprint(game.step(action + game.action_space.start)[0]) for action in played.actions]
-                if len(shown) > WITNESS_STEPS:
-                    break
-        return fingerprint(repr(shown))
+    def _first_episodes(self, count: int) -> str:
+        steps = self._play(0, count, keep=self.env.has_arrays)
+        shown = {name: steps[name] for name in ("number", "reward", "ended", "seen") if steps.get(name) is not None}
+        return checksum(shown)
 
     def prepare_to_travel(self) -> None:
-        self.choices = self._first_choices  # a learned policy changes under its cache, and each shard brings its own
-        self._witness = self._seeded_episodes()
+        self.acting = self._first_acting  # each shard of control brings its own
+        count = int(np.clip(WITNESS_STEPS / self.length, 1, WITNESS_EPISODES))
+        self._witness = count, self._first_episodes(count)
 
     def warm_up(self) -> None:
-        if self._seeded_episodes() != self._witness:
+        count, on_the_learner = self._witness
+        if self._first_episodes(count) != on_the_learner:
             raise McdistError(
                 f"With the same seeds, {self.env.name} and the policy play other episodes on a Ray actor than here. "
                 "The env may draw while it is built, ignore the seed of reset(), or lose attributes when it is "
@@ -227,15 +222,14 @@ class GymSource(Source):
 
     def identity(self) -> list[Any]:
         """Code cannot be compared, so a run that resumes replays its first episodes instead."""
-        return [self.env.name, self.max_steps]
+        return [self.env.name, self.player.max_steps, *self.player.identity()]
 
     def follow(self, snapshot: Snapshot) -> None:
         self._learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
         numbers = self._learners.numbers
-        target = None if snapshot.target is None else LearnedPolicy(numbers, snapshot.target)
         behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
-        self.choices = Choices(self.env, behavior, [target], labelled=True)
-        self.length = snapshot.length
+        targets = [] if snapshot.target is None else [LearnedPolicy(numbers, snapshot.target)]
+        self.acting, self.length = Acting(self.env, [behavior, *targets], labelled=True), snapshot.length
 
     def close(self) -> None:
-        self.game.close()
+        self.player.copies.close()

@@ -1,5 +1,9 @@
 """The random numbers of episodes that are played in Python: a seed for the env, and a draw for each action."""
 
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from mcdist.errors import McdistError
@@ -22,13 +26,6 @@ def _fill(words: np.ndarray, seed: int, first: int, run_length: int, batch: int)
             store(words[e], j * WORD_LANES, output)
 
 
-def uniforms(seed: int, first: int, count: int, run_length: int, batch: int) -> np.ndarray:
-    """A batch of draws for each episode from the position `first`."""
-    words = np.empty((count, 2 * DRAWS), np.uint32)
-    _fill(words, seed, first, run_length, batch)
-    return (words.view(np.uint64) >> np.uint64(11)) * 2.0**-53
-
-
 def env_seeds(seed: int, first: int, count: int) -> list[int]:
     """32-bit seeds, which every library takes. Each step here can be undone, so no two positions share a seed."""
     later_run, position = divmod(first, MAX_EPISODES)
@@ -41,6 +38,36 @@ def env_seeds(seed: int, first: int, count: int) -> list[int]:
     return list(seeds.tolist())
 
 
+class Stretch(NamedTuple):
+    """So many episodes from the position `first`, which are numbered from 0."""
+
+    seed: int
+    first: int
+    size: int
+    run_length: int
+
+    def env_seeds(self) -> list[int]:
+        return env_seeds(self.seed, self.first, self.size)
+
+    def generator(self, episode: int) -> np.random.Generator:
+        """The episode's own, for a plain policy that draws."""
+        return np.random.default_rng([self.seed, self.first + episode, 2])
+
+    def draws(self) -> Iterator[Iterator[float]]:
+        """For each episode, one for each step."""
+        for episode, batch in enumerate(self._batches(0, self.size, 0)):
+            yield itertools.chain(batch.tolist(), self._later_draws(episode))
+
+    def _later_draws(self, episode: int) -> Iterator[float]:
+        for batch in itertools.count(1):
+            yield from self._batches(episode, 1, batch)[0].tolist()
+
+    def _batches(self, episode: int, count: int, batch: int) -> np.ndarray:
+        words = np.empty((count, 2 * DRAWS), np.uint32)
+        _fill(words, self.seed, self.first + episode, self.run_length, batch)
+        return (words.view(np.uint64) >> np.uint64(11)) * 2.0**-53
+
+
 @kernel
 def _draw(
     chances: np.ndarray,
@@ -48,14 +75,11 @@ def _draw(
     episode: np.ndarray,
     age: np.ndarray,
     words: np.ndarray,
-    bits: np.ndarray,
-    seed: int,
-    first: int,
-    run_length: int,
+    stretch: tuple[int, ...],
     chosen: np.ndarray,
-    chance: np.ndarray,
 ) -> None:
-    """`bits` is `words` in pairs. Rounding never picks a choice whose probability is 0."""
+    """Rounding never picks a choice whose probability is 0."""
+    bits, (seed, first, _, run_length) = words.view(np.uint64), stretch
     for row, slot in enumerate(slots):
         batch, place = divmod(age[slot], DRAWS)
         if place == 0:
@@ -64,7 +88,7 @@ def _draw(
         for later in range(1, chances.shape[1]):
             total += chances[row, later - 1]
             choice = later if (total <= draw) & (chances[row, later] > 0) else choice
-        chosen[row], chance[row] = choice, chances[row, choice]
+        chosen[row] = choice
 
 
 @kernel
@@ -82,25 +106,21 @@ def _advance(
 class Luck:
     """The draws of episodes that are played side by side. Each gets those that it would get alone."""
 
-    def __init__(self, seed: int, first: int, run_length: int, started: int, slots: int) -> None:
-        self.stream = seed, first, run_length
-        self.episode, self.age = np.arange(started, started + slots, dtype=np.uint32), np.zeros(slots, np.int64)
-        self.rng = np.random.default_rng([seed, first + started, 1])  # for a batched policy that draws
+    def __init__(self, stretch: Stretch, started: int, slots: int) -> None:
+        self.stretch, self.started = stretch, started + slots
+        self.episode, self.age = np.arange(started, self.started, dtype=np.uint32), np.zeros(slots, np.int64)
+        self.rng = np.random.default_rng([stretch.seed, stretch.first + started, 1])  # for a batched policy that draws
         self._words = np.empty((slots, 2 * DRAWS), np.uint32)
-        self._bits = self._words.view(np.uint64)
         self._rngs: dict[int, np.random.Generator] = {}
 
-    def draw(self, slots: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's choice, and its probability."""
-        chosen, chance = np.empty(len(slots), np.uint32), np.empty(len(slots))
-        _draw(chances, slots, self.episode, self.age, self._words, self._bits, *self.stream, chosen, chance)
-        return chosen, chance
+    def draw(self, slots: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        chosen = np.empty(len(slots), np.uint32)
+        _draw(chances, slots, self.episode, self.age, self._words, tuple(self.stretch), chosen)
+        return chosen
 
     def generator(self, slot: int) -> np.random.Generator:
-        """The episode's own, for a plain policy that draws."""
-        seed, first, _ = self.stream
         if self.age[slot] == 0:
-            self._rngs[slot] = np.random.default_rng([seed, first + int(self.episode[slot]), 2])
+            self._rngs[slot] = self.stretch.generator(int(self.episode[slot]))
         return self._rngs[slot]
 
     def advance(self, slots: np.ndarray, ended: np.ndarray, stopped: np.ndarray, limit: int) -> np.ndarray:
@@ -108,5 +128,6 @@ class Luck:
         over = np.empty_like(slots)
         return over[: _advance(self.age, slots, ended, stopped, limit, over)]
 
-    def restart(self, slots: np.ndarray, started: int) -> None:
-        self.episode[slots], self.age[slots] = np.arange(started, started + len(slots)), 0
+    def restart(self, slots: np.ndarray) -> None:
+        self.episode[slots], self.age[slots] = np.arange(self.started, self.started + len(slots)), 0
+        self.started += len(slots)

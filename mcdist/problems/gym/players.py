@@ -1,0 +1,177 @@
+"""The loops that play an env: for one episode at a time, and for many side by side. Both give the same `Steps`."""
+
+import bisect
+import contextlib
+import copy
+import functools
+import itertools
+from collections.abc import Set
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from mcdist.core.model import fingerprint
+from mcdist.core.observations import join, take
+from mcdist.policies.base import Seen
+from mcdist.problems.gym.acting import Acting, Steps
+from mcdist.problems.gym.env import Copies
+from mcdist.problems.gym.slots import Slots, Sync, legal_actions, mask_in
+from mcdist.problems.gym.stream import STREAM, Luck, Stretch
+from mcdist.problems.source import endless
+
+MAX_STEPS = 1_000_000  # in one episode
+REPLAYED = 64  # steps of each first episode, which the user's own env plays again
+
+
+def checksum(batch: Any) -> str:
+    return fingerprint(repr(join(lambda parts: fingerprint(np.asarray(parts[0])), [batch])))
+
+
+class Player:
+    """Plays one episode at a time, in plain Python. NumPy's cost for each step would exceed most envs' own."""
+
+    stream, slots = STREAM, 1
+    cost = 2048.0  # of a step, as it sizes shards
+    pilot = 4  # episodes that are played first, to measure
+    interleaves = has_copies = in_waves = False
+
+    def __init__(self, copies: Copies, max_steps: int | None) -> None:
+        self.copies, self.env, self.max_steps, self.limit = copies, copies.env, max_steps, max_steps or MAX_STEPS
+
+    def play(self, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
+        """Each step's `episode`, `number`, `reward` and `ended`, and at least what else is wanted."""
+        env, first_action = self.copies.open(1, self.max_steps)[0], int(self.env.action_space.start)
+        has_mask, keeps_seen, actions = self.env.options.mask, "seen" in wanted, len(self.env.actions)
+        choices, numbers, rewards, masks, observations, lengths, ends = (list[Any]() for _ in range(7))
+        for episode, (seed, draws) in enumerate(zip(stretch.env_seeds(), stretch.draws(), strict=True)):
+            observation, info = env.reset(seed=seed)
+            rng, legal, earlier = stretch.generator(episode) if acting.draws else None, None, len(numbers)
+            for draw in itertools.islice(draws, self.limit):
+                if keeps_seen:
+                    observations.append(copy.deepcopy(observation))
+                if has_mask:
+                    masks.append(legal := legal_actions(mask_in(info), (actions,)))
+                choice = acting.at(observation, legal, rng)
+                number = bisect.bisect_right(choice.cumulative, draw)
+                observation, reward, ended, stopped, info = env.step(number + first_action)
+                choices.append(choice)
+                numbers.append(number)
+                rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
+                if ended or stopped:
+                    break
+            else:
+                self._check_limit()
+            lengths.append(len(numbers) - earlier)
+            ends.append(bool(ended))
+        chosen, is_end = np.array(numbers, np.uint32), np.zeros(len(numbers), bool)
+        is_end[np.cumsum(lengths) - 1] = ends
+        chances = np.frombuffer(bytearray().join([choice.chances for choice in choices]))
+        return {
+            "episode": np.repeat(np.arange(stretch.size, dtype=np.uint32), lengths),
+            "number": chosen,
+            "action": chosen + np.int64(first_action),
+            "reward": np.array(rewards),
+            "ended": is_end,
+            "chances": chances.reshape(len(chosen), -1, actions),
+            "label": np.array([choice.label for choice in choices], object) if acting.names_states else None,
+            "legal": np.array(masks) if has_mask else None,
+            "seen": join(np.array, observations) if keeps_seen else None,
+        }
+
+    def identity(self) -> list[Any]:
+        return []
+
+    def _check_limit(self) -> None:
+        """For an episode that has reached it."""
+        if self.max_steps is None:
+            raise endless(MAX_STEPS)
+
+    def agrees(self, steps: Steps, stretch: Stretch) -> bool:
+        """Whether the user's own env, played alone, does what its copies did side by side."""
+        only = np.zeros(1, int)
+        for episode, seed in enumerate(stretch.env_seeds()):
+            alone = Sync(self.copies, self.max_steps, [seed])
+            for row in np.flatnonzero(steps["episode"] == episode)[: None if episode == 1 else REPLAYED, None]:
+                if checksum(alone.show(only)) != checksum(take(steps["seen"], row)):
+                    return False
+                reward, ended, _ = alone.step(only, steps["action"][row])
+                if reward != steps["reward"][row] or ended != steps["ended"][row]:
+                    return False
+        return True
+
+
+class VectorPlayer(Player):
+    """A slot whose episode is over starts the next, and every episode that starts is played to its end.
+
+    Whether an episode counts is thus settled before it starts, so short ones are not favoured.
+    Compared policies meet the same luck only if each slot plays one episode between seeds, `in_waves`.
+    A batched policy that draws also needs each episode to keep its row, `aligned`.
+    """
+
+    pilot, interleaves = 8, True
+
+    def __init__(
+        self, copies: Copies, max_steps: int | None, form: type[Slots], slots: int, in_waves: bool, aligned: bool
+    ) -> None:
+        super().__init__(copies, max_steps)
+        self.form, self.slots, self.in_waves, self.aligned = form, slots, in_waves, aligned
+        self.cost, self.stream = form.cost, f"{STREAM}, {form.__name__.lower()}/1"
+        self.has_copies = form is Sync and slots > 1
+
+    def identity(self) -> list[Any]:
+        return [self.slots, self.env.options.mask]
+
+    def play(self, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
+        rounds: Steps = {name: [] for name in ("episode", "number", "reward", "ended", *wanted)}
+        seeds, started = stretch.env_seeds(), 0
+        with threadpool_limits(1):  # as on an actor: a network's sums may depend on the number of threads
+            while started < stretch.size:
+                envs = self.form(self.copies, self.max_steps, seeds[started : started + self.slots])
+                with contextlib.closing(envs):
+                    luck = Luck(stretch, started, min(self.slots, stretch.size - started))
+                    started = self._play_until_idle(acting, envs, luck, seeds, rounds)
+        return {name: join(np.concatenate, arrays) for name, arrays in rounds.items()}
+
+    def _play_until_idle(self, acting: Acting, envs: Slots, luck: Luck, seeds: list[int], rounds: Steps) -> int:
+        """Returns how many episodes have started in all."""
+        size = playing = len(luck.episode)
+        live = np.ones(size, bool)
+        while playing:
+            slots = envs.ready(live)
+            step = self._act(acting, envs, slots, luck, "label" in rounds)
+            step["reward"], step["ended"], stopped = envs.step(slots, step["action"])
+            step["episode"] = luck.episode[slots]
+            for name, recorded in rounds.items():
+                recorded.append(step[name])
+            over = luck.advance(slots, step["ended"], stopped, self.limit)
+            if not len(over):
+                continue
+            if luck.age.max() >= self.limit:
+                self._check_limit()
+            # Where only mcdist cuts episodes, a native form loses their slots, and must soon start afresh.
+            room = 0 if self.in_waves or 2 * playing <= size else len(seeds) - luck.started
+            again = envs.can_restart(over)[:room]
+            if len(again):
+                envs.restart(again, seeds[luck.started : luck.started + len(again)])
+                luck.restart(again)
+            live[over] = False
+            live[again] = True
+            playing += len(again) - len(over)
+        return luck.started
+
+    def _act(self, acting: Acting, envs: Slots, slots: np.ndarray, luck: Luck, labelled: bool) -> Steps:
+        shown = slots
+        if self.aligned:  # the rows of episodes that have ended show one that has not
+            shown = np.full(len(luck.episode), slots[0])
+            shown[slots] = slots
+        shape = len(shown), len(self.env.actions)
+        legal = legal_actions(envs.masks(shown), shape) if self.env.options.mask else None
+        seen = Seen(envs.show(shown), len(shown), legal, acting.label, luck.rng, lambda: map(luck.generator, shown))
+        step = acting.act(seen, functools.partial(luck.draw, shown))
+        step["seen"] = seen.observations
+        if legal is not None:
+            step["legal"] = legal
+        if labelled:
+            step["label"] = np.array(seen.labels, object)
+        return take(step, slots) if self.aligned else step
