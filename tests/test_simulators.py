@@ -18,6 +18,7 @@ from examples import inventory
 from examples.racetrack import racetrack
 from mcdist import envs
 from mcdist.kernels.lanes import Scratch
+from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.acting import DrawingActing
 from mcdist.problems.simulator.compiler.code import Code, Machine
 from mcdist.problems.simulator.game import Game
@@ -312,7 +313,7 @@ def test_what_needs_declared_actions_or_states():
 
 def test_labels_and_indices_are_read_as_in_tables():
     for states in (None, 1):
-        env = once(lambda action, rng: action, actions=[-1, 0, 1], states=states)
+        env = once(lambda action, rng: action, actions=["-1", "0", "1"], states=states)
         assert [value(env, target=lambda state, label=label: label + state) for label in (-1, 0, 1)] == [0, 1, 2]
         with refused("The policy returned 2|the policy returned 2"):
             value(env, target=lambda state: 2 + state)
@@ -380,7 +381,9 @@ def test_summed_episodes_give_what_their_steps_give(settings):
 
 def test_episodes_do_not_depend_on_where_a_block_begins():
     env = once(lambda action, rng: rng.random())
-    source = SimulatorSource(Game(env, DrawingActing(env, [(1, lambda *_: 0)]), None, 1, 1), [True], 0)
+    source = SimulatorSource(
+        Game(env, DrawingActing(env, [FunctionPolicy(lambda state: 0, {})]), None, 1, 1), [True], 0
+    )
 
     def rewards(first, count):
         block = source.sample(first, count, Scratch(), count)

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import mcdist
 from mcdist.kernels.lanes import Scratch
+from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.acting import DrawingActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.source import SimulatorSource
@@ -332,7 +333,9 @@ def returns(function, compiled, episodes=200):
     simulator = mcdist.Simulator(
         reset=lambda rng: 0, step=lambda state, action, rng: (0, function(rng), True), actions=None, compile=compiled
     )
-    source = SimulatorSource(Game(simulator, DrawingActing(simulator, [(1, lambda *_: 0)]), None, 1, 1), [True], 0)
+    source = SimulatorSource(
+        Game(simulator, DrawingActing(simulator, [FunctionPolicy(lambda state: 0, {})]), None, 1, 1), [True], 0
+    )
     block = source.sample(0, episodes, Scratch(), episodes)
     return block.outcomes.reward[np.argsort(block.episode)]
 

@@ -1,6 +1,7 @@
 """Where Python's answer rests on a type, a container or a second name, compiled code gives it too, or refuses."""
 
 import enum
+import itertools
 import math
 import operator
 import random
@@ -274,3 +275,56 @@ def test_correlated_normals(cov, truth):
     assert near(mcdist.evaluate(env, episodes=1e5).estimates["weighted"], truth)
     with refused("positive semi-definite"):
         value(once(lambda action, rng: rng.multivariate_normal([1, 2], [[1, 2], [2, 1]])[0], actions=1))
+
+
+@pytest.mark.parametrize(
+    "iterator",
+    [
+        lambda xs: (x for x in xs),
+        lambda xs: map(abs, xs),
+        lambda xs: zip(xs, xs, strict=True),
+        lambda xs: itertools.chain(xs, xs),
+        lambda xs: np.ndindex(2, 2),
+        reversed,
+        enumerate,
+    ],
+)
+def test_an_iterator_is_read_once(iterator):
+    def in_either_branch(rng):
+        items = iterator([rng.integers(3), 2]) if rng.random() < 0.9 else [1]
+        return len(list(items)) + rng.random() if rng.random() < 0.5 else sum(2 for _ in items)
+
+    def twice(rng):
+        items = iterator([rng.integers(3), 2])
+        return sum(1 for _ in items) + (len(list(items)) if rng.random() < 0.001 else 0)
+
+    def in_a_loop(rng):
+        items, count = iterator([rng.integers(3), 2]), 0
+        while rng.random() < 0.03:
+            for _ in items:
+                count += 1
+        return count
+
+    assert returns(in_either_branch, True).tolist() == returns(in_either_branch, False).tolist()
+    for function in (twice, in_a_loop):
+        with refused("(?s)reads an iterator a second time.*test_simulators_types.py"):
+            returns(function, True, 20_000)
+
+
+def test_an_iterator_sees_its_input_as_it_is_when_read():
+    def written_before(rng):
+        stocks = [1, 2]
+        sizes = map(abs, stocks)
+        stocks[rng.integers(2)] = -rng.integers(9)
+        return sum(sizes)
+
+    def written_meanwhile(rng):
+        free, count = [True, True], 0
+        for _ in (place for place in range(2) if free[place]):
+            free[1] = rng.random() > 0.001
+            count += 1
+        return count
+
+    assert returns(written_before, True).tolist() == returns(written_before, False).tolist()
+    with refused("changes what an iterator is reading"):
+        returns(written_meanwhile, True, 20_000)

@@ -1,7 +1,6 @@
 """How policies act in a simulator. `choose` is plain Python, and is compiled with the user's `step`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +9,14 @@ from mcdist.core import coverage
 from mcdist.core.coverage import COVERED, left_out
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Labels, label_text, label_value
-from mcdist.core.model import TOLERANCE, Space
-from mcdist.errors import McdistError, listing
-from mcdist.policies.base import action_numbers
+from mcdist.core.model import Space
+from mcdist.errors import McdistError
+from mcdist.policies.base import Policy, StateFunction
+from mcdist.policies.reader import SEQUENCES, Reader
 from mcdist.problems.pairs import PairPolicies, ratio_table
 from mcdist.problems.simulator.compiler.values import Live, by_case
 from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.rules import NUMBERS, SEQUENCES, BrokenRule, Simulator, action_label
-
-Mix = Sequence[tuple[float, Callable[..., Any]]]  # functions of (state, rng), each with its share
+from mcdist.problems.simulator.rules import NUMBERS, Simulator, action_label
 
 
 class Choice(NamedTuple):
@@ -33,10 +31,6 @@ class Acting:
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         """`state` is the number of the state that the policy sees as `seen`. `first` marks an episode's first step."""
-        raise NotImplementedError
-
-    def refresh(self, states: np.ndarray, rows: np.ndarray) -> None:
-        """For control: the behavior's new probabilities in these states."""
         raise NotImplementedError
 
 
@@ -76,6 +70,7 @@ class TableActing(Acting):
         self.weights, self.chances = len(targets), int(exploring)
 
     def refresh(self, states: np.ndarray, rows: np.ndarray) -> None:
+        """Take the behavior's new probabilities in these states."""
         self.sums.reshape(-1, 1 << self.depth)[states, : self.actions] = cumulative(rows)
         if self.exploring:
             self.table.reshape(-1, self.actions)[states] = rows
@@ -113,49 +108,32 @@ class TableActing(Acting):
         return place - (row << self.depth)
 
 
-class Answers:
-    """Reads what a policy's function returns: an action, {action: probability}, or probabilities."""
+class ValueReader(Reader):
+    """It knows an action by its value, as compiled code has no text for a number."""
 
     def __init__(self, actions: Labels) -> None:
-        self.names = actions.keys.to_pylist()
-        self.actions = range(len(self.names))
-        self.numbers = {_as_returned(text): number for text, number in action_numbers(actions, by_index=True).items()}
+        super().__init__(actions)
+        self.actions = range(len(actions))
+        self.numbers = {_as_returned(text): number for text, number in self.numbers.items()}
         self.by_index = all(self.numbers.get(action) == action for action in self.actions)
         if self.by_index:  # which needs no look-up
             self.numbers = {label: number for label, number in self.numbers.items() if label not in self.actions}
-        self.has_tuples = any(isinstance(label, tuple) for label in self.numbers)
+
+    def key(self, action: Any) -> Any:
+        return tuple(action) if isinstance(action, SEQUENCES) else action_label(action)
 
     def number(self, action: Any) -> int:
         if self.by_index and isinstance(action, NUMBERS) and action in self.actions:
             return int(action)
-        action = action_label(action)
-        if action not in self.numbers:
-            raise self._unreadable(action)
-        return self.numbers[action]
+        return Reader.number(self, action)
 
     @by_case
     def chances(self, answer: Any) -> tuple[float, ...]:
-        if isinstance(answer, dict):
-            numbered = [(self.number(action), chance) for action, chance in answer.items()]
-            answer = [sum([chance * (at == action) for at, chance in numbered]) for action in self.actions]
-        elif not isinstance(answer, SEQUENCES) or (self.has_tuples and tuple(answer) in self.numbers):
-            number = self.number(tuple(answer) if isinstance(answer, SEQUENCES) else answer)
-            return tuple([1.0 * (number == action) for action in self.actions])
-        if len(answer) != len(self.actions) or not abs(sum(answer) - 1) <= TOLERANCE or min(answer) < 0:
-            raise self._unreadable(answer)
-        return tuple([float(chance) for chance in answer])
+        return tuple([float(chance) for chance in Reader.chances(self, answer)])
 
     @by_case
     def action(self, drawn: float, answer: Any) -> int:
-        if isinstance(answer, (dict, *SEQUENCES)):
-            return _inverse(self.chances(answer), drawn)
-        return self.number(answer)
-
-    def _unreadable(self, answer: Any) -> BrokenRule:
-        return BrokenRule(
-            f"The policy returned {str(answer)[:200]}. It should return {len(self.names)} probabilities that sum to 1, "
-            f"or one of the actions: {listing(self.names)}."
-        )
+        return _inverse(self.chances(answer), drawn) if isinstance(answer, (dict, *SEQUENCES)) else self.number(answer)
 
 
 def _as_returned(label: str) -> Any:
@@ -166,14 +144,14 @@ def _as_returned(label: str) -> Any:
 
 
 class FunctionActing(Acting):
-    """The policies are functions that give probabilities. `targets` are those that are not the behavior."""
+    """`policies` are the behavior and the targets that differ from it, as mixtures of functions of the state."""
 
-    def __init__(self, simulator: Simulator, behavior: Mix, targets: Sequence[Mix]) -> None:
-        self.simulator, self.answers = simulator, Answers(simulator.space.actions)
-        self.weights, self.chances = len(targets), 1 + len(targets) if targets else 0
-        self.functions = list({id(function): function for mix in (behavior, *targets) for _, function in mix}.values())
-        places = {id(function): place for place, function in enumerate(self.functions)}
-        self.mixes = [[(share, places[id(function)]) for share, function in mix] for mix in (behavior, *targets)]
+    def __init__(self, simulator: Simulator, policies: Sequence[Policy]) -> None:
+        self.simulator, self.reader = simulator, ValueReader(simulator.space.actions)
+        self.weights, self.chances = len(policies) - 1, len(policies) if len(policies) > 1 else 0
+        parts = list(dict.fromkeys(part for policy in policies for _, part in policy.parts()))  # each is asked once
+        self.functions = [part.as_function(simulator.space.actions, self._evenly) for part in parts]
+        self.mixes = [[(share, parts.index(part)) for share, part in policy.parts()] for policy in policies]
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         answers = [self._ask(function, seen) for function in self.functions]
@@ -183,69 +161,44 @@ class FunctionActing(Acting):
         if not targets:
             return Choice(action, action)
         for target, weight in zip(targets, weights, strict=True):
-            if weight != 0:
-                self._check_cover(seen, behavior, target)
+            for other in self.reader.actions:
+                if weight != 0 and target[other] > 0 and behavior[other] < MIN_PROBABILITY:
+                    raise coverage.uncovered(label_text(seen), self.reader.names[other])
         chances = tuple([row[action] for row in rows])
         return Choice(action, action, tuple([chance / chances[0] for chance in chances[1:]]), chances)
 
-    def _ask(self, function: Callable[..., Any], seen: Any) -> tuple[float, ...]:
-        chances = self.answers.chances(function(copied(seen), None))
-        for action in self.answers.actions if self.simulator.legal else ():
+    def _ask(self, function: StateFunction, seen: Any) -> tuple[float, ...]:
+        chances = self.reader.chances(function(copied(seen), None))
+        for action in self.reader.actions if self.simulator.legal else ():
             if chances[action] > 0 and not self.simulator.allows(seen, action):
-                raise _illegal(self.answers.names[action], seen)
+                raise _illegal(self.reader.names[action], seen)
         return chances
 
     def _mixed(self, mix: list[tuple[float, int]], answers: list[tuple[float, ...]]) -> tuple[float, ...]:
         if len(mix) == 1:
             return answers[mix[0][1]]
-        return tuple([sum([share * answers[at][action] for share, at in mix]) for action in self.answers.actions])
+        return tuple([sum([share * answers[at][action] for share, at in mix]) for action in self.reader.actions])
 
-    def _check_cover(self, seen: Any, behavior: tuple[float, ...], target: tuple[float, ...]) -> None:
-        for action in self.answers.actions:
-            if target[action] > 0 and behavior[action] < MIN_PROBABILITY:
-                raise coverage.uncovered(label_text(seen), self.answers.names[action])
-
-
-class DrawingActing(Acting):
-    """On-policy, which needs no probabilities. The behavior may draw its own actions, and they may have no numbers."""
-
-    def __init__(self, simulator: Simulator, behavior: Mix) -> None:
-        self.simulator = simulator
-        self.answers = None if simulator.actions is None else Answers(simulator.space.actions)
-        self.shares, self.functions = zip(*behavior, strict=True)
-
-    def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
-        followed = _inverse(self.shares, rng.unit()) if len(self.shares) > 1 else 0
-        action = self._act(self.functions[followed], seen, rng)
-        if not self.simulator.allows(seen, action):
-            raise _illegal(self.answers.names[action] if self.answers else action, seen)
-        return Choice(action, action if self.answers else 0)
-
-    @staticmethod
-    def no_probabilities() -> McdistError:
-        return McdistError(
-            "doubly_robust and saved episodes need the policy's probabilities. "
-            "Declare the simulator's `actions`, and let the policy return probabilities instead of drawing from rng."
-        )
-
-    def _act(self, function: Callable[..., Any], seen: Any, rng: Random) -> Any:
-        answer = function(copied(seen), rng)
-        return answer if self.answers is None else self.answers.action(rng.unit(), answer)
-
-
-@dataclass
-class Evenly:
-    """The uniform policy, over the actions that are legal."""
-
-    simulator: Simulator
-    actions: int
-
-    def __call__(self, state: Any, rng: Random | None) -> list[float]:
-        allowed = [self.simulator.allows(state, action) for action in range(self.actions)]
+    def _evenly(self, seen: Any, rng: Random | None) -> list[float]:
+        """The uniform policy, over the actions that are legal."""
+        allowed = [self.simulator.allows(seen, action) for action in self.reader.actions]
         if not any(allowed):
-            raise _stuck(label_text(state))
+            raise _stuck(label_text(seen))
         share = 1 / sum(allowed)
         return [share if flag else 0.0 for flag in allowed]
+
+
+class DrawingActing(FunctionActing):
+    """On-policy, which needs no probabilities. The behavior may draw its own actions, and they may have no numbers."""
+
+    def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
+        mix, is_numbered = self.mixes[0], self.simulator.actions is not None
+        followed = _inverse([share for share, _ in mix], rng.unit()) if len(mix) > 1 else 0
+        answer = [self.functions[at] for _, at in mix][followed](copied(seen), rng)
+        action = self.reader.action(rng.unit(), answer) if is_numbered else answer
+        if not self.simulator.allows(seen, action):
+            raise _illegal(self.reader.names[action] if is_numbered else action, seen)
+        return Choice(action, action if is_numbered else 0)
 
 
 def _inverse(chances: Sequence[float], drawn: float) -> int:

@@ -9,10 +9,11 @@ from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD
 from mcdist.errors import McdistError
+from mcdist.policies.reader import SEQUENCES, BrokenRule
 from mcdist.problems.simulator.acting import Acting, copied, cumulative
 from mcdist.problems.simulator.compiler.values import Live, always, by_case
 from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, SEQUENCES, BrokenRule, Simulator
+from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, Simulator
 from mcdist.problems.simulator.wave import CUT, ENDED, GOING
 from mcdist.problems.source import only_state
 
@@ -63,7 +64,7 @@ class Game:
         if (ended != 0 and ended != 1) or (always((bool, np.bool_), reward) and always(float, ended)):
             raise BrokenRule(f"step must return (state, reward, terminated), but terminated is {str(ended)[:200]}.")
         if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
-            raise self._bad_reward(reward)
+            raise self._broken(f"gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}")
         reward = float(reward)
         status = ENDED if ended else CUT if now.length + 1 >= self.limit else GOING
         if status == GOING:
@@ -121,13 +122,10 @@ class Game:
                 raise self._bad_state(state, f"outside {self.simulator.ranges}")
 
     def _bad_state(self, state: Any, why: str) -> BrokenRule:
-        return BrokenRule(f"{self.simulator.title} reached the state {label_text(state)[:200]}, {why}.")
+        return self._broken(f"reached the state {label_text(state)[:200]}, {why}")
 
-    def _bad_reward(self, reward: Any) -> BrokenRule:
-        name = self.simulator.title
-        return BrokenRule(
-            f"{name} gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}."
-        )
+    def _broken(self, what: str) -> BrokenRule:
+        return BrokenRule(f"{self.simulator.title} {what}.")
 
 
 def rebuilt(like: Any, items: list[Any]) -> Any:

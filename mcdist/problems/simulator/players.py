@@ -8,27 +8,29 @@ import pickle
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.io.usercode import user_code
 from mcdist.kernels.lanes import Scratch
+from mcdist.policies.reader import BrokenRule
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.compiler.code import LANES, LIBRARIES, PACKAGE, Places, show
 from mcdist.problems.simulator.compiler.tracer import GENERATORS
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import Game, Progress, Step, rebuilt
 from mcdist.problems.simulator.program import Program, Stage, filled, leaves
-from mcdist.problems.simulator.rules import BrokenRule
-from mcdist.problems.simulator.wave import CUT, GOING, PROGRESS, STATUS, STREAMS, Block, Record, Totals
+from mcdist.problems.simulator.wave import CUT, GOING, PAIR, PROGRESS, REWARD, STATUS, STREAMS, Block, Record, Totals
 from mcdist.problems.source import endless
 
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
 CHECKED_EPISODES, CHECKED_STEPS, CHECKED_SECONDS = 16, 128, 2.0
 CLOSE = 1e-6  # wide enough for float32, as each step is compared from the same state
+T = TypeVar("T")
+Move = dict[str, Any]  # what a start or a step led to, by the words that a message has for each part
 
 
 def _seeded(block: Block, count: int, columns: int) -> np.ndarray:
@@ -47,34 +49,33 @@ def _streams(lane: np.ndarray) -> tuple[Random, Random]:
     return Random(words[:2]), Random(words[2:])
 
 
-@contextlib.contextmanager
-def _watching() -> Iterator[list[Places]]:
-    """Its one entry is the line from which the user's code last returned."""
-    latest: list[Places] = [()]
+def _last_return(part: Callable[[], Any]) -> Places:
+    """Run part of the game again, slowly, to find the line from which the user's code last returned."""
+    places: Places = ()
 
     def note(frame: Any, event: str, _: Any) -> None:
+        nonlocal places
         file = frame.f_code.co_filename
         if event == "return" and frame.f_back.f_code.co_filename.startswith(PACKAGE) and not file.startswith(PACKAGE):
             library = str(frame.f_globals.get("__name__")).split(".")[0]
             if library not in LIBRARIES and not library.startswith("namedtuple_"):
-                latest[0] = ((file, frame.f_lineno),)
+                places = ((file, frame.f_lineno),)
 
     previous = sys.getprofile()
-    sys.setprofile(note)
-    try:
-        yield latest
-    finally:
-        sys.setprofile(previous)
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        sys.setprofile(note)
+        part()
+    sys.setprofile(previous)
+    return places
 
 
-def _replay(game: Game, part: Callable[[], Any]) -> Places:
-    """Run part of the game again, slowly, so that an error has the user's line. If there is none, give that line."""
-    with user_code(game.simulator.title), _watching() as latest, np.errstate(all="ignore"):
+def _in_python(game: Game, part: Callable[[], T]) -> T:
+    """Run part of the game, which can be repeated. An error gets the user's line."""
+    with user_code(game.simulator.title):
         try:
-            part()
+            return game.simulator.probe.run(part)
         except BrokenRule as error:
-            raise UserCodeError(f"{error}{show(latest[0])}") from None
-    return latest[0]
+            raise UserCodeError(f"{error}{show(_last_return(part))}") from None
 
 
 def _other_generators(game: Game) -> list[Any]:
@@ -92,77 +93,49 @@ class PlainPlayer:
     def __init__(self, game: Game) -> None:
         self.game = game
 
-    def _steps(self, lane: np.ndarray) -> Iterator[tuple[Progress, Step]]:
-        rng, policy_rng = _streams(lane)
-        now, status = self.game.begin(rng), GOING
-        while status == GOING:
-            now, step = self.game.advance(now, rng, policy_rng)
-            status = step.status
-            yield now, step
+    def _episode(self, lane: np.ndarray, most: float = math.inf) -> tuple[Progress, list[Step]]:
+        def play() -> tuple[Progress, list[Step]]:
+            rng, policy_rng = _streams(lane)
+            now, steps, status = self.game.begin(rng), [], GOING
+            while status == GOING and now.length < most:
+                now, step = self.game.advance(now, rng, policy_rng)
+                steps.append(step)
+                status = step.status
+            return now, steps
+
+        return _in_python(self.game, play)
 
     def play(self, block: Block, totals: Totals, record: Record, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""
-        generators = _other_generators(self.game)
-        steps = self._play(block, totals, record)
-        if steps is not None and _other_generators(self.game) != generators:  # which another thread may have used
-            again = Totals(totals.cut.copy(), totals.sums.copy())
-            self._play(block, again, wave.NO_RECORD)
-            alike = (totals.sums[:2] == again.sums[:2]).all(axis=0)  # in length and return
-            if not alike.all():
-                raise self._unrepeatable((block.first + int(alike.argmin())) % block.run_length)
-        return steps
-
-    def _unrepeatable(self, episode: int) -> McdistError:
-        return McdistError(
-            f"{self.game.simulator.title} played episode {episode} in two ways from one seed, so no run could be "
-            "repeated. It must draw only from rng, not from random or np.random, and remember only the state."
-        )
-
-    def _play(self, block: Block, totals: Totals, record: Record) -> int | None:
-        rows, steps = _seeded(block, len(totals.cut), PROGRESS), 0
-        for episode in range(len(totals.cut)):
-            with self._explaining(_lane(rows, episode)):
-                for now, step in self._steps(_lane(rows, episode)):  # noqa: B007
-                    if record.room:
-                        if steps == record.room:
-                            return None
-                        record.episode[steps], record.pair[steps] = episode, step.pair
-                        record.reward[steps], record.chances[:, steps] = step.reward, step.chances
-                    steps += 1
-            totals.cut[episode], totals.sums[:, episode] = step.status == CUT, (now.length, now.gain, *now.weights)
-            if step.status == CUT and self.game.max_steps is None:
+        generators, count, taken = _other_generators(self.game), len(totals.cut), 0
+        rows = _seeded(block, count, PROGRESS)
+        for episode in range(count):
+            now, steps = self._episode(_lane(rows, episode))
+            totals.cut[episode], totals.sums[:, episode] = steps[-1].status == CUT, (now.length, now.gain, *now.weights)
+            if totals.cut[episode] and self.game.max_steps is None:
                 raise endless(self.game.limit)
-        return steps
+            own, taken = slice(taken, taken + len(steps)), taken + len(steps)
+            if 0 < record.room < taken:
+                return None
+            if record.room:
+                _, record.pair[own], record.reward[own], chances = zip(*steps, strict=True)
+                record.episode[own], record.chances[:, own] = episode, np.transpose(chances)
+        if _other_generators(self.game) != generators:  # which another thread may have used
+            self.check(block, count, math.inf)
+        return taken
 
-    @contextlib.contextmanager
-    def _explaining(self, lane: np.ndarray) -> Iterator[None]:
-        with user_code(self.game.simulator.title):
-            try:
-                yield
-            except BrokenRule:
-                _replay(self.game, lambda: list(self._steps(lane)))
-                raise
-
-    def check(self, block: Block) -> None:
+    def check(self, block: Block, episodes: int = CHECKED_EPISODES, steps: float = CHECKED_STEPS) -> None:
         """Play the first episodes twice."""
-        rows, left = _seeded(block, CHECKED_EPISODES, PROGRESS), CHECKED_STEPS
-        for episode in range(CHECKED_EPISODES):
-            lane = _lane(rows, episode)
-            with self._explaining(lane):
-                first, second = (
-                    [step for _, (_, step) in zip(range(left), self._steps(lane), strict=False)] for _ in range(2)
-                )
+        rows = _seeded(block, episodes, PROGRESS)
+        for episode in range(episodes):
+            first, second = (self._episode(_lane(rows, episode), steps)[1] for _ in range(2))
             if first != second:
-                raise self._unrepeatable(episode)
-            left -= len(first)
-
-
-class Move(NamedTuple):
-    """What a start or a step led to."""
-
-    step: Step | None
-    state: Any
-    words: list[int]
+                raise McdistError(
+                    f"{self.game.simulator.title} played episode {(block.first + episode) % block.run_length} in two "
+                    "ways from one seed, so no run could be repeated. It must draw only from rng, not from random or "
+                    "np.random, and remember only the state."
+                )
+            steps -= len(first)
 
 
 class CompiledPlayer:
@@ -186,7 +159,7 @@ class CompiledPlayer:
             raise endless(self.game.limit)
         return result
 
-    def _in_python(self, stage: Stage, lane: np.ndarray, own: Any = None) -> Move:
+    def _plain_move(self, stage: Stage, lane: np.ndarray, own: Any = None) -> Move:
         """`own` is the state that Python's last move gave."""
         rng, policy_rng = _streams(lane)
         if stage is self.program.begin:
@@ -196,21 +169,20 @@ class CompiledPlayer:
             if own is not None:
                 now = now._replace(state=filled(own, map(_rounded_alike, leaves(own), leaves(now.state)), rebuilt))
             now, step = self.game.advance(now, rng, policy_rng)
-        return Move(step, None if step and step.status != GOING else now.state, rng.words + policy_rng.words)
+        return _move(step, now.state, rng.words + policy_rng.words)
 
-    def _as_compiled(self, stage: Stage, lane: np.ndarray) -> Move:
-        step, floats = None, lane.view(np.float64).tolist()
-        if stage is self.program.advance:
-            step = Step(
-                int(lane[STATUS]), int(lane[wave.PAIR]), floats[wave.REWARD], tuple(floats[self.program.carried :])
-            )
-        state = None if step and step.status != GOING else self.program.progress(lane).state
-        return Move(step, state, lane[STREAMS:PROGRESS].tolist())
+    def _compiled_move(self, stage: Stage, lane: np.ndarray) -> Move:
+        floats = lane.view(np.float64).tolist()
+        step = Step(int(lane[STATUS]), int(lane[PAIR]), floats[REWARD], tuple(floats[self.program.carried :]))
+        state = self.program.progress(lane).state if step.status == GOING else None
+        return _move(None if stage is self.program.begin else step, state, lane[STREAMS:PROGRESS].tolist())
 
     def _explain(self, stage: Stage, result: int, rows: np.ndarray, block: Block) -> NoReturn:
         fault, lane = stage.fault(result)
-        returned = _replay(self.game, lambda: self._in_python(stage, _lane(rows, lane)))
-        raise self._refusal(f"it {fault.reason}", stage, _lane(rows, lane), block, fault.places or returned)
+        move = functools.partial(self._plain_move, stage, _lane(rows, lane))
+        with np.errstate(all="ignore"):
+            _in_python(self.game, move)  # which shows Python's own error, if it has one
+        raise self._refusal(f"it {fault.reason}", stage, _lane(rows, lane), block, fault.places or _last_return(move))
 
     def _refusal(self, what: str, stage: Stage, lane: np.ndarray, block: Block, places: Places) -> McdistError:
         when = f"at the start of episode {(block.first + int(lane[wave.EPISODE])) % block.run_length}"
@@ -238,42 +210,41 @@ class CompiledPlayer:
     def _check_move(self, stage: Stage, rows: np.ndarray, block: Block, own: Any) -> Any:
         """Gives Python's next state."""
         before = _lane(rows, 0).copy()
-        move = functools.partial(self._in_python, stage, before, own)
-        try:
-            plain = move()
-        except Exception:
-            _replay(self.game, move)
-            raise
+        move = functools.partial(self._plain_move, stage, before, own)
+        plain = _in_python(self.game, move)
         if result := stage.run(rows, 1):
             self._explain(stage, result, rows, block)
-        if difference := _difference(plain, self._as_compiled(stage, _lane(rows, 0))):
-            raise self._refusal(difference, stage, before, block, _replay(self.game, move))
-        return plain.state
+        if difference := _difference(plain, self._compiled_move(stage, _lane(rows, 0))):
+            raise self._refusal(difference, stage, before, block, _last_return(move))
+        return plain["the next state"]
 
 
 def _rounded_alike(own: Any, compiled: Any) -> Any:
     return type(own)(compiled) if isinstance(own, float | np.floating) else own
 
 
+def _move(step: Step | None, state: Any, words: list[int]) -> Move:
+    if step is None:
+        return {"the next state": state, "draws": words}
+    return {
+        "the number of the state and action": step.pair,
+        "the action's probabilities": step.chances,
+        "the reward": step.reward,
+        "terminated": step.status != GOING,
+    } | _move(None, state if step.status == GOING else None, words)
+
+
 def _difference(plain: Move, compiled: Move) -> str | None:
-    compared = {"the next state": (plain.state, compiled.state)}
-    if plain.step and compiled.step:
-        compared = {
-            "the number of the state and action": (plain.step.pair, compiled.step.pair),
-            "the action's probabilities": (plain.step.chances, compiled.step.chances),
-            "the reward": (plain.step.reward, compiled.step.reward),
-            "terminated": (plain.step.status != GOING, compiled.step.status != GOING),
-        } | compared
-    for name, (ours, theirs) in compared.items():
-        a, b = leaves(ours), leaves(theirs)
+    for name in plain:
+        a, b = leaves(plain[name]), leaves(compiled[name])
+        if a != b and name == "draws":
+            return "it makes other draws, as a generator may that is read in parts"
         if a != b and (len(a) != len(b) or not all(map(_close, a, b))):
-            return f"{name} is {str(theirs)[:200]} compiled and {str(ours)[:200]} in Python"
-    return None if plain.words == compiled.words else "it makes other draws, as a generator may that is read in parts"
+            return f"{name} is {str(compiled[name])[:200]} compiled and {str(plain[name])[:200]} in Python"
+    return None
 
 
 def _close(plain: Any, compiled: Any) -> bool:
     if isinstance(compiled, float | np.floating) and isinstance(plain, int | float | np.number):
-        return math.isclose(plain, compiled, rel_tol=CLOSE, abs_tol=CLOSE) or (
-            math.isnan(plain) and math.isnan(compiled)
-        )
+        return bool(np.isclose(plain, compiled, CLOSE, CLOSE, equal_nan=True))
     return bool(plain == compiled)

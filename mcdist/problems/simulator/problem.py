@@ -1,6 +1,5 @@
 """A simulator as a problem."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +13,10 @@ from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling, is_exploring, start_distribution
 from mcdist.problems.pairs import PairPolicies, off_policy
-from mcdist.problems.simulator.acting import Acting, DrawingActing, Evenly, FunctionActing, Mix, TableActing
+from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, TableActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.rules import Simulator
-from mcdist.problems.simulator.source import SimulatorSource, TabularSimulatorSource
+from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
 from mcdist.problems.source import Needs
 from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
@@ -66,12 +65,12 @@ class SimulatorProblem(Problem):
         limit, horizon = self.sampling_limit(needs)
         if needs.states:
             self._need("states", "tables of values, doubly_robust and saved episodes need")
-        if self.simulator.actions is None or any(part.draws for part in policies.parts()):
-            source, origin = self._drawing_source(policies, needs, limit), Origin(self.space, max_steps=limit)
-        elif self.space is None:
-            source, origin = self._function_source(policies, limit), Origin(max_steps=limit)
-        else:
+        has_chances = self.simulator.actions is not None and not any(part.draws for part in policies.parts())
+        if has_chances and self.space:
             source, origin = self._table_source(policies, needs, limit)
+        else:
+            source = self._function_source(policies, needs, limit, has_chances)
+            origin = Origin(self.space, max_steps=limit)
         source.measure(needs.by_visit)
         return Sampling(source, dict.fromkeys(policies.targets, Exact()), origin, horizon)
 
@@ -86,30 +85,12 @@ class SimulatorProblem(Problem):
         origin = Origin(space, None, behavior, targets[0], exploring, limit)
         return TabularSimulatorSource(game, tables, self.settings.seed), origin
 
-    def _mix(self, policy: Policy, functions: dict[Policy, Callable[..., Any]]) -> Mix:
-        """`functions` makes a part that several policies share into one function, which is then asked once."""
-        actions = self.simulator.space.actions
-        for _, part in policy.parts():
-            if not part.runs_user_code:
-                self._need("actions", "the ε settings and every policy but a function (target=module:function) need")
-            if part not in functions:
-                functions[part] = part.as_function(actions, Evenly(self.simulator, len(actions)))
-        return [(share, functions[part]) for share, part in policy.parts()]
-
-    def _function_source(self, policies: Policies, limit: int | None) -> SimulatorSource:
-        functions: dict[Policy, Callable[..., Any]] = {}
-        behavior = self._mix(policies.behavior, functions)
-        targets = policies.for_source(lambda target: self._mix(target, functions))
-        on_policy = [target is None or target == behavior for target in targets]
-        others = [target for target in targets if target is not None and target != behavior]
-        acting: Acting = FunctionActing(self.simulator, behavior, others)
-        if len(behavior) == 1 and not others:  # the same actions, with no probability for each
-            acting = DrawingActing(self.simulator, behavior)
-        return SimulatorSource(self._game(acting, limit), on_policy, self.settings.seed)
-
-    def _drawing_source(self, policies: Policies, needs: Needs, limit: int | None) -> SimulatorSource:
-        on_policy = [same is not False for same in policies.for_source(lambda target: target is policies.behavior)]
-        if not all(on_policy) or is_exploring(self.settings.start):
+    def _function_source(
+        self, policies: Policies, needs: Needs, limit: int | None, has_chances: bool
+    ) -> SimulatorSource:
+        parts = list(policies.behavior.parts())
+        targets = policies.for_source(lambda target: None if list(target.parts()) == parts else target)
+        if not has_chances and (any(targets) or is_exploring(self.settings.start)):
             raise McdistError(
                 "A policy that draws its own action, or whose actions are not numbered, has no probabilities. "
                 "It runs only on-policy: give one target, and no behavior or exploring starts."
@@ -117,9 +98,13 @@ class SimulatorProblem(Problem):
         if needs.values == "actions":
             self._need("actions", "values=actions needs")
         if needs.states and needs.values == "start":
-            raise DrawingActing.no_probabilities()
-        game = self._game(DrawingActing(self.simulator, self._mix(policies.behavior, {})), limit)
-        return SimulatorSource(game, on_policy, self.settings.seed)
+            raise McdistError(NO_PROBABILITIES)
+        if not all(part.runs_user_code for part in policies.parts()):
+            self._need("actions", "the ε settings and every policy but a function (target=module:function) need")
+        # For one function alone, both kinds take the same actions, and the second needs no probability for each.
+        kind = FunctionActing if has_chances and (any(targets) or len(parts) > 1) else DrawingActing
+        game = self._game(kind(self.simulator, [policies.behavior, *filter(None, targets)]), limit)
+        return SimulatorSource(game, [target is None for target in targets], self.settings.seed)
 
     def learning(self, off_policy: bool) -> Sampling:
         self._need("states", "control needs, as it learns a table")

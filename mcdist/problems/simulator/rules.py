@@ -1,10 +1,10 @@
 """A problem given by its rules alone, which mcdist compiles."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, EnumType
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,31 +13,14 @@ from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, checked_limit, make_space
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
+from mcdist.policies.reader import BrokenRule
 from mcdist.problems.simulator.compiler.numbers import labelled
 from mcdist.problems.simulator.compiler.values import direct
 from mcdist.problems.simulator.draws import Random
+from mcdist.problems.simulator.index import Index, Probe
 
 INTEGERS = (int, np.integer, np.bool_)
 NUMBERS = (*INTEGERS, float, np.floating)
-SEQUENCES = (tuple, list, np.ndarray)
-
-
-class BrokenRule(McdistError):
-    """The user's function returned what it must not. The line that it returned from is still to be added."""
-
-
-class Index(int):
-    """A named action, as `step` and `legal` get it. To compare it with a name is a mistake, which would pass unseen."""
-
-    __hash__ = int.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, str) or (isinstance(other, Enum) and other != list(type(other)).index(other)):
-            raise TypeError(f"step and legal get the action's index, from 0, so it cannot be compared with {other!r}")
-        return int(self) == other
-
-    def __ne__(self, other: object) -> bool:
-        return self.__eq__(other) ^ True
 
 
 @direct
@@ -53,7 +36,8 @@ class Simulator:
     Attributes:
         reset: `reset(rng)` gives a state: a number, or a tuple, named tuple or small array of numbers.
         step: `step(state, action, rng)` gives (state, reward, terminated).
-        actions: their names, or how many there are; `step` gets the index. With None it gets what the policy returns.
+        actions: their names as text, or how many there are; `step` gets the index. With None it gets what the
+            policy returns.
         states: names the leading parts of the state, each with its range or `bool`. Policies see only those, and
             tables of values and control become possible. With None, policies are functions of the whole state.
         legal: `legal(state, action)` says whether an action may be taken, from what a policy sees.
@@ -85,6 +69,14 @@ class Simulator:
         if not self.ranges and (self.start_at or self.layout):
             raise McdistError("The simulator's start_at and layout need `states`.")
         self.max_steps = checked_limit(self.max_steps, "The simulator's max_steps")
+        names = list(self.actions) if isinstance(self.actions, Iterable) else []
+        for index, action in enumerate(names):
+            if isinstance(action, NUMBERS) and not isinstance(action, Enum) and action != index:
+                raise McdistError(
+                    f"For the action {action}, step would get {index}, its index. Name the actions by text, as in "
+                    "actions=[str(move) for move in MOVES], and take MOVES[action] in step."
+                )
+        self.probe = Probe(names)
 
     @property
     def title(self) -> str:
@@ -93,12 +85,12 @@ class Simulator:
     @direct
     def given(self, action: Any) -> Any:
         """The action, as `step` and `legal` get it."""
-        return labelled(action, frozenset([Index])) if isinstance(self.actions, Iterable) else action
+        return labelled(action, frozenset([Index])) if self.probe.names else action
 
     def allows(self, seen: Any, action: Any) -> bool:
         return self.legal is None or bool(self.legal(seen, self.given(action)))
 
-    @cached_property
+    @functools.cached_property
     def ranges(self) -> dict[str, range]:
         """Empty without `states`."""
         states = {"state": range(self.states)} if isinstance(self.states, int | np.integer) else self.states or {}
@@ -132,14 +124,16 @@ class Simulator:
         return Labels(columns)
 
     def _available(self, space: Space) -> np.ndarray:
-        states, actions = map(space.states.value, range(len(space.states))), range(len(space.actions))
+        def allowed(state: Any) -> list[bool]:
+            return self.probe.run(lambda: [self.allows(state, action) for action in range(len(space.actions))])
+
         with user_code(f"{self.title}'s legal"):
-            available = np.array([[self.allows(state, action) for action in actions] for state in states])
+            available = np.array([allowed(space.states.value(state)) for state in range(len(space.states))])
         if not available.any():
             raise McdistError(f"{self.title} has no legal action in any state. legal gets the action's index.")
         return available
 
-    @cached_property
+    @functools.cached_property
     def space(self) -> Space:
         """States or actions that are not numbered count as one, named *."""
         actions: Any = ["*"] if self.actions is None else self.actions

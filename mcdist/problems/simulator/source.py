@@ -1,14 +1,15 @@
 """Episodes from a simulator."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from mcdist.core.episodes import Episodes, Outcomes, counting
+from mcdist.errors import McdistError
 from mcdist.kernels.lanes import WORD_LANES, Scratch
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
-from mcdist.problems.simulator.acting import DrawingActing, cumulative
+from mcdist.problems.simulator.acting import TableActing, cumulative
 from mcdist.problems.simulator.draws import STREAM
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
@@ -18,6 +19,10 @@ from mcdist.problems.tabular import TabularSource
 
 SUMMED_STEPS, SUMMED_EPISODES = 1 << 23, 1 << 16  # in a block that keeps no record of its steps
 PYTHON_COST, PYTHON_BLOCK_STEPS = 5000.0, 1 << 12
+NO_PROBABILITIES = (
+    "doubly_robust and saved episodes need the policy's probabilities. "
+    "Declare the simulator's `actions`, and let the policy return probabilities instead of drawing from rng."
+)
 
 
 class SimulatorSource(Source):
@@ -36,7 +41,7 @@ class SimulatorSource(Source):
         return [repr(self.game.simulator.ranges), self.game.starts, self.game.max_steps]
 
     def policy(self, target: int) -> np.ndarray:
-        raise DrawingActing.no_probabilities()
+        raise McdistError(NO_PROBABILITIES)
 
     def _play(self, first: int, count: int, record: Record, scratch: Scratch) -> tuple[int | None, Totals]:
         width = 2 + self.game.acting.weights
@@ -84,7 +89,7 @@ class SimulatorSource(Source):
 
 class _OnPolicy(Outcomes):
     def behavior(self) -> np.ndarray:
-        raise DrawingActing.no_probabilities()
+        raise McdistError(NO_PROBABILITIES)
 
 
 class _Summed(Outcomes):
@@ -111,7 +116,7 @@ class TabularSimulatorSource(TabularSource, SimulatorSource):
         return [*super().identity(), self.behavior, self.targets]
 
     def _refresh(self, states: np.ndarray) -> None:
-        self.game.acting.refresh(states, self.behavior[states])
+        cast(TableActing, self.game.acting).refresh(states, self.behavior[states])
 
     def move_starts(self, starts: np.ndarray) -> None:
         assert self.game.starts is not None

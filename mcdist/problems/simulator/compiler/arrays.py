@@ -13,7 +13,7 @@ from mcdist.problems.simulator.compiler import numbers, scalars, sequences, valu
 from mcdist.problems.simulator.compiler.code import Unsupported
 from mcdist.problems.simulator.compiler.items import item, kept
 from mcdist.problems.simulator.compiler.numbers import both, by_lane, either, intrinsic, negate, typed, types_of
-from mcdist.problems.simulator.compiler.sequences import Cursor, Generator, elements, largest, smallest, sort
+from mcdist.problems.simulator.compiler.sequences import Iterator, elements, largest, smallest, sort
 from mcdist.problems.simulator.compiler.sines import sine_or_cosine
 from mcdist.problems.simulator.compiler.values import (
     Live,
@@ -43,7 +43,7 @@ def constant(value: Any) -> Any:
     """With real arrays for ours."""
     if isinstance(value, np.ndarray) and value.dtype == object:
         return np.array(value.tolist())
-    if isinstance(value, Generator | Cursor):
+    if isinstance(value, Iterator):
         return constant(elements(value))
     return type(value)(map(constant, value)) if type(value) in (tuple, list) else value
 

@@ -126,7 +126,7 @@ def _item_of_picked(picked: Picked, key: Any) -> Any:
 
 def get(mapping: Mapping[Any, Any], key: Any, default: Any = None) -> Any:
     if not varies(key):
-        return mapping.get(key, default)
+        return mapping[key] if contains(mapping, key) else default
     options = list(mapping.values()) if default is NOTHING else [*mapping.values(), default]
     index: Any = len(options) - 1
     for place, known in enumerate(mapping):

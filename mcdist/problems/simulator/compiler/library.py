@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from enum import Enum
 from types import FunctionType
 from typing import Any
 
@@ -29,6 +30,8 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     if function in (operator.is_, operator.is_not):
         if any(isinstance(operand, Varying) for operand in operands) and all(map(numbers.kind_of, operands)):
             raise Unsupported("compares numbers with `is`", "Write == instead.")
+        if any(isinstance(operand, Enum) for operand in operands):
+            equal(*operands)  # which an action refuses
         return function(*operands)
     if any(isinstance(operand, np.ndarray) for operand in operands):
         if not varies(operands):
@@ -51,7 +54,9 @@ def on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any)
     is_view = is_numbers and any(np.may_share_memory(result, each) for each in given if isinstance(each, np.ndarray))
     if is_numbers and not is_view and result.size <= values.MAX_ITEMS:
         return array(result)
-    return own(list(result)) if isinstance(result, list) or hasattr(result, "__next__") else result
+    if hasattr(result, "__next__"):
+        return sequences.Iterator(list(result).copy)
+    return own(list(result)) if isinstance(result, list) else result
 
 
 def _round(value: Any, digits: int | None = None) -> Any:

@@ -1,16 +1,19 @@
 """Iteration, and the builtins that work on sequences."""
 
+import copy
 import functools
+import gc
 import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers, values
-from mcdist.problems.simulator.compiler.code import Unsupported
+from mcdist.problems.simulator.compiler.code import Unsupported, current
 from mcdist.problems.simulator.compiler.items import get, item, mask_for_writing, set_item
 from mcdist.problems.simulator.compiler.numbers import both, either, negate
 from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, equal, own, select, truth, varies
@@ -32,12 +35,42 @@ class Generator:
     run: Callable[[Callable[[Any], Any], bool], Any]
 
 
+class Iterator:
+    """What Python reads once, and only when it must. `start()` gives a list or a Generator, made from `inputs`."""
+
+    def __init__(self, start: Callable[[], Any], *inputs: Any) -> None:
+        self.start, self.inputs, self.was_read = start, inputs, own([False])
+
+    def read(self) -> Any:
+        numbers.fail_if(self.was_read[0], "reads an iterator a second time (make a list of it)")
+        set_item(self.was_read, 0, True)
+        return self.start()
+
+    def __iter__(self) -> Any:
+        return iter(elements(self))
+
+
+def _inputs(value: Any, within: tuple[Any, ...] = ()) -> list[Any]:
+    """All that an iterator could read, and that traced code could change."""
+    if isinstance(value, Iterator | Cursor):
+        parts = value.inputs
+    elif isinstance(value, FunctionType) and value not in within:
+        parts, within = tuple(gc.get_referents(*value.__closure__ or ())), (*within, value)
+    elif isinstance(value, Picked):
+        parts = value.index, value.options
+    elif isinstance(value, tuple) or id(values.root_of(value)) in current().owned:
+        parts = value
+    else:
+        return [value]
+    return [found for part in parts for found in _inputs(part, within)]
+
+
 class Reading(list[Any]):
     """What `zip` and its like give. A loop reads it anew in each round, as it may have written to what lies ahead."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
         self.function, self.keywords = function, keywords
-        self.arguments = [elements(each) if isinstance(each, Generator | Cursor) else each for each in arguments]
+        self.arguments = [elements(each) if isinstance(each, Iterator) else each for each in arguments]
         super().__init__(self.anew())
 
     def anew(self) -> list[Any]:
@@ -49,9 +82,16 @@ class Cursor(values.LoopState):
     """Where a `for` loop has got to. All its lanes keep in step."""
 
     def __init__(self, items: Any) -> None:
+        self.inputs = items.inputs if isinstance(items, Iterator) else ()
+        self.first_inputs = _inputs(self)
         items = gathered(items)
         self.items = items if isinstance(items, Span | Picked | range | list | np.ndarray) else elements(items)
         self.position = own([0])
+
+    def restarted(self) -> "Cursor":
+        other = copy.copy(self)
+        other.position = own([0])
+        return other
 
     @property
     def length(self) -> Any:
@@ -61,6 +101,9 @@ class Cursor(values.LoopState):
         return self.position[0] < self.length
 
     def advance(self) -> tuple[Any, Any]:
+        """An iterator's items were all made at the start, which is right only while its inputs stay the same."""
+        if not all(map(values.same, _inputs(self), self.first_inputs)):
+            numbers.fail_if(True, "changes what an iterator is reading (make a list of it first)")
         position, more = self.position[0], self.has_more()
         if more is False:
             return NOTHING, False
@@ -78,13 +121,21 @@ def length_of(items: Any) -> Any:
     return apply(len, items) if isinstance(items, Picked) else len(items)
 
 
+def _may_be_an_iterator(items: Any) -> bool:
+    if isinstance(items, Picked) and not values.is_table(items.options):
+        return any(map(_may_be_an_iterator, items.options))
+    return isinstance(items, Iterator)
+
+
 def gathered(items: Any) -> Any:
     """A sequence, or a pick among several of different lengths."""
+    if isinstance(items, Picked) and _may_be_an_iterator(items):
+        items = values.each_case(gathered, items)
+    items = items.read() if isinstance(items, Iterator) else items
     if isinstance(items, Generator):
         box = own([()])
         items.run(lambda value: set_item(box, 0, apply(lambda found: (*found, value), box[0])), True)
         items = box[0]
-    items = items.items if isinstance(items, Cursor) else items
     return values.settle(items) if isinstance(items, Picked) else items
 
 
@@ -111,6 +162,7 @@ def grow(method: Callable[..., Any], items: list[Any], *arguments: Any) -> Any:
 def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(items, Picked):
         return apply(lambda each: fold(combine, each, total), items)
+    items = items.read() if isinstance(items, Iterator) else items
     if not isinstance(items, Generator):
         return functools.reduce(combine, elements(items), total)
     box = own([total])
@@ -174,8 +226,14 @@ def _converted(kind: type, items: Any = ()) -> Any:
     return apply(lambda each: own(kind(each)), items) if isinstance(items, Picked) else own(kind(elements(items)))
 
 
-def _iterated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:
-    return list(function(*map(gathered, arguments), **keywords))
+def _reading(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
+    iterators = [each for each in arguments if isinstance(each, Iterator)]
+    return Iterator(lambda: Reading(function, *arguments, **keywords), *iterators)
+
+
+def _iterated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
+    items = list(function(*map(gathered, arguments), **keywords))
+    return Iterator(lambda: items)
 
 
 def _index(items: Any, value: Any) -> Any:
@@ -191,7 +249,8 @@ def _all(items: Any) -> Any:
     return fold(lambda holds, value: both(holds, truth(value)), items, True, enough=negate)
 
 
-_ITERATORS = (itertools.product, itertools.combinations, itertools.permutations, itertools.pairwise, itertools.chain)
+_ITERATORS = (itertools.product, itertools.combinations, itertools.permutations)
+_READERS = (zip, enumerate, reversed, itertools.pairwise, itertools.chain)
 
 # These are called on constants too, since they take generators, or pass their arguments' parts on as they are.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -199,8 +258,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     list: functools.partial(_converted, list),
     len: length_of,
     range: _range,
-    **{function: functools.partial(Reading, function) for function in (zip, enumerate, reversed)},
-    map: lambda function, *columns: list(map(function, *map(elements, columns))),
+    **{function: functools.partial(_reading, function) for function in _READERS},
     functools.reduce: lambda function, items, *start: functools.reduce(function, elements(items), *start),
     any: _any,
     all: _all,

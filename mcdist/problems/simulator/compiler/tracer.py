@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from enum import EnumType
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mcdist.problems.simulator.compiler import arrays, library, loops, numbers, 
 from mcdist.problems.simulator.compiler.code import LIBRARIES, MAX_LINES, PACKAGE, Dead, Unsupported, current
 from mcdist.problems.simulator.compiler.flow import RETURNED, Block, Operation, flow_of
 from mcdist.problems.simulator.compiler.numbers import Varying, both, either, negate
-from mcdist.problems.simulator.compiler.sequences import Cursor, Generator
+from mcdist.problems.simulator.compiler.sequences import Cursor, Generator, Iterator
 from mcdist.problems.simulator.compiler.stack import Stack, Variable
 from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case, select, truth
 
@@ -46,8 +46,10 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         raise Unsupported("draws from another random generator, so no seed could repeat a run", "Draw only from rng.")
     if hasattr(function, "takes_varying") or _makes_a_constant_or_tuple(function):
         return function(*arguments, **keywords)
+    if function is map:
+        return _enter(cast(FunctionType, _map), arguments, keywords)
     if library.knows(function):
-        if function in (map, functools.reduce):
+        if function is functools.reduce:
             arguments = functools.partial(call, arguments[0]), *arguments[1:]
         if keywords.get("key"):
             keywords["key"] = functools.partial(call, keywords["key"])
@@ -65,6 +67,11 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if isinstance(type(function).__call__, FunctionType):
         return call(type(function).__call__, function, *arguments, **keywords)
     raise Unsupported(f"calls {name}(), which has no compiled form")
+
+
+def _map(function: Callable[..., Any], *columns: Any) -> Any:
+    for row in zip(*columns, strict=False):
+        yield function(*row)
 
 
 def _is_in_library(function: FunctionType) -> bool:
@@ -101,10 +108,10 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
 
     def run(consume: Callable[[Any], Any], unrolled: bool) -> None:
         """Each branch that reads the generator reads it from the start."""
-        fresh = {name: Cursor(value) for name, value in given.items() if isinstance(value, Cursor)}
+        fresh = {name: value.restarted() for name, value in given.items() if isinstance(value, Cursor)}
         Frame(function, given | fresh, consume, unrolled).run()
 
-    return Generator(run)
+    return Iterator(lambda: Generator(run), function, *given.values())
 
 
 def attribute(holder: Any, name: str) -> Any:

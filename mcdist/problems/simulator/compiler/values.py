@@ -6,7 +6,7 @@ They are Python's own containers. An array that the traced code makes has the dt
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ from mcdist.problems.simulator.compiler.numbers import (
     types_of,
     vector,
 )
+from mcdist.problems.simulator.index import NotAName
 
 NOTHING: Any = object()  # stands where no lane will look
 MAX_ITEMS = 1024  # in a list or array that is taken apart
@@ -319,6 +320,8 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
     except (Unsupported, Dead):
         raise
+    except NotAName as error:
+        raise Unsupported("takes an action for its name", f"{error}.") from None
     except Exception as error:
         fail_unless(False, f"does what compiled code cannot ({type(error).__name__})")
         raise Dead from None
@@ -360,7 +363,7 @@ def equal(a: Any, b: Any) -> Any:
     if isinstance(a, tuple | list) and isinstance(b, tuple if isinstance(a, tuple) else list) and len(a) == len(b):
         return functools.reduce(both, [apply(equal, x, y) for x, y in zip(a, b, strict=True)], True)
     for number, other in ((a, b), (b, a)):
-        if isinstance(number, Varying) and not varies(other) and not is_sequence(other):
+        if isinstance(number, Varying) and not varies(other) and not isinstance(other, np.ndarray):
             for each in number.types:
                 operator.eq(each(1), other)  # an action refuses to be compared with a name
     return a == b
@@ -368,7 +371,7 @@ def equal(a: Any, b: Any) -> Any:
 
 def contains(container: Any, value: Any) -> Any:
     if not varies(value) and not varies(container):
-        return value in container
+        return value in (list(container) if isinstance(container, Set | Mapping) else container)  # as `equal` would
     if isinstance(container, range) and container.step == 1 and kind_of(value) is int:
         return both(container.start <= value, value < container.stop)
     members = container.flat if isinstance(container, np.ndarray) else container
