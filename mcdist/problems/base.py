@@ -12,7 +12,8 @@ from mcdist.core.labels import Labels
 from mcdist.core.model import Process, Space
 from mcdist.errors import McdistError, unknown
 from mcdist.estimators.rounded import LeastWeights
-from mcdist.exact.answers import Exact, check_and_solve, optimal_policy
+from mcdist.exact.answers import Exact, check_and_solve
+from mcdist.exact.best import optimal_policy
 from mcdist.exact.discount import discount_cut, discount_horizon
 from mcdist.io.locations import Location
 from mcdist.policies.array import KnownPolicy
