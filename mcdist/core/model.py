@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from mcdist.core import graph
@@ -21,6 +22,7 @@ TOLERANCE = 1e-6  # for probabilities that should sum to 1
 MAX_REWARD = 1e24
 MAX_PAIRS = 1 << 26
 MAX_OUTCOMES = 1 << 26
+LARGE = 1 << 22  # outcomes, from which the memory that work on a model leaves behind counts
 COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
 
 
@@ -263,7 +265,9 @@ class Model(ReadOnlyArrays):
                 f"{listing([space.states.name(s) for s in stuck[:10]])}. Mark those outcomes as terminated."
             )
         starts = None if starts is None else _checked_starts(name, starts, playable)
-        return cls(name, space, *table, starts, checked_limit(max_steps, name), playable)
+        model = cls(name, space, *table, starts, checked_limit(max_steps, name), playable)
+        model.release_scratch()
+        return model
 
     def __repr__(self) -> str:
         states, actions = self.space.shape
@@ -272,6 +276,12 @@ class Model(ReadOnlyArrays):
     @property
     def table(self) -> Table:
         return Table(self.offsets, self.next_state, self.probability, self.reward)
+
+    def release_scratch(self) -> None:
+        """Allocators keep what was freed. After work on a large model, have them give it back to the system."""
+        if len(self.reward) > LARGE:
+            pa.default_memory_pool().release_unused()
+            pa.system_memory_pool().release_unused()
 
     def by_outcome(self, by_pair: np.ndarray) -> np.ndarray:
         return np.repeat(by_pair.ravel(), np.diff(self.offsets))
@@ -328,7 +338,9 @@ class Model(ReadOnlyArrays):
 
     @functools.cached_property
     def digest(self) -> str:
-        return fingerprint(self.space.identity(), self.offsets, self.next_state, self.probability, self.reward)
+        digest = fingerprint(self.space.identity(), *self.table)
+        self.release_scratch()
+        return digest
 
     def with_first_step_apart(self) -> "Model":
         """A copy of every state, numbered after the originals, for episodes to start in.

@@ -20,7 +20,7 @@ def icu_sepsis() -> Model:
         raise McdistError("env=icu_sepsis needs an extra package: pip install icu-sepsis==2.0.1")
     with np.load(Path(str(package.origin)).parent / "envs/assets/dynamics.npz") as data:
         chances = data["tx_mat"][:PATIENT_STATES]
-        state, action, next_state = outcomes = np.nonzero(chances)
+        state, action, next_state = outcomes = np.unravel_index(np.flatnonzero(chances > 0), chances.shape)
         return Model.build(
             name="icu_sepsis",
             states=PATIENT_STATES,

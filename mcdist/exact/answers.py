@@ -49,6 +49,7 @@ def check_and_solve(
     """
     question = (target, behavior, gamma, values, use_model, refuse_cuts)
     exact = remembered([process.identity(), *question], lambda: _exact(process, *question))
+    process.model.release_scratch()
     if return_range and exact.return_range:
         (low, high), (least, most) = return_range, exact.return_range
         if max(low - least, most - high) > 1e-9 * max(abs(least), abs(most)):
