@@ -97,7 +97,7 @@ def test_a_state_of_several_columns():
 
 def test_lists_of_steps():
     episodes = CLINIC.group_by("episode", maintain_order=True).all()
-    assert same(episodes)
+    assert same(episodes) and same(episodes.drop("episode", "terminated", strict=False))
     names = {"episode": "eps_id", "step": "t", "state": "obs", "action": "actions", "reward": "rewards"}
     rows = CLINIC.rename(names | {"behavior_prob": "action_prob"}).with_columns(dones=LAST)
     batches = [{"type": "SampleBatch", **part.to_dict(as_series=False)} for part in (rows[:4], rows[4:])]

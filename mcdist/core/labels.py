@@ -154,7 +154,7 @@ class Interner:
             seen = np.flatnonzero(np.bincount(some.astype(np.int64, copy=False)))
             self._direct = np.pad(self._direct, (0, max(seen[-1] + 1 - len(self._direct), 0)), constant_values=-1)
             new = seen[self._direct[seen] < 0]
-            self._direct[new] = self.number([str(value) for value in new.tolist()])
+            self._direct[new] = self.number(list(map(str, new.tolist())))
             if _look_up_all(self._direct, values, numbers):
                 break
         return True
@@ -178,13 +178,15 @@ class JointInterner(Interner):
         self.headers = list(headers)
 
     def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
+        if len(names) == 1:
+            return super().encode_columns(rows, names)
         texts = [as_text(rows.coded_labels(name)) for name in names]
         return self.encode(pc.binary_join_element_wise(*texts, "\x1f"))
 
     def finish(self, name: str) -> tuple[Labels, np.ndarray]:
         names = self.headers
-        parts = zip(*(key.split("\x1f") for key in self.numbers), strict=True)
-        table = pa.table([typed(pa.array(part, pa.string())) for part in parts], names=list(names))
+        parts = pc.split_pattern(pa.array(list(self.numbers), pa.string()), "\x1f", max_splits=len(names) - 1)
+        table = pa.table([typed(pc.list_element(parts, place)) for place in range(len(names))], names=names)
         order = np.asarray(pc.sort_indices(table, [(name, "ascending") for name in names]))
         columns = {name: table[name].combine_chunks().take(order) for name in names}
         return Labels(columns), np.argsort(order).astype(np.uint32)

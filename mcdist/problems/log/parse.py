@@ -40,6 +40,7 @@ ALIASES = {
     "behavior_prob": ("action_prob",),
     "behavior_logp": ("action_logp", "action_log_probs"),
 }
+BOUNDS = {"episode", "terminated", "truncated"}  # the columns that show where episodes end
 ADVICE = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
 FILE_SHIFT = 40  # a row's place is its file's number, then its own
 
@@ -142,7 +143,10 @@ class Parser:
             "terminated": "says where episodes end",
             "truncated": "says where episodes were cut",
         }
-        return [f"The column {self.headers[role]} {meanings[role]}." for role in self.unnamed.used]
+        notes = [f"The column {self.headers[role]} {meanings[role]}." for role in self.unnamed.used]
+        if self.headers.get("terminated") == self.headers["reward"]:
+            notes.append("The log has no ids and no end flags, so each row's lists are taken as one whole episode.")
+        return notes
 
     def wanted(self) -> Wanted:
         given = {name: header for name, header in self.columns.items() if name in READ}
@@ -172,7 +176,9 @@ class Parser:
 
     def rows(self) -> Iterator[Rows]:
         for given in read_rows(self.data, self.wanted(), self.spelling):
-            rows = self.unnamed.name_known(unrolled(given, "reward"))
+            rows = self.unnamed.name_known(steps := unrolled(given, "reward"))
+            if steps is not given and self.has_episodes and not rows.columns.keys() & BOUNDS:
+                rows = _ending_with_their_lists(rows)
             headers = {name: header for name, header in rows.headers.items() if not name.startswith(SPARE)}
             if self.headers and self.headers.keys() != headers.keys():
                 differing = (self.headers | headers)[min(self.headers.keys() ^ headers.keys())]
@@ -181,7 +187,7 @@ class Parser:
                     raise McdistError(f"{first}: only some rows have a value in the column {differing}.")
                 raise McdistError(f"{rows.origin} and {first} differ: only one has the column {differing}.")
             self.headers = headers
-            if self.by_flags and not {"terminated", "truncated"} & headers.keys():
+            if self.has_episodes and not headers.keys() & BOUNDS:
                 has = listing([header[:40] for header in peek(self.data, headers)[1] if header], 20)
                 advice = ADVICE.replace("NAME", "episode")
                 raise McdistError(f"{rows.origin} has no column episode; it has: {has}. {advice}")
@@ -306,6 +312,12 @@ def state_columns(columns: Mapping[str, Any]) -> list[str]:
     """What a policy file calls the parts of the state."""
     given = columns.get("state")
     return list(map(str, given)) if isinstance(given, list | tuple) and given else ["state"]
+
+
+def _ending_with_their_lists(rows: Rows) -> Rows:
+    ends = pa.array(np.append(np.diff(rows.row_numbers()) > 0, True))
+    headers = rows.headers | {"terminated": rows.headers["reward"]}
+    return replace(rows, columns=rows.columns | {"terminated": ends}, headers=headers)
 
 
 def _steps(rows: Rows) -> np.ndarray:

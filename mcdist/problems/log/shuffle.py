@@ -84,7 +84,7 @@ def in_order(rows: Chunk, as_text: bool, with_ids: bool) -> dict[str, Any]:
     if moment is None:
         order, edges = _grouped(episode, len(keys))
     elif not ("step" in rows and _place(episode, moment, int(moment.min()), edges, order)):
-        by_moment = np.argsort(moment, kind="stable").astype(np.uint32)
+        by_moment = np.argsort(moment).astype(np.uint32)  # ties within an episode are refused, in either order
         order, edges = _grouped(episode[by_moment], len(keys))
         order = by_moment[order]
     opens = np.zeros(len(order), bool)
