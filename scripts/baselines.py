@@ -172,6 +172,27 @@ def _lake_off_policy(rng, n, behavior, ratio, chance, successor, reward, ends):
     return steps, total / n
 
 
+@njit(error_model="numpy")
+def _lake_action_values(rng, n, behavior, ratio, chance, successor, reward, ends):
+    """The book's incremental every-visit weighted importance sampling, with no step limit."""
+    sums, rows, gains, steps = np.zeros((256, 2)), np.empty(100_000, np.uint64), np.empty(100_000), 0
+    for _ in range(n):
+        state, length, ended = 0, 0, False
+        while not ended:
+            action, rng = pick(rng, behavior, state)
+            row = 4 * state + action
+            k, rng = pick(rng, chance, row)
+            rows[length], gains[length] = row, reward[row, k]
+            state, length, ended = successor[row, k], length + 1, ends[row, k]
+        weight, gain, steps = 1.0, 0.0, steps + length
+        for t in range(length - 1, -1, -1):
+            gain += gains[t]
+            sums[rows[t], 0] += weight
+            sums[rows[t], 1] += weight * gain
+            weight *= ratio[rows[t] >> uint64(2), rows[t] & uint64(3)]
+    return steps, sums[2, 1] / sums[2, 0]  # right, from the start
+
+
 @njit
 def _log_estimates(episode, state, action, reward, behavior, target):
     total = weights = per_decision = gain = 0.0
@@ -220,9 +241,17 @@ def taxi_uniform(n, seed):
     return _taxi_uniform(_rng(seed), n, *(c.reshape(500, 6) for c in columns), starts)
 
 
-def lake_off_policy(n, seed):
+def _lake():
     behavior, ratio = (np.tile(x, (64, 1)) for x in (LAKE_BEHAVIOR.cumsum(), LAKE_TARGET / LAKE_BEHAVIOR))
-    return _lake_off_policy(_rng(seed), n, behavior, ratio, *_table("FrozenLake8x8-v1")[:4])
+    return behavior, ratio, *_table("FrozenLake8x8-v1")[:4]
+
+
+def lake_off_policy(n, seed):
+    return _lake_off_policy(_rng(seed), n, *_lake())
+
+
+def lake_action_values(n, seed):
+    return _lake_action_values(_rng(seed), n, *_lake())
 
 
 def write_log(path, n, seed):

@@ -10,6 +10,7 @@ from problems import random_model, tilted
 import mcdist
 from mcdist import envs
 from mcdist.estimators import moments
+from mcdist.estimators.cells import Cells, add_cells, add_runs
 from mcdist.estimators.gate import figures
 
 seeds, gammas = st.integers(0, 10_000), st.sampled_from([0.0, 0.6, 0.95, 1.0])
@@ -113,6 +114,31 @@ def test_merged_equals_whole(seed, splits, offset, windows):
         return np.array(figures(whole))[[0, 1, 2, 3, 4, 5, 8], 0]
 
     assert tally([*sorted(splits), 300]) == pytest.approx(tally([300]), rel=1e-6 if offset else 1e-10)
+
+
+@given(seeds, st.integers(1, 40), st.sampled_from([moments.NARROW, moments.WIDTH]))
+def test_cells_have_the_same_moments_however_they_are_added(seed, size, later_width):
+    rng = np.random.default_rng(seed)
+    cell, x = np.sort(rng.integers(size, size=(2, 150), dtype=np.uint32)), rng.normal(5, size=(2, 150))
+    steps, singly, mixed = np.arange(150, dtype=np.uint32), Cells(), Cells()
+    for half in (0, 1):
+        add_cells(singly.reserve(size, moments.WIDTH), cell[half], steps, x[half], None, None, True)
+    add_cells(mixed.reserve(size, moments.NARROW), cell[0], steps, x[0], None, None, True)
+    keys, counts = np.unique(cell[1], return_counts=True)
+    add_runs(mixed.reserve(3 * size, later_width), keys, counts.cumsum().astype(np.uint32), x[1], None, None, True)
+    (keys, expected), (same_keys, found) = singly.drain(), mixed.drain()
+    assert keys.tolist() == same_keys.tolist() and found.shape[1] == later_width and not len(mixed.drain()[0])
+    assert np.array(figures(moments.widened(found))) == pytest.approx(
+        np.array(figures(expected)), nan_ok=True, abs=1e-9
+    )
+
+
+@pytest.mark.parametrize("visits", ["first", "every"])
+def test_a_cut_episode_counts_once_in_each_state_that_it_came_to(visits):
+    log = {"episode": [0, 0, 0, 1, 1], "state": [0, 1, 0, 0, 2], "action": [0] * 5, "reward": [1.0] * 5}
+    log |= {"behavior_prob": [1.0] * 5, "truncated": [False, False, True, False, False]}
+    values = mcdist.evaluate(pa.table(log), values="states", visits=visits, estimators=["ordinary"]).values
+    assert (values["count"].to_pylist(), values["cut_share"].to_pylist()) == ([2, 1, 1], [0.5, 1, 0])
 
 
 @pytest.mark.parametrize("off_policy", [False, True])

@@ -85,6 +85,12 @@ class Episodes:
     def steps(self) -> int:
         return len(self.episode) if self.summed_steps is None else self.summed_steps
 
+    def by_episode(self) -> np.ndarray:
+        """The places of the steps, one episode's after another's."""
+        order = np.empty(len(self.episode), np.uint32)
+        sort_by_episode(self.episode, order, np.empty(len(self.cut) + 1, np.uint32))
+        return order
+
 
 @functools.lru_cache(maxsize=4)
 def _counting(size: int) -> np.ndarray:

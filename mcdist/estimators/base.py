@@ -90,6 +90,16 @@ class Slot:
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.estimator.name)
 
+    @property
+    def sampled_by(self) -> str:
+        """The scope of the terms that it adds up. Visits to the start state are visits to a state."""
+        return "states" if self.scope == "start" and self.visits == "every" else self.scope
+
+    @property
+    def is_weights(self) -> bool:
+        """Whether it is the tally by which the others' weights and cuts are judged."""
+        return self.name == "weighted" and self.visits == "first"
+
 
 def checked_terms(name: str, terms: Any, size: int) -> Terms:
     """What a user's estimator returned, as the kernels take it."""

@@ -2,13 +2,13 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.core.episodes import Episodes, look_up, sort_by_episode
+from mcdist.core.episodes import Episodes, counting, look_up
 from mcdist.estimators import groups, returns
 from mcdist.estimators.returns import Steps, Variate, samples
 from mcdist.estimators.visits import Visits, find_visits, visit_buffers
@@ -27,9 +27,9 @@ class Terms(NamedTuple):
         return Terms(self.x, None, self.exponent, False)
 
     def take(self, index: np.ndarray) -> "Terms":
-        d = None if self.d is None else self.d[index]
-        exponent = None if self.exponent is None else self.exponent[index]
-        return Terms(self.x[index], d, exponent, self.shared)
+        d = None if self.d is None else look_up(self.d, index)
+        exponent = None if self.exponent is None else look_up(self.exponent, index)
+        return Terms(look_up(self.x, index), d, exponent, self.shared)
 
     def plain(self) -> tuple[np.ndarray, np.ndarray]:
         """Copies of X and D, with NaN for X where they need an exponent."""
@@ -50,13 +50,6 @@ class Recurrence(NamedTuple):
     leak: float | None = None
     variate: Variate | None = None
     ratio: np.ndarray | None = None  # in place of the target's own
-
-
-class Found(NamedTuple):
-    """A block's visits to some cells."""
-
-    visits: Visits
-    size: int
 
 
 class Reference:
@@ -101,17 +94,21 @@ class Batch:
     """
 
     def __init__(
-        self, block: Episodes, target: int, work: Workspace, scope: str, found: dict[str, Found] | None = None
+        self,
+        block: Episodes,
+        target: int,
+        work: Workspace,
+        scopes: Collection[str] = (),
+        found: dict[str, Visits] | None = None,
     ) -> None:
-        """`scope` is what the tallies will want terms by, so that one pass can serve them and the start."""
+        """`scopes` are what the tallies will want terms by, so that one pass can serve them all."""
         self.block, self.target, self.work, self.gamma = block, target, work, work.gamma
         self._ratio = block.outcomes.ratio(target if block.player is None else 0)
         self.first_index = block.first % work.run_length
         self.steps = Steps(block.episode, block.outcome, block.outcomes.reward)
-        self._scope, self._found = scope, {} if found is None else found
+        self._scopes, self._found = scopes, {} if found is None else found
         self.repeats = groups.repeats(block)  # by episode, if a log has counts
         self._recurrence: Recurrence | None = None
-        self._passes: dict[str, tuple[Terms, Terms]] = {}
 
     @property
     def weight(self) -> np.ndarray:
@@ -127,9 +124,7 @@ class Batch:
 
     @functools.cached_property
     def _order(self) -> np.ndarray:
-        order, ends = np.empty(len(self.block.episode), np.uint32), np.empty(len(self.block.cut) + 1, np.uint32)
-        sort_by_episode(self.block.episode, order, ends)
-        return order
+        return self.block.by_episode()
 
     def _by_step(self, by_outcome: np.ndarray) -> np.ndarray:
         return look_up(by_outcome, look_up(self.block.outcome, self._order))
@@ -175,11 +170,14 @@ class Batch:
         return self.work.references[estimator].get(self.block.first, len(self.block.cut))
 
     def by_episode(self, recurrence: Recurrence) -> Terms:
-        return self._pass(recurrence, self._scope)[0]
+        return self.by_visit(recurrence, "start")
 
     def by_visit(self, recurrence: Recurrence, scope: str) -> Terms:
         """Terms from each step on, in the block's order. Those of `actions` leave out the step's own ratio."""
-        return self._pass(recurrence, scope)[1]
+        # Only the latest recurrence is remembered, as all use the same buffers.
+        if self._recurrence is None or not _same(recurrence, self._recurrence):
+            self._recurrence, self._terms = recurrence, self._backward(recurrence)
+        return self._terms[scope]
 
     @functools.cached_property
     def counted(self) -> np.ndarray | None:
@@ -198,45 +196,43 @@ class Batch:
             block, episode=block.episode[counted], outcome=block.outcome[counted], cut=np.zeros_like(block.cut)
         )
 
-    def _pass(self, recurrence: Recurrence, scope: str) -> tuple[Terms, Terms]:
-        """Only the latest recurrence is remembered, as all use the same buffers."""
-        if self._recurrence is None or not _same(recurrence, self._recurrence):
-            self._recurrence, self._passes = recurrence, {}
-        if scope not in self._passes:
-            self._passes[scope] = self._backward(recurrence, scope)
-        return self._passes[scope]
-
-    def _backward(self, recurrence: Recurrence, scope: str) -> tuple[Terms, Terms]:
+    def _backward(self, recurrence: Recurrence) -> dict[str, Terms]:
         block, scratch, (leak, variate, ratio) = self.block, self.work.scratch, recurrence
         start = samples(scratch, "start", len(block.cut))
-        each = None if scope == "start" else samples(scratch, scope, len(block.episode))
         if ratio is None and variate is None and self._ratio is None:
-            returns.on_policy(self.steps, self.gamma, start.x, each and each.x)
-            return Terms(start.x), Terms((each or start).x)
+            gains = scratch("gains", len(block.episode)) if self._scopes else None
+            returns.on_policy(self.steps, self.gamma, start.x, gains)
+            return {"start": Terms(start.x)} | {scope: Terms(gains) for scope in self._scopes if gains is not None}
         log_ratio_bound = block.outcomes.log_ratio_bound if ratio is None else np.inf
         guard = start.exponent if block.longest * log_ratio_bound >= returns.WINDOW else None
         ratio = self.outcome_ratios() if ratio is None else ratio
-        scaled = returns.off_policy(
-            self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, each, scope == "actions"
-        )
-        return Terms(start.x, start.d, guard if scaled else None), Terms(*each or start)
+        filled = {"start": start} | {scope: samples(scratch, scope, len(block.episode)) for scope in self._scopes}
+        by_step = filled.get("states"), filled.get("actions")
+        scaled = returns.off_policy(self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, *by_step)
+        return {scope: Terms(x, d, exponent if scaled else None) for scope, (x, d, exponent) in filled.items()}
 
     def cells(self, scope: str) -> tuple[np.ndarray, int]:
-        """Each outcome's cell, and how many there are. For `start`, the start state is cell 0 and all others 1."""
+        """Each outcome's cell, and how many there are."""
         outcomes = self.block.outcomes
-        if scope == "start":
-            return (outcomes.state != self.work.start_state).astype(np.uint32), 2
-        if scope == "states":
-            return outcomes.state, outcomes.states
-        return outcomes.pair_cells()
+        return (outcomes.state, outcomes.states) if scope == "states" else outcomes.pair_cells()
 
-    def visits(self, scope: str) -> Found:
+    def visits(self, scope: str) -> Visits:
         if scope not in self._found:
             block, (cell_of, cells) = self.visited, self.cells(scope)
-            visits = visit_buffers(self.work.scratch, scope, len(block.episode), len(block.cut), cells)
-            size = find_visits(block.episode, block.outcome, len(block.cut), cell_of, visits)
-            self._found[scope] = Found(visits, size)
+            room = visit_buffers(self.work.scratch, scope, len(block.episode), len(block.cut), cells)
+            runs, found = find_visits(block.episode, block.outcome, cell_of, room)
+            self._found[scope] = room._replace(
+                first_step=room.first_step[:found], cells=room.cells[:runs], ends=room.ends[:runs]
+            )
         return self._found[scope]
+
+    def first_steps(self, scope: str) -> np.ndarray:
+        """The steps of `visited` that are their episode's first in a cell, in no order."""
+        return self.visits(scope).first_step if self.work.recurs else counting(len(self.visited.episode))
+
+    def steps_at_start(self) -> np.ndarray:
+        """The steps of `visited` that are taken in the start state."""
+        return np.flatnonzero(look_up(self.block.outcomes.state, self.visited.outcome) == self.work.start_state)
 
 
 def _same(one: Recurrence, other: Recurrence) -> bool:

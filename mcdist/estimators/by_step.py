@@ -12,12 +12,12 @@ import numpy as np
 
 from mcdist.core.episodes import counting
 from mcdist.errors import McdistError
-from mcdist.estimators import moments
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.batch import Batch
+from mcdist.estimators.cells import add_cells
 from mcdist.estimators.gate import Figures
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.moments import CENTRE, D_EXPONENT, D, Z
+from mcdist.estimators.moments import CENTRE, D_EXPONENT, WIDTH, D, Z
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.returns import Samples, Steps, out_of_window, rescale, samples
 from mcdist.estimators.tally import CellMoments, Tally, judged_by_weights
@@ -59,10 +59,10 @@ class StepMoments(CellMoments):
             raise McdistError(
                 f"{self.slot.name} takes episodes of up to {MAX_STEPS:,} steps, and one has {block.longest:,}."
             )
-        size, cells = len(block.episode) + len(block.cut), self.cells.reserve(2 * GROUPS * (block.longest + 1))
+        size, touched = len(block.episode) + len(block.cut), self.cells.reserve(2 * GROUPS * (block.longest + 1), WIDTH)
         out, cell = samples(scratch, "forward", size), scratch("cell", size, np.uint32)
         _forward(batch.steps, batch.outcome_ratios(), batch.first_index, out, cell)
-        moments.add_cells(cells.records, cells.touched, cell, counting(size), *out, True)
+        add_cells(touched, cell, counting(size), *out, True)
 
     def summary(self, gamma: float) -> np.ndarray:
         value, left_out = _values(self.records, gamma)

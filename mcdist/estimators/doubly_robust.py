@@ -13,9 +13,9 @@ import numpy as np
 from mcdist.core.columns import LogRows
 from mcdist.core.episodes import Outcomes, counting
 from mcdist.errors import McdistError
-from mcdist.estimators import moments
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.batch import Batch, Recurrence
+from mcdist.estimators.cells import add_cells
 from mcdist.estimators.fitted_q import fit_q
 from mcdist.estimators.importance import Backward, Weighted
 from mcdist.estimators.moments import CENTRE, COUNT, D, Z
@@ -121,12 +121,13 @@ class _FoldedMoments(CellMoments):
 
     def add(self, batch: Batch) -> None:
         pair_of, pairs = batch.cells("actions")
-        terms, outcome, episode = self.per_visit(batch)
+        steps, block = batch.first_steps("actions"), batch.visited
+        terms, outcome, episode = self.visit_terms(batch).take(steps), block.outcome[steps], block.episode[steps]
         parity = (episode + np.uint32(batch.first_index & 1)) & np.uint32(1)
         if "cluster" in batch.block.outcomes.columns:
             parity = batch.block.outcomes.columns["cluster"][outcome].astype(np.uint32) & np.uint32(1)
-        cells, cell = self.cells.reserve(2 * pairs), 2 * pair_of.take(outcome) + parity
-        moments.add_cells(cells.records, cells.touched, cell, counting(len(cell)), *terms)
+        cell = 2 * pair_of.take(outcome) + parity
+        add_cells(self.room(2 * pairs, terms), cell, counting(len(cell)), *terms)
 
     def keys_per_state(self, actions: int) -> int:
         return 2 * actions

@@ -48,4 +48,5 @@ def segments(block: Episodes) -> Iterator[tuple[int, Episodes]]:
 
 def _places(group: np.ndarray) -> list[np.ndarray]:
     """Where the members of each group stand, in order."""
+    group = group.astype(np.min_scalar_type(group.max()))  # NumPy sorts small types by radix
     return np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])

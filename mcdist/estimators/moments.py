@@ -13,30 +13,39 @@ from numpy import uint64
 
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import FLOAT_LANES as LANES
-from mcdist.kernels.lanes import aligned, join, larger, largest, load, spread, store, total
+from mcdist.kernels.lanes import aligned, join, larger, largest, load, prefetch, spread, store, total
 
-# The first cache line holds all that changes when D is always 1.
+# The first cache line holds all that changes while every D is 1 and every exponent 0. A narrow record has only that.
 CENTRE, X_EXPONENT, D, Z, Z2, Z3D, Z4, CUT = range(8)
 COUNT, D_EXPONENT, LARGEST, D2, ZD, D4, ZD3, Z2D2 = range(8, 16)
 WITH_WEIGHT = CUT  # a cell counts its cut episodes there, and a start value those whose D is above 0
-WIDTH = 16
+NARROW, WIDTH = 8, 16
 SUMS = (D, Z, D2, ZD, Z2, D4, ZD3, Z2D2, Z3D, Z4)
 CHUNK = 2048  # samples summed about one centre: they stay in the L1 cache for the second look
 RECENTRE = 256.0  # a weight this many times the largest so far moves the centre
+AHEAD = 8  # records to fetch early, where a table may not fit in the cache
 
 
-def new_records(*shape: int) -> np.ndarray:
-    return aligned(math.prod(shape) * WIDTH).reshape(*shape, WIDTH)
+def new_records(rows: int, width: int = WIDTH) -> np.ndarray:
+    return aligned(rows * width).reshape(rows, width)
 
 
 def grown(records: np.ndarray, size: int) -> np.ndarray:
     """At least so many records, with room to spare."""
     if size <= len(records):
         return records
-    rows, width = max(size, len(records) * 3 // 2), records.shape[1]
-    larger = aligned(rows * width).reshape(rows, width)
+    larger = new_records(max(size, len(records) * 3 // 2), records.shape[1])
     larger[: len(records)] = records
     return larger
+
+
+def widened(records: np.ndarray, width: int = WIDTH) -> np.ndarray:
+    """The same moments, in records of at least this width."""
+    if records.shape[1] >= width:
+        return records
+    wide = new_records(len(records))
+    merge_rows(wide, np.arange(len(records)), records)
+    return wide
 
 
 @inline
@@ -56,12 +65,17 @@ def _plus(a: Any, b: Any) -> Any:
 
 @inline
 def _get(r: np.ndarray) -> Any:
+    if len(r) == NARROW:
+        return r[D], r[Z], r[D], r[Z], r[Z2], r[D], r[Z], r[Z2], r[Z3D], r[Z4]
     return r[D], r[Z], r[D2], r[ZD], r[Z2], r[D4], r[ZD3], r[Z2D2], r[Z3D], r[Z4]
 
 
 @inline
-def _put(r: np.ndarray, sums: Any) -> None:
-    r[D], r[Z], r[D2], r[ZD], r[Z2], r[D4], r[ZD3], r[Z2D2], r[Z3D], r[Z4] = sums
+def weighing(record: np.ndarray) -> tuple[float, float, float]:
+    """COUNT, D_EXPONENT and LARGEST, of a record of either width."""
+    if len(record) == NARROW:
+        return record[D], 0.0, min(record[D], 1.0)
+    return record[COUNT], record[D_EXPONENT], record[LARGEST]
 
 
 @inline
@@ -82,48 +96,55 @@ def power(exponent: float) -> float:
 
 
 @inline
-def _rescaled(sums: Any, centre: float, x_shift: float, d_shift: float) -> Any:
-    a, b = power(x_shift), power(d_shift)
-    factors = _terms(a, b)
+def _rescaled(sums: Any, centre: float, top: float, x_shift: float, d_shift: float) -> Any:
+    factors = _terms(power(x_shift), power(d_shift))
     return (
         sums[0] * factors[0], sums[1] * factors[1], sums[2] * factors[2], sums[3] * factors[3],
         sums[4] * factors[4], sums[5] * factors[5], sums[6] * factors[6], sums[7] * factors[7],
         sums[8] * factors[8], sums[9] * factors[9],
-    ), centre * power(x_shift - d_shift), b  # fmt: skip
+    ), centre * power(x_shift - d_shift), top * factors[0]  # fmt: skip
 
 
 @kernel
-def _absorb(record: np.ndarray, sums: Any, centre: float, top: float, x_exponent: float, d_exponent: float) -> None:
-    """Add sums that were taken about another centre and on another scale."""
+def _absorb(r: np.ndarray, count: float, sums: Any, centre: float, top: float, x_scale: float, d_scale: float) -> None:
+    """Add the sums of `count` samples, which were taken about another centre and with other exponents."""
+    own_count, own_d_scale, own_top = weighing(r)
+    if len(r) == WIDTH:
+        r[COUNT] = own_count + count
     if sums[0] == 0:
         return
-    if record[D] > 0:
-        new_x, new_d = max(record[X_EXPONENT], x_exponent), max(record[D_EXPONENT], d_exponent)
-        own, own_centre, own_factor = _rescaled(
-            _get(record), record[CENTRE], record[X_EXPONENT] - new_x, record[D_EXPONENT] - new_d
-        )
-        sums, centre, factor = _rescaled(sums, centre, x_exponent - new_x, d_exponent - new_d)
+    if r[D] > 0:
+        new_x, new_d = max(r[X_EXPONENT], x_scale), max(own_d_scale, d_scale)
+        own, own_centre, own_top = _rescaled(_get(r), r[CENTRE], own_top, r[X_EXPONENT] - new_x, own_d_scale - new_d)
+        sums, centre, top = _rescaled(sums, centre, top, x_scale - new_x, d_scale - new_d)
         near = own_centre if own[0] >= sums[0] else centre
         off = own[1] + (own_centre - near) * own[0] + sums[1] + (centre - near) * sums[0]
         middle = near + off / (own[0] + sums[0])
         sums = _plus(_shifted(own, own_centre - middle), _shifted(sums, centre - middle))
-        centre, top = middle, max(record[LARGEST] * own_factor, top * factor)
-        x_exponent, d_exponent = new_x, new_d
-    _put(record, sums)
-    record[CENTRE], record[LARGEST] = centre, top
-    record[X_EXPONENT], record[D_EXPONENT] = x_exponent, d_exponent
+        centre, top, x_scale, d_scale = middle, max(own_top, top), new_x, new_d
+    d, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = sums
+    r[CENTRE], r[X_EXPONENT], r[D], r[Z], r[Z2], r[Z3D], r[Z4] = centre, x_scale, d, z, z2, z3d, z4
+    if len(r) == WIDTH:
+        r[D_EXPONENT], r[LARGEST], r[D2], r[ZD], r[D4], r[ZD3], r[Z2D2] = d_scale, top, d2, zd, d4, zd3, z2d2
 
 
 @inline
 def merge(record: np.ndarray, other: np.ndarray) -> None:
-    _absorb(record, _get(other), other[CENTRE], other[LARGEST], other[X_EXPONENT], other[D_EXPONENT])
-    record[COUNT] += other[COUNT]
+    count, d_exponent, top = weighing(other)
+    _absorb(record, count, _get(other), other[CENTRE], top, other[X_EXPONENT], d_exponent)
     record[CUT] += other[CUT]
+
+
+@inline
+def fetch_early(records: np.ndarray, row: int) -> None:
+    for field in range(0, records.shape[1], LANES):
+        prefetch(records[row], field)
 
 
 @kernel
 def merge_rows(records: np.ndarray, keys: np.ndarray, others: np.ndarray) -> None:
     for i in range(len(keys)):
+        fetch_early(records, keys[min(i + AHEAD, len(keys) - 1)])
         merge(records[keys[i]], others[i])
 
 
@@ -140,26 +161,36 @@ def accumulate(running: np.ndarray, records: np.ndarray, restarts: np.ndarray) -
 
 
 @inline
-def _add_sample(record: np.ndarray, x: float, d: float, exponent: float, shared: bool) -> None:
-    """One sample, on any scale. `shared` says that the exponent applies to D too."""
-    d_exponent = exponent if shared else 0.0
-    # Weights of 0 take the usual path too: a test for them would be hard to predict.
-    if exponent == record[X_EXPONENT] and d_exponent == record[D_EXPONENT] and d <= RECENTRE * record[LARGEST]:
-        _, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = _terms(x - record[CENTRE] * d, d)
-        # Two vectors, in the order of the fields: twice as fast as eleven numbers.
-        store(record, 0, load(record, 0) + join((0.0, 0.0, d, z, z2, z3d, z4, 0.0)))
-        store(record, LANES, load(record, LANES) + join((1.0, 0.0, 0.0, d2, zd, d4, zd3, z2d2)))
-        if d > record[LARGEST]:
-            record[LARGEST] = d
-    else:
-        record[COUNT] += 1
-        if d > 0:
-            _absorb(record, _terms(0.0, d), x / d, d, exponent if shared or x != 0 else 0.0, d_exponent)
+def _at(values: Any, i: Any, default: float) -> float:
+    return default if values is None else float(values[i])
 
 
 @inline
-def _at(values: Any, i: Any, default: float) -> float:
-    return default if values is None else float(values[i])
+def add_plain(record: np.ndarray, x: float) -> None:
+    """One sample, to a narrow record that has its centre."""
+    d, z, _, _, z2, _, _, _, z3, z4 = _terms(x - record[CENTRE], 1.0)
+    store(record, 0, load(record, 0) + join((0.0, 0.0, d, z, z2, z3, z4, 0.0)))
+
+
+@inline
+def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: Any, shared: bool) -> None:
+    """Sample i. None is D = 1, or exponent 0, and `shared` says that the exponent applies to D too."""
+    x, d, exponent = xs[i], _at(ds, i, 1.0), _at(exponents, i, 0.0)
+    if len(record) == NARROW:
+        if record[D] == 0:
+            record[CENTRE] = x
+        return add_plain(record, x)
+    d_exponent = exponent if shared else 0.0
+    # Weights of 0 take the usual path too: a test for them would be hard to predict.
+    if exponent != record[X_EXPONENT] or d_exponent != record[D_EXPONENT] or d > RECENTRE * record[LARGEST]:
+        return _absorb(record, 1.0, _terms(0.0, d), x / d, d, exponent if shared or x != 0 else 0.0, d_exponent)
+    _, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = _terms(x - record[CENTRE] * d, d)
+    # Two vectors, in the order of the fields: twice as fast as eleven numbers.
+    store(record, 0, load(record, 0) + join((0.0, 0.0, d, z, z2, z3d, z4, 0.0)))
+    store(record, LANES, load(record, LANES) + join((1.0, 0.0, 0.0, d2, zd, d4, zd3, z2d2)))
+    if d > record[LARGEST]:
+        record[LARGEST] = d
+    return None
 
 
 @inline
@@ -192,14 +223,24 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
     )  # fmt: skip
     for i in range(tail, end):
         sums = _plus(sums, _terms(x[i] - centre * _at(d, i, 1.0), _at(d, i, 1.0)))
-    _absorb(record, sums, centre, top, 0.0, 0.0)
+    _absorb(record, float(end - begin), sums, centre, top, 0.0, 0.0)
 
 
 @inline
-def _positives(d: np.ndarray) -> int:
+def add_stretch(record: np.ndarray, begin: int, end: int, x: np.ndarray, d: Any, exponent: Any, shared: bool) -> None:
+    if exponent is None:
+        for chunk in range(begin, end, CHUNK):
+            _add_chunk(record, x, d, chunk, min(chunk + CHUNK, end))
+    else:
+        for i in range(begin, end):
+            add_sample(record, i, x, d, exponent, shared)
+
+
+@inline
+def _positives(d: Any, begin: int, end: int) -> int:
     count = 0
-    for i in range(len(d)):
-        count += d[i] > 0
+    for i in range(uint64(begin), uint64(end)):
+        count += _at(d, i, 1.0) > 0
     return count
 
 
@@ -207,24 +248,15 @@ def _positives(d: np.ndarray) -> int:
 def add_segments(
     records: np.ndarray, ends: np.ndarray, first: int, x: np.ndarray, d: Any, exponent: Any, shared: bool
 ) -> None:
-    """Add sample i to the first records[k] with first + i < ends[k]. None is D = 1, or exponent 0."""
+    """Add sample i to the first records[k] with first + i < ends[k]."""
     k, above, end = 0, len(ends), 0
     while k < above:
         middle = (k + above) // 2
         k, above = (middle + 1, above) if ends[middle] <= first else (k, middle)
     while end < len(x):
         record, begin, end, k = records[k], end, min(ends[k] - first, len(x)), k + 1
-        if d is None:
-            record[WITH_WEIGHT] += end - begin
-        else:
-            record[WITH_WEIGHT] += _positives(d[begin:end])
-        if exponent is None:
-            record[COUNT] += end - begin
-            for chunk in range(begin, end, CHUNK):
-                _add_chunk(record, x, d, chunk, min(chunk + CHUNK, end))
-        else:
-            for i in range(begin, end):
-                _add_sample(record, x[i], _at(d, i, 1.0), float(exponent[i]), shared)
+        record[WITH_WEIGHT] += _positives(d, begin, end)
+        add_stretch(record, begin, end, x, d, exponent, shared)
 
 
 @kernel
@@ -232,73 +264,17 @@ def add_repeated(
     records: np.ndarray,
     keys: np.ndarray,
     times: np.ndarray,
-    spare: np.ndarray,
     x: np.ndarray,
     d: Any,
     exponent: Any,
     shared: bool,
 ) -> None:
-    """Add sample i to records[keys[i]], times[i] times over. `spare` is room for one record."""
+    """Add sample i to records[keys[i]], times[i] times over."""
     for i in range(len(x)):
-        for field in range(WIDTH):
-            spare[field] = 0.0
-        _add_sample(spare, x[i], _at(d, i, 1.0), _at(exponent, i, 0.0), shared)
-        fade(spare, times[i])
-        spare[COUNT], spare[CUT] = times[i], times[i] * (spare[D] > 0)
-        merge(records[keys[i]], spare)
-
-
-@kernel
-def add_cells(
-    records: np.ndarray,
-    touched: np.ndarray,
-    cell_of: np.ndarray,
-    outcome: np.ndarray,
-    x: np.ndarray,
-    d: Any,
-    exponent: Any,
-    shared: bool,
-) -> None:
-    """Add sample i to the record of cell_of[outcome[i]]. touched[0] counts the cells listed after it.
-
-    With D = 1 and no exponent, five sums stand for all ten: call `complete` before reading.
-    """
-    for i in range(len(outcome)):
-        cell = uint64(cell_of[outcome[i]])
-        record = records[cell]
-        if record[D] == 0 and record[COUNT] == 0:
-            touched[0] += 1
-            touched[touched[0]] = cell
-            if d is None and exponent is None:
-                record[CENTRE] = x[i]
-        if d is None and exponent is None:
-            z = x[i] - record[CENTRE]
-            record[D] += 1
-            record[Z] += z
-            record[Z2] += z * z
-            record[Z3D] += z * z * z
-            record[Z4] += (z * z) * (z * z)
-        else:
-            _add_sample(record, x[i], _at(d, i, 1.0), _at(exponent, i, 0.0), shared)
-
-
-@inline
-def complete(record: np.ndarray) -> None:
-    if record[COUNT] == 0 and record[D] > 0:
-        record[COUNT] = record[D2] = record[D4] = record[D]
-        record[ZD] = record[ZD3] = record[Z]
-        record[Z2D2], record[LARGEST] = record[Z2], 1.0
-
-
-@kernel
-def drain(records: np.ndarray, touched: np.ndarray, out: np.ndarray) -> None:
-    """Move the touched records to `out`, leaving all empty."""
-    for i in range(touched[0]):
-        record = records[touched[i + 1]]
-        complete(record)
-        for field in range(WIDTH):
-            out[i, field], record[field] = record[field], 0.0
-    touched[0] = 0
+        record, n, weight, scale = records[keys[i]], times[i], _at(d, i, 1.0), _at(exponent, i, 0.0)
+        sums = n * weight, 0.0, n * weight**2, 0.0, 0.0, n * weight**4, 0.0, 0.0, 0.0, 0.0
+        _absorb(record, n, sums, x[i] / weight, weight, scale if shared or x[i] != 0 else 0.0, scale * shared)
+        record[WITH_WEIGHT] += n * (weight > 0)
 
 
 @inline

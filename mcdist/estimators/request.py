@@ -128,12 +128,12 @@ class Request:
         """False if each episode's weights and return are enough."""
         if self.columns:
             return True
-        return any(slot.estimator.reads_steps or slot.scope != "start" or slot.visits != "first" for slot in self.slots)
+        return bool(self.visit_scopes) or any(slot.estimator.reads_steps for slot in self.slots)
 
-    @property
-    def visit_scope(self) -> str:
-        """What terms by visit are mostly wanted for; `start` if they are not."""
-        return "states" if self.values == "start" and "every" in self.visits else self.values
+    @functools.cached_property
+    def visit_scopes(self) -> set[str]:
+        """What terms from each step on are wanted for."""
+        return {slot.sampled_by for slot in self.slots} - {"start"}
 
     def fitted(self, first_pass: Callable[["Request", int], "Totals"]) -> "Request":
         return replace(self, estimators=tuple(estimator.fitted(self, first_pass) for estimator in self.estimators))

@@ -110,6 +110,14 @@ def on_policy(steps: Steps, gamma: float, returns: np.ndarray, visits: np.ndarra
                 visits[i] = x
 
 
+@inline
+def _note(by_step: Samples | None, i: Any, x: float, d: float, exponent: int, guard: Any) -> None:
+    if by_step is not None:
+        by_step.x[i], by_step.d[i] = x, d
+        if guard is not None:
+            by_step.exponent[i] = exponent
+
+
 @kernel
 def off_policy(
     steps: Steps,
@@ -120,10 +128,10 @@ def off_policy(
     xs: np.ndarray,
     ds: np.ndarray,
     exponents: np.ndarray | None,
-    visits: Samples | None,
-    of_actions: bool,
+    of_states: Samples | None,
+    of_actions: Samples | None,
 ) -> bool:
-    """Fill xs, ds and exponents by episode, and `visits` by step. leak=None is leak = 0.
+    """Fill xs, ds and exponents by episode, and the samples `of_states` and `of_actions` by step. leak=None is 0.
 
     Leave out `exponents` only if no product of ratios can leave the window.
     Returns whether any exponent may differ from 0.
@@ -133,7 +141,8 @@ def off_policy(
         xs[e], ds[e] = 0.0, 1.0
         if exponents is not None:
             exponents[e] = 0
-    scaled, plain = False, leak is None and variate is None and exponents is None and visits is None
+    by_step = of_states is not None or of_actions is not None
+    scaled, plain = False, leak is None and variate is None and exponents is None and not by_step
     stride = WORD_LANES if plain else len(episode) + 1
     for stop in range(len(episode), 0, -stride):
         if plain and _abreast(steps, stop, gamma, ratio, xs, ds, None):
@@ -141,22 +150,20 @@ def off_policy(
         for back in range(min(stop, stride)):
             i = uint64(stop - 1 - back)
             e, o = episode[i], outcome[i]
-            exponent, unit = 0, 1.0
+            exponent, unit, rho = 0, 1.0, ratio[o]
             if exponents is not None:
-                if scaled and (leak is not None or visits is not None):
+                if scaled and (leak is not None or by_step):
                     exponent = exponents[e]
-                    unit = math.ldexp(1.0, -exponent)
+                    unit = 1.0 if leak is None else math.ldexp(1.0, -exponent)
             x, d = _before_ratio(xs[e], ds[e], reward[o], gamma, leak, unit)
-            if visits is not None:
-                if of_actions:
-                    visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
-            x, d = ratio[o] * x, ratio[o] * d
+            _note(of_actions, i, x, d, exponent, exponents)
+            x, d = rho * x, rho * d
             if exponents is not None:
-                if leak is not None and ratio[o] == 0:
+                if leak is not None and rho == 0:
                     exponents[e], exponent, unit = 0, 0, 1.0
             if variate is not None:
                 fold = uint64((e + variate.first_parity) & 1)
-                x += unit * (variate.v[fold, o] - ratio[o] * variate.q[fold, o])
+                x += unit * (variate.v[fold, o] - rho * variate.q[fold, o])
             if exponents is not None:
                 # With a leak, new rewards arrive at scale 1, so the exponent never goes below 0.
                 if out_of_window(d) if leak is None else (abs(x) + d > HUGE or exponent != 0):
@@ -164,7 +171,5 @@ def off_policy(
                     x, d, exponent = rescale(x, d, exponents[e], size)
                     exponents[e], scaled = exponent, True
             xs[e], ds[e] = x, d
-            if visits is not None:
-                if not of_actions:
-                    visits.x[i], visits.d[i], visits.exponent[i] = x, d, exponent
+            _note(of_states, i, x, d, exponent, exponents)
     return scaled

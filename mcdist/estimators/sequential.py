@@ -59,18 +59,19 @@ class Updates(Tally):
         self.slot, self.alpha, self.records = slot, alpha, np.zeros((1, 3))
 
     def add(self, batch: Batch) -> None:
-        scope, outcome = self.slot.scope, batch.visited.outcome
-        if scope == "start" and self.slot.visits == "first":
-            terms, order = self.slot.estimator.by_episode(batch), counting(len(batch.block.cut))
+        scope, block = self.slot.scope, batch.visited
+        if self.slot.sampled_by == "start":
+            terms, order = self.slot.estimator.by_episode(batch), counting(len(block.cut))
+        else:
+            terms, order = self.visit_terms(batch), block.by_episode()
+            if scope == "start" or self.slot.visits == "first":
+                counted = batch.steps_at_start() if scope == "start" else batch.first_steps(scope)
+                order = order[np.isin(order, counted, kind="table")]
+        if scope == "start":
             cell = np.zeros_like(order)
         else:
-            terms, (visits, found), (cell_of, cells) = self.visit_terms(batch), batch.visits(scope), batch.cells(scope)
-            order = visits.order if self.slot.visits == "every" else visits.first_step[:found]
-            if scope == "start":
-                order = order[cell_of[outcome[order]] == 0]
-            else:
-                self.records = moments.grown(self.records, cells)
-            cell = cell_of[outcome[order]]
+            cell_of, cells = batch.cells(scope)
+            self.records, cell = moments.grown(self.records, cells), cell_of[block.outcome[order]]
         _update(self.records, cell, order, terms.x, terms.d, terms.exponent, self.alpha)
 
     def drain(self) -> Part:

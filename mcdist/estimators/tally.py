@@ -6,11 +6,12 @@ import numpy as np
 
 from mcdist.estimators import moments
 from mcdist.estimators.batch import Batch, Terms
+from mcdist.estimators.cells import Cells, Touched, add_cells, add_runs, count_cuts
 from mcdist.estimators.gate import Figures, Gate, figures
-from mcdist.estimators.moments import grown, new_records
+from mcdist.estimators.moments import NARROW, WIDTH, grown, new_records, widened
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.returns import samples
-from mcdist.estimators.visits import collect, count_cuts
+from mcdist.estimators.visits import sum_samples
 
 if TYPE_CHECKING:
     from mcdist.estimators.base import Slot
@@ -77,8 +78,8 @@ class Tally:
         raise NotImplementedError
 
     def visit_terms(self, batch: Batch) -> Terms:
-        """The estimator's terms from each step on. Visits to the start state are visits to a state."""
-        terms = self.slot.estimator.by_visit(batch, "actions" if self.slot.scope == "actions" else "states")
+        """The estimator's terms from each step on that counts as a visit."""
+        terms = self.slot.estimator.by_visit(batch, self.slot.sampled_by)
         return terms if batch.counted is None else terms.take(batch.counted)
 
 
@@ -94,23 +95,16 @@ def resized(records: np.ndarray, size: int) -> np.ndarray:
 
 class Moments(Tally):
     def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
-        slot, first_visits = self.slot, self.slot.visits == "first"
-        is_weights = first_visits and slot.name == "weighted"
-        own = weights if is_weights else figures(resized(records, len(weights.value)))
-        gate = Gate(own, weights, slot.estimator.exact_variance if first_visits else None, exact)
-        return Reading.of(gate, confidence)
+        own = weights if self.slot.is_weights else figures(resized(records, len(weights.value)))
+        exact_variance = self.slot.estimator.exact_variance if self.slot.visits == "first" else None
+        return Reading.of(Gate(own, weights, exact_variance, exact), confidence)
 
-    def per_visit(self, batch: Batch) -> tuple[Terms, np.ndarray, np.ndarray]:
-        """One (X, D) for each episode and cell, with its outcome and episode."""
-        each, every = self.visit_terms(batch), self.slot.visits == "every"
-        if not batch.work.recurs:
-            return each, batch.visited.outcome, batch.visited.episode
-        visits, size = batch.visits(self.slot.scope)
-        out = samples(batch.work.scratch, "visit", size)
-        collect(visits, size, each.x, each.d, each.exponent, every, out)
-        d = out.d if every or each.d is not None else None
-        exponent = None if each.exponent is None else out.exponent
-        return Terms(out.x, d, exponent, each.shared), visits.outcome[:size], visits.episode[:size]
+
+def _summed(terms: Terms, number: np.ndarray, size: int, batch: Batch) -> Terms:
+    """The sum of the terms that have each number."""
+    sums = samples(batch.work.scratch, "visit", size)
+    sum_samples(number, terms.x, terms.d, terms.exponent, sums)
+    return Terms(sums.x, sums.d, None if terms.exponent is None else sums.exponent, terms.shared)
 
 
 class StartMoments(Moments):
@@ -125,14 +119,14 @@ class StartMoments(Moments):
         if self.slot.visits == "first":
             terms = self.slot.estimator.by_episode(batch)
         else:
-            terms, outcome, _ = self.per_visit(batch)
-            at_start = batch.cells("start")[0].take(outcome) == 0
-            terms = terms.take(np.flatnonzero(at_start))
+            steps = batch.steps_at_start()
+            terms = self.visit_terms(batch).take(steps)
+            terms = _summed(terms, batch.visited.episode.take(steps), len(batch.block.cut), batch)
         if batch.repeats is None:
             moments.add_segments(self.records, self.ends, batch.block.first, *terms)
         else:
             keys = np.searchsorted(self.ends, batch.block.first + np.arange(len(terms.x)), "right")
-            moments.add_repeated(self.records, keys, batch.repeats, new_records(), *terms)
+            moments.add_repeated(self.records, keys, batch.repeats, *terms)
 
     def drain(self) -> Part:
         return Part(self.ends, self.records)
@@ -149,46 +143,42 @@ class StartMoments(Moments):
             records[0, moments.WITH_WEIGHT] = np.nan
 
 
-class Cells:
-    """Moments by cell, with a list of those touched, so that emptying them costs no more than filling."""
-
-    def __init__(self) -> None:
-        self.records, self.touched = new_records(0), np.zeros(1, np.int64)
-
-    def reserve(self, size: int) -> "Cells":
-        if size > len(self.records):
-            self.records = grown(self.records, size)
-            self.touched = np.pad(self.touched, (0, len(self.records) + 1 - len(self.touched)))
-        return self
-
-    def drain(self) -> Part:
-        keys = self.touched[1 : 1 + self.touched[0]].copy()
-        records = np.empty((len(keys), moments.WIDTH))
-        moments.drain(self.records, self.touched, records)
-        return Part(keys, records)
-
-
 class CellMoments(Moments):
-    """A record for each state, or each state and action."""
+    """A record for each state, or each state and action. They are narrow for as long as they can be."""
 
     def __init__(self, slot: "Slot") -> None:
-        super().__init__(slot)
-        self.cells = Cells()
+        self.slot, self.cells, self.records = slot, Cells(), new_records(0, NARROW)
 
     def begin(self, ends: np.ndarray) -> None:
         self.cells.drain()  # an interrupted shard may have left some
 
+    def room(self, size: int, terms: Terms) -> Touched:
+        return self.cells.reserve(size, NARROW if terms.d is None and terms.exponent is None else WIDTH)
+
     def add(self, batch: Batch) -> None:
-        cell_of, size = batch.cells(self.slot.scope)
-        terms, outcome, episode = self.per_visit(batch)
-        cells = self.cells.reserve(size)
-        moments.add_cells(cells.records, cells.touched, cell_of, outcome, *terms)
-        if batch.visited.cut.any():
-            count_cuts(cells.records, cell_of, outcome, episode, batch.visited.cut)
+        scope, block, terms = self.slot.scope, batch.visited, self.visit_terms(batch)
+        cell_of, size = batch.cells(scope)
+        if batch.work.recurs:
+            visits = batch.visits(scope)
+            if self.slot.visits == "first":
+                terms = terms.take(visits.first_step)
+            else:
+                terms = _summed(terms, visits.number, len(visits.first_step), batch)
+            add_runs(self.room(size, terms), visits.cells, visits.ends, *terms)
+        else:
+            add_cells(self.room(size, terms), cell_of, block.outcome, *terms)
+        if self.slot.is_weights and block.cut.any():
+            count_cuts(self.cells.touched, cell_of, block.outcome, block.episode, block.cut, batch.first_steps(scope))
 
     def drain(self) -> Part:
-        return self.cells.drain()
+        return Part(*self.cells.drain())
 
     def merge(self, part: Part) -> None:
-        self.records = grown(self.records, int(part.keys.max(initial=0)) + 1)
+        self.records = grown(widened(self.records, part.records.shape[1]), int(part.keys.max(initial=0)) + 1)
         moments.merge_rows(self.records, *part)
+
+    def restore(self, records: np.ndarray) -> None:
+        self.records = records
+
+    def summary(self, gamma: float) -> np.ndarray:
+        return widened(self.records)

@@ -11,9 +11,10 @@ import pyarrow as pa
 from mcdist.core.episodes import Episodes
 from mcdist.estimators import groups
 from mcdist.estimators.base import Slot
-from mcdist.estimators.batch import Batch, Found, Workspace
+from mcdist.estimators.batch import Batch, Workspace
 from mcdist.estimators.request import Request
 from mcdist.estimators.tally import Part, Tally
+from mcdist.estimators.visits import Visits
 
 
 @dataclass
@@ -109,13 +110,13 @@ class Totals:
             tally.begin(ends)
 
     def add(self, block: Episodes, work: Workspace) -> None:
-        request, found = self.request, dict[str, Found]()
+        request, found = self.request, dict[str, Visits]()
         if request.reference is not None and block.player in (None, request.reference):
-            batch = Batch(block, request.reference, work, "start")
+            batch = Batch(block, request.reference, work)
             for name, estimator in self._references.items():
                 work.references[name].put(block.first, estimator.by_episode(batch))
         for target in self._by_target if block.player is None else [block.player]:
-            batch = Batch(block, target, work, request.visit_scope, found)
+            batch = Batch(block, target, work, request.visit_scopes, found)
             for tally in self._by_target[target]:
                 tally.add(batch)
         counts = Counts.of(block, batch.repeats)

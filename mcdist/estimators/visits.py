@@ -1,87 +1,97 @@
-"""From one sample a step to one sample per episode and cell, for when a cell can recur."""
+"""From one sample a step to one for each episode and cell, for when a cell can recur.
+
+A visit here is all of an episode's steps in one cell. The steps are sorted by cell, so that the visits to a cell form a
+run, which is summed as vectors and added to the cell's record at once.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
 
-from mcdist.core.episodes import sort_by_episode
-from mcdist.estimators.moments import CUT, power
+from mcdist.estimators.moments import power
 from mcdist.estimators.returns import Samples
-from mcdist.kernels.jit import kernel, signed
+from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import Scratch
 
 
 class Visits(NamedTuple):
-    """Visit numbers follow the order of episodes, and within one the order of first arrival."""
-
-    order: np.ndarray  # the steps, one episode after another
-    number: np.ndarray  # the visit that each of those belongs to
+    number: np.ndarray  # by step: its visit
     first_step: np.ndarray  # by visit
-    outcome: np.ndarray
-    episode: np.ndarray
-    ends: np.ndarray  # by episode: where its steps end in `order`
-    latest: np.ndarray  # by cell: its latest visit, counted over all blocks. The last entry is that count.
+    cells: np.ndarray  # by run
+    ends: np.ndarray  # by run: where its visits end
+    # Room to work in:
+    order: np.ndarray  # the steps, one cell's after another's
+    latest: np.ndarray  # by episode: its latest visit, counted from 1
+    place: np.ndarray  # by cell: where its next step goes in `order`. It is 0 between calls.
 
 
 def visit_buffers(scratch: Scratch, name: str, steps: int, episodes: int, cells: int) -> Visits:
-    order, number, first_step, outcome, episode = (scratch(name + str(i), steps, np.uint32) for i in range(5))
-    ends = scratch(name + "ends", episodes + 1, np.uint32)
-    # Stamps from earlier blocks are harmless only while the count after them keeps its place.
-    latest = scratch(f"{name}latest{cells.bit_length()}", (1 << cells.bit_length()) + 1, np.int64)
-    return Visits(order, number, first_step, outcome, episode, ends, latest)
+    sizes = zip(Visits._fields, [steps] * 5 + [episodes, cells], strict=True)
+    return Visits(*(scratch(name + field, size, np.uint32) for field, size in sizes))
+
+
+@inline
+def _sort_by_cell(outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> int:
+    """Fill in `cells` and `order`, and in `ends` where each cell's steps end there. Returns the number of cells."""
+    cell_of_step, place, runs, steps = visits.number, visits.place, uint64(0), uint64(0)
+    for i in range(len(outcome)):
+        cell_of_step[i] = cell_of[outcome[i]]
+    for cell in cell_of_step[: len(outcome)]:
+        if place[cell] == 0:
+            visits.cells[runs] = cell
+            runs += uint64(1)
+        place[cell] += 1
+    for run in range(runs):
+        cell = visits.cells[run]
+        place[cell], steps = steps, steps + place[cell]
+        visits.ends[run] = steps
+    for i in range(len(outcome)):
+        cell = cell_of_step[i]
+        visits.order[place[cell]] = i
+        place[cell] += 1
+    for cell in visits.cells[:runs]:
+        place[cell] = 0
+    return int(runs)
 
 
 @kernel
-def find_visits(episode: np.ndarray, outcome: np.ndarray, episodes: int, cell_of: np.ndarray, visits: Visits) -> int:
-    order, ends, latest = visits.order, visits.ends, visits.latest
-    sort_by_episode(episode, order, ends[: episodes + 1])
-    base, found, begin = latest[-1] + 1, 0, 0
-    for e in range(episodes):
-        opening = base + found
-        for place in range(begin, ends[e]):
-            step = order[uint64(place)]
-            cell = cell_of[outcome[step]]
-            new = latest[cell] < opening
+def find_visits(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> tuple[int, int]:
+    """Returns the number of runs, and of visits."""
+    runs, latest = _sort_by_cell(outcome, cell_of, visits), visits.latest
+    for e in range(len(latest)):
+        latest[e] = 0
+    found, end = uint64(0), uint64(0)
+    for run in range(runs):
+        earlier, begin, end = found, end, uint64(visits.ends[run])
+        for k in range(begin, end):
+            step = visits.order[k]
+            visit = uint64(latest[episode[step]])
             # Written every time and kept only if new, as a branch here would mispredict.
-            visits.first_step[uint64(found)], visits.outcome[uint64(found)] = step, outcome[step]
-            visits.episode[uint64(found)] = e
-            latest[cell] += new * (base + found - latest[cell])
-            visits.number[uint64(place)] = latest[cell] - base
-            found += new
-        begin = signed(ends[e])
-    latest[-1] += found
-    return found
+            visits.first_step[found] = step
+            is_new = uint64(visit <= earlier)
+            found += is_new
+            visit += is_new * (found - visit)
+            latest[episode[step]], visits.number[step] = visit, visit - uint64(1)
+        visits.ends[run] = found
+    return signed(runs), signed(found)
 
 
 @kernel
-def collect(visits: Visits, found: int, x: np.ndarray, d: Any, exponent: Any, every: bool, out: Samples) -> None:
-    """Each visit's first sample, or the sum of all. With d=None, D counts the samples."""
-    for v in range(found):
-        step = visits.first_step[v]
-        out.x[v], out.d[v] = x[step], 1.0 if d is None else d[step]
+def sum_samples(number: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
+    """Add sample i to out[number[i]], on the larger of their scales. With d=None, D counts the samples."""
+    for v in range(len(out.x)):
+        out.x[v], out.d[v], out.exponent[v] = 0.0, 0.0, 0
+    for i in range(len(number)):
+        v, share = number[i], 1.0
         if exponent is not None:
-            out.exponent[v] = exponent[step]
-    for place in range(len(x) if every else 0):
-        step, v = visits.order[place], visits.number[place]
-        later = 1.0 * (step != visits.first_step[v])
-        share = later
-        if exponent is not None:
-            if exponent[step] != out.exponent[v] and (x[step] != 0 if d is None else d[step] != 0):
+            if exponent[i] != out.exponent[v] and (x[i] != 0 if d is None else d[i] != 0):
                 empty = out.x[v] == 0 if d is None else out.d[v] == 0
-                if empty or exponent[step] > out.exponent[v]:
-                    shrink = 0.0 if empty else power(out.exponent[v] - exponent[step])
-                    out.x[v], out.exponent[v] = out.x[v] * shrink, exponent[step]
+                if empty or exponent[i] > out.exponent[v]:
+                    shrink = 0.0 if empty else power(out.exponent[v] - exponent[i])
+                    out.x[v], out.exponent[v] = out.x[v] * shrink, exponent[i]
                     if d is not None:
                         out.d[v] *= shrink
-                share = power(exponent[step] - out.exponent[v])
-        out.x[v] += share * x[step]
-        out.d[v] += later if d is None else share * d[step]
-
-
-@kernel
-def count_cuts(
-    records: np.ndarray, cell_of: np.ndarray, outcome: np.ndarray, episode: np.ndarray, cut: np.ndarray
-) -> None:
-    for i in range(len(outcome)):
-        records[cell_of[outcome[i]], CUT] += cut[episode[i]]
+                share = power(exponent[i] - out.exponent[v])
+        out.x[v] += share * x[i]
+        out.d[v] += 1.0 if d is None else share * d[i]

@@ -18,6 +18,7 @@ import numba
 import platformdirs
 import xxhash
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = 16
 
@@ -27,7 +28,9 @@ def cache_folder() -> Path | None:
     """A writable folder keyed on all kernel sources, since a kernel holds the code of its callees."""
     package = Path(__file__).parents[1]
     sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    digest = hashlib.sha256(b"".join(s for s in sources if b"mcdist.kernels.jit" in s or b"numba" in s))
+    digest = hashlib.sha256(
+        b"".join(s for s in sources if b"mcdist.kernels.jit" in s or b"import numba" in s or b"from numba" in s)
+    )
     roots = (
         os.environ.get("NUMBA_CACHE_DIR"),
         str(package / "__pycache__"),
@@ -67,7 +70,7 @@ class _KernelCache(caching.NullCache):
         return self.folder / f"{function.__name__}-{key}.nbc"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # all that machine code needs; a full refresh imports Numba's whole library
         file = self._file(signature, context.codegen())
         try:
             stored = file.read_bytes()

@@ -120,6 +120,13 @@ def store(builder: Any, data: Any, start: Any, lanes: Any) -> None:
     builder.store(lanes, _address(builder, data, start), align=4)
 
 
+@_operation(lambda array, index: types.none(array, types.intp))
+def prefetch(builder: Any, data: Any, index: Any) -> None:
+    """Begin to bring array[index] into the cache, to be written."""
+    address = builder.bitcast(builder.gep(data, [index]), ir.PointerType())
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
+
+
 @_operation(lambda value: _kind(value)(_kind(value).scalar))
 def spread(builder: Any, value: Any) -> Any:
     """One number in every lane."""

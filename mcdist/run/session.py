@@ -50,7 +50,7 @@ class Session:
         self.restored = checkpoint.get("learner")
         self.entries: list[dict[str, Any]] = checkpoint.get("entries", [])  # of saved shards
         self.shards = self.resumed = checkpoint.get("shards", 0)
-        self.witnesses: list[list[Any]] = checkpoint.get("witnesses", [])  # the first shards, and their checksums
+        self.witnesses: list[list[Any]] = checkpoint.get("first_shards", [])  # their bounds and checksums
         self._witnessing = runs_user_code and folder is not None and not checkpoint
         self._due, self._busy, self._stopped = time.monotonic() + CHECKPOINT_SECONDS, False, 0
 
@@ -119,7 +119,7 @@ class Session:
     def _checkpoint(self) -> None:
         if self.folder and self.state:
             began = time.monotonic()
-            own = {"entries": self.entries, "shards": self.shards, "witnesses": self.witnesses}
+            own = {"entries": self.entries, "shards": self.shards, "first_shards": self.witnesses}
             self.folder.save_checkpoint({"learner": self.state(), "done": self.progress.done, **own})
             self._due = time.monotonic() + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - began))
 

@@ -91,7 +91,7 @@ class TallyReducer(Reducer):
             shard = Shard(block.first + first, min(REPLAYED, len(block.cut) - first))
             blocks = self.source.players[block.player or 0].blocks(shard, Scratch())
         for steps in blocks:
-            batch = Batch(steps, 0, self.work, "start")
+            batch = Batch(steps, 0, self.work)
             check_faded(batch.step, batch.reward, self.request.gamma)
 
     def finish(self, notes: dict[str, Any]) -> Any:

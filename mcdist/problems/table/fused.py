@@ -71,7 +71,7 @@ def _tally_blocks(
             returns.on_policy(steps, work.gamma, x, None)
             _add(work, None, first, x, None, None)
         if ratio is not None:
-            if returns.off_policy(steps, ratio, work.gamma, None, None, x, d, guard, None, False):
+            if returns.off_policy(steps, ratio, work.gamma, None, None, x, d, guard, None, None):
                 _add(work, ordinary, first, x, d, guard)
             elif guard is None and _missed_guard(longest * work.log_ratio_bound, d):
                 return NEEDS_GUARD

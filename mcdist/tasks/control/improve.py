@@ -4,7 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.estimators.moments import CENTRE, COUNT, D2, D_EXPONENT, X_EXPONENT, Z2, ZD, D, Z, fade, merge, new_records
+from mcdist.estimators.moments import (
+    CENTRE,
+    COUNT,
+    D2,
+    D_EXPONENT,
+    X_EXPONENT,
+    Z2,
+    ZD,
+    D,
+    Z,
+    fade,
+    merge,
+    new_records,
+    weighing,
+)
 from mcdist.kernels.jit import inline, kernel
 
 METHODS = ("exploring_starts", "epsilon_soft", "glie", "off_policy", "q_learning")
@@ -80,9 +94,9 @@ def _mean(record: np.ndarray) -> float:
 def _stepped(q: float, new: np.ndarray, step_size: float) -> float:
     """Q after as many single updates as there are new samples, all towards their mean."""
     old = 0.0 if np.isnan(q) else q
-    samples = new[D]
-    if new[D_EXPONENT] != 0:  # the weights are huge, or next to nothing
-        samples = new[COUNT] if new[D_EXPONENT] > 0 else 0.0
+    samples, (count, exponent, _) = new[D], weighing(new)
+    if exponent != 0:  # the weights are huge, or next to nothing
+        samples = count if exponent > 0 else 0.0
     share = 1 - (1 - step_size) ** samples
     return float(old + share * (_mean(new) - old))
 
@@ -102,7 +116,7 @@ def _even_out(record: np.ndarray) -> None:
 def _update_pair(values: ActionValues, rule: Rule, pair: int, new: np.ndarray, done: int) -> None:
     record = values.records[pair]
     state, action = divmod(pair, values.q.shape[1])
-    values.visits[state] += new[COUNT]
+    values.visits[state] += weighing(new)[0]
     forgets = values.progress[REVISITS] > 0 or rule.method == Q_LEARNING or rule.forgetting == np.inf
     if forgets and new[D] > 0:
         kept = (values.updated[pair] / done) ** rule.forgetting

@@ -8,9 +8,9 @@ import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.estimators import moments
+from mcdist.estimators.cells import Cells
 from mcdist.estimators.gate import figures
-from mcdist.estimators.moments import WIDTH, new_records
-from mcdist.estimators.tally import Cells, Part
+from mcdist.estimators.moments import new_records
 from mcdist.estimators.totals import Counts, ShardResult
 from mcdist.estimators.visits import visit_buffers
 from mcdist.kernels.lanes import Scratch
@@ -182,7 +182,7 @@ class ControlLearner:
             pair, next_state = transitions.split(keys)
             next_state[next_state >= 0] = number[next_state[next_state >= 0]]
             keys = transitions.join(self._renumbered(pair, number), next_state)
-        self._add_to_round(Part(pairs, records))
+        self.tally.merge(self.values.q.size, pairs, records)
         if self._counts_transitions:
             self.transitions.merge(keys, sums)
         self.longest = max(self.longest, result.notes["longest"])
@@ -198,15 +198,6 @@ class ControlLearner:
         actions = self.values.q.shape[1]
         state, action = np.divmod(pairs, actions)
         return np.asarray(number[state] * actions + action)
-
-    def _add_to_round(self, part: Part) -> None:
-        pairs, records = part
-        cells = self.tally.reserve(self.values.q.size)
-        new = pairs[cells.records[pairs, moments.COUNT] == 0]
-        first_free = 1 + cells.touched[0]
-        cells.touched[first_free : first_free + len(new)] = new
-        cells.touched[0] += len(new)
-        moments.merge_rows(cells.records, pairs, records)
 
     def _grow(self, states: int) -> None:
         size, actions = self.values.q.shape
@@ -247,10 +238,9 @@ class ControlLearner:
                 block=wavefront.make_room(scratch, size, steps),
                 reward=gains(source.outcomes, self.rule),
                 pair=source.outcomes.pair,
-                drained=scratch("drained", min(steps, values.q.size) * WIDTH).reshape(-1, WIDTH),
             )
             visits = visit_buffers(scratch, "visits", steps, size, values.q.size) if source.recurs else None
-            room = make_room(scratch, self.tally.reserve(values.q.size), size, steps)
+            room = make_room(scratch, self.tally, values.q.size, self.rule, size, steps)
             slots = self.transitions.reserve(2 * steps) if self._counts_transitions else None
             totals[2] = 0
             small_rounds(values, slots, self.rule, sampler, stop, ratio, best, visits, room, totals)
@@ -284,7 +274,6 @@ class ControlLearner:
     _PLAIN = ("rounds", "position", "length", "curve", "returns", "starts", "settled")
 
     def state(self) -> dict[str, Any]:
-        pairs = self.tally.touched[1 : 1 + self.tally.touched[0]]
         return {
             "plain": {name: getattr(self, name) for name in self._PLAIN} | {"next_look": self.next_review},
             "known": list(self.values),
@@ -293,7 +282,7 @@ class ControlLearner:
             "halfway": self.halfway,
             "labels": self.source.state_names,
             "counts": [vars(counts) for counts in (self.counts, self.recent, self.pending)],
-            "tally": [pairs, self.tally.records[pairs]],
+            "tally": list(self.tally.listed()),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -305,7 +294,7 @@ class ControlLearner:
             self.transitions.merge(*state["transitions"])
             self.longest, self.halfway = state["longest"], state["halfway"]
         self.source.number_states({"known": 0, "met": state["labels"]})
-        self._add_to_round(state["tally"])
+        self.tally.merge(self.values.q.size, *state["tally"])
         self.counts, self.recent, self.pending = (Counts(**counts) for counts in state["counts"])
 
 

@@ -12,17 +12,18 @@ from numpy import uint64
 
 from mcdist.core.episodes import Episodes, Outcomes
 from mcdist.estimators import moments, returns
+from mcdist.estimators.cells import Cells, Touched, add_cells, empty, row_of
 from mcdist.estimators.returns import Samples, Steps, samples
-from mcdist.estimators.tally import Cells, Part
+from mcdist.estimators.tally import Part
 from mcdist.estimators.totals import Counts, ShardResult
-from mcdist.estimators.visits import Visits, collect, find_visits, visit_buffers
+from mcdist.estimators.visits import Visits, find_visits, visit_buffers
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import refresh
 from mcdist.run.worker import Reducer
-from mcdist.tasks.control.improve import AT_LIMIT, DONE, Q_LEARNING, ActionValues, Rule, improve
+from mcdist.tasks.control.improve import AT_LIMIT, DONE, OFF_POLICY, Q_LEARNING, ActionValues, Rule, improve
 from mcdist.tasks.control.transitions import Transitions, count_steps, last_states
 
 # Counting is a third of a step's cost, so past a shard's first steps only one step in so many is counted.
@@ -34,24 +35,21 @@ class Room(NamedTuple):
 
     by_episode: Samples
     by_step: Samples
-    by_visit: Samples
     counters: np.ndarray  # by episode
-    records: np.ndarray
-    touched: np.ndarray
+    touched: Touched
 
 
 def gains(outcomes: Outcomes, rule: Rule) -> np.ndarray:
     return outcomes.reward if rule.sign == 1 else -outcomes.reward
 
 
-def make_room(scratch: Scratch, cells: Cells, episodes: int, steps: int) -> Room:
+def make_room(scratch: Scratch, cells: Cells, pairs: int, rule: Rule, episodes: int, steps: int) -> Room:
+    weighs = rule.method in (OFF_POLICY, Q_LEARNING)
     return Room(
         by_episode=samples(scratch, "start", episodes),
         by_step=samples(scratch, "each", steps),
-        by_visit=samples(scratch, "once", steps),
         counters=scratch("counters", episodes, np.int32),
-        records=cells.records,
-        touched=cells.touched,
+        touched=cells.reserve(pairs, moments.WIDTH if weighs else moments.NARROW),
     )
 
 
@@ -81,32 +79,18 @@ def _one_step_targets(rule: Rule, steps: Steps, pair: np.ndarray, best: np.ndarr
 
 
 @inline
-def _add(
-    rule: Rule,
-    steps: Steps,
-    pair: np.ndarray,
-    episodes: int,
-    visits: Any,
-    room: Room,
-    d: Any,
-    exponent: Any,
-) -> int:
+def _add(rule: Rule, steps: Steps, pair: np.ndarray, visits: Any, room: Room, d: Any, exponent: Any) -> int:
     """Tally the returns of every visit, or of first visits. Returns the number of steps that revisit a pair."""
-    x = room.by_step.x[: len(steps.episode)]
+    x, found = room.by_step.x, len(steps.episode)
     if visits is not None:
-        found = find_visits(steps.episode, steps.outcome, episodes, pair, visits)
+        _, found = find_visits(steps.episode, steps.outcome, pair, visits)
         if not rule.every_visit:
-            first, outcome = room.by_visit, visits.outcome[:found]
-            collect(visits, found, x, d, exponent, False, first)
-            if d is None:
-                moments.add_cells(room.records, room.touched, pair, outcome, first.x, None, None, True)
-            else:
-                moments.add_cells(room.records, room.touched, pair, outcome, first.x, first.d, first.exponent, True)
-            return len(x) - found
-    else:
-        found = len(x)
-    moments.add_cells(room.records, room.touched, pair, steps.outcome, x, d, exponent, True)
-    return len(x) - found
+            for step in visits.first_step[:found]:
+                row = row_of(room.touched, pair[steps.outcome[step]])
+                moments.add_sample(room.touched.records[row], step, x, d, exponent, True)
+            return len(steps.episode) - found
+    add_cells(room.touched, pair, steps.outcome, x, d, exponent, True)
+    return len(steps.episode) - found
 
 
 @kernel
@@ -128,16 +112,16 @@ def tally_block(
     start, by_step = room.by_episode, room.by_step
     if best is not None:
         _one_step_targets(rule, steps, pair, best, actions, room)
-        moments.add_cells(room.records, room.touched, pair, steps.outcome, by_step.x, by_step.d, None, True)
+        add_cells(room.touched, pair, steps.outcome, by_step.x, by_step.d, None, True)
         return 0
     if ratio is None:
         returns.on_policy(steps, rule.gamma, start.x[:episodes], by_step.x)
-        return _add(rule, steps, pair, episodes, visits, room, None, None)
+        return _add(rule, steps, pair, visits, room, None, None)
     else:  # noqa: RET505  # Numba drops only an explicit branch
         returns.off_policy(
-            steps, ratio, rule.gamma, None, None, start.x[:episodes], start.d, start.exponent, by_step, True
+            steps, ratio, rule.gamma, None, None, start.x[:episodes], start.d, start.exponent, None, by_step
         )
-        return _add(rule, steps, pair, episodes, visits, room, by_step.d, by_step.exponent)
+        return _add(rule, steps, pair, visits, room, by_step.d, by_step.exponent)
 
 
 class Sampler(NamedTuple):
@@ -148,7 +132,6 @@ class Sampler(NamedTuple):
     block: wavefront.Room
     reward: np.ndarray
     pair: np.ndarray
-    drained: np.ndarray
 
 
 @kernel
@@ -181,9 +164,9 @@ def small_rounds(
         if transitions is not None:
             last_states(cut, room.counters)
             totals[2] += count_steps(transitions, steps, sampler.pair, actions, room.counters, 0, size)
-        pairs = room.touched[1 : 1 + room.touched[0]]
-        moments.drain(room.records, room.touched, sampler.drained)
-        changed = improve(values, rule, pairs, sampler.drained, len(cut), revisits)
+        pairs = room.touched.keys[: room.touched.used[0]]
+        changed = improve(values, rule, pairs, room.touched.records, len(cut), revisits)
+        empty(room.touched)
         refresh(sampler.walk.slots, sampler.rows, values.changed[:changed], values.behavior, values.greedy, ratio)
         totals[0] += size
         for e in range(len(cut)):
@@ -226,7 +209,7 @@ class RoundReducer(Reducer):
         episodes, size = len(block.cut), len(block.episode)
         pairs = outcomes.states * outcomes.actions
         steps = Steps(block.episode, block.outcome, gains(outcomes, self.rule))
-        room = make_room(self.scratch, self.cells.reserve(pairs), episodes, size)
+        room = make_room(self.scratch, self.cells, pairs, self.rule, episodes, size)
         visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.finds_visits else None
         if self.recurs and self.counted <= ALL_COUNTED + self.counts.steps // ONE_COUNTED_IN:
             self.counted += size
@@ -244,5 +227,5 @@ class RoundReducer(Reducer):
             moments.add_segments(self.returns, self.ends, block.first, room.by_episode.x, None, None, True)
 
     def finish(self, notes: dict[str, Any]) -> Any:
-        parts = [Part(self.ends, self.returns), self.cells.drain(), self.transitions.listed()]
+        parts = [Part(self.ends, self.returns), Part(*self.cells.drain()), self.transitions.listed()]
         return ShardResult(self.counts, parts, notes | {"longest": self.longest}).to_arrow()

@@ -1,0 +1,133 @@
+"""Moments by cell, where a cell is a state or a pair. Only the cells that a sample has touched have a record."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from mcdist.estimators.moments import (
+    AHEAD,
+    CENTRE,
+    CUT,
+    NARROW,
+    add_plain,
+    add_sample,
+    add_stretch,
+    fetch_early,
+    merge,
+    new_records,
+    widened,
+)
+from mcdist.kernels.jit import inline, kernel, signed
+
+LONG_RUN = 16  # from so many samples on, summing them as vectors pays
+
+
+class Touched(NamedTuple):
+    """Cells as kernels take them. The first used[0] keys and records are in use, in the order of their coming."""
+
+    keys: np.ndarray
+    records: np.ndarray
+    used: np.ndarray
+    place: np.ndarray  # by cell: its place among them, counted from 1, or 0
+
+
+class Cells:
+    def __init__(self) -> None:
+        self.touched = _untouched(np.zeros(0, np.uint32), 0, NARROW)
+
+    def reserve(self, size: int, width: int) -> Touched:
+        """Room for the cells below `size`, in records of at least this width. It takes memory only once it is used."""
+        old, (keys, records) = self.touched, self.listed()
+        if size > len(old.keys) or width > old.records.shape[1]:
+            size, records = max(size, len(old.keys) * 3 // 2), widened(records, width)
+            place = old.place if size <= len(old.place) else np.pad(old.place, (0, size - len(old.place)))
+            new = self.touched = _untouched(place, size, records.shape[1])
+            new.keys[: len(keys)], new.records[: len(keys)], new.used[0] = keys, records, len(keys)
+        return self.touched
+
+    def listed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that were touched, and their records."""
+        keys, records, (used,), _ = self.touched
+        return keys[:used], records[:used]
+
+    def drain(self) -> tuple[np.ndarray, np.ndarray]:
+        """Hand the listed cells over, and start empty."""
+        (keys, records), place = self.listed(), self.touched.place
+        place[keys] = 0
+        self.touched = _untouched(place, 0, NARROW)
+        return keys, records
+
+    def merge(self, size: int, keys: np.ndarray, records: np.ndarray) -> None:
+        _merge(self.reserve(size, records.shape[1]), keys, records)
+
+
+def _untouched(place: np.ndarray, room: int, width: int) -> Touched:
+    return Touched(np.empty(room, np.int64), new_records(room, width), np.zeros(1, np.int64), place)
+
+
+@inline
+def row_of(touched: Touched, cell: int, centre: float = 0.0) -> Any:
+    """Where the cell's record is, from now on and with this centre if it had none."""
+    if touched.place[cell] == 0:
+        touched.keys[touched.used[0]] = cell
+        touched.records[touched.used[0], CENTRE] = centre
+        touched.used[0] += 1
+        touched.place[cell] = touched.used[0]
+    return uint64(touched.place[cell]) - uint64(1)
+
+
+@kernel
+def _merge(touched: Touched, keys: np.ndarray, records: np.ndarray) -> None:
+    for i in range(len(keys)):
+        merge(touched.records[row_of(touched, keys[i])], records[i])
+
+
+@inline
+def empty(touched: Touched) -> None:
+    """Start empty, in the same memory."""
+    for i in range(touched.used[0]):
+        touched.place[touched.keys[i]] = 0
+        for field in range(touched.records.shape[1]):
+            touched.records[i, field] = 0.0
+    touched.used[0] = 0
+
+
+@kernel
+def add_cells(
+    touched: Touched, cell_of: np.ndarray, outcome: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
+) -> None:
+    """Add sample i to the cell cell_of[outcome[i]]."""
+    if touched.records.shape[1] == NARROW:  # a loop of its own is nearly twice as fast
+        for i in range(len(outcome)):
+            add_plain(touched.records[row_of(touched, cell_of[outcome[i]], x[i])], x[i])
+    else:
+        for i in range(len(outcome)):
+            add_sample(touched.records[row_of(touched, cell_of[outcome[i]])], i, x, d, exponent, shared)
+
+
+@kernel
+def add_runs(
+    touched: Touched, cells: np.ndarray, ends: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
+) -> None:
+    """Add the samples from ends[r - 1] up to ends[r] to cells[r]."""
+    end = 0
+    for run in range(len(cells)):
+        coming = touched.place[cells[min(run + AHEAD, len(cells) - 1)]]
+        fetch_early(touched.records, signed(coming) - 1)
+        record, begin, end = touched.records[row_of(touched, cells[run])], end, signed(ends[run])
+        if end - begin >= LONG_RUN:
+            add_stretch(record, begin, end, x, d, exponent, shared)
+        else:
+            for i in range(uint64(begin), uint64(end)):
+                add_sample(record, i, x, d, exponent, shared)
+
+
+@kernel
+def count_cuts(
+    touched: Touched, cell_of: np.ndarray, outcome: np.ndarray, episode: np.ndarray, cut: np.ndarray, steps: np.ndarray
+) -> None:
+    """Count, in their cells, those of the steps whose episode was cut."""
+    for step in steps:
+        if cut[episode[step]]:
+            touched.records[row_of(touched, cell_of[outcome[step]]), CUT] += 1
