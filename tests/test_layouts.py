@@ -18,7 +18,7 @@ from helpers import DATA, refused, values_of
 import mcdist
 from mcdist import envs
 from mcdist.cli import main
-from mcdist.io.tables import read
+from mcdist.io.tables import columnar, read
 
 POLICY = {"target": DATA / "clinic_policy.csv", "gamma": 0.9}
 CLINIC = pl.read_csv(DATA / "clinic.csv")
@@ -64,7 +64,7 @@ class TestEndFlagsAlone:
 
     @pytest.mark.parametrize("batch_rows", [1, 2, 100])
     def test_they_split_the_rows(self, batch_rows, monkeypatch):
-        monkeypatch.setattr(read, "BATCH_ROWS", batch_rows)
+        monkeypatch.setattr(columnar, "BATCH_ROWS", batch_rows)
         assert same(self.log) and same(self.log.drop("step"))
         assert mcdist.evaluate(self.log[:4]).truncated == 1
         assert mcdist.evaluate(self.log, columns={"episode": None}).episodes == len(self.log)
@@ -155,7 +155,7 @@ def test_minari(monkeypatch):
 
 def test_a_policy_past_the_limit(monkeypatch):
     monkeypatch.setattr(read, "MOST_HELD", 20)
-    monkeypatch.setattr(read, "BATCH_ROWS", 1)
+    monkeypatch.setattr(columnar, "BATCH_ROWS", 1)
     policy = pl.DataFrame({"state": [*map(str, range(19)), "mild", "severe"], "action": "treat"})
     policy.write_parquet("policy.parquet")
     with refused("policy.parquet is past the limit of 20 rows"):

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from test_resume import stop_after
 
 import mcdist
-from mcdist.io.tables import parts, read
+from mcdist.io.tables import columnar, parts
 from mcdist.policies import base
-from mcdist.problems.log import chunks, counts, evidence, keys, shuffle, staged, sums
-from mcdist.problems.log.parse import Parser
+from mcdist.problems.log import chunks, counts, evidence, keys, shuffle, staged, stretch, sums
+from mcdist.problems.log.reading import Reading
 
 TARGET = {"s0": {0: 0.2, 1: 0.8}, "*": {0: 0.5, 1: 0.3, 2: 0.2}}
 
@@ -51,11 +51,11 @@ def cut_small(patch):
     for module, name, value in (
         (parts, "PART_ROWS", 17),
         (parts, "PART_BYTES", 900),
-        (read, "BATCH_ROWS", 7),
+        (columnar, "BATCH_ROWS", 7),
         (shuffle, "PILE_ROWS", (20, 20)),
         (shuffle, "SAMPLED", 3),
         (sums, "ADDED_ROWS", 10),
-        (staged, "BLOCK_ROWS", 5),
+        (stretch, "BLOCK_ROWS", 5),
         (staged, "SHARD_ROWS", (30, 50)),
         (chunks, "MEMORY", 3000),
     ):
@@ -63,7 +63,7 @@ def cut_small(patch):
 
 
 def is_read_in_parts(data):
-    return not staged.StagedLog(Parser(data, {}, needs_behavior=True), []).parser.is_whole
+    return not staged.StagedLog(data, Reading({})).parser.is_whole
 
 
 FORMS = ["frame", "csv", "parquet"]
@@ -154,10 +154,10 @@ def test_bare_lines_are_read_as_any_others(cells, ending):
 
     def reading():
         try:
-            log = staged.StagedLog(Parser("log.csv", {}, needs_behavior=True), [])
+            log = staged.StagedLog("log.csv", Reading({}))
         except mcdist.McdistError as error:
             return str(error)
-        whole = chunks.joined(log.pieces(0, log.episodes))
+        whole = chunks.joined(list(log.stretch(0, log.episodes).chunks()))
         return log.space.actions.keys.take(whole["action"]).to_pylist(), whole["reward"].tolist()
 
     expected = reading()

@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 
 import mcdist
 from mcdist import envs
-from mcdist.io.tables import read
+from mcdist.io.tables import columnar, delimited, read
 from mcdist.io.tables.text import as_text, label_text
-from mcdist.problems.log.parse import Parser
+from mcdist.problems.log.reading import Reading
 from mcdist.problems.log.staged import StagedLog
 
 LOG = "episode,action,reward,behavior_prob"
@@ -39,19 +39,19 @@ def value(log, **settings):
 
 
 def stage(log, **columns):
-    return StagedLog(Parser(log, columns, needs_behavior=True), [])
+    return StagedLog(log, Reading(columns))
 
 
 def rewards(log, **columns):
     """By episode, in the order that the run would take them."""
     staged = stage(log, **columns)
-    pieces = staged.pieces(0, staged.episodes)
+    pieces = list(staged.stretch(0, staged.episodes).chunks())
     return [part.tolist() for piece in pieces for part in np.split(piece["reward"], piece["lengths"].cumsum()[:-1])]
 
 
 def cuts(log, **columns):
     staged = stage(log, **columns)
-    return [cut for piece in staged.pieces(0, staged.episodes) for cut in piece["cut"].tolist()]
+    return [cut for piece in list(staged.stretch(0, staged.episodes).chunks()) for cut in piece["cut"].tolist()]
 
 
 def one_step_log(**columns):
@@ -72,7 +72,7 @@ class TestQuotes:
             stage(write("log.csv", LOG + ",note", *map(",".join, rows)))
 
     def test_a_quote_that_stays_open_past_a_block(self, monkeypatch):
-        monkeypatch.setattr(read, "BLOCK_BYTES", 200)
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
         with refused("Close the quote"):
             stage(write("log.csv", LOG + ",note", '0,a,1,1,"big', *(f"{i},a,1,1,ok" for i in range(1, 200))))
 
@@ -153,7 +153,7 @@ class TestFolders:
         )
         assert rewards("log") == [[2, 1], [3]]
         assert stage("log").space.states.keys.to_pylist() == ["007", "a/b", "x y"]
-        assert read.columns_of("log", read.named("state", "reward", "other")) == {"state", "reward"}
+        assert read.peek("log", read.named("state", "reward", "other"))[0] == {"state", "reward"}
 
     def test_a_partition_with_no_value(self):
         write("log/state=__HIVE_DEFAULT_PARTITION__/a.csv", LOG, "0,a,1,1")
@@ -224,7 +224,7 @@ class TestUnnamedColumns:
             stage(log)
         assert rewards(log, time=column) == [[1, 0]]
         assert rewards(log, step=None) == [[0, 1]]
-        assert StagedLog(Parser(log, {}, needs_behavior=True, order_matters=False), []).steps == 2
+        assert StagedLog(log, Reading({}, order_matters=False)).steps == 2
 
     @pytest.mark.parametrize("frame", [pa.table, pl.DataFrame, pa.Table.to_pandas])
     def test_timestamps_under_any_name(self, frame):
@@ -252,7 +252,7 @@ class TestUnnamedColumns:
     @pytest.mark.parametrize("batch_rows", [1, 9])
     @pytest.mark.parametrize("flags", [[0, 0, 0, 1], [0, 1, 0, 0], [1, 1, 0, 1]])
     def test_another_end_stops_the_run_if_it_says_something_new(self, flags, batch_rows, monkeypatch):
-        monkeypatch.setattr(read, "BATCH_ROWS", batch_rows)
+        monkeypatch.setattr(columnar, "BATCH_ROWS", batch_rows)
         log = {"episode": [0, 0, 1, 1], "action": [0] * 4, "reward": [0] * 4, "behavior_prob": [1] * 4}
         assert cuts(pa.table(log | {"finished": [0, 1, 0, 1]})) == [False, False]
         with refused("columns.terminated=finished.*columns.terminated=null"):
@@ -290,7 +290,7 @@ class TestThousands:
         ],
     )
     def test_doubt_is_refused(self, separator, rows, monkeypatch):
-        monkeypatch.setattr(read, "BLOCK_BYTES", 200)
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
         with refused("row 2, column reward: .* is ambiguous"):
             stage(self.log("log.csv", separator, *rows))
 
@@ -304,7 +304,7 @@ class TestThousands:
         ],
     )
     def test_decimals_that_the_file_shows(self, separator, rows, monkeypatch):
-        monkeypatch.setattr(read, "BLOCK_BYTES", 200)
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
         assert rewards(self.log("log.csv", separator, *rows))[0] == [1.5]
 
     def test_other_files_and_unread_columns_count(self):

@@ -22,6 +22,16 @@ PARTIAL = ".partial-"  # readers of a folder skip names that start with a dot
 S3_ATTEMPTS = 12  # the waits double from 25 ms, so they come to 100 s
 
 
+class Unreachable(McdistError):
+    """The trouble is with a file's store, and not with its rows."""
+
+
+def unreadable(origin: object, error: Exception) -> McdistError:
+    reason = str(error).partition("\n")[0][:200]
+    kind = Unreachable if isinstance(error, OSError) else McdistError
+    return kind(f"Cannot read {origin}: {reason}")
+
+
 def is_partial(name: str) -> bool:
     return re.fullmatch(re.escape(PARTIAL) + "[0-9a-f]{32}", name) is not None
 

@@ -6,9 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from mcdist.io.locations import unreadable
+from mcdist.io.tables.columnar import footer, parquet_rows
+from mcdist.io.tables.delimited import csv_rows, head_of
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.frames import is_table
-from mcdist.io.tables.read import READERS, csv_rows, files_of, head_of, parquet_rows, unreadable
+from mcdist.io.tables.read import READERS, files_of
 
 PART_ROWS = 1 << 19
 PART_BYTES = 1 << 24
@@ -46,9 +49,7 @@ def split(source: Any) -> list[Any]:
 def _spans(file: TableFile, size: int) -> Iterator[TableFile]:
     """Of row groups, or of bytes."""
     if READERS.get(file.suffix) is parquet_rows:
-        import pyarrow.parquet as pq
-
-        metadata, first, rows = pq.read_metadata(file.location.open()), 0, 0
+        metadata, first, rows = footer(file.location, file.stamp), 0, 0
         for stop in range(1, metadata.num_row_groups + 1):
             rows += metadata.row_group(stop - 1).num_rows
             if rows >= PART_ROWS or stop == metadata.num_row_groups:

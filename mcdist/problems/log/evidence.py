@@ -14,7 +14,7 @@ from mcdist.errors import McdistError
 from mcdist.estimators.rounded import LeastWeights, Rounding
 from mcdist.policies.base import RowPolicy
 from mcdist.problems.base import NeverLogged
-from mcdist.problems.log.parse import FURTHER
+from mcdist.problems.log.reading import FURTHER
 from mcdist.problems.log.staged import StagedLog
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times

@@ -1,84 +1,53 @@
 """Knows the columns of a log, and checks each row by itself."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.columns import Column
-from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Interner, JointInterner, StateInterner
-from mcdist.core.model import MAX_PAIRS, MAX_REWARD, TOLERANCE, Space
+from mcdist.core.model import MAX_PAIRS, MAX_REWARD
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.lists import unrolled
-from mcdist.io.tables.memory import as_numpy, empty
-from mcdist.io.tables.read import Wanted, named, peek, read_rows
-from mcdist.io.tables.rows import Rows, all_within
+from mcdist.io.tables.read import named, peek, read_rows
+from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.spelling import Spelling
 from mcdist.io.tables.wanted import SPARE
-from mcdist.kernels.jit import kernel
 from mcdist.policies.listed import locate_actions
+from mcdist.problems.log import cells
 from mcdist.problems.log.counts import Counting, Counts
+from mcdist.problems.log.reading import ADVICE, FURTHER, Reading
 from mcdist.problems.log.unnamed import SETTING, Unnamed, none_advice, times
 
 MAX_ROWS = 1 << 32
 MAX_LABELS = 1 << 23
-FURTHER = "+"  # starts the name of a column that an estimator or a policy asked for
-STATE = "@"  # and that of a column that is part of the state
-READ = (
-    *("episode", "step", "time", "state", "action", "reward"),
-    *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
-)
-# As RLlib, D4RL, d3rlpy and Minari write them. An observation is taken for the state only where one is needed.
-ALIASES = {
-    "episode": ("eps_id",),
-    "state": ("obs", "observations"),
-    "action": ("actions",),
-    "reward": ("rewards",),
-    "behavior_prob": ("action_prob",),
-    "behavior_logp": ("action_logp", "action_log_probs"),
-}
 BOUNDS = {"episode", "terminated", "truncated"}  # the columns that show where episodes end
-ADVICE = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
 FILE_SHIFT = 40  # a row's place is its file's number, then its own
-
-
-class NeedsRows(Exception):
-    """Sums by episode do not serve for this log."""
 
 
 @dataclass
 class Parser:
-    """Turns rows into arrays, and counts them. `space` has an env's own labels, where the log uses them."""
+    """Turns rows into arrays, and counts them."""
 
     data: Any
-    columns: Mapping[str, Any]
-    needs_behavior: bool
-    space: Space | None = None
-    order_matters: bool = True  # whether the answer depends on the order of an episode's rows
-    further: Mapping[str, Column] = field(default_factory=dict)
-    needs_states: bool = True
-    is_saved: bool = False  # by mcdist
-    summing: bool = False  # each episode's return, and its weight under the log's own target, are all that is needed
-    digesting: bool = True  # a checksum of the rows is
-    needs_stated: bool = True  # or else target_prob is only checked
+    reading: Reading
     is_whole: bool = True  # the log is read in one go, so that rows have their true numbers
     files: tuple[str, ...] = ()  # where they are known beforehand
 
     def __post_init__(self) -> None:
-        roles = [role for role, setting in SETTING.items() if not {role, setting} & self.columns.keys()]
-        self.unnamed = Unnamed(roles if self.has_episodes else [], self.order_matters)
+        reading = self.reading
+        roles = [role for role, setting in SETTING.items() if not {role, setting} & reading.columns.keys()]
+        self.unnamed = Unnamed(roles if reading.has_episodes else [], reading.order_matters)
         self.headers: dict[str, str] = {}  # of the columns found
         self.origins = {file: number for number, file in enumerate(self.files)}
         self.edges: dict[int, tuple[int, int]] = {}  # the first and last place of each file
         self.spelling, self.counting, self.rows_read = Spelling(), Counting(), 0
-        self.state_columns = list(self.space.states.columns) if self.space else state_columns(self.columns)
-        states = StateInterner() if self.state_columns == ["state"] else JointInterner(self.state_columns)
-        self.interners: dict[str, Interner] = {} if self.space else {"state": states, "action": Interner()}
+        states = StateInterner() if reading.state_columns == ["state"] else JointInterner(reading.state_columns)
+        self.interners: dict[str, Interner] = {} if reading.space else {"state": states, "action": Interner()}
         self.coded = named("state", "action")  # for each column of labels, the interner that numbers them
-        for name, (headers, kind) in self.further.items():
+        for name, (headers, kind) in self.reading.further.items():
             if kind == "labels":
                 self.interners[FURTHER + name] = JointInterner(headers)
             if kind in ("labels", "state", "action"):
@@ -117,23 +86,14 @@ class Parser:
     @property
     def shape(self) -> tuple[int, int]:
         """How many states and actions there are so far."""
-        if self.space:
-            return self.space.shape
+        if self.reading.space:
+            return self.reading.space.shape
         return len(self.interners["state"].numbers) or 1, len(self.interners["action"].numbers) or 1
-
-    @property
-    def has_episodes(self) -> bool:
-        """Or else each row is one."""
-        return self.columns.get("episode", "episode") is not None
-
-    @property
-    def state_names(self) -> list[str]:
-        return ["state"] if self.state_columns == ["state"] else [STATE + header for header in self.state_columns]
 
     @property
     def by_flags(self) -> bool:
         """Whether end flags alone split the rows into episodes."""
-        return "episode" not in self.headers and self.has_episodes
+        return "episode" not in self.headers and self.reading.has_episodes
 
     @property
     def notes(self) -> list[str]:
@@ -148,36 +108,10 @@ class Parser:
             notes.append("The log has no ids and no end flags, so each row's lists are taken as one whole episode.")
         return notes
 
-    def wanted(self) -> Wanted:
-        given = {name: header for name, header in self.columns.items() if name in READ}
-        names = {ours: theirs for ours, theirs in (named(*READ) | {"time": None} | given).items() if theirs is not None}
-        if given.get("behavior_logp"):
-            names.pop("behavior_prob", None)
-        if self.state_columns != ["state"]:
-            names.pop("state", None)
-        if "episode" not in names:
-            names.pop("step", None)
-        if missing := {"action", "reward"} - names.keys():
-            raise McdistError(f"A log needs columns.{missing.pop()}.")
-        if lists := [ours for ours, theirs in names.items() if isinstance(theirs, list | tuple)]:
-            raise McdistError(f"columns.{lists[0]} names one column, not a list.")
-        required = {ours: theirs for ours, theirs in names.items() if ours in ("action", "reward", *given)}
-        if self.state_columns != ["state"]:
-            required |= {STATE + header: header for header in self.state_columns}
-        elif self.space:
-            required["state"] = names.get("state", "state")
-        # A column that the user gave one meaning does not also keep its usual one.
-        optional = {k: v for k, v in names.items() if k not in required and v not in required.values()}
-        further = {FURTHER + header: header for column in self.further.values() for header in column.headers}
-        aliases = {
-            name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
-        }
-        return Wanted(required | further, optional, ADVICE, self.unnamed.spares, aliases=aliases)
-
     def rows(self) -> Iterator[Rows]:
-        for given in read_rows(self.data, self.wanted(), self.spelling):
+        for given in read_rows(self.data, self.reading.wanted(self.unnamed.spares), self.spelling):
             rows = self.unnamed.name_known(steps := unrolled(given, "reward"))
-            if steps is not given and self.has_episodes and not rows.columns.keys() & BOUNDS:
+            if steps is not given and self.reading.has_episodes and not rows.columns.keys() & BOUNDS:
                 rows = _ending_with_their_lists(rows)
             headers = {name: header for name, header in rows.headers.items() if not name.startswith(SPARE)}
             if self.headers and self.headers.keys() != headers.keys():
@@ -187,20 +121,20 @@ class Parser:
                     raise McdistError(f"{first}: only some rows have a value in the column {differing}.")
                 raise McdistError(f"{rows.origin} and {first} differ: only one has the column {differing}.")
             self.headers = headers
-            if self.has_episodes and not headers.keys() & BOUNDS:
+            if self.reading.has_episodes and not headers.keys() & BOUNDS:
                 has = listing([header[:40] for header in peek(self.data, headers)[1] if header], 20)
                 advice = ADVICE.replace("NAME", "episode")
                 raise McdistError(f"{rows.origin} has no column episode; it has: {has}. {advice}")
             self.origins.setdefault(rows.origin, len(self.origins))
             # Saved episodes hold any state as text, so its type is read from how it is spelt.
-            yield replace(rows, has_types=False) if self.is_saved else rows
+            yield replace(rows, has_types=False) if self.reading.is_saved else rows
 
     def batches(self) -> Iterator[dict[str, Any]]:
         for rows in self.rows():
             batch = self._parse(rows)
             self._grow(rows.origin, len(rows))
-            if self.summing:
-                _take_ratio(batch)
+            if self.reading.summing:
+                cells.take_ratio(batch)
             else:
                 chances, state = batch.get("behavior"), batch.get("state", np.int32(0))
                 self.counting.add(Counts.of(self.shape, state, batch["action"], None, chances, chances), self.shape)
@@ -228,39 +162,39 @@ class Parser:
         }
         if "episode" in rows:
             batch["episode"] = rows.ids("episode")
-        if "time" in rows and (self.columns.get("time") or "time" in self.unnamed.used):
+        if "time" in rows and (self.reading.columns.get("time") or "time" in self.unnamed.used):
             batch["time"] = times(rows, "time")
         if "step" in rows:
-            batch["step"] = _steps(rows)
-        if self.summing and not self.space:
-            for name in rows.columns.keys() & self.state_names:
+            batch["step"] = cells.steps(rows)
+        if self.reading.summing and not self.reading.space:
+            for name in rows.columns.keys() & self.reading.state_names:
                 rows.coded_labels(name)  # which checks them
-        elif self.state_names[0] in rows:
-            batch["state"] = self._states(rows, self.state_names)
-        if self.needs_behavior:
-            batch["behavior"] = _behavior(rows)
+        elif self.reading.state_names[0] in rows:
+            batch["state"] = self._states(rows, self.reading.state_names)
+        if self.reading.needs_behavior:
+            batch["behavior"] = cells.behavior_of(rows)
         if "target_prob" in rows:
-            stated = _chances(rows, "target_prob")
-            batch |= {"stated": stated} if self.needs_stated else {}
+            stated = cells.chances_in(rows, "target_prob")
+            batch |= {"stated": stated} if self.reading.needs_stated else {}
         if "terminated" in rows or "truncated" in rows:
             batch["last"], batch["cut"] = self._ends(rows)
-        return batch | {FURTHER + name: self._further(rows, name) for name in self.further}
+        return batch | {FURTHER + name: self._further(rows, name) for name in self.reading.further}
 
     def _actions(self, rows: Rows, name: str) -> np.ndarray:
-        if self.space is None:
+        if self.reading.space is None:
             return self.interners["action"].encode_columns(rows, [name])
         alone = replace(rows, columns={"action": rows.columns[name]}, headers={"action": rows.headers[name]})
-        return locate_actions(alone, self.space.actions)
+        return locate_actions(alone, self.reading.space.actions)
 
     def _further(self, rows: Rows, name: str) -> np.ndarray:
-        headers, kind = self.further[name]
+        headers, kind = self.reading.further[name]
         names = [FURTHER + header for header in headers]
         if kind == "numbers":
             return rows.numbers(names[0])
         if kind == "matrix":
             return np.hstack([rows.matrix(name) for name in names])
         if kind == "probabilities":
-            return np.column_stack([_chances(rows, name) for name in names])
+            return np.column_stack([cells.chances_in(rows, name) for name in names])
         if kind == "labels":
             return self.interners[FURTHER + name].encode_columns(rows, names)
         if kind == "action":
@@ -271,11 +205,11 @@ class Parser:
         return states
 
     def _states(self, rows: Rows, names: list[str]) -> np.ndarray:
-        if len(names) != len(self.state_columns):
-            raise rows.error(0, names[0], f"a state has the columns {listing(self.state_columns)}. Name one for each.")
-        if self.space is None:
+        if len(names) != len(columns := self.reading.state_columns):
+            raise rows.error(0, names[0], f"a state has the columns {listing(columns)}. Name one for each.")
+        if self.reading.space is None:
             return self.interners["state"].encode_columns(rows, names)
-        states = self.space.states
+        states = self.reading.space.states
         numbers = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True)))
         rows.refuse(numbers < 0, names[0], f"unknown state. {states.describe('state')}")
         return numbers
@@ -308,71 +242,7 @@ class Parser:
         return McdistError(f"{self.file_of(place)}, row {place % (1 << FILE_SHIFT)}, column {header}: {why}{advice}")
 
 
-def state_columns(columns: Mapping[str, Any]) -> list[str]:
-    """What a policy file calls the parts of the state."""
-    given = columns.get("state")
-    return list(map(str, given)) if isinstance(given, list | tuple) and given else ["state"]
-
-
 def _ending_with_their_lists(rows: Rows) -> Rows:
     ends = pa.array(np.append(np.diff(rows.row_numbers()) > 0, True))
     headers = rows.headers | {"terminated": rows.headers["reward"]}
     return replace(rows, columns=rows.columns | {"terminated": ends}, headers=headers)
-
-
-def _steps(rows: Rows) -> np.ndarray:
-    given = rows.columns["step"]
-    if given.type == pa.int64() and not given.null_count and all_within(as_numpy(given), 0, 1 << 53):
-        return as_numpy(given)
-    step = rows.numbers("step", 2.0**53)
-    rows.refuse((step != np.floor(step)) | (step < 0), "step", "{} is not a step number.")
-    return step.astype(np.int64)
-
-
-@kernel
-def _divide(stated: np.ndarray, behavior: np.ndarray, ratio: np.ndarray) -> int:
-    """Returns how many rows were certain under the behavior alone."""
-    certain = 0
-    for i in range(len(ratio)):
-        ratio[i] = stated[i] / behavior[i]
-        certain += (behavior[i] >= 1) & (stated[i] < 1 - TOLERANCE)
-    return certain
-
-
-def _take_ratio(batch: dict[str, Any]) -> None:
-    """Leave only what sums by episode need. A row with the probability 1 may prove a gap, which takes its labels."""
-    behavior, stated = batch.pop("behavior"), batch.pop("stated", None)
-    del batch["action"]
-    batch.pop("state", None)
-    if stated is not None:
-        batch["ratio"] = empty(len(stated))
-        if _divide(stated, behavior, batch["ratio"]):
-            raise NeedsRows
-
-
-def _chances(rows: Rows, name: str) -> np.ndarray:
-    chances = rows.floats(name)
-    if not all_within(chances, 0.0, 1.0):
-        rows.refuse((rows.numbers(name) < 0) | (chances > 1), name, "{} is not between 0 and 1.")
-    return chances
-
-
-def _behavior(rows: Rows) -> np.ndarray:
-    if "behavior_prob" in rows:
-        name, chances = "behavior_prob", rows.floats("behavior_prob")
-        why = "{} is not a probability in (0, 1]."
-    elif "behavior_logp" in rows:
-        name, chances = "behavior_logp", np.exp(np.minimum(rows.numbers("behavior_logp"), 1))
-        why = "{} is not the logarithm of a probability in (0, 1]."
-    else:
-        raise McdistError(
-            f"{rows.origin} has no column behavior_prob. Name it with columns.behavior_prob=... "
-            "or columns.behavior_logp=..., or fit it with behavior=estimate."
-        )
-    if not all_within(chances, MIN_PROBABILITY, 1.0):
-        rows.numbers(name)  # which refuses what is not finite
-        if name == "behavior_prob" and chances.min() < 0 and chances.max() <= 0:
-            why += f" If these are logarithms, set columns.behavior_logp={rows.headers[name]}."
-        rows.refuse((chances <= 0) | (chances > 1), name, why)
-        rows.refuse(chances < MIN_PROBABILITY, name, f"{{}} is below the limit of {MIN_PROBABILITY:g}.")
-    return chances

@@ -43,7 +43,7 @@ def with_keys(parser: Parser, part: Any, as_text: bool) -> Generator[Chunk, None
 
 def _needs_no_sorting(reader: Parser) -> bool:
     """Whether sums can make all the checks. They cannot name a wrong row, which reading the log whole is for."""
-    if not reader.summing or reader.is_whole or reader.unnamed.watched:
+    if not reader.reading.summing or reader.is_whole or reader.unnamed.watched:
         return False
     shows_order = len(reader.origins) > 1 or reader.headers.keys() & {"time", "terminated", "truncated"}
     return "step" in reader.headers or not shows_order

@@ -16,14 +16,14 @@ from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
 from mcdist.io.tables.arrays import open_minari
-from mcdist.io.tables.read import columns_of, is_table, named, peek
+from mcdist.io.tables.read import is_table, named, peek
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
 from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
 from mcdist.policies.features import FittedBehavior, OnFeatures
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
-from mcdist.problems.log.parse import Parser, state_columns
+from mcdist.problems.log.reading import Reading
 from mcdist.problems.log.source import LogSource, by_pair, head, shares
 from mcdist.problems.log.staged import StagedLog
 from mcdist.problems.source import Needs
@@ -46,6 +46,27 @@ def named_columns(settings: Settings) -> dict[str, Column]:
         "features": Column(tuple(settings.policies.features or ()), "matrix"),
     }
     return {name: column for name, column in columns.items() if column.headers}
+
+
+def _order_matters(settings: Settings) -> bool:
+    """A product and a sum need no order."""
+    estimates = settings.estimates
+    are_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
+    is_start_value = settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
+    return settings.problem.gamma < 1 or not (are_plain and is_start_value)
+
+
+def _saved_files(folder: Location, manifest: dict[str, Any]) -> list[Location]:
+    for entry in manifest["shards"]:
+        verified(folder, entry)
+    return [folder / entry["file"] for entry in manifest["shards"]]
+
+
+def _rereadable(data: Any, place: str | None) -> Any:
+    """A stream can be read only once, and a log may need several passes."""
+    if place:
+        return open_minari(Location.of(place)) or place
+    return data.read_all() if hasattr(data, "read_next_batch") else data
 
 
 class _Counted(Policy):
@@ -74,35 +95,29 @@ class LogProblem(StoredProblem):
         place = find_place(data)
         manifest, origin = (place and open_saved(Location.of(place))) or (None, Origin())
         super().__init__(origin, manifest, settings)
-        self.data, self.is_saved = place or data, manifest is not None
-        self.estimated = wants_estimate(settings)
-        self.behavior: Policy = _Counted(self) if self.estimated else ColumnPolicy("behavior")
-        self.modelled = settings.policies.behavior_estimated
-        if self.estimated and settings.policies.features:
-            self.behavior, self.modelled = FittedBehavior(settings.policies.behavior), True
-        estimates = settings.estimates
-        is_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
-        is_plain &= settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
-        self.order_matters = self.settings.gamma < 1 or not is_plain  # a product and a sum need no order
+        is_estimated, policies, estimates = wants_estimate(settings), settings.policies, settings.estimates
+        self.behavior: Policy = _Counted(self) if is_estimated else ColumnPolicy("behavior")
+        self.modelled = policies.behavior_estimated
+        if is_estimated and policies.features:
+            self.behavior, self.modelled = FittedBehavior(policies.behavior), True
         self._fits_tables = any(name in estimates.estimators for name in ("doubly_robust", "model_based"))
-        self._reads_stated = True
-        self._summing, self._is_recorded = False, bool(settings.output.out)
-        self._log: StagedLog | None = None
-        self._further = named_columns(settings)
-        self._reads_probabilities = not self.estimated
-        self._reads_states = self.estimated or settings.task == "control" or settings.estimates.by_visit
-        if hasattr(data, "read_next_batch"):
-            self.data = data.read_all()  # a stream can be read only once, and a log may need two passes
-        if place and not manifest:
-            self.data = open_minari(Location.of(place)) or place
         if manifest:
             settings.refuse(["states_of"], "describes a log. Saved episodes know their own env.")
-            folder = Location.of(self.data)
-            for entry in manifest["shards"]:
-                verified(folder, entry)
-            self.data = [folder / entry["file"] for entry in manifest["shards"]]
+            self.data = _saved_files(Location.of(place or data), manifest)
         else:
+            self.data = _rereadable(data, place)
             self.origin.space = self._env_space()
+        self.reading = Reading(
+            self.settings.columns,
+            self.space,
+            named_columns(settings),
+            needs_behavior=not is_estimated,
+            needs_states=is_estimated or settings.task == "control" or estimates.by_visit,
+            order_matters=_order_matters(settings),
+            digesting=bool(settings.output.out),
+            is_saved=manifest is not None,
+        )
+        self._log: StagedLog | None = None
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
@@ -115,7 +130,7 @@ class LogProblem(StoredProblem):
             if space is None:
                 raise McdistError("The env beside the data must be one with a list of states. Leave it out.")
             return space
-        found = columns_of(self.data, named("state", "action", "reward", "sum", "dealer", "usable_ace", "natural"))
+        found = peek(self.data, named("state", "action", "reward", "sum", "dealer", "usable_ace", "natural"))[0]
         if "state" in self.settings.columns or "state" in found or not found >= {"sum", "dealer", "usable_ace"}:
             return None
         return envs.blackjack("win" if "natural" in found else "ignore").space
@@ -123,13 +138,11 @@ class LogProblem(StoredProblem):
     @property
     def states(self) -> Labels | None:
         """Without an env, only their columns are known beforehand."""
-        return super().states or Labels(
-            {name: pa.array([], pa.string()) for name in state_columns(self.settings.columns)}
-        )
+        return super().states or Labels({name: pa.array([], pa.string()) for name in self.reading.state_columns})
 
     @functools.cached_property
     def _found(self) -> tuple[set[str], list[str]]:
-        wanted = Parser(self.data, self.settings.columns, False).wanted()
+        wanted = Reading(self.settings.columns).wanted()
         return peek(self.data, {**wanted.required, **wanted.optional}, wanted.aliases)
 
     def _has(self, *columns: str) -> bool:
@@ -143,11 +156,11 @@ class LogProblem(StoredProblem):
         columns = dict(needs.columns)
         if needs.next_states and (header := self.settings.columns.get("next_state")):
             columns["next_state"] = Column((header,) if isinstance(header, str) else tuple(header), "state")
-        if not columns.items() <= self._further.items():
-            self._further, self._log = self._further | columns, None
-        self._reads_states |= needs.states
+        if not columns.items() <= self.reading.further.items():
+            self.reading.further, self._log = {**self.reading.further, **columns}, None
+        self.reading.needs_states |= needs.states
         if not (needs.probabilities or self._has("behavior_prob", "behavior_logp")):
-            self._reads_probabilities = False
+            self.reading.needs_behavior = False
 
     def head(self, most_rows: int) -> LogRows:
         """The first episodes, to fit models on."""
@@ -156,11 +169,7 @@ class LogProblem(StoredProblem):
     def staged(self, more_actions: Sequence[str] = ()) -> StagedLog:
         """The log is read once, when first needed. By then any policy that names further actions is known."""
         if self._log is None:
-            parser = Parser(
-                self.data, self.settings.columns, self._reads_probabilities, self.space, self.order_matters,
-                self._further, self._reads_states, self.is_saved, self._summing, self._is_recorded, self._reads_stated,
-            )  # fmt: skip
-            self._log = StagedLog(parser, more_actions, self.crew)
+            self._log = StagedLog(self.data, self.reading, more_actions, self.crew)
         return self._log
 
     @property
@@ -179,26 +188,8 @@ class LogProblem(StoredProblem):
         return np.asarray(by_pair(log := self.staged(), log.counts.rows)[:])
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
-        parts, headers = list(policies.parts()), self.headers()
-        self.require(needs)
-        for part in parts:
-            self.require(Needs(states=part.sees != Sees.NOTHING, columns=part.log_columns(headers)))
-        needs_rows = self.order_matters or self._reads_states or self._further or needs.return_range
-        self._reads_stated = STATED in parts
-        self._summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
-        log = self.staged([action for part in parts for action in part.listed("action")])
-        if any(part not in (self.behavior, STATED) for part in parts):
-            evidence.refuse_continuous(log)
-        by_state = needs.values != "start" or any(part.sees != Sees.NOTHING for part in parts)
-        self._refuse_look_alikes(by_state, parts)
-        if not log.has_states and (needs.values != "start" or any(self._needs_states(part) for part in parts)):
-            if "features" not in self._further and any(part.sees == Sees.OBSERVATION for part in parts):
-                raise McdistError(
-                    "A fitted model or a batched function needs its columns: list them with features=[...]. "
-                    f"A function of the state {NEEDS_STATES}"
-                )
-            hint = " A function of features must be marked with mcdist.batched." if "features" in self._further else ""
-            raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}{hint}")
+        log = self._staged_for(policies, needs)
+        self._check_policies(log, list(policies.parts()), needs)
         behavior = self.behavior.on_rows(log.space)
         targets = policies.for_source(lambda target: None if target is self.behavior else target.on_rows(log.space))
         source = LogSource(log, behavior, targets, self._is_counted)
@@ -207,19 +198,43 @@ class LogProblem(StoredProblem):
         if needs.values == "actions" and is_sparse and not (self.process or self._fits_tables):
             source.cell_pairs = source.logged
         source.refuses_never_taken = needs.probabilities and not source.is_taken.all()
-        if self._reads_probabilities and needs.probabilities and not self.modelled:
+        if self.reading.needs_behavior and needs.probabilities and not self.modelled:
             source.proven_gaps = evidence.proven_gaps(log, source.judged, needs.cover_everywhere)
-        exact = {
-            name: self._exact(target or behavior, needs)
-            for name, target in zip(policies.targets, targets, strict=False)
-        }
+        on_rows = {name: target or behavior for name, target in zip(policies.targets, targets, strict=False)}
+        exact = {name: self._exact(target, needs) for name, target in on_rows.items()}
         doubts, notes = self._doubts(source, needs), [*self._notes(), *self._policy_notes(policies)]
         if doubts.rounding:
             notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
         sampling = Sampling(source, exact, self.origin, self.horizon, doubts=doubts, notes=notes)
-        sampling.further_columns = frozenset(self._further)
-        sampling.row_policies = tuple(target or behavior for target in targets[: len(exact)])
+        sampling.further_columns, sampling.row_policies = frozenset(self.reading.further), tuple(on_rows.values())
         return sampling
+
+    def _staged_for(self, policies: Policies, needs: Needs) -> StagedLog:
+        parts, reading = list(policies.parts()), self.reading
+        self.require(needs)
+        for part in parts:
+            self.require(Needs(states=part.sees != Sees.NOTHING, columns=part.log_columns(self.headers())))
+        needs_rows = reading.order_matters or reading.needs_states or reading.further or needs.return_range
+        reading.needs_stated = STATED in parts
+        reading.summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
+        return self.staged([action for part in parts for action in part.listed("action")])
+
+    def _check_policies(self, log: StagedLog, parts: list[Policy], needs: Needs) -> None:
+        if any(part not in (self.behavior, STATED) for part in parts):
+            evidence.refuse_continuous(log)
+        has_table, has_features = needs.values != "start", "features" in self.reading.further
+        self._refuse_look_alikes(has_table or any(part.sees != Sees.NOTHING for part in parts), parts)
+        if log.has_states:
+            return
+        observes = any(part.sees == Sees.OBSERVATION for part in parts)
+        if observes and not has_features:
+            raise McdistError(
+                "A fitted model or a batched function needs its columns: list them with features=[...]. "
+                f"A function of the state {NEEDS_STATES}"
+            )
+        if has_table or observes or any(part.listed(self.reading.state_columns[0]) for part in parts):
+            hint = " A function of features must be marked with mcdist.batched." if has_features else ""
+            raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}{hint}")
 
     def learning(self, off_policy: bool) -> Sampling:
         log = self.staged()
@@ -238,7 +253,7 @@ class LogProblem(StoredProblem):
     @property
     def _is_counted(self) -> bool:
         """Whether the behavior is known only from the log's counts."""
-        return not (self.modelled or self._reads_probabilities)
+        return not (self.modelled or self.reading.needs_behavior)
 
     def _doubts(self, source: LogSource, needs: Needs) -> Doubts:
         log = self.staged()
@@ -246,9 +261,6 @@ class LogProblem(StoredProblem):
         unsupported = [judged and judged.never_logged for judged in source.judged]
         rounding = evidence.rounding(log, source.targets) if needs.return_range and not estimated else None
         return Doubts(estimated, unsupported, rounding, self.modelled)
-
-    def _needs_states(self, policy: Policy) -> bool:
-        return policy.sees == Sees.OBSERVATION or bool(policy.listed(state_columns(self.settings.columns)[0]))
 
     def _refuse_lacking_states(self, source: LogSource) -> None:
         log = self.staged()
@@ -265,7 +277,7 @@ class LogProblem(StoredProblem):
         """Mild and mild may be one state or two. Only a policy that lists both says which."""
         space = self.staged().space
         parts = space.actions.columns | (space.states.columns if by_state else {})
-        for column, labels in () if self.space or self.is_saved else parts.items():
+        for column, labels in () if self.space or self.reading.is_saved else parts.items():
             listed = pa.array([text for policy in policies for text in policy.listed(column)], pa.string())
             if pa.types.is_string(labels.type) and (pair := look_alikes(labels, listed)):
                 raise McdistError(
@@ -278,7 +290,7 @@ class LogProblem(StoredProblem):
         notes = list(log.parser.notes)
         if self.modelled:
             notes.append("The behavior's probabilities are fitted, which may hide confounding: nothing is guaranteed.")
-        elif self.estimated:
+        elif isinstance(self.behavior, _Counted):
             by = "state" if log.has_states else "action alone, as the log has no states"
             notes.append(f"The behavior is estimated from counts by {by}, so no interval is guaranteed.")
         if not {"terminated", "truncated"} & log.parser.headers.keys():

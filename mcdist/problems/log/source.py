@@ -16,8 +16,9 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import RowPolicy, Sliced
 from mcdist.problems.log.chunks import Chunk, gathered, joined
 from mcdist.problems.log.evidence import judge
-from mcdist.problems.log.parse import FURTHER
-from mcdist.problems.log.staged import BLOCK_ROWS, StagedLog
+from mcdist.problems.log.reading import FURTHER
+from mcdist.problems.log.staged import StagedLog
+from mcdist.problems.log.stretch import BLOCK_ROWS
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.source import Shard, Snapshot, Source
 
@@ -88,11 +89,11 @@ class LogSource(Source):
         self.logged = (log.counts.state * len(log.space.actions) + log.counts.action).view(np.uint32)
         self.chances = [judged and judged.chances for judged in self.judged]
         self.usual = log.counts.least
-        if not log.parser.needs_behavior:
+        if not log.parser.reading.needs_behavior:
             self.usual = shares(log) if behavior.table is None else judge(log, behavior.table, True).chances
         self.usual_table = by_pair(log, self.usual)
         # Where all depends on the pair alone, a ratio is one look-up.
-        varies = (log.counts.least < log.counts.greatest).any() or behavior.computed or log.parser.summing
+        varies = (log.counts.least < log.counts.greatest).any() or behavior.computed or log.parser.reading.summing
         self.is_by_pair = not (varies or isinstance(self.usual_table, Sliced) or any(x and x.by_row for x in targets))
         self._policies = PairPolicies(self.usual_table, [x.table if x else None for x in self.targets])
 

@@ -4,81 +4,29 @@ import bisect
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import Interner, Labels
 from mcdist.core.model import Space, check_size, fingerprint
 from mcdist.errors import McdistError
+from mcdist.io.locations import Unreachable
 from mcdist.io.tables.parts import split
-from mcdist.io.tables.read import Unreachable
 from mcdist.problems.log import passes, shuffle
-from mcdist.problems.log.chunks import Chunk, Stored, joined
+from mcdist.problems.log.cells import NeedsRows
+from mcdist.problems.log.checks import Unordered
+from mcdist.problems.log.chunks import Stored
 from mcdist.problems.log.counts import Counts
 from mcdist.problems.log.crew import Crew
-from mcdist.problems.log.order import Grouping, Unordered
-from mcdist.problems.log.parse import NeedsRows, Parser
+from mcdist.problems.log.order import Grouping
+from mcdist.problems.log.parse import Parser
+from mcdist.problems.log.reading import Reading
+from mcdist.problems.log.stretch import Piece, Stretch
 
 SHARD_ROWS = 1 << 19, 1 << 22  # a shard stops with a part once it has the first, and anywhere once it has the second
-BLOCK_ROWS = 1 << 17  # about so many are estimated from at once
-
-
-class Piece(NamedTuple):
-    """Chunks of rows. Their `starts` are the rows that open an episode."""
-
-    chunks: Stored
-    opens: bool  # whether its first row does, though its worker could not know
-    numbering: passes.Numbering
-
-
-class Stretch(NamedTuple):
-    """Some episodes of a log, which a worker can fetch."""
-
-    pieces: list[Piece]
-    skipped: int  # episodes that start in the pieces before these
-    episodes: int
-
-    def chunks(self) -> Iterator[Chunk]:
-        """Of whole episodes: the columns by row, and `lengths` and `cut` by episode."""
-        skipped, wanted, held = self.skipped, self.episodes, list[Chunk]()
-        for rows, ends, numbering in self._stored():
-            if skipped >= len(ends) and not held:
-                skipped -= len(ends)
-                continue
-            begin, ends = (0, ends[:wanted]) if held else (ends[skipped], ends[skipped + 1 :][:wanted])
-            before = sum(len(part["reward"]) for part in held) - begin
-            if len(ends):
-                yield _whole([*held, _rows(rows, begin, ends[-1], numbering)], before + ends)
-                begin, held, wanted = ends[-1], [], wanted - len(ends)
-            elif before > MAX_BLOCK_STEPS:
-                raise McdistError(f"An episode of the log is past the limit of {MAX_BLOCK_STEPS:,} steps.")
-            if not wanted:
-                return
-            held.append(_rows(rows, begin, None, numbering))
-        yield _whole(held, np.array([sum(len(part["reward"]) for part in held)]))
-
-    def _stored(self) -> Iterator[tuple[Chunk, np.ndarray, passes.Numbering]]:
-        for chunks, opens, numbering in self.pieces:
-            for number, chunk in enumerate(chunks()):
-                starts = np.append(0, chunk["starts"]) if opens and not number else chunk["starts"]
-                for first in range(0, len(chunk["reward"]), BLOCK_ROWS):
-                    rows = {name: chunk[name][first : first + BLOCK_ROWS] for name in chunk if name != "starts"}
-                    own = slice(*starts.searchsorted([first, first + BLOCK_ROWS]))
-                    yield rows, starts[own] - first, numbering
-
-
-def _rows(chunk: Chunk, begin: int, stop: int | None, numbering: passes.Numbering) -> Chunk:
-    return passes.renumbered({name: values[begin:stop] for name, values in chunk.items()}, numbering)
-
-
-def _whole(parts: list[Chunk], ends: np.ndarray) -> Chunk:
-    rows = joined(parts)
-    cut = rows["cut"][ends - 1] if "cut" in rows else np.zeros(len(ends), bool)
-    return rows | {"lengths": np.diff(ends, prepend=0).astype(np.int32), "cut": cut}
 
 
 def _actions(texts: list[str], logged: np.ndarray) -> tuple[Labels, np.ndarray]:
@@ -96,12 +44,12 @@ def _actions(texts: list[str], logged: np.ndarray) -> tuple[Labels, np.ndarray]:
 class StagedLog:
     """`space` has the states and actions seen, and any `more_actions` that a policy names."""
 
-    def __init__(self, parser: Parser, more_actions: Sequence[str], crew: Crew | None = None) -> None:
-        self.more_actions, self._whole = more_actions, parser
+    def __init__(self, data: Any, reading: Reading, more_actions: Sequence[str] = (), crew: Crew | None = None) -> None:
+        self.data, self.more_actions = data, more_actions
         try:
-            self._stage_parts(parser, crew or Crew())
+            self._stage_parts(Parser(data, replace(reading)), crew or Crew())
         except NeedsRows:
-            self._stage_parts(replace(parser, summing=False), crew or Crew())
+            self._stage_parts(Parser(data, replace(reading, summing=False)), crew or Crew())
 
     def _stage_parts(self, parser: Parser, crew: Crew) -> None:
         """Whatever is wrong in the parts, or between them, the whole log read in one go names or settles."""
@@ -186,7 +134,7 @@ class StagedLog:
 
     def _label(self, numberings: list[passes.Numbering]) -> None:
         """Put the labels in order, and the parts' numberings in step with that."""
-        parser, own = self.parser, self.parser.space
+        parser, own = self.parser, self.parser.reading.space
         if not parser.rows_read:
             raise McdistError("The log has no rows.")
         parser.spelling.settle_doubts()
@@ -203,7 +151,7 @@ class StagedLog:
         check_size(len(states), len(actions))
         self.has_states = bool(own or parser.interners["state"].numbers)
         self.column_labels = {}
-        for name, column in parser.further.items():
+        for name, column in parser.reading.further.items():
             if column.kind == "labels":
                 self.column_labels[name], final[f"+{name}"] = parser.interners[f"+{name}"].finish(name)
         final = {name: np.append(numbers, -1).astype(np.int32) for name, numbers in final.items()}
@@ -230,16 +178,13 @@ class StagedLog:
             pieces.pop()
         return Stretch(pieces, first - self._firsts[begin], stop - first)
 
-    def pieces(self, first: int, stop: int) -> list[Chunk]:
-        return list(self.stretch(first, stop).chunks())
-
     def digest(self) -> str:
         return fingerprint(self.space.identity(), self._digests)
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""
-        states, names = self.space.states, self.parser.state_names
-        for rows in replace(self._whole).rows() if self.has_states else ():
+        states, names = self.space.states, self.parser.reading.state_names
+        for rows in Parser(self.data, self.parser.reading).rows() if self.has_states else ():
             found = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True))) == state
             if found.any():
                 return rows.error(int(found.argmax()), names[0], why)

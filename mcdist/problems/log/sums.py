@@ -13,9 +13,9 @@ import numpy as np
 from mcdist.errors import McdistError
 from mcdist.io.tables.memory import empty
 from mcdist.kernels.jit import inline, kernel
+from mcdist.problems.log.cells import NeedsRows
 from mcdist.problems.log.chunks import Chunk, copied, gathered
 from mcdist.problems.log.keys import numbered, ranked, widened
-from mcdist.problems.log.parse import NeedsRows
 
 COUNT_BITS = 26  # more than the longest episode needs
 ADDED_ROWS = 1 << 20  # of a part, that are added up before they are dealt

@@ -9,9 +9,9 @@ from typing import Any
 
 from mcdist.errors import McdistError
 from mcdist.io.tables.folders import TableFile
+from mcdist.problems.log.cells import NeedsRows
 from mcdist.problems.log.chunks import Chunk, Stored, joined, size_of
 from mcdist.problems.log.crew import Crew, Recipe, follow
-from mcdist.problems.log.parse import NeedsRows
 from mcdist.run.ray.actors import ATTEMPTS
 from mcdist.run.ray.cluster import connect
 

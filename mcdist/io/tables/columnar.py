@@ -1,0 +1,85 @@
+"""Tables whose columns have types: Parquet, Arrow, arrays and data frames."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.errors import McdistError
+from mcdist.io.locations import Location, unreadable
+from mcdist.io.tables.arrays import from_arrays
+from mcdist.io.tables.folders import TableFile
+from mcdist.io.tables.rows import Rows
+from mcdist.io.tables.text import plain
+from mcdist.io.tables.wanted import Wanted
+
+BATCH_ROWS = 1 << 19  # so many that threads seldom meet in Python
+BATCH_COLUMNS, LIST_COLUMNS = 8, 16  # a table with more has fewer rows to a batch; a list counts as so many
+
+
+def _find(origin: str, schema: Any, wanted: Wanted) -> dict[str, str]:
+    dates = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
+    return {ours: schema.names[place] for ours, place in wanted.find(origin, schema.names, dates).items()}
+
+
+def _batch_rows(schema: Any, headers: dict[str, str]) -> int:
+    columns = sum(LIST_COLUMNS if pa.types.is_nested(x.type) else 1 for x in schema if x.name in headers.values())
+    return max(BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS), 1)
+
+
+def typed_rows(origin: str, schema: Any, batches: Any, wanted: Wanted) -> Iterator[Rows]:
+    headers, done = _find(origin, schema, wanted), 0
+    size = _batch_rows(schema, headers)
+    for whole in batches:
+        for begin in range(0, len(whole), size):
+            batch = whole.slice(begin, size)
+            columns = {ours: plain(batch[name]) for ours, name in headers.items()}
+            yield Rows(origin, columns, headers, range(done + 1, done + len(batch) + 1))
+            done += len(batch)
+
+
+@functools.lru_cache(maxsize=4)
+def footer(file: Location, stamp: object) -> Any:
+    """It grows with the file, so it is not read again for each part."""
+    import pyarrow.parquet as pq
+
+    return pq.read_metadata(file.open())
+
+
+def parquet_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
+    import pyarrow.parquet as pq
+
+    file = part.location
+    metadata = footer(part.location, part.stamp) if part.span else None
+    reader = pq.ParquetFile(
+        file.open(), metadata=metadata, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 22
+    )
+    headers = _find(str(file), schema := reader.schema_arrow, wanted)
+    columns = sorted(set(headers.values()))
+    batches = reader.iter_batches(_batch_rows(schema, headers), part.span, columns, use_threads=False)
+    yield from typed_rows(str(file), schema, batches, wanted)
+
+
+def arrow_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
+    file = part.location
+    source = file.open()
+    if source.read_at(6, 0) == b"ARROW1":
+        reader = pa.ipc.open_file(source)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        source.seek(0)
+        reader = batches = pa.ipc.open_stream(source)
+    yield from typed_rows(str(file), reader.schema, batches, wanted)
+
+
+def npz_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
+    file = part.location
+    try:
+        table = from_arrays(np.lib.npyio.NpzFile(file.open(), allow_pickle=False), str(file), wanted)
+    except McdistError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise unreadable(file, error) from None
+    yield from typed_rows(str(file), table.schema, table.to_batches(), wanted)

@@ -1,0 +1,161 @@
+"""Checks each row of a log against the one before it."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from mcdist.errors import McdistError
+from mcdist.kernels.jit import kernel
+from mcdist.problems.log.parse import FILE_SHIFT, Parser
+
+_PART = r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$"  # the name of a file that is part of a whole
+Batch = dict[str, Any]
+
+
+class Unordered(McdistError):
+    """The rows must be sorted."""
+
+
+def _before(name: str, batch: Batch, previous: Batch | None) -> np.ndarray:
+    """The column's value in the row before each. For the log's first row, which opens an episode, it is its own."""
+    values = batch[name]
+    return np.concatenate([previous[name][-1:] if previous else values[:1], values[:-1]])
+
+
+@kernel
+def _steps_follow(step: np.ndarray, opens: np.ndarray, first_step: int, before: int) -> bool:
+    wrong = step[0] ^ (first_step if opens[0] else before + 1)
+    for i in range(np.uint64(len(step) - 1)):
+        wrong |= step[i + 1] ^ (first_step if opens[i + 1] else step[i] + 1)
+    return bool(wrong == 0)
+
+
+class Checks:
+    """A fault in rows that are not sorted yet may only be their order."""
+
+    def __init__(self, parser: Parser, is_sorted: bool) -> None:
+        self.parser, self.is_sorted = parser, is_sorted
+        self.first_step: int | None = None
+        self.episodes = 0
+        self.has_ends = False  # whether any row is flagged as an end
+        self.reused_id: McdistError | None = None  # unless end flags show that episodes go on across files
+
+    def see(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
+        self.episodes += int(np.count_nonzero(opens))
+        if "step" in batch:
+            self._steps(batch, previous, opens)
+        elif "time" in batch:
+            time, before = batch["time"], _before("time", batch, previous)
+            back = "goes back in time here. Sort the rows oldest first, or add a column episode."
+            self._refuse((time < before) & ~opens, batch, "time", back)
+            tied = "has two rows with this value, so their order is unknown."
+            self._refuse((time == before) & ~opens, batch, "time", tied)
+        elif self.parser.by_flags:
+            if previous and not opens[0] and previous["place"][-1] >> FILE_SHIFT != batch["place"][0] >> FILE_SHIFT:
+                self._refuse_unflagged_file(previous["place"][-1])
+        elif self.is_sorted and len(self.parser.origins) > 1:
+            self.reused_id = self.reused_id or self._find_reused_id(batch, previous, opens)
+        if "last" in batch:
+            self.has_ends = self.has_ends or batch["last"].any()
+            column = "terminated" if "terminated" in self.parser.headers else "truncated"
+            self._refuse(_before("last", batch, previous) & ~opens, batch, column, "goes on after a row that ended it.")
+        for name in self.parser.unnamed.watched:
+            self._watch(name, batch, previous, opens)
+
+    def join(self, later: "Checks") -> None:
+        if len({self.first_step, later.first_step} - {None}) > 1:
+            raise McdistError("") if self.is_sorted else Unordered("")
+        self.first_step = later.first_step if self.first_step is None else self.first_step
+        self.episodes, self.has_ends = self.episodes + later.episodes, self.has_ends or later.has_ends
+        self.reused_id = self.reused_id or later.reused_id
+
+    def finish(self, final: Batch) -> None:
+        if self.reused_id and not self.has_ends:
+            raise self.reused_id
+        if "step" not in final and "time" not in final and not self.has_ends and self.episodes == 1:
+            self._refuse_one_id(final)
+        for name, role in self.parser.unnamed.watched.items():
+            if role == "terminated":
+                self._refuse_unended(name, final, np.array([len(final["reward"]) - 1]))
+
+    def _error(self, batch: Batch, index: int, column: str, fault: str) -> Exception:
+        if self.parser.by_flags:
+            return self.parser.error(int(batch["place"][index]), column, f"the episode {fault}")
+        if not self.is_sorted:
+            return Unordered("")
+        if not self.parser.is_whole:
+            return McdistError("")  # the whole log will say where
+        if len(self.parser.origins) > 1 and column in self.parser.headers:
+            fault += " If each file numbers its own episodes, give them ids that differ."
+        return self.parser.error(int(batch["place"][index]), column, f"episode {batch['episode'][index]} {fault}")
+
+    def _refuse(self, wrong: np.ndarray, batch: Batch, column: str, fault: str) -> None:
+        if wrong.any():
+            raise self._error(batch, int(wrong.argmax()), column, fault)
+
+    def _steps(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
+        step = batch["step"]
+        if self.first_step is None and opens.any():
+            self.first_step = min(int(step[opens.argmax()]), 1)
+        if _steps_follow(step, opens, self.first_step or 0, int(previous["step"][0]) if previous else 0):
+            return
+        expected = np.where(opens, self.first_step or 0, _before("step", batch, previous) + 1)
+        if (wrong := step != expected).any():
+            i = int(wrong.argmax())
+            if opens[i]:
+                fault = f"starts at step {step[i]}, not {self.first_step}."
+            elif step[i] < expected[i]:
+                fault = f"repeats step {step[i]}."
+            else:
+                fault = f"skips from step {expected[i] - 1} to {step[i]}."
+            raise self._error(batch, i, "step", fault)
+
+    def _watch(self, name: str, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
+        unnamed = self.parser.unnamed
+        role, advice, before = unnamed.watched[name], unnamed.objection(name), _before(name, batch, previous)
+        if role == "time":
+            self._refuse((batch[name] < before) & ~opens, batch, name, f"goes back here. {advice}")
+        elif role == "truncated":
+            self._refuse(batch[name] == 1, batch, name, f"is flagged here. {advice}")
+        else:
+            self._refuse((before == 1) & ~opens, batch, name, f"goes on after a flagged row. {advice}")
+            if previous and opens[0]:
+                self._refuse_unended(name, previous, np.array([len(previous["reward"]) - 1]))
+            self._refuse_unended(name, batch, np.flatnonzero(opens[1:]))
+
+    def _refuse_unended(self, name: str, batch: Batch, last_rows: np.ndarray) -> None:
+        if len(unended := last_rows[batch[name][last_rows] == 0]):
+            fault = f"stops without this flag. {self.parser.unnamed.objection(name)}"
+            raise self._error(batch, int(unended[0]), name, fault)
+
+    def _find_reused_id(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> McdistError | None:
+        """With nothing to order its rows, an episode plainly goes on only from a file's end to the next's start."""
+        parser, place, before = self.parser, batch["place"], _before("place", batch, previous)
+        for i in np.flatnonzero((place >> FILE_SHIFT != before >> FILE_SHIFT) & ~opens):
+            file = int(place[i]) >> FILE_SHIFT
+            if not parser.is_whole:
+                return McdistError("")
+            if (before[i], place[i]) != (parser.edges[file - 1][1], parser.edges[file][0]):
+                return _in_two_files(batch["episode"][i], parser.file_of(before[i]), parser.file_of(place[i]))
+        return None
+
+    def _refuse_unflagged_file(self, place: int) -> None:
+        if not re.search(_PART, file := self.parser.file_of(place)):
+            raise McdistError(
+                f"{file} stops with no end flag, so its last episode may be cut, or go on in the next file. "
+                "Flag its last row as truncated, or add a column episode."
+            )
+
+    def _refuse_one_id(self, batch: Batch) -> None:
+        """Files that all hold the same one id are one episode only if they are named as parts of a whole."""
+        files = list(self.parser.origins)
+        if len(files) > 1 and not all(re.search(_PART, file) for file in files):
+            raise _in_two_files(batch["episode"][0] if "episode" in batch else "", *files[:2])
+
+
+def _in_two_files(episode: Any, first: str, second: str) -> McdistError:
+    return McdistError(
+        f"Both {first} and {second} have an episode {episode}. If each file numbers its own episodes, give them ids "
+        "that differ. If it is one episode, name the column that orders its rows with columns.step or columns.time."
+    )

@@ -1,0 +1,85 @@
+"""What to read of a log."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcdist.core.columns import Column
+from mcdist.core.model import Space
+from mcdist.errors import McdistError
+from mcdist.io.tables.read import Wanted, named
+from mcdist.io.tables.wanted import Spare
+
+FURTHER = "+"  # starts the name of a column that an estimator or a policy asked for
+STATE = "@"  # and that of a column that is part of the state
+READ = (
+    *("episode", "step", "time", "state", "action", "reward"),
+    *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
+)
+# As RLlib, D4RL, d3rlpy and Minari write them. An observation is taken for the state only where one is needed.
+ALIASES = {
+    "episode": ("eps_id",),
+    "state": ("obs", "observations"),
+    "action": ("actions",),
+    "reward": ("rewards",),
+    "behavior_prob": ("action_prob",),
+    "behavior_logp": ("action_logp", "action_log_probs"),
+}
+ADVICE = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
+
+
+@dataclass
+class Reading:
+    columns: Mapping[str, Any]  # the setting
+    space: Space | None = None  # an env's own labels, where the log uses them
+    further: Mapping[str, Column] = field(default_factory=dict)
+    needs_behavior: bool = True
+    needs_states: bool = True
+    needs_stated: bool = True  # or else target_prob is only checked
+    order_matters: bool = True  # whether the answer depends on the order of an episode's rows
+    summing: bool = False  # each episode's return, and its weight under the log's own target, are all that is needed
+    digesting: bool = True  # a checksum of the rows is
+    is_saved: bool = False  # by mcdist
+
+    @property
+    def state_columns(self) -> list[str]:
+        """What a policy file calls the parts of the state."""
+        if self.space:
+            return list(self.space.states.columns)
+        given = self.columns.get("state")
+        return list(map(str, given)) if isinstance(given, list | tuple) and given else ["state"]
+
+    @property
+    def has_episodes(self) -> bool:
+        """Or else each row is one."""
+        return self.columns.get("episode", "episode") is not None
+
+    @property
+    def state_names(self) -> list[str]:
+        return ["state"] if self.state_columns == ["state"] else [STATE + header for header in self.state_columns]
+
+    def wanted(self, spares: Sequence[Spare] = ()) -> Wanted:
+        given = {name: header for name, header in self.columns.items() if name in READ}
+        names = {ours: theirs for ours, theirs in (named(*READ) | {"time": None} | given).items() if theirs is not None}
+        if given.get("behavior_logp"):
+            names.pop("behavior_prob", None)
+        if self.state_columns != ["state"]:
+            names.pop("state", None)
+        if "episode" not in names:
+            names.pop("step", None)
+        if missing := {"action", "reward"} - names.keys():
+            raise McdistError(f"A log needs columns.{missing.pop()}.")
+        if lists := [ours for ours, theirs in names.items() if isinstance(theirs, list | tuple)]:
+            raise McdistError(f"columns.{lists[0]} names one column, not a list.")
+        required = {ours: theirs for ours, theirs in names.items() if ours in ("action", "reward", *given)}
+        if self.state_columns != ["state"]:
+            required |= {STATE + header: header for header in self.state_columns}
+        elif self.space:
+            required["state"] = names.get("state", "state")
+        # A column that the user gave one meaning does not also keep its usual one.
+        optional = {k: v for k, v in names.items() if k not in required and v not in required.values()}
+        further = {FURTHER + header: header for column in self.further.values() for header in column.headers}
+        aliases = {
+            name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
+        }
+        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases)
