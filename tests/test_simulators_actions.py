@@ -48,6 +48,11 @@ def test_nor_is_it_by_legal(states, compiled):
         value(once(lambda action, rng: action, legal=lambda state, action: action not in {"sell"}, **rules))
 
 
+def test_an_index_is_not_a_member_of_an_enum():
+    with refused("get the action's index"):
+        value(once(lambda action, rng: action is Move.buy, actions=Move))
+
+
 def test_an_index_is_looked_up_among_indices():
     def pay(action, rng):
         return PRICES[action] * rng.random() + (action in {1})

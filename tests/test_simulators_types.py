@@ -318,13 +318,38 @@ def test_an_iterator_sees_its_input_as_it_is_when_read():
         stocks[rng.integers(2)] = -rng.integers(9)
         return sum(sizes)
 
-    def written_meanwhile(rng):
+    def written_ahead_of_zip(rng):
+        stocks = [rng.integers(5), 1, 2]
+        for place, (stock, price) in enumerate(zip(stocks, range(3), strict=True)):
+            stocks[(place + 1) % 3] += stock + price
+        return stocks[0] + (3 in map(abs, stocks))
+
+    def unchanged(rng):
+        board, total = rng.random((2, 2)), 0
+        for row in (row for row in board):
+            while rng.random() < 0.5:
+                total += row[0]
+        return total
+
+    for function in (written_before, written_ahead_of_zip, unchanged):
+        assert returns(function, True).tolist() == returns(function, False).tolist()
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        lambda free: (place for place in range(2) if free[place]),
+        lambda free: (place for place, flag in enumerate(free) if flag),
+        lambda free: enumerate(map(int, free)),
+    ],
+)
+def test_a_loop_may_not_change_what_its_generator_reads(places):
+    def function(rng):
         free, count = [True, True], 0
-        for _ in (place for place in range(2) if free[place]):
+        for _ in places(free):
             free[1] = rng.random() > 0.001
             count += 1
         return count
 
-    assert returns(written_before, True).tolist() == returns(written_before, False).tolist()
     with refused("changes what an iterator is reading"):
-        returns(written_meanwhile, True, 20_000)
+        returns(function, True, 20_000)

@@ -36,10 +36,13 @@ class Generator:
 
 
 class Iterator:
-    """What Python reads once, and only when it must. `start()` gives a list or a Generator, made from `inputs`."""
+    """What Python reads once, and only when it must. `start()` gives a list or a Generator, made from `inputs`.
 
-    def __init__(self, start: Callable[[], Any], *inputs: Any) -> None:
-        self.start, self.inputs, self.was_read = start, inputs, own([False])
+    A loop gets a generator's items all at once, which is right only while what that reads, `frozen`, stays the same.
+    """
+
+    def __init__(self, start: Callable[[], Any], inputs: tuple[Any, ...] = (), frozen: tuple[Any, ...] = ()) -> None:
+        self.start, self.inputs, self.frozen, self.was_read = start, inputs, frozen, own([False])
 
     def read(self) -> Any:
         numbers.fail_if(self.was_read[0], "reads an iterator a second time (make a list of it)")
@@ -50,19 +53,19 @@ class Iterator:
         return iter(elements(self))
 
 
-def _inputs(value: Any, within: tuple[Any, ...] = ()) -> list[Any]:
-    """All that an iterator could read, and that traced code could change."""
+def _readable(value: Any, within: tuple[Any, ...] = ()) -> list[Any]:
+    """All that can be read through a value, and that traced code could change."""
     if isinstance(value, Iterator | Cursor):
         parts = value.inputs
     elif isinstance(value, FunctionType) and value not in within:
         parts, within = tuple(gc.get_referents(*value.__closure__ or ())), (*within, value)
     elif isinstance(value, Picked):
-        parts = value.index, value.options
-    elif isinstance(value, tuple) or id(values.root_of(value)) in current().owned:
+        parts = value.index, *value.options
+    elif isinstance(value, tuple) or (values.is_sequence(value) and id(values.root_of(value)) in current().owned):
         parts = value
     else:
-        return [value]
-    return [found for part in parts for found in _inputs(part, within)]
+        return [] if values.is_sequence(value) else [value]
+    return [found for part in parts for found in _readable(part, within)]
 
 
 class Reading(list[Any]):
@@ -70,7 +73,7 @@ class Reading(list[Any]):
 
     def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
         self.function, self.keywords = function, keywords
-        self.arguments = [elements(each) if isinstance(each, Iterator) else each for each in arguments]
+        self.arguments = [gathered(each) if isinstance(each, Iterator) else each for each in arguments]
         super().__init__(self.anew())
 
     def anew(self) -> list[Any]:
@@ -82,8 +85,8 @@ class Cursor(values.LoopState):
     """Where a `for` loop has got to. All its lanes keep in step."""
 
     def __init__(self, items: Any) -> None:
-        self.inputs = items.inputs if isinstance(items, Iterator) else ()
-        self.first_inputs = _inputs(self)
+        self.inputs, self.frozen = (items,), items.frozen if isinstance(items, Iterator) else ()
+        self.at_first = _readable(self.frozen)
         items = gathered(items)
         self.items = items if isinstance(items, Span | Picked | range | list | np.ndarray) else elements(items)
         self.position = own([0])
@@ -101,8 +104,7 @@ class Cursor(values.LoopState):
         return self.position[0] < self.length
 
     def advance(self) -> tuple[Any, Any]:
-        """An iterator's items were all made at the start, which is right only while its inputs stay the same."""
-        if not all(map(values.same, _inputs(self), self.first_inputs)):
+        if not all(map(values.same, _readable(self.frozen), self.at_first)):
             numbers.fail_if(True, "changes what an iterator is reading (make a list of it first)")
         position, more = self.position[0], self.has_more()
         if more is False:
@@ -227,8 +229,8 @@ def _converted(kind: type, items: Any = ()) -> Any:
 
 
 def _reading(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
-    iterators = [each for each in arguments if isinstance(each, Iterator)]
-    return Iterator(lambda: Reading(function, *arguments, **keywords), *iterators)
+    frozen = tuple(each.frozen for each in arguments if isinstance(each, Iterator))
+    return Iterator(lambda: Reading(function, *arguments, **keywords), arguments, frozen)
 
 
 def _iterated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:

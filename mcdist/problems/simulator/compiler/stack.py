@@ -13,7 +13,7 @@ from mcdist.problems.simulator.compiler import arrays, library, numbers, values
 from mcdist.problems.simulator.compiler.code import Dead, Unsupported
 from mcdist.problems.simulator.compiler.items import item, mask_for_writing, set_item
 from mcdist.problems.simulator.compiler.library import OPERATORS, operate
-from mcdist.problems.simulator.compiler.sequences import Cursor, elements
+from mcdist.problems.simulator.compiler.sequences import Cursor, elements, gathered
 from mcdist.problems.simulator.compiler.values import NOTHING, apply, own
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
@@ -125,7 +125,7 @@ class Stack:
             case "IS_OP":
                 return apply(operate, operator.is_not if argument else operator.is_, *self.take(2))
             case "CONTAINS_OP":
-                found = apply(values.contains, *self.take(2)[::-1])
+                found = apply(values.contains, gathered(items.pop()), items.pop())
                 return numbers.negate(found) if argument else found
             case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_NOT" | "UNARY_INVERT":
                 return apply(operate, _UNARY[name.removeprefix("UNARY_")], items.pop())

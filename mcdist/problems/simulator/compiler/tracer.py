@@ -111,7 +111,8 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
         fresh = {name: value.restarted() for name, value in given.items() if isinstance(value, Cursor)}
         Frame(function, given | fresh, consume, unrolled).run()
 
-    return Iterator(lambda: Generator(run), function, *given.values())
+    inputs = function, *given.values()
+    return Iterator(lambda: Generator(run), inputs, frozen=inputs)
 
 
 def attribute(holder: Any, name: str) -> Any:
