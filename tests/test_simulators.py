@@ -304,6 +304,12 @@ def test_what_needs_declared_states(settings, pattern):
         value(cart(), **settings)
 
 
+@pytest.mark.parametrize("rules", [{"reset": lambda: 0}, {"step": lambda state, action: 0}, {"legal": True}])
+def test_a_function_of_other_parameters(rules):
+    with refused(rf"called as {next(iter(rules))}\("):
+        cart(**rules)
+
+
 def test_what_needs_declared_actions_or_states():
     with refused("declares no `actions`"):
         value(cart(actions=None))

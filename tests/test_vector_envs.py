@@ -319,6 +319,14 @@ def test_masks(vector, mode):
         mcdist.evaluate(env, target=lambda state: 1)
 
 
+def test_one_slot_or_many_play_the_same_masked_episodes():
+    for target in ("uniform", lambda state, rng: dict(zip((1, 2, 3), rng.dirichlet([1, 1, 1]), strict=True))):
+        alone, together = (
+            rows_of(envs.python(Doors, mask=True, num_envs=slots), target=target, episodes=40) for slots in (None, 7)
+        )
+        assert alone.equals(together)
+
+
 def test_taxis_mask_keeps_it_from_every_fine():
     assert mcdist.evaluate(envs.gym(TAXI, mask=True), episodes=20, max_steps=10).value == -10
     with refused("action_mask"):
@@ -371,13 +379,20 @@ def test_a_batched_policy_that_draws_in_secret_is_refused(problem):
         (lambda states: np.tile([1.5, -0.5], (len(states), 1)), r"gave \[ 1.5 -0.5\]"),
         (lambda states: np.full((len(states), 2), np.nan), "nan"),
         (lambda states: np.full(len(states), 0.5), "the action 0.5"),
-        (lambda states: (np.zeros(len(states)), None), "The policy failed"),
+        (lambda states: (np.zeros(len(states)), None), "(?s)The policy failed.*the actions alone"),
         (lambda states: 1, "the shape"),
     ],
 )
 def test_wrong_answers(function, pattern):
     with refused(pattern):
         mcdist.evaluate(envs.gym("CartPole-v1"), target=batched(function))
+
+
+def test_what_is_almost_an_env():
+    with refused(r'envs.gym\("CartPole-v1"\)'):
+        mcdist.evaluate("CartPole-v1")
+    with refused("Call it"):
+        mcdist.evaluate(envs.blackjack)
 
 
 @pytest.mark.parametrize("options", [{"vector": "fast"}, {"num_envs": 0}, {"mask": "maybe"}])

@@ -65,7 +65,10 @@ class BatchedPolicy(FunctionPolicy):
         if isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states):
             states = np.column_stack(states)  # as the states of a table or a log are given
         with user_code("The policy"):
-            return np.asarray(self._call(join(lambda parts: parts[0].copy(), [states]), rng)).copy()
+            answers = self._call(join(lambda parts: parts[0].copy(), [states]), rng)
+            if isinstance(answers, tuple) and answers[-1] is None:
+                raise TypeError("It must return the actions alone, as in model.predict(states)[0].")
+            return np.asarray(answers).copy()
 
     def steady_answers(self, states: Any, repeats: int = 1) -> np.ndarray:
         """`answers`, from a function that does not draw in secret."""

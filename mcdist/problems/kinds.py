@@ -1,7 +1,9 @@
 """Recognises what a user gives as a problem."""
 
+import re
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mcdist import envs
@@ -22,12 +24,15 @@ def recognise_problem(given: Any, settings: Settings) -> Problem:
     is_model_file = isinstance(given, Mapping) and given.get("name") == "table"
     if is_model_file and settings.problem.columns:
         given = {**given, "columns": settings.problem.columns}
+    if isinstance(given, str) and re.fullmatch(r"\w+-v\d+", given) and not Path(given).exists():
+        raise McdistError(f'There is no file or folder {given}. For a Gymnasium env, give mcdist.envs.gym("{given}").')
     thing = envs.as_env(given) or given
     for kind in KINDS:
         if problem := kind.recognise(thing, settings):
             break
     else:
-        raise McdistError(f"Expected an env, a path, or a table of episodes, not {type(given).__name__}.")
+        what = "a function. Call it, and give what it returns" if callable(given) else type(given).__name__
+        raise McdistError(f"Expected an env, a path, or a table of episodes, not {what}.")
     problem.began = began
     if problem.stored:
         problem.about = {"data": "<dict>" if isinstance(given, Mapping) else plain(given)}

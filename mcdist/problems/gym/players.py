@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from mcdist.core.model import fingerprint
 from mcdist.core.observations import join, take
+from mcdist.errors import McdistError
 from mcdist.policies.base import Seen
 from mcdist.problems.gym.acting import Acting, Steps
 from mcdist.problems.gym.env import Copies
@@ -87,18 +88,9 @@ class Player:
         if self.max_steps is None:
             raise endless(MAX_STEPS)
 
-    def agrees(self, steps: Steps, stretch: Stretch) -> bool:
-        """Whether the user's own env, played alone, does what its copies did side by side."""
-        only = np.zeros(1, int)
-        for episode, seed in enumerate(stretch.env_seeds()):
-            alone = Sync(self.copies, self.max_steps, [seed])
-            for row in np.flatnonzero(steps["episode"] == episode)[: None if episode == 1 else REPLAYED, None]:
-                if checksum(alone.show(only)) != checksum(take(steps["seen"], row)):
-                    return False
-                reward, ended, _ = alone.step(only, steps["action"][row])
-                if reward != steps["reward"][row] or ended != steps["ended"][row]:
-                    return False
-        return True
+    def check_copies(self, steps: Steps, stretch: Stretch) -> list[str]:
+        """From the first episodes. Returns a note for the result if the copies had to be given up."""
+        return []
 
 
 class VectorPlayer(Player):
@@ -121,6 +113,31 @@ class VectorPlayer(Player):
 
     def identity(self) -> list[Any]:
         return [self.slots, self.env.options.mask]
+
+    def check_copies(self, steps: Steps, stretch: Stretch) -> list[str]:
+        if not self.has_copies or self._agrees(steps, stretch):
+            return []
+        if self.env.options.vector == "sync" or self.env.options.num_envs:
+            raise McdistError(
+                f"With the same seeds, copies of {self.env.name} play other episodes than it does alone. It may "
+                "draw while it is built, ignore the seed of reset(), or share or lose attributes when it is "
+                "copied. Mend that, or leave out env.vector and env.num_envs."
+            )
+        self.slots, self.has_copies = 1, False
+        return [f"Copies of {self.env.name} differ under the same seeds, so it played one episode at a time."]
+
+    def _agrees(self, steps: Steps, stretch: Stretch) -> bool:
+        """Whether the user's own env, played alone, does what its copies did side by side."""
+        only = np.zeros(1, int)
+        for episode, seed in enumerate(stretch.env_seeds()):
+            alone = Sync(self.copies, self.max_steps, [seed])
+            for row in np.flatnonzero(steps["episode"] == episode)[: None if episode == 1 else REPLAYED, None]:
+                if checksum(alone.show(only)) != checksum(take(steps["seen"], row)):
+                    return False
+                reward, ended, _ = alone.step(only, steps["action"][row])
+                if reward != steps["reward"][row] or ended != steps["ended"][row]:
+                    return False
+        return True
 
     def play(self, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
         rounds: Steps = {name: [] for name in ("episode", "number", "reward", "ended", *wanted)}

@@ -132,17 +132,10 @@ class GymSource(Source):
         kept = steps["chances"].nbytes + (to_arrow(steps["seen"]).nbytes if self.needs.observations else 0)
         self.cost = max(player.cost, kept / len(steps["episode"]) * SHARD_WORK / KEPT_BYTES)
         with user_code(f"The env {self.env.name}"):
-            if not player.has_copies or player.agrees(steps, self._stretch(0, player.pilot)):
-                return
-        if self.env.options.vector == "sync" or self.env.options.num_envs:
-            raise McdistError(
-                f"With the same seeds, copies of {self.env.name} play other episodes than it does alone. It may "
-                "draw while it is built, ignore the seed of reset(), or share or lose attributes when it is "
-                "copied. Mend that, or leave out env.vector and env.num_envs."
-            )
-        player.slots, player.has_copies = 1, False
-        self.notes = [f"Copies of {self.env.name} differ under the same seeds, so it played one episode at a time."]
-        self.measure()
+            notes = player.check_copies(steps, self._stretch(0, player.pilot))
+        if notes:
+            self.notes = notes
+            self.measure()
 
     def block_size(self, steps: int) -> int:
         """A native form's episodes depend on their block, so every reader gets the same blocks."""

@@ -100,7 +100,7 @@ class SimulatorProblem(Problem):
         if needs.states and needs.values == "start":
             raise McdistError(NO_PROBABILITIES)
         if not all(part.runs_user_code for part in policies.parts()):
-            self._need("actions", "the ε settings and every policy but a function (target=module:function) need")
+            self._need("actions", "uniform and the ε settings need. Give target, a function of the state")
         # For one function alone, both kinds take the same actions, and the second needs no probability for each.
         kind = FunctionActing if has_chances and (any(targets) or len(parts) > 1) else DrawingActing
         game = self._game(kind(self.simulator, [policies.behavior, *filter(None, targets)]), limit)

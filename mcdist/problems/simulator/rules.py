@@ -1,6 +1,8 @@
 """A problem given by its rules alone, which mcdist compiles."""
 
+import contextlib
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +23,15 @@ from mcdist.problems.simulator.index import Index, Probe
 
 INTEGERS = (int, np.integer, np.bool_)
 NUMBERS = (*INTEGERS, float, np.floating)
+_PARAMETERS = {"reset": "rng", "step": "state, action, rng", "legal": "state, action", "start_at": "seen, rng"}
+
+
+def _check_function(name: str, function: Any, parameters: str) -> None:
+    try:
+        with contextlib.suppress(ValueError):  # a built-in function may have no signature
+            inspect.signature(function, follow_wrapped=False).bind(*parameters.split(", "))
+    except TypeError:
+        raise McdistError(f"The simulator's {name} must be a function, called as {name}({parameters}).") from None
 
 
 @direct
@@ -61,9 +72,10 @@ class Simulator:
     compile: bool = True
 
     def __post_init__(self) -> None:
-        optional = {"legal": self.legal, "start_at": self.start_at}
-        functions = {"reset": self.reset, "step": self.step} | {k: v for k, v in optional.items() if v is not None}
-        for name, function in (functions | dict(self.policies)).items():
+        for name, parameters in _PARAMETERS.items():
+            if (function := getattr(self, name)) is not None or name in ("reset", "step"):
+                _check_function(name, function, parameters)
+        for name, function in self.policies.items():
             if not callable(function):
                 raise McdistError(f"The simulator's {name} must be a function, not {type(function).__name__}.")
         if not self.ranges and (self.start_at or self.layout):
