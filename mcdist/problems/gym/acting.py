@@ -50,6 +50,7 @@ class Acting:
         self.env, self.policies, self.labelled, self.space = env, policies, labelled, env.action_space
         self.draws = policies[0].draws
         self.has_chances = env.has_discrete_actions and not self.draws
+        self.takes_one_observation = env.has_discrete_actions and not any(policy.is_batched for policy in policies)
         sees = max(policy.sees for policy in policies)
         self.calls_user_code = sees == Sees.OBSERVATION
         self.names_states = env.has_states and (labelled or sees != Sees.NOTHING)

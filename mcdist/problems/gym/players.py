@@ -140,6 +140,8 @@ class VectorPlayer(Player):
         return True
 
     def play(self, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
+        if self.form is Sync and self.slots == 1 and acting.takes_one_observation:
+            return super().play(acting, stretch, wanted)
         rounds: Steps = {name: [] for name in ("episode", "number", "reward", "ended", *wanted)}
         seeds, started = stretch.env_seeds(), 0
         with threadpool_limits(1):  # as on an actor: a network's sums may depend on the number of threads

@@ -64,8 +64,7 @@ class GymProblem(Problem):
             raise McdistError(f"The actions of {self.name} are not Discrete, which control and values=actions need.")
         env, policies = self.env, [behavior, *filter(None, targets)]
         player = self._player(policies, needs.paired, limit)
-        has_state_chances = type(player) is Player and not (env.options.mask or behavior.draws)
-        shown_by_states = has_state_chances and env.discrete and env.state_of is None
+        shown_by_states = type(player) is Player and env.discrete and env.state_of is None
         needs = replace(needs, observations=self.keeps_episodes and env.has_arrays and not shown_by_states)
         source = GymSource(player, behavior, targets, self.settings.seed, needs)
         source.measure()
@@ -74,7 +73,8 @@ class GymProblem(Problem):
     def _player(self, policies: Sequence[Policy], paired: bool, limit: int | None) -> Player:
         env, vector, slots = self.env, self.env.options.vector, self.env.options.num_envs
         batched = any(policy.is_batched for policy in policies)
-        if env.has_discrete_actions and vector in ("auto", "sync") and not (batched or slots):
+        is_plain = env.has_discrete_actions and not (batched or env.options.mask or policies[0].draws)
+        if is_plain and vector in ("auto", "sync") and not slots:
             return Player(self.copies, limit)
         form = FORMS.get(vector, Sync)
         if vector == "auto" and batched and not paired and Native.is_the_same_game(env, limit):
