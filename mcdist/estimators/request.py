@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.clusters import ByCluster
@@ -41,6 +43,7 @@ class Request:
     limit: int | None = None  # on an episode's steps, where that is part of the problem
     columns: frozenset[str] = frozenset()  # the names of a log's further columns, such as cluster, count and by
     row_policies: tuple[RowPolicy, ...] = ()  # a log's targets
+    cell_pairs: np.ndarray | None = field(default=None, compare=False)  # if tables have only the pairs that occur
 
     @property
     def behavior(self) -> int:

@@ -62,7 +62,7 @@ class Forecast:
 
 class Executor:
     def __init__(self, settings: ExecutionSettings, source: Source, episodes: int) -> None:
-        self.settings, self.kind = settings, _kind(settings)
+        self.settings, self.source, self.kind = settings, source, _kind(settings)
         self.threads = Threads(1 if source.python or self.kind == "ray" else settings.workers or cpu_count())
         self.actors: Actors | None = None
         # Python does not run on threads, so such a run may move to Ray once its pace is known.
@@ -125,6 +125,7 @@ class Executor:
     def close(self) -> None:
         self.threads.close()
         self._close_actors()
+        self.source.close()
 
     def _close_actors(self) -> None:
         if self.actors:

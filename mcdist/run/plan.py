@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mcdist.problems.source import SHARD_WORK, Shard, Source
+from mcdist.settings.groups import MAX_EPISODES
 
 # In steps of a table: from about ten milliseconds of work to about a fifth of a second.
 SMALLEST, LARGEST = SHARD_WORK, 16 * SHARD_WORK
@@ -26,17 +27,15 @@ class Plan:
         cls, source: Source, begin: int, end: int, shard_size: int | None, *,
         cells: int = 0, fine: bool = False, stops: Sequence[int] = (), most: int | None = None,
     ) -> "Plan":  # fmt: skip
-        """A tally of many `cells` needs long shards to pay for its merging."""
+        """A tally of many `cells` needs long shards: a worker then does most of the merging, and the learner little."""
         if source.shard_starts is not None:
             return cls(begin, end, end, end, stops=source.shard_starts)
         if shard_size:
             return cls(begin, end, shard_size, shard_size, stops=stops)
         if source.shard_stops is not None and not fine:
             return cls(begin, end, most or end, most or end, stops=sorted({*stops, *source.shard_stops}))
-        least, largest = (
-            _power_of_two(max(steps / source.cost, 8 * cells) / source.length) for steps in (SMALLEST, LARGEST)
-        )
-        least, largest = (min(size, most or size) for size in (least, largest))
+        steps = max(SMALLEST / source.cost, 8 * cells), max(LARGEST / source.cost, 64 * cells)
+        least, largest = (min(_power_of_two(count / source.length), most or MAX_EPISODES) for count in steps)
         return cls(begin, end, min(least, FINEST) if fine else least, largest, FINE_GROWTH if fine else GROWTH, stops)
 
     @property

@@ -56,3 +56,4 @@ class Threads:
 
     def close(self) -> None:
         self._pool.shutdown()
+        self._own.worker = None  # with its buffers

@@ -16,30 +16,35 @@ from mcdist.problems.source import Shard, StartSums, only_state
 from mcdist.problems.table import alias, fused, wavefront
 from mcdist.problems.tabular import TabularSource
 
+BUILT = ("slots", "rows", "outcomes")  # larger than the model, and quick to make from it
+
 
 class TableOutcomes(Outcomes):
     """The model's own outcomes. Columns that sampling does not need are made when asked for."""
 
     def __init__(self, model: Model, shape: tuple[int, int], policies: PairPolicies) -> None:
         self.states, self.actions = shape
-        self.model, self.reward, self.policies, self.log_ratio_bound = (
-            model,
-            model.reward,
-            policies,
-            policies.log_ratio_bound,
-        )
+        self.model, self.reward, self.log_ratio_bound = model, model.reward, policies.log_ratio_bound
+        self._behavior, self._targets = policies.behavior, policies.targets
         self.ratios = [None if table is None else model.by_outcome(table) for table in policies.ratios]
+
+    def _pairs(self) -> np.ndarray:
+        """The copies of the states that exploring starts begin in count as the states themselves."""
+        return np.arange(self._behavior.size, dtype=np.uint32) % np.uint32(self.states * self.actions)
 
     @functools.cached_property
     def pair(self) -> np.ndarray:  # type: ignore[override]
-        pairs = np.arange(self.policies.behavior.size, dtype=np.uint32)
-        return self.model.by_outcome(pairs % np.uint32(self.states * self.actions))
+        return self.model.by_outcome(self._pairs())
+
+    @functools.cached_property
+    def state(self) -> np.ndarray:
+        return self.model.by_outcome(self._pairs() // np.uint32(self.actions))
 
     def behavior(self) -> np.ndarray:
-        return self.model.by_outcome(self.policies.behavior)
+        return self.model.by_outcome(self._behavior)
 
     def target(self, index: int) -> np.ndarray | None:
-        table = self.policies.targets[index]
+        table = self._targets[index]
         return None if table is None else self.model.by_outcome(table)
 
     def ratio(self, index: int) -> np.ndarray | None:
@@ -75,19 +80,24 @@ class TableSource(TabularSource):
         self.process, self.seed, self.changing = process, seed, changing
         self.space, self.recurs = process.model.space, process.model.recurs
         self.start_state = only_state(process.starts)
-        self.behavior = process.unroll_behavior(behavior).copy()
-        self.targets = [None if t is None else process.unroll_target(t).copy() for t in targets]
+        own = np.array if changing else functools.partial(np.require, requirements="CW")  # as `refresh` takes them
+        self.behavior = own(process.unroll_behavior(behavior))
+        self.targets = [None if target is None else own(process.unroll_target(target)) for target in targets]
         if not changing:
             self.targets = off_policy(self.targets, self.behavior)
         self.on_policy = tuple(target is None for target in self.targets)
         self._build()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("slots", "rows", "outcomes")}
+        return {k: v for k, v in vars(self).items() if k not in BUILT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._build()
+
+    def close(self) -> None:
+        for name in BUILT:
+            vars(self).pop(name, None)
 
     def _build(self) -> None:
         process = self.process.unrolled if self.changing else self.process.unrolled.until_rest(self.behavior)
@@ -102,6 +112,7 @@ class TableSource(TabularSource):
         refresh(self.slots, self.rows, np.flatnonzero(self.behavior.any(axis=1)), self.behavior, None, None)
         self._set_starts(starts)
         self.outcomes = TableOutcomes(model, self.space.shape, PairPolicies(self.behavior, self.targets, self.changing))
+        model.release_scratch()
 
     def _set_starts(self, starts: np.ndarray) -> None:
         """The row after the states': one action, whose outcomes lead to the start states."""

@@ -23,7 +23,7 @@ SILENCE = 10.0  # seconds without a sign of life, after which an actor is replac
 PATROL = 0.25
 # A call costs the learner a few ms, so each holds this many seconds of work, for every actor that there is.
 BATCH_PER_ACTOR, SHORTEST_BATCH, LONGEST_BATCH = 0.008, 0.04, 8.0
-IN_FLIGHT = 1 << 32  # bytes of tallies that may be waiting for the learner
+IN_FLIGHT = 1 << 32  # bytes of tallies on their way, unless the learner merges more in the time that one takes
 
 
 @dataclass(eq=False)
@@ -33,6 +33,7 @@ class Call:
     holders: int = 0
     failures: int = 0
     sent: float = 0.0
+    seconds: float = 0.0  # that the actor took
 
 
 @dataclass(eq=False)
@@ -72,7 +73,8 @@ class Actors:
             job.source.prepare_to_travel()
             self.job, self.packed = job, self.cluster.share(job)
             self.pace: float | None = None  # seconds an episode
-            self.most_flying = 32  # shards, until a tally shows its size
+            self.fitting = 32  # tallies within IN_FLIGHT, as guessed until one shows its size
+            self.quickly_merged = 0  # tallies that the learner can merge in the time that an actor takes for one
         self.snapshot = snapshot and self.cluster.share(snapshot)
         self.window: collections.deque[Call] = collections.deque()
         self.orphans: collections.deque[Call] = collections.deque()
@@ -87,17 +89,25 @@ class Actors:
                 if self.clock() - self.patrolled >= PATROL:
                     self._patrol()
                 self._dispatch()
-                if self.window and (results := self.window[0].results) is not None:
-                    self.flying -= len(self.window[0].shards)
-                    for shard, result in zip(self.window.popleft().shards, results, strict=False):
-                        if isinstance(result, Exception):
-                            raise result
-                        yield shard, result
+                if self.window and self.window[0].results is not None:
+                    yield from self._deliver(self.window.popleft())
                 else:
                     self._handle_event(PATROL)
         finally:
             for call in self.window:
                 call.results = []  # whatever becomes of it now is of no interest
+
+    def _deliver(self, call: Call) -> Results:
+        self.flying, began = self.flying - len(call.shards), self.clock()
+        for shard, result in zip(call.shards, call.results or (), strict=False):
+            if isinstance(result, Exception):
+                raise result
+            yield shard, result
+        self.quickly_merged = int(call.seconds / max(self.clock() - began, 1e-9))
+
+    @property
+    def most_flying(self) -> int:
+        return max(self.fitting, min(self.quickly_merged, DEPTH * len(self.members)))
 
     def close(self) -> None:
         """No actor may still be writing when the run commits."""
@@ -169,9 +179,9 @@ class Actors:
         if member.job is self.job:
             self.free.appendleft(member) if not member.calls else self.free.append(member)
         if call.results is None:
-            seconds, call.results = answer
-            self.pace = seconds / sum(shard.count for shard in call.shards)
-            self.most_flying = max(IN_FLIGHT // getattr(call.results[0], "nbytes", IN_FLIGHT), 2 * DEPTH)
+            call.seconds, call.results = answer
+            self.pace = call.seconds / sum(shard.count for shard in call.shards)
+            self.fitting = max(IN_FLIGHT // getattr(call.results[0], "nbytes", IN_FLIGHT), 2 * DEPTH)
             self.nodes.add(str(member.node))
 
     def _patrol(self) -> None:
