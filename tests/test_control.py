@@ -414,7 +414,13 @@ def test_a_log_has_settled_once_a_sweep_changes_nothing(monkeypatch):
 def test_best_actions_that_earn_less_are_not_called_optimal(max_steps):
     waiting = table([(0, 0, 0, 1, 0, False), (0, 1, 0, 1, 1, True)])  # to wait ties with winning
     scorer = Scorer(Process(waiting, waiting.starts, max_steps), 1.0)
-    assert [scorer.wrong_states(policy, scorer.value(policy)) for policy in np.eye(2)[:, None]] == [1, 0]
+    assert [scorer.score(np.array([action])) for action in (0, 1)] == [(0, 1), (1, 0)]
+
+
+def test_under_a_limit_the_best_table_has_no_wrong_state():
+    result = mcdist.control(envs.gym("FrozenLake-v1"))
+    assert result.exact == pytest.approx(result.optimal_policy_value) and result.exact < result.optimal
+    assert result.suboptimal_states == 0 < result.curves["suboptimal_states"][0].as_py()
 
 
 def test_runs_are_the_next_seeds_and_give_bands():

@@ -116,3 +116,10 @@ def test_a_policy_without_the_natural_column_applies_to_both():
     assert mcdist.solve(envs.blackjack("win"), target=policy).exact == pytest.approx(-0.043113, abs=1e-6)
     by_index = pa.table({"sum": ["*"], "dealer": [""], "usable_ace": [""], "action": [1]})
     assert mcdist.solve(envs.blackjack(), target=by_index).exact == pytest.approx(-1)
+
+
+def test_a_factory_may_name_the_env_itself():
+    Path("ready_made.py").write_text("import mcdist\nloop = mcdist.envs.self_loop()\n")
+    assert mcdist.solve({"name": "python", "factory": "ready_made:loop"}).exact == pytest.approx(10)
+    with refused("not a function"):
+        envs.python("ready_made:loop", {"size": 3})

@@ -13,7 +13,7 @@ from mcdist.envs.files import table
 from mcdist.envs.sepsis import icu_sepsis
 from mcdist.envs.small import infinite_variance, self_loop
 from mcdist.errors import McdistError, unknown
-from mcdist.io.usercode import load_function, user_code
+from mcdist.io.usercode import load_function, load_object, user_code
 from mcdist.problems.gym.env import GymEnv, GymOptions, gym, made_by
 from mcdist.problems.simulator.rules import Simulator
 
@@ -22,7 +22,7 @@ Env = Model | Simulator | GymEnv
 
 def as_env(thing: Any) -> Env | None:
     """An env from itself, from a Gymnasium env, or from its settings. Anything else is none."""
-    if isinstance(thing, Model | Simulator | GymEnv):
+    if isinstance(thing, Env):
         return thing
     if isinstance(thing, Mapping) and "name" in thing:
         return make(**thing)
@@ -37,14 +37,16 @@ def python(
     num_envs: int | None = None,
     mask: bool = False,
 ) -> Env:
-    """Call module:function, which returns a Simulator, a Model or a Gymnasium env. For the last, see `gym`."""
+    """The env that module:name names or, if that is a function, returns. For a Gymnasium env, see `gym`."""
     options = GymOptions(state_of, vector, num_envs, mask)
-    call = functools.partial(load_function(factory), **(kwargs or {}))
-    with user_code(f"Calling {factory}"):
-        made = call()
-    if hasattr(made, "unwrapped"):
-        return made_by(call, made, options)
-    if not isinstance(made, Model | Simulator | GymEnv):
+    made = load_object(factory) if isinstance(factory, str) else factory
+    if kwargs or not isinstance(made, Env):
+        call = functools.partial(load_function(factory), **(kwargs or {}))
+        with user_code(f"Calling {factory}"):
+            made = call()
+        if hasattr(made, "unwrapped"):
+            return made_by(call, made, options)
+    if not isinstance(made, Env):
         raise McdistError(f"{factory} returned {type(made).__name__}, not a Simulator, Model or Gymnasium env.")
     for name, value in vars(options).items():
         if value != getattr(GymOptions, name):

@@ -46,9 +46,14 @@ def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[tuple[int, bo
     return hands
 
 
-@functools.cache
 def blackjack(naturals: str = "ignore", lowest: int = 12) -> Model:
-    """With naturals="win", a dealt 21 beats a drawn one. The player draws by itself below `lowest`."""
+    """Sutton and Barto, example 5.1. With naturals="win", a dealt 21 beats a drawn one."""
+    return blackjack_table(naturals, lowest)
+
+
+@functools.cache
+def blackjack_table(naturals: str, lowest: int) -> Model:
+    """The player draws by itself below the sum `lowest`."""
     if naturals not in ("ignore", "win"):
         raise unknown("value of env.naturals", naturals, ["ignore", "win"])
     wins = naturals == "win"

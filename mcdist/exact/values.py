@@ -77,8 +77,8 @@ def policy_values(
         v = later = series(model.matrix(gamma * policy), reward, near=near, leak=lost)
         v[np.isinf(v)] = np.nan
     else:
-        for v, later in sweeps(model, policy, gamma, steps):
-            if settled(v, later):
+        for sweep, (v, later) in enumerate(sweeps(model, policy, gamma, steps)):
+            if sweep % 4 == 3 and settled(v, later):  # on a small table, the test costs as much as a sweep
                 break
         v, later = v[:END], later[:END]
     if (silent := policy.sum(axis=1) == 0).any():  # a file may leave out states; no value then depends on them

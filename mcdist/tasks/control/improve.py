@@ -4,21 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.estimators.moments import (
-    CENTRE,
-    COUNT,
-    D2,
-    D_EXPONENT,
-    X_EXPONENT,
-    Z2,
-    ZD,
-    D,
-    Z,
-    fade,
-    merge,
-    new_records,
-    weighing,
-)
+from mcdist.estimators import moments
+from mcdist.estimators.moments import CENTRE, COUNT, D2, D_EXPONENT, X_EXPONENT, Z2, ZD, D, Z
 from mcdist.kernels.jit import inline, kernel
 
 METHODS = ("exploring_starts", "epsilon_soft", "glie", "off_policy", "q_learning")
@@ -28,6 +15,8 @@ DONE, REVISITS = 0, 1  # the entries of `progress`
 # move only one step a round.
 FORGETTING, Q_FORGETTING = 2.3, 10.0
 AT_LIMIT = 2.0**-60  # the weight that Q-learning gives a step at the limit
+# The fields of a record that the learner keeps for each pair. Where no sample has a weight, the first five say all.
+KEPT, UNWEIGHTED = (COUNT, CENTRE, D, Z, Z2, D2, ZD, X_EXPONENT), 5
 
 
 class Rule(NamedTuple):
@@ -45,6 +34,7 @@ class Rule(NamedTuple):
     gamma: float
     max_steps: int  # 0 for no limit
     every_visit: bool
+    weighs: bool  # its samples have weights
     # Where states recur, one long greedy episode may outweigh all later rounds, unless each counts by its samples.
     evens_rounds: bool
     scouted: int  # the first episodes, whose behavior looks ahead
@@ -54,7 +44,7 @@ class Rule(NamedTuple):
 class ActionValues(NamedTuple):
     """Q and the policies that follow from it, by pair or by state and action. Checkpoints keep this order."""
 
-    records: np.ndarray
+    kept: np.ndarray
     updated: np.ndarray  # the episode count at each pair's last update
     q: np.ndarray  # NaN until tried
     available: np.ndarray
@@ -65,13 +55,24 @@ class ActionValues(NamedTuple):
     pending: np.ndarray  # by state: touched in this round
     changed: np.ndarray  # room for a list of states
     progress: np.ndarray
+    record: np.ndarray  # room for a whole one
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.kept[:, KEPT.index(COUNT)].reshape(self.q.shape)
+
+    def records(self) -> np.ndarray:
+        """Each pair's moments, up to the second."""
+        records = moments.new_records(len(self.kept))
+        _unpack_all(self.kept, records)
+        return records
 
 
-def blank_values(available: np.ndarray) -> ActionValues:
+def blank_values(available: np.ndarray, rule: Rule) -> ActionValues:
     states = len(available)
     uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
     return ActionValues(
-        records=new_records(available.size),
+        kept=np.zeros((available.size, len(KEPT) if rule.weighs else UNWEIGHTED)),
         updated=np.zeros(available.size),
         q=np.full(available.shape, np.nan),
         available=np.array(available),
@@ -82,7 +83,25 @@ def blank_values(available: np.ndarray) -> ActionValues:
         pending=np.zeros(states, bool),
         changed=np.zeros(states + 1, np.int64),
         progress=np.zeros(2, np.int64),
+        record=moments.new_records(1)[0],
     )
+
+
+@inline
+def _unpack(kept: np.ndarray, record: np.ndarray) -> None:
+    for field in range(len(record)):
+        record[field] = 0.0
+    for i in range(len(kept)):
+        record[KEPT[i]] = kept[i]
+    record[D_EXPONENT] = record[X_EXPONENT]
+    if len(kept) == UNWEIGHTED:
+        record[D2], record[ZD] = record[D], record[Z]
+
+
+@kernel
+def _unpack_all(kept: np.ndarray, records: np.ndarray) -> None:
+    for pair in range(len(kept)):
+        _unpack(kept[pair], records[pair])
 
 
 @inline
@@ -94,7 +113,7 @@ def _mean(record: np.ndarray) -> float:
 def _stepped(q: float, new: np.ndarray, step_size: float) -> float:
     """Q after as many single updates as there are new samples, all towards their mean."""
     old = 0.0 if np.isnan(q) else q
-    samples, (count, exponent, _) = new[D], weighing(new)
+    samples, (count, exponent, _) = new[D], moments.weighing(new)
     if exponent != 0:  # the weights are huge, or next to nothing
         samples = count if exponent > 0 else 0.0
     share = 1 - (1 - step_size) ** samples
@@ -114,18 +133,19 @@ def _even_out(record: np.ndarray) -> None:
 
 @inline
 def _update_pair(values: ActionValues, rule: Rule, pair: int, new: np.ndarray, done: int) -> None:
-    record = values.records[pair]
+    record = values.record
+    _unpack(values.kept[pair], record)
     state, action = divmod(pair, values.q.shape[1])
-    values.visits[state] += weighing(new)[0]
+    values.visits[state] += moments.weighing(new)[0]
     forgets = values.progress[REVISITS] > 0 or rule.method == Q_LEARNING or rule.forgetting == np.inf
     if forgets and new[D] > 0:
-        kept = (values.updated[pair] / done) ** rule.forgetting
-        if kept * record[D] < 1e-100:
-            kept = 0.0
-        fade(record, kept)
+        share = (values.updated[pair] / done) ** rule.forgetting
+        moments.fade(record, share if share * record[D] >= 1e-100 else 0.0)
         if rule.evens_rounds:
             _even_out(new)
-    merge(record, new)
+    moments.merge(record, new)
+    for i in range(values.kept.shape[1]):
+        values.kept[pair, i] = record[KEPT[i]]
     if new[D] == 0:
         return
     values.updated[pair] = done

@@ -6,32 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.estimators import moments
 from mcdist.estimators.cells import Cells
 from mcdist.estimators.gate import figures
 from mcdist.estimators.moments import new_records
 from mcdist.estimators.totals import Counts, ShardResult
-from mcdist.estimators.visits import visit_buffers
-from mcdist.kernels.lanes import Scratch
-from mcdist.problems.source import Snapshot, Source, endless
-from mcdist.problems.table import wavefront
+from mcdist.problems.source import Snapshot, Source
 from mcdist.problems.table.source import TableSource
 from mcdist.run.plan import Plan
 from mcdist.run.session import Session
 from mcdist.run.worker import Job
 from mcdist.tasks.control import transitions
-from mcdist.tasks.control.improve import (
-    DONE,
-    OFF_POLICY,
-    Q_LEARNING,
-    ActionValues,
-    Rule,
-    blank_values,
-    improve,
-)
+from mcdist.tasks.control.improve import DONE, KEPT, OFF_POLICY, Q_LEARNING, ActionValues, Rule, blank_values, improve
 from mcdist.tasks.control.lookahead import Lookahead
-from mcdist.tasks.control.rounds import Sampler, gains, make_room, small_rounds
+from mcdist.tasks.control.rounds import MAX_LOOKAHEAD_PAIRS
+from mcdist.tasks.control.sequential import SmallRounds
 
 FIRST_ROUND, GROWTH = 100, 10  # a round is a tenth of all the episodes before it
 SMALL_ROUND = 256  # up to here, rounds on a table run in one compiled loop
@@ -39,10 +28,10 @@ UNBROKEN_STEPS = 200_000  # in that loop, so that Ctrl-C is heard
 FOCUS_SHARE, FOCUS_ERRORS, FOCUS_COUNT = 0.8, 3, 30
 MAX_SWEEPS = 30  # over a log
 MAX_TRANSITIONS = 1 << 21  # past so many different ones, the counts so far must do
-MAX_LOOKAHEAD_PAIRS = 1 << 18  # past so many, looking ahead would take minutes
 SCOUT_STEPS, SCOUT_TRANSITIONS = 100, 100_000  # how far a scout looks, and through how many at most
 SETTLED = 0.01  # the most that late changes of action may matter, as a share of what actions matter
 LEARNING_LIMIT = 1000  # steps, where the env has no limit and a poor policy might never end
+UNTRIED = -1  # in place of a state's greedy action
 
 
 class Sizes(NamedTuple):
@@ -71,7 +60,7 @@ class ControlLearner:
         self.sizes = sizes
         self.curve_point = curve_point
         self.plain_starts = self.starts = starts
-        self.values = blank_values(source.space.available)
+        self.values = blank_values(source.space.available, rule)
         self.transitions = transitions.Transitions()
         self.longest = 0  # of the episodes, in steps
         self.counts = Counts()
@@ -84,29 +73,26 @@ class ControlLearner:
         self.halfway = np.zeros(0, np.int64)  # by state: the greedy action after half of the episodes
         self.curve: list[dict[str, Any]] = []
         self.tally = Cells()
-        self.scratch = Scratch()
         self._changed: np.ndarray | None = None
-        self._choice: np.ndarray | None = None  # by state: the greedy action, until Q next changes
+        self._actions: np.ndarray | None = None  # until Q next changes
 
     @property
     def done(self) -> int:
         return int(self.values.progress[DONE])
 
-    @property
-    def tried(self) -> np.ndarray:
-        return np.asarray(~np.isnan(self.values.q).all(axis=1))
+    def actions(self) -> np.ndarray:
+        """By state, the greedy action, or UNTRIED."""
+        if self._actions is None:
+            choice = self._lookahead().break_ties() if self._looks_ahead else self.values.greedy.argmax(axis=1)
+            self._actions = np.where(np.isnan(self.values.q).all(axis=1), UNTRIED, choice).astype(np.int32)
+        return self._actions
 
     def policy(self) -> np.ndarray:
-        """The greedy policy, with one action in each state, and uniform where nothing is known."""
-        greedy = self.values.greedy
-        if self._choice is None:
-            self._choice = self._lookahead().break_ties() if self._looks_ahead else greedy.argmax(axis=1)
-        chosen = np.arange(greedy.shape[1]) == self._choice[:, None]
-        return np.where(self.tried[:, None], chosen, greedy)
+        return as_table(self.actions(), self.values.available)
 
     @property
     def _looks_ahead(self) -> bool:
-        return self.transitions.size > 0 and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
+        return len(self.transitions) > 0 and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
 
     def _lookahead(self, most: float = math.inf) -> Lookahead:
         # A log does not say where its limit is, but a cut episode shows it.
@@ -127,27 +113,35 @@ class ControlLearner:
 
     def learn(self, session: Session, job: Job, episodes: int) -> None:
         size = self.sizes.round
+        if size and size <= SMALL_ROUND and isinstance(self.source, TableSource) and job.saver is None:
+            self._learn_in_small_rounds(session, SmallRounds(self.source, self.rule, size), episodes)
         while self.done < episodes:
-            if size and size <= SMALL_ROUND and isinstance(self.source, TableSource) and job.saver is None:
-                to_review = math.ceil((self.next_review - self.done) / size)
-                unbroken = int(UNBROKEN_STEPS / self.length / size)
-                rounds = max(min(to_review, unbroken), 1)
-                stop = min(self.done + rounds * size, episodes)
-                with session.merging(stop - self.done):
-                    self._small_rounds(self.source, stop, size)
-                    self._review_if_due(episodes)
-            else:
-                stop = min(self.done + (size or self._growing_round()), episodes)
-                for _ in self._round(session, job, self.done, stop):
-                    self._review_if_due(episodes)
-                    if (
-                        self.done < self.rule.scouted
-                        and self._looks_ahead
-                        and self.transitions.size < SCOUT_TRANSITIONS
-                    ):
-                        self.values.behavior[:] = self._lookahead(SCOUT_STEPS).scouting()
-                        self._changed = None
+            stop = min(self.done + (size or self._growing_round()), episodes)
+            for _ in self._round(session, job, self.done, stop):
+                self._review_if_due(episodes)
+                if self.done < self.rule.scouted and self._looks_ahead and len(self.transitions) < SCOUT_TRANSITIONS:
+                    self.values.behavior[:] = self._lookahead(SCOUT_STEPS).scouting()
+                    self._changed = None
         self.settled = _has_settled(self.values, self.halfway, self.policy().argmax(axis=1))
+        if isinstance(self.source, TableSource):
+            self.source.close()  # which leaves its memory for judging the policy
+
+    def _learn_in_small_rounds(self, session: Session, small: SmallRounds, episodes: int) -> None:
+        small.source.follow(self.snapshot())
+        while self.done < episodes:
+            to_review = math.ceil((self.next_review - self.done) / small.size)
+            rounds = max(min(to_review, int(UNBROKEN_STEPS / self.length / small.size)), 1)
+            stop = min(self.done + rounds * small.size, episodes)
+            with session.merging(stop - self.done):
+                if self.starts is not None:
+                    small.source.move_starts(self.starts)
+                counts = small.run(
+                    self.values, self.transitions if self._counts_transitions else None, stop, self.length
+                )
+                self._close_rounds(counts, math.ceil(counts.episodes / small.size))
+                self.position = stop
+                self.longest = self.rule.max_steps if counts.truncated else self.longest
+                self._review_if_due(episodes)
 
     def learn_from_log(self, session: Session, job: Job, episodes: int) -> None:
         """Each round is a sweep of the whole log, which judges the current greedy policy afresh."""
@@ -165,8 +159,7 @@ class ControlLearner:
     def _round(self, session: Session, job: Job, first: int, stop: int) -> Iterator[None]:
         """Yields once, after improving, so that the caller's own changes share the round's checkpoint."""
         self.source.length = self.length
-        cells = self.source.pairs
-        plan = Plan.of(self.source, first, stop, self.sizes.shard, cells=cells)
+        plan = Plan.of(self.source, first, stop, self.sizes.shard, cells=self.source.pairs)
         for shard, result in session.results(job, plan, self.position, self.snapshot()):
             self._merge(result)
             self.position = shard.stop
@@ -191,7 +184,7 @@ class ControlLearner:
 
     @property
     def _counts_transitions(self) -> bool:
-        has_room = self.transitions.size < MAX_TRANSITIONS and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
+        has_room = len(self.transitions) < MAX_TRANSITIONS and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
         return self.source.recurs and has_room
 
     def _renumbered(self, pairs: np.ndarray, number: np.ndarray) -> np.ndarray:
@@ -202,7 +195,7 @@ class ControlLearner:
     def _grow(self, states: int) -> None:
         size, actions = self.values.q.shape
         if states > size:
-            larger = blank_values(np.ones((max(states, 2 * size), actions), bool))
+            larger = blank_values(np.ones((max(states, 2 * size), actions), bool), self.rule)
             for old, new in zip(self.values, larger, strict=True):
                 new[: len(old)] = old
             self.values = larger
@@ -218,41 +211,7 @@ class ControlLearner:
         self.counts.add(counts)
         self.recent.add(counts)
         self.rounds += rounds
-        self._choice = None
-
-    def _small_rounds(self, source: TableSource, stop: int, size: int) -> None:
-        values, scratch = self.values, self.scratch
-        first = self.done
-        snapshot = self.snapshot()
-        if source.round < 0:
-            source.follow(snapshot)  # after that, the compiled loop keeps its rows up to date
-        elif self.starts is not None:
-            source.move_starts(self.starts)
-        ratio, best = source.outcomes.ratios[0], snapshot.bootstrap
-        totals = np.zeros(3, np.int64)
-        while self.done < stop:
-            steps = scratch.room = max(scratch.room, int(4 * size * self.length) + 1024)
-            sampler = Sampler(
-                walk=source.walk(),
-                rows=source.rows,
-                block=wavefront.make_room(scratch, size, steps),
-                reward=gains(source.outcomes, self.rule),
-                pair=source.outcomes.pair,
-            )
-            visits = visit_buffers(scratch, "visits", steps, size, values.q.size) if source.recurs else None
-            room = make_room(scratch, self.tally, values.q.size, self.rule, size, steps)
-            slots = self.transitions.reserve(2 * steps) if self._counts_transitions else None
-            totals[2] = 0
-            small_rounds(values, slots, self.rule, sampler, stop, ratio, best, visits, room, totals)
-            self.transitions.size += int(totals[2])
-            if self.done < stop and totals[2] <= steps:
-                if steps > MAX_BLOCK_STEPS:
-                    raise endless(MAX_BLOCK_STEPS // size)
-                scratch.room *= 4
-        episodes = stop - first
-        self._close_rounds(Counts(episodes, *totals[:2].tolist()), math.ceil(episodes / size))
-        self.position = stop
-        self.longest = self.rule.max_steps if totals[1] else self.longest
+        self._actions = None
 
     def _review_if_due(self, last: int) -> None:
         if self.done >= min(self.next_review, last):
@@ -276,7 +235,7 @@ class ControlLearner:
     def state(self) -> dict[str, Any]:
         return {
             "plain": {name: getattr(self, name) for name in self._PLAIN} | {"next_look": self.next_review},
-            "known": list(self.values),
+            "known": list(self.values[:-1]),
             "transitions": list(self.transitions.listed()),
             "longest": self.longest,
             "halfway": self.halfway,
@@ -289,13 +248,22 @@ class ControlLearner:
         for name in self._PLAIN:
             setattr(self, name, state["plain"][name])
         self.next_review = state["plain"]["next_look"]
-        self.values = ActionValues(*state["known"])
+        kept, *others = state["known"]
+        if kept.shape[1] == moments.WIDTH:  # earlier versions kept whole records
+            kept = kept.take(KEPT[: self.values.kept.shape[1]], axis=1)
+        self.values = ActionValues._make([kept, *others, self.values.record])
         if "transitions" in state:  # the first release counted none
             self.transitions.merge(*state["transitions"])
             self.longest, self.halfway = state["longest"], state["halfway"]
         self.source.number_states({"known": 0, "met": state["labels"]})
         self.tally.merge(self.values.q.size, *state["tally"])
         self.counts, self.recent, self.pending = (Counts(**counts) for counts in state["counts"])
+
+
+def as_table(actions: np.ndarray, available: np.ndarray) -> np.ndarray:
+    """The policy that takes these actions, and is uniform where nothing is known."""
+    taken = available & ((actions == UNTRIED)[:, None] | (actions[:, None] == np.arange(available.shape[1])))
+    return np.asarray(taken / np.maximum(taken.sum(axis=1, keepdims=True), 1))
 
 
 def _has_settled(values: ActionValues, halfway: np.ndarray, final: np.ndarray) -> bool:
@@ -311,8 +279,8 @@ def _has_settled(values: ActionValues, halfway: np.ndarray, final: np.ndarray) -
 def _focused(values: ActionValues, plain: np.ndarray) -> np.ndarray:
     """Most starts go to the states where the best action is not yet clear of all others."""
     shape = values.q.shape
-    error = np.nan_to_num(figures(values.records).stderr, nan=np.inf).reshape(shape)
-    error[values.records[:, moments.COUNT].reshape(shape) < FOCUS_COUNT] = np.inf
+    error = np.nan_to_num(figures(values.records()).stderr, nan=np.inf).reshape(shape)
+    error[values.counts < FOCUS_COUNT] = np.inf
     states, best = np.arange(len(error)), values.greedy.argmax(axis=1)
     with np.errstate(invalid="ignore", over="ignore"):
         lead = values.q[states, best, None] - values.q

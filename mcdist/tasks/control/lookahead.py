@@ -5,13 +5,14 @@ the goal; under a step limit, the steps that were left sway a return more than i
 And returns say nothing of a reward that lies many unlikely steps away.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import uint64
 
 from mcdist.core import graph
 from mcdist.core.table import END, Table
 from mcdist.estimators.gate import figures
-from mcdist.estimators.moments import D2, D
 from mcdist.estimators.tally import Part
 from mcdist.kernels.jit import inline, kernel
 from mcdist.tasks.control.improve import ActionValues
@@ -35,13 +36,13 @@ def _q(table: Table, pair: int, gamma: float, later: np.ndarray) -> float:
 
 @kernel
 def _back_up(
-    table: Table, allowed: np.ndarray, choice: np.ndarray, gamma: float, epsilon: float, steps: int, v: np.ndarray
+    table: Table, allowed: Any, choice: np.ndarray, gamma: float, epsilon: float, steps: int, v: np.ndarray
 ) -> None:
     """Sweep the values in v[0], with v[1] as room. With `epsilon`, allowed actions are explored, and else chosen from.
 
     A choice gives way only to a better action, so that of equal routes the quickest stays.
     """
-    states, actions = allowed.shape
+    states, actions = len(choice), len(table.reward) // len(choice)
     now, later = v[0], v[1]
     for _ in range(steps):
         for state in range(states):
@@ -49,16 +50,18 @@ def _back_up(
         moved = False
         for state in range(states):
             best = _q(table, state * actions + choice[state], gamma, later)
-            gain, count = 0.0, 0
-            for action in range(actions):
-                if allowed[state, action]:
-                    q = _q(table, state * actions + action, gamma, later)
-                    gain += q - best
-                    count += 1
-                    if epsilon == 0 and q - best > ROUNDING * (abs(best) + 1):
-                        best, choice[state] = q, action
-            now[state] = best + epsilon * gain / max(count, 1)
-            moved |= abs(now[state] - later[state]) > CONVERGED * abs(now[state])
+            if allowed is not None:
+                gain, count = 0.0, 0
+                for action in range(actions):
+                    if allowed[state, action]:
+                        q = _q(table, state * actions + action, gamma, later)
+                        gain += q - best
+                        count += 1
+                        if epsilon == 0 and q - best > ROUNDING * (abs(best) + 1):
+                            best, choice[state] = q, action
+                best += epsilon * gain / max(count, 1)
+            now[state] = best
+            moved |= abs(best - later[state]) > CONVERGED * abs(best)
         if not moved:
             break
 
@@ -91,30 +94,30 @@ class Lookahead:
         self.pair, self.tries = pair, tries.reshape(states, actions)
         self.starts = self.tries.sum(axis=1) - np.bincount(next_state[goes_on], count[goes_on], states)
         moves = pair[goes_on] // actions, next_state[goes_on]
-        self.recurs = graph.has_cycle(csr_array((count[goes_on], moves), (states, states)))
+        self.recurs = np.equal(*moves).any() or graph.has_cycle(csr_array((count[goes_on], moves), (states, states)))
 
     def _blank(self) -> np.ndarray:
         return np.zeros((2, len(self.greedy) + 1))
 
     def _worth(self, table: Table, choice: np.ndarray, epsilon: float = 0.0) -> np.ndarray:
-        v, explored = self._blank(), (self.tries > 0) & (epsilon > 0)
-        _back_up(table, explored, choice, self.gamma, epsilon, self.steps, v)
+        v = self._blank()
+        _back_up(table, self.tries > 0 if epsilon else None, choice, self.gamma, epsilon, self.steps, v)
         return v[0, :END]
 
     def _may_loop(self) -> np.ndarray:
         """The states from which the greedy policy often does not end in time."""
         ends = self.table.probability * (self.table.next_state == len(self.greedy))
         counting, v = self.table._replace(reward=np.bincount(self.pair, ends, self.tries.size)), self._blank()
-        _back_up(counting, np.zeros(self.tries.shape, bool), self.greedy, 1.0, 0.0, self.steps, v)
+        _back_up(counting, None, self.greedy, 1.0, 0.0, self.steps, v)
         return np.asarray(1 - v[0, :END] > LOOPING)
 
     def _tied(self) -> np.ndarray:
         """The actions that returns do not show to be worse than the greedy one."""
-        q, records = self.values.q, self.values.records
+        q, pairs = self.values.q, figures(self.values.records())
         greedy = np.arange(len(q))[:, None], self.greedy[:, None]
         with np.errstate(all="ignore"):
-            root_samples = (records[:, D] / np.sqrt(records[:, D2])).reshape(q.shape)
-            spread = np.fmax.reduce(figures(records).stderr.reshape(q.shape) * root_samples, axis=1, keepdims=True)
+            root_samples = np.sqrt(pairs.effective).reshape(q.shape)
+            spread = np.fmax.reduce(pairs.stderr.reshape(q.shape) * root_samples, axis=1, keepdims=True)
             margin = spread * (TIE_SPREAD + TIE_ERRORS / np.minimum(root_samples, root_samples[greedy]))
         is_worse = q[greedy] - q > np.nan_to_num(margin) + ROUNDING * np.abs(q)
         return np.asarray(~is_worse)

@@ -4,15 +4,14 @@ A step limit is part of the problem, so a cut ends the return, as it does in the
 episodes out would leave only those that ended in time, and favour any gamble on ending.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
 
-from mcdist.core.episodes import Episodes, Outcomes
+from mcdist.core.episodes import Episodes
 from mcdist.estimators import moments, returns
-from mcdist.estimators.cells import Cells, Touched, add_cells, empty, row_of
+from mcdist.estimators.cells import Cells, Touched, add_cells, row_of
 from mcdist.estimators.returns import Samples, Steps, samples
 from mcdist.estimators.tally import Part
 from mcdist.estimators.totals import Counts, ShardResult
@@ -20,14 +19,13 @@ from mcdist.estimators.visits import Visits, find_visits, visit_buffers
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
-from mcdist.problems.table import alias, wavefront
-from mcdist.problems.table.source import refresh
 from mcdist.run.worker import Reducer
-from mcdist.tasks.control.improve import AT_LIMIT, DONE, OFF_POLICY, Q_LEARNING, ActionValues, Rule, improve
-from mcdist.tasks.control.transitions import Transitions, count_steps, last_states
+from mcdist.tasks.control.improve import AT_LIMIT, Q_LEARNING, Rule
+from mcdist.tasks.control.transitions import Transitions
 
 # Counting is a third of a step's cost, so past a shard's first steps only one step in so many is counted.
 ALL_COUNTED, ONE_COUNTED_IN = 1 << 17, 16
+MAX_LOOKAHEAD_PAIRS = 1 << 18  # past so many, looking ahead would take minutes
 
 
 class Room(NamedTuple):
@@ -39,17 +37,16 @@ class Room(NamedTuple):
     touched: Touched
 
 
-def gains(outcomes: Outcomes, rule: Rule) -> np.ndarray:
-    return outcomes.reward if rule.sign == 1 else -outcomes.reward
+def gains(reward: np.ndarray, rule: Rule) -> np.ndarray:
+    return reward if rule.sign == 1 else -reward
 
 
 def make_room(scratch: Scratch, cells: Cells, pairs: int, rule: Rule, episodes: int, steps: int) -> Room:
-    weighs = rule.method in (OFF_POLICY, Q_LEARNING)
     return Room(
         by_episode=samples(scratch, "start", episodes),
         by_step=samples(scratch, "each", steps),
         counters=scratch("counters", episodes, np.int32),
-        touched=cells.reserve(pairs, moments.WIDTH if weighs else moments.NARROW),
+        touched=cells.reserve(pairs, moments.WIDTH if rule.weighs else moments.NARROW),
     )
 
 
@@ -124,80 +121,19 @@ def tally_block(
         return _add(rule, steps, pair, visits, room, by_step.d, by_step.exponent)
 
 
-class Sampler(NamedTuple):
-    """A table source, taken apart for `small_rounds`."""
-
-    walk: wavefront.Walk
-    rows: alias.Rows
-    block: wavefront.Room
-    reward: np.ndarray
-    pair: np.ndarray
-
-
-@kernel
-def small_rounds(
-    values: ActionValues,
-    transitions: Any,
-    rule: Rule,
-    sampler: Sampler,
-    stop: int,
-    ratio: Any,
-    best: Any,
-    visits: Any,
-    room: Room,
-    totals: np.ndarray,
-) -> None:
-    """Rounds of len(sampler.block.cut) episodes, with no call from Python between them.
-
-    Adds the steps, the cut episodes and the new transitions to `totals`. Stops early if short of room.
-    """
-    front, episode, outcome, cut = sampler.block
-    actions = values.q.shape[1]
-    while values.progress[DONE] < stop and totals[2] <= len(episode):
-        first = values.progress[DONE]
-        cut = cut[: stop - first]
-        size, _ = wavefront.sample(sampler.walk, front, first, episode, outcome, cut)
-        if size < 0:
-            break
-        steps = Steps(episode[:size], outcome[:size], sampler.reward)
-        revisits = tally_block(rule, steps, sampler.pair, len(cut), actions, ratio, best, visits, room)
-        if transitions is not None:
-            last_states(cut, room.counters)
-            totals[2] += count_steps(transitions, steps, sampler.pair, actions, room.counters, 0, size)
-        pairs = room.touched.keys[: room.touched.used[0]]
-        changed = improve(values, rule, pairs, room.touched.records, len(cut), revisits)
-        empty(room.touched)
-        refresh(sampler.walk.slots, sampler.rows, values.changed[:changed], values.behavior, values.greedy, ratio)
-        totals[0] += size
-        for e in range(len(cut)):
-            totals[1] += cut[e]
-
-
-@dataclass
-class RoundTallying:
-    """Makes the reducer of a round. `scored` asks for the behavior's mean return too."""
-
-    rule: Rule
-    scored: bool
-
-    def __call__(self, source: Source) -> "RoundReducer":
-        return RoundReducer(self, source)
-
-
 class RoundReducer(Reducer):
-    """Tallies the behavior's returns and each pair's samples, with its transitions if states may recur."""
+    """Tallies each pair's samples, its transitions if states may recur, and the behavior's returns if `scored`."""
 
-    def __init__(self, spec: RoundTallying, source: Source) -> None:
-        self.rule = spec.rule
-        self.scored = spec.scored
-        self.recurs = source.recurs
-        self.finds_visits = source.recurs and spec.rule.method != Q_LEARNING
-        self.scratch = Scratch()
-        self.cells = Cells()
+    def __init__(self, rule: Rule, scored: bool, source: Source) -> None:
+        self.rule, self.scored = rule, scored
+        self.counts_transitions = source.recurs and source.pairs <= MAX_LOOKAHEAD_PAIRS
+        self.finds_visits = source.recurs and rule.method != Q_LEARNING
+        self.scratch, self.cells, self.transitions = Scratch(), Cells(), Transitions()
+        self.reward = self.gain = np.zeros(0)
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.cells.drain()
-        self.transitions = Transitions()
+        self.transitions = Transitions(len(self.transitions))
         self.counts = Counts()
         self.longest = self.counted = 0
         self.best = snapshot and snapshot.bootstrap
@@ -208,12 +144,14 @@ class RoundReducer(Reducer):
         outcomes = block.outcomes
         episodes, size = len(block.cut), len(block.episode)
         pairs = outcomes.states * outcomes.actions
-        steps = Steps(block.episode, block.outcome, gains(outcomes, self.rule))
+        if outcomes.reward is not self.reward or self.reward.flags.writeable:  # a table's never change
+            self.reward, self.gain = outcomes.reward, gains(outcomes.reward, self.rule)
+        steps = Steps(block.episode, block.outcome, self.gain)
         room = make_room(self.scratch, self.cells, pairs, self.rule, episodes, size)
         visits = visit_buffers(self.scratch, "visits", size, episodes, pairs) if self.finds_visits else None
-        if self.recurs and self.counted <= ALL_COUNTED + self.counts.steps // ONE_COUNTED_IN:
+        if self.counts_transitions and self.counted <= ALL_COUNTED + self.counts.steps // ONE_COUNTED_IN:
             self.counted += size
-            self.transitions.count(steps, outcomes.pair, block.cut, outcomes.actions, room.counters)
+            self.transitions.count(steps, outcomes.pair, outcomes.actions, block.cut, room.counters)
         self.longest = max(self.longest, int(block.longest))
         ratio = outcomes.ratio(0)
         revisits = tally_block(

@@ -11,7 +11,6 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators.gate import figures
 from mcdist.estimators.importance import ORDINARY, WEIGHTED
-from mcdist.estimators.moments import COUNT
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.results.estimates import Estimate, Learned
@@ -20,9 +19,9 @@ from mcdist.results.tasks import Control
 from mcdist.settings.groups import DEFAULT_EPSILON, Settings
 from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner, Sizes
-from mcdist.tasks.control.rounds import RoundTallying
+from mcdist.tasks.control.rounds import RoundReducer
 from mcdist.tasks.control.safe import improve_safely
-from mcdist.tasks.control.scoring import learned_rows, value_rows
+from mcdist.tasks.control.scoring import Scorer, learned_rows, value_rows
 from mcdist.tasks.control.training import EnvTraining, LogTraining, Training
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, make_request, targets_of
@@ -63,10 +62,15 @@ def control(problem: Problem, settings: Settings) -> Control:
             return run.finished
         learners = [_learner(training, method, x, settings) for (_, method), x in zip(attempts, samplings, strict=True)]
         main, scorer = learners[0], training.scorer
-        jobs = [run.job(x.source, RoundTallying(x.rule, scorer is None), saving=x is main) for x in learners]
+        jobs = [
+            run.job(x.source, functools.partial(RoundReducer, x.rule, scorer is None), saving=x is main)
+            for x in learners
+        ]
         run.session.follow(_Learners(learners), jobs[0], main.snapshot())
         for learner, job in zip(learners, jobs, strict=True):
             training.learn(learner, run.session, job)
+            if scorer:
+                _score_curve(scorer, learner)
         learned, *baselines = (
             _judge(training, learner, problem, settings, run) for learner in learners[: len(methods)]
         )
@@ -95,13 +99,10 @@ class _Learners:
             learner.restore(own)
 
 
-def _epsilon(settings: Settings) -> float:
-    return DEFAULT_EPSILON if settings.control.epsilon is None else settings.control.epsilon
-
-
 def _rule(training: Training, method: str, settings: Settings) -> Rule:
     """Giving `visits` or `step_size` asks for the book's algorithm."""
-    control, estimates, epsilon = settings.control, settings.estimates, _epsilon(settings)
+    control, estimates = settings.control, settings.estimates
+    epsilon = DEFAULT_EPSILON if control.epsilon is None else control.epsilon
     final_epsilon = epsilon if control.final_epsilon is None else control.final_epsilon
     adapts = estimates.visits is None and estimates.step_size is None and control.round_size is None
     keeps_behavior = method == "off_policy" and training.behavior is not None
@@ -118,6 +119,7 @@ def _rule(training: Training, method: str, settings: Settings) -> Rule:
         max_steps=training.limit or 0,
         # Under a step limit, first visits would favour the greedy action: it comes soonest, with more steps left.
         every_visit=estimates.visits != "first",
+        weighs=method in ("off_policy", "q_learning"),
         evens_rounds=adapts and method == "off_policy",
         scouted=training.episodes // SCOUTED if adapts and not keeps_behavior else 0,
         sign=settings.problem.sign,
@@ -136,7 +138,7 @@ def _learner(training: Training, method: str, sampling: Sampling, settings: Sett
 
 def _tails_note(learner: ControlLearner) -> str | None:
     """Importance sampling gives a step weight only if every later action was greedy."""
-    taken = learner.values.records[:, COUNT].reshape(learner.values.q.shape)
+    taken = learner.values.counts
     strayed = taken[learner.values.greedy == 0].sum()
     if METHODS[learner.rule.method] != "off_policy" or strayed < 2 * learner.counts.episodes:
         return None
@@ -156,9 +158,16 @@ def _curve_point(training: Training, learner: ControlLearner) -> dict[str, Any] 
     point = {"method": METHODS[learner.rule.method], "episodes": learner.done, "rounds": learner.rounds}
     if scorer is None:
         return {**point, "sampled_return": learner.rule.sign * float(figures(learner.returns).value[0])}
-    policy = scorer.policy(learner)
-    value = scorer.value(policy)
-    return {**point, "exact": learner.rule.sign * value, "suboptimal_states": scorer.wrong_states(policy, value)}
+    return {**point, "actions": scorer.actions(learner)}
+
+
+def _score_curve(scorer: Scorer, learner: ControlLearner) -> None:
+    """Only after learning, since on a large table there is no memory for both at once."""
+    for point in learner.curve:
+        if "actions" in point:
+            value, point["suboptimal_states"] = scorer.score(point["actions"])
+            point["exact"] = learner.rule.sign * value
+            del point["actions"]
 
 
 def _judge(
@@ -178,9 +187,10 @@ def _judge(
         suboptimal_states=last.get("suboptimal_states"),
     )
     if scorer:
-        learned.optimal = learner.rule.sign * scorer.optimal
-        learned.optimal_policy_value = learner.rule.sign * scorer.optimal_policy_value
-        learned.never_ends = scorer.never_ends(learner)
+        learned.never_ends = scorer.never_ends(scorer.actions(learner))
+    if scorer and scorer.optimum:
+        learned.optimal = learner.rule.sign * scorer.optimum.value
+        learned.optimal_policy_value = learner.rule.sign * scorer.optimum.policy_value
     estimates = replace(settings.estimates, visits=None, step_size=None)  # those two are for learning
     fresh = training.fresh(learner, Needs(use_model=True, return_range=estimates.return_range))
     if not isinstance(fresh, str):

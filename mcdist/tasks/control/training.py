@@ -30,31 +30,17 @@ class Fresh(NamedTuple):
     cuts_mean_endless: bool = False  # without a table, only a limit can show that a policy does not end
 
 
-class Training:
-    episodes: int  # to learn from
-    passes = 1  # over those, at most
-    limit: int | None = None  # on the steps of those
-    knows_every_state = False  # so that the policy needs no row *
-    scorer: Scorer | None
-    behavior: Policy | None = None  # which the user gave for off_policy to follow
-
-    def sampling(self, method: str, run: int) -> Sampling:
-        raise NotImplementedError
-
-    def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
-        raise NotImplementedError
-
-    def fresh(self, learner: ControlLearner, needs: Needs) -> Fresh | str:
-        """Episodes to judge the learned policy on, or the reason why there are none."""
-        raise NotImplementedError
-
-
 def _scorer(problem: Problem) -> Scorer | None:
     yardstick = problem.yardstick()
     return yardstick and Scorer(yardstick[0].signed(problem.settings.sign), problem.settings.gamma, yardstick[1])
 
 
-class EnvTraining(Training):
+class EnvTraining:
+    """Learns from `episodes` that it plays, each cut at `limit`."""
+
+    passes = 1
+    behavior: Policy | None = None  # which the user gave for off_policy to follow
+
     def __init__(self, problem: Problem, settings: Settings) -> None:
         if settings.policies.behavior is not None:
             if settings.control.method != "off_policy":
@@ -84,7 +70,8 @@ class EnvTraining(Training):
         learner.learn(session, job, self.episodes)
 
     def fresh(self, learner: ControlLearner, needs: Needs) -> Fresh | str:
-        if self.scorer and math.isnan(self.scorer.value(self.scorer.policy(learner))):
+        """Episodes to judge the learned policy on, or the reason why there are none."""
+        if self.scorer and math.isnan(learner.curve[-1]["exact"]):
             return "The greedy policy never ends some of its episodes, so it has no value. Learn for longer."
         is_unbounded = self.scorer is None and self.problem.settings.gamma == 1 and self.limit != self.problem.max_steps
         judged = self.judged.changed(max_steps=self.limit) if is_unbounded else self.judged
@@ -100,8 +87,10 @@ def _as_policy(learner: ControlLearner) -> Policy:
     return ListedPolicy(learned_rows(learner, with_fallback=True), None)
 
 
-class LogTraining(Training):
-    passes = MAX_SWEEPS
+class LogTraining:
+    """Learns from a log's first `episodes`, in at most so many `passes`."""
+
+    passes, limit, behavior, knows_every_state = MAX_SWEEPS, None, None, False
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         control = settings.control
@@ -127,3 +116,6 @@ class LogTraining(Training):
         if self.episodes == self.total:
             return f"The log has {self.total:,} episodes; from {ENOUGH_TO_HOLD_OUT}, some are kept to judge the policy."
         return Fresh(self.problem.held_out(_as_policy(learner), needs), self.episodes, self.total)
+
+
+Training = EnvTraining | LogTraining

@@ -1,5 +1,7 @@
 """Counts where each state and action led, in a hash table that the compiled loop can fill too."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import uint32, uint64
 
@@ -12,7 +14,11 @@ CUT = -2  # in place of a next state, which a step at the limit does not show
 KEY, COUNT, REWARD = range(3)  # a slot's fields. A key of 0 marks a free slot
 SPAN = 1 << 26  # above any next state, and so small that a key is exact as a float
 GOLDEN = 0x9E3779B97F4A7C15  # for Fibonacci hashing
-CHUNK = 2048  # steps counted between two looks at the room that is left
+
+
+class Slots(NamedTuple):
+    fields: np.ndarray
+    room: np.ndarray  # room[0] more may be taken, so that half stay free
 
 
 @inline
@@ -30,31 +36,27 @@ def _add(slots: np.ndarray, key: int, count: float, reward: float) -> bool:
 
 
 @kernel
-def _add_rows(slots: np.ndarray, keys: np.ndarray, sums: np.ndarray) -> int:
-    added = 0
+def _add_rows(slots: Slots, keys: np.ndarray, sums: np.ndarray) -> None:
     for i in range(len(keys)):
-        added += _add(slots, keys[i], sums[i, 0], sums[i, 1])
-    return added
-
-
-@kernel
-def last_states(cut: np.ndarray, next_state: np.ndarray) -> None:
-    for e in range(len(cut)):
-        next_state[e] = CUT if cut[e] else END
+        slots.room[0] -= _add(slots.fields, keys[i], sums[i, 0], sums[i, 1])
 
 
 @kernel
 def count_steps(
-    slots: np.ndarray, steps: Steps, pair: np.ndarray, actions: int, next_state: np.ndarray, first: int, stop: int
+    slots: Slots, steps: Steps, pair: np.ndarray, actions: int, cut: np.ndarray, next_state: np.ndarray, left: int
 ) -> int:
-    """Backwards from `stop`, with `next_state` kept by episode. Returns the number of new transitions."""
-    added = 0
-    for back in range(stop - first):
-        i = uint64(stop - 1 - back)
-        e, o = steps.episode[i], steps.outcome[i]
-        added += _add(slots, (pair[o] + 1) * SPAN + next_state[e] - CUT, 1.0, steps.reward[o])
+    """Count the first `left` steps backwards, with `next_state` kept by episode. Returns how many found no room."""
+    if left == len(steps.episode):
+        for e in range(len(cut)):
+            next_state[e] = CUT if cut[e] else END
+    room = slots.room[0]
+    while left > 0 and room > 0:
+        left -= 1
+        e, o = steps.episode[uint64(left)], steps.outcome[uint64(left)]
+        room -= _add(slots.fields, (pair[o] + 1) * SPAN + next_state[e] - CUT, 1.0, steps.reward[o])
         next_state[e] = pair[o] // uint32(actions)
-    return added
+    slots.room[0] = room
+    return left
 
 
 def split(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -69,31 +71,34 @@ def join(pair: np.ndarray, next_state: np.ndarray) -> np.ndarray:
 class Transitions:
     """By pair and next state: the number of steps, and the sum of their rewards."""
 
-    def __init__(self) -> None:
-        self.slots, self.size = np.zeros((1, 3)), 0
+    def __init__(self, room: int = 0) -> None:
+        self.slots = _empty(room)
 
-    def reserve(self, more: int) -> np.ndarray:
-        """The slots, which stay half free after so many more transitions."""
-        if 2 * (self.size + more) > len(self.slots):
-            held = self.listed()
-            self.slots = np.zeros((2 << (self.size + more).bit_length(), 3))
+    def __len__(self) -> int:
+        return len(self.slots.fields) // 2 - int(self.slots.room[0])
+
+    def reserve(self, more: int) -> Slots:
+        if more > self.slots.room[0]:
+            held, self.slots = self.listed(), _empty(len(self) + more)
             _add_rows(self.slots, *held)
         return self.slots
 
-    def count(self, steps: Steps, pair: np.ndarray, cut: np.ndarray, actions: int, next_state: np.ndarray) -> None:
-        last_states(cut, next_state)
-        stop = len(steps.episode)
-        while stop:
-            room = len(self.reserve(CHUNK)) // 2 - self.size
-            first = max(stop - room, 0)
-            self.size += count_steps(self.slots, steps, pair, actions, next_state, first, stop)
-            stop = first
+    def count(self, steps: Steps, pair: np.ndarray, actions: int, cut: np.ndarray, next_state: np.ndarray) -> None:
+        left = len(steps.episode)
+        while left:
+            left = count_steps(self.reserve(min(left, 1024)), steps, pair, actions, cut, next_state, left)
 
     def merge(self, keys: np.ndarray, sums: np.ndarray) -> None:
-        self.size += _add_rows(self.reserve(len(keys)), keys, sums)
+        _add_rows(self.reserve(len(keys)), keys, sums)
 
     def listed(self) -> Part:
         """In the order of the keys, which does not depend on how the table grew."""
-        held = self.slots[self.slots[:, KEY] > 0]
-        held = held[held[:, KEY].argsort()]
+        keys = self.slots.fields[:, KEY]
+        taken = np.flatnonzero(keys != 0)
+        held = self.slots.fields.take(taken[keys[taken].argsort()], axis=0)
         return Part(held[:, KEY].astype(np.int64), held[:, COUNT:].copy())
+
+
+def _empty(room: int) -> Slots:
+    size = 1 << room.bit_length()
+    return Slots(np.zeros((2 * size, 3)), np.array([size]))
