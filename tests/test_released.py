@@ -1,6 +1,7 @@
 """What 0.1 answered and stored. data/format_1/README.md says how the samples were made."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -70,3 +71,21 @@ def test_a_checkpoint_resumes_to_the_bits_of_a_whole_run(name, monkeypatch):
     assert mcdist.load("../resumed/out").executor["resumed"] == 3
     assert differences(answer("out"), answer("../resumed/out")) == []
     assert "save=saved" not in words or saved_rows("saved") == saved_rows("../resumed/saved")
+
+
+@pytest.mark.parametrize("stage", ["finished", "stopped"])
+@pytest.mark.parametrize("newer", [None, "clinic.csv", "clinic_policy.csv"])
+def test_a_run_on_a_log_is_computed_again_unless_an_input_is_newer(stage, newer, capsys):
+    shutil.copytree(STORED / "log" / stage, "out")
+    for name in ("clinic.csv", "clinic_policy.csv"):
+        shutil.copy(DATA / name, name)
+        os.utime(name, (0, Path("out/.mcdist/run.json").stat().st_mtime + (10 if name == newer else -10)))
+    words = "data=clinic.csv target=clinic_policy.csv shard_size=1 report=false out=out".split()
+    assert main.run([*words, "gamma=0.5"]) == 1
+    assert main.run(words) == int(newer is not None)
+    if newer:
+        assert "input files or code have changed" in capsys.readouterr().err
+    else:
+        result, stored = mcdist.load("out"), mcdist.load(STORED / "log/finished")
+        assert result.versions["mcdist"] == mcdist.__version__ and result.executor["resumed"] == 0
+        assert result.value == pytest.approx(stored.value)

@@ -57,6 +57,8 @@ class RunFolder:
         unfinished = self._as_now(self.begun) if (self.state / "checkpoint.npz").is_file() else None
         self.resumable = unfinished == identity and not (overwrite and user_code)
         other = unfinished or self.standing
+        if "files" in record and other and {**other, "inputs": identity["inputs"]} == identity:  # 0.1's, and alike
+            overwrite = overwrite or released.data_is_older(identity["settings"], inputs, self.state / "run.json")
         if other and other != identity and not (overwrite or self.finished):
             why = _difference(other, identity)
             raise McdistError(f"{place} holds another run: {why}. Choose another out, or set overwrite=true.")
@@ -143,7 +145,8 @@ class RunFolder:
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
         self.check_still_ours()
-        (self.state / "checkpoint.npz").write(packing.pack({"identity": self.identity, "state": state}))
+        with (self.state / "checkpoint.npz").publish() as stream:
+            packing.write_packed({"identity": self.identity, "state": state}, stream)
 
     def clear_state(self) -> None:
         for name in self.state.files():

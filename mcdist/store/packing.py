@@ -26,7 +26,7 @@ def stored_json(file: Location, if_damaged: str) -> Iterator[dict[str, Any]]:
         raise McdistError(f"{file} is damaged{if_damaged}") from None
 
 
-def pack(data: Any) -> bytes:
+def write_packed(data: Any, stream: Any) -> None:
     arrays: dict[str, Any] = {}
 
     def set_aside(value: Any) -> Any:
@@ -35,8 +35,12 @@ def pack(data: Any) -> bytes:
         arrays[name := f"array{len(arrays)}"] = value
         return {"$array": name}
 
-    text, buffer = json.dumps(data, default=set_aside), io.BytesIO()
-    np.savez(buffer, allow_pickle=False, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+    text = json.dumps(data, default=set_aside)
+    np.savez(stream, allow_pickle=False, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def pack(data: Any) -> bytes:
+    write_packed(data, buffer := io.BytesIO())
     return buffer.getvalue()
 
 

@@ -2,9 +2,10 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from mcdist.io.locations import Location
+from mcdist.io.locations import Location, is_uri
 from mcdist.settings.groups import DEFAULTS
 
 
@@ -25,6 +26,17 @@ def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     if stored["targets"] and stored["behavior"] is None and now.get("behavior") == "average":  # the default then
         settings["behavior"] = "average"
     return settings
+
+
+def data_is_older(settings: dict[str, Any], inputs: Sequence[Location], record: Location) -> bool:
+    """0.1's checksum of a log cannot be made again, so only the times of its files can show that it is the same."""
+    data = settings.get("data")
+    if not data or is_uri(data) or data.startswith("<"):  # a frame has no time
+        return False
+    places = [Location.of(data), *inputs]
+    files = [place for place in places if place.is_file()]
+    files += [place / name for place in places if place.is_folder() for name in place.files(recursive=True)]
+    return all(file.modified() <= record.modified() for file in files)
 
 
 def run_files(place: Location, possible: list[str]) -> list[str]:
