@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
-from mcdist.errors import McdistError, unknown
+from mcdist.errors import McdistError
 from mcdist.settings import describe
 from mcdist.settings.groups import SETTINGS, ExecutorName, Method, PlotFormat, QHat, SaveFormat, Settings, Values
 
@@ -58,7 +58,7 @@ def check_settings(task: str, keywords: Mapping[str, Any]) -> Settings:
             raise McdistError(f"{name} is a setting of {others}, not of {task}. Leave it out.")
         if name in ("data", "env"):
             raise McdistError(f"In Python the {name} is the first argument: mcdist.{task}({name}, ...).")
-        raise unknown("setting", name, KEYWORDS[task])
+        raise describe.unknown_setting(name, KEYWORDS[task])
     return Settings(task, {**KEYWORDS[task], **keywords})
 
 
@@ -69,6 +69,8 @@ def _task(function: Task) -> Task:
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         check_settings(function.__name__, kwargs)
+        if len(args) != 1:
+            raise McdistError(f"Give the env or data first, and the rest by name: {function.__name__}(env, gamma=1).")
         return function(*args, **kwargs)
 
     parameters = describe.paragraphs(keywords, describe.python_example)

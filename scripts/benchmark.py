@@ -96,6 +96,7 @@ def loops(folder):
     blackjack, log = envs.blackjack(), folder / "log.parquet"
     baselines.write_log(log, 500_000, 0)
     lake = {"target": constant_policy(baselines.LAKE_TARGET), "behavior": constant_policy(baselines.LAKE_BEHAVIOR)}
+    action_values = {"values": "actions", "visits": "every", "max_steps": None, "estimators": ["weighted"]}
     logged = {"target": constant_policy(baselines.LOG_TARGET), "estimators": ["ordinary", "weighted", "per_decision"]}
 
     def loop(name, n):
@@ -114,6 +115,10 @@ def loops(folder):
         "lake_off_policy, steps": (
             evaluating(envs.gym("FrozenLake8x8-v1"), "steps", **lake, episodes=5e6),
             loop("lake_off_policy", 1e6),
+        ),
+        "lake_action_values, steps": (
+            evaluating(envs.gym("FrozenLake8x8-v1"), "steps", **lake, **action_values, episodes=1e6),
+            loop("lake_action_values", 1e6),
         ),
         "taxi_uniform, steps": (evaluating(envs.gym("Taxi-v4"), "steps", episodes=1e6), loop("taxi_uniform", 1e6)),
         "parquet_log, steps": (evaluating(log, "steps", **logged), lambda: baselines.parquet_log(log)[0]),

@@ -4,6 +4,7 @@ import doctest
 import inspect
 import pickle
 import pydoc
+import re
 import subprocess
 import sys
 import time
@@ -45,6 +46,29 @@ def test_each_keyword_is_typed_and_documented(task):
         assert describe.python_example(name).split("=")[0] + "=" in function.__doc__
         assert plain(parameter.default) == DEFAULTS[name] or DEFAULTS[name] in (None, {})
         assert task == "rollouts" or name == "states_of" or f"\n{name}\n" in task_help(task)
+
+
+def test_the_reference_is_current():
+    page = (ROOT / "docs/api.md").read_text()
+    assert manual.with_reference(page) == page, "run python scripts/manual.py"
+    assert all(f"## mcdist.{name}\n" in page for name in mcdist.__all__)
+
+
+def test_the_index_lists_every_page_and_every_link_leads_somewhere():
+    pages = {path.resolve(): path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+    index = pages[ROOT / "docs/README.md"]
+    assert [path.name for path in ROOT.glob("docs/*.md") if f"({path.name})" not in index] == ["README.md"]
+    for path, text in pages.items():
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+            linked = (path.parent / file).resolve() if file else path
+            headings = re.findall(r"(?m)^#+ (.*)", pages.get(linked, "").lower())
+            anchors = ["", *(re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings)]
+            assert linked.exists() and anchor in anchors, f"{path.name} links to {file}#{anchor}"
+
+
+def test_a_policy_given_by_place_is_asked_for_by_name():
+    with refused("the rest by name"):
+        mcdist.evaluate(envs.blackjack(), "optimal")
 
 
 def test_every_setting_has_a_task_a_valid_example_and_its_row_in_the_manual():

@@ -44,7 +44,7 @@ def test_threads_draw_alike_and_the_host_never_sees_a_change():
 
 def test_a_picture_by_name():
     result = mcdist.evaluate(envs.blackjack(), episodes=100)
-    assert isinstance(page.figure(result), Figure)
+    assert isinstance(page.figure(result), Figure) and result.plot()._repr_png_().startswith(b"\x89PNG")
     assert page.figure(result, "convergence").axes[0].get_ylabel() == "Value of the start"
     with refused("Did you mean convergence"):
         page.figure(result, "convergance")

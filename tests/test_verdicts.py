@@ -115,3 +115,10 @@ def test_the_page_shows_a_command_only_if_that_repeats_the_run(problem, settings
     if shown:
         assert command(f"{html.unescape(shown[1])} out=again") == 0
         assert mcdist.load("again").rows() == result.rows()
+
+
+def test_a_scripts_functions_go_by_their_own_names():
+    script = {"__name__": "__main__"}
+    exec("def hit(state): return 'hit'\nstick = lambda state: 'stick'", script)
+    result = mcdist.evaluate(envs.blackjack(), targets=[script["hit"], script["stick"]], episodes=1000)
+    assert result.verdict.startswith("The policy is better than hit,") and "__main__" not in repr(result)

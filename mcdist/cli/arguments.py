@@ -9,6 +9,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from mcdist.cli.secrets import Vault
 from mcdist.errors import McdistError, unknown
 from mcdist.io.locations import is_uri
+from mcdist.settings.describe import unknown_setting
 from mcdist.settings.groups import SETTINGS
 
 _PACKAGE = Path(__file__).parents[1]
@@ -22,6 +23,7 @@ _NAME_LISTS = ("targets", "columns.state", "columns.next_state")
 _FUNCTION = re.compile(r"(choice|glob|range|interval|tag|sort|shuffle)\(")  # Hydra's, for sweeps
 _KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs|behavior_kwargs)(\..*)?")  # they reach the user's code unchecked
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|(?<=[{,]) *\w+:|[^,()\[\]{}]+""")  # quoted text, a dict's key, or a value
+_LIKE = "with no spaces round the =, such as task=control or data=log.csv. See mcdist --help."
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 
@@ -58,6 +60,8 @@ class Arguments:
         settings: list[str] = []
         for before, word in itertools.pairwise(["", *argv]):
             is_flag = word.startswith("-") or (before in _FLAGS_WITH_VALUES and "=" not in word)
+            if word.startswith("--") and re.split("[.=]", word[2:])[0].replace("-", "_") in KEYS:
+                raise McdistError(f"Write {word} without dashes, as setting=value, {_LIKE}")
             (self.flags if is_flag else settings).append(word)
         self.sweeping = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"}.intersection(argv))
         for word in settings:
@@ -75,12 +79,15 @@ class Arguments:
         key = prefixed.lstrip("+")
         top = re.split(r"[./@]", key)[0]
         if not equals or not value or is_uri(word):
-            raise McdistError(f"{word!r} should be setting=value, with no spaces round the =. See mcdist --help.")
+            raise McdistError(f"{word!r} should be setting=value, {_LIKE}")
         if top != "hydra" and top not in KEYS:
-            raise unknown("setting", key, KEYS)
+            raise unknown_setting(key, KEYS)
         own_configs = any(flag.startswith(("--config", "-cd", "-cp")) for flag in self.flags)
         if key in ("env", "experiment") and not own_configs and "(" not in value:
             for name in set(value.split(",")) - {*choices(key), "null"}:
+                if key == "env" and re.search(r"-v\d+$|:", name):
+                    right = "gym env.id" if re.search(r"-v\d+$", name) else "python env.factory"
+                    raise McdistError(f"Write env={right}={name}.")
                 raise unknown(key, name, choices(key))
         self.typed[key] = value
         value = self.vault.hide(value)

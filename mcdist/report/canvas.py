@@ -15,16 +15,27 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from mcdist.report.words import called
+
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 FONT, FONT_SIZE = "DejaVu Sans", 12  # it comes with Matplotlib
 
 
+class Picture(Figure):
+    def __init__(self, title: str, size: tuple[float, float] | None = None) -> None:
+        super().__init__(size, layout="constrained")
+        self.suptitle(title)
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain Figure only once pyplot has been used."""
+        return encoded(self, "png")
+
+
 def panels(title: str, count: int = 1, height: float = 4.8, **options: Any) -> tuple[Figure, list[Any]]:
     columns = min(count, 3)
     rows = -(-count // columns)
-    figure = Figure((8.5, height) if count == 1 else (5.2 * columns, 0.85 * height * rows), layout="constrained")
-    figure.suptitle(title)
+    figure = Picture(title, (8.5, height) if count == 1 else (5.2 * columns, 0.85 * height * rows))
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
     for spare in axes[count:]:
         spare.remove()
@@ -39,6 +50,7 @@ def _drawable(text: str) -> str:
 
 def shortened(name: str, most: int = 32) -> str:
     """The end of a long name, as that is where paths differ."""
+    name = called(name)
     return _drawable(name if len(name) <= most else "…" + name[1 - most :])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mcdist.estimators.gate import normal_quantile
-from mcdist.report.canvas import COLOURS, coloured, groups, shortened
+from mcdist.report.canvas import COLOURS, Picture, coloured, groups, shortened
 from mcdist.report.words import behavior_name, level, subject, yardstick
 from mcdist.results.estimates import Estimate, Interval
 from mcdist.results.tasks import Control, Evaluation
@@ -18,8 +18,7 @@ GREY = "0.35"
 
 def _rows(title: str, names: Collection[str], columns: int = 1, pitch: float = 0.42) -> tuple[Figure, list[Any]]:
     """Panels with a row for each name, the first at the top."""
-    figure = Figure((8.5, 1.9 + pitch * len(names)), layout="constrained")
-    figure.suptitle(title)
+    figure = Picture(title, (8.5, 1.9 + pitch * len(names)))
     axes = figure.subplots(1, columns, sharey=True, squeeze=False)[0]
     axes[0].set_yticks(range(len(names)), map(shortened, names))
     axes[0].set_ylim(len(names) - 0.4, -0.6)

@@ -103,7 +103,7 @@ def _draw(result: Result, folder: RunFolder, plot_format: str) -> None:
 
 def load(place: Location) -> Result:
     if not (place / RESULT).is_file():
-        raise McdistError(f"{place} holds no finished run, with a {RESULT}. A sweep's are in its folders 0, 1, ...")
+        raise McdistError(f"{place} holds no finished run. Name a folder with a {RESULT}, as a sweep's 0 is.")
     with stored_json(place / RESULT, ", or is not a result of mcdist.") as document:
         result, tables = RESULTS[document["task"]].from_document(document), document["tables"]
     result.tables, result.out = Tables({name: _reader(place, name) for name in tables}), place

@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from mcdist.core.labels import label_value
-from mcdist.report.canvas import column, groups
+from mcdist.report.canvas import Picture, column, groups, shortened
 from mcdist.results.tasks import Control, Evaluation, Solution
 
 HANDS = ("Usable ace", "No usable ace")
@@ -143,8 +143,7 @@ def values(result: Evaluation | Solution) -> Figure | None:
         stages["exact"] = table, column(table, "exact")
     if all(np.isnan(numbers).all() for _, numbers in stages.values()):
         return None
-    figure = Figure(layout="constrained")
-    figure.suptitle(f"Values of {result.target[-50:]}")
+    figure = Picture(f"Values of {shortened(result.target, 50)}")
     image = _map(result.layout).values(figure, stages)
     figure.colorbar(image, ax=figure.axes, shrink=0.7, label=label)
     return figure
@@ -156,8 +155,7 @@ def policy(result: Control) -> Figure | None:
         return None
     if layout["kind"] == "grid" and not ("arrows" in layout and pa.types.is_integer(result.values["action"].type)):
         return None
-    figure = Figure(layout="constrained")
-    figure.suptitle(f"The greedy policy of {result.method} after {result.episodes:,} episodes")
+    figure = Picture(f"The greedy policy of {result.method} after {result.episodes:,} episodes")
     image = _map(layout).policy(figure, result.values.filter(result.values["greedy"]))
     figure.colorbar(image, ax=figure.axes, shrink=0.7, label="Learned value")
     return figure

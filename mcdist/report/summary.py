@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from mcdist.errors import printable
+from mcdist.report import words
 from mcdist.report.verdict import verdict
-from mcdist.report.words import behavior_name, error_of, interval, level, number, rounded, subject, within, yardstick
+from mcdist.report.words import called, error_of, interval, level, number, rounded, subject, within, yardstick
 from mcdist.results.base import Result
 from mcdist.results.estimates import Estimate, Learned, TargetValue
 from mcdist.results.tasks import Control, Evaluation, Solution, Study
@@ -87,7 +88,7 @@ def _evaluation(result: Evaluation) -> Pieces:
         what = "Value up to the cut"
     if result.behavior:
         value = rounded(result.behavior["value"], result.behavior["stderr"], DIGITS)
-        yield f"Value of {behavior_name(result)}: {value}, {interval(result.behavior['interval'], DIGITS)}"
+        yield f"Value of {words.behavior_name(result)}: {value}, {interval(result.behavior['interval'], DIGITS)}"
     if result.precision:
         goal, width = result.settings["precision"], result.precision["half_width"]
         if result.precision["reached"]:
@@ -96,18 +97,18 @@ def _evaluation(result: Evaluation) -> Pieces:
             now = "no interval can be given yet" if width is None else f"the half-width is {width:.3g}"
             yield f"precision={goal:g} was not reached: {now}. Raise episodes."
     if not result.targets:
-        yield Heading(f"{what} of {result.target}")
+        yield Heading(f"{what} of {called(result.target)}")
         yield from _target(result, result)
     for name, target in result.targets.items():
-        yield Heading(f"{what} of {name}")
-        yield from _target(result, target, name)
+        yield Heading(f"{what} of {called(name)}")
+        yield from _target(result, target, called(name))
         if name == result.compare_to:
             continue
         gain = f"{'cost' if result.minimize else 'gain'} over {yardstick(result)}"
         if target.guaranteed_difference:
             bounds = interval(target.guaranteed_difference, DIGITS)
             yield f"Guaranteed {level(result)} interval for its {gain}: {bounds}"
-        yield from _estimates(result, target.difference, gain, name)
+        yield from _estimates(result, target.difference, gain, called(name))
 
 
 def _study(result: Study) -> Pieces:
@@ -116,7 +117,7 @@ def _study(result: Study) -> Pieces:
     headings = ["mean", "bias", "variance", "mse", "withheld", "given and wrong", "guaranteed holds"]
     yield Heading(f"{subject(result)}: {result.run_count:,} runs of {result.episodes:,} episodes")
     for name, truth in result.truths.items():
-        yield Heading(f"{name}, whose true value is {number(truth, 'unknown')}; at the last checkpoint:")
+        yield Heading(f"{called(name)}, whose true value is {number(truth, 'unknown')}; at the last checkpoint:")
         rows = [["estimator", "visits", *headings]]
         for row in result.final:
             if row.get("target", name) == name:
@@ -145,7 +146,7 @@ def _control(result: Control) -> Pieces:
         if learned.optimal is not None:
             yield from _optimum(learned)
         if learned.suboptimal_states is not None:
-            yield f"States where the greedy policy is not optimal, ties aside: {learned.suboptimal_states:,}"
+            yield f"States where it does worse than the policy named optimal: {learned.suboptimal_states:,}"
         if learned.settled:
             yield "It has settled: it hardly changed towards the end."
         elif learned.settled is not None:
@@ -166,7 +167,7 @@ def _episodes(needed: float | None) -> str:
 
 def _solution(result: Solution) -> Pieces:
     yield Heading(f"{subject(result)}: exact values{within(result.max_steps)}")
-    yield f"{result.target}: {number(result.exact, 'no value, as it never ends')}"
+    yield f"{called(result.target)}: {number(result.exact, 'no value, as it never ends')}"
     if result.epsilon:
         yield f"Among the policies that explore by ε = {result.epsilon:g}:"
     yield from _optimum(result)

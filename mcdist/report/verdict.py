@@ -1,16 +1,17 @@
 """The answer, in plain words: a sentence or two for each policy, and then what it rests on."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mcdist.report.words import about, error_of, interval, level, number, rounded, within, yardstick
+from mcdist.report.words import about, called, error_of, interval, level, number, rounded, within, yardstick
 from mcdist.results.base import Result
 from mcdist.results.estimates import Comparison, Estimate, Estimated
 from mcdist.results.tasks import Control, Evaluation, Solution, Study
 
 
 def _worth(result: Result, name: str, policy: Estimated) -> str:
-    estimator, name = result.leading(policy.estimates), name.removeprefix("__main__:").replace("<lambda>", "The policy")
+    estimator = result.leading(policy.estimates)
     estimate, verb = policy.estimates[estimator], "costs" if result.minimize else "is worth"
     if estimator not in result.settings.get("estimators", [estimator]):  # the user's own, which may measure anything
         verb = f"gets, by {estimator},"
@@ -118,4 +119,4 @@ def _study(result: Study) -> list[str]:
 def verdict(result: Result) -> list[str]:
     by_task: dict[str, Callable[[Any], list[str]]]
     by_task = {"evaluate": _evaluation, "study": _study, "control": _control, "solve": _solution}
-    return by_task[result.task](result)
+    return [re.sub("^the policy", "The policy", called(line)) for line in by_task[result.task](result)]

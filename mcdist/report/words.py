@@ -53,6 +53,11 @@ def within(max_steps: int | None) -> str:
     return f" within {max_steps:,} steps" if max_steps else ""
 
 
+def called(policy: str) -> str:
+    """A policy's name, without what Python adds to that of a script's function."""
+    return policy.replace("__main__:", "").replace("<lambda>", "the policy")
+
+
 def subject(result: Result) -> str:
     env = result.settings.get("env") or {}
     return str(result.settings.get("data") or env.get("id") or env.get("factory") or env.get("path") or env["name"])
@@ -64,4 +69,4 @@ def behavior_name(result: Evaluation) -> str:
 
 def yardstick(result: Evaluation) -> str:
     """What differences are taken from."""
-    return result.compare_to or behavior_name(result)
+    return called(result.compare_to or behavior_name(result))

@@ -38,22 +38,22 @@ def table(name: str, about: str, advice: str = "") -> pa.Table:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Result(Record):
-    """What every task's result has. Printing it gives the summary."""
+    """What every task's result has. Printing it gives the summary, and a notebook shows its page."""
 
     task: ClassVar[str]
     pictures: ClassVar[tuple[str, ...]]  # the names that `plot` takes
 
-    format: int = 1
-    exact: float | None = None
-    notes: list[str] = field(default_factory=list)
+    format: int = 1  # the version of result.json
+    exact: float | None = None  # the true value from the start, where the problem has a table
+    notes: list[str] = field(default_factory=list)  # remarks on how the input was read or the run was made
     layout: Mapping[str, Any] | None = None  # how to draw a map of the states
-    settings: dict[str, Any] = field(default_factory=dict)
-    versions: dict[str, str] = field(default_factory=dict)
-    seconds: float = 0.0
-    executor: Execution = field(default_factory=dict)  # type: ignore[assignment]
+    settings: dict[str, Any] = field(default_factory=dict)  # as checked, with a description in place of any object
+    versions: dict[str, str] = field(default_factory=dict)  # of the packages, and the name of the random stream
+    seconds: float = 0.0  # the wall time, with reading and solving
+    executor: Execution = field(default_factory=dict)  # type: ignore[assignment]  # its kind, workers and shards
     saved: str | None = None  # the folder of its episodes
-    tables: Tables = field(default_factory=Tables, init=False)
-    out: Location | None = field(default=None, init=False)
+    tables: Tables = field(default_factory=Tables, init=False)  # by name; each is read when first used
+    out: Location | None = field(default=None, init=False)  # its folder
 
     @property
     def document(self) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Result(Record):
 
     @property
     def value(self) -> float | None:
-        """The answer, unless it is impossible. From a study it is the mean over the runs; from `solve`, exact."""
+        """The leading estimate, unless it is impossible. A study's is the mean over its runs; `solve`'s is exact."""
         lead = self.lead()
         return None if lead.get("impossible") else lead["value"]
 
@@ -116,7 +116,7 @@ class Result(Record):
         return pandas.DataFrame(self.rows())
 
     def plot(self, picture: str | None = None) -> "Figure":
-        """A Matplotlib figure: one of `pictures`, and by default the first."""
+        """A Matplotlib figure, by a name in `pictures`; by default the first that this result has."""
         from mcdist.report import page
 
         return page.figure(self, picture)

@@ -13,13 +13,13 @@ TRUE_ESTIMATE = "The estimated behavior is the real one."
 
 @dataclass
 class Estimate(Record):
-    """`withheld` says why `stderr` and `interval` are None. `assumes` is what they rest on, without a table."""
+    """One estimator's answer."""
 
-    value: float | None = None
-    stderr: float | None = None
-    interval: Interval | None = None
-    withheld: str | None = None
-    assumes: str | None = None
+    value: float | None = None  # None if no episode has any weight
+    stderr: float | None = None  # the standard error
+    interval: Interval | None = None  # approximate, at the level `confidence`
+    withheld: str | None = None  # why `stderr` and `interval` are None
+    assumes: str | None = None  # what they rest on, where no table could check it
     impossible: bool = False  # the value lies outside `return_range`, or a difference is taken of one that does
 
     @property
@@ -48,21 +48,21 @@ def as_estimate(row: Row) -> Estimate:
 
 @dataclass
 class Quantile(Record):
-    """A quantile of the return. `tail_mean` is the mean of the returns up to it, or of costs beyond it (CVaR)."""
+    """A quantile of the return."""
 
-    value: float | None = None
-    interval: Interval | None = None
-    tail_mean: float | None = None
-    withheld: str | None = None
+    value: float | None = None  # the lowest return with that share of the weight at or below it
+    interval: Interval | None = None  # at the level `confidence`
+    tail_mean: float | None = None  # the mean of the returns up to it, or of costs beyond it (CVaR)
+    withheld: str | None = None  # why `interval` is None
 
 
 @dataclass(kw_only=True, eq=False)
 class Estimated(Record):
     """What some episodes say of one policy."""
 
-    exact: float | None = None  # its true value, where there is a table
-    estimates: dict[str, Estimate] = field(default_factory=dict)  # by estimator
-    guaranteed: Interval | None = None  # holds even under infinite variance
+    exact: float | None = None  # the true value from the start, where the problem has a table
+    estimates: dict[str, Estimate] = field(default_factory=dict)  # by estimator, each an `Estimate`
+    guaranteed: Interval | None = None  # an interval that holds even under infinite variance
 
     def _rows(self, target: str, **more: Any) -> list[Row]:
         rows = []
@@ -82,22 +82,22 @@ def ends(prefix: str, interval: Interval | None) -> Row:
 class TargetValue(Estimated):
     """A target's estimates, and how its weights behaved."""
 
-    return_range: Interval | None = None
-    effective_episodes: float | None = None
-    share_with_weight: float | None = None
-    mean_weight: float | None = None
-    largest_weight_share: float | None = None
-    unsupported_mass: float | None = None
-    quantiles: dict[float, Quantile] = field(default_factory=dict)
+    return_range: Interval | None = None  # the lowest and highest possible return
+    effective_episodes: float | None = None  # how many unweighted episodes the sample is worth
+    share_with_weight: float | None = None  # of the episodes, those that the target could have played
+    mean_weight: float | None = None  # near 1, unless the sample has missed heavy weights
+    largest_weight_share: float | None = None  # the heaviest episode's share of all weight
+    unsupported_mass: float | None = None  # the target's probability on actions that a log lacks
+    quantiles: dict[float, Quantile] = field(default_factory=dict)  # by share, each a `Quantile`
 
 
 @dataclass(kw_only=True)
 class Comparison(TargetValue):
     """One of several targets. `difference` is its value minus that of `compare_to`, or else of the behavior."""
 
-    difference: dict[str, Estimate] = field(default_factory=dict)
-    guaranteed_difference: Interval | None = None
-    verdict: Literal["better", "worse", "undecided"] | None = None  # None for `compare_to` itself
+    difference: dict[str, Estimate] = field(default_factory=dict)  # by estimator, each an `Estimate`
+    guaranteed_difference: Interval | None = None  # holds even under infinite variance
+    verdict: Literal["better", "worse", "undecided"] | None = None  # better, worse or undecided, if compared
     episodes_needed: int | None = None  # how many more would settle it, if the difference is as it now seems
 
 
@@ -105,15 +105,15 @@ class Comparison(TargetValue):
 class Learned(Estimated):
     """A method's greedy policy, with its estimates on `fresh_episodes` that it did not learn from."""
 
-    method: str
-    episodes: int
-    steps: int
-    truncated: int
-    rounds: int
-    max_steps: int | None
+    method: str  # the one that ran
+    episodes: int  # that it learned from
+    steps: int  # in those episodes
+    truncated: int  # how many of them were cut
+    rounds: int  # how often the policy was improved
+    max_steps: int | None  # where episodes were cut
     optimal: float | None = None  # the most that any policy earns
-    optimal_policy_value: float | None = None  # of the table by state named optimal
-    suboptimal_states: int | None = None
-    never_ends: bool | None = None
-    settled: bool | None = None  # the policy had as good as stopped changing
-    fresh_episodes: int = 0
+    optimal_policy_value: float | None = None  # the value of the policy `optimal`, a table by state
+    suboptimal_states: int | None = None  # in how many states it does worse than the policy `optimal`
+    never_ends: bool | None = None  # whether some episodes of the learned policy go on for ever
+    settled: bool | None = None  # whether the policy had as good as stopped changing
+    fresh_episodes: int = 0  # how many `estimates` rests on, none of them learned from

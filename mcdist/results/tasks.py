@@ -19,19 +19,19 @@ class Evaluation(Result, TargetValue):
 
     task, pictures = "evaluate", ("comparison", "segments", "returns", "weights", "convergence", "values")
 
-    target: str
-    episodes: int
-    steps: int
-    truncated: int
-    truncated_share: float
-    max_steps: int | None
+    target: str  # the target's name
+    episodes: int  # for each target, where each plays its own
+    steps: int  # in all
+    truncated: int  # how many episodes were cut
+    truncated_share: float  # their share
+    max_steps: int | None  # where they were cut
     horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
-    behavior_estimated: bool = False
-    clusters: int | None = None  # how many, if the log names them
+    behavior_estimated: bool = False  # whether the behavior's probabilities were fitted
+    clusters: int | None = None  # how many clusters, if the log names them
     behavior: dict[str, Any] | None = None  # with several targets: the behavior's own estimate
     compare_to: str | None = None  # the target that differences are taken from, if not the behavior
-    targets: dict[str, Comparison] = field(default_factory=dict)
-    precision: Precision | None = None
+    targets: dict[str, Comparison] = field(default_factory=dict)  # by name, each a `Comparison`
+    precision: Precision | None = None  # the `half_width` at the end, and whether it `reached` the goal
 
     curves = table("curves", "The estimates as episodes add up.")
     values = table("values", "The value of each state or action.", 'Ask for values="states".')
@@ -60,10 +60,9 @@ class Control(Result, Learned):
     task, pictures = "control", ("learning", "gain", "policy")
 
     baseline: dict[str, Any] | None = None  # the same fields, for the second method
-    # Of method=safe. `difference` is from the behavior, on the episodes kept back; if that shows no gain, none change.
-    min_count: int | None = None
-    difference: dict[str, Estimate] = field(default_factory=dict)
-    changed_states: int | None = None
+    min_count: int | None = None  # of method=safe, as given or chosen
+    difference: dict[str, Estimate] = field(default_factory=dict)  # of method=safe: its gain on the behavior
+    changed_states: int | None = None  # of method=safe: how many differ from the behavior; 0 if no gain showed
 
     policy = table("policy", "The learned greedy policy, which `target=` takes.")
     values = table("values", "The learned value of each action.")
@@ -86,14 +85,14 @@ class Study(Result):
 
     task, pictures = "study", ("error", "bias", "coverage", "runs")
 
-    target: str
-    run_count: int = field(metadata={"key": "runs"})
+    target: str  # the target's name
+    run_count: int = field(metadata={"key": "runs"})  # how many runs; `runs` in result.json
     episodes: int  # in each run
-    steps: int
-    truncated: int
-    max_steps: int | None
-    truths: dict[str, float | None]  # by target
-    variance: dict[str, float | None] | None  # of one episode, exactly, by estimator
+    steps: int  # in all
+    truncated: int  # how many episodes were cut
+    max_steps: int | None  # where they were cut
+    truths: dict[str, float | None]  # each target's true value
+    variance: dict[str, float | None] | None  # the exact variance of one episode, by estimator
     final: list[Row]  # the last rows of `curves`
 
     curves = table("curves", "Bias, variance, error and coverage at each checkpoint.")
@@ -122,17 +121,17 @@ class Solution(Result):
 
     task, pictures = "solve", ("values",)
 
-    target: str
-    max_steps: int | None
+    target: str  # the target's name
+    max_steps: int | None  # where episodes are cut
     optimal: float | None = None  # the most that any policy earns
-    optimal_policy_value: float | None = None  # of the table by state named optimal
-    epsilon: float | None = None  # those two are of policies that explore by this much
+    optimal_policy_value: float | None = None  # the value of the policy `optimal`, a table by state
+    epsilon: float | None = None  # if given, both optima are of policies that explore by this much
     variance: dict[str, float | None] = field(default_factory=dict)  # of one episode, by estimator
-    infinite_variance: list[str] = field(default_factory=list)
-    weight_variance: float | None = None
-    tail_index: float | None = None
-    return_range: Interval | None = None
-    episodes_needed: dict[str, float | None] = field(default_factory=dict)  # by estimator, and the `precision`
+    infinite_variance: list[str] = field(default_factory=list)  # the estimators that have it
+    weight_variance: float | None = None  # of an episode's weight
+    tail_index: float | None = None  # below 2, the weights have infinite variance without a limit
+    return_range: Interval | None = None  # the lowest and highest possible return
+    episodes_needed: dict[str, float | None] = field(default_factory=dict)  # by estimator, to reach its `precision`
 
     policy = table("policy", "The policy named `optimal`.", "No policy is optimal.")
     values = table("values", "The target's exact value in each state, or for each action.")

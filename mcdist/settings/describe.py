@@ -2,10 +2,19 @@
 
 import json
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from mcdist.errors import McdistError, unknown
 from mcdist.settings.groups import SETTINGS
+
+OTHER_WORDS = {"policy": "target", "policies": "targets", "discount": "gamma", "horizon": "max_steps", "log": "data"}
+
+
+def unknown_setting(name: str, known: Collection[str]) -> McdistError:
+    if OTHER_WORDS.get(name) in known:
+        return McdistError(f"Unknown setting {name!r}. Did you mean {OTHER_WORDS[name]}?")
+    return unknown("setting", name, known)
 
 
 def spelt(value: Any) -> str:
