@@ -100,14 +100,15 @@ def ratios(folder, rows=4_000_000, rounds=5):
         print(f"{name:26}{peers}", *(f"{min(times[:2]) / taken:14.2f}" for taken in times[2:]), flush=True)
 
 
-def scaling(folder, executor, rows=40_000_000):
-    """Print how many times as fast two workers are as one."""
-    for shuffled in (False, True):
+def scaling(folder, executor, sizes, workers=(1, 2), rounds=3):
+    """Print how many times as fast more workers are than one. `sizes` are of the ordered and the shuffled log."""
+    for shuffled, rows in enumerate(sizes):
         write_large(path := folder / "large.parquet", rows, shuffled)
-        works = [functools.partial(with_mcdist, path, executor=executor, workers=count) for count in (1, 2)]
-        (one, two), answers = seconds(works, time.perf_counter, 3)
-        assert answers[0] == answers[1]
-        print(f"{'shuffled' if shuffled else 'ordered':10}{one:6.2f} s, {two:6.2f} s: {one / two:.2f}x", flush=True)
+        works = [functools.partial(with_mcdist, path, executor=executor, workers=count) for count in workers]
+        times, answers = seconds(works, time.perf_counter, rounds)
+        assert len(set(answers)) == 1
+        gains = (f"{count}: {times[0] / taken:.2f}x" for count, taken in zip(workers[1:], times[1:], strict=True))
+        print(f"{'shuffled' if shuffled else 'ordered':10}{rows:12,} rows{times[0]:6.2f} s", *gains, flush=True)
 
 
 def _peak(path, *words):
@@ -138,7 +139,9 @@ def memory(folder, rows=100_000_000):
 
 
 if __name__ == "__main__":
-    threads, nodes = (functools.partial(scaling, executor=executor) for executor in ("local", "ray"))
+    counts = [2**power for power in range(os.cpu_count().bit_length())]
+    threads = functools.partial(scaling, executor="local", sizes=(100_000_000, 40_000_000), workers=counts)
+    nodes = functools.partial(scaling, executor="ray", sizes=(600_000_000, 40_000_000), rounds=1)
     measures = {"ratios": ratios, "threads": threads, "nodes": nodes, "memory": memory}
     with tempfile.TemporaryDirectory() as temporary:
         measures[sys.argv[1] if sys.argv[1:] else "ratios"](Path(temporary))

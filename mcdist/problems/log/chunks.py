@@ -4,7 +4,7 @@ import functools
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,22 @@ def size_of(chunk: Chunk) -> int:
     return sum(values.nbytes for values in chunk.values())
 
 
+def _room_for(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    shape = sum(map(len, arrays)), *arrays[0].shape[1:]
+    return empty(shape, np.result_type(*{array.dtype for array in arrays}))
+
+
 def copied(*arrays: np.ndarray) -> np.ndarray:
     """One after another."""
-    shape = sum(map(len, arrays)), *arrays[0].shape[1:]
-    return np.concatenate(arrays, out=empty(shape, np.result_type(*{array.dtype for array in arrays})))
+    return np.concatenate(arrays, out=_room_for(arrays))
+
+
+def column(chunks: list[Chunk], name: str) -> np.ndarray:
+    return chunks[0][name] if len(chunks) == 1 else copied(*(chunk[name] for chunk in chunks))
 
 
 def joined(chunks: list[Chunk]) -> Chunk:
-    return chunks[0] if len(chunks) == 1 else {name: copied(*(x[name] for x in chunks)) for name in chunks[0]}
+    return {name: column(chunks, name) for name in chunks[0]}
 
 
 def gathered(chunks: Iterable[Chunk], rows: int) -> Iterator[list[Chunk]]:
@@ -44,17 +52,22 @@ def gathered(chunks: Iterable[Chunk], rows: int) -> Iterator[list[Chunk]]:
 
 
 @kernel
-def _take(values: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+def _scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     for column in range(values.shape[1]):
-        for i in range(len(order)):
-            out[i, column] = values[order[i], column]
+        for i in range(len(values)):
+            out[places[i], column] = values[i, column]
 
 
-def taken(rows: Chunk, order: np.ndarray) -> Chunk:
-    chosen = {name: empty((len(order), *values.shape[1:]), values.dtype) for name, values in rows.items()}
-    for name, values in rows.items():
-        _take(values.reshape(len(values), -1), order, chosen[name].reshape(len(order), -1))
-    return chosen
+def placed(chunks: list[Chunk], places: np.ndarray) -> Chunk:
+    """The rows of all the chunks, each moved to its place."""
+    rows = {}
+    for name in chunks[0]:
+        arrays, first = [chunk[name] for chunk in chunks], 0
+        rows[name] = _room_for(arrays)
+        for values in arrays:
+            _scatter(values.reshape(len(values), -1), places[first:], rows[name].reshape(len(places), -1))
+            first += len(values)
+    return rows
 
 
 def _used_up(chunks: list[Chunk]) -> Iterator[Chunk]:

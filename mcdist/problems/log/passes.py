@@ -7,7 +7,7 @@ import numpy as np
 
 from mcdist.core.episodes import look_up
 from mcdist.problems.log import shuffle, sums
-from mcdist.problems.log.chunks import Chunk, Stored, joined
+from mcdist.problems.log.chunks import Chunk, Stored
 from mcdist.problems.log.keys import keys_of
 from mcdist.problems.log.order import Grouping
 from mcdist.problems.log.parse import Parser
@@ -75,5 +75,5 @@ def sorting(
         if chunks and "marks" in chunks[0]:
             yield grouping.chunk(sums.of_marked(chunks, parser.headers))
         elif chunks:
-            yield grouping.chunk(shuffle.in_order(joined(chunks), as_text, with_ids=parser.is_whole))
+            yield grouping.chunk(shuffle.in_order(chunks, as_text, with_ids=parser.is_whole))
     return grouping

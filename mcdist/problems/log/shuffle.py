@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.core.episodes import sort_by_episode
 from mcdist.io.tables.memory import empty
 from mcdist.kernels.jit import kernel
-from mcdist.problems.log.chunks import Chunk, gathered, joined, taken
+from mcdist.problems.log.chunks import Chunk, column, gathered, placed
 from mcdist.problems.log.keys import ids_of, key_order, ranked, widened, words_of
 
 PILE_ROWS = 1 << 18, 1 << 20  # the fewest and the most to aim at
@@ -40,54 +39,74 @@ def _find_piles(keys: np.ndarray, words: tuple[int, ...], lowest: np.ndarray, pi
             size -= half
 
 
-def _grouped(group: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, one group's after another's, and where each group starts and ends."""
-    order, ends = empty(len(group), np.uint32), np.zeros(groups + 2, np.uint32)
-    sort_by_episode(group, order, ends[1:])
-    return order, ends[:-1]
+@kernel
+def _count(group: np.ndarray, edges: np.ndarray) -> None:
+    for i in range(len(group)):
+        edges[group[i] + np.uint32(1)] += 1
+    for g in range(1, len(edges)):
+        edges[g] += edges[g - 1]
+
+
+def _edges(group: np.ndarray, groups: int) -> np.ndarray:
+    """Where each group's rows start and end, once they lie together."""
+    _count(group, edges := np.zeros(groups + 1, np.uint32))
+    return edges
+
+
+@kernel
+def _queue(group: np.ndarray, following: np.ndarray, places: np.ndarray) -> None:
+    for i in range(len(group)):
+        places[i] = following[group[i]]
+        following[group[i]] += 1
+
+
+def _as_they_come(group: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Each row's place, behind the earlier ones of its group."""
+    _queue(group, edges.copy(), places := empty(len(group), np.uint32))
+    return places
 
 
 def dealt(chunks: Iterator[Chunk], lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:
     """Rows keep their order within a pile."""
     alike = (chunk | {"key": widened(chunk["key"], lowest.shape[1])} for chunk in chunks)
-    for rows in map(joined, gathered(alike, 2048 * len(lowest))):  # so that no pile gets mere crumbs
-        pile = np.zeros(len(rows["key"]), np.uint32)
-        _find_piles(rows["key"], words_of(lowest), lowest, pile)
-        order, edges = _grouped(pile, len(lowest))
-        by_pile, firsts = taken(rows, order), edges.tolist()
+    for run in gathered(alike, 2048 * len(lowest)):  # so that no pile gets mere crumbs
+        keys = column(run, "key")
+        _find_piles(keys, words_of(lowest), lowest, pile := np.zeros(len(keys), np.uint32))
+        edges = _edges(pile, len(lowest))
+        by_pile, firsts = placed(run, _as_they_come(pile, edges)), edges.tolist()
         for number in np.flatnonzero(np.diff(edges)).tolist():
             yield number, {name: values[firsts[number] : firsts[number + 1]] for name, values in by_pile.items()}
 
 
 @kernel
-def _place(episode: np.ndarray, step: np.ndarray, first: int, edges: np.ndarray, order: np.ndarray) -> bool:
+def _by_step(
+    episode: np.ndarray, step: np.ndarray, first: int, edges: np.ndarray, places: np.ndarray, taken: np.ndarray
+) -> bool:
     """Put each row where its step says. False if one is past its episode's end, or takes another's place."""
-    for i in range(len(order)):
-        order[i] = len(order)
-        edges[episode[i] + np.uint32(1)] += 1
-    for e in range(1, len(edges)):
-        edges[e] += edges[e - 1]
-    for i in range(len(order)):
+    for i in range(len(places)):
         place = np.uint64(np.int64(edges[episode[i]]) + step[i] - first)
-        if place >= edges[episode[i] + np.uint32(1)] or order[place] != len(order):
+        if place >= edges[episode[i] + np.uint32(1)] or taken[place]:
             return False
-        order[place] = i
+        places[i], taken[place] = place, True
     return True
 
 
-def in_order(rows: Chunk, as_text: bool, with_ids: bool) -> dict[str, Any]:
+def _places(chunks: list[Chunk], episode: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    places, order = empty(len(episode), np.uint32), "step" if "step" in chunks[0] else "time"
+    if order not in chunks[0]:
+        return _as_they_come(episode, edges)
+    moment = column(chunks, order)
+    if order == "time" or not _by_step(episode, moment, int(moment.min()), edges, places, np.zeros(len(places), bool)):
+        by_moment = np.argsort(moment)  # ties within an episode are refused, in either order
+        places[by_moment] = _as_they_come(episode[by_moment], edges)
+    return places
+
+
+def in_order(chunks: list[Chunk], as_text: bool, with_ids: bool) -> dict[str, Any]:
     """By episode, and then by step, by time, or as they came. `opens` marks each episode's first row."""
-    rows = dict(rows)
-    keys, episode = ranked(rows.pop("key"))
-    order, edges = empty(len(episode), np.uint32), np.zeros(len(keys) + 1, np.uint32)
-    moment = rows.get("step", rows.get("time"))
-    if moment is None:
-        order, edges = _grouped(episode, len(keys))
-    elif not ("step" in rows and _place(episode, moment, int(moment.min()), edges, order)):
-        by_moment = np.argsort(moment).astype(np.uint32)  # ties within an episode are refused, in either order
-        order, edges = _grouped(episode[by_moment], len(keys))
-        order = by_moment[order]
-    opens = np.zeros(len(order), bool)
+    keys, episode = ranked(column(chunks, "key"))
+    edges, opens = _edges(episode, len(keys)), np.zeros(len(episode), bool)
     opens[edges[:-1]] = True
-    ids = {"episode": ids_of(keys, as_text).take(episode[order])} if with_ids else {}
-    return taken(rows, order) | ids | {"opens": opens}
+    without_keys = [{name: values for name, values in chunk.items() if name != "key"} for chunk in chunks]
+    ids = {"episode": ids_of(keys, as_text).take(opens.cumsum() - 1)} if with_ids else {}
+    return placed(without_keys, _places(chunks, episode, edges)) | ids | {"opens": opens}
