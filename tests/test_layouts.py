@@ -95,6 +95,11 @@ def test_a_state_of_several_columns():
     assert mcdist.load("out").values.column_names[:2] == ["ward", "stage"]
 
 
+def test_all_missing_columns_are_named_at_once():
+    with refused(r"no column action or reward; it has: .* columns.action=\.\.\. columns.reward=\.\.\.$"):
+        mcdist.evaluate(CLINIC.rename({"action": "Offer", "reward": "Revenue"}))
+
+
 def test_lists_of_steps():
     episodes = CLINIC.group_by("episode", maintain_order=True).all()
     assert same(episodes) and same(episodes.drop("episode", "terminated", strict=False))

@@ -21,6 +21,14 @@ def named(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
+def lacks(origin: str, missing: Mapping[str, str], headers: list[str], advice: str) -> McdistError:
+    """`missing` has the file's name for each column by ours. The advice may hold `columns.NAME=...`."""
+    has = listing([header.strip()[:40] for header in headers if header.strip()], 20)
+    settings = " ".join(f"columns.{ours}=..." for ours in missing if ours.isidentifier())
+    advice = advice.replace("columns.NAME=...", settings) if settings else ""
+    return McdistError(f"{origin} has no column {' or '.join(missing.values())}; it has: {has}. {advice}".strip())
+
+
 class Spare(NamedTuple):
     """Columns that may stand in for one that the table lacks. They are read as SPARE + their plain names."""
 
@@ -66,14 +74,12 @@ class Wanted:
     def find(self, origin: str, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
         """Like `match`, but refuses a table that lacks a column or has it twice."""
         plain = [plain_name(header) for header in headers]
-        for ours, theirs in self._names(plain).items():
-            count = plain.count(plain_name(theirs))
-            if count > 1:
-                raise McdistError(f"{origin} has {count} columns named {theirs}. Keep one.")
-            if not count and ours in self.required and ours not in self.in_folders:
-                has = listing([header.strip()[:40] for header in headers if header.strip()], 20)
-                advice = self.advice.replace("NAME", ours) if ours.isidentifier() else ""
-                raise McdistError(f"{origin} has no column {theirs}; it has: {has}. {advice}".strip())
+        names = self._names(plain)
+        counts = {ours: plain.count(plain_name(theirs)) for ours, theirs in names.items()}
+        for ours in (ours for ours in names if counts[ours] > 1):
+            raise McdistError(f"{origin} has {counts[ours]} columns named {names[ours]}. Keep one.")
+        if missing := [ours for ours in self.required if not counts[ours] and ours not in self.in_folders]:
+            raise lacks(origin, {ours: names[ours] for ours in missing}, headers, self.advice)
         found = self.match(headers, dates)
         return {ours: place for ours, place in found.items() if plain.count(plain[place]) == 1}
 

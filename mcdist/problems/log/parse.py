@@ -14,7 +14,7 @@ from mcdist.io.tables.lists import unrolled
 from mcdist.io.tables.read import named, peek, read_rows
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.spelling import Spelling
-from mcdist.io.tables.wanted import SPARE
+from mcdist.io.tables.wanted import SPARE, lacks
 from mcdist.policies.listed import locate_actions
 from mcdist.problems.log import cells
 from mcdist.problems.log.counts import Counting, Counts
@@ -122,9 +122,8 @@ class Parser:
                 raise McdistError(f"{rows.origin} and {first} differ: only one has the column {differing}.")
             self.headers = headers
             if self.reading.has_episodes and not headers.keys() & BOUNDS:
-                has = listing([header[:40] for header in peek(self.data, headers)[1] if header], 20)
-                advice = ADVICE.replace("NAME", "episode")
-                raise McdistError(f"{rows.origin} has no column episode; it has: {has}. {advice}")
+                advice = f"{ADVICE}, or for episodes of one step set columns.episode=null."
+                raise lacks(rows.origin, named("episode"), peek(self.data, headers)[1], advice)
             self.origins.setdefault(rows.origin, len(self.origins))
             # Saved episodes hold any state as text, so its type is read from how it is spelt.
             yield replace(rows, has_types=False) if self.reading.is_saved else rows

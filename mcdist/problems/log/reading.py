@@ -25,7 +25,7 @@ ALIASES = {
     "behavior_prob": ("action_prob",),
     "behavior_logp": ("action_logp", "action_log_probs"),
 }
-ADVICE = "Name it with columns.NAME=..., or for episodes of one step set columns.episode=null."
+ADVICE = "Name it with columns.NAME=..."
 
 
 @dataclass
