@@ -207,3 +207,8 @@ def test_the_models_verdict_never_rests_on_an_interval_that_stops_at_the_cut():
     assert target.verdict == "better" and target.guaranteed_difference[1] < 0
     withheld = mcdist.evaluate(log, **settings, columns={"cluster": "user"})
     assert withheld.targets["patient"].verdict == "undecided" and "no error bar" in withheld.verdict
+
+
+def test_a_state_that_no_episode_came_to_has_no_value():
+    table = mcdist.evaluate(LOOPING, **ONLY, values="states", episodes=50, max_steps=1).values
+    assert [row["value"] is None for row in table.to_pylist()] == [False] + [True] * 5

@@ -10,19 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.core.arrays import dense_rows
 from mcdist.core.columns import LogRows
-from mcdist.core.episodes import Outcomes, counting
+from mcdist.core.episodes import counting
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.batch import Batch, Recurrence
 from mcdist.estimators.cells import add_cells
 from mcdist.estimators.fitted_q import fit_q
+from mcdist.estimators.gate import figures
 from mcdist.estimators.importance import Backward, Weighted
-from mcdist.estimators.moments import CENTRE, COUNT, D, Z
+from mcdist.estimators.model_based_counts import in_slices
 from mcdist.estimators.request import Request
 from mcdist.estimators.returns import Variate
 from mcdist.estimators.sample import NOT_WITH_COUNTS, FirstPass, rows_of
-from mcdist.estimators.tally import CellMoments, Tally
+from mcdist.estimators.tally import CellMoments, Tally, resized
 from mcdist.policies.base import RowPolicy
 from mcdist.policies.models import recognise_model, units
 from mcdist.settings.groups import EstimateSettings
@@ -30,27 +32,53 @@ from mcdist.settings.groups import EstimateSettings
 FIT_EPISODES = 100_000  # the table is fitted on at most this many, the first of the run
 
 
+class QTable:
+    """Action values by [parity that they serve, cell]. `pairs` has each cell's, and NaN is a value without weight.
+
+    Such a pair gets its state's mean, as does one that has no cell. A state without any gets the overall mean.
+    """
+
+    def __init__(self, q: np.ndarray, pairs: np.ndarray, actions: int) -> None:
+        self.actions, (self.state, self.action) = actions, np.divmod(pairs, actions)
+        known, states = ~np.isnan(q), self.state[-1] + 2  # the last stands for all later ones
+        sums, counts = (
+            np.array([np.bincount(self.state, x, states) for x in both]) for both in (np.nan_to_num(q), known)
+        )
+        overall = sums.sum(axis=1, keepdims=True) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        self.usual = np.where(counts > 0, sums / np.maximum(counts, 1), overall)
+        self.excess = np.nan_to_num(q - self.usual[:, self.state])
+        self.by_cell = np.hstack([np.where(known, q, self.usual[:, self.state]), overall])
+
+    def rows(self, parity: int, states: np.ndarray) -> np.ndarray:
+        excess = dense_rows(self.state, self.action, self.excess[parity], states, self.actions)
+        return np.asarray(excess + self.usual[parity].take(states, mode="clip")[:, None])
+
+    def __call__(self, rows: LogRows) -> np.ndarray:
+        """By [row, action]."""
+        return np.where(units(rows)[:, None] & 1, self.rows(1, rows.state), self.rows(0, rows.state))
+
+
 class DoublyRobust(Backward):
     name = "doubly_robust"
     reads_states, by_segment = True, False
 
-    def __init__(self, q_hat: Sequence[np.ndarray] = (), regressor: Any = "fitted", is_robust: bool = True) -> None:
-        self.q_hat = q_hat  # by target: [parity that it serves, state, action]. The last serves any further target.
-        self.regressor, self.is_robust = regressor, is_robust
+    def __init__(self, q_hat: Sequence[QTable] = (), regressor: Any = "fitted", is_robust: bool = True) -> None:
+        self.q_hat, self.regressor, self.is_robust = q_hat, regressor, is_robust  # the last Q serves further targets
 
     def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
         if settings.q_hat not in ("exact", "zero"):
             return DoublyRobust(regressor=settings.q_hat)
-        tables = exact_q() if settings.q_hat == "exact" else [np.zeros((1, 1))]
-        return DoublyRobust([np.nan_to_num(np.stack([q, q])) for q in tables], is_robust=settings.q_hat == "exact")
+        known = map(np.nan_to_num, exact_q() if settings.q_hat == "exact" else [np.zeros((1, 1))])
+        tables = [QTable(np.stack([q.ravel(), q.ravel()]), np.arange(q.size), q.shape[1]) for q in known]
+        return DoublyRobust(tables, is_robust=settings.q_hat == "exact")
 
     def fitted(self, request: Request, first_pass: FirstPass) -> Estimator:
         if "features" in request.columns and not self.q_hat:
             regressor = recognise_model("q_hat", self.regressor, "fitted", "predict")
             return RobustByRow(fit_q(regressor, request, first_pass), request.row_policies, True)
         tables = self.q_hat or _fitted_tables(request, first_pass)
-        if request.columns:
-            return RobustByRow([functools.partial(_look_up, q) for q in tables], request.row_policies, self.is_robust)
+        if request.columns and any(target.by_row for target in request.row_policies):
+            return RobustByRow(tables, request.row_policies, self.is_robust)
         return DoublyRobust(tables, is_robust=self.is_robust)
 
     def simplest(self, on_policy: bool, gamma: float) -> Estimator:
@@ -64,12 +92,22 @@ class DoublyRobust(Backward):
         return Recurrence(1.0, kept[2][batch.first_index & 1])
 
     def variates(self, batch: Batch) -> tuple[Variate, Variate]:
-        q_hat = self.q_hat[min(batch.target, len(self.q_hat) - 1)]
-        return _variates(q_hat, batch.work.policy(batch.target), batch.block.outcomes)
+        """For blocks that start at an even and at an odd episode."""
+        q_hat, policy = self.q_hat[min(batch.target, len(self.q_hat) - 1)], batch.work.policy(batch.target)
+        outcomes = batch.block.outcomes
+        by_state = np.zeros((2, outcomes.states))
+        for states in in_slices(np.flatnonzero(np.bincount(outcomes.state)), outcomes.actions):
+            chances = policy[states]
+            by_state[:, states] = [(chances * q_hat.rows(parity, states)).sum(axis=1) for parity in (0, 1)]
+        v, q = by_state.take(outcomes.state, axis=1), q_hat.by_cell.take(batch.cells("actions")[0], axis=1, mode="clip")
+        if outcomes.columns:  # clusters and segments have their own order
+            parity = units(rows_of(batch.block)) & 1
+            return _by_row(np.choose(parity, v), np.choose(parity, q))
+        return Variate(v, q, 0), Variate(v, q, 1)
 
 
 class RobustByRow(DoublyRobust):
-    """On a log where Q, the target or the folds depend on further columns."""
+    """On a log where Q or the target depends on further columns."""
 
     name = DoublyRobust.name
 
@@ -83,16 +121,16 @@ class RobustByRow(DoublyRobust):
             kept = batch.work.kept["Q"] = model, outcomes, model(rows)
         chances = self.targets[batch.target].distribution(rows, outcomes.actions)
         q = np.broadcast_to(kept[2], chances.shape)
-        v, taken = (chances * q).sum(axis=1), q[np.arange(len(q)), rows.action]
-        variate = Variate(np.stack([v, v]), np.stack([taken, taken]))  # a row's fold is already heeded
-        return variate, variate
+        return _by_row((chances * q).sum(axis=1), q[np.arange(len(q)), rows.action])
 
 
-def _look_up(q_hat: np.ndarray, rows: LogRows) -> np.ndarray:
-    return q_hat[units(rows) & 1, np.minimum(rows.state, q_hat.shape[1] - 1)]
+def _by_row(v: np.ndarray, q: np.ndarray) -> tuple[Variate, Variate]:
+    """Where each row's fold is already heeded."""
+    variate = Variate(np.stack([v, v]), np.stack([q, q]))
+    return variate, variate
 
 
-def _fitted_tables(request: Request, first_pass: FirstPass) -> list[np.ndarray]:
+def _fitted_tables(request: Request, first_pass: FirstPass) -> list[QTable]:
     if "count" in request.columns:
         raise McdistError(NOT_WITH_COUNTS)
     on_policy = request.on_policy[: len(request.on_policy) - request.compared]
@@ -100,7 +138,7 @@ def _fitted_tables(request: Request, first_pass: FirstPass) -> list[np.ndarray]:
         (), on_policy, request.gamma, request.actions, request.recurs, None, request.counted_steps, "actions"
     )
     totals = first_pass(fitting, FIT_EPISODES)
-    return [_table(totals[slot], request.actions) for slot in totals.tallies]
+    return [_table(totals[slot], request) for slot in totals.tallies]
 
 
 class _Folded(Weighted):
@@ -117,7 +155,7 @@ class _Fitting(Request):
 
 
 class _FoldedMoments(CellMoments):
-    """A cell is 2 * pair + the parity of the episode."""
+    """A cell is 2 * the pair's cell + the parity of the episode."""
 
     def add(self, batch: Batch) -> None:
         pair_of, pairs = batch.cells("actions")
@@ -133,28 +171,10 @@ class _FoldedMoments(CellMoments):
         return 2 * actions
 
 
-def _table(records: np.ndarray, actions: int) -> np.ndarray:
-    """[parity served, state, action], from weighted estimates keyed by 2 * pair + parity.
-
-    A pair without weight gets its state's mean, and a state without any the overall mean. One more
-    row of that is for all later states.
-    """
-    states = int(np.flatnonzero(records[:, COUNT]).max()) // (2 * actions) + 1
-    size = 2 * (states + 1) * actions
-    records = np.pad(records[:size], ((0, max(size - len(records), 0)), (0, 0)))
-    folds = records.reshape(states + 1, actions, 2, -1).transpose(2, 0, 1, 3)[::-1]
-    known = folds[..., D] > 0
-    with np.errstate(all="ignore"):
-        q = np.where(known, folds[..., CENTRE] + folds[..., Z] / folds[..., D], 0)
-        overall = np.nan_to_num(q.sum(axis=(1, 2), keepdims=True) / known.sum(axis=(1, 2), keepdims=True))
-        by_state = q.sum(axis=2, keepdims=True) / known.sum(axis=2, keepdims=True)
-    return np.where(known, q, np.where(np.isnan(by_state), overall, by_state))
-
-
-def _variates(q_hat: np.ndarray, policy: np.ndarray, outcomes: Outcomes) -> tuple[Variate, Variate]:
-    """V and Q by outcome, for blocks that start at an even and at an odd episode."""
-    rows = np.minimum(np.arange(len(policy)), q_hat.shape[1] - 1)
-    q_hat = np.broadcast_to(q_hat[:, rows], (2, *policy.shape))
-    v = (q_hat * policy).sum(axis=2).take(outcomes.state, axis=1)
-    q = q_hat.reshape(2, -1).take(outcomes.pair, axis=1)
-    return Variate(v, q, 0), Variate(v, q, 1)
+def _table(records: np.ndarray, request: Request) -> QTable:
+    pairs = request.cell_pairs
+    if pairs is None:
+        states = len(records) // (2 * request.actions) + 1
+        pairs = np.arange(states * request.actions)
+    by_parity = figures(resized(records, 2 * len(pairs))).value.reshape(-1, 2).T
+    return QTable(by_parity[::-1], pairs, request.actions)

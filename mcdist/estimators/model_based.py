@@ -1,22 +1,26 @@
 """The target's value in the model that the episodes' counts make. It needs no probabilities, but Markov states."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from mcdist.core.arrays import dense_rows
 from mcdist.core.table import END
 from mcdist.errors import McdistError
+from mcdist.estimators import model_based_counts as counts
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.batch import Batch
 from mcdist.estimators.gate import ROUNDING, Figures
-from mcdist.estimators.model_based_counts import CHANCE, CUT, KEY, START, WIDTH, CountedModel, keys_of, pooled, split
-from mcdist.estimators.model_based_errors import MEMORY, cell_figures, start_figures
+from mcdist.estimators.model_based_counts import CHANCE, KEY, CountedModel, keys_of, pooled, split
+from mcdist.estimators.model_based_errors import MEMORY, Appraisal
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.request import Request
-from mcdist.estimators.tally import Part, Tally, judged_by_weights, resized
+from mcdist.estimators.tally import Part, Tally, judged_by_weights
 from mcdist.estimators.totals import Totals
+from mcdist.policies.base import Sliced
 from mcdist.settings.groups import EstimateSettings
 
 ASSUMES = "The model assumes that the state holds all that matters."
@@ -34,8 +38,7 @@ class ModelBased(Estimator):
     name = "model_based"
     by_segment, solves_a_model = False, True
 
-    actions: int = 1
-    limit: int | None = None
+    request: Any = None  # once it is fitted
 
     def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
         if settings.step_size or settings.visits in ("every", "both"):
@@ -43,29 +46,32 @@ class ModelBased(Estimator):
         return self
 
     def fitted(self, request: Request, first_pass: Callable[[Request, int], Totals]) -> Estimator:
-        return ModelBased(request.actions, request.limit)
+        return ModelBased(request)
 
     def tally(self, slot: Slot) -> Tally:
-        return Transitions(slot, self)
+        return Transitions(slot, self.request)
 
     def pairing(self, own: Slot, reference: Slot) -> list[Slot]:
         return [reference]
 
 
-def _columns(keys: np.ndarray, reward: np.ndarray, past: np.ndarray | float = 0.0) -> list[np.ndarray]:
-    """Those of a record for each key."""
-    return list(np.broadcast_arrays(keys, 1.0, reward, 0.0, 0.0, 0.0, past, past * past, past * reward))
+def _counted(keys: np.ndarray, reward: np.ndarray, past: np.ndarray | float = 0.0) -> np.ndarray:
+    """The records of steps, which come one for each entry."""
+    columns = np.zeros((counts.WIDTH, len(keys)))
+    columns[KEY], columns[counts.COUNT], columns[counts.MEAN] = keys, 1.0, reward
+    columns[counts.PAST], columns[counts.PAST_SQUARE], columns[counts.PAST_REWARD] = past, past * past, past * reward
+    return pooled(columns)
 
 
 class Transitions(Tally):
-    """It carries the target's probabilities too, since only a worker may be able to tell them."""
+    """Except on a log, it carries the target's probabilities too, since only a worker may be able to tell them."""
 
-    def __init__(self, slot: Slot, estimator: ModelBased) -> None:
-        self.slot, self.estimator, self.records = slot, estimator, np.zeros((0, WIDTH))
+    def __init__(self, slot: Slot, request: Request) -> None:
+        self.slot, self.request, self.records = slot, request, np.zeros((0, counts.WIDTH))
         self._solved: np.ndarray | None = None  # the records that were last summarised
 
     def begin(self, ends: np.ndarray) -> None:
-        self.records = np.zeros((0, WIDTH))
+        self.records = np.zeros((0, counts.WIDTH))
 
     def add(self, batch: Batch) -> None:
         block, episode, state = batch.block, batch.episode, batch.state
@@ -73,25 +79,27 @@ class Transitions(Tally):
         first = np.append(0, last[:-1] + 1)
         after = np.roll(state, -1)
         following = batch.column("next_state")[last] if "next_state" in block.outcomes.columns else -1
-        after[last] = np.where(block.cut, np.where(following >= 0, following, CUT), END)
+        after[last] = np.where(block.cut, np.where(following >= 0, following, counts.CUT), END)
         excess = np.minimum(batch.ratio, LARGEST_RATIO) - 1
         past = excess.cumsum() - excess
         pieces = [
-            _columns(keys_of(pair, after), batch.reward, past - past[first][episode]),
-            _columns(keys_of(pair[first], START), 1.0 * block.cut),
+            _counted(keys_of(pair, after), batch.reward, past - past[first][episode]),
+            _counted(keys_of(pair[first], counts.START), 1.0 * block.cut),
         ]
-        if not batch.on_policy:
+        table = None if batch.on_policy else batch.work.departure(batch.target)  # which refuses a target that has none
+        if table is not None and not self.request.row_policies:
             visited = np.flatnonzero(np.bincount(state))
-            chances = batch.work.departure(batch.target)[visited]
+            chances = table[visited]
             place, action = np.nonzero(chances)
-            pieces.append(_columns(keys_of(visited[place] * chances.shape[1] + action, CHANCE), chances[place, action]))
-        self._absorb(*map(pooled, pieces))
+            pieces.append(_counted(keys_of(visited[place] * chances.shape[1] + action, CHANCE), chances[place, action]))
+        self._absorb(*pieces)
 
     def _absorb(self, *records: np.ndarray) -> None:
         self.records = pooled(np.vstack([self.records, *records]).T)
 
     def drain(self) -> Part:
-        return Part(self.records[:, KEY].astype(np.int64), self.records[:, KEY + 1 :].copy())
+        records, self.records = self.records, np.zeros((0, counts.WIDTH))
+        return Part(records[:, KEY].astype(np.int64), records[:, KEY + 1 :].copy())
 
     def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
         pair, after = split(part.keys)
@@ -104,18 +112,40 @@ class Transitions(Tally):
     def summary(self, gamma: float) -> np.ndarray:
         """The figures of the start or of each cell, and last whether the model goes on where episodes were cut."""
         if self._solved is not self.records:
-            counted = CountedModel(self.records, self.estimator.actions, gamma, self.estimator.limit)
-            if self.slot.scope == "start":
-                figures, self.error_terms = start_figures(counted, counted.target)
-            else:
-                figures = cell_figures(counted, counted.target, self.slot.scope)
-            passes_cuts = counted.limit is None and counted.has_cuts
-            self._figures = np.insert(np.atleast_2d(figures), MEMORY + 1, passes_cuts, axis=1)
-            self._solved = self.records
+            self._figures, self._solved = self._solve(), self.records
         return self._figures
 
+    def _solve(self) -> np.ndarray:
+        request, scope = self.request, self.slot.scope
+        counted = CountedModel(self.records, request.actions, request.gamma, request.limit)
+        appraisal = Appraisal(counted, self._target(counted.states))
+        if scope == "start":
+            self.appraisal, figures = appraisal, appraisal.of_start()[None]
+        else:
+            figures = appraisal.of_cells(scope == "actions")
+        if scope == "actions":
+            cells = counted.pairs if request.cell_pairs is None else np.searchsorted(request.cell_pairs, counted.pairs)
+            by_pair, figures = figures, np.full((cells[-1] + 1, figures.shape[1]), np.nan)
+            figures[cells] = by_pair
+        return np.insert(figures, MEMORY + 1, counted.limit is None and counted.has_cuts, axis=1)
+
+    def _target(self, states: int) -> Any:
+        """Its table, without any share that is the behavior's."""
+        request, target = self.request, self.slot.target
+        if request.row_policies and not request.on_policy[target]:
+            return request.row_policies[target].table
+        records = self.records[split(self.records[:, KEY])[1] == CHANCE]
+        records = records[np.argsort(records[:, KEY])]
+        state, action = np.divmod(split(records[:, KEY])[0], request.actions)
+        return Sliced(
+            functools.partial(dense_rows, state, action, records[:, counts.MEAN], width=request.actions), states
+        )
+
     def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
-        return judged(resized(records, len(weights.value)), judged_by_weights(weights, exact, confidence))
+        missing = np.full((max(len(weights.value) - len(records), 0), records.shape[1]), np.nan)
+        return judged(
+            np.vstack([records, missing])[: len(weights.value)], judged_by_weights(weights, exact, confidence)
+        )
 
     def difference_variance(self, totals: Totals, own: Slot, errors: tuple[float, float]) -> float:
         """Both tallies have been read by now."""
@@ -123,7 +153,7 @@ class Transitions(Tally):
             return sum(errors) ** 2
         tally = totals.tallies[own]
         assert isinstance(tally, Transitions)
-        return float(np.square(tally.error_terms - self.error_terms).sum())
+        return tally.appraisal.difference_variance(self.appraisal)
 
 
 def judged(records: np.ndarray, sampled: Reading) -> Reading:
@@ -134,7 +164,7 @@ def judged(records: np.ndarray, sampled: Reading) -> Reading:
     if len(value) == 1 and guessed[0] > 0:
         share = f"Up to {np.ceil(100 * guessed[0]):.0f}%"
         reading.assumes += f" {share} {GUESSED}, which it takes to act like the behavior."
-    if passes_cuts.any():
+    if (passes_cuts == 1).any():
         reading.assumes += " In it, cut episodes go on like the others: its value does not stop at the cut."
     gap = np.where(passes_cuts, 0, np.abs(value - sampled.value) / np.hypot(error, sampled.stderr).clip(1e-300))
     for where, why in (

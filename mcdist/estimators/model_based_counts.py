@@ -1,10 +1,12 @@
 """Counts of transitions, and the model that they make.
 
 A record is for one state, action and what came after. It has the moments of the reward about its mean, and sums of
-the episode's past: the total of (ratio - 1) over its earlier steps.
+the episode's past: the total of (ratio - 1) over its earlier steps. Nothing is held for a pair that never occurred.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,8 @@ import pyarrow as pa
 from mcdist.core.model import Model
 from mcdist.core.table import END
 from mcdist.exact.linear import series
-from mcdist.exact.values import Values, cut_chance, policy_values, sweeps
+from mcdist.exact.values import cut_chance, policy_values, sweeps
+from mcdist.kernels.jit import inline, kernel
 
 KEY, COUNT, MEAN, M2, M3, M4, PAST, PAST_SQUARE, PAST_REWARD = range(9)
 WIDTH = 9
@@ -22,6 +25,7 @@ START = -3  # episodes began so, and MEAN is the share of them that were cut
 CHANCE = -4  # MEAN is the target's probability of the action
 SPAN = 1 << 27  # a key is below 2^53, so a float holds it
 EXTRA_VISITS = 0.3
+SLICE = 1 << 19  # probabilities of a policy that are held at a time
 
 
 def keys_of(pair: np.ndarray, after: np.ndarray | int) -> np.ndarray:
@@ -33,105 +37,155 @@ def split(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return pair, after + CHANCE
 
 
-def moments_about(columns: Sequence[np.ndarray] | np.ndarray, gap: np.ndarray) -> list[np.ndarray]:
+def moments_about(columns: np.ndarray, gap: Any) -> tuple[Any, Any, Any]:
     """M2, M3 and M4 about a centre that is `gap` below the mean."""
     n, m2, m3, m4 = columns[COUNT], columns[M2], columns[M3], columns[M4]
     square = n * gap * gap
-    return [m2 + square, m3 + gap * (3 * m2 + square), m4 + gap * (4 * m3 + gap * (6 * m2 + square))]
+    return m2 + square, m3 + gap * (3 * m2 + square), m4 + gap * (4 * m3 + gap * (6 * m2 + square))
 
 
-def pooled(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+_record_about = inline(moments_about)
+
+
+def pooled(columns: np.ndarray) -> np.ndarray:
     """One record for each key, in the order of their first coming, which does not depend on how states are numbered."""
     coded = pa.array(columns[KEY].astype(np.int64)).dictionary_encode()
-    group = np.asarray(coded.indices).astype(np.intp)
-    count = np.bincount(group, columns[COUNT])
-    mean = np.bincount(group, columns[COUNT] * columns[MEAN]) / count
-    summed = [*moments_about(columns, columns[MEAN] - mean[group]), *columns[PAST:]]
-    return np.column_stack([coded.dictionary, count, mean, *(np.bincount(group, column) for column in summed)])
+    pools = np.zeros((len(coded.dictionary), WIDTH))
+    pools[:, KEY] = coded.dictionary
+    _pool(columns.T, np.asarray(coded.indices), pools)
+    return pools
+
+
+@kernel
+def _pool(records: np.ndarray, group: np.ndarray, pools: np.ndarray) -> None:
+    for i in range(len(records)):
+        pools[group[i], COUNT] += records[i, COUNT]
+        pools[group[i], MEAN] += records[i, COUNT] * records[i, MEAN]
+    for pool in pools:
+        pool[MEAN] /= pool[COUNT]
+    for i in range(len(records)):
+        record, pool = records[i], pools[group[i]]
+        m2, m3, m4 = _record_about(record, record[MEAN] - pool[MEAN])
+        pool[M2], pool[M3], pool[M4] = pool[M2] + m2, pool[M3] + m3, pool[M4] + m4
+        for field in range(PAST, WIDTH):
+            pool[field] += record[field]
+
+
+def in_slices(states: np.ndarray, actions: int) -> list[np.ndarray]:
+    return np.array_split(states, min(len(states) * actions // SLICE + 1, len(states)))
 
 
 class CountedModel:
-    """Each pair has EXTRA_VISITS more, spread like all its state's rows. So untried actions act like the behavior.
+    """`pairs` lists those that occurred, in order. Arrays are by state, by those pairs, or by row: one record."""
 
-    A policy's rows may sum to less than 1, and then it leaves the rest to the behavior.
-    """
-
-    def __init__(self, records: np.ndarray, actions: int, gamma: float, limit: int | None, states: int = 0) -> None:
-        self.gamma, self.limit = gamma, limit
+    def __init__(self, records: np.ndarray, actions: int, gamma: float, limit: int | None) -> None:
+        self.actions, self.gamma, self.limit = actions, gamma, limit
         records = records[np.argsort(records[:, KEY])]
         pair, after = split(records[:, KEY])
-        self.shape = max(pair.max() // actions + 1, after.max() + 1, states), actions
+        self.states = int(max(pair.max() // actions, after.max())) + 1
+        is_start, is_step = after == START, after >= CUT
+        self.openings = np.bincount(pair[is_start] // actions, records[is_start, COUNT], self.states)
+        self.starts, self.has_cuts = self.openings / self.openings.sum(), records[is_start, MEAN].any()
 
-        def table(chosen: np.ndarray, column: int) -> np.ndarray:
-            return np.bincount(pair, chosen * records[:, column], np.prod(self.shape)).reshape(self.shape)
-
-        self.target = table(after == CHANCE, MEAN)
-        self.openings, self.count = table(after == START, COUNT).sum(axis=1), table(after >= CUT, COUNT)
-        self.has_cuts = bool(table(after == START, MEAN).any())
-        self.starts = self.openings / self.openings.sum()
-        self.behavior = self.count / np.maximum(self.count.sum(axis=1, keepdims=True), 1)
+        records, after = records[is_step], after[is_step]
+        self.pairs, pair = np.unique(pair[is_step], return_inverse=True)
+        self.state, self.count = self.pairs // actions, np.bincount(pair, records[:, COUNT])
+        self.state_count = self.by_state(self.count)
+        self.behavior = self.count / self.state_count[self.state]
 
         # A cut row shows only that the episode went on, so the pair's other rows that go on stand in for it.
-        goes_on = (after >= 0) & (self.count.sum(axis=1)[np.maximum(after, 0)] > 0)
-        is_cut = ~goes_on & (after >= CUT) & (after != END)
-        known, unknown = table(goes_on, COUNT), table(is_cut, COUNT)
-        self.dead_ends = unknown * (known == 0) / np.maximum(self.count, 1)  # with no such rows, it ends there
-        kept = goes_on | (after == END) | (is_cut & (known.flat[pair] == 0))
-        stands_for = 1 + goes_on * (unknown / np.maximum(known, 1)).flat[pair]
+        goes_on = (after >= 0) & (self.state_count[np.maximum(after, 0)] > 0)
+        is_cut = ~goes_on & (after != END)
+        known, unknown = (np.bincount(pair, chosen * records[:, COUNT]) for chosen in (goes_on, is_cut))
+        self.dead_ends = unknown * (known == 0) / self.count  # with no such rows, it ends there
+        kept = ~is_cut | (known[pair] == 0)
+        stands_for = 1 + goes_on * (unknown / np.maximum(known, 1))[pair]
         self.rows, self.pair, self.next_state = records[kept].T, pair[kept], np.where(goes_on, after, END)[kept]
-        self.cut_rows, self.cut_pair = records[is_cut & ~kept].T, pair[is_cut & ~kept]
-        self.state, self.share = self.pair // actions, stands_for[kept] / self.count.flat[self.pair]  # of one row
-        self.model = Model.build(
-            name="The counted model",
-            states=int(self.shape[0]),
-            actions=actions,
-            state=self.state,
-            action=self.pair % actions,
-            next_state=self.next_state,
-            probability=self.share * self.rows[COUNT],
-            reward=self.rows[MEAN],
-            terminated=self.next_state == END,
-        )
+        self.cut_rows, self.cut_pair = records[~kept].T, pair[~kept]
+        self.share = stands_for[kept] / self.count[self.pair]  # of its pair, that each step of a row has
+
+    def by_state(self, by_pair: np.ndarray) -> np.ndarray:
+        return np.bincount(self.state, by_pair, self.states)
 
     def by_pair(self, by_row: np.ndarray) -> np.ndarray:
-        return np.bincount(self.pair, by_row, self.count.size).reshape(self.shape)
+        return np.bincount(self.pair, by_row)
 
-    def guessed(self, policy: np.ndarray) -> np.ndarray:
-        """By pair, the policy's probability that falls on the extra visits."""
-        return policy * EXTRA_VISITS / (self.count + EXTRA_VISITS)
-
-    def chosen(self, policy: np.ndarray) -> np.ndarray:
-        """The probability that falls on the pair's own rows. With the rest, the policy acts as the behavior did."""
-        return policy * self.count / (self.count + EXTRA_VISITS)
-
-    def acting(self, policy: np.ndarray) -> np.ndarray:
-        chosen = self.chosen(policy)
-        return chosen + np.maximum(1 - chosen.sum(axis=1, keepdims=True), 0) * self.behavior
-
-    def values(self, policy: np.ndarray) -> Values:
-        v, q = policy_values(self.model, self.acting(policy), self.gamma, self.limit)
-        q = np.where(self.count > 0, q, 0)
-        usual = (self.behavior * q).sum(axis=1, keepdims=True)
-        return Values(v, (self.count * q + EXTRA_VISITS * usual) / (self.count + EXTRA_VISITS))
-
-    def limit_matters(self, policy: np.ndarray, starts: np.ndarray) -> bool:
-        if self.limit is None:
-            return False
-        return cut_chance(self.model, self.gamma * self.acting(policy), starts, self.limit) > 1e-9
+    def mean(self, by_row: np.ndarray) -> np.ndarray:
+        """By pair."""
+        return self.by_pair(self.share * self.rows[COUNT] * by_row)
 
     def after(self, v: np.ndarray) -> np.ndarray:
         """By row, the value of its next state."""
-        return np.append(np.nan_to_num(v), 0)[self.next_state]
+        return np.append(v, 0)[self.next_state]
 
-    def visits(self, policy: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def slices(self, table: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """A policy, by a few states at a time: those, its chances of their pairs, and its rows with 0 for those."""
+        for states in in_slices(np.arange(self.states), self.actions):
+            first, stop = np.searchsorted(self.state, [states[0], states[-1] + 1])
+            rows, places = table[states], self.pairs[first:stop] - states[0] * self.actions
+            chances, rows.flat[places] = rows.flat[places], 0
+            yield states, chances, rows
+
+
+class Chain:
+    """A policy in a counted model. Each pair has EXTRA_VISITS more, spread like all its state's rows.
+
+    So untried actions act like the behavior, as does whatever a state's `chances`, by pair, lack of 1.
+    """
+
+    def __init__(self, counted: CountedModel, chances: np.ndarray) -> None:
+        self.counted, self.gamma, self.limit = counted, counted.gamma, counted.limit
+        self.guessed = chances * EXTRA_VISITS / (counted.count + EXTRA_VISITS)
+        self.chosen = chances * counted.count / (counted.count + EXTRA_VISITS)
+        self.left = np.maximum(1 - counted.by_state(self.chosen), 0)[counted.state] * counted.behavior
+        self.acting = self.chosen + self.left
+        self.model = Model.build(
+            name="The counted model",
+            states=counted.states,
+            actions=1,
+            state=counted.state[counted.pair],
+            action=np.zeros(len(counted.pair), int),
+            next_state=counted.next_state,
+            probability=self.acting[counted.pair] * counted.share * counted.rows[COUNT],
+            reward=counted.rows[MEAN],
+            terminated=counted.next_state == END,
+        )
+        self.goes = 1.0 * self.model.space.available  # the policy of that model's one action
+        self.v = self._values(self.limit)
+
+    def _values(self, steps: int | None) -> np.ndarray:
+        return policy_values(self.model, self.goes, self.gamma, steps).v if steps != 0 else 0 * self.v
+
+    @functools.cached_property
+    def _own_q(self) -> np.ndarray:
+        """Of each pair's own rows."""
+        later = self.v if self.limit is None else self._values(self.limit - 1)
+        return self.counted.mean(self.counted.rows[MEAN] + self.gamma * self.counted.after(later))
+
+    def usual(self) -> np.ndarray:
+        """By state, the value of an action that the behavior draws, and so of an untried one."""
+        return self.counted.by_state(self.counted.behavior * self._own_q)
+
+    def q(self) -> np.ndarray:
+        count, usual = self.counted.count, self.usual()[self.counted.state]
+        return np.asarray((count * self._own_q + EXTRA_VISITS * usual) / (count + EXTRA_VISITS))
+
+    def moves(self) -> Any:
+        """The discounted chances, by [state, next state]."""
+        return self.model.matrix(self.gamma * self.goes)
+
+    def limit_matters(self, starts: np.ndarray) -> bool:
+        return self.limit is not None and cut_chance(self.model, self.gamma * self.goes, starts, self.limit) > 1e-9
+
+    def visits(self) -> tuple[np.ndarray, np.ndarray]:
         """The discounted visits to each state, and by row the value of its next state, averaged over those visits."""
-        acting = self.acting(policy)
-        arrivals = self.model.matrix(self.gamma * acting).T.tocsr()
-        if self.limit is None or not self.limit_matters(policy, self.starts):
-            return series(arrivals, self.starts), self.after(v)
-        alive, visits, later = self.starts, np.zeros(len(v)), np.zeros(len(self.pair))
-        for _, with_steps_left in reversed(list(sweeps(self.model, acting, self.gamma, self.limit))):
+        counted, arrivals = self.counted, self.moves().T.tocsr()
+        if self.limit is None or not self.limit_matters(counted.starts):
+            return series(arrivals, counted.starts), counted.after(np.nan_to_num(self.v))
+        state = counted.state[counted.pair]
+        alive, visits, later = counted.starts, np.zeros(counted.states), np.zeros(len(state))
+        for _, with_steps_left in reversed(list(sweeps(self.model, self.goes, self.gamma, self.limit))):
             visits += alive
-            later += alive[self.state] * with_steps_left[self.next_state]
+            later += alive[state] * with_steps_left[counted.next_state]
             alive = arrivals @ alive
-        return visits, later / np.where(visits > 0, visits, 1)[self.state]
+        return visits, later / np.where(visits > 0, visits, 1)[state]

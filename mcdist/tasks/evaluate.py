@@ -49,7 +49,7 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
     with Run(Evaluation, problem, sampling, settings, episodes, tables, user_code) as run:
         if run.finished:
             return run.finished
-        request = fit(request, policies, lambda aside, most: run.tally_aside(source, aside, 0, min(episodes, most)))
+        request = fit(request, policies, run.first_pass)
         learner = EvaluationLearner(sampling, request, estimates, problem)
         job = run.job(source, Tallying(request, learner.marks))
         run.session.follow(learner, job)

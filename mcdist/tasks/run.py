@@ -137,6 +137,10 @@ class Run(Generic[R]):
             totals.merge(result, number_states(source, result.notes))
         return totals
 
+    def first_pass(self, request: Request, most: int) -> Totals:
+        """What models are fitted on: at most so many of the first episodes."""
+        return self.tally_aside(self.sampling.source, request, 0, min(self.episodes, most))
+
     def finish(self, answer: R, tables: Mapping[str, Any]) -> R:
         """The task's answer, with what every result says of its run, and written to `out`."""
         source = self.sampling.source

@@ -78,6 +78,7 @@ def make_request(
         limit=None if sampling.horizon else sampling.origin.max_steps,
         columns=sampling.further_columns,
         row_policies=sampling.row_policies,
+        cell_pairs=source.cell_pairs,
     )
     for slot in request.slots if "count" in request.columns else ():
         if slot.visits != "first" or not slot.estimator.tally(slot).heeds_repeats:

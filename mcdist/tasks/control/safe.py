@@ -1,22 +1,26 @@
 """method=safe: depart from a log's behavior only where its counts can carry that (SPIBB; Laroche and others, 2019)."""
 
+import functools
 import itertools
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.arrays import dense_rows
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
+from mcdist.estimators.base import Slot
 from mcdist.estimators.gate import normal_quantile
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.model_based import ModelBased
-from mcdist.estimators.model_based_counts import CountedModel, pooled
-from mcdist.estimators.model_based_errors import VALUE, start_figures
+from mcdist.estimators.model_based_counts import Chain, CountedModel, pooled
+from mcdist.estimators.model_based_errors import VALUE, Appraisal
 from mcdist.estimators.totals import Totals
 from mcdist.exact.values import from_start, start_value
-from mcdist.policies.array import KnownPolicy
-from mcdist.policies.base import UNIFORM
+from mcdist.policies.base import Policy, RowPolicy, Sliced
 from mcdist.policies.listed import policy_rows
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
@@ -43,95 +47,123 @@ SETTINGS_OF_OTHERS = (
 
 def improved(counted: CountedModel, behavior: np.ndarray, min_count: int, sign: int) -> tuple[np.ndarray, int]:
     """Policy iteration. Rare pairs keep their probability, and the rest goes to the best. Also returns its rounds."""
-    policy, is_free = behavior, counted.count >= min_count
+    policy, is_free, state = behavior, counted.count >= min_count, counted.state
+    states, firsts, place = np.unique(state, return_index=True, return_inverse=True)
+    free_share = counted.by_state(behavior * is_free)[states]
     for rounds in range(1, MOST_ROUNDS + 1):
-        q = sign * counted.values(policy).q
+        q = sign * Chain(counted, policy).q()
         if np.isnan(q).any():
             raise McdistError("In the model that the log's counts make, rewards go on for ever. Set gamma below 1.")
+        best_first = np.lexsort((np.where(is_free, -q, np.inf), state))
         greedy = behavior * ~is_free
-        greedy[range(len(q)), np.where(is_free, q, -np.inf).argmax(axis=1)] += (behavior * is_free).sum(axis=1)
-        gains = ((greedy - policy) * q).sum(axis=1) > 1e-9 * np.abs(q).max(axis=1)
+        greedy[best_first[firsts]] += free_share
+        gains = np.add.reduceat((greedy - policy) * q, firsts) > 1e-9 * np.maximum.reduceat(np.abs(q), firsts)
         if not gains.any():
             return policy, rounds
-        policy = np.where(gains[:, None], greedy, policy)
+        policy = np.where(gains[place], greedy, policy)
     return policy, MOST_ROUNDS
 
 
+class _ByPair(Policy):
+    """Probabilities for some pairs, in order, and 0 for all others."""
+
+    def __init__(self, space: Space, pairs: np.ndarray, chances: np.ndarray) -> None:
+        state, action = np.divmod(pairs, len(space.actions))
+        rows = functools.partial(dense_rows, state, action, chances, width=len(space.actions))
+        self.by_state = Sliced.if_large(rows, space)
+
+    def on_rows(self, space: Space) -> RowPolicy:
+        return RowPolicy(self.by_state)
+
+
 class SafeLearner:
+    """Its policies have a probability for each pair of the whole log."""
+
     def __init__(self, problem: Problem, settings: Settings, needs: Needs, run: Run[Control]) -> None:
         self.problem, self.settings, self.needs, self.run = problem, settings, needs, run
         self.space, self.sign = run.sampling.source.space, problem.settings.sign
+        self.learned_from = problem.episodes - problem.episodes // HELD_OUT
+        bounds = [*(self.learned_from * fold // FOLDS for fold in range(FOLDS + 1)), problem.episodes]
+        logged = self.sampling(_ByPair(self.space, np.zeros(0, int), np.zeros(0)))  # any target gives the same counts
+        *self.folds, self.held_out = (self.tally(logged, *ends) for ends in itertools.pairwise(bounds))
+        self.whole, self.training = self.counted([*self.folds, self.held_out]), self.counted(self.folds)
 
-    def tally(self, sampling: Sampling, begin: int, end: int) -> tuple[Totals, np.ndarray]:
-        """Those episodes' tallies, and their transitions."""
-        estimator = ModelBased(len(self.space.actions), self.problem.max_steps)
-        request = make_request(sampling, (WEIGHTED, estimator), self.settings.estimates, self.problem.settings.gamma)
-        totals = self.run.tally_aside(sampling.source, request, begin, end)
-        check_range(totals.counts, self.settings.estimates.return_range)
-        return totals, totals.tallies[request.slot(0, "start", estimator)].records
+    def sampling(self, target: Policy) -> Sampling:
+        return replace(self.problem.held_out(target, self.needs), row_policies=(target.on_rows(self.space),))
 
-    def counted(self, parts: list[np.ndarray]) -> CountedModel:
-        (states, actions), gamma = self.space.shape, self.problem.settings.gamma
-        return CountedModel(pooled(np.vstack(parts).T), actions, gamma, self.problem.max_steps, states)
+    def tally(self, sampling: Sampling, begin: int, end: int) -> Totals:
+        estimates = self.settings.estimates
+        request = make_request(sampling, (WEIGHTED, ModelBased()), estimates, self.problem.settings.gamma)
+        totals = self.run.tally_aside(sampling.source, request.fitted(self.run.first_pass), begin, end)
+        check_range(totals.counts, estimates.return_range)
+        return totals
 
-    def choose_min_count(self, folds: list[np.ndarray], behavior: np.ndarray) -> int:
+    def counted(self, parts: list[Totals]) -> CountedModel:
+        records = np.vstack([totals.tallies[Slot(0, "start", ModelBased())].records for totals in parts])
+        problem = self.problem
+        return CountedModel(pooled(records.T), len(self.space.actions), problem.settings.gamma, problem.max_steps)
+
+    def places(self, counted: CountedModel) -> np.ndarray:
+        return np.searchsorted(self.whole.pairs, counted.pairs)
+
+    def table(self, policy: np.ndarray) -> Any:
+        return _ByPair(self.space, self.whole.pairs, policy).by_state
+
+    def improved(self, counted: CountedModel, min_count: int) -> tuple[np.ndarray, int]:
+        policy, places = self.whole.behavior.copy(), self.places(counted)
+        policy[places], rounds = improved(counted, policy[places], min_count, self.sign)
+        return policy, rounds
+
+    def choose_min_count(self) -> int:
         """The one whose policies are worth most on folds that they did not learn from."""
         worth = np.zeros(len(MIN_COUNTS))
-        for left_out, fold in enumerate(folds):
-            others, own = self.counted(folds[:left_out] + folds[left_out + 1 :]), self.counted([fold])
+        for fold in self.folds:
+            others, own = self.counted([other for other in self.folds if other is not fold]), self.counted([fold])
             for place, min_count in enumerate(MIN_COUNTS):
-                policy, _ = improved(others, behavior, min_count, self.sign)
-                worth[place] += self.sign * from_start(own.starts, own.values(policy).v)
+                policy, _ = self.improved(others, min_count)
+                worth[place] += self.sign * from_start(own.starts, Chain(own, policy[self.places(own)]).v)
         return MIN_COUNTS[worth.argmax()]
 
-    def gain(self, held_out: CountedModel, policy: np.ndarray, judged: Estimate) -> Estimate:
-        """Its value minus the behavior's."""
-        own, own_terms = start_figures(held_out, policy)
-        usual, usual_terms = start_figures(held_out, np.zeros(policy.shape))
-        gain, error = own[VALUE] - usual[VALUE], float(np.linalg.norm(own_terms - usual_terms))
-        reach = normal_quantile(self.settings.estimates.confidence) * error
+    def gain(self, policy: np.ndarray, judged: Estimate) -> Estimate:
+        """Its value minus the behavior's, on the episodes kept back."""
+        held_out = self.counted([self.held_out])
+        own, usual = Appraisal(held_out, self.table(policy)), Appraisal(held_out, self.table(0 * policy))
+        gain = own.of_start()[VALUE] - usual.of_start()[VALUE]
         if judged.withheld:
             return Estimate(gain, withheld=judged.withheld, assumes=judged.assumes)
+        error = math.sqrt(own.difference_variance(usual))
+        reach = normal_quantile(self.settings.estimates.confidence) * error
         return Estimate(gain, error, [gain - reach, gain + reach], assumes=judged.assumes)
 
-    def judge(self, policy: np.ndarray, begin: int) -> TargetValue:
-        sampling = self.problem.held_out(KnownPolicy(policy), self.needs)
-        totals, _ = self.tally(sampling, begin, self.problem.episodes)
+    def judge(self, policy: np.ndarray) -> TargetValue:
+        sampling = self.sampling(_ByPair(self.space, self.whole.pairs, policy))
+        totals = self.tally(sampling, self.learned_from, self.problem.episodes)
         return targets_of(sampling, totals.request, self.settings.estimates)[""].value(totals)
 
     def learn(self) -> tuple[Control, dict[str, Any]]:
-        problem, total = self.problem, self.problem.episodes
-        learned_from = total - total // HELD_OUT
-        bounds = [*(learned_from * fold // FOLDS for fold in range(FOLDS + 1)), total]
-        logged = problem.held_out(UNIFORM, self.needs)  # the counts are the same under any target
-        tallied = [self.tally(logged, *ends) for ends in itertools.pairwise(bounds)]
-        *folds, held_out = (records for _, records in tallied)
-        count, training = self.counted([*folds, held_out]).count, self.counted(folds)
-        overall, visits = count.sum(axis=0) / count.sum(), count.sum(axis=1, keepdims=True)
-        behavior = count / np.maximum(visits, 1)
-        chosen = self.settings.control.min_count or self.choose_min_count(folds, behavior)
-
+        problem, behavior, given = self.problem, self.whole.behavior, self.settings.control.min_count
+        chosen = given or self.choose_min_count()
         # A false gain needs one side of an interval to fail, so two tries together keep to the confidence.
-        for min_count in [chosen] if self.settings.control.min_count else [chosen, 2 * chosen]:
-            policy, rounds = improved(training, behavior, min_count, self.sign)
-            value = self.judge(policy, learned_from)
-            if policy is behavior:
+        for min_count in [chosen] if given else [chosen, 2 * chosen]:
+            policy, rounds = self.improved(self.training, min_count)
+            value = self.judge(policy)
+            if np.array_equal(policy, behavior):
                 difference = Estimate(withheld="No state has a better action that was logged often enough.")
                 break
-            difference = self.gain(self.counted([held_out]), policy, value.estimates[ModelBased.name])
+            difference = self.gain(policy, value.estimates[ModelBased.name])
             if difference.interval and min(self.sign * end for end in difference.interval) > 0:
                 break
         else:
-            policy, value = behavior, self.judge(behavior, learned_from)
-        changed = (policy != behavior).any(axis=1, keepdims=True)
+            policy, value = behavior, self.judge(behavior)
+        changed = self.whole.by_state(1.0 * (policy != behavior)) > 0
         answer = Control(
             method="safe",
-            episodes=learned_from,
-            steps=sum(totals.counts.steps for totals, _ in tallied[:FOLDS]),
-            truncated=sum(totals.counts.truncated for totals, _ in tallied[:FOLDS]),
+            episodes=self.learned_from,
+            steps=sum(totals.counts.steps for totals in self.folds),
+            truncated=sum(totals.counts.truncated for totals in self.folds),
             rounds=rounds,
             max_steps=problem.max_steps,
-            fresh_episodes=total - learned_from,
+            fresh_episodes=problem.episodes - self.learned_from,
             estimates=value.estimates,
             guaranteed=value.guaranteed,
             min_count=min_count,
@@ -141,21 +173,29 @@ class SafeLearner:
         if rounds == MOST_ROUNDS:
             answer.notes.append(f"The policy was still changing when learning stopped, after {rounds} rounds.")
         if problem.process:
-            everywhere = np.where(visits > 0, policy, self.space.uniform())
+            table = self.table(policy)[:]
+            everywhere = np.where(table.any(axis=1, keepdims=True), table, self.space.uniform())
             answer.exact = start_value(problem.process, everywhere, problem.settings.gamma)
-        columns = {"count": training.count.astype(np.int64), "value": training.values(policy).q}
-        columns |= {"behavior": behavior, "probability": policy}
-        return answer, {
-            "values": _rows(self.space, training.count > 0, columns),
-            "changes": _rows(self.space, changed & (behavior > 0), columns),
-            "policy": policy_rows(policy, self.space, overall),
+        return answer, self.tables(policy, changed)
+
+    def tables(self, policy: np.ndarray, changed: np.ndarray) -> dict[str, pa.Table]:
+        from scipy.sparse import csr_array
+
+        whole, training, places, space = self.whole, self.training, self.places(self.training), self.space
+        chain = Chain(training, policy[places])
+        count, value = np.zeros(len(policy), np.int64), np.zeros(whole.states)
+        value[: training.states] = chain.usual()  # which a pair that was not learned from is worth
+        value = value[whole.state]
+        count[places], value[places] = training.count, chain.q()
+        state, action = np.divmod(whole.pairs, whole.actions)
+        columns = {"count": count, "value": nullable(value), "behavior": whole.behavior, "probability": policy}
+        pairs = pa.table({**space.states.beside_figures(state), **space.actions.take(action), **columns})
+        overall = np.bincount(action, whole.count) / whole.count.sum()
+        return {
+            "values": pairs.take(places),
+            "changes": pairs.filter(changed[state]),
+            "policy": policy_rows(csr_array((policy, (state, action)), space.shape), space, overall),
         }
-
-
-def _rows(space: Space, listed: np.ndarray, by_pair: dict[str, np.ndarray]) -> pa.Table:
-    state, action = np.nonzero(listed)
-    columns = {name: nullable(table[listed]) for name, table in by_pair.items()}
-    return pa.table({**space.states.beside_figures(state), **space.actions.take(action), **columns})
 
 
 def improve_safely(problem: Problem, settings: Settings) -> Control:
