@@ -46,9 +46,9 @@ def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[tuple[int, bo
     return hands
 
 
-def blackjack(naturals: str = "ignore", lowest: int = 12) -> Model:
+def blackjack(naturals: str = "ignore") -> Model:
     """Sutton and Barto, example 5.1. With naturals="win", a dealt 21 beats a drawn one."""
-    return blackjack_table(naturals, lowest)
+    return blackjack_table(naturals, lowest=12)
 
 
 @functools.cache

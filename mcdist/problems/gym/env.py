@@ -220,9 +220,9 @@ class Copies:
 
 
 def _blackjack_table(naturals_win: bool) -> tuple[Model, list[str]]:
-    from mcdist.envs.blackjack import blackjack
+    from mcdist.envs.blackjack import blackjack_table
 
-    model = blackjack("win" if naturals_win else "ignore", lowest=4)
+    model = blackjack_table("win" if naturals_win else "ignore", lowest=4)
     states = model.space.states
     return model, [label_text(states.value(index)[:3]) for index in range(len(states))]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
+from mcdist.policies.reader import SEQUENCES
 from mcdist.problems.simulator import distributions
 from mcdist.problems.simulator.compiler import numbers, values
 from mcdist.problems.simulator.compiler.items import set_item
@@ -104,8 +105,7 @@ class Random:
         raise AttributeError(unknown("draw", name, [key for key in vars(Random) if key[0] != "_" and key != "unit"]))
 
 
-_ARRAYS = (tuple, list, np.ndarray)
-_OPTIONS = (*_ARRAYS, range, str)
+_OPTIONS = (*SEQUENCES, range, str)
 
 
 def _rotate(word: int, count: int) -> int:
@@ -115,7 +115,7 @@ def _rotate(word: int, count: int) -> int:
 def _draw(distribution: Callable[..., Any], rng: Random, size: Size, *parameters: Any) -> Any:
     """One number, or an array if there is a size or any parameter is one."""
     for parameter in parameters:
-        if size is None and isinstance(parameter, _ARRAYS):
+        if size is None and isinstance(parameter, SEQUENCES):
             size = np.broadcast_shapes(*[np.shape(each) for each in parameters])
     if size is None:
         return distribution(rng.unit, *map(values.native, parameters))
