@@ -87,6 +87,13 @@ def test_one_rule_reads_an_action_as_a_label_or_an_index(actions, returned, inde
         assert mcdist.solve(echo(actions), target=form(returned)).exact == index
 
 
+@pytest.mark.parametrize("header", ["Segment,Offer", "state,action", "offer,state"])
+def test_a_policy_file_may_have_the_logs_own_headers(header):
+    log = matching().rename_columns({"state": "Segment", "action": "Offer"})
+    Path("policy.csv").write_text(f"{header}\n0,0\n1,1\n")
+    assert mcdist.evaluate(log, target="policy.csv", columns={"state": "Segment", "action": "Offer"}).value == 1
+
+
 def test_a_log_has_no_indices():
     log = matching().set_column(2, "action", pa.array(np.array(["a", "b"])[matching()["action"]]))
     with refused("one of the actions: a, b"):

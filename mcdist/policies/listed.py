@@ -15,6 +15,7 @@ from mcdist.core.model import TOLERANCE, Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all
 from mcdist.io.tables.rows import Rows, as_text
+from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.base import (
     ANY_STATE,
     HELD_PAIRS,
@@ -40,11 +41,13 @@ def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarr
 
 
 class ListedPolicy(Policy):
-    def __init__(self, source: Any, states: Labels | None) -> None:
+    def __init__(self, source: Any, states: Labels | None, columns: Mapping[str, Any] = {}) -> None:
         own = list(states.columns) if states is not None else ["state"]
         self.origin = "The policy" if isinstance(source, Mapping) else describe(source)
         source = _from_mapping(source, own) if isinstance(source, Mapping) else source
-        self.batches = read_all(source, Wanted(named("action"), named(*own, "probability", "prob", "p")))
+        aliases = {name: [plain_name(columns[name])] for name in ("state", "action") if type(columns.get(name)) is str}
+        wanted = Wanted(named("action"), named(*own, "probability", "prob", "p"), aliases=aliases)
+        self.batches = read_all(source, wanted)
         first = self.batches[0]
         for short in ("prob", "p"):
             if short in first and "probability" not in first:
@@ -61,7 +64,7 @@ class ListedPolicy(Policy):
     def recognise(cls, given: Any, context: Context) -> Policy | None:
         is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and any(mark in given for mark in "./"))
         if is_path or is_table(given) or isinstance(given, Mapping):
-            return cls(given, context.states)
+            return cls(given, context.states, context.columns)
         return None
 
     def _texts(self, column: str) -> list[str]:

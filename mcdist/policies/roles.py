@@ -13,7 +13,7 @@ from mcdist.errors import McdistError, unknown
 from mcdist.policies.base import UNIFORM, Context, Policy
 from mcdist.policies.kinds import recognise_policy
 from mcdist.policies.mixture import Mixture, mix
-from mcdist.settings.groups import PolicySettings, plain
+from mcdist.settings.groups import PolicySettings, ProblemSettings, plain
 
 T = TypeVar("T")
 
@@ -51,6 +51,7 @@ class Policies:
 class PolicyOwner(Protocol):
     """What a problem knows of policies."""
 
+    settings: ProblemSettings
     policy_kinds: tuple[type[Policy], ...]
 
     @property
@@ -65,7 +66,7 @@ class PolicyOwner(Protocol):
 
 def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
     def recognise(given: Any, keywords: Mapping[str, Any], behavior: Policy | None) -> Policy:
-        context = Context(problem.states, keywords, tuple(settings.features or ()))
+        context = Context(problem.states, keywords, tuple(settings.features or ()), problem.settings.columns)
         return recognise_policy(given, context, problem.policy_kinds) or problem.named_policy(given, behavior)
 
     behavior, unmixed_behavior = problem.fixed_behavior(), None

@@ -159,7 +159,7 @@ class Source:
         """On the learner: refuse whatever only all the episodes together show."""
 
     def close(self) -> None:
-        """On an actor, when its run is over."""
+        """When its run is over, on the learner and on each actor. It may be called twice."""
 
     @property
     def players(self) -> Sequence["Source"]:

@@ -157,11 +157,12 @@ def _describe(env: Any, options: GymOptions, **making: Any) -> Model | GymEnv:
     limit = min((layer._max_episode_steps for layer in _time_limits(env)), default=None)
     env, action_space = _without_bookkeeping(env), env.action_space
     has_discrete_actions = isinstance(action_space, spaces.Discrete)
-    if options.mask and not has_discrete_actions:
-        raise McdistError(f"{name} has the actions {action_space}; env.mask needs Discrete ones.")
     countable = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
-    if not isinstance(action_space, (spaces.Box, *countable)):
-        raise McdistError(f"{name} has the actions {action_space}, not Discrete, Box, MultiDiscrete or MultiBinary.")
+    if not has_discrete_actions and (options.mask or not isinstance(action_space, (spaces.Box, *countable))):
+        needs = (
+            "env.mask needs Discrete" if options.mask else "mcdist needs Discrete, Box, MultiDiscrete or MultiBinary"
+        )
+        raise McdistError(f"{name} has the actions {action_space}; {needs} ones.")
     actions = action_space.start + np.arange(action_space.n) if has_discrete_actions else ["(any)"]
     untouched = env is env.unwrapped and options.state_of is None and not any(map(callable, vars(env).values()))
     has_table = type(env).__module__ in _TABLES and not getattr(env, "fickle_passenger", False)
