@@ -91,7 +91,8 @@ def test_one_rule_reads_an_action_as_a_label_or_an_index(actions, returned, inde
 def test_a_policy_file_may_have_the_logs_own_headers(header):
     log = matching().rename_columns({"state": "Segment", "action": "Offer"})
     Path("policy.csv").write_text(f"{header}\n0,0\n1,1\n")
-    assert mcdist.evaluate(log, target="policy.csv", columns={"state": "Segment", "action": "Offer"}).value == 1
+    result = mcdist.evaluate(log, target="policy.csv", columns={"state": "Segment", "action": "Offer"})
+    assert result.estimates["weighted"].value == 1
 
 
 def test_a_log_has_no_indices():
