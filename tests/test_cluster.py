@@ -90,9 +90,10 @@ def test_an_unshared_folder_a_full_cluster_and_a_node_that_joins():
     assert "waiting for a free CPU" in Path("waiting.txt").read_text() and executor()["workers"] == 1
 
 
-def test_nodes_read_a_log_and_a_lost_one_changes_no_bit():
+@pytest.mark.parametrize("values", ["states", "start"])  # rows are sorted, or summed
+def test_nodes_read_a_log_and_a_lost_one_changes_no_bit(values):
     write_large("log.parquet", 6_000_000, shuffled=True)
-    script = """
+    script = f"""
         import os, signal, mcdist
         from mcdist.problems.log.parse import Parser
         from mcdist.run.executor import Executor
@@ -101,10 +102,10 @@ def test_nodes_read_a_log_and_a_lost_one_changes_no_bit():
             os.kill(int(os.environ["WORKER_NODE"]), signal.SIGKILL)  # with half of the rows that were dealt
             return run(*args, **kwargs)
 
-        mcdist.evaluate("log.parquet", values="states", out="local", report=False, executor="local")
+        mcdist.evaluate("log.parquet", values="{values}", out="local", report=False, executor="local")
         Executor.map = after_a_loss
         del Parser.batches  # on the learner alone
-        mcdist.evaluate("log.parquet", values="states", out="out", report=False, executor="ray")
+        mcdist.evaluate("log.parquet", values="{values}", out="out", report=False, executor="ray")
     """
     Path("lose.py").write_text(textwrap.dedent(script))
     on_two_nodes("python lose.py")
