@@ -338,9 +338,10 @@ class Model(ReadOnlyArrays):
 
     @functools.cached_property
     def digest(self) -> str:
-        digest = fingerprint(self.space.identity(), *self.table)
-        self.release_scratch()
-        return digest
+        return fingerprint(self.space.identity(), *self.table)
+
+    def identity(self) -> list[Any]:
+        return [self.digest]
 
     def with_first_step_apart(self) -> "Model":
         """A copy of every state, numbered after the originals, for episodes to start in.

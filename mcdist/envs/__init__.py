@@ -64,7 +64,8 @@ def make(name: str, **options: Any) -> Env:
     """An env from its settings, as the command gives them."""
     if name not in MAKERS:
         raise unknown("env", name, MAKERS)
-    parameters = inspect.signature(MAKERS[name]).parameters
+    signature = inspect.signature(MAKERS[name])
+    parameters = {key: one for key, one in signature.parameters.items() if one.kind is not one.VAR_KEYWORD}
     for option in options.keys() - parameters.keys():
         raise unknown(f"setting of env={name}", option, parameters or ["nothing"])
     for option, parameter in parameters.items():

@@ -11,7 +11,6 @@ from mcdist.core.coverage import EXPLORE
 from mcdist.core.model import Process
 from mcdist.errors import McdistError, listing
 from mcdist.exact import bounds
-from mcdist.exact.best import optimal_policy as optimal_policy
 from mcdist.exact.discount import discount_cut
 from mcdist.exact.memory import remembered
 from mcdist.exact.values import cut_chance, from_start, may_not_end, policy_values
@@ -32,6 +31,7 @@ class Exact:
     cell_gaps: np.ndarray | None = None
 
 
+@remembered
 def check_and_solve(
     process: Process,
     target: np.ndarray,
@@ -47,27 +47,6 @@ def check_and_solve(
 
     `refuse_cuts` is for returns from later visits, under a limit that the user did not choose.
     """
-    question = (target, behavior, gamma, values, use_model, refuse_cuts)
-    exact = remembered([process.identity(), *question], lambda: _exact(process, *question))
-    process.model.release_scratch()
-    if return_range and exact.return_range:
-        (low, high), (least, most) = return_range, exact.return_range
-        if max(low - least, most - high) > 1e-9 * max(abs(least), abs(most)):
-            raise McdistError(
-                f"The table allows returns from {least:g} to {most:g}, outside return_range. Leave it out."
-            )
-    return exact
-
-
-def _exact(
-    process: Process,
-    target: np.ndarray,
-    behavior: np.ndarray | None,
-    gamma: float,
-    values: str,
-    use_model: bool,
-    refuse_cuts: bool,
-) -> Exact:
     size, limit, by_state = len(target), process.max_steps, values == "states"
     whole, target = process.unrolled, process.unroll_target(target)
     sampled, starts = whole, whole.starts
@@ -88,12 +67,19 @@ def _exact(
         exact = replace(exact, cell_values=cells.ravel(), cell_gaps=gaps[:size].ravel())
     if not use_model or behavior is None:
         return exact
-    return_range = bounds.return_range(sampled.model, (target > 0) | (behavior > 0), starts, gamma, limit)
+    possible = bounds.return_range(sampled.model, (target > 0) | (behavior > 0), starts, gamma, limit)
+    if return_range and possible:
+        _check_range(return_range, *possible)
     moments = SecondMoments(sampled.model, target, behavior, gamma, limit, v)
-    exact = replace(exact, variances=moments.of_start(starts), return_range=return_range)
+    exact = replace(exact, return_range=possible, variances=moments.of_start(starts))
     if values == "start":
         return exact
     return replace(exact, cell_variances=moments.of_states(size) if by_state else moments.of_actions(cells))
+
+
+def _check_range(claimed: tuple[float, float], least: float, most: float) -> None:
+    if max(claimed[0] - least, most - claimed[1]) > 1e-9 * max(abs(least), abs(most)):
+        raise McdistError(f"The table allows returns from {least:g} to {most:g}, outside return_range. Leave it out.")
 
 
 def _gaps(whole: Process, sampled: Process, target: np.ndarray, behavior: np.ndarray | None) -> np.ndarray:

@@ -23,8 +23,14 @@ class Best(NamedTuple):
     state_values: np.ndarray  # of that policy
 
 
+@remembered
 def _optimum(model: Model, gamma: float) -> Optimum:
-    return remembered(["optimum", model.digest, gamma], lambda: Optimum(model, gamma))
+    return Optimum(model, gamma)
+
+
+@remembered
+def _policy(model: Model, gamma: float, preferred: np.ndarray | None) -> np.ndarray:
+    return _optimum(model, gamma).policy(preferred)
 
 
 def best_actions(process: Process, gamma: float) -> np.ndarray | None:
@@ -40,15 +46,13 @@ def optimal_policy(process: Process, gamma: float, behavior: np.ndarray | None =
     """A table by state: optimal without a limit or, where only the limit makes the problem finite, good within it."""
     model, limit = process.model, process.max_steps
     if limit and best_actions(process, gamma) is None:
-        return remembered(["good", process.identity(), gamma], lambda: good_policy(process, gamma, limit))
-    optimum = _optimum(model, gamma)
-    if (unbounded := optimum.unbounded & (process.starts > 0)).any():
+        return good_policy(process, gamma, limit)
+    if (unbounded := _optimum(model, gamma).unbounded & (process.starts > 0)).any():
         raise McdistError(
             f"No policy is optimal: from state {model.space.states.name(int(unbounded.argmax()))}, "
             "a loop earns reward for ever. Set max_steps, or gamma below 1."
         )
-    taken = None if behavior is None else behavior > 0
-    return remembered(["optimal", model.digest, gamma, taken], lambda: optimum.policy(behavior))
+    return _policy(model, gamma, None if behavior is None else behavior > 0)
 
 
 def best(process: Process, gamma: float, behavior: np.ndarray | None = None) -> Best:
@@ -85,6 +89,7 @@ def _candidates(model: Model, gamma: float, steps: int) -> Iterator[np.ndarray]:
         yield Optimum(model, gamma * (1 - 0.5**power)).policy()
 
 
+@remembered
 def good_policy(process: Process, gamma: float, steps: int) -> np.ndarray:
     """A table by state that does well within the limit. To find the very best such table is NP-hard."""
     distinct = {policy.argmax(axis=1).tobytes(): policy for policy in _candidates(process.model, gamma, steps)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -34,31 +34,24 @@ LEARNING_LIMIT = 1000  # steps, where the env has no limit and a poor policy mig
 UNTRIED = -1  # in place of a state's greedy action
 
 
-class Sizes(NamedTuple):
-    """The episodes in a round and in a shard, where the user chose them."""
-
-    round: int | None = None
-    shard: int | None = None
-
-
 class ControlLearner:
     """Learns action values, and the policy that is greedy for them.
 
-    `curve_point` is asked now and then for a point of the learning curve. `starts` are focused if given.
+    The sizes are in episodes, where the user chose them. `starts` are focused if given. `curve_point` is asked now
+    and then for a point of the learning curve.
     """
 
     def __init__(
         self,
         source: Source,
         rule: Rule,
-        sizes: Sizes,
+        round_size: int | None,
+        shard_size: int | None,
         starts: np.ndarray | None,
         curve_point: Callable[["ControlLearner"], dict[str, Any] | None],
     ) -> None:
-        self.source = source
-        self.rule = rule
-        self.sizes = sizes
-        self.curve_point = curve_point
+        self.source, self.rule, self.curve_point = source, rule, curve_point
+        self.round_size, self.shard_size = round_size, shard_size
         self.plain_starts = self.starts = starts
         self.values = blank_values(source.space.available, rule)
         self.transitions = transitions.Transitions()
@@ -112,7 +105,7 @@ class ControlLearner:
         )
 
     def learn(self, session: Session, job: Job, episodes: int) -> None:
-        size = self.sizes.round
+        size = self.round_size
         if size and size <= SMALL_ROUND and isinstance(self.source, TableSource) and job.saver is None:
             self._learn_in_small_rounds(session, SmallRounds(self.source, self.rule, size), episodes)
         while self.done < episodes:
@@ -135,9 +128,8 @@ class ControlLearner:
             with session.merging(stop - self.done):
                 if self.starts is not None:
                     small.source.move_starts(self.starts)
-                counts = small.run(
-                    self.values, self.transitions if self._counts_transitions else None, stop, self.length
-                )
+                counted = self.transitions if self._counts_transitions else None
+                counts = small.run(self.values, counted, stop, self.length)
                 self._close_rounds(counts, math.ceil(counts.episodes / small.size))
                 self.position = stop
                 self.longest = self.rule.max_steps if counts.truncated else self.longest
@@ -159,7 +151,7 @@ class ControlLearner:
     def _round(self, session: Session, job: Job, first: int, stop: int) -> Iterator[None]:
         """Yields once, after improving, so that the caller's own changes share the round's checkpoint."""
         self.source.length = self.length
-        plan = Plan.of(self.source, first, stop, self.sizes.shard, cells=self.source.pairs)
+        plan = Plan.of(self.source, first, stop, self.shard_size, cells=self.source.pairs)
         for shard, result in session.results(job, plan, self.position, self.snapshot()):
             self._merge(result)
             self.position = shard.stop
@@ -171,10 +163,11 @@ class ControlLearner:
         (_, returns), (pairs, records), (keys, sums) = result.parts
         if (number := self.source.number_states(result.notes)) is not None:
             self._grow(int(number.max()) + 1)
-            pairs = self._renumbered(pairs, number)
+            actions = self.values.q.shape[1]
+            pair_number = (number[:, None].astype(np.int64) * actions + np.arange(actions)).ravel()
             pair, next_state = transitions.split(keys)
             next_state[next_state >= 0] = number[next_state[next_state >= 0]]
-            keys = transitions.join(self._renumbered(pair, number), next_state)
+            pairs, keys = pair_number[pairs], transitions.join(pair_number[pair], next_state)
         self.tally.merge(self.values.q.size, pairs, records)
         if self._counts_transitions:
             self.transitions.merge(keys, sums)
@@ -186,11 +179,6 @@ class ControlLearner:
     def _counts_transitions(self) -> bool:
         has_room = len(self.transitions) < MAX_TRANSITIONS and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
         return self.source.recurs and has_room
-
-    def _renumbered(self, pairs: np.ndarray, number: np.ndarray) -> np.ndarray:
-        actions = self.values.q.shape[1]
-        state, action = np.divmod(pairs, actions)
-        return np.asarray(number[state] * actions + action)
 
     def _grow(self, states: int) -> None:
         size, actions = self.values.q.shape

@@ -18,7 +18,7 @@ from mcdist.results.record import strict
 from mcdist.results.tasks import Control
 from mcdist.settings.groups import DEFAULT_EPSILON, Settings
 from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
-from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner, Sizes
+from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner
 from mcdist.tasks.control.rounds import RoundReducer
 from mcdist.tasks.control.safe import improve_safely
 from mcdist.tasks.control.scoring import Scorer, learned_rows, value_rows
@@ -128,9 +128,9 @@ def _rule(training: Training, method: str, settings: Settings) -> Rule:
 
 def _learner(training: Training, method: str, sampling: Sampling, settings: Settings) -> ControlLearner:
     control, rule, source = settings.control, _rule(training, method, settings), sampling.source
-    sizes = Sizes(control.round_size, settings.execution.shard_size)
+    sizes = control.round_size, settings.execution.shard_size
     focused = sampling.starts if control.focus and method == "exploring_starts" else None
-    learner = ControlLearner(source, rule, sizes, focused, functools.partial(_curve_point, training))
+    learner = ControlLearner(source, rule, *sizes, focused, functools.partial(_curve_point, training))
     if rule.keeps_behavior and training.behavior and source.fixed_states:
         learner.values.behavior[:] = training.behavior.table(source.space)
     return learner
