@@ -14,7 +14,7 @@ PRICES = {0: 1.0, 1: 3.0}
 @pytest.mark.parametrize("actions", [[-1, 0, 1], range(1, 4), np.array([0, 0.5, 1]), (True, False), [1, 0]])
 def test_numbers_are_no_names_for_other_numbers(actions):
     with refused("would get .* index"):
-        once(lambda action, rng: action, actions=actions)
+        value(once(lambda action, rng: action, actions=actions))
 
 
 @pytest.mark.parametrize("actions", [[0, 1], range(2), (False, True), ["-1", "1"]])

@@ -388,6 +388,12 @@ def test_wrong_answers(function, pattern):
         mcdist.evaluate(envs.gym("CartPole-v1"), target=batched(function))
 
 
+def test_other_keywords_go_to_the_env():
+    assert mcdist.solve(envs.gym("FrozenLake-v1", is_slippery=False), target="optimal").exact == 1
+    with refused("num_env"):
+        envs.gym("CartPole-v1", num_env=4)
+
+
 def test_what_is_almost_an_env():
     with refused(r'envs.gym\("CartPole-v1"\)'):
         mcdist.evaluate("CartPole-v1")

@@ -83,14 +83,16 @@ def gym(
     vector: str = "auto",
     num_envs: int | None = None,
     mask: bool = False,
+    **keywords: Any,
 ) -> Model | GymEnv:
     """A Gymnasium env. `id` is a registered name, module:name, or in Python an env itself, which stays open.
 
-    `kwargs` go to `gymnasium.make`. `state_of` maps an observation to a state, for tables and control.
+    `kwargs`, and any other keywords, go to `gymnasium.make`.
+    `state_of` maps an observation to a state, for tables and control.
     `vector` is how `num_envs` episodes are played side by side: sync, native or envpool.
     With `mask`, only the actions in `info["action_mask"]` are taken.
     """
-    options = GymOptions(state_of, vector, num_envs, mask)
+    options, kwargs = GymOptions(state_of, vector, num_envs, mask), {**(kwargs or {}), **keywords}
     if not isinstance(id, str):
         if kwargs:
             raise McdistError("kwargs are for making an env by its name, and this one is already made.")
@@ -99,7 +101,7 @@ def gym(
     import gymnasium
 
     module, _, name = id.rpartition(":")
-    keywords = {"disable_env_checker": True, **(kwargs or {})}
+    keywords = {"disable_env_checker": True, **kwargs}
     if module:
         load_module(module)
     with user_code(f"Making {id}"):

@@ -28,6 +28,7 @@ class SimulatorProblem(Problem):
     def __init__(self, simulator: Simulator, settings: ProblemSettings) -> None:
         super().__init__(settings)
         self.simulator = replace(simulator)  # a copy, which remembers nothing of earlier calls
+        self.simulator.refuse_numbers_as_names()
         self.name, self.own_limit = simulator.name, self.simulator.max_steps
         self.named = {name: FunctionPolicy(function, {}) for name, function in simulator.policies.items()}
 

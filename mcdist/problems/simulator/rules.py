@@ -81,14 +81,7 @@ class Simulator:
         if not self.ranges and (self.start_at or self.layout):
             raise McdistError("The simulator's start_at and layout need `states`.")
         self.max_steps = checked_limit(self.max_steps, "The simulator's max_steps")
-        names = list(self.actions) if isinstance(self.actions, Iterable) else []
-        for index, action in enumerate(names):
-            if isinstance(action, NUMBERS) and not isinstance(action, Enum) and action != index:
-                raise McdistError(
-                    f"For the action {action}, step would get {index}, its index. Name the actions by text, as in "
-                    "actions=[str(move) for move in MOVES], and take MOVES[action] in step."
-                )
-        self.probe = Probe(names)
+        self.probe = Probe(list(self.actions) if isinstance(self.actions, Iterable) else [])
 
     @property
     def title(self) -> str:
@@ -98,6 +91,15 @@ class Simulator:
     def given(self, action: Any) -> Any:
         """The action, as `step` and `legal` get it."""
         return labelled(action, frozenset([Index])) if self.probe.names else action
+
+    def refuse_numbers_as_names(self) -> None:
+        """Nothing tells whether `step` takes such an action for its index or for the number."""
+        for index, name in enumerate(self.probe.names):
+            if isinstance(name, NUMBERS) and not isinstance(name, Enum) and name != index:
+                raise McdistError(
+                    f"For the action {name}, step would get {index}, its index. Name the actions by text, as in "
+                    "actions=[str(move) for move in MOVES], and take MOVES[action] in step."
+                )
 
     def allows(self, seen: Any, action: Any) -> bool:
         return self.legal is None or bool(self.legal(seen, self.given(action)))
