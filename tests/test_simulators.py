@@ -319,7 +319,7 @@ def test_what_needs_declared_actions_or_states():
 
 def test_labels_and_indices_are_read_as_in_tables():
     for states in (None, 1):
-        env = once(lambda action, rng: action, actions=["-1", "0", "1"], states=states)
+        env = once(lambda action, rng: action, actions=[-1, 0, 1], states=states)
         assert [value(env, target=lambda state, label=label: label + state) for label in (-1, 0, 1)] == [0, 1, 2]
         with refused("The policy returned 2|the policy returned 2"):
             value(env, target=lambda state: 2 + state)

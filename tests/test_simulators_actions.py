@@ -7,14 +7,17 @@ import pytest
 from helpers import refused
 from test_simulators import once, value
 
+import mcdist
+
 Move = enum.Enum("Move", "buy sell")
 PRICES = {0: 1.0, 1: 3.0}
 
 
 @pytest.mark.parametrize("actions", [[-1, 0, 1], range(1, 4), np.array([0, 0.5, 1]), (True, False), [1, 0]])
-def test_numbers_are_no_names_for_other_numbers(actions):
-    with refused("would get .* index"):
-        value(once(lambda action, rng: action, actions=actions))
+def test_an_action_named_by_a_number_still_comes_as_its_index(actions):
+    last = np.eye(len(actions))[-1]
+    result = mcdist.evaluate(once(lambda action, rng: action, actions=actions), target=last, episodes=10)
+    assert result.value == len(actions) - 1 and "step gets 0, its index" in repr(result)
 
 
 @pytest.mark.parametrize("actions", [[0, 1], range(2), (False, True), ["-1", "1"]])

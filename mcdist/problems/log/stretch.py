@@ -10,7 +10,7 @@ from mcdist.errors import McdistError
 from mcdist.problems.log import passes
 from mcdist.problems.log.chunks import Chunk, Stored, joined
 
-BLOCK_ROWS = 1 << 16  # about so many are estimated from at once
+BLOCK_ROWS = 1 << 17  # about so many are estimated from at once
 
 
 class Piece(NamedTuple):

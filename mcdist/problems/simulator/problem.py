@@ -28,7 +28,6 @@ class SimulatorProblem(Problem):
     def __init__(self, simulator: Simulator, settings: ProblemSettings) -> None:
         super().__init__(settings)
         self.simulator = replace(simulator)  # a copy, which remembers nothing of earlier calls
-        self.simulator.refuse_numbers_as_names()
         self.name, self.own_limit = simulator.name, self.simulator.max_steps
         self.named = {name: FunctionPolicy(function, {}) for name, function in simulator.policies.items()}
 
@@ -73,7 +72,7 @@ class SimulatorProblem(Problem):
             source = self._function_source(policies, needs, limit, has_chances)
             origin = Origin(self.space, max_steps=limit)
         source.measure(needs.by_visit)
-        return Sampling(source, dict.fromkeys(policies.targets, Exact()), origin, horizon)
+        return Sampling(source, dict.fromkeys(policies.targets, Exact()), origin, horizon, notes=self.simulator.notes())
 
     def _table_source(self, policies: Policies, needs: Needs, limit: int | None) -> tuple[SimulatorSource, Origin]:
         space, exploring = self.simulator.space, is_exploring(self.settings.start)
@@ -115,4 +114,5 @@ class SimulatorProblem(Problem):
         game = self._game(TableActing(space, tables, exploring, False), self.max_steps)
         source = TabularSimulatorSource(game, tables, self.settings.seed)
         source.measure(by_visit=True)
-        return Sampling(source, {}, Origin(space, max_steps=self.max_steps), starts=self._starts())
+        origin = Origin(space, max_steps=self.max_steps)
+        return Sampling(source, {}, origin, starts=self._starts(), notes=self.simulator.notes())

@@ -47,7 +47,7 @@ class Simulator:
     Attributes:
         reset: `reset(rng)` gives a state: a number, or a tuple, named tuple or small array of numbers.
         step: `step(state, action, rng)` gives (state, reward, terminated).
-        actions: their names as text, or how many there are; `step` gets the index. With None it gets what the
+        actions: their names, or how many there are; `step` gets the index. With None it gets what the
             policy returns.
         states: names the leading parts of the state, each with its range or `bool`. Policies see only those, and
             tables of values and control become possible. With None, policies are functions of the whole state.
@@ -92,14 +92,12 @@ class Simulator:
         """The action, as `step` and `legal` get it."""
         return labelled(action, frozenset([Index])) if self.probe.names else action
 
-    def refuse_numbers_as_names(self) -> None:
-        """Nothing tells whether `step` takes such an action for its index or for the number."""
+    def notes(self) -> list[str]:
+        """An action whose name is a number is easily taken for that number."""
         for index, name in enumerate(self.probe.names):
             if isinstance(name, NUMBERS) and not isinstance(name, Enum) and name != index:
-                raise McdistError(
-                    f"For the action {name}, step would get {index}, its index. Name the actions by text, as in "
-                    "actions=[str(move) for move in MOVES], and take MOVES[action] in step."
-                )
+                return [f"For the action {name}, step gets {index}, its index."]
+        return []
 
     def allows(self, seen: Any, action: Any) -> bool:
         return self.legal is None or bool(self.legal(seen, self.given(action)))
