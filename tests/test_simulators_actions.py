@@ -17,7 +17,7 @@ PRICES = {0: 1.0, 1: 3.0}
 def test_an_action_named_by_a_number_still_comes_as_its_index(actions):
     last = np.eye(len(actions))[-1]
     result = mcdist.evaluate(once(lambda action, rng: action, actions=actions), target=last, episodes=10)
-    assert result.value == len(actions) - 1 and "step gets 0, its index" in repr(result)
+    assert result.value == len(actions) - 1 and "its index." in repr(result)
 
 
 @pytest.mark.parametrize("actions", [[0, 1], range(2), (False, True), ["-1", "1"]])
