@@ -77,11 +77,9 @@ class ControlLearner:
         """By state, the greedy action, or UNTRIED."""
         if self._actions is None:
             choice = self._lookahead().break_ties() if self._looks_ahead else self.values.greedy.argmax(axis=1)
-            self._actions = np.where(np.isnan(self.values.q).all(axis=1), UNTRIED, choice).astype(np.int32)
+            self._actions = choice.astype(np.int32)
+            self._actions[np.isnan(self.values.q).all(axis=1)] = UNTRIED
         return self._actions
-
-    def policy(self) -> np.ndarray:
-        return as_table(self.actions(), self.values.available)
 
     @property
     def _looks_ahead(self) -> bool:
@@ -115,7 +113,7 @@ class ControlLearner:
                 if self.done < self.rule.scouted and self._looks_ahead and len(self.transitions) < SCOUT_TRANSITIONS:
                     self.values.behavior[:] = self._lookahead(SCOUT_STEPS).scouting()
                     self._changed = None
-        self.settled = _has_settled(self.values, self.halfway, self.policy().argmax(axis=1))
+        self.settled = _has_settled(self.values, self.halfway, self.actions())
         if isinstance(self.source, TableSource):
             self.source.close()  # which leaves its memory for judging the policy
 
@@ -153,13 +151,17 @@ class ControlLearner:
         self.source.length = self.length
         plan = Plan.of(self.source, first, stop, self.shard_size, cells=self.source.pairs)
         for shard, result in session.results(job, plan, self.position, self.snapshot()):
-            self._merge(result)
+            samples = self._merge(result)
             self.position = shard.stop
+            is_whole_round = shard.count == stop - first  # whose samples then need no second copy
+            if not is_whole_round:
+                self.tally.merge(self.values.q.size, *samples)
             if shard.stop == stop:
-                self._improve()
+                self._improve(*(samples if is_whole_round else self.tally.drain()))
                 yield
 
-    def _merge(self, result: ShardResult) -> None:
+    def _merge(self, result: ShardResult) -> tuple[np.ndarray, np.ndarray]:
+        """Take in all but the samples, which it returns under the learner's numbers for their pairs."""
         (_, returns), (pairs, records), (keys, sums) = result.parts
         if (number := self.source.number_states(result.notes)) is not None:
             self._grow(int(number.max()) + 1)
@@ -168,12 +170,12 @@ class ControlLearner:
             pair, next_state = transitions.split(keys)
             next_state[next_state >= 0] = number[next_state[next_state >= 0]]
             pairs, keys = pair_number[pairs], transitions.join(pair_number[pair], next_state)
-        self.tally.merge(self.values.q.size, pairs, records)
         if self._counts_transitions:
             self.transitions.merge(keys, sums)
         self.longest = max(self.longest, result.notes["longest"])
         moments.merge_rows(self.returns, np.zeros(1, np.int64), returns)
         self.pending.add(result.counts)
+        return pairs, records
 
     @property
     def _counts_transitions(self) -> bool:
@@ -188,8 +190,7 @@ class ControlLearner:
                 new[: len(old)] = old
             self.values = larger
 
-    def _improve(self) -> None:
-        pairs, records = self.tally.drain()
+    def _improve(self, pairs: np.ndarray, records: np.ndarray) -> None:
         changed = improve(self.values, self.rule, pairs, records, self.pending.episodes, self.pending.revisits)
         self._changed = self.values.changed[:changed].copy()
         self._close_rounds(self.pending, 1)
@@ -205,7 +206,7 @@ class ControlLearner:
         if self.done >= min(self.next_review, last):
             self._review()
             if last / 2 <= self.done < last and not len(self.halfway):
-                self.halfway = self.policy().argmax(axis=1)
+                self.halfway = np.maximum(self.actions(), 0)
 
     def _review(self) -> None:
         """Between rounds: measure the episodes' length, extend the curve, and focus the starts."""
@@ -246,12 +247,6 @@ class ControlLearner:
         self.source.number_states({"known": 0, "met": state["labels"]})
         self.tally.merge(self.values.q.size, *state["tally"])
         self.counts, self.recent, self.pending = (Counts(**counts) for counts in state["counts"])
-
-
-def as_table(actions: np.ndarray, available: np.ndarray) -> np.ndarray:
-    """The policy that takes these actions, and is uniform where nothing is known."""
-    taken = available & ((actions == UNTRIED)[:, None] | (actions[:, None] == np.arange(available.shape[1])))
-    return np.asarray(taken / np.maximum(taken.sum(axis=1, keepdims=True), 1))
 
 
 def _has_settled(values: ActionValues, halfway: np.ndarray, final: np.ndarray) -> bool:

@@ -19,9 +19,10 @@ from mcdist.results.tasks import Control
 from mcdist.settings.groups import DEFAULT_EPSILON, Settings
 from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner
+from mcdist.tasks.control.lesson import Lesson
 from mcdist.tasks.control.rounds import RoundReducer
 from mcdist.tasks.control.safe import improve_safely
-from mcdist.tasks.control.scoring import Scorer, learned_rows, value_rows
+from mcdist.tasks.control.scoring import Scorer
 from mcdist.tasks.control.training import EnvTraining, LogTraining, Training
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, make_request, targets_of
@@ -60,29 +61,36 @@ def control(problem: Problem, settings: Settings) -> Control:
     with Run(Control, problem, samplings[0], settings, episodes, ["curves", "values", "policy"], user_code) as run:
         if run.finished:
             return run.finished
-        learners = [_learner(training, method, x, settings) for (_, method), x in zip(attempts, samplings, strict=True)]
-        main, scorer = learners[0], training.scorer
-        jobs = [
-            run.job(x.source, functools.partial(RoundReducer, x.rule, scorer is None), saving=x is main)
-            for x in learners
-        ]
-        run.session.follow(_Learners(learners), jobs[0], main.snapshot())
-        for learner, job in zip(learners, jobs, strict=True):
-            training.learn(learner, run.session, job)
-            if scorer:
-                _score_curve(scorer, learner)
-        learned, *baselines = (
-            _judge(training, learner, problem, settings, run) for learner in learners[: len(methods)]
-        )
-        points = [point | {"run": n} for (n, _), x in zip(attempts, learners, strict=True) for point in x.curve]
+        lessons = _learn(training, [method for _, method in attempts], samplings, settings, run)
+        for lesson in lessons:
+            if training.scorer:
+                _score_curve(training.scorer, lesson)
+        main, first_run = lessons[0], lessons[: len(methods)]
+        learned, *baselines = (_judge(training, lesson, problem, settings, run) for lesson in first_run)
+        points = [point | {"run": n} for (n, _), x in zip(attempts, lessons, strict=True) for point in x.curve]
         tables = {
             "curves": pa.Table.from_pylist(strict(points), CURVE),
-            "values": value_rows(main, scorer),
-            "policy": learned_rows(main, with_fallback=not training.knows_every_state),
+            "values": main.value_rows(training.scorer),
+            "policy": main.policy_rows(with_fallback=not training.knows_every_state),
         }
         answer = Control(**vars(learned), baseline=baselines[0].document if baselines else None)
-        answer.notes += [note for learner in learners[: len(methods)] if (note := _tails_note(learner))]
+        answer.notes += [lesson.note for lesson in first_run if lesson.note]
         return run.finish(answer, tables)
+
+
+def _learn(
+    training: Training, methods: list[str], samplings: list[Sampling], settings: Settings, run: Run[Control]
+) -> list[Lesson]:
+    learners = [_learner(training, *attempt, settings) for attempt in zip(methods, samplings, strict=True)]
+    jobs = [
+        run.job(x.source, functools.partial(RoundReducer, x.rule, training.scorer is None), saving=x is learners[0])
+        for x in learners
+    ]
+    run.session.follow(_Learners(learners), jobs[0], learners[0].snapshot())
+    for learner, job in zip(learners, jobs, strict=True):
+        training.learn(learner, run.session, job)
+    run.session.state = None  # the last checkpoint stands, and the learners' memory is freed
+    return [Lesson(learner) for learner in learners]
 
 
 @dataclass
@@ -136,18 +144,6 @@ def _learner(training: Training, method: str, sampling: Sampling, settings: Sett
     return learner
 
 
-def _tails_note(learner: ControlLearner) -> str | None:
-    """Importance sampling gives a step weight only if every later action was greedy."""
-    taken = learner.values.counts
-    strayed = taken[learner.values.greedy == 0].sum()
-    if METHODS[learner.rule.method] != "off_policy" or strayed < 2 * learner.counts.episodes:
-        return None
-    return (
-        f"off_policy learned only from the tails of episodes: about the last {taken.sum() / strayed:.0f} of "
-        f"{taken.sum() / learner.counts.episodes:.0f} steps, after the last action that was not greedy."
-    )
-
-
 def _curve_point(training: Training, learner: ControlLearner) -> dict[str, Any] | None:
     """A point of the learning curve, if one is due."""
     scorer = training.scorer
@@ -158,41 +154,38 @@ def _curve_point(training: Training, learner: ControlLearner) -> dict[str, Any] 
     point = {"method": METHODS[learner.rule.method], "episodes": learner.done, "rounds": learner.rounds}
     if scorer is None:
         return {**point, "sampled_return": learner.rule.sign * float(figures(learner.returns).value[0])}
-    return {**point, "actions": scorer.actions(learner)}
+    return {**point, "actions": scorer.own(learner.source, learner.actions())}
 
 
-def _score_curve(scorer: Scorer, learner: ControlLearner) -> None:
+def _score_curve(scorer: Scorer, lesson: Lesson) -> None:
     """Only after learning, since on a large table there is no memory for both at once."""
-    for point in learner.curve:
-        if "actions" in point:
-            value, point["suboptimal_states"] = scorer.score(point["actions"])
-            point["exact"] = learner.rule.sign * value
-            del point["actions"]
+    for point in lesson.curve:
+        if "actions" in point:  # an earlier version's checkpoint has them scored
+            value, point["suboptimal_states"] = scorer.score(point.pop("actions"))
+            point["exact"] = lesson.sign * value
 
 
-def _judge(
-    training: Training, learner: ControlLearner, problem: Problem, settings: Settings, run: Run[Control]
-) -> Learned:
+def _judge(training: Training, lesson: Lesson, problem: Problem, settings: Settings, run: Run[Control]) -> Learned:
     """The greedy policy's exact value where there is a table, and its estimates on fresh episodes."""
-    scorer, last, estimators = training.scorer, learner.curve[-1], (ORDINARY, WEIGHTED)
+    scorer, last, estimators = training.scorer, lesson.curve[-1], (ORDINARY, WEIGHTED)
     learned = Learned(
-        method=last["method"],
+        method=lesson.method,
         episodes=training.episodes,
-        steps=learner.counts.steps,
-        truncated=learner.counts.truncated,
-        rounds=learner.rounds,
-        settled=learner.settled,
+        steps=lesson.totals.steps,
+        truncated=lesson.totals.truncated,
+        rounds=lesson.rounds,
+        settled=lesson.settled,
         max_steps=problem.max_steps,
         exact=last.get("exact"),
         suboptimal_states=last.get("suboptimal_states"),
     )
     if scorer:
-        learned.never_ends = scorer.never_ends(scorer.actions(learner))
+        learned.never_ends = scorer.never_ends(scorer.own(lesson.source, lesson.actions))
     if scorer and scorer.optimum:
-        learned.optimal = learner.rule.sign * scorer.optimum.value
-        learned.optimal_policy_value = learner.rule.sign * scorer.optimum.policy_value
+        learned.optimal = lesson.sign * scorer.optimum.value
+        learned.optimal_policy_value = lesson.sign * scorer.optimum.policy_value
     estimates = replace(settings.estimates, visits=None, step_size=None)  # those two are for learning
-    fresh = training.fresh(learner, Needs(use_model=True, return_range=estimates.return_range))
+    fresh = training.fresh(lesson, Needs(use_model=True, return_range=estimates.return_range))
     if not isinstance(fresh, str):
         request = make_request(fresh.sampling, estimators, estimates, problem.settings.gamma)
         totals = run.tally_aside(fresh.sampling.source, request, fresh.begin, fresh.end)

@@ -15,7 +15,8 @@ from mcdist.run.session import Session
 from mcdist.run.worker import Job
 from mcdist.settings.groups import MAX_EPISODES, Settings
 from mcdist.tasks.control.learner import LEARNING_LIMIT, MAX_SWEEPS, ControlLearner
-from mcdist.tasks.control.scoring import Scorer, learned_rows
+from mcdist.tasks.control.lesson import Lesson
+from mcdist.tasks.control.scoring import Scorer
 
 FRESH_EPISODES, FRESH_PYTHON_EPISODES, FEWEST_FRESH = 100_000, 10_000, 1000
 HELD_OUT, ENOUGH_TO_HOLD_OUT = 5, 500  # a log's last fifth judges the policy
@@ -69,22 +70,22 @@ class EnvTraining:
     def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
         learner.learn(session, job, self.episodes)
 
-    def fresh(self, learner: ControlLearner, needs: Needs) -> Fresh | str:
+    def fresh(self, lesson: Lesson, needs: Needs) -> Fresh | str:
         """Episodes to judge the learned policy on, or the reason why there are none."""
-        if self.scorer and math.isnan(learner.curve[-1]["exact"]):
+        if self.scorer and math.isnan(lesson.curve[-1]["exact"]):
             return "The greedy policy never ends some of its episodes, so it has no value. Learn for longer."
         is_unbounded = self.scorer is None and self.problem.settings.gamma == 1 and self.limit != self.problem.max_steps
         judged = self.judged.changed(max_steps=self.limit) if is_unbounded else self.judged
-        sampling = judged.sampling(Policies.only(_as_policy(learner)), needs)
+        sampling = judged.sampling(Policies.only(_as_policy(lesson)), needs)
         most = FRESH_PYTHON_EPISODES if sampling.source.python else FRESH_EPISODES
         count = min(most, max(self.episodes // 10, FEWEST_FRESH))
         return Fresh(sampling, MAX_EPISODES, MAX_EPISODES + count, is_unbounded)  # the next run of the same seed
 
 
-def _as_policy(learner: ControlLearner) -> Policy:
-    if learner.source.fixed_states:
-        return KnownPolicy(learner.policy())
-    return ListedPolicy(learned_rows(learner, with_fallback=True), None)
+def _as_policy(lesson: Lesson) -> Policy:
+    if lesson.source.fixed_states:
+        return KnownPolicy(lesson.policy())
+    return ListedPolicy(lesson.policy_rows(with_fallback=True), None)
 
 
 class LogTraining:
@@ -112,10 +113,10 @@ class LogTraining:
     def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
         learner.learn_from_log(session, job, self.episodes)
 
-    def fresh(self, learner: ControlLearner, needs: Needs) -> Fresh | str:
+    def fresh(self, lesson: Lesson, needs: Needs) -> Fresh | str:
         if self.episodes == self.total:
             return f"The log has {self.total:,} episodes; from {ENOUGH_TO_HOLD_OUT}, some are kept to judge the policy."
-        return Fresh(self.problem.held_out(_as_policy(learner), needs), self.episodes, self.total)
+        return Fresh(self.problem.held_out(_as_policy(lesson), needs), self.episodes, self.total)
 
 
 Training = EnvTraining | LogTraining
