@@ -146,6 +146,11 @@ def test_a_sweep_survives_a_failing_job():
     )
 
 
+def test_a_sweeps_page_says_why_a_job_failed():
+    assert mcdist("-m task=solve env=self_loop gamma=1,7 out=sweep") == 1
+    assert "<p>Job 1 failed: gamma must be between 0 and 1" in Path("sweep/report.html").read_text()
+
+
 def test_a_sweep_over_tasks_and_envs():
     assert (
         mcdist(

@@ -34,27 +34,15 @@ def _watching_returns(on_return: Callable[[Any], Any]) -> Iterator[None]:
         del plugins.instantiate_launcher
 
 
-@contextlib.contextmanager
-def _raising_errors() -> Iterator[None]:
-    """Otherwise Hydra prints them in its own way, and exits."""
-    previous = os.environ.get("HYDRA_FULL_ERROR")
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    try:
-        yield
-    finally:
-        del os.environ["HYDRA_FULL_ERROR"]
-        if previous is not None:
-            os.environ["HYDRA_FULL_ERROR"] = previous
-
-
 def run_hydra(words: list[str], conf: str, run: Callable[[Any], Any], on_return: Callable[[Any], Any]) -> None:
     """As `hydra.main`, on these words. In a sweep, the sweeper gets `on_return` of each job's return value."""
 
     def job(config: Any) -> Any:  # Hydra wants a function, to name the job after its module
         return run(config)
 
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # else Hydra prints errors in its own way, and exits
     version.setbase("1.3")
     parser = get_args_parser()
     parser.prog = "mcdist"
-    with _raising_errors(), _watching_returns(on_return):
+    with _watching_returns(on_return):
         _run_hydra(parser.parse_args(words), parser, job, conf, "config")

@@ -135,7 +135,7 @@ class Sweep:
         from mcdist.report import canvas, curves, page, words
 
         others = [key for key in swept if key != "target"]
-        rows, cells = [], [["job", *others, "target", "value", "interval"]]
+        rows, errors, cells = [], [], [["job", *others, "target", "value", "interval"]]
         for outcome in self.outcomes:
             settings = {key: plain(outcome.overrides.get(key)) for key in swept}
             first = [str(outcome.number), *(spelt(settings[key]) for key in others)]
@@ -145,8 +145,9 @@ class Sweep:
                 value = words.rounded(lead["value"], 0 if bounds and bounds[0] == bounds[1] else lead["stderr"])
                 cells.append([*first, lead["target"], value, words.interval(bounds)])
             if outcome.error:
-                cells.append([*first, "", "failed", outcome.error.splitlines()[0][:100]])
+                cells.append([*first, "", "failed", ""])
+                errors.append(f"Job {outcome.number} failed: {outcome.error.splitlines()[0]}")
         figure = canvas.styled(curves.sweep(rows, swept))
-        parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(cells)]
+        parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(cells), *map(page.as_html, errors)]
         self._write(f"sweep.{self.plot_format}", canvas.encoded(figure, self.plot_format))
         self._write(PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())
