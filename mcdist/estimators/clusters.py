@@ -7,11 +7,11 @@ it is squared (Liang and Zeger, 1986), and those sums are judged as a small samp
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators import groups, moments, small_sample
+from mcdist.estimators import groups, moments
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.batch import Batch
-from mcdist.estimators.gate import Figures, Gate, Why, figures
-from mcdist.estimators.reading import Reading
+from mcdist.estimators.gate import Figures, Gate, figures
+from mcdist.estimators.reading import Reading, enough_evidence
 from mcdist.estimators.tally import Part, Tally
 
 CLUSTER, X, D, EPISODES = range(4)
@@ -83,15 +83,14 @@ def allow_for_clusters(reading: Reading, terms: np.ndarray, weighted: np.ndarray
     # A whole cluster may get one action, which widens the test of the mean weight too.
     weight_error = _figures(influence(weighted, D, EPISODES)).stderr
     square = weights.mean_weight**2 + weight_error**2 * (weights.count - 1)
-    reading.gate.weights = weights._replace(weight_square=square)
-    reading.verdict = reading.gate.verdicts()
+    reading.judge_again(weights=weights._replace(weight_square=square))
 
     spread, sizes = _figures(terms), _figures(np.zeros(len(terms)), weighted[:, D].copy())
     mean = Reading.of(Gate(spread, spread, None, None), reading.confidence)
     mean.allow_small_samples()
     reading.error, reading.reach = mean.error, mean.reach
     # A large cluster draws the estimate to itself, so its own z can hide it.
-    are_even = sizes.weight_evidence >= small_sample.enough_evidence(sizes.count)
+    are_even = sizes.weight_evidence >= enough_evidence(sizes.count)
     why = f"The {len(terms):,} clusters are too few, or a few of them make the variance. Use more clusters."
-    failed = (mean.verdict != Why.GIVEN) | ~are_even | np.isnan(mean.error)
-    reading.veto(failed & np.isin(reading.verdict, (Why.GIVEN, Why.MEAN_WEIGHT)), why)
+    if reading.failed_test(0) in (None, "mean_weight"):
+        reading.veto(np.isnan(mean.stderr) | ~are_even, why)

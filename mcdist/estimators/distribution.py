@@ -110,12 +110,12 @@ class Histogram(Tally):
 
 class Quantile(NamedTuple):
     value: float
-    tail_mean: float  # of the lowest returns, up to that share
-    interval: tuple[float, float] | None  # None if too few episodes lie beyond it
+    tail_mean: float  # of the returns up to it, or of the costs beyond it
+    interval: list[float] | None  # None if too few episodes lie beyond it
     episodes: float  # the on-policy episodes that would place it as well
 
 
-def quantile(bins: np.ndarray, share: float, confidence: float) -> Quantile:
+def quantile(bins: np.ndarray, share: float, confidence: float, minimize: bool = False) -> Quantile:
     """The lowest return that has at least this share of the weight at or below it.
 
     The interval lies between two order statistics, as if from the number of unweighted episodes that would give the
@@ -142,5 +142,6 @@ def quantile(bins: np.ndarray, share: float, confidence: float) -> Quantile:
     if math.isfinite(episodes) and (count := math.floor(episodes + 1e-6)):
         first, last = binom.ppf([(1 - confidence) / 2, (1 + confidence) / 2], count, share) + np.array([0, 1])
         if first >= 1 and last <= count:
-            interval = bins[bin_at(first / count), LOW], bins[bin_at(last / count), HIGH]
-    return Quantile(value, tail / share, interval, episodes)
+            interval = [bins[bin_at(first / count), LOW], bins[bin_at(last / count), HIGH]]
+    mean = bins[:, TOTAL].sum() / bins[:, WEIGHT].sum()
+    return Quantile(value, (mean - tail) / (1 - share) if minimize else tail / share, interval, episodes)

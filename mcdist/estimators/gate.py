@@ -1,6 +1,6 @@
 """Reads values and errors off records, and decides whether a normal interval can be trusted."""
 
-import enum
+import functools
 import math
 import statistics
 from dataclasses import dataclass
@@ -13,8 +13,28 @@ from mcdist.kernels.jit import kernel
 
 ENOUGH = 50  # episodes' worth of evidence about a variance
 MEAN_WEIGHT_ERRORS = 4
-VARIANCE_SHARE = 0.5
 ROUNDING = 1e-14  # a spread below this share of the value is no spread
+
+_CLOSER = "Use more episodes, or a behavior closer to the target."
+# By test, in the order that they apply: the figure, the threshold and what would help.
+REASONS = {
+    "no_weight": "No episode has any weight under the target (0 of {count:,.0f}). " + _CLOSER,
+    "overflow": "The value is beyond 1e308, the range of a float. Use a weighted estimator.",
+    "infinite": "The table shows that the variance is infinite, where it must be finite: more episodes will not help. "
+    "Use a behavior closer to the target, or the guaranteed interval.",
+    "few": "There are {count:,.0f} episodes, and {fewest} are needed. Use more.",
+    "weights": "A few weights dominate: the error bar would rest on about {weight_evidence:.0f} episodes, "
+    "and {fewest} are needed. " + _CLOSER,
+    "mean_weight": f"The mean weight is {{mean_weight:.4g}}, more than {MEAN_WEIGHT_ERRORS} standard errors from 1. "
+    "Check the behavior probabilities, and that they cover the target.",
+    "no_spread": "The sample variance is 0, and nothing proves that the true one is. Use more episodes.",
+    "tails": "A few episodes make the variance: the error bar would rest on about {evidence:.0f}, "
+    "and {needed:.0f} are needed. Use more episodes.",
+    "undersampled": "The sample variance is {variance:.3g}, under half of the exact {exact:.3g}: "
+    "rare episodes are missing. " + _CLOSER,
+    "undersampled_weights": "The mean squared weight is {square:.3g}, under half of the exact {exact_square:.3g}. "
+    + _CLOSER,
+}
 
 
 def normal_quantile(confidence: float) -> float:
@@ -76,20 +96,6 @@ def mean_weight_is_off(weights: Figures) -> np.ndarray:
         return ~(np.abs(weights.mean_weight - 1) <= MEAN_WEIGHT_ERRORS * error + 1e-9)
 
 
-class Why(enum.IntEnum):
-    GIVEN = 0
-    NO_WEIGHT = enum.auto()
-    OVERFLOW = enum.auto()
-    INFINITE = enum.auto()
-    FEW = enum.auto()
-    WEIGHTS = enum.auto()
-    MEAN_WEIGHT = enum.auto()
-    NO_SPREAD = enum.auto()
-    TAILS = enum.auto()
-    UNDERSAMPLED = enum.auto()
-    UNDERSAMPLED_WEIGHTS = enum.auto()
-
-
 @dataclass
 class Gate:
     """`truth` has the exact variances, where a table gives them. `weights` is the weighted tally."""
@@ -101,87 +107,44 @@ class Gate:
     fewest: int = ENOUGH  # episodes, and their worth as weights
     evidence: Any = ENOUGH  # about the variance; a number, or one for each record
 
-    def _variances(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sample's, and the exact one."""
-        judged = self.own if self.estimator else self.weights
-        exact = getattr(self.truth, self.estimator or "weighted")
-        return judged.stderr**2 * judged.count, np.broadcast_to(exact, judged.value.shape)
+    def _exact(self, name: str) -> np.ndarray:
+        return np.broadcast_to(getattr(self.truth, name, np.nan), self.own.value.shape)
 
-    def verdicts(self) -> np.ndarray:
-        own, weights = self.own, self.weights
-        with np.errstate(all="ignore"):
-            flat = own.stderr == 0
-            failures = {
-                Why.NO_WEIGHT: np.isnan(own.value),
-                Why.OVERFLOW: np.isinf(own.value),
-                Why.FEW: own.count < self.fewest,
-                Why.WEIGHTS: few_weights_dominate(weights, self.fewest),
-                Why.MEAN_WEIGHT: mean_weight_is_off(weights),
-                Why.NO_SPREAD: flat,
-                Why.TAILS: ~flat & ~(own.spread_evidence >= self.evidence),
-            }
-            if self.truth is not None:
-                sample, exact = self._variances()
-                failures[Why.INFINITE] = np.isinf(exact)
-                failures[Why.NO_SPREAD] = flat & (exact > (ROUNDING * own.value) ** 2)
-                failures[Why.UNDERSAMPLED] = ~flat & (sample < VARIANCE_SHARE * exact)
-                if self.estimator is None:
-                    failures[Why.INFINITE] |= np.isinf(self.truth.weight_square)
-                    failures[Why.UNDERSAMPLED_WEIGHTS] = (
-                        weights.weight_square < VARIANCE_SHARE * self.truth.weight_square
-                    )
-        verdict = np.zeros(len(own.value), np.int8)
-        for why in sorted(failures, reverse=True):
-            verdict[failures[why]] = why
-        return verdict
+    @functools.cached_property
+    @np.errstate(all="ignore")
+    def failures(self) -> dict[str, np.ndarray]:
+        """For each test that any record fails, which do."""
+        own, weights, exact = self.own, self.weights, self._exact(self.estimator or "weighted")
+        judged, exact_square = (own, 0.0) if self.estimator else (weights, self._exact("weight_square"))
+        flat = own.stderr == 0
+        failed = {
+            "no_weight": np.isnan(own.value),
+            "overflow": np.isinf(own.value),
+            "infinite": np.isinf(exact) | np.isinf(exact_square),
+            "few": own.count < self.fewest,
+            "weights": few_weights_dominate(weights, self.fewest),
+            "mean_weight": mean_weight_is_off(weights),
+            "no_spread": flat if self.truth is None else flat & (exact > (ROUNDING * own.value) ** 2),
+            "tails": ~flat & ~(own.spread_evidence >= self.evidence),
+            "undersampled": ~flat & (judged.stderr**2 * judged.count < exact / 2),
+            "undersampled_weights": weights.weight_square < exact_square / 2,
+        }
+        return {test: failed[test] for test in REASONS if failed[test].any()}
 
-    def explain(self, why: Why, i: int) -> str:
-        """The figure, the threshold and what would help."""
-        own, weights = self.own, self.weights
-        closer = "Use more episodes, or a behavior closer to the target."
-        match why:
-            case Why.NO_WEIGHT:
-                return f"No episode has any weight under the target (0 of {own.count[i]:,.0f}). {closer}"
-            case Why.OVERFLOW:
-                return "The value is beyond 1e308, the range of a float. Use a weighted estimator."
-            case Why.INFINITE:
-                return (
-                    "The table shows that the variance is infinite, where it must be finite: more episodes "
-                    "will not help. Use a behavior closer to the target, or the guaranteed interval."
-                )
-            case Why.FEW:
-                return f"There are {own.count[i]:,.0f} episodes, and {self.fewest} are needed. Use more."
-            case Why.WEIGHTS:
-                evidence = np.nan_to_num(weights.weight_evidence[i])
-                return (
-                    f"A few weights dominate: the error bar would rest on about {math.floor(evidence)} episodes, "
-                    f"and {ENOUGH} are needed. {closer}"
-                )
-            case Why.MEAN_WEIGHT:
-                return (
-                    f"The mean weight is {weights.mean_weight[i]:.4g}, more than {MEAN_WEIGHT_ERRORS} standard errors "
-                    "from 1. Check the behavior probabilities, and that they cover the target."
-                )
-            case Why.NO_SPREAD:
-                return "The sample variance is 0, and nothing proves that the true one is. Use more episodes."
-            case Why.TAILS:
-                evidence, needed = (
-                    np.nan_to_num(own.spread_evidence[i]),
-                    np.broadcast_to(self.evidence, own.value.shape)[i],
-                )
-                return (
-                    f"A few episodes make the variance: the error bar would rest on about {math.floor(evidence)}, "
-                    f"and {math.ceil(needed)} are needed. Use more episodes."
-                )
-            case Why.UNDERSAMPLED:
-                sample, exact = (x[i] for x in self._variances())
-                return (
-                    f"The sample variance is {sample:.3g}, under half of the exact {exact:.3g}: "
-                    f"rare episodes are missing. {closer}"
-                )
-            case _:
-                exact = np.broadcast_to(self.truth.weight_square, own.value.shape)[i]
-                return (
-                    f"The mean squared weight is {weights.weight_square[i]:.3g}, "
-                    f"under half of the exact {exact:.3g}. {closer}"
-                )
+    @np.errstate(all="ignore")
+    def explain(self, test: str, rows: Any) -> list[str]:
+        own, weights = (Figures(*(column[rows] for column in both)) for both in (self.own, self.weights))
+        judged = own if self.estimator else weights
+        columns = {
+            "count": own.count,
+            "weight_evidence": np.nan_to_num(weights.weight_evidence // 1),
+            "mean_weight": weights.mean_weight,
+            "evidence": np.nan_to_num(own.spread_evidence // 1),
+            "needed": np.ceil(np.broadcast_to(self.evidence, self.own.value.shape)[rows]),
+            "variance": judged.stderr**2 * judged.count,
+            "exact": self._exact(self.estimator or "weighted")[rows],
+            "square": weights.weight_square,
+            "exact_square": self._exact("weight_square")[rows],
+        }
+        by_row = (dict(zip(columns, row, strict=True)) for row in np.column_stack([*columns.values()]).tolist())
+        return [REASONS[test].format(fewest=self.fewest, **row) for row in by_row]

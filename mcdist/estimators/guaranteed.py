@@ -26,19 +26,22 @@ class AnyStop:
 
     constant_share = 1.0
 
-    def on_the_way(self, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
+    def on_the_way(self, slot: Slot, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         """[low, high] for each record of a weighted tally. Those of one run all hold together, and with its last."""
         return _ends(self._by_constant_bets(_sums(records, bounds), miss), bounds)
 
     def at_the_end(self, slot: Slot, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         """The same for runs that end with these records."""
-        return self.on_the_way(records, bounds, miss)
+        return self.on_the_way(slot, records, bounds, miss)
 
     def _by_constant_bets(self, sums: np.ndarray, miss: float) -> np.ndarray:
         count, total, spread = sums
         level, penalty = _level(miss * self.constant_share / len(CONSTANT_BETS)), _penalty(CONSTANT_BETS)
         margins = _first_root(penalty * count, CONSTANT_BETS * count, level + penalty * spread)
         return np.asarray(total / count - margins.min(axis=0))
+
+
+ANY_STOP = AnyStop()
 
 
 class PlannedStop(AnyStop):

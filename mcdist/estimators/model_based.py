@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -159,7 +159,7 @@ class Transitions(Tally):
 def judged(records: np.ndarray, sampled: Reading) -> Reading:
     """`sampled` is the weighted estimate, which may contradict the model's."""
     value, error, evidence, guessed, memory, passes_cuts = records.T
-    reading = Reading(value, error, sampled.gate, np.zeros_like(sampled.verdict), sampled.reach, sampled.confidence)
+    reading = replace(sampled, value=value, error=error, failures={}, vetoes=[])
     reading.assumes, share = ASSUMES, f"Over {MOST_GUESSED:.0%}"
     if len(value) == 1 and guessed[0] > 0:
         share = f"Up to {np.ceil(100 * guessed[0]):.0f}%"

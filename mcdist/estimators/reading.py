@@ -1,15 +1,15 @@
 """Estimates as they are read off a tally, with the reason wherever an interval is withheld."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators import small_sample
-from mcdist.estimators.gate import ENOUGH, Gate, Why, normal_quantile
+from mcdist.estimators.gate import ENOUGH, Figures, Gate, normal_quantile
 
 DETAILED = 20_000
+FEWEST = 30  # episodes, for the interval of a small sample
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Reading:
     value: np.ndarray
     error: np.ndarray  # the standard error, whether or not it can be trusted
     gate: Gate
-    verdict: np.ndarray
+    failures: dict[str, np.ndarray]  # those of the gate's tests that count
     reach: np.ndarray  # how many standard errors an interval reaches: [below or above, record]
     confidence: float
     vetoes: list[tuple[np.ndarray, str]] = field(default_factory=list)  # reasons from outside the tally
@@ -29,52 +29,70 @@ class Reading:
     @classmethod
     def of(cls, gate: Gate, confidence: float) -> "Reading":
         reach = np.broadcast_to(normal_quantile(confidence), (2, len(gate.own.value)))
-        return cls(gate.own.value, gate.own.stderr, gate, gate.verdicts(), reach, confidence)
+        return cls(gate.own.value, gate.own.stderr, gate, gate.failures, reach, confidence)
+
+    def judge_again(self, **changes: Any) -> None:
+        self.gate = replace(self.gate, **changes)
+        self.failures = self.gate.failures
 
     def allow_small_samples(self) -> None:
         """For a plain mean, with no weights: give a wider interval where the normal one has too little evidence."""
-        own, failed = self.gate.own, np.isin(self.verdict, (Why.FEW, Why.WEIGHTS, Why.TAILS))
-        if not failed.any():
-            return
-        self.gate.fewest, self.gate.evidence = (
-            small_sample.FEWEST,
-            np.minimum(small_sample.enough_evidence(own.count), ENOUGH),
-        )
-        self.verdict = self.gate.verdicts()
-        small = failed & (self.verdict == Why.GIVEN) & (own.stderr > 0)
-        if small.any():
+        own, was_withheld = self.gate.own, np.isnan(self.stderr)
+        if was_withheld.any():
+            self.judge_again(fewest=FEWEST, evidence=np.minimum(enough_evidence(own.count), ENOUGH))
+        if (small := was_withheld & (self.stderr > 0)).any():
             self.reach = self.reach.copy()
-            self.reach[:, small] = small_sample.reach(own, small, self.confidence)
-
-    @property
-    def interval(self) -> np.ndarray:
-        """[low or high, record], with NaN where it is withheld."""
-        return np.stack([self.value - self.reach[0] * self.stderr, self.value + self.reach[1] * self.stderr])
+            self.reach[:, small] = _small_sample_reach(own, small, self.confidence)
 
     def veto(self, where: Any, why: str) -> None:
         self.vetoes.append((np.broadcast_to(where, self.value.shape), why))
 
     @property
     def stderr(self) -> np.ndarray:
-        withheld = self.verdict != Why.GIVEN
-        for where, _ in self.vetoes:
-            withheld |= where
-        return np.where(withheld, np.nan, self.error)
+        """NaN where it is withheld."""
+        stderr = self.error.copy()
+        for where in [*self.failures.values(), *(where for where, _ in self.vetoes)]:
+            stderr[where] = np.nan
+        return stderr
+
+    def failed_test(self, i: int) -> str | None:
+        return next((test for test, where in self.failures.items() if where[i]), None)
 
     def withheld(self, i: int) -> str | None:
         for where, why in self.vetoes:
             if where[i]:
                 return why
-        return self.gate.explain(Why(self.verdict[i]), i) if self.verdict[i] else None
+        test = self.failed_test(i)
+        return test and self.gate.explain(test, [i])[0]
 
     def reasons(self, rows: np.ndarray) -> Any:
         """`withheld` for many rows. Past DETAILED failures, only the name of the test is given."""
-        texts = [None, *(why.name.lower() for why in Why if why)]
-        text_of = self.verdict[rows].astype(np.int64)
-        for where, why in reversed(self.vetoes):
+        texts, text_of = list[str | None]([None]), np.zeros(len(rows), np.int64)
+        for where, why in reversed([*self.vetoes, *zip(self.failures.values(), self.failures, strict=True)]):
             text_of[where[rows]] = len(texts)
             texts.append(why)
-        for place in np.flatnonzero((text_of > 0) & (text_of < len(Why)))[:DETAILED]:
-            text_of[place] = len(texts)
-            texts.append(self.withheld(rows[place]))
+        detailed = np.flatnonzero((text_of > 0) & (text_of <= len(self.failures)))[:DETAILED]
+        for number, test in enumerate(reversed(self.failures), 1):
+            places = detailed[text_of[detailed] == number]
+            text_of[places] = len(texts) + np.arange(len(places))
+            texts += self.gate.explain(test, rows[places])
         return pa.array(texts, pa.string()).take(text_of)
+
+
+def enough_evidence(count: np.ndarray) -> np.ndarray:
+    """What (Σz²)²/Σz⁴ must reach. It rises with n, as a heavy tail also passes a fixed bar once n is large."""
+    return 10 * np.maximum(count / 100, 1) ** 0.35
+
+
+def _small_sample_reach(own: Figures, rows: np.ndarray, confidence: float) -> np.ndarray:
+    """Student's t, with degrees of freedom from the kurtosis, and Hall's (1992) correction for skew."""
+    from scipy.special import stdtrit
+
+    count, skew = own.count[rows], own.skew[rows] / 3
+    kurtosis = count / own.spread_evidence[rows]
+    freedom = np.minimum(2 * count / (kurtosis - (count - 3) / (count - 1)), count - 1)
+    sides = np.array([[1], [-1]])
+    shifted = sides * stdtrit(freedom, (1 + confidence) / 2) - skew / 2
+    # The inverse of t + a t² + a² t³ / 3 + a / 2, in a form that holds at a = 0 too.
+    root = np.cbrt(1 + 3 * skew * shifted)
+    return np.asarray(sides * 3 * shifted / (root * root + root + 1))

@@ -12,32 +12,34 @@ from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.totals import Totals
-from mcdist.exact.answers import Exact
-from mcdist.results.estimates import Estimate, leading
+from mcdist.results.estimates import Comparison, Estimate, leading
 from mcdist.tasks.targets import Target, given
 
 POWER = 0.84  # standard errors to spare, so that the episodes needed settle it four times in five
 
 
-def behavior_of(target: Target) -> Target:
-    """The behavior as a target. No table of its own vouches for it, so it is judged as a log is."""
-    return replace(target, number=target.request.behavior, exact=Exact())
+def compare(target: Target, other: Target, totals: Totals, among: int, minimize: bool) -> Comparison:
+    """The verdicts on all the `among` targets hold together, as each gets its share of the chance of an error."""
+    comparison = Comparison(
+        **vars(target.value(totals, minimize)),
+        difference=differences(target, other, totals),
+        guaranteed_difference=guaranteed_difference(target, other, totals),
+    )
+    if target is not other:
+        surer = replace(target.settings, confidence=1 - (1 - target.settings.confidence) / among)
+        target, other = replace(target, settings=surer), replace(other, settings=surer)
+        comparison.verdict, comparison.episodes_needed = _decide(target, other, totals, minimize)
+    return comparison
 
 
 def differences(target: Target, other: Target, totals: Totals) -> dict[str, Estimate]:
-    readings = target.starts(totals)
-    return {
-        estimator.name: target.estimate(estimator.name, _difference(target, other, totals, estimator, readings))
-        for estimator in target.request.estimators
-    }
+    return {e.name: target.estimate(e.name, _difference(target, other, totals, e)) for e in target.request.estimators}
 
 
-def _difference(
-    target: Target, other: Target, totals: Totals, estimator: Estimator, readings: dict[str, Reading]
-) -> Reading:
-    request, own = target.request, readings[estimator.name]
+def _difference(target: Target, other: Target, totals: Totals, estimator: Estimator) -> Reading:
+    request = target.request
     slot, others = request.slot(target.number, "start", estimator), request.compared_with(estimator)
-    base = other.read(totals, others, totals[others], figures(totals[request.weights(other.number)]))
+    own, base = target.start(totals, slot), other.start(totals, others)
     reading = replace(own, value=own.value - base.value, vetoes=list(own.vetoes))
     reading.impossible = own.impossible or base.impossible
     reading.reach = np.full(own.reach.shape, max(own.reach.max(), base.reach.max()))
@@ -48,13 +50,11 @@ def _difference(
         if not paired.withheld(0) or reading.withheld(0) or target.return_range is not None:
             return paired
         # The differences vary too seldom, and nothing is guaranteed. The sum of two errors bounds that of a difference.
-        reading.error = own.error + base.error
-        return reading
-    both_are_the_behavior = all(request.on_policy[s.target] and s.estimator is WEIGHTED for s in (slot, others))
+        return replace(reading, error=own.error + base.error)
     variance, pairing = math.nan, request.pairing(target.number, estimator)
-    if target.number == other.number or (
-        both_are_the_behavior and not request.apart and (pairing or request.clustered)
-    ):
+    are_plain = all(request.on_policy[s.target] and s.estimator is WEIGHTED for s in (slot, others))
+    both_are_the_behavior = are_plain and not request.apart and (pairing or request.clustered)
+    if target.number == other.number or both_are_the_behavior:
         variance = 0.0
     elif request.clustered:
         target.allow_for_clusters(reading, totals, slot, minus=others)
@@ -63,15 +63,14 @@ def _difference(
         variance = totals.tallies[pairing[-1]].difference_variance(totals, slot, (own.error[0], base.error[0]))
     if not reading.withheld(0) and not math.isfinite(variance):
         reading.veto(True, "A paired error needs first visits, and weights within 2^±128.")
-    reading.error = np.array([math.sqrt(max(variance, 0))])
-    return reading
+    return replace(reading, error=np.array([math.sqrt(max(variance, 0))]))
 
 
 def _of_differences(slot: Slot, totals: Totals, own: Reading, base: Reading, target: Target) -> Reading:
-    reading = totals.tallies[slot].read(totals[slot], figures(totals[slot]), None, target.confidence)
+    reading = totals.tallies[slot].read(totals[slot], figures(totals[slot]), None, own.confidence)
     reading.allow_small_samples()
     if own.stderr[0] == base.stderr[0] == 0:  # a table proves that neither varies
-        reading.verdict[:] = 0
+        reading.failures = {}
     for each in (own, base) if target.exact.variances else ():
         if why := each.withheld(0):  # as when the table shows that rare episodes are missing
             reading.veto(True, why)
@@ -79,7 +78,7 @@ def _of_differences(slot: Slot, totals: Totals, own: Reading, base: Reading, tar
 
 
 def guaranteed_difference(target: Target, other: Target, totals: Totals) -> list[float] | None:
-    ours, theirs = target.guaranteed(totals, sides=2), other.guaranteed(totals, sides=2)
+    ours, theirs = target.guaranteed(totals, among=2), other.guaranteed(totals, among=2)
     if ours is None or theirs is None:
         return None
     if target.number == other.number:
@@ -88,18 +87,13 @@ def guaranteed_difference(target: Target, other: Target, totals: Totals) -> list
     if slot not in totals.tallies:
         return given(ours - theirs[:, ::-1])
     bounds = (target.return_range[0] - other.return_range[1], target.return_range[1] - other.return_range[0])
-    return given(target.stop.at_the_end(slot, totals[slot], bounds, 1 - target.confidence))
+    return given(target.stop.at_the_end(slot, totals[slot], bounds, 1 - target.settings.confidence))
 
 
-def decide(
-    target: Target, other: Target, totals: Totals, among: int, minimize: bool
+def _decide(
+    target: Target, other: Target, totals: Totals, minimize: bool
 ) -> tuple[Literal["better", "worse", "undecided"], int | None]:
-    """The verdict, and the further episodes that would settle it.
-
-    The verdicts on all the `among` targets hold together, as each gets its share of the chance of an error.
-    """
-    confidence = 1 - (1 - target.confidence) / among
-    target, other = replace(target, confidence=confidence), replace(other, confidence=confidence)
+    """The verdict, and the further episodes that would settle it."""
     gains = differences(target, other, totals)
     gain = gains[leading(gains, BUILT_IN)]
     sure = None if gain.passes_cuts else guaranteed_difference(target, other, totals)  # which stops at them
@@ -109,5 +103,5 @@ def decide(
         return "better" if (low > 0) != minimize else "worse", 0
     if not (gain.stderr and gain.value):
         return "undecided", None
-    growth = ((normal_quantile(confidence) + POWER) * gain.stderr / gain.value) ** 2
+    growth = ((normal_quantile(target.settings.confidence) + POWER) * gain.stderr / gain.value) ** 2
     return "undecided", math.ceil(totals.counts.episodes * min(max(growth - 1, 0.1), 1e15))

@@ -2,77 +2,65 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators.gate import figures
-from mcdist.estimators.guaranteed import AnyStop, PlannedStop, StopAtPrecision
+from mcdist.estimators.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.kinds import any_own, recognise_estimators
+from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.request import Request
-from mcdist.estimators.sample import FirstPass, take_sample
+from mcdist.estimators.sample import take_sample
 from mcdist.estimators.totals import ShardResult, Totals
-from mcdist.policies.roles import Policies, choose_policies
+from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.together import number_states, sampling_of
-from mcdist.results.estimates import Comparison, TargetValue
+from mcdist.problems.together import number_states
 from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
 from mcdist.settings.groups import EstimateSettings, Settings
-from mcdist.tasks.differences import behavior_of, decide, differences, guaranteed_difference
-from mcdist.tasks.quantiles import quantiles, returns_table
+from mcdist.tasks import tables
+from mcdist.tasks.differences import compare, differences, guaranteed_difference
 from mcdist.tasks.run import Run
-from mcdist.tasks.segments import check_segments, segments_table
-from mcdist.tasks.targets import Target, check_range, make_request, needs_of, nullable, targets_of
-from mcdist.tasks.unsupported import is_unsupported, offers, unsupported_table
+from mcdist.tasks.targets import Target, check_range, given, prepare, targets_of
 from mcdist.tasks.values import values_table
+
+MANY_STARTS = "Episodes start in several states, so the start value takes first visits; the table takes every visit."
+OFFER = "estimators=[model_based] may give an interval, but it assumes that the state holds all that matters."
 
 
 def evaluate(problem: Problem, settings: Settings) -> Evaluation:
-    estimates = settings.estimates
-    estimators = recognise_estimators(estimates.estimators)
     policies = choose_policies(problem, settings.policies)
-    saving = settings.output.save is not None
-    sampling = sampling_of(problem, policies, needs_of(estimates, estimators, saving), saving)
-    request = make_request(sampling, estimators, estimates, settings.problem.gamma, policies.reference)
-    source, episodes, has_table = sampling.source, problem.episodes, estimates.values != "start"
-    if estimates.by:
-        check_segments(source)
-
-    tables = table_names(sampling, estimates)
-    user_code = policies.run_user_code or any_own(estimators) or settings.policies.features is not None
-    with Run(Evaluation, problem, sampling, settings, episodes, tables, user_code) as run:
+    sampling, request, user_code = prepare(problem, policies, settings)
+    if policies.reference is not None:
+        request = replace(request, reference=policies.reference)
+    if settings.estimates.by:
+        tables.check_segments(sampling.source)
+    names = _table_names(sampling, settings.estimates)
+    with Run(Evaluation, problem, sampling, settings, problem.episodes, names, user_code) as run:
         if run.finished:
             return run.finished
-        request = fit(request, policies, run.first_pass)
-        learner = EvaluationLearner(sampling, request, estimates, problem)
-        job = run.job(source, Tallying(request, learner.marks))
-        run.session.follow(learner, job)
-        cells, fine = source.pairs if has_table else 0, estimates.precision is not None
-        plan = Plan.of(source, 0, episodes, settings.execution.shard_size, cells=cells, fine=fine, stops=learner.stops)
-        for _, result in run.session.results(job, plan, learner.position):
-            learner.merge(result)
-            if estimates.precision and learner.half_width() < estimates.precision:
-                break
-        return run.finish(learner.answer(problem), learner.tables())
+        policies.behavior.fit(lambda: take_sample(request, run.first_pass))  # the estimators' passes need it
+        learner = EvaluationLearner(problem, sampling, request.fitted(run.first_pass), settings.estimates)
+        learner.learn(run)
+        return run.finish(learner.answer(), learner.tables())
 
 
-def table_names(sampling: Sampling, settings: EstimateSettings) -> list[str]:
+def _table_names(sampling: Sampling, settings: EstimateSettings) -> list[str]:
     """Those that a run may write."""
-    names = ["curves"] if settings.values == "start" else ["curves", "values", "snapshots"]
-    further = {"returns": settings.quantiles, "segments": settings.by, "unsupported": is_unsupported(sampling)}
-    return names + [name for name, is_wanted in further.items() if is_wanted]
-
-
-def fit(request: Request, policies: Policies, first_pass: FirstPass) -> Request:
-    """The behavior comes first, as the estimators' own passes need its probabilities."""
-    policies.behavior.fit(lambda: take_sample(request, first_pass))
-    return request.fitted(first_pass)
+    wanted = {
+        "curves": True,
+        "values": settings.values != "start",
+        "returns": settings.quantiles,
+        "unsupported": sampling.doubts and any(sampling.doubts.unsupported),
+        "segments": settings.by,
+        "snapshots": settings.values != "start",
+    }
+    return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
 def log_spaced(last: int, per_decade: int) -> np.ndarray:
@@ -83,33 +71,45 @@ def log_spaced(last: int, per_decade: int) -> np.ndarray:
 class EvaluationLearner:
     """Merges the tallies. It keeps the start values at `marks`, and a copy of all at `stops`."""
 
-    def __init__(self, sampling: Sampling, request: Request, settings: EstimateSettings, problem: Problem) -> None:
-        self.sampling, self.source, self.request, self.settings = sampling, sampling.source, request, settings
-        self.totals, self.position, episodes = Totals(request), 0, problem.episodes
-        self.marks, self.stops = log_spaced(episodes, 10), [n for n in settings.checkpoints or () if n < episodes]
+    def __init__(self, problem: Problem, sampling: Sampling, request: Request, settings: EstimateSettings) -> None:
+        self.problem, self.sampling, self.request, self.settings = problem, sampling, request, settings
+        self.source, self.totals, self.position = sampling.source, Totals(request), 0
+        self.marks = log_spaced(problem.episodes, 10)
+        self.stops = [n for n in settings.checkpoints or () if n < problem.episodes]
         if request.values == "start":
             self.marks, self.stops = np.union1d(self.marks, self.stops).astype(np.int64), []
         self.history: dict[Any, list[np.ndarray]] = {s: [] for s, t in self.totals.tallies.items() if t.by_segment}
         self.snapshots: list[dict[str, Any]] = []
-        self.targets = targets_of(sampling, request, settings, self._stop(problem))
+        # Where the differences are from one of the targets, `precision` applies to them.
+        self.compares_targets = request.reference is not None and request.reference < len(sampling.exact) > 1
+        self.targets = targets_of(sampling, request, settings, self._stop())
+        targets = list(self.targets.values())
+        self.behavior = targets[0].unsolved(number=request.behavior)
+        self.reference = None if request.reference is None else [*targets, self.behavior][request.reference]
 
-    @property
-    def _compares_targets(self) -> bool:
-        """Whether the differences are from one of the targets. `precision` then applies to them."""
-        return self.request.reference is not None and self.request.reference < len(self.sampling.exact) > 1
-
-    def _stop(self, problem: Problem) -> AnyStop:
-        request, precision = self.request, self.settings.precision
-        if problem.stored and not self.sampling.origin.planned:
-            return AnyStop()
+    def _stop(self) -> AnyStop:
+        request, precision, exact = self.request, self.settings.precision, self.sampling.exact.values()
+        if self.problem.stored and not self.sampling.origin.planned:
+            return ANY_STOP
         if precision is None:
             return PlannedStop()
-        if any(exact.variances and np.isinf(exact.variances.weight_square) for exact in self.sampling.exact.values()):
-            return AnyStop()  # bets cannot be aimed by a variance that is infinite
-        paired = (request.difference(number, WEIGHTED) in request.slots for number in range(len(self.sampling.exact)))
-        if self._compares_targets and not any(paired):
+        if any(each.variances and np.isinf(each.variances.weight_square) for each in exact):
+            return ANY_STOP  # bets cannot be aimed by a variance that is infinite
+        paired = (request.difference(number, WEIGHTED) in request.slots for number in range(len(exact)))
+        if self.compares_targets and not any(paired):
             precision /= 2  # a difference is as wide as its two intervals together
-        return StopAtPrecision(precision, problem.episodes, self.history)
+        return StopAtPrecision(precision, self.problem.episodes, self.history)
+
+    def learn(self, run: Run[Evaluation]) -> None:
+        source, precision, shard_size = self.source, self.settings.precision, run.settings.execution.shard_size
+        job = run.job(source, Tallying(self.request, self.marks))
+        run.session.follow(self, job)
+        cells = 0 if self.request.values == "start" else source.pairs
+        plan = Plan.of(source, 0, run.episodes, shard_size, cells=cells, fine=bool(precision), stops=self.stops)
+        for _, result in run.session.results(job, plan, self.position):
+            self.merge(result)
+            if precision and self.half_width() < precision:
+                break
 
     def merge(self, result: ShardResult) -> None:
         self.totals.merge(result, number_states(self.source, result.notes))
@@ -122,45 +122,18 @@ class EvaluationLearner:
         if self.position in self.stops:
             self.snapshots.append(copy.deepcopy(self.totals.state()))
 
-    @property
-    def reference(self) -> Target:
-        """What differences are taken from."""
-        targets = list(self.targets.values())
-        return [*targets, behavior_of(targets[0])][self.request.reference or 0]
-
     def half_width(self) -> float:
         """Of the widest guaranteed interval or, without those, approximate one."""
-        reference, intervals = self.reference, list[Any]()
-        only_own = all(any_own([estimator]) for estimator in self.request.estimators)  # which nothing guarantees
-        for target in self.targets.values():
-            if not self._compares_targets:
-                answer = target.value(self.totals)
-                sure, estimates = answer.guaranteed, answer.estimates
-            elif target is reference:
-                continue
-            else:
-                sure = guaranteed_difference(target, reference, self.totals)
-                estimates = differences(target, reference, self.totals)
-            intervals += [sure] if sure and not only_own else [estimate.interval for estimate in estimates.values()]
+        intervals = [ends for target in self.targets.values() for ends in self._intervals(target)]
         return max(math.inf if ends is None else (ends[1] - ends[0]) / 2 for ends in intervals)
 
-    def _value(self, target: Target, minimize: bool) -> TargetValue:
-        value = target.value(self.totals)
-        if self.settings.quantiles:
-            value.quantiles = quantiles(target, self.totals, self.settings.quantiles, minimize)
-        return value
-
-    def _comparison(self, target: Target, minimize: bool) -> Comparison:
-        reference, totals = self.reference, self.totals
-        comparison = Comparison(
-            **vars(self._value(target, minimize)),
-            difference=differences(target, reference, totals),
-            guaranteed_difference=guaranteed_difference(target, reference, totals),
-        )
-        if target is not reference:
-            among = sum(other is not reference for other in self.targets.values())
-            comparison.verdict, comparison.episodes_needed = decide(target, reference, totals, among, minimize)
-        return comparison
+    def _intervals(self, target: Target) -> list[Any]:
+        totals, other = self.totals, self.reference if self.compares_targets else None
+        sure = guaranteed_difference(target, other, totals) if other else given(target.guaranteed(totals))
+        if sure and any(estimator.name in BUILT_IN for estimator in self.request.estimators):  # none is for the user's
+            return [sure]
+        estimates = differences(target, other, totals) if other else target.estimates(totals)
+        return [] if target is other else [estimate.interval for estimate in estimates.values()]
 
     def state(self) -> dict[str, Any]:
         return {
@@ -178,101 +151,81 @@ class EvaluationLearner:
         for player, names in zip(self.source.players, state["known"], strict=False):  # format 1 lists none
             player.number_states({"known": 0, "met": names})
 
-    def answer(self, problem: Problem) -> Evaluation:
-        totals, request, counts = self.totals, self.request, self.totals.counts
+    def answer(self) -> Evaluation:
+        totals, counts, minimize = self.totals, self.totals.counts, self.problem.settings.minimize
         if not counts.episodes:
             raise McdistError("columns.count is 0 in every row, so the log has no episodes.")
         name, first = next(iter(self.targets.items()))
         answer = Evaluation(
-            **vars(self._value(first, problem.settings.minimize)),
+            **vars(first.value(totals, minimize)),
             target=name,
             episodes=counts.episodes,
             steps=counts.steps,
             truncated=counts.truncated,
             truncated_share=counts.truncated / counts.episodes / len(self.source.players),
-            max_steps=problem.max_steps,
+            max_steps=self.problem.max_steps,
             horizon=self.sampling.horizon,
             behavior_estimated=first.behavior_estimated,
         )
-        if request.compared:
-            answer.behavior = first.estimate("weighted", behavior_of(first).weighted(totals)).document
-        if request.reference is not None:
-            answer.compare_to = [*self.targets, None][request.reference]
+        if self.request.compared:
+            answer.behavior = first.estimate("weighted", self.behavior.start(totals)).document
+        if other := self.reference:
+            answer.compare_to = next((name for name, target in self.targets.items() if target is other), None)
+            among = sum(target is not other for target in self.targets.values())
             answer.targets = {
-                name: self._comparison(target, problem.settings.minimize) for name, target in self.targets.items()
+                name: compare(each, other, totals, among, minimize) for name, each in self.targets.items()
             }
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
-        if any(estimate.passes_cuts for estimate in answer.estimates.values()):
-            answer.notes.append("Only model_based, and its difference, go on past the cuts. All else stops at them.")
-        if sums := request.by_cluster(request.weights(0)):
+        if sums := self.request.by_cluster(self.request.weights(0)):
             answer.clusters = len(totals[sums])
-            answer.notes.append(f"Errors allow for {answer.clusters:,} clusters, under which none is guaranteed.")
-        if "every" in request.visits and request.recurs and request.start_state is None:
-            answer.notes.append(
-                "Episodes start in several states, so the start value takes first visits; the table takes every visit."
-            )
-        for name, target in self.targets.items():
-            if (bounds := target.guaranteed(totals)) is not None and np.isnan(bounds).any():
-                answer.notes.append(f"No interval is guaranteed for {name}: its mean weight is too far from 1.")
-        answer.notes += offers(self.sampling, self.targets, totals)
+        answer.notes += self._notes(answer)
         return answer
 
+    def _notes(self, answer: Evaluation) -> Iterator[str]:
+        request, totals, doubts = self.request, self.totals, self.sampling.doubts
+        if any(estimate.passes_cuts for estimate in answer.estimates.values()):
+            yield "Only model_based, and its difference, go on past the cuts. All else stops at them."
+        if answer.clusters:
+            yield f"Errors allow for {answer.clusters:,} clusters, under which none is guaranteed."
+        if "every" in request.visits and request.recurs and request.start_state is None:
+            yield MANY_STARTS
+        for name, target in self.targets.items():
+            if (bounds := target.guaranteed(totals)) is not None and np.isnan(bounds).any():
+                yield f"No interval is guaranteed for {name}: its mean weight is too far from 1."
+        if doubts and any(doubts.unsupported):
+            yield "The table unsupported lists the states and actions where a target goes, and the log never did."
+        is_asked = any(estimator.solves_a_model for estimator in request.estimators)
+        if not (is_asked or request.columns & {"cluster", "count", "features"}):
+            by_state = [target for target in self.targets.values() if doubts is None or target.unsupported is not None]
+            if any(target.doubt_of_weights(totals) for target in by_state) and self.source.has_states:
+                yield OFFER
+
     def tables(self) -> dict[str, Callable[[], pa.Table]]:
-        tables = {"curves": lambda: self._by_target(self._curves)}
-        if self.request.values != "start":
-            tables["values"] = lambda: self._values(self.totals)
-        if self.request.quantiles:
-            tables["returns"] = lambda: self._by_target(lambda target: returns_table(target, self.totals))
-        if is_unsupported(self.sampling):
-            tables["unsupported"] = lambda: unsupported_table(self.sampling)
-        if self.settings.by:
-            reference = None if self.request.reference is None else self.reference
-            tables["segments"] = lambda: segments_table(self.targets, reference, self.totals, self.source)
-        if self.snapshots:
-            tables["snapshots"] = lambda: pa.concat_tables(map(self._snapshot, self.snapshots))
-        return tables
+        makers = {
+            "curves": lambda: self._by_target(tables.curves_table, self.totals, self._whole_history()),
+            "values": lambda: self._by_target(values_table, self.totals),
+            "returns": lambda: self._by_target(tables.returns_table, self.totals),
+            "unsupported": lambda: tables.unsupported_table(self.sampling),
+            "segments": lambda: tables.segments_table(self.targets, self.reference, self.totals, self.source),
+            "snapshots": lambda: pa.concat_tables(map(self._snapshot, self.snapshots)),
+        }
+        names = _table_names(self.sampling, self.settings)
+        return {name: makers[name] for name in names if name != "snapshots" or self.snapshots}
 
-    def _by_target(self, make: Callable[[Target], pa.Table]) -> pa.Table:
-        tables = {name: make(target) for name, target in self.targets.items()}
-        if self.request.reference is not None:
-            tables = {
-                name: table.append_column("target", pa.repeat(name, len(table))) for name, table in tables.items()
-            }
-        return pa.concat_tables(tables.values())
-
-    def _values(self, totals: Totals) -> pa.Table:
-        return self._by_target(lambda target: values_table(target, totals))
+    def _by_target(self, make: Callable[..., pa.Table], *arguments: Any) -> pa.Table:
+        parts = []
+        for name, target in self.targets.items():
+            table = make(target, *arguments)
+            parts.append(table.append_column("target", pa.repeat(name, len(table))) if self.reference else table)
+        return pa.concat_tables(parts)
 
     def _snapshot(self, state: dict[str, Any]) -> pa.Table:
         totals = Totals(self.request).restore(state)
-        table = self._values(totals)
+        table = self._by_target(values_table, totals)
         return table.append_column("episodes", pa.repeat(totals.counts.episodes, len(table)))
 
-    def _curves(self, target: Target) -> pa.Table:
-        history = {slot: list(rows) for slot, rows in self.history.items()}
-        for slot in history if self.position not in self.marks else ():
-            history[slot].append(self.totals[slot])
-        records = {slot: np.concatenate(rows) for slot, rows in history.items()}
-        weights, bounds = figures(records[self.request.weights(target.number)]), target.guaranteed(records, ended=False)
-        if bounds is None:
-            bounds = np.full((len(weights.count), 2), np.nan)
-        else:
-            bounds[-1:] = target.guaranteed(self.totals)
-        curves = []
-        for name, slot in target.start_slots().items():
-            if slot in records and not self.request.clustered:
-                reading = target.read(self.totals, slot, records[slot], weights)
-            else:
-                reading = target.starts(self.totals)[name]  # which can be read only at the end
-            last = slice(-len(reading.value), None)
-            columns = {
-                "estimator": pa.repeat(name, len(reading.value)),
-                "episodes": weights.count[last].astype(np.int64),
-                "value": nullable(reading.value),
-                "stderr": nullable(reading.stderr),
-                "guaranteed_low": nullable(bounds[last, 0]),
-                "guaranteed_high": nullable(bounds[last, 1]),
-            }
-            curves.append(pa.table(columns))
-        return pa.concat_tables(curves)
+    def _whole_history(self) -> dict[Any, np.ndarray]:
+        if self.position in self.marks:
+            return {slot: np.concatenate(rows) for slot, rows in self.history.items()}
+        return {slot: np.concatenate([*rows, self.totals[slot]]) for slot, rows in self.history.items()}

@@ -9,10 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators.base import Slot
-from mcdist.estimators.gate import figures
+from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.guaranteed import PlannedStop
-from mcdist.estimators.kinds import any_own, recognise_estimators
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.request import Request
 from mcdist.estimators.tally import Part
@@ -20,7 +18,7 @@ from mcdist.estimators.totals import Counts, ShardResult, Totals
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Shard, Source
-from mcdist.problems.together import number_states, sampling_of
+from mcdist.problems.together import number_states
 from mcdist.results.tasks import Study
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying, TallyReducer
@@ -29,7 +27,7 @@ from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES, Settings
 from mcdist.store.spool import Spool
 from mcdist.tasks.evaluate import log_spaced
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import check_range, make_request, needs_of, nullable, targets_of
+from mcdist.tasks.targets import check_range, nullable, prepare, targets_of
 
 SEGMENTS, AFRESH_SEGMENTS = 1 << 15, 1 << 8  # at most, in a shard
 MAX_READINGS = 1 << 32
@@ -40,18 +38,13 @@ RUNS, ERROR, SQUARE, FOURTH, GIVEN, COVERED, GUARANTEED = range(7)  # sums over 
 def study(problem: Problem, settings: Settings) -> Study:
     if problem.stored:
         raise McdistError("A study draws fresh runs, so it needs an env, not data.")
-    estimates, marks = settings.estimates, _checkpoints(settings)
-    estimators = recognise_estimators(estimates.estimators)
+    marks = _checkpoints(settings)
     policies = replace(choose_policies(problem, settings.policies), compared=False)
     if len(policies.targets) > 1:
         settings.refuse(["truth"], "is one target's value, and there are several.")
-    saving = settings.output.save is not None
-    sampling = sampling_of(problem, policies, needs_of(estimates, estimators, saving), saving)
-    request = make_request(sampling, estimators, estimates, settings.problem.gamma)
+    sampling, request, user_code = prepare(problem, policies, settings)
     source, source.run_length = sampling.source, int(marks[-1])
     episodes = settings.study.runs * source.run_length
-
-    user_code = policies.run_user_code or any_own(estimators)
     with Run(Study, problem, sampling, settings, episodes, ["curves", "runs", "traces"], user_code) as run:
         if run.finished:
             return run.finished
@@ -88,15 +81,13 @@ class Checkpointing(Tallying):
 
     @classmethod
     def of(cls, request: Request, marks: np.ndarray) -> "Checkpointing":
-        merged, afresh = [], []
-        for estimator in request.estimators:
-            slots = [request.slot(target, "start", estimator) for target in range(len(request.on_policy))]
-            if all(slot.estimator.by_segment for slot in slots):
-                merged.append(estimator)
-            else:
-                afresh.append(estimator)
-        again = replace(request, estimators=tuple(afresh)) if afresh else None
-        return cls(replace(request, estimators=tuple(merged)), marks, again)
+        def merges(estimator: Estimator) -> bool:
+            targets = range(len(request.on_policy))
+            return all(request.slot(target, "start", estimator).estimator.by_segment for target in targets)
+
+        merged = replace(request, estimators=tuple(filter(merges, request.estimators)))
+        afresh = tuple(itertools.filterfalse(merges, request.estimators))
+        return cls(merged, marks, replace(request, estimators=afresh) if afresh else None)
 
     def __call__(self, source: Source) -> Reducer:
         return _AfreshReducer(self, source, self.afresh) if self.afresh else super().__call__(source)
@@ -140,6 +131,10 @@ class StudyLearner:
         self.targets = targets_of(sampling, request, settings.estimates, PlannedStop())
         self.totals = Totals(request)  # of the run in hand, as far as its tallies merge
         self.series = list(itertools.product(self.targets, request.estimators, request.visits))
+        targets, estimators, visits = zip(*self.series, strict=True)
+        labels = {"estimator": [estimator.name for estimator in estimators], "visits": visits}
+        labels |= {"target": targets} if settings.policies.several else {}
+        self.labels = {name: pa.array(values).dictionary_encode() for name, values in labels.items()}
         given = settings.study.truth
         self.truths = {name: target.exact.value if given is None else given for name, target in self.targets.items()}
         self.sums = np.zeros((len(self.series), 7, len(self.marks)))
@@ -168,7 +163,7 @@ class StudyLearner:
     def _read(self, records: dict[Slot, np.ndarray], run: np.ndarray, mark: np.ndarray) -> None:
         width = len(self.series)
         values, errors = np.empty((2, len(run), width))
-        weights = {name: figures(records[self.request.weights(t.number)]) for name, t in self.targets.items()}
+        weights = {name: target.weights(records) for name, target in self.targets.items()}
         bounds = {name: target.guaranteed(records) for name, target in self.targets.items()}
         for column, (name, estimator, visits) in enumerate(self.series):
             target = self.targets[name]
@@ -177,9 +172,10 @@ class StudyLearner:
             values[:, column], errors[:, column] = reading.value, reading.stderr
             for field, term in enumerate(self._terms(target.number, reading, bounds[name])):
                 self.sums[column, field] += np.bincount(mark, term, len(self.marks))
+        series = np.tile(np.arange(width), len(run))
         columns = {
             "run": np.repeat(run, width),
-            **self._labels(np.tile(np.arange(width), len(run))),
+            **{name: coded.take(series) for name, coded in self.labels.items()},
             "episodes": np.repeat(self.marks[mark], width),
             "value": nullable(values.ravel()),
             "stderr": nullable(errors.ravel()),
@@ -198,17 +194,6 @@ class StudyLearner:
         with np.errstate(over="ignore"):
             square = error * error
             return [None, error, square, square * square, stderr >= 0, covered, inside]
-
-    @functools.cached_property
-    def _coded_labels(self) -> dict[str, Any]:
-        targets, estimators, visits = zip(*self.series, strict=True)
-        names = {"estimator": [estimator.name for estimator in estimators], "visits": visits}
-        if self.settings.policies.several:
-            names["target"] = targets
-        return {name: pa.array(values).dictionary_encode() for name, values in names.items()}
-
-    def _labels(self, series: np.ndarray) -> dict[str, Any]:
-        return {name: coded.take(series) for name, coded in self._coded_labels.items()}
 
     def _curves(self) -> pa.Table:
         sums, series = self.sums.transpose(1, 0, 2), np.arange(len(self.series))
@@ -231,7 +216,7 @@ class StudyLearner:
                 "mean": self.centres[numbers] + bias,
             }
         columns = {
-            name: coded.dictionary_decode() for name, coded in self._labels(series.repeat(len(self.marks))).items()
+            name: coded.dictionary_decode().take(series.repeat(len(self.marks))) for name, coded in self.labels.items()
         }
         columns["episodes"] = np.tile(self.marks, len(series))
         return pa.table(columns | {name: nullable(values.ravel()) for name, values in measures.items()})

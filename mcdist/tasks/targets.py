@@ -7,42 +7,51 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
+from mcdist.estimators import distribution
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
-from mcdist.estimators.gate import Figures, Why, few_weights_dominate, figures, mean_weight_is_off
-from mcdist.estimators.guaranteed import AnyStop
+from mcdist.estimators.gate import Figures, few_weights_dominate, figures, mean_weight_is_off
+from mcdist.estimators.guaranteed import ANY_STOP, AnyStop
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.kinds import BUILT_IN
+from mcdist.estimators.kinds import BUILT_IN, any_own, recognise_estimators
 from mcdist.estimators.moments import WITH_WEIGHT
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.request import Request
 from mcdist.estimators.totals import Counts, Totals
 from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
-from mcdist.problems.base import Sampling
+from mcdist.policies.roles import Policies
+from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
-from mcdist.results.estimates import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, TargetValue
-from mcdist.settings.groups import EstimateSettings
+from mcdist.problems.together import sampling_of
+from mcdist.results.estimates import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, Quantile, TargetValue
+from mcdist.settings.groups import EstimateSettings, Settings
 
 NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust, with a fitted q_hat, can have one."
 CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
+UNSUPPORTED = (
+    "The target puts {mass:.2%} of its probability on actions never logged in their state, which could move the value "
+    "by {reach:.3g}, a standard error or more. Log those actions, or use a target that avoids them."
+)
 
 
-def needs_of(settings: EstimateSettings, estimators: tuple[Estimator, ...], saving: bool) -> Needs:
-    states = saving or settings.values != "start" or any(estimator.reads_states for estimator in estimators)
-    needs = Needs(settings.values, settings.by_visit, states, settings.use_model, settings.return_range)
+def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[Sampling, Request, bool]:
+    """The episodes, what to tally of them, and whether the user's code takes part."""
+    estimates, saving = settings.estimates, settings.output.save is not None
+    estimators = recognise_estimators(estimates.estimators)
+    states = saving or estimates.values != "start" or any(estimator.reads_states for estimator in estimators)
     counting = [estimator.solves_a_model for estimator in estimators]
-    return replace(needs, probabilities=not all(counting), next_states=any(counting))
+    needs = Needs(estimates.values, estimates.by_visit, states, estimates.use_model, estimates.return_range)
+    needs = replace(needs, probabilities=not all(counting), next_states=any(counting))
+    sampling = sampling_of(problem, policies, needs, saving)
+    request = make_request(sampling, estimators, estimates, settings.problem.gamma)
+    return sampling, request, policies.run_user_code or any_own(estimators) or settings.policies.features is not None
 
 
 def make_request(
-    sampling: Sampling,
-    estimators: tuple[Estimator, ...],
-    settings: EstimateSettings,
-    gamma: float,
-    reference: int | None = None,
+    sampling: Sampling, estimators: tuple[Estimator, ...], settings: EstimateSettings, gamma: float
 ) -> Request:
-    """Differences are taken from the target `reference`, or else from the behavior if the source has it as a target."""
+    """Differences are taken from the behavior, if the source has it as a target."""
     source, doubts, process = sampling.source, sampling.doubts, sampling.origin.process
     visits = ("first", "every") if settings.visits == "both" else (settings.visits or "first",)
 
@@ -71,7 +80,7 @@ def make_request(
         step_size=settings.step_size,
         compared=compared,
         apart=source.players[0] is not source,
-        reference=len(sampling.exact) if compared and reference is None else reference,
+        reference=len(sampling.exact) if compared else None,
         quantiles=settings.quantiles is not None,
         extremes=settings.return_range is not None or bool(doubts and any(doubts.unsupported)),
         guarantor=(doubts and doubts.rounding) or WEIGHTED,
@@ -87,20 +96,18 @@ def make_request(
     return request
 
 
-def is_outside(value: float, return_range: list[float]) -> bool:
-    low, high = return_range
+def is_outside(value: float, return_range: list[float] | None) -> bool:
+    low, high = return_range or (-np.inf, np.inf)
     slack = 1e-9 * max(abs(low), abs(high))
     return bool(value < low - slack or value > high + slack)
 
 
 def check_range(counts: Counts, return_range: list[float] | None) -> None:
-    if return_range is None:
-        return
-    low, high = return_range
     for value in (counts.lowest, counts.highest):
         if is_outside(value, return_range):
+            bounds = ",".join(f"{end:g}" for end in return_range or ())
             raise McdistError(
-                f"An episode has the return {value:.9g}, outside return_range=[{low:g},{high:g}]. Widen the range."
+                f"An episode has the return {value:.9g}, outside return_range=[{bounds}]. Widen the range."
             )
 
 
@@ -108,21 +115,15 @@ def nullable(values: Any) -> Any:
     return pa.array(values, mask=~np.isfinite(values))
 
 
+def given(bounds: np.ndarray | None) -> list[float] | None:
+    return None if bounds is None or np.isnan(bounds[0]).any() else list(bounds[0])
+
+
 def targets_of(
-    sampling: Sampling, request: Request, settings: EstimateSettings, stop: AnyStop | None = None
+    sampling: Sampling, request: Request, settings: EstimateSettings, stop: AnyStop = ANY_STOP
 ) -> dict[str, "Target"]:
-    return {
-        name: Target(
-            number,
-            exact,
-            sampling,
-            request,
-            settings.return_range or exact.return_range,
-            settings.confidence,
-            stop or AnyStop(),
-        )
-        for number, (name, exact) in enumerate(sampling.exact.items())
-    }
+    numbered = enumerate(sampling.exact.items())
+    return {name: Target(number, exact, sampling, request, settings, stop) for number, (name, exact) in numbered}
 
 
 @dataclass
@@ -133,9 +134,12 @@ class Target:
     exact: Exact
     sampling: Sampling
     request: Request
-    return_range: Any
-    confidence: float
+    settings: EstimateSettings
     stop: AnyStop
+
+    @property
+    def return_range(self) -> Any:
+        return self.settings.return_range or self.exact.return_range
 
     @property
     def unsupported(self) -> float | None:
@@ -145,53 +149,50 @@ class Target:
     def behavior_estimated(self) -> bool:
         return self.sampling.doubts is not None and self.sampling.doubts.estimated
 
-    def guaranteed(self, records: Any, sides: int = 1, ended: bool = True) -> np.ndarray | None:
-        """[low, high] for each record, or NaN. `records` is by slot; `sides` intervals are to hold together."""
+    def unsolved(self, **changes: Any) -> "Target":
+        """Of other episodes than those that a table was solved for. Only its range holds for them."""
+        return replace(self, exact=Exact(return_range=self.exact.return_range), **changes)
+
+    def guaranteed(self, records: Any, among: int = 1, ended: bool = True) -> np.ndarray | None:
+        """[low, high] for each record, or NaN. `records` is by slot; `among` intervals are to hold together."""
         if self.return_range is None or self.behavior_estimated or self.request.clustered:
             return None
-        target, miss = self.number, (1 - self.confidence) / sides
-        slot = self.request.guarantee(target)
-        if ended:
-            bounds = self.stop.at_the_end(slot, records[slot], self.return_range, miss)
-        else:
-            bounds = self.stop.on_the_way(records[slot], self.return_range, miss)
+        slot, miss = self.request.guarantee(self.number), (1 - self.settings.confidence) / among
+        interval = self.stop.at_the_end if ended else self.stop.on_the_way
+        bounds = interval(slot, records[slot], self.return_range, miss)
         if self.sampling.doubts:
             # Rare large weights can leave the mean below 1. Otherwise a mean that is off shows false probabilities.
-            weights = figures(records[self.request.weights(target)])
+            weights = self.weights(records)
             may_be_tail = few_weights_dominate(weights) & (weights.mean_weight < 1)
             bounds[mean_weight_is_off(weights) & ~may_be_tail & (weights.count >= 50)] = np.nan
         return bounds
 
+    def weights(self, records: Any) -> Figures:
+        return figures(records[self.request.weights(self.number)])
+
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
-        counts, variances = totals.counts, self.exact.variances if slot.scope == "start" else self.exact.cell_variances
-        reading = totals.tallies[slot].read(records, weights, variances, self.confidence)
-        if slot.scope == "start" and self.return_range:
+        counts, estimator, on_policy = totals.counts, slot.estimator, self.request.on_policy[slot.target]
+        variances = self.exact.variances if slot.scope == "start" else self.exact.cell_variances
+        reading = totals.tallies[slot].read(records, weights, variances, self.settings.confidence)
+        if slot.scope == "start":
             reading.impossible = is_outside(reading.value[-1], self.return_range)
-        if slot.scope == "start" and slot.visits == "first" and self.request.on_policy[slot.target]:
-            if slot.estimator.is_plain_mean:
-                reading.allow_small_samples()
-        if self.sampling.doubts and self.sampling.doubts.modelled and not self.request.on_policy[slot.target]:
-            reading.veto(not (slot.estimator.is_robust or slot.estimator.solves_a_model), NOT_ROBUST)
+        if slot.sampled_by == "start" and on_policy and estimator.is_plain_mean:
+            reading.allow_small_samples()
+        if self.sampling.doubts and self.sampling.doubts.modelled and not on_policy:
+            reading.veto(not (estimator.is_robust or estimator.solves_a_model), NOT_ROBUST)
         if self.request.clustered:
             self.allow_for_clusters(reading, totals, slot)
         if slot.scope == "start" and slot.visits == "every":
             reading.veto(counts.truncated > 0 and self.sampling.horizon is None, CUT_HERE)
-        if (mass := self.unsupported) and not slot.estimator.solves_a_model:
+        if (mass := self.unsupported) and not estimator.solves_a_model:
             low, high = self.return_range or (counts.lowest, counts.highest)
             reach = min(mass * counts.steps / counts.episodes, 1) * (max(high, 0) - min(low, 0))
-            reading.veto(
-                self.behavior_estimated | (reach >= reading.error),
-                f"The target puts {mass:.2%} of its probability on actions never logged in their state, which could "
-                f"move the value by {reach:.3g}, a standard error or more. Log those actions, or use a target that "
-                "avoids them.",
-            )
+            reading.veto(self.behavior_estimated | (reach >= reading.error), UNSUPPORTED.format(mass=mass, reach=reach))
         return reading
 
     def allow_for_clusters(self, reading: Reading, totals: Totals, slot: Slot, minus: Slot | None = None) -> None:
         """Give a reading the error of a slot's estimate, or of that minus another's."""
-        weights, own, other = (
-            self.request.by_cluster(s) for s in (self.request.weights(self.number), slot, minus or slot)
-        )
+        weights, own, other = map(self.request.by_cluster, (self.request.weights(self.number), slot, minus or slot))
         if not (weights and own and other):
             return reading.veto(True, NOT_FOR_CLUSTERS)
         terms = influence(totals[own]) - influence(totals[other]) if minus else influence(totals[own])
@@ -200,13 +201,15 @@ class Target:
     def start_slots(self) -> dict[str, Slot]:
         return {e.name: self.request.slot(self.number, "start", e) for e in self.request.estimators}
 
-    def starts(self, totals: Totals) -> dict[str, Reading]:
-        weights = figures(totals[self.request.weights(self.number)])
-        return {name: self.read(totals, slot, totals[slot], weights) for name, slot in self.start_slots().items()}
+    def start(self, totals: Totals, slot: Slot | None = None) -> Reading:
+        """Of the weighted estimator, unless a slot is given."""
+        slot = slot or self.request.weights(self.number)
+        return self.read(totals, slot, totals[slot], self.weights(totals))
 
     def estimate(self, name: str, reading: Reading) -> Estimate:
+        (value,), (error,), ((below,), (above,)) = reading.value, reading.error, reading.reach
         if withheld := reading.withheld(0):
-            return Estimate(reading.value[0], withheld=withheld, assumes=reading.assumes, impossible=reading.impossible)
+            return Estimate(value, withheld=withheld, assumes=reading.assumes, impossible=reading.impossible)
         assumptions = [] if self.exact.variances else [NO_RARE_RETURNS]
         if self.behavior_estimated:
             assumptions.append(TRUE_ESTIMATE)
@@ -214,26 +217,40 @@ class Target:
             assumptions = [reading.assumes]
         if name not in BUILT_IN:
             assumptions.append("Your estimator is taken to have no bias. A study can measure that.")
-        interval, assumes = list(reading.interval[:, 0]), " ".join(assumptions) or None
-        return Estimate(reading.value[0], reading.error[0], interval, None, assumes, reading.impossible)
+        interval = [value - below * error, value + above * error]
+        return Estimate(value, error, interval, None, " ".join(assumptions) or None, reading.impossible)
+
+    def estimates(self, totals: Totals) -> dict[str, Estimate]:
+        return {name: self.estimate(name, self.start(totals, slot)) for name, slot in self.start_slots().items()}
 
     def doubt_of_weights(self, totals: Totals) -> str | None:
         """Why the weighted episodes cannot be taken for the target's own, if they cannot."""
         if self.request.on_policy[self.number]:
             return None
-        reading = self.weighted(totals)
-        is_about_returns = reading.verdict[0] in (Why.NO_SPREAD, Why.TAILS) and not any(w[0] for w, _ in reading.vetoes)
-        return None if is_about_returns else reading.withheld(0)
+        reading = self.start(totals)
+        if reading.failed_test(0) in ("no_spread", "tails"):  # which are about the returns
+            reading.failures = {}
+        return reading.withheld(0)
 
-    def weighted(self, totals: Totals) -> Reading:
-        slot = self.request.weights(self.number)
-        return self.read(totals, slot, totals[slot], figures(totals[slot]))
+    def bins(self, totals: Totals) -> np.ndarray:
+        """Of the return. Empty if there is no weight, or more than a float holds."""
+        bins = totals[self.request.distribution(self.number)]
+        return bins if np.isfinite(bins[:, [distribution.WEIGHT, distribution.TOTAL]]).all() else bins[:0]
 
-    def value(self, totals: Totals) -> TargetValue:
-        weights = figures(totals[self.request.weights(self.number)])
+    def quantile(self, totals: Totals, share: float, minimize: bool) -> Quantile:
+        doubt = NOT_FOR_CLUSTERS if self.request.clustered else self.doubt_of_weights(totals)
+        if not len(bins := self.bins(totals)):
+            return Quantile(withheld=doubt or "The weights are beyond the range of a float.")
+        value, tail_mean, interval, episodes = distribution.quantile(bins, share, self.settings.confidence, minimize)
+        if interval is None and not doubt:
+            doubt = f"The episodes are worth {episodes:,.0f} here, too few to bound this quantile. Use more."
+        return Quantile(value, None if doubt else interval, tail_mean, doubt)
+
+    def value(self, totals: Totals, minimize: bool = False) -> TargetValue:
+        weights, shares = self.weights(totals), self.settings.quantiles or ()
         return TargetValue(
             exact=self.exact.value,
-            estimates={name: self.estimate(name, reading) for name, reading in self.starts(totals).items()},
+            estimates=self.estimates(totals),
             guaranteed=given(self.guaranteed(totals)),
             return_range=self.return_range,
             effective_episodes=weights.effective[0],
@@ -241,8 +258,5 @@ class Target:
             mean_weight=weights.mean_weight[0],
             largest_weight_share=weights.largest_share[0],
             unsupported_mass=self.unsupported,
+            quantiles={share: self.quantile(totals, share, minimize) for share in shares},
         )
-
-
-def given(bounds: np.ndarray | None) -> list[float] | None:
-    return None if bounds is None or np.isnan(bounds[0]).any() else list(bounds[0])

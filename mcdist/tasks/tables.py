@@ -1,0 +1,101 @@
+"""An evaluation's tables, but for that of values."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.errors import McdistError
+from mcdist.estimators.base import Slot
+from mcdist.estimators.distribution import HIGH, LOW, TOTAL, WEIGHT
+from mcdist.estimators.totals import Totals
+from mcdist.problems.base import Sampling
+from mcdist.problems.source import Source
+from mcdist.results.estimates import Estimate
+from mcdist.results.record import strict
+from mcdist.tasks.differences import differences
+from mcdist.tasks.targets import Target, nullable
+
+MOST_SEGMENTS = 10_000
+SEGMENTS = pa.schema(
+    {"target": pa.string(), "estimator": pa.string(), "episodes": pa.int64()}
+    | dict.fromkeys(("value", "stderr", "difference", "difference_stderr"), pa.float64())
+    | {"withheld": pa.string(), "impossible": pa.bool_()}
+)
+
+
+def curves_table(target: Target, totals: Totals, records: Mapping[Slot, np.ndarray]) -> pa.Table:
+    """`records` are those of the run so far, at each of its marks and at its end."""
+    weights, bounds, curves = target.weights(records), target.guaranteed(records, ended=False), []
+    if bounds is None:
+        bounds = np.full((len(weights.count), 2), np.nan)
+    else:
+        bounds[-1:] = target.guaranteed(totals)
+    for name, slot in target.start_slots().items():
+        if slot in records and not target.request.clustered:
+            reading = target.read(totals, slot, records[slot], weights)
+        else:
+            reading = target.start(totals, slot)  # which can be read only at the end
+        last = slice(-len(reading.value), None)
+        columns = {
+            "estimator": pa.repeat(name, len(reading.value)),
+            "episodes": weights.count[last].astype(np.int64),
+            "value": nullable(reading.value),
+            "stderr": nullable(reading.stderr),
+            "guaranteed_low": nullable(bounds[last, 0]),
+            "guaranteed_high": nullable(bounds[last, 1]),
+        }
+        curves.append(pa.table(columns))
+    return pa.concat_tables(curves)
+
+
+def returns_table(target: Target, totals: Totals) -> pa.Table:
+    """A row for each bin of returns, from `low` to `high`, with their mean `value`."""
+    bins = target.bins(totals)
+    probability = bins[:, WEIGHT] / bins[:, WEIGHT].sum()
+    value = np.clip(bins[:, TOTAL] / bins[:, WEIGHT], bins[:, LOW], bins[:, HIGH])
+    columns = {"value": value, "low": bins[:, LOW], "high": bins[:, HIGH], "probability": probability}
+    return pa.table({**columns, "cumulative": probability.cumsum()})
+
+
+def unsupported_table(sampling: Sampling) -> pa.Table:
+    """For each target, the pairs that it takes and a log lacks. Their masses sum to its `unsupported_mass`."""
+    assert sampling.doubts is not None
+    space, tables = sampling.source.space, []
+    for name, pairs in zip(sampling.exact, sampling.doubts.never_logged, strict=False):
+        if pairs is not None:
+            labels = {**space.states.beside_figures(pairs.state), **space.actions.take(pairs.action)}
+            columns = {"probability": pairs.probability, "rows": pairs.rows, "mass": pairs.mass}
+            table = pa.table({**labels, **columns, "target": pa.repeat(name, len(pairs.mass))})
+            tables.append(table.take(np.argsort(-pairs.mass, kind="stable")))
+    return pa.concat_tables(tables)
+
+
+def check_segments(source: Source) -> None:
+    labels = source.column_labels["by"]
+    if len(labels) > MOST_SEGMENTS:
+        raise McdistError(f"by makes {len(labels):,} segments, and {MOST_SEGMENTS:,} is the most. Bin its columns.")
+    for name in labels.columns.keys() & set(SEGMENTS.names):
+        raise McdistError(f"The table of segments has a column {name} of its own. Rename that of by.")
+
+
+def segments_table(targets: dict[str, Target], reference: Target | None, totals: Totals, source: Source) -> pa.Table:
+    """Each segment is read as a log of its own would be."""
+
+    def within(target: Target) -> Target:
+        return target.unsolved(request=totals.request.of_segment)
+
+    numbers, rows = [], []
+    for number, segment in sorted(totals.segments.items()):
+        for name, target in targets.items() if segment.counts.episodes else ():
+            gains = differences(within(target), within(reference), segment) if reference else {}
+            for estimator, own in within(target).estimates(segment).items():
+                gain = gains.get(estimator, Estimate())
+                row = (name, estimator, segment.counts.episodes, own.value, own.stderr, gain.value, gain.stderr)
+                rows.append(
+                    dict(zip(SEGMENTS.names, (*row, own.withheld or gain.withheld, own.impossible), strict=True))
+                )
+                numbers.append(number)
+    estimates = pa.Table.from_pylist(strict(rows), SEGMENTS)
+    labels = source.column_labels["by"].take(np.array(numbers))
+    return pa.table({**labels, **dict(zip(SEGMENTS.names, estimates.columns, strict=True))})
