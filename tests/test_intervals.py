@@ -1,4 +1,5 @@
 import math
+import re
 
 import intervals
 import naive
@@ -56,6 +57,21 @@ def test_a_small_samples_interval_inverts_halls_transformation():
     t = (returns.mean() - np.array(result.interval)) / stats.sem(returns)
     quantile = stats.t.ppf(0.975, 200 / (kurtosis - 97 / 99))
     assert t + skew * t**2 + skew**2 * t**3 / 3 + skew / 2 == pytest.approx([quantile, -quantile])
+
+
+def test_a_small_sample_keeps_its_interval_when_the_behavior_is_named_as_the_target():
+    returns = np.random.default_rng(0).normal(size=100)
+    log = naive.as_table([[naive.Step(0, 0, g, 0.5, 0.5)] for g in returns])
+    assert mcdist.evaluate(log).interval == pytest.approx(mcdist.evaluate(log.drop_columns("target_prob")).interval)
+
+
+def test_the_episodes_that_a_short_run_advises_mostly_give_an_interval():
+    given = 0
+    for seed in range(20):
+        short = mcdist.evaluate(envs.blackjack(), **MAIN, episodes=1000, seed=seed)
+        times = int(re.search(r"Try (\d+) times", short.estimates["weighted"].withheld)[1])
+        given += mcdist.evaluate(envs.blackjack(), **MAIN, episodes=1000 * times, seed=seed).interval is not None
+    assert given >= 20 * (0.86 - 3 * math.sqrt(0.86 * 0.14 / 20))
 
 
 def test_infinite_variance_gets_only_the_guaranteed_interval():

@@ -18,18 +18,19 @@ ROUNDING = 1e-14  # a spread below this share of the value is no spread
 _CLOSER = "Use more episodes, or a behavior closer to the target."
 # By test, in the order that they apply: the figure, the threshold and what would help.
 REASONS = {
-    "no_weight": "No episode has any weight under the target (0 of {count:,.0f}). " + _CLOSER,
+    "no_weight": "No episode has any weight under the target (0 of {count:,.0f}). "
+    "Use a behavior closer to the target, or far more episodes.",
     "overflow": "The value is beyond 1e308, the range of a float. Use a weighted estimator.",
     "infinite": "The table shows that the variance is infinite, where it must be finite: more episodes will not help. "
     "Use a behavior closer to the target, or the guaranteed interval.",
-    "few": "There are {count:,.0f} episodes, and {fewest} are needed. Use more.",
-    "weights": "A few weights dominate: the error bar would rest on about {weight_evidence:.0f} episodes, "
-    "and {fewest} are needed. " + _CLOSER,
+    "few": "There are {count:,.0f} episodes, and {needed:.0f} are needed. Use more.",
+    "weights": "A few weights dominate: the error bar would rest on about {evidence:.0f} episodes, "
+    "and {needed:.0f} are needed. Try {times:.0f} times as many episodes, or a behavior closer to the target.",
     "mean_weight": f"The mean weight is {{mean_weight:.4g}}, more than {MEAN_WEIGHT_ERRORS} standard errors from 1. "
     "Check the behavior probabilities, and that they cover the target.",
     "no_spread": "The sample variance is 0, and nothing proves that the true one is. Use more episodes.",
     "tails": "A few episodes make the variance: the error bar would rest on about {evidence:.0f}, "
-    "and {needed:.0f} are needed. Use more episodes.",
+    "and {needed:.0f} are needed. Try {times:.0f} times as many episodes.",
     "undersampled": "The sample variance is {variance:.3g}, under half of the exact {exact:.3g}: "
     "rare episodes are missing. " + _CLOSER,
     "undersampled_weights": "The mean squared weight is {square:.3g}, under half of the exact {exact_square:.3g}. "
@@ -84,7 +85,7 @@ def figures(records: np.ndarray) -> Figures:
     return Figures(*out)
 
 
-def few_weights_dominate(weights: Figures, fewest: int = ENOUGH) -> np.ndarray:
+def few_weights_dominate(weights: Figures, fewest: Any = ENOUGH) -> np.ndarray:
     return ~(weights.weight_evidence >= fewest - 1e-9)
 
 
@@ -104,8 +105,9 @@ class Gate:
     weights: Figures
     estimator: str | None  # its name in `truth`, or None to be judged through the weighted estimator
     truth: Any
-    fewest: int = ENOUGH  # episodes, and their worth as weights
-    evidence: Any = ENOUGH  # about the variance; a number, or one for each record
+    # These two are a number, or one for each record.
+    fewest: Any = ENOUGH  # episodes, and their worth as weights
+    evidence: Any = ENOUGH  # about the variance
 
     def _exact(self, name: str) -> np.ndarray:
         return np.broadcast_to(getattr(self.truth, name, np.nan), self.own.value.shape)
@@ -118,7 +120,7 @@ class Gate:
         judged, exact_square = (own, 0.0) if self.estimator else (weights, self._exact("weight_square"))
         flat = own.stderr == 0
         failed = {
-            "no_weight": np.isnan(own.value),
+            "no_weight": np.isnan(own.value) | np.isnan(weights.value),
             "overflow": np.isinf(own.value),
             "infinite": np.isinf(exact) | np.isinf(exact_square),
             "few": own.count < self.fewest,
@@ -135,16 +137,19 @@ class Gate:
     def explain(self, test: str, rows: Any) -> list[str]:
         own, weights = (Figures(*(column[rows] for column in both)) for both in (self.own, self.weights))
         judged = own if self.estimator else weights
+        needed = np.broadcast_to(self.evidence if test == "tails" else self.fewest, self.own.value.shape)[rows]
+        evidence = np.nan_to_num(own.spread_evidence if test == "tails" else weights.weight_evidence)
         columns = {
             "count": own.count,
-            "weight_evidence": np.nan_to_num(weights.weight_evidence // 1),
+            "evidence": np.floor(evidence),
+            "needed": np.ceil(needed),
+            # Evidence grows more slowly than the episodes do, for as long as heavier ones keep coming.
+            "times": 10 ** np.ceil(np.log10(2 * needed / np.maximum(evidence, 1))),
             "mean_weight": weights.mean_weight,
-            "evidence": np.nan_to_num(own.spread_evidence // 1),
-            "needed": np.ceil(np.broadcast_to(self.evidence, self.own.value.shape)[rows]),
             "variance": judged.stderr**2 * judged.count,
             "exact": self._exact(self.estimator or "weighted")[rows],
             "square": weights.weight_square,
             "exact_square": self._exact("weight_square")[rows],
         }
         by_row = (dict(zip(columns, row, strict=True)) for row in np.column_stack([*columns.values()]).tolist())
-        return [REASONS[test].format(fewest=self.fewest, **row) for row in by_row]
+        return [REASONS[test].format_map(row) for row in by_row]

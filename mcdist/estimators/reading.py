@@ -36,10 +36,12 @@ class Reading:
         self.failures = self.gate.failures
 
     def allow_small_samples(self) -> None:
-        """For a plain mean, with no weights: give a wider interval where the normal one has too little evidence."""
-        own, was_withheld = self.gate.own, np.isnan(self.stderr)
-        if was_withheld.any():
-            self.judge_again(fewest=FEWEST, evidence=np.minimum(enough_evidence(own.count), ENOUGH))
+        """For a mean whose weights are all 1: give a wider interval where the normal one has too little evidence."""
+        own, weights, was_withheld = self.gate.own, self.gate.weights, np.isnan(self.stderr)
+        is_plain = np.abs(weights.mean_weight - 1) + np.abs(weights.weight_square - 1) < 1e-12
+        if (is_plain & was_withheld).any():
+            evidence = np.where(is_plain, np.minimum(enough_evidence(own.count), ENOUGH), ENOUGH)
+            self.judge_again(fewest=np.where(is_plain, FEWEST, ENOUGH), evidence=evidence)
         if (small := was_withheld & (self.stderr > 0)).any():
             self.reach = self.reach.copy()
             self.reach[:, small] = _small_sample_reach(own, small, self.confidence)

@@ -106,7 +106,9 @@ class EvaluationLearner:
         run.session.follow(self, job)
         cells = 0 if self.request.values == "start" else source.pairs
         plan = Plan.of(source, 0, run.episodes, shard_size, cells=cells, fine=bool(precision), stops=self.stops)
-        for _, result in run.session.results(job, plan, self.position):
+        for shard, result in run.session.results(job, plan, self.position):
+            if shard.stop == run.episodes:
+                source.close()  # a large table's sampler makes room for the last merge
             self.merge(result)
             if precision and self.half_width() < precision:
                 break

@@ -176,7 +176,7 @@ class Target:
         reading = totals.tallies[slot].read(records, weights, variances, self.settings.confidence)
         if slot.scope == "start":
             reading.impossible = is_outside(reading.value[-1], self.return_range)
-        if slot.sampled_by == "start" and on_policy and estimator.is_plain_mean:
+        if slot.sampled_by == "start" and estimator.is_plain_mean:
             reading.allow_small_samples()
         if self.sampling.doubts and self.sampling.doubts.modelled and not on_policy:
             reading.veto(not (estimator.is_robust or estimator.solves_a_model), NOT_ROBUST)
