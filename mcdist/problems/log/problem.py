@@ -100,7 +100,6 @@ class LogProblem(StoredProblem):
         self.modelled = policies.behavior_estimated
         if is_estimated and policies.features:
             self.behavior, self.modelled = FittedBehavior(policies.behavior), True
-        self._fits_tables = any(name in estimates.estimators for name in ("doubly_robust", "model_based"))
         if manifest:
             settings.refuse(["states_of"], "describes a log. Saved episodes know their own env.")
             self.data = _saved_files(Location.of(place or data), manifest)
@@ -195,7 +194,7 @@ class LogProblem(StoredProblem):
         source = LogSource(log, behavior, targets, self._is_counted)
         self._refuse_lacking_states(source)
         is_sparse = 16 * len(source.logged) < log.space.available.size
-        if needs.values == "actions" and is_sparse and not (self.process or self._fits_tables):
+        if is_sparse and not self.process:
             source.cell_pairs = source.logged
         source.refuses_never_taken = needs.probabilities and not source.is_taken.all()
         if self.reading.needs_behavior and needs.probabilities and not self.modelled:

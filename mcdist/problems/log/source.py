@@ -181,23 +181,18 @@ class LogSource(Source):
                 others = f"actions other than {self.space.actions.name(action)}"
                 raise coverage.uncovered(self.space.states.name(state), others, advice)
 
-    def policy(self, target: int) -> np.ndarray:
+    def policy(self, target: int) -> Any:
         policy = self.targets[target] or self.behavior
         if policy.table is None or policy.by_row:
             raise McdistError(
                 "This estimator needs the whole target policy, not one probability a row. Give target=FILE."
             )
-        return self._whole(target)
+        return policy.table
 
-    def _whole(self, target: int) -> np.ndarray:
-        policy = self.targets[target] or self.behavior
-        policy.table = policy.table[:] if isinstance(policy.table, Sliced) else policy.table
-        return np.asarray(policy.table)
-
-    def departure(self, target: int) -> np.ndarray:
+    def departure(self, target: int) -> Any:
         policy = self.targets[target] or self.behavior
         is_blend = policy.shares.keys() == {"behavior"} and not policy.computed
-        return self._whole(target) if is_blend and policy.table is not None else self.policy(target)
+        return policy.table if is_blend and policy.table is not None else self.policy(target)
 
     def identity(self) -> list[Any]:
         policies = [self.behavior, *(target or self.behavior for target in self.targets)]
