@@ -15,7 +15,7 @@ Monte Carlo rollouts for episodic reinforcement learning.
 
   mcdist experiment=blackjack_100m
   mcdist env=gym env.id=Taxi-v4 target=optimal behavior_epsilon=0.2 episodes=1e7
-  mcdist data=visits.csv target=policy.csv columns.episode=patient return_range=[0,1]
+  mcdist data=visits.csv target=policy.csv columns.episode=patient 'return_range=[0,1]'
   mcdist -m task=control method=epsilon_soft,glie seed=0,1,2 out=sweep
 
 Tasks (task=)
