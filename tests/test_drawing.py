@@ -50,3 +50,10 @@ def test_a_picture_by_name():
         page.figure(result, "convergance")
     with refused("no picture of values"):
         page.figure(result, "values")
+
+
+def test_differences_are_drawn_without_a_verdict_as_0_1_stored_them():
+    result = mcdist.evaluate(envs.blackjack(), targets=["stick_20", "optimal"], episodes=1000)
+    result.targets["optimal"].verdict = None
+    marked = [line.get_xdata()[0] for line in result.plot("comparison").axes[1].lines if line.get_marker() == "o"]
+    assert marked == [result.targets["optimal"].difference["weighted"].value]

@@ -105,8 +105,8 @@ class Runner:
             except Exception as error:  # raised again outside Hydra, which would add lines of its own
                 self.error = error
             return None
-        words = [text.lstrip("+~") for text in hydra.overrides.task]
-        keys, choices = [word.partition("=")[0] for word in words], hydra.runtime.choices
+        words = [text.lstrip("+") for text in hydra.overrides.task]
+        keys, choices = [word.partition("=")[0].lstrip("~") for word in words], hydra.runtime.choices
         values = {key: choices[key] if key in choices else _plain(OmegaConf.select(config, key)) for key in keys}
         outcome = Outcome(hydra.job.num, values, f"\nJob {hydra.job.num}: {' '.join(map(without_secrets, words))}")
         try:

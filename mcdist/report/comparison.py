@@ -58,10 +58,11 @@ def comparison(result: Evaluation) -> Figure:
         _mark(axes[0], row, estimate, guaranteed, GREY if is_grey else COLOURS[0], label)
         if exact is not None:
             axes[0].plot([exact] * 2, [row - 0.3, row + 0.3], color="black", linestyle="--", label="exact")
-    for row, target in enumerate(targets.values()):
-        if target.verdict:
-            colour = {"better": COLOURS[2], "worse": COLOURS[1], "undecided": COLOURS[0]}[target.verdict]
-            _mark(axes[1], row, result.best(target.difference), target.guaranteed_difference, colour, target.verdict)
+    for row, (name, target) in enumerate(targets.items()):
+        if name != result.compare_to:
+            colour = {"better": COLOURS[2], "worse": COLOURS[1]}.get(str(target.verdict), COLOURS[0])
+            difference = result.best(target.difference)
+            _mark(axes[1], row, difference, target.guaranteed_difference, colour, target.verdict or label)
     if targets:
         _of_differences(axes[1], yardstick(result))
     return figure
