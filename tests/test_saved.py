@@ -113,3 +113,9 @@ def test_the_episode_column_has_room_for_the_whole_run(cap, kind):
     result = mcdist.evaluate(envs.blackjack(), episodes=cap, precision=0.1, save="saved")
     episode = pl.scan_ipc("saved/*.arrow").collect()["episode"]
     assert episode.dtype == kind and episode.max() == result.episodes - 1
+
+
+def test_a_note_says_when_the_saved_discount_is_not_used():
+    mcdist.evaluate(envs.blackjack(), gamma=0.9, episodes=100, save="saved")
+    assert "saved with gamma=0.9" in repr(mcdist.evaluate("saved"))
+    assert not mcdist.evaluate("saved", gamma=0.9).notes

@@ -49,6 +49,9 @@ class StoredProblem(Problem):
         self.own_limit = None if self.horizon else origin.max_steps
         if manifest and manifest["settings"]["max_steps"] != "auto":  # the limit was chosen, with its cuts
             self.settings = replace(self.settings, max_steps=self.own_limit)
+        self.gamma_notes = []
+        if manifest and (saved := manifest["settings"]["gamma"]) != 1 and settings.problem.gamma == 1:
+            self.gamma_notes = [f"This is with gamma=1, but the episodes were saved with gamma={saved:g}."]
 
     @property
     def space(self) -> Space | None:

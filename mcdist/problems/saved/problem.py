@@ -33,7 +33,8 @@ class SavedFolder(StoredProblem):
         return int(self.manifest["episodes"])
 
     def _sampling(self, source: Source, exact: dict[str, Exact]) -> Sampling:
-        return Sampling(source, exact, self.origin, self.horizon, shared=[(self.folder, self.manifest["token"])])
+        shared = [(self.folder, self.manifest["token"])]
+        return Sampling(source, exact, self.origin, self.horizon, shared=shared, notes=self.gamma_notes)
 
 
 class SavedProblem(SavedFolder):
