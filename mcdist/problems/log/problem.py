@@ -286,7 +286,7 @@ class LogProblem(StoredProblem):
 
     def _notes(self) -> list[str]:
         log = self.staged()
-        notes = list(log.parser.notes)
+        notes = [*log.parser.notes, *self.gamma_notes]
         if self.modelled:
             notes.append("The behavior's probabilities are fitted, which may hide confounding: nothing is guaranteed.")
         elif isinstance(self.behavior, _Counted):
