@@ -128,8 +128,8 @@ def _check_ends(process: Process, policy: np.ndarray, role: str, refuse_cuts: bo
         )
     if limit and refuse_cuts and (chance := cut_chance(process.model, policy, process.starts, limit)) > CUT_CHANCE:
         raise McdistError(
-            f"{chance:.1%} of episodes are cut at the limit of {limit} steps, so returns from later visits would mix "
-            "horizons and be no value at all. Set max_steps=null for values without a limit, "
+            f"{chance:.1%} of the {role}'s episodes are cut at the limit of {limit} steps, so returns from later "
+            "visits would mix horizons and be no value at all. Set max_steps=null for values without a limit, "
             f"or max_steps={limit} to accept it."
         )
 
