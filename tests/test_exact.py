@@ -7,10 +7,12 @@ from helpers import DATA, EXACT, MAIN, near, refused
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import one_state, paid_by_length, random_model, tilted
+from threadpoolctl import threadpool_limits
 
 import mcdist
 from mcdist import envs
 from mcdist.exact import moves
+from mcdist.exact.values import policy_values
 
 
 @pytest.mark.parametrize(
@@ -205,3 +207,11 @@ def test_merging_outcomes_changes_no_answer(seed, gamma, limit, tilt):
 def test_a_rare_reward_keeps_its_variance_among_merged_outcomes():
     rows = [row for action in range(8) for row in [(action, 1e-50, 1, True), (action, 1, 0, True)]]
     assert mcdist.solve(one_state("rare", 8, rows)).variance["ordinary"] == pytest.approx(1e-50, rel=1e-12, abs=0)
+
+
+def test_large_exact_values_do_not_depend_on_the_number_of_cores():
+    model, values = random_model(30_000, length=3), []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            values.append(policy_values(model, model.space.uniform(), 1.0, None).v)
+    assert np.array_equal(*values)

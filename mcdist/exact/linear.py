@@ -1,5 +1,6 @@
 """Sums of the series b + Mb + M²b + ..., for a sparse matrix M with no negative entry."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -42,13 +43,22 @@ def _factorised(matrix: Any, b: np.ndarray, most_steps: float | None) -> np.ndar
     return np.asarray(factors.solve(b))
 
 
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 def _iterated(matrix: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Up to 200 steps from x. SciPy's tests for a breakdown are absolute, so b is scaled to 1."""
     from scipy.sparse import linalg
 
     system = linalg.LinearOperator(matrix.shape, lambda y: y - matrix @ y, dtype=float)
     scale = 2.0 ** np.frexp(np.abs(b).max())[1]
-    return np.nan_to_num(linalg.bicgstab(system, b / scale, x0=x / scale, rtol=1e-14, maxiter=200)[0]) * scale
+    with _thread_pools().limit(limits=1):  # more threads would only wait for memory, and change the last digits
+        x, _ = linalg.bicgstab(system, b / scale, x0=x / scale, rtol=1e-14, maxiter=200)
+    return np.nan_to_num(x) * scale
 
 
 def _refined(matrix: Any, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, bool]:
