@@ -157,7 +157,7 @@ def test_a_planned_runs_interval_for_a_coin_is_chernoffs(chance):
     coin = one_state("coin", 1, [(0, chance, 1, True), (0, 1 - chance, 0, True)])
     result = mcdist.evaluate(coin, episodes=1000)
     evidence = [1000 * stats.entropy([result.value, 1 - result.value], [end, 1 - end]) for end in result.guaranteed]
-    assert evidence == pytest.approx([math.log(2 / 0.05 / (1 - SPARE))] * 2, rel=1e-5)
+    assert evidence == pytest.approx([math.log(2 / 0.05 / (1 - SPARE))] * 2, rel=2e-3)
 
 
 @pytest.mark.parametrize("stop", [{"episodes": 300}, {"precision": 0.02}])

@@ -120,8 +120,8 @@ def _by_the_best_bet(sums: np.ndarray, level: float, lower: np.ndarray) -> None:
         r = count * spread / total / total + 1e-300
         if total > 0 and math.isfinite(r):
             goal = level * (1 + r) / count
-            drop = step = math.sqrt(2 * level * r / count) + goal * 2 / 3
-            while abs(step) > 1e-3 * drop:
+            drop = step = math.sqrt(2 * level * r / count) + level * (r + 2) / (3 * count)
+            while abs(step) > 0.03 * drop:  # which leaves under a thousandth
                 t = -math.expm1(-drop)
                 step = (drop - r * math.log1p(t / r) - goal) * (r + t) / (t + r * t)
                 drop -= step

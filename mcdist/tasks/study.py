@@ -165,10 +165,13 @@ class StudyLearner:
         values, errors = np.empty((2, len(run), width))
         weights = {name: target.weights(records) for name, target in self.targets.items()}
         bounds = {name: target.guaranteed(records) for name, target in self.targets.items()}
+        readings: dict[Slot, Reading] = {}  # estimators that coincide share one
         for column, (name, estimator, visits) in enumerate(self.series):
             target = self.targets[name]
             slot = self.request.slot(target.number, "start", estimator, visits)
-            reading = target.read(self.totals, slot, records[slot], weights[name])
+            if slot not in readings:
+                readings[slot] = target.read(self.totals, slot, records[slot], weights[name])
+            reading = readings[slot]
             values[:, column], errors[:, column] = reading.value, reading.stderr
             for field, term in enumerate(self._terms(target.number, reading, bounds[name])):
                 self.sums[column, field] += np.bincount(mark, term, len(self.marks))
