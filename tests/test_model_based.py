@@ -1,3 +1,5 @@
+import tracemalloc
+
 import gymnasium
 import numpy as np
 import pyarrow as pa
@@ -212,3 +214,31 @@ def test_the_models_verdict_never_rests_on_an_interval_that_stops_at_the_cut():
 def test_a_state_that_no_episode_came_to_has_no_value():
     table = mcdist.evaluate(LOOPING, **ONLY, values="states", episodes=50, max_steps=1).values
     assert [row["value"] is None for row in table.to_pylist()] == [False] + [True] * 5
+
+
+def sparse_log(rows, states, actions):
+    rng = np.random.default_rng(0)
+    columns = {"episode": np.arange(rows) // 4, "state": rng.integers(states, size=rows)}
+    columns |= {"action": rng.integers(actions, size=rows), "reward": rng.normal(size=rows)}
+    return pa.table({**columns, "behavior_prob": np.full(rows, 1 / actions)})
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        (mcdist.evaluate, {"targets": ["uniform"], "estimators": ["model_based"], "values": "actions"}),
+        (mcdist.evaluate, {"target": "uniform", "estimators": ["doubly_robust"]}),
+        (mcdist.evaluate, {"target": "action:action", "estimators": ["doubly_robust"]}),
+        (mcdist.control, {}),
+    ],
+)
+def test_memory_follows_the_pairs_that_occur(task, settings):
+    task(sparse_log(200, 10, 10), **settings)  # loads the kernels
+    log = sparse_log(20_000, 20_000, 1000)
+    tracemalloc.start()
+    try:
+        task(log, **settings)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * len(log["state"].unique()) * 1000  # one table of floats by state and action

@@ -5,7 +5,8 @@ On a log with features it is a regression instead.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from mcdist.policies.models import recognise_model, units
 from mcdist.settings.groups import EstimateSettings
 
 FIT_EPISODES = 100_000  # the table is fitted on at most this many, the first of the run
+PIECE = 1 << 20  # rows times actions
 
 
 class QTable:
@@ -41,9 +43,8 @@ class QTable:
     def __init__(self, q: np.ndarray, pairs: np.ndarray, actions: int) -> None:
         self.actions, (self.state, self.action) = actions, np.divmod(pairs, actions)
         known, states = ~np.isnan(q), self.state[-1] + 2  # the last stands for all later ones
-        sums, counts = (
-            np.array([np.bincount(self.state, x, states) for x in both]) for both in (np.nan_to_num(q), known)
-        )
+        sums = np.array([np.bincount(self.state, fold, states) for fold in np.nan_to_num(q)])
+        counts = np.array([np.bincount(self.state, fold, states) for fold in known])
         overall = sums.sum(axis=1, keepdims=True) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         self.usual = np.where(counts > 0, sums / np.maximum(counts, 1), overall)
         self.excess = np.nan_to_num(q - self.usual[:, self.state])
@@ -115,13 +116,29 @@ class RobustByRow(DoublyRobust):
         self.q, self.targets, self.is_robust = q, targets, is_robust
 
     def variates(self, batch: Batch) -> tuple[Variate, Variate]:
-        rows, outcomes = rows_of(batch.block), batch.block.outcomes
-        model, kept = self.q[min(batch.target, len(self.q) - 1)], batch.work.kept.get("Q")
-        if kept is None or kept[:2] != (model, outcomes):  # targets may share a model
-            kept = batch.work.kept["Q"] = model, outcomes, model(rows)
+        pieces = _in_pieces(rows_of(batch.block), batch.block.outcomes.actions)
+        return _by_row(*np.hstack([self._values(rows, batch) for rows in pieces]))
+
+    def _values(self, rows: LogRows, batch: Batch) -> list[np.ndarray]:
+        """V, and Q of the action taken."""
+        outcomes, model = batch.block.outcomes, self.q[min(batch.target, len(self.q) - 1)]
+        kept = batch.work.kept.get("Q")
+        if kept is None or kept[:3] != (model, outcomes, rows.first):  # targets may share a model
+            kept = batch.work.kept["Q"] = model, outcomes, rows.first, model(rows)
         chances = self.targets[batch.target].distribution(rows, outcomes.actions)
-        q = np.broadcast_to(kept[2], chances.shape)
-        return _by_row((chances * q).sum(axis=1), q[np.arange(len(q)), rows.action])
+        q = np.broadcast_to(kept[3], chances.shape)
+        return [(chances * q).sum(axis=1), q[np.arange(len(q)), rows.action]]
+
+
+def _in_pieces(rows: LogRows, actions: int) -> Iterator[LogRows]:
+    """Whole episodes, few enough to hold a number for each row and action."""
+    ends = np.append(0, rows.lengths.cumsum())
+    firsts = np.unique(ends[:-1] * actions // PIECE, return_index=True)[1]
+    for first, stop in itertools.pairwise([*firsts.tolist(), len(rows.lengths)]):
+        own = slice(ends[first], ends[stop])
+        by_row = rows.state[own], rows.action[own], rows.reward[own], rows.behavior[own]
+        columns = {name: column[own] for name, column in rows.columns.items()}
+        yield LogRows(rows.first + first, rows.lengths[first:stop], rows.cut[first:stop], *by_row, columns)
 
 
 def _by_row(v: np.ndarray, q: np.ndarray) -> tuple[Variate, Variate]:

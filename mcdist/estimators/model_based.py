@@ -137,15 +137,13 @@ class Transitions(Tally):
         records = self.records[split(self.records[:, KEY])[1] == CHANCE]
         records = records[np.argsort(records[:, KEY])]
         state, action = np.divmod(split(records[:, KEY])[0], request.actions)
-        return Sliced(
-            functools.partial(dense_rows, state, action, records[:, counts.MEAN], width=request.actions), states
-        )
+        rows = functools.partial(dense_rows, state, action, records[:, counts.MEAN], width=request.actions)
+        return Sliced(rows, states)
 
     def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
-        missing = np.full((max(len(weights.value) - len(records), 0), records.shape[1]), np.nan)
-        return judged(
-            np.vstack([records, missing])[: len(weights.value)], judged_by_weights(weights, exact, confidence)
-        )
+        figures = np.full((len(weights.value), records.shape[1]), np.nan)
+        figures[: len(records)] = records[: len(figures)]
+        return judged(figures, judged_by_weights(weights, exact, confidence))
 
     def difference_variance(self, totals: Totals, own: Slot, errors: tuple[float, float]) -> float:
         """Both tallies have been read by now."""
