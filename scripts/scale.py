@@ -1,5 +1,7 @@
 """Measures the learner's costs on a real Ray, then simulates large clusters. Prints Markdown.
 
+    python scripts/scale.py [part of a row's name]
+
 The simulation runs the real plan and the real scheduler on a virtual clock. Only Ray and the workers
 are stand-ins, which charge the measured costs. It knows nothing of networks.
 """
@@ -7,12 +9,13 @@ are stand-ins, which charge the measured costs. It knows nothing of networks.
 import heapq
 import itertools
 import queue
+import sys
 import time
 from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
-from problems import random_model
+from problems import random_model, tilted
 
 import mcdist
 from mcdist.problems.source import Source
@@ -20,6 +23,8 @@ from mcdist.run.plan import Plan
 from mcdist.run.ray.actors import Actors
 from mcdist.run.ray.cluster import Cluster
 from mcdist.run.worker import Job, Worker
+
+SIMULATED_SECONDS = 1200
 
 
 class Costs(NamedTuple):
@@ -109,7 +114,7 @@ def learner_cost(env, **settings):
 
 
 def worker_cost(env, size, **settings):
-    """The seconds that a warm worker takes for one shard, and the bytes of its tally."""
+    """The seconds that a worker takes for one shard, and the bytes of its tally."""
     found, run = [], Worker.run
 
     def timed(*args):
@@ -119,33 +124,45 @@ def worker_cost(env, size, **settings):
 
     Worker.run = timed
     try:
-        mcdist.evaluate(env, **settings, episodes=3 * size, shard_size=size, workers=1)
+        mcdist.evaluate(env, **settings, episodes=size, shard_size=size, workers=1)
     finally:
         Worker.run = run
-    return min(found)
+    return found[0]
 
 
-def main():
+def measured(env, per_call, **settings):
+    """The plan of an endless run, and its costs."""
+    first, source = mcdist.evaluate(env, **settings, episodes=1e4), Source()
+    source.length = first.steps / first.episodes
+    plan = Plan.of(source, 0, 1 << 46, None, cells=env.space.available.size * ("values" in settings))
+    seconds, nbytes = worker_cost(env, plan.most, **settings)
+    # The shortest shards of a plan touch as many cells as the longest.
+    size, counts = (plan.least, (2, 8)) if "values" in settings else (10_000, (1000, 20_000))
+    few, many = (learner_cost(env, **settings, episodes=n * size, shard_size=size) for n in counts)
+    extra_seconds, extra_calls, extra_shards = np.subtract(many, few)
+    return plan, Costs(seconds / plan.most, per_call, (extra_seconds - extra_calls * per_call) / extra_shards, nbytes)
+
+
+def main(wanted=""):
     blackjack, small = mcdist.envs.blackjack(), {"behavior": "uniform", "start": (13, 2, True)}
-    large = {"values": "states", "estimators": ["weighted"], "use_model": False}
+    million, large = random_model(10**6), {"values": "states", "use_model": False}
     mcdist.evaluate(blackjack, **small, executor="ray")
     trials = [learner_cost(blackjack, **small, episodes=n * k, shard_size=k) for n, k in ((300, 6e6), (20_000, 1e4))]
-    per_call, per_shard = np.linalg.solve([t[1:] for t in trials], [t[0] for t in trials])
+    per_call, _ = np.linalg.solve([t[1:] for t in trials], [t[0] for t in trials])
     print(f"A call costs the learner {1e3 * per_call:.2f} ms.\n")
     print("| Tally | Its size | A shard takes a worker | and the learner | 10 workers | 100 | 1,000 |")
     print("|---" * 7 + "|")
-    for name, env, settings in (("Example 5.4", blackjack, small), ("1e6 states", random_model(10**6), large)):
-        first, source = mcdist.evaluate(env, **settings, episodes=1e4), Source()
-        source.length = first.steps / first.episodes
-        plan = Plan.of(source, 0, 1 << 46, None, cells=env.space.available.size * (settings is large))
-        seconds, nbytes = worker_cost(env, plan.most, **settings)
-        if settings is large:
-            few, many = (learner_cost(env, **settings, episodes=n * plan.most, shard_size=plan.most) for n in (4, 16))
-            per_shard = (many[0] - few[0]) / (many[2] - few[2])
-        costs = Costs(seconds / plan.most, per_call, per_shard, nbytes)
-        shares = " | ".join(f"{simulate(n, plan, costs, 360)[0]:.0%}" for n in (10, 100, 1000))
-        print(f"| {name} | {nbytes:,} bytes | {seconds:.2f} s | {1e3 * per_shard:.3g} ms | {shares} |")
+    for name, env, settings in (
+        ("example 5.4", blackjack, small),
+        ("a million states, on-policy", million, large),
+        ("a million states, off-policy", million, large | {"target": tilted(million, 0.1), "behavior": "uniform"}),
+    ):
+        if wanted in name:
+            plan, costs = measured(env, per_call, **settings)
+            shares = " | ".join(f"{simulate(n, plan, costs, SIMULATED_SECONDS)[0]:.0%}" for n in (10, 100, 1000))
+            times = f"{costs.episode * plan.most:.2f} s | {1e3 * costs.shard:.3g} ms"
+            print(f"| {name} | {costs.nbytes:,} bytes | {times} | {shares} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

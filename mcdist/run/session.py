@@ -90,6 +90,8 @@ class Session:
                         self.saving.check_entry(result.notes["saved"])
                         self.entries.append(result.notes["saved"])
                     yield shard, result
+                    result.parts.clear()  # they may be large, and would stay until the next ones came
+                    del batch
 
     def aside(self, job: Job, plan: Plan) -> Iterator[ShardResult]:
         """The results of a side pass, which is short enough to be done again on resuming."""

@@ -47,8 +47,8 @@ class Threads:
                     flying.append((shard, self._pool.submit(self.run, job, shard, snapshot)))
                 if not flying:
                     return
-                batch = flying[0][1].result()
-                yield flying.popleft()[0], batch
+                wait([flying[0][1]])
+                yield flying[0][0], flying.popleft()[1].result()
         finally:
             self._cancelled.set()
             wait([future for _, future in flying])
