@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.kernels.jit import inline, kernel
+from mcdist.kernels.jit import kernel
 
 END = -1  # the next state of an episode's last step
 
@@ -37,15 +37,10 @@ def fold(
         rows[state + 1] = used
 
 
-@inline
-def mean_after(table: Table, pair: int, reward_share: float, gamma: float, later: np.ndarray) -> float:
-    mean = 0.0
-    for o in range(table.offsets[pair], table.offsets[pair + 1]):
-        mean += table.probability[o] * (reward_share * table.reward[o] + gamma * later[table.next_state[o]])
-    return mean
-
-
 @kernel
 def expect(table: Table, reward_share: float, later: np.ndarray, out: np.ndarray) -> None:
     for pair in range(len(out)):
-        out[pair] = mean_after(table, pair, reward_share, 1.0, later)
+        mean = 0.0
+        for o in range(table.offsets[pair], table.offsets[pair + 1]):
+            mean += table.probability[o] * (reward_share * table.reward[o] + later[table.next_state[o]])
+        out[pair] = mean

@@ -23,7 +23,7 @@ NARROW, WIDTH = 8, 16
 SUMS = (D, Z, D2, ZD, Z2, D4, ZD3, Z2D2, Z3D, Z4)
 CHUNK = 2048  # samples summed about one centre: they stay in the L1 cache for the second look
 RECENTRE = 256.0  # a weight this many times the largest so far moves the centre
-AHEAD = 8  # records to fetch early, where a table may not fit in the cache
+AHEAD = 24  # records to fetch early, where a table may not fit in the cache
 
 
 def new_records(rows: int, width: int = WIDTH) -> np.ndarray:

@@ -72,10 +72,7 @@ def _operation(typer: Callable[..., Any]) -> Callable[[Any], Any]:
         def operation(*_: Any) -> None:
             raise TypeError("lanes exist only inside kernels")
 
-        def make_typer(_context: Any) -> Any:
-            return typer
-
-        type_callable(operation)(make_typer)
+        type_callable(operation)(lambda _: typer)
         lower_builtin(operation, types.VarArg(types.Any))(generate)
         return operation
 
@@ -237,11 +234,6 @@ def count(builder: Any, flags: Any) -> Any:
     return builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(WORD_LANES)), _I64))
 
 
-@_operation(lambda left, right: left(left, right))
-def larger(builder: Any, left: Any, right: Any) -> Any:
-    return _larger(builder, left, right)
-
-
 def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
@@ -264,6 +256,7 @@ def _across_lanes(combine: Any) -> Any:
     return _operation(lambda lanes: types.float64(lanes))(emit)
 
 
+larger = _operation(lambda left, right: left(left, right))(_larger)
 total = _across_lanes(ir.IRBuilder.fadd)
 largest = _across_lanes(_larger)
 

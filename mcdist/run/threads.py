@@ -21,7 +21,7 @@ def cpu_count() -> int:
 
 
 class Threads:
-    kind, retried = "local", 0
+    retried = 0
 
     def __init__(self, workers: int) -> None:
         self.workers, self.nodes = workers, {"local"}

@@ -51,8 +51,6 @@ class Member:
 class Actors:
     """Outlives a run, so that a sweep keeps its actors and their compiled kernels."""
 
-    kind = "ray"
-
     def __init__(self, cluster: Any, clock: Callable[[], float] = time.monotonic) -> None:
         self.cluster, self.clock = cluster, clock
         self.members: list[Member] = []

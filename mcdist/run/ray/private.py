@@ -3,33 +3,26 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-def loopback_only() -> contextlib.AbstractContextManager[None]:
+def loopback_only() -> contextlib.AbstractContextManager[Any]:
     """Ray reads its own switch for this only once, as it is imported."""
+    from unittest.mock import patch
+
     from ray._private import ray_constants
 
-    return _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False)
+    return patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
 
 
 def start(folder: str, cpus: int, object_store_memory: int | None) -> None:
     """Start a Ray with no API server, which would ask cloud metadata addresses even with usage statistics off."""
+    from unittest.mock import patch
+
     import ray
     from ray._private.node import Node
 
-    with _replaced(Node, "start_api_server", lambda *_, **__: None):
+    with patch.object(Node, "start_api_server", lambda *_, **__: None):
         ray.init(
             address="local",
             num_cpus=cpus,
