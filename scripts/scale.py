@@ -24,8 +24,6 @@ from mcdist.run.ray.actors import Actors
 from mcdist.run.ray.cluster import Cluster
 from mcdist.run.worker import Job, Worker
 
-SIMULATED_SECONDS = 1200
-
 
 class Costs(NamedTuple):
     """Seconds, and the size of a shard's tally."""
@@ -114,7 +112,7 @@ def learner_cost(env, **settings):
 
 
 def worker_cost(env, size, **settings):
-    """The seconds that a worker takes for one shard, and the bytes of its tally."""
+    """The seconds that a warm worker takes for one shard, and the bytes of its tally."""
     found, run = [], Worker.run
 
     def timed(*args):
@@ -124,17 +122,17 @@ def worker_cost(env, size, **settings):
 
     Worker.run = timed
     try:
-        mcdist.evaluate(env, **settings, episodes=size, shard_size=size, workers=1)
+        mcdist.evaluate(env, **settings, episodes=2 * size, shard_size=size, workers=1)
     finally:
         Worker.run = run
-    return found[0]
+    return found[-1]
 
 
 def measured(env, per_call, **settings):
     """The plan of an endless run, and its costs."""
     first, source = mcdist.evaluate(env, **settings, episodes=1e4), Source()
     source.length = first.steps / first.episodes
-    plan = Plan.of(source, 0, 1 << 46, None, cells=env.space.available.size * ("values" in settings))
+    plan = Plan.of(source, 0, 1 << 60, None, cells=env.space.available.size * ("values" in settings))
     seconds, nbytes = worker_cost(env, plan.most, **settings)
     # The shortest shards of a plan touch as many cells as the longest.
     size, counts = (plan.least, (2, 8)) if "values" in settings else (10_000, (1000, 20_000))
@@ -159,7 +157,8 @@ def main(wanted=""):
     ):
         if wanted in name:
             plan, costs = measured(env, per_call, **settings)
-            shares = " | ".join(f"{simulate(n, plan, costs, SIMULATED_SECONDS)[0]:.0%}" for n in (10, 100, 1000))
+            seconds = max(360, 60 * costs.episode * plan.most)
+            shares = " | ".join(f"{simulate(n, plan, costs, seconds)[0]:.0%}" for n in (10, 100, 1000))
             times = f"{costs.episode * plan.most:.2f} s | {1e3 * costs.shard:.3g} ms"
             print(f"| {name} | {costs.nbytes:,} bytes | {times} | {shares} |", flush=True)
 

@@ -18,3 +18,8 @@ def test_a_slow_learner_blames_no_actor_and_is_not_flooded():
     costs = Costs(episode=2 / SHARD, call=2.5e-3, shard=15, nbytes=136_000_000)
     used, flying = simulate(100, PLAN, costs, 3000)  # the cluster raises if an actor is replaced
     assert used > 0.9 * 2 / 15 / 100 and flying < 1.1 * IN_FLIGHT
+
+
+def test_a_large_tally_keeps_a_hundred_workers_busy():
+    used, _ = simulate(100, PLAN, Costs(episode=17 / SHARD, call=2.5e-3, shard=0.08, nbytes=208_000_000), 1000)
+    assert used > 0.85

@@ -11,7 +11,7 @@ import numpy as np
 from mcdist.core.episodes import Episodes, counting, look_up
 from mcdist.estimators import groups, returns
 from mcdist.estimators.returns import Steps, Variate, samples
-from mcdist.estimators.visits import Visits, find_visits, visit_buffers
+from mcdist.estimators.visits import Visits, find_steps, find_visits, visit_buffers
 from mcdist.kernels.lanes import Scratch
 
 
@@ -232,7 +232,9 @@ class Batch:
 
     def steps_at_start(self) -> np.ndarray:
         """The steps of `visited` that are taken in the start state."""
-        return np.flatnonzero(look_up(self.block.outcomes.state, self.visited.outcome) == self.work.start_state)
+        outcome = self.visited.outcome
+        steps = self.work.scratch("at start", len(outcome), np.uint32)
+        return steps[: find_steps(outcome, self.block.outcomes.state, self.work.start_state or 0, steps)]
 
 
 def _same(one: Recurrence, other: Recurrence) -> bool:

@@ -161,7 +161,8 @@ def accumulate(running: np.ndarray, records: np.ndarray, restarts: np.ndarray) -
 
 
 @inline
-def _at(values: Any, i: Any, default: float) -> float:
+def at(values: Any, i: Any, default: float) -> float:
+    """values[i], where None stands for an array of the default."""
     return default if values is None else float(values[i])
 
 
@@ -175,7 +176,7 @@ def add_plain(record: np.ndarray, x: float) -> None:
 @inline
 def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: Any, shared: bool) -> None:
     """Sample i. None is D = 1, or exponent 0, and `shared` says that the exponent applies to D too."""
-    x, d, exponent = xs[i], _at(ds, i, 1.0), _at(exponents, i, 0.0)
+    x, d, exponent = xs[i], at(ds, i, 1.0), at(exponents, i, 0.0)
     if len(record) == NARROW:
         if record[D] == 0:
             record[CENTRE] = x
@@ -211,7 +212,7 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
         xs, ds, tops = xs + load(x, i), ds + weights, larger(tops, weights)
     x_sum, d_sum, top = total(xs), total(ds), largest(tops)
     for i in range(tail, end):
-        x_sum, d_sum, top = x_sum + x[i], d_sum + _at(d, i, 1.0), max(top, _at(d, i, 1.0))
+        x_sum, d_sum, top = x_sum + x[i], d_sum + at(d, i, 1.0), max(top, at(d, i, 1.0))
     centre = x_sum / d_sum
     s, centres = _terms(zero, zero), spread(centre)
     for i in range(begin, tail, LANES):
@@ -222,7 +223,7 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
         total(s[5]), total(s[6]), total(s[7]), total(s[8]), total(s[9]),
     )  # fmt: skip
     for i in range(tail, end):
-        sums = _plus(sums, _terms(x[i] - centre * _at(d, i, 1.0), _at(d, i, 1.0)))
+        sums = _plus(sums, _terms(x[i] - centre * at(d, i, 1.0), at(d, i, 1.0)))
     _absorb(record, float(end - begin), sums, centre, top, 0.0, 0.0)
 
 
@@ -240,7 +241,7 @@ def add_stretch(record: np.ndarray, begin: int, end: int, x: np.ndarray, d: Any,
 def _positives(d: Any, begin: int, end: int) -> int:
     count = 0
     for i in range(uint64(begin), uint64(end)):
-        count += _at(d, i, 1.0) > 0
+        count += at(d, i, 1.0) > 0
     return count
 
 
@@ -271,7 +272,7 @@ def add_repeated(
 ) -> None:
     """Add sample i to records[keys[i]], times[i] times over."""
     for i in range(len(x)):
-        record, n, weight, scale = records[keys[i]], times[i], _at(d, i, 1.0), _at(exponent, i, 0.0)
+        record, n, weight, scale = records[keys[i]], times[i], at(d, i, 1.0), at(exponent, i, 0.0)
         sums = n * weight, 0.0, n * weight**2, 0.0, 0.0, n * weight**4, 0.0, 0.0, 0.0, 0.0
         _absorb(record, n, sums, x[i] / weight, weight, scale if shared or x[i] != 0 else 0.0, scale * shared)
         record[WITH_WEIGHT] += n * (weight > 0)

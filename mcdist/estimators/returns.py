@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from mcdist.estimators.moments import load_or_ones
+from mcdist.estimators.moments import at, load_or_ones
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import FLOAT_LANES, WORD_LANES, Scratch, count, lane_numbers, load, pick, spread, store
 
@@ -75,12 +75,10 @@ def _before_ratio(x: float, d: float, reward: float, gamma: float, leak: Any, un
 
 
 @inline
-def _abreast(steps: Steps, stop: int, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, visits: Any) -> bool:
-    """Take the 16 steps before `stop` as vectors, if they are those of neighbouring episodes, as in a full wave."""
-    (episode, outcome, reward), begin = steps, stop - WORD_LANES
-    if begin < 0 or count(load(episode, begin) == lane_numbers() + spread(episode[begin])) < WORD_LANES:
-        return False
-    for i in range(begin, stop, FLOAT_LANES):
+def _abreast(steps: Steps, begin: int, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, gains: Any) -> None:
+    """The 16 steps from `begin` as vectors. They must be those of neighbouring episodes, as in a full wave."""
+    episode, outcome, reward = steps
+    for i in range(begin, begin + WORD_LANES, FLOAT_LANES):
         e = episode[i]
         x, d = _before_ratio(load(xs, e), load_or_ones(ds, e), pick(reward, outcome, i), spread(gamma), None, 1.0)
         if ratio is not None:
@@ -88,26 +86,41 @@ def _abreast(steps: Steps, stop: int, gamma: float, ratio: Any, xs: np.ndarray, 
             x = rho * x
             store(ds, e, rho * d)
         store(xs, e, x)
-        if visits is not None:
-            store(visits, i, x)
-    return True
+        if gains is not None:
+            store(gains, i, x)
+
+
+@inline
+def _alone(steps: Steps, i: Any, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, gains: Any) -> None:
+    e, o = steps.episode[i], steps.outcome[i]
+    x, d = _before_ratio(xs[e], at(ds, e, 1.0), steps.reward[o], gamma, None, 1.0)
+    if ratio is not None:
+        x, ds[e] = ratio[o] * x, ratio[o] * d
+    xs[e] = x
+    if gains is not None:
+        gains[i] = x
+
+
+@inline
+def _plain_pass(steps: Steps, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, gains: Any) -> None:
+    """The pass with no leak, variate or exponent. Without `ratio`, `ds` is None too."""
+    episode, odd = steps.episode, len(steps.episode) % WORD_LANES
+    for begin in range(len(episode) - WORD_LANES, -1, -WORD_LANES):
+        if count(load(episode, begin) == lane_numbers() + spread(episode[begin])) == WORD_LANES:
+            _abreast(steps, begin, gamma, ratio, xs, ds, gains)
+        else:
+            for back in range(WORD_LANES):
+                _alone(steps, uint64(begin + WORD_LANES - 1 - back), gamma, ratio, xs, ds, gains)
+    for back in range(odd):
+        _alone(steps, uint64(odd - 1 - back), gamma, ratio, xs, ds, gains)
 
 
 @kernel
-def on_policy(steps: Steps, gamma: float, returns: np.ndarray, visits: np.ndarray | None) -> None:
-    """The case rho = 1, where every estimator is the plain return."""
-    episode, outcome, reward = steps
+def on_policy(steps: Steps, gamma: float, returns: np.ndarray, gains: np.ndarray | None) -> None:
+    """The case rho = 1, where every estimator is the plain return. `gains` are those from each step on."""
     for e in range(len(returns)):
         returns[e] = 0.0
-    for stop in range(len(episode), 0, -WORD_LANES):
-        if _abreast(steps, stop, gamma, None, returns, None, visits):
-            continue
-        for back in range(min(stop, WORD_LANES)):
-            i = uint64(stop - 1 - back)
-            x = _before_ratio(returns[episode[i]], 1.0, reward[outcome[i]], gamma, None, 1.0)[0]
-            returns[episode[i]] = x
-            if visits is not None:
-                visits[i] = x
+    _plain_pass(steps, gamma, None, returns, None, gains)
 
 
 @inline
@@ -142,34 +155,33 @@ def off_policy(
         if exponents is not None:
             exponents[e] = 0
     by_step = of_states is not None or of_actions is not None
-    scaled, plain = False, leak is None and variate is None and exponents is None and not by_step
-    stride = WORD_LANES if plain else len(episode) + 1
-    for stop in range(len(episode), 0, -stride):
-        if plain and _abreast(steps, stop, gamma, ratio, xs, ds, None):
-            continue
-        for back in range(min(stop, stride)):
-            i = uint64(stop - 1 - back)
-            e, o = episode[i], outcome[i]
-            exponent, unit, rho = 0, 1.0, ratio[o]
-            if exponents is not None:
-                if scaled and (leak is not None or by_step):
-                    exponent = exponents[e]
-                    unit = 1.0 if leak is None else math.ldexp(1.0, -exponent)
-            x, d = _before_ratio(xs[e], ds[e], reward[o], gamma, leak, unit)
-            _note(of_actions, i, x, d, exponent, exponents)
-            x, d = rho * x, rho * d
-            if exponents is not None:
-                if leak is not None and rho == 0:
-                    exponents[e], exponent, unit = 0, 0, 1.0
-            if variate is not None:
-                fold = uint64((e + variate.first_parity) & 1)
-                x += unit * (variate.v[fold, o] - rho * variate.q[fold, o])
-            if exponents is not None:
-                # With a leak, new rewards arrive at scale 1, so the exponent never goes below 0.
-                if out_of_window(d) if leak is None else (abs(x) + d > HUGE or exponent != 0):
-                    size = d if leak is None else max(abs(x), d, unit)
-                    x, d, exponent = rescale(x, d, exponents[e], size)
-                    exponents[e], scaled = exponent, True
-            xs[e], ds[e] = x, d
-            _note(of_states, i, x, d, exponent, exponents)
+    if leak is None and variate is None and exponents is None and not by_step:
+        _plain_pass(steps, gamma, ratio, xs, ds, None)
+        return False
+    scaled = False
+    for back in range(len(episode)):
+        i = uint64(len(episode) - 1 - back)
+        e, o = episode[i], outcome[i]
+        exponent, unit, rho = 0, 1.0, ratio[o]
+        if exponents is not None:
+            if scaled and (leak is not None or by_step):
+                exponent = exponents[e]
+                unit = 1.0 if leak is None else math.ldexp(1.0, -exponent)
+        x, d = _before_ratio(xs[e], ds[e], reward[o], gamma, leak, unit)
+        _note(of_actions, i, x, d, exponent, exponents)
+        x, d = rho * x, rho * d
+        if exponents is not None:
+            if leak is not None and rho == 0:
+                exponents[e], exponent, unit = 0, 0, 1.0
+        if variate is not None:
+            fold = uint64((e + variate.first_parity) & 1)
+            x += unit * (variate.v[fold, o] - rho * variate.q[fold, o])
+        if exponents is not None:
+            # With a leak, new rewards arrive at scale 1, so the exponent never goes below 0.
+            if out_of_window(d) if leak is None else (abs(x) + d > HUGE or exponent != 0):
+                size = d if leak is None else max(abs(x), d, unit)
+                x, d, exponent = rescale(x, d, exponents[e], size)
+                exponents[e], scaled = exponent, True
+        xs[e], ds[e] = x, d
+        _note(of_states, i, x, d, exponent, exponents)
     return scaled

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mcdist.core.episodes import look_up
 from mcdist.estimators import moments
 from mcdist.estimators.batch import Batch, Terms
 from mcdist.estimators.cells import Cells, Touched, add_cells, add_runs, count_cuts
@@ -121,7 +122,7 @@ class StartMoments(Moments):
         else:
             steps = batch.steps_at_start()
             terms = self.visit_terms(batch).take(steps)
-            terms = _summed(terms, batch.visited.episode.take(steps), len(batch.block.cut), batch)
+            terms = _summed(terms, look_up(batch.visited.episode, steps), len(batch.block.cut), batch)
         if batch.repeats is None:
             moments.add_segments(self.records, self.ends, batch.block.first, *terms)
         else:

@@ -36,8 +36,7 @@ def _sort_by_cell(outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> i
     """Fill in `cells` and `order`, and in `ends` where each cell's steps end there. Returns the number of cells."""
     cell_of_step, place, runs, steps = visits.number, visits.place, uint64(0), uint64(0)
     for i in range(len(outcome)):
-        cell_of_step[i] = cell_of[outcome[i]]
-    for cell in cell_of_step[: len(outcome)]:
+        cell = cell_of_step[i] = cell_of[outcome[i]]
         if place[cell] == 0:
             visits.cells[runs] = cell
             runs += uint64(1)
@@ -78,10 +77,22 @@ def find_visits(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, v
 
 
 @kernel
+def find_steps(outcome: np.ndarray, cell_of: np.ndarray, cell: int, steps: np.ndarray) -> int:
+    """List the steps that are taken in one cell. Returns their number."""
+    found = uint64(0)
+    for i in range(len(outcome)):
+        steps[found] = i
+        found += uint64(cell_of[outcome[i]] == cell)
+    return signed(found)
+
+
+@kernel
 def sum_samples(number: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
     """Add sample i to out[number[i]], on the larger of their scales. With d=None, D counts the samples."""
     for v in range(len(out.x)):
-        out.x[v], out.d[v], out.exponent[v] = 0.0, 0.0, 0
+        out.x[v], out.d[v] = 0.0, 0.0
+        if exponent is not None:
+            out.exponent[v] = 0
     for i in range(len(number)):
         v, share = number[i], 1.0
         if exponent is not None:

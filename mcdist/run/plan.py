@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from mcdist.problems.source import SHARD_WORK, Shard, Source
 from mcdist.settings.groups import MAX_EPISODES
 
-# In steps of a table: from about ten milliseconds of work to about a fifth of a second.
-SMALLEST, LARGEST = SHARD_WORK, 16 * SHARD_WORK
+# In steps of a table: from about ten milliseconds of work to about half a second.
+SMALLEST, LARGEST = SHARD_WORK, 64 * SHARD_WORK
 GROWTH = 32  # a shard is about this many times smaller than all before it
 FINE_GROWTH, FINEST = 8, 256  # the same while looking for a precision, and the first shard then
 
