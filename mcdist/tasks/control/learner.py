@@ -256,7 +256,7 @@ def _has_settled(values: ActionValues, halfway: np.ndarray, final: np.ndarray) -
     change = stake.copy()  # in the states that were met later
     change[states] = np.fmin(stake[states], np.abs(q[states, final[states]] - q[states, halfway]))
     has_learned = len(halfway) and np.nan_to_num(q).any()
-    return bool(has_learned and values.visits @ change <= SETTLED * (values.visits @ stake))
+    return bool(has_learned and (values.visits * change).sum() <= SETTLED * (values.visits * stake).sum())
 
 
 def _focused(values: ActionValues, plain: np.ndarray) -> np.ndarray:

@@ -149,7 +149,7 @@ class Lookahead:
             left += more
             if not np.array_equal(choice, candidates[-1]):
                 candidates.append(choice.copy())
-        return max(reversed(candidates), key=lambda candidate: self.starts @ self._worth(cautious, candidate))
+        return max(reversed(candidates), key=lambda candidate: (self.starts * self._worth(cautious, candidate)).sum())
 
     def scouting(self) -> np.ndarray:
         """The behavior, turned towards rewards and seldom tried pairs. It explores as before, untried actions first."""
