@@ -221,6 +221,19 @@ def test_a_gamble_that_ends_only_when_won_is_not_taken(method, max_steps, step_s
     assert mcdist.control(gamble, method=method, step_size=step_size, episodes=2e4).exact == 1
 
 
+def test_off_policy_refuses_a_log_with_too_many_pairs_to_hold():
+    rows = np.arange(10_000)
+    log = {
+        "episode": rows,
+        "state": rows // 2,
+        "action": rows % 4000,
+        "reward": rows % 2,
+        "behavior_prob": [1e-4] * 10_000,
+    }
+    with refused("5,000 states times 4,000 actions.*method=safe"):
+        mcdist.control(pa.table(log), method="off_policy")
+
+
 def test_a_log_s_cut_episodes_count_with_what_they_earned():
     log = {
         "episode": range(8),

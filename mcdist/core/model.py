@@ -38,11 +38,10 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()
 
 
-def check_size(states: int, actions: int, advice: str = "") -> None:
-    if states * actions > MAX_PAIRS:
-        raise McdistError(
-            f"{states:,} states times {actions:,} actions is past the limit of {MAX_PAIRS:,} pairs. {advice}".strip()
-        )
+def check_size(states: int, actions: int, advice: str = "", most: int = MAX_PAIRS) -> None:
+    if states * actions > most:
+        problem = f"{states:,} states times {actions:,} actions is past the limit of {most:,} pairs."
+        raise McdistError(f"{problem} {advice}".strip())
 
 
 @dataclass(frozen=True, eq=False)

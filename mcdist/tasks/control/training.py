@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from mcdist.core.model import check_size
 from mcdist.errors import McdistError
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Policy
@@ -20,6 +21,7 @@ from mcdist.tasks.control.scoring import Scorer
 
 FRESH_EPISODES, FRESH_PYTHON_EPISODES, FEWEST_FRESH = 100_000, 10_000, 1000
 HELD_OUT, ENOUGH_TO_HOLD_OUT = 5, 500  # a log's last fifth judges the policy
+MAX_LOG_PAIRS = 1 << 24  # a small log may name very many, and the learner holds them all
 
 
 class Fresh(NamedTuple):
@@ -105,6 +107,8 @@ class LogTraining:
 
     def sampling(self, method: str, run: int) -> Sampling:
         sampling = self.problem.learning(off_policy=True)
+        advice = "method=off_policy keeps a value for each. Use method=safe, which keeps only those that the log has."
+        check_size(*sampling.source.space.shape, advice, MAX_LOG_PAIRS)
         if self.episodes < self.total:
             note = f"The policy is learned from the first {self.episodes:,} episodes, and judged on the rest."
             sampling.notes.append(note)
