@@ -43,20 +43,13 @@ def study(problem: Problem, settings: Settings) -> Study:
     if len(policies.targets) > 1:
         settings.refuse(["truth"], "is one target's value, and there are several.")
     sampling, request, user_code = prepare(problem, policies, settings)
-    source, source.run_length = sampling.source, int(marks[-1])
-    episodes = settings.study.runs * source.run_length
+    sampling.source.run_length = int(marks[-1])
+    episodes = settings.study.runs * sampling.source.run_length
     with Run(Study, problem, sampling, settings, episodes, ["curves", "runs", "traces"], user_code) as run:
         if run.finished:
             return run.finished
-        tallying = Checkpointing.of(request, marks)
-        learner = StudyLearner(sampling, request, tallying, settings, Spool(run.folder.state if run.folder else None))
-        job = run.job(source, tallying)
-        run.session.follow(learner, job)
-        segments = AFRESH_SEGMENTS if tallying.afresh else SEGMENTS
-        longest = max(segments * source.run_length // len(marks), 1)
-        plan = Plan.of(source, 0, episodes, settings.execution.shard_size, most=longest)
-        for shard, result in run.session.results(job, plan, learner.position):
-            learner.merge(shard, result)
+        learner = StudyLearner(sampling, request, marks, settings, Spool(run.folder.state if run.folder else None))
+        learner.learn(run)
         return run.finish(*learner.answer(problem.max_steps))
 
 
@@ -123,11 +116,9 @@ class _AfreshReducer(TallyReducer):
 class StudyLearner:
     """Reads each run at its checkpoints, and sums the errors of each series: a target, an estimator and its visits."""
 
-    def __init__(
-        self, sampling: Sampling, request: Request, tallying: Checkpointing, settings: Settings, spool: Spool
-    ) -> None:
-        self.source, self.request, self.tallying, self.settings = sampling.source, request, tallying, settings
-        self.marks, self.spool, self.position = tallying.marks, spool, 0
+    def __init__(self, sampling: Sampling, request: Request, marks: np.ndarray, settings: Settings, spool: Spool):
+        self.source, self.request, self.settings = sampling.source, request, settings
+        self.marks, self.tallying, self.spool, self.position = marks, Checkpointing.of(request, marks), spool, 0
         self.targets = targets_of(sampling, request, settings.estimates, PlannedStop())
         self.totals = Totals(request)  # of the run in hand, as far as its tallies merge
         self.series = list(itertools.product(self.targets, request.estimators, request.visits))
@@ -140,6 +131,15 @@ class StudyLearner:
         self.sums = np.zeros((len(self.series), 7, len(self.marks)))
         # Errors are taken from the truth or, without one, from the first value seen.
         self.centres = np.array(list(self.truths.values()), float)
+
+    def learn(self, run: Run[Study]) -> None:
+        job = run.job(self.source, self.tallying)
+        run.session.follow(self, job)
+        segments = AFRESH_SEGMENTS if self.tallying.afresh else SEGMENTS
+        longest = max(segments * self.source.run_length // len(self.marks), 1)
+        plan = Plan.of(self.source, 0, run.episodes, self.settings.execution.shard_size, most=longest)
+        for shard, result in run.session.results(job, plan, self.position):
+            self.merge(shard, result)
 
     def merge(self, shard: Shard, result: ShardResult) -> None:
         number_states(self.source, result.notes)
