@@ -61,8 +61,8 @@ class StepMoments(CellMoments):
             )
         size, touched = len(block.episode) + len(block.cut), self.cells.reserve(2 * GROUPS * (block.longest + 1), WIDTH)
         out, cell = samples(scratch, "forward", size), scratch("cell", size, np.uint32)
-        _forward(batch.steps, batch.outcome_ratios(), batch.first_index, out, cell)
-        add_cells(touched, cell, counting(size), *out, True)
+        scaled = _forward(batch.steps, batch.outcome_ratios(), batch.first_index, out, cell)
+        add_cells(touched, cell, counting(size), out.x, out.d, out.exponent if scaled else None, True)
 
     def summary(self, gamma: float) -> np.ndarray:
         value, left_out = _values(self.records, gamma)
@@ -83,10 +83,10 @@ class StepMoments(CellMoments):
 
 
 @kernel
-def _forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, cell: np.ndarray) -> None:
-    """One sample for each step, and after those one for each episode's end."""
+def _forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, cell: np.ndarray) -> bool:
+    """One sample for each step, and after those one for each episode's end. Returns whether any was rescaled."""
     episode, outcome, reward = steps
-    ends = len(episode)
+    ends, scaled = len(episode), False
     for e in range(len(cell) - ends):
         out.x[ends + e], out.d[ends + e], out.exponent[ends + e] = 0.0, 1.0, 0
         cell[ends + e] = 2 * ((first_index + e) % GROUPS) + 1
@@ -95,9 +95,11 @@ def _forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, ce
         weight, exponent = out.d[own] * ratio[outcome[i]], signed(out.exponent[own])
         if out_of_window(weight):
             _, weight, exponent = rescale(0.0, weight, exponent, weight)
+            scaled = True
         out.x[i], out.d[i], out.exponent[i], cell[i] = weight * reward[outcome[i]], weight, exponent, cell[own] - 1
         out.d[own], out.exponent[own] = weight, exponent
         cell[own] += 2 * GROUPS
+    return scaled
 
 
 def _values(records: np.ndarray, gamma: float) -> tuple[float, np.ndarray]:
