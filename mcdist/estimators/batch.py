@@ -202,13 +202,14 @@ class Batch:
         if ratio is None and variate is None and self._ratio is None:
             gains = scratch("gains", len(block.episode)) if self._scopes else None
             returns.on_policy(self.steps, self.gamma, start.x, gains)
-            return {"start": Terms(start.x)} | {scope: Terms(gains) for scope in self._scopes if gains is not None}
+            by_step = {} if gains is None else dict.fromkeys(self._scopes, Terms(gains))
+            return {"start": Terms(start.x), **by_step}
         log_ratio_bound = block.outcomes.log_ratio_bound if ratio is None else np.inf
         guard = start.exponent if block.longest * log_ratio_bound >= returns.WINDOW else None
         ratio = self.outcome_ratios() if ratio is None else ratio
         filled = {"start": start} | {scope: samples(scratch, scope, len(block.episode)) for scope in self._scopes}
-        by_step = filled.get("states"), filled.get("actions")
-        scaled = returns.off_policy(self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, *by_step)
+        visits = filled.get("states"), filled.get("actions")
+        scaled = returns.off_policy(self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, *visits)
         return {scope: Terms(x, d, exponent if scaled else None) for scope, (x, d, exponent) in filled.items()}
 
     def cells(self, scope: str) -> tuple[np.ndarray, int]:
@@ -232,9 +233,10 @@ class Batch:
 
     def steps_at_start(self) -> np.ndarray:
         """The steps of `visited` that are taken in the start state."""
-        outcome = self.visited.outcome
+        outcome, start = self.visited.outcome, self.work.start_state
+        assert start is not None
         steps = self.work.scratch("at start", len(outcome), np.uint32)
-        return steps[: find_steps(outcome, self.block.outcomes.state, self.work.start_state or 0, steps)]
+        return steps[: find_steps(outcome, self.block.outcomes.state, start, steps)]
 
 
 def _same(one: Recurrence, other: Recurrence) -> bool:

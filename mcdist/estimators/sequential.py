@@ -53,8 +53,6 @@ def _update(
 
 
 class Updates(Tally):
-    format_1_columns = (0, 1, moments.COUNT)
-
     def __init__(self, slot: Slot, alpha: float) -> None:
         self.slot, self.alpha, self.records = slot, alpha, np.zeros((1, 3))
 
@@ -85,6 +83,10 @@ class Updates(Tally):
         with np.errstate(all="ignore"):
             self.records[keys, VALUE] = later[:, KEPT] * self.records[keys, VALUE] + later[:, VALUE]
         self.records[keys, COUNT] += later[:, COUNT]
+
+    def restore(self, records: np.ndarray) -> None:
+        is_format_1 = records.shape[1] == moments.WIDTH
+        self.records = records.take([VALUE, KEPT, moments.COUNT], axis=1) if is_format_1 else records
 
     def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
         reading, records = judged_by_weights(weights, exact, confidence), resized(records, len(weights.value))

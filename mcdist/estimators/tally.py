@@ -31,7 +31,6 @@ class Tally:
 
     by_segment = False  # whether a worker keeps a record for each segment of its shard
     heeds_repeats = False  # whether it counts an episode as often as a log says that it occurred
-    format_1_columns: Any = slice(None)  # where its fields stand in the 16 of a checkpoint of format 1
 
     def __init__(self, slot: "Slot") -> None:
         self.slot, self.records = slot, new_records(1)
@@ -63,8 +62,7 @@ class Tally:
             part.keys[:] = numbers[part.keys // width] * width + part.keys % width
 
     def restore(self, records: np.ndarray) -> None:
-        fits = records.shape[1] == self.records.shape[1]
-        self.records = records if fits else np.ascontiguousarray(records[:, self.format_1_columns])
+        self.records = records
 
     def summary(self, gamma: float) -> np.ndarray:
         """The records that `read` takes."""
@@ -86,12 +84,11 @@ class Tally:
 
 def judged_by_weights(weights: Figures, exact: Any, confidence: float) -> Reading:
     """The weighted estimate's reading, for a tally that has no moments of its own to judge."""
-    gate = Gate(weights, weights, None, exact)
-    return Reading.of(gate, confidence)
+    return Reading.of(Gate(weights, weights, None, exact), confidence)
 
 
 def resized(records: np.ndarray, size: int) -> np.ndarray:
-    return records[:size] if size <= len(records) else np.pad(records, ((0, size - len(records)), (0, 0)))
+    return grown(records, size)[:size]
 
 
 class Moments(Tally):
@@ -177,9 +174,6 @@ class CellMoments(Moments):
     def merge(self, part: Part) -> None:
         self.records = grown(widened(self.records, part.records.shape[1]), int(part.keys.max(initial=0)) + 1)
         moments.merge_rows(self.records, *part)
-
-    def restore(self, records: np.ndarray) -> None:
-        self.records = records
 
     def summary(self, gamma: float) -> np.ndarray:
         return widened(self.records)
