@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mcdist.core.episodes import look_up
 from mcdist.estimators import moments
 from mcdist.estimators.batch import Batch, Terms
 from mcdist.estimators.cells import Cells, Touched, add_cells, add_runs, count_cuts
@@ -98,10 +97,10 @@ class Moments(Tally):
         return Reading.of(Gate(own, weights, exact_variance, exact), confidence)
 
 
-def _summed(terms: Terms, number: np.ndarray, size: int, batch: Batch) -> Terms:
-    """The sum of the terms that have each number."""
+def _summed(terms: Terms, number: np.ndarray, size: int, batch: Batch, steps: np.ndarray | None = None) -> Terms:
+    """The sum of the terms that have each number, over all steps or those given."""
     sums = samples(batch.work.scratch, "visit", size)
-    sum_samples(number, terms.x, terms.d, terms.exponent, sums)
+    sum_samples(number, steps, terms.x, terms.d, terms.exponent, sums)
     return Terms(sums.x, sums.d, None if terms.exponent is None else sums.exponent, terms.shared)
 
 
@@ -117,9 +116,8 @@ class StartMoments(Moments):
         if self.slot.visits == "first":
             terms = self.slot.estimator.by_episode(batch)
         else:
-            steps = batch.steps_at_start()
-            terms = self.visit_terms(batch).take(steps)
-            terms = _summed(terms, look_up(batch.visited.episode, steps), len(batch.block.cut), batch)
+            block = batch.visited
+            terms = _summed(self.visit_terms(batch), block.episode, len(block.cut), batch, batch.steps_at_start())
         if batch.repeats is None:
             moments.add_segments(self.records, self.ends, batch.block.first, *terms)
         else:

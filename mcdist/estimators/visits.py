@@ -87,15 +87,16 @@ def find_steps(outcome: np.ndarray, cell_of: np.ndarray, cell: int, steps: np.nd
 
 
 @kernel
-def sum_samples(number: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
-    """Add sample i to out[number[i]], on the larger of their scales. With d=None, D counts the samples."""
+def sum_samples(number: np.ndarray, steps: Any, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
+    """Add the sample of each step i, or of those in `steps`, to out[number[i]]. With d=None, D counts the samples."""
     for v in range(len(out.x)):
         out.x[v], out.d[v] = 0.0, 0.0
         if exponent is not None:
             out.exponent[v] = 0
-    for i in range(len(number)):
+    for k in range(len(number) if steps is None else len(steps)):
+        i = uint64(k if steps is None else steps[k])
         v, share = number[i], 1.0
-        if exponent is not None:
+        if exponent is not None:  # the sum takes the larger scale
             if exponent[i] != out.exponent[v] and (x[i] != 0 if d is None else d[i] != 0):
                 empty = out.x[v] == 0 if d is None else out.d[v] == 0
                 if empty or exponent[i] > out.exponent[v]:
