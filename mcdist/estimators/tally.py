@@ -11,7 +11,7 @@ from mcdist.estimators.gate import Figures, Gate, figures
 from mcdist.estimators.moments import NARROW, WIDTH, grown, new_records, widened
 from mcdist.estimators.reading import Reading
 from mcdist.estimators.returns import samples
-from mcdist.estimators.visits import sum_samples
+from mcdist.estimators.visits import sum_samples, take_samples
 
 if TYPE_CHECKING:
     from mcdist.estimators.base import Slot
@@ -97,6 +97,15 @@ class Moments(Tally):
         return Reading.of(Gate(own, weights, exact_variance, exact), confidence)
 
 
+def _taken(terms: Terms, steps: np.ndarray, batch: Batch) -> Terms:
+    """`terms.take(steps)`, in buffers that are already in the cache."""
+    out = samples(batch.work.scratch, "visit", len(steps))
+    take_samples(steps, terms.x, terms.d, terms.exponent, out)
+    return Terms(
+        out.x, None if terms.d is None else out.d, None if terms.exponent is None else out.exponent, terms.shared
+    )
+
+
 def _summed(terms: Terms, number: np.ndarray, size: int, batch: Batch, steps: np.ndarray | None = None) -> Terms:
     """The sum of the terms that have each number, over all steps or those given."""
     sums = samples(batch.work.scratch, "visit", size)
@@ -157,7 +166,7 @@ class CellMoments(Moments):
         if batch.work.recurs:
             visits = batch.visits(scope)
             if self.slot.visits == "first":
-                terms = terms.take(visits.first_step)
+                terms = _taken(terms, visits.first_step, batch)
             else:
                 terms = _summed(terms, visits.number, len(visits.first_step), batch)
             add_runs(self.room(size, terms), visits.cells, visits.ends, *terms)

@@ -87,6 +87,17 @@ def find_steps(outcome: np.ndarray, cell_of: np.ndarray, cell: int, steps: np.nd
 
 
 @kernel
+def take_samples(steps: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
+    for k in range(len(steps)):
+        i = steps[k]
+        out.x[k] = x[i]
+        if d is not None:
+            out.d[k] = d[i]
+        if exponent is not None:
+            out.exponent[k] = exponent[i]
+
+
+@kernel
 def sum_samples(number: np.ndarray, steps: Any, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
     """Add the sample of each step i, or of those in `steps`, to out[number[i]]. With d=None, D counts the samples."""
     for v in range(len(out.x)):
