@@ -195,3 +195,53 @@ class TestModels:
         assert mcdist.solve(envs.arrays(*given), start=0, gamma=0.5).value == pytest.approx(expected)
         with refused("must have the shape"):
             envs.arrays(moves.transpose(1, 0, 2), paid)
+
+
+TWO_SESSIONS = {"action": [0] * 4, "reward": [1, 10, 2, 20], "behavior_prob": [1] * 4, "terminated": [0, 0, 1, 1]}
+
+
+@pytest.mark.parametrize("header", ["session_id", "User", "trajectory", "env"])
+@pytest.mark.parametrize("ids", [[7, 9, 7, 9], ["a", "b", "a", "b"]])
+def test_flags_do_not_mix_the_episodes_of_an_unnamed_id(header, ids):
+    with refused(f"row 2, column {header}: .* set columns.episode={header}"):
+        mcdist.evaluate(pa.table({header: ids, **TWO_SESSIONS}), gamma=0.5)
+    for name, columns in (("episode_id", {}), (header, {"episode": header})):
+        assert mcdist.evaluate(pa.table({name: ids, **TWO_SESSIONS}), gamma=0.5, columns=columns).value == 11
+    result = mcdist.evaluate(pa.table({header: ids[:1] * 4, **TWO_SESSIONS}))
+    assert result.episodes == 2 and "no column episode" in result.notes[0]
+
+
+def test_flags_do_not_split_rows_that_come_newest_first():
+    with refused("column ts: .* goes back"):
+        mcdist.evaluate(pa.table({"ts": [4, 3, 2, 1], **TWO_SESSIONS, "terminated": [1, 0, 1, 0]}))
+
+
+@pytest.mark.parametrize(("flag", "cut"), [("terminated", 1), ("done", 1), ("truncated", 2)])
+@pytest.mark.parametrize("ids", [{}, {"episode": [0, 1, 2]}])
+def test_one_flag_for_a_row_of_lists_is_its_last_step_s(flag, cut, ids):
+    lists = {"action": [["a", "b"], ["b"], ["a", "a", "b"]], "reward": [[1, 2], [3], [4, 5, 6]], "behavior_prob": 0.5}
+    pd.DataFrame({**ids, **lists, flag: [True, False, True]}).to_csv("log.csv", index=False)
+    result = mcdist.evaluate("log.csv")
+    assert (result.value, result.episodes, result.truncated) == (7, 3, cut)
+
+
+@pytest.mark.parametrize("missing", ["NA", "NULL", "nan", "None", "\\N"])
+def test_an_id_that_an_export_left_out(missing):
+    Path("log.csv").write_text(f"episode,action,reward,behavior_prob\n1,a,1,1\n{missing},a,1,1\n")
+    with refused("row 3, column episode: the value is missing"):
+        mcdist.evaluate("log.csv")
+
+
+def test_ids_that_a_workbook_has_rounded():
+    pd.DataFrame({"episode": 10**15 + np.arange(4), **TWO_SESSIONS}).to_excel("log.xlsx", index=False)
+    with refused("column episode: .* different ids may have become one"):
+        mcdist.evaluate("log.xlsx")
+
+
+def test_starts_as_a_dict_or_under_the_model_s_headers():
+    model = pa.table({"from": ["s", "t"], "action": [0, 0], "next_state": ["x", "x"], "p": [1, 1], "reward": [4, 8]})
+    columns = {"state": "from", "probability": "p"}
+    for starts in ({"s": 0.25, "t": 0.75}, pa.table({"from": ["s", "t"], "p": [0.25, 0.75]})):
+        assert mcdist.solve(mcdist.envs.table(model, starts, columns)).value == 7
+    with refused("starts must be"):
+        mcdist.envs.table(model, ["s"], columns)

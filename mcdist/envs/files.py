@@ -1,15 +1,16 @@
 """A model from the user's own tables."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import Interner, Labels, look_alikes
+from mcdist.core.labels import Interner, Labels, label_text, look_alikes
 from mcdist.core.model import COLUMNS, MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model, check_size, make_space
 from mcdist.errors import McdistError, unknown
-from mcdist.io.tables.read import Wanted, describe, named, read_all, read_rows, within
+from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all, read_rows, within
 from mcdist.io.tables.rows import Rows
 
 TYPES = dict(zip(COLUMNS, (np.int32, np.int32, np.int32, float, float, bool), strict=True))
@@ -21,9 +22,13 @@ def _probabilities(rows: Rows) -> np.ndarray:
     return chances
 
 
-def _starts(source: Any, states: Labels) -> np.ndarray:
-    starts = np.zeros(len(states))
-    for rows in read_all(source, Wanted(named("state", "probability"))):
+def _starts(source: Any, states: Labels, columns: Mapping[str, str | None]) -> np.ndarray:
+    if isinstance(source, Mapping) and not is_table(source):
+        source = pa.table({"state": list(map(label_text, source)), "probability": list(map(str, source.values()))})
+    if not (is_table(source) or isinstance(source, str | os.PathLike)):
+        raise McdistError("starts must be a file or frame of state and probability, or a dict {state: probability}.")
+    starts, aliases = np.zeros(len(states)), {name: (header,) for name, header in columns.items() if header}
+    for rows in read_all(source, Wanted(named("state", "probability"), aliases=aliases)):
         state = states.locate({"state": rows.labels("state")})
         rows.refuse(state < 0, "state", "the model has no actions in state {}.")
         np.add.at(starts, state, _probabilities(rows))
@@ -37,7 +42,8 @@ def _wanted(columns: Mapping[str, str | None]) -> Wanted:
         raise unknown("column of a model", name, COLUMNS)
     required = named(*COLUMNS[:-1]) | {name: header for name, header in columns.items() if header}
     optional = {} if "terminated" in columns else named("terminated")
-    return Wanted(required, optional, "Name it with columns.NAME=...", aliases={"terminated": ("done", "terminal")})
+    advice = "Name it with columns.NAME=..., or in Python with envs.table(path, columns={...})."
+    return Wanted(required, optional, advice, aliases={"terminated": ("done", "terminal")})
 
 
 def _read(path: Any, wanted: Wanted) -> tuple[dict[str, Any], Labels, Labels, bool]:
@@ -64,8 +70,9 @@ def _read(path: Any, wanted: Wanted) -> tuple[dict[str, Any], Labels, Labels, bo
 
 
 def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | None = None) -> Model:
-    """Read state, action, next_state, probability, reward and terminated; and state, probability.
+    """A model from a file or frame of state, action, next_state, probability, reward and terminated.
 
+    `starts` is one of state and probability, or a dict. `columns` gives other names for the columns of both.
     Without `terminated`, an episode ends where the next state is blank or has no actions.
     """
     name = describe(path)
@@ -78,7 +85,8 @@ def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | Non
             raise McdistError(f"{name}: {pair[0]!r} would end an episode, unlike {pair[1]!r}. Spell them alike.")
         outcomes["terminated"] |= ~acts[outcomes["next_state"]]
     only = 1.0 * acts if acts.sum() == 1 else None
-    return Model.from_columns(name, space, outcomes, only if starts is None else _starts(starts, states), None)
+    chances = only if starts is None else _starts(starts, states, columns or {})
+    return Model.from_columns(name, space, outcomes, chances, None)
 
 
 def arrays(transitions: Any, rewards: Any, starts: Any = None, max_steps: int | None = None) -> Model:

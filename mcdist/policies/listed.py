@@ -51,7 +51,7 @@ class ListedPolicy(Policy):
         first = self.batches[0]
         for short in ("prob", "p"):
             if short in first and "probability" not in first:
-                raise McdistError(f"{self.origin}: name the column {first.headers[short]} probability.")
+                raise McdistError(f"{self.origin}: rename the column {first.headers[short]} to probability.")
         for name in own:
             if name not in first and name not in (states.defaults if states else ()):
                 raise McdistError(f"{self.origin} has no column {name}. It needs {', '.join(own)} and action.")

@@ -26,6 +26,13 @@ LONGEST_LINE = 1 << 16  # bytes, where a file is cut into parts
 HEADER_SEARCH = 50  # lines
 
 
+def _as_saved(cell: Any) -> Any:
+    """A workbook holds whole numbers as floats too, of 15 digits. An exponent shows that more have been rounded."""
+    if not isinstance(cell, float):
+        return cell
+    return label_text(cell) if abs(cell) < 1e15 else f"{cell:.16e}"
+
+
 def workbook_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     """The sheet that has the columns is read as the CSV that it would be saved as."""
     from python_calamine import CalamineError, CalamineWorkbook
@@ -44,8 +51,7 @@ def workbook_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     if others and scores[others[0]] >= max(min(scores[best], 3), 1):
         raise McdistError(f"{file} has the columns in two sheets, {best} and {others[0]}. Keep the rows in one.")
     text = io.StringIO()
-    # A workbook holds whole numbers as floats too.
-    csv.writer(text).writerows([label_text(x) if isinstance(x, float) else x for x in row] for row in sheets[best])
+    csv.writer(text).writerows(map(_as_saved, row) for row in sheets[best])
     yield from csv_rows(part, wanted, lambda: pa.BufferReader(text.getvalue().encode("utf-8-sig")))
 
 

@@ -16,6 +16,7 @@ from mcdist.kernels.jit import kernel
 
 TRUE = ("true", "t", "yes", "y", "1")
 FALSE = ("false", "f", "no", "n", "0")
+NO_VALUE = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")  # as exports write it
 FORMULA = r"'*[=+\-@\t\r]"  # how text starts that a spreadsheet would run
 PROBABILITIES = ("probability", "behavior_prob", "target_prob")  # which never run into thousands
 MISSING = "the value is missing."
@@ -167,7 +168,8 @@ class Rows:
         if not pa.types.is_string(values.type):
             return self.labels(name)
         text = self._trimmed(values)
-        self.refuse(np.asarray(pc.binary_length(text)) == 0, name, MISSING)
+        if (np.asarray(pc.binary_length(text)) <= 4).any():
+            self.refuse(pc.is_in(text, pa.array(NO_VALUE)), name, MISSING)
         if may_hold(text, "+"):
             self.refuse(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d\d$"), name, _ROUNDED)
         if may_hold(text, "."):

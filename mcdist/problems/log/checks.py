@@ -10,6 +10,7 @@ from mcdist.kernels.jit import kernel
 from mcdist.problems.log.parse import FILE_SHIFT, Parser
 
 _PART = r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$"  # the name of a file that is part of a whole
+_AS_OF_TWO_EPISODES = ("repeats", "goes on after", "has two rows")  # the faults that a reused id would cause
 Batch = dict[str, Any]
 
 
@@ -43,6 +44,8 @@ class Checks:
 
     def see(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
         self.episodes += int(np.count_nonzero(opens))
+        for name in self.parser.unnamed.watched:
+            self._watch(name, batch, previous, opens)
         if "step" in batch:
             self._steps(batch, previous, opens)
         elif "time" in batch:
@@ -58,10 +61,7 @@ class Checks:
             self.reused_id = self.reused_id or self._find_reused_id(batch, previous, opens)
         if "last" in batch:
             self.has_ends = self.has_ends or batch["last"].any()
-            column = "terminated" if "terminated" in self.parser.headers else "truncated"
-            self._refuse(_before("last", batch, previous) & ~opens, batch, column, "goes on after a row that ended it.")
-        for name in self.parser.unnamed.watched:
-            self._watch(name, batch, previous, opens)
+            self._refuse_going_on(batch, previous, opens)
 
     def join(self, later: "Checks") -> None:
         if len({self.first_step, later.first_step} - {None}) > 1:
@@ -86,13 +86,20 @@ class Checks:
             return Unordered("")
         if not self.parser.is_whole:
             return McdistError("")  # the whole log will say where
-        if len(self.parser.origins) > 1 and column in self.parser.headers:
+        if len(self.parser.origins) > 1 and fault.startswith(_AS_OF_TWO_EPISODES):
             fault += " If each file numbers its own episodes, give them ids that differ."
         return self.parser.error(int(batch["place"][index]), column, f"episode {batch['episode'][index]} {fault}")
 
     def _refuse(self, wrong: np.ndarray, batch: Batch, column: str, fault: str) -> None:
         if wrong.any():
             raise self._error(batch, int(wrong.argmax()), column, fault)
+
+    def _refuse_going_on(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
+        goes_on = _before("last", batch, previous) & ~opens
+        if goes_on.any():
+            column = "truncated" if _before("cut", batch, previous)[goes_on.argmax()] else "terminated"
+            advice = "" if batch.keys() & {"step", "time"} else " If the rows are out of order, set columns.time=..."
+            self._refuse(goes_on, batch, column, f"goes on after a row that ended it.{advice}")
 
     def _steps(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
         step = batch["step"]
@@ -114,7 +121,9 @@ class Checks:
     def _watch(self, name: str, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
         unnamed = self.parser.unnamed
         role, advice, before = unnamed.watched[name], unnamed.objection(name), _before(name, batch, previous)
-        if role == "time":
+        if role == "episode":
+            self._refuse((np.abs(batch[name] - before) > 0) & ~opens, batch, name, f"has another id here. {advice}")
+        elif role == "time":
             self._refuse((batch[name] < before) & ~opens, batch, name, f"goes back here. {advice}")
         elif role == "truncated":
             self._refuse(batch[name] == 1, batch, name, f"is flagged here. {advice}")

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from mcdist.core.labels import Interner, JointInterner, StateInterner
 from mcdist.core.model import MAX_PAIRS, MAX_REWARD
 from mcdist.errors import McdistError, listing
-from mcdist.io.tables.lists import unrolled
+from mcdist.io.tables.lists import LIST_ENDS, unrolled
 from mcdist.io.tables.read import named, peek, read_rows
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.spelling import Spelling
@@ -19,11 +18,11 @@ from mcdist.policies.listed import locate_actions
 from mcdist.problems.log import cells
 from mcdist.problems.log.counts import Counting, Counts
 from mcdist.problems.log.reading import ADVICE, FURTHER, Reading
-from mcdist.problems.log.unnamed import SETTING, Unnamed, none_advice, times
+from mcdist.problems.log.unnamed import SETTING, Unnamed, end_flags, none_advice, times
 
 MAX_ROWS = 1 << 32
 MAX_LABELS = 1 << 23
-BOUNDS = {"episode", "terminated", "truncated"}  # the columns that show where episodes end
+BOUNDS = {"episode", "terminated", "truncated", LIST_ENDS}  # the columns that show where episodes end
 FILE_SHIFT = 40  # a row's place is its file's number, then its own
 
 
@@ -104,15 +103,14 @@ class Parser:
             "truncated": "says where episodes were cut",
         }
         notes = [f"The column {self.headers[role]} {meanings[role]}." for role in self.unnamed.used]
-        if self.headers.get("terminated") == self.headers["reward"]:
-            notes.append("The log has no ids and no end flags, so each row's lists are taken as one whole episode.")
+        if self.by_flags:
+            by = "each row's lists are taken as" if LIST_ENDS in self.headers else "the rows up to each end flag are"
+            notes.append(f"The log has no column episode, so {by} one episode.")
         return notes
 
     def rows(self) -> Iterator[Rows]:
         for given in read_rows(self.data, self.reading.wanted(self.unnamed.spares), self.spelling):
-            rows = self.unnamed.name_known(steps := unrolled(given, "reward"))
-            if steps is not given and self.reading.has_episodes and not rows.columns.keys() & BOUNDS:
-                rows = _ending_with_their_lists(rows)
+            rows = self.unnamed.name_known(unrolled(given, "reward", end_flags(given)))
             headers = {name: header for name, header in rows.headers.items() if not name.startswith(SPARE)}
             if self.headers and self.headers.keys() != headers.keys():
                 differing = (self.headers | headers)[min(self.headers.keys() ^ headers.keys())]
@@ -177,6 +175,8 @@ class Parser:
             batch |= {"stated": stated} if self.reading.needs_stated else {}
         if "terminated" in rows or "truncated" in rows:
             batch["last"], batch["cut"] = self._ends(rows)
+        if self.by_flags and LIST_ENDS in rows:
+            batch["last"] = rows.flags(LIST_ENDS)
         return batch | {FURTHER + name: self._further(rows, name) for name in self.reading.further}
 
     def _actions(self, rows: Rows, name: str) -> np.ndarray:
@@ -239,9 +239,3 @@ class Parser:
         header = (self.headers | self.unnamed.headers)[column]
         advice = f" {none_advice(column)}" if column in self.unnamed.used else ""
         return McdistError(f"{self.file_of(place)}, row {place % (1 << FILE_SHIFT)}, column {header}: {why}{advice}")
-
-
-def _ending_with_their_lists(rows: Rows) -> Rows:
-    ends = pa.array(np.append(np.diff(rows.row_numbers()) > 0, True))
-    headers = rows.headers | {"terminated": rows.headers["reward"]}
-    return replace(rows, columns=rows.columns | {"terminated": ends}, headers=headers)

@@ -16,9 +16,9 @@ READ = (
     *("episode", "step", "time", "state", "action", "reward"),
     *("behavior_prob", "behavior_logp", "target_prob", "terminated", "truncated"),
 )
-# As RLlib, D4RL, d3rlpy and Minari write them. An observation is taken for the state only where one is needed.
+# As RLlib, D4RL, d3rlpy, Minari and LeRobot write them. An observation is taken for the state only where one is needed.
 ALIASES = {
-    "episode": ("eps_id",),
+    "episode": ("eps_id", "episode_id", "episode_index"),
     "state": ("obs", "observations"),
     "action": ("actions",),
     "reward": ("rewards",),

@@ -1,10 +1,11 @@
-"""Columns that plainly give a log's order or its episodes' ends, though the settings do not name them.
+"""Columns that plainly give a log's episodes, their order or their ends, though the settings do not name them.
 
 One with a name that a known tool writes is used. Any other is watched, and stops the run if it would change the answer.
 """
 
 import contextlib
 import re
+import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
@@ -14,25 +15,40 @@ import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
 from mcdist.io.tables.rows import Rows, as_flags, is_numeric
+from mcdist.io.tables.text import as_text
 from mcdist.io.tables.wanted import SPARE, Spare
 
 # As RLlib, D4RL, d3rlpy, Minari, RLDS, Stable-Baselines3 and Tianshou write them. The first that a log has is used.
 KNOWN = {
+    "episode": (),
     "time": ("t", "timestep", "timesteps", "time_step"),
     "terminated": ("terminateds", "terminations", "terminals", "terminal", "is_terminal", "dones", "done"),
     "truncated": ("truncateds", "truncations", "timeouts", "timelimit.truncated"),
 }
+_OWNERS = (
+    "episode|ep|eps|session|traj|trajectory|rollout|game|match|run|trial|env|worker|stay|case"
+    "|user|patient|customer|client|account|subject|student"
+)
 _COUNTER = r"(step|turn|round|visit|seq|sequence|tick|frame|move|period|day|week)_?(id|idx|index|no|num|number)?"
 WATCHED = {
+    "episode": rf"({_OWNERS})_?(id|idx|index|no|num|number|key|uuid)?",
     "time": rf"time|ts|steps|order|{_COUNTER}|.*(timestamp|datetime).*|date|.*_(at|time|ts|date)",
     "terminated": r"(is_?|episode_?)?(done|end|ended|finished|last|final|terminal|terminated?)(_step)?|game_?over",
     "truncated": r"(is_?)?(cut|truncated|truncation|censored|timeout|timed?_out)",
 }
 _MOMENTS = r".*_(at|time|ts|date)"  # numbers under these names may be durations, unless they count from 1970
-SETTING = {"time": "step", "terminated": "terminated", "truncated": "truncated"}  # whose null says there is none
+SETTING = {"episode": "episode", "time": "step", "terminated": "terminated", "truncated": "truncated"}  # for each role
+_MEANINGS = {
+    "episode": "tells episodes apart",
+    "time": "orders an episode's rows",
+    "terminated": "marks ends",
+    "truncated": "marks cuts",
+}
 
 
 def none_advice(role: str) -> str:
+    if role == "episode":
+        return "If it is something else, rename it."
     return f"If it is something else, set columns.{SETTING[role]}=null."
 
 
@@ -62,7 +78,7 @@ def _seconds(kind: pa.DataType) -> float:
 
 
 def _watched_values(rows: Rows, name: str, role: str) -> np.ndarray:
-    """Times, or flags as 0 and 1. NaN wherever the column is not what its name suggests."""
+    """Times, checksums of ids, or flags as 0 and 1. NaN wherever the column is not what its name suggests."""
     values, filled = np.full(len(rows), np.nan), rows.filled(name)
     if not filled.any():
         return values
@@ -72,6 +88,9 @@ def _watched_values(rows: Rows, name: str, role: str) -> np.ndarray:
     if role == "time":
         with contextlib.suppress(McdistError):
             values[filled] = times(alone, name)
+    elif role == "episode":
+        ids = as_text(alone.columns[name]).dictionary_encode()
+        values[filled] = np.array([zlib.crc32(text.encode()) for text in ids.dictionary.to_pylist()])[ids.indices]
     elif is_numeric(kind) or kind in (pa.bool_(), pa.string()):
         flags = as_flags(alone.columns[name])
         if not flags.null_count:
@@ -89,7 +108,7 @@ def _is_plainly(rows: Rows, name: str, role: str) -> bool:
 
 @dataclass
 class Unnamed:
-    """`roles` are those of time, terminated and truncated that the settings leave open."""
+    """`roles` are those of KNOWN that the settings leave open."""
 
     roles: Collection[str]
     order_matters: bool
@@ -128,7 +147,7 @@ class Unnamed:
         roles = set(self._open_roles(rows)) - self.used.keys()
         if "terminated" in rows or "terminated" in self.used:
             roles.discard("truncated")  # an episode that does not end is cut anyway
-        if not self.order_matters:
+        if not self.order_matters and "episode" in rows:  # without ids, the order makes the episodes
             roles.discard("time")
         for name in spare:
             if (role := _role_of(name)) in roles and _is_plainly(rows, name, role):
@@ -143,8 +162,13 @@ class Unnamed:
     def objection(self, name: str) -> str:
         """What to say where a watched column would change the answer."""
         role = self.watched[name]
-        meaning = {"time": "orders an episode's rows", "terminated": "marks ends", "truncated": "marks cuts"}[role]
-        return f"If this column {meaning}, set columns.{role}={self.headers[name]}. {none_advice(role)}"
+        return f"If this column {_MEANINGS[role]}, set columns.{role}={self.headers[name]}. {none_advice(role)}"
+
+
+def end_flags(rows: Rows) -> list[str]:
+    """The columns that are or may be end flags."""
+    candidates = [name for name in rows.columns if name.startswith(SPARE) or name in SETTING]
+    return [name for name in candidates if _role_of(name) in ("terminated", "truncated")]
 
 
 def _role_of(name: str) -> str:
