@@ -158,7 +158,7 @@ def main(wanted=""):
         if wanted in name:
             plan, costs = measured(env, per_call, **settings)
             seconds = max(360, 60 * costs.episode * plan.most)
-            shares = " | ".join(f"{simulate(n, plan, costs, seconds)[0]:.0%}" for n in (10, 100, 1000))
+            shares = " | ".join(f"{min(simulate(n, plan, costs, seconds)[0], 1):.0%}" for n in (10, 100, 1000))
             times = f"{costs.episode * plan.most:.2f} s | {1e3 * costs.shard:.3g} ms"
             print(f"| {name} | {costs.nbytes:,} bytes | {times} | {shares} |", flush=True)
 
