@@ -143,6 +143,12 @@ def test_keys_rank_as_their_ids_do(ids):
     assert numbers.tolist() == [sorted(set(ids)).index(one) for one in ids]
 
 
+def test_more_keys_than_the_first_hash_table_holds():
+    ids = np.random.default_rng(0).integers(1 << 62, size=5000).repeat(2)
+    distinct, numbers = keys.ranked(keys.keys_of(pa.array(ids), False)[0])
+    assert len(distinct) == 5000 and np.array_equal(np.unique(ids)[numbers], ids)
+
+
 CELLS = ["0", "-0", "-3", "007", "1.10", "0.250", "2.500", "-.5", "1.", "1e-3", "", " 4", "a", '"b"', "é", "9" * 17]
 
 

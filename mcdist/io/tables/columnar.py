@@ -16,6 +16,7 @@ from mcdist.io.tables.text import plain
 from mcdist.io.tables.wanted import Wanted
 
 BATCH_ROWS = 1 << 19  # so many that threads seldom meet in Python
+GLANCED_ROWS = 1000
 BATCH_COLUMNS, LIST_COLUMNS = 8, 16  # a table with more has fewer rows to a batch; a list counts as so many
 
 
@@ -24,14 +25,14 @@ def _find(origin: str, schema: Any, wanted: Wanted) -> dict[str, str]:
     return {ours: schema.names[place] for ours, place in wanted.find(origin, schema.names, dates).items()}
 
 
-def _batch_rows(schema: Any, headers: dict[str, str]) -> int:
+def _batch_rows(schema: Any, headers: dict[str, str], wanted: Wanted) -> int:
     columns = sum(LIST_COLUMNS if pa.types.is_nested(x.type) else 1 for x in schema if x.name in headers.values())
-    return max(BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS), 1)
+    return GLANCED_ROWS if wanted.glance else max(BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS), 1)
 
 
 def typed_rows(origin: str, schema: Any, batches: Any, wanted: Wanted) -> Iterator[Rows]:
     headers, done = _find(origin, schema, wanted), 0
-    size = _batch_rows(schema, headers)
+    size = _batch_rows(schema, headers, wanted)
     for whole in batches:
         for begin in range(0, len(whole), size):
             batch = whole.slice(begin, size)
@@ -58,7 +59,7 @@ def parquet_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     )
     headers = _find(str(file), schema := reader.schema_arrow, wanted)
     columns = sorted(set(headers.values()))
-    batches = reader.iter_batches(_batch_rows(schema, headers), part.span, columns, use_threads=False)
+    batches = reader.iter_batches(_batch_rows(schema, headers, wanted), part.span, columns, use_threads=False)
     yield from typed_rows(str(file), schema, batches, wanted)
 
 

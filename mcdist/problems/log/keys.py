@@ -55,9 +55,18 @@ def widened(keys: np.ndarray, words: int) -> np.ndarray:
 
 
 def key_order(keys: np.ndarray) -> np.ndarray:
-    order = keys[:, 0].argsort()
-    is_settled = keys.shape[1] == 1 or np.diff(keys[order, 0]).all()  # as it is for random ids
-    return order if is_settled else np.lexsort(keys.T[::-1])
+    """NumPy sorts single words with vectors. So while any tie, sort by the rank so far and the next half word."""
+    sorted_by = keys[:, 0]
+    order = sorted_by.argsort()
+    for half in keys[:, 1:].astype(">u8").view(">u4").T:
+        rises = np.diff(sorted_by[order]) > 0
+        if rises.all():
+            break
+        rank = np.zeros(len(keys), np.uint64)
+        rank[order[1:]] = rises.cumsum()
+        sorted_by = rank << np.uint64(32) | half
+        order = sorted_by.argsort()
+    return order
 
 
 @kernel
@@ -95,12 +104,17 @@ def _hash(
     keys: np.ndarray, each: tuple[int, ...], slots: np.ndarray, distinct: np.ndarray, numbers: np.ndarray,
     missed: np.ndarray,
 ) -> int:  # fmt: skip
-    """Number the keys as they first come. `slots` is a hash table of numbers, where 0 also stands for none."""
+    """Number the keys as they first come. Returns how many there are, or 0 if they crowd the `slots`.
+
+    Those are a hash table of numbers, where 0 also stands for none.
+    """
     found, words = 1, len(each)
     slots[:] = 0
     for word in range(words):
         distinct[0, word] = keys[0, word]
     for first in range(0, len(keys), len(missed)):
+        if 2 * (found + len(missed)) > len(slots):
+            return 0
         # Most keys are in their first slot. With no branch, many of those look-ups wait for memory at once.
         misses = np.uint64(0)
         for i in range(np.uint64(first), np.uint64(min(first + len(missed), len(keys)))):
@@ -124,8 +138,10 @@ def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if keys.shape[1] == 1 and (span := int(keys.max() - (lowest := keys.min()))) < CLOSE * len(keys):
         found = _rank_close(keys[:, 0], lowest, empty(span + 1, np.uint32), distinct[:, 0], numbers)
     else:
-        slots, missed = empty(2 * len(keys), np.uint32), np.empty(256, np.uint32)
-        found = _hash(keys, words_of(keys), slots, distinct, numbers, missed)
+        found, missed, slots = 0, np.empty(256, np.uint32), len(keys) // 2 + 1024
+        while not found:  # a small table first, as it may stay in the cache
+            found = _hash(keys, words_of(keys), empty(slots, np.uint32), distinct, numbers, missed)
+            slots *= 4
     return copied(distinct[:found]), numbers
 
 

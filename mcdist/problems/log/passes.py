@@ -1,6 +1,7 @@
 """What a worker does with a part of a log. Each pass yields chunks of rows, and returns what the learner needs."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ def renumbered(chunk: Chunk, numbering: Numbering) -> Chunk:
 
 
 def as_they_come(parser: Parser, part: Any, is_first: bool) -> Generator[Chunk, None, tuple[Parser, Grouping]]:
+    if is_first and not parser.is_whole:  # a few rows show that a log is shuffled, for less than a whole batch
+        glance = replace(parser, data=part, reading=replace(parser.reading, glance=True))
+        next(map(Grouping(glance, is_sorted=False, is_first=True).chunk, glance.batches()), None)
     reader = parser.for_part(part)
     grouping = Grouping(reader, is_sorted=False, is_first=is_first)
     yield from map(grouping.chunk, reader.batches())

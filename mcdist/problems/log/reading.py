@@ -40,6 +40,7 @@ class Reading:
     summing: bool = False  # each episode's return, and its weight under the log's own target, are all that is needed
     digesting: bool = True  # a checksum of the rows is
     is_saved: bool = False  # by mcdist
+    glance: bool = False  # at the first few rows
 
     @property
     def state_columns(self) -> list[str]:
@@ -82,4 +83,4 @@ class Reading:
         aliases = {
             name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
         }
-        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases)
+        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases, glance=self.glance)
