@@ -15,7 +15,7 @@ from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.text import plain
 from mcdist.io.tables.wanted import Wanted
 
-BATCH_ROWS = 1 << 19  # so many that threads seldom meet in Python
+BATCH_ROWS = 1 << 17
 GLANCED_ROWS = 1000
 BATCH_COLUMNS, LIST_COLUMNS = 8, 16  # a table with more has fewer rows to a batch; a list counts as so many
 
@@ -27,7 +27,8 @@ def _find(origin: str, schema: Any, wanted: Wanted) -> dict[str, str]:
 
 def _batch_rows(schema: Any, headers: dict[str, str], wanted: Wanted) -> int:
     columns = sum(LIST_COLUMNS if pa.types.is_nested(x.type) else 1 for x in schema if x.name in headers.values())
-    return GLANCED_ROWS if wanted.glance else max(BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS), 1)
+    rows = wanted.batch_scale * BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS)
+    return GLANCED_ROWS if wanted.glance else max(rows, 1)
 
 
 def typed_rows(origin: str, schema: Any, batches: Any, wanted: Wanted) -> Iterator[Rows]:

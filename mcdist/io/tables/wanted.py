@@ -47,6 +47,7 @@ class Wanted:
     spares: Collection[Spare] = ()
     in_folders: Collection[str] = ()  # the columns that the file's path gives, which so it may lack
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to look for, in this order
+    batch_scale: int = 1
     glance: bool = False  # only the first few rows
 
     def _names(self, plain: Collection[str]) -> dict[str, str]:

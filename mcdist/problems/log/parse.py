@@ -54,7 +54,9 @@ class Parser:
 
     def for_parts(self, parts: list[Any]) -> "Parser":
         files = [str(file.location) for part in parts if isinstance(part, list) for file in part]
-        return replace(self, data=None, is_whole=False, files=tuple(dict.fromkeys(files)))
+        # Small batches stay in the cache. But in large ones, many threads meet less often in Python.
+        reading = replace(self.reading, batch_scale=min(max(len(parts) // 4, 1), 4))
+        return replace(self, data=None, reading=reading, is_whole=False, files=tuple(dict.fromkeys(files)))
 
     def for_part(self, part: Any) -> "Parser":
         return replace(self, data=part)

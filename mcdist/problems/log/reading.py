@@ -40,6 +40,7 @@ class Reading:
     summing: bool = False  # each episode's return, and its weight under the log's own target, are all that is needed
     digesting: bool = True  # a checksum of the rows is
     is_saved: bool = False  # by mcdist
+    batch_scale: int = 1
     glance: bool = False  # at the first few rows
 
     @property
@@ -83,4 +84,5 @@ class Reading:
         aliases = {
             name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
         }
-        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases, glance=self.glance)
+        sizes: dict[str, Any] = {"batch_scale": self.batch_scale, "glance": self.glance}
+        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases, **sizes)
