@@ -15,7 +15,7 @@ from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.text import plain
 from mcdist.io.tables.wanted import Wanted
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 16
 GLANCED_ROWS = 1000
 BATCH_COLUMNS, LIST_COLUMNS = 8, 16  # a table with more has fewer rows to a batch; a list counts as so many
 

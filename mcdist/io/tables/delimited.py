@@ -135,8 +135,7 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None =
 
     skip = header.line + 1
     if part.span:
-        span = part.span[: 2 * LONGEST_LINE] if wanted.glance else part.span
-        rest, skip = _lines(file, span, 1 if span.start else skip), 0
+        rest, skip = _lines(file, part.span, 1 if part.span.start else skip), 0
         for columns, with_points, left in bare_batches(rest, separator, width, found):
             rest = left
             for name in with_points:

@@ -48,7 +48,7 @@ class Wanted:
     in_folders: Collection[str] = ()  # the columns that the file's path gives, which so it may lack
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to look for, in this order
     batch_scale: int = 1
-    glance: bool = False  # only the first few rows
+    glance: bool = False  # only the first few rows of Parquet
 
     def _names(self, plain: Collection[str]) -> dict[str, str]:
         """Their name for each column, in a table that has these."""

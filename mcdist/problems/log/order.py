@@ -7,13 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.core.model import fingerprint
+from mcdist.io.tables.columnar import parquet_rows
 from mcdist.io.tables.memory import as_numpy
-from mcdist.io.tables.text import as_integers
+from mcdist.io.tables.read import READERS, Wanted, read_rows
+from mcdist.io.tables.text import as_integers, is_list
 from mcdist.kernels.jit import kernel
 from mcdist.problems.log import sums
 from mcdist.problems.log.checks import Batch, Checks, Unordered
 from mcdist.problems.log.parse import Parser
-from mcdist.problems.log.reading import FURTHER
+from mcdist.problems.log.reading import FURTHER, Reading
 
 KEPT = ("state", "action", "reward", "behavior", "stated", "ratio", "cut", "steps")
 
@@ -50,6 +52,19 @@ def _never_fall(ids: np.ndarray, starts: np.ndarray) -> bool:
     for start in starts:
         falls, before = falls | (ids[start] < before), ids[start]
     return not falls
+
+
+def glance(part: Any, reading: Reading) -> None:
+    """A few ids show that a log is shuffled, for much less than a whole batch of Parquet would cost."""
+    wanted = reading.wanted()
+    header = {**wanted.required, **wanted.optional}.get("episode")
+    if header is None or not isinstance(part, list) or READERS.get(part[0].suffix) is not parquet_rows:
+        return
+    rows = next(read_rows(part, Wanted({}, {"episode": header}, aliases=wanted.aliases, glance=True)), None)
+    if rows and "episode" in rows and not is_list(rows.columns["episode"].type):
+        ids = _Ids.of(rows.ids("episode"), np.arange(len(rows)))
+        if not (ids.by_number or ids.by_text):
+            raise Unordered("")
 
 
 class Grouping:

@@ -21,6 +21,7 @@ from mcdist.problems.log.reading import ADVICE, FURTHER, Reading
 from mcdist.problems.log.unnamed import SETTING, Unnamed, end_flags, none_advice, times
 
 MAX_ROWS = 1 << 32
+MANY_PARTS = 8
 MAX_LABELS = 1 << 23
 BOUNDS = {"episode", "terminated", "truncated", LIST_ENDS}  # the columns that show where episodes end
 FILE_SHIFT = 40  # a row's place is its file's number, then its own
@@ -55,7 +56,7 @@ class Parser:
     def for_parts(self, parts: list[Any]) -> "Parser":
         files = [str(file.location) for part in parts if isinstance(part, list) for file in part]
         # Small batches stay in the cache. But in large ones, many threads meet less often in Python.
-        reading = replace(self.reading, batch_scale=min(max(len(parts) // 4, 1), 4))
+        reading = replace(self.reading, batch_scale=8 if len(parts) >= MANY_PARTS else 1)
         return replace(self, data=None, reading=reading, is_whole=False, files=tuple(dict.fromkeys(files)))
 
     def for_part(self, part: Any) -> "Parser":

@@ -1,7 +1,6 @@
 """What a worker does with a part of a log. Each pass yields chunks of rows, and returns what the learner needs."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from mcdist.core.episodes import look_up
 from mcdist.problems.log import shuffle, sums
 from mcdist.problems.log.chunks import Chunk, Stored
 from mcdist.problems.log.keys import keys_of
-from mcdist.problems.log.order import Grouping
+from mcdist.problems.log.order import Grouping, glance
 from mcdist.problems.log.parse import Parser
 
 Numbering = dict[str, np.ndarray]  # by column: the log's number for each of a part's own, and a last -1 for -1
@@ -21,9 +20,8 @@ def renumbered(chunk: Chunk, numbering: Numbering) -> Chunk:
 
 
 def as_they_come(parser: Parser, part: Any, is_first: bool) -> Generator[Chunk, None, tuple[Parser, Grouping]]:
-    if is_first and not parser.is_whole:  # a few rows show that a log is shuffled, for less than a whole batch
-        glance = replace(parser, data=part, reading=replace(parser.reading, glance=True))
-        next(map(Grouping(glance, is_sorted=False, is_first=True).chunk, glance.batches()), None)
+    if is_first and not parser.is_whole:
+        glance(part, parser.reading)
     reader = parser.for_part(part)
     grouping = Grouping(reader, is_sorted=False, is_first=is_first)
     yield from map(grouping.chunk, reader.batches())

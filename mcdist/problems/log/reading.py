@@ -41,7 +41,6 @@ class Reading:
     digesting: bool = True  # a checksum of the rows is
     is_saved: bool = False  # by mcdist
     batch_scale: int = 1
-    glance: bool = False  # at the first few rows
 
     @property
     def state_columns(self) -> list[str]:
@@ -84,5 +83,4 @@ class Reading:
         aliases = {
             name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
         }
-        sizes: dict[str, Any] = {"batch_scale": self.batch_scale, "glance": self.glance}
-        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases, **sizes)
+        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases, batch_scale=self.batch_scale)
