@@ -141,7 +141,7 @@ def memory(folder, rows=100_000_000):
 if __name__ == "__main__":
     counts = [2**power for power in range(os.cpu_count().bit_length())]
     threads = functools.partial(scaling, executor="local", sizes=(100_000_000, 40_000_000), workers=counts)
-    nodes = functools.partial(scaling, executor="ray", sizes=(600_000_000, 40_000_000), rounds=1)
+    nodes = functools.partial(scaling, executor="ray", sizes=(1_000_000_000, 40_000_000), rounds=1)
     measures = {"ratios": ratios, "threads": threads, "nodes": nodes, "memory": memory}
     with tempfile.TemporaryDirectory() as temporary:
         measures[sys.argv[1] if sys.argv[1:] else "ratios"](Path(temporary))

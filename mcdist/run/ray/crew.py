@@ -15,6 +15,7 @@ from mcdist.problems.log.crew import Crew, Recipe, follow
 from mcdist.run.ray.actors import ATTEMPTS
 from mcdist.run.ray.cluster import connect
 
+PARTS_A_TASK = 8  # at most, as a task costs about as much as reading one
 KEPT_BYTES = 1 << 22  # of a part; more would cost as much to move as to read again
 
 
@@ -33,6 +34,10 @@ def _summary(recipe: Recipe) -> Any:
     except (McdistError, NeedsRows) as error:
         return error
     return summary, ray.put(chunks) if len(chunks) == len(sizes) else None
+
+
+def _summaries(recipes: Sequence[Recipe]) -> list[Any]:
+    return list(map(_summary, recipes))
 
 
 def _kept(chunks: Any, recipe: Recipe) -> Iterator[Chunk]:
@@ -77,19 +82,26 @@ class RayCrew(Crew):
         is_seen = not self.cluster.nested and all(self.cluster.ask_nodes(_sees, [parts[0][0], parts[-1][-1]]))
         return self if is_seen else Crew(self.workers)
 
-    def _started(self, function: Callable[..., Any], recipes: Sequence[Recipe], **options: Any) -> Iterator[Any]:
-        """Each recipe's task, with a few more already running. None is cancelled, as that can crash Ray's driver."""
+    @property
+    def _at_once(self) -> int:
+        return self.actors or 2 * max(self.cluster.cpus(), 1)
+
+    def _started(self, function: Callable[..., Any], inputs: Sequence[Any], **options: Any) -> Iterator[Any]:
+        """Each input's task, with a few more already running. None is cancelled, as that can crash Ray's driver."""
         ray = self.cluster.ray
         task = ray.remote(scheduling_strategy="SPREAD", max_retries=ATTEMPTS, **options)(function)
-        tasks = map(task.remote, recipes)
-        flying = collections.deque(itertools.islice(tasks, self.actors or 2 * max(self.cluster.cpus(), 1)))
+        tasks = map(task.remote, inputs)
+        flying = collections.deque(itertools.islice(tasks, self._at_once))
         while flying:
             yield flying.popleft()
             flying.extend(itertools.islice(tasks, 1))
 
     def keep(self, recipes: Sequence[Recipe], once: bool = False) -> Generator[tuple[Any, list[Stored]], None, None]:
-        for task, recipe in zip(self._started(_summary, recipes, num_cpus=1), recipes, strict=True):
-            if isinstance(answer := self.cluster.ray.get(task), Exception):
+        size = min(len(recipes) // (8 * self._at_once) + 1, PARTS_A_TASK)
+        tasks = [recipes[first : first + size] for first in range(0, len(recipes), size)]
+        answers = itertools.chain.from_iterable(map(self.cluster.ray.get, self._started(_summaries, tasks, num_cpus=1)))
+        for answer, recipe in zip(answers, recipes, strict=True):
+            if isinstance(answer, Exception):
                 raise answer
             summary, chunks = answer
             yield summary, [recipe if chunks is None else functools.partial(_kept, chunks, recipe)]
