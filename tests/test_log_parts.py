@@ -16,7 +16,7 @@ from test_resume import stop_after
 import mcdist
 from mcdist.io.tables import columnar, parts
 from mcdist.policies import base
-from mcdist.problems.log import chunks, counts, evidence, keys, shuffle, staged, stretch, sums
+from mcdist.problems.log import chunks, counts, evidence, keys, problem, shuffle, staged, stretch, sums
 from mcdist.problems.log.reading import Reading
 
 TARGET = {"s0": {0: 0.2, 1: 0.8}, "*": {0: 0.5, 1: 0.3, 2: 0.2}}
@@ -238,13 +238,18 @@ def test_tables_in_slices_give_the_same_bits(behavior, more, monkeypatch):
     assert answer(mcdist.evaluate(log, behavior=behavior, **more)) == answer(whole)
 
 
-def test_action_values_of_the_few_pairs_that_occur():
+@pytest.mark.parametrize("values", ["start", "states", "actions"])
+@pytest.mark.parametrize("estimator", ["per_decision", "doubly_robust", "model_based"])
+def test_tables_of_the_few_pairs_that_occur_give_what_whole_ones_give(values, estimator, monkeypatch):
     log = random_log(4).assign(state=lambda rows: rows.index % 40, action=lambda rows: rows.index % 40 + rows.step % 2)
-    few, every = (
-        mcdist.evaluate(log, target="uniform", values="actions", estimators=["weighted", *more]).values.to_pandas()
-        for more in ([], ["doubly_robust"])
-    )
-    assert len(few) == len(log.groupby(["state", "action"])) and few.equals(every[: len(few)])
+    more = {"target": "uniform", "values": values, "estimators": ["weighted", estimator]}
+    few = mcdist.evaluate(log, **more)
+    monkeypatch.setattr(problem, "SPARSE", 10**6)
+    every = mcdist.evaluate(log, **more)
+    assert values_of(few) == pytest.approx(values_of(every))
+    if values != "start":
+        assert len(few.values) == 2 * len(log.groupby(["state", "action"] if values == "actions" else "state"))
+        pd.testing.assert_frame_equal(few.values.to_pandas(), every.values.to_pandas())
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

@@ -16,8 +16,8 @@ def values_table(target: Target, totals: Totals) -> pa.Table:
     request, exact, process = target.request, target.exact, target.sampling.origin.process
     players = target.sampling.source.players
     source = players[target.number % len(players)]
-    (space, numbers), pairs = source.listing(), source.cell_pairs
-    by_action = request.values == "actions"
+    (space, numbers), by_action = source.listing(), request.values == "actions"
+    pairs = source.cell_pairs if by_action else None
     width = len(space.actions) if by_action else 1
     size = len(numbers) * width if pairs is None else len(pairs)
     first_visits = resized(totals[request.weights(target.number, request.values)], size)

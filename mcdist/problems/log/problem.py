@@ -33,6 +33,7 @@ from mcdist.store.manifest import Origin, open_saved
 from mcdist.store.shards import verified
 
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
+SPARSE = 16  # a log with under one in so many of all pairs keeps tables of only its own
 STATED = ColumnPolicy("stated")
 
 
@@ -193,7 +194,7 @@ class LogProblem(StoredProblem):
         targets = policies.for_source(lambda target: None if target is self.behavior else target.on_rows(log.space))
         source = LogSource(log, behavior, targets, self._is_counted)
         self._refuse_lacking_states(source)
-        is_sparse = 16 * len(source.logged) < log.space.available.size
+        is_sparse = SPARSE * len(source.logged) < log.space.available.size
         if is_sparse and not self.process:
             source.cell_pairs = source.logged
         source.refuses_never_taken = needs.probabilities and not source.is_taken.all()
