@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import sys
 import uuid
 from pathlib import Path
@@ -21,6 +22,7 @@ from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = 16
+_IMPORTS_A_COMPILER = re.compile(rb"(?:from|import) (?:numba|llvmlite|mcdist\.kernels\.jit)")
 
 
 @functools.cache
@@ -28,9 +30,7 @@ def cache_folder() -> Path | None:
     """A writable folder keyed on all kernel sources, since a kernel holds the code of its callees."""
     package = Path(__file__).parents[1]
     sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
-    digest = hashlib.sha256(
-        b"".join(s for s in sources if b"mcdist.kernels.jit" in s or b"import numba" in s or b"from numba" in s)
-    )
+    digest = hashlib.sha256(b"".join(source for source in sources if _IMPORTS_A_COMPILER.search(source)))
     roots = (
         os.environ.get("NUMBA_CACHE_DIR"),
         str(package / "__pycache__"),

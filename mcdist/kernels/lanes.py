@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from mcdist.kernels import forms
+
 FLOAT_LANES, WORD_LANES = 8, 16
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -79,11 +81,6 @@ def _operation(typer: Callable[..., Any]) -> Callable[[Any], Any]:
     return define
 
 
-def _call(builder: Any, name: str, result: ir.Type, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-
 def _vector_of(element: ir.Type) -> ir.VectorType:
     return (_FLOATS if element == ir.DoubleType() else _WORDS).vector
 
@@ -114,14 +111,17 @@ def load(builder: Any, data: Any, start: Any) -> Any:
 
 @_operation(lambda array, start, lanes: types.none(array, types.intp, lanes))
 def store(builder: Any, data: Any, start: Any, lanes: Any) -> None:
-    builder.store(lanes, _address(builder, data, start), align=4)
+    if isinstance(lanes.type, ir.VectorType):
+        builder.store(lanes, _address(builder, data, start), align=4)
+    else:  # what `compress` gives
+        forms.store_compressed(builder, builder.gep(data, [start]), *cgutils.unpack_tuple(builder, lanes))
 
 
 @_operation(lambda array, index: types.none(array, types.intp))
 def prefetch(builder: Any, data: Any, index: Any) -> None:
     """Begin to bring array[index] into the cache, to be written."""
     address = builder.bitcast(builder.gep(data, [index]), ir.PointerType())
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
+    forms.call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(1), _I32(3), _I32(1))
 
 
 @_operation(lambda value: _kind(value)(_kind(value).scalar))
@@ -169,7 +169,7 @@ def _gather(builder: Any, data: Any, index: Any) -> Any:
     addresses.indices, addresses.type = [index], ir.VectorType(ir.PointerType(), WORD_LANES)
     result = ir.VectorType(element, WORD_LANES)
     name = f"llvm.masked.gather.v16{element}.v16p0"
-    return _call(builder, name, result, addresses, _I32(4), _FLAGS.vector(True), result(None))
+    return forms.call(builder, name, result, addresses, _I32(4), _FLAGS.vector(True), result(None))
 
 
 @_operation(lambda array, index: _WORDS(array, index))
@@ -222,16 +222,15 @@ def where(builder: Any, flags: Any, yes: Any, no: Any) -> Any:
     return builder.select(flags, yes, no)
 
 
-@_operation(lambda lanes, flags: lanes(lanes, flags))
+@_operation(lambda lanes, flags: types.Tuple((lanes, flags))(lanes, flags))
 def compress(builder: Any, lanes: Any, flags: Any) -> Any:
-    """The flagged lanes, moved to the front."""
-    name = "llvm.experimental.vector.compress.v16i32"
-    return _call(builder, name, lanes.type, lanes, flags, lanes.type(ir.Undefined))
+    """For `store`: the flagged lanes, moved to the front, and then junk."""
+    return cgutils.make_anonymous_struct(builder, [lanes, flags])
 
 
 @_operation(lambda flags: types.intp(flags))
 def count(builder: Any, flags: Any) -> Any:
-    return builder.ctpop(builder.zext(builder.bitcast(flags, ir.IntType(WORD_LANES)), _I64))
+    return builder.ctpop(forms.bits(builder, flags))
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
