@@ -211,6 +211,7 @@ def control(
     glie_power: float = 0.2,
     runs: float | None = None,
     round_size: float | None = None,
+    lookahead: bool | None = None,
     focus: bool = False,
     visits: Literal["first", "every"] | None = None,
     step_size: float | None = None,

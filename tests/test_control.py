@@ -105,8 +105,9 @@ def test_the_sequential_algorithm():
 
 
 @pytest.mark.parametrize(("method", "visits"), [("epsilon_soft", "first"), ("off_policy", None), ("q_learning", None)])
-def test_the_compiled_loop_equals_rounds_from_python(method, visits, monkeypatch):
-    settings = {"method": method, "round_size": 3, "episodes": 1000, "visits": visits}
+@pytest.mark.parametrize("lookahead", [False, True])
+def test_the_compiled_loop_equals_rounds_from_python(method, visits, lookahead, monkeypatch):
+    settings = {"method": method, "round_size": 3, "episodes": 1000, "visits": visits, "lookahead": lookahead}
     compiled = answer(mcdist.control(envs.gym("FrozenLake-v1"), **settings))
     monkeypatch.setattr(learner, "SMALL_ROUND", 0)
     assert answer(mcdist.control(envs.gym("FrozenLake-v1"), **settings)) == compiled
@@ -297,7 +298,7 @@ def test_tied_actions_lead_to_the_goal(model, best, method):
 
 
 def test_ties_are_broken_in_small_rounds_and_from_a_log():
-    assert mcdist.control(maze(FIELD), method="q_learning", round_size=3, episodes=2000).exact == 1
+    assert mcdist.control(maze(FIELD), method="q_learning", round_size=3, lookahead=True, episodes=2000).exact == 1
     mcdist.evaluate(maze("S.. ... ..G"), target="uniform", episodes=5000, save="saved")
     assert mcdist.control("saved", method="off_policy").exact == 1
 

@@ -138,7 +138,11 @@ def _optimum(solved: Learned | Solution) -> Pieces:
 def _control(result: Control) -> Pieces:
     yield Heading(f"{subject(result)}: {result.episodes:,} episodes in {result.rounds:,} rounds")
     for learned in result.methods():
-        yield Heading(f"The {'' if result.difference else 'greedy '}policy of {learned.method}")
+        is_greedy = not (result.difference or learned.planned_states)
+        planning = ", with lookahead" if learned.lookahead else ""
+        yield Heading(f"The {'greedy ' if is_greedy else ''}policy of {learned.method}{planning}")
+        if learned.planned_states:
+            yield f"States where lookahead chose another action than Q would: {learned.planned_states:,}"
         if learned.never_ends:
             yield "It never ends some of its episodes" + (": they are cut at the limit." if learned.max_steps else ".")
         if learned.exact is not None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mcdist.report.words import about, called, error_of, interval, level, number, rounded, within, yardstick
+from mcdist.report.words import about, called, counted, error_of, interval, level, number, rounded, within, yardstick
 from mcdist.results.base import Result
 from mcdist.results.estimates import Comparison, Estimate, Estimated
 from mcdist.results.tasks import Control, Evaluation, Solution, Study
@@ -77,7 +77,7 @@ def _safely_improved(result: Control) -> list[str]:
     if not (result.changed_states and gain.value):
         why = gain.withheld or f"The best candidate has the {spread}."
         return [f"Keep current practice, which is the policy returned: no gain shows {kept_back}.", why]
-    states = f"{result.changed_states:,} state{'s' if result.changed_states > 1 else ''}"
+    states = counted(result.changed_states, "state")
     by = rounded(abs(gain.value), gain.stderr)
     return [
         f"The learned policy is better than current practice, by {by} {kept_back} ({spread}).",
@@ -90,9 +90,18 @@ def _control(result: Control) -> list[str]:
     if result.difference:
         return _safely_improved(result)
     if result.exact is None:
-        return [_worth(result, "The learned policy", result)]
+        return [_worth(result, "The learned policy", result), *_planning(result)]
     best = "" if result.optimal is None else f"; the best possible is {result.optimal + 0.0:.6g}"
-    return [f"The learned policy's exact value{within(result.max_steps)} is {result.exact + 0.0:.6g}{best}."]
+    worth = f"The learned policy's exact value{within(result.max_steps)} is {result.exact + 0.0:.6g}{best}."
+    return [worth, *_planning(result)]
+
+
+def _planning(result: Control) -> Iterator[str]:
+    if result.planned_states:
+        yield (
+            f"In {counted(result.planned_states, 'state')}, its action comes from planning on counted transitions "
+            "(lookahead), and not from the largest Q. Set lookahead=false to go by Q alone."
+        )
 
 
 def _solution(result: Solution) -> list[str]:

@@ -45,6 +45,10 @@ def about(count: float) -> str:
     return f"{float(f'{count:.2g}'):,.0f}" if count < 1e12 else f"{count:.1e}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def level(result: Result) -> str:
     return f"{100 * result.confidence:g}%"
 

@@ -103,7 +103,7 @@ class Comparison(TargetValue):
 
 @dataclass(kw_only=True, eq=False)
 class Learned(Estimated):
-    """A method's greedy policy, with its estimates on `fresh_episodes` that it did not learn from."""
+    """A method's learned policy, with its estimates on `fresh_episodes` that it did not learn from."""
 
     method: str  # the one that ran
     episodes: int  # that it learned from
@@ -116,4 +116,6 @@ class Learned(Estimated):
     suboptimal_states: int | None = None  # in how many states it does worse than the policy `optimal`
     never_ends: bool | None = None  # whether some episodes of the learned policy go on for ever
     settled: bool | None = None  # whether the policy had as good as stopped changing
+    lookahead: bool | None = None  # whether it could plan on counted transitions, as it does where states recur
+    planned_states: int | None = None  # in how many states that planning chose another action than Q would
     fresh_episodes: int = 0  # how many `estimates` rests on, none of them learned from

@@ -64,7 +64,7 @@ class Control(Result, Learned):
     difference: dict[str, Estimate] = field(default_factory=dict)  # of method=safe: its gain on the behavior
     changed_states: int | None = None  # of method=safe: how many differ from the behavior; 0 if no gain showed
 
-    policy = table("policy", "The learned greedy policy, which `target=` takes.")
+    policy = table("policy", "The learned policy, which `target=` takes.")
     values = table("values", "The learned value of each action.")
     curves = table("curves", "The policy's worth as episodes add up.")
     changes = table("changes", "Where the policy departs from the log's behavior.", "They come with method=safe.")

@@ -168,7 +168,10 @@ class ControlSettings:
     glie_power: float = setting(0.2, checks.positive_share, 1,
         "`glie` explores by `glie_c` over the visits to the state, raised to this power.")
     round_size: int | None = setting(None, _count, 1,
-        "Episodes between improvements. By default rounds grow; 1 is the book's algorithm.")
+        "Episodes between improvements. By default rounds grow; 1, with `visits=first`, is the book's algorithm.")
+    lookahead: bool = setting(None, checks.flag, False,
+        "Plans on counted transitions where states recur, to explore and to choose among actions of similar value. "
+        "True by default, but false beside a `baseline`, and with the book's `visits`, `step_size` or `round_size`.")
     focus: bool = setting(False, checks.flag, True, "Sends most exploring starts to undecided states.")
 
 
@@ -233,6 +236,18 @@ DEFAULTS: dict[str, Any] = {
 }
 
 
+def asks_for_the_book(record: Mapping[str, Any]) -> bool:
+    """Whether these settings of control ask for the book's updates, in place of those that adapt to the problem."""
+    return any(record[name] is not None for name in ("visits", "step_size", "round_size"))
+
+
+def usual_lookahead(record: Mapping[str, Any]) -> bool | None:
+    """Planning would hide what the book's algorithm does, and how two methods differ."""
+    if record["method"] == "safe":
+        return None
+    return not (asks_for_the_book(record) or record["baseline"])
+
+
 class Settings:
     """One task's settings, checked. Those of other tasks stand at their defaults."""
 
@@ -254,9 +269,13 @@ class Settings:
         self._refuse_contradictions()
 
     def choose_method(self, usual: Method) -> None:
-        self.control = replace(self.control, method=self.control.method or usual)
-        self.record["method"] = self.control.method
-        if self.control.method != "safe":
+        self.record["method"] = self.control.method or usual
+        if self.record["lookahead"] is None:
+            self.record["lookahead"] = usual_lookahead(self.record)
+        self.control = replace(self.control, method=self.record["method"], lookahead=self.record["lookahead"])
+        if self.control.method == "safe":
+            self.refuse(["lookahead"], "does not apply to method=safe, which solves the model of a log's counts.")
+        else:
             self.refuse(["min_count"], "is for method=safe.")
         if self.control.baseline == "safe":
             raise McdistError("safe learns from a log, and a baseline on an env. Use method=safe.")

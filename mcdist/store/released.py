@@ -1,4 +1,4 @@
-"""Opens the folders of mcdist 0.1. It kept no checksums, so its files are known by their contents and times."""
+"""Opens the folders of earlier versions. 0.1 kept no checksums, so its files are known by their contents and times."""
 
 import base64
 import json
@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcdist.io.locations import Location, is_uri
-from mcdist.settings.groups import DEFAULTS
+from mcdist.settings.groups import DEFAULTS, usual_lookahead
 
 
 def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
-    """Stored settings, as a run with the settings `now` records them. 0.1 recorded those of every task."""
-    if not {"truth", "method"} <= stored.keys():
-        return stored
+    """Stored settings, as a run with the settings `now` records them."""
+    settings = _of_one_task(stored, now) if {"truth", "method"} <= stored.keys() else stored
+    if stored["task"] == now["task"] == "control" and "lookahead" not in stored:
+        settings = {**settings, "lookahead": usual_lookahead(settings)}
+    return {name: settings[name] for name in now if name in settings} | settings  # a checksum heeds the order
+
+
+def _of_one_task(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
+    """0.1 recorded the settings of every task."""
     settings = {name: stored.get(name, DEFAULTS.get(name)) for name in now}
     for name in ("env", "states_of"):
         if isinstance(env := settings.get(name), dict) and "state_of" in env and "vector" in (now[name] or ()):

@@ -37,6 +37,7 @@ class Rule(NamedTuple):
     weighs: bool  # its samples have weights
     # Where states recur, one long greedy episode may outweigh all later rounds, unless each counts by its samples.
     evens_rounds: bool
+    looks_ahead: bool  # through counted transitions, where states recur
     scouted: int  # the first episodes, whose behavior looks ahead
     sign: int  # -1 where rewards are costs. All that is learned is in terms of gains
 

@@ -180,7 +180,7 @@ class ControlLearner:
     @property
     def _counts_transitions(self) -> bool:
         has_room = len(self.transitions) < MAX_TRANSITIONS and self.values.q.size <= MAX_LOOKAHEAD_PAIRS
-        return self.source.recurs and has_room
+        return self.rule.looks_ahead and self.source.recurs and has_room
 
     def _grow(self, states: int) -> None:
         size, actions = self.values.q.shape

@@ -20,6 +20,9 @@ class Lesson:
         self.actions, self.note = learner.actions(), _tails_note(learner)
         self.method, self.totals = METHODS[learner.rule.method], learner.counts
         self.rounds, self.settled = learner.rounds, learner.settled
+        by_q = values.greedy.argmax(axis=1)
+        self.looks_ahead = learner.rule.looks_ahead
+        self.planned_states = int(np.count_nonzero((self.actions != by_q) & (self.actions != UNTRIED)))
 
     def policy(self) -> np.ndarray:
         return as_table(self.actions, self.available)

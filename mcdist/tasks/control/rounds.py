@@ -122,11 +122,11 @@ def tally_block(
 
 
 class RoundReducer(Reducer):
-    """Tallies each pair's samples, its transitions if states may recur, and the behavior's returns if `scored`."""
+    """Tallies each pair's samples, its transitions for looking ahead, and the behavior's returns if `scored`."""
 
     def __init__(self, rule: Rule, scored: bool, source: Source) -> None:
         self.rule, self.scored = rule, scored
-        self.counts_transitions = source.recurs and source.pairs <= MAX_LOOKAHEAD_PAIRS
+        self.counts_transitions = rule.looks_ahead and source.recurs and source.pairs <= MAX_LOOKAHEAD_PAIRS
         self.finds_visits = source.recurs and rule.method != Q_LEARNING
         self.scratch, self.cells, self.transitions = Scratch(), Cells(), Transitions()
         self.reward = self.gain = np.zeros(0)

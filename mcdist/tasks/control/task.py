@@ -16,11 +16,12 @@ from mcdist.problems.source import Needs
 from mcdist.results.estimates import Estimate, Learned
 from mcdist.results.record import strict
 from mcdist.results.tasks import Control
-from mcdist.settings.groups import DEFAULT_EPSILON, Settings
-from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
+from mcdist.settings.groups import Settings
+from mcdist.tasks.control.improve import EXPLORING_STARTS, METHODS, Rule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner
 from mcdist.tasks.control.lesson import Lesson
 from mcdist.tasks.control.rounds import RoundReducer
+from mcdist.tasks.control.rules import EARLIER_RULES, Rules, choose_rules
 from mcdist.tasks.control.safe import improve_safely
 from mcdist.tasks.control.scoring import Scorer
 from mcdist.tasks.control.training import EnvTraining, LogTraining, Training
@@ -28,7 +29,6 @@ from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, make_request, targets_of
 
 MAX_SAVED_ROUNDS = 10_000
-SCOUTED = 10  # the first tenth of the episodes
 LARGE_TABLE = 100_000  # outcomes, from which scoring a policy takes a while
 CURVE = pa.schema(
     {
@@ -61,7 +61,8 @@ def control(problem: Problem, settings: Settings) -> Control:
     with Run(Control, problem, samplings[0], settings, episodes, ["curves", "values", "policy"], user_code) as run:
         if run.finished:
             return run.finished
-        lessons = _learn(training, [method for _, method in attempts], samplings, settings, run)
+        rules = choose_rules(training, [method for _, method in attempts], settings, run.session.restored)
+        lessons = _learn(training, rules, samplings, settings, run)
         for lesson in lessons:
             if training.scorer:
                 _score_curve(training.scorer, lesson)
@@ -75,18 +76,20 @@ def control(problem: Problem, settings: Settings) -> Control:
         }
         answer = Control(**vars(learned), baseline=baselines[0].document if baselines else None)
         answer.notes += [lesson.note for lesson in first_run if lesson.note]
+        if rules.are_earlier and samplings[0].source.recurs:
+            answer.notes.append(EARLIER_RULES)
         return run.finish(answer, tables)
 
 
 def _learn(
-    training: Training, methods: list[str], samplings: list[Sampling], settings: Settings, run: Run[Control]
+    training: Training, rules: Rules, samplings: list[Sampling], settings: Settings, run: Run[Control]
 ) -> list[Lesson]:
-    learners = [_learner(training, *attempt, settings) for attempt in zip(methods, samplings, strict=True)]
+    learners = [_learner(training, *attempt, settings) for attempt in zip(rules.by_learner, samplings, strict=True)]
     jobs = [
         run.job(x.source, functools.partial(RoundReducer, x.rule, training.scorer is None), saving=x is learners[0])
         for x in learners
     ]
-    run.session.follow(_Learners(learners), jobs[0], learners[0].snapshot())
+    run.session.follow(_Learners(learners, rules), jobs[0], learners[0].snapshot())
     for learner, job in zip(learners, jobs, strict=True):
         training.learn(learner, run.session, job)
     run.session.state = None  # the last checkpoint stands, and the learners' memory is freed
@@ -98,46 +101,20 @@ class _Learners:
     """The method's and the baseline's in each run, which share a checkpoint."""
 
     learners: list[ControlLearner]
+    rules: Rules
 
     def state(self) -> list[Any]:
-        return [learner.state() for learner in self.learners]
+        return [learner.state() | self.rules.state() for learner in self.learners]
 
     def restore(self, state: list[Any]) -> None:
         for learner, own in zip(self.learners, state, strict=True):
             learner.restore(own)
 
 
-def _rule(training: Training, method: str, settings: Settings) -> Rule:
-    """Giving `visits` or `step_size` asks for the book's algorithm."""
-    control, estimates = settings.control, settings.estimates
-    epsilon = DEFAULT_EPSILON if control.epsilon is None else control.epsilon
-    final_epsilon = epsilon if control.final_epsilon is None else control.final_epsilon
-    adapts = estimates.visits is None and estimates.step_size is None and control.round_size is None
-    keeps_behavior = method == "off_policy" and training.behavior is not None
-    return Rule(
-        method=METHODS.index(method),
-        epsilon=epsilon,
-        epsilon_slope=(final_epsilon - epsilon) / training.episodes,
-        glie_c=control.glie_c,
-        glie_power=control.glie_power,
-        keeps_behavior=keeps_behavior,
-        step_size=estimates.step_size or 0.0,
-        forgetting=Q_FORGETTING if method == "q_learning" else FORGETTING,
-        gamma=settings.problem.gamma,
-        max_steps=training.limit or 0,
-        # Under a step limit, first visits would favour the greedy action: it comes soonest, with more steps left.
-        every_visit=estimates.visits != "first",
-        weighs=method in ("off_policy", "q_learning"),
-        evens_rounds=adapts and method == "off_policy",
-        scouted=training.episodes // SCOUTED if adapts and not keeps_behavior else 0,
-        sign=settings.problem.sign,
-    )
-
-
-def _learner(training: Training, method: str, sampling: Sampling, settings: Settings) -> ControlLearner:
-    control, rule, source = settings.control, _rule(training, method, settings), sampling.source
+def _learner(training: Training, rule: Rule, sampling: Sampling, settings: Settings) -> ControlLearner:
+    control, source = settings.control, sampling.source
     sizes = control.round_size, settings.execution.shard_size
-    focused = sampling.starts if control.focus and method == "exploring_starts" else None
+    focused = sampling.starts if control.focus and rule.method == EXPLORING_STARTS else None
     learner = ControlLearner(source, rule, *sizes, focused, functools.partial(_curve_point, training))
     if rule.keeps_behavior and training.behavior and source.fixed_states:
         learner.values.behavior[:] = training.behavior.table(source.space)
@@ -175,6 +152,8 @@ def _judge(training: Training, lesson: Lesson, problem: Problem, settings: Setti
         truncated=lesson.totals.truncated,
         rounds=lesson.rounds,
         settled=lesson.settled,
+        lookahead=lesson.looks_ahead,
+        planned_states=lesson.planned_states,
         max_steps=problem.max_steps,
         exact=last.get("exact"),
         suboptimal_states=last.get("suboptimal_states"),
