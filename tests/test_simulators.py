@@ -20,7 +20,7 @@ from mcdist import envs
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.acting import DrawingActing
-from mcdist.problems.simulator.compiler.code import Code, Machine
+from mcdist.problems.simulator.compiler.machine import Machine
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.source import SimulatorSource
 
@@ -403,7 +403,7 @@ def test_episodes_do_not_depend_on_where_a_block_begins():
 def test_machine_code_is_freed():
     for price in range(30):
         assert value(once(lambda action, rng, price=price: price, actions=1)) == price
-    cycle = [Machine(Code().text(1))]
+    cycle = [Machine("define i64 @run() { ret i64 0 }", True)]
     cycle.append(cycle)
     del cycle
     gc.collect()

@@ -58,7 +58,7 @@ class TableActing(Acting):
 
         self.only_action = self.only_sums = None  # shortcuts, which choose as the search would
         if not tables.changing and np.count_nonzero(rows, axis=1).max() <= 1:
-            self.only_action = np.where(rows.any(axis=1), rows.argmax(axis=1), self.actions).view(Live)
+            self.only_action = np.where(rows.any(axis=1), rows.argmax(axis=1), self.actions)
         elif not tables.changing and self.actions <= 16 and (rows == rows[0]).all():
             self.only_sums = [total for total in cumulative(rows[0]).tolist() if total < 1]
 

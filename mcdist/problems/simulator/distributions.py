@@ -6,7 +6,9 @@ The common paths use only arithmetic, which has vector instructions and the same
 import math
 from collections.abc import Callable
 
-from mcdist.problems.simulator.compiler.sines import polynomial
+from mcdist.problems.simulator.compiler.bounds import Bounds
+from mcdist.problems.simulator.compiler.numbers import cast, narrowed
+from mcdist.problems.simulator.compiler.uniform import Uniform
 from mcdist.problems.simulator.compiler.values import direct, varies
 
 Unit = Callable[[], float]
@@ -18,7 +20,23 @@ _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
 @direct
 def _odd_series(coefficients: tuple[float, ...], x: float) -> float:
-    return polynomial(coefficients, x * x) * x
+    total, square = coefficients[-1], x * x
+    for coefficient in coefficients[-2::-1]:
+        total = total * square + coefficient
+    return total * x
+
+
+@direct
+def _known_below(count: int, limit: int) -> int:
+    """Tells the compiler what it cannot see through a loop."""
+    return narrowed(count, Bounds(0, limit - 1))
+
+
+@direct
+def _below(drawn: float, count: int) -> int:
+    if isinstance(drawn, Uniform):
+        return drawn.below(count)  # type: ignore[no-any-return]
+    return cast(drawn * count, int)  # type: ignore[no-any-return]
 
 
 def log(x: float) -> float:
@@ -32,7 +50,7 @@ def integers(unit: Unit, low: int, high: int, endpoint: bool) -> int:
     count = int(high) - int(low) + endpoint
     if not 0 < count <= 2**52:
         raise ValueError("rng.integers needs low < high, at most 2**52 apart")
-    drawn = int(unit() * min(count, 2**20))  # no chance is off by more than a part in 2^32
+    drawn = _below(unit(), min(count, 2**20))  # no chance is off by more than a part in 2^32
     redraw = count > 2**20
     while redraw:
         bits = int(unit() * 2**52)
@@ -127,7 +145,7 @@ def _count_up(drawn: float, mean: float, chance: float, growth: Callable[[float]
         count += 1
         chance *= growth(count)
         total += chance
-    return count
+    return _known_below(count, 10 * SMALL_MEAN)  # where any chance is negligible
 
 
 def _large_poisson(unit: Unit, mean: float) -> int:

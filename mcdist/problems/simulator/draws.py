@@ -14,9 +14,11 @@ from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
 from mcdist.policies.reader import SEQUENCES
 from mcdist.problems.simulator import distributions
-from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler import values
+from mcdist.problems.simulator.compiler.instructions import Word
 from mcdist.problems.simulator.compiler.items import set_item
-from mcdist.problems.simulator.compiler.numbers import Word, instruction
+from mcdist.problems.simulator.compiler.numbers import compute
+from mcdist.problems.simulator.compiler.uniform import Uniform
 
 STREAM = "xoroshiro128+/1"  # change it whenever a seed would give other episodes
 Size = int | tuple[int, ...] | None
@@ -161,29 +163,9 @@ class VaryingRandom(Random):
 
     @values.direct
     def unit(self) -> Any:
-        def rotate(word: Any, count: int) -> Any:
-            return numbers.intrinsic("fshl", Word, word, word, count)
-
         a, b = self.words
-        output = instruction("add", Word, a, b)
+        output = compute("add", Word, a, b)
         b ^= a
-        set_item(self.words, 0, rotate(a, 24) ^ b ^ instruction("shl", Word, b, 16))
-        set_item(self.words, 1, rotate(b, 37))
-        from_one_to_two = instruction("or", Word, instruction("lshr", Word, output, 12), 1023 << 52)
-        return _Uniform(numbers.convert("bitcast", from_one_to_two, float) - 1.0, output)
-
-
-class _Uniform(numbers.Varying):
-    """A draw. Comparing it with a constant chance, as most are, takes its bits alone."""
-
-    def __init__(self, value: numbers.Varying, bits: numbers.Varying) -> None:
-        super().__init__(float, value.name)
-        self.bits = bits
-
-    def __lt__(self, chance: Any) -> Any:
-        if type(chance) is float and 0 < chance < 1 - 2.0**-52:
-            return instruction("icmp ult", Word, self.bits, math.ceil(chance * 2**52) << 12)
-        return super().__lt__(chance)
-
-    def __ge__(self, chance: Any) -> Any:
-        return numbers.negate(self < chance) if type(chance) is float and chance > 0 else super().__ge__(chance)
+        set_item(self.words, 0, compute("rotate", Word, a, 24) ^ b ^ compute("shl", Word, b, 16))
+        set_item(self.words, 1, compute("rotate", Word, b, 37))
+        return Uniform(output)

@@ -14,7 +14,6 @@ from mcdist.problems.simulator.acting import Acting, copied, cumulative
 from mcdist.problems.simulator.compiler.values import Live, always, by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, Simulator
-from mcdist.problems.simulator.wave import CUT, ENDED, GOING
 from mcdist.problems.source import only_state
 
 MAX_PYTHON_STEPS = 1_000_000  # in an episode that has no limit of its own
@@ -32,7 +31,8 @@ class Progress(NamedTuple):
 
 
 class Step(NamedTuple):
-    status: int
+    going: bool
+    terminated: bool  # an episode that neither goes on nor has terminated is cut
     pair: int
     reward: float
     chances: tuple[float, ...]
@@ -65,16 +65,16 @@ class Game:
             raise BrokenRule(f"step must return (state, reward, terminated), but terminated is {str(ended)[:200]}.")
         if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
             raise self._broken(f"gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}")
-        reward = float(reward)
-        status = ENDED if ended else CUT if now.length + 1 >= self.limit else GOING
-        if status == GOING:
+        reward, ended = float(reward), bool(ended)
+        going = (not ended) & (now.length + 1 < self.limit)
+        if going:
             self._check_state(state)
         weights = tuple([_weigh(weight, ratio) for weight, ratio in zip(now.weights, choice.ratios, strict=True)])
         gain, discount = now.gain + reward, now.discount
         if self.gamma != 1:
             gain, discount = now.gain + discount * reward, discount * self.gamma
         later = Progress(now.length + 1, gain, weights, discount, state)
-        return later, Step(status, number * self.actions + choice.number, reward, choice.chances)
+        return later, Step(going, ended, number * self.actions + choice.number, reward, choice.chances)
 
     def _given_start(self, starts: np.ndarray, rng: Random) -> Any:
         number = self.start_state

@@ -1,7 +1,7 @@
 """A game, compiled: two functions on rows of 16 episodes."""
 
 import contextlib
-import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,36 +9,27 @@ import numpy as np
 
 from mcdist.errors import McdistError
 from mcdist.problems.simulator.compiler import numbers, scalars, values
-from mcdist.problems.simulator.compiler.code import (
-    LANES,
-    Code,
-    Dead,
-    Fault,
-    Machine,
-    Unsupported,
-    current,
-    machine,
-    show,
-    writing,
-)
-from mcdist.problems.simulator.compiler.numbers import (
-    EXACT,
-    Varying,
-    Word,
-    kind_of,
-    labelled,
-    operand,
-    types_of,
-    vector,
-)
+from mcdist.problems.simulator.compiler.bounds import FLAG, Bounds
+from mcdist.problems.simulator.compiler.code import Code, Dead, Unsupported, current, show, writing
+from mcdist.problems.simulator.compiler.instructions import Word
+from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, labelled, operand, types_of
 from mcdist.problems.simulator.compiler.tracer import call
 from mcdist.problems.simulator.draws import VaryingRandom
 from mcdist.problems.simulator.game import Game, Progress, rebuilt
-from mcdist.problems.simulator.wave import ALWAYS_CARRIED, GOING, PAIR, PROGRESS, REWARD, STATUS, STREAMS
+from mcdist.problems.simulator.stage import Stage
+from mcdist.problems.simulator.wave import ALWAYS_CARRIED, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED
 
 
 def leaves(value: Any) -> list[Any]:
-    return [leaf for part in value for leaf in leaves(part)] if values.is_sequence(value) else [value]
+    if not values.is_sequence(value):
+        return [value]
+    found = []
+    for part in value:
+        if values.is_sequence(part):
+            found += leaves(part)
+        else:
+            found.append(part)
+    return found
 
 
 def filled(form: Any, numbers: Iterator[Any], rebuild: Callable[[Any, list[Any]], Any]) -> Any:
@@ -46,33 +37,6 @@ def filled(form: Any, numbers: Iterator[Any], rebuild: Callable[[Any, list[Any]]
     if values.is_sequence(form):
         return rebuild(form, [filled(part, numbers, rebuild) for part in form])
     return next(numbers)
-
-
-class Stage:
-    """One compiled function. It travels as text, so that every worker runs the code that was checked."""
-
-    def __init__(self, code: Code, columns: int) -> None:
-        self.text, self.tables, self.faults = code.text(columns), code.tables, code.faults
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"text": self.text, "tables": self.tables, "faults": self.faults}
-
-    @functools.cached_property
-    def machine(self) -> Machine:
-        return machine(self.text)
-
-    @functools.cached_property
-    def addresses(self) -> np.ndarray:
-        """The function's, and then those of its tables."""
-        return np.array([self.machine.address, *(table.ctypes.data for table in self.tables)], np.int64)
-
-    def run(self, rows: np.ndarray, lanes: int) -> int:
-        return int(self.machine.run(rows.ctypes.data, lanes, self.addresses[1:].ctypes.data))
-
-    def fault(self, result: int) -> tuple[Fault, int]:
-        """From a result that is not 0: the check that failed, and the first lane in which it did."""
-        first, bits = divmod(result & 0xFFFFFFFF, 1 << LANES)
-        return self.faults[(result >> 32) - 1], first + (bits & -bits).bit_length() - 1
 
 
 class Program:
@@ -93,14 +57,17 @@ class Program:
                 f"{show(refusal.places)}\n{refusal.way_out}"
             ) from None
 
-    def progress(self, lane: np.ndarray) -> Any:
-        """As plain Python would have it."""
+    def _numbers(self, lane: np.ndarray) -> list[Any]:
+        """Those of a lane's Progress, in order, and then the place of its form if there are several."""
         words = lane[PROGRESS : self.carried]
         both = zip(self.kinds, words.view(np.float64).tolist(), words.view(np.int64).tolist(), strict=True)
-        found = [real if kind is float else whole for kind, real, whole in both]
-        form = self.forms[found[-1] if len(self.forms) > 1 else 0]
-        typed = (scalars.widest_type(types)(number) for types, number in zip(leaves(form), found, strict=False))
-        return filled(form, typed, rebuilt)
+        return [real if kind is float else whole for kind, real, whole in both]
+
+    def progress(self, lane: np.ndarray) -> Any:
+        """As plain Python would have it."""
+        found = self._numbers(lane)
+        place = found[-1] if len(self.forms) > 1 else 0
+        return filled(self.forms[place], map(operator.call, self._types[place], found), rebuilt)
 
     def _compile(self, game: Game) -> None:
         begin, advance, start = Code(), Code(), None
@@ -116,6 +83,7 @@ class Program:
         if start is not None:  # or else no episode gets that far
             with writing(begin):
                 self._store_progress(start)
+        self._types = [[*map(scalars.widest_type, leaves(form))] for form in self.forms]
         self.carried = PROGRESS + len(self.kinds)
         self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
         self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
@@ -159,16 +127,17 @@ class Program:
             now = filled(form, map(labelled, loaded, leaves(form)), values.rebuild)
             values.share(values.references(now.state) if self.aliased else [])
             later, step = call(game.advance, now, *streams)
-            with numbers.only_where(step.status == GOING), _at_start_of(game.simulator.step):
+            with numbers.only_where(step.going), _at_start_of(game.simulator.step):
                 with contextlib.suppress(Dead):
                     return self._flattened(later), step
                 return self._flattened(later._replace(state=now.state)), step  # no episode goes on
 
         forms = list(self.forms)
         later, step = values.each_case(advance, values.Picked(forms, loaded[-1])) if len(forms) > 1 else advance(first)
-        with numbers.only_where(step.status == GOING), _at_start_of(game.simulator.step):
+        with numbers.only_where(step.going), _at_start_of(game.simulator.step):
             self._store_progress(later, loaded)
-        _store(STATUS, step.status, int)
+        current().ended = operand(numbers.negate(step.going), bool)
+        _store(TERMINATED, step.terminated, int)
         _store(PAIR, step.pair, int)
         _store(REWARD, step.reward, float)
         for column, chance in enumerate(step.chances, PROGRESS + len(loaded)):
@@ -177,7 +146,7 @@ class Program:
 
     def _store_progress(self, flat: tuple[Any, ...], loaded: Sequence[Varying] = ()) -> None:
         for at, (number, kind) in enumerate(zip(flat, self.kinds, strict=False)):
-            if not (at < len(loaded) and getattr(number, "name", None) == loaded[at].name):
+            if not (at < len(loaded) and operand(number, kind) == loaded[at].register):
                 _store(PROGRESS + at, numbers.within(number, EXACT), kind)
 
 
@@ -198,8 +167,6 @@ def _packing(form: Any) -> Any:
 def _function(code: Code) -> Iterator[list[VaryingRandom]]:
     """Write a function's body, given the env's and the policy's streams. If it always fails, it ends there."""
     with writing(code), contextlib.suppress(Dead):
-        lanes = Varying(int, f"<{', '.join(f'i64 {lane}' for lane in range(LANES))}>")
-        code.mask = lanes < _spread("%left")
         words = [_load(STREAMS + at, Word) for at in range(4)]
         streams = [VaryingRandom(values.own(words[:2])), VaryingRandom(values.own(words[2:]))]
         yield streams
@@ -237,23 +204,12 @@ def _length(value: Any) -> int | None:
     return len(value) if values.is_sequence(value) else None
 
 
-def _spread(name: str) -> Varying:
-    first = current().emit(f"insertelement {vector(int)} poison, i64 {name}, i32 0")
-    shuffle = f"shufflevector {vector(int)} {first}, {vector(int)} poison, <{LANES} x i32> zeroinitializer"
-    return Varying(int, current().emit(shuffle))
-
-
-def _column(column: int) -> str:
-    return current().emit(f"getelementptr i64, ptr %row, i64 {column * LANES}")
-
-
 def _load(column: int, kind: Any, inside: range | None = None) -> Any:
     if kind is bool:
-        return _load(column, int) != 0
-    bound = max(abs(inside.start), abs(inside.stop)) if inside else EXACT
-    return Varying(kind, current().emit(f"load {vector(kind)}, ptr {_column(column)}, align 8"), bound)
+        return numbers.emit("load", int, bounds=FLAG, detail=column) != 0
+    bounds = Bounds(inside[0], inside[-1]) if inside else EXACT
+    return numbers.emit("load", kind, bounds=bounds if kind is int else None, detail=column)
 
 
 def _store(column: int, value: Any, kind: Any) -> None:
-    kind = int if kind is bool else kind
-    current().lines.append(f"store {vector(kind)} {operand(value, kind)}, ptr {_column(column)}, align 8")
+    current().outputs[column] = operand(value, int if kind is bool else kind)

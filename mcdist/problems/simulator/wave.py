@@ -3,14 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import leading_zeros
 from numpy import uint64
 
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import (
     FLOAT_LANES,
     call_rows,
-    compress,
-    count,
     lane_numbers,
     load,
     load_halves,
@@ -23,11 +22,10 @@ from mcdist.kernels.lanes import WORD_LANES as LANES
 from mcdist.kernels.philox import philox, stretch
 
 DONE, NO_ROOM, FAULT_AT_START, FAULT_AT_STEP = range(4)
-GOING, ENDED, CUT = range(3)  # an episode's status
 
 # A row has a column of 16 words for each number. After the two random streams come the numbers of the episode's
 # Progress, which start with its length, gain and weights, and then the chances of its latest action.
-STATUS, PAIR, REWARD, EPISODE, STREAMS = range(5)
+TERMINATED, PAIR, REWARD, EPISODE, STREAMS = range(5)
 PROGRESS = STREAMS + 4
 ALWAYS_CARRIED = PROGRESS + 3
 
@@ -65,7 +63,7 @@ class Rows(NamedTuple):
 
     live: np.ndarray
     fresh: np.ndarray  # episodes that have begun, and wait for a lane
-    ended: np.ndarray  # the lanes whose episodes have just ended
+    ended: np.ndarray  # a bit for each lane whose episode has just ended
     columns: int
     carried: int  # the columns up to this one move with an episode
 
@@ -101,14 +99,21 @@ def seed_rows(rows: np.ndarray, columns: int, block: Block, begun: int, lanes: i
 
 
 @inline
-def _move(rows: Rows, source: np.ndarray, lane: int, to: int) -> None:
+def _move(rows: Rows, source: np.ndarray, lane: int, target: np.ndarray, to: int) -> None:
     at, to = _place(lane, rows.columns), _place(to, rows.columns)
     for column in range(EPISODE, ALWAYS_CARRIED):  # a constant count, which LLVM unrolls
-        rows.live[uint64(to + column * LANES)] = source[uint64(at + column * LANES)]
+        target[uint64(to + column * LANES)] = source[uint64(at + column * LANES)]
     column = ALWAYS_CARRIED
     while column < rows.carried:
-        rows.live[uint64(to + column * LANES)] = source[uint64(at + column * LANES)]
+        target[uint64(to + column * LANES)] = source[uint64(at + column * LANES)]
         column += 1
+
+
+@inline
+def _pad(rows: Rows, words: np.ndarray, lanes: int) -> None:
+    """Fill the last row with copies of an episode, so that compiled code need not ask which lanes are in use."""
+    for spare in range(lanes, (lanes + LANES - 1) & -LANES):
+        _move(rows, words, lanes - 1, words, spare)
 
 
 @inline
@@ -125,21 +130,10 @@ def _record(rows: Rows, live: int, record: Record, steps: int) -> None:
 
 
 @inline
-def _find_ended(rows: Rows, live: int) -> int:
-    ended = 0
-    for lane in range(0, live, LANES):
-        lanes = lane_numbers() + spread(lane)
-        over = (spread(0) < load_halves(rows.live, lane * rows.columns + STATUS * LANES)[0]) & (lanes < spread(live))
-        store(rows.ended, ended, compress(lanes, over))
-        ended += count(over)
-    return ended
-
-
-@inline
 def _total(rows: Rows, lane: int, totals: Totals) -> None:
     at, floats = _place(lane, rows.columns), rows.live.view(np.float64)
     episode = rows.live[uint64(at + EPISODE * LANES)]
-    totals.cut[episode] = rows.live[uint64(at + STATUS * LANES)] == CUT
+    totals.cut[episode] = rows.live[uint64(at + TERMINATED * LANES)] == 0
     totals.sums[0, episode] = floats[uint64(at + PROGRESS * LANES)]
     totals.sums[1, episode] = floats[uint64(at + (PROGRESS + 1) * LANES)]
     for k in range(2, len(totals.sums)):
@@ -153,28 +147,38 @@ def play(
     """DONE and the steps taken, or a fault and its function's result. The lane at fault is as it was before."""
     episodes, width = len(totals.cut), len(rows.live) // rows.columns
     begun = taken = waiting = steps = 0
-    ended = live = min(width, episodes)
-    for lane in range(live):
-        rows.ended[lane] = lane
+    live = min(width, episodes)
+    for word in range((live + 63) >> 6):
+        rows.ended[word] = ~uint64(0)
     while True:
-        for k in range(ended - 1, -1, -1):  # backwards, as the last live lane may fill a hole
-            if steps:
-                _total(rows, signed(rows.ended[k]), totals)
-            if taken == waiting and begun < episodes:
-                taken, waiting = 0, min(width, episodes - begun)
-                seed_rows(rows.fresh, rows.columns, block, begun, waiting)
-                result = call_rows(begin, rows.fresh, waiting)
-                if result:
-                    return FAULT_AT_START, result
-                begun += waiting
-            if taken < waiting:
-                _move(rows, rows.fresh, taken, signed(rows.ended[k]))
-                taken += 1
-            else:
-                live -= 1
-                _move(rows, rows.live, live, signed(rows.ended[k]))
+        was_live, has_changed = live, False
+        for word in range((was_live - 1) >> 6, -1, -1):  # backwards, as the last live lane may fill a hole
+            bits = rows.ended[word] & (~uint64(0) >> uint64(max(64 * word + 64 - was_live, 0)))
+            rows.ended[word] = 0
+            while bits:
+                bit = 63 - signed(leading_zeros(bits))
+                bits ^= uint64(1) << uint64(bit)
+                lane, has_changed = 64 * word + bit, True
+                if steps:
+                    _total(rows, lane, totals)
+                if taken == waiting and begun < episodes:
+                    taken, waiting = 0, min(width, episodes - begun)
+                    seed_rows(rows.fresh, rows.columns, block, begun, waiting)
+                    _pad(rows, rows.fresh, waiting)
+                    result = call_rows(begin, rows.fresh, waiting)
+                    if result:
+                        return FAULT_AT_START, result
+                    begun += waiting
+                if taken < waiting:
+                    _move(rows, rows.fresh, taken, rows.live, lane)
+                    taken += 1
+                else:
+                    live -= 1
+                    _move(rows, rows.live, live, rows.live, lane)
         if live == 0:
             return DONE, steps
+        if has_changed:
+            _pad(rows, rows.live, live)
         result = call_rows(advance, rows.live, live)
         if result:
             return FAULT_AT_STEP, result
@@ -183,4 +187,3 @@ def play(
                 return NO_ROOM, 0
             _record(rows, live, record, steps)
         steps += live
-        ended = _find_ended(rows, live)

@@ -1,17 +1,24 @@
 """Turns plain Python for one episode into vector code for sixteen.
 
 The tracer runs a function once, on numbers that stand for all lanes. What is the same in every lane is computed by
-Python there and then, and the rest is written down as LLVM instructions. Both sides of an `if` are run, each under a
+Python there and then, and the rest is written down as instructions. Both sides of an `if` are run, each under a
 mask of the lanes that take it. A loop goes on until its last lane has left.
 
-    code.py      the instructions written so far, and their machine code
-    scalars.py   the types that numbers have in plain Python
-    numbers.py   arithmetic on numbers that differ from lane to lane
-    sines.py     their sine and cosine
-    values.py    tuples, lists and arrays of them; items.py indexes those
-    library.py   operators and functions, with sequences.py for the builtins and arrays.py for NumPy
-    flow.py      a function's blocks and loops
-    loops.py     loops that are not unrolled
-    stack.py     the operations within a block
-    tracer.py    branches, loops and calls
+From Python to instructions:
+
+    flow.py          a function's blocks and loops
+    tracer.py        branches, loops and calls; stack.py has the operations within a block
+    loops.py         loops that are not unrolled
+    library.py       operators and functions, with sequences.py for the builtins and arrays.py for NumPy
+    values.py        tuples, lists and arrays of numbers; items.py indexes those
+    numbers.py       arithmetic on numbers that differ from lane to lane, with sines.py and uniform.py
+    scalars.py       the types that such a number has in plain Python; bounds.py has its range
+    code.py          what has been written so far
+
+From instructions to machine code:
+
+    instructions.py  what an instruction is
+    forms.py         each arithmetic operation, for each kind of CPU
+    lowering.py      the rest of the LLVM function: memory, checks, loops and reports
+    machine.py       chooses the forms, and calls LLVM
 """

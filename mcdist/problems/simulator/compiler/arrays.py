@@ -12,7 +12,7 @@ import numpy as np
 from mcdist.problems.simulator.compiler import numbers, scalars, sequences, values
 from mcdist.problems.simulator.compiler.code import Unsupported
 from mcdist.problems.simulator.compiler.items import item, kept
-from mcdist.problems.simulator.compiler.numbers import both, by_lane, either, intrinsic, negate, typed, types_of
+from mcdist.problems.simulator.compiler.numbers import both, by_lane, compute, either, negate, typed, types_of
 from mcdist.problems.simulator.compiler.sequences import Iterator, elements, largest, smallest, sort
 from mcdist.problems.simulator.compiler.sines import sine_or_cosine
 from mcdist.problems.simulator.compiler.values import (
@@ -83,7 +83,7 @@ def _clip(value: Any, a_min: Any = None, a_max: Any = None) -> Any:
 
 def round_to(value: Any, decimals: int = 0) -> Any:
     def rounded(number: Any) -> Any:
-        return intrinsic("roundeven", float, number * 10.0**decimals) / 10.0**decimals
+        return numbers.rounded("roundeven", number * 10.0**decimals) / 10.0**decimals
 
     return elementwise(functools.partial(typed, lambda x: np.round(x, decimals), rounded), value)
 
@@ -204,7 +204,7 @@ def _viewing(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def rounding(name: str) -> Callable[[Any], Any]:
-    return lambda x: intrinsic(name, float, x) if x.kind is float else x
+    return lambda x: numbers.rounded(name, x) if x.kind is float else x
 
 
 def _universal(function: Any, *arguments: Any) -> Any:
@@ -218,7 +218,7 @@ _IN_C = "tan asin acos atan atan2 sinh cosh tanh exp expm1 log1p log2 log10 pow 
 FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(by_lane, name) for name in _IN_C},
     **{name: functools.partial(sine_or_cosine, name) for name in ("sin", "cos")},
-    **{name: functools.partial(intrinsic, name, float) for name in ("sqrt", "fabs", "copysign")},
+    **{name: functools.partial(compute, name, float) for name in ("sqrt", "fabs", "copysign")},
 }
 
 # NumPy's functions of single numbers.
@@ -242,7 +242,7 @@ _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
-    np.divide: functools.partial(numbers.instruction, "fdiv", float),  # with no error for 0
+    np.divide: functools.partial(compute, "div", float),  # with no error for 0
     np.floor_divide: operator.floordiv,
 }
 _REDUCTIONS: dict[Any, Callable[..., Any]] = {

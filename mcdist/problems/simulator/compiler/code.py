@@ -1,29 +1,26 @@
-"""The LLVM function that is being written, and its machine code."""
+"""The function that is being written, and what the tracer knows at this point of it."""
 
 import contextlib
-import ctypes
-import functools
 import itertools
 import linecache
 import os
 import sys
 import threading
-import weakref
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
-LANES = 16
-MAX_LINES = 60_000
+from mcdist.problems.simulator.compiler.bounds import Bounds
+from mcdist.problems.simulator.compiler.instructions import Constant, Instruction, Operand, Register, Routine
+
+MAX_INSTRUCTIONS = 60_000
 PACKAGE = str(Path(__file__).parents[3]) + os.sep
 LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "pyarrow", "sklearn", "torch"}  # never looked into
 Places = tuple[tuple[str, int], ...]  # file and line of each call in the user's code, outermost first
 
 _tracing = threading.local()
-_compiling = threading.Lock()
 
 
 class Unsupported(Exception):
@@ -46,49 +43,54 @@ class Fault(NamedTuple):
     places: Places
 
 
+class EndlessLoop(Fault):
+    """One that Python cannot be asked about, as it would not come back."""
+
+
 def show(places: Places) -> str:
     lines = [f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}' for file, line in places]
     return "".join(line.rstrip() for line in lines)
 
 
 class Code:
-    """A function that is called with rows of 16 lanes, and stops at the first fault."""
+    """A function of a row's columns, which stops at the first fault."""
 
     def __init__(self) -> None:
-        self.preamble: list[str] = []  # run once, before the first row
-        self.lines: list[str] = []
-        self.declarations: dict[str, str] = {}
+        self.instructions: list[Instruction] = []
+        self.outputs: dict[int, Operand] = {}
+        self.ended: Operand = Constant(bool, False)
         self.tables: list[np.ndarray] = []
         self.faults: list[Fault] = []
+        self.branches: dict[Hashable, int] = {}  # the number of each way through the user's code
+        self.origins: dict[int, Instruction] = {}  # of each register
         self.owned: dict[int, tuple[Any, Any]] = {}  # lists and arrays made here, each with the mask of that time
         self.shared: dict[int, Any] = {}  # copies of those that had several names, and their originals
         self.frames: list[Any] = []  # the stack of each call in the user's code
         self.mask: Any = True  # the lanes that the present statement runs in
         self.places: Places = ()
         self._copies: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._watched: set[int] = set()
         self._numbers = itertools.count()
 
-    def name(self) -> str:
-        return f"%v{next(self._numbers)}"
+    def register(self, kind: type, bounds: Bounds) -> Register:
+        return Register(kind, next(self._numbers), bounds)
 
-    def emit(self, instruction: str) -> str:
-        name = self.name()
-        self.lines.append(f"{name} = {instruction}")
-        return name
+    def add(self, operation: str, *operands: Operand, result: Register | None = None, detail: Any = None) -> None:
+        instruction = Instruction(operation, operands, result, detail)
+        self.instructions.append(instruction)
+        if result:
+            self.origins[result.number] = instruction
 
-    def branch(self, condition: str, yes: str, no: str) -> None:
-        self.lines.append(f"br i1 {condition}, label {yes}, label {no}")
+    def fault(self, reason: str, kind: type[Fault] = Fault) -> int:
+        """The number of a new check, at the present line."""
+        self.faults.append(kind(reason, self.places))
+        return len(self.faults) - 1
 
-    def label(self, name: str) -> None:
-        self.lines.append(f"{name[1:]}:")
-
-    def jump(self, name: str) -> None:
-        self.lines.append(f"br label {name}")
-
-    def allocate(self, llvm_type: str) -> str:
-        name = self.name()
-        self.preamble.append(f"{name} = alloca {llvm_type}")
-        return name
+    def watch(self, lanes: Register, branch: Hashable) -> None:
+        """Have these lanes reported, while steps that take this branch from here are wanted."""
+        if lanes.number not in self._watched:
+            self._watched.add(lanes.number)
+            self.add("watch", lanes, detail=self.branches.setdefault((self.places, branch), len(self.branches)))
 
     def copy_of(self, table: np.ndarray, dtype: type) -> np.ndarray:
         """One for all the places that read the user's array."""
@@ -97,50 +99,8 @@ class Code:
             self._copies[memory] = table, np.array(table, dtype)
         return self._copies[memory][1]
 
-    def address_of(self, table: np.ndarray) -> str:
-        entry, name = self.name(), self.name()
-        self.preamble.append(f"{entry} = getelementptr ptr, ptr %tables, i64 {len(self.tables)}")
-        self.preamble.append(f"{name} = load ptr, ptr {entry}")
-        self.tables.append(table)
-        return name
-
-    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
-        """Each argument is a type and a value."""
-        self.declarations[function] = f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})"
-        return self.emit(f"call {result} @{function}({', '.join(map(' '.join, arguments))})")
-
-    def text(self, columns: int) -> str:
-        return _FUNCTION.format(
-            declarations="\n".join(self.declarations.values()),
-            preamble="\n".join(self.preamble),
-            body="\n".join(self.lines),
-            columns=columns,
-            lanes=LANES,
-        )
-
-
-_FUNCTION = """
-{declarations}
-define i64 @run(ptr noalias %rows, i64 %count, ptr noalias %tables) #0 {{
-entry:
-{preamble}
-br label %begin
-begin:
-%first = phi i64 [0, %entry], [%next, %end]
-%offset = mul i64 %first, {columns}
-%row = getelementptr i64, ptr %rows, i64 %offset
-%left = sub i64 %count, %first
-{body}
-br label %end
-end:
-%next = add i64 %first, {lanes}
-%more = icmp slt i64 %next, %count
-br i1 %more, label %begin, label %done
-done:
-ret i64 0
-}}
-attributes #0 = {{ nounwind "prefer-vector-width"="512" "min-legal-vector-width"="512" }}
-"""
+    def routine(self, columns: int) -> Routine:
+        return Routine(self.instructions, self.outputs, self.ended, columns).pruned()
 
 
 def current() -> Code:
@@ -155,47 +115,3 @@ def writing(code: Code) -> Iterator[None]:
         yield
     finally:
         del _tracing.code
-
-
-class Machine:
-    """Machine code, which is freed with this object."""
-
-    def __init__(self, text: str) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name()),
-            features=os.environ.get("NUMBA_CPU_FEATURES", llvm.get_host_cpu_features().flatten()),
-            jit=True,
-        )
-        context = llvm.create_context()
-        module = llvm.parse_assembly(text, context)
-        module.verify()
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_new_gvn_pass()
-        passes.add_aggressive_dce_pass()
-        passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
-        engine = llvm.create_mcjit_compiler(module, target)
-        engine.finalize_object()
-        weakref.finalize(self, _free, engine, context).atexit = False
-        self.address = engine.get_function_address("run")
-        word = ctypes.c_int64
-        self.run = ctypes.CFUNCTYPE(word, word, word, word)(self.address)
-
-
-def _free(engine: Any, context: Any) -> None:
-    """In this order, which the garbage collector would not keep."""
-    engine.close()
-    context.close()
-
-
-_recent = functools.lru_cache(maxsize=8)(Machine)
-
-
-def machine(text: str) -> Machine:
-    """The text is all that the code depends on, so equal texts can share it."""
-    with _compiling:
-        return _recent(text)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers
+from mcdist.problems.simulator.compiler.bounds import Bounds
 from mcdist.problems.simulator.compiler.code import Unsupported, current
 from mcdist.problems.simulator.compiler.numbers import Varying, both, cast, converted, fail_unless, kind_of, types_of
 from mcdist.problems.simulator.compiler.values import (
@@ -41,9 +42,10 @@ def _position(key: Varying, container: Any, length: int) -> Any:
         raise Unsupported("indexes an array by a bool, which NumPy reads as a mask", "Write int() around it.")
     if key.kind is float:
         raise Unsupported("uses as an index a number that is sometimes a float", "Write int() around it.")
-    position = numbers.choose(key < 0, numbers.instruction("add", int, key, length), key)
-    fail_unless(numbers.instruction("icmp ult", int, position, length), "has an index out of bounds")
-    return Varying(int, position.name, length)
+    key = cast(key, int)
+    fail_unless(both(-length <= key, key < length), "has an index out of bounds")
+    key = numbers.narrowed(key, Bounds(-length, length - 1))
+    return numbers.narrowed(numbers.choose(key < 0, key + length, key), Bounds(0, length - 1))
 
 
 def _is_array(value: Any) -> bool:

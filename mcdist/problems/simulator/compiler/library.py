@@ -12,8 +12,9 @@ import numpy as np
 
 from mcdist.problems.simulator.compiler import arrays, numbers, sequences, values
 from mcdist.problems.simulator.compiler.arrays import constant, elementwise, rounding
+from mcdist.problems.simulator.compiler.bounds import Bounds
 from mcdist.problems.simulator.compiler.code import Unsupported
-from mcdist.problems.simulator.compiler.numbers import Varying, both, by_lane, cast, intrinsic, negate, types_of
+from mcdist.problems.simulator.compiler.numbers import Varying, both, by_lane, cast, compute, negate, rounded, types_of
 from mcdist.problems.simulator.compiler.sequences import fold, less
 from mcdist.problems.simulator.compiler.values import apply, array, equal, native, own, select, truth, varies
 
@@ -76,23 +77,32 @@ def _python_round(value: Any, digits: int | None) -> Any:
     if value.kind is not float and not digits:
         return cast(value, int)
     if digits is None:
-        return cast(intrinsic("roundeven", float, value), int)
+        return cast(rounded("roundeven", value), int)
     scale = 10.0 ** max(digits, 0)
     scaled = value * scale / 10.0 ** max(-digits, 0)
-    nearest = intrinsic("roundeven", float, scaled)
+    nearest = rounded("roundeven", scaled)
     if digits < 0:
         return cast(nearest * 10.0**-digits, value.kind)
     # Python rounds the exact product, which may lie just off a tie.
-    lost = intrinsic("fma", float, value, scale, -scaled)
+    lost = compute("fma", float, value, scale, -scaled)
     off_tie = both(abs(scaled - nearest) == 0.5, lost != 0)
-    return cast(select(off_tie, scaled + intrinsic("copysign", float, 0.5, lost), nearest) / scale, value.kind)
+    return cast(select(off_tie, scaled + compute("copysign", float, 0.5, lost), nearest) / scale, value.kind)
 
 
 def _frexp(value: Varying) -> tuple[Any, Any]:
     numbers.fail_unless(both(abs(value) >= 2.0**-1022, abs(value) < math.inf), "takes frexp of 0, or of an extreme")
-    bits = numbers.convert("bitcast", cast(value, float), int)
-    mantissa = numbers.convert("bitcast", (bits & ~(0x7FF << 52)) | (1022 << 52), float)
-    return mantissa, Varying(int, ((bits >> 52) & 0x7FF).name, 0x7FF) - 1022
+    bits = numbers.reinterpreted(cast(value, float), int)
+    mantissa = numbers.reinterpreted((bits & ~(0x7FF << 52)) | (1022 << 52), float)
+    lowest = -1.0 if numbers.bounds_of(value).low < 0 else 0.5
+    return numbers.narrowed(mantissa, Bounds(lowest, 1.0)), (compute("lshr", int, bits, 52) & 0x7FF) - 1022
+
+
+def _square_root(value: Any) -> Any:
+    """Every normal draw takes one, so it is checked by a single comparison."""
+    numbers.fail_if(value < 0, numbers.OUTSIDE_DOMAIN)
+    low, high = numbers.bounds_of(value)
+    bounds = Bounds(math.sqrt(max(low, 0)), math.sqrt(max(high, 0))) if high < math.inf else None
+    return compute("sqrt", float, value, bounds=bounds)
 
 
 def _log(value: Any, base: Any = None) -> Any:
@@ -146,6 +156,7 @@ _VARYING: dict[Any, Callable[..., Any]] = {
     math.isfinite: numbers.is_finite,
     math.radians: lambda x: x * (math.pi / 180),
     math.degrees: lambda x: x * (180 / math.pi),
+    math.sqrt: _square_root,
     math.log: _log,
     math.hypot: lambda *sides: functools.reduce(functools.partial(by_lane, "hypot"), sides[1:], abs(sides[0] * 1.0)),
     math.frexp: _frexp,

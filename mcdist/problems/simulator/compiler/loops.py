@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from mcdist.problems.simulator.compiler import numbers, values
-from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, vector, widest
+from mcdist.problems.simulator.compiler.bounds import FLAG, UNKNOWN
+from mcdist.problems.simulator.compiler.code import EndlessLoop, Unsupported, current
+from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, widest
+from mcdist.problems.simulator.compiler.scalars import Types
 from mcdist.problems.simulator.compiler.values import (
     NOTHING,
     LoopState,
@@ -55,15 +57,15 @@ class _Attempt:
     """One try at writing a loop. It holds if its body changes nothing but the numbers that were given slots."""
 
     def __init__(self) -> None:
-        self.slots: dict[str, tuple[Varying, str]] = {}
+        self.slots: dict[int, Varying] = {}  # by the number of the register that is read from each
         self.holds = True
 
     def open_slot(self, first: Any, later: Any) -> Any:
         if not kind_of(later):
             return later
         first = numbers.labelled(0, types_of(later)) if first is NOTHING else first
-        value = Varying(widest(first, later), current().name(), EXACT, types_of(first, later))
-        self.slots[value.name] = value, current().allocate(vector(value.kind))
+        value = _unknown(widest(first, later), types_of(first, later), first)
+        self.slots[value.register.number] = value
         self.store(value, first)
         return value
 
@@ -73,16 +75,21 @@ class _Attempt:
             return new
         kind = widest(new) if old is NOTHING else widest(old, new)
         types = types_of(new) if old is NOTHING else types_of(old, new)
-        if isinstance(old, Varying) and old.name in self.slots and old.types == types:
-            text = operand(numbers.within(new, EXACT), kind)
-            current().lines.append(f"store {vector(kind)} {text}, ptr {self.slots[old.name][1]}")
+        if isinstance(old, Varying) and old.register.number in self.slots and old.types == types:
+            current().add("write", operand(numbers.within(new, old.register.bounds), kind), detail=old.register.number)
             return old
         self.holds = False
-        return Varying(kind, "unknown", types=types)
+        return _unknown(kind, types, 0)
 
     def load(self) -> None:
-        for value, address in self.slots.values():
-            current().lines.append(f"{value.name} = load {vector(value.kind)}, ptr {address}")
+        for number, value in self.slots.items():
+            current().add("read", result=value.register, detail=number)
+
+
+def _unknown(kind: type, types: Types, first: Any) -> Varying:
+    """A number that a loop carries from round to round."""
+    bounds = EXACT.union(numbers.bounds_of(first)) if kind is int else FLAG if kind is bool else UNKNOWN
+    return Varying(current().register(kind, bounds), types)
 
 
 def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
@@ -93,7 +100,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
     code, owned = current(), dict(current().owned)
     containers = [container for container, _ in owned.values()]
     before = later = (variables, _contents(containers))
-    written: list[list[Any]] = [code.preamble, code.lines, code.faults, code.tables]
+    written: list[list[Any]] = [code.instructions, code.faults, code.tables]
     lengths = [len(part) for part in written]
     outer, aliased = code.mask, False
 
@@ -105,16 +112,14 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         return variables
 
     while True:
-        attempt, test, again, done = _Attempt(), code.name(), code.name(), code.name()
+        attempt = _Attempt()
         code.mask = outer
         form = _differences(attempt.open_slot, before, later)
-        code.jump(test)
-        code.label(test)
+        code.add("loop", detail=code.fault("has a loop that does not end", EndlessLoop))
         attempt.load()
         entering = enter(form)
         mask = going(entering)
-        code.branch(code.emit(f"icmp ne i64 {numbers.lane_bits(mask)}, 0"), again, done)
-        code.label(again)
+        code.add("while", operand(mask, bool))
         shared = owned.keys() & code.shared
         after = body(entering), _contents(containers)
         replaced = _replaced(before, after)
@@ -127,8 +132,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         code.owned = dict(owned)
         _fill(containers, before[1])
         if attempt.holds:
-            code.jump(test)
-            code.label(done)
+            code.add("repeat", operand(mask, bool))
             code.mask = outer
             return enter(form)
         for part, length in zip(written, lengths, strict=True):

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import operator
-import struct
 from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import Any
@@ -12,19 +11,25 @@ from typing import Any
 import numpy as np
 
 from mcdist.problems.simulator.compiler import scalars
-from mcdist.problems.simulator.compiler.code import LANES, Fault, Unsupported, current
+from mcdist.problems.simulator.compiler.bounds import (
+    FLAG,
+    INT64,
+    UNKNOWN,
+    Bounds,
+    around_zero,
+    corners,
+    decide,
+    exactly,
+)
+from mcdist.problems.simulator.compiler.code import Unsupported, current
+from mcdist.problems.simulator.compiler.instructions import Constant, Instruction, Operand, Register, Word
 from mcdist.problems.simulator.compiler.scalars import Types
 
-Word = np.uint64  # the kind of the random generator's bits, which no user sees
-EXACT = 2**53  # a float holds every integer below this
-WIDE = 2**63
+EXACT = around_zero(2**53)  # a float holds every integer within this
 OVERFLOW = "makes an integer too large for compiled code"
+OUTSIDE_DOMAIN = "gives a function a number outside its domain"
 _KINDS = (bool, int, float, Word)  # each holds the ones before it
-_ELEMENTS = {bool: "i1", int: "i64", float: "double", Word: "i64"}
-
-
-def vector(kind: type) -> str:
-    return f"<{LANES} x {_ELEMENTS[kind]}>"
+_WIDEST = {bool: FLAG, int: INT64, float: UNKNOWN, Word: UNKNOWN}
 
 
 def kind_of(value: Any) -> type | None:
@@ -34,8 +39,13 @@ def kind_of(value: Any) -> type | None:
 
 def types_of(*values: Any) -> Types:
     """Those that any of the values may have in plain Python."""
-    types = [value.types if isinstance(value, Varying) else [type(value)] for value in values]
-    return frozenset(int if issubclass(each, IntEnum) else each for some in types for each in some)
+    types: set[type] = set()
+    for value in values:
+        if isinstance(value, Varying):
+            types |= value.types
+        else:
+            types.add(int if isinstance(value, IntEnum) else type(value))
+    return frozenset(types)
 
 
 def _is_plain(value: Any) -> bool:
@@ -47,11 +57,13 @@ def labelled(value: Any, types: Types) -> Any:
     """The same number, as one of these types."""
     if types_of(value) == types:
         return value
-    if not isinstance(value, Varying) and len(types) == 1:
-        return next(iter(types))(value)
     kind = scalars.kind_of_type(scalars.widest_type(types))
-    value = cast(value, kind)
-    return Varying(kind, operand(value, kind), size(value), types)
+    value = cast(value, kind) if isinstance(value, Varying) else value  # whose bounds may leave only a constant
+    if isinstance(value, Varying):
+        return Varying(value.register, types)
+    if len(types) == 1:
+        return next(iter(types))(value)
+    return Varying(compute("bitcast", kind, value, bounds=exactly(kind(value))).register, types)
 
 
 def widest(*values: Any) -> type:
@@ -61,82 +73,132 @@ def widest(*values: Any) -> type:
     return _KINDS[max(map(_KINDS.index, kinds))]
 
 
-def size(value: Any) -> int:
-    """A bound on an integer's magnitude, which spares most checks for overflow."""
-    if kind_of(value) not in (bool, int):
-        return 0
-    return value.size if isinstance(value, Varying) else abs(int(value))
+def bounds_of(value: Any) -> Bounds:
+    return value.register.bounds if isinstance(value, Varying) else exactly(widest(value)(value))
 
 
-def operand(value: Any, kind: type) -> str:
+def narrowed(value: Any, bounds: Bounds) -> Any:
+    """The same number, for lanes in which it is known to be within these bounds."""
+    if not isinstance(value, Varying):
+        return value
+    return Varying(value.register._replace(bounds=value.register.bounds.clipped(bounds)), value.types)
+
+
+def operand(value: Any, kind: type) -> Operand:
     if isinstance(value, Varying):
-        return str(cast(value, kind).name)
-    if kind is float:
-        return f"splat (double 0x{struct.pack('>d', value).hex()})"
-    if kind is int and size(value) >= WIDE:
+        return value.register if value.kind is kind else operand(cast(value, kind), kind)
+    if kind is int and not exactly(int(value)).inside(INT64):
         raise Unsupported(OVERFLOW)
-    return f"splat ({_ELEMENTS[kind]} {int(value)})"
+    return Constant(kind, float(value) if kind is float else int(value))
 
 
-def instruction(name: str, kind: type, a: Any, b: Any, bound: int = WIDE) -> "Varying":
-    text = f"{name} {vector(kind)} {operand(a, kind)}, {operand(b, kind)}"
-    return Varying(bool if "cmp" in name else kind, current().emit(text), bound)
+def emit(operation: str, kind: type, *operands: Operand, bounds: Bounds | None = None, detail: Any = None) -> "Varying":
+    """Write an instruction whose result has this kind."""
+    code = current()
+    result = code.register(kind, bounds or _WIDEST[kind])
+    code.add(operation, *operands, result=result, detail=detail)
+    return Varying(result)
 
 
-def intrinsic(name: str, kind: type, *values: Any, bound: int = WIDE) -> "Varying":
-    function = f"llvm.{name}.v{LANES}{'f64' if kind is float else 'i64'}"
-    arguments = [(vector(kind), operand(value, kind)) for value in values]
-    return Varying(kind, current().call(vector(kind), function, *arguments), bound)
+def compute(operation: str, kind: type, *values: Any, bounds: Bounds | None = None) -> "Varying":
+    """An unchecked operation whose arguments and result are all of one kind."""
+    return emit(operation, kind, *[operand(value, kind) for value in values], bounds=bounds)
 
 
-def convert(name: str, value: "Varying", kind: type, bound: int = WIDE) -> "Varying":
-    return Varying(kind, current().emit(f"{name} {vector(value.kind)} {value.name} to {vector(kind)}"), bound)
-
-
-def _frozen(value: "Varying") -> "Varying":
-    """Idle lanes hold junk, from which LLVM must conclude nothing."""
-    return Varying(value.kind, current().emit(f"freeze {vector(value.kind)} {value.name}"), value.size)
+def reinterpreted(value: "Varying", kind: type) -> "Varying":
+    """The same bits."""
+    return emit("bitcast", kind, value.register)
 
 
 def cast(value: Any, kind: type) -> Any:
     if not isinstance(value, Varying):
         return kind(value)
     if not _is_plain(value):
-        value = Varying(value.kind, value.name, value.size)
+        value = Varying(value.register)
     if value.kind is kind:
         return value
     if kind is bool:
         return value != 0
-    if value.kind is float:
-        fail_unless(abs(value) < float(EXACT), "turns a float that is too large, or NaN, into an integer")
-        return _frozen(convert("fptosi", value, int, EXACT))
     if value.kind is bool:
         return choose(value, kind(1), kind(0))
-    return convert("sitofp", value, float)
+    if value.kind is float:
+        fail_unless(abs(value) < float(EXACT.high), "turns a float that is too large, or NaN, into an integer")
+        value = narrowed(value, EXACT)
+        return emit("to_integer", int, value.register, bounds=Bounds(*map(int, bounds_of(value))))
+    return emit("to_float", float, value.register, bounds=Bounds(*map(float, bounds_of(value))))
+
+
+def _origin(value: "Varying") -> Instruction:
+    return current().origins[value.register.number]
+
+
+def _is_same(a: Operand, b: Operand) -> bool:
+    return a.number == b.number if isinstance(a, Register) and isinstance(b, Register) else a == b
+
+
+def _extreme(flag: "Varying", yes: Operand, no: Operand) -> "Varying | None":
+    """The choice, if it is that of the smaller or the larger of two integers."""
+    comparison, compared, _, _ = _origin(flag)
+    if comparison not in ("<", "<=") or compared[0].kind is not int or yes.kind is not int:
+        return None
+    for name, function, order in (("smin", min, (yes, no)), ("smax", max, (no, yes))):
+        if all(map(_is_same, compared, order)):
+            return emit(name, int, *compared, bounds=corners(function, compared[0].bounds, compared[1].bounds))
+    return None
+
+
+def _opposite(flag: "Varying") -> "Varying | None":
+    """The flag that this one was made from by `not`."""
+    operation, operands, _, _ = _origin(flag)
+    is_negation = operation == "xor" and operands[1] == Constant(bool, 1)
+    return Varying(operands[0]) if is_negation and isinstance(operands[0], Register) else None
+
+
+def _chosen_flag(flag: "Varying", yes: Any, no: Any) -> Any:
+    """`a and b` and `a or b` come here, and need no select."""
+    if isinstance(yes, Varying) and _is_same(yes.register, flag.register):
+        yes = True
+    if isinstance(no, Varying) and _is_same(no.register, flag.register):
+        no = False
+    if not isinstance(yes, Varying):
+        return either(flag, no) if yes else both(negate(flag), no)
+    if not isinstance(no, Varying):
+        return either(negate(flag), yes) if no else both(flag, yes)
+    return compute("select", bool, flag, yes, no)
 
 
 def choose(flag: Any, yes: Any, no: Any) -> Any:
     if not isinstance(flag, Varying):
         return yes if flag else no
-    kind = widest(yes, no)
-    text = f"select {vector(bool)} {flag.name}, {vector(kind)} {operand(yes, kind)}, {vector(kind)} {operand(no, kind)}"
-    return Varying(kind, current().emit(text), max(size(yes), size(no)), types_of(yes, no))
+    kind, types = widest(yes, no), types_of(yes, no)
+    if (opposite := _opposite(flag)) is not None:
+        flag, yes, no = opposite, no, yes
+    if kind is bool:
+        return labelled(_chosen_flag(flag, yes, no), types)
+    a, b = operand(yes, kind), operand(no, kind)
+    chosen = _extreme(flag, a, b)
+    if chosen is None:
+        chosen = emit("select", kind, flag.register, a, b, bounds=a.bounds.union(b.bounds))
+    return Varying(chosen.register, types)
 
 
 def both(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
         return cast(b, bool) if a else False
-    return instruction("and", bool, a, b) if isinstance(b, Varying) else both(b, a)
+    return compute("and", bool, a, b) if isinstance(b, Varying) else both(b, a)
 
 
 def either(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
         return True if a else cast(b, bool)
-    return instruction("or", bool, a, b) if isinstance(b, Varying) else either(b, a)
+    return compute("or", bool, a, b) if isinstance(b, Varying) else either(b, a)
 
 
 def negate(flag: Any) -> Any:
-    return instruction("xor", bool, flag, True) if isinstance(flag, Varying) else not flag
+    if not isinstance(flag, Varying):
+        return not flag
+    opposite = _opposite(flag) if flag.kind is bool else None
+    return compute("xor", bool, flag, True) if opposite is None else opposite
 
 
 @contextlib.contextmanager
@@ -150,59 +212,74 @@ def only_where(flag: Any) -> Iterator[None]:
         code.mask = outer
 
 
-def lane_bits(mask: Any) -> str:
-    """An integer with a bit for each lane."""
-    bits = current().emit(f"bitcast {vector(bool)} {operand(mask, bool)} to i{LANES}")
-    return current().emit(f"zext i{LANES} {bits} to i64")
-
-
 def fail_if(flag: Any, reason: str) -> None:
-    """The function then returns the fault's number from 1, the row's first lane, and a bit for each lane at fault."""
+    """Compiled code then stops, and says which check failed in which lane."""
     code = current()
     failing = both(code.mask, flag)
-    if failing is False:
-        return
-    code.faults.append(Fault(reason, code.places))
-    bits, fail, go_on = lane_bits(failing), code.name(), code.name()
-    code.lines.append(f"br i1 {code.emit(f'icmp ne i64 {bits}, 0')}, label {fail}, label {go_on}")
-    code.label(fail)
-    lanes = code.emit(f"or i64 {code.emit(f'shl i64 %first, {LANES}')}, {bits}")
-    code.lines.append(f"ret i64 {code.emit(f'or i64 {lanes}, {len(code.faults) << 32}')}")
-    code.label(go_on)
+    if failing is not False:
+        code.add("fail", operand(failing, bool), detail=code.fault(reason))
 
 
 def fail_unless(flag: Any, reason: str) -> None:
     fail_if(negate(flag), reason)
 
 
-def within(value: Any, bound: int) -> Any:
-    """The same number, once it is known not to be larger."""
-    if size(value) <= bound:
+def within(value: Any, bounds: Bounds) -> Any:
+    """The same number. If it is an integer, it is first checked to be within these bounds."""
+    if kind_of(value) is not int or bounds_of(value).inside(bounds):
         return value
-    fail_if(instruction("icmp ugt", int, instruction("add", int, value, bound), 2 * bound), OVERFLOW)
-    return Varying(int, operand(value, int), bound)
+    whole = cast(value, int)
+    fail_if(either(whole < bounds.low, whole > bounds.high), OVERFLOW)
+    return narrowed(value, bounds)
+
+
+def _arithmetic(name: str, function: Callable[[Any, Any], Any], kind: type, a: Any, b: Any) -> "Varying":
+    """Unchecked, for an operation that is monotone in each argument."""
+    left, right = operand(a, kind), operand(b, kind)
+    bounds = corners(function, left.bounds, right.bounds)
+    return emit(name, kind, left, right, bounds=bounds.clipped(_WIDEST[kind]))
 
 
 def _sum(name: str, a: Any, b: Any) -> "Varying":
+    function = getattr(operator, name)
     if widest(a, b) is float:
-        return instruction("f" + name, float, a, b)
-    if size(a) + size(b) >= WIDE:
-        a, b = within(a, WIDE // 2 - 1), within(b, WIDE // 2 - 1)
-    return instruction(name, int, a, b, size(a) + size(b))
+        return _arithmetic(name, function, float, a, b)
+    if not corners(function, bounds_of(a), bounds_of(b)).inside(INT64):
+        a, b = within(a, around_zero(2**62 - 1)), within(b, around_zero(2**62 - 1))
+    return _arithmetic(name, function, int, a, b)
 
 
 def _multiply(a: Any, b: Any) -> "Varying":
     if widest(a, b) is float:
-        return instruction("fmul", float, a, b)
-    bound = size(a) * size(b)
-    if bound >= WIDE:
-        fail_if(abs(instruction("fmul", float, a, b)) >= 0.999 * WIDE, OVERFLOW)
-    return instruction("mul", int, a, b, min(bound, WIDE))
+        return _arithmetic("mul", operator.mul, float, a, b)
+    if not corners(operator.mul, bounds_of(a), bounds_of(b)).inside(INT64):
+        fail_if(abs(compute("mul", float, a, b)) >= 0.999 * INT64.high, OVERFLOW)
+    return _arithmetic("mul", operator.mul, int, a, b)
 
 
 def _divide(a: Any, b: Any) -> "Varying":
     fail_if(b == 0, "divides by zero")
-    return instruction("fdiv", float, a, b)
+    if bounds_of(b).low <= 0 <= bounds_of(b).high:
+        return compute("div", float, a, b)
+    return _arithmetic("div", operator.truediv, float, a, b)
+
+
+def _floor_quotient(a: Any, b: Any) -> Any:
+    """Of integers, which no CPU divides as vectors."""
+    dividend = bounds_of(a)
+    if not isinstance(b, Varying) and b > 0:
+        b = int(b)
+        if b.bit_count() == 1:
+            return a >> (b.bit_length() - 1)
+        shift = (dividend.high * b).bit_length()
+        if dividend.low >= 0 and shift < 32:  # the reciprocal, rounded up, is then never off by a whole
+            return (a * -(-(1 << shift) // b)) >> shift
+        if not dividend.inside(EXACT):
+            downward = compute("ashr", int, a, 63)
+            quotient = compute("udiv", int, a ^ downward, b) ^ downward
+            return narrowed(quotient, corners(operator.floordiv, dividend, exactly(b)))
+    quotient = _divide(within(a, EXACT), within(b, EXACT))  # which rounds past no integer
+    return cast(narrowed(rounded("floor", quotient), around_zero(min(dividend.size, EXACT.high - 1))), int)
 
 
 def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
@@ -210,17 +287,27 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
         fail_if(b == 0, "divides by zero")
         rest = by_lane("fmod", a, b)
         rest = choose(both(rest != 0, (rest < 0) != (b < 0)), rest + b, rest)
-        return intrinsic("roundeven", float, (a - rest) / b), rest
-    if isinstance(b, Varying) or b <= 0 or (size(a) <= EXACT and int(b).bit_count() > 1):
-        # No CPU divides vectors of integers, but floats give the same quotient.
-        quotient = intrinsic("floor", float, _divide(within(a, EXACT), within(b, EXACT)))
-        quotient = _frozen(convert("fptosi", quotient, int, min(size(a), EXACT)))
-    elif int(b).bit_count() == 1:
-        quotient = a >> (int(b).bit_length() - 1)
-    else:
-        downward = instruction("ashr", int, a, 63)
-        quotient = instruction("udiv", int, a ^ downward, b) ^ downward
-    return quotient, instruction("sub", int, a, instruction("mul", int, quotient, b), size(b))
+        return rounded("roundeven", (a - rest) / b), rest
+    quotient, divisor = _floor_quotient(a, b), bounds_of(b)
+    rests = Bounds(min(divisor.low + 1, 0), max(divisor.high - 1, 0))
+    if not isinstance(b, Varying) and b > 0 and int(b).bit_count() == 1:
+        return quotient, compute("and", int, a, b - 1, bounds=rests)
+    fits = corners(operator.mul, bounds_of(quotient), divisor).inside(INT64)
+    product = _arithmetic("mul", operator.mul, int, quotient, b) if fits else compute("mul", int, quotient, b)
+    return quotient, compute("sub", int, a, product, bounds=rests)
+
+
+def rounded(how: str, value: "Varying") -> "Varying":
+    """A whole float. `how` is floor, ceil, trunc or roundeven."""
+    low, high = bounds_of(value)
+    bounds = Bounds(float(math.floor(low)), float(math.ceil(high))) if max(-low, high) < math.inf else UNKNOWN
+    return compute(how, float, value, bounds=bounds)
+
+
+def _magnitude(a: "Varying") -> Any:
+    if a.kind is float:
+        return compute("fabs", float, a, bounds=bounds_of(a).magnitude())
+    return narrowed(choose(a < 0, -a, +a), bounds_of(a).magnitude())
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -235,53 +322,56 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _bitwise(name: str, a: Any, b: Any) -> "Varying":
-    if widest(a, b) is float:
+    kind = widest(a, b)
+    if kind is float:
         raise TypeError("a float has no bits")
-    return instruction(name, widest(a, b), a, b, min(1 << max(size(a), size(b)).bit_length(), WIDE))
+    if kind is not int:
+        return compute(name, kind, a, b)
+    each = bounds_of(a), bounds_of(b)
+    reach = 1 << int(max(bounds.size for bounds in each)).bit_length()
+    bounds = Bounds(-reach if min(bounds.low for bounds in each) < 0 else 0, reach - 1).clipped(INT64)
+    for given in each:
+        if name == "and" and given.low >= 0:
+            bounds = bounds.clipped(Bounds(0, given.high))
+    return compute(name, int, a, b, bounds=bounds)
 
 
 def _shift_left(a: Any, count: Any) -> Any:
     if not isinstance(count, Varying):
         return a * (1 << count)
-    fail_if(instruction("icmp ugt", int, count, 62), OVERFLOW)
-    return a * _frozen(instruction("shl", int, 1, count))
+    if widest(a, count) is float:
+        raise TypeError("a float has no bits")
+    return a * _arithmetic("shl", operator.lshift, int, 1, within(cast(count, int), Bounds(0, 62)))
 
 
 def _shift_right(a: Any, count: Any) -> "Varying":
     if widest(a, count) is float:
         raise TypeError("a float has no bits")
     fail_if(count < 0, "shifts by a negative count")
-    return instruction("ashr", int, a, intrinsic("umin", int, count, 63), size(a))
+    count = narrowed(choose(count < 63, abs(count), 63), Bounds(0, 63))
+    return _arithmetic("lshr" if bounds_of(a).low >= 0 else "ashr", operator.rshift, int, a, count)
 
 
-def _compare(for_integers: str, for_floats: str, a: Any, b: Any) -> "Varying":
-    if widest(a, b) is float:
-        return instruction(f"fcmp {for_floats}", float, a, b)
-    return instruction(f"icmp {for_integers}", int, a, b)
+def compare(comparison: str, a: Any, b: Any) -> Any:
+    if widest(a, b) is not float and (flag := _as_flag(comparison, a, b)) is not None:
+        return flag
+    kind = float if widest(a, b) is float else int
+    left, right = operand(a, kind), operand(b, kind)
+    decided = decide(comparison, left.bounds, right.bounds)
+    return emit(comparison, bool, left, right) if decided is None else decided
+
+
+def _as_flag(comparison: str, a: Any, b: Any) -> Any:
+    """`flag == 1` and the like are the flag itself, or its opposite."""
+    if comparison not in ("==", "!=") or isinstance(b, Varying) or kind_of(a) is not bool or b not in (0, 1):
+        return None
+    return a if (comparison == "==") == (b == 1) else negate(a)
 
 
 def by_lane(function: str, *values: Any) -> "Varying":
-    """A function of the C library, which Python calls too. It has no vector form, so idle lanes are skipped."""
-    code = current()
-    buffers = [code.allocate(vector(float)) for _ in values]
-    for value, buffer in zip(values, buffers, strict=True):
-        code.lines.append(f"store {vector(float)} {operand(value, float)}, ptr {buffer}")
-    waiting, test, body, done = code.allocate("i64"), code.name(), code.name(), code.name()
-    code.lines.append(f"store i64 {lane_bits(code.mask)}, ptr {waiting}")
-    code.jump(test)
-    code.label(test)
-    bits = code.emit(f"load i64, ptr {waiting}")
-    code.branch(code.emit(f"icmp ne i64 {bits}, 0"), body, done)
-    code.label(body)
-    lane = code.call("i64", "llvm.cttz.i64", ("i64", bits), ("i1", "true"))
-    places = [code.emit(f"getelementptr double, ptr {buffer}, i64 {lane}") for buffer in buffers]
-    result = code.call("double", function, *[("double", code.emit(f"load double, ptr {at}")) for at in places])
-    code.lines.append(f"store double {result}, ptr {places[0]}")
-    others = code.emit(f"and i64 {bits}, {code.emit(f'sub i64 {bits}, 1')}")
-    code.lines.append(f"store i64 {others}, ptr {waiting}")
-    code.jump(test)
-    code.label(done)
-    return Varying(float, code.emit(f"load {vector(float)}, ptr {buffers[0]}"))
+    """A function of the C library, which Python calls too."""
+    arguments = [operand(value, float) for value in values]
+    return emit("call", float, operand(current().mask, bool), *arguments, detail=function)
 
 
 def is_finite(value: Any) -> Any:
@@ -292,7 +382,7 @@ def checked(function: Callable[..., Any], *values: Any) -> Any:
     """Python raises an error where C makes an infinity or NaN from finite numbers."""
     result = function(*values)
     given_finite = functools.reduce(both, map(is_finite, values))
-    fail_if(both(given_finite, negate(is_finite(result))), "gives a function a number outside its domain")
+    fail_if(both(given_finite, negate(is_finite(result))), OUTSIDE_DOMAIN)
     return result
 
 
@@ -300,9 +390,7 @@ def _single(value: Any) -> Any:
     """Rounded to float32."""
     if not isinstance(value, Varying):
         return float(np.float32(value))
-    narrow = vector(float).replace("double", "float")
-    rounded = current().emit(f"fptrunc {vector(float)} {operand(value, float)} to {narrow}")
-    return Varying(float, current().emit(f"fpext {narrow} {rounded} to {vector(float)}"))
+    return compute("single", float, value)
 
 
 def _check_range(value: Any, types: Types) -> None:
@@ -356,13 +444,12 @@ def _operator(real: Callable[..., Any], function: Callable[..., Any], *fixed: st
 
 
 class Varying:
-    """A bool, int or float in each lane. `name` is the LLVM value, and `types` are what plain Python may have."""
+    """A bool, int or float in each lane. `types` are those that it may have in plain Python."""
 
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to us
 
-    def __init__(self, kind: type, name: str, size: int = WIDE, types: Types | None = None) -> None:
-        self.kind, self.name, self.types = kind, name, types or frozenset([kind])
-        self.size = 1 if kind is bool else size
+    def __init__(self, register: Register, types: Types | None = None) -> None:
+        self.register, self.kind, self.types = register, register.kind, types or frozenset([register.kind])
 
     __add__, __radd__ = _operator(operator.add, _sum, "add")
     __sub__, __rsub__ = _operator(operator.sub, _sum, "sub")
@@ -376,13 +463,13 @@ class Varying:
     __xor__, __rxor__ = _operator(operator.xor, _bitwise, "xor")
     __lshift__, __rlshift__ = _operator(operator.lshift, _shift_left)
     __rshift__, __rrshift__ = _operator(operator.rshift, _shift_right)
-    __lt__, __gt__ = _operator(operator.lt, _compare, "slt", "olt")
-    __le__, __ge__ = _operator(operator.le, _compare, "sle", "ole")
-    __eq__, _ = _operator(operator.eq, _compare, "eq", "oeq")
-    __ne__, _ = _operator(operator.ne, _compare, "ne", "une")
-    __neg__, _ = _operator(operator.neg, lambda a: a * -1)
+    __lt__, __gt__ = _operator(operator.lt, compare, "<")
+    __le__, __ge__ = _operator(operator.le, compare, "<=")
+    __eq__, _ = _operator(operator.eq, compare, "==")
+    __ne__, _ = _operator(operator.ne, compare, "!=")
+    __neg__, _ = _operator(operator.neg, lambda a: a * -1 if a.kind is float else 0 - a)
     __pos__, _ = _operator(operator.pos, lambda a: a * 1)
-    __abs__, _ = _operator(abs, lambda a: intrinsic("fabs", float, a) if a.kind is float else choose(a < 0, -a, +a))
+    __abs__, _ = _operator(abs, _magnitude)
 
     def __invert__(self) -> Any:
         if self.types == {np.bool_}:

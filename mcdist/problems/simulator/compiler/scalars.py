@@ -14,11 +14,10 @@ Types = frozenset[type]
 _NUMPYS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
+@functools.lru_cache(maxsize=256)
 def kind_of_type(number_type: type) -> Any:
     """bool, int or float, or None for what is no number."""
-    if number_type in _NUMPYS:
-        return number_type
-    if number_type is np.bool_:
+    if number_type in (bool, np.bool_):
         return bool
     if issubclass(number_type, int | np.integer):
         return int

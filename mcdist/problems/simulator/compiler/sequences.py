@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler.bounds import Bounds
 from mcdist.problems.simulator.compiler.code import Unsupported, current
 from mcdist.problems.simulator.compiler.items import get, item, mask_for_writing, set_item
 from mcdist.problems.simulator.compiler.numbers import both, either, negate
@@ -109,6 +110,7 @@ class Cursor(values.LoopState):
         position, more = self.position[0], self.has_more()
         if more is False:
             return NOTHING, False
+        position = numbers.narrowed(position, Bounds(0, max(numbers.bounds_of(self.length).high - 1, 0)))
         self.position[0] = position + 1
         if isinstance(self.items, Span | range):
             return self.items.start + position * self.items.step, more

@@ -14,14 +14,14 @@ import numpy as np
 
 from mcdist.io.usercode import is_own
 from mcdist.problems.simulator.compiler import arrays, library, loops, numbers, values
-from mcdist.problems.simulator.compiler.code import LIBRARIES, MAX_LINES, PACKAGE, Dead, Unsupported, current
+from mcdist.problems.simulator.compiler.code import LIBRARIES, MAX_INSTRUCTIONS, PACKAGE, Dead, Unsupported, current
 from mcdist.problems.simulator.compiler.flow import RETURNED, Block, Operation, flow_of
 from mcdist.problems.simulator.compiler.numbers import Varying, both, either, negate
 from mcdist.problems.simulator.compiler.sequences import Cursor, Generator, Iterator
 from mcdist.problems.simulator.compiler.stack import Stack, Variable
 from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case, select, truth
 
-UNROLLED_ROUNDS, UNROLLED_LINES = 64, 600  # a loop of known length is unrolled until it passes either
+UNROLLED_ROUNDS, UNROLLED_INSTRUCTIONS = 64, 600  # a loop of known length is unrolled until it passes either
 MAX_DEPTH = 40
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -157,7 +157,7 @@ class Frame:
             if self.flow.handles_errors:
                 self._locate(self.stack.function.__code__.co_firstlineno)
                 raise Unsupported("uses `try` or `with`")
-            self._send(0, self.outer_mask)
+            self._branch(0, self.outer_mask)
             self._run_blocks(self.flow.order)
         finally:
             self.code.frames.pop()
@@ -169,6 +169,12 @@ class Frame:
     def _locate(self, line: int) -> None:
         if not self.file.startswith(PACKAGE):
             self.code.places = (*self.outer_places, (self.file, line))
+
+    def _branch(self, label: Any, mask: Any, stack: list[Any] | None = None) -> None:
+        """Send lanes one of several ways. Compiled code reports the first that take each way of the user's code."""
+        if isinstance(mask, Varying) and not self.file.startswith(PACKAGE) and label not in self.flow.raising:
+            self.code.watch(mask.register, (self.stack.function.__code__, label))
+        self._send(label, mask, stack)
 
     def _send(self, label: Any, mask: Any, stack: list[Any] | None = None) -> None:
         """Let some lanes wait at a block, beside those that are there."""
@@ -196,7 +202,7 @@ class Frame:
         paths_have_met = not self.waiting and not self.rolling
         self.code.mask = self.outer_mask if paths_have_met else lanes.mask
         self.stack.resume(dict(zip(self.flow.live[label], lanes.variables, strict=True)), list(lanes.stack))
-        if len(self.code.lines) > MAX_LINES:
+        if len(self.code.instructions) > MAX_INSTRUCTIONS:
             raise Unsupported("is too large")
         with contextlib.suppress(Dead):
             for operation in block.operations:
@@ -212,13 +218,13 @@ class Frame:
                 self._send(block.target, mask)
             case "JUMP_IF" | "JUMP_OR_POP_IF":
                 flag = truth(items[-1]) if operation.argument else negate(truth(items[-1]))
-                self._send(block.target, both(mask, flag), items[:-1] if operation.name == "JUMP_IF" else items)
-                self._send(block.following, both(mask, negate(flag)), items[:-1])
+                self._branch(block.target, both(mask, flag), items[:-1] if operation.name == "JUMP_IF" else items)
+                self._branch(block.following, both(mask, negate(flag)), items[:-1])
             case "FOR_ITER":
                 value, more = items[-1].advance()
                 left = [items[-1], None][: operation.argument]
                 self._send(block.target, both(mask, negate(more)), [*items[:-1], *left])
-                self._send(block.following, both(mask, more), [*items, value])
+                self._branch(block.following, both(mask, more), [*items, value])
             case "RETURN_VALUE":
                 self._send(RETURNED, mask, items[-1:])
             case "YIELD_VALUE" if self.consume:
@@ -232,11 +238,11 @@ class Frame:
 
     def _run_loop(self, header: int) -> None:
         labels = [label for label in self.flow.order if label in self.flow.loops[header]]
-        blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.lines)
+        blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.instructions)
         cursor = self.waiting[header].stack[-1] if blocks[0].has("FOR_ITER") else None
         builds = self.unrolled or any(block.has("LIST_APPEND", "LOAD_APPEND", "MAP_ADD") for block in blocks)
         while header in self.waiting and cursor and not isinstance(cursor.length, Varying):
-            short = cursor.length <= UNROLLED_ROUNDS and len(self.code.lines) - start <= UNROLLED_LINES
+            short = cursor.length <= UNROLLED_ROUNDS and len(self.code.instructions) - start <= UNROLLED_INSTRUCTIONS
             if not (short or builds) and cursor.has_more():
                 break
             self._run_blocks(labels, header)
@@ -268,6 +274,7 @@ class Frame:
 
         self.rolling += 1
         self.code.mask = self.waiting[header].mask
+        self._locate(self.flow.blocks[header].operations[0].line)
         put_back(loops.roll(tuple(map(take, ends)), going, body))
         self.rolling -= 1
         if cursor and header in self.waiting:

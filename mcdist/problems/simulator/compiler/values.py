@@ -13,23 +13,24 @@ from typing import Any
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers, scalars
-from mcdist.problems.simulator.compiler.code import LANES, Dead, Unsupported, current
+from mcdist.problems.simulator.compiler.bounds import INT64, UNKNOWN, Bounds, around_zero
+from mcdist.problems.simulator.compiler.code import Dead, Unsupported, current
 from mcdist.problems.simulator.compiler.numbers import (
     Varying,
     both,
     cast,
+    compute,
     either,
     fail_unless,
-    instruction,
     kind_of,
     labelled,
     types_of,
-    vector,
 )
 from mcdist.problems.simulator.index import NotAName
 
 NOTHING: Any = object()  # stands where no lane will look
 MAX_ITEMS = 1024  # in a list or array that is taken apart
+_CONTAINERS = (tuple, list, np.ndarray)
 
 
 class Live(np.ndarray):
@@ -68,7 +69,7 @@ def by_case(function: Any) -> Any:
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, _CONTAINERS) and getattr(value, "ndim", 1) > 0
 
 
 def is_table(value: Any) -> bool:
@@ -189,7 +190,7 @@ def _read_only(like: Any, items: Sequence[Any]) -> Any:
 
 
 def look_up(table: np.ndarray, index: Any) -> Any:
-    """table[index] of a flat table. Junk in idle lanes reads the last entry."""
+    """table[index] of a flat table. Junk in idle lanes reads some entry."""
     if not kind_of(table[0]):
         return pick(table.tolist(), index)
     return labelled(_entry(table, index), types_of(table[0]))
@@ -198,36 +199,32 @@ def look_up(table: np.ndarray, index: Any) -> Any:
 def _entry(table: np.ndarray, index: Any) -> Any:
     kind = numbers.widest(table[0])
     if isinstance(table, Live):
-        return _fetch(table, index, 2**32)
-    if (table == table[0]).all():
+        return _fetch(table, index, UNKNOWN if kind is float else around_zero(2**31 - 1))
+    if table.tobytes() == table[:1].tobytes() * len(table):
         return table[0].item()
-    if len(table) <= 4:
+    if kind is float and len(table) <= 4:
         return _chain(table.tolist(), index)
     if kind is float:
-        return _fetch(current().copy_of(table, float), index, 0)
-    low, high = int(table.min()), int(table.max())
-    bound, width = max(-low, high), (high - low).bit_length()
-    if bound >= numbers.WIDE:
+        bounds = UNKNOWN if np.isnan(table).any() else Bounds(float(table.min()), float(table.max()))
+        return _fetch(current().copy_of(table, float), index, bounds)
+    bounds = Bounds(int(table.min()), int(table.max()))
+    if not bounds.inside(INT64):
         raise Unsupported(numbers.OVERFLOW)
+    width = (bounds.high - bounds.low).bit_length()
+    if len(table) <= 2:
+        return _chain(table.tolist(), index)
     if len(table) * width >= 63:
-        return cast(_fetch(current().copy_of(table, np.int64), index, bound), kind)
-    packed = sum((entry - low) << (place * width) for place, entry in enumerate(table.tolist()))  # into one word
-    shift = numbers.intrinsic("umin", int, instruction("mul", int, index, width), 63)
-    entry = instruction("and", int, instruction("lshr", int, packed, shift), 2**width - 1)
-    return cast(instruction("add", int, entry, low, bound), kind)
+        return cast(_fetch(current().copy_of(table, np.int64), index, bounds), kind)
+    packed = sum((entry - bounds.low) << (place * width) for place, entry in enumerate(table.tolist()))  # in one word
+    shifted = compute("lshr", int, packed, numbers.narrowed(cast(index, int), Bounds(0, len(table) - 1)) * width)
+    return cast(compute("add", int, shifted & (2**width - 1), bounds.low, bounds=bounds), kind)
 
 
-def _fetch(table: np.ndarray, index: Any, bound: int) -> Varying:
-    """A lane at a time, which beats the gather instruction. `volatile` keeps LLVM from a slower way to the index."""
-    code, (kind, element) = current(), (float, "double") if table.dtype == float else (int, "i64")
-    index = numbers.intrinsic("umin", int, index, len(table) - 1)
-    start, indices, result = code.address_of(table), code.allocate(vector(int)), "poison"
-    code.lines.append(f"store volatile {vector(int)} {index.name}, ptr {indices}")
-    for lane in range(LANES):
-        place = code.emit(f"load volatile i64, ptr {code.emit(f'getelementptr i64, ptr {indices}, i64 {lane}')}")
-        entry = code.emit(f"load {element}, ptr {code.emit(f'getelementptr {element}, ptr {start}, i64 {place}')}")
-        result = code.emit(f"insertelement {vector(kind)} {result}, {element} {entry}, i32 {lane}")
-    return Varying(kind, result, bound)
+def _fetch(table: np.ndarray, index: Any, bounds: Bounds) -> Varying:
+    tables, kind = current().tables, float if table.dtype == float else int
+    tables.append(table)
+    place = compute("clamp", int, index, len(table) - 1)
+    return numbers.emit("fetch", kind, place.register, bounds=bounds, detail=len(tables) - 1)
 
 
 def _chain(options: Sequence[Any], index: Varying) -> Any:
@@ -332,6 +329,8 @@ def each_case(function: Callable[[Any], Any], picked: Picked) -> Any:
     result = NOTHING
     for place, option in enumerate(picked.options):
         flag = picked.index == place
+        if flag is False:
+            continue
         try:
             with numbers.only_where(flag):
                 case = each_case(function, option) if isinstance(option, Picked) else attempt(function, option)

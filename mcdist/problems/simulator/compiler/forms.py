@@ -1,0 +1,238 @@
+"""Each arithmetic operation as LLVM text, in its forms for the kinds of CPU. All forms give the same bits.
+
+They use no CPU's own intrinsics, so that any machine can test any form against the portable one.
+"""
+
+import itertools
+import struct
+
+from mcdist.problems.simulator.compiler.bounds import INT32, around_zero
+from mcdist.problems.simulator.compiler.instructions import Constant, Operand, Register
+
+_OPCODES = {"add", "sub", "mul", "div", "udiv", "and", "or", "xor", "shl", "lshr", "ashr"}
+_PREDICATES = {"<": ("slt", "olt"), "<=": ("sle", "ole"), "==": ("eq", "oeq"), "!=": ("ne", "une")}
+
+# Added to a float of up to 2^51, this leaves that float's integer in the low bits. The next does so for the high half.
+_SHIFT, _HIGH_SHIFT = 1.5 * 2.0**52, 1.5 * 2.0**84
+_SHIFTABLE = around_zero(2**51 - 1)
+
+
+def _bits(number: float) -> int:
+    return int.from_bytes(struct.pack(">d", number))
+
+
+class Portable:
+    """LLVM's own instructions, with a bit for each lane's flag. That is just what AVX-512 has."""
+
+    flag = "i1"
+    may_combine = True  # whether LLVM may rewrite these forms as it likes
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.lines: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.values: dict[int, str] = {}  # of each register
+        self._numbers = itertools.count()
+
+    def name(self) -> str:
+        return f"%v{next(self._numbers)}"
+
+    def emit(self, instruction: str) -> str:
+        name = self.name()
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
+        """Each argument is a type and a value."""
+        self.declarations[function] = f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})"
+        return self.emit(f"call {result} @{function}({', '.join(map(' '.join, arguments))})")
+
+    def element(self, kind: type) -> str:
+        return self.flag if kind is bool else "double" if kind is float else "i64"
+
+    def vector(self, kind: type) -> str:
+        return f"<{self.lanes} x {self.element(kind)}>"
+
+    def value(self, operand: Operand) -> str:
+        if isinstance(operand, Register):
+            return self.values[operand.number]
+        if operand.kind is float:
+            return f"splat (double 0x{_bits(operand.value):016x})"
+        return f"splat ({self.element(operand.kind)} {-operand.value if operand.kind is bool else operand.value})"
+
+    def typed(self, operand: Operand) -> str:
+        return f"{self.vector(operand.kind)} {self.value(operand)}"
+
+    def compute(self, operation: str, operands: tuple[Operand, ...], result: Register) -> str:
+        if operation in _PREDICATES:
+            return self.compare(operation, *operands)
+        if operation in _OPCODES:
+            return self.arithmetic(operation, *operands)
+        match operation:
+            case "select":
+                return self.select(*operands)
+            case "smin" | "smax":
+                return self.extreme(operation, *operands)
+            case "clamp":
+                return self.clamp(*operands)
+            case "rotate":
+                return self.intrinsic("fshl", operands[0], *operands)
+            case "single":
+                rounded = self.emit(f"fptrunc {self.typed(*operands)} to <{self.lanes} x float>")
+                return self.emit(f"fpext <{self.lanes} x float> {rounded} to {self.vector(float)}")
+            case "bitcast":
+                return self.emit(f"bitcast {self.typed(*operands)} to {self.vector(result.kind)}")
+            case "to_float":
+                return self.to_float(*operands)
+            case "to_integer":
+                return self.to_integer(*operands)
+        return self.intrinsic(operation, *operands)
+
+    def intrinsic(self, name: str, *operands: Operand) -> str:
+        vector, element = self.vector(operands[0].kind), "f64" if operands[0].kind is float else "i64"
+        return self.call(vector, f"llvm.{name}.v{self.lanes}{element}", *[(vector, self.value(x)) for x in operands])
+
+    def arithmetic(self, opcode: str, a: Operand, b: Operand) -> str:
+        result = self.emit(f"{'f' if a.kind is float else ''}{opcode} {self.typed(a)}, {self.value(b)}")
+        is_varying_shift = opcode in ("shl", "lshr", "ashr") and isinstance(b, Register)
+        return self._frozen(result) if is_varying_shift else result
+
+    def compare(self, comparison: str, a: Operand, b: Operand) -> str:
+        for_integers, for_floats = _PREDICATES[comparison]
+        opcode = f"fcmp {for_floats}" if a.kind is float else f"icmp {for_integers}"
+        return self.emit(f"{opcode} {self.typed(a)}, {self.value(b)}")
+
+    def condition(self, flag: Operand) -> str:
+        """The flag, as LLVM's `select` takes it."""
+        return self.value(flag)
+
+    def select(self, flag: Operand, yes: Operand, no: Operand) -> str:
+        return self.emit(f"select <{self.lanes} x i1> {self.condition(flag)}, {self.typed(yes)}, {self.typed(no)}")
+
+    def lane_bits(self, flag: Operand) -> str:
+        """An i64 with a bit for each lane."""
+        bits = self.emit(f"bitcast <{self.lanes} x i1> {self.condition(flag)} to i{self.lanes}")
+        return self.emit(f"zext i{self.lanes} {bits} to i64")
+
+    def any(self, flag: Operand) -> str:
+        return self.emit(f"icmp ne i64 {self.lane_bits(flag)}, 0")
+
+    def extreme(self, name: str, a: Operand, b: Operand) -> str:
+        return self.intrinsic(name, a, b)
+
+    def clamp(self, index: Operand, last: Operand) -> str:
+        """The index if it lies from 0 to `last`, and else some number that does. It relies on no bounds."""
+        return self.intrinsic("umin", index, last)
+
+    def to_float(self, integer: Operand) -> str:
+        return self.emit(f"sitofp {self.typed(integer)} to {self.vector(float)}")
+
+    def to_integer(self, number: Operand) -> str:
+        """Towards zero, for a float within ±2^53."""
+        return self._frozen(self.emit(f"fptosi {self.typed(number)} to {self.vector(int)}"))
+
+    def _frozen(self, integer: str) -> str:
+        """Idle lanes hold junk, from which LLVM must conclude nothing."""
+        return self.emit(f"freeze {self.vector(int)} {integer}")
+
+
+class WideFlags(Portable):
+    """For CPUs with no registers of flags: a flag fills its lane's 64 bits, as their comparisons leave it.
+
+    Left to itself, LLVM packs such flags into bytes between any two blocks, and unpacks them for each use.
+    """
+
+    flag = "i64"
+    may_combine = False
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__(lanes)
+        self._comparisons: dict[str, str] = {}
+
+    def compare(self, comparison: str, a: Operand, b: Operand) -> str:
+        bits = super().compare(comparison, a, b)
+        flag = self.emit(f"sext <{self.lanes} x i1> {bits} to {self.vector(bool)}")
+        if a.kind is float:  # so that LLVM finds a minimum or a maximum
+            self._comparisons[flag] = bits
+        return flag
+
+    def condition(self, flag: Operand) -> str:
+        return self._comparisons.get(self.value(flag)) or self.emit(f"icmp slt {self.typed(flag)}, zeroinitializer")
+
+    def select(self, flag: Operand, yes: Operand, no: Operand) -> str:
+        if no == Constant(no.kind, 0) and _bits(no.bounds.low) == 0:
+            return self._kept(self.value(flag), yes)
+        if yes == Constant(yes.kind, 0) and _bits(yes.bounds.low) == 0:
+            return self._kept(self.emit(f"xor {self.typed(flag)}, splat (i64 -1)"), no)
+        return super().select(flag, yes, no)
+
+    def _kept(self, flag: str, number: Operand) -> str:
+        """The number where the flag is set, and 0 elsewhere."""
+        words = self.vector(int)
+        if number == Constant(int, 1):
+            return self.emit(f"sub {words} zeroinitializer, {flag}")  # a sum with this becomes one subtraction
+        bits = self.emit(f"and {words} {self.emit(f'bitcast {self.typed(number)} to {words}')}, {flag}")
+        return self.emit(f"bitcast {words} {bits} to {self.vector(number.kind)}")
+
+
+class Avx2(WideFlags):
+    """It has no minimum, product or conversion for 64-bit integers. Bounds often show that 32 bits will do."""
+
+    def _by_halves(self, name: str, a: Operand, b: Operand) -> str:
+        halves = f"<{2 * self.lanes} x i32>"
+        arguments = [(halves, self.emit(f"bitcast {self.typed(each)} to {halves}")) for each in (a, b)]
+        result = self.call(halves, f"llvm.{name}.v{2 * self.lanes}i32", *arguments)
+        return self.emit(f"bitcast {halves} {result} to {self.vector(int)}")
+
+    def extreme(self, name: str, a: Operand, b: Operand) -> str:
+        # The high halves are signs, and the extreme of two signs is the sign of the extreme.
+        is_narrow = a.bounds.inside(INT32) and b.bounds.inside(INT32)
+        return self._by_halves(name, a, b) if is_narrow else super().extreme(name, a, b)
+
+    def clamp(self, index: Operand, last: Operand) -> str:
+        return self._by_halves("umin", index, last) if last.bounds.inside(INT32) else super().clamp(index, last)
+
+    def arithmetic(self, opcode: str, a: Operand, b: Operand) -> str:
+        if opcode != "mul" or a.kind is not int or not a.bounds.union(b.bounds).inside(INT32):
+            return super().arithmetic(opcode, a, b)
+        if any(isinstance(each, Constant) and each.value.bit_count() <= 1 for each in (a, b)):  # a shift
+            return super().arithmetic(opcode, a, b)
+        words = self.vector(int)
+        raised = [self.emit(f"shl {self.typed(each)}, splat (i64 32)") for each in (a, b)]
+        left, right = (self.emit(f"ashr {words} {each}, splat (i64 32)") for each in raised)
+        return self.emit(f"mul {words} {left}, {right}")  # which LLVM knows as one product of 32-bit numbers
+
+    def _shifted_to_float(self, integer: str, shift: float) -> str:
+        words, floats = self.vector(int), self.vector(float)
+        bits = self.emit(f"add {words} {integer}, splat (i64 {_bits(shift)})")
+        return self.emit(f"bitcast {words} {bits} to {floats}")
+
+    def _plus(self, number: str, constant: float) -> str:
+        return self.emit(f"fadd {self.vector(float)} {number}, {self.value(Constant(float, constant))}")
+
+    def to_float(self, integer: Operand) -> str:
+        words, floats = self.vector(int), self.vector(float)
+        if integer.bounds.inside(_SHIFTABLE):
+            return self._plus(self._shifted_to_float(self.value(integer), _SHIFT), -_SHIFT)
+        # Each half becomes a float exactly, the high one with an offset of 2^63. Only their sum rounds.
+        low = self.emit(f"and {self.typed(integer)}, splat (i64 {2**32 - 1})")
+        high = self.emit(f"lshr {self.typed(integer)}, splat (i64 32)")
+        high = self.emit(f"xor {words} {high}, splat (i64 {_bits(2.0**84 + 2.0**63)})")
+        high = self._plus(self.emit(f"bitcast {words} {high} to {floats}"), -(2.0**84 + 2.0**63 + 2.0**52))
+        return self.emit(f"fadd {floats} {high}, {self._shifted_to_float(low, 2.0**52)}")
+
+    def _low_bits(self, number: str) -> str:
+        """Of a whole float within ±2^51."""
+        words = self.vector(int)
+        bits = self.emit(f"bitcast {self.vector(float)} {self._plus(number, _SHIFT)} to {words}")
+        return self.emit(f"sub {words} {bits}, splat (i64 {_bits(_SHIFT)})")
+
+    def to_integer(self, number: Operand) -> str:
+        words, floats = self.vector(int), self.vector(float)
+        whole = self.intrinsic("trunc", number)
+        if number.bounds.inside(_SHIFTABLE):
+            return self._low_bits(whole)
+        shifted = self._plus(whole, _HIGH_SHIFT)
+        high = self.emit(f"shl {words} {self.emit(f'bitcast {floats} {shifted} to {words}')}, splat (i64 32)")
+        low = self.emit(f"fsub {floats} {whole}, {self._plus(shifted, -_HIGH_SHIFT)}")
+        return self.emit(f"add {words} {high}, {self._low_bits(low)}")

@@ -1,0 +1,67 @@
+"""A routine's machine code, for the CPU that this process compiles for."""
+
+import ctypes
+import functools
+import threading
+import weakref
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from mcdist.kernels.cpu import InstructionSet, instruction_set, target_machine
+from mcdist.problems.simulator.compiler.forms import Avx2, Portable, WideFlags
+from mcdist.problems.simulator.compiler.instructions import ROW_LANES, Routine
+from mcdist.problems.simulator.compiler.lowering import Lowering
+
+_SLOW_OPERATIONS = ("div", "sqrt", "call")
+_INSTRUCTIONS_OF_A_WAIT = 128  # so many others for each slow operation keep the CPU busy meanwhile
+_compiling = threading.Lock()
+
+
+def forms_for(routine: Routine) -> Portable:
+    """Half a row at a time stays in the registers of most CPUs. A whole one hides the wait for slow operations."""
+    if instruction_set() is InstructionSet.AVX512:
+        return Portable(ROW_LANES)
+    slow = sum(instruction.operation in _SLOW_OPERATIONS for instruction in routine.instructions)
+    lanes = ROW_LANES if slow * _INSTRUCTIONS_OF_A_WAIT > len(routine.instructions) else ROW_LANES // 2
+    return Avx2(lanes) if instruction_set() is InstructionSet.AVX2 else WideFlags(lanes)
+
+
+class Machine:
+    """Machine code, which is freed with this object."""
+
+    def __init__(self, text: str, may_combine: bool) -> None:
+        target, context = target_machine(), llvm.create_context()
+        module = llvm.parse_assembly(text, context)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        if may_combine:
+            passes.add_instruction_combine_pass()
+        passes.add_new_gvn_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_aggressive_dce_pass()
+        passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
+        engine = llvm.create_mcjit_compiler(module, target)
+        engine.finalize_object()
+        weakref.finalize(self, _free, engine, context).atexit = False
+        self.address = engine.get_function_address("run")
+        word = ctypes.c_int64
+        self.run = ctypes.CFUNCTYPE(word, word, word, word)(self.address)
+
+
+def _free(engine: Any, context: Any) -> None:
+    """In this order, which the garbage collector would not keep."""
+    engine.close()
+    context.close()
+
+
+_recent = functools.lru_cache(maxsize=8)(Machine)
+
+
+def machine(routine: Routine) -> Machine:
+    """The text is all that the code depends on, so equal texts can share it."""
+    forms = forms_for(routine)
+    text = Lowering(routine, forms).text()
+    with _compiling:
+        return _recent(text, forms.may_combine)

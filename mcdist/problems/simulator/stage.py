@@ -1,0 +1,112 @@
+"""One compiled function, and the way in which it reports to Python while it runs."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Collection, Generator
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.cancelling import check_cancelled
+from mcdist.problems.simulator.compiler import lowering
+from mcdist.problems.simulator.compiler.code import Code, Fault
+from mcdist.problems.simulator.compiler.machine import Machine, machine
+
+REPORT_WORK = 1 << 25  # instructions between two reports: some milliseconds
+PAYING_PASSES = 1 << 21  # over a routine, in which looking out for its branches costs about what compiling it does
+_Report = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+Listener = Callable[[int, np.ndarray], None]  # takes a lane, and by branch, a bit for each lane from it that took that
+
+
+class Stage:
+    """It travels as instructions, so that every worker runs the code that was checked, made for its own CPU."""
+
+    def __init__(self, code: Code, columns: int) -> None:
+        self.routine, self.tables, self.faults = code.routine(columns), code.tables, code.faults
+        self.branches = len(code.branches)
+        self.clock = -REPORT_WORK  # as the last call left it, so that short calls report too
+        self.work = 0  # the instructions done since it was last compiled, roughly
+        self._watched = self.branches
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("machine", "table_addresses")}
+
+    @functools.cached_property
+    def machine(self) -> Machine:
+        return machine(self.routine)
+
+    def watch_only(self, branches: Collection[int]) -> None:
+        """Compile again without the reports of the others, once that would have paid."""
+        if len(branches) < self._watched and self.work > PAYING_PASSES * len(self.routine.instructions):
+            self.work, self._watched = 0, len(branches)
+            self.machine = machine(self.routine.watching(branches))
+
+    @functools.cached_property
+    def table_addresses(self) -> list[int]:
+        return [table.ctypes.data for table in self.tables]
+
+    def fault(self, result: int) -> tuple[Fault, int]:
+        """From a positive result: the check that failed, and the first lane in which it did."""
+        number, lane = divmod(result, 1 << 32)
+        return self.faults[number - 1], lane
+
+
+class Call:
+    """What one thread needs to run a stage. Leaving it raises whatever has stopped the stage, such as Ctrl-C.
+
+    `wanted` is positive for the branches that the listener is to hear of. `ended` gets a bit for each lane.
+    """
+
+    def __init__(self, stage: Stage, ended: np.ndarray, wanted: np.ndarray, listener: Listener | None = None) -> None:
+        self.stage, self.ended, self._wanted, self._listener = stage, ended, wanted, listener
+        self._taken = np.zeros(stage.branches, np.int64)
+        self._error: BaseException | None = None
+        self._reports = self._receive()
+        next(self._reports)
+        self._report = _Report(self._reports.send)
+        self._machine = stage.machine  # the stage may let go of its own
+        self.addresses = np.array([self._machine.address, *[0] * lowering.TABLES, *stage.table_addresses], np.int64)
+        self._context = self.addresses[1:]
+        self._context[lowering.REPORT] = ctypes.c_int64.from_buffer(self._report).value
+        self._context[lowering.CLOCK] = stage.clock
+        self._context[lowering.ENDED] = ended.ctypes.data
+        self._context[lowering.WANTED] = wanted.ctypes.data
+        self._context[lowering.TAKEN] = self._taken.ctypes.data
+
+    def run(self, rows: np.ndarray, lanes: int) -> int:
+        result = int(self._machine.run(rows.ctypes.data, lanes, self._context.ctypes.data))
+        self._raise_error()
+        return result
+
+    def _receive(self) -> Generator[int, int, None]:
+        """A generator, as a signal's handler may raise at the first instruction, before a function could `try`."""
+        try:
+            while True:
+                self._hear((yield 0))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self._error = error
+        yield 1
+
+    def _hear(self, lane: int) -> None:
+        check_cancelled()
+        if self._context[lowering.CLOCK] >= 0:
+            self._context[lowering.CLOCK] = -REPORT_WORK
+            self.stage.work += REPORT_WORK
+        if self._listener:
+            self._listener(lane, self._taken)
+        self._taken[:] = 0
+
+    def _raise_error(self) -> None:
+        error, self._error = self._error, None
+        if error:
+            raise error
+
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.stage.clock = int(self._context[lowering.CLOCK])
+        self._reports.close()
+        self._raise_error()

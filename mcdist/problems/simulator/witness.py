@@ -1,0 +1,191 @@
+"""Holds compiled code to plain Python, by taking some of a run's steps again in both ways.
+
+These are the first steps, the first few that take each branch of the user's code, and a thin sample of the rest.
+They are taken on copies, so which ones they are never changes an answer.
+"""
+
+import contextlib
+import functools
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from mcdist.errors import McdistError, UserCodeError
+from mcdist.problems.simulator.compiler.code import EndlessLoop, Places, show
+from mcdist.problems.simulator.game import Game, Step, rebuilt
+from mcdist.problems.simulator.plain import in_python, lane_of, last_return, seeded, streams
+from mcdist.problems.simulator.program import Program, filled, leaves
+from mcdist.problems.simulator.stage import Call, Stage
+from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED, Block
+
+FIRST_EPISODES, FIRST_STEPS = 8, 64
+STEPS_OF_A_BRANCH = 16
+PATIENCE = 2.0  # seconds, for the first steps and again for the branches. After that, one step of each new branch
+SAMPLED_SHARE = 0.01  # of the time
+CLOSE = 1e-6  # wide enough for float32, as each step is compared from the same state
+
+
+class Move(NamedTuple):
+    """What a start or a step led to."""
+
+    step: Step | None
+    state: Any
+    words: list[int]  # of the random streams
+
+    @property
+    def going(self) -> bool:
+        return self.step is None or self.step.going
+
+    def parts(self) -> dict[str, Any]:
+        """By the words that a message has for each."""
+        state = {"the next state": self.state if self.going else None}
+        if self.step is None:
+            return state
+        return {
+            "the number of the state and action": self.step.pair,
+            "the action's probabilities": self.step.chances,
+            "the reward": self.step.reward,
+            "terminated": self.step.terminated,
+        } | state
+
+
+class Witness:
+    """Threads share one, and what a race between them can do is to take a step more."""
+
+    def __init__(self, game: Game, program: Program) -> None:
+        self.game, self.program = game, program
+        self.wanted = {stage: np.full(stage.branches, STEPS_OF_A_BRANCH) for stage in (program.begin, program.advance)}
+        self._seen: set[tuple[int, int]] = set()  # the position of an episode, and the number of its step
+        self._seconds = self._next_sample = 0.0
+
+    def check_first_steps(self, block: Block) -> None:
+        """Python keeps its own state from step to step, but for rounding, which must not build up."""
+        left, deadline = FIRST_STEPS, time.perf_counter() + PATIENCE
+        rows = seeded(block, FIRST_EPISODES, self.program.columns)
+        with self._alone(self.program.begin) as begin, self._alone(self.program.advance) as advance:
+            for episode in range(FIRST_EPISODES):
+                lane, move = self._check(begin, lane_of(rows, episode), block)
+                while left > 0 and move.going:
+                    lane, move = self._check(advance, lane, block, move.state)
+                    if time.perf_counter() > deadline:
+                        return
+                    left -= 1
+
+    def watching(self, stage: Stage, rows: np.ndarray, ended: np.ndarray, block: Block) -> Call:
+        """A call that has steps of these rows checked as it runs."""
+        stage.watch_only(set(np.flatnonzero(self.wanted[stage] > 0).tolist()))
+        return Call(stage, ended, self.wanted[stage], functools.partial(self._hear, stage, rows, block))
+
+    def _hear(self, stage: Stage, rows: np.ndarray, block: Block, first: int, taken: np.ndarray) -> None:
+        if taken.any():
+            self._check_branches(stage, rows, block, first, taken)
+        elif (began := time.time()) > self._next_sample:  # it reports only because time has passed
+            self._next_sample = math.inf  # for the other threads
+            with self._alone(stage) as call:
+                self._check(call, lane_of(rows, first), block)
+            self._next_sample = began + (time.time() - began) / SAMPLED_SHARE
+
+    def _check_branches(self, stage: Stage, rows: np.ndarray, block: Block, first: int, taken: np.ndarray) -> None:
+        wanted = self.wanted[stage]
+        with self._alone(stage) as call:
+            for offset in range(int(taken.max()).bit_length()):
+                branches = ((taken >> offset) & 1 == 1) & (wanted > 0)
+                lane = lane_of(rows, first + offset)
+                if branches.any() and self._is_new(stage, lane, block):
+                    began = time.perf_counter()
+                    self._check(call, lane, block)
+                    self._seconds += time.perf_counter() - began
+                    wanted[branches] -= 1 if self._seconds < PATIENCE else STEPS_OF_A_BRANCH
+
+    def _is_new(self, stage: Stage, lane: np.ndarray, block: Block) -> bool:
+        """The first episodes are played more than once, and spare lanes hold copies."""
+        step = block.first + int(lane[EPISODE]), -1 if stage is self.program.begin else int(lane[PROGRESS])
+        is_new = step not in self._seen
+        self._seen.add(step)
+        return is_new
+
+    @contextlib.contextmanager
+    def _alone(self, stage: Stage) -> Iterator[Call]:
+        """A call for single lanes, which reports nothing."""
+        with Call(stage, np.zeros(1, np.uint64), np.zeros(stage.branches, np.int64)) as call, np.errstate(all="ignore"):
+            yield call
+
+    def _check(self, call: Call, lane: np.ndarray, block: Block, own: Any = None) -> tuple[np.ndarray, Move]:
+        """The lane after its move, and that move in Python. `own` is the state that Python's last move gave."""
+        stage, row = call.stage, np.repeat(lane[:, None], LANES, axis=1)
+        call.ended[0] = 0
+        if result := call.run(row, 1):  # before Python, which nothing would stop in an endless loop
+            self.explain(stage, result, row[None], block)
+        move = functools.partial(self._plain_move, stage, lane, own)
+        plain = in_python(self.game, move)
+        if difference := _difference(plain, self._compiled_move(stage, row[:, 0], not call.ended[0])):
+            raise self._refusal(difference, stage, lane, block, last_return(move))
+        return row[:, 0], plain
+
+    def _plain_move(self, stage: Stage, lane: np.ndarray, own: Any = None) -> Move:
+        rng, policy_rng = streams(lane)
+        if stage is self.program.begin:
+            now, step = self.game.begin(rng), None
+        else:
+            now = self.program.progress(lane)
+            if own is not None:
+                now = now._replace(state=filled(own, map(_rounded_alike, leaves(own), leaves(now.state)), rebuilt))
+            now, step = self.game.advance(now, rng, policy_rng)
+        return Move(step, now.state, rng.words + policy_rng.words)
+
+    def _compiled_move(self, stage: Stage, lane: np.ndarray, going: bool) -> Move:
+        floats = lane.view(np.float64).tolist()
+        chances = tuple(floats[self.program.carried :][: self.program.chances])
+        step = Step(going, bool(lane[TERMINATED]), int(lane[PAIR]), floats[REWARD], chances)
+        state = self.program.progress(lane).state if going else None
+        return Move(None if stage is self.program.begin else step, state, lane[STREAMS:PROGRESS].tolist())
+
+    def explain(self, stage: Stage, result: int, rows: np.ndarray, block: Block) -> NoReturn:
+        """Raise the error for a fault of compiled code."""
+        fault, number = stage.fault(result)
+        lane = lane_of(rows, number)
+        if isinstance(fault, EndlessLoop):
+            when = self._when(stage, lane, block)
+            raise UserCodeError(f"{self.game.simulator.title} {fault.reason}, {when}.{show(fault.places)}")
+        move = functools.partial(self._plain_move, stage, lane)
+        with np.errstate(all="ignore"):
+            in_python(self.game, move)  # which shows Python's own error, if it has one
+        raise self._refusal(f"it {fault.reason}", stage, lane, block, fault.places or last_return(move))
+
+    def _when(self, stage: Stage, lane: np.ndarray, block: Block) -> str:
+        episode = (block.first + int(lane[EPISODE])) % block.run_length
+        if stage is self.program.begin:
+            return f"at the start of episode {episode}"
+        now = self.program.progress(lane)
+        return f"at step {now.length:.0f} of episode {episode}, in state {str(now.state)[:200]}"
+
+    def _refusal(self, what: str, stage: Stage, lane: np.ndarray, block: Block, places: Places) -> McdistError:
+        return UserCodeError(
+            f"{self.game.simulator.title} does not do the same compiled as in Python: {what}, "
+            f"{self._when(stage, lane, block)}.{show(places)}\n"
+            "Change that, or give the Simulator compile=False to run it as plain Python."
+        )
+
+
+def _rounded_alike(own: Any, compiled: Any) -> Any:
+    return type(own)(compiled) if isinstance(own, float | np.floating) else own
+
+
+def _difference(plain: Move, compiled: Move) -> str | None:
+    has_same_state = not plain.going or leaves(plain.state) == leaves(compiled.state)
+    if has_same_state and plain.step == compiled.step and plain.words == compiled.words:
+        return None
+    for (name, theirs), ours in zip(plain.parts().items(), compiled.parts().values(), strict=True):
+        a, b = leaves(theirs), leaves(ours)
+        if a != b and (len(a) != len(b) or not all(map(_close, a, b))):
+            return f"{name} is {str(ours)[:200]} compiled and {str(theirs)[:200]} in Python"
+    return None if plain.words == compiled.words else "it makes other draws"
+
+
+def _close(plain: Any, compiled: Any) -> bool:
+    if isinstance(compiled, float | np.floating) and isinstance(plain, int | float | np.number):
+        return bool(np.isclose(plain, compiled, CLOSE, CLOSE, equal_nan=True))
+    return bool(plain == compiled)
