@@ -4,6 +4,8 @@ import json
 import os
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from helpers import answer, refused, saved_rows
 from test_resume import stop_after
@@ -129,6 +131,53 @@ def test_a_users_file_among_episodes_is_kept(name):
     with refused(f"{name}, which mcdist did not write"):
         evaluate(save="saved", out=None, seed=1, overwrite=True)
     assert contents("saved") == before
+
+
+@pytest.mark.parametrize("again", [{}, {"seed": 1, "overwrite": True}, {"out": None}])
+@pytest.mark.parametrize("place", ["saved", "saved/.mcdist-new"])
+@pytest.mark.parametrize("name", ["episodes-000000000001500.arrow", "_problem.npz"])
+def test_another_runs_file_among_unfinished_episodes_is_kept(name, place, again):
+    evaluate(save="good", out=None, seed=5, target="uniform")
+    if place != "saved":
+        evaluate(save="saved", out=None, seed=9)
+    interrupted(save="saved", overwrite=True)
+    theirs = Path("good", name).replace(Path(place, name)).read_bytes()
+    with refused(f"{name}, which mcdist did not write|holds the episodes of another run"):
+        evaluate(save="saved", **{"overwrite": place != "saved"} | again)
+    assert Path(place, name).read_bytes() == theirs
+
+
+def test_unfinished_episodes_are_replaced_and_leave_nothing_behind():
+    interrupted(save="saved")
+    evaluate(save="saved", seed=1, episodes=100, overwrite=True)
+    evaluate(save="whole", seed=1, episodes=100, out=None)
+    assert {path.name for path in Path("saved").iterdir()} == {path.name for path in Path("whole").iterdir()}
+
+
+@pytest.mark.parametrize("again", [{}, {"seed": 1, "overwrite": True}])
+def test_what_an_earlier_versions_unfinished_run_did_not_list_is_set_aside(again):
+    evaluate(save="good", out=None, seed=5)
+    evaluate(save="same", out=None)
+    interrupted(save="saved")
+    manifest = Path("saved/_manifest.json")
+    manifest.write_text(json.dumps({k: v for k, v in json.loads(manifest.read_text()).items() if k != "receipts"}))
+    for receipt in Path("saved").glob(".mcdist-wrote-*"):
+        receipt.unlink()
+    ahead, theirs = "episodes-000000000001200.arrow", "episodes-000000000001500.arrow"
+    Path("same", ahead).replace(Path("saved", ahead))
+    content = Path("good", theirs).replace(Path("saved", theirs)).read_bytes()
+    result = evaluate(save="saved", **again)
+    aside = [path.read_bytes() for path in Path("saved/_unlisted").iterdir()]
+    assert content in aside and "saved/_unlisted" in result.notes[0] and len(saved_rows("saved")) == result.steps
+    assert again or (len(aside), result.executor["resumed"]) == (1, 3)
+
+
+def test_a_table_of_the_users_under_a_name_that_a_released_result_lists():
+    solve()
+    as_released()
+    pq.write_table(mine := pa.table({"state": [1], "value": [2.0]}), "out/values.parquet")
+    evaluate(overwrite=True)
+    assert pq.read_table("out/values.parquet") == mine
 
 
 def test_a_result_never_shows_another_runs_rows():

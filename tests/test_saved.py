@@ -7,6 +7,7 @@ from helpers import ALL, DATA, MAIN, answer, near, refused, saved_rows, values_o
 
 import mcdist
 from mcdist import envs
+from mcdist.cli import main
 
 
 def save(folder="saved", **more):
@@ -115,7 +116,35 @@ def test_the_episode_column_has_room_for_the_whole_run(cap, kind):
     assert episode.dtype == kind and episode.max() == result.episodes - 1
 
 
-def test_a_note_says_when_the_saved_discount_is_not_used():
-    mcdist.evaluate(envs.blackjack(), gamma=0.9, episodes=100, save="saved")
-    assert "saved with gamma=0.9" in repr(mcdist.evaluate("saved"))
-    assert not mcdist.evaluate("saved", gamma=0.9).notes
+@pytest.mark.parametrize(
+    ("env", "again"),
+    [
+        (envs.self_loop, {}),
+        (envs.self_loop, {"behavior": "estimate"}),
+        (lambda: envs.gym("Blackjack-v1"), {}),
+        (lambda: envs.gym("CartPole-v1"), {}),
+    ],
+)
+def test_saved_episodes_keep_their_discount_unless_another_is_given(env, again):
+    live, plain = (mcdist.evaluate(env(), gamma=gamma, episodes=300, save=f"{gamma}") for gamma in (0.5, 1))
+    kept, other = mcdist.evaluate("0.5", **again), mcdist.evaluate("0.5", **again, gamma=1)
+    assert (kept.value, other.value) == pytest.approx((live.value, plain.value))
+    assert kept.settings["gamma"] == 0.5 and "gamma=0.5, as the episodes were saved" in repr(kept)
+    assert "saved with gamma=0.5" in repr(other) and not mcdist.evaluate("1").notes
+
+
+def test_saved_costs_stay_costs():
+    both = ["stick_20", "uniform"]
+    mcdist.evaluate(envs.blackjack(), target="uniform", minimize=True, episodes=1e5, save="costs")
+    verdicts = [mcdist.evaluate("costs", targets=both, minimize=m).targets["stick_20"].verdict for m in (None, False)]
+    assert verdicts == ["worse", "better"]
+    assert mcdist.control("costs", method="off_policy").exact < -0.9 and mcdist.control("costs").minimize
+
+
+def test_the_command_keeps_the_saved_discount_and_its_page_reproduces_the_run():
+    assert main.run("env=self_loop gamma=0.5 minimize=true episodes=100 save=saved out=live report=false".split()) == 0
+    assert main.run(["data=saved", "out=kept"]) == main.run("data=saved gamma=1 minimize=false out=other".split()) == 0
+    live, kept, other = map(mcdist.load, ("live", "kept", "other"))
+    assert kept.value == pytest.approx(live.value) and kept.minimize and other.value > 5 and not other.minimize
+    assert "<code>mcdist data=saved</code>" in Path("kept/report.html").read_text()
+    assert "<code>mcdist data=saved gamma=1.0 minimize=false</code>" in Path("other/report.html").read_text()

@@ -24,7 +24,7 @@ def as_env(thing: Any) -> Env | None:
     """An env from itself, from a Gymnasium env, or from its settings. Anything else is none."""
     if isinstance(thing, Env):
         return thing
-    if isinstance(thing, Mapping) and "name" in thing:
+    if isinstance(thing, Mapping) and isinstance(thing.get("name"), str):  # and not a log's column of that name
         return make(**thing)
     return gym(thing) if hasattr(thing, "unwrapped") else None
 

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -93,6 +94,7 @@ class Problem:
     own_limit: int | None = None
     runs_user_code = False  # while it samples
     stored = False  # its episodes are already made
+    saved_with: Mapping[str, Any] = {}  # the discount and sign that those bring along, where they are not the usual
     policy_kinds: tuple[type[Policy], ...] = ()  # that only this kind of problem has
     crew = Crew()  # the workers that read it, if it must be read
 

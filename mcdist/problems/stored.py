@@ -8,7 +8,8 @@ from mcdist.core.model import Process, Space
 from mcdist.errors import McdistError
 from mcdist.exact.discount import discount_horizon
 from mcdist.problems.base import Problem
-from mcdist.settings.groups import Settings
+from mcdist.settings.describe import spelt
+from mcdist.settings.groups import UNLESS_SAVED, Settings
 from mcdist.store.lasting import find
 from mcdist.store.manifest import Origin
 
@@ -35,10 +36,18 @@ def _horizon(origin: Origin, settings: Settings) -> int | None:
     return horizon if origin.max_steps >= needed else None
 
 
+def _note(name: str, saved: Any, used: Any) -> str:
+    if used == saved:
+        return f"This is with {name}={spelt(used)}, as the episodes were saved."
+    return f"This is with {name}={spelt(used)}, but the episodes were saved with {name}={spelt(saved)}."
+
+
 class StoredProblem(Problem):
     stored, name = True, "data"
 
     def __init__(self, origin: Origin, manifest: dict[str, Any] | None, settings: Settings) -> None:
+        saved = manifest["settings"] if manifest else {}
+        settings.take_from_saved(saved)
         super().__init__(settings.problem)
         settings.refuse(["behavior_epsilon", "behavior_kwargs", "start", "seed", "save"], ALREADY_MADE)
         if not wants_estimate(settings):
@@ -47,11 +56,10 @@ class StoredProblem(Problem):
             raise McdistError("max_steps cannot be changed for data, whose episodes are already made.")
         self.origin, self.horizon = origin, _horizon(origin, settings)
         self.own_limit = None if self.horizon else origin.max_steps
-        if manifest and manifest["settings"]["max_steps"] != "auto":  # the limit was chosen, with its cuts
+        if saved.get("max_steps", "auto") != "auto":  # the limit was chosen, with its cuts
             self.settings = replace(self.settings, max_steps=self.own_limit)
-        self.gamma_notes = []
-        if manifest and (saved := manifest["settings"]["gamma"]) != 1 and settings.problem.gamma == 1:
-            self.gamma_notes = [f"This is with gamma=1, but the episodes were saved with gamma={saved:g}."]
+        self.saved_with = {name: saved[name] for name, usual in UNLESS_SAVED.items() if saved.get(name, usual) != usual}
+        self.gamma_notes = [_note(name, value, settings.record[name]) for name, value in self.saved_with.items()]
 
     @property
     def space(self) -> Space | None:

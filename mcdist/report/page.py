@@ -18,7 +18,7 @@ from mcdist.report.verdict import verdict
 from mcdist.report.words import subject
 from mcdist.results.base import Result
 from mcdist.settings.describe import flattened, spelt
-from mcdist.settings.groups import DEFAULTS, MAY_DIFFER
+from mcdist.settings.groups import DEFAULTS, MAY_DIFFER, UNLESS_SAVED, usual_lookahead
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -121,19 +121,23 @@ def document(title: str, parts: Iterable[str]) -> str:
 """
 
 
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _given(result: Result) -> dict[str, Any]:
     """The settings that bear on the result and differ from their defaults, under their dotted names."""
-    defaults = {**DEFAULTS, "task": "evaluate", "visits": None if settings["task"] == "control" else "first"}
+    settings, defaults = result.settings, {**DEFAULTS, **UNLESS_SAVED, **result.saved_with, "task": "evaluate"}
+    if result.task != "control":
+        defaults["visits"] = "first"
+    elif "lookahead" in settings:
+        defaults["lookahead"] = usual_lookahead(settings)
     chosen = {key: value for key, value in settings.items() if key not in MAY_DIFFER and value != defaults.get(key)}
     if env := chosen.pop("states_of", None):
         chosen["env"] = env
     return {key: value for key, value in flattened(chosen) if value is not None or not key.startswith("env.")}
 
 
-def _command(settings: Mapping[str, Any]) -> str | None:
+def _command(result: Result) -> str | None:
     """None if the run was given an object of Python, of which the settings hold only a description."""
-    words = [f"{key}={spelt(value)}" for key, value in _given(settings).items()]
-    env = settings.get("env", {})
+    words = [f"{key}={spelt(value)}" for key, value in _given(result).items()]
+    env = result.settings.get("env", {})
     if list(env) == ["name"]:  # so it was an object, unless that name is all that a built-in env takes
         if env["name"] not in MAKERS or inspect.signature(MAKERS[env["name"]]).parameters:
             return None
@@ -142,13 +146,13 @@ def _command(settings: Mapping[str, Any]) -> str | None:
 
 
 def whole(result: Result, drawn: Mapping[str, bytes]) -> str:
-    command = _command(result.settings)
+    command = _command(result)
     in_python = f"Call mcdist.{result.task} on the same Python objects, with these settings."
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     reproducing = [
         _tagged("h2", "To reproduce it"),
         f"<pre>{_tagged('code', command)}</pre>" if command else as_html(in_python),
-        as_html([["setting", "value"], *([key, spelt(value)] for key, value in _given(result.settings).items())]),
+        as_html([["setting", "value"], *([key, spelt(value)] for key, value in _given(result).items())]),
         f'<div class="notes">{_tagged("p", versions)}</div>',
     ]
     return document(f"mcdist {result.task}: {subject(result)}", [*_content(result, drawn), *reproducing])

@@ -48,6 +48,7 @@ class Result(Record):
     notes: list[str] = field(default_factory=list)  # remarks on how the input was read or the run was made
     layout: Mapping[str, Any] | None = None  # how to draw a map of the states
     settings: dict[str, Any] = field(default_factory=dict)  # as checked, with a description in place of any object
+    saved_with: dict[str, Any] = field(default_factory=dict)  # of saved `data`: its `gamma` and `minimize`, if unusual
     versions: dict[str, str] = field(default_factory=dict)  # of the packages, and the name of the random stream
     seconds: float = 0.0  # the wall time, with reading and solving
     executor: Execution = field(default_factory=dict)  # type: ignore[assignment]  # its kind, workers and shards

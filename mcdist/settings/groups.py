@@ -19,6 +19,7 @@ PlotFormat = Literal["png", "pdf", "svg"]
 SaveFormat = Literal["arrow", "parquet"]
 
 OF_A_LOG = ("states_of", "by", "features", "behavior_estimated")
+UNLESS_SAVED = {"gamma": 1.0, "minimize": False}  # the defaults of the settings that saved episodes bring along
 DEFAULT_EPISODES = 1_000_000
 DEFAULT_EPSILON = 0.1
 MAX_EPISODES = 1 << 46  # in a run, and in a whole study
@@ -43,9 +44,10 @@ class ProblemSettings:
     start: Any = setting(None, checks.anything, [13, 2, True],
         "Where episodes start: a state, `uniform`, or `exploring` (a uniform state and first action). "
         "By default, where the env starts them.")
-    gamma: float = setting(1.0, checks.share, 0.99, "The discount.")
-    minimize: bool = setting(False, checks.flag, True,
-        "The rewards are costs: for verdicts, `optimal` and control. Values keep their sign.")
+    gamma: float = setting(None, checks.share, 0.99, "The discount: by default 1, or that of saved episodes.")
+    minimize: bool = setting(None, checks.flag, True,
+        "The rewards are costs: for verdicts, `optimal` and control. Values keep their sign. "
+        "By default false, or as episodes were saved.")
     max_steps: Any = setting("auto", checks.step_limit, 200,
         "Where episodes are cut. `auto` is the env's own limit, and null is none.")
     episodes: int | None = setting(None, _count, 10_000_000,
@@ -254,6 +256,8 @@ class Settings:
     def __init__(self, task: str, given: Mapping[str, Any]) -> None:
         self.task = task
         values = {name: _checked(name, value) for name, value in given.items()}
+        self._left_open = [name for name in UNLESS_SAVED if name in values and values[name] is None]
+        values |= {name: UNLESS_SAVED[name] for name in self._left_open}
         self.record = {name: plain(value) for name, value in values.items()}
 
         def group(kind: Any) -> Any:
@@ -267,6 +271,12 @@ class Settings:
         self.execution: ExecutionSettings = group(ExecutionSettings)
         self.output: OutputSettings = group(OutputSettings)
         self._refuse_contradictions()
+
+    def take_from_saved(self, saved: Mapping[str, Any]) -> None:
+        """Saved episodes keep their discount and sign, unless the user gave others."""
+        taken = {name: saved[name] for name in self._left_open if name in saved}
+        self.problem = replace(self.problem, **taken)
+        self.record |= taken
 
     def choose_method(self, usual: Method) -> None:
         self.record["method"] = self.control.method or usual

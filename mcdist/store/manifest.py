@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,11 @@ from mcdist.io.locations import Location, is_partial
 from mcdist.store import packing, released
 from mcdist.store.ownership import refuse_foreign, refuse_inputs
 from mcdist.store.packing import FORMAT, stored_json
+from mcdist.store.receipts import leave_receipt, receipts, remove_receipts
 from mcdist.store.shards import PREFIX, Entry, verified
 
 MANIFEST, PROBLEM = "_manifest.json", "_problem.npz"  # readers of a folder skip names that start with _
-_STAGING = ".mcdist-new"
+_STAGING, _UNLISTED = ".mcdist-new", "_unlisted"
 _SHARD = re.compile(rf"{PREFIX}\d{{15}}\.(arrow|parquet)")
 _WAY_OUT = "Choose another folder, or set overwrite=true."
 _MODEL_ARRAYS = ("offsets", "next_state", "probability", "reward", "starts", "playable")
@@ -107,19 +108,21 @@ def _checksums(manifest: dict[str, Any]) -> dict[str, str]:
     return {entry["file"]: entry["xxh3_128"] for entry in [*manifest["shards"], manifest["problem"]]}
 
 
-def _foreign_files(folder: Location) -> list[str]:
-    """Those under our names that the manifest does not answer for."""
-    manifest, names = _read(folder), _episode_files(folder)
-    if manifest is None:
-        return names
-    if not manifest["complete"]:  # workers write shards before anything lists them
-        return [name for name in names if name != PROBLEM and not name.endswith(manifest["save_format"])]
-    checksums = _checksums(manifest)
-    return [name for name in names if (folder / name).checksum() != checksums.get(name)]
+def _unvouched(folder: Location, vouched: Set[str], kept: Sequence[Entry] = ()) -> list[str]:
+    """The files under our names with none of these checksums. The `kept` ones stay anyway, and are not read."""
+    names = sorted(set(_episode_files(folder)).difference(entry["file"] for entry in kept))
+    return [name for name in names if (folder / name).checksum() not in vouched]
+
+
+def _vouched(folder: Location) -> set[str]:
+    """The checksums of what mcdist wrote here: its manifest lists them, or its workers left receipts."""
+    manifest = _read(folder) or {}
+    listed = [*manifest.get("shards", ()), *([manifest["problem"]] if manifest else ())]
+    return {entry["xxh3_128"] for entry in listed} | receipts(folder)
 
 
 def _clear(folder: Location, keep: Sequence[str] = ()) -> None:
-    """Remove half-written files and episode files."""
+    """Remove half-written files, and episode files, which `check_room` must have passed."""
     unwanted = {*filter(is_partial, folder.files()), *_episode_files(folder)}
     for name in unwanted.difference(keep):
         (folder / name).remove()
@@ -145,6 +148,9 @@ class SaveFolder:
         self.working = folder / _STAGING if whole else folder
         begun = _read(self.working)
         self.resumable = begun is not None and self._is_ours(begun)
+        # An earlier version left no receipts, so of its unfinished run only the checkpoint vouches for any shard.
+        self._lacks_receipts = begun is not None and not (begun["complete"] or begun.get("receipts"))
+        self._unlisted: list[str] = []
         has_shards = any(map(_SHARD.fullmatch, folder.files()))
         if has_shards and old is None:
             raise McdistError(f"{folder} holds episode files but no manifest. Move them, or choose another folder.")
@@ -163,23 +169,56 @@ class SaveFolder:
         if self._kept.get(entry["file"], entry["xxh3_128"]) != entry["xxh3_128"]:
             raise McdistError(f"{self.folder} holds other episodes than this code now plays. {_WAY_OUT}")
 
-    def check_room(self) -> None:
-        """Refuse, before any work, if the files that are there may not be replaced."""
-        refuse_inputs(self.folder, _episode_files(self.folder), self.inputs, "save")
-        refuse_foreign(self.folder, _foreign_files(self.folder), "save")
+    def check_room(self, kept: Sequence[Entry]) -> None:
+        """Refuse if the files that are there may not be replaced. The run goes on from the `kept` shards."""
+        staging = self.folder / _STAGING
+        vouched = _vouched(self.folder) | _vouched(staging)
+        for place in (self.folder, staging):
+            is_working = place == self.working
+            refuse_inputs(place, _episode_files(place), self.inputs, "save")
+            unvouched = _unvouched(place, vouched, kept if is_working else ())
+            if is_working and self._lacks_receipts:
+                self._unlisted = unvouched
+            else:
+                refuse_foreign(place, unvouched, "save")
+        if self._lacks_receipts:
+            for entry in kept:
+                leave_receipt(self.working, entry["xxh3_128"])
+
+    def _set_aside_unlisted(self) -> None:
+        """They are probably an earlier version's, and go once the same bytes have been written again."""
+        for name in self._unlisted:
+            (self.folder / _UNLISTED).make_folder()
+            file = self.working / name
+            file.move_to(self.folder / _UNLISTED / f"_{file.checksum()}-{name}")
+        self._unlisted, self._lacks_receipts = [], False
+
+    def _drop_unlisted(self, entries: list[Entry]) -> None:
+        aside, written = self.folder / _UNLISTED, {entry["xxh3_128"] for entry in entries}
+        for name in aside.files():
+            if (aside / name).checksum() in written:
+                (aside / name).remove()
+        aside.remove_if_empty()
 
     def claim(self, save_format: str, origin: Origin) -> None:
         self.working.make_folder()
         packed, settings = origin.pack(), self.identity["settings"]
         self.manifest = {
             "format": FORMAT, "complete": False, "identity": self._name(settings), "token": uuid.uuid4().hex,
-            "stream": self.identity["stream"], "save_format": save_format, "settings": settings,
+            "stream": self.identity["stream"], "save_format": save_format, "settings": settings, "receipts": True,
             "problem": {"file": PROBLEM, "xxh3_128": xxhash.xxh3_128_hexdigest(packed)},
         }  # fmt: skip
+        self._set_aside_unlisted()
         if not self.resumable:
             _clear(self.working)
+        (self.working / PROBLEM).remove()  # while the old manifest still vouches for it
         _write(self.working, self.manifest)
         (self.working / PROBLEM).write(packed)
+
+    def notes(self) -> list[str]:
+        aside = self.folder / _UNLISTED
+        why = "The unfinished run of an earlier version did not list them. Delete them if they are not yours."
+        return [f"Episode files were moved to {aside}. {why}"] if aside.files() else []
 
     def holds(self, entries: list[Entry]) -> bool:
         return self.resumable and all((self.working / entry["file"]).size() == entry["bytes"] for entry in entries)
@@ -187,7 +226,7 @@ class SaveFolder:
     def commit(self, entries: list[Entry]) -> None:
         if check_shared(self.working, self.manifest["token"]):
             raise McdistError(f"Another run has taken over {self.folder}.")
-        self.check_room()
+        self.check_room(entries)
         names = [PROBLEM, *(entry["file"] for entry in entries)]
         if self.working is not self.folder:
             _clear(self.folder)
@@ -200,4 +239,7 @@ class SaveFolder:
         staging = self.folder / _STAGING
         _clear(staging)
         (staging / MANIFEST).remove()
+        for place in (self.folder, staging):
+            remove_receipts(place)
+        self._drop_unlisted(entries)
         staging.remove_if_empty()

@@ -5,8 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from mcdist.io.locations import Location, is_uri
-from mcdist.settings.groups import DEFAULTS, usual_lookahead
+from mcdist.settings.groups import DEFAULTS, UNLESS_SAVED, usual_lookahead
 
 
 def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +21,8 @@ def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
 
 def _of_one_task(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     """0.1 recorded the settings of every task."""
-    settings = {name: stored.get(name, DEFAULTS.get(name)) for name in now}
+    known = DEFAULTS | UNLESS_SAVED | stored
+    settings = {name: known.get(name) for name in now}
     for name in ("env", "states_of"):
         if isinstance(env := settings.get(name), dict) and "state_of" in env and "vector" in (now[name] or ()):
             settings[name] = env | {"vector": "auto", "num_envs": None, "mask": False}
@@ -57,10 +60,22 @@ def _result_files(place: Location, present: list[str]) -> list[str]:
         tables = json.loads(result.read())["tables"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return []
-    names = [name for name in present if name.endswith(".parquet") and name.removesuffix(".parquet") in tables]
+    listed = [name for name in present if name.endswith(".parquet") and name.removesuffix(".parquet") in tables]
+    names = [name for name in listed if _is_a_results_table(place / name)]
     if policy.name in present and "policy" in tables and policy.modified() <= result.modified():
         names.append(policy.name)
     return [result.name, *names]
+
+
+def _is_a_results_table(file: Location) -> bool:
+    """Each names its estimator or method. Pandas, Polars and Arrow's own defaults add metadata, and 0.1 did not."""
+    import pyarrow.parquet as pq
+
+    try:
+        metadata = pq.read_metadata(file.open())
+    except (pa.ArrowException, OSError):
+        return False
+    return not metadata.metadata and not {"estimator", "method"}.isdisjoint(metadata.schema.names)
 
 
 def _report_files(place: Location, present: list[str]) -> list[str]:

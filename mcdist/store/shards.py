@@ -17,6 +17,7 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
+from mcdist.store.receipts import leave_receipt
 
 PREFIX = "episodes-"
 Entry = dict[str, Any]  # a file's line in the manifest
@@ -146,6 +147,7 @@ class Saver:
             finally:
                 if writer.file is not None:
                     writer.file.close()
+            leave_receipt(self.folder, writer.sink.digest.hexdigest())
         writer.entry = {
             "file": name, "first": first, "episodes": count, "rows": writer.rows,
             "bytes": writer.sink.size, "xxh3_128": writer.sink.digest.hexdigest(),

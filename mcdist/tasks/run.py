@@ -108,14 +108,15 @@ class Run(Generic[R]):
     def _begin(self) -> Session:
         folder, saving, source = self.folder, self.saving, self.sampling.source
         execution, output = self.settings.execution, self.settings.output
-        if saving:
-            saving.check_room()
         checkpoint: dict[str, Any] = {}
         if folder:
             folder.check_room(files.names(self.kind, self.tables, output))
             checkpoint = folder.checkpoint() or {}
             if checkpoint and saving and not saving.holds(checkpoint["entries"]):
                 checkpoint = {}  # the episodes that it counts on are gone
+        if saving:
+            saving.check_room(checkpoint.get("entries", []))
+        if folder:
             folder.begin(resuming=bool(checkpoint))
         if saving:
             planned = self.kind.task != "control" and self.settings.estimates.precision is None
@@ -152,9 +153,10 @@ class Run(Generic[R]):
         versions = {name: _version(name) for name in packages}
         about_the_run = {
             "format": FORMAT,
-            "notes": [*self.sampling.notes, *answer.notes],
+            "notes": [*self.sampling.notes, *answer.notes, *(self.saving.notes() if self.saving else ())],
             "layout": source.space.layout,
             "settings": self.record,
+            "saved_with": self.problem.saved_with,
             "versions": {**versions, "python": platform.python_version(), "stream": source.stream},
             "seconds": time.perf_counter() - self.problem.began,
             "executor": self.session.describe(),
