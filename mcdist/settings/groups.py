@@ -256,9 +256,9 @@ class Settings:
     def __init__(self, task: str, given: Mapping[str, Any]) -> None:
         self.task = task
         values = {name: _checked(name, value) for name, value in given.items()}
-        self._left_open = [name for name in UNLESS_SAVED if name in values and values[name] is None]
+        self._left_open = [name for name in UNLESS_SAVED if values.get(name) is None]
         values |= {name: UNLESS_SAVED[name] for name in self._left_open}
-        self.record = {name: plain(value) for name, value in values.items()}
+        self.record = {name: plain(values[name]) for name in given}
 
         def group(kind: Any) -> Any:
             return kind(**{spec.name: values[spec.name] for spec in fields(kind) if spec.name in values})
