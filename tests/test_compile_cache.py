@@ -1,8 +1,10 @@
+import gc
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from numba import TypingError
 
 from mcdist.kernels import cache
 from mcdist.kernels.jit import kernel
@@ -45,6 +47,27 @@ def test_a_damaged_file_is_compiled_again_once(folder, harm):
 def test_a_folder_that_cannot_be_written_costs_only_time(monkeypatch):
     monkeypatch.setattr(cache, "cache_folder", lambda: Path("/dev/null/kernels"))
     assert (compilations(), compilations()) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "name", ["kernels/forms.py", "kernels/cpu.py", "kernels/philox.py", "problems/table/forward.py"]
+)
+def test_an_edit_to_any_source_of_machine_code_changes_the_folder(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    before, read = cache.cache_folder.__wrapped__(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(name))
+    assert cache.cache_folder.__wrapped__() != before
+
+
+def test_compiling_leaves_the_garbage_collector_as_it_was(folder):
+    with pytest.raises(TypingError):
+        kernel(lambda x: x.missing)(1)
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        assert compilations() == 2 and not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 def test_closures_do_not_share_code(folder):

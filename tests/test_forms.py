@@ -1,4 +1,4 @@
-"""Every form of a vector operation that this machine can run gives what the portable one does."""
+"""Every form of a vector operation that this machine can run gives what NumPy does, as the portable one must."""
 
 import ctypes
 import os
@@ -43,6 +43,11 @@ def load(builder, address, lanes, element=forms.I32):
     return builder.load(builder.bitcast(address, ir.VectorType(element, lanes).as_pointer()), align=4)
 
 
+def store(builder, address, vectors):
+    whole = forms.joined(builder, list(vectors))
+    builder.store(whole, builder.bitcast(address, whole.type.as_pointer()), align=4)
+
+
 def load_flags(builder, address, lanes):
     words = load(builder, address, lanes)
     return builder.icmp_unsigned("!=", words, words.type(0))
@@ -59,6 +64,41 @@ def test_compressing_keeps_the_flagged_words_and_writes_no_further_than_a_vector
         words, out = rng.integers(1 << 32, size=lanes, dtype=np.uint32), np.zeros(2 * lanes, np.uint32)
         store_compressed(out, words, flags)
         assert out[: flags.sum()].tolist() == words[flags == 1].tolist() and not out[lanes:].any()
+
+
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_flags_are_counted(form, lanes):
+    def emit(builder, out, flags):
+        builder.store(builder.trunc(forms.count(builder, load_flags(builder, flags, lanes)), forms.I32), out)
+
+    count, out = compiled(emit, 2), np.zeros(1, np.uint32)
+    for mask in [0, *np.random.default_rng(0).integers(1 << 16, size=200), (1 << 16) - 1]:
+        flags = (mask >> np.arange(lanes) & 1).astype(np.uint32)
+        count(out, flags)
+        assert out[0] == flags.sum()
+
+
+@pytest.mark.parametrize(("dtype", "element", "lanes"), [(np.uint32, forms.I32, 16), (float, ir.DoubleType(), 8)])
+def test_pairs_are_looked_up_in_order(form, dtype, element, lanes):
+    def emit(builder, out, table, places):
+        store(builder, out, forms.look_up_pairs(builder, table, places, ir.VectorType(element, lanes)))
+
+    rng = np.random.default_rng(0)
+    table, places = rng.integers(1 << 32, size=(50, 2)).astype(dtype), rng.integers(50, size=lanes, dtype=np.uint32)
+    table.view(np.uint64)[places[0], 0] = 0x7FF0000000000001  # two words, or a NaN that arithmetic would change
+    out = np.zeros((2, lanes), dtype)
+    compiled(emit, 3)(out, table, places)
+    assert out.tobytes() == table[places].T.tobytes()
+
+
+def test_four_rows_are_transposed(form):
+    def emit(builder, out, rows):
+        rows = forms.pieces(builder, load(builder, rows, 16, ir.DoubleType()), 4)
+        store(builder, out, forms.transposed(builder, *rows))
+
+    rows, out = np.arange(16.0).reshape(4, 4), np.zeros((4, 4))
+    compiled(emit, 2)(out, rows)
+    assert out.tolist() == rows.T.tolist()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 features")

@@ -1,7 +1,10 @@
+import functools
 import os
 import platform
 import subprocess
+import sys
 
+import bits
 import numba
 import numpy as np
 import pytest
@@ -10,24 +13,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 from problems import one_state, random_model, tilted
 from scipy import stats
+from test_resume import stop_after
 
 import mcdist
 from mcdist import envs
 from mcdist.core.model import Process
+from mcdist.estimators import moments
+from mcdist.estimators.batch import Batch, Workspace
 from mcdist.kernels import lanes
-from mcdist.kernels.lanes import Scratch, spread, store
+from mcdist.kernels.lanes import Scratch, load, store
 from mcdist.kernels.philox import philox
 from mcdist.problems import source as base
 from mcdist.problems.table import fused
 from mcdist.problems.table.source import TableSource
 
+cached_model = functools.cache(random_model)
+
 
 @numba.njit
-def philox_words(seed, c0, c1, c2, c3):
-    out = np.zeros(64, np.uint32)
-    for j, word in enumerate(philox(seed, spread(c0), spread(c1), spread(c2), spread(c3))):
+def philox_lanes(seed, counters):
+    """Each column is a lane's counter, and then its words."""
+    out = np.zeros((4, 16), np.uint32)
+    for j, word in enumerate(
+        philox(seed, load(counters, 0), load(counters, 16), load(counters, 32), load(counters, 48))
+    ):
         store(out, 16 * j, word)
-    return out[::16]
+    return out
 
 
 @pytest.mark.parametrize(
@@ -43,7 +54,10 @@ def philox_words(seed, c0, c1, c2, c3):
     ],
 )
 def test_philox_matches_published_vectors(counter, key, expected):
-    assert tuple(philox_words(key, *counter)) == expected
+    for lane in range(16):
+        counters = np.random.default_rng(lane).integers(1 << 32, size=(4, 16), dtype=np.uint32)
+        counters[:, lane] = counter
+        assert tuple(philox_lanes(key, counters)[:, lane]) == expected
 
 
 @given(st.integers(0, 300), st.sampled_from([bool, np.uint32, np.float64]))
@@ -135,6 +149,9 @@ def test_other_cpus_give_the_same_bits(features, tmp_path):
     subprocess.run([*COMMAND, *words], env=os.environ | other, check=True, capture_output=True)
     for job, values in enumerate(("start", "states")):
         assert answer(f"out/{job}") == answer(mcdist.evaluate(envs.blackjack(), behavior="uniform", values=values))
+    names = ["example_5_1", "large_table", "tiny_weights", "every_visit"]
+    printed = subprocess.check_output([sys.executable, bits.__file__, *names], env=os.environ | other, text=True)
+    assert printed.splitlines() == [f"{name} {bits.checksum(bits.RUNS[name]())}" for name in names]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +177,48 @@ def test_the_fused_loop_equals_the_blocks(settings, limit, monkeypatch):
     assert (together.steps, together.truncated) == (apart.steps, apart.truncated)
     assert values_of(together) == pytest.approx(values_of(apart), rel=1e-12)
     assert together.effective_episodes == pytest.approx(apart.effective_episodes, rel=1e-12)
+
+
+@given(
+    states=st.sampled_from([3, 20_000]),
+    length=st.sampled_from([1.1, 4, 60]),
+    strength=st.sampled_from([0, 0.3, 0.999]),
+    max_steps=st.sampled_from([1, 7, 5000]),
+    gamma=st.sampled_from([0.0, 0.9, 1.0]),
+    draws_start=st.booleans(),
+    count=st.integers(1, 1100),
+)
+def test_carrying_forward_gives_the_sums_of_the_backward_pass(
+    states, length, strength, max_steps, gamma, draws_start, count
+):
+    model = cached_model(states, length=length)
+    process = Process(model, np.full(states, 1 / states) if draws_start else model.starts, max_steps)
+    source = TableSource(process, model.space.uniform(), [tilted(model, strength)], seed=3)
+    shard = base.Shard(2**32 - 500, count)
+    sums = base.StartSums(gamma, np.arange(shard.first, shard.stop) + 1, moments.new_records(count), None)
+    counted = source.add_starts(sums, shard, Scratch(), lambda: None)
+    block = source.sample(shard.first, count, Scratch(), 200_000)
+    assert counted == (block.steps, block.cut.sum())
+    batch = Batch(block, 0, Workspace(gamma, True, None, source.run_length, None, source.policy, source.departure))
+    records = sums.weighted  # one for each episode
+    assert records[:, moments.CENTRE] == pytest.approx(batch.gain, rel=1e-12, abs=1e-12)
+    log_weights = np.log2(records[:, moments.D]) + records[:, moments.D_EXPONENT]
+    assert log_weights == pytest.approx(np.bincount(batch.episode, np.log2(batch.ratio)), rel=1e-12, abs=1e-12)
+
+
+def test_a_table_resumes_whatever_rounded_its_first_shards():
+    def run(out, target=lambda state: [0.3 + state / 20, 0.7 - state / 20]):
+        more = {"behavior": "uniform", "episodes": 5000, "shard_size": 1000, "report": False}
+        return mcdist.evaluate(random_model(5, 2), target=target, out=out, **more)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fused, "WAVE", 100)  # so samples are summed in another order, as by another version
+        stop_after(patch, 3)
+        run("out")
+    with refused("input files or code have changed"):
+        run("out", target=lambda state: [0.3, 0.7])
+    resumed = run("out")
+    assert resumed.executor["resumed"] == 3 and values_of(resumed) == pytest.approx(values_of(run(None)), rel=1e-12)
 
 
 def test_ten_episodes_in_shards_of_four():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.kernels.jit import kernel
-from mcdist.kernels.lanes import WORD_LANES, Scratch, compress, count, lane_numbers, load, spread, store
+from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, load, spread, store_compressed
 
 MAX_BLOCK_STEPS = 1 << 25  # so also the limit on one episode
 MIN_PROBABILITY = 1e-200  # a smaller behavior probability would overflow a ratio
@@ -110,8 +110,8 @@ def _interleave(starts: np.ndarray, episodes: int, episode: np.ndarray, outcome:
         row, end, numbers = load(starts, e), load(starts, e + 1), lane_numbers() + spread(e)
         while count(row < end):
             going = row < end
-            store(episode, dealt, compress(numbers, going))
-            store(outcome, dealt, compress(row, going))
+            store_compressed(episode, dealt, numbers, going)
+            store_compressed(outcome, dealt, row, going)
             dealt, row = dealt + count(going), row + spread(1)
 
 

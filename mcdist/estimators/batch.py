@@ -10,8 +10,8 @@ import numpy as np
 
 from mcdist.core.episodes import Episodes, counting, look_up
 from mcdist.estimators import groups, returns
-from mcdist.estimators.returns import Steps, Variate, samples
-from mcdist.estimators.visits import Visits, find_steps, find_visits, visit_buffers
+from mcdist.estimators.returns import Samples, Steps, Variate, samples
+from mcdist.estimators.visits import Visits, add_samples, find_steps, find_visits, take_samples, visit_buffers
 from mcdist.kernels.lanes import Scratch
 
 
@@ -83,6 +83,7 @@ class Workspace:
     scratch: Scratch = field(default_factory=Scratch)
     references: dict[str, Reference] = field(default_factory=lambda: defaultdict(Reference))  # by estimator
     kept: dict[Any, Any] = field(default_factory=dict)  # whatever an estimator wants to keep between blocks
+    needs_guard: bool = False  # whether weights have been seen to leave the window. It changes no result
 
 
 class Batch:
@@ -109,6 +110,7 @@ class Batch:
         self._scopes, self._found = scopes, {} if found is None else found
         self.repeats = groups.repeats(block)  # by episode, if a log has counts
         self._recurrence: Recurrence | None = None
+        self._in_buffers: tuple[Terms, str] | None = None  # the latest arguments of `first_visits`
 
     @property
     def weight(self) -> np.ndarray:
@@ -205,11 +207,22 @@ class Batch:
             by_step = {} if gains is None else dict.fromkeys(self._scopes, Terms(gains))
             return {"start": Terms(start.x), **by_step}
         log_ratio_bound = block.outcomes.log_ratio_bound if ratio is None else np.inf
-        guard = start.exponent if block.longest * log_ratio_bound >= returns.WINDOW else None
+        may_overflow = block.longest * log_ratio_bound >= returns.WINDOW
         ratio = self.outcome_ratios() if ratio is None else ratio
         filled = {"start": start} | {scope: samples(scratch, scope, len(block.episode)) for scope in self._scopes}
-        visits = filled.get("states"), filled.get("actions")
-        scaled = returns.off_policy(self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, *visits)
+
+        def run(guard: np.ndarray | None) -> bool:
+            visits = filled.get("states"), filled.get("actions")
+            return returns.off_policy(self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, *visits)
+
+        if may_overflow and leak is None and self._scopes and not self.work.needs_guard:
+            # The guard is slow, and seldom needed. This pass keeps every weight, so it can be checked afterwards.
+            run(None)
+            weights = [filled["states"].d] if "states" in filled else [filled["actions"].d, start.d]
+            self.work.needs_guard = any(map(returns.any_out_of_window, weights))
+            scaled = self.work.needs_guard and run(start.exponent)
+        else:
+            scaled = run(start.exponent if may_overflow else None)
         return {scope: Terms(x, d, exponent if scaled else None) for scope, (x, d, exponent) in filled.items()}
 
     def cells(self, scope: str) -> tuple[np.ndarray, int]:
@@ -223,9 +236,40 @@ class Batch:
             room = visit_buffers(self.work.scratch, scope, len(block.episode), len(block.cut), cells)
             runs, found = find_visits(block.episode, block.outcome, cell_of, room)
             self._found[scope] = room._replace(
-                first_step=room.first_step[:found], cells=room.cells[:runs], ends=room.ends[:runs]
+                first_step=room.first_step[:found],
+                repeat_step=room.repeat_step[: len(block.episode) - found],
+                cells=room.cells[:runs],
+                ends=room.ends[:runs],
             )
         return self._found[scope]
+
+    def first_visits(self, terms: Terms, scope: str) -> Terms:
+        """Of terms by step, those of each visit's first step."""
+        steps = self.visits(scope).first_step
+        out = samples(self.work.scratch, "visit", len(steps))
+        take_samples(steps, terms.x, terms.d, terms.exponent, out)
+        self._in_buffers = terms, scope
+        return Terms(
+            out.x, None if terms.d is None else out.d, None if terms.exponent is None else out.exponent, terms.shared
+        )
+
+    def whole_visits(self, terms: Terms, scope: str) -> Terms:
+        """Of terms by step, the sums over each visit. They overwrite `first_visits`, and start from those."""
+        if self._in_buffers is None or self._in_buffers[0] is not terms or self._in_buffers[1] != scope:
+            self.first_visits(terms, scope)
+        self._in_buffers, visits = None, self.visits(scope)
+        out = samples(self.work.scratch, "visit", len(visits.first_step))
+        if terms.d is None:
+            out.d[:] = 1.0
+        if terms.exponent is not None:  # a sum of 0 has no scale
+            out.exponent[(out.x if terms.d is None else out.d) == 0] = 0
+        return _added(terms, visits.repeat_step, visits.repeat_visit, out)
+
+    def visits_to_start(self, terms: Terms) -> Terms:
+        """Of terms by step, each episode's sum over its steps in the start state."""
+        steps, out = self.steps_at_start(), samples(self.work.scratch, "at start", len(self.block.cut))
+        out.x[:], out.d[:], out.exponent[:] = 0.0, 0.0, 0
+        return _added(terms, steps, look_up(self.visited.episode, steps), out)
 
     def first_steps(self, scope: str) -> np.ndarray:
         """The steps of `visited` that are their episode's first in a cell, in no order."""
@@ -236,7 +280,12 @@ class Batch:
         outcome, start = self.visited.outcome, self.work.start_state
         assert start is not None
         steps = self.work.scratch("at start", len(outcome), np.uint32)
-        return steps[: find_steps(outcome, self.block.outcomes.state, start, steps)]
+        return steps[: find_steps(outcome, self.block.outcomes.state.astype(np.uint32, copy=False), start, steps)]
+
+
+def _added(terms: Terms, steps: np.ndarray, numbers: np.ndarray, out: Samples) -> Terms:
+    add_samples(steps, numbers, terms.x, terms.d, terms.exponent, out)
+    return Terms(out.x, out.d, None if terms.exponent is None else out.exponent, terms.shared)
 
 
 def _same(one: Recurrence, other: Recurrence) -> bool:

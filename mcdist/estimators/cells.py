@@ -10,7 +10,7 @@ from mcdist.estimators.moments import (
     CENTRE,
     CUT,
     NARROW,
-    add_plain,
+    add_four_plain,
     add_sample,
     add_stretch,
     fetch_early,
@@ -19,6 +19,7 @@ from mcdist.estimators.moments import (
     widened,
 )
 from mcdist.kernels.jit import inline, kernel, signed
+from mcdist.kernels.lanes import seldom
 
 LONG_RUN = 16  # from so many samples on, summing them as vectors pays
 
@@ -69,7 +70,7 @@ def _untouched(place: np.ndarray, room: int, width: int) -> Touched:
 @inline
 def row_of(touched: Touched, cell: int, centre: float = 0.0) -> Any:
     """Where the cell's record is, from now on and with this centre if it had none."""
-    if touched.place[cell] == 0:
+    if seldom(touched.place[cell] == 0):
         touched.keys[touched.used[0]] = cell
         touched.records[touched.used[0], CENTRE] = centre
         touched.used[0] += 1
@@ -98,12 +99,20 @@ def add_cells(
     touched: Touched, cell_of: np.ndarray, outcome: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
 ) -> None:
     """Add sample i to the cell cell_of[outcome[i]]."""
-    if touched.records.shape[1] == NARROW:  # a loop of its own is nearly twice as fast
-        for i in range(len(outcome)):
-            add_plain(touched.records[row_of(touched, cell_of[outcome[i]], x[i])], x[i])
-    else:
-        for i in range(len(outcome)):
-            add_sample(touched.records[row_of(touched, cell_of[outcome[i]])], i, x, d, exponent, shared)
+    records, in_fours = touched.records, 0
+    if d is None and records.shape[1] == NARROW:
+        in_fours = len(outcome) & -4
+        for begin in range(0, in_fours, 4):
+            i, j, k, m = uint64(begin), uint64(begin + 1), uint64(begin + 2), uint64(begin + 3)
+            rows = (
+                row_of(touched, cell_of[outcome[i]], x[i]),
+                row_of(touched, cell_of[outcome[j]], x[j]),
+                row_of(touched, cell_of[outcome[k]], x[k]),
+                row_of(touched, cell_of[outcome[m]], x[m]),
+            )
+            add_four_plain(records, rows, x, begin)
+    for step in range(uint64(in_fours), uint64(len(outcome))):
+        add_sample(records[row_of(touched, cell_of[outcome[step]], 0.0)], step, x, d, exponent, shared)
 
 
 @kernel
@@ -111,7 +120,7 @@ def add_runs(
     touched: Touched, cells: np.ndarray, ends: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
 ) -> None:
     """Add the samples from ends[r - 1] up to ends[r] to cells[r]."""
-    end = 0
+    end = signed(0)
     for run in range(len(cells)):
         coming = touched.place[cells[min(run + AHEAD, len(cells) - 1)]]
         fetch_early(touched.records, signed(coming) - 1)

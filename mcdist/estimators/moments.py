@@ -11,9 +11,24 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from mcdist.kernels.jit import inline, kernel
+from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import FLOAT_LANES as LANES
-from mcdist.kernels.lanes import aligned, join, larger, largest, load, prefetch, spread, store, total
+from mcdist.kernels.lanes import (
+    aligned,
+    join,
+    larger,
+    largest,
+    load,
+    load_four,
+    load_register,
+    prefetch,
+    register_lanes,
+    spread,
+    spread_register,
+    store,
+    total,
+    transposed,
+)
 
 # The first cache line holds all that changes while every D is 1 and every exponent 0. A narrow record has only that.
 CENTRE, X_EXPONENT, D, Z, Z2, Z3D, Z4, CUT = range(8)
@@ -167,10 +182,16 @@ def at(values: Any, i: Any, default: float) -> float:
 
 
 @inline
-def add_plain(record: np.ndarray, x: float) -> None:
-    """One sample, to a narrow record that has its centre."""
-    d, z, _, _, z2, _, _, _, z3, z4 = _terms(x - record[CENTRE], 1.0)
-    store(record, 0, load(record, 0) + join((0.0, 0.0, d, z, z2, z3, z4, 0.0)))
+def add_four_plain(records: np.ndarray, rows: Any, xs: np.ndarray, i: int) -> None:
+    """The four samples from i, each to the narrow record in its row, which has its centre. Rows may repeat."""
+    a, b, c, d = rows
+    z = load_four(xs, i) - join((records[a, CENTRE], records[b, CENTRE], records[c, CENTRE], records[d, CENTRE]))
+    z2 = z * z
+    powers = transposed(z, z2, z2 * z, z2 * z2)  # the fields from Z on
+    for k in range(4):
+        record = records[rows[k]]
+        record[D] += 1.0
+        store(record, Z, load_four(record, Z) + powers[k])
 
 
 @inline
@@ -180,7 +201,8 @@ def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: A
     if len(record) == NARROW:
         if record[D] == 0:
             record[CENTRE] = x
-        return add_plain(record, x)
+        _, z, _, _, z2, _, _, _, z3, z4 = _terms(x - record[CENTRE], 1.0)
+        return store(record, 0, load(record, 0) + join((0.0, 0.0, 1.0, z, z2, z3, z4, 0.0)))
     d_exponent = exponent if shared else 0.0
     # Weights of 0 take the usual path too: a test for them would be hard to predict.
     if exponent != record[X_EXPONENT] or d_exponent != record[D_EXPONENT] or d > RECENTRE * record[LARGEST]:
@@ -202,6 +224,29 @@ def load_or_ones(weights: Any, i: int) -> Any:
 
 
 @inline
+def _sums_about(centre: float, x: np.ndarray, d: Any, d_sum: float, begin: int, end: int) -> Any:
+    """SUMS over whole vectors of samples, a register's lanes at a time, which changes no bit.
+
+    The compiler leaves out the sums that are not returned.
+    """
+    sums, zero, centres = _terms(0.0, 0.0), spread_register(0.0), spread_register(centre)
+    for lane in range(0, LANES, register_lanes()):
+        s = _terms(zero, zero)
+        for i in range(begin + lane, end, LANES):
+            weights = spread_register(1.0) if d is None else load_register(d, i)
+            s = _plus(s, _terms(load_register(x, i) - centres * weights, weights))
+        totals = (
+            total(s[0]), total(s[1]), total(s[2]), total(s[3]), total(s[4]),
+            total(s[5]), total(s[6]), total(s[7]), total(s[8]), total(s[9]),
+        )  # fmt: skip
+        sums = _plus(sums, totals)
+    _, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = sums
+    if d is None:
+        return d_sum, z, d_sum, z, z2, d_sum, z, z2, z3d, z4
+    return d_sum, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4
+
+
+@inline
 def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) -> None:
     """Unscaled samples: one look for the centre, and one for the sums."""
     tail = end - (end - begin) % LANES
@@ -214,14 +259,7 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
     for i in range(tail, end):
         x_sum, d_sum, top = x_sum + x[i], d_sum + at(d, i, 1.0), max(top, at(d, i, 1.0))
     centre = x_sum / d_sum
-    s, centres = _terms(zero, zero), spread(centre)
-    for i in range(begin, tail, LANES):
-        weights = load_or_ones(d, i)
-        s = _plus(s, _terms(load(x, i) - centres * weights, weights))
-    sums = (
-        total(s[0]), total(s[1]), total(s[2]), total(s[3]), total(s[4]),
-        total(s[5]), total(s[6]), total(s[7]), total(s[8]), total(s[9]),
-    )  # fmt: skip
+    sums = _sums_about(centre, x, d, total(ds), begin, tail)
     for i in range(tail, end):
         sums = _plus(sums, _terms(x[i] - centre * at(d, i, 1.0), at(d, i, 1.0)))
     _absorb(record, float(end - begin), sums, centre, top, 0.0, 0.0)
@@ -239,9 +277,11 @@ def add_stretch(record: np.ndarray, begin: int, end: int, x: np.ndarray, d: Any,
 
 @inline
 def _positives(d: Any, begin: int, end: int) -> int:
+    if d is None:
+        return end - begin
     count = 0
     for i in range(uint64(begin), uint64(end)):
-        count += at(d, i, 1.0) > 0
+        count += d[i] > 0
     return count
 
 
@@ -250,7 +290,7 @@ def add_segments(
     records: np.ndarray, ends: np.ndarray, first: int, x: np.ndarray, d: Any, exponent: Any, shared: bool
 ) -> None:
     """Add sample i to the first records[k] with first + i < ends[k]."""
-    k, above, end = 0, len(ends), 0
+    k, above, end = 0, len(ends), signed(0)  # a literal 0 would compile each part twice
     while k < above:
         middle = (k + above) // 2
         k, above = (middle + 1, above) if ends[middle] <= first else (k, middle)

@@ -56,7 +56,15 @@ class Variate(NamedTuple):
 def out_of_window(d: float) -> bool:
     # On the bits, zero wraps round, which spares a branch that would be hard to predict.
     bits = np.float64(d).view(uint64)
-    return bool(bits - uint64(1) < _TINY_BITS or bits > _HUGE_BITS)
+    return bool((bits - uint64(1) < _TINY_BITS) | (bits > _HUGE_BITS))
+
+
+@kernel
+def any_out_of_window(ds: np.ndarray) -> bool:
+    found = False
+    for i in range(len(ds)):
+        found |= out_of_window(ds[i])
+    return found
 
 
 @kernel

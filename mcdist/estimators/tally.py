@@ -10,8 +10,6 @@ from mcdist.estimators.cells import Cells, Touched, add_cells, add_runs, count_c
 from mcdist.estimators.gate import Figures, Gate, figures
 from mcdist.estimators.moments import NARROW, WIDTH, grown, new_records, widened
 from mcdist.estimators.reading import Reading
-from mcdist.estimators.returns import samples
-from mcdist.estimators.visits import sum_samples, take_samples
 
 if TYPE_CHECKING:
     from mcdist.estimators.base import Slot
@@ -97,22 +95,6 @@ class Moments(Tally):
         return Reading.of(Gate(own, weights, exact_variance, exact), confidence)
 
 
-def _taken(terms: Terms, steps: np.ndarray, batch: Batch) -> Terms:
-    """`terms.take(steps)`, in buffers that are already in the cache."""
-    out = samples(batch.work.scratch, "visit", len(steps))
-    take_samples(steps, terms.x, terms.d, terms.exponent, out)
-    return Terms(
-        out.x, None if terms.d is None else out.d, None if terms.exponent is None else out.exponent, terms.shared
-    )
-
-
-def _summed(terms: Terms, number: np.ndarray, size: int, batch: Batch, steps: np.ndarray | None = None) -> Terms:
-    """The sum of the terms that have each number, over all steps or those given."""
-    sums = samples(batch.work.scratch, "visit", size)
-    sum_samples(number, steps, terms.x, terms.d, terms.exponent, sums)
-    return Terms(sums.x, sums.d, None if terms.exponent is None else sums.exponent, terms.shared)
-
-
 class StartMoments(Moments):
     """A worker keeps a record for each segment of its shard, and the learner one for all."""
 
@@ -125,8 +107,7 @@ class StartMoments(Moments):
         if self.slot.visits == "first":
             terms = self.slot.estimator.by_episode(batch)
         else:
-            block = batch.visited
-            terms = _summed(self.visit_terms(batch), block.episode, len(block.cut), batch, batch.steps_at_start())
+            terms = batch.visits_to_start(self.visit_terms(batch))
         if batch.repeats is None:
             moments.add_segments(self.records, self.ends, batch.block.first, *terms)
         else:
@@ -165,10 +146,8 @@ class CellMoments(Moments):
         cell_of, size = batch.cells(scope)
         if batch.work.recurs:
             visits = batch.visits(scope)
-            if self.slot.visits == "first":
-                terms = _taken(terms, visits.first_step, batch)
-            else:
-                terms = _summed(terms, visits.number, len(visits.first_step), batch)
+            by_visit = batch.first_visits if self.slot.visits == "first" else batch.whole_visits
+            terms = by_visit(terms, scope)
             add_runs(self.room(size, terms), visits.cells, visits.ends, *terms)
         else:
             add_cells(self.room(size, terms), cell_of, block.outcome, *terms)

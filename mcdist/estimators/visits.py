@@ -12,43 +12,45 @@ from numpy import uint64
 from mcdist.estimators.moments import power
 from mcdist.estimators.returns import Samples
 from mcdist.kernels.jit import inline, kernel, signed
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, pick, seldom, spread, store_compressed
 
 
 class Visits(NamedTuple):
-    number: np.ndarray  # by step: its visit
     first_step: np.ndarray  # by visit
+    repeat_step: np.ndarray  # by repeat, which is a step of a visit other than its first
+    repeat_visit: np.ndarray
     cells: np.ndarray  # by run
     ends: np.ndarray  # by run: where its visits end
     # Room to work in:
-    order: np.ndarray  # the steps, one cell's after another's
-    latest: np.ndarray  # by episode: its latest visit, counted from 1
+    order: np.ndarray  # the steps, one cell's after another's, each with its episode in the high word
+    latest: np.ndarray  # by episode: its latest visit
     place: np.ndarray  # by cell: where its next step goes in `order`. It is 0 between calls.
 
 
 def visit_buffers(scratch: Scratch, name: str, steps: int, episodes: int, cells: int) -> Visits:
-    sizes = zip(Visits._fields, [steps] * 5 + [episodes, cells], strict=True)
-    return Visits(*(scratch(name + field, size, np.uint32) for field, size in sizes))
+    sizes = zip(Visits._fields, [steps] * 6 + [episodes, cells], strict=True)
+    return Visits(*(scratch(name + field, size, uint64 if field == "order" else np.uint32) for field, size in sizes))
 
 
 @inline
-def _sort_by_cell(outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> int:
+def _sort_by_cell(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> int:
     """Fill in `cells` and `order`, and in `ends` where each cell's steps end there. Returns the number of cells."""
-    cell_of_step, place, runs, steps = visits.number, visits.place, uint64(0), uint64(0)
+    cell_of_step, place, runs, steps = visits.first_step, visits.place, uint64(0), uint64(0)
     for i in range(len(outcome)):
         cell = cell_of_step[i] = cell_of[outcome[i]]
-        if place[cell] == 0:
+        earlier = place[cell]
+        place[cell] = earlier + 1
+        if seldom(earlier == 0):
             visits.cells[runs] = cell
             runs += uint64(1)
-        place[cell] += 1
     for run in range(runs):
         cell = visits.cells[run]
         place[cell], steps = steps, steps + place[cell]
         visits.ends[run] = steps
     for i in range(len(outcome)):
         cell = cell_of_step[i]
-        visits.order[place[cell]] = i
-        place[cell] += 1
+        k = place[cell]
+        place[cell], visits.order[k] = k + 1, uint64(i) | uint64(episode[i]) << uint64(32)
     for cell in visits.cells[:runs]:
         place[cell] = 0
     return int(runs)
@@ -57,33 +59,37 @@ def _sort_by_cell(outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> i
 @kernel
 def find_visits(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> tuple[int, int]:
     """Returns the number of runs, and of visits."""
-    runs, latest = _sort_by_cell(outcome, cell_of, visits), visits.latest
+    runs, latest = _sort_by_cell(episode, outcome, cell_of, visits), visits.latest.view(np.int32)
     for e in range(len(latest)):
-        latest[e] = 0
-    found, end = uint64(0), uint64(0)
+        latest[e] = -1
+    found, repeats, end = 0, uint64(0), uint64(0)
     for run in range(runs):
         earlier, begin, end = found, end, uint64(visits.ends[run])
         for k in range(begin, end):
-            step = visits.order[k]
-            visit = uint64(latest[episode[step]])
-            # Written every time and kept only if new, as a branch here would mispredict.
-            visits.first_step[found] = step
-            is_new = uint64(visit <= earlier)
-            found += is_new
-            visit += is_new * (found - visit)
-            latest[episode[step]], visits.number[step] = visit, visit - uint64(1)
+            step, e = np.uint32(visits.order[k]), visits.order[k] >> uint64(32)
+            visit = signed(latest[e])
+            # Listed both as a first step and as a repeat, and kept as one of them: a branch would mispredict.
+            visits.first_step[uint64(found)] = visits.repeat_step[repeats] = step
+            visits.repeat_visit[repeats] = visit
+            is_repeat = visit >= earlier
+            latest[e] = found + is_repeat * (visit - found)
+            found, repeats = found + 1 - is_repeat, repeats + uint64(is_repeat)
         visits.ends[run] = found
-    return signed(runs), signed(found)
+    return signed(runs), found
 
 
 @kernel
 def find_steps(outcome: np.ndarray, cell_of: np.ndarray, cell: int, steps: np.ndarray) -> int:
     """List the steps that are taken in one cell. Returns their number."""
-    found = uint64(0)
-    for i in range(len(outcome)):
+    found, whole = 0, len(outcome) & -WORD_LANES
+    for i in range(0, whole, WORD_LANES):
+        is_there = pick(cell_of, outcome, i) == spread(cell)
+        store_compressed(steps, found, lane_numbers() + spread(i), is_there)
+        found += count(is_there)
+    for i in range(whole, len(outcome)):
         steps[found] = i
-        found += uint64(cell_of[outcome[i]] == cell)
-    return signed(found)
+        found += cell_of[outcome[i]] == cell
+    return found
 
 
 @kernel
@@ -98,15 +104,10 @@ def take_samples(steps: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: S
 
 
 @kernel
-def sum_samples(number: np.ndarray, steps: Any, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
-    """Add the sample of each step i, or of those in `steps`, to out[number[i]]. With d=None, D counts the samples."""
-    for v in range(len(out.x)):
-        out.x[v], out.d[v] = 0.0, 0.0
-        if exponent is not None:
-            out.exponent[v] = 0
-    for k in range(len(number) if steps is None else len(steps)):
-        i = uint64(k if steps is None else steps[k])
-        v, share = number[i], 1.0
+def add_samples(steps: np.ndarray, numbers: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
+    """Add the sample of each step to the one in `out` that has its number. With d=None, D counts the samples."""
+    for k in range(len(steps)):
+        i, v, share = steps[k], numbers[k], 1.0
         if exponent is not None:  # the sum takes the larger scale
             if exponent[i] != out.exponent[v] and (x[i] != 0 if d is None else d[i] != 0):
                 empty = out.x[v] == 0 if d is None else out.d[v] == 0

@@ -96,6 +96,5 @@ class _KernelCache(caching.NullCache):
 
 
 def keep_on_disk(dispatcher: Any) -> None:
-    folder = cache_folder()
-    if folder and numba.extending.is_jitted(dispatcher):  # it is not, under NUMBA_DISABLE_JIT
+    if folder := cache_folder():
         dispatcher._cache = _KernelCache(dispatcher.py_func, folder)

@@ -1,9 +1,11 @@
-"""Operations on vectors that LLVM, left alone, does badly on some CPU.
+"""Operations on vectors, as plain functions of an llvmlite builder.
 
-Each is a plain function of an llvmlite builder, with all its forms. The portable form is the reference: the others
-give the same bits, and tests/test_forms.py holds them to it.
+Where LLVM alone does badly on some CPU, an operation has a form for each instruction set. They all stand here, and give
+the same bits: tests/test_forms.py holds each to what NumPy gives.
 """
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,25 +17,103 @@ from mcdist.kernels.cpu import InstructionSet, instruction_set
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
+def register_floats() -> int:
+    """How many floats to work on at a time, where a dozen vectors of them must stay in registers."""
+    return 8 if instruction_set() is InstructionSet.AVX512 else 4
+
+
 def call(builder: Any, name: str, result: ir.Type, *args: Any) -> Any:
     """Call one of LLVM's intrinsics."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def shuffle(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
+def shuffle(builder: Any, left: Any, right: Any, lanes: Iterable[int]) -> Any:
     """These lanes of the two vectors, laid end to end."""
-    lanes = list(lanes)
-    return builder.shuffle_vector(left, right, ir.VectorType(I32, len(lanes))(lanes))
+    order = list(lanes)
+    return builder.shuffle_vector(left, right, ir.VectorType(I32, len(order))(order))
 
 
 def pieces(builder: Any, vector: Any, width: int) -> list[Any]:
     return [shuffle(builder, vector, vector, range(i, i + width)) for i in range(0, vector.type.count, width)]
 
 
-def bits(builder: Any, flags: Any) -> Any:
-    """The flags as a 64-bit number, with the first lane's lowest."""
-    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), I64)
+def joined(builder: Any, vectors: list[Any]) -> Any:
+    """The reverse of `pieces`."""
+    while len(vectors) > 1:
+        lanes = range(2 * vectors[0].type.count)
+        vectors = [shuffle(builder, vectors[i], vectors[i + 1], lanes) for i in range(0, len(vectors), 2)]
+    return vectors[0]
+
+
+def from_scalars(builder: Any, scalars: list[Any]) -> Any:
+    vector = ir.VectorType(scalars[0].type, len(scalars))(None)
+    for lane, scalar in enumerate(scalars):
+        vector = builder.insert_element(vector, scalar, I32(lane))
+    return vector
+
+
+def spread(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = from_scalars(builder, [scalar])
+    return shuffle(builder, single, single, [0] * lanes)
+
+
+def unzipped(builder: Any, left: Any, right: Any) -> tuple[Any, Any]:
+    """The even lanes, and the odd lanes, of words or floats.
+
+    Each 128 bits of a result come from the same 128 bits of `left` and then of `right`, which is one quick shuffle.
+    """
+    lanes, group = left.type.count, 4 if left.type.element == I32 else 2
+    starts = [start + side for start in range(0, lanes, group) for side in (0, lanes)]
+    even = [start + lane for start in starts for lane in range(0, group, 2)]
+    return shuffle(builder, left, right, even), shuffle(builder, left, right, [lane + 1 for lane in even])
+
+
+def transposed(builder: Any, *rows: Any) -> list[Any]:
+    """The columns of four rows of four floats."""
+    upper, lower = unzipped(builder, *rows[:2]), unzipped(builder, *rows[2:])
+    return [shuffle(builder, upper[i], lower[i], half) for half in ((0, 1, 4, 5), (2, 3, 6, 7)) for i in (0, 1)]
+
+
+def _masks(builder: Any, flags: Any, width: int) -> list[Any]:
+    """For each piece of so many flags, the 64-bit number whose bits they are."""
+    if instruction_set() is InstructionSet.AVX2:  # where a flag is a whole word, which LLVM would first pack to a byte
+        words = builder.sext(flags, ir.VectorType(I32, flags.type.count))
+        signs = builder.bitcast(words, ir.VectorType(ir.FloatType(), flags.type.count))
+        masks = [call(builder, "llvm.x86.avx.movmsk.ps.256", I32, piece) for piece in pieces(builder, signs, width)]
+    else:
+        masks = [builder.bitcast(piece, ir.IntType(width)) for piece in pieces(builder, flags, width)]
+    return [builder.zext(mask, I64) for mask in masks]
+
+
+def count(builder: Any, flags: Any) -> Any:
+    """How many of 8 or 16 flags are set."""
+    width = 8 if instruction_set() is InstructionSet.AVX2 else flags.type.count
+    return functools.reduce(builder.add, [builder.ctpop(mask) for mask in _masks(builder, flags, width)])
+
+
+def look_up(builder: Any, table: Any, places: Any, lanes: int) -> list[Any]:
+    """table[places[lane]] for each lane, one at a time: on many CPUs the gather instruction is far slower."""
+    found = []
+    for lane in range(lanes):
+        # A plain load, but one that LLVM does not merge with a later one, for which it would spill 16 registers.
+        place = builder.load_atomic(builder.gep(places, [I64(lane)]), "monotonic", 4)
+        found.append(builder.load(builder.gep(table, [builder.zext(place, I64)]), align=4))
+    return found
+
+
+def look_up_pairs(builder: Any, table: Any, places: Any, kind: ir.VectorType) -> tuple[Any, Any]:
+    """The first and the second numbers of the pairs at these places, in a table of pairs of words or of floats.
+
+    The pairs are dealt to two vectors, 128 bits at a time, so that `unzipped` leaves them in order.
+    """
+    if kind.element == I32:
+        pairs = look_up(builder, builder.bitcast(table, ir.DoubleType().as_pointer()), places, kind.count)
+        chunks = [from_scalars(builder, pairs[i : i + 2]) for i in range(0, kind.count, 2)]
+    else:
+        pair = ir.VectorType(kind.element, 2)
+        chunks = look_up(builder, builder.bitcast(table, pair.as_pointer()), places, kind.count)
+    return unzipped(builder, *(builder.bitcast(joined(builder, chunks[side::2]), kind) for side in (0, 1)))
 
 
 def _orders(builder: Any, width: int, parts: int) -> Any:
@@ -72,7 +152,6 @@ def store_compressed(builder: Any, address: Any, words: Any, flags: Any) -> None
         return
     forms = {InstructionSet.AVX2: (8, _compressed_avx2), InstructionSet.NEON: (4, _compressed_neon)}
     width, compressed = forms.get(instruction_set(), (1, lambda builder, words, mask: words))
-    for piece, its_flags in zip(pieces(builder, words, width), pieces(builder, flags, width), strict=True):
-        mask = bits(builder, its_flags)
+    for piece, mask in zip(pieces(builder, words, width), _masks(builder, flags, width), strict=True):
         write(compressed(builder, piece, mask))
         address = builder.gep(address, [builder.ctpop(mask)])

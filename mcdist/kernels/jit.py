@@ -1,5 +1,6 @@
 """How kernels are compiled."""
 
+import gc
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -18,13 +19,30 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 signed = cast(Callable[[Any], int], np.int64)
 
 
+def _uncollected(compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Compiling makes millions of objects, which the garbage collector would search through again and again."""
+
+    def compile_without_collecting(signature: Any) -> Any:
+        if not gc.isenabled():
+            return compile(signature)
+        gc.disable()
+        try:
+            return compile(signature)
+        finally:
+            gc.enable()
+
+    return compile_without_collecting
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, and keep the machine code on disk.
 
     An argument that is None is a type of its own, so `if x is None` costs nothing at run time.
     """
     compiled = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
-    keep_on_disk(compiled)
+    if numba.extending.is_jitted(compiled):  # it is not, under NUMBA_DISABLE_JIT
+        keep_on_disk(compiled)
+        compiled.compile = _uncollected(compiled.compile)
     return cast(Function, compiled)
 
 

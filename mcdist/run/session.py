@@ -62,11 +62,14 @@ class Session:
         self.state = learner.state
 
     def _replay(self, job: Job, snapshot: Snapshot | None) -> None:
-        """Code cannot be compared, so before resuming, it must give the first shards again."""
+        """Code cannot be compared, so before resuming, it must give the first shards again.
+
+        Tables have been compared already, so what follows from them alone may be rounded as another version rounds it.
+        """
         for first, count, checksum in self.witnesses:
-            shard = job.source.load(Shard(first, count))
-            result = ShardResult.from_arrow(Worker(replace(job, saver=None)).run(shard, snapshot))
-            if _checksum(result) != checksum:
+            shard, worker = job.source.load(Shard(first, count)), Worker(replace(job, saver=None))
+            result = ShardResult.from_arrow(worker.run(shard, snapshot))
+            if _checksum(result) != checksum and not worker.reducer.from_tables_alone:
                 raise McdistError(
                     f"The run in {self.folder and self.folder.place} cannot continue: its first episodes now come out "
                     "differently. Your code or its data have changed, or it draws without the run's seed. "

@@ -51,12 +51,14 @@ class TallyReducer(Reducer):
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.ends = self.tallying.ends(shard, self.source.run_length)
         self.totals.begin(self.ends)
+        self.from_tables_alone = False
         self.doubts_cut = self.request.counted_steps is not None
 
     def add_whole(self, shard: Shard, check: Callable[[], None]) -> bool:
         if self.request.reads_steps:
             return False
         if self._add_starts(shard, check):
+            self.from_tables_alone = True
             return True
         blocks = self.source.summed_blocks(shard, self.scratch, self.request.gamma)
         for block in blocks or ():

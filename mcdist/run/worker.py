@@ -20,6 +20,8 @@ class Cancelled(Exception):
 class Reducer:
     """Turns a shard's blocks into what the learner needs of them."""
 
+    from_tables_alone = False  # whether the latest shard's result follows from the source's `identity`
+
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         raise NotImplementedError
 

@@ -6,6 +6,8 @@ A row has a power of two of slots, and starts at a multiple of its width. Its ad
 Look-ups are most of a step's cost, so a slot is two words that one look-up fetches. Each holds one of
 its two choices in the low bits, and half of a coarse threshold above them. A choice is an outcome
 and, if there is room, the address of the next row below it.
+
+After the rows comes the idle slot. Lanes whose episode has ended take it, and it leaves them ended.
 """
 
 from typing import NamedTuple
@@ -42,8 +44,11 @@ class Rows(NamedTuple):
     choice: np.ndarray
 
 
-def lay_out(sizes: np.ndarray, next_state: np.ndarray) -> tuple[np.ndarray, Slots, int]:
-    """Addresses, empty slots and the greatest width, for rows with these numbers of outcomes."""
+def lay_out(sizes: np.ndarray, next_state: np.ndarray, idle_outcome: int) -> tuple[np.ndarray, Slots, int]:
+    """Addresses, empty slots and the greatest width, for rows with these numbers of outcomes.
+
+    The idle slot draws `idle_outcome`, which must be one of those in `next_state`.
+    """
     widths = 1 << np.frexp(np.maximum(sizes, 2) - 1)[1].astype(np.int64)
     widest_first = np.argsort(-widths, kind="stable")
     starts = np.empty_like(widths)
@@ -55,8 +60,10 @@ def lay_out(sizes: np.ndarray, next_state: np.ndarray) -> tuple[np.ndarray, Slot
     choice_bits = max(outcome_bits + row_bits, 24)
     threshold_bits = min(2 * (32 - choice_bits), 33 - widest.bit_length())  # the draw's low bits pick the slot
     address = np.append(starts + widths // 2 - 1, end).astype(uint32)
-    empty = np.zeros(size, uint64), np.zeros(size, uint64)
-    return address, Slots(*empty, address[next_state], end, choice_bits, row_bits, threshold_bits), widest
+    words, fine = np.zeros(size + 1, uint64), np.zeros(size + 1, uint64)
+    idle = idle_outcome << row_bits | end if row_bits else idle_outcome
+    words[size] = idle | idle << 32
+    return address, Slots(words, fine, address[next_state], end, choice_bits, row_bits, threshold_bits), widest
 
 
 @inline

@@ -1,7 +1,6 @@
-"""A table's start value under the default estimators, with no Python between blocks.
+"""A table's start value under the default estimators, with no Python between waves.
 
-It calls the kernels that the tallies would. Blocks can then be small enough to stay in a core's own cache,
-and threads do not queue for the interpreter.
+A wave's samples are tallied while they are in a core's own cache, and threads do not queue for the interpreter.
 """
 
 from collections.abc import Callable
@@ -10,98 +9,78 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
-from mcdist.estimators import moments, returns
-from mcdist.kernels.jit import inline, kernel
+from mcdist.estimators import moments
+from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
-from mcdist.problems.source import Shard, StartSums
-from mcdist.problems.table import wavefront
+from mcdist.kernels.philox import stretch
+from mcdist.problems.source import LONG_BLOCK_STEPS, Shard, StartSums
+from mcdist.problems.table import forward
+from mcdist.problems.table.wavefront import WAVE, Walk, Wave
 
 if TYPE_CHECKING:
     from mcdist.problems.table.source import TableSource
 
-BLOCK_STEPS = 1 << 15
 CALL_STEPS = 1 << 25  # between looks for Ctrl-C
-FLOAT_REACH = 800  # a weight within 2^±this, times any return, is still a float
 POSITION, STEPS, CUTS = range(3)  # the entries of `progress`
-DONE, NEEDS_ROOM, NEEDS_GUARD = range(3)
+DONE, TOO_LONG, NEEDS_GUARD = range(3)
 
 
 class Pass(NamedTuple):
     """What stays the same through a shard."""
 
-    walk: wavefront.Walk
-    reward: np.ndarray
-    log_ratio_bound: float
-    gamma: float
+    walk: Walk
+    effects: forward.Effects
+    room: forward.Room
+    wave_size: int
+    stop: int
     ends: np.ndarray
     weighted: np.ndarray  # records, by segment
 
 
-@inline
-def _add(work: Pass, ordinary: Any, first: int, x: np.ndarray, d: Any, exponent: Any) -> None:
-    moments.add_segments(work.weighted, work.ends, first, x, d, exponent, True)
-    if ordinary is not None:
-        moments.add_segments(ordinary, work.ends, first, x, None, exponent, False)
-
-
-@inline
-def _missed_guard(reach: float, d: np.ndarray) -> bool:
-    """Whether an unguarded pass may have gone wrong, if no product of ratios was beyond 2^±reach."""
-    missed = reach >= FLOAT_REACH
-    for e in range(len(d) if reach >= returns.WINDOW else 0):
-        missed |= returns.out_of_window(d[e])
-    return missed
-
-
 @kernel
-def _tally_blocks(
-    work: Pass, room: wavefront.Room, start: returns.Samples, on_policy: bool | None, ratio: Any, guard: Any,
-    ordinary: Any, progress: np.ndarray, stop: int,
-) -> int:  # fmt: skip
-    """Either `on_policy` or `ratio` is None, so that only one pass is compiled."""
-    while progress[POSITION] < stop:
+def _tally_waves(work: Pass, weight: Any, exponent: Any, ordinary: Any, progress: np.ndarray) -> int:
+    """`weight` and `exponent` are the room's, or None so that their code is not compiled."""
+    pause = progress[STEPS] + CALL_STEPS
+    while progress[POSITION] < work.stop and progress[STEPS] < pause:
         first = progress[POSITION]
-        count = min(len(room.cut), stop - first)
-        cut, x, d = room.cut[:count], start.x[:count], start.d[:count]
-        size, longest = wavefront.sample(work.walk, room.front, first, room.episode, room.outcome, cut)
-        if size < 0:
-            return NEEDS_ROOM
-        steps = returns.Steps(room.episode[:size], room.outcome[:size], work.reward)
-        if on_policy is not None:
-            returns.on_policy(steps, work.gamma, x, None)
-            _add(work, None, first, x, None, None)
-        if ratio is not None:
-            if returns.off_policy(steps, ratio, work.gamma, None, None, x, d, guard, None, None):
-                _add(work, ordinary, first, x, d, guard)
-            elif guard is None and _missed_guard(longest * work.log_ratio_bound, d):
-                return NEEDS_GUARD
-            else:
-                _add(work, ordinary, first, x, d, None)
-        progress[POSITION], progress[STEPS] = first + count, progress[STEPS] + size
-        for e in range(count if longest == work.walk.max_steps else 0):
-            progress[CUTS] += cut[e]
+        run, index, size = stretch(first, work.walk.run_length, min(work.wave_size, work.stop - first))
+        played = forward.play(work.walk, Wave(index, index >> 32, run), size, work.effects, work.room)
+        if played.steps > MAX_BLOCK_STEPS:
+            return TOO_LONG
+        x = work.room.by_episode[forward.GAIN][:size]
+        if weight is not None:
+            for e in range(size):
+                x[e] *= weight[e]
+        if not played.scaled:
+            moments.add_segments(work.weighted, work.ends, first, x, weight, None, True)
+            if ordinary is not None:
+                moments.add_segments(ordinary, work.ends, first, x, None, None, False)
+        elif exponent is None:
+            return NEEDS_GUARD
+        else:
+            moments.add_segments(work.weighted, work.ends, first, x, weight, exponent, True)
+            if ordinary is not None:
+                moments.add_segments(ordinary, work.ends, first, x, None, exponent, False)
+        progress[POSITION] += size
+        progress[STEPS] += played.steps
+        progress[CUTS] += played.cuts
     return DONE
 
 
 def add_starts(
     source: "TableSource", sums: StartSums, shard: Shard, scratch: Scratch, check: Callable[[], None]
 ) -> tuple[int, int] | None:
-    """The shard's steps and cut episodes. None, with `sums` spoilt, if its episodes are too long for one block."""
-    outcomes, count = source.outcomes, source.block_size(BLOCK_STEPS)
-    work = Pass(source.walk(), outcomes.reward, outcomes.log_ratio_bound, sums.gamma, sums.ends, sums.weighted)
-    start, progress = returns.samples(scratch, "start", count), np.array([shard.first, 0, 0])
-    ratio, guard = outcomes.ratio(0), None
-    on_policy = True if ratio is None else None
-    stride = count * max(int(CALL_STEPS / source.length / count), 1)
+    """The shard's steps and cut episodes. None, with `sums` spoilt, if a wave has more steps than a block may."""
+    outcomes, room, progress = source.outcomes, forward.make_room(scratch), np.array([shard.first, 0, 0])
+    effects = forward.Effects(outcomes.effects(), sums.gamma, outcomes.log_ratio_bound)
+    wave_size = min(WAVE, source.block_size(LONG_BLOCK_STEPS))
+    work = Pass(source.walk(), effects, room, wave_size, shard.stop, sums.ends, sums.weighted)
+    weight, exponent = None if source.on_policy[0] else room.by_episode[forward.WEIGHT], None
     while progress[POSITION] < shard.stop:
         check()
-        steps = source.room_for(count, scratch)
-        room, stop = wavefront.make_room(scratch, count, steps), min(int(progress[POSITION]) + stride, shard.stop)
-        status = _tally_blocks(work, room, start, on_policy, ratio, guard, sums.ordinary, progress, stop)
+        status = _tally_waves(work, weight, exponent, sums.ordinary, progress)
+        if status == TOO_LONG:
+            return None
         if status == NEEDS_GUARD:
-            guard = start.exponent
-        elif status == NEEDS_ROOM:
-            if steps == MAX_BLOCK_STEPS:
-                return None
-            scratch.room = 4 * steps
+            exponent = room.exponent
     return int(progress[STEPS]), int(progress[CUTS])

@@ -1,6 +1,7 @@
 """Episodes sampled from a model's table."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from mcdist.problems.table import alias, fused, wavefront
 from mcdist.problems.tabular import TabularSource
 
 BUILT = ("slots", "rows", "outcomes")  # larger than the model, and quick to make from it
+_making = threading.Lock()  # or each thread would make its own copy of a large column
 
 
 class TableOutcomes(Outcomes):
@@ -25,8 +27,7 @@ class TableOutcomes(Outcomes):
     def __init__(self, model: Model, shape: tuple[int, int], policies: PairPolicies) -> None:
         self.states, self.actions = shape
         self.model, self.reward, self.log_ratio_bound = model, model.reward, policies.log_ratio_bound
-        self._behavior, self._targets = policies.behavior, policies.targets
-        self.ratios = [None if table is None else model.by_outcome(table) for table in policies.ratios]
+        self._behavior, self._targets, self._pair_ratios = policies.behavior, policies.targets, policies.ratios
 
     def _pairs(self) -> np.ndarray:
         """The copies of the states that exploring starts begin in count as the states themselves."""
@@ -48,7 +49,27 @@ class TableOutcomes(Outcomes):
         return None if table is None else self.model.by_outcome(table)
 
     def ratio(self, index: int) -> np.ndarray | None:
-        return self.ratios[index]
+        with _making:
+            return super().ratio(index)
+
+    def _ratio(self, index: int) -> np.ndarray | None:
+        table = self._pair_ratios[index]
+        return None if table is None else self.model.by_outcome(table)
+
+    def effects(self) -> np.ndarray:
+        """By outcome, its reward and any ratio of the first target, side by side. The idle outcome's row is last."""
+        with _making:
+            return self._effects
+
+    @functools.cached_property
+    def _effects(self) -> np.ndarray:
+        ratios = self._pair_ratios[0]
+        if ratios is None:
+            return np.append(self.reward, 0.0).reshape(-1, 1)
+        by_pair = np.column_stack([np.zeros(ratios.size + 1), np.append(ratios, 1.0)])
+        effects = np.repeat(by_pair, np.append(np.diff(self.model.offsets), 1), axis=0)
+        effects[:-1, 0] = self.reward
+        return effects
 
 
 @kernel
@@ -106,7 +127,7 @@ class TableSource(TabularSource):
         sizes = (np.diff(model.offsets).reshape(taken.shape) * taken).sum(axis=1)
         self.openings = np.flatnonzero(starts).astype(np.int32)
         leads_to = np.append(model.next_state, self.openings)  # each start is an outcome too, after the model's
-        address, self.slots, widest = alias.lay_out(np.append(sizes, len(self.openings)), leads_to)
+        address, self.slots, widest = alias.lay_out(np.append(sizes, len(self.openings)), leads_to, len(model.reward))
         room = np.empty(widest), np.empty(widest, np.int64), np.empty(widest, np.int64)
         self.rows = alias.Rows(address, model.offsets, model.probability, 0, *room)
         refresh(self.slots, self.rows, np.flatnonzero(self.behavior.any(axis=1)), self.behavior, None, None)
@@ -145,4 +166,4 @@ class TableSource(TabularSource):
         return [self.process.identity(), self.behavior, self.targets]
 
     def _refresh(self, states: np.ndarray) -> None:
-        refresh(self.slots, self.rows, states, self.behavior, self.targets[0], self.outcomes.ratios[0])
+        refresh(self.slots, self.rows, states, self.behavior, self.targets[0], self.outcomes.ratio(0))

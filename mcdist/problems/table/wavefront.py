@@ -2,6 +2,8 @@
 
 Draw 4k + j of an episode is word j of its k-th Philox output. A start state, unless there is only
 one, takes the first draw, and each step takes the next.
+
+`sample` records every step. `forward.py` advances the same waves, and keeps only returns and weights.
 """
 
 from typing import Any, NamedTuple
@@ -12,24 +14,23 @@ from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import WORD_LANES as LANES
 from mcdist.kernels.lanes import (
     Scratch,
-    compress,
     count,
-    gather,
-    gather_halves,
     lane_numbers,
     load,
-    load_halves,
+    pick,
+    pick_pairs,
+    seldom,
     spread,
     store,
+    store_compressed,
     where,
 )
 from mcdist.kernels.philox import philox, stretch
 from mcdist.problems.table.alias import Slots
 
 WAVE = 1024
-ROOM = WAVE + LANES  # whole vectors are written past the last live episode
-# A front holds, by live episode: four stretches of random words, the row, and the slot fetched.
-ROWS, FETCHED, FRONT = 4 * ROOM, 5 * ROOM, 7 * ROOM
+ROOM = WAVE + LANES  # whole vectors are written past the last lane in use
+ROWS, FRONT = 4 * ROOM, 5 * ROOM  # a front holds, by lane: four stretches of random words, and the row
 TIE_DRAWS = 1 << 31  # counters from here up settle ties
 
 
@@ -58,62 +59,86 @@ def make_room(scratch: Scratch, episodes: int, steps: int) -> Room:
     return Room(scratch("front", FRONT, np.uint32), episode, outcome, scratch("cut", episodes, bool))
 
 
-@inline
-def _words(wave: Any, live: Any, draw: int) -> Any:
-    seed, low, high, run = wave
-    return philox(seed, live + spread(low), spread(high), spread(draw), spread(run))
+class Wave(NamedTuple):
+    """Episodes whose counters differ only in the low half of the index, which is `low` more than their number."""
+
+    low: int
+    high: int
+    run: int
 
 
 @inline
-def _refill(front: np.ndarray, wave: Any, live: np.ndarray, draw: int) -> None:
-    for i in range(0, len(live), LANES):
-        words = _words(wave, load(live, i), draw >> 2)
+def _words(walk: Walk, wave: Wave, numbers: Any, draw: int) -> Any:
+    return philox(walk.seed, numbers + spread(wave.low), spread(wave.high), spread(draw), spread(wave.run))
+
+
+@inline
+def _below_after_ties(walk: Walk, wave: Wave, numbers: Any, slot: np.ndarray, i: int, draw: int) -> Any:
+    """Whether 64 more random bits are below the rest of the threshold."""
+    high, low, _, _ = _words(walk, wave, numbers, TIE_DRAWS + draw)
+    fine_low, fine_high = pick_pairs(walk.slots.fine, slot, i)
+    return where(high == fine_high, low < fine_low, high < fine_high)
+
+
+@inline
+def step(walk: Walk, wave: Wave, front: np.ndarray, live: np.ndarray, drawn: np.ndarray, length: int) -> int:
+    """After `length` steps, draw an outcome in each lane, and go to its next row. Returns how many episodes go on."""
+    draw = length + walk.draws_start
+    slots, rows, words = walk.slots, front[ROWS:], front[(draw & 3) * ROOM :]
+    end, idle = spread(slots.end), spread(len(slots.words) - 1)
+    for i in range(0, 0 if draw & 3 else len(live), LANES):  # words for four draws
+        fresh = _words(walk, wave, load(live, i), draw >> 2)
         for j in range(4):
-            store(front, j * ROOM + i, words[j])
-
-
-@inline
-def _fetch(slots: Slots, front: np.ndarray, alive: int, draw: int) -> None:
-    """Replace each live episode's row by the slot that its word picks, and fetch that slot."""
-    for i in range(0, alive, LANES):
-        row, word = load(front, ROWS + i), load(front, (draw & 3) * ROOM + i)
-        store(front, ROWS + i, row ^ ((row ^ word) & (row ^ (row + spread(1)))))
-    picked, fetched = front[ROWS:], front[FETCHED:].view(np.uint64)
-    for i in range(0, alive, LANES):
-        for lane in range(LANES):  # one at a time: twice as fast as the gather instruction
-            fetched[np.uint64(i + lane)] = slots.words[picked[np.uint64(i + lane)]]
-
-
-@inline
-def _advance(
-    walk: Walk, front: np.ndarray, wave: Any, live: np.ndarray, drawn: np.ndarray, later: np.ndarray, draw: int
-) -> int:
-    """Record each episode's outcome, and move those that go on to the head of each list."""
-    kept, slots, end = 0, walk.slots, spread(walk.slots.end)
+            store(front, j * ROOM + i, fresh[j])
+    for i in range(0, len(live), LANES):  # each row gives way to the slot that the word picks in it
+        row = load(rows, i)
+        store(rows, i, where(row == end, idle, row ^ ((row ^ load(words, i)) & (row ^ (row + spread(1))))))
     top, half = spread(-1 << (32 - slots.threshold_bits)), spread(32 - slots.choice_bits)
     above, within = spread(-1 << slots.choice_bits), spread((1 << slots.choice_bits) - 1)
+    ended = 0
+    for i in range(0, len(live), LANES):  # one of the slot's two choices
+        first, second = pick_pairs(slots.words, rows, i)
+        word, threshold = load(words, i) & top, (first & above) ^ ((second & above) >> half)
+        choice = where(word < threshold, first, second)
+        if seldom(word == threshold):
+            below = _below_after_ties(walk, wave, load(live, i), rows, i, draw)
+            choice = where((word == threshold) & below, first, choice)
+        store(drawn, i, (choice & within) >> spread(slots.row_bits))
+        if slots.row_bits:
+            store(rows, i, choice & end)
+            ended += count((choice & end) == end)
+    for i in range(0, 0 if slots.row_bits else len(live), LANES):  # a large table's choices have no room for the row
+        row = where(load(rows, i) == idle, end, pick(slots.next_row, drawn, i))
+        store(rows, i, row)
+        ended += count(row == end)
+    return (len(live) + LANES - 1) // LANES * LANES - ended  # the last vector's spare lanes count as ended
+
+
+@inline
+def begin_wave(walk: Walk, front: np.ndarray, live: np.ndarray, number: int) -> int:
+    """List in `live` the episodes from this number on. Returns their length: -1 if a first step must draw the start."""
     for i in range(0, len(live), LANES):
-        first, second = load_halves(front, FETCHED + 2 * i)
-        word, threshold = load(front, (draw & 3) * ROOM + i) & top, (first & above) ^ ((second & above) >> half)
-        below, tied = word < threshold, word == threshold
-        if count(tied):  # 64 more bits settle it
-            high, low, _, _ = _words(wave, load(live, i), TIE_DRAWS + draw)
-            fine_low, fine_high = gather_halves(slots.fine, load(front, ROWS + i))
-            below = where(tied, where(high == fine_high, low < fine_low, high < fine_high), below)
-        choice = where(below, first, second) & within
-        store(drawn, i, choice >> spread(slots.row_bits))
-        store(front, ROWS + i, choice & end if slots.row_bits else gather(slots.next_row, choice))
+        store(live, i, lane_numbers() + spread(number + i))
+        store(front, ROWS + i, spread(walk.start_row))
+    store(front, ROWS + len(live), spread(walk.slots.end))
+    return -1 if walk.draws_start else 0
+
+
+@inline
+def squeeze(walk: Walk, front: np.ndarray, live: np.ndarray, later: np.ndarray, length: int) -> None:
+    """After `length` steps, move the episodes that go on to the head of the front, and list them in `later`."""
+    kept, end, last_used = 0, spread(walk.slots.end), (length + walk.draws_start - 1) & 3
     for i in range(0, len(live), LANES):
         row = load(front, ROWS + i)
-        going = (row < end) & (lane_numbers() < spread(len(live) - i))
-        store(front, ROWS + kept, compress(row, going))
-        store(later, kept, compress(load(live, i), going))
+        going = row != end
+        store_compressed(front, ROWS + kept, row, going)
+        store_compressed(later, kept, load(live, i), going)
         for j in range(1, 4):
-            if j > draw & 3:
-                store(front, j * ROOM + kept, compress(load(front, j * ROOM + i), going))
+            if j > last_used:
+                store_compressed(front, j * ROOM + kept, load(front, j * ROOM + i), going)
         kept += count(going)
-    store(front, ROWS + kept, spread(walk.start_row))  # idle lanes need a real address
-    return kept
+    store(front, ROWS + kept, end)
+    store(later, kept, spread(0))  # idle lanes need the number of a real episode
 
 
 @kernel
@@ -124,30 +149,25 @@ def sample(
 
     Returns their steps, or -1 if the columns are too short, and the longest one's length.
     """
-    steps, longest, begin = 0, 0, 0
+    steps, longest, begin = 0, 0, signed(0)  # a literal 0 would compile each part twice
     for e in range(len(cut)):
         cut[e] = False
     while begin < len(cut):
         run, index, size = stretch(first + begin, walk.run_length, min(WAVE, len(cut) - begin))
-        wave = (walk.seed, index - begin, index >> 32, run)
-        alive, length, draw = size, 0, signed(0)  # a literal 0 would compile each part twice
-        if steps + alive + LANES > len(episode):
+        wave = Wave(index - begin, index >> 32, run)
+        if steps + size + LANES > len(episode):
             return -1, 0
         # The episode column doubles as the list of live episodes.
-        for i in range(0, alive, LANES):
-            store(episode, steps + i, lane_numbers() + spread(begin + i))
-            store(front, ROWS + i, spread(walk.start_row))
+        alive, length = size, begin_wave(walk, front, episode[steps : steps + size], begin)
         while alive > 0 and length < walk.max_steps:
             if steps + 2 * alive + LANES > len(episode):
                 return -1, 0
             live = episode[steps : steps + alive]
-            if draw & 3 == 0:
-                _refill(front, wave, live, draw)
-            _fetch(walk.slots, front, alive, draw)
-            # Drawing a start is a step that the next one overwrites.
-            taken = 0 if draw == 0 and walk.draws_start else alive
-            alive = _advance(walk, front, wave, live, outcome[steps:], episode[steps + taken :], draw)
-            steps, length, draw = steps + taken, length + (taken > 0), draw + 1
+            alive = step(walk, wave, front, live, outcome[steps:], length)
+            length += 1
+            if length > 0:  # or else it drew the starts, and the next step overwrites it
+                steps += len(live)
+                squeeze(walk, front, live, episode[steps:], length)
         for i in range(alive):
             cut[episode[steps + i]] = True
         longest, begin = max(longest, length), begin + size

@@ -1,0 +1,117 @@
+"""Each episode's return and weight, carried along as its wave advances, for estimators that need no more.
+
+Nothing is recorded by step, so an ended episode can idle in its lane until the idling has cost as much as a squeeze.
+When that comes changes no bit: each episode's rewards are added, and its ratios multiplied, in the order of time.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mcdist.core.episodes import MAX_BLOCK_STEPS
+from mcdist.estimators.returns import WINDOW, out_of_window, rescale
+from mcdist.kernels.jit import inline, signed
+from mcdist.kernels.lanes import FLOAT_LANES, Scratch, load, pick, pick_pairs, spread, store
+from mcdist.problems.table.wavefront import FRONT, ROOM, Walk, Wave, begin_wave, squeeze, step
+
+GAIN, WEIGHT = range(2)
+FLOAT_REACH = 672  # a weight in the window, times a product of ratios within 2^±this, is still a float
+LONGEST_STRETCH = 1024  # steps between squeezes
+
+
+class Effects(NamedTuple):
+    """What a step does to a return and a weight."""
+
+    by_outcome: np.ndarray  # a column of rewards, and off-policy one of ratios. The idle outcome has 0 and 1
+    gamma: float
+    log_ratio_bound: float
+
+
+class Room(NamedTuple):
+    """The buffers of a wave."""
+
+    front: np.ndarray
+    live: np.ndarray
+    drawn: np.ndarray
+    by_lane: np.ndarray  # [GAIN or WEIGHT, lane]
+    by_episode: np.ndarray  # [GAIN or WEIGHT, episode]
+    exponent: np.ndarray  # by episode: the power of two that was taken out of its weight
+
+
+def make_room(scratch: Scratch) -> Room:
+    live, drawn = (scratch(name, ROOM, np.uint32) for name in ("live", "drawn"))
+    by_lane, by_episode = (scratch(name, 2 * ROOM).reshape(2, ROOM) for name in ("by lane", "by episode"))
+    front, exponent = scratch("front", FRONT, np.uint32), scratch("exponent", ROOM, np.int32)
+    return Room(front, live, drawn, by_lane, by_episode, exponent)
+
+
+class Played(NamedTuple):
+    steps: int  # more than MAX_BLOCK_STEPS if the wave was given up
+    cuts: int
+    scaled: bool  # whether any exponent may differ from 0
+
+
+@inline
+def _carry(by_outcome: np.ndarray, drawn: np.ndarray, discount: float, carried: np.ndarray) -> None:
+    gain, weight = carried[GAIN], carried[WEIGHT]
+    for i in range(0, len(drawn), FLOAT_LANES):
+        if by_outcome.shape[1] == 1:
+            reward = pick(by_outcome, drawn, i)
+        else:
+            reward, ratio = pick_pairs(by_outcome, drawn, i)
+            store(weight, i, load(weight, i) * ratio)
+        store(gain, i, load(gain, i) + spread(discount) * reward)
+
+
+@inline
+def _into_window(live: np.ndarray, weight: np.ndarray, exponent: np.ndarray) -> bool:
+    """Rescale the weights that have left the window. Returns whether there were any."""
+    found = False
+    for lane in range(len(live)):
+        if out_of_window(weight[lane]):
+            e, found = live[lane], True
+            _, weight[lane], exponent[e] = rescale(0.0, weight[lane], signed(exponent[e]), weight[lane])
+    return found
+
+
+@inline
+def _put_away(room: Room, lanes: int, rows: int) -> None:
+    for row in range(rows):
+        for lane in range(lanes):
+            room.by_episode[row, room.live[lane]] = room.by_lane[row, lane]
+
+
+@inline
+def _take_up(room: Room, lanes: int, rows: int) -> None:
+    for row in range(rows):
+        for i in range(0, lanes, FLOAT_LANES):
+            store(room.by_lane[row], i, pick(room.by_episode[row], room.live, i))
+
+
+@inline
+def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room) -> Played:
+    """Fill in `by_episode` and `exponent` for so many episodes."""
+    front, live, drawn, rows = room.front, room.live, room.drawn, effects.by_outcome.shape[1]
+    for e in range(size):
+        room.by_episode[GAIN, e], room.by_episode[WEIGHT, e], room.exponent[e] = 0.0, 1.0, 0
+    length = begin_wave(walk, front, live[:size], signed(0))
+    stretch = max(signed(min(FLOAT_REACH / effects.log_ratio_bound, LONGEST_STRETCH)), 1)
+    alive, steps, discount, scaled = size, 0, 1.0, False
+    while alive > 0 and length < walk.max_steps and steps <= MAX_BLOCK_STEPS:
+        is_first = length <= 0  # until the first squeeze, each episode's lane has its number
+        carried = room.by_episode if is_first else room.by_lane
+        lanes, idled, pause = alive, 0, min(max(length, 0) + stretch, walk.max_steps)
+        while idled < lanes and length < pause:
+            going = step(walk, wave, front, live[:lanes], drawn, length)
+            length += 1
+            if length > 0:  # or else it drew the starts
+                _carry(effects.by_outcome, drawn[:lanes], discount, carried)
+                steps, discount = steps + alive, discount * effects.gamma
+                alive, idled = going, idled + lanes - going
+        if length * effects.log_ratio_bound >= WINDOW:
+            scaled |= _into_window(live[:lanes], carried[WEIGHT], room.exponent)
+        if not is_first:
+            _put_away(room, lanes, rows)
+        squeeze(walk, front, live[:lanes], live, length)
+        _take_up(room, alive, rows)
+    return Played(steps, alive, scaled)
