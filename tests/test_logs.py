@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import mcdist
 from mcdist import envs
-from mcdist.io.tables import columnar, delimited, parts
+from mcdist.io.tables import blocks, columnar, parts
 from mcdist.problems.log import chunks, shuffle
 
 CLINIC = (DATA / "clinic.csv").read_text()
@@ -146,7 +146,7 @@ def test_faults_are_named_by_file_row_and_column(old, new, pattern):
 
 
 def test_an_accent_far_down_a_file_is_read_right_or_refused(monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1000)
     text = "episode,state,action,reward,behavior_prob\n" + "".join(f"{i},mild,a,1,1\n" for i in range(200))
     Path("log.csv").write_bytes(f"{text}200,sévère,a,1,1\n".encode())
     assert mcdist.evaluate("log.csv", values="states").values["state"].to_pylist()[:2] == ["mild", "sévère"]

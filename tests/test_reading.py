@@ -1,6 +1,11 @@
 """Every row of a table is read exactly once, whoever wrote it, or the run stops."""
 
+import csv
 import datetime
+import io
+import itertools
+import subprocess
+import sys
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -19,7 +24,7 @@ from hypothesis import strategies as st
 
 import mcdist
 from mcdist import envs
-from mcdist.io.tables import columnar, delimited, read
+from mcdist.io.tables import blocks, columnar, read
 from mcdist.io.tables.text import as_text, label_text
 from mcdist.problems.log.reading import Reading
 from mcdist.problems.log.staged import StagedLog
@@ -72,7 +77,7 @@ class TestQuotes:
             stage(write("log.csv", LOG + ",note", *map(",".join, rows)))
 
     def test_a_quote_that_stays_open_past_a_block(self, monkeypatch):
-        monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
         with refused("Close the quote"):
             stage(write("log.csv", LOG + ",note", '0,a,1,1,"big', *(f"{i},a,1,1,ok" for i in range(1, 200))))
 
@@ -290,7 +295,7 @@ class TestThousands:
         ],
     )
     def test_doubt_is_refused(self, separator, rows, monkeypatch):
-        monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
         with refused("row 2, column reward: .* is ambiguous"):
             stage(self.log("log.csv", separator, *rows))
 
@@ -304,7 +309,7 @@ class TestThousands:
         ],
     )
     def test_decimals_that_the_file_shows(self, separator, rows, monkeypatch):
-        monkeypatch.setattr(delimited, "BLOCK_BYTES", 200)
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
         assert rewards(self.log("log.csv", separator, *rows))[0] == [1.5]
 
     def test_other_files_and_unread_columns_count(self):
@@ -495,3 +500,36 @@ class TestTypes:
         objects = pl.Series([object(), object()], dtype=pl.Object)
         with refused("Python objects"):
             stage(pl.DataFrame(one_step_log()).with_columns(state=objects))
+
+
+class TestBlocks:
+    @settings(max_examples=100)
+    @given(st.lists(st.sampled_from(["a", "", '"b,"', '"c\n""d\r\n"', '5" tall', '"e"f"']), min_size=2), st.data())
+    def test_rows_are_the_same_wherever_the_blocks_end(self, cells, data):
+        ending = data.draw(st.sampled_from(["\n", "\r\n", "\r"]))
+        text = ending.join(map(",".join, itertools.pairwise(cells)))
+        encoding = data.draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(blocks, "BLOCK_BYTES", data.draw(st.integers(1, 20)))
+            stream = pa.BufferReader(f"a title{ending}{text}".encode(encoding))
+            batches = list(blocks.text_batches(stream, blocks.Dialect(encoding, ",", 2), skip=1))
+        rows = [list(row.values()) for batch in batches for row in batch.to_pylist()]
+        assert rows == list(csv.reader(io.StringIO(text, newline="")))
+
+    def test_a_ragged_row_has_its_number(self, monkeypatch):
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+        with refused("row 53: it has 1 fields"):
+            stage(write("log.csv", LOG, " ", *(f"{i},a,1,1" for i in range(50)), "x"))
+
+    def test_a_row_past_the_limit(self, monkeypatch):
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+        monkeypatch.setattr(blocks, "LONGEST_ROW", 200)
+        with refused("log.csv: a row is past the limit.*Close the quote"):
+            stage(write("log.csv", LOG, '0,"a,1,1', *(f"{i},a,1,1" for i in range(99))))
+
+    def test_a_program_that_exits_on_a_refusal_neither_aborts_nor_hangs(self):
+        """Arrow's threads would still be decoding the rest."""
+        Path("policy.csv").write_text("state,action\nx\n" + "mild,wait\n" * 2_000_000, "utf-16")
+        program = "from mcdist.io.tables.read import *; read_all('policy.csv', Wanted(named('state', 'action')))"
+        done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+        assert done.returncode == 1 and "row 2: it has 1 fields" in done.stderr

@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, unreadable
-from mcdist.io.tables import layout
+from mcdist.io.tables import blocks, layout
 from mcdist.io.tables.bare import bare_batches
+from mcdist.io.tables.blocks import Dialect, text_batches
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.rows import MISSING, Rows
 from mcdist.io.tables.spelling import Column, Spelling
 from mcdist.io.tables.text import label_text
 from mcdist.io.tables.wanted import SPARE, Wanted
 
-BLOCK_BYTES = 1 << 22
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 LONGEST_LINE = 1 << 16  # bytes, where a file is cut into parts
 HEADER_SEARCH = 50  # lines
@@ -59,30 +59,12 @@ def head_of(file: Location, stream: Any) -> tuple[str, list[str]]:
     """The file's encoding and first lines."""
     import chardet
 
-    head = stream.read(BLOCK_BYTES)
-    encoding = chardet.detect(head, max_bytes=BLOCK_BYTES, include_encodings=ENCODINGS)["encoding"]
+    head = stream.read(blocks.BLOCK_BYTES)
+    encoding = chardet.detect(head, max_bytes=blocks.BLOCK_BYTES, include_encodings=ENCODINGS)["encoding"]
     if encoding is None:
         raise McdistError(f"{file} is not text. Save it as CSV in UTF-8.")
     encoding = encoding.replace("ascii", "utf-8")  # accents may come after the head
     return encoding, re.split(r"\r\n?|\n", head.decode(encoding, "replace"), maxsplit=HEADER_SEARCH)[:HEADER_SEARCH]
-
-
-def _text_batches(stream: Any, encoding: str, width: int, skip: int, **parse: Any) -> Iterator[Any]:
-    import pyarrow.csv as pacsv
-
-    names = [str(place) for place in range(width)]
-    return pacsv.open_csv(
-        stream,
-        pacsv.ReadOptions(
-            use_threads=False,
-            block_size=BLOCK_BYTES,
-            skip_rows=skip,
-            column_names=names,
-            encoding=encoding,
-        ),
-        pacsv.ParseOptions(ignore_empty_lines=False, **parse),
-        pacsv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
 
 
 def _filled(batches: Iterator[Any], first_row: int) -> Iterator[tuple[Any, range | np.ndarray]]:
@@ -126,11 +108,11 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None =
         spelling.decimal_marks[Column(origin, SPARE)].add(",")  # a column that is not read shows it too
     ragged = []
 
-    def judge(row: Any) -> str:
+    def judge(number: int, row: Any) -> str:
         if not row.text.strip(f' \t"\x1a{separator}'):
             return "skip"
         advice = f" {layout.QUOTE_ADVICE}" if row.text.count('"') % 2 else ""
-        ragged.append(f"row {row.number}: it has {row.actual_columns} fields, and the header {width}.{advice}")
+        ragged.append(f"row {number}: it has {row.actual_columns} fields, and the header {width}.{advice}")
         return "error"
 
     skip = header.line + 1
@@ -146,17 +128,15 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None =
         if not len(rest):
             return
     stream = pa.BufferReader(rest) if part.span else opened()
-    parse = {"delimiter": separator, "newlines_in_values": True, "invalid_row_handler": judge}
+    batches = text_batches(stream, Dialect(encoding, separator, width), skip, judge)
     try:
-        for batch, numbering in _filled(_text_batches(stream, encoding, width, skip, **parse), header.line + 2):
+        for batch, numbering in _filled(batches, header.line + 2):
             layout.refuse_swallowed_rows(origin, batch, numbering, header, found.values())
             columns = {ours: batch.column(place) for ours, place in found.items()}
             yield Rows(origin, columns, headers, numbering, separator, has_types=False, spelling=spelling)
-    except pa.ArrowInvalid as error:
+    except pa.ArrowInvalid:
         if ragged:
             raise McdistError(f"{file}, {ragged[0]}") from None
-        if "straddl" in str(error):  # Arrow's word for a row that is longer than a block
-            raise McdistError(f"{file} has a quote that stays open for megabytes. {layout.QUOTE_ADVICE}") from None
         raise
 
 
@@ -167,7 +147,7 @@ def json_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     headers: list[str] = []
     theirs: dict[str, str] = {}
     encoding = head_of(file, file.stream())[0]
-    batches = _filled(_text_batches(file.stream(), encoding, 1, 0, delimiter="\x1f", quote_char=False), 1)
+    batches = _filled(text_batches(file.stream(), Dialect(encoding, "\x1f", 1, has_quotes=False)), 1)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
 
         def select(expression: str, *params: Any) -> Any:
