@@ -9,8 +9,9 @@ from mcdist.core.columns import LogRows
 from mcdist.errors import McdistError, listing
 from mcdist.policies import models
 from mcdist.policies.base import Context, Policy
-from mcdist.policies.batched import BatchedPolicy
+from mcdist.policies.batched import BatchedPolicy, Classifier
 from mcdist.policies.column import ByRow
+from mcdist.policies.fitted import fitted_names, matched, own_frame
 from mcdist.policies.reader import Reader
 
 
@@ -32,14 +33,14 @@ class OnFeatures(ByRow):
 
     def _as_fitted(self, features: np.ndarray) -> Any:
         """A model that was fitted on a data frame gets its own columns by name."""
-        own = list(getattr(self.batched.given, "feature_names_in_", ()))
+        own = fitted_names(getattr(self.batched, "model", self.batched.given))
         if not own:
             return features
-        if not set(own) <= set(self.names) or len(self.names) != features.shape[1]:
+        if len(self.names) == features.shape[1] and all(matched(own, list(self.names))):
+            return own_frame(own, dict(zip(self.names, features.T, strict=True)))
+        if isinstance(self.batched, Classifier) or any(matched(own, list(self.names))):
             raise McdistError(f"The target was fitted on the columns {listing(own)}. List them in features.")
-        import pandas
-
-        return pandas.DataFrame(features, columns=self.names)[own]
+        return features
 
     def distribution(self, rows: LogRows) -> np.ndarray:
         ask = self.batched.steady_answers if rows.first == 0 else self.batched.answers
@@ -53,12 +54,19 @@ class FittedBehavior(ByRow):
     def __init__(self, given: Any) -> None:
         self.given = models.recognise_model("behavior", given, "estimate", "predict_proba")
         self.by_fold: list[Any] = []
+        self.taken: list[np.ndarray] = []  # the actions that each fold's model has seen
         self.floor = 1.0  # until it is fitted, as the pass that takes the sample reads no ratio
 
     def fit(self, take_sample: Callable[[], models.Sample]) -> None:
         sample = take_sample()
         training = models.training_rows(sample)
-        self.by_fold = [models.classifier(self.given, sample.features[rows], sample.action[rows]) for rows in training]
+        self.by_fold, self.taken = [], []
+        for rows in training:
+            taken, classes = np.unique(
+                sample.action[rows], return_inverse=True
+            )  # XGBoost needs them from 0, with no gap
+            self.by_fold.append(models.classifier(self.given, sample.features[rows], classes))
+            self.taken.append(taken)
         self.floor = 1 / len(sample.action)
 
     def distribution(self, rows: LogRows) -> np.ndarray:
@@ -66,7 +74,8 @@ class FittedBehavior(ByRow):
         for number, model in enumerate(self.by_fold):
             if len(own := np.flatnonzero(fold == number)):
                 features = rows.columns["features"][own]
-                chances[np.ix_(own, model.classes_)] = models.predicted(model, "predict_proba", features)
+                actions = self.taken[number][model.classes_]
+                chances[np.ix_(own, actions)] = models.predicted(model, "predict_proba", features)
         return chances
 
     def __call__(self, rows: LogRows) -> np.ndarray:
