@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import Pipeline
 from sklearn.tree import DecisionTreeClassifier
 from test_resume import stop_after
 
@@ -315,3 +316,61 @@ def test_scikit_learn_is_needed_only_to_fit(monkeypatch):
     assert mcdist.evaluate(log, target=by_age, features=FEATURES).value is not None
     with refused(r"pip install 'mcdist\[features\]'"):
         mcdist.evaluate(log, target=by_age, **ROBUST)
+
+
+class Renaming(DecisionTreeClassifier):
+    """As LightGBM does."""
+
+    def fit(self, x, y):
+        return super().fit(x.rename(columns=lambda name: name.replace(" ", "_")), y)
+
+
+@pytest.mark.parametrize("given_as", ["state", "features"])
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        lambda x, y: DecisionTreeClassifier().fit(x, y),
+        lambda x, y: DecisionTreeClassifier().fit(x[["age"]], y),
+        lambda x, y: mcdist.batched(DecisionTreeClassifier().fit(x, y).predict),
+        lambda x, y: Pipeline([("nothing", "passthrough"), ("tree", DecisionTreeClassifier())]).fit(x, y),
+        lambda x, y: Renaming().fit(x, y),
+    ],
+)
+def test_a_model_gets_its_columns_in_its_own_order(given_as, fitted):
+    age, dose, action = np.random.default_rng(0).integers(2, size=(3, 200))
+    log = pd.DataFrame({"age": age, "last dose": dose, "action": action, "reward": action == age, "behavior_prob": 0.5})
+    names = {given_as: ["age", "last dose"]}
+    settings = {"columns": ONE_STEP | names} if given_as == "state" else {"columns": ONE_STEP, **names}
+    result = mcdist.evaluate(log, target=fitted(log[["last dose", "age"]], age), **settings)
+    assert result.estimates["weighted"].value == 1
+
+
+def test_a_model_that_knows_only_some_columns_of_the_state():
+    log = pd.DataFrame({"age": [0, 1], "dose": [1, 0], "action": [0, 1], "reward": 1, "behavior_prob": 0.5})
+    model = DecisionTreeClassifier().fit(log[["dose", "age"]].rename(columns={"dose": "mg"}), log.action)
+    with refused("fitted on the columns mg, age, but a state has age, dose"):
+        mcdist.evaluate(log, target=model, columns=ONE_STEP | {"state": ["age", "dose"]})
+
+
+class Counting(LogisticRegression):
+    """Like XGBoost, it needs the classes 0 to k - 1."""
+
+    def fit(self, x, y):
+        assert set(y) == set(range(len(set(y))))
+        return super().fit(x, y)
+
+
+def test_an_action_that_some_folds_lack():
+    log = confounded_log(0, 400).assign(action=lambda log: 2 * log.action)
+    log.loc[0, "action"] = 1
+    results = [
+        mcdist.evaluate(log, target={"*": 2}, features=FEATURES, behavior=model)
+        for model in (Counting(), LogisticRegression())
+    ]
+    assert results[0].value == results[1].value
+
+
+@pytest.mark.parametrize("settings", [{"by": "action"}, {"by": "reward"}, {"features": ["age", "action"]}])
+def test_what_came_after_the_action_chooses_no_segment_and_fits_no_model(settings):
+    with refused("was not known before the action"):
+        mcdist.evaluate(with_probabilities(confounded_log(0, 200)), target="uniform", **settings)

@@ -1,7 +1,7 @@
 """What users call states and actions. Inside, both are numbered from 0."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.memory import as_numpy, empty
-from mcdist.io.tables.rows import Rows, as_flags
-from mcdist.io.tables.text import as_integers, as_text, label_text, label_value, typed
+from mcdist.io.tables.rows import NO_VALUE, NULLS, Rows, as_flags
+from mcdist.io.tables.text import NUMBER, all_match, as_integers, as_text, label_text, label_value, typed
 from mcdist.kernels.jit import kernel
 
 FIGURES = (
@@ -98,6 +98,16 @@ def sorted_labels(name: str, texts: Sequence[str] | Any) -> tuple[Labels, np.nda
     text = pa.array(texts, pa.string())
     order = np.asarray(pc.sort_indices(as_integers(text)))
     return Labels({name: typed(text).take(order)}), np.argsort(order).astype(np.uint32)
+
+
+def missing_label(labels: Any, markers: Sequence[str] = NULLS, listed: Collection[str] = ()) -> str | None:
+    """A label that is not `listed`, and is one of the `markers` of a missing value. Among numbers, so is None or NA."""
+    texts = as_text(labels)
+    is_marked = pc.is_in(texts, pa.array([*NO_VALUE, "?", ".", "-"]))
+    marked = [text for text in texts.filter(is_marked).unique().to_pylist() if text not in listed]
+    if marked and all_match(texts.filter(pc.invert(is_marked)), rf"{NUMBER}|^(true|false)$"):
+        return str(marked[0])
+    return next((text for text in marked if text in markers), None)
 
 
 def look_alikes(seen: Any, listed: Any) -> tuple[str, str] | None:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import Interner, Labels, label_text, look_alikes
+from mcdist.core.labels import Interner, Labels, label_text, look_alikes, missing_label
 from mcdist.core.model import COLUMNS, MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model, check_size, make_space
 from mcdist.errors import McdistError, unknown
 from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all, read_rows, within
-from mcdist.io.tables.rows import Rows
+from mcdist.io.tables.rows import NULLS, Rows
 
 TYPES = dict(zip(COLUMNS, (np.int32, np.int32, np.int32, float, float, bool), strict=True))
 
@@ -52,7 +52,7 @@ def _read(path: Any, wanted: Wanted) -> tuple[dict[str, Any], Labels, Labels, bo
     buffers = {name: bytearray() for name in COLUMNS}  # which grow in place, where a list of parts would be copied
     for rows in within(read_rows(path, wanted), MAX_OUTCOMES):
         flagged |= "terminated" in rows
-        ends = rows.flags("terminated") if "terminated" in rows else ~rows.filled("next_state")
+        ends = rows.flags("terminated") if "terminated" in rows else ~rows.filled("next_state", [""])
         next_state = np.zeros(len(rows), np.int32)  # after an ending it is not read, and may be blank
         next_state[~ends] = states.encode(rows.where(~ends).coded_labels("next_state"))
         state, action = states.encode(rows.coded_labels("state")), actions.encode(rows.coded_labels("action"))
@@ -84,6 +84,9 @@ def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | Non
         if pair := look_alikes(states.keys, states.keys.filter(acts)):
             raise McdistError(f"{name}: {pair[0]!r} would end an episode, unlike {pair[1]!r}. Spell them alike.")
         outcomes["terminated"] |= ~acts[outcomes["next_state"]]
+    for column, labels in (("state", states.keys.filter(acts)), ("action", actions.keys)):
+        if label := missing_label(labels, [text for text in NULLS if text != "null"]):  # a null action does nothing
+            raise McdistError(f"{name}: the {column} {label!r} stands for a missing value. If it is real, rename it.")
     only = 1.0 * acts if acts.sum() == 1 else None
     chances = only if starts is None else _starts(starts, states, columns or {})
     return Model.from_columns(name, space, outcomes, chances, None)

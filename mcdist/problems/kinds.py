@@ -8,6 +8,7 @@ from typing import Any
 
 from mcdist import envs
 from mcdist.errors import McdistError
+from mcdist.io.tables.read import is_table
 from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import GymProblem
 from mcdist.problems.log.problem import LogProblem
@@ -19,15 +20,21 @@ from mcdist.settings.groups import OF_A_LOG, Settings, plain
 KINDS: list[type[Problem]] = [GymProblem, TableProblem, SimulatorProblem, SavedProblem, LogProblem]
 
 
+def _names_an_env(given: Any) -> bool:
+    """A log's dict may have a column `name` too."""
+    return isinstance(given, Mapping) and isinstance(given.get("name"), str) and given["name"] in envs.MAKERS
+
+
 def recognise_problem(given: Any, settings: Settings) -> Problem:
     began = time.perf_counter()
-    is_model_file = isinstance(given, Mapping) and given.get("name") == "table"
+    is_log = is_table(given) and not _names_an_env(given)
+    is_model_file = _names_an_env(given) and given["name"] == "table"
     if is_model_file and settings.problem.columns:
         given = {**given, "columns": settings.problem.columns}
     if isinstance(given, str) and re.fullmatch(r"\w+-v\d+", given) and not Path(given).exists():
         raise McdistError(f'There is no file or folder {given}. For a Gymnasium env, give mcdist.envs.gym("{given}").')
-    thing = envs.as_env(given) or given
-    for kind in KINDS:
+    thing = given if is_log else envs.as_env(given) or given
+    for kind in [LogProblem] if is_log else KINDS:
         if problem := kind.recognise(thing, settings):
             break
     else:

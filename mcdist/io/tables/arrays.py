@@ -1,5 +1,6 @@
-"""Tables that come as arrays by name: those of D4RL and d3rlpy, in a dict or .npz, and Minari's datasets."""
+"""Tables that come as arrays by name: those of D4RL and d3rlpy, in a dict, .npz or HDF5, and Minari's datasets."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
-from mcdist.io.tables.wanted import Wanted
+from mcdist.io.tables.wanted import SPARE, Wanted
 
 
 def flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -21,32 +22,101 @@ def flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def from_arrays(arrays: Mapping[str, Any], origin: str, wanted: Wanted) -> pa.Table:
-    headers = list(arrays)
-    columns = {headers[place]: _column(arrays[headers[place]]) for place in wanted.find(origin, headers).values()}
-    if len(set(map(len, columns.values()))) > 1:
-        lengths = ", ".join(f"{header} has {len(column):,}" for header, column in columns.items())
-        raise McdistError(f"{origin} needs one entry a step in each array, but {lengths}.")
-    return pa.table(columns)
+    """One number or text, in place of an array, holds for every row."""
+    names = list(arrays)
+    headers = {ours: names[place] for ours, place in wanted.find(origin, names).items()}
+    named = [header for ours, header in headers.items() if not ours.startswith(SPARE)]
+    given = {header: loaded(arrays[header]) for header in named}
+    for header in (header for header in headers.values() if header not in named):
+        with contextlib.suppress(ValueError, TypeError):  # what nobody named need not be a column
+            if _is_scalar(values := loaded(arrays[header])) or len(values):
+                given[header] = values
+    if wanted.arrange:
+        given = wanted.arrange(origin, {ours: x for ours, x in headers.items() if x in given}, given, arrays)
+    lengths = {header: len(given[header]) for header in named if not _is_scalar(given[header])}
+    if len(set(lengths.values())) > 1:
+        sizes = ", ".join(f"{header} has {length:,}" for header, length in lengths.items())
+        raise McdistError(f"{origin} needs one entry a step in each array, but {sizes}.")
+    rows = max(lengths.values(), default=0)
+    steps = getattr(given.get(headers.get("reward", "")), "shape", ())[1:2]
+    columns = {header: values for header, values in given.items() if _is_scalar(values) or len(values) == rows}
+    return pa.table({header: _column(values, rows, steps) for header, values in columns.items()})
 
 
-def _column(values: Any) -> Any:
-    """d3rlpy keeps one number a step as a column of a matrix."""
+def loaded(values: Any) -> Any:
+    """As a NumPy array, if it is a tensor, lies in a file, or is a list of lists that have one length."""
+    if hasattr(values, "asstr") and values.dtype.kind in "OS":  # text in HDF5
+        return values.asstr()[()]
+    is_nested = isinstance(values, list | tuple) and values and isinstance(values[0], list | np.ndarray)
+    if is_nested or (hasattr(values, "__array__") and not hasattr(values, "to_numpy")):
+        with contextlib.suppress(ValueError):
+            array = np.asarray(values)
+            is_single = is_nested and array.shape[1:] == (1,)  # a list of one stays a list
+            if array.dtype.kind in "biuf" and not (is_single or np.ma.isMaskedArray(values)):
+                return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return values
+
+
+def _is_scalar(values: Any) -> bool:
+    return isinstance(values, str | int | float) or getattr(values, "ndim", None) == 0
+
+
+def _column(values: Any, rows: int, steps: tuple[int, ...] = ()) -> Any:
+    """`steps` has their number, if a row holds several. d3rlpy keeps one number a step as a column of a matrix."""
+    if _is_scalar(values):
+        return pa.repeat(np.asarray(values).item(), rows)
     if not isinstance(values, np.ndarray) or values.ndim < 2:
         return pa.array(values)
+    if values.ndim > 2 and values.shape[1:2] == steps != (1,):
+        by_step = values.reshape(-1, *values.shape[2:])
+        return pa.FixedSizeListArray.from_arrays(_column(by_step, len(by_step)), *steps)
     width = int(np.prod(values.shape[1:]))
     return pa.array(values.ravel()) if width == 1 else pa.FixedSizeListArray.from_arrays(values.ravel(), width)
 
 
+@contextlib.contextmanager
+def open_hdf5(file: Location) -> Iterator[dict[str, Any]]:
+    """Its datasets by their paths, not yet read. Links to other files are not followed."""
+    try:
+        import h5py
+    except ImportError:
+        raise McdistError(f"{file} is an HDF5 file. To read it: pip install 'mcdist[hdf5]'") from None
+
+    def take(path: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and not (item.external or item.is_virtual):
+            datasets[path] = item
+
+    datasets: dict[str, Any] = {}
+    with file.open() as opened, h5py.File(opened, "r") as root:
+        root.visititems(take)
+        yield datasets
+
+
 def from_minari(dataset: Any, origin: str, wanted: Wanted) -> pa.Table:
-    tables = []
-    for episode in dataset.iterate_episodes():
-        steps = {name: getattr(episode, name) for name in ("actions", "rewards", "terminations", "truncations")}
-        # These have one more entry, from `reset`. What `step` said of an action comes with the next observation.
-        for name, values in flattened({"observations": episode.observations, "infos": episode.infos or {}}):
-            values = np.stack(values, axis=1) if isinstance(values, tuple) else values
-            steps[name] = values[-len(episode) :] if name.startswith("infos/") else values[:-1]
-        tables.append(from_arrays(steps | {"episode": np.full(len(episode), episode.id)}, origin, wanted))
+    tables = [from_arrays(_steps(episode, wanted), origin, wanted) for episode in dataset.iterate_episodes()]
     return pa.concat_tables(tables).combine_chunks()
+
+
+def _steps(episode: Any, wanted: Wanted) -> dict[str, Any]:
+    """Observations and infos have one more entry than there are steps: the first is from `reset`."""
+    count = len(episode)
+    steps = {"episode": np.full(count, episode.id), "step": np.arange(count), "rewards": episode.rewards}
+    steps |= dict.fromkeys(("terminated", "terminations"), episode.terminations)
+    steps |= dict.fromkeys(("truncated", "truncations"), episode.truncations)
+    steps |= _stacked({"actions": episode.actions})
+    for name, values in _stacked({"observations": episode.observations}).items():
+        steps[name], steps[f"next_{name}"] = values[:-1], values[1:]
+    infos = _stacked({"infos": episode.infos or {}})
+    headers = [*steps, *infos]
+    found = {ours: headers[place] for ours, place in wanted.match(headers).items()}
+    before = {header for ours, header in found.items() if ours in wanted.before_action}
+    for name, values in infos.items():
+        steps[name], steps[f"next_{name}"] = values[:count] if name in before else values[-count:], values[-count:]
+    return steps
+
+
+def _stacked(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: np.stack(x, axis=1) if isinstance(x, tuple) else x for name, x in flattened(arrays)}
 
 
 def open_minari(place: Location) -> Any:

@@ -1,7 +1,7 @@
 """Tables whose columns have types: Parquet, Arrow, arrays and data frames."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, unreadable
-from mcdist.io.tables.arrays import from_arrays
+from mcdist.io.tables.arrays import from_arrays, open_hdf5
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.text import plain
@@ -77,9 +77,17 @@ def arrow_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
 
 
 def npz_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
-    file = part.location
+    yield from _array_rows(part.location, np.lib.npyio.NpzFile(part.location.open(), allow_pickle=False), wanted)
+
+
+def hdf5_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
+    with open_hdf5(part.location) as datasets:
+        yield from _array_rows(part.location, datasets, wanted)
+
+
+def _array_rows(file: Location, arrays: Mapping[str, Any], wanted: Wanted) -> Iterator[Rows]:
     try:
-        table = from_arrays(np.lib.npyio.NpzFile(file.open(), allow_pickle=False), str(file), wanted)
+        table = from_arrays(arrays, str(file), wanted)
     except McdistError:
         raise
     except (ValueError, TypeError) as error:

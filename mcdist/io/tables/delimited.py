@@ -1,7 +1,5 @@
-"""Tables whose cells are all text: CSV, JSON Lines, and workbooks."""
+"""Tables whose cells are all text: CSV and JSON Lines."""
 
-import csv
-import io
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,48 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
-from mcdist.io.locations import Location, unreadable
+from mcdist.io.locations import Location
 from mcdist.io.tables import blocks, layout
 from mcdist.io.tables.bare import bare_batches
 from mcdist.io.tables.blocks import Dialect, text_batches
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.rows import MISSING, Rows
 from mcdist.io.tables.spelling import Column, Spelling
-from mcdist.io.tables.text import label_text
 from mcdist.io.tables.wanted import SPARE, Wanted
 
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 LONGEST_LINE = 1 << 16  # bytes, where a file is cut into parts
 HEADER_SEARCH = 50  # lines
-
-
-def _as_saved(cell: Any) -> Any:
-    """A workbook holds whole numbers as floats too, of 15 digits. An exponent shows that more have been rounded."""
-    if not isinstance(cell, float):
-        return cell
-    return label_text(cell) if abs(cell) < 1e15 else f"{cell:.16e}"
-
-
-def workbook_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
-    """The sheet that has the columns is read as the CSV that it would be saved as."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    file = part.location
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
-        sheets: dict[str, Any] = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            for name in book.sheet_names
-        }
-    except CalamineError as error:
-        raise unreadable(file, error) from None
-    scores = {name: max(map(wanted.score, cells[:HEADER_SEARCH]), default=-1) for name, cells in sheets.items()}
-    best, *others = sorted(sheets, key=lambda name: -scores[name])
-    if others and scores[others[0]] >= max(min(scores[best], 3), 1):
-        raise McdistError(f"{file} has the columns in two sheets, {best} and {others[0]}. Keep the rows in one.")
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_as_saved, row) for row in sheets[best])
-    yield from csv_rows(part, wanted, lambda: pa.BufferReader(text.getvalue().encode("utf-8-sig")))
 
 
 def head_of(file: Location, stream: Any) -> tuple[str, list[str]]:

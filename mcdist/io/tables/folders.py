@@ -25,6 +25,9 @@ _LITTER = re.compile(
     | \.(md | ini | crc) $
     """
 )
+_COPY = re.compile(
+    r"(?i)( ?\(\d+\)|[-_. ]+(copy|backup|bak|old)[-_ ]?\(?\d*\)?)$|copy of "
+)  # as browsers and people name one
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -119,3 +122,7 @@ def _refuse_copies(place: Location, names: list[str]) -> None:
             raise McdistError(
                 f"{place} holds both {other} and {name}, which may be the same rows. Move one out, or rename it."
             )
+    for stem, name in by_stem.items():
+        original = by_stem.get(_COPY.sub("", stem), name)
+        if original != name and (place / original).checksum() == (place / name).checksum():
+            raise McdistError(f"{place} holds both {original} and {name}, which are the same rows. Move one out.")

@@ -1,21 +1,50 @@
 """Tables in memory: of pandas, Polars and whatever else gives an Arrow stream."""
 
 import contextlib
+import itertools
+import mmap
+import tempfile
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.io.tables.arrays import flattened, from_arrays, from_minari
 from mcdist.io.tables.text import label_text
-from mcdist.io.tables.wanted import Wanted
+from mcdist.io.tables.wanted import SPARE, Wanted
+
+HELD_BYTES = 300 << 20  # of a stream, in memory
 
 
 def is_table(thing: object) -> bool:
     if isinstance(thing, Mapping):
-        return any(hasattr(values, "shape") or isinstance(values, list) for values in thing.values())
+        return any(hasattr(values, "shape") or isinstance(values, list | tuple) for values in thing.values())
     return hasattr(thing, "__arrow_c_stream__") or _is_polars(thing) or _is_minari(thing)
+
+
+def is_stream(thing: object) -> bool:
+    """Whether reading it may use it up, or run a query that gives other rows the next time."""
+    is_frame = isinstance(thing, pa.Table | pa.RecordBatch) or hasattr(type(thing), "iloc") or _is_polars(thing)
+    return hasattr(thing, "__arrow_c_stream__") and not is_frame
+
+
+def held(stream: Any) -> pa.Table:
+    """All its rows: in memory or, if they are many, mapped from a temporary file."""
+    reader, batches, size = pa.RecordBatchReader.from_stream(stream), [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (size := size + batch.get_total_buffer_size()) > HELD_BYTES:
+            break
+    else:
+        return pa.Table.from_batches(batches, reader.schema)
+    with tempfile.TemporaryFile(prefix="mcdist-") as file:
+        with pa.ipc.new_stream(file, reader.schema) as writer:
+            for batch in itertools.chain(batches, reader):
+                writer.write_batch(batch)
+        file.flush()
+        return pa.ipc.open_stream(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))).read_all()
 
 
 def _is_minari(thing: object) -> bool:
@@ -44,8 +73,13 @@ def _from_pandas(frame: Any, origin: str, wanted: Wanted) -> pa.Table:
         frame = frame.reset_index(levels)
     headers = list(map(str, frame.columns))
     dates = [header for header, dtype in zip(headers, frame.dtypes, strict=True) if dtype.kind == "M"]
-    places = wanted.find(origin, headers, dates).values()
-    return pa.table({headers[place]: _from_series(frame.iloc[:, place]) for place in places})
+    found, columns = wanted.find(origin, headers, dates), {}
+    for ours, place in found.items():
+        series = frame.iloc[:, place]
+        if ours.startswith(SPARE) and len(series) and getattr(series.iloc[0], "ndim", 0) > 1:
+            series = series.map(np.ravel, na_action="ignore")  # images, which would otherwise become text
+        columns[headers[place]] = _from_series(series)
+    return pa.table(columns)
 
 
 def _from_series(series: Any) -> Any:

@@ -13,7 +13,7 @@ from mcdist.io.tables.rows import may_hold
 from mcdist.io.tables.wanted import Wanted
 
 SEPARATORS = ",;\t|"
-DATE = r"\d{4}-\d\d-\d\d"
+DATE = r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[/.]\d\d?[/.]\d{4}"
 QUOTE_ADVICE = 'Close the quote, or write one that is part of the text as "" inside quotes.'
 
 

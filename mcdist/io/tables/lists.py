@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from mcdist.io.tables.rows import Rows, as_flags
 from mcdist.io.tables.text import is_list
 
-LIST_ENDS = "list_ends"  # a column that is added where no list has end flags
+LIST_ENDS = "list_ends"  # a column that is added where the end of a row is the end of an episode
 
 
-def _holds_lists(values: Any) -> bool:
+def holds_lists(values: Any) -> bool:
     return is_list(values.type) or (pa.types.is_string(values.type) and (values[0].as_py() or "").startswith("["))
 
 
@@ -33,9 +33,9 @@ def unrolled(rows: Rows, leader: str, flags: Collection[str]) -> Rows:
 
     A cell that is no list is repeated, but one of the end `flags` speaks of the last entry alone.
     """
-    if leader not in rows or not _holds_lists(rows.columns[leader]):
+    if leader not in rows or not holds_lists(rows.columns[leader]):
         return rows
-    lists = {name: values for name, values in rows.columns.items() if _holds_lists(values)}
+    lists = {name: values for name, values in rows.columns.items() if holds_lists(values)}
     lists = {name: values if is_list(values.type) else _from_text(rows, name) for name, values in lists.items()}
     lengths = {name: np.asarray(pc.list_value_length(values).fill_null(0)) for name, values in lists.items()}
     rows.refuse(lengths[leader] == 0, leader, "{} is not a list of steps.")
@@ -47,7 +47,8 @@ def unrolled(rows: Rows, leader: str, flags: Collection[str]) -> Rows:
     }
     is_last, headers = pa.array(np.append(np.diff(row) > 0, True)), dict(rows.headers)
     for name in set(flags) - lists.keys():
-        columns[name] = pc.and_(as_flags(columns[name]), is_last)
-    if lists.keys().isdisjoint(flags):
+        if not pa.types.is_nested(columns[name].type):
+            columns[name] = pc.and_(as_flags(columns[name]), is_last)
+    if lists.keys().isdisjoint(flags) or LIST_ENDS in rows:
         columns[LIST_ENDS], headers[LIST_ENDS] = is_last, headers[leader]
     return replace(rows, columns=columns, headers=headers, numbering=rows.row_numbers()[row])

@@ -11,14 +11,15 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, Unreachable, unreadable
-from mcdist.io.tables.columnar import arrow_rows, npz_rows, parquet_rows, typed_rows
-from mcdist.io.tables.delimited import csv_rows, json_rows, workbook_rows
+from mcdist.io.tables.columnar import BATCH_ROWS, arrow_rows, hdf5_rows, npz_rows, parquet_rows, typed_rows
+from mcdist.io.tables.delimited import csv_rows, json_rows
 from mcdist.io.tables.folders import TableFile, table_files
-from mcdist.io.tables.frames import is_table, stream_of
+from mcdist.io.tables.frames import held, is_stream, is_table, stream_of
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.spelling import Spelling
 from mcdist.io.tables.text import typed
 from mcdist.io.tables.wanted import Wanted, named
+from mcdist.io.tables.workbooks import workbook_rows
 
 __all__ = ["Wanted", "describe", "is_table", "named", "read_all", "read_rows"]
 
@@ -62,6 +63,11 @@ def peek(source: Any, names: Mapping[str, str], aliases: Any = None) -> tuple[se
     return set(), []
 
 
+def first_rows(source: Any, wanted: Wanted) -> Rows:
+    """The first batch. Of a frame, no more than that is converted."""
+    return next(read_rows(source.head(BATCH_ROWS) if hasattr(type(source), "head") else source, wanted))
+
+
 def within(batches: Iterator[Rows], most_rows: int) -> Iterator[Rows]:
     total = 0
     for rows in batches:
@@ -89,13 +95,21 @@ def files_of(source: Any) -> list[TableFile]:
     return table_files(Location.of(source), READERS.keys() - {""})
 
 
+def rereadable(frame: Any) -> Any:
+    """A table in memory that gives the same rows each time it is read."""
+    try:
+        return held(frame) if is_stream(frame) else frame
+    except Exception as error:  # each library has errors of its own
+        raise unreadable(describe(frame), error) from None
+
+
 def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
     for part in files_of(source):
         file, partition, reader = part.location, part.partition, READERS.get(part.suffix)
         if part.stamp and part.stamp != file.stamp():
             raise Unreachable(f"{file} changed while it was read, or a node has another file of that name.")
         if reader is None:
-            raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow, JSON Lines, .xlsx or .npz.")
+            raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow, JSON Lines, .xlsx, .npz or HDF5.")
         if file.size() == 0:
             raise McdistError(f"{file} is empty.")
         keys = list(partition)
@@ -133,5 +147,6 @@ READERS: dict[str, Callable[[TableFile, Wanted], Iterator[Rows]]] = {
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), arrow_rows),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), json_rows),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), workbook_rows),
+    **dict.fromkeys((".h5", ".hdf5"), hdf5_rows),
     ".npz": npz_rows,
 }

@@ -1,6 +1,7 @@
 """A batch of a user's rows, and the checks that turn its columns into numbers, flags and labels."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +17,12 @@ from mcdist.kernels.jit import kernel
 
 TRUE = ("true", "t", "yes", "y", "1")
 FALSE = ("false", "f", "no", "n", "0")
-NO_VALUE = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N")  # as exports write it
+# As exports and spreadsheets write a missing value. The last few may also be meant as labels.
+NULLS = (
+    *("", "NULL", "Null", "null", "(null)", "\\N", "<NA>", "NaN", "nan", "NaT", "undefined"),
+    *("#N/A", "#NULL!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#DIV/0!"),
+)
+NO_VALUE = (*NULLS, "NA", "N/A", "n/a", "None")
 FORMULA = r"'*[=+\-@\t\r]"  # how text starts that a spreadsheet would run
 PROBABILITIES = ("probability", "behavior_prob", "target_prob")  # which never run into thousands
 MISSING = "the value is missing."
@@ -57,6 +63,24 @@ def _is_graphic(text: Any) -> bool:
     return data is not None and bool(np.frombuffer(data, np.int8).min(initial=127) > 32)
 
 
+def may_be_marked(text: Any) -> bool:
+    """Whether any cell is padded, or is short and ends in no digit, as the words for a missing value are."""
+    offsets = np.frombuffer(text.buffers()[1], np.int32)[text.offset :][: len(text) + 1]
+    return _has_short_word(offsets, np.frombuffer(text.buffers()[2] or b"", np.uint8))
+
+
+@kernel
+def _has_short_word(offsets: np.ndarray, text: np.ndarray) -> bool:
+    for i in range(len(offsets) - 1):
+        length = offsets[i + 1] - offsets[i]
+        if length == 0 or text[offsets[i]] <= 32:
+            return True
+        last = text[offsets[i + 1] - 1]
+        if last <= 32 or (length <= 9 and not 48 <= last <= 57):
+            return True
+    return False
+
+
 @dataclass
 class Rows:
     origin: str  # the file, for messages
@@ -77,6 +101,19 @@ class Rows:
     def where(self, keep: np.ndarray) -> "Rows":
         columns = {name: values.filter(keep) for name, values in self.columns.items()}
         return replace(self, columns=columns, numbering=self.row_numbers()[keep])
+
+    def take(self, places: np.ndarray) -> "Rows":
+        columns = {name: values.take(places) for name, values in self.columns.items()}
+        return replace(self, columns=columns, numbering=self.row_numbers()[places])
+
+    def head(self, count: int = 1000) -> "Rows":
+        columns = {name: values[:count] for name, values in self.columns.items()}
+        return replace(self, columns=columns, numbering=self.numbering[:count])
+
+    def only(self, *names: str) -> "Rows":
+        """Those of these columns that it has, to look at without a trace in the table's spelling."""
+        columns = {name: self.columns[name] for name in names if name in self}
+        return replace(self, columns=columns, spelling=Spelling())
 
     def row_numbers(self) -> np.ndarray:
         numbering = self.numbering
@@ -168,7 +205,7 @@ class Rows:
         if not pa.types.is_string(values.type):
             return self.labels(name)
         text = self._trimmed(values)
-        if (np.asarray(pc.binary_length(text)) <= 4).any():
+        if may_be_marked(text):
             self.refuse(pc.is_in(text, pa.array(NO_VALUE)), name, MISSING)
         if may_hold(text, "+"):
             self.refuse(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d\d$"), name, _ROUNDED)
@@ -215,13 +252,17 @@ class Rows:
         entries = replace(self, columns={name: values.flatten()}, numbering=np.repeat(self.row_numbers(), width))
         return replace(entries, spelling=Spelling()).matrix(name).reshape(len(self), -1)
 
-    def filled(self, name: str) -> np.ndarray:
+    def filled(self, name: str, blanks: Sequence[str] = NULLS) -> np.ndarray:
         values = self.columns[name]
-        if pa.types.is_string(values.type):
-            return np.asarray(pc.not_equal(values, "").fill_null(False))
-        return ~np.asarray(values.is_null(nan_is_null=True))
+        if pa.types.is_string(values.type) and may_be_marked(values):
+            return np.asarray(pc.and_not(values.is_valid(), pc.is_in(self._trimmed(values), pa.array(blanks))))
+        if values.null_count or pa.types.is_floating(values.type):
+            return ~np.asarray(values.is_null(nan_is_null=True))
+        return np.ones(len(values), bool)
 
     def _parse(self, name: str, text: Any) -> np.ndarray:
+        if len(text) and text[0].as_py().strip().lower() in ("true", "false", "yes", "no"):
+            return self.flags(name).astype(float)
         self._note_mark(name, text[:100], ".")  # which mostly spares the search of the rest
         self._note_mark(name, text, ".")
         with contextlib.suppress(pa.ArrowInvalid):
@@ -234,6 +275,8 @@ class Rows:
         text = pc.replace_substring(text, ",", ".")
         text = pc.replace_substring_regex(text, r"^([^eE]*\d)[\s\pZ]*%$", r"\1e-2")
         valid = pc.match_substring_regex(text, r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
+        if not pc.all(valid).as_py() and not (flags := as_flags(text)).null_count:
+            return np.asarray(flags).astype(float)
         self.refuse(pc.invert(valid), name, "{} is not a finite number.")
         return np.asarray(pc.cast(text, pa.float64()))
 

@@ -2,9 +2,9 @@
 
 import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mcdist.errors import McdistError, listing
 
@@ -34,7 +34,18 @@ class Spare(NamedTuple):
 
     lacking: str  # our name
     names: str  # a pattern
-    with_dates: bool  # whether a column of dates counts, whatever its name
+    with_dates: bool = False  # whether a column of dates counts, whatever its name
+    beside: str = ".*"  # a pattern of the column without which they are of no use
+    unless: str = "(?!)"  # and of one that makes them needless
+
+    def is_needed(self, found: Collection[str], names: Collection[str]) -> bool:
+        if self.lacking in found or any(re.fullmatch(self.unless, name) for name in names):
+            return False
+        return any(re.fullmatch(self.beside, name) for name in names)
+
+
+# From a table's origin, its headers by our names, their arrays, and all that it has, to those arrays as rows.
+Arrange = Callable[[str, Mapping[str, str], dict[str, Any], Mapping[str, Any]], dict[str, Any]]
 
 
 @dataclass
@@ -49,6 +60,8 @@ class Wanted:
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to look for, in this order
     batch_scale: int = 1
     glance: bool = False  # only the first few rows of Parquet
+    before_action: Collection[str] = ()  # our names for what was known before the action, as a state is
+    arrange: Arrange | None = None  # for a table of arrays
 
     def _names(self, plain: Collection[str]) -> dict[str, str]:
         """Their name for each column, in a table that has these."""
@@ -56,7 +69,7 @@ class Wanted:
         taken = set(map(plain_name, names.values()))
         for ours, theirs in names.items():
             others = [alias for alias in self.aliases.get(ours, ()) if alias not in taken]
-            spellings = [folder + name for name in (theirs, *others) for folder in ("", "infos/")]
+            spellings = [folder + name for folder in ("", "infos/") for name in (theirs, *others)]
             names[ours] = next((name for name in spellings if plain_name(name) in plain), theirs)
         return names
 
@@ -65,7 +78,7 @@ class Wanted:
         places = {plain_name(header): place for place, header in enumerate(headers)}
         names = self._names(places)
         found = {ours: places[plain_name(theirs)] for ours, theirs in names.items() if plain_name(theirs) in places}
-        spares = [spare for spare in self.spares if spare.lacking not in found]
+        spares = [spare for spare in self.spares if spare.is_needed(found, places)]
         for spare in spares:
             for name, place in places.items():
                 fits = re.fullmatch(spare.names, name) or (spare.with_dates and headers[place] in dates)

@@ -7,7 +7,9 @@ import numpy as np
 
 from mcdist.errors import McdistError
 from mcdist.kernels.jit import kernel
-from mcdist.problems.log.parse import FILE_SHIFT, Parser
+from mcdist.problems.log.chunks import FILE_SHIFT, shifted
+from mcdist.problems.log.parse import Parser
+from mcdist.problems.log.unnamed import OTHER_READING
 
 _PART = r"(?i)(part|chunk|shard|data_)[-_.]?\d[^/]*$"  # the name of a file that is part of a whole
 _AS_OF_TWO_EPISODES = ("repeats", "goes on after", "has two rows")  # the faults that a reused id would cause
@@ -18,18 +20,19 @@ class Unordered(McdistError):
     """The rows must be sorted."""
 
 
-def _before(name: str, batch: Batch, previous: Batch | None) -> np.ndarray:
-    """The column's value in the row before each. For the log's first row, which opens an episode, it is its own."""
-    values = batch[name]
-    return np.concatenate([previous[name][-1:] if previous else values[:1], values[:-1]])
-
-
 @kernel
 def _steps_follow(step: np.ndarray, opens: np.ndarray, first_step: int, before: int) -> bool:
     wrong = step[0] ^ (first_step if opens[0] else before + 1)
     for i in range(np.uint64(len(step) - 1)):
         wrong |= step[i + 1] ^ (first_step if opens[i + 1] else step[i] + 1)
     return bool(wrong == 0)
+
+
+def _goes_back(name: str, batch: Batch, previous: Batch | None) -> np.ndarray:
+    """Dates such as 01/02/2024 go back if they do in one reading, and go on in neither."""
+    readings = [(batch[x], shifted(x, batch, previous)) for x in (name, name + OTHER_READING) if x in batch]
+    back = np.logical_or.reduce([time < earlier for time, earlier in readings])
+    return np.asarray(back & ~np.logical_or.reduce([time >= earlier for time, earlier in readings]))
 
 
 class Checks:
@@ -45,11 +48,12 @@ class Checks:
     def see(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
         self.episodes += int(np.count_nonzero(opens))
         for name in self.parser.unnamed.watched:
-            self._watch(name, batch, previous, opens)
+            if not name.endswith(OTHER_READING):
+                self._watch(name, batch, previous, opens)
         if "step" in batch:
             self._steps(batch, previous, opens)
         elif "time" in batch:
-            time, before = batch["time"], _before("time", batch, previous)
+            time, before = batch["time"], shifted("time", batch, previous)
             back = "goes back in time here. Sort the rows oldest first, or add a column episode."
             self._refuse((time < before) & ~opens, batch, "time", back)
             tied = "has two rows with this value, so their order is unknown."
@@ -95,9 +99,9 @@ class Checks:
             raise self._error(batch, int(wrong.argmax()), column, fault)
 
     def _refuse_going_on(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
-        goes_on = _before("last", batch, previous) & ~opens
+        goes_on = shifted("last", batch, previous) & ~opens
         if goes_on.any():
-            column = "truncated" if _before("cut", batch, previous)[goes_on.argmax()] else "terminated"
+            column = "truncated" if shifted("cut", batch, previous)[goes_on.argmax()] else "terminated"
             advice = "" if batch.keys() & {"step", "time"} else " If the rows are out of order, set columns.time=..."
             self._refuse(goes_on, batch, column, f"goes on after a row that ended it.{advice}")
 
@@ -107,7 +111,7 @@ class Checks:
             self.first_step = min(int(step[opens.argmax()]), 1)
         if _steps_follow(step, opens, self.first_step or 0, int(previous["step"][0]) if previous else 0):
             return
-        expected = np.where(opens, self.first_step or 0, _before("step", batch, previous) + 1)
+        expected = np.where(opens, self.first_step or 0, shifted("step", batch, previous) + 1)
         if (wrong := step != expected).any():
             i = int(wrong.argmax())
             if opens[i]:
@@ -120,15 +124,16 @@ class Checks:
 
     def _watch(self, name: str, batch: Batch, previous: Batch | None, opens: np.ndarray) -> None:
         unnamed = self.parser.unnamed
-        role, advice, before = unnamed.watched[name], unnamed.objection(name), _before(name, batch, previous)
+        role, advice, before = unnamed.watched[name], unnamed.objection(name), shifted(name, batch, previous)
         if role == "episode":
             self._refuse((np.abs(batch[name] - before) > 0) & ~opens, batch, name, f"has another id here. {advice}")
         elif role == "time":
-            self._refuse((batch[name] < before) & ~opens, batch, name, f"goes back here. {advice}")
+            self._refuse(_goes_back(name, batch, previous) & ~opens, batch, name, f"goes back here. {advice}")
         elif role == "truncated":
             self._refuse(batch[name] == 1, batch, name, f"is flagged here. {advice}")
         else:
             self._refuse((before == 1) & ~opens, batch, name, f"goes on after a flagged row. {advice}")
+        if role == "terminated":
             if previous and opens[0]:
                 self._refuse_unended(name, previous, np.array([len(previous["reward"]) - 1]))
             self._refuse_unended(name, batch, np.flatnonzero(opens[1:]))
@@ -140,7 +145,7 @@ class Checks:
 
     def _find_reused_id(self, batch: Batch, previous: Batch | None, opens: np.ndarray) -> McdistError | None:
         """With nothing to order its rows, an episode plainly goes on only from a file's end to the next's start."""
-        parser, place, before = self.parser, batch["place"], _before("place", batch, previous)
+        parser, place, before = self.parser, batch["place"], shifted("place", batch, previous)
         for i in np.flatnonzero((place >> FILE_SHIFT != before >> FILE_SHIFT) & ~opens):
             file = int(place[i]) >> FILE_SHIFT
             if not parser.is_whole:

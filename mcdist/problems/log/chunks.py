@@ -13,6 +13,7 @@ from mcdist.io.tables.memory import empty
 from mcdist.kernels.jit import kernel
 
 MEMORY = 300 << 20  # bytes, for each pass
+FILE_SHIFT = 40  # a row's `place` is its file's number, then its own
 Chunk = dict[str, np.ndarray]
 Stored = Callable[[], Iterator[Chunk]]
 
@@ -33,6 +34,12 @@ def copied(*arrays: np.ndarray) -> np.ndarray:
 
 def column(chunks: list[Chunk], name: str) -> np.ndarray:
     return chunks[0][name] if len(chunks) == 1 else copied(*(chunk[name] for chunk in chunks))
+
+
+def shifted(name: str, chunk: Chunk, previous: Chunk | None) -> np.ndarray:
+    """The column's value in the row before each. For the log's first row, which opens an episode, it is its own."""
+    values = chunk[name]
+    return np.concatenate([previous[name][-1:] if previous else values[:1], values[:-1]])
 
 
 def joined(chunks: list[Chunk]) -> Chunk:

@@ -11,16 +11,17 @@ from mcdist.core import coverage
 from mcdist.core.coverage import Gaps
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError
+from mcdist.estimators.batch import Batch, Recurrence
 from mcdist.estimators.rounded import LeastWeights, Rounding
 from mcdist.policies.base import RowPolicy
 from mcdist.problems.base import NeverLogged
+from mcdist.problems.log.cells import FEW_ACTIONS
 from mcdist.problems.log.reading import FURTHER
 from mcdist.problems.log.staged import StagedLog
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
 MOST_DECIMALS = 6
 FRACTIONAL = r"^[-\d(), ]*\.[-\d(), .]*$"  # the label of a number or vector that is not whole
-FEW_ACTIONS = 20
 DESIGNED_STEP = 0.05  # multiples of this, such as 0.5 and 0.25, are taken as exact unless the counts disagree
 SAMPLE_EPISODES, SAMPLE_CHUNKS = 10_000, 8
 SLICE = 1 << 18  # pairs of a table to look at at once
@@ -68,7 +69,7 @@ def judge(log: StagedLog, table: Any, estimated: bool) -> Judged:
 def refuse_continuous(log: StagedLog) -> None:
     """Fractions that hardly recur are no list of actions for another policy to choose from."""
     fractional = np.count_nonzero(pc.match_substring_regex(log.space.actions.keys, FRACTIONAL))
-    if not log.space.closed and fractional > max(log.steps / 2, FEW_ACTIONS):
+    if log.parser.actions.have_densities or (not log.space.closed and fractional > max(log.steps / 2, FEW_ACTIONS)):
         raise McdistError(
             f"The log's actions are continuous ({fractional:,} values in {log.steps:,} rows), so only the logged "
             "behavior, or target_prob, can be evaluated. For any other target, bin the actions."
@@ -127,6 +128,15 @@ def _counts_disagree(log: StagedLog) -> bool:
     return bool(chi_square > cells + 10 * np.sqrt(cells))
 
 
+class _LeastDensityWeights(LeastWeights):
+    """A true density, unlike a probability, may lie above 1."""
+
+    def recurrence(self, batch: Batch) -> Recurrence:
+        logged = batch.block.outcomes.behavior()
+        most = logged + self.behavior.error(logged)
+        return Recurrence(ratio=super().recurrence(batch).ratio * np.minimum(most, 1) / most)
+
+
 def rounding(log: StagedLog, targets: Sequence[RowPolicy | None]) -> LeastWeights | None:
     """How to allow for the few digits that the columns of probabilities show, if they do."""
     pieces = list(itertools.islice(log.stretch(0, min(log.episodes, SAMPLE_EPISODES)).chunks(), SAMPLE_CHUNKS))
@@ -134,8 +144,9 @@ def rounding(log: StagedLog, targets: Sequence[RowPolicy | None]) -> LeastWeight
     def shown(column: str) -> list[np.ndarray]:
         return [piece[column] for piece in pieces if column in piece]
 
+    has_densities = log.parser.actions.have_densities
     chances = np.concatenate([log.counts.least, log.counts.greatest, *shown("behavior")])
-    behavior = _rounding(chances, _counts_disagree(log))
+    behavior = _rounding(chances, not has_densities and _counts_disagree(log))
 
     def of_target(target: RowPolicy) -> Rounding:
         columns = [FURTHER + part.written for _, part in target.computed if part.written]
@@ -146,4 +157,4 @@ def rounding(log: StagedLog, targets: Sequence[RowPolicy | None]) -> LeastWeight
     of_targets = tuple(of_target(target) if target else Rounding() for target in targets)
     if {behavior, *of_targets} == {Rounding()} or not any(targets):
         return None
-    return LeastWeights(behavior, of_targets)
+    return (_LeastDensityWeights if has_densities else LeastWeights)(behavior, of_targets)

@@ -12,7 +12,7 @@ from mcdist.io.tables.memory import as_numpy
 from mcdist.io.tables.read import READERS, Wanted, read_rows
 from mcdist.io.tables.text import as_integers, is_list
 from mcdist.kernels.jit import kernel
-from mcdist.problems.log import sums
+from mcdist.problems.log import cuts, sums
 from mcdist.problems.log.checks import Batch, Checks, Unordered
 from mcdist.problems.log.parse import Parser
 from mcdist.problems.log.reading import FURTHER, Reading
@@ -110,7 +110,7 @@ class Grouping:
     def _see(self, batch: Batch) -> np.ndarray:
         if not len(batch["reward"]):
             return np.zeros(0, np.int64)
-        opens = batch["opens"] if self.is_sorted else _openings(batch, self.last, self.parser.by_flags)
+        opens = batch["opens"] if self.is_sorted else _openings(batch, self.last, self.parser)
         starts = np.flatnonzero(opens)
         if "episode" in batch and not self.is_sorted:
             self._follow_ids(_Ids.of(batch["episode"], starts))
@@ -150,7 +150,7 @@ def _one_row(batch: Batch, index: int) -> Batch:
     }
 
 
-def _openings(batch: Batch, previous: Batch | None, by_flags: bool) -> np.ndarray:
+def _openings(batch: Batch, previous: Batch | None, parser: Parser) -> np.ndarray:
     """Which rows start an episode."""
     opens = np.ones(len(batch["reward"]), bool)
     if "episode" in batch:
@@ -160,6 +160,6 @@ def _openings(batch: Batch, previous: Batch | None, by_flags: bool) -> np.ndarra
         else:
             opens[1:] = pc.not_equal(ids[1:], ids[:-1])
         opens[0] = previous is None or str(previous["episode"][-1]) != str(ids[0])
-    elif by_flags:
-        opens[1:], opens[0] = batch["last"][:-1], previous is None or previous["last"][-1]
+    elif parser.by_flags:
+        opens = cuts.openings(batch, previous, parser)
     return opens

@@ -1,6 +1,7 @@
 """Knows the columns of a log, and checks each row by itself."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,20 +12,24 @@ from mcdist.core.model import MAX_PAIRS, MAX_REWARD
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.lists import LIST_ENDS, unrolled
 from mcdist.io.tables.read import named, peek, read_rows
-from mcdist.io.tables.rows import Rows
+from mcdist.io.tables.rows import NO_VALUE, Rows
 from mcdist.io.tables.spelling import Spelling
-from mcdist.io.tables.wanted import SPARE, lacks
+from mcdist.io.tables.wanted import SPARE, Wanted, lacks, plain_name
 from mcdist.policies.listed import locate_actions
-from mcdist.problems.log import cells
+from mcdist.problems.log import buffers, cells, repeats
+from mcdist.problems.log.checksums import checksums, folded, of_ids
+from mcdist.problems.log.chunks import FILE_SHIFT, joined
 from mcdist.problems.log.counts import Counting, Counts
 from mcdist.problems.log.reading import ADVICE, FURTHER, Reading
-from mcdist.problems.log.unnamed import SETTING, Unnamed, end_flags, none_advice, times
+from mcdist.problems.log.repeats import Sample, find_restart, find_second_owner, find_twin
+from mcdist.problems.log.times import times
+from mcdist.problems.log.unnamed import DONE, PEOPLE, Unnamed, is_end_flag, none_advice
 
 MAX_ROWS = 1 << 32
 MANY_PARTS = 8
 MAX_LABELS = 1 << 23
-BOUNDS = {"episode", "terminated", "truncated", LIST_ENDS}  # the columns that show where episodes end
-FILE_SHIFT = 40  # a row's place is its file's number, then its own
+BOUNDS = {"episode", "terminated", "truncated", "last", "first", LIST_ENDS}  # the columns that show where episodes end
+TOTALS = r"(?i)(grand )?(total|sum|mean|average|avg):?"
 
 
 @dataclass
@@ -35,11 +40,14 @@ class Parser:
     reading: Reading
     is_whole: bool = True  # the log is read in one go, so that rows have their true numbers
     files: tuple[str, ...] = ()  # where they are known beforehand
+    parts: int = 1
 
     def __post_init__(self) -> None:
         reading = self.reading
-        roles = [role for role, setting in SETTING.items() if not {role, setting} & reading.columns.keys()]
-        self.unnamed = Unnamed(roles if reading.has_episodes else [], reading.order_matters)
+        self.unnamed = Unnamed(reading.columns, reading.order_matters)
+        self.sample = Sample(max(repeats.SAMPLE_ROWS // self.parts, repeats.SAMPLE_ROWS // 64))
+        self.has_ends = False  # whether any row is flagged as an end
+        self.actions = cells.Actions()
         self.headers: dict[str, str] = {}  # of the columns found
         self.origins = {file: number for number, file in enumerate(self.files)}
         self.edges: dict[int, tuple[int, int]] = {}  # the first and last place of each file
@@ -57,7 +65,8 @@ class Parser:
         files = [str(file.location) for part in parts if isinstance(part, list) for file in part]
         # Small batches stay in the cache. But in large ones, many threads meet less often in Python.
         reading = replace(self.reading, batch_scale=8 if len(parts) >= MANY_PARTS else 1)
-        return replace(self, data=None, reading=reading, is_whole=False, files=tuple(dict.fromkeys(files)))
+        distinct = tuple(dict.fromkeys(files))
+        return replace(self, data=None, reading=reading, is_whole=False, files=distinct, parts=len(parts))
 
     def for_part(self, part: Any) -> "Parser":
         return replace(self, data=part)
@@ -70,6 +79,9 @@ class Parser:
             raise McdistError("The log's parts differ in their columns.")
         self.origins, self.edges = part.origins, part.edges
         self.spelling.merge(part.spelling)
+        self.sample.merge(part.sample, "time" in self.headers)
+        self.has_ends |= part.has_ends
+        self.actions.merge(part.actions)
         numbers = {name: np.append(ours.merge(part.interners[name]), -1) for name, ours in self.interners.items()}
         self._grow("The log", part.rows_read)
         counts = part.counting.total(part.shape)
@@ -104,16 +116,28 @@ class Parser:
             "time": "gives the order of an episode's rows",
             "terminated": "says where episodes end",
             "truncated": "says where episodes were cut",
+            "last": "says where episodes stop",
+            "first": "says where episodes start",
         }
         notes = [f"The column {self.headers[role]} {meanings[role]}." for role in self.unnamed.used]
         if self.by_flags:
             by = "each row's lists are taken as" if LIST_ENDS in self.headers else "the rows up to each end flag are"
             notes.append(f"The log has no column episode, so {by} one episode.")
+        if self.unnamed.seen:
+            state, next_state = (self.unnamed.headers[name] for name in self.unnamed.seen[0])
+            notes.append(f"An episode is taken as cut where {next_state} is not the next row's {state}.")
         return notes
 
+    def _wanted(self) -> Wanted:
+        wanted = self.reading.wanted(self.unnamed.spares)
+        return replace(wanted, optional={**wanted.optional, **named(LIST_ENDS)}, arrange=buffers.arranged)
+
     def rows(self) -> Iterator[Rows]:
-        for given in read_rows(self.data, self.reading.wanted(self.unnamed.spares), self.spelling):
-            rows = self.unnamed.name_known(unrolled(given, "reward", end_flags(given)))
+        for given in read_rows(self.data, self._wanted(), self.spelling):
+            steps = unrolled(given, "reward", list(filter(is_end_flag, given.columns)))
+            buffers.refuse_lists_of_no_steps(given, steps)
+            buffers.refuse_packed(given, steps, self.reading.seen_names)
+            rows = self.unnamed.name_known(steps)
             headers = {name: header for name, header in rows.headers.items() if not name.startswith(SPARE)}
             if self.headers and self.headers.keys() != headers.keys():
                 differing = (self.headers | headers)[min(self.headers.keys() ^ headers.keys())]
@@ -129,18 +153,53 @@ class Parser:
             # Saved episodes hold any state as text, so its type is read from how it is spelt.
             yield replace(rows, has_types=False) if self.reading.is_saved else rows
 
-    def batches(self) -> Iterator[dict[str, Any]]:
+    def batches(self, keys: Callable[[Any], np.ndarray] | None = None) -> Iterator[dict[str, Any]]:
+        """With `keys`, a batch has the `key` that it makes of each id, in place of the `episode`."""
         for rows in self.rows():
             batch = self._parse(rows)
+            if keys:
+                batch["key"] = keys(batch.pop("episode"))
+            self._sample(rows, batch)
             self._grow(rows.origin, len(rows))
             if self.reading.summing:
-                cells.take_ratio(batch)
+                cells.take_ratio(batch, self.actions.have_densities)
             else:
                 chances, state = batch.get("behavior"), batch.get("state", np.int32(0))
                 self.counting.add(Counts.of(self.shape, state, batch["action"], None, chances, chances), self.shape)
             yield batch
         if self.is_whole:
             self.spelling.settle_doubts()
+
+    def _sample(self, rows: Rows, batch: dict[str, Any]) -> None:
+        stamps = self.unnamed.stamps
+        if "step" in batch or not (stamps or ("key" in batch and self._ids_may_restart)):
+            return
+        if "key" in batch or "episode" in batch:
+            units = folded(batch["key"]) if "key" in batch else of_ids(batch["episode"])
+        else:
+            name = min(stamps, key=stamps.__getitem__)  # an event's id, before a time
+            units = checksums(rows, name, exact=stamps[name] == "event") if name in rows else np.ones(len(rows), "u8")
+        self.sample.add(rows, batch, units, stamps, ["action", *self.reading.state_names])
+
+    @property
+    def _ids_may_restart(self) -> bool:
+        """End flags would show it, and people are not numbered afresh."""
+        if "episode" not in self.headers or re.search(PEOPLE, plain_name(self.headers["episode"])):
+            return False
+        return not self.has_ends and "terminated" in self.unnamed.roles
+
+    def refuse_repeats(self) -> None:
+        """Once all the rows have been seen."""
+        if not self.sample.chunks:
+            return
+        rows, has_ids = joined(self.sample.chunks), "episode" in self.headers
+        stamps = self.unnamed.stamps
+        faults = [find_twin(rows, name, has_ids, kind == "event") for name, kind in stamps.items() if kind != "owner"]
+        if self._ids_may_restart:
+            faults += [find_second_owner(rows, name) for name, kind in stamps.items() if kind == "owner"]
+            faults.append(find_restart(rows, "time" in self.headers, "action" in self.headers))
+        for fault in filter(None, faults):
+            raise self.error(*fault)
 
     def _grow(self, origin: str, rows: int) -> None:
         self.rows_read += rows
@@ -156,12 +215,14 @@ class Parser:
     def _parse(self, rows: Rows) -> dict[str, Any]:
         batch: dict[str, Any] = {
             "place": self._places(rows),
-            "action": self._actions(rows, "action"),
+            "action": self._logged_actions(rows),
             "reward": rows.numbers("reward", MAX_REWARD),
-            **self.unnamed.watched_values(rows),
+            **self.unnamed.values(rows),
         }
         if "episode" in rows:
             batch["episode"] = rows.ids("episode")
+            if "action" not in rows and re.fullmatch(TOTALS, str(batch["episode"][-1])):
+                raise rows.error(len(rows) - 1, "episode", "this row seems to sum up the others. Take it out.")
         if "time" in rows and (self.reading.columns.get("time") or "time" in self.unnamed.used):
             batch["time"] = times(rows, "time")
         if "step" in rows:
@@ -172,15 +233,22 @@ class Parser:
         elif self.reading.state_names[0] in rows:
             batch["state"] = self._states(rows, self.reading.state_names)
         if self.reading.needs_behavior:
-            batch["behavior"] = cells.behavior_of(rows)
+            batch["behavior"] = cells.behavior_of(rows, self.actions, self.reading.is_on_policy)
         if "target_prob" in rows:
-            stated = cells.chances_in(rows, "target_prob")
+            stated = cells.target_of(rows, "target_prob", self.actions)
             batch |= {"stated": stated} if self.reading.needs_stated else {}
-        if "terminated" in rows or "truncated" in rows:
-            batch["last"], batch["cut"] = self._ends(rows)
-        if self.by_flags and LIST_ENDS in rows:
-            batch["last"] = rows.flags(LIST_ENDS)
+        if self.by_flags or "terminated" in rows or "truncated" in rows:
+            batch |= self._ends(rows)
         return batch | {FURTHER + name: self._further(rows, name) for name in self.reading.further}
+
+    def _logged_actions(self, rows: Rows) -> np.ndarray:
+        """Where no policy asks for them, actions that are absent or continuous all get one label."""
+        self.actions.look_at(rows, self.reading.needs_actions)
+        if "action" in rows:
+            are_skipped = self.actions.are_continuous and not (self.reading.needs_actions or self.reading.space)
+            if not (are_skipped and cells.are_numbers(rows, "action")):
+                return self._actions(rows, "action")
+        return np.full(len(rows), 0 if self.reading.space else self.interners["action"].number(["*"])[0], np.int32)
 
     def _actions(self, rows: Rows, name: str) -> np.ndarray:
         if self.reading.space is None:
@@ -196,12 +264,12 @@ class Parser:
         if kind == "matrix":
             return np.hstack([rows.matrix(name) for name in names])
         if kind == "probabilities":
-            return np.column_stack([cells.chances_in(rows, name) for name in names])
+            return np.column_stack([cells.target_of(rows, name, self.actions) for name in names])
         if kind == "labels":
             return self.interners[FURTHER + name].encode_columns(rows, names)
         if kind == "action":
             return self._actions(rows, names[0])
-        states, filled = np.full(len(rows), -1, np.int32), rows.filled(names[0])
+        states, filled = np.full(len(rows), -1, np.int32), rows.filled(names[0], NO_VALUE)
         if filled.any():
             states[filled] = self._states(rows.where(filled), names)
         return states
@@ -225,20 +293,37 @@ class Parser:
             return range(shift + numbering.start, shift + numbering.stop)
         return shift + numbering
 
-    def _ends(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each row is flagged as its episode's last, and whether an episode that stops there was cut."""
-        stopped = rows.flags("truncated") if "truncated" in rows else np.zeros(len(rows), bool)
-        if "terminated" not in rows:
-            return stopped, stopped
-        ended = rows.flags("terminated")
-        if self.unnamed.used.get("terminated") in (f"{SPARE}done", f"{SPARE}dones"):
-            ended = ended & ~stopped  # Gym's `done` is set at a cut too
-        return ended | stopped, ~ended
+    def _ends(self, rows: Rows) -> dict[str, np.ndarray]:
+        """Whether each row is flagged as its episode's `last`, and whether an episode that stops there was `cut`."""
+        last = cut = self._flags(rows, "truncated")
+        if "terminated" in rows:
+            ended = rows.flags("terminated")
+            if plain_name(rows.headers["terminated"]) in DONE:
+                ended = ended & ~cut
+            last, cut = ended | cut, ~ended
+        self.has_ends = self.has_ends or bool(last.any())
+        ends = {"last": last}
+        if "terminated" in rows or "truncated" in rows:
+            ends["cut"] = cut
+        if self.by_flags:
+            ends["last"] = last | self._flags(rows, "last") | self._flags(rows, LIST_ENDS)
+        if "first" in rows:
+            ends["first"] = rows.flags("first")
+        return ends
+
+    def _flags(self, rows: Rows, name: str) -> np.ndarray:
+        """False without the column, and where one that the settings do not name is blank."""
+        flags = np.zeros(len(rows), bool)
+        if name in self.unnamed.used and not (filled := rows.filled(name, NO_VALUE)).all():
+            if filled.any():
+                flags[filled] = rows.only(name).where(filled).flags(name)
+            return flags
+        return rows.flags(name) if name in rows else flags
 
     def file_of(self, place: int) -> str:
         return list(self.origins)[place >> FILE_SHIFT]
 
     def error(self, place: int, column: str, why: str) -> McdistError:
-        header = (self.headers | self.unnamed.headers)[column]
+        header = (self.headers | self.unnamed.headers)[column] or "without a name"
         advice = f" {none_advice(column)}" if column in self.unnamed.used else ""
         return McdistError(f"{self.file_of(place)}, row {place % (1 << FILE_SHIFT)}, column {header}: {why}{advice}")

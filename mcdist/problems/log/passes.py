@@ -32,12 +32,15 @@ def with_keys(parser: Parser, part: Any, as_text: bool) -> Generator[Chunk, None
     """The rows as they are to be dealt. Returns some of their keys, and whether those stand for text."""
     reader, samples, are_text = parser.for_part(part), [], set()
 
-    def keyed(batch: dict[str, Any]) -> Chunk:
-        batch["key"], is_text = keys_of(batch.pop("episode"), as_text)
+    def keys(ids: Any) -> np.ndarray:
+        words, is_text = keys_of(ids, as_text)
         are_text.add(is_text)
+        return words
+
+    def to_deal(batch: dict[str, Any]) -> Chunk:
         return sums.marked(batch) if _needs_no_sorting(reader) else _to_sort(batch, reader)
 
-    for chunk in sums.shortened(map(keyed, reader.batches())):
+    for chunk in sums.shortened(map(to_deal, reader.batches(keys))):
         samples.append(chunk["key"][:: shuffle.SAMPLED].copy())
         yield chunk
     return reader, samples, are_text

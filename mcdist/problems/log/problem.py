@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,24 @@ import pyarrow as pa
 from mcdist import envs
 from mcdist.core import coverage
 from mcdist.core.columns import Column, LogRows
-from mcdist.core.labels import Labels, look_alikes
+from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
 from mcdist.io.tables.arrays import open_minari
-from mcdist.io.tables.read import is_table, named, peek
+from mcdist.io.tables.read import is_table, named, peek, rereadable
+from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
 from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
 from mcdist.policies.features import FittedBehavior, OnFeatures
+from mcdist.policies.fitted import OnStateColumns
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
+from mcdist.problems.log.labels import check_labels
 from mcdist.problems.log.reading import Reading
+from mcdist.problems.log.returns import MONITOR, RETURNS, refuse_returns_as_steps, with_returns
 from mcdist.problems.log.source import LogSource, by_pair, head, shares
 from mcdist.problems.log.staged import StagedLog
 from mcdist.problems.source import Needs
@@ -34,6 +39,7 @@ from mcdist.store.shards import verified
 
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
 SPARSE = 16  # a log with under one in so many of all pairs keeps tables of only its own
+BLACKJACK = {"sum", "dealer", "usable_ace"}
 STATED = ColumnPolicy("stated")
 
 
@@ -67,7 +73,20 @@ def _rereadable(data: Any, place: str | None) -> Any:
     """A stream can be read only once, and a log may need several passes."""
     if place:
         return open_minari(Location.of(place)) or place
-    return data.read_all() if hasattr(data, "read_next_batch") else data
+    return rereadable(data)
+
+
+def _refuse_outcomes_as_causes(log: StagedLog) -> None:
+    """Weights are right only for segments and models that rest on what was known before the action."""
+    headers, reading = log.parser.headers, log.parser.reading
+    outcomes = {plain_name(headers[name]) for name in ("action", "reward") if name in headers}
+    for setting in reading.further.keys() & ({"features"} if reading.is_on_policy else {"features", "by"}):
+        for header in reading.further[setting].headers:
+            if plain_name(header) in outcomes:
+                raise McdistError(
+                    f"{setting} lists {header}, which was not known before the action. "
+                    "That would bias the estimate, so leave it out."
+                )
 
 
 class _Counted(Policy):
@@ -90,7 +109,7 @@ class _Counted(Policy):
 
 
 class LogProblem(StoredProblem):
-    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, OnFeatures)
+    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, OnFeatures, OnStateColumns)
 
     def __init__(self, data: Any, settings: Settings) -> None:
         place = find_place(data)
@@ -106,7 +125,12 @@ class LogProblem(StoredProblem):
             self.data = _saved_files(Location.of(place or data), manifest)
         else:
             self.data = _rereadable(data, place)
-            self.origin.space = self._env_space()
+            names = named("state", "action", "reward", *BLACKJACK, "natural")
+            found, headers = peek(self.data, names, {"returns": [*MONITOR, *RETURNS]})  # which help to find the header
+            self.settings = replace(
+                self.settings, columns=with_returns(self.settings.columns, headers, self.settings.gamma)
+            )
+            self.origin.space = self._env_space(found)
         self.reading = Reading(
             self.settings.columns,
             self.space,
@@ -123,15 +147,14 @@ class LogProblem(StoredProblem):
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
         return cls(given, settings) if is_table(given) or find_place(given) else None
 
-    def _env_space(self) -> Space | None:
+    def _env_space(self, found: set[str]) -> Space | None:
         """The labels of the env that the settings name or, if the log has blackjack's columns, of that."""
         if self.settings.states_of is not None:
             space = getattr(envs.as_env(self.settings.states_of), "space", None)
             if space is None:
                 raise McdistError("The env beside the data must be one with a list of states. Leave it out.")
             return space
-        found = peek(self.data, named("state", "action", "reward", "sum", "dealer", "usable_ace", "natural"))[0]
-        if "state" in self.settings.columns or "state" in found or not found >= {"sum", "dealer", "usable_ace"}:
+        if "state" in self.settings.columns or "state" in found or not found >= BLACKJACK:
             return None
         return envs.blackjack("win" if "natural" in found else "ignore").space
 
@@ -142,7 +165,7 @@ class LogProblem(StoredProblem):
 
     @functools.cached_property
     def _found(self) -> tuple[set[str], list[str]]:
-        wanted = Reading(self.settings.columns).wanted()
+        wanted = Reading(self.settings.columns, needs_actions=False).wanted()
         return peek(self.data, {**wanted.required, **wanted.optional}, wanted.aliases)
 
     def _has(self, *columns: str) -> bool:
@@ -155,6 +178,8 @@ class LogProblem(StoredProblem):
         """Say what to read, before the log is first used: whatever is asked for later makes it be read again."""
         columns = dict(needs.columns)
         if needs.next_states and (header := self.settings.columns.get("next_state")):
+            if header == self.settings.columns.get("state"):
+                raise McdistError(f"columns.next_state cannot be the state's own column. Minari's is next_{header}.")
             columns["next_state"] = Column((header,) if isinstance(header, str) else tuple(header), "state")
         if not columns.items() <= self.reading.further.items():
             self.reading.further, self._log = {**self.reading.further, **columns}, None
@@ -216,14 +241,23 @@ class LogProblem(StoredProblem):
             self.require(Needs(states=part.sees != Sees.NOTHING, columns=part.log_columns(self.headers())))
         needs_rows = reading.order_matters or reading.needs_states or reading.further or needs.return_range
         reading.needs_stated = STATED in parts
+        reading.is_on_policy = all(part is self.behavior for part in parts) and not self.modelled
+        by_action = needs.values == "actions" or not reading.needs_behavior or not self._has("reward")
+        reading.needs_actions = by_action or not all(map(self._is_one_chance, parts))
         reading.summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
         return self.staged([action for part in parts for action in part.listed("action")])
 
+    def _is_one_chance(self, part: Policy) -> bool:
+        """Whether it speaks of the logged action alone, whatever that is."""
+        return part is self.behavior or part is STATED or isinstance(part, ChanceColumn)
+
     def _check_policies(self, log: StagedLog, parts: list[Policy], needs: Needs) -> None:
-        if any(part not in (self.behavior, STATED) for part in parts):
+        if not all(map(self._is_one_chance, parts)):
             evidence.refuse_continuous(log)
+        refuse_returns_as_steps(log)
+        _refuse_outcomes_as_causes(log)
         has_table, has_features = needs.values != "start", "features" in self.reading.further
-        self._refuse_look_alikes(has_table or any(part.sees != Sees.NOTHING for part in parts), parts)
+        check_labels(log, parts, by_state=has_table or any(part.sees != Sees.NOTHING for part in parts))
         if log.has_states:
             return
         observes = any(part.sees == Sees.OBSERVATION for part in parts)
@@ -239,7 +273,7 @@ class LogProblem(StoredProblem):
     def learning(self, off_policy: bool) -> Sampling:
         log = self.staged()
         evidence.refuse_continuous(log)
-        self._refuse_look_alikes(True, [])
+        check_labels(log, [], by_state=True)
         if not log.has_states:
             raise McdistError(f"Control {NEEDS_STATES}")
         source = LogSource(log, self.behavior.on_rows(log.space), [UNIFORM.on_rows(log.space)])
@@ -272,18 +306,6 @@ class LogProblem(StoredProblem):
         if self.process is None or target.table is None or target.by_row:
             return Exact()
         return self.solved(self.process, target.table[:], None, needs)
-
-    def _refuse_look_alikes(self, by_state: bool, policies: list[Policy]) -> None:
-        """Mild and mild may be one state or two. Only a policy that lists both says which."""
-        space = self.staged().space
-        parts = space.actions.columns | (space.states.columns if by_state else {})
-        for column, labels in () if self.space or self.reading.is_saved else parts.items():
-            listed = pa.array([text for policy in policies for text in policy.listed(column)], pa.string())
-            if pa.types.is_string(labels.type) and (pair := look_alikes(labels, listed)):
-                raise McdistError(
-                    f"The log's {column} {pair[0]!r} differs from {pair[1]!r} only in letter case or Unicode form. "
-                    f"Spell them alike. If they are two {column}s, rename one, or list both in the policy file."
-                )
 
     def _notes(self) -> list[str]:
         log = self.staged()

@@ -1,7 +1,7 @@
 """What to read of a log."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mcdist.core.columns import Column
@@ -19,7 +19,7 @@ READ = (
 # As RLlib, D4RL, d3rlpy, Minari and LeRobot write them. An observation is taken for the state only where one is needed.
 ALIASES = {
     "episode": ("eps_id", "episode_id", "episode_index"),
-    "state": ("obs", "observations"),
+    "state": ("obs", "observations", "observation"),
     "action": ("actions",),
     "reward": ("rewards",),
     "behavior_prob": ("action_prob",),
@@ -34,6 +34,8 @@ class Reading:
     space: Space | None = None  # an env's own labels, where the log uses them
     further: Mapping[str, Column] = field(default_factory=dict)
     needs_behavior: bool = True
+    needs_actions: bool = True  # or else they may be absent or continuous
+    is_on_policy: bool = False  # every target is the logged behavior, so its probabilities may be absent
     needs_states: bool = True
     needs_stated: bool = True  # or else target_prob is only checked
     order_matters: bool = True  # whether the answer depends on the order of an episode's rows
@@ -68,11 +70,12 @@ class Reading:
             names.pop("state", None)
         if "episode" not in names:
             names.pop("step", None)
-        if missing := {"action", "reward"} - names.keys():
+        needed = ("action", "reward") if self.needs_actions else ("reward",)
+        if missing := set(needed) - names.keys():
             raise McdistError(f"A log needs columns.{missing.pop()}.")
         if lists := [ours for ours, theirs in names.items() if isinstance(theirs, list | tuple)]:
             raise McdistError(f"columns.{lists[0]} names one column, not a list.")
-        required = {ours: theirs for ours, theirs in names.items() if ours in ("action", "reward", *given)}
+        required = {ours: theirs for ours, theirs in names.items() if ours in (*needed, *given)}
         if self.state_columns != ["state"]:
             required |= {STATE + header: header for header in self.state_columns}
         elif self.space:
@@ -83,4 +86,13 @@ class Reading:
         aliases = {
             name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
         }
-        return Wanted(required | further, optional, ADVICE, spares, aliases=aliases, batch_scale=self.batch_scale)
+        wanted = Wanted(required | further, optional, ADVICE, spares, aliases=aliases, batch_scale=self.batch_scale)
+        return replace(wanted, before_action=[*self.state_names, *self._further_of("matrix", "labels", "action")])
+
+    def _further_of(self, *kinds: str) -> list[str]:
+        return [FURTHER + name for column in self.further.values() if column.kind in kinds for name in column.headers]
+
+    @property
+    def seen_names(self) -> list[str]:
+        """The columns that tell what the agent saw, of those that the answer depends on."""
+        return [*(self.state_names if self.needs_states else ()), *self._further_of("matrix", "state")]

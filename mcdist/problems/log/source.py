@@ -83,7 +83,7 @@ class LogSource(Source):
         self.length, self.recurs, self.start_state = log.steps / log.episodes, log.steps > log.episodes, log.start_state
         self.shard_stops, self.column_labels = log.shard_stops, log.column_labels
         self.is_taken = np.bincount(log.counts.action, minlength=len(log.space.actions)) > 0
-        self.has_certain_rows = bool((log.counts.greatest >= 1).any())
+        self.has_certain_rows = bool((log.counts.greatest >= 1).any()) and not log.parser.actions.have_densities
         self.judged = [None if x is None or x.table is None else judge(log, x.table, estimated) for x in targets]
         # A table that is not held whole is looked up among the pairs that the log has.
         self.logged = (log.counts.state * len(log.space.actions) + log.counts.action).view(np.uint32)

@@ -9,18 +9,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mcdist.core.labels import Interner, Labels
 from mcdist.core.model import Space, check_size, fingerprint
 from mcdist.errors import McdistError
 from mcdist.io.locations import Unreachable
 from mcdist.io.tables.parts import split
+from mcdist.io.tables.text import as_text
 from mcdist.problems.log import passes, shuffle
 from mcdist.problems.log.cells import NeedsRows
 from mcdist.problems.log.checks import Unordered
 from mcdist.problems.log.chunks import Stored
 from mcdist.problems.log.counts import Counts
 from mcdist.problems.log.crew import Crew
+from mcdist.problems.log.limits import refuse_unnamed_limit
 from mcdist.problems.log.order import Grouping
 from mcdist.problems.log.parse import Parser
 from mcdist.problems.log.reading import Reading
@@ -38,6 +42,9 @@ def _actions(texts: list[str], logged: np.ndarray) -> tuple[Labels, np.ndarray]:
     distinct = Interner()
     places = distinct.number(texts)
     labels, numbers = distinct.finish("action")
+    if pa.types.is_floating(labels.columns["action"].type):
+        order = np.argsort(labels.columns["action"])
+        labels, numbers = Labels(labels.take(order)), np.argsort(order).astype(np.uint32)[numbers]
     return labels, numbers[places]
 
 
@@ -50,6 +57,7 @@ class StagedLog:
             self._stage_parts(Parser(data, replace(reading)), crew or Crew())
         except NeedsRows:
             self._stage_parts(Parser(data, replace(reading, summing=False)), crew or Crew())
+        refuse_unnamed_limit(data, self.parser)
 
     def _stage_parts(self, parser: Parser, crew: Crew) -> None:
         """Whatever is wrong in the parts, or between them, the whole log read in one go names or settles."""
@@ -166,6 +174,7 @@ class StagedLog:
 
     def _finish(self) -> None:
         self._grouping.finish()
+        self.parser.refuse_repeats()
         self.episodes, self.steps = self._firsts[-1], self.parser.rows_read
         openers = {int(own["state"][x]) if "state" in own else x for states, own in self._openers for x in states}
         self.start_state = openers.pop() if len(openers) == 1 else None
@@ -180,6 +189,13 @@ class StagedLog:
 
     def digest(self) -> str:
         return fingerprint(self.space.identity(), self._digests)
+
+    def refuse_label(self, name: str, label: str, why: str) -> McdistError:
+        """An error that names the first row with this label in the column that we call so."""
+        for rows in Parser(self.data, self.parser.reading).rows():
+            if (found := np.asarray(pc.equal(as_text(rows.columns[name]), label).fill_null(False))).any():
+                return rows.error(int(found.argmax()), name, why)
+        return McdistError(f"In the log, {why}")
 
     def refuse_state(self, state: int, why: str) -> McdistError:
         """An error that names the first row in this state."""
