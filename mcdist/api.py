@@ -81,12 +81,20 @@ def _task(function: Task) -> Task:
 def _run(task: str, arguments: dict[str, Any]) -> Any:
     settings = Settings(task, {name: arguments[name] for name in KEYWORDS[task]})
     recipe = getattr(importlib.import_module(f"mcdist.tasks.{task}"), task)
+    from mcdist.policies.audit import NoTable
+    from mcdist.problems.gym.problem import GymProblem
     from mcdist.problems.kinds import recognise_problem
     from mcdist.run.executor import crew_for
 
     with contextlib.closing(recognise_problem(arguments["problem"], settings)) as problem:
         problem.crew = crew_for(settings.execution)
-        return recipe(problem, settings)
+        try:
+            return recipe(problem, settings)
+        except NoTable:
+            if (stepped := GymProblem.instead_of(problem, settings)) is None:
+                raise
+    with contextlib.closing(stepped):
+        return recipe(stepped, settings)
 
 
 @_task

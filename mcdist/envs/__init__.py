@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mcdist.core.generators import borrowed
 from mcdist.core.model import Model
 from mcdist.envs.blackjack import blackjack
 from mcdist.envs.cards import blackjack_cards
@@ -42,7 +43,7 @@ def python(
     made = load_object(factory) if isinstance(factory, str) else factory
     if kwargs or not isinstance(made, Env):
         call = functools.partial(load_function(factory), **(kwargs or {}))
-        with user_code(f"Calling {factory}"):
+        with user_code(f"Calling {factory}"), borrowed():
             made = call()
         if hasattr(made, "unwrapped"):
             return made_by(call, made, options)

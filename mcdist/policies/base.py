@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mcdist.core.columns import Column, LogRows
+from mcdist.core.generators import Generators
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Space
 from mcdist.core.observations import unstack
@@ -116,6 +117,7 @@ class Policy:
     sees = Sees.STATE
     runs_user_code = is_batched = False
     draws = False  # its own actions, so it has no probabilities
+    remembers = False  # an episode's earlier steps, so it must be started for each, and be asked once a step
     _table: tuple[Space, np.ndarray] | None = None
 
     @classmethod
@@ -160,6 +162,16 @@ class Policy:
         """The same for many observations at once, where the actions are arrays."""
         function = self.as_function(actions, evenly)
         return lambda seen: np.array(list(map(np.array, map(function, unstack(seen.observations), seen.rngs()))))
+
+    def start_episode(self) -> None:
+        """Before its first step. A batched policy that remembers starts all its rows at once."""
+
+    def generators(self) -> Generators:
+        """Those that it holds, and that are to be seeded for each episode."""
+        return {}
+
+    def explain_change(self, state: Any) -> None:
+        """It has given this state two answers. Raise an error that says why, if asking again shows that."""
 
     def on_rows(self, space: Space) -> RowPolicy:
         if space.available.size <= HELD_PAIRS:

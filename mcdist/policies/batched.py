@@ -2,25 +2,27 @@
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mcdist.core.episodes import MIN_PROBABILITY
+from mcdist.core.generators import watching
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.observations import join, unstack
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_object, names_function, user_code
 from mcdist.kernels.jit import kernel
+from mcdist.policies.audit import Difference, Effort
 from mcdist.policies.base import Asker, Context, Policy, Seen, StateFunction
-from mcdist.policies.function import FunctionPolicy, unsteady
+from mcdist.policies.function import REPEAT_SECONDS, FunctionPolicy
 from mcdist.policies.reader import Reader
 
 TOLERANCE = 1e-4  # for the sum of probabilities, which a network computes in single precision
 TABULATED = 1 << 14  # states in one call
+KEPT_ROWS, MIXED_ROWS = 64, 4  # of a batch, to ask about again; and so many of those must differ in other company
 
 
 def batched(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,8 +41,13 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*args, **kwargs)
 
     marked.__name__ = type(function).__name__
-    vars(marked)["is_batched"] = True
+    vars(marked).update(is_batched=True, marker=marked)
     return functools.update_wrapper(marked, function, updated=())
+
+
+def unmarked(given: Any) -> Any:
+    """What `batched` was given, unless its mark has since been bound to an object, or decorated again."""
+    return vars(given)["__wrapped__"] if inspect.isfunction(given) and vars(given).get("marker") is given else given
 
 
 def loaded(given: Any) -> Any:
@@ -48,8 +55,19 @@ def loaded(given: Any) -> Any:
     return load_object(given) if names_function(given) and not Location.of(given).is_file() else given
 
 
+def _rows(states: Any, rows: slice) -> Any:
+    """A copy of some rows of arrays, or of a data frame."""
+    return join(lambda parts: parts[0][rows].copy(), [states])
+
+
+def _label(states: Any, row: Any) -> str:
+    rows = unstack(join(lambda parts: np.asarray(parts[0][row : row + 1]), [states]))
+    return label_text(rows[0]) if rows else f"number {row}"
+
+
 class BatchedPolicy(FunctionPolicy):
-    is_batched = True
+    is_batched, sampled = True, 4
+    _large_batches = 0  # so far
 
     @classmethod
     def recognise(cls, given: Any, context: Context) -> Policy | None:
@@ -58,29 +76,75 @@ class BatchedPolicy(FunctionPolicy):
             return Classifier(given, context.keywords)
         if getattr(given, "is_batched", None) is not True:
             return None
-        return cls(given.__wrapped__ if inspect.isclass(given.__wrapped__) else given, context.keywords)
+        return cls(unmarked(given), context.keywords)
 
-    def answers(self, states: Any, rng: Any = None) -> np.ndarray:
+    def answers(self, states: Any, rng: Any = None, function: Any = None) -> np.ndarray:
         """The function gets a copy of the states, and its answer is copied, as either side may reuse its arrays."""
         if isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states):
             states = np.column_stack(states)  # as the states of a table or a log are given
+        function, own = self.function if function is None else function, _rows(states, slice(None))
         with user_code("The policy"):
-            answers = self._call(join(lambda parts: parts[0].copy(), [states]), rng)
+            answers = function(own, rng=rng) if self.takes_rng else function(own)
             if isinstance(answers, tuple) and answers[-1] is None:
                 raise TypeError("It must return the actions alone, as in model.predict(states)[0].")
             return np.asarray(answers).copy()
 
+    def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any:
+        return self.answers(state, rng, function)  # to an audit, a batch is one state
+
+    def difference(self, state: Any, answer: Any, other: Any) -> Difference | None:
+        if other.shape != answer.shape or not answer.ndim:
+            return None  # refused when it is read
+        same = np.isclose(other, answer, equal_nan=True) if answer.dtype.kind == "f" else other == answer
+        for row in np.argwhere(~same)[:1, 0]:
+            return Difference(_label(state, row), answer[row], other[row])
+        return None
+
     def steady_answers(self, states: Any, repeats: int = 1) -> np.ndarray:
-        """`answers`, from a function that does not draw in secret."""
-        answers = self.answers(states)
-        for _ in range(repeats):
-            again = self.answers(states)
-            if again.shape != answers.shape or not answers.ndim:
-                break  # refused when it is read
-            same = np.isclose(again, answers, equal_nan=True) if answers.dtype.kind == "f" else again == answers
-            for row in np.argwhere(~same)[:1, 0]:
-                raise unsteady(label_text(unstack(states)[row]), answers[row], again[row])
+        """`answers`, from a function that neither draws in secret nor remembers."""
+        first = self._kept(states)
+        batches = [states, first, _rows(first, slice(None, None, -1))]
+        effort = Effort(repeats * len(batches), REPEAT_SECONDS)
+        answers: np.ndarray = self._audit.steady_answers(batches, effort, lambda _: self.answers)[0]
+        self._refuse_mixed_rows(first)
         return answers
+
+    def _kept(self, state: Any) -> Any:
+        return _rows(state, slice(KEPT_ROWS))
+
+    def _examine(self, states: list[Any], call: int) -> None:
+        self._audit.examine(states, Effort(len(states), REPEAT_SECONDS / 16))
+        if call.bit_length() % 2:
+            self._audit.compare_copies([self._kept(batch) for batch in states], REPEAT_SECONDS / 64)
+
+    def _ask(self, seen: Seen) -> np.ndarray:
+        answers: np.ndarray = self.audited_answer(seen.observations, seen.rng)
+        if seen.count >= KEPT_ROWS // 4:
+            self._large_batches += 1
+            if self._large_batches in (1, 4) and not self.draws:
+                self._refuse_mixed_rows(self._kept(seen.observations))
+        return answers
+
+    def _refuse_mixed_rows(self, states: Any) -> None:
+        """A network's arithmetic may vary with the batch, so only clear differences in several states count."""
+        if self.remembers:
+            return
+        try:
+            with watching() as moved:
+                together = self.answers(states)
+                pairs = [self.answers(_rows(states, slice(row, row + 2))) for row in range(0, len(together), 2)]
+            apart = np.concatenate(pairs).reshape(together.shape)
+        except (ValueError, TypeError):  # it takes only whole batches, or its answer is refused when it is read
+            return
+        same = np.isclose(apart, together, 0.02, 0.02, True) if together.dtype.kind == "f" else apart == together
+        rows = np.flatnonzero(~same.reshape(len(same), -1).all(axis=1))
+        if len({_label(states, row) for row in rows}) >= MIXED_ROWS and not moved:
+            self._audit.examine([states], Effort(32, REPEAT_SECONDS))  # it may rather draw, or remember
+            raise McdistError(
+                f"{Difference(_label(states, rows[0]), together[rows[0]], apart[rows[0]])} Its answer for a state "
+                "depends on the other states in the batch, as under batch normalisation without model.eval(). If it "
+                "keeps a memory by row, give it a reset()."
+            )
 
     def read(self, reader: Reader, answers: np.ndarray, count: int) -> np.ndarray:
         """Probabilities by [state, action], from the answers for so many states."""
@@ -98,23 +162,15 @@ class BatchedPolicy(FunctionPolicy):
             tables.append(self.read(reader, answers, len(some)))
         return np.concatenate(tables)
 
-    def _now_and_then_twice(self) -> Asker:
-        calls = itertools.count(1)
-
-        def ask(seen: Seen) -> np.ndarray:
-            call = next(calls)
-            if call & (call - 1) == 0 and not self.draws:  # at calls 1, 2, 4, 8, ...
-                return self.steady_answers(seen.observations)
-            return self.answers(seen.observations, seen.rng)
-
-        return ask
-
     def asker(self, actions: Labels) -> Asker:
-        ask, reader = self._now_and_then_twice(), Reader(actions)
-        return lambda seen: self.read(reader, ask(seen), seen.count)
+        reader = Reader(actions)
+        return lambda seen: self.read(reader, self._ask(seen), seen.count)
 
     def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
-        return self._now_and_then_twice()
+        return self._ask
+
+    def explain_change(self, state: Any) -> None:
+        super().explain_change(join(np.array, [state]))
 
     def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
         raise McdistError("A Simulator plays one state at a time. Give it f(state, rng), without batched.")
@@ -123,12 +179,7 @@ class BatchedPolicy(FunctionPolicy):
 class Classifier(BatchedPolicy):
     """An object with `predict_proba`, or a class of such. Its `classes_` are the actions."""
 
-    @functools.cached_property
-    def model(self) -> Any:
-        if not inspect.isclass(self.given):
-            return self.given
-        with user_code(f"Building the policy {self.given.__name__}"):
-            return self.given(**self.keywords)
+    reset = None  # a classifier's would forget what it has learned
 
     def function(self, states: Any) -> Any:
         rows = states.reshape(len(states), -1) if isinstance(states, np.ndarray) else states

@@ -5,31 +5,49 @@ import copy
 import functools
 import inspect
 import itertools
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from mcdist.core.episodes import MIN_PROBABILITY
+from mcdist.core.generators import Generators, borrowed, held_generators
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Space
 from mcdist.core.observations import unstack
+from mcdist.core.reach import route_name
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_function, names_function, user_code
+from mcdist.policies.audit import Ask, Audit, Difference, Effort, NoTable, Sampler
 from mcdist.policies.base import Asker, Chooser, Context, Policy, Seen, Sees, StateFunction
 from mcdist.policies.reader import BrokenRule, Reader
 
-# A function is asked about every state twice, and then again until either is reached. That shows up one that draws.
+# A function is asked about every state twice, and then again until either is reached. That shows one that draws.
 REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
 _FIXED = frozenset([bool, int, float, str, *np.sctypeDict.values()]) - {np.void}
+
+
+def has_reset(given: Any) -> bool:
+    """Whether an object, or those of a class, can be reset with no arguments. One that names nothing does nothing."""
+    reset = getattr(given, "reset", None)
+    if not (callable(given) and callable(reset)):
+        return False
+    try:
+        with contextlib.suppress(ValueError):  # a built-in method may have no signature
+            inspect.signature(reset).bind(*[given] * (inspect.isclass(given) and inspect.isfunction(reset)))
+    except TypeError:
+        return False
+    code = getattr(reset, "__code__", None)
+    return code is None or bool(code.co_names or code.co_freevars)
 
 
 class FunctionPolicy(Policy):
     """`given` is a function, or a class whose objects are. Either takes `keywords`."""
 
     sees, runs_user_code = Sees.OBSERVATION, True
+    draws_globally = False  # until its answers show that it does
+    sampled = 32  # states of each kind, to ask about again
 
     def __init__(self, given: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
         self.given, self.keywords = given, keywords
@@ -41,31 +59,89 @@ class FunctionPolicy(Policy):
         return None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"given": self.given, "keywords": self.keywords}  # each worker builds its own object
+        """Each worker builds its own object."""
+        return {"given": self.given, "keywords": self.keywords, "draws_globally": self.draws_globally}
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """The user's own function or object."""
+        if not inspect.isclass(self.given):
+            return self.given
+        with user_code(f"Building the policy {self.given.__name__}"), borrowed():
+            return self.given(**self.keywords)
 
     @functools.cached_property
     def function(self) -> Any:
-        if inspect.isclass(self.given):
-            with user_code(f"Building the policy {self.given.__name__}"):
-                return self.given(**self.keywords)
-        return functools.partial(self.given, **self.keywords) if self.keywords else self.given
+        takes_keywords = self.keywords and not inspect.isclass(self.given)
+        return functools.partial(self.model, **self.keywords) if takes_keywords else self.model
 
     @functools.cached_property
-    def draws(self) -> bool:  # type: ignore[override]
+    def takes_rng(self) -> bool:
         function = self.function
         with contextlib.suppress(ValueError):  # a built-in function may have no signature
             return "rng" in inspect.signature(function).parameters
         return False
 
+    @property
+    def draws(self) -> bool:  # type: ignore[override]
+        return self.takes_rng or self.draws_globally
+
+    @functools.cached_property
+    def reset(self) -> Callable[[], Any] | None:
+        return user_code("The policy's reset()")(self.model.reset) if has_reset(self.model) else None
+
+    @functools.cached_property
+    def remembers(self) -> bool:  # type: ignore[override]
+        return self.reset is not None
+
+    def once_among(self, remembering: list["FunctionPolicy"]) -> "FunctionPolicy":
+        """An object has one memory, so in several roles it must be one policy, which is asked once a step."""
+        if not self.remembers:
+            return self
+        for other in remembering:
+            if other.model is self.model:
+                if other.keywords != self.keywords:
+                    raise McdistError("One object with reset() is given with two sets of keywords. Give its class.")
+                return other
+        remembering.append(self)
+        return self
+
+    @functools.cached_property
+    def _audit(self) -> Audit:
+        return Audit(self)
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self.sampled, self._kept)
+
+    def _kept(self, state: Any) -> Any:
+        return _copied(state)
+
+    def start_episode(self) -> None:
+        if self.reset:
+            self.reset()
+        else:
+            self._sampler.starts_episode = True
+
+    def generators(self) -> Generators:
+        """Those of any other policy could only make it unsteady."""
+        held = held_generators(self.model) if self.remembers else {}
+        return {f"the policy's {route_name(route)}": generator for route, generator in held.items()}
+
     def _call(self, state: Any, rng: Any) -> Any:
-        return self.function(state, rng=rng) if self.draws else self.function(state)
+        return self.function(state, rng=rng) if self.takes_rng else self.function(state)
 
     def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
+        if self.remembers:
+            raise McdistError(
+                "A policy with reset() remembers, and a Simulator plays many episodes at once. "
+                "Put what it remembers in the simulator's state, or play it in a Gymnasium env."
+            )
         return self._call
 
     def make_table(self, space: Space) -> np.ndarray:
         if self.draws:
-            raise McdistError(
+            raise NoTable(
                 "A policy that takes rng draws its own action, so it runs only on-policy, in a Simulator "
                 "or a Gymnasium env. Return the probabilities of the actions instead."
             )
@@ -75,63 +151,63 @@ class FunctionPolicy(Policy):
         return space.playable_policy(table, "The policy")
 
     def _tabulated(self, states: list[Any], reader: Reader) -> Any:
-        return [_chances(reader, *pair) for pair in zip(states, self._steady_answers(states), strict=True)]
+        def quickest(answers: list[Any]) -> Ask:
+            return self.function if all(map(_is_fixed, [*states, *answers])) else self.answer
+
+        answers = self._audit.steady_answers(states, Effort(REPEAT_CALLS, REPEAT_SECONDS), quickest)
+        return [_chances(reader, *pair) for pair in zip(states, answers, strict=True)]
+
+    def audited_answer(self, state: Any, rng: Any) -> Any:
+        """At a step of an episode. A policy that remembers is asked just once, and any other now and then again."""
+        if not self.remembers and (call := self._sampler.meet(state)):
+            self._examine([state, *self._sampler.draw()], call)
+        return self.answer(state, rng)
+
+    def _examine(self, states: list[Any], call: int) -> None:
+        self._audit.examine(states, Effort(REPEAT_CALLS // 16, REPEAT_SECONDS / 16))
+        if call.bit_length() % 2:
+            self._audit.compare_copies(states, REPEAT_SECONDS / 16)
+
+    def explain_change(self, state: Any) -> None:
+        self._audit.examine([state], Effort(REPEAT_CALLS, REPEAT_SECONDS))
 
     def chooser(self, actions: Labels) -> Chooser:
-        reader, calls = Reader(actions), itertools.count(1)
+        reader = Reader(actions)
+        return lambda label, observation, rng: _chances(reader, observation, self.audited_answer(observation, rng))
 
-        def choose(label: str, observation: Any, rng: Any) -> list[float]:
-            call = next(calls)
-            if call & (call - 1) == 0 and not self.draws:  # at calls 1, 2, 4, 8, ...
-                self._steady_answers([observation], effort=1 / 16)
-            return _chances(reader, observation, self._answer(observation, rng))
+    def _by_row(self, ask: Callable[[Any, Any], Any]) -> Asker:
+        def ask_each(seen: Seen) -> np.ndarray:
+            rngs = seen.rngs() if self.takes_rng else itertools.repeat(None)
+            return np.array(list(map(ask, unstack(seen.observations), rngs)))
 
-        return choose
+        return ask_each
 
     def asker(self, actions: Labels) -> Asker:
-        choose = self.chooser(actions)
+        return self._by_row(functools.partial(self.chooser(actions), ""))
 
-        def ask(seen: Seen) -> np.ndarray:
-            rngs = seen.rngs() if self.draws else itertools.repeat(None)
-            return np.array(list(map(choose, itertools.repeat(""), unstack(seen.observations), rngs)))
+    def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
+        return self._by_row(self.audited_answer)
 
-        return ask
-
-    def _answer(self, state: Any, rng: Any = None) -> Any:
+    def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any:
         """The function gets a copy of the state, and its answer is copied, as either side may reuse its arrays."""
+        function = self.function if function is None else function
         try:
-            answer = self._call(_copied(state), rng)
+            answer = function(_copied(state), rng=rng) if self.takes_rng else function(_copied(state))
         except Exception:
             with user_code("The policy"):  # entered only now, as this runs at every step
                 raise
         return answer.tolist() if hasattr(answer, "tolist") else _copied(answer)
 
-    def _steady_answers(self, states: Sequence[Any], effort: float = 1.0) -> list[Any]:
-        """The answer for each state, from a function that always gives the same."""
-        answers = [self._answer(state) for state in states]
-        ask = self.function if all(map(_is_fixed, [*states, *answers])) else self._answer
-        deadline = time.perf_counter() + effort * REPEAT_SECONDS
-        with user_code("The policy"):
-            for _ in range(max(int(effort * REPEAT_CALLS) // len(states), 1)):
-                for state, answer in zip(states, answers, strict=True):
-                    again = ask(state)
-                    if again is not answer and _differs(answer, again):
-                        raise unsteady(label_text(state), answer, again)
-                if time.perf_counter() > deadline:
-                    break
-        return answers
-
-
-def unsteady(state: str, answer: Any, other: Any) -> McdistError:
-    return McdistError(
-        f"For state {state[:80]} the policy gave {str(answer)[:80]} and then {str(other)[:80]}. It must give the same "
-        "answer for the same state: return the probabilities of the actions, and mcdist will draw from them."
-    )
+    def difference(self, state: Any, answer: Any, other: Any) -> Difference | None:
+        return Difference(label_text(state), answer, other) if _differs(answer, other) else None
 
 
 def _differs(answer: Any, again: Any) -> bool:
     again = again.tolist() if hasattr(again, "tolist") else again
-    return again != answer and repr(again) != repr(answer)  # NaN differs from itself, and is refused later
+    with contextlib.suppress(ValueError):  # as for a list of arrays
+        if again == answer:
+            return False
+    return repr(again) != repr(answer)  # NaN differs from itself, and is refused later
 
 
 def _is_fixed(value: Any) -> bool:

@@ -1,21 +1,23 @@
 """A policy that follows one of several others at each step, at random."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from mcdist.core.labels import Labels
 from mcdist.core.model import Space
-from mcdist.policies.base import Chooser, Policy, RowPolicy, Sliced
+from mcdist.policies.base import Policy, RowPolicy, Sliced
 
 
 class Mixture(Policy):
     def __init__(self, weighted: Sequence[tuple[float, Policy]]) -> None:
         self.weighted, self.scale = weighted, 1 / sum(weight for weight, _ in weighted)
         self.sees = max(policy.sees for _, policy in weighted)
-        self.draws = any(policy.draws for _, policy in weighted)
+        self.remembers = any(policy.remembers for _, policy in weighted)
         self.is_batched = any(policy.is_batched for _, policy in weighted)
+
+    @property
+    def draws(self) -> bool:  # type: ignore[override]
+        return any(policy.draws for _, policy in self.weighted)
 
     def parts(self) -> Iterator[tuple[float, Policy]]:
         for weight, policy in self.weighted:
@@ -45,18 +47,6 @@ class Mixture(Policy):
             return self._mixed([(weight, table[states]) for weight, table in tables])
 
         return RowPolicy(Sliced.if_large(rows, space) if tables else None, shares, computed)
-
-    def chooser(self, actions: Labels) -> Chooser:
-        choosers = [(share, part.chooser(actions)) for share, part in self.parts()]
-
-        def choose(label: str, observation: Any, rng: Any) -> list[float]:
-            mixed = [0.0] * len(actions)
-            for share, part in choosers:
-                for action, chance in enumerate(part(label, observation, rng)):
-                    mixed[action] += share * chance
-            return mixed
-
-        return choose
 
 
 def mix(policy: Policy, other: Policy, share: float) -> Policy:

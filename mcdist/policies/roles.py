@@ -11,6 +11,7 @@ from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.policies.base import UNIFORM, Context, Policy
+from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.kinds import recognise_policy
 from mcdist.policies.mixture import Mixture, mix
 from mcdist.settings.groups import PolicySettings, ProblemSettings, plain
@@ -67,8 +68,10 @@ class PolicyOwner(Protocol):
 def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
     def recognise(given: Any, keywords: Mapping[str, Any], behavior: Policy | None) -> Policy:
         context = Context(problem.states, keywords, tuple(settings.features or ()), problem.settings.columns)
-        return recognise_policy(given, context, problem.policy_kinds) or problem.named_policy(given, behavior)
+        policy = recognise_policy(given, context, problem.policy_kinds) or problem.named_policy(given, behavior)
+        return policy.once_among(remembering) if isinstance(policy, FunctionPolicy) else policy
 
+    remembering: list[FunctionPolicy] = []
     behavior, unmixed_behavior = problem.fixed_behavior(), None
     is_average = isinstance(settings.behavior, str) and settings.behavior == "average"
     if behavior is None and settings.behavior is not None and not is_average:

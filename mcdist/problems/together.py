@@ -26,7 +26,10 @@ def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool
     own = [problem.sampling(Policies(target, {name: target}), paired) for name, target in policies.targets.items()]
     longest = max(own, key=lambda sampling: sampling.horizon or 0)
     source = Together([sampling.source for sampling in own], first=policies.reference or 0)
-    return replace(longest, source=source, exact={name: exact for each in own for name, exact in each.exact.items()})
+    exact = {name: exact for each in own for name, exact in each.exact.items()}
+    notes = list(dict.fromkeys(note for each in own for note in each.notes))
+    origin = replace(longest.origin, seed_doubts=own[-1].origin.seed_doubts)  # the last has all that were found
+    return replace(longest, source=source, exact=exact, notes=notes, origin=origin)
 
 
 class Together(Source):

@@ -79,7 +79,9 @@ def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Pieces:
 
 
 def _evaluation(result: Evaluation) -> Pieces:
-    each = " for each target, on the same random numbers" if result.targets and not result.behavior else ""
+    each = " for each target" if result.targets and not result.behavior else ""
+    if each and not result.seed_doubts:
+        each += ", on the same random numbers"
     yield Heading(f"{subject(result)}: {result.episodes:,} episodes{each}, {result.steps:,} steps")
     what = f"{result.max_steps:,}-step value" if result.max_steps else "Value"
     if result.truncated and result.horizon:

@@ -128,4 +128,5 @@ def _study(result: Study) -> list[str]:
 def verdict(result: Result) -> list[str]:
     by_task: dict[str, Callable[[Any], list[str]]]
     by_task = {"evaluate": _evaluation, "study": _study, "control": _control, "solve": _solution}
-    return [re.sub("^the policy", "The policy", called(line)) for line in by_task[result.task](result)]
+    lines = [re.sub("^the policy", "The policy", called(line)) for line in by_task[result.task](result)]
+    return [*lines, *result.seed_doubts]

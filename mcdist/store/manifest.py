@@ -4,7 +4,7 @@ import json
 import re
 import uuid
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Origin:
     for_discount: bool = False  # the task has no limit, and is cut only where the rest cannot matter
     observed_actions: list[int] | None = None  # if each row has its observation: the start and stop of the actions
     planned: bool = False  # the episodes are independent, and their number was fixed beforehand
+    seed_doubts: list[str] = field(default_factory=list)  # where the seed did not decide the env's luck, in words
 
     def pack(self) -> bytes:
         data: dict[str, Any] = {**vars(self), "space": None, "process": None}

@@ -154,6 +154,7 @@ class Run(Generic[R]):
         about_the_run = {
             "format": FORMAT,
             "notes": [*self.sampling.notes, *answer.notes, *(self.saving.notes() if self.saving else ())],
+            "seed_doubts": self.sampling.origin.seed_doubts,
             "layout": source.space.layout,
             "settings": self.record,
             "saved_with": self.problem.saved_with,

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.core.generators import Generators
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.observations import join
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
-from mcdist.policies.asking import chances_of
-from mcdist.policies.base import ANY_STATE, Chooser, Policy, Seen, Sees
-from mcdist.policies.function import unsteady
+from mcdist.policies.asking import chances_of, chooser_of, distinct_parts
+from mcdist.policies.audit import Difference, unsteady
+from mcdist.policies.base import ANY_STATE, Asker, Chooser, Policy, Seen, Sees
 from mcdist.problems.gym.env import GymEnv
 
 REMEMBERED = 1 << 18  # observations
@@ -44,11 +45,12 @@ class Acting:
     def __init__(self, env: GymEnv, policies: Sequence[Policy], labelled: bool) -> None:
         if len(policies) > 1 and (not env.has_discrete_actions or any(policy.draws for policy in policies)):
             raise McdistError(
-                "A policy that takes rng, or whose actions are not Discrete, has no probabilities, "
+                "A policy that draws its own action, or whose actions are not Discrete, has no probabilities, "
                 "so it runs only on-policy. Leave out behavior."
             )
         self.env, self.policies, self.labelled, self.space = env, policies, labelled, env.action_space
-        self.draws = policies[0].draws
+        self.parts, self.draws = distinct_parts(policies), policies[0].draws
+        self.remembers = any(part.remembers for part in self.parts)
         self.has_chances = env.has_discrete_actions and not self.draws
         self.takes_one_observation = env.has_discrete_actions and not any(policy.is_batched for policy in policies)
         sees = max(policy.sees for policy in policies)
@@ -56,11 +58,18 @@ class Acting:
         self.names_states = env.has_states and (labelled or sees != Sees.NOTHING)
         # A function of the observation may differ within a state that `state_of` makes.
         sees_no_more = not self.calls_user_code or (env.discrete and env.state_of is None)
-        self.by_state = self.has_chances and env.has_states and sees_no_more
+        self.by_state = self.has_chances and env.has_states and sees_no_more and not self.remembers
         self._remembered: dict[Any, Choice] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.env, self.policies, self.labelled)
+
+    def start_episode(self) -> None:
+        for part in self.parts:
+            part.start_episode()
+
+    def generators(self) -> Generators:
+        return {f"{name} {at}": one for at, part in enumerate(self.parts) for name, one in part.generators().items()}
 
     def label(self, observation: Any) -> str:
         return label_text(observation if self.env.state_of is None else self.env.state_of(observation))
@@ -71,16 +80,12 @@ class Acting:
         return {"action": number + np.int64(self.space.start), "number": number, "chances": chances}
 
     @functools.cached_property
-    def _askers(self) -> list[Callable[[Seen], np.ndarray]]:
-        return [chances_of(policy, self.env.actions) for policy in self.policies]
-
-    def _chances(self, seen: Seen) -> np.ndarray:
-        asked = [ask(seen)[:, None] for ask in self._askers]
-        return np.hstack(asked) if len(asked) > 1 else asked[0]
+    def _chances(self) -> Asker:
+        return chances_of(self.policies, self.env.actions)
 
     @functools.cached_property
-    def _choosers(self) -> list[Chooser]:
-        return [policy.chooser(self.env.actions) for policy in self.policies]
+    def _choose(self) -> Callable[[str, Any, Any], list[list[float]]]:
+        return chooser_of(self.policies, self.env.actions)
 
     def at(self, observation: Any, legal: np.ndarray | None, rng: Any) -> Choice:
         """For one observation, with no arrays. The user's functions are asked every time, so no draw is ever frozen."""
@@ -97,14 +102,17 @@ class Acting:
             return known
         label = known.label if known else label_text(state) if self.names_states else ANY_STATE
         if legal is None:
-            rows = [choose(label, observation, rng) for choose in self._choosers]
+            rows = self._choose(label, observation, rng)
         else:
             seen = Seen(join(np.array, [observation]), 1, legal[None], self.label, rngs=lambda: [rng])
             rows = self._chances(seen)[0].tolist()
         if known and known.rows == rows:
             return known
         if known and self.by_state:
-            raise unsteady(label, *next(pair for pair in zip(known.rows, rows, strict=True) if pair[0] != pair[1]))
+            for part in self.parts:
+                part.explain_change(observation)
+            changed = next(pair for pair in zip(known.rows, rows, strict=True) if pair[0] != pair[1])
+            raise unsteady(Difference(label, *changed))
         sums = list(itertools.accumulate(rows[0]))
         cumulative = [1.0 if total == sums[-1] else total for total in sums]
         choice = Choice(label, cumulative, rows, array("d", itertools.chain(*rows)))
@@ -117,7 +125,7 @@ class ArrayActing(Acting):
     """On Box, MultiDiscrete or MultiBinary actions. The estimators see them all as one action, which is certain."""
 
     @functools.cached_property
-    def _askers(self) -> list[Callable[[Seen], np.ndarray]]:
+    def _askers(self) -> list[Asker]:
         return [part.actor(self.env.actions, self._uniform) for _, part in self.policies[0].parts()]
 
     @functools.cached_property

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-import math
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from mcdist.core import graph
+from mcdist.core.generators import borrowed
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Model
 from mcdist.errors import McdistError, unknown
@@ -104,7 +105,8 @@ def gym(
     keywords = {"disable_env_checker": True, **kwargs}
     if module:
         load_module(module)
-    with user_code(f"Making {id}"):
+    _refuse_old_registration(name)
+    with user_code(f"Making {id}"), borrowed():
         try:
             env = gymnasium.make(name, **keywords)
         except gymnasium.error.Error as error:
@@ -118,12 +120,38 @@ def gym(
             spec = replace(spec, vector_entry_point=load(spec.vector_entry_point))
     own = {key: value for key, value in keywords.items() if key not in ("disable_env_checker", "max_episode_steps")}
     make = functools.partial(gymnasium.make, spec, **keywords)
-    return made_by(make, env, options, spec=spec if _without_bookkeeping(env) is env.unwrapped else None, kwargs=own)
+    return made_by(make, env, options, spec=spec if without_bookkeeping(env) is env.unwrapped else None, kwargs=own)
+
+
+def old_gym(name: str, sign: str) -> McdistError:
+    return McdistError(
+        f"{name} is written for the old gym package, and not for Gymnasium: {sign}. Port it, or wrap it with shimmy: "
+        "GymV26CompatibilityV0(env=env), or GymV21CompatibilityV0(env=env) if its step() returns four values."
+    )
+
+
+def _is_of_old_gym(kind: Any) -> bool:
+    return any(base.__module__.partition(".")[0] == "gym" for base in getattr(kind, "__mro__", ()))
+
+
+def _refuse_old_registration(name: str) -> None:
+    import gymnasium
+
+    if name in gymnasium.registry:
+        entry = gymnasium.registry[name].entry_point
+        with user_code(f"Importing {entry}"):
+            kind = gymnasium.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
+        if _is_of_old_gym(kind) and not issubclass(kind, gymnasium.Env):
+            raise old_gym(name, "its class is a gym.Env")
+        return
+    registry = getattr(sys.modules.get("gym.envs.registration"), "registry", ())
+    if name in getattr(registry, "env_specs", registry):
+        raise old_gym(name, "only gym has it registered")
 
 
 def made_by(make: Callable[[], Any], first: Any, options: GymOptions, **registration: Any) -> Model | GymEnv:
     """An env that each run makes for itself, and closes. `first` is one such, to look at."""
-    with contextlib.closing(first):
+    with borrowed(), contextlib.closing(first):
         return _describe(first, options, given=None, make=make, **registration)
 
 
@@ -134,13 +162,13 @@ def _layers(env: Any) -> Iterator[Any]:
         yield from _layers(env.env)
 
 
-def _time_limits(env: Any) -> list[Any]:
+def time_limits(env: Any) -> list[Any]:
     from gymnasium.wrappers import TimeLimit
 
     return [layer for layer in _layers(env) if isinstance(layer, TimeLimit)]
 
 
-def _without_bookkeeping(env: Any) -> Any:
+def without_bookkeeping(env: Any) -> Any:
     """The env inside the outer wrappers whose work mcdist does itself."""
     from gymnasium import wrappers
 
@@ -156,8 +184,10 @@ def _describe(env: Any, options: GymOptions, **making: Any) -> Model | GymEnv:
     if hasattr(env, "num_envs"):
         raise McdistError("This is a vector env. Give one env, or its name.")
     name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
-    limit = min((layer._max_episode_steps for layer in _time_limits(env)), default=None)
-    env, action_space = _without_bookkeeping(env), env.action_space
+    if _is_of_old_gym(type(env.action_space)):
+        raise old_gym(name, "its spaces are gym's")
+    limit = min((layer._max_episode_steps for layer in time_limits(env)), default=None)
+    env, action_space = without_bookkeeping(env), env.action_space
     has_discrete_actions = isinstance(action_space, spaces.Discrete)
     countable = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
     if not has_discrete_actions and (options.mask or not isinstance(action_space, (spaces.Box, *countable))):
@@ -191,35 +221,6 @@ def _consists_of(space: Any, parts: tuple[type, ...], containers: tuple[Any, ...
         return isinstance(space, parts)
     inner = space.values() if isinstance(space, Mapping) else space
     return all(_consists_of(part, parts, containers) for part in inner)
-
-
-class Copies:
-    """The instances of an env that a run plays on, in each process. Each is made when first played."""
-
-    def __init__(self, env: GymEnv) -> None:
-        self.env, self._closing = env, contextlib.ExitStack()
-        self._played: list[Any] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Copies, (self.env,)
-
-    def open(self, count: int, max_steps: int | None) -> list[Any]:
-        """Where the run has another limit than their own, that is lifted until the run ends."""
-        while len(self._played) < count:
-            env = self.env.given
-            if self.env.make and (env is None or self._played):
-                with user_code(f"Making {self.env.name}"):
-                    env = self.env.make()
-                self._closing.callback(env.close)
-            self._played.append(_without_bookkeeping(env))
-            for layer in _time_limits(self._played[-1]) if max_steps != self.env.max_steps else ():
-                self._closing.callback(setattr, layer, "_max_episode_steps", layer._max_episode_steps)
-                layer._max_episode_steps = math.inf
-        return self._played[:count]
-
-    def close(self) -> None:
-        self._played = []
-        self._closing.close()
 
 
 def _blackjack_table(naturals_win: bool) -> tuple[Model, list[str]]:

@@ -16,13 +16,13 @@ from mcdist.core.observations import join, take
 from mcdist.errors import McdistError
 from mcdist.policies.base import Seen
 from mcdist.problems.gym.acting import Acting, Steps
-from mcdist.problems.gym.env import Copies
+from mcdist.problems.gym.copies import Copies
+from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.slots import Slots, Sync, legal_actions, mask_in
 from mcdist.problems.gym.stream import STREAM, Luck, Stretch
 from mcdist.problems.source import endless
 
 MAX_STEPS = 1_000_000  # in one episode
-REPLAYED = 64  # steps of each first episode, which the user's own env plays again
 
 
 def checksum(batch: Any) -> str:
@@ -35,18 +35,25 @@ class Player:
     stream, slots = STREAM, 1
     cost = 2048.0  # of a step, as it sizes shards
     pilot = 4  # episodes that are played first, to measure
+    form: type[Slots] = Sync
+    expects_no_cuts = False  # from a vector form, but for those at the run's limit
     interleaves = has_copies = in_waves = False
 
     def __init__(self, copies: Copies, max_steps: int | None) -> None:
         self.copies, self.env, self.max_steps, self.limit = copies, copies.env, max_steps, max_steps or MAX_STEPS
 
-    def play(self, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
+    def ordinary_envs(self, episodes: int) -> int:
+        """How many it needs for so many episodes."""
+        return 1
+
+    def play(self, ordinary: SeededEnvs, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
         """Each step's `episode`, `number`, `reward` and `ended`, and at least what else is wanted."""
-        env, first_action = self.copies.open(1, self.max_steps)[0], int(self.env.action_space.start)
+        env, first_action = ordinary.envs[0], int(self.env.action_space.start)
         has_mask, keeps_seen, actions = self.env.options.mask, "seen" in wanted, len(self.env.actions)
         choices, numbers, rewards, masks, observations, lengths, ends = (list[Any]() for _ in range(7))
         for episode, (seed, draws) in enumerate(zip(stretch.env_seeds(), stretch.draws(), strict=True)):
             observation, info = env.reset(seed=seed)
+            acting.start_episode()
             rng, legal, earlier = stretch.generator(episode) if acting.draws else None, None, len(numbers)
             for draw in itertools.islice(draws, self.limit):
                 if keeps_seen:
@@ -83,14 +90,13 @@ class Player:
     def identity(self) -> list[Any]:
         return []
 
+    def give_up_copies(self) -> None:
+        """From now on, only the first env plays."""
+
     def _check_limit(self) -> None:
         """For an episode that has reached it."""
         if self.max_steps is None:
             raise endless(MAX_STEPS)
-
-    def check_copies(self, steps: Steps, stretch: Stretch) -> list[str]:
-        """From the first episodes. Returns a note for the result if the copies had to be given up."""
-        return []
 
 
 class VectorPlayer(Player):
@@ -98,7 +104,7 @@ class VectorPlayer(Player):
 
     Whether an episode counts is thus settled before it starts, so short ones are not favoured.
     Compared policies meet the same luck only if each slot plays one episode between seeds, `in_waves`.
-    A batched policy that draws also needs each episode to keep its row, `aligned`.
+    A batched policy that draws then also needs each episode to keep its row, `aligned`. One that remembers needs both.
     """
 
     pilot, interleaves = 8, True
@@ -114,39 +120,20 @@ class VectorPlayer(Player):
     def identity(self) -> list[Any]:
         return [self.slots, self.env.options.mask]
 
-    def check_copies(self, steps: Steps, stretch: Stretch) -> list[str]:
-        if not self.has_copies or self._agrees(steps, stretch):
-            return []
-        if self.env.options.vector == "sync" or self.env.options.num_envs:
-            raise McdistError(
-                f"With the same seeds, copies of {self.env.name} play other episodes than it does alone. It may "
-                "draw while it is built, ignore the seed of reset(), or share or lose attributes when it is "
-                "copied. Mend that, or leave out env.vector and env.num_envs."
-            )
+    def ordinary_envs(self, episodes: int) -> int:
+        return min(self.slots, episodes) if self.form is Sync else 0
+
+    def give_up_copies(self) -> None:
         self.slots, self.has_copies = 1, False
-        return [f"Copies of {self.env.name} differ under the same seeds, so it played one episode at a time."]
 
-    def _agrees(self, steps: Steps, stretch: Stretch) -> bool:
-        """Whether the user's own env, played alone, does what its copies did side by side."""
-        only = np.zeros(1, int)
-        for episode, seed in enumerate(stretch.env_seeds()):
-            alone = Sync(self.copies, self.max_steps, [seed])
-            for row in np.flatnonzero(steps["episode"] == episode)[: None if episode == 1 else REPLAYED, None]:
-                if checksum(alone.show(only)) != checksum(take(steps["seen"], row)):
-                    return False
-                reward, ended, _ = alone.step(only, steps["action"][row])
-                if reward != steps["reward"][row] or ended != steps["ended"][row]:
-                    return False
-        return True
-
-    def play(self, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
+    def play(self, ordinary: SeededEnvs, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
         if self.form is Sync and self.slots == 1 and acting.takes_one_observation:
-            return super().play(acting, stretch, wanted)
+            return super().play(ordinary, acting, stretch, wanted)
         rounds: Steps = {name: [] for name in ("episode", "number", "reward", "ended", *wanted)}
         seeds, started = stretch.env_seeds(), 0
         with threadpool_limits(1):  # as on an actor: a network's sums may depend on the number of threads
             while started < stretch.size:
-                envs = self.form(self.copies, self.max_steps, seeds[started : started + self.slots])
+                envs = self.form(self.env, ordinary, self.max_steps, seeds[started : started + self.slots])
                 with contextlib.closing(envs):
                     luck = Luck(stretch, started, min(self.slots, stretch.size - started))
                     started = self._play_until_idle(acting, envs, luck, seeds, rounds)
@@ -156,6 +143,7 @@ class VectorPlayer(Player):
         """Returns how many episodes have started in all."""
         size = playing = len(luck.episode)
         live = np.ones(size, bool)
+        acting.start_episode()
         while playing:
             slots = envs.ready(live)
             step = self._act(acting, envs, slots, luck, "label" in rounds)
@@ -166,6 +154,11 @@ class VectorPlayer(Player):
             over = luck.advance(slots, step["ended"], stopped, self.limit)
             if not len(over):
                 continue
+            if self.expects_no_cuts and (early := stopped & ~step["ended"] & (luck.age[slots] < self.limit)).any():
+                raise McdistError(
+                    f"The vector form of {self.env.name} cut an episode after {luck.age[slots][early][0]:,} steps, "
+                    "as the env itself was not seen to do. It may have a limit of its own. Set env.vector=sync."
+                )
             if luck.age.max() >= self.limit:
                 self._check_limit()
             # Where only mcdist cuts episodes, a native form loses their slots, and must soon start afresh.
@@ -174,6 +167,7 @@ class VectorPlayer(Player):
             if len(again):
                 envs.restart(again, seeds[luck.started : luck.started + len(again)])
                 luck.restart(again)
+                acting.start_episode()
             live[over] = False
             live[again] = True
             playing += len(again) - len(over)

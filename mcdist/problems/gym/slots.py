@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.core.generators import held_generators, seed_each
 from mcdist.core.observations import join, take, unstack
+from mcdist.core.reach import route_name
 from mcdist.errors import McdistError
-from mcdist.problems.gym.env import Copies, GymEnv
+from mcdist.problems.gym.env import GymEnv
+from mcdist.problems.gym.seeding import SeededEnvs
 
 NO_LIMIT = (1 << 31) - 2
 Step = tuple[np.ndarray, np.ndarray, np.ndarray]  # reward, terminated, truncated
@@ -22,7 +25,7 @@ class Slots:
     env: Any
     observations: Any
 
-    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
+    def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
         raise NotImplementedError
 
     def ready(self, live: np.ndarray) -> np.ndarray:
@@ -71,13 +74,27 @@ def _spec(env: GymEnv) -> Any:
     return env.spec
 
 
+def _keywords_of_vector_form(spec: Any) -> set[str]:
+    return set(inspect.signature(spec.vector_entry_point).parameters)
+
+
+def is_known_twin(env: GymEnv) -> bool:
+    """Whether the env and its vector form are Gymnasium's own CartPole."""
+    from gymnasium.envs.classic_control.cartpole import CartPoleEnv, CartPoleVectorEnv
+
+    return env.spec is not None and (env.spec.entry_point, env.spec.vector_entry_point) == (
+        CartPoleEnv,
+        CartPoleVectorEnv,
+    )
+
+
 class Sync(Slots):
     """An ordinary env in each slot. The first is the very one that the user gave. Each episode has its own seed."""
 
     usual, cost = 256, 64.0
 
-    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
-        self.envs = copies.open(len(seeds), max_steps)
+    def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
+        self.ordinary, self.envs = ordinary, ordinary.envs
         self.observations, self.infos = [None] * len(seeds), [None] * len(seeds)
         self.restart(np.arange(len(seeds)), seeds)
 
@@ -89,16 +106,18 @@ class Sync(Slots):
 
     def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
         rewards, ends, stops = [], [], []
-        for slot, action in zip(slots.tolist(), unstack(actions), strict=True):
-            self.observations[slot], reward, ended, stopped, self.infos[slot] = self.envs[slot].step(action)
-            rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
-            ends.append(bool(ended))
-            stops.append(bool(stopped))
+        with self.ordinary.stepping():
+            for slot, action in zip(slots.tolist(), unstack(actions), strict=True):
+                self.observations[slot], reward, ended, stopped, self.infos[slot] = self.envs[slot].step(action)
+                rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
+                ends.append(bool(ended))
+                stops.append(bool(stopped))
         return np.array(rewards), np.array(ends), np.array(stops)
 
     def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
-        for slot, seed in zip(slots.tolist(), seeds, strict=True):
-            self.observations[slot], self.infos[slot] = self.envs[slot].reset(seed=seed)
+        with self.ordinary.resetting():
+            for slot, seed in zip(slots.tolist(), seeds, strict=True):
+                self.observations[slot], self.infos[slot] = self.envs[slot].reset(seed=seed)
 
     def close(self) -> None:
         """The copies serve the whole run."""
@@ -109,14 +128,17 @@ class Native(Slots):
 
     usual = 2048
 
-    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
+    def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
         import gymnasium
 
-        spec, self.has_masks = _spec(copies.env), copies.env.options.mask
+        spec, self.has_masks = _spec(env), env.options.mask
         if spec.vector_entry_point is None:
             raise McdistError(f"{spec.id} has no vector form of its own. Use env.vector=sync.")
-        limit = {"max_episode_steps": max_steps or NO_LIMIT} if spec.max_episode_steps else {}
-        self.env = gymnasium.make_vec(spec, len(seeds), "vector_entry_point", **copies.env.kwargs, **limit)
+        has_limit = spec.max_episode_steps or "max_episode_steps" in _keywords_of_vector_form(spec)
+        limit = {"max_episode_steps": max_steps or NO_LIMIT} if has_limit else {}
+        self.env = gymnasium.make_vec(spec, len(seeds), "vector_entry_point", **env.kwargs, **limit)
+        if not is_known_twin(env):  # each block builds it anew, and must not meet the same numbers again
+            seed_each({route_name(route): one for route, one in held_generators(self.env).items()}, seeds[0])
         mode = self.env.metadata.get("autoreset_mode", "NextStep")
         self.mode = getattr(mode, "value", mode)
         self.observations, self.info = self.env.reset(seed=seeds[0])
@@ -126,14 +148,14 @@ class Native(Slots):
         self.over = np.zeros(len(seeds), bool)
 
     @staticmethod
-    def is_the_same_game(env: GymEnv, max_steps: int | None) -> bool:
+    def takes_the_same_keywords(env: GymEnv, max_steps: int | None) -> bool:
         """Whether there is a vector form that names each keyword it would be given, and so cannot swallow one."""
         if env.spec is None or env.spec.vector_entry_point is None:
             return False
         needed = {*env.spec.kwargs, *env.kwargs}
         if (max_steps or NO_LIMIT) > (env.spec.max_episode_steps or NO_LIMIT):
             needed.add("max_episode_steps")
-        return needed <= inspect.signature(env.spec.vector_entry_point).parameters.keys()
+        return needed <= _keywords_of_vector_form(env.spec)
 
     def ready(self, live: np.ndarray) -> np.ndarray:
         if self.mode != "NextStep":
@@ -168,13 +190,37 @@ class Native(Slots):
         return slots[self.over[slots]]
 
 
+class NativeAlone:
+    """The vector form with one slot, as an ordinary env."""
+
+    only = np.zeros(1, int)
+
+    def __init__(self, env: GymEnv, max_steps: int | None) -> None:
+        self.env, self.max_steps = env, max_steps
+        self.slots: Native | None = None
+
+    def reset(self, seed: int) -> tuple[Any, None]:
+        self.close()
+        self.slots = Native(self.env, SeededEnvs([]), self.max_steps, [seed])
+        return self.slots.show(self.only), None
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        assert self.slots is not None
+        (reward,), (ended,), (stopped,) = self.slots.step(self.only, np.array([action]))
+        return self.slots.show(self.only), reward, ended, stopped, None
+
+    def close(self) -> None:
+        if self.slots:
+            self.slots.close()
+
+
 class Pool(Slots):
     """EnvPool's version of the env. It steps and resets just the slots that it is told to."""
 
     cost = 4.0
 
-    def __init__(self, copies: Copies, max_steps: int | None, seeds: list[int]) -> None:
-        spec = _spec(copies.env)
+    def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
+        spec = _spec(env)
         try:
             import envpool
         except ImportError:
@@ -184,7 +230,7 @@ class Pool(Slots):
         limit = (max_steps or NO_LIMIT) + 1  # mcdist cuts first: EnvPool calls an episode cut even if it ends there
         options = {"num_threads": 1, "max_episode_steps": limit, "env_seed": [seed - (1 << 31) for seed in seeds]}
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the precision of its spaces
-            self.env = envpool.make_gymnasium(spec.id, num_envs=len(seeds), **options, **copies.env.kwargs)
+            self.env = envpool.make_gymnasium(spec.id, num_envs=len(seeds), **options, **env.kwargs)
             self.observations = take(self.env.reset()[0], np.arange(len(seeds)))
 
     def _keep(self, slots: np.ndarray, observations: Any) -> None:

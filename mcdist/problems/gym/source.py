@@ -14,13 +14,17 @@ from mcdist.core.labels import Interner, Labels, sorted_labels
 from mcdist.core.model import MAX_REWARD, Space, check_size
 from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError, UserCodeError, listing
-from mcdist.io.usercode import user_code
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.asking import refuse_gap
+from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
 from mcdist.problems.gym.acting import Acting, ArrayActing, LearnedPolicy, Steps
+from mcdist.problems.gym.doubts import SeedDoubts, copy_replays
 from mcdist.problems.gym.players import Player, checksum
-from mcdist.problems.gym.stream import Stretch
+from mcdist.problems.gym.replay import Episode, recording
+from mcdist.problems.gym.seeding import SeededEnvs
+from mcdist.problems.gym.slots import Native, Sync, is_known_twin
+from mcdist.problems.gym.stream import Stretch, env_seeds
 from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot, Source
 
 WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
@@ -36,8 +40,15 @@ class GymSource(Source):
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
-        self, player: Player, behavior: Policy, targets: Sequence[Policy | None], seed: int, needs: Needs
+        self,
+        player: Player,
+        doubts: SeedDoubts,
+        behavior: Policy,
+        targets: Sequence[Policy | None],
+        seed: int,
+        needs: Needs,
     ) -> None:
+        self.doubts = doubts
         self.player, self.env, self.stream, self.seed, self.needs = player, player.env, player.stream, seed, needs
         self.on_policy = tuple(target is None for target in targets)
         self.labelled = needs.states and self.env.has_states
@@ -84,7 +95,8 @@ class GymSource(Source):
         """It has 0 in the states that this worker has not met."""
         if self.env.options.mask or not self.acting.by_state:
             raise McdistError(
-                "doubly_robust needs states, and probabilities that depend on the state alone: no mask, and no rng."
+                "doubly_robust and model_based need states, and probabilities that depend on the state alone: "
+                "no mask, no drawing, and no memory."
             )
         unmet = np.zeros((len(self.acting.policies), len(self.actions)))
         return np.array([self._chances.get(state, unmet)[self._places[target]] for state in self._block_states()])
@@ -115,27 +127,69 @@ class GymSource(Source):
     def _stretch(self, first: int, count: int) -> Stretch:
         return Stretch(self.seed, first, count, self.run_length)
 
-    def _play(self, first: int, count: int, keep: bool) -> Steps:
+    def _play(self, first: int, count: int, keep: bool, recorded: dict[int, Episode] | None = None) -> Steps:
         """With `keep`, the steps have all that saving needs."""
-        wanted = {"chances"}
+        wanted, player, stretch = {"chances"}, self.player, self._stretch(first, count)
         if self.labelled or self._listings:
             wanted.add("label")
         if keep:
             wanted |= {"seen", "action", "legal"} if self.env.options.mask else {"seen", "action"}
-        with user_code(f"The env {self.env.name}"):
-            return self.player.play(self.acting, self._stretch(first, count), wanted)
+
+        def play(ordinary: SeededEnvs) -> Steps:
+            ordinary = ordinary if recorded is None else recording(ordinary, recorded, self.env.name)
+            return player.play(ordinary, self.acting, stretch, wanted)
+
+        seed, is_pilot = env_seeds(self.seed, first, 1)[0] + 1, recorded is not None
+        try:
+            envs, generators = player.ordinary_envs(count), self.acting.generators()
+            return player.copies.play(play, envs, player.max_steps, seed, generators, apart=is_pilot)
+        except DrawsGlobally as error:
+            # Its episodes stay the same, but the earlier ones may have been kept with their probabilities.
+            if len(self.acting.policies) > 1 or (self.needs.states and not is_pilot):
+                raise
+            error.policy.draws_globally = True
+            self.acting = self._first_acting = type(self.acting)(self.env, self.acting.policies, self.labelled)
+            return self._play(first, count, keep, recorded)
+
+    def record(self, count: int) -> list[Episode]:
+        """The first episodes, as the env saw them."""
+        recorded: dict[int, Episode] = {}
+        self._play(0, count, False, recorded)
+        return list(recorded.values())
 
     def measure(self, by_visit: bool = False) -> None:
         player = self.player
-        steps = self._play(0, player.pilot, keep=self.needs.observations or player.has_copies)
+        if not self.doubts.is_repeatable:
+            self._give_up_copies()
+        recorded: dict[int, Episode] = {}
+        steps = self._play(0, player.pilot, self.needs.observations, recorded)
         self.length = len(steps["episode"]) / player.pilot
         kept = steps["chances"].nbytes + (to_arrow(steps["seen"]).nbytes if self.needs.observations else 0)
         self.cost = max(player.cost, kept / len(steps["episode"]) * SHARD_WORK / KEPT_BYTES)
-        with user_code(f"The env {self.env.name}"):
-            notes = player.check_copies(steps, self._stretch(0, player.pilot))
-        if notes:
-            self.notes = notes
+        if player.form is not Sync:
+            self._check_vector_form()
+        elif not player.has_copies:
+            self.doubts.replay(list(recorded.values()), player.max_steps)
+        elif not copy_replays(player.copies, 0, list(recorded.values()), player.max_steps):
+            self._give_up_copies()
             self.measure()
+
+    def _check_vector_form(self) -> None:
+        is_users = self.player.form is Native and not is_known_twin(self.env)
+        if is_users and self._first_episodes(self.player.pilot) != self._first_episodes(self.player.pilot):
+            self.doubts.find_unrepeatable()
+
+    def _give_up_copies(self) -> None:
+        if not self.player.has_copies:
+            return
+        if self.env.options.vector == "sync" or self.env.options.num_envs:
+            raise McdistError(
+                f"With the same seeds, copies of {self.env.name} play other episodes than it does alone. It may "
+                "draw while it is built, ignore the seed of reset(), or share or lose attributes when it is "
+                "copied. Mend that, or leave out env.vector and env.num_envs."
+            )
+        self.player.give_up_copies()
+        self.notes = [f"Copies of {self.env.name} differ under the same seeds, so it played one episode at a time."]
 
     def block_size(self, steps: int) -> int:
         """A native form's episodes depend on their block, so every reader gets the same blocks."""
@@ -200,6 +254,8 @@ class GymSource(Source):
         return checksum(shown)
 
     def prepare_to_travel(self) -> None:
+        if not self.doubts.is_repeatable:  # the actors' copies might share their luck, or each draw a problem
+            raise McdistError(f"{self.doubts.sentences()[0]} It cannot be played on Ray's actors. Use executor=local.")
         self.acting = self._first_acting  # each shard of control brings its own
         count = int(np.clip(WITNESS_STEPS / self.length, 1, WITNESS_EPISODES))
         self._witness = count, self._first_episodes(count)

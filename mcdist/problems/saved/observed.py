@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from mcdist.core import coverage
 from mcdist.core.episodes import Episodes, Outcomes, in_order
+from mcdist.core.generators import borrowed, global_generators, seed_each
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.core.observations import from_arrow
@@ -70,12 +71,26 @@ class ObservedSource(Source):
             if isinstance(part, ColumnPolicy):  # its cover was checked when it was saved
                 taken += share * from_arrow(batch[part.column])
                 continue
-            ask = chances_of(part, self.actions)
-            with threadpool_limits(1):
-                chances = np.concatenate([ask(_seen(batch.slice(row, ASKED))) for row in range(0, len(batch), ASKED)])
+            with threadpool_limits(1), borrowed():
+                chances = np.concatenate(list(self._chances(part, batch)))[:, 0]
             taken += share * chances[np.arange(len(batch)), action]
             left_out = np.maximum(left_out, coverage.left_out(chances, from_arrow(batch["behavior_support"])))
         return taken, left_out
+
+    def _chances(self, part: Policy, batch: pa.RecordBatch) -> Iterator[np.ndarray]:
+        """A policy that remembers follows each episode from its start, a step at a time."""
+        ask = chances_of([part], self.actions)
+        if not part.remembers:
+            yield from (ask(_seen(batch.slice(row, ASKED))) for row in range(0, len(batch), ASKED))
+            return
+        generators = {**global_generators(), **part.generators()}
+        for row, (episode, step) in enumerate(
+            zip(batch["episode"].to_pylist(), batch["step"].to_pylist(), strict=True)
+        ):
+            if step == 0:
+                seed_each(generators, episode)
+                part.start_episode()
+            yield ask(_seen(batch.slice(row, 1)))
 
     def identity(self) -> list[Any]:
         return [entry["xxh3_128"] for entry in self.entries.values()]

@@ -8,8 +8,9 @@ from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Context, Policy
-from mcdist.policies.batched import BatchedPolicy
+from mcdist.policies.batched import BatchedPolicy, loaded
 from mcdist.policies.column import ColumnPolicy
+from mcdist.policies.function import has_reset
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.saved.observed import ObservedSource
@@ -80,8 +81,9 @@ class SavedProblem(SavedFolder):
 
 def _reads_observations(columns: list[str], settings: Settings) -> bool:
     """Otherwise the states say all that is needed, and a log's reader also gives tables of values."""
-    has_batched = any(BatchedPolicy.recognise(given, Context()) for given in settings.policies.given())
-    return has_batched or "action_mask" in columns or not {"state", "behavior_prob"}.issubset(columns)
+    given = settings.policies.given()
+    needs_them = any(BatchedPolicy.recognise(policy, Context()) or has_reset(loaded(policy)) for policy in given)
+    return needs_them or "action_mask" in columns or not {"state", "behavior_prob"}.issubset(columns)
 
 
 class ObservedProblem(SavedFolder):

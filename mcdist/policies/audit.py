@@ -1,0 +1,222 @@
+"""Shows that a policy's answer follows from the state alone, by asking again in other orders.
+
+Only answers are compared, so a policy may count its calls, keep a log or fill a cache.
+"""
+
+import itertools
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mcdist.core.generators import borrowed, global_generators, seed_each, watching
+from mcdist.core.reach import separate_copy
+from mcdist.errors import McdistError
+
+COPIES, COPIES_STATES = 8, 32  # at most: unused copies that are asked, and the states that each is asked about
+FEWEST_STATES = 3  # that even a slow policy is asked about again
+Ask = Callable[[Any], Any]  # from a state to its answer
+
+
+class NoTable(McdistError):
+    """The policy has no table of probabilities, but an env that is stepped can play it."""
+
+
+class DrawsGlobally(NoTable):
+    """Its answers follow from the state and the global generators."""
+
+    policy: "Audited"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return McdistError, self.args  # from an actor, only the message is of use
+
+
+class Difference(NamedTuple):
+    state: str
+    answer: Any
+    other: Any
+
+    def __str__(self) -> str:
+        answer, other = str(self.answer)[:80], str(self.other)[:80]
+        return f"For state {self.state[:80]} the policy gave {answer} and then {other}."
+
+
+_RULE = "It must give the same answer for the same state"
+_PROBABILITIES = "return the probabilities of the actions, and mcdist will draw from them"
+
+
+def unsteady(difference: Difference) -> McdistError:
+    return McdistError(
+        f"{difference} {_RULE}. If it draws, {_PROBABILITIES}. If it remembers, give an object with __call__ "
+        "and a reset() that takes no arguments, which is called before each episode of a Gymnasium env."
+    )
+
+
+class Audited(Protocol):
+    draws_globally: bool
+
+    @property
+    def function(self) -> Any: ...
+
+    @property
+    def reset(self) -> Callable[[], Any] | None: ...
+
+    @property
+    def takes_rng(self) -> bool: ...
+
+    def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any: ...
+
+    def difference(self, state: Any, answer: Any, other: Any) -> Difference | None: ...
+
+
+class Effort(NamedTuple):
+    """Every state is asked about again, and then more often until either is reached."""
+
+    calls: int
+    seconds: float
+
+
+class Audit:
+    """Make it before the policy is first asked, as a policy may keep for ever what it sees first."""
+
+    def __init__(self, policy: Audited) -> None:
+        self.policy, self.shuffler = policy, random.Random(0)
+        self.unused = None if policy.reset else separate_copy(policy.function)
+
+    def steady_answers(self, states: Sequence[Any], effort: Effort, quick: Callable[[list[Any]], Ask]) -> list[Any]:
+        """For a table: the answer for each state. From them, `quick` gives a way to ask again."""
+        with watching() as moved:
+            answers = [self._afresh(state) for state in states]
+            found = self._changed(quick(answers), states, answers, effort)
+        self._judge(found, bool(moved), states, effort)
+        self.compare_copies(states, effort.seconds / 16)
+        return answers
+
+    def examine(self, states: Sequence[Any], effort: Effort) -> None:
+        """While episodes are played. The first states count most, as a slow policy is asked about only those."""
+        policy = self.policy
+        with watching() as moved:
+            ask = self._on_the_same_luck() if policy.takes_rng or policy.draws_globally else policy.answer
+            found = self._differs_within(ask, states, effort)
+        self._judge(found, bool(moved) and not (policy.takes_rng or policy.draws_globally), states, effort)
+
+    def _afresh(self, state: Any) -> Any:
+        if self.policy.reset:
+            self.policy.reset()
+        return self.policy.answer(state)
+
+    def _judge(self, found: Difference | None, drew: bool, states: Sequence[Any], effort: Effort) -> None:
+        if found is None:
+            return
+        with borrowed():
+            if drew and not self._differs_within(self._on_the_same_luck(), states, effort):
+                error = DrawsGlobally(
+                    f"{found} It draws from a global generator, so it has no probabilities, and runs only on-policy "
+                    f"in a Gymnasium env. {_RULE} here: {_PROBABILITIES}."
+                )
+                error.policy = self.policy
+                raise error
+        if self.policy.reset:
+            raise McdistError(
+                f"{found} {_RULE} here, where it becomes a table. One that remembers until its reset() "
+                "needs a Gymnasium env, or episodes that were saved with their observations."
+            )
+        raise unsteady(found)
+
+    def _on_the_same_luck(self, function: Any = None) -> Ask:
+        generators = global_generators()
+
+        def ask(state: Any) -> Any:
+            seed_each(generators, 0)
+            return self.policy.answer(state, np.random.default_rng(0) if self.policy.takes_rng else None, function)
+
+        return ask
+
+    def _differs_within(self, ask: Ask, states: Sequence[Any], effort: Effort) -> Difference | None:
+        deadline, answers = time.perf_counter() + effort.seconds / 2, list[Any]()
+        for state in states:
+            answers.append(_attempt(ask, state))
+            if len(answers) >= FEWEST_STATES and time.perf_counter() > deadline:
+                break
+        return self._changed(ask, states, answers, effort)
+
+    def _changed(self, ask: Ask, states: Sequence[Any], answers: list[Any], effort: Effort) -> Difference | None:
+        deadline, order = time.perf_counter() + effort.seconds, list(reversed(range(len(answers))))
+        for _ in range(max(effort.calls // len(answers), 1)):
+            if self.policy.reset:
+                self.policy.reset()
+            for index in order:
+                again = _attempt(ask, states[index])
+                if again is not answers[index] and (found := self._difference(states[index], answers[index], again)):
+                    return found
+            if time.perf_counter() > deadline:
+                break
+            self.shuffler.shuffle(order)
+        return None
+
+    def _difference(self, state: Any, answer: Any, other: Any) -> Difference | None:
+        if answer is _FAILED or other is _FAILED:
+            return None if answer is other else Difference(str(state), answer, other)
+        return self.policy.difference(state, answer, other)
+
+    def compare_copies(self, states: Sequence[Any], seconds: float) -> None:
+        """Copies of the policy as it was before its first call must agree, whichever state each meets first."""
+        if self.unused is None:
+            return
+        order = self.shuffler.sample(range(len(states)), min(len(states), COPIES_STATES))
+        deadline, answers = time.perf_counter() + seconds, dict[int, Any]()
+        with borrowed():
+            for first in range(min(len(order), COPIES)):
+                ask = self._on_the_same_luck(separate_copy(self.unused))
+                for index in order[first:] + order[:first]:
+                    answer = _attempt(ask, states[index])
+                    if found := self._difference(states[index], answers.setdefault(index, answer), answer):
+                        raise unsteady(found)
+                    if time.perf_counter() > deadline + 10 * seconds:
+                        return
+                if first and time.perf_counter() > deadline:
+                    return
+
+
+_FAILED = "an error"
+
+
+def _attempt(ask: Ask, state: Any) -> Any:
+    """A sound policy may fail on an earlier state, if it also reads the env."""
+    try:
+        return ask(state)
+    except Exception:
+        return _FAILED
+
+
+class Sampler:
+    """Keeps some of the states that a policy is asked about, and says when to examine it: at calls 1, 2, 4, 8, ..."""
+
+    def __init__(self, size: int, keep: Callable[[Any], Any]) -> None:
+        self.size, self.keep, self.calls = size, keep, itertools.count(1)
+        self.firsts: list[Any] = []  # of episodes, where a cue is often shown
+        self.others: list[Any] = []
+        self.starts_episode = False
+        self.shuffler = random.Random(0)
+
+    def meet(self, state: Any) -> int:
+        """The number of this call if it is time, and else 0."""
+        if self.starts_episode:
+            self.starts_episode = False
+            if len(self.firsts) < self.size:
+                self.firsts.append(self.keep(state))
+        elif len(self.others) < self.size:
+            self.others.append(self.keep(state))
+        call = next(self.calls)
+        return 0 if call & (call - 1) else call
+
+    def draw(self) -> list[Any]:
+        """First states and others by turns. Half of each then make room for later ones."""
+        for kept in (self.firsts, self.others):
+            self.shuffler.shuffle(kept)
+        pairs = itertools.zip_longest(self.firsts, self.others)
+        states = [state for pair in pairs for state in pair if state is not None]
+        del self.firsts[self.size // 2 :], self.others[self.size // 2 :]
+        return states

@@ -1,0 +1,105 @@
+"""Records an env's episodes, and plays their seeds and actions again: on the same env, a copy, or its vector form."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mcdist.errors import McdistError
+from mcdist.problems.gym.env import old_gym
+from mcdist.problems.gym.seeding import SeededEnvs
+
+SHOWN = 64  # steps of an episode whose observations are compared
+Same = Callable[[Any, Any], Any]  # whether two arrays of one shape agree
+
+
+class Step(NamedTuple):
+    action: Any
+    reward: float
+    ended: bool
+    stopped: bool
+
+
+@dataclass
+class Episode:
+    seed: int
+    observations: list[list[np.ndarray]]
+    steps: list[Step] = field(default_factory=list)
+
+
+def _numbers(observation: Any) -> Iterator[np.ndarray]:
+    """A copy of each part of it that is numbers."""
+    if isinstance(observation, Mapping | tuple):
+        for part in observation.values() if isinstance(observation, Mapping) else observation:
+            yield from _numbers(part)
+        return
+    with contextlib.suppress(ValueError, TypeError, RuntimeError):  # a ragged list, or a tensor on a GPU
+        if (array := np.array(observation)).dtype.kind in "biuf":
+            yield array.ravel()
+
+
+class Recorder:
+    """An env that notes its episodes, by seed. The policy's draws from a shared generator are kept out of them."""
+
+    def __init__(self, env: Any, seeded: SeededEnvs, episodes: dict[int, Episode], name: str) -> None:
+        self.env, self.seeded, self.episodes, self.name = env, seeded, episodes, name
+
+    def reset(self, seed: int) -> Any:
+        with self.seeded.resetting():
+            outcome = self.env.reset(seed=seed)
+        self.episode = self.episodes[seed] = Episode(seed, [list(_numbers(outcome[0]))])
+        return outcome
+
+    def step(self, action: Any) -> Any:
+        kept = copy.copy(action)
+        with self.seeded.stepping():
+            outcome = self.env.step(action)
+        if len(outcome) == 4:
+            raise old_gym(self.name, "its step() returns four values, not five")
+        observation, reward, ended, stopped, _ = outcome
+        self.episode.steps.append(Step(kept, np.asarray(reward, float).item(), bool(ended), bool(stopped)))
+        if len(self.episode.observations) <= SHOWN:
+            self.episode.observations.append(list(_numbers(observation)))
+        return outcome
+
+
+def recording(seeded: SeededEnvs, episodes: dict[int, Episode], name: str) -> SeededEnvs:
+    return SeededEnvs([Recorder(env, seeded, episodes, name) for env in seeded.envs])
+
+
+def exactly(one: Any, other: Any) -> bool:
+    return bool(np.array_equal(one, other, equal_nan=True))
+
+
+def nearly(one: Any, other: Any) -> bool:
+    """Up to the rounding of single precision."""
+    return bool(np.allclose(np.asarray(one, float), other, rtol=1e-4, atol=1e-5, equal_nan=True))
+
+
+def replays(env: Any, episode: Episode, same: Same, most: int | None = None, cut_at: int | None = None) -> bool:
+    """Whether the env gives the episode's first steps again. At the step `cut_at`, it may or may not say so."""
+
+    def shows(observation: Any, step: int) -> bool:
+        if step >= len(episode.observations):
+            return True
+        parts, recorded = list(_numbers(observation)), episode.observations[step]
+        return [*map(len, parts)] == [*map(len, recorded)] and all(map(same, parts, recorded))
+
+    if not shows(env.reset(seed=episode.seed)[0], 0):
+        return False
+    for number, step in enumerate(episode.steps[:most], 1):
+        try:
+            observation, reward, ended, stopped, _ = env.step(copy.copy(step.action))
+        except McdistError:
+            raise
+        except Exception:  # the action was legal in the recorded episode
+            return False
+        is_last = step.ended or step.stopped or number == cut_at
+        if bool(ended) != step.ended or (bool(stopped) != step.stopped and not step.ended and number != cut_at):
+            return False
+        if not same(np.asarray(reward, float).item(), step.reward) or not (is_last or shows(observation, number)):
+            return False
+    return True
