@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.envs.classic_control.cartpole import CartPoleEnv, CartPoleVectorEnv
-from helpers import answer, near, refused
+from helpers import answer, near, refused, saved_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from test_vector_envs import first_action, rows_of
@@ -241,6 +241,26 @@ def test_a_policy_that_draws_from_a_global_generator_runs_on_policy(policy):
         run(behavior="uniform")
 
 
+def test_drawn_actions_are_not_saved_as_certain_where_states_say_all():
+    result = mcdist.evaluate(envs.gym("Blackjack-v1"), target=lambda s: np.random.randint(2), episodes=50, save="saved")
+    assert "behavior_prob" not in saved_rows("saved").column_names and "draws its actions" in result.notes[0]
+
+
+@pytest.mark.parametrize("takes_rng", [False, True])
+def test_continuous_actions_may_come_from_a_policys_own_generator(takes_rng):
+    def run(**settings):
+        space, noise = spaces.Box(-1, 1, (1,)), np.random.default_rng()
+        policy = (lambda seen, rng: noise.normal(size=1)) if takes_rng else (lambda seen: space.sample())
+        return mcdist.evaluate(envs.gym("Pendulum-v1"), target=policy, episodes=20, max_steps=5, **settings).value
+
+    assert run() == pytest.approx(run(shard_size=3)) and run() != run(seed=1)
+
+
+def test_a_random_lake_is_named_though_its_table_is_sampled():
+    drawn, usual = (mcdist.evaluate(envs.gym("FrozenLake-v1", map_name=name), episodes=9) for name in (None, "8x8"))
+    assert "draws its problem when it is built" in drawn.verdict and not usual.seed_doubts
+
+
 def test_a_toy_text_env_is_stepped_for_a_policy_that_draws_globally():
     def nearly_down(state):
         return np.random.randint(4) if np.random.rand() < 0.5 else 1
@@ -323,6 +343,7 @@ def test_an_env_of_the_old_gym_is_named(monkeypatch):
         old,
         FourValues(),
         NoSeed(),
+        gymnasium.wrappers.ClipReward(NoSeed(), 0, 1),
         NoInfo(),
         *({"name": "gym", "id": f"{x}-v0"} for x in ("OldClass", "OnlyOld")),
     ):

@@ -118,6 +118,14 @@ def test_it_follows_saved_observations_and_another_behavior():
         assert values_of(again) == pytest.approx(values_of(live)) and values_of(again)["weighted"] == 1
 
 
+def test_its_saved_episodes_cover_only_what_it_might_have_done_at_each_step():
+    live = mcdist.evaluate(envs.gym("FrozenLake-v1"), target=Plan([0, 1, 2, 3] * 25), episodes=200, save="saved")
+    assert mcdist.evaluate("saved").value == pytest.approx(live.value)
+    assert len(mcdist.evaluate("saved", values="states").values) > 5
+    with refused("does not cover"):
+        mcdist.evaluate("saved", target="uniform")
+
+
 def test_it_steers_continuous_actions():
     pushes = [[0.5]] * 9
     run = functools.partial(mcdist.evaluate, envs.gym("Pendulum-v1"), episodes=20, max_steps=9)

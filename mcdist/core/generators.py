@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.core.reach import Route, reach
+from mcdist.core.reach import Route, reach, route_name
 
 _LENDING = threading.RLock()  # the global generators serve all threads, so runs on several take turns
 _GLOBAL = random.random.__self__, np.random.mtrand._rand  # type: ignore[attr-defined]
@@ -73,8 +73,17 @@ def global_generators() -> dict[str, Seedable]:
 
 def held_generators(holder: Any) -> dict[Route, Seedable]:
     """Those that an env or a policy holds, or that its code names, without the global ones."""
-    found = ((route, seedable(thing)) for route, thing in reach(holder))
-    return {route: one for route, one in found if one and not any(one.generator is other for other in _GLOBAL)}
+    found = {}
+    for route, thing in reach(holder):
+        if isinstance(getattr(type(thing), "np_random", None), property):
+            getattr(thing, "np_random", None)  # which makes that of a Gymnasium env or space, if it has none yet
+        if (one := seedable(thing)) and not any(thing is other for other in _GLOBAL):
+            found[route] = one
+    return found
+
+
+def by_name(generators: Mapping[Route, Seedable]) -> dict[str, Seedable]:
+    return {route_name(route): generator for route, generator in generators.items()}
 
 
 def seed_each(generators: Generators, seed: int) -> None:

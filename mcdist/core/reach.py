@@ -69,8 +69,8 @@ def parts(thing: Any) -> dict[Any, Any]:
         found.update(itertools.islice(dict.items(thing), MOST_ITEMS))
     elif issubclass(kind, _SEQUENCES):
         found.update(itertools.islice(enumerate(thing), MOST_ITEMS))
-    for name in ("__dict__", *getattr(kind, "__slots__", ())):
-        with contextlib.suppress(AttributeError):
+    for name in ("__dict__", *(slot for base in kind.__mro__ for slot in vars(base).get("__slots__", ()))):
+        with contextlib.suppress(AttributeError, TypeError):
             part = object.__getattribute__(thing, name)
             found.update(part if name == "__dict__" else {name: part})
     return found | {"__class__": kind}
@@ -101,7 +101,7 @@ def follow(holder: Any, route: Route) -> Any:
 
 
 def route_name(route: Route) -> str:
-    return ".".join(str(key) for key in route if not str(key).startswith("__"))
+    return ".".join(map(str, route))
 
 
 class _NotPlain(Exception):

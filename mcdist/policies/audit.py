@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mcdist.core.generators import borrowed, global_generators, seed_each, watching
+from mcdist.core.generators import Generators, borrowed, global_generators, seed_each, watching
 from mcdist.core.reach import separate_copy
 from mcdist.errors import McdistError
 
@@ -25,7 +25,7 @@ class NoTable(McdistError):
 
 
 class DrawsGlobally(NoTable):
-    """Its answers follow from the state and the global generators."""
+    """Its answers follow from the state and from generators that can be seeded."""
 
     policy: "Audited"
 
@@ -49,8 +49,8 @@ _PROBABILITIES = "return the probabilities of the actions, and mcdist will draw 
 
 def unsteady(difference: Difference) -> McdistError:
     return McdistError(
-        f"{difference} {_RULE}. If it draws, {_PROBABILITIES}. If it remembers, give an object with __call__ "
-        "and a reset() that takes no arguments, which is called before each episode of a Gymnasium env."
+        f"{difference} {_RULE}. If it draws, {_PROBABILITIES}, or take an argument rng. If it remembers, give an "
+        "object with __call__ and a reset(), which is called with no arguments before each episode of a Gymnasium env."
     )
 
 
@@ -65,6 +65,8 @@ class Audited(Protocol):
 
     @property
     def takes_rng(self) -> bool: ...
+
+    def generators(self) -> Generators: ...
 
     def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any: ...
 
@@ -83,11 +85,12 @@ class Audit:
 
     def __init__(self, policy: Audited) -> None:
         self.policy, self.shuffler = policy, random.Random(0)
+        self.held = policy.generators()
         self.unused = None if policy.reset else separate_copy(policy.function)
 
     def steady_answers(self, states: Sequence[Any], effort: Effort, quick: Callable[[list[Any]], Ask]) -> list[Any]:
         """For a table: the answer for each state. From them, `quick` gives a way to ask again."""
-        with watching() as moved:
+        with watching(self._generators().items()) as moved:
             answers = [self._afresh(state) for state in states]
             found = self._changed(quick(answers), states, answers, effort)
         self._judge(found, bool(moved), states, effort)
@@ -97,10 +100,13 @@ class Audit:
     def examine(self, states: Sequence[Any], effort: Effort) -> None:
         """While episodes are played. The first states count most, as a slow policy is asked about only those."""
         policy = self.policy
-        with watching() as moved:
+        with watching(self._generators().items()) as moved:
             ask = self._on_the_same_luck() if policy.takes_rng or policy.draws_globally else policy.answer
             found = self._differs_within(ask, states, effort)
         self._judge(found, bool(moved) and not (policy.takes_rng or policy.draws_globally), states, effort)
+
+    def _generators(self) -> Generators:
+        return {**global_generators(), **self.held}
 
     def _afresh(self, state: Any) -> Any:
         if self.policy.reset:
@@ -110,11 +116,11 @@ class Audit:
     def _judge(self, found: Difference | None, drew: bool, states: Sequence[Any], effort: Effort) -> None:
         if found is None:
             return
-        with borrowed():
+        with borrowed(self._generators().values()):
             if drew and not self._differs_within(self._on_the_same_luck(), states, effort):
                 error = DrawsGlobally(
-                    f"{found} It draws from a global generator, so it has no probabilities, and runs only on-policy "
-                    f"in a Gymnasium env. {_RULE} here: {_PROBABILITIES}."
+                    f"{found} It draws from a global generator, so it has no probabilities to tabulate, weight by or "
+                    f"save, and runs only on-policy in a Gymnasium env. {_RULE} here: {_PROBABILITIES}."
                 )
                 error.policy = self.policy
                 raise error
@@ -126,7 +132,7 @@ class Audit:
         raise unsteady(found)
 
     def _on_the_same_luck(self, function: Any = None) -> Ask:
-        generators = global_generators()
+        generators = self._generators()
 
         def ask(state: Any) -> Any:
             seed_each(generators, 0)
@@ -167,7 +173,7 @@ class Audit:
             return
         order = self.shuffler.sample(range(len(states)), min(len(states), COPIES_STATES))
         deadline, answers = time.perf_counter() + seconds, dict[int, Any]()
-        with borrowed():
+        with borrowed(self._generators().values()):
             for first in range(min(len(order), COPIES)):
                 ask = self._on_the_same_luck(separate_copy(self.unused))
                 for index in order[first:] + order[:first]:

@@ -167,6 +167,7 @@ class BatchedPolicy(FunctionPolicy):
         return lambda seen: self.read(reader, self._ask(seen), seen.count)
 
     def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
+        self.gives_arrays = True
         return self._ask
 
     def explain_change(self, state: Any) -> None:

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.episodes import MIN_PROBABILITY
-from mcdist.core.generators import Generators, borrowed, held_generators
+from mcdist.core.generators import Generators, borrowed, by_name, held_generators
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Space
 from mcdist.core.observations import unstack
-from mcdist.core.reach import route_name
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_function, names_function, user_code
@@ -47,6 +46,7 @@ class FunctionPolicy(Policy):
 
     sees, runs_user_code = Sees.OBSERVATION, True
     draws_globally = False  # until its answers show that it does
+    gives_arrays = False  # as its actions, which have no probabilities
     sampled = 32  # states of each kind, to ask about again
 
     def __init__(self, given: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
@@ -124,9 +124,9 @@ class FunctionPolicy(Policy):
             self._sampler.starts_episode = True
 
     def generators(self) -> Generators:
-        """Those of any other policy could only make it unsteady."""
-        held = held_generators(self.model) if self.remembers else {}
-        return {f"the policy's {route_name(route)}": generator for route, generator in held.items()}
+        """Any other policy is expected to give probabilities, and is refused if it draws from one."""
+        held = held_generators(self.model) if self.remembers or self.takes_rng or self.gives_arrays else {}
+        return {f"the policy's {name}": generator for name, generator in by_name(held).items()}
 
     def _call(self, state: Any, rng: Any) -> Any:
         return self.function(state, rng=rng) if self.takes_rng else self.function(state)
@@ -186,6 +186,7 @@ class FunctionPolicy(Policy):
         return self._by_row(functools.partial(self.chooser(actions), ""))
 
     def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
+        self.gives_arrays = True
         return self._by_row(self.audited_answer)
 
     def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any:

@@ -40,6 +40,7 @@ class Origin:
     for_discount: bool = False  # the task has no limit, and is cut only where the rest cannot matter
     observed_actions: list[int] | None = None  # if each row has its observation: the start and stop of the actions
     planned: bool = False  # the episodes are independent, and their number was fixed beforehand
+    behavior_remembers: bool = False  # so the actions that it might take differ from visit to visit of a state
     seed_doubts: list[str] = field(default_factory=list)  # where the seed did not decide the env's luck, in words
 
     def pack(self) -> bytes:

@@ -16,6 +16,7 @@ from mcdist.estimators.request import Request
 from mcdist.estimators.totals import Totals
 from mcdist.io.locations import Location
 from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.gym.problem import doubts_of_table
 from mcdist.problems.source import Source
 from mcdist.problems.together import number_states
 from mcdist.report import files
@@ -154,7 +155,7 @@ class Run(Generic[R]):
         about_the_run = {
             "format": FORMAT,
             "notes": [*self.sampling.notes, *answer.notes, *(self.saving.notes() if self.saving else ())],
-            "seed_doubts": self.sampling.origin.seed_doubts,
+            "seed_doubts": [*self.sampling.origin.seed_doubts, *doubts_of_table(self.problem)],
             "layout": source.space.layout,
             "settings": self.record,
             "saved_with": self.problem.saved_with,

@@ -124,9 +124,9 @@ class Acting:
 class ArrayActing(Acting):
     """On Box, MultiDiscrete or MultiBinary actions. The estimators see them all as one action, which is certain."""
 
-    @functools.cached_property
-    def _askers(self) -> list[Asker]:
-        return [part.actor(self.env.actions, self._uniform) for _, part in self.policies[0].parts()]
+    def __init__(self, env: GymEnv, policies: Sequence[Policy], labelled: bool) -> None:
+        super().__init__(env, policies, labelled)
+        self._askers = [part.actor(env.actions, self._uniform) for _, part in policies[0].parts()]
 
     @functools.cached_property
     def _bounds(self) -> tuple[Any, Any]:

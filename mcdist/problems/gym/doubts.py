@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.core.generators import borrowed, global_generators, held_generators, same_state, seed_each
+from mcdist.core.generators import (
+    borrowed,
+    by_name,
+    global_generators,
+    held_generators,
+    same_state,
+    seed_each,
+    seedable,
+)
 from mcdist.core.reach import Route, parts, reach, route_name
 from mcdist.io.usercode import user_code
 from mcdist.problems.gym.copies import Copies
@@ -17,12 +25,12 @@ from mcdist.problems.gym.seeding import SeededEnvs
 
 UNREACHED = "The seed of reset() does not reach {env}'s generator {generator}, so mcdist seeded it for each episode."
 FIXED = (
-    "{env} ignores the seed of reset(), and starts its generator {generator} in the same state each time. So this "
-    "holds for that one draw, and says nothing of the env's luck. Pass the seed on, as in super().reset(seed=seed)."
+    "{env} ignores the seed of reset() for its generator {generator}, which starts each episode in the same state. So "
+    "this holds for that one draw, and says nothing of that luck. Pass the seed on, as in super().reset(seed=seed)."
 )
 UNREPEATABLE = (
     "The seed does not decide the episodes of {env}: it draws from something that the seed does not reach, or carries "
-    "something over from one episode to the next. So this run cannot be repeated, and policies meet different luck."
+    "something over from one episode to the next. So another run may differ, and policies meet different luck."
 )
 BUILT = (
     "{env} draws its problem when it is built, and not from the seed of reset(). So this holds for the one problem "
@@ -69,7 +77,7 @@ class SeedDoubts:
             self.find_unrepeatable(BUILT)
 
     def _sort_generators(self, env: Any, seeds: Sequence[int]) -> None:
-        held = _generators_of(env)
+        held = held_generators(env)
         with borrowed(held.values()):
             first, again, other = (_after_reset(env, *pair) for pair in ((1, seeds[0]), (2, seeds[0]), (3, seeds[1])))
         unreached = []
@@ -111,7 +119,9 @@ def copy_replays(copies: Copies, number: int, episodes: Sequence[Episode], max_s
 
 
 def _spoken(name: str) -> str:
-    return name.replace("_np_random", "np_random").removeprefix("env.")
+    """A generator's name as its user would write it."""
+    keys = [key for key in name.split(".") if key != "env" and not key.startswith("__")]
+    return ".".join(keys).replace("_np_random", "np_random")
 
 
 def _is_of_a_space(route: Route) -> bool:
@@ -120,40 +130,32 @@ def _is_of_a_space(route: Route) -> bool:
 
 def _check_reset(env: Any, seed: int, name: str) -> None:
     try:
-        inspect.signature(env.unwrapped.reset).bind(seed=seed)
+        outcome = env.reset(seed=seed)
     except TypeError:
-        if env is env.unwrapped:
-            raise old_gym(name, "its reset() takes no seed") from None
-    outcome = env.reset(seed=seed)
+        takes = inspect.signature(env.unwrapped.reset).parameters
+        if "seed" in takes or any(each.kind is each.VAR_KEYWORD for each in takes.values()):
+            raise
+        raise old_gym(name, "its reset() takes no seed") from None
     if not (isinstance(outcome, tuple | list) and len(outcome) == 2):
         raise old_gym(name, "its reset() does not return an observation and a dict")
 
 
-def _generators_of(env: Any) -> dict[Route, Any]:
-    """With those that Gymnasium makes only when they are first asked for."""
-    for _, thing in reach(env):
-        if isinstance(getattr(type(thing), "np_random", None), property) and parts(thing).get("_np_random") is None:
-            getattr(thing, "np_random", None)
-    return held_generators(env)
-
-
 def _scramble(env: Any, scramble: int) -> None:
-    held = {route_name(route): one for route, one in held_generators(env).items()}
-    seed_each(global_generators() | held, scramble)
+    seed_each(global_generators() | by_name(held_generators(env)), scramble)
 
 
 def _after_reset(env: Any, scramble: int, seed: int) -> dict[Route, tuple[Any, Any]]:
     """Each generator, and its state, after a reset from states that `scramble` chooses."""
     _scramble(env, scramble)
     env.reset(seed=seed)
-    generators = {(name,): one for name, one in global_generators().items()} | _generators_of(env)
+    generators = {(name,): one for name, one in global_generators().items()} | held_generators(env)
     return {route: (one.generator, one.get_state()) for route, one in generators.items()}
 
 
 def _builds_with_a_generator(env: Any) -> bool:
     constructors = [vars(kind).get("__init__") for kind in type(env.unwrapped).__mro__]
     names = (name for each in constructors for name in getattr(getattr(each, "__code__", None), "co_names", ()))
-    holds_one = not all(map(_is_of_a_space, held_generators(env)))
+    holds_one = any(seedable(thing) and not _is_of_a_space(route) for route, thing in reach(env))
     return holds_one or not _RANDOM_NAMES.isdisjoint(names)
 
 

@@ -72,6 +72,7 @@ class GymTable(Model):
     """The table of a toy-text env."""
 
     stepped: GymEnv | None = None  # the same env, through step()
+    is_drawn: bool = False  # when it was built, as a random lake is
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"stepped": None}  # workers that sample the table need no env
@@ -255,4 +256,11 @@ def _table(env: Any, stepped: GymEnv) -> Model:
     )
     # The table also has rows for holes, goals and cliffs, where no episode ever acts.
     playable = graph.reachable(model.matrix(model.space.available), env.initial_state_distrib > 0)
-    return replace(cast(GymTable, model), playable=playable, stepped=stepped)
+    return replace(cast(GymTable, model), playable=playable, stepped=stepped, is_drawn=_has_drawn_lake(env, stepped))
+
+
+def _has_drawn_lake(env: Any, stepped: GymEnv) -> bool:
+    if stepped.given is not None or stepped.make is None or "frozen_lake" not in type(env).__module__:
+        return False
+    with user_code(f"Making {stepped.name}"), contextlib.closing(stepped.make()) as other:
+        return not np.array_equal(env.desc, other.unwrapped.desc)

@@ -18,7 +18,7 @@ from mcdist.policies.function import FunctionPolicy, has_reset
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.gym.copies import Copies
-from mcdist.problems.gym.doubts import SeedDoubts
+from mcdist.problems.gym.doubts import BUILT, SeedDoubts
 from mcdist.problems.gym.env import GymEnv, GymTable
 from mcdist.problems.gym.players import Player, VectorPlayer
 from mcdist.problems.gym.replay import nearly, replays
@@ -30,6 +30,7 @@ from mcdist.problems.source import Needs
 from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin
 
+DRAWS = "The policy draws its actions at random. If a network is not meant to, turn off its dropout with model.eval()."
 SHOWN_STEPS = 4096  # roughly, on which a vector form must agree with its env
 
 
@@ -37,6 +38,16 @@ def _needs_steps(given: Any) -> bool:
     """Whether a policy is plainly one without a table. A class is not built to find out."""
     given = unmarked(loaded(given))
     return has_reset(given) or (callable(given) and not inspect.isclass(given) and FunctionPolicy(given, {}).draws)
+
+
+def _table_of(problem: Problem) -> GymTable | None:
+    table = getattr(problem, "model", None)
+    return table if isinstance(table, GymTable) else None
+
+
+def doubts_of_table(problem: Problem) -> list[str]:
+    table = _table_of(problem)
+    return [BUILT.format(env=table.name)] if table and table.is_drawn else []
 
 
 class GymProblem(Problem):
@@ -59,8 +70,8 @@ class GymProblem(Problem):
     @classmethod
     def instead_of(cls, problem: Problem, settings: Settings) -> Problem | None:
         """A toy-text env through its step(), for a policy that turns out to have no table."""
-        table = getattr(problem, "model", None)
-        if not isinstance(table, GymTable) or table.stepped is None or settings.task == "solve":
+        table = _table_of(problem)
+        if table is None or table.stepped is None or settings.task == "solve":
             return None
         stepped = cls(table.stepped, settings)
         stepped.about, stepped.began = problem.about, problem.began
@@ -91,9 +102,12 @@ class GymProblem(Problem):
             self.doubts.look_inside(limit, env_seeds(self.settings.seed, 0, 2))
 
         def source_of(player: Player) -> GymSource:
-            shown_by_states = type(player) is Player and env.discrete and env.state_of is None
+            shown_by_states = (
+                type(player) is Player and env.discrete and env.state_of is None and not behavior.remembers
+            )
             own = replace(needs, observations=self.keeps_episodes and env.has_arrays and not shown_by_states)
             source = GymSource(player, self.doubts, behavior, targets, self.settings.seed, own)
+            source.is_kept = self.keeps_episodes
             source.measure()
             return source
 
@@ -144,14 +158,25 @@ class GymProblem(Problem):
     def _origin(self, source: GymSource) -> Origin:
         start = int(self.env.action_space.start) if self.env.has_discrete_actions else 0
         actions = [start, start + len(self.env.actions)] if source.needs.observations else None
-        return Origin(max_steps=source.player.max_steps, observed_actions=actions, seed_doubts=self.doubts.sentences())
+        return Origin(
+            max_steps=source.player.max_steps,
+            observed_actions=actions,
+            behavior_remembers=source.acting.policies[0].remembers,
+            seed_doubts=self.doubts.sentences(),
+        )
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         behavior, (limit, horizon) = policies.behavior, self.sampling_limit(needs)
         targets = policies.for_source(lambda target: None if target is behavior else target)
-        source = self._source(behavior, targets, limit, needs)
+        drew, source = behavior.draws, self._source(behavior, targets, limit, needs)
+        notes = list(source.notes)
+        if (
+            behavior.draws and not drew
+        ):  # as its first episodes showed. Such a policy is played and saved in another way
+            source = self._source(behavior, targets, limit, needs)
+            notes += [*source.notes, DRAWS]
         exact = dict.fromkeys(policies.targets, Exact())
-        return Sampling(source, exact, self._origin(source), horizon, notes=list(source.notes))
+        return Sampling(source, exact, self._origin(source), horizon, notes=list(dict.fromkeys(notes)))
 
     def learning(self, off_policy: bool) -> Sampling:
         options = self.env.options

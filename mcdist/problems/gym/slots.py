@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.core.generators import held_generators, seed_each
+from mcdist.core.generators import by_name, held_generators, seed_each
 from mcdist.core.observations import join, take, unstack
-from mcdist.core.reach import route_name
 from mcdist.errors import McdistError
 from mcdist.problems.gym.env import GymEnv
 from mcdist.problems.gym.seeding import SeededEnvs
@@ -138,7 +137,7 @@ class Native(Slots):
         limit = {"max_episode_steps": max_steps or NO_LIMIT} if has_limit else {}
         self.env = gymnasium.make_vec(spec, len(seeds), "vector_entry_point", **env.kwargs, **limit)
         if not is_known_twin(env):  # each block builds it anew, and must not meet the same numbers again
-            seed_each({route_name(route): one for route, one in held_generators(self.env).items()}, seeds[0])
+            seed_each(by_name(held_generators(self.env)), seeds[0])
         mode = self.env.metadata.get("autoreset_mode", "NextStep")
         self.mode = getattr(mode, "value", mode)
         self.observations, self.info = self.env.reset(seed=seeds[0])

@@ -37,6 +37,7 @@ class GymSource(Source):
 
     python, fixed_states = True, False
     notes: Sequence[str] = ()  # for the result
+    is_kept = False  # its episodes are saved, or handed to the user
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
@@ -145,7 +146,7 @@ class GymSource(Source):
             return player.copies.play(play, envs, player.max_steps, seed, generators, apart=is_pilot)
         except DrawsGlobally as error:
             # Its episodes stay the same, but the earlier ones may have been kept with their probabilities.
-            if len(self.acting.policies) > 1 or (self.needs.states and not is_pilot):
+            if len(self.acting.policies) > 1 or (self.is_kept and self.acting.has_chances and not is_pilot):
                 raise
             error.policy.draws_globally = True
             self.acting = self._first_acting = type(self.acting)(self.env, self.acting.policies, self.labelled)

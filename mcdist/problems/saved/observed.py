@@ -71,7 +71,7 @@ class ObservedSource(Source):
             if isinstance(part, ColumnPolicy):  # its cover was checked when it was saved
                 taken += share * from_arrow(batch[part.column])
                 continue
-            with threadpool_limits(1), borrowed():
+            with threadpool_limits(1), borrowed({**global_generators(), **part.generators()}.values()):
                 chances = np.concatenate(list(self._chances(part, batch)))[:, 0]
             taken += share * chances[np.arange(len(batch)), action]
             left_out = np.maximum(left_out, coverage.left_out(chances, from_arrow(batch["behavior_support"])))

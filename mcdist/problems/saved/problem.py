@@ -53,7 +53,8 @@ class SavedProblem(SavedFolder):
         if origin.observed_actions is None:
             return None
         columns = next(read_batches(folder, manifest["shards"][0], [])).schema.names
-        if not _reads_observations(columns, settings):
+        needs_support = origin.behavior_remembers and not settings.estimates.by_visit
+        if not (needs_support or _reads_observations(columns, settings)):
             return None
         return ObservedProblem(folder, manifest, origin, settings, columns)
 
