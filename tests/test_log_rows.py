@@ -50,6 +50,11 @@ class TestRepeats:
             mcdist.evaluate(stored(log))
         assert mcdist.evaluate(stored(log), columns={"step": None}).steps == 121
 
+    def test_midnight_is_no_mere_date(self):
+        rows = [f"{k},a,1,0.5,2024-01-01 00:0{t}:00" for k in range(30) for t in ([0, 1] if k % 2 else [0, 0, 1])]
+        with refused("row 3, column timestamp: .*logged twice"):
+            mcdist.evaluate(write("log.csv", f"{LOG},timestamp", *rows))
+
     def test_without_ids(self, stored):
         log = visits().drop(columns="episode").assign(done=[0, 0, 1] * 40)
         assert mcdist.evaluate(stored(log)).episodes == 40

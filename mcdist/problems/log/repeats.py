@@ -109,7 +109,7 @@ def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> Fault | 
     if has_ids and len(stamped) - len(one) == episodes < len(one):  # it is the episode's stamp, in all of its rows
         return None
     shares = np.unique(rows["content"], return_counts=True)[1] / len(rows["content"])
-    if rows[COARSE + name][one].all() and np.square(shares).sum() ** len(one) > CHANCE:
+    if rows[COARSE + name][stamped].all() and np.square(shares).sum() ** len(one) > CHANCE:
         return None
     why = (
         "an earlier row has this value too, and is the same in all that is read, so it seems to be logged twice. "
