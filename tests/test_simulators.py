@@ -66,9 +66,9 @@ def test_what_cannot_compile_is_pointed_at():
 
 def test_an_exception_in_a_simulator_shows_the_users_traceback():
     def step(state, action, rng):
-        return state, 1 / rng.integers(1000), True
+        return state, 1 / int(rng.integers(1000)), True
 
-    with refused(r"(?s)in step\n +return state, 1 / rng.*ZeroDivisionError") as error:
+    with refused(r"(?s)in step\n +return state, 1 / int\(rng.*ZeroDivisionError") as error:
         mcdist.evaluate(simulator(step))
     assert "mcdist/" not in str(error.value) and str(error.value).count("Traceback") == 1
 
@@ -139,7 +139,7 @@ def unassigned(action, rng):
     ("reward", "pattern"),
     [
         (overflow, r"integer too large.*episode \d{3,}.*for _ in range\(50.*compile=False"),
-        (lambda action, rng: 2 ** (rng.integers(9999) - 1 >> 99), r"negative power.*2 \*\* \(rng"),
+        (lambda action, rng: 2 ** (rng.choice(9999) - 1 >> 99), r"negative power.*2 \*\* \(rng"),
         (wrapping, r"overflows NumPy's uint8.*at step 0 of episode 0.*BYTES\[rng"),
         (unassigned, "return bonus.*UnboundLocalError"),
         (lambda action, rng: BYTES[rng.geometric(0.3) - 1], r"BYTES\[rng.geometric.*IndexError"),
@@ -319,7 +319,7 @@ def test_what_needs_declared_actions_or_states():
 
 def test_labels_and_indices_are_read_as_in_tables():
     for states in (None, 1):
-        env = once(lambda action, rng: action, actions=[-1, 0, 1], states=states)
+        env = once(lambda action, rng: action, actions=["-1", "0", "1"], states=states)
         assert [value(env, target=lambda state, label=label: label + state) for label in (-1, 0, 1)] == [0, 1, 2]
         with refused("The policy returned 2|the policy returned 2"):
             value(env, target=lambda state: 2 + state)

@@ -7,17 +7,14 @@ import pytest
 from helpers import refused
 from test_simulators import once, value
 
-import mcdist
-
 Move = enum.Enum("Move", "buy sell")
 PRICES = {0: 1.0, 1: 3.0}
 
 
 @pytest.mark.parametrize("actions", [[-1, 0, 1], range(1, 4), np.array([0, 0.5, 1]), (True, False), [1, 0]])
-def test_an_action_named_by_a_number_still_comes_as_its_index(actions):
-    last = np.eye(len(actions))[-1]
-    result = mcdist.evaluate(once(lambda action, rng: action, actions=actions), target=last, episodes=10)
-    assert result.value == len(actions) - 1 and "its index." in repr(result)
+def test_an_action_named_by_a_number_that_is_not_its_index(actions):
+    with refused("its index.*MOVES"):
+        once(lambda action, rng: action, actions=actions)
 
 
 @pytest.mark.parametrize("actions", [[0, 1], range(2), (False, True), ["-1", "1"]])
@@ -51,9 +48,27 @@ def test_nor_is_it_by_legal(states, compiled):
         value(once(lambda action, rng: action, legal=lambda state, action: action not in {"sell"}, **rules))
 
 
-def test_an_index_is_not_a_member_of_an_enum():
+def is_buy(move):
+    return Move.buy is move
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("test", [lambda action: action is Move.buy, lambda action: is_buy(action)])
+def test_an_index_is_not_a_member_of_an_enum(test, compiled):
     with refused("get the action's index"):
-        value(once(lambda action, rng: action is Move.buy, actions=Move))
+        value(
+            once(lambda action, rng: rng.random() < 0.01 and test(action), actions=Move, compile=compiled),
+            episodes=2000,
+        )
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_member_that_was_looked_up_is_itself(compiled):
+    def pay(action, rng):
+        move = (Move.buy, Move.sell)[action]
+        return action is not None and is_buy(move)
+
+    assert value(once(pay, actions=Move, compile=compiled), target=[1, 0]) == 1
 
 
 def test_an_index_is_looked_up_among_indices():

@@ -6,13 +6,12 @@ import functools
 import itertools
 import math
 import operator
-import random
 from typing import NamedTuple
 
 import numba
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import mcdist
@@ -378,69 +377,3 @@ def test_arithmetic_is_pythons_or_is_refused(operation, a, b):
         assert b == 0 or max(abs(a), abs(b)) > 2**31 or abs(b) < 1e-290
     else:
         assert compiled[0] == pytest.approx(operation(a, b) % 1000003, rel=1e-12)
-
-
-def program(random):
-    """The text of a random function, with branches, loops, early exits, and writes through aliases."""
-
-    def number(depth=2):
-        if depth == 0 or random.random() < 0.3:
-            return random.choice(["a", "b", "c", "1", "3", "rng.integers(4)", "xs[a % 3]", "ys[1]", "int(v[b % 2])"])
-        forms = ["({} + {})", "({} - {})", "({} * {} % 7)", "min({}, {})", "({} or {})", "({} // (1 + abs({})))"]
-        forms += [f"({{}} if {test(depth - 1)} else {{}})", "sum(k + {} for k in range({} % 3))", "helper({}, {}, xs)"]
-        return random.choice(forms).format(number(depth - 1), number(depth - 1))
-
-    def test(depth=1):
-        forms = [
-            "rng.random() < 0.4",
-            "{} < {}",
-            "{} == {}",
-            "({} > 0 and rng.random() < 0.5 or not {})",
-            "0 < {} < {}",
-        ]
-        return random.choice(forms).format(number(depth), number(depth))
-
-    def statement(depth, in_loop):
-        if depth and random.random() < 0.5:
-            head = random.choice(
-                [
-                    *[f"if {test()}:"] * 3,
-                    f"while ({test()}) and rng.random() < 0.6:",
-                    f"for {random.choice('ck')} in range({random.choice(['2', f'{number(1)} % 4'])}):",
-                    "for c in xs:",
-                ]
-            )
-            lines = [head, *block(depth - 1, in_loop or not head.startswith("if"))]
-            return [*lines, "else:", *block(depth - 1, in_loop)] if random.random() < 0.4 else lines
-        if random.random() < 0.25:
-            leave = random.choice([f"return {number()} + ys[0]", *["break", "continue"] * 2 * in_loop])
-            return [f"if {test()}:", f"    {leave}"]
-        forms = ["a = {} % 50", "b += {} % 5", "a, c = c, {} % 9", "xs[b % 3] = {} % 9", "ys[0] += {} % 4"]
-        return [random.choice([*forms, "v[a % 2] = {} % 5", "v = (v + {}) % 6", "v += {} % 2"]).format(number())]
-
-    def block(depth, in_loop):
-        return [f"    {line}" for _ in range(random.randint(1, 3)) for line in statement(depth, in_loop)]
-
-    return "\n".join(
-        [
-            "def helper(p, q, items):",
-            "    if p > q:",
-            "        items[2] = q % 5",
-            "        return p",
-            "    return q - 1",
-            "def function(rng):",
-            "    a, b, c, xs, v = rng.integers(5), 0, 2, [1, 2, 3], np.zeros(2)",
-            "    ys = xs if rng.random() < 0.5 else [4, 5, 6]",
-            *block(3, False),
-            *block(2, False),
-            "    return a + 3 * b + 7 * c + 11 * sum(xs) + 13 * ys[0] + 17 * v[0] + rng.random()",
-        ]
-    )
-
-
-@settings(max_examples=10)
-@given(st.integers(0, 10**9))
-def test_random_programs(seed):
-    text, names = program(random.Random(seed)), {"np": np}
-    exec(text, names)
-    assert returns(names["function"], True, 64).tolist() == returns(names["function"], False, 64).tolist(), text

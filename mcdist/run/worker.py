@@ -6,15 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from mcdist.core.cancelling import cancelled_by, check_cancelled
 from mcdist.core.episodes import Episodes
 from mcdist.io.locations import Location
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.store.shards import Saver
-
-
-class Cancelled(Exception):
-    """The shard is no longer wanted."""
 
 
 class Reducer:
@@ -54,20 +51,20 @@ class Worker:
         self.job, self.cancelled = job, cancelled or threading.Event()
         self.reducer, self.scratch = job.reducer(job.source), Scratch()
 
-    def _check(self) -> None:
-        if self.cancelled.is_set():
-            raise Cancelled
-
     def run(self, shard: Shard, snapshot: Snapshot | None = None) -> Any:
+        with cancelled_by(self.cancelled):
+            return self._run(shard, snapshot)
+
+    def _run(self, shard: Shard, snapshot: Snapshot | None) -> Any:
         source, saver = self.job.source, self.job.saver
         if snapshot is not None:
             source.follow(snapshot)
         self.reducer.begin(shard, snapshot)
-        reduced = self.reducer.add_whole(shard, self._check)
+        reduced = self.reducer.add_whole(shard, check_cancelled)
         with saver.writing(shard.first, shard.count, self.scratch) if saver else contextlib.nullcontext() as writer:
             # Saving samples a reduced shard again, so that it cannot change a bit of the result.
             for block in source.blocks(shard, self.scratch) if writer or not reduced else ():
-                self._check()
+                check_cancelled()
                 if not reduced:
                     self.reducer.add(block)
                 if writer:

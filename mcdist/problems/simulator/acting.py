@@ -14,7 +14,9 @@ from mcdist.errors import McdistError
 from mcdist.policies.base import Policy, StateFunction
 from mcdist.policies.reader import SEQUENCES, Reader
 from mcdist.problems.pairs import PairPolicies, ratio_table
-from mcdist.problems.simulator.compiler.values import Live, by_case
+from mcdist.problems.simulator.compiler.known import Live
+from mcdist.problems.simulator.compiler.sums import in_turn
+from mcdist.problems.simulator.compiler.values import by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import NUMBERS, Simulator, action_label
 
@@ -177,7 +179,7 @@ class FunctionActing(Acting):
     def _mixed(self, mix: list[tuple[float, int]], answers: list[tuple[float, ...]]) -> tuple[float, ...]:
         if len(mix) == 1:
             return answers[mix[0][1]]
-        return tuple([sum([share * answers[at][action] for share, at in mix]) for action in self.reader.actions])
+        return tuple([in_turn([share * answers[at][action] for share, at in mix]) for action in self.reader.actions])
 
     def _evenly(self, seen: Any, rng: Random | None) -> list[float]:
         """The uniform policy, over the actions that are legal."""
@@ -202,7 +204,7 @@ class DrawingActing(FunctionActing):
 
 
 def _inverse(chances: Sequence[float], drawn: float) -> int:
-    drawn *= sum(chances)
+    drawn *= in_turn(list(chances))
     action, total = 0, 0.0
     for chance in chances[:-1]:
         total += chance

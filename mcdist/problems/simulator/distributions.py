@@ -35,8 +35,8 @@ def _known_below(count: int, limit: int) -> int:
 @direct
 def _below(drawn: float, count: int) -> int:
     if isinstance(drawn, Uniform):
-        return drawn.below(count)  # type: ignore[no-any-return]
-    return cast(drawn * count, int)  # type: ignore[no-any-return]
+        return drawn.below(count)
+    return cast(drawn * count, int)
 
 
 def log(x: float) -> float:
@@ -60,8 +60,8 @@ def integers(unit: Unit, low: int, high: int, endpoint: bool) -> int:
 
 
 def uniform(unit: Unit, low: float, high: float) -> float:
-    if not low <= high:
-        raise ValueError("rng.uniform needs low <= high")
+    if not 0 <= high - low < math.inf:
+        raise ValueError("rng.uniform needs low <= high, and both finite")
     return low + (high - low) * unit()
 
 

@@ -12,21 +12,24 @@ import numpy as np
 
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
-from mcdist.policies.reader import SEQUENCES
 from mcdist.problems.simulator import distributions
-from mcdist.problems.simulator.compiler import values
+from mcdist.problems.simulator.compiler import library, values
+from mcdist.problems.simulator.compiler.arrays import rank
+from mcdist.problems.simulator.compiler.constants import constant
 from mcdist.problems.simulator.compiler.instructions import Word
 from mcdist.problems.simulator.compiler.items import set_item
-from mcdist.problems.simulator.compiler.numbers import compute
+from mcdist.problems.simulator.compiler.known import is_a, is_sequence
+from mcdist.problems.simulator.compiler.numbers import compute, kind_of
 from mcdist.problems.simulator.compiler.uniform import Uniform
 
 STREAM = "xoroshiro128+/1"  # change it whenever a seed would give other episodes
 Size = int | tuple[int, ...] | None
 _ALL_BITS = 2**64 - 1
+_NUMBERS: Any = (int, float, np.number, np.bool_)
 
 
 class Random:
-    """The episode's own random stream. Its methods take the arguments of NumPy's `Generator`."""
+    """The episode's own random stream. Its methods take the arguments of NumPy's `Generator`, and give its types."""
 
     def __init__(self, words: list[Any]) -> None:
         self.words = words
@@ -42,10 +45,16 @@ class Random:
     def random(self, size: Size = None) -> Any:
         return self.unit() if size is None else self.uniform(0.0, 1.0, size)
 
-    def integers(self, low: Any, high: Any = None, size: Size = None, dtype: Any = int, endpoint: bool = False) -> Any:
+    def integers(
+        self, low: Any, high: Any = None, size: Size = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Any:
         if high is None:
             low, high = 0, low
-        return _draw(distributions.integers, self, size, low, high, endpoint)
+        to, least, most = _integer_type(dtype)
+        if to is not np.int64 and (np.min(low) < least or np.max(high) - (not endpoint) > most):
+            raise ValueError("rng.integers needs low and high that its dtype can hold")
+        drawn = _draw(distributions.integers, self, size, low, high, bool(endpoint), dtype=int)
+        return drawn.astype(to) if isinstance(drawn, np.ndarray) else to(drawn)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Any:
         return _draw(distributions.uniform, self, size, low, high)
@@ -57,12 +66,12 @@ class Random:
         return self.normal(0.0, 1.0, size)
 
     def multivariate_normal(self, mean: Any, cov: Any, size: Size = None) -> Any:
-        if size is not None:
-            return np.array([self.multivariate_normal(mean, cov) for _ in range(np.prod(size))]).reshape(
-                *np.ravel(size), -1
-            )
-        noise = self.normal(size=len(mean))
-        return np.array([sum(row * noise) for row in _square_root(cov)]) + np.array(mean)
+        root, shape = _square_root(cov), () if size is None else _shape(size)
+        if np.shape(mean) != (len(root),):
+            raise ValueError("rng.multivariate_normal needs a flat mean, and a cov with a row for each of its numbers")
+        noises = [self.normal(size=len(root)) for _ in range(math.prod(shape))]
+        drawn = np.array([[sum(row * noise) for row in root] for noise in noises]).reshape(*shape, len(root))
+        return drawn + np.array(mean, float)
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> Any:
         return _draw(distributions.lognormal, self, size, mean, sigma)
@@ -77,29 +86,47 @@ class Random:
         return _draw(distributions.beta, self, size, a, b)
 
     def poisson(self, lam: Any = 1.0, size: Size = None) -> Any:
-        return _draw(distributions.poisson, self, size, lam)
+        return _draw(distributions.poisson, self, size, lam, dtype=int)
 
     def binomial(self, n: Any, p: Any, size: Size = None) -> Any:
-        return _draw(distributions.binomial, self, size, n, p)
+        return _draw(distributions.binomial, self, size, n, p, dtype=int)
 
     def geometric(self, p: Any, size: Size = None) -> Any:
-        return _draw(distributions.geometric, self, size, p)
+        return _draw(distributions.geometric, self, size, p, dtype=int)
 
     def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None) -> Any:
-        if size is None:
-            return a[_position(self, len(a), p)] if isinstance(a, _OPTIONS) else _position(self, a, p)
-        if replace:
-            return np.array([self.choice(a, p=p) for _ in range(np.prod(size))]).reshape(size)
-        if p is not None:
-            raise ValueError("rng.choice takes p only with replace=True")
-        return _shuffled(self, a, int(np.prod(size))).reshape(size)
+        if isinstance(a, _NUMBERS):
+            return self._positions(a, size, replace, p)
+        options = self._options(a)
+        return _taken(options, self._positions(len(options), size, replace, p))
 
     def permutation(self, x: Any) -> Any:
-        return _shuffled(self, x, len(x) if isinstance(x, _OPTIONS) else x)
+        if isinstance(x, _NUMBERS):
+            return _first_of_an_order(self, x, x)
+        options = self._options(x)
+        return _taken(options, _first_of_an_order(self, len(options), len(options)))
 
     def shuffle(self, x: Any) -> None:
-        for place, item in enumerate(self.permutation(x)):
+        order = _first_of_an_order(self, len(x), len(x))
+        if isinstance(x, np.ndarray):
+            x[:] = x[order]
+            return
+        for place, item in enumerate([x[place] for place in order]):
             x[place] = item
+
+    def _positions(self, count: Any, size: Size, replace: bool, chances: Any) -> Any:
+        if size is None:
+            return _position(self, count, chances)
+        shape = _shape(size)
+        if replace:
+            return np.array([_position(self, count, chances) for _ in range(math.prod(shape))], int).reshape(shape)
+        if chances is not None:
+            raise ValueError("rng.choice takes p only with replace=True")
+        return _first_of_an_order(self, count, math.prod(shape)).reshape(shape)
+
+    def _options(self, given: Any) -> Any:
+        """NumPy chooses among the rows of an array, whatever it is given."""
+        return np.asarray(given)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "words":
@@ -107,28 +134,37 @@ class Random:
         raise AttributeError(unknown("draw", name, [key for key in vars(Random) if key[0] != "_" and key != "unit"]))
 
 
-_OPTIONS = (*SEQUENCES, range, str)
-
-
 def _rotate(word: int, count: int) -> int:
     return ((word << count) | (word >> (64 - count))) & _ALL_BITS
 
 
-def _draw(distribution: Callable[..., Any], rng: Random, size: Size, *parameters: Any) -> Any:
-    """One number, or an array if there is a size or any parameter is one."""
-    for parameter in parameters:
-        if size is None and isinstance(parameter, SEQUENCES):
-            size = np.broadcast_shapes(*[np.shape(each) for each in parameters])
-    if size is None:
-        return distribution(rng.unit, *map(values.native, parameters))
-    columns = [np.broadcast_to(parameter, size).ravel().tolist() for parameter in parameters]
-    return np.array([distribution(rng.unit, *row) for row in zip(*columns, strict=True)]).reshape(size)
+@values.direct
+def _shape(size: Any) -> tuple[int, ...]:
+    return np.empty(constant(size), "V0").shape  # which takes no memory, and checks a size as NumPy does
+
+
+@values.direct
+def _integer_type(dtype: Any) -> tuple[Any, int, int]:
+    """The type of a single draw, and the least and the most that it can hold."""
+    numpys = np.dtype(dtype).type
+    least, most = (0, 1) if numpys is np.bool_ else (np.iinfo(numpys).min, np.iinfo(numpys).max)
+    return dtype if dtype is int or dtype is bool else numpys, least, most
+
+
+def _draw(distribution: Callable[..., Any], rng: Random, size: Size, *parameters: Any, dtype: type = float) -> Any:
+    """One of Python's numbers, or an array if there is a size or any parameter is one."""
+    if size is None and all([isinstance(parameter, _NUMBERS) for parameter in parameters]):  # noqa: C419
+        return dtype(distribution(rng.unit, *map(values.native, parameters)))
+    shape = np.broadcast_shapes(*[np.shape(each) for each in parameters]) if size is None else _shape(size)
+    columns = [np.broadcast_to(parameter, shape).ravel().tolist() for parameter in parameters]
+    drawn = [distribution(rng.unit, *row) for row in zip(*columns, strict=True)]
+    return dtype(drawn[0]) if size is None and not shape else np.array(drawn, dtype).reshape(shape)
 
 
 @values.direct
 def _square_root(cov: Any) -> np.ndarray:
     """Cholesky's, where a variable that the others determine gets a column of zeros."""
-    rest = np.array(cov, float)
+    rest = np.array(constant(cov), float)
     tiny = 1e-10 * np.sqrt(np.abs(np.outer(rest.diagonal(), rest.diagonal())))
     root = np.zeros_like(rest)
     for k in range(len(rest)):
@@ -144,22 +180,45 @@ def _position(rng: Random, count: int, chances: Any) -> Any:
     if chances is None:
         return distributions.integers(rng.unit, 0, count, False)
     sums = np.cumsum(chances)
-    if len(chances) != count or not abs(sums[-1] - 1) <= TOLERANCE or np.min(chances) < 0:
+    if np.shape(chances) != (count,) or not abs(sums[-1] - 1) <= TOLERANCE or np.min(chances) < 0:
         raise ValueError("rng.choice needs a probability for each option, and they must sum to 1")
-    return int(np.searchsorted(sums[:-1], rng.unit() * sums[-1], side="right"))
+    return int(rank(sums[:-1], rng.unit() * sums[-1], "right"))
 
 
-def _shuffled(rng: Random, options: Any, count: int) -> Any:
-    """The first `count` of a random order."""
-    order = list(range(len(options) if isinstance(options, _OPTIONS) else options))
+def _first_of_an_order(rng: Random, length: int, count: int) -> Any:
+    order = list(range(length))
     for place in range(count):
-        other = distributions.integers(rng.unit, place, len(order), False)
+        other = distributions.integers(rng.unit, place, length, False)
         order[place], order[other] = order[other], order[place]
-    return np.array([options[place] for place in order[:count]] if isinstance(options, _OPTIONS) else order[:count])
+    return np.array(order[:count], int)
+
+
+def _taken(options: Any, positions: Any) -> Any:
+    """Never a view, through which the options could be changed."""
+    if isinstance(positions, np.ndarray):
+        return np.asarray(options[positions])
+    taken = options[positions]
+    return taken.copy() if isinstance(options, np.ndarray) and options.ndim > 1 else taken
+
+
+def _is_a_thing(value: Any) -> bool:
+    """Whether it is neither a number nor a sequence."""
+    if isinstance(value, values.Picked):
+        return all(map(_is_a_thing, value.held()))
+    return not (kind_of(value) or is_sequence(value))
 
 
 class VaryingRandom(Random):
     """The same generator in every lane of compiled code. Only the lanes that draw move on."""
+
+    @values.direct
+    def _options(self, given: Any) -> Any:
+        def as_array(items: Any) -> Any:
+            """A list of names or objects that vary has no compiled array, and serves as well as it is."""
+            is_of_things = is_a(items, tuple, list) and all(map(_is_a_thing, items))
+            return items if is_of_things and values.varies(items) else library.call(np.asarray, items)
+
+        return values.apply(as_array, given)
 
     @values.direct
     def unit(self) -> Any:

@@ -11,7 +11,9 @@ from mcdist.core.model import MAX_REWARD
 from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES, BrokenRule
 from mcdist.problems.simulator.acting import Acting, copied, cumulative
-from mcdist.problems.simulator.compiler.values import Live, always, by_case
+from mcdist.problems.simulator.compiler.arrays import rank
+from mcdist.problems.simulator.compiler.known import Live
+from mcdist.problems.simulator.compiler.values import always, by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, Simulator
 from mcdist.problems.source import only_state
@@ -79,7 +81,7 @@ class Game:
     def _given_start(self, starts: np.ndarray, rng: Random) -> Any:
         number = self.start_state
         if number is None:
-            number = int(np.searchsorted(starts, rng.unit(), side="right"))
+            number = int(rank(starts, rng.unit(), "right"))
         parts = []
         for values in self.ranges[::-1]:
             number, offset = divmod(number, len(values))

@@ -72,7 +72,7 @@ class SimulatorProblem(Problem):
             source = self._function_source(policies, needs, limit, has_chances)
             origin = Origin(self.space, max_steps=limit)
         source.measure(needs.by_visit)
-        return Sampling(source, dict.fromkeys(policies.targets, Exact()), origin, horizon, notes=self.simulator.notes())
+        return Sampling(source, dict.fromkeys(policies.targets, Exact()), origin, horizon)
 
     def _table_source(self, policies: Policies, needs: Needs, limit: int | None) -> tuple[SimulatorSource, Origin]:
         space, exploring = self.simulator.space, is_exploring(self.settings.start)
@@ -115,4 +115,4 @@ class SimulatorProblem(Problem):
         source = TabularSimulatorSource(game, tables, self.settings.seed)
         source.measure(by_visit=True)
         origin = Origin(space, max_steps=self.max_steps)
-        return Sampling(source, {}, origin, starts=self._starts(), notes=self.simulator.notes())
+        return Sampling(source, {}, origin, starts=self._starts())

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from mcdist.errors import McdistError
-from mcdist.problems.simulator.compiler import numbers, scalars, values
+from mcdist.problems.simulator.compiler import aliases, numbers, scalars, values
 from mcdist.problems.simulator.compiler.bounds import FLAG, Bounds
 from mcdist.problems.simulator.compiler.code import Code, Dead, Unsupported, current, show, writing
 from mcdist.problems.simulator.compiler.instructions import Word
+from mcdist.problems.simulator.compiler.known import Private, is_sequence
 from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, labelled, operand, types_of
 from mcdist.problems.simulator.compiler.tracer import call
 from mcdist.problems.simulator.draws import VaryingRandom
@@ -21,11 +22,11 @@ from mcdist.problems.simulator.wave import ALWAYS_CARRIED, PAIR, PROGRESS, REWAR
 
 
 def leaves(value: Any) -> list[Any]:
-    if not values.is_sequence(value):
+    if not is_sequence(value):
         return [value]
     found = []
     for part in value:
-        if values.is_sequence(part):
+        if is_sequence(part):
             found += leaves(part)
         else:
             found.append(part)
@@ -34,9 +35,17 @@ def leaves(value: Any) -> list[Any]:
 
 def filled(form: Any, numbers: Iterator[Any], rebuild: Callable[[Any, list[Any]], Any]) -> Any:
     """A value like `form`, with these numbers for its own."""
-    if values.is_sequence(form):
+    if is_sequence(form):
         return rebuild(form, [filled(part, numbers, rebuild) for part in form])
     return next(numbers)
+
+
+def compiler_failed(title: str, error: str, where: str = ".") -> McdistError:
+    return McdistError(
+        f"{title} cannot be compiled: mcdist's compiler failed ({error[:200]}){where}\n"
+        "That is a fault or a gap of the compiler, not of your code. "
+        "Give the Simulator compile=False to run it as plain Python."
+    )
 
 
 class Program:
@@ -50,12 +59,15 @@ class Program:
         self.kinds: list[type] = []  # of the columns
         self.chances, self.aliased = 0, False  # whether a part of the state may have another name
         try:
-            self._compile(game)
+            with np.errstate(all="ignore"):
+                self._compile(game)
         except Unsupported as refusal:
             raise McdistError(
                 f"{game.simulator.title} cannot be compiled: it {refusal.reason}."
                 f"{show(refusal.places)}\n{refusal.way_out}"
             ) from None
+        except Exception as error:
+            raise compiler_failed(game.simulator.title, f"{type(error).__name__}: {error}") from error
 
     def _numbers(self, lane: np.ndarray) -> list[Any]:
         """Those of a lane's Progress, in order, and then the place of its form if there are several."""
@@ -87,14 +99,15 @@ class Program:
         self.carried = PROGRESS + len(self.kinds)
         self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
         self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
+        _ = self.begin.machine, self.advance.machine  # now, so that a failure of LLVM's is explained too
 
     def _findings(self) -> list[Any]:
         return [self.aliased, *map(leaves, self.forms)]
 
     def _flattened(self, progress: Progress) -> tuple[Any, ...]:
         """Its numbers, and last the place of its form."""
-        foreign = any(id(found) not in current().owned for found in values.references(progress.state))
-        self.aliased |= foreign or bool(values.named_twice(progress.state))
+        foreign = any(id(found) not in current().owned for found in aliases.references(progress.state))
+        self.aliased |= foreign or bool(aliases.named_twice(progress.state))
         flat: tuple[Any, ...] = self._noted(_storable(progress, self.forms[0] if self.forms else None))
         columns = [frozenset.union(*column) for column in zip(*map(leaves, self.forms), strict=True)]
         self.kinds = [scalars.kind_of_type(scalars.widest_type(types)) for types in columns]
@@ -125,7 +138,7 @@ class Program:
 
         def advance(form: Any) -> Any:
             now = filled(form, map(labelled, loaded, leaves(form)), values.rebuild)
-            values.share(values.references(now.state) if self.aliased else [])
+            aliases.share(aliases.references(now.state) if self.aliased else [])
             later, step = call(game.advance, now, *streams)
             with numbers.only_where(step.going), _at_start_of(game.simulator.step):
                 with contextlib.suppress(Dead):
@@ -160,7 +173,7 @@ def _packing(form: Any) -> Any:
     """Its containers, and the types that its arrays hold."""
     if isinstance(form, np.ndarray):
         return set(form.flat)
-    return (type(form), *map(_packing, form)) if values.is_sequence(form) else None
+    return (type(form), *map(_packing, form)) if is_sequence(form) else None
 
 
 @contextlib.contextmanager
@@ -168,7 +181,7 @@ def _function(code: Code) -> Iterator[list[VaryingRandom]]:
     """Write a function's body, given the env's and the policy's streams. If it always fails, it ends there."""
     with writing(code), contextlib.suppress(Dead):
         words = [_load(STREAMS + at, Word) for at in range(4)]
-        streams = [VaryingRandom(values.own(words[:2])), VaryingRandom(values.own(words[2:]))]
+        streams = [VaryingRandom(aliases.own(Private(words[:2]))), VaryingRandom(aliases.own(Private(words[2:])))]
         yield streams
         for at, word in enumerate(streams[0].words + streams[1].words):
             if word is not words[at]:
@@ -192,7 +205,7 @@ def _storable(value: Any, form: Any) -> Any:
     if value is None or (form is not None and _length(value) != _length(form)):
         numbers.fail_unless(False, "has a state of another form than its first")
         raise Dead
-    if values.is_sequence(value):
+    if is_sequence(value):
         parts = [_storable(part, None if form is None else form[place]) for place, part in enumerate(value)]
         return values.rebuild(value, parts)
     if not kind_of(value):
@@ -201,7 +214,7 @@ def _storable(value: Any, form: Any) -> Any:
 
 
 def _length(value: Any) -> int | None:
-    return len(value) if values.is_sequence(value) else None
+    return len(value) if is_sequence(value) else None
 
 
 def _load(column: int, kind: Any, inside: range | None = None) -> Any:

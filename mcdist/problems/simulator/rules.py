@@ -82,6 +82,7 @@ class Simulator:
             raise McdistError("The simulator's start_at and layout need `states`.")
         self.max_steps = checked_limit(self.max_steps, "The simulator's max_steps")
         self.probe = Probe(list(self.actions) if isinstance(self.actions, Iterable) else [])
+        self._check_actions()
 
     @property
     def title(self) -> str:
@@ -92,12 +93,15 @@ class Simulator:
         """The action, as `step` and `legal` get it."""
         return labelled(action, frozenset([Index])) if self.probe.names else action
 
-    def notes(self) -> list[str]:
-        """An action whose name is a number is easily taken for that number."""
+    def _check_actions(self) -> None:
+        """An action whose name is a number would be taken for that number."""
         for index, name in enumerate(self.probe.names):
             if isinstance(name, NUMBERS) and not isinstance(name, Enum) and name != index:
-                return [f"For the action {name}, step gets {index}, its index."]
-        return []
+                raise McdistError(
+                    f"The simulator's actions hold the number {name}, for which step would get {index}, its index. "
+                    f"Give actions={len(self.probe.names)} or names as text, and look each number up in step: "
+                    "MOVES[action]."
+                )
 
     def allows(self, seen: Any, action: Any) -> bool:
         return self.legal is None or bool(self.legal(seen, self.given(action)))

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from mcdist.errors import McdistError, UserCodeError
-from mcdist.problems.simulator.compiler.code import EndlessLoop, Places, show
+from mcdist.problems.simulator.compiler.code import CompilerFault, EndlessLoop, Places, show
 from mcdist.problems.simulator.game import Game, Step, rebuilt
 from mcdist.problems.simulator.plain import in_python, lane_of, last_return, seeded, streams
-from mcdist.problems.simulator.program import Program, filled, leaves
+from mcdist.problems.simulator.program import Program, compiler_failed, filled, leaves
 from mcdist.problems.simulator.stage import Call, Stage
 from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED, Block
 
@@ -153,6 +153,9 @@ class Witness:
         move = functools.partial(self._plain_move, stage, lane)
         with np.errstate(all="ignore"):
             in_python(self.game, move)  # which shows Python's own error, if it has one
+        if isinstance(fault, CompilerFault):
+            where = f", {self._when(stage, lane, block)}.{show(fault.places)}"
+            raise compiler_failed(self.game.simulator.title, fault.reason, where)
         raise self._refusal(f"it {fault.reason}", stage, lane, block, fault.places or last_return(move))
 
     def _when(self, stage: Stage, lane: np.ndarray, block: Block) -> str:

@@ -9,9 +9,13 @@ From Python to instructions:
     flow.py          a function's blocks and loops
     tracer.py        branches, loops and calls; stack.py has the operations within a block
     loops.py         loops that are not unrolled
-    library.py       operators and functions, with sequences.py for the builtins and arrays.py for NumPy
-    values.py        tuples, lists and arrays of numbers; items.py indexes those
-    numbers.py       arithmetic on numbers that differ from lane to lane, with sines.py and uniform.py
+    calls.py         what may be called, and which attributes may be read
+    library.py       operators and functions, with sequences.py for the builtins, arrays.py for NumPy, and sums.py
+    constants.py     the functions that Python itself computes, where no argument varies
+    known.py         the types that are modelled
+    values.py        tuples, lists and arrays of numbers; items.py indexes those, and comparing.py compares them
+    aliases.py       which lists and arrays may be written to
+    numbers.py       arithmetic on numbers that differ from lane to lane, with lookups.py, sines.py and uniform.py
     scalars.py       the types that such a number has in plain Python; bounds.py has its range
     code.py          what has been written so far
 

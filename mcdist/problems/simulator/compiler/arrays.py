@@ -9,43 +9,38 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers, scalars, sequences, values
+from mcdist.problems.simulator.compiler import numbers, scalars, sequences, sums, values
+from mcdist.problems.simulator.compiler.aliases import own, root_of, snapshot
 from mcdist.problems.simulator.compiler.code import Unsupported
+from mcdist.problems.simulator.compiler.comparing import equal, truth
+from mcdist.problems.simulator.compiler.constants import NUMPY_TYPES, constant, on_constants
 from mcdist.problems.simulator.compiler.items import item, kept
-from mcdist.problems.simulator.compiler.numbers import both, by_lane, compute, either, negate, typed, types_of
-from mcdist.problems.simulator.compiler.sequences import Iterator, elements, largest, smallest, sort
+from mcdist.problems.simulator.compiler.known import Live, is_a, is_table
+from mcdist.problems.simulator.compiler.numbers import both, by_lane, compute, either, negate, typed
+from mcdist.problems.simulator.compiler.sequences import largest, smallest, sort
 from mcdist.problems.simulator.compiler.sines import sine_or_cosine
 from mcdist.problems.simulator.compiler.values import (
-    Live,
+    Picked,
     array,
+    dtype_of,
     entries,
-    equal,
+    flattened,
     look_up,
     native,
     objects,
-    own,
     select,
-    settle,
-    truth,
     varies,
 )
 
+Adder = Callable[[list[Any]], Any]
+
 
 def elementwise(function: Callable[..., Any], *arguments: Any) -> Any:
-    if not any(map(values.is_sequence, arguments)):
+    if all(map(numbers.kind_of, arguments)):
         return function(*arguments)
-    columns = np.broadcast_arrays(*[entries(each) if values.is_sequence(each) else objects(each) for each in arguments])
+    columns = np.broadcast_arrays(*[objects(each) if numbers.kind_of(each) else entries(each) for each in arguments])
     results = [function(*row) for row in zip(*[column.flat for column in columns], strict=True)]
     return array(np.array(results, object).reshape(columns[0].shape))
-
-
-def constant(value: Any) -> Any:
-    """With real arrays for ours."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return np.array(value.tolist())
-    if isinstance(value, Iterator):
-        return constant(elements(value))
-    return type(value)(map(constant, value)) if type(value) in (tuple, list) else value
 
 
 def _array(items: Any, dtype: Any = None) -> Any:
@@ -54,18 +49,19 @@ def _array(items: Any, dtype: Any = None) -> Any:
     return array(np.frompyfunc(lambda x: numbers.converted(x, np.dtype(dtype).type), 1, 1)(objects(items)))
 
 
-def dtype_of(items: np.ndarray) -> np.dtype[Any]:
-    if values.is_table(items):
-        return items.dtype
-    return np.dtype(scalars.widest_type(scalars.promoted(map(types_of, items.flat))))
-
-
 def _to_list(items: np.ndarray) -> Any:
+    if not items.ndim:
+        return native(items[()])
     return own([_to_list(row) if items.ndim > 1 else native(row) for row in items])
 
 
-def _is_already(items: Any, dtype: Any) -> bool:
-    return isinstance(items, np.ndarray) and (dtype is None or dtype_of(items) == dtype)
+def _as_array(items: Any, dtype: Any = None) -> Any:
+    if isinstance(items, Picked) and not is_table(items.options):
+        return values.each_case(lambda case: _as_array(case, dtype), items)
+    whole = items.options if isinstance(items, Picked) else items
+    if is_a(whole, np.ndarray) and (dtype is None or dtype_of(whole) == dtype):
+        return items
+    return _array(flattened(items), dtype) if varies(items) else on_constants(np.array, items, dtype)
 
 
 def _minimum(a: Any, b: Any) -> Any:
@@ -77,23 +73,46 @@ def _maximum(a: Any, b: Any) -> Any:
 
 
 def _clip(value: Any, a_min: Any = None, a_max: Any = None) -> Any:
-    value = value if a_min is None else _universal(np.maximum, value, a_min)
+    value = array(value) if a_min is None else _universal(np.maximum, value, a_min)
     return value if a_max is None else _universal(np.minimum, value, a_max)
 
 
 def round_to(value: Any, decimals: int = 0) -> Any:
-    def rounded(number: Any) -> Any:
-        return numbers.rounded("roundeven", number * 10.0**decimals) / 10.0**decimals
+    """In the number's own precision at each step, as NumPy does."""
+    scale = 10.0 ** abs(decimals)
 
-    return elementwise(functools.partial(typed, lambda x: np.round(x, decimals), rounded), value)
+    def rounded(number: Any) -> Any:
+        types = scalars.results(lambda x: np.round(x, decimals), [[to(1) for to in numbers.types_of(number)]])
+        if numbers.kind_of(number) is not float and decimals >= 0:
+            return numbers.labelled(number, types)
+        if decimals < 0:
+            return numbers.checked_as(_universal(np.rint, number / scale) * scale, types)
+        return numbers.checked_as(_universal(np.rint, number * scale) / scale, types)
+
+    return elementwise(rounded, value)
 
 
 def _search(table: Any, value: Any, side: str = "left") -> Any:
-    if values.is_sequence(value):
-        return elementwise(lambda each: _search(table, each, side), value)
+    if side not in ("left", "right") or np.ndim(objects(table) if varies(table) else table) != 1:
+        raise ValueError("searchsorted takes a flat array, and the side left or right")
+    if varies(table):
+        is_sorted = functools.reduce(both, [a <= b for a, b in itertools.pairwise(entries(table))], True)
+    else:
+        table = np.asanyarray(constant(table))
+        is_sorted = bool((table[:-1] <= table[1:]).all())
+    numbers.fail_unless(is_sorted, "searches numbers that are not in order")
+    sequences.check_sortable(value)
+    return elementwise(lambda each: rank(table, each, side), value)
+
+
+@values.direct
+def rank(table: Any, value: Any, side: str) -> Any:
+    """np.searchsorted, unchecked."""
+    if not varies((table, value)):
+        return np.asarray(constant(table)).searchsorted(value, side)  # type: ignore[call-overload]
     value = array(value)
     passed = operator.lt if side == "left" else operator.le
-    table = table if varies(table) else np.asanyarray(constant(table))
+    table = entries(table) if varies(table) else np.asanyarray(constant(table))
     if varies(table) or (len(table) <= 16 and not isinstance(table, Live)):
         return sum(passed(entry, value) for entry in table)
     count: Any = 0
@@ -110,21 +129,27 @@ def _where(flags: Any, *choices: Any) -> Any:
 
     if choices:
         return elementwise(choose, flags, *choices)
-    return tuple(kept(places.ravel(), np.ravel(flags)) for places in np.indices(np.shape(flags)))
+    flags = entries(flags)
+    return tuple(kept(places.ravel(), flags.ravel()) for places in np.indices(flags.shape))
 
 
 def _digitize(value: Any, bins: Any) -> Any:
-    if bins[0] > bins[-1]:
+    if truth(bins[0] > bins[-1]):
         return len(bins) - _search(bins[::-1], value, "right")
     return _search(bins, value, "right")
 
 
 def _interpolate(x: Any, xs: Any, ys: Any) -> Any:
     x, xs, ys = (np.asarray(constant(each), float) if not varies(each) else _array(each, float) for each in (x, xs, ys))
-    x = _clip(x[()] if values.is_table(x) else x, xs[0], xs[-1])
+    sequences.check_sortable(x[()] if is_table(x) else x)
+    x = _clip(x[()] if is_table(x) else x, xs[0], xs[-1])
     left = _clip(_search(xs, x, "right") - 1, 0, len(xs) - 2)
     x0, x1, y0, y1 = (item(points, left + k) for points in (xs, ys) for k in (0, 1))
-    return (y1 - y0) / (x1 - x0) * (x - x0) + y0
+    return _where(elementwise(operator.eq, x, x1), y1, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+
+
+def _sum(items: list[Any], add: Adder) -> Any:
+    return add(list(map(_summable, items)))
 
 
 def _summable(number: Any) -> Any:
@@ -132,13 +157,14 @@ def _summable(number: Any) -> Any:
     return typed(np.sum, lambda x: x, number)
 
 
-def _mean(items: list[Any]) -> Any:
-    return sum(map(_summable, items)) / len(items)
+def _mean(items: list[Any], add: Adder) -> Any:
+    return _sum(items, add) / len(items)
 
 
 def _ordered(items: Any) -> Any:
-    for number in items:
-        numbers.fail_if(number != number, "orders numbers among which is NaN")
+    if not all(map(numbers.kind_of, items)):
+        raise Unsupported("sorts an array that is not flat")
+    sequences.check_sortable(items)
     return items
 
 
@@ -157,6 +183,11 @@ def _norm(items: Any, ord: Any = None, axis: int | None = None) -> Any:
     return _reduction(_NORMS[2 if ord is None else ord])(sizes, axis)
 
 
+def are_equal(first: Any, second: Any) -> Any:
+    a, b = entries(first), entries(second)
+    return a.shape == b.shape and functools.reduce(both, map(truth, map(equal, a.flat, b.flat)), True)
+
+
 def _bincount(items: Any, minlength: int = 0) -> Any:
     for number in items:
         numbers.fail_unless(
@@ -165,15 +196,15 @@ def _bincount(items: Any, minlength: int = 0) -> Any:
     return array([sum(number == place for number in items) for place in range(minlength)])
 
 
-def _variance(items: list[Any]) -> Any:
-    mean = _mean(items)
-    return sum((x - mean) * (x - mean) for x in items) / len(items)
+def _variance(items: list[Any], add: Adder) -> Any:
+    mean = _mean(items, add)
+    return add([(x - mean) * (x - mean) for x in items]) / len(items)
 
 
 def _reduction(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     def reduce(items: Any, axis: int | None = None) -> Any:
         items = entries(items)
-        if axis is None or items.ndim == 1:
+        if axis is None:
             return function(list(items.flat))
         rows = np.moveaxis(items, axis, -1)
         results = [function(list(row)) for row in rows.reshape(-1, rows.shape[-1])]
@@ -182,23 +213,47 @@ def _reduction(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
     return reduce
 
 
+def _summation(function: Callable[[list[Any], Adder], Any]) -> Callable[..., Any]:
+    """NumPy goes through memory in order, and adds pairwise only along the axis that it takes innermost."""
+
+    def reduce(items: Any, axis: int | None = None) -> Any:
+        items = entries(items)
+        if axis is None:
+            return function(list(items.ravel("K")), sums.pairwise)
+        strides = [stride for stride, length in zip(items.strides, items.shape, strict=True) if length > 1]
+        add = sums.pairwise if items.strides[axis] <= min(strides, default=0) else sums.in_turn
+        return _reduction(lambda row: function(row, add))(items, axis)
+
+    return reduce
+
+
 def _rearranging(function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy's own function serves, as it never looks at the numbers."""
 
     def rearrange(items: Any, *more: Any, **keywords: Any) -> Any:
-        if function in (np.append, np.dot, np.outer):
-            more = entries(more[0]), *more[1:]
-        joins = function in (np.concatenate, np.stack, np.hstack)
-        return array(function([entries(part) for part in items] if joins else entries(items), *more, **keywords))
+        if keywords.keys() - {"axis", "shift", "n"} or varies((keywords, more[takes_two:])):
+            raise Unsupported(f"gives {function.__name__}() an argument for which it has no compiled form")
+        given = [*items] if joins else [items, *more[:takes_two]]
+        parts = [entries(part) for part in given]
+        result = function(parts, *more, **keywords) if joins else function(*parts, *more[takes_two:], **keywords)
+        empty = [dtype_of(array(part)).type for part, made in zip(given, parts, strict=True) if not made.size]
+        if empty:  # which has no entry to bring its type along
+            return _array(result, np.result_type(dtype_of(entries(result)), *empty))
+        return array(result)
 
+    joins, takes_two = function in (np.concatenate, np.stack, np.hstack), function in (np.append, np.dot, np.outer)
     return rearrange
 
 
 def _viewing(function: Callable[..., Any]) -> Callable[..., Any]:
     def view(items: Any, *more: Any, **keywords: Any) -> Any:
-        if isinstance(items, values.Picked):
+        items = _as_array(items)
+        if isinstance(items, Picked):
+            items = values.settle(items) if is_table(items.options) else items
+        if isinstance(items, Picked):
             return values.each_case(lambda case: view(case, *more, **keywords), items)
-        return own(function(items if isinstance(items, np.ndarray) else array(items), *more, **keywords))
+        result = function(items, *constant(more), **keywords)
+        return result if root_of(result) is root_of(items) else own(result)
 
     return view
 
@@ -208,6 +263,9 @@ def rounding(name: str) -> Callable[[Any], Any]:
 
 
 def _universal(function: Any, *arguments: Any) -> Any:
+    if len(arguments) > function.nin:
+        raise Unsupported("gives NumPy an `out` array")
+
     def single(*row: Any) -> Any:
         return typed(function, _UNIVERSAL[function], *row) if varies(row) else function(*row)
 
@@ -246,59 +304,72 @@ _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     np.floor_divide: operator.floordiv,
 }
 _REDUCTIONS: dict[Any, Callable[..., Any]] = {
-    np.sum: lambda items: sum(map(_summable, items)),
     np.prod: lambda items: math.prod(map(_summable, items)),
-    np.mean: _mean,
     np.min: lambda items: functools.reduce(_minimum, items),
     np.max: lambda items: functools.reduce(_maximum, items),
     np.argmin: lambda items: smallest(range(len(items)), key=_ordered(items).__getitem__),
     np.argmax: lambda items: largest(range(len(items)), key=_ordered(items).__getitem__),
-    np.var: _variance,
-    np.std: lambda items: _universal(np.sqrt, _variance(items)),
     np.any: sequences.FUNCTIONS[any],
     np.all: sequences.FUNCTIONS[all],
     np.count_nonzero: lambda items: sum(map(truth, items)),
 }
+_SUMMATIONS: dict[Any, Callable[..., Any]] = {
+    np.sum: _sum,
+    np.mean: _mean,
+    np.var: _variance,
+    np.std: lambda items, add: _universal(np.sqrt, _variance(items, add)),
+}
 _NORMS: dict[float, Callable[..., Any]] = {
-    1: sum,
-    2: lambda sizes: _universal(np.sqrt, sum(x * x for x in sizes)),
+    1: sums.pairwise,
+    2: lambda sizes: _universal(np.sqrt, sums.in_turn([x * x for x in sizes])),
     math.inf: _REDUCTIONS[np.max],
 }
 _REARRANGING = (np.append, np.concatenate, np.stack, np.hstack, np.roll, np.diff, np.dot, np.outer)
-_TYPES = (np.bool_, np.int8, np.uint8, np.int16, np.int32, np.int64, np.float32, np.float64)
 
 # Called where an argument varies.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(_universal, function) for function in _UNIVERSAL},
     **{function: _reduction(reduce) for function, reduce in _REDUCTIONS.items()},
+    **{function: _summation(reduce) for function, reduce in _SUMMATIONS.items()},
     **{function: _rearranging(function) for function in _REARRANGING},
-    **{each: functools.partial(_array, dtype=each) for each in _TYPES},
-    **dict.fromkeys((np.array, np.copy, np.ndarray.astype), _array),
+    **{each: functools.partial(_array, dtype=each) for each in NUMPY_TYPES},
+    **dict.fromkeys((np.array, np.ndarray.astype), _array),
+    np.copy: array,
     np.round: round_to,
     np.clip: _clip,
+    np.ndarray.clip: lambda items, min=None, max=None: _clip(items, min, max),
     np.where: _where,
     np.nonzero: _where,
-    np.flatnonzero: lambda flags: kept(range(np.size(flags)), np.ravel(flags)),
+    np.flatnonzero: lambda flags: kept(np.arange(entries(flags).size), entries(flags).ravel()),
     np.interp: _interpolate,
     np.digitize: _digitize,
     np.argsort: _argsort,
     np.bincount: _bincount,
     np.linalg.norm: _norm,
     np.cumsum: lambda items, axis=None: array(np.cumsum(elementwise(_summable, items), axis)),
-    np.array_equal: lambda a, b: np.shape(a) == np.shape(b) and equal(list(np.ravel(a)), list(np.ravel(b))),
     np.sort: lambda items: array(sort(_ordered(entries(items)))),
     np.searchsorted: _search,
     np.full: lambda shape, value: array(np.full(shape, entries(value))),
-    np.zeros_like: lambda like, dtype=None: _array(np.zeros(np.shape(like)), dtype or dtype_of(like)),
-    np.shape: lambda value: np.array(value, object).shape,
-    np.broadcast_to: lambda value, shape: array(np.broadcast_to(entries(value), shape)),
+    np.zeros_like: lambda like, dtype=None: _array(np.zeros(objects(like).shape), dtype or dtype_of(entries(like))),
+    np.shape: lambda value: objects(value).shape,
+    np.broadcast_to: lambda value, shape: snapshot(array(np.broadcast_to(entries(value), shape)), value),
     np.ndarray.flatten: lambda items: array(items.ravel()),
 }
 
 # Called on constants too, since what they give may be written to in place of the original.
 VIEWS: dict[Any, Callable[..., Any]] = {
-    **{view: view for view in (np.ndarray.reshape, np.ndarray.ravel, np.ndarray.transpose)},
+    **{view: _viewing(view) for view in (np.ndarray.reshape, np.ndarray.ravel, np.ndarray.transpose)},
     **{view: _viewing(view) for view in (np.reshape, np.ravel, np.transpose, np.flip, np.flipud, np.fliplr)},
+    **{view: _viewing(view) for view in (np.diagonal, np.rot90, np.squeeze, np.swapaxes)},
     np.ndarray.tolist: _to_list,
-    np.asarray: lambda items, dtype=None: items if _is_already(items, dtype) else _array(settle(items), dtype),
+    np.ndarray.item: lambda items: native(items.reshape(1)[0]),
+    np.asarray: _as_array,
+    np.empty: functools.partial(on_constants, np.zeros),
+    np.empty_like: lambda like, dtype=None: FUNCTIONS[np.zeros_like](flattened(like), dtype),
 }
+
+# An array's methods that take the arguments of NumPy's function of that name.
+METHODS = """
+    all any argmax argmin argsort copy cumprod cumsum diagonal dot max mean min nonzero prod repeat round
+    searchsorted squeeze std sum swapaxes take trace var
+""".split()

@@ -47,6 +47,10 @@ class EndlessLoop(Fault):
     """One that Python cannot be asked about, as it would not come back."""
 
 
+class CompilerFault(Fault):
+    """An error met while tracing, whose text is the reason. It is the compiler's own, unless Python has it too."""
+
+
 def show(places: Places) -> str:
     lines = [f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}' for file, line in places]
     return "".join(line.rstrip() for line in lines)
@@ -62,9 +66,11 @@ class Code:
         self.tables: list[np.ndarray] = []
         self.faults: list[Fault] = []
         self.branches: dict[Hashable, int] = {}  # the number of each way through the user's code
-        self.origins: dict[int, Instruction] = {}  # of each register
+        self.origins: dict[int, Instruction] = {}  # of each register that may be used here
         self.owned: dict[int, tuple[Any, Any]] = {}  # lists and arrays made here, each with the mask of that time
         self.shared: dict[int, Any] = {}  # copies of those that had several names, and their originals
+        self.snapshots: list[tuple[Any, Any]] = []  # copies made to be read, each with its originals
+        self.functions: set[Any] = set()  # made here, by `def` or `lambda`
         self.frames: list[Any] = []  # the stack of each call in the user's code
         self.mask: Any = True  # the lanes that the present statement runs in
         self.places: Places = ()
@@ -76,10 +82,24 @@ class Code:
         return Register(kind, next(self._numbers), bounds)
 
     def add(self, operation: str, *operands: Operand, result: Register | None = None, detail: Any = None) -> None:
+        for operand in operands:
+            if isinstance(operand, Register):
+                self.origin(operand)
         instruction = Instruction(operation, operands, result, detail)
         self.instructions.append(instruction)
         if result:
             self.origins[result.number] = instruction
+
+    def origin(self, register: Register) -> Instruction:
+        if register.number not in self.origins:
+            raise Unsupported("takes a number out of a loop inside a function, an iterator or a dict")
+        return self.origins[register.number]
+
+    def expire(self, first: int) -> None:
+        """The results of the instructions from this one on may no longer be used, as their loop is over."""
+        for instruction in self.instructions[first:]:
+            if instruction.result:
+                self.origins.pop(instruction.result.number, None)
 
     def fault(self, reason: str, kind: type[Fault] = Fault) -> int:
         """The number of a new check, at the present line."""

@@ -8,11 +8,11 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 RETURNED = -1  # the label that every return leads to
-_IGNORED = ("RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "MAKE_CELL", "COPY_FREE_VARS", "TO_BOOL", "DELETE_FAST")
+_IGNORED = ("RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "TO_BOOL")
 _RENAMED = {
+    "LOAD_FAST_AND_CLEAR": "HIDE_FAST",
+    "LOAD_CLOSURE": "LOAD_CELL_OR_FAST",
     "LOAD_FAST_CHECK": "LOAD_FAST",
-    "LOAD_CLOSURE": "PEEK_FAST",
-    "LOAD_FAST_AND_CLEAR": "PEEK_FAST",
     "RETURN_GENERATOR": "PUSH_NULL",
     "DICT_MERGE": "DICT_UPDATE",
     "INTRINSIC_LIST_TO_TUPLE": "LIST_TO_TUPLE",
@@ -29,6 +29,7 @@ class Operation(NamedTuple):
 
 @dataclass
 class Block:
+    line: int  # its first
     operations: list[Operation] = field(default_factory=list)
     target: int | None = None  # where its last operation may jump to
     following: int | None = None  # where it goes otherwise
@@ -58,6 +59,11 @@ class Flow:
     live: dict[int, list[str]]  # the variables that each block may need
     raising: set[int]  # the blocks from which every way leads to `raise`
     handles_errors: bool
+
+    def first_line(self, labels: list[int]) -> int:
+        """Of these blocks. A loop's test may have been moved to its end."""
+        blocks = [self.blocks[label] for label in labels]
+        return min(line for block in blocks for line in (block.line, *(each.line for each in block.operations)))
 
 
 def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
@@ -101,21 +107,22 @@ def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
 
 
 def _variable(name: str, variable: str, code: CodeType) -> tuple[str, str]:
-    """A function's own cells count as plain variables."""
+    """A function's own cells count as plain variables. Python 3.13 loads a cell itself as it does a variable."""
     if name == "LOAD_FAST" and variable in code.co_cellvars + code.co_freevars:
-        return "PEEK_FAST", variable
-    return name.replace("DEREF", "FAST") if variable in code.co_cellvars else name, variable
+        return "LOAD_CELL_OR_FAST", variable
+    is_own_cell = variable in code.co_cellvars and variable not in code.co_freevars
+    return name.replace("DEREF", "FAST") if is_own_cell else name, variable
 
 
 def _blocks(code: CodeType) -> dict[int, Block]:
-    blocks, line = {0: Block()}, code.co_firstlineno
+    blocks, line = {0: Block(code.co_firstlineno)}, code.co_firstlineno
     block, ended = blocks[0], False
     for step in dis.get_instructions(code):
+        line = (step.positions and step.positions.lineno) or line
         if ended or (step.is_jump_target and step.offset):
             if not block.has(*_NO_WAY_ON):
                 block.following = step.offset
-            block = blocks[step.offset] = Block()
-        line = (step.positions and step.positions.lineno) or line
+            block = blocks[step.offset] = Block(line)
         for name, argument in _operations(step, code):
             block.add(Operation(name, argument, line))
         if step.opcode in dis.hasjrel:
@@ -157,13 +164,13 @@ def _live(blocks: dict[int, Block], always: tuple[str, ...]) -> dict[int, list[s
         for label, block in reversed(blocks.items()):
             needed = set[str]().union(*(live[successor] for successor in block.successors))
             for name, variable, _ in reversed(block.operations):
-                if name in ("STORE_FAST", "STORE_NEW_LIST"):
+                if name in ("STORE_FAST", "STORE_NEW_LIST", "DELETE_FAST"):
                     needed.discard(variable)
-                elif name in ("LOAD_FAST", "PEEK_FAST", "LOAD_APPEND"):
+                elif name in ("LOAD_FAST", "LOAD_CELL_OR_FAST", "HIDE_FAST", "LOAD_APPEND"):
                     needed.add(variable)
             changed |= needed != live[label]
             live[label] = needed
-    return {label: sorted({*needed, *always}) for label, needed in live.items()} | {RETURNED: []}
+    return {label: sorted({*needed, *always}) for label, needed in live.items()} | {RETURNED: sorted(always)}
 
 
 def _raising(blocks: dict[int, Block]) -> set[int]:
@@ -182,5 +189,10 @@ def flow_of(code: CodeType) -> Flow:
     blocks = {label: every_block[label] for label in order}
     handles_errors = any(block.has("PUSH_EXC_INFO") for block in every_block.values())
     return Flow(
-        blocks, order, _loops(blocks, ways_back), _live(blocks, code.co_cellvars), _raising(blocks), handles_errors
+        blocks,
+        order,
+        _loops(blocks, ways_back),
+        _live(blocks, code.co_cellvars),
+        _raising(blocks),
+        handles_errors,
     )

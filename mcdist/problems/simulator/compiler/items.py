@@ -3,34 +3,35 @@
 import functools
 import itertools
 import operator
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers
+from mcdist.problems.simulator.compiler.aliases import is_owned, mask_for_writing, own, root_of, snapshot
 from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.code import Unsupported, current
+from mcdist.problems.simulator.compiler.code import Dead, Unsupported
+from mcdist.problems.simulator.compiler.comparing import contains, equal_items, truth
+from mcdist.problems.simulator.compiler.constants import constant
+from mcdist.problems.simulator.compiler.known import Live, StandIn, is_a, is_table, unknown_type
 from mcdist.problems.simulator.compiler.numbers import Varying, both, cast, converted, fail_unless, kind_of, types_of
 from mcdist.problems.simulator.compiler.values import (
     NOTHING,
-    Live,
     Picked,
     apply,
     array,
     common_length,
-    contains,
     each_case,
-    equal,
-    is_table,
+    entries,
+    flattened,
     look_up,
     objects,
-    own,
     pick,
-    root_of,
+    rebuild,
     select,
     settle,
-    truth,
     varies,
 )
 
@@ -49,137 +50,184 @@ def _position(key: Varying, container: Any, length: int) -> Any:
 
 
 def _is_array(value: Any) -> bool:
-    return _is_array(value.options[0]) if isinstance(value, Picked) else isinstance(value, np.ndarray)
+    return any(map(_is_array, value.held())) if isinstance(value, Picked) else is_a(value, np.ndarray)
+
+
+def _is_integer(key: Any) -> bool:
+    """NumPy reads a constant bool as a mask, and one that varies is refused."""
+    return isinstance(key, Varying) or kind_of(key) is int
 
 
 def item(container: Any, key: Any) -> Any:
     """container[key]. What it gives can be written to, if the original could."""
-    key = settle(key)
+    key = flattened(key)
     if isinstance(key, Picked):
         return each_case(lambda case: item(container, case), key)
-    if _is_array(container) and isinstance(key, tuple) and all(map(kind_of, key)):
-        return functools.reduce(item, key, container)
     if isinstance(container, Picked):
         return _item_of_picked(container, key)
     if isinstance(container, Live):
         return look_up(container, key)
-    if not varies(key):
-        found = container[_plain_key(key)]
-        is_copy = isinstance(key, slice | list | np.ndarray) and root_of(found) is not root_of(container)
-        return own(found) if is_copy else found
-    if isinstance(container, Mapping):
-        fail_unless(contains(container, key), "looks up a key that the dict lacks")
+    if type(container) is Counter:
+        return get(container, key, 0)
+    if is_a(container, dict) and (type(container) is not defaultdict or varies(key)):
+        is_there = contains(container, key)
+        fail_unless(is_there, "looks up a key that the dict lacks")
+        if is_there is False:
+            raise Dead
         return get(container, key, NOTHING)
-    if not issubclass(type(container), tuple | list | np.ndarray | str | bytes | range):
-        raise Unsupported(f"indexes a {type(container).__name__} by a number that varies (make it an array beforehand)")
+    if not varies(key):
+        return _constant_item(container, key)
+    if not (is_a(container, tuple, list, np.ndarray) or type(container) in (str, np.str_, bytes, range)):
+        raise unknown_type(container)
     if isinstance(key, Varying):
         return pick(container, _position(key, container, len(container)))
-    if _is_array(container) and isinstance(key, tuple) and isinstance(key[0], slice) and key[0] == slice(None):
-        return array([item(row, key[1:]) for row in container])
-    if _is_array(container) and isinstance(key, tuple) and kind_of(key[0]):
-        return item(item(container, key[0]), key[1:])
     if isinstance(key, slice):
-        return _slice(container, key)
-    if _is_array(container) and not isinstance(key, tuple) and numbers.widest(*np.ravel(key)) is bool:
-        return kept(container.ravel() if np.ndim(key) > 1 else container, np.ravel(key))
-    if _is_array(container) and not isinstance(key, tuple):
+        return _slice(len(container), key, functools.partial(item, container))
+    if not _is_array(container):
+        raise TypeError("an index must be an integer or a slice")
+    return _item_by_axes(container, key) if is_a(key, tuple) else _items_listed(container, entries(key))
+
+
+def _constant_item(container: Any, key: Any) -> Any:
+    if isinstance(container, StandIn):
+        raise unknown_type(container)
+    found = container[constant(key)]
+    if _is_array(container) and _is_array(found):
+        is_copy = root_of(found) is not root_of(container)
+        if not found.size and is_owned(container):
+            return array(constant(rebuild(container, [])).reshape(found.shape))
+        return own(found) if is_copy and is_owned(container) else found
+    return own(found) if is_a(container, list) and isinstance(key, slice) else found
+
+
+def _item_by_axes(container: np.ndarray, key: tuple[Any, ...]) -> Any:
+    if len(key) == 1 or all(map(_is_integer, key)) or (len(key) == 2 and _is_integer(key[0])):
+        return functools.reduce(item, key, container)
+    if not all(_is_integer(part) or isinstance(part, slice) for part in key):
+        raise Unsupported("indexes an array in a way that has no compiled form")
+    if _is_integer(key[0]):
+        return item(item(container, key[0]), key[1:])
+    if is_table(container) and not varies(key[0]):  # which may be large, and whose views never change
+        return snapshot(array([item(row, key[1:]) for row in container[key[0]]]), ())
+    return _view_for_each_case(container, key)
+
+
+def _view_for_each_case(container: np.ndarray, key: tuple[Any, ...]) -> Any:
+    axis = next(axis for axis, part in enumerate(key) if varies(part))
+    length, part = container.shape[axis], key[axis]
+
+    def view(case: Any) -> Any:
+        return item(container, (*key[:axis], case, *key[axis + 1 :]))
+
+    if isinstance(part, slice):
+        return _slice(length, part, view)
+    return each_case(view, Picked(range(length), _position(part, container, length)))
+
+
+def _items_listed(container: np.ndarray, key: np.ndarray) -> Any:
+    """By a mask, or by an array of positions. Either gives a copy."""
+    if numbers.widest(*key.flat) is not bool:
         return array([item(container, position) for position in key])
-    raise Unsupported("indexes an array in a way that has no compiled form")
+    if key.shape != container.shape[: key.ndim]:
+        raise IndexError("the mask does not have the array's shape")
+    return kept(container.reshape(-1, *container.shape[key.ndim :]), key.ravel())
 
 
-def _slice(container: Any, key: slice) -> Any:
+def _slice(length: int, key: slice, take: Callable[[slice], Any]) -> Any:
     """One case for each place where it may start or stop."""
 
     def cases(end: Any) -> Any:
         if not isinstance(end, Varying):
             return end
+        if end.kind is float:
+            raise Unsupported("slices by a number that is sometimes a float", "Write int() around it.")
         end = cast(end, int)
-        end = select(end < 0, end + len(container), end)
-        return Picked(range(len(container) + 1), select(end < 0, 0, select(end > len(container), len(container), end)))
+        end = select(end < 0, end + length, end)
+        end = select(end < 0, 0, select(end > length, length, end))
+        return Picked(range(length + 1), end) if isinstance(end, Varying) else end
 
-    if key.step not in (None, 1) or len(container) > MAX_CASES:
+    if varies(key.step) or key.step not in (None, 1) or length > MAX_CASES:
         raise Unsupported(f"takes a slice whose ends vary, with a step or from more than {MAX_CASES} items")
-    return apply(lambda start, stop: item(container, slice(start, stop)), cases(key.start), cases(key.stop))
+    return apply(lambda start, stop: take(slice(start, stop)), cases(key.start), cases(key.stop))
 
 
-def kept(items: Any, flags: Any) -> Any:
+def kept(items: np.ndarray, flags: Any) -> Any:
     """The array of those items whose flag is set."""
     found: Any = ()
     for entry, flag in zip(items, flags, strict=True):
         found = settle(select(truth(flag), apply(operator.add, found, (entry,)), found))
-    return apply(array, found)
-
-
-def _plain_key(key: Any) -> Any:
-    return np.array(key.tolist()) if isinstance(key, np.ndarray) else key
+    return apply(rebuild, items, found)
 
 
 def _item_of_picked(picked: Picked, key: Any) -> Any:
     options, length = picked.options, common_length(picked.options)
-    if length is None or not kind_of(key):
+    if is_table(options) and is_a(key, tuple) and key and _is_integer(key[0]):
+        if len(key) <= 2 or all(_is_integer(part) or isinstance(part, slice) for part in key):
+            return item(item(picked, key[0]), key[1:]) if key[1:] else item(picked, key[0])
+    if length is None or not _is_integer(key):
         if is_table(options):
             return item(settle(picked), key)
         return each_case(lambda option: item(option, key), picked)
     if not isinstance(key, Varying):
         return picked.column(key)
-    joined = options.reshape(-1, *options.shape[2:]) if is_table(options) else itertools.chain(*options)
+    joined = options.reshape(-1, *options.shape[2:]) if is_table(options) else [*itertools.chain(*options)]
     return pick(joined, picked.index * length + _position(key, picked, length))
 
 
-def get(mapping: Mapping[Any, Any], key: Any, default: Any = None) -> Any:
+def get(mapping: Any, key: Any, default: Any = None) -> Any:
     if not varies(key):
         return mapping[key] if contains(mapping, key) else default
     options = list(mapping.values()) if default is NOTHING else [*mapping.values(), default]
     index: Any = len(options) - 1
     for place, known in enumerate(mapping):
-        index = select(apply(equal, key, known), place, index)
+        index = select(equal_items(key, known), place, index)
     return pick(options, index) if isinstance(index, Varying) else options[index]
 
 
-def mask_for_writing(container: Any) -> Any:
-    """The lanes that a write must be kept to, or True if no others can see the container."""
-    root = root_of(container)
-    if id(root) not in current().owned:
-        raise Unsupported("changes a dict, or a list or an array that is not its own")
-    if id(root) in current().shared:
-        raise Unsupported("writes to a list or an array that has two names in a loop or in the state (copy it first)")
-    return True if current().owned[id(root)][1] is current().mask else current().mask
-
-
 def set_item(container: Any, key: Any, value: Any) -> None:
-    key = settle(key)
+    key = flattened(key)
     if isinstance(container, Picked):
         each_case(lambda option: set_item(option, key, value), container)
+        return
+    if is_table(container) and not container.size:
         return
     mask = mask_for_writing(container)
     if isinstance(key, Picked):
         each_case(lambda case: set_item(container, case, value), key)
-    elif isinstance(key, slice) and varies(key):
-        raise Unsupported("assigns to a slice whose ends vary")
     elif isinstance(key, Varying):
-        each_case(
-            lambda k: set_item(container, k, value),
-            Picked(range(len(container)), _position(key, container, len(container))),
-        )
+        places = Picked(range(len(container)), _position(key, container, len(container)))
+        each_case(lambda place: set_item(container, place, value), places)
     elif isinstance(container, list):
         if isinstance(key, slice):
             raise Unsupported("assigns to a slice of a list")
         container[key] = select(mask, value, container[key])
-    elif not varies(key):
-        places = np.arange(container.size).reshape(container.shape)[_plain_key(key)]
-        news = np.broadcast_to(objects(settle(value)), np.shape(places))
+    else:
+        apply(_set_in_array, container, key, flattened(value))
+
+
+def _set_in_array(container: np.ndarray, key: Any, value: Any) -> None:
+    mask = mask_for_writing(container)
+    if varies(key):
+        _set_varying_items(container, key, value, mask)
+    else:
+        places = np.arange(container.size).reshape(container.shape)[constant(key)]
+        news = np.broadcast_to(objects(value), np.shape(places))
         for place, new in zip(np.ravel(places), news.flat, strict=True):
             _overwrite(container, place, mask, new)
-    elif isinstance(key, tuple) and kind_of(key[0]):
-        if len(key) == 1:
-            set_item(container, key[0], value)
-        else:
-            set_item(item(container, key[0]), key[1:], value)
-    elif isinstance(key, np.ndarray) and key.ndim == 1 and numbers.widest(*key) is int and kind_of(value):
-        for position in key:
+
+
+def _set_varying_items(container: np.ndarray, key: Any, value: Any, mask: Any) -> None:
+    if is_a(key, tuple) and _is_integer(key[0]) and (len(key) <= 2 or all(map(_is_integer, key))):
+        set_item(functools.reduce(item, key[:-1], container), key[-1], value)
+    elif is_a(key, tuple) and all(_is_integer(part) or isinstance(part, slice) for part in key):
+        set_item(item(container, key), ..., value)
+    elif not is_a(key, list, np.ndarray) or not kind_of(value):
+        raise Unsupported("writes to a varying number of items of an array")
+    elif numbers.widest(*(key := entries(key)).flat) is not bool:
+        for position in key.flat:
             set_item(container, position, value)
-    elif np.shape(key) == container.shape and numbers.widest(*np.ravel(key)) is bool and kind_of(value):
-        for place, flag in enumerate(np.ravel(key)):
+    elif key.shape == container.shape:
+        for place, flag in enumerate(key.flat):
             _overwrite(container, place, both(mask, flag), value)
     else:
         raise Unsupported("writes to a varying number of items of an array")

@@ -5,19 +5,31 @@ import math
 import operator
 from collections.abc import Callable
 from enum import Enum
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import arrays, numbers, sequences, values
-from mcdist.problems.simulator.compiler.arrays import constant, elementwise, rounding
+from mcdist.problems.simulator.compiler import arrays, constants, numbers, scalars, sequences, values
+from mcdist.problems.simulator.compiler.aliases import own
+from mcdist.problems.simulator.compiler.arrays import elementwise, rounding
 from mcdist.problems.simulator.compiler.bounds import Bounds
 from mcdist.problems.simulator.compiler.code import Unsupported
+from mcdist.problems.simulator.compiler.comparing import equal, identical, ordered, truth
+from mcdist.problems.simulator.compiler.constants import constant, on_constants
+from mcdist.problems.simulator.compiler.known import (
+    OPERATOR_METHODS,
+    StandIn,
+    is_a,
+    is_table,
+    overrides,
+    unknown_type,
+)
 from mcdist.problems.simulator.compiler.numbers import Varying, both, by_lane, cast, compute, negate, rounded, types_of
-from mcdist.problems.simulator.compiler.sequences import fold, less
-from mcdist.problems.simulator.compiler.values import apply, array, equal, native, own, select, truth, varies
+from mcdist.problems.simulator.compiler.sequences import Iterator, fold
+from mcdist.problems.simulator.compiler.sums import Total
+from mcdist.problems.simulator.compiler.values import apply, array, flattened, native, select, varies
 
+MAX_DIGITS = 22  # beyond it, a float cannot hold the power of ten
 MAX_COMB = 66  # beyond it, some results need more than 64 bits
 _NAMES = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt le eq ne gt ge".split()
 _SYMBOLS = "+ - * / // % ** @ & | ^ << >> < <= == != > >=".split()
@@ -29,39 +41,80 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
     if function is operator.not_:
         return negate(truth(*operands))
     if function in (operator.is_, operator.is_not):
-        if any(isinstance(operand, Varying) for operand in operands) and all(map(numbers.kind_of, operands)):
-            raise Unsupported("compares numbers with `is`", "Write == instead.")
-        if any(isinstance(operand, Enum) for operand in operands):
-            equal(*operands)  # which an action refuses
-        return function(*operands)
-    if any(isinstance(operand, np.ndarray) for operand in operands):
-        if not varies(operands):
-            return on_constants(function, *operands)
-        if function is operator.matmul:
-            return array(np.matmul(*map(values.entries, operands)))
-        return call(np.divide, *operands) if function is operator.truediv else elementwise(function, *operands)
-    if function in (operator.lt, operator.gt):
-        return less(*operands) if function is operator.lt else less(*operands[::-1])
-    if function in (operator.eq, operator.ne):
+        return identical(*operands) == (function is operator.is_)
+    if any(is_a(operand, np.ndarray) for operand in operands):
+        return _on_arrays(function, *map(flattened, operands))
+    if function in (operator.lt, operator.le, operator.gt, operator.ge):
+        return ordered(function, *operands)
+    if function is operator.eq:
+        return equal(*operands)
+    if function is operator.ne and varies(operands):
         alike = equal(*operands)
-        return alike if function is operator.eq else numbers.labelled(negate(alike), types_of(alike))
-    return own(function(*operands))
+        return numbers.labelled(negate(alike), types_of(alike))
+    if all(map(numbers.kind_of, operands)):
+        if function is operator.add:
+            _check_count_of_comparisons(*operands)
+        return function(*operands)
+    if _joins_containers(function, operands):
+        return own(function(*operands))
+    if varies(operands):
+        raise unknown_type(next(operand for operand in operands if not numbers.kind_of(operand)))
+    return function(*constant(operands))
 
 
-def on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    given = constant(arguments)
-    result = function(*given, **{name: constant(value) for name, value in keywords.items()})
-    is_numbers = isinstance(result, np.ndarray) and result.ndim and result.dtype.kind in "biuf"
-    is_view = is_numbers and any(np.may_share_memory(result, each) for each in given if isinstance(each, np.ndarray))
-    if is_numbers and not is_view and result.size <= values.MAX_ITEMS:
-        return array(result)
-    if hasattr(result, "__next__"):
-        return sequences.Iterator(list(result).copy)
-    return own(list(result)) if isinstance(result, list) else result
+def _on_arrays(function: Callable[..., Any], *operands: Any) -> Any:
+    if not varies(operands):
+        return on_constants(function, *operands)
+    _check_numeric(operands)
+    if function is operator.matmul:
+        return array(np.matmul(*map(values.entries, operands)))
+    return call(np.divide, *operands) if function is operator.truediv else elementwise(function, *operands)
+
+
+def _check_numeric(value: Any) -> None:
+    """For an argument of NumPy's or `math`'s, in a call where something varies."""
+    if is_a(value, tuple, list):
+        for part in value:
+            _check_numeric(part)
+    elif is_a(value, np.ndarray):
+        is_ours = not is_table(value) and all(issubclass(each, np.generic) for each in types_of(*value.flat))
+        if not is_ours and value.dtype.kind not in "biuf":
+            raise Unsupported(f"computes with an array of {value.dtype}s", "Give it a dtype such as float.")
+    elif not (numbers.kind_of(value) or value is None or isinstance(value, str | type | np.dtype | range)):
+        raise unknown_type(value)
+
+
+def _joins_containers(function: Callable[..., Any], operands: tuple[Any, ...]) -> bool:
+    """Whether it makes a new tuple, list or dict from the items of others, and never looks at those."""
+    if any(is_a(each, tuple) and overrides(type(each), tuple, OPERATOR_METHODS) for each in operands):
+        return False
+    containers = [is_a(operand, tuple, list) or type(operand) is dict for operand in operands]
+    if function is operator.mul:
+        return sum(containers) == 1 and int in map(numbers.kind_of, operands)
+    return function in (operator.add, operator.or_) and all(containers)
+
+
+def _check_count_of_comparisons(a: Any, b: Any) -> None:
+    """`(die == 6) + (other == 6)` is True at most, as `rng.integers` gives NumPy's integers. Nobody means that."""
+    if np.bool_ in types_of(a, b) and all(map(numbers.compares_integers, (a, b))):
+        reason = "adds two comparisons of NumPy's integers, whose sum is True and not 2 (write int() around one)"
+        numbers.fail_if(both(a, b), reason)
+
+
+def _sum(items: Any, start: Any = 0) -> Any:
+    def add(total: Total, item: Any) -> Total:
+        return total.plus(item) if total.takes_care_of(item) else Total(operate(operator.add, total.value(), item))
+
+    def add_each_case(total: Total, item: Any) -> Any:
+        return apply(lambda rounded, case: add(Total(rounded, total.lost), case), total.rounded, item)
+
+    return fold(add_each_case, items, Total(start)).value()
 
 
 def _round(value: Any, digits: int | None = None) -> Any:
     numpys = {each for each in value.types if issubclass(each, np.generic)}
+    if digits is not None and abs(operator.index(digits)) > MAX_DIGITS:
+        raise Unsupported(f"rounds to more than {MAX_DIGITS} digits")
     if digits is not None and numpys == value.types:
         return arrays.round_to(value, digits)
     result = _python_round(cast(value, value.kind), digits)
@@ -74,19 +127,21 @@ def _round(value: Any, digits: int | None = None) -> Any:
 
 
 def _python_round(value: Any, digits: int | None) -> Any:
-    if value.kind is not float and not digits:
+    if value.kind is not float and (digits is None or digits >= 0):
         return cast(value, int)
     if digits is None:
         return cast(rounded("roundeven", value), int)
-    scale = 10.0 ** max(digits, 0)
-    scaled = value * scale / 10.0 ** max(-digits, 0)
+    scale, number = 10.0 ** abs(digits), cast(numbers.within(value, numbers.EXACT), float)
+    # Python rounds the exact product or quotient, which may lie just off a tie.
+    scaled = number * scale if digits >= 0 else number / scale
+    lost = (
+        compute("fma", float, number, scale, -scaled) if digits >= 0 else compute("fma", float, -scaled, scale, number)
+    )
     nearest = rounded("roundeven", scaled)
-    if digits < 0:
-        return cast(nearest * 10.0**-digits, value.kind)
-    # Python rounds the exact product, which may lie just off a tie.
-    lost = compute("fma", float, value, scale, -scaled)
     off_tie = both(abs(scaled - nearest) == 0.5, lost != 0)
-    return cast(select(off_tie, scaled + compute("copysign", float, 0.5, lost), nearest) / scale, value.kind)
+    nearest = select(off_tie, scaled + compute("copysign", float, 0.5, lost), nearest)
+    result = nearest / scale if digits >= 0 else nearest * scale
+    return cast(select(abs(scaled) < 2.0**53, result, number), value.kind)
 
 
 def _frexp(value: Varying) -> tuple[Any, Any]:
@@ -111,9 +166,36 @@ def _log(value: Any, base: Any = None) -> Any:
 
 
 def _of_type(question: Callable[[type], Any], value: Any) -> Any:
+    if isinstance(value, StandIn):
+        raise unknown_type(value)
     answers = {question(each) for each in (value.types if isinstance(value, Varying) else [type(value)])}
     numbers.fail_if(len(answers) > 1, "asks for the type of a number that has not always the same")
     return min(answers, key=str)
+
+
+def _actual(cls: type) -> type:
+    if cls in scalars.MEMBERS.values():
+        raise Unsupported("asks for the type of an enum's member, of which compiled code keeps only the value")
+    return cls
+
+
+def _is_instance(value: Any, classes: Any) -> Any:
+    if not (numbers.kind_of(value) or isinstance(value, StandIn)):
+        return isinstance(value, classes)
+    is_of_enums = any(issubclass(each, Enum) for each in _listed(classes))
+    return _of_type(lambda each: issubclass(_actual(each) if is_of_enums else each, classes), value)
+
+
+def _listed(classes: Any) -> list[type]:
+    """Those of a tuple or a union."""
+    parts = classes if isinstance(classes, tuple) else getattr(classes, "__args__", None)
+    return [classes] if parts is None else [each for part in parts for each in _listed(part)]
+
+
+def _has_attribute(value: Any, name: str) -> Any:
+    if isinstance(value, Varying | StandIn | scalars.IntMember | scalars.FloatMember):
+        return _of_type(lambda each: hasattr(_actual(each), name), value)
+    return hasattr(value, name)
 
 
 def _combinations(n: Any, k: Any) -> Any:
@@ -128,13 +210,14 @@ def _combinations(n: Any, k: Any) -> Any:
 _ALWAYS: dict[Any, Callable[..., Any]] = {
     **sequences.FUNCTIONS,
     **arrays.VIEWS,
-    **{function: functools.partial(apply, operate, function) for function in OPERATORS.values()},
-    sum: lambda items, start=0: fold(functools.partial(apply, operate, operator.add), items, start),
-    math.prod: lambda items, start=1: fold(operator.mul, items, start),
+    **{function: functools.partial(apply, operate, function) for function in (*OPERATORS.values(), abs)},
+    pow: functools.partial(apply, operate, operator.pow),
+    sum: _sum,
+    math.prod: lambda items, start=1: fold(functools.partial(apply, operate, operator.mul), items, start),
     bool: truth,
-    hasattr: functools.partial(apply, hasattr),
-    type: functools.partial(apply, _of_type, lambda each: each),
-    isinstance: lambda value, classes: apply(_of_type, lambda each: issubclass(each, classes), value),
+    hasattr: functools.partial(apply, _has_attribute),
+    type: functools.partial(apply, _of_type, _actual),
+    isinstance: functools.partial(apply, _is_instance),
 }
 
 # Called where an argument varies.
@@ -142,8 +225,8 @@ _VARYING: dict[Any, Callable[..., Any]] = {
     **arrays.FUNCTIONS,
     **{getattr(math, name): functools.partial(numbers.checked, f) for name, f in arrays.FLOAT_FUNCTIONS.items()},
     **{f: functools.partial(numbers.checked, functools.partial(by_lane, f.__name__)) for f in (math.erf, math.lgamma)},
-    **{function: functools.partial(operate, function) for function in (abs, pow)},
     divmod: lambda a, b: (operate(operator.floordiv, a, b), operate(operator.mod, a, b)),
+    np.array_equal: arrays.are_equal,
     math.comb: _combinations,
     int: lambda x: cast(x, int),
     float: lambda x: cast(x, float),
@@ -163,23 +246,12 @@ _VARYING: dict[Any, Callable[..., Any]] = {
     math.dist: lambda a, b: native(call(np.linalg.norm, [native(x) - native(y) for x, y in zip(a, b, strict=True)])),
 }
 
-# Modules and types whose functions depend on nothing but their arguments, so they can be called once for all.
-_PURE = (math, str, int, float, tuple, range, frozenset, np.linalg)
-_PURE_BUILTINS = (str, set, frozenset, ord, chr, np.shape, np.ndim, np.dtype)
-_IMPURE_NUMPY = ("load", "save", "from", "genfrom", "memmap", "set", "put", "copyto", "place", "fill_", "tofile")
-
-
-def _is_pure(function: Any) -> bool:
-    name = getattr(function, "__name__", "")
-    if function in _VARYING or function in _PURE_BUILTINS or any(getattr(x, name, None) is function for x in _PURE):
-        return True
-    return getattr(np, name, None) is function and not name.startswith(_IMPURE_NUMPY)
+LISTED = {*_ALWAYS, *_VARYING, *constants.FUNCTIONS}
+_LISTED_IDS = set(map(id, LISTED))
 
 
 def knows(function: Any) -> bool:
-    if isinstance(type(function).__call__, FunctionType):  # the user's object, which may not have a hash
-        return False
-    return function in _ALWAYS or _is_pure(function)
+    return id(function) in _LISTED_IDS  # a user's object may have no hash, or a misleading one
 
 
 def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -191,12 +263,22 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     def settled(*given: Any) -> Any:
         named = dict(zip(keywords, given[len(arguments) :], strict=True))
         if not varies(given):
-            return on_constants(function, *given[: len(arguments)], **named)
+            return _on_constants(function, *given[: len(arguments)], **named)
         if function not in _VARYING:
             raise Unsupported(f"calls {function.__name__}() on numbers that vary, for which it has no compiled form")
+        _check_numeric(given)
         if getattr(function, "__module__", None) == "math":
             given = tuple(map(native, given))
         result = _VARYING[function](*given[: len(arguments)], **named)
         return array(result) if function in arrays.FUNCTIONS and numbers.kind_of(result) else result
 
-    return apply(settled, *arguments, *keywords.values())
+    given = [sequences.listed(each) for each in (*arguments, *keywords.values())]
+    return apply(settled, *map(flattened, given))
+
+
+def _on_constants(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    result = on_constants(function, *arguments, **keywords)
+    if hasattr(result, "__next__"):
+        items = tuple(result)
+        return Iterator(lambda: items, frozen=arguments)
+    return result

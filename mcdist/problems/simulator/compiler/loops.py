@@ -3,28 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler import numbers
+from mcdist.problems.simulator.compiler.aliases import named_twice, references, share
 from mcdist.problems.simulator.compiler.bounds import FLAG, UNKNOWN
 from mcdist.problems.simulator.compiler.code import EndlessLoop, Unsupported, current
+from mcdist.problems.simulator.compiler.known import is_a, is_sequence
 from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, widest
 from mcdist.problems.simulator.compiler.scalars import Types
-from mcdist.problems.simulator.compiler.values import (
-    NOTHING,
-    LoopState,
-    Picked,
-    is_sequence,
-    rebuild,
-    references,
-    same,
-    settle,
-)
+from mcdist.problems.simulator.compiler.values import NOTHING, LoopState, rebuild, same, settle
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     """`old`, with combine(a, b) in each place where `new` has something else."""
     if new is NOTHING or same(old, new):
         return old
-    old, new = (settle(value) if isinstance(value, Picked) else value for value in (old, new))
+    old, new = settle(old), settle(new)
     if old is NOTHING and is_sequence(new):
         return rebuild(new, [_differences(combine, NOTHING, part) for part in new])
     if is_sequence(old) and type(old) is type(new) and len(old) == len(new):
@@ -38,9 +31,9 @@ def _replaced(old: Any, new: Any) -> list[Any]:
     """The lists and arrays in the places where the two differ. The loop carries a copy for each such place."""
     if new is NOTHING or isinstance(new, LoopState) or same(old, new):
         return []
-    if old is NOTHING and isinstance(new, tuple):
+    if old is NOTHING and is_a(new, tuple):
         old = (NOTHING,) * len(new)
-    if isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new):
+    if is_a(old, tuple) and is_a(new, tuple) and len(old) == len(new):
         return [found for a, b in zip(old, new, strict=True) for found in _replaced(a, b)]
     return references((old, new))
 
@@ -49,7 +42,7 @@ def _has_other_names(containers: list[Any], groups: tuple[Any, ...]) -> bool:
     """If none has, the copies are as good as the originals. `groups` are the variables of different lanes."""
     code = current()
     names = {id(found) for frame in code.frames[:-1] if frame for found in references((frame.variables, frame.items))}
-    names = names.union(*map(values.named_twice, groups))
+    names = names.union(*map(named_twice, groups))
     return any(key in names or key in code.shared or key not in code.owned for key in map(id, containers))
 
 
@@ -108,7 +101,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         variables, contents = _differences(lambda _, carried: carried, before, form)  # a copy, for the body to change
         _fill(containers, contents)
         if aliased:
-            values.share(_replaced(before, (variables, contents)))
+            share(_replaced(before, (variables, contents)))
         return variables
 
     while True:
@@ -120,11 +113,11 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         entering = enter(form)
         mask = going(entering)
         code.add("while", operand(mask, bool))
-        shared = owned.keys() & code.shared
+        shared, first_of_body = owned.keys() & code.shared, len(code.instructions)
         after = body(entering), _contents(containers)
         replaced = _replaced(before, after)
         if replaced and (aliased or _has_other_names(replaced, (*before[0], *after[0]))):
-            values.share(replaced)
+            share(replaced)
             attempt.holds, aliased = aliased, True
         attempt.holds &= shared == owned.keys() & code.shared
         code.mask = mask
@@ -133,8 +126,10 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         _fill(containers, before[1])
         if attempt.holds:
             code.add("repeat", operand(mask, bool))
+            code.expire(first_of_body)
             code.mask = outer
             return enter(form)
+        code.expire(lengths[0])
         for part, length in zip(written, lengths, strict=True):
             del part[length:]
 

@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from enum import IntEnum
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,8 @@ _WIDEST = {bool: FLAG, int: INT64, float: UNKNOWN, Word: UNKNOWN}
 
 def kind_of(value: Any) -> type | None:
     """None for what is no number."""
-    return value.kind if isinstance(value, Varying) else scalars.kind_of_type(type(value))
+    cls: Any = type(value)
+    return value.kind if isinstance(value, Varying) else scalars.kind_of_type(cls)
 
 
 def types_of(*values: Any) -> Types:
@@ -43,8 +44,10 @@ def types_of(*values: Any) -> Types:
     for value in values:
         if isinstance(value, Varying):
             types |= value.types
+        elif isinstance(value, Enum) and (kind := kind_of(value)):
+            types.add(scalars.MEMBERS[kind])
         else:
-            types.add(int if isinstance(value, IntEnum) else type(value))
+            types.add(type(value))
     return frozenset(types)
 
 
@@ -129,7 +132,7 @@ def cast(value: Any, kind: type) -> Any:
 
 
 def _origin(value: "Varying") -> Instruction:
-    return current().origins[value.register.number]
+    return current().origin(value.register)
 
 
 def _is_same(a: Operand, b: Operand) -> bool:
@@ -167,6 +170,13 @@ def _chosen_flag(flag: "Varying", yes: Any, no: Any) -> Any:
     return compute("select", bool, flag, yes, no)
 
 
+def _exact_where(flag: Any, value: Any) -> Any:
+    if not isinstance(value, Varying) or value.kind is not int or bounds_of(value).inside(EXACT):
+        return value
+    with only_where(flag):
+        return within(value, EXACT)
+
+
 def choose(flag: Any, yes: Any, no: Any) -> Any:
     if not isinstance(flag, Varying):
         return yes if flag else no
@@ -175,6 +185,8 @@ def choose(flag: Any, yes: Any, no: Any) -> Any:
         flag, yes, no = opposite, no, yes
     if kind is bool:
         return labelled(_chosen_flag(flag, yes, no), types)
+    if kind is float:  # which must hold the integers exactly
+        yes, no = _exact_where(flag, yes), _exact_where(negate(flag), no)
     a, b = operand(yes, kind), operand(no, kind)
     chosen = _extreme(flag, a, b)
     if chosen is None:
@@ -282,12 +294,18 @@ def _floor_quotient(a: Any, b: Any) -> Any:
     return cast(narrowed(rounded("floor", quotient), around_zero(min(dividend.size, EXACT.high - 1))), int)
 
 
+def _float_divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    fail_if(b == 0, "divides by zero")
+    rest = by_lane("fmod", a, b)
+    wraps = both(rest != 0, (rest < 0) != (b < 0))
+    quotient = rounded("roundeven", compute("div", float, a - rest, b) - wraps)
+    quotient = compute("copysign", float, quotient, compute("div", float, a, b))
+    return quotient, compute("copysign", float, choose(wraps, rest + b, rest), b)
+
+
 def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
     if widest(a, b) is float:
-        fail_if(b == 0, "divides by zero")
-        rest = by_lane("fmod", a, b)
-        rest = choose(both(rest != 0, (rest < 0) != (b < 0)), rest + b, rest)
-        return rounded("roundeven", (a - rest) / b), rest
+        return _float_divmod(a, b)
     quotient, divisor = _floor_quotient(a, b), bounds_of(b)
     rests = Bounds(min(divisor.low + 1, 0), max(divisor.high - 1, 0))
     if not isinstance(b, Varying) and b > 0 and int(b).bit_count() == 1:
@@ -357,8 +375,23 @@ def compare(comparison: str, a: Any, b: Any) -> Any:
         return flag
     kind = float if widest(a, b) is float else int
     left, right = operand(a, kind), operand(b, kind)
+    for whole, other in ((a, right), (b, left)) if kind is float else ():
+        if kind_of(whole) is int and min(bounds_of(whole).size, other.bounds.size) >= EXACT.high:
+            _check_tie(whole, emit("==", bool, left, right))
     decided = decide(comparison, left.bounds, right.bounds)
     return emit(comparison, bool, left, right) if decided is None else decided
+
+
+def _check_tie(whole: Any, is_equal_as_float: "Varying") -> None:
+    """Python compares an integer with a float exactly."""
+    fail_if(both(is_equal_as_float, either(whole > EXACT.high, whole < EXACT.low)), OVERFLOW)
+
+
+def compares_integers(value: Any) -> bool:
+    if not isinstance(value, Varying) or value.kind is not bool:
+        return False
+    operation, operands, _, _ = _origin(value)
+    return operation in ("<", "<=", "==", "!=") and operands[0].kind is int
 
 
 def _as_flag(comparison: str, a: Any, b: Any) -> Any:
@@ -402,6 +435,12 @@ def _check_range(value: Any, types: Types) -> None:
             fail_if(True, f"computes in NumPy's {each.__name__} (write float() around the number)")
 
 
+def checked_as(value: Any, types: Types) -> Any:
+    """The same number, as one of these types, which must all be able to hold it."""
+    _check_range(value, types)
+    return labelled(value, types)
+
+
 def converted(value: Any, to: type) -> Any:
     """to(value), for one of NumPy's types."""
     if not isinstance(value, Varying):
@@ -426,8 +465,13 @@ def typed(real: Callable[..., Any], function: Callable[..., Any], *operands: Any
             fail_if(result != exact, "rounds a number that is only sometimes a float32 (write float() around it)")
     if np.bool_ in types and len(types) > 1 and real in (operator.add, np.add):
         fail_if(result > 1, "adds bools that are sometimes NumPy's, whose sum is True (write int() around them)")
-    _check_range(result, types)
-    return labelled(result, types)
+    if (
+        real in (operator.mod, operator.floordiv)
+        and kind_of(result) is float
+        and int in map(scalars.kind_of_type, types)
+    ):
+        fail_if(abs(plain[0]) > EXACT.high, OVERFLOW)  # it is held as a float, and may be an integer that has rounded
+    return checked_as(result, types)
 
 
 def _operator(real: Callable[..., Any], function: Callable[..., Any], *fixed: str) -> tuple[Any, Any]:

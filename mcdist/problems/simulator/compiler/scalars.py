@@ -6,22 +6,49 @@ Which type an operation gives is found by trying it on an example of each.
 import functools
 import itertools
 from collections.abc import Callable, Iterable
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-Types = frozenset[type]
+from mcdist.problems.simulator.compiler.known import OPERATOR_METHODS, overrides
+from mcdist.problems.simulator.index import Index
+
+Types = frozenset[Any]  # of types
 _NUMPYS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+_CONVERSIONS = [f"__{name}__" for name in "bool int float index round trunc floor ceil hash getattribute".split()]
+
+
+class IntMember(int):
+    """Stands for the members of any enum of integers, of which compiled code keeps only the value."""
+
+
+class FloatMember(float):
+    """The same for an enum of floats."""
+
+
+MEMBERS = {int: IntMember, float: FloatMember}
+
+
+_KINDS: dict[type, type] = {
+    **{kind: kind for kind in _NUMPYS},
+    **{np.dtype(code).type: int for code in np.typecodes["AllInteger"]},
+    **dict.fromkeys((np.float16, np.float32, np.float64), float),
+    np.bool_: bool,
+    Index: int,
+}
 
 
 @functools.lru_cache(maxsize=256)
-def kind_of_type(number_type: type) -> Any:
-    """bool, int or float, or None for what is no number."""
-    if number_type in (bool, np.bool_):
-        return bool
-    if issubclass(number_type, int | np.integer):
-        return int
-    return float if issubclass(number_type, float | np.floating) else None
+def kind_of_type(number_type: Any) -> Any:
+    """bool, int or float, or None for what is no number. A subclass that computes in its own way is none."""
+    if number_type in _KINDS:
+        return _KINDS[number_type]
+    methods = [*OPERATOR_METHODS, *_CONVERSIONS, *([] if issubclass(number_type, Enum) else ["__new__", "__init__"])]
+    for kind in (int, float):
+        if issubclass(number_type, kind) and not overrides(number_type, kind, methods):
+            return kind
+    return None
 
 
 @functools.lru_cache

@@ -2,26 +2,42 @@
 
 import copy
 import functools
-import gc
 import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers, values
+from mcdist.problems.simulator.compiler.aliases import is_owned, mask_for_writing, own, parts_of, snapshot
 from mcdist.problems.simulator.compiler.bounds import Bounds
 from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.items import get, item, mask_for_writing, set_item
+from mcdist.problems.simulator.compiler.comparing import contains, equal_items, ordered, truth
+from mcdist.problems.simulator.compiler.constants import constant
+from mcdist.problems.simulator.compiler.items import get, item, set_item
+from mcdist.problems.simulator.compiler.known import (
+    COMPARISONS,
+    Private,
+    StandIn,
+    is_a,
+    is_sequence,
+    overrides,
+    unknown_type,
+)
 from mcdist.problems.simulator.compiler.numbers import both, either, negate
-from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, equal, own, select, truth, varies
+from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, select, varies
 
 
-@dataclass
-class Span:
+def box(value: Any) -> Private:
+    """A variable of the compiler's own, which branches and loops keep up as they do the user's lists."""
+    made: Private = own(Private([value]))
+    return made
+
+
+@dataclass(eq=False)
+class Span(StandIn):
     """A range whose ends vary."""
 
     start: Any
@@ -29,88 +45,117 @@ class Span:
     length: Any
 
 
-@dataclass
-class Generator:
+@dataclass(eq=False)
+class Generator(StandIn):
     """`run(consume, unrolled)` calls `consume` on each value, which returns whether it has had enough."""
 
     run: Callable[[Callable[[Any], Any], bool], Any]
 
 
-class Iterator:
+class Iterator(StandIn):
     """What Python reads once, and only when it must. `start()` gives a list or a Generator, made from `inputs`.
 
     A loop gets a generator's items all at once, which is right only while what that reads, `frozen`, stays the same.
     """
 
     def __init__(self, start: Callable[[], Any], inputs: tuple[Any, ...] = (), frozen: tuple[Any, ...] = ()) -> None:
-        self.start, self.inputs, self.frozen, self.was_read = start, inputs, frozen, own([False])
+        self.start, self.inputs, self.frozen, self.was_read = start, inputs, frozen, box(False)
+
+    def held(self) -> tuple[Any, ...]:
+        return self.inputs
 
     def read(self) -> Any:
         numbers.fail_if(self.was_read[0], "reads an iterator a second time (make a list of it)")
         set_item(self.was_read, 0, True)
         return self.start()
 
-    def __iter__(self) -> Any:
-        return iter(elements(self))
 
-
-def _readable(value: Any, within: tuple[Any, ...] = ()) -> list[Any]:
+def _readable(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
     """All that can be read through a value, and that traced code could change."""
-    if isinstance(value, Iterator | Cursor):
-        parts = value.inputs
-    elif isinstance(value, FunctionType) and value not in within:
-        parts, within = tuple(gc.get_referents(*value.__closure__ or ())), (*within, value)
-    elif isinstance(value, Picked):
-        parts = value.index, *value.options
-    elif isinstance(value, tuple) or (values.is_sequence(value) and id(values.root_of(value)) in current().owned):
-        parts = value
-    else:
-        return [] if values.is_sequence(value) else [value]
-    return [found for part in parts for found in _readable(part, within)]
+    if id(value) in within or (is_a(value, list, np.ndarray) and not is_owned(value)):
+        return []
+    parts = tuple(value.flat) if is_a(value, np.ndarray) else parts_of(value)
+    if isinstance(value, Picked):
+        parts = value.index, *parts
+    return [found for part in parts for found in _readable(part, (*within, id(value)))] if parts else [value]
 
 
-class Reading(list[Any]):
+def _users_items() -> dict[int, tuple[Any, ...]]:
+    containers = [container for container, _ in current().owned.values() if type(container) is not Private]
+    return {id(each): tuple(each if isinstance(each, list) else each.flat) for each in containers}
+
+
+def _gathered_early(items: Any) -> Any:
+    """For one who would read an iterator bit by bit, and so see what it has written only so far."""
+    before = _users_items() if _may_be_an_iterator(items) else {}
+    found = gathered(items)
+    after = _users_items() if before else {}
+    for key, old in before.items():
+        if len(old) != len(after.get(key, old)) or not all(map(values.same, old, after.get(key, old))):
+            raise Unsupported("loops over a generator that writes to a list or an array (make a list of it first)")
+    return found
+
+
+class Reading(StandIn):
     """What `zip` and its like give. A loop reads it anew in each round, as it may have written to what lies ahead."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
         self.function, self.keywords = function, keywords
-        self.arguments = [gathered(each) if isinstance(each, Iterator) else each for each in arguments]
-        super().__init__(self.anew())
+        self.arguments = [_gathered_early(each) for each in arguments]
+        self.length = len(self._read())
 
-    def anew(self) -> list[Any]:
+    def _read(self) -> list[Any]:
         columns = [each if numbers.kind_of(each) else elements(each) for each in self.arguments]
         return list(self.function(*columns, **self.keywords))
+
+    def anew(self) -> list[Any]:
+        found = self._read()
+        if len(found) != self.length:
+            raise Unsupported("changes the length of a list that an iterator is reading")
+        return found
 
 
 class Cursor(values.LoopState):
     """Where a `for` loop has got to. All its lanes keep in step."""
 
     def __init__(self, items: Any) -> None:
-        self.inputs, self.frozen = (items,), items.frozen if isinstance(items, Iterator) else ()
+        self.inputs, self.frozen = (items,), _frozen(items)
         self.at_first = _readable(self.frozen)
-        items = gathered(items)
-        self.items = items if isinstance(items, Span | Picked | range | list | np.ndarray) else elements(items)
-        self.position = own([0])
+        self.items = _gathered_early(items)
+        if not (isinstance(self.items, Span | Picked | Reading | range) or is_sequence(self.items)):
+            self.items = elements(self.items)
+        if isinstance(self.items, Picked) and not all(map(_can_be_indexed, self.items.held())):
+            self.items = apply(lambda case: tuple(elements(case)), self.items)
+        self.position = box(0)
+
+    def held(self) -> tuple[Any, ...]:
+        """An iterator's inputs, and whatever it has given of them or made from them."""
+        is_gathered = self.items is not self.inputs[0] and not isinstance(self.items, Reading)
+        return (*self.inputs, *parts_of(self.items)) if is_gathered else self.inputs
 
     def restarted(self) -> "Cursor":
         other = copy.copy(self)
-        other.position = own([0])
+        other.position = box(0)
         return other
 
     @property
     def length(self) -> Any:
+        if isinstance(self.items, Reading):
+            return len(self.items.anew())
         return self.items.length if isinstance(self.items, Span) else length_of(self.items)
 
     def has_more(self) -> Any:
         return self.position[0] < self.length
 
     def advance(self) -> tuple[Any, Any]:
-        if not all(map(values.same, _readable(self.frozen), self.at_first)):
+        now = _readable(self.frozen)
+        if len(now) != len(self.at_first) or not all(map(values.same, now, self.at_first)):
             numbers.fail_if(True, "changes what an iterator is reading (make a list of it first)")
-        position, more = self.position[0], self.has_more()
+        position, length = self.position[0], self.length
+        more = position < length
         if more is False:
             return NOTHING, False
-        position = numbers.narrowed(position, Bounds(0, max(numbers.bounds_of(self.length).high - 1, 0)))
+        position = numbers.narrowed(position, Bounds(0, max(numbers.bounds_of(length).high - 1, 0)))
         self.position[0] = position + 1
         if isinstance(self.items, Span | range):
             return self.items.start + position * self.items.step, more
@@ -118,38 +163,66 @@ class Cursor(values.LoopState):
             return item(self.items.anew() if isinstance(self.items, Reading) else self.items, position), more
 
     def finish(self) -> None:
-        self.items, self.position = [], [0]
+        self.items, self.position = [], Private([0])
+
+
+def _frozen(items: Any) -> tuple[Any, ...]:
+    if isinstance(items, Picked):
+        return tuple(map(_frozen, items.held()))
+    return items.frozen if isinstance(items, Iterator) else ()
+
+
+def _can_be_indexed(items: Any) -> bool:
+    if isinstance(items, Picked):
+        return all(map(_can_be_indexed, items.held()))
+    return is_sequence(items) or type(items) in (str, range)
 
 
 def length_of(items: Any) -> Any:
-    return apply(len, items) if isinstance(items, Picked) else len(items)
+    if isinstance(items, Span):
+        return select(items.length > 0, items.length, 0)
+    if not isinstance(items, Picked):
+        return len(items)
+    length = values.common_length(items.options)
+    return values.each_case(len, items) if length is None else length
 
 
 def _may_be_an_iterator(items: Any) -> bool:
-    if isinstance(items, Picked) and not values.is_table(items.options):
-        return any(map(_may_be_an_iterator, items.options))
-    return isinstance(items, Iterator)
+    return any(map(_may_be_an_iterator, items.held())) if isinstance(items, Picked) else isinstance(items, Iterator)
 
 
 def gathered(items: Any) -> Any:
-    """A sequence, or a pick among several of different lengths."""
+    """With what an iterator gives in its place."""
     if isinstance(items, Picked) and _may_be_an_iterator(items):
-        items = values.each_case(gathered, items)
+        return values.each_case(_gathered_case, items)
     items = items.read() if isinstance(items, Iterator) else items
     if isinstance(items, Generator):
-        box = own([()])
-        items.run(lambda value: set_item(box, 0, apply(lambda found: (*found, value), box[0])), True)
-        items = box[0]
-    return values.settle(items) if isinstance(items, Picked) else items
+        found = box(())
+        items.run(lambda value: set_item(found, 0, apply(lambda earlier: (*earlier, value), found[0])), True)
+        return values.settle(found[0])
+    return items
+
+
+def _gathered_case(items: Any) -> Any:
+    found = gathered(items)
+    if isinstance(found, Reading):  # which a pick cannot read anew
+        return snapshot(found.anew(), found.arguments)
+    return found
+
+
+def listed(items: Any) -> Any:
+    """A sequence, or a pick among several, for one who reads all of it at once."""
+    items = gathered(items)
+    return tuple(items.anew()) if isinstance(items, Reading) else items
 
 
 def elements(items: Any) -> list[Any]:
-    items = gathered(items)
-    if isinstance(items, Reading):
-        return items.anew()
-    if isinstance(items, Picked) and (length := values.common_length(items.options)):
+    items = listed(items)
+    if isinstance(items, Picked) and values.common_length(items.options) is None:
+        items = values.settle(items)
+    if isinstance(items, Picked) and (length := values.common_length(items.options)) is not None:
         return [items.column(place) for place in range(length)]
-    if isinstance(items, Span | Picked):
+    if isinstance(items, StandIn):
         raise Unsupported("makes a sequence whose length varies")
     if hasattr(items, "__next__"):
         raise Unsupported("reads from an iterator that was made elsewhere")
@@ -165,27 +238,18 @@ def grow(method: Callable[..., Any], items: list[Any], *arguments: Any) -> Any:
 
 def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Callable[[Any], Any] | None = None) -> Any:
     if isinstance(items, Picked):
-        return apply(lambda each: fold(combine, each, total), items)
+        return apply(lambda each: fold(combine, each, total, enough), items)
     items = items.read() if isinstance(items, Iterator) else items
     if not isinstance(items, Generator):
         return functools.reduce(combine, elements(items), total)
-    box = own([total])
+    so_far = box(total)
 
     def consume(value: Any) -> Any:
-        set_item(box, 0, combine(box[0], value))
-        return enough and enough(box[0])
+        set_item(so_far, 0, combine(so_far[0], value))
+        return enough and enough(so_far[0])
 
     items.run(consume, False)
-    return box[0]
-
-
-def less(a: Any, b: Any) -> Any:
-    if not (isinstance(a, tuple) and isinstance(b, tuple)):
-        return a < b
-    result = len(a) < len(b)
-    for x, y in reversed(list(zip(a, b, strict=False))):
-        result = select(equal(x, y), result, less(x, y))
-    return result
+    return so_far[0]
 
 
 def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None, default: Any = NOTHING) -> Any:
@@ -193,7 +257,7 @@ def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None
 
     def combine(best: Any, value: Any) -> Any:
         known, score = best[0], value if key is None else key(value)
-        wins = True if best[1] is NOTHING else either(negate(known), apply(better, score, best[1]))
+        wins = True if best[1] is NOTHING else either(negate(known), truth(ordered(better, score, best[1])))
         return select(wins, (True, score, value), best)
 
     known, _, best = fold(combine, arguments[0] if len(arguments) == 1 else arguments, (False, NOTHING, NOTHING))
@@ -201,16 +265,33 @@ def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None
     return select(known, best, default)
 
 
-smallest = functools.partial(_extreme, less)
-largest = functools.partial(_extreme, lambda a, b: less(b, a))
+smallest = functools.partial(_extreme, operator.lt)
+largest = functools.partial(_extreme, operator.gt)
+
+
+def check_sortable(value: Any) -> None:
+    """Where the order is not total, the answer depends on the way of sorting."""
+    if isinstance(value, Picked):
+        apply(check_sortable, value)
+    elif numbers.kind_of(value):
+        numbers.fail_if(value != value, "orders numbers among which is NaN")
+    elif is_sequence(value) and not overrides(type(value), tuple if is_a(value, tuple) else type(value), COMPARISONS):
+        for part in value:
+            check_sortable(part)
+    elif isinstance(value, set | frozenset | tuple):
+        raise unknown_type(value)
 
 
 def sort(items: Any, key: Any = None, reverse: bool = False) -> list[Any]:
     pairs = [(value if key is None else key(value), value) for value in elements(items)]
+    if not varies([score for score, _ in pairs]):
+        return [value for _, value in sorted(pairs, key=lambda pair: constant(pair[0]), reverse=reverse)]
+    for score, _ in pairs:
+        check_sortable(score)
     for end in range(1, len(pairs)):
         for i in range(end, 0, -1):
             left, right = pairs[i - 1], pairs[i]
-            swap = less(left[0], right[0]) if reverse else less(right[0], left[0])
+            swap = truth(ordered(operator.gt if reverse else operator.lt, right[0], left[0]))
             pairs[i - 1], pairs[i] = select(swap, right, left), select(swap, left, right)
     return [value for _, value in pairs]
 
@@ -226,23 +307,34 @@ def _range(*ends: Any) -> Span | range:
 
 
 def _converted(kind: type, items: Any = ()) -> Any:
-    items = gathered(items)
-    return apply(lambda each: own(kind(each)), items) if isinstance(items, Picked) else own(kind(elements(items)))
+    items = listed(items)
+    if isinstance(items, Picked) and values.common_length(items.options) is None:
+        return apply(lambda each: own(kind(elements(each))), items)
+    return own(kind(elements(items)))
 
 
 def _reading(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
-    frozen = tuple(each.frozen for each in arguments if isinstance(each, Iterator))
+    frozen = tuple(map(_frozen, arguments))
     return Iterator(lambda: Reading(function, *arguments, **keywords), arguments, frozen)
 
 
 def _iterated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
-    items = list(function(*map(gathered, arguments), **keywords))
-    return Iterator(lambda: items)
+    items = tuple(function(*[each if numbers.kind_of(each) else elements(each) for each in arguments], **keywords))
+    return Iterator(lambda: items, (items,))
 
 
 def _index(items: Any, value: Any) -> Any:
-    numbers.fail_unless(values.contains(items, value), "looks for an item that is not there")
-    return largest(range(len(items)), key=lambda place: apply(equal, items[place], value))
+    numbers.fail_unless(contains(items, value), "looks for an item that is not there")
+    return largest(range(len(items)), key=lambda place: equal_items(items[place], value))
+
+
+def _reduce(function: Callable[[Any, Any], Any], items: Any, *start: Any) -> Any:
+    return functools.reduce(function, elements(_gathered_early(items)), *start)
+
+
+def _dict(*pairs: Any, **named: Any) -> dict[Any, Any]:
+    given = [each if is_a(each, dict) else [tuple(elements(pair)) for pair in elements(each)] for each in pairs]
+    return dict(*given, **named)
 
 
 def _any(items: Any) -> Any:
@@ -263,19 +355,20 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     len: length_of,
     range: _range,
     **{function: functools.partial(_reading, function) for function in _READERS},
-    functools.reduce: lambda function, items, *start: functools.reduce(function, elements(items), *start),
+    functools.reduce: _reduce,
     any: _any,
     all: _all,
     min: smallest,
     max: largest,
     sorted: lambda items, **how: own(sort(items, **how)),
+    dict: _dict,
     dict.get: get,
     list.extend: lambda items, more: grow(list.extend, items, elements(more)),
     list.sort: lambda items, **how: grow(list.__setitem__, items, slice(None), sort(items, **how)),
     list.copy: lambda items: own(items.copy()),
     **{method: functools.partial(grow, method) for method in (list.append, list.pop, list.insert, list.reverse)},
-    **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(truth(apply(equal, x, value)) for x in items)),
+    **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(equal_items(x, value) for x in items)),
     **dict.fromkeys((tuple.index, list.index), _index),
     **{function: functools.partial(_iterated, function) for function in _ITERATORS},
-    **{function: function for function in (dict, dict.keys, dict.values, dict.items, slice, functools.partial)},
+    **{function: function for function in (dict.keys, dict.values, dict.items, slice, functools.partial)},
 }

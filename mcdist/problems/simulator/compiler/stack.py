@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import arrays, library, numbers, values
-from mcdist.problems.simulator.compiler.code import Dead, Unsupported
-from mcdist.problems.simulator.compiler.items import item, mask_for_writing, set_item
+from mcdist.problems.simulator.compiler import library, numbers, values
+from mcdist.problems.simulator.compiler.aliases import mask_for_writing, own
+from mcdist.problems.simulator.compiler.calls import Caller
+from mcdist.problems.simulator.compiler.code import Dead, Unsupported, current
+from mcdist.problems.simulator.compiler.comparing import contains
+from mcdist.problems.simulator.compiler.items import item, set_item
+from mcdist.problems.simulator.compiler.known import is_a, is_table, own_method
 from mcdist.problems.simulator.compiler.library import OPERATORS, operate
-from mcdist.problems.simulator.compiler.sequences import Cursor, elements, gathered
-from mcdist.problems.simulator.compiler.values import NOTHING, apply, own
+from mcdist.problems.simulator.compiler.sequences import Cursor, elements, listed
+from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, dtype_of
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
 _UNARY = {"NEGATIVE": operator.neg, "POSITIVE": operator.pos, "NOT": operator.not_, "INVERT": operator.invert}
@@ -23,7 +27,7 @@ _REFUSED = {
     "STORE_DEREF": "changes a variable of an outer function, whereas all that changes must be in the state",
     "STORE_ATTR": "changes an object, whereas all that changes must be in the state",
 }
-_DEFAULTS, _KEYWORD_DEFAULTS = 1, 2  # flags of MAKE_FUNCTION
+_DEFAULTS, _KEYWORD_DEFAULTS, _ANNOTATIONS, _CLOSURE = 1, 2, 4, 8  # flags of MAKE_FUNCTION
 
 
 class Variable(NamedTuple):
@@ -32,16 +36,21 @@ class Variable(NamedTuple):
     unshared: Any = False  # it is a new list, which has so far only been appended to
 
 
+class Hidden(NamedTuple):
+    """From Python 3.12, a comprehension runs within its function, and puts aside what has its variable's name."""
+
+    variable: Variable
+    cell: CellType | None
+
+
 class Stack:
-    def __init__(
-        self, function: FunctionType, arguments: dict[str, Any], call: Callable[..., Any], attribute: Callable[..., Any]
-    ) -> None:
-        self.function, self.call, self.attribute = function, call, attribute
+    def __init__(self, function: FunctionType, arguments: dict[str, Any], caller: Caller) -> None:
+        self.function, self.call, self.attribute = function, caller.call, caller.attribute
         self.variables = {name: Variable(value, True) for name, value in arguments.items()}
         self.items: list[Any] = []
         self.keywords: tuple[str, ...] = ()  # of the next call
-        self.own_cells = {name: CellType() for name in function.__code__.co_cellvars}
-        self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) | self.own_cells
+        self.own_cells: dict[str, CellType] = {}
+        self.outer_cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
     def resume(self, variables: dict[str, Variable], items: list[Any]) -> None:
         self.variables, self.items = variables, items
@@ -62,9 +71,18 @@ class Stack:
                 items.pop()
             case "SWAP":
                 items[-1], items[-argument] = items[-argument], items[-1]
+            case "MAKE_CELL":
+                self.own_cells[argument] = CellType(self.variable(argument))
+            case "STORE_FAST" if isinstance(items[-1], Hidden):
+                self.variables[argument], cell = items.pop()
+                self.own_cells.pop(argument, None)  # the comprehension's, which keeps its last value
+                if cell is not None:
+                    self.own_cells[argument] = cell
             case "STORE_FAST" | "STORE_NEW_LIST":
                 self.variables[argument] = Variable(items.pop(), True, name == "STORE_NEW_LIST")
                 self._fill_cells()
+            case "DELETE_FAST":
+                self.variables[argument] = Variable()
             case "STORE_SUBSCR":
                 value, container, key = self.take(3)
                 set_item(container, key, value)
@@ -77,10 +95,10 @@ class Stack:
                 items[-argument] = _extended(items[-argument], more)
             case "MAP_ADD" | "DICT_UPDATE":
                 entries = dict([self.take(2)]) if name == "MAP_ADD" else items.pop()
-                items[-argument] = apply(operator.or_, items[-argument], entries)
+                items[-argument] = apply(lambda old, new: {**old, **new}, items[-argument], entries)
             case "SET_ADD" | "SET_UPDATE":
                 more = [items.pop()] if name == "SET_ADD" else elements(items.pop())
-                items[-argument] = apply(operator.or_, items[-argument], frozenset(more))
+                items[-argument] = apply(lambda old: {*old, *more}, items[-argument])
             case "KW_NAMES":
                 self.keywords = argument
             case _:
@@ -98,10 +116,16 @@ class Stack:
                 return items[-argument]
             case "LOAD_FAST":
                 return self._read(argument)
-            case "PEEK_FAST":
-                return self.variable(argument).value
+            case "HIDE_FAST":
+                return Hidden(self.variables.pop(argument, Variable()), self.own_cells.pop(argument, None))
             case "LOAD_DEREF":
-                return self.cells[argument].cell_contents
+                contents = self.outer_cells[argument].cell_contents
+                return _assigned_value(contents, argument) if isinstance(contents, Variable) else contents
+            case "LOAD_CELL_OR_FAST" if argument in self.own_cells:
+                return self.own_cells[argument]
+            case "LOAD_CELL_OR_FAST":
+                is_outer = argument in self.outer_cells and self.variable(argument).assigned is False
+                return self.outer_cells[argument] if is_outer else self._read(argument)
             case "LOAD_GLOBAL":
                 known = self.function.__globals__
                 return known[argument] if argument in known else vars(builtins)[argument]
@@ -119,22 +143,22 @@ class Stack:
             case "BINARY_SUBSCR":
                 return item(*self.take(2))
             case "BINARY_OP" if argument in OPERATORS:
-                return apply(operate, OPERATORS[argument], *self.take(2))
+                return apply(self._operate, OPERATORS[argument], *self.take(2))
             case "BINARY_OP":
-                return _in_place(OPERATORS[argument[:-1]], *self.take(2))
+                return self._in_place(OPERATORS[argument[:-1]], *self.take(2))
             case "IS_OP":
                 return apply(operate, operator.is_not if argument else operator.is_, *self.take(2))
             case "CONTAINS_OP":
-                found = apply(values.contains, gathered(items.pop()), items.pop())
+                found = apply(contains, listed(items.pop()), items.pop())
                 return numbers.negate(found) if argument else found
             case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_NOT" | "UNARY_INVERT":
-                return apply(operate, _UNARY[name.removeprefix("UNARY_")], items.pop())
+                return apply(self._operate, _UNARY[name.removeprefix("UNARY_")], items.pop())
             case "BUILD_TUPLE":
                 return tuple(self.take(argument))
             case "BUILD_LIST":
                 return own(self.take(argument))
             case "BUILD_SET":
-                return frozenset(self.take(argument))
+                return set(self.take(argument))
             case "BUILD_SLICE":
                 return slice(*self.take(argument))
             case "BUILD_MAP":
@@ -156,24 +180,51 @@ class Stack:
             case "MAKE_FUNCTION":
                 code = items.pop()
                 made = FunctionType(
-                    code, self.function.__globals__, closure=tuple(map(self.cells.__getitem__, code.co_freevars))
+                    code, self.function.__globals__, closure=tuple(CellType() for _ in code.co_freevars)
                 )
-                for flag in (8, 4, _KEYWORD_DEFAULTS, _DEFAULTS):
+                for flag in (_CLOSURE, _ANNOTATIONS, _KEYWORD_DEFAULTS, _DEFAULTS):
                     if (argument or 0) & flag:
-                        _set_part(made, flag, items.pop())
+                        made = _with_part(made, flag, items.pop())
                 return made
             case "SET_FUNCTION_ATTRIBUTE":
                 part, made = self.take(2)
-                return _set_part(made, argument, part)
+                return _with_part(made, argument, part)
         raise Unsupported(_REFUSED.get(name, "uses a form of Python that has no compiled counterpart"))
 
     def _read(self, name: str) -> Any:
-        value, assigned, _ = self.variable(name)
-        self.variables[name] = Variable(value, assigned)
-        numbers.fail_unless(assigned, f"reads {name} before it has a value")
-        if assigned is False:
-            raise Dead
-        return value
+        variable = self.variable(name)
+        self.variables[name] = variable._replace(unshared=False)
+        return _assigned_value(variable, name)
+
+    def _operate(self, function: Any, *operands: Any) -> Any:
+        """A named tuple's own operator is traced like any other method."""
+        name = function.__name__.rstrip("_")
+        methods = [(own_method(operands[0], f"__{name}__"), operands)]
+        if len(operands) == 2 and numbers.kind_of(operands[0]) and numbers.types_of(operands[0]) <= {bool, int, float}:
+            methods.append((own_method(operands[1], f"__r{name}__"), operands[::-1]))
+        for method, given in methods:
+            is_overruled = len(given) == 2 and type(given[1]) in type(given[0]).__subclasses__()
+            if method and not is_overruled and values.varies(operands):
+                return apply(_implemented, self.call(method, *given))
+        return operate(function, *operands)
+
+    def _in_place(self, function: Any, left: Any, right: Any) -> Any:
+        if isinstance(left, Picked) and not is_table(left.options):
+            return values.each_case(lambda case: self._in_place(function, case, right), left)
+        if is_a(left, list):
+            if function is not operator.add or is_a(values.settle(right), np.ndarray):
+                raise Unsupported("changes a list by *=, or by += with an array")
+            library.call(list.extend, left, right)
+            return left
+        is_array = isinstance(left, Picked) or is_a(left, np.ndarray)
+        if not is_array and hasattr(type(left), f"__i{function.__name__.rstrip('_')}__"):
+            raise Unsupported(f"changes a {type(left).__name__}, whereas all that changes must be in the state")
+        result = apply(self._operate, function, left, right)
+        if not is_array:
+            return result
+        apply(_check_cast, result, left)
+        set_item(left, ..., result)
+        return left
 
     def _append(self, name: str, value: Any) -> None:
         variable = self.variable(name)
@@ -186,46 +237,49 @@ class Stack:
     def _fill_cells(self) -> None:
         """Inner functions see the variables of the lanes that are running."""
         for name, cell in self.own_cells.items():
-            cell.cell_contents = self.variable(name).value
+            cell.cell_contents = self.variable(name)
 
 
-def _set_part(function: FunctionType, flag: int, part: Any) -> FunctionType:
-    if flag == _DEFAULTS:
-        function.__defaults__ = part
-    elif flag == _KEYWORD_DEFAULTS:
-        function.__kwdefaults__ = part
-    return function
+def _assigned_value(variable: Variable, name: str) -> Any:
+    numbers.fail_unless(variable.assigned, f"reads {name} before it has a value")
+    if variable.assigned is False:
+        raise Dead
+    return variable.value
 
 
-def _in_place(function: Any, left: Any, right: Any) -> Any:
-    if isinstance(left, list) and function is operator.add:
-        library.call(list.extend, left, right)
-        return left
-    if isinstance(left, values.Picked) and not values.is_table(left.options):
-        return values.each_case(lambda case: _in_place(function, case, right), left)
-    if isinstance(left, dict | set):
-        mask_for_writing(left)
-    result, target = apply(operate, function, left, right), values.settle(left)
-    if isinstance(target, list):
-        raise Unsupported("changes the length of a list in some episodes only, or by *=")
-    if not isinstance(target, np.ndarray):
-        return result
-    if not np.can_cast(arrays.dtype_of(result), arrays.dtype_of(target), "same_kind"):
+def _with_part(function: FunctionType, flag: int, part: Any) -> FunctionType:
+    closure = part if flag == _CLOSURE else function.__closure__
+    made = FunctionType(function.__code__, function.__globals__, closure=closure)
+    made.__defaults__ = part if flag == _DEFAULTS else function.__defaults__
+    made.__kwdefaults__ = part if flag == _KEYWORD_DEFAULTS else function.__kwdefaults__
+    current().functions.add(made)
+    return made
+
+
+def _implemented(result: Any) -> Any:
+    if result is NotImplemented:
+        raise Unsupported("has an operator that gives NotImplemented")
+    return result
+
+
+def _check_cast(result: Any, target: np.ndarray) -> None:
+    if not np.can_cast(dtype_of(result), dtype_of(target), "same_kind"):
         raise TypeError("the array cannot hold the result")
-    set_item(left, ..., result)
-    return left
 
 
 def _extended(items: Any, more: Any) -> Any:
     """A list that no one else has yet. An `if` gives it several lengths."""
-    if isinstance(items, list) and not isinstance(more, values.Picked) and mask_for_writing(items) is True:
+    if isinstance(items, list) and not isinstance(more, Picked) and mask_for_writing(items) is True:
         items.extend(more)
         return items
     return apply(lambda first, second: own([*first, *second]), items, more)
 
 
 def _unpacked(function: Callable[..., tuple[Any, ...]], items: Any, *counts: int) -> Any:
-    return apply(function, items, *counts) if isinstance(items, values.Picked) else function(items, *counts)
+    items = listed(items)
+    if isinstance(items, Picked) and values.common_length(items.options) is None:
+        return apply(function, items, *counts)
+    return function(items, *counts)
 
 
 def _unpack(items: Any, count: int) -> tuple[Any, ...]:

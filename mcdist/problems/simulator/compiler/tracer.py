@@ -1,33 +1,27 @@
 """Runs a Python function for all lanes at once: block by block, each under the mask of the lanes that reach it."""
 
 import contextlib
-import functools
 import inspect
-import random
-import sys
 from collections.abc import Callable
-from enum import EnumType
-from types import FunctionType, MethodType
-from typing import Any, NamedTuple, cast
+from types import FunctionType
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from mcdist.io.usercode import is_own
-from mcdist.problems.simulator.compiler import arrays, library, loops, numbers, values
-from mcdist.problems.simulator.compiler.code import LIBRARIES, MAX_INSTRUCTIONS, PACKAGE, Dead, Unsupported, current
+from mcdist.problems.simulator.compiler import loops, numbers, values
+from mcdist.problems.simulator.compiler.aliases import guarding_snapshots
+from mcdist.problems.simulator.compiler.calls import Caller
+from mcdist.problems.simulator.compiler.code import MAX_INSTRUCTIONS, PACKAGE, Dead, Unsupported, current
+from mcdist.problems.simulator.compiler.comparing import truth
 from mcdist.problems.simulator.compiler.flow import RETURNED, Block, Operation, flow_of
 from mcdist.problems.simulator.compiler.numbers import Varying, both, either, negate
 from mcdist.problems.simulator.compiler.sequences import Cursor, Generator, Iterator
 from mcdist.problems.simulator.compiler.stack import Stack, Variable
-from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case, select, truth
+from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case, select
 
 UNROLLED_ROUNDS, UNROLLED_INSTRUCTIONS = 64, 600  # a loop of known length is unrolled until it passes either
 MAX_DEPTH = 40
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-
-_CHANGING = ("append", "extend", "pop", "insert", "reverse", "sort")
-GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class Lanes(NamedTuple):
@@ -38,72 +32,20 @@ class Lanes(NamedTuple):
     stack: tuple[Any, ...]
 
 
-def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    if isinstance(function, Picked):
-        return each_case(lambda case: call(case, *arguments, **keywords), function)
-    holder, name = getattr(function, "__self__", None), getattr(function, "__name__", type(function).__name__)
-    if isinstance(holder, GENERATORS) or str(getattr(function, "__module__", "")).startswith("numpy.random"):
-        raise Unsupported("draws from another random generator, so no seed could repeat a run", "Draw only from rng.")
-    if hasattr(function, "takes_varying") or _makes_a_constant_or_tuple(function):
-        return function(*arguments, **keywords)
-    if function is map:
-        return _enter(cast(FunctionType, _map), arguments, keywords)
-    if library.knows(function):
-        if function is functools.reduce:
-            arguments = functools.partial(call, arguments[0]), *arguments[1:]
-        if keywords.get("key"):
-            keywords["key"] = functools.partial(call, keywords["key"])
-        return library.call(function, *arguments, **keywords)
-    if isinstance(function, functools.partial):
-        return call(function.func, *function.args, *arguments, **(function.keywords | keywords))
-    if isinstance(function, MethodType):
-        return call(function.__func__, holder, *arguments, **keywords)
-    if holder is not None and not inspect.ismodule(holder) and (method := _method(holder, name)):
-        return call(method, holder, *arguments, **keywords)
-    if isinstance(function, FunctionType) and not _is_in_library(function):
-        return _enter(function, arguments, keywords)
-    if hasattr(function, "__wrapped__"):  # a cache, or a function that is compiled already
-        return call(function.__wrapped__, *arguments, **keywords)
-    if isinstance(type(function).__call__, FunctionType):
-        return call(type(function).__call__, function, *arguments, **keywords)
-    raise Unsupported(f"calls {name}(), which has no compiled form")
-
-
-def _map(function: Callable[..., Any], *columns: Any) -> Any:
-    for row in zip(*columns, strict=False):
-        yield function(*row)
-
-
-def _is_in_library(function: FunctionType) -> bool:
-    """The user's own module may have a library's name, such as `queue`."""
-    package = str(function.__globals__.get("__name__")).split(".")[0]
-    return package in LIBRARIES and not is_own(sys.modules.get(package))
-
-
-def _makes_a_constant_or_tuple(function: Any) -> bool:
-    if isinstance(function, type):
-        return isinstance(function, EnumType) or (issubclass(function, tuple) and hasattr(function, "_make"))
-    return isinstance(function, MethodType) and function.__name__ in ("_replace", "_make", "_asdict")
-
-
-def _method(holder: Any, name: str) -> Any:
-    """A method of a built-in type, as a function."""
-    method = getattr(type(holder), name, None)
-    if isinstance(holder, np.ndarray) and not library.knows(method) and name not in ("sort", "resize", "partition"):
-        method = getattr(np, name, None)
-    return method if library.knows(method) else None
-
-
 def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if hasattr(function, "takes_cases") and isinstance(cases := values.settle(arguments[-1]), Picked):
+    if vars(function).get("takes_cases") and isinstance(cases := values.settle(arguments[-1]), Picked):
         return each_case(lambda case: _enter(function, (*arguments[:-1], case), keywords), cases)
     code = function.__code__
+    if code.co_flags & _ASYNCHRONOUS:
+        raise Unsupported("calls a function that is `async`")
     given = dict(zip(code.co_varnames, arguments, strict=False))
     if keywords or len(arguments) != code.co_argcount or code.co_kwonlyargcount or code.co_flags & _STARRED:
-        bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
+        bare = FunctionType(code, {}, None, function.__defaults__, function.__closure__)  # no borrowed signature
+        bare.__kwdefaults__ = function.__kwdefaults__
+        bound = inspect.signature(bare).bind(*arguments, **keywords)
         bound.apply_defaults()
         given = bound.arguments
-    if not inspect.isgeneratorfunction(function):
+    if not code.co_flags & inspect.CO_GENERATOR:
         return Frame(function, given).run()
 
     def run(consume: Callable[[Any], Any], unrolled: bool) -> None:
@@ -115,20 +57,8 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
     return Iterator(lambda: Generator(run), inputs, frozen=inputs)
 
 
-def attribute(holder: Any, name: str) -> Any:
-    if isinstance(holder, Picked):
-        holder = holder if name in _CHANGING else values.settle(holder)
-    if isinstance(holder, Picked):
-        return each_case(lambda case: attribute(case, name), holder)
-    if isinstance(holder, Varying):
-        if name not in ("item", "copy"):
-            raise Unsupported(f"asks a number for .{name}")
-        return values.direct(lambda: values.native(holder) if name == "item" else holder)
-    if isinstance(holder, np.ndarray) and name == "dtype":
-        return arrays.dtype_of(holder)
-    if isinstance(getter := inspect.getattr_static(type(holder), name, None), property):
-        return call(getter.fget, holder)
-    return getattr(holder, name)
+_CALLER = Caller(_enter)
+call = _CALLER.call
 
 
 class Frame:
@@ -142,7 +72,7 @@ class Frame:
         unrolled: bool = False,
     ) -> None:
         self.file, self.flow, self.consume = function.__code__.co_filename, flow_of(function.__code__), consume
-        self.stack = Stack(function, arguments, call, attribute)
+        self.stack = Stack(function, arguments, _CALLER)
         self.code = current()
         self.outer_mask, self.outer_places = self.code.mask, self.code.places
         self.waiting: dict[int, Lanes] = {}
@@ -164,7 +94,9 @@ class Frame:
             self.code.mask, self.code.places = self.outer_mask, self.outer_places
         if RETURNED not in self.waiting:
             raise Dead
-        return self.waiting[RETURNED].stack[0]
+        returned = self.waiting[RETURNED]
+        self.stack.resume(dict(zip(self.flow.live[RETURNED], returned.variables, strict=True)), [])  # for its closures
+        return returned.stack[0]
 
     def _locate(self, line: int) -> None:
         if not self.file.startswith(PACKAGE):
@@ -181,7 +113,7 @@ class Frame:
         if mask is False:
             return
         if label in self.flow.raising:
-            self._locate(self.flow.blocks[label].operations[-1].line)
+            self._locate(self.flow.blocks[label].line)
             numbers.fail_if(mask, "raises an exception")
             return
         variables = tuple(map(self.stack.variable, self.flow.live[label]))
@@ -207,7 +139,8 @@ class Frame:
         with contextlib.suppress(Dead):
             for operation in block.operations:
                 self._locate(operation.line)
-                values.attempt(self._execute, operation, block)
+                with guarding_snapshots(self.stack.items):
+                    values.attempt(self._execute, operation, block)
             if block.target is None and block.following is not None:
                 self._send(block.following, self.code.mask)
 
@@ -241,7 +174,7 @@ class Frame:
         blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.instructions)
         cursor = self.waiting[header].stack[-1] if blocks[0].has("FOR_ITER") else None
         builds = self.unrolled or any(block.has("LIST_APPEND", "LOAD_APPEND", "MAP_ADD") for block in blocks)
-        while header in self.waiting and cursor and not isinstance(cursor.length, Varying):
+        while header in self.waiting and cursor is not None and not isinstance(cursor.length, Varying):
             short = cursor.length <= UNROLLED_ROUNDS and len(self.code.instructions) - start <= UNROLLED_INSTRUCTIONS
             if not (short or builds) and cursor.has_more():
                 break
@@ -251,6 +184,7 @@ class Frame:
 
     def _roll(self, header: int, labels: list[int], cursor: Cursor | None) -> None:
         exits = {successor for label in labels for successor in self.flow.blocks[label].successors} - set(labels)
+        line = self.flow.first_line(labels)
         ends = [header, *sorted(exits), RETURNED]
         at_header = dict(zip(self.flow.live[header], self.waiting[header].variables, strict=True))
 
@@ -269,15 +203,15 @@ class Frame:
         def body(carried: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
             put_back(carried)
             self._run_blocks(labels, header)
-            self._locate(self.flow.blocks[header].operations[0].line)
+            self._locate(line)
             return tuple(map(take, ends))
 
         self.rolling += 1
         self.code.mask = self.waiting[header].mask
-        self._locate(self.flow.blocks[header].operations[0].line)
+        self._locate(line)
         put_back(loops.roll(tuple(map(take, ends)), going, body))
         self.rolling -= 1
-        if cursor and header in self.waiting:
+        if cursor is not None and header in self.waiting:
             cursor.finish()
             self._run_block(header)
         self.waiting.pop(header, None)

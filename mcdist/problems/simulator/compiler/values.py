@@ -1,54 +1,39 @@
-"""Tuples, lists, arrays and dicts that hold varying numbers.
+"""Tuples, lists, arrays and dicts that hold varying numbers, and values that are another thing in each lane.
 
-They are Python's own containers. An array that the traced code makes has the dtype `object`.
+The containers are Python's own. An array that the traced code makes has the dtype `object`.
 """
 
-import functools
-import operator
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers, scalars
-from mcdist.problems.simulator.compiler.bounds import INT64, UNKNOWN, Bounds, around_zero
-from mcdist.problems.simulator.compiler.code import Dead, Unsupported, current
-from mcdist.problems.simulator.compiler.numbers import (
-    Varying,
-    both,
-    cast,
-    compute,
-    either,
-    fail_unless,
-    kind_of,
-    labelled,
-    types_of,
-)
+from mcdist.problems.simulator.compiler import lookups, numbers, scalars
+from mcdist.problems.simulator.compiler.aliases import OneOf, own, snapshot
+from mcdist.problems.simulator.compiler.code import CompilerFault, Dead, Unsupported, current
+from mcdist.problems.simulator.compiler.known import DICT_VIEWS, StandIn, is_a, is_sequence, is_table, unknown_type
+from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, both, cast, kind_of, labelled, types_of
 from mcdist.problems.simulator.index import NotAName
 
 NOTHING: Any = object()  # stands where no lane will look
 MAX_ITEMS = 1024  # in a list or array that is taken apart
-_CONTAINERS = (tuple, list, np.ndarray)
+_PYTHONS_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, NameError, TypeError, ValueError)
 
 
-class Live(np.ndarray):
-    """A flat table of ours, which compiled code reads in place and unchecked. It may be changed between calls."""
-
-
-class LoopState:
+class LoopState(StandIn):
     """What a loop keeps on the stack. Two of them meet only on the way out of it, so either will do."""
-
-    items: Any
 
 
 @dataclass(eq=False)
-class Picked:
+class Picked(OneOf):
     """In each lane, one of several things that are not numbers: rows of a table, say, or names."""
 
     options: Any
     index: Varying
+
+    def held(self) -> tuple[Any, ...]:
+        return (self.options,) if is_table(self.options) else tuple(self.options)
 
     def column(self, key: int) -> Any:
         """self[key], where all options are sequences."""
@@ -68,90 +53,49 @@ def by_case(function: Any) -> Any:
     return function
 
 
-def is_sequence(value: Any) -> bool:
-    return isinstance(value, _CONTAINERS) and getattr(value, "ndim", 1) > 0
-
-
-def is_table(value: Any) -> bool:
-    """Whether it is an array of constants that was made outside the traced code."""
-    return isinstance(value, np.ndarray) and value.dtype != object
-
-
 def varies(value: Any) -> bool:
-    if isinstance(value, Varying | Picked):
+    if isinstance(value, Varying | StandIn):
         return True
-    if isinstance(value, slice):
+    if type(value) is slice:
         return varies((value.start, value.stop, value.step))
-    if isinstance(value, dict):
-        return any(map(varies, value.values()))
+    if type(value) is dict or type(value) in DICT_VIEWS:
+        return any(map(varies, value.values() if type(value) is dict else value))
     return is_sequence(value) and not is_table(value) and any(map(varies, value))
 
 
 def same(a: Any, b: Any) -> bool:
-    if isinstance(a, LoopState) and isinstance(b, LoopState):
+    if a is b or (isinstance(a, LoopState) and isinstance(b, LoopState)):
         return True
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str | np.generic) and repr(a) == repr(b))
-
-
-def root_of(container: Any) -> Any:
-    return container.base if isinstance(container, np.ndarray) and container.base is not None else container
-
-
-def own(container: Any) -> Any:
-    """Note that a new list or array may be written to."""
-    if isinstance(container, list) or (isinstance(container, np.ndarray) and container.dtype == object):
-        root = root_of(container)
-        current().owned.setdefault(id(root), (root, current().mask))
-    return container
-
-
-def references(value: Any) -> list[Any]:
-    """The lists and arrays in a value, each as often as it is there in one lane."""
-    if isinstance(value, Picked) and not is_table(value.options):
-        cases = [references(option) for option in value.options]
-        most = functools.reduce(operator.or_, [Counter(map(id, case)) for case in cases])
-        by_id = {id(found): found for case in cases for found in case}
-        return [by_id[key] for key in most.elements()]
-    if isinstance(value, Picked):
-        return references(value.options)
-    if isinstance(value, np.ndarray):
-        return [root_of(value)]
-    if isinstance(value, LoopState):
-        return references(value.items)
-    if isinstance(value, dict):
-        return references(tuple(value.values()))
-    parts = [found for part in value for found in references(part)] if isinstance(value, tuple | list) else []
-    return [value, *parts] if isinstance(value, list) else parts
-
-
-def named_twice(value: Any) -> set[int]:
-    """The ids of such lists and arrays."""
-    return {key for key, count in Counter(map(id, references(value))).items() if count > 1}
-
-
-def share(containers: list[Any]) -> None:
-    """Refuse writes to these, which would not reach all their names."""
-    current().shared |= {id(container): container for container in containers}
+    is_constant = type(a) is str or (kind_of(a) is not None and not isinstance(a, Varying))
+    return is_constant and type(a) is type(b) and repr(a) == repr(b) and bool(a == b or a != a)
 
 
 def objects(items: Any) -> np.ndarray:
     """A copy with the dtype `object`, in which a table's entries keep their type."""
     if is_table(items):
         return np.fromiter(items.flat, object).reshape(items.shape)
-    if isinstance(items, tuple | list):
-        items = [objects(part) if is_sequence(part) else part for part in items]
+    if is_a(items, tuple, list) or type(items) is range:
+        items = [part if kind_of(part) else objects(part) for part in items]
+    elif not (kind_of(items) or is_a(items, np.ndarray)):
+        raise TypeError(f"a {type(items).__name__} is no number")
     return np.array(items, object)
 
 
 def entries(items: Any) -> np.ndarray:
     """As `objects`, with the one type that NumPy would give them all."""
-    made = objects(settle(items))
+    made = objects(flattened(items))
+    numbers.widest(False, *made.flat)
     if not is_table(items):
-        numbers.widest(False, *made.flat)
         types = scalars.promoted(map(types_of, made.flat))
         for place in np.ndindex(made.shape):
             made[place] = labelled(made[place], types)
     return made
+
+
+def dtype_of(items: np.ndarray) -> np.dtype[Any]:
+    if is_table(items) or not items.size:
+        return items.dtype if is_table(items) else np.dtype(float)
+    return np.dtype(scalars.widest_type(scalars.promoted(map(types_of, items.flat))))
 
 
 def array(items: Any) -> Any:
@@ -159,6 +103,8 @@ def array(items: Any) -> Any:
     made = entries(items).copy()
     if made.size > MAX_ITEMS:
         raise Unsupported(f"makes an array of more than {MAX_ITEMS:,} numbers")
+    if not made.size:  # which has no entry to tell its type by
+        return np.empty(made.shape, items.dtype if is_table(items) else float)
     return own(made) if made.ndim else made.item()
 
 
@@ -176,55 +122,17 @@ def always(classes: Any, value: Any) -> Any:
 
 def rebuild(like: Any, items: Sequence[Any]) -> Any:
     if isinstance(like, np.ndarray):
-        return array(items)
-    if isinstance(like, list):
-        return own(list(items))
-    return like._make(items) if hasattr(like, "_make") else tuple(items)
-
-
-def _read_only(like: Any, items: Sequence[Any]) -> Any:
-    """A copy that stands for other containers, which a write to it would not reach."""
-    copy = rebuild(like, items)
-    current().owned.pop(id(copy), None)
-    return copy
+        return array(items) if len(items) else np.empty((0, *like.shape[1:]), dtype_of(like))
+    return own(list(items)) if isinstance(like, list) else tuple.__new__(type(like), items)
 
 
 def look_up(table: np.ndarray, index: Any) -> Any:
-    """table[index] of a flat table. Junk in idle lanes reads some entry."""
-    if not kind_of(table[0]):
+    """table[index] of a flat table."""
+    if table.dtype.kind in "US":
         return pick(table.tolist(), index)
-    return labelled(_entry(table, index), types_of(table[0]))
-
-
-def _entry(table: np.ndarray, index: Any) -> Any:
-    kind = numbers.widest(table[0])
-    if isinstance(table, Live):
-        return _fetch(table, index, UNKNOWN if kind is float else around_zero(2**31 - 1))
-    if table.tobytes() == table[:1].tobytes() * len(table):
-        return table[0].item()
-    if kind is float and len(table) <= 4:
-        return _chain(table.tolist(), index)
-    if kind is float:
-        bounds = UNKNOWN if np.isnan(table).any() else Bounds(float(table.min()), float(table.max()))
-        return _fetch(current().copy_of(table, float), index, bounds)
-    bounds = Bounds(int(table.min()), int(table.max()))
-    if not bounds.inside(INT64):
-        raise Unsupported(numbers.OVERFLOW)
-    width = (bounds.high - bounds.low).bit_length()
-    if len(table) <= 2:
-        return _chain(table.tolist(), index)
-    if len(table) * width >= 63:
-        return cast(_fetch(current().copy_of(table, np.int64), index, bounds), kind)
-    packed = sum((entry - bounds.low) << (place * width) for place, entry in enumerate(table.tolist()))  # in one word
-    shifted = compute("lshr", int, packed, numbers.narrowed(cast(index, int), Bounds(0, len(table) - 1)) * width)
-    return cast(compute("add", int, shifted & (2**width - 1), bounds.low, bounds=bounds), kind)
-
-
-def _fetch(table: np.ndarray, index: Any, bounds: Bounds) -> Varying:
-    tables, kind = current().tables, float if table.dtype == float else int
-    tables.append(table)
-    place = compute("clamp", int, index, len(table) - 1)
-    return numbers.emit("fetch", kind, place.register, bounds=bounds, detail=len(tables) - 1)
+    if not kind_of(table[0]):
+        raise unknown_type(table[0])
+    return labelled(lookups.entry(table, index), types_of(table[0]))
 
 
 def _chain(options: Sequence[Any], index: Varying) -> Any:
@@ -236,18 +144,22 @@ def _chain(options: Sequence[Any], index: Varying) -> Any:
 
 def pick(options: Any, index: Varying) -> Any:
     """options[index], for an index that is in range."""
+    if not len(options):
+        raise Dead
     if is_table(options):
         return look_up(options, index) if options.ndim == 1 else Picked(options, index)
     options = list(options)
     if all(map(kind_of, options)):
-        return (
-            _chain(options, index)
-            if varies(options)
-            else labelled(_entry(np.array(options), index), types_of(*options))
-        )
-    if all(isinstance(option, str) for option in options):
-        names, codes = np.unique(options, return_inverse=True)
-        return Picked(names.tolist(), _entry(codes, index)) if len(names) > 1 else options[0]
+        if varies(options) or not all(
+            EXACT.low <= option <= EXACT.high for option in options if kind_of(option) is int
+        ):
+            return _chain(options, index)
+        kind = numbers.widest(*options)
+        return labelled(lookups.entry(np.array([kind(option) for option in options]), index), types_of(*options))
+    if all(type(option) is str for option in options):
+        codes = {name: code for code, name in enumerate(dict.fromkeys(options))}
+        code = lookups.entry(np.array([codes[name] for name in options]), index)
+        return Picked(list(codes), code) if isinstance(code, Varying) else list(codes)[code]
     if any(isinstance(option, Picked) or option is NOTHING for option in options):
         return _chain(options, index)
     return Picked(options, index)
@@ -263,7 +175,7 @@ def select(flag: Any, yes: Any, no: Any) -> Any:
         return no
     if kind_of(yes) and kind_of(no):
         return numbers.choose(flag, yes, no)
-    if isinstance(yes, tuple) and type(yes) is type(no) and len(yes) == len(no):
+    if is_a(yes, tuple) and type(yes) is type(no) and len(yes) == len(no):
         return rebuild(yes, [select(flag, a, b) for a, b in zip(yes, no, strict=True)])
     return Picked([no, yes], cast(flag, int))
 
@@ -271,7 +183,7 @@ def select(flag: Any, yes: Any, no: Any) -> Any:
 def common_length(options: Any) -> int | None:
     if is_table(options):
         return int(options.shape[1])
-    lengths = {len(option) if is_sequence(option) or isinstance(option, str) else None for option in options}
+    lengths = {len(option) if is_sequence(option) or type(option) is str else None for option in options}
     return lengths.pop() if len(lengths) == 1 else None
 
 
@@ -283,44 +195,58 @@ def _cases(value: Any, flag: Any = True) -> list[tuple[Any, Any]]:
     return [case for option, here in zip(value.options, flags, strict=True) for case in _cases(option, here)]
 
 
+def _are_alike(sequences: Any) -> bool:
+    """Whether they can be merged item by item."""
+    forms = {(type(each), getattr(each, "shape", ())[1:]) if is_sequence(each) else None for each in sequences}
+    return len(forms) == 1 and None not in forms
+
+
 def _one_for_each_length(picked: Picked) -> Any:
     cases = _cases(picked)
-    if not all(is_sequence(option) and type(option) is type(cases[0][1]) for _, option in cases):
+    if not _are_alike(option for _, option in cases):
         return picked
     merged: dict[int, tuple[Any, ...]] = {}
-    index: Any = 0
+    examples, index = {len(option): option for _, option in cases}, NOTHING
     for flag, option in cases:
-        merged[len(option)] = select(flag, tuple(option), merged.get(len(option), NOTHING))
+        merged[len(option)] = select(flag, tuple(option), merged[len(option)]) if len(option) in merged else (*option,)
         index = select(flag, list(merged).index(len(option)), index)
-    options = [_read_only(cases[0][1], settle(items)) for items in merged.values()]
-    return Picked(options, index) if len(options) > 1 else options[0]
+    options = [snapshot(rebuild(examples[length], items), picked) for length, items in merged.items()]
+    return Picked(options, index) if isinstance(index, Varying) else options[0 if index is NOTHING else index]
 
 
 def settle(value: Any) -> Any:
-    """For reading only: a pick among sequences becomes a sequence of picks, at any depth."""
-    if isinstance(value, Picked):
-        length, first = common_length(value.options), value.options[0]
-        alike = is_table(value.options) or all(type(option) is type(first) for option in value.options)
-        if is_sequence(first) and alike and length is not None:
-            return _read_only(first, [settle(value.column(k)) for k in range(length)])
-        return _one_for_each_length(value)
-    if isinstance(value, tuple | list):
-        items = [settle(part) for part in value]
+    """For reading only: a pick among sequences becomes a sequence of picks."""
+    if not isinstance(value, Picked):
+        return value
+    length = common_length(value.options)
+    if length is not None and (is_table(value.options) or _are_alike(value.options)):
+        return snapshot(rebuild(value.options[0], [value.column(place) for place in range(length)]), value)
+    return _one_for_each_length(value)
+
+
+def flattened(value: Any) -> Any:
+    """Settled at any depth, for reading its numbers."""
+    value = settle(value)
+    if is_a(value, tuple, list):
+        items = [flattened(part) for part in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
-            return _read_only(value, items)
+            return snapshot(rebuild(value, items), value)
     return value
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
-    """An error that Python would raise is a fault only if some lane gets this far."""
+    """An error that Python would raise is a fault only if some lane gets this far.
+
+    Python then takes that step too. If it has no such error, the message puts this one down to the compiler.
+    """
     try:
         return function(*arguments)
-    except (Unsupported, Dead):
-        raise
     except NotAName as error:
         raise Unsupported("takes an action for its name", f"{error}.") from None
-    except Exception as error:
-        fail_unless(False, f"does what compiled code cannot ({type(error).__name__})")
+    except _PYTHONS_ERRORS as error:
+        code = current()
+        reason = f"{type(error).__name__}: {error}".replace(Varying.__name__, "number")
+        code.add("fail", numbers.operand(code.mask, bool), detail=code.fault(reason, CompilerFault))
         raise Dead from None
 
 
@@ -350,28 +276,3 @@ def apply(function: Callable[..., Any], *arguments: Any) -> Any:
             before, after = settled[:place], settled[place + 1 :]
             return each_case(lambda case: apply(function, *before, case, *after), argument)  # noqa: B023
     return function(*settled)
-
-
-def truth(value: Any) -> Any:
-    if isinstance(value, Picked):
-        return each_case(truth, value)
-    return cast(value, bool)
-
-
-def equal(a: Any, b: Any) -> Any:
-    if isinstance(a, tuple | list) and isinstance(b, tuple if isinstance(a, tuple) else list) and len(a) == len(b):
-        return functools.reduce(both, [apply(equal, x, y) for x, y in zip(a, b, strict=True)], True)
-    for number, other in ((a, b), (b, a)):
-        if isinstance(number, Varying) and not varies(other) and not isinstance(other, np.ndarray):
-            for each in number.types:
-                operator.eq(each(1), other)  # an action refuses to be compared with a name
-    return a == b
-
-
-def contains(container: Any, value: Any) -> Any:
-    if not varies(value) and not varies(container):
-        return value in (list(container) if isinstance(container, Set | Mapping) else container)  # as `equal` would
-    if isinstance(container, range) and container.step == 1 and kind_of(value) is int:
-        return both(container.start <= value, value < container.stop)
-    members = container.flat if isinstance(container, np.ndarray) else container
-    return functools.reduce(either, [apply(equal, value, member) for member in members], False)

@@ -1,0 +1,114 @@
+"""Which lists and arrays may be written to. A write reaches every name that Python has for one, or is refused."""
+
+import contextlib
+import functools
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from mcdist.problems.simulator.compiler.code import Unsupported, current
+from mcdist.problems.simulator.compiler.known import DICT_VIEWS, StandIn, is_a, is_table
+
+
+class OneOf(StandIn):
+    """It holds each of its parts in other lanes, so they are not names of one another."""
+
+
+def root_of(container: Any) -> Any:
+    return container.base if isinstance(container, np.ndarray) and container.base is not None else container
+
+
+def own(container: Any) -> Any:
+    """Note that a new list or array may be written to."""
+    if is_a(container, list, np.ndarray) and not is_table(container):
+        root = root_of(container)
+        current().owned.setdefault(id(root), (root, current().mask))
+    return container
+
+
+def is_owned(container: Any) -> bool:
+    return id(root_of(container)) in current().owned
+
+
+def mask_for_writing(container: Any) -> Any:
+    """The lanes that a write must be kept to, or True if no others can see the container."""
+    code, key = current(), id(root_of(container))
+    if key not in code.owned or not is_a(container, list, np.ndarray):
+        raise Unsupported("changes a dict, or a list or an array that is not its own")
+    if key in code.shared:
+        raise Unsupported("writes to a list or an array that has two names, and cannot reach both (copy it first)")
+    if isinstance(container, np.ndarray) and not container.flags.writeable:
+        raise ValueError("the array is read-only")
+    return True if code.owned[key][1] is code.mask else code.mask
+
+
+def parts_of(value: Any) -> tuple[Any, ...]:
+    """What a value holds, as far as traced code may have put it there."""
+    if is_a(value, tuple, list) or type(value) in DICT_VIEWS:
+        return tuple(value)
+    if type(value) is dict:
+        return tuple(value.values())
+    if isinstance(value, StandIn):
+        return value.held()
+    if type(value) in (MethodType, BuiltinMethodType):
+        return (value.__self__,)
+    if type(value) is functools.partial:
+        return value.func, value.args, value.keywords
+    if type(value) is FunctionType and value in current().functions:
+        return value.__closure__, value.__defaults__, value.__kwdefaults__
+    if type(value) is CellType:
+        with contextlib.suppress(ValueError):  # it is empty
+            return (value.cell_contents,)
+    return ()
+
+
+def references(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
+    """The lists and arrays in a value, each as often as it is there in one lane."""
+    if is_a(value, np.ndarray):
+        return [root_of(value)]
+    if id(value) in within:
+        return []
+    found = [references(part, (*within, id(value))) for part in parts_of(value)]
+    if isinstance(value, OneOf):
+        most = functools.reduce(operator.or_, [Counter(map(id, case)) for case in found])
+        by_id = {id(container): container for case in found for container in case}
+        return [by_id[key] for key in most.elements()]
+    inner = [container for part in found for container in part]
+    return [value, *inner] if is_a(value, list) else inner
+
+
+def named_twice(value: Any) -> set[int]:
+    """The ids of such lists and arrays."""
+    return {key for key, count in Counter(map(id, references(value))).items() if count > 1}
+
+
+def share(containers: list[Any]) -> None:
+    """Refuse writes to these, which would not reach all their names."""
+    current().shared |= {id(container): container for container in containers}
+
+
+def snapshot(copy: Any, originals: Any) -> Any:
+    """A copy that stands for other containers. It cannot be written to, and does not follow writes to them."""
+    if is_a(copy, list, np.ndarray):
+        current().owned.pop(id(root_of(copy)), None)
+        current().snapshots.append((root_of(copy), originals))
+    return copy
+
+
+@contextlib.contextmanager
+def guarding_snapshots(results: list[Any]) -> Iterator[None]:
+    """Most are read at once and dropped. If one stays among the results, its originals must stay as they are."""
+    snapshots = current().snapshots
+    count = len(snapshots)
+    yield
+    if len(snapshots) > count:
+        kept = set(map(id, references(results)))
+        for copy, originals in reversed(snapshots[count:]):
+            if id(copy) in kept:
+                share(references(originals))
+                kept.update(map(id, references(originals)))
+        del snapshots[count:]

@@ -1,0 +1,172 @@
+"""What may be called, and which attributes may be read. Whatever is not listed here or in the library is refused."""
+
+import functools
+import inspect
+import random
+import sys
+from collections.abc import Callable
+from enum import EnumType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
+from typing import Any, cast
+
+import numba
+import numpy as np
+
+from mcdist.io.usercode import is_own
+from mcdist.problems.simulator.compiler import arrays, library, values
+from mcdist.problems.simulator.compiler.aliases import references, share
+from mcdist.problems.simulator.compiler.code import LIBRARIES, Unsupported, current
+from mcdist.problems.simulator.compiler.constants import constant
+from mcdist.problems.simulator.compiler.known import Private, StandIn, is_a, is_table, is_tuple_type, unknown_type
+from mcdist.problems.simulator.compiler.numbers import Varying, kind_of
+from mcdist.problems.simulator.compiler.values import Picked, apply, each_case, varies
+
+GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
+_CACHE = type(functools.cache(len))
+_OF_ARRAYS = ("shape", "ndim", "size", "T")
+_OF_NAMED_TUPLES = ("_make", "_replace", "_asdict")
+
+Enter = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Caller:
+    """`enter` traces a function that is written in Python."""
+
+    def __init__(self, enter: Enter) -> None:
+        self.enter = enter
+
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(function, Picked):
+            return each_case(lambda case: self.call(case, *arguments, **keywords), function)
+        if _draws_elsewhere(function):
+            reason = "draws from another random generator, so no seed could repeat a run"
+            raise Unsupported(reason, "Draw only from rng.")
+        if function is map:
+            return self.enter(cast(FunctionType, _map), arguments, keywords)
+        if library.knows(function):
+            return self._call_listed(function, arguments, keywords)
+        if _is_direct(function) or is_tuple_type(function):
+            return function(*arguments, **keywords)
+        if isinstance(function, EnumType):
+            return apply(function, *arguments)
+        if type(function) is FunctionType and not _is_in_library(function):
+            return self.enter(function, arguments, keywords)
+        if type(function) is _CACHE:
+            return self._call_cached(function.__wrapped__, arguments, keywords)
+        inner, leading, named = _unwrapped(function)
+        return self.call(inner, *leading, *arguments, **(named | keywords))
+
+    def _call_listed(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if function is functools.reduce:
+            arguments = functools.partial(self.call, arguments[0]), *arguments[1:]
+        if function in (min, max, sorted, list.sort) and keywords.get("key") is not None:
+            keywords["key"] = functools.partial(self.call, keywords["key"])
+        return library.call(function, *arguments, **keywords)
+
+    def _call_cached(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """The cache changes nothing, as long as the function draws nothing and its result is left as it is."""
+        streams = [(each, tuple(each)) for each, _ in current().owned.values() if type(each) is Private]
+        result = self.call(function, *arguments, **keywords)
+        if not all(values.same(old, new) for stream, words in streams for old, new in zip(words, stream, strict=True)):
+            raise Unsupported("draws in a function that has a cache")
+        share(references(result))
+        return result
+
+    def attribute(self, holder: Any, name: str) -> Any:
+        if isinstance(holder, Picked):
+            if is_table(holder.options) or all(is_a(option, tuple) for option in holder.options):
+                holder = values.settle(holder)  # of which no copy can go stale
+            if isinstance(holder, Picked):
+                return each_case(lambda case: self.attribute(case, name), holder)
+        if isinstance(holder, StandIn):
+            raise unknown_type(holder)
+        if kind_of(holder) and (isinstance(holder, Varying) or name in ("item", "copy")):
+            return _attribute_of_number(holder, name)
+        if is_a(holder, np.ndarray) and not is_table(holder):
+            return _attribute_of_array(holder, name)
+        found = inspect.getattr_static(type(holder), name, None)
+        if type(found) is property:
+            return self.call(found.fget, holder)
+        if is_a(holder, tuple) and name in _OF_NAMED_TUPLES:
+            return values.direct(functools.partial(_call_of_named_tuple, holder, name))
+        if is_tuple_type(holder) and name == "_make":
+            return values.direct(functools.partial(_call_of_named_tuple, holder, name))
+        is_plain = not hasattr(found, "__get__") or isinstance(found, FunctionType | classmethod | staticmethod)
+        if is_a(holder, tuple) and not is_plain and name not in (*getattr(holder, "_fields", ()), "count", "index"):
+            raise unknown_type(found)
+        return getattr(holder, name)
+
+
+def _map(function: Callable[..., Any], *columns: Any) -> Any:
+    for row in zip(*columns, strict=False):
+        yield function(*row)
+
+
+def _draws_elsewhere(function: Any) -> bool:
+    is_numpys = str(getattr(function, "__module__", "")).startswith("numpy.random")
+    return is_numpys or isinstance(getattr(function, "__self__", None), GENERATORS)
+
+
+def _is_direct(function: Any) -> bool:
+    if type(function) is MethodType:
+        function = function.__func__
+    return type(function) in (FunctionType, functools.partial) and "takes_varying" in vars(function)
+
+
+def _is_in_library(function: FunctionType) -> bool:
+    """The user's own module may have a library's name, such as `queue`."""
+    package = str(function.__globals__.get("__name__")).split(".")[0]
+    return package in LIBRARIES and not is_own(sys.modules.get(package))
+
+
+def _unwrapped(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The function that this one only passes its arguments on to, with those that it adds."""
+    if type(function) is functools.partial:
+        return function.func, function.args, function.keywords
+    if type(function) is MethodType:
+        return function.__func__, (function.__self__,), {}
+    if type(function) is staticmethod:
+        return function.__func__, (), {}
+    if numba.extending.is_jitted(function):
+        return function.py_func, (), {}
+    if type(function) in (BuiltinMethodType, MethodWrapperType) and (method := _method(function)):
+        return method, (function.__self__,), {}
+    own_call = inspect.getattr_static(type(function), "__call__", None)
+    if type(own_call) is FunctionType and not _is_in_library(own_call):
+        return own_call, (function,), {}
+    name = getattr(function, "__name__", type(function).__name__)
+    raise Unsupported(f"calls {name}(), which has no compiled form")
+
+
+def _method(bound: Any) -> Any:
+    """A method of a built-in type, as a function that is listed."""
+    holder, name = bound.__self__, bound.__name__
+    if is_a(holder, np.ndarray) and name in arrays.METHODS:
+        return getattr(np, name)
+    if is_a(holder, dict) and name in ("get", "keys", "values", "items"):
+        return values.direct(functools.partial(_call_of_dict, name))
+    is_known = is_a(holder, tuple, list, np.ndarray, set) or not isinstance(holder, tuple | list | np.ndarray | dict)
+    method = getattr(type(holder), name, None)
+    return method if is_known and library.knows(method) else None
+
+
+def _call_of_dict(name: str, holder: Any, *arguments: Any) -> Any:
+    return library.call(dict.get, holder, *arguments) if name == "get" else getattr(holder, name)(*arguments)
+
+
+def _call_of_named_tuple(holder: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+    return getattr(holder, name)(*[library.call(tuple, items) for items in arguments], **keywords)
+
+
+def _attribute_of_number(number: Any, name: str) -> Any:
+    if name not in ("item", "copy"):
+        raise Unsupported(f"asks a number for .{name}")
+    return values.direct(lambda: values.native(number) if name == "item" else number)
+
+
+def _attribute_of_array(items: np.ndarray, name: str) -> Any:
+    if name == "dtype":
+        return values.dtype_of(items) if varies(items) else constant(items).dtype
+    if name not in _OF_ARRAYS and not callable(getattr(items, name)):
+        raise Unsupported(f"asks an array for .{name}")
+    return getattr(items, name)

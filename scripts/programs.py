@@ -1,0 +1,325 @@
+"""Random simulators, which hold the compiler to plain Python with its own run-time check turned off.
+
+    python scripts/programs.py [COUNT [FIRST_SEED]]
+
+Each has branches, loops and early exits, and in rare branches the odd code: views, aliases, closures, decorators,
+subclasses and iterators. Compiled, it must give Python's rewards or be refused. Run it on every supported Python.
+"""
+
+import collections
+import contextlib
+import enum
+import linecache
+import random
+import re
+import sys
+import warnings
+from unittest import mock
+
+import numpy as np
+
+import mcdist
+from mcdist.kernels.lanes import Scratch
+from mcdist.policies.function import FunctionPolicy
+from mcdist.problems.simulator.acting import DrawingActing
+from mcdist.problems.simulator.game import Game
+from mcdist.problems.simulator.source import SimulatorSource
+from mcdist.problems.simulator.witness import Witness
+
+EPISODES, STEPS = 96, 3
+
+PRELUDE = """
+import collections, dataclasses, enum, fractions, functools, itertools, math, operator
+from typing import NamedTuple
+import numpy as np
+
+TABLE, ROWS, NAMES = np.arange(12).reshape(3, 4) % 5, [[3, 1, 2], [0, 4, 4], [2, 2, 5]], ("low", "mid", "high")
+STORM, CALM, PRICES = (0.9, 8), (0.1, 1), {"low": 1, "mid": 2.5, "high": 4}
+COUNTS, FALLBACK = collections.Counter({0: 2, 1: 3}), collections.defaultdict(lambda: 7, {0: 1})
+MASKED, OBJECTS = np.ma.array([1, 2, 3], mask=[0, 1, 0]), np.array([1, 2.5, 3], object)
+Level, Mode = enum.IntEnum("Level", "low mid high"), enum.Enum("Mode", "low mid high")
+Rights, Word = enum.IntFlag("Rights", "read write"), enum.StrEnum("Word", "low mid high")
+LEVELS, MODES, WORDS = list(Level), list(Mode), list(Word)
+
+class Point(NamedTuple):
+    x: int
+    y: int = 1
+    def __add__(self, other): return Point(self.x + other.x, self.y * other.y % 7)
+    @property
+    def size(self): return abs(self.x) + abs(self.y)
+
+class Job(NamedTuple):
+    size: int
+    due: int
+    def __lt__(self, other): return self.due < other.due
+
+class Alike(Job):
+    def __eq__(self, other): return self.due == other.due
+    __hash__ = Job.__hash__
+
+class Clamped(Job):
+    def __new__(cls, size, due): return super().__new__(cls, 0 if isinstance(size, int) else size, due)
+
+class Backwards(list):
+    def __getitem__(self, place): return list.__getitem__(self, -1 - place)
+    def __contains__(self, item): return item == 2
+
+class Ring(tuple):
+    def __iter__(self): return iter((9, 8, 7))
+    def __len__(self): return 2
+
+class Lenient(dict):
+    def __missing__(self, key): return 5
+
+class Cents(int):
+    def __add__(self, other): return int(self) + 100 * other
+    __radd__ = __add__
+
+class Plain(float):
+    pass
+
+@dataclasses.dataclass
+class Shop:
+    price: int
+    def sell(self, count, *, less=0): return self.price * count - less
+    def __call__(self, count): return self.sell(count, less=1)
+    @classmethod
+    def tax(cls, count): return count // 2
+
+class Outlet(Shop):
+    def sell(self, count, *, less=0): return Shop.sell(self, count) - 2
+
+class Capped:
+    def __init__(self, function): functools.update_wrapper(self, function)
+    def __call__(self, amount): return min(self.__wrapped__(amount), 3)
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(*arguments, **keywords): return 2 * function(*arguments, **keywords)
+    return wrapper
+
+@Capped
+def payout(amount): return 10 * amount
+@doubled
+def bonus(amount, more=1): return amount + more
+@functools.singledispatch
+def fee(amount): return 0
+fee.register(np.int64, lambda amount: 1)
+@functools.cache
+def square(amount): return amount * amount
+@functools.cache
+def blank(length): return [0] * length
+
+SHOPS, BACKWARDS, RING, LENIENT = (Shop(2), Outlet(3)), Backwards([1, 2, 3]), Ring((1, 2, 3)), Lenient({0: 1})
+CENTS, HALF, ONE = Cents(2), Plain(0.5), fractions.Fraction(1)
+
+def helper(p, q, items):
+    if p > q:
+        items[2] = q % 5
+        return p
+    return q - 1
+
+def tariff(level):
+    if level == 0:
+        rate = 1
+        return lambda amount: rate * amount
+    rate = level + 4
+    return lambda amount: rate * amount
+
+def upto(count):
+    for k in range(count):
+        yield k * k
+
+def marking(items):
+    for k in range(3):
+        items[k] += 1
+        yield k
+
+def reset(rng):
+    return rng.integers(5), rng.random(), [1, 2, 3], np.zeros(3)
+
+def step(state, action, rng):
+    a, x, xs, v = state
+    b, c, m, grid = 0, 2, np.arange(9).reshape(3, 3), [[1, 0, 2], [3, 3, 0], [0, 1, 1]]
+    ys, w, t, f = xs if rng.random() < 0.5 else [4, 5, 6], v, (1, 2), abs
+"""
+ENDING = """
+    total = a + 3 * b + 7 * c + x + 13 * ys[0] + 17 * w[1] + 19 * t[0] + 23 * t[1] + f(-2) + rng.random()
+    total += v @ [2, 3, 5] + (m * TABLE[:, 1:]).sum() + m.sum() + np.array(grid).ravel() @ np.arange(1, 10)
+    return (a % 50, x % 10, [xs[0] % 9, xs[1] % 9, xs[2] % 9], v % 9), total + 29 * xs[0] + 31 * xs[1] + xs[2], False
+"""
+
+# In a form, # stands for an integer, @ for one from 0 to 2, ~ for a float and ? for a test.
+LEAVES = "a ; b ; c ; 1 ; 3 ; rng.integers(4) ; rng.choice(3) ; xs[a % 3] ; ys[1] ; int(v[b % 3]) ; m[1, c % 3] ; t[0]"
+INTEGERS = """
+    (# + #) ; (# - #) ; (# * # % 7) ; min(#, #) ; max(#, 0) ; (# or #) ; (# // (1 + abs(#))) ; (# if ? else #) ; (# & 6)
+    sum(k + # for k in range(@)) ; helper(#, #, xs) ; int(~) ; (# >> 1) ; (# % 5) ; grid[@][@] ; TABLE[@, -@] ; f(#)
+"""
+FLOATS = """
+    x ; rng.random() ; (# / 4) ; (0.1 * #) ; (x - #) ; w[@] ; rng.normal(#, 1) ; (x % 0.3) ; (x // -0.25) ; min(x, #)
+"""
+TESTS = "rng.random() < 0.4 ; # < # ; # == # ; (# > 0 and rng.random() < 0.5 or not #) ; 0 < # < # ; ~ >= 1 ; # in xs"
+STATEMENTS = """
+    a = # % 50 ; b += # % 5 ; a, c = c, # % 9 ; xs[b % 3] = # % 9 ; ys[0] += # % 4 ; v[@] = # % 5 ; v = (v + #) % 6
+    v += # % 2 ; m[@, @] = # % 9 ; grid[@][@] += 1 ; w[@] += 1 ; x = ~ ; t = (# % 5, t[0]) ; m[@] += 1 ; w *= 0.5
+"""
+ODD_STATEMENTS = """
+    w = m[@] * 1.0 ; w = v[::-1] ; w = v.reshape(3, 1)[:, 0] ; w = np.asarray(v) ; w = np.array(v) ; w = np.flip(v)
+    w = v.T ; w = v.copy() ; w = v[[0, 1, 2]] ; w = np.ravel(v) ; w = v.flatten() ; w = np.squeeze(v[None]) ; w = +v
+    w = v if ? else w + 1 ; w = np.atleast_1d(v) ; w = np.split(v, 1)[0] ; w = np.broadcast_to(v, 3) ; v, w = w, v
+    w = np.asarray(v if ? else w) ; w = (v if ? else w).T ; w = v.astype(float) ; w = max(v, w, key=sum)
+    w = np.real(v) ; r = m[:, @]\\nr[@] = 7 ; r = m[@]\\nm[@, @] = 8\\nb = r.sum()
+    r = m[@:, 1]\\nm[2, 1] += 1\\nc = r[-1] ; m[:, @] += 1 ; r = m.diagonal()\\nm[@, @] = 5\\nb = r.sum()
+    m.T[@][0] = 4 ; m[@, 1:][0] = 6 ; r = m[1:, @]\\nr += 2 ; m[1:, @] = # ; r = np.diag(m)\\nm[1, 1] = #\\nc = r[1]
+    m = m.T ; m[m > #] = 0 ; m[[@, 1]] = 2 ; m[...] = m[::-1] ; v[1:] = v[:-1] ; r = np.rot90(m)\\nr[@, 0] = 3
+    np.fill_diagonal(m, 1) ; np.add(v, 1, v) ; r = m[m[:, 0] > #]\\nb = r.sum() ; v.fill(2) ; r = TABLE[:, @]\\nb = r[@]
+    r, _, _ = m if ? else m.T\\nm[0, 1] += 1\\nb = r[1] ; v[v > ~] += 1 ; m.flat[2] = 1 ; ys = grid[@] ; ys = xs[:]
+    ys = list(xs) ; xs, ys = ys, xs ; grid[@] = xs ; grid = [ys] * 3 ; ys = min(grid) ; grid = grid[::-1]
+    ys = sorted(grid, key=sum)[0] ; ys = (grid if ? else [xs, ys, xs])[@] ; ys, _, _ = grid if ? else ROWS
+    ys = dict(k=xs, n=ys)["k" if ? else "n"] ; ys = ((grid if ? else grid[::-1]) + [xs])[@] ; rng.shuffle(grid)
+    rng.shuffle(xs) ; rng.shuffle(m) ; ys = [*(xs if ? else ys)] ; ys = tuple(grid if ? else [xs] * 3)[@]
+    ys = blank(3) ; ys = xs + [] ; xs.reverse() ; xs.sort() ; ys += [] ; ys = ROWS[@] ; ys = m[@].tolist()
+    ys = max(xs, ys, key=sum) ; for k in grid[@]:\\n    grid[@][2] += k % 3
+    for k, n in enumerate(ys):\\n    xs[2] += n % 2\\n    b += n ; for r in m:\\n    r[@] += 1
+    for r in (m if ? else m.T):\\n    m[2, 2] += r[2] % 2 ; for k in reversed(xs):\\n    ys[0] += k % 2
+    for k, n in zip(xs, grid[@]):\\n    grid[1][2] += n % 3 ; for k in marking(xs):\\n    b += xs[2]
+    b = sum(marking(ys)) ; for k in (n for n in xs):\\n    ys[2] = 1\\n    b += k ; for k in upto(@):\\n    c += k
+    b = sum(map(f, ys)) % 9
+    for _, n in enumerate(ys):\\n    b += n\\n    for k in range(@):\\n        xs, ys = ys, xs\\n    ys[1] += 1
+    g = xs.count\\nxs[@] = 1\\nb = g(1) ; g = (v if ? else w).sum\\nv[0] += 1\\nx = g()
+    g = zip(xs, ys)\\nxs[1] = #\\nb = list(g)[1][0] ; g = {0: xs}.values()\\nxs[0] = 5\\nb = list(g)[0][0]
+    g = functools.partial(helper, 3, 1, ys)\\nb = g() ; f = tariff(@) ; f = lambda k: k + c ; f = lambda k, n=b: k + n
+    f = [lambda k: k + n for n in range(3)][@] ; f = [lambda k, n=n: k + n for n in range(3)][@]
+    f = functools.partial(bonus, more=#) ; f = SHOPS[@ % 2].sell ; f = SHOPS[@ % 2]
+    f = (payout, bonus, square, Shop.tax)[@] ; f = lambda k, r=xs: r[0] + k ; f = fee ; f = lambda k: ys[1]
+    b = sum([f(c) + c for c in range(3)]) ; b = sum([sum(c * k for k in xs) for c in range(2)]) + c
+    b = [a for a in xs][1] + a ; def f(k):\\n    ys[2] += 1\\n    return k ; f = (lambda n: lambda k: n - k)(#)
+    del c\\nc = 1 ; t = STORM if ? else CALM\\nb = int(t is STORM) ; t = Point(#) + Point(1, #)
+    t = min(Job(1, 2), Job(0, @)) ; t = Point(#, #) ; t = max(Job(1, 2), Job(3, @))
+    t = sorted([Job(#, 1), Job(2, @)])[0] ; b = int(Job(1, @) < Job(0, 1)) ; t = Clamped(#, 1)
+    b = int(Alike(#, 1) == Alike(1, @)) ; b = int(Alike(#, 1) in [Alike(9, 1)]) ; t = Point(*t)._replace(y=#)
+    b = Point(#).size ; b = int((#, 1) <= (1, #)) ; b = int([#, #] >= xs) ; b = int(xs == ys) ; b = int(xs is ys)
+    b = int((#,) > t) ; t = t[::-1] ; b = BACKWARDS[@] ; b = int(@ in BACKWARDS) ; b = sum(RING) + RING[@]
+    b = len(RING if ? else t) ; b = LENIENT[@] ; b = COUNTS[@] ; b = FALLBACK[@] + len(FALLBACK) ; b = COUNTS.get(@, 9)
+    b = # + CENTS ; b = (CENTS if ? else 2) + 1 ; x = HALF * # ; b = int(@ == ONE) ; x = (MASKED * #).sum()
+    x = OBJECTS[@] ; x = (OBJECTS * #)[1] ; b = int(isinstance(LEVELS[@], Level)) ; b = LEVELS[@] + 1
+    b = int(LEVELS[@] is Level.mid) ; b = MODES[@].value ; b = int(MODES[@] is Mode.mid) ; b = int(WORDS[@] is Word.mid)
+    b = len(WORDS[@].name) ; b = int(~(Rights.read if ? else Rights(3))) ; x = PRICES[NAMES[@]]
+    x = PRICES.get("%s" % NAMES[@], 0) ; x = {"1": 2}.get("%s" % @, 0) ; b = {NAMES[@]: 1}.get("low", 0)
+    b = int({0: NAMES[@]} == {0: "low"}) ; b = int(bool(range(@))) ; b = int(isinstance({1}, set))
+    b = int(hasattr(#, "kind")) ; b = int(isinstance(#, int)) ; b = int(type(~) is float) ; b = int(t in m[:, :2])
+    b = np.sum(t == #) ; b = len(range(@)) ; b = int(sum([0.1 * (# > -99)] * 10) >= 1)
+    b = int((np.full(10, 0.1) * (# > -99)).sum() >= 1) ; b = np.round(412_345 + #, -5) % 7 ; b = round(25 * #, -1) % 9
+    x = round(~, 1) ; x = np.round(~, 1) ; x = np.append(np.array([]), #)[0] / 2 ; x = -1 // (math.inf * (x + 99))
+    r = np.append(v[:0], [#])\\nr[0] = 0.5\\nx = r[0] ; x = np.interp(~, [0, 1, 2], [3, 1, 4])
+    b = np.searchsorted(xs, #) ; x = m.mean(0)[@] ; b = int(rng.choice([(0, 1), (1, 0)])[0] * 2)
+    b = len(rng.choice(NAMES)) ; b = rng.choice(MODES).value ; b = rng.permutation(xs)[0]
+    x = v[rng.integers(2, size=3, dtype=bool)].sum() ; b = sum([# > 1, # > 2]) ; b = (# > 1) + (# > 2)
+    b = int(np.int8(@) * 50)
+"""
+
+
+def forms(text):
+    return [form.strip().replace("\\n", "\n") for line in text.strip().split("\n") for form in line.split(" ; ")]
+
+
+def program(seed):
+    """The text of a module with `reset` and `step`."""
+    choose = random.Random(seed)
+
+    def filled(form, depth):
+        def part(match):
+            if match[0] == "@":
+                return f"({number(depth)} % 3)"
+            if match[0] == "#":
+                return number(depth)
+            return f"({filled(choose.choice(forms(FLOATS if match[0] == '~' else TESTS)), depth - 1)})"
+
+        return re.sub(r"[#@?]|~(?!\()", part, form)
+
+    def number(depth):
+        if depth <= 0 or choose.random() < 0.4:
+            return choose.choice(forms(LEAVES))
+        return filled(choose.choice(forms(INTEGERS)), depth - 1)
+
+    def statement(depth, in_loop):
+        if depth and choose.random() < 0.4:
+            loops = ["while ? and rng.random() < 0.6:", "for c in range(@):", "for k in range(2):", "for c in xs:"]
+            head = choose.choice([*["if ?:"] * 4, *loops, "while True:\n    if rng.random() < 0.6:\n        break"])
+            lines = [*filled(head, 1).split("\n"), *block(depth - 1, in_loop or not head.startswith("if"))]
+            return [*lines, "else:", *block(depth - 1, in_loop)] if choose.random() < 0.3 else lines
+        if choose.random() < 0.15:
+            leave = choose.choice(["return state, # + ys[0], True", *["break", "continue"] * 2 * in_loop])
+            return filled(f"if ?:\n    {leave}", 1).split("\n")
+        if choose.random() < oddness:
+            odd = filled(choose.choice(forms(ODD_STATEMENTS)), 1).split("\n")
+            return ["if rng.random() < 0.1:", *[f"    {line}" for line in odd]] if choose.random() < 0.7 else odd
+        return [filled(choose.choice(forms(STATEMENTS)), 2)]
+
+    def block(depth, in_loop):
+        return [f"    {line}" for _ in range(choose.randint(1, 3)) for line in statement(depth, in_loop)]
+
+    depth, oddness = choose.choice([(0, 0.8), (1, 0.5), (2, 0.3), (3, 0.1)])
+    return PRELUDE + "\n".join([*block(depth, False), *block(min(depth, 1), False)]) + ENDING
+
+
+def rewards(reset, step, compiled, episodes=EPISODES, steps=STEPS):
+    """Those of each step, one episode's after another's."""
+    simulator = mcdist.Simulator(reset=reset, step=step, compile=compiled)
+    game = Game(simulator, DrawingActing(simulator, [FunctionPolicy(lambda state: 0, {})]), None, steps, 1)
+    block = SimulatorSource(game, [True], 0).sample(0, episodes, Scratch(), episodes * steps)
+    return block.outcomes.reward[np.argsort(block.episode, kind="stable")]
+
+
+@contextlib.contextmanager
+def unwitnessed():
+    """Compiled steps are then never compared with Python's."""
+    with mock.patch.object(Witness, "check_first_steps"), mock.patch.object(Witness, "_hear"):
+        yield
+
+
+class Verdict(enum.Enum):
+    SAME = "the same"
+    REFUSED = "refused"
+    RAISES = "raises in Python too"
+    DIFFERS = "DIFFERS"
+    CRASHES = "CRASHES THE COMPILER"
+
+
+def judge(text):
+    """The verdict on a program, and the message that it got."""
+    linecache.cache["<program>"] = len(text), None, text.splitlines(keepends=True), "<program>"
+    results = []
+    for compiled in (True, False):
+        names = {"__name__": "__main__"}
+        exec(compile(text, "<program>", "exec"), names)
+        try:
+            with unwitnessed(), warnings.catch_warnings(action="ignore"):
+                results.append(rewards(names["reset"], names["step"], compiled))
+        except mcdist.McdistError as error:
+            results.append(error)
+    ours, pythons = results
+    if isinstance(ours, Exception):
+        if ours.__cause__:
+            return Verdict.CRASHES, str(ours)
+        return Verdict.RAISES if isinstance(pythons, Exception) else Verdict.REFUSED, str(ours)
+    if isinstance(pythons, Exception):
+        return Verdict.DIFFERS, str(pythons)
+    is_same = ours.shape == pythons.shape and np.allclose(ours, pythons, 1e-12, 1e-9)
+    return Verdict.SAME if is_same else Verdict.DIFFERS, ""
+
+
+def main(count=3000, first=0):
+    counts = collections.Counter()
+    for seed in range(first, first + count):
+        text = program(seed)
+        verdict, message = judge(text)
+        counts[verdict] += 1
+        if verdict in (Verdict.DIFFERS, Verdict.CRASHES):
+            print(f"Seed {seed} {verdict.value}: {message}\n{text[len(PRELUDE) : -len(ENDING)]}\n", flush=True)
+    print(f"Python {sys.version.split()[0]}:", ", ".join(f"{counts[each]:,} {each.value.lower()}" for each in Verdict))
+    return counts[Verdict.DIFFERS] + counts[Verdict.CRASHES] > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,142 @@
+"""`rng` beside NumPy's own Generator. Both sides of the run-time check use `rng`, so only NumPy can hold it."""
+
+import enum
+
+import numpy as np
+import pytest
+from helpers import refused
+from programs import forms, rewards
+from scipy import stats
+
+from mcdist.problems.simulator.draws import Random
+
+Mode, Level = enum.Enum("Mode", "calm storm"), enum.IntEnum("Level", "low high")
+BOARD, COV = np.arange(6).reshape(3, 2), [[2, 1], [1, 2]]
+SIZES = ["", "size=None", "size=3", "size=(2, 3)", "size=[2]", "size=0", "size=()", "size=np.int64(2)"]
+WITH_SIZES = """
+    random() ; standard_normal() ; integers(5) ; integers(-2, 2, endpoint=True) ; integers(2.5)
+    integers(2, dtype=bool) ; integers(5, dtype=int) ; integers(256, dtype=np.uint8) ; integers(5, dtype="int32")
+    integers(2, dtype=np.bool_) ; uniform(1, 3) ; normal(1, 2) ; normal(np.float32(1)) ; lognormal() ; exponential(2)
+    gamma(2) ; gamma(0) ; beta(2, 3) ; poisson(3) ; poisson(np.array(3)) ; binomial(5, 0.5) ; binomial(np.int8(5), 1)
+    geometric(0.5) ; choice(7) ; choice([1, 2, 3]) ; choice([1, 2.5]) ; choice(range(3, 9), replace=False)
+    choice([True, False]) ; choice(BOARD) ; choice([(0, 1), (1, 0)]) ; choice(["ab", "c"]) ; choice(list(Mode))
+    choice(list(Level)) ; choice(2, p=(0.3, 0.7)) ; multivariate_normal([0, 1], COV)
+"""
+OTHERS = """
+    integers([1, 5], 9) ; integers(0, [[2], [9]], size=(2, 2)) ; normal([0, 10], 2) ; uniform(0, range(1, 3))
+    poisson([1, 40]) ; binomial([3, 90], [[0.5], [0.1]]) ; permutation(4) ; permutation([1.5, 2, 3])
+    permutation(BOARD) ; permutation(range(3)) ; permutation(["a", "b"]) ; permutation(0)
+    choice(BOARD, 2, replace=False)
+"""
+WRONG = """
+    integers(0) ; integers(300, dtype=np.uint8) ; integers(-1, 2, dtype=bool) ; integers(3, dtype=float) ; random(-1)
+    random(2.0) ; uniform(2, 1) ; uniform(0, np.inf) ; normal([0, 1], size=3) ; choice([]) ; choice("abc")
+    choice({1, 2}) ; choice(3, 4, replace=False) ; choice(2, p=[1]) ; choice(2, p=[[0.5, 0.5]]) ; choice([(1,), (1, 2)])
+    shuffle((1, 2)) ; multivariate_normal([0], COV) ; poisson(-1) ; binomial(3, 1.5) ; geometric(0) ; beta(0, 1)
+    permutation(2.5)
+"""
+
+
+def function_of(call):
+    return eval(f"lambda rng: rng.{call}")
+
+
+def sized(call):
+    return [call.replace("()", f"({size})") if call.endswith("()") else f"{call[:-1]}, {size})" for size in SIZES]
+
+
+def ours():
+    return Random([0x0123456789ABCDEF, 0xFEDCBA9876543211])
+
+
+def kind(value):
+    return type(value), np.shape(value), value.dtype if isinstance(value, np.ndarray) else None
+
+
+def number(value):
+    """One for each outcome."""
+    if isinstance(value, np.ndarray):
+        return sum([(place + 1) * number(part) for place, part in enumerate(value.ravel())])
+    return len(value) if isinstance(value, str) else value.value if isinstance(value, Mode) else float(value)
+
+
+@pytest.mark.parametrize("call", forms(WITH_SIZES) + forms(OTHERS))
+def test_types_shapes_and_laws(call):
+    for each in sized(call) if call in forms(WITH_SIZES) else [call]:
+        assert kind(function_of(each)(ours())) == kind(function_of(each)(np.random.default_rng(0))), each
+    draw, rng, numpys = function_of(call), ours(), np.random.default_rng(0)
+    samples = [[number(draw(generator)) for _ in range(600)] for generator in (rng, numpys)]
+    assert stats.ks_2samp(*samples, method="asymp").pvalue > 1e-4
+
+
+@pytest.mark.parametrize("call", [*forms(WITH_SIZES), *forms(OTHERS), "choice(BOARD, (2, 2))", "integers(9, size=0)"])
+def test_compiled_draws_are_the_same(call):
+    draw = function_of(call)
+
+    def step(state, action, rng):
+        drawn = draw(rng)
+        return 0, number(drawn) + 0.1 * isinstance(drawn, (np.number, np.bool_)), True
+
+    if call == 'permutation(["a", "b"])':
+        with refused("compile=False"):
+            rewards(lambda rng: 0, step, True)
+    else:
+        assert rewards(lambda rng: 0, step, True).tolist() == rewards(lambda rng: 0, step, False).tolist()
+
+
+@pytest.mark.parametrize("call", forms(WRONG))
+def test_what_numpy_refuses_is_refused(call):
+    for rng in (np.random.default_rng(0), ours()):
+        with pytest.raises((TypeError, ValueError, OverflowError, IndexError)):
+            function_of(call)(rng)
+
+
+def shuffled_cards(rng):
+    deck = [10, 10, 10, 2]
+    rng.shuffle(deck)
+    return (deck[0] == 10) + (deck[1] == 10)
+
+
+def shuffled_players(rng):
+    me, you = [10], [20]
+    order = [me, you]
+    rng.shuffle(order)
+    order[0][0] -= 4
+    return me[0] + 2 * you[0]
+
+
+def shuffled_rows(rng):
+    board = np.arange(6).reshape(3, 2)
+    first = board[0]
+    rng.shuffle(board)
+    return first[1] + 10 * board.sum()
+
+
+def chosen_row_is_a_copy(rng):
+    board = np.zeros((2, 2))
+    row = rng.choice(board)
+    row[0] = 1
+    return board.sum() + rng.permutation(board[0] + [1, 2])[0] + board[0, 0]
+
+
+def chosen_name_that_varies(rng):
+    return len(rng.choice([name for name in ("a", "bb", "ccc") if name == "a" or rng.random() < 0.5]))
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize(
+    "function", [shuffled_cards, shuffled_players, shuffled_rows, chosen_row_is_a_copy, chosen_name_that_varies]
+)
+def test_what_a_draw_does_to_its_argument(function, compiled):
+    numpys = np.random.default_rng(0)
+    theirs = np.array([function(numpys) for _ in range(1000)], float)
+    found = rewards(lambda rng: 0, lambda state, action, rng: (0, function(rng), True), compiled, 1000, 1)
+    assert set(found) == set(theirs) and abs(found.mean() - theirs.mean()) < 4 * theirs.std() * np.sqrt(2 / 1000)
+
+
+def test_two_sixes_are_not_counted_as_one_in_silence():
+    def step(state, action, rng):
+        return 0, (rng.integers(1, 7) == 6) + (rng.integers(1, 7) == 6), True
+
+    with refused(r"(?s)sum is True and not 2 \(write int\(\).*rng.integers\(1, 7\) == 6"):
+        rewards(lambda rng: 0, step, True, 1000, 1)
