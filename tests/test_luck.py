@@ -52,6 +52,12 @@ def noisy(*how, **options):
     return envs.python(functools.partial(Noisy, *how), **options)
 
 
+def rare_faults():
+    rng = np.random.default_rng(0)
+    while True:
+        yield rng.random() < 1e-6
+
+
 def holding(name, make):
     return lambda env, *seed: setattr(env, name, make(*seed))
 
@@ -81,6 +87,7 @@ PRIVATE = {
     "RandomState": (lambda env, action: env.rng.normal(), holding("rng", np.random.RandomState)),
     "nested": (lambda env, action: env.parts[0]["rng"].random(), holding("parts", lambda: [{"rng": random.Random(1)}])),
     "a method": (lambda env, action: env.normal(), holding("normal", lambda: np.random.default_rng(0).normal)),
+    "bits": (lambda env, action: np.random.Generator(env.bits).normal(), holding("bits", np.random.PCG64)),
     "a module's": (lambda env, action: MODULES_RNG.normal(),),
     "a space's": (lambda env, action: env.noise.sample()[0], holding("noise", lambda: spaces.Box(0, 1))),
 }
@@ -164,6 +171,7 @@ def test_a_seed_that_is_written_into_reset_is_named(start):
         (lambda env, action: np.random.default_rng().normal(),),
         (lambda env, action: env.rng.random() < 1e-9, None, holding("rng", lambda seed: np.random.default_rng())),
         (lambda env, action: next(env.days), holding("days", itertools.count)),
+        (lambda env, action: next(env.faults), holding("faults", rare_faults)),
     ],
 )
 @pytest.mark.parametrize("target", [TWINS["one"], first_action])
@@ -195,6 +203,21 @@ def test_a_problem_that_is_drawn_from_a_global_generator_follows_the_runs_seed()
     assert first == again != other
 
 
+class Forecast(Noisy):
+    def __init__(self, heeds_seed):
+        super().__init__(lambda env, action: env.storms[env.steps])
+        self.heeds_seed = heeds_seed
+
+    def reset(self, seed=None, options=None):
+        self.storms = np.random.default_rng(seed if self.heeds_seed else 0).normal(size=9)
+        return super().reset(seed=seed)
+
+
+@pytest.mark.parametrize("heeds_seed", [False, True])
+def test_a_seed_that_is_written_into_a_generator_that_reset_does_not_keep(heeds_seed):
+    assert ("ignores the seed" in mcdist.evaluate(Forecast(heeds_seed), episodes=9).verdict) != heeds_seed
+
+
 class Bookkeeper(Noisy):
     """It is sound, though it holds generators, a clock, a log and a cache."""
 
@@ -202,6 +225,7 @@ class Bookkeeper(Noisy):
         super().__init__(lambda env, action: env.rng.normal() + env.layout[env.steps], None, Bookkeeper.begin)
         self.layout, self.began, self.log = np.random.default_rng(7).random(9), time.time(), []
         self.rng, self.unused = np.random.default_rng(), random.Random()
+        self.run_id, self.buffer = random.getrandbits(30), np.empty(99)
         self.reset()
 
     def begin(self, seed):
@@ -243,7 +267,7 @@ def test_a_policy_that_draws_from_a_global_generator_runs_on_policy(policy):
 
 def test_drawn_actions_are_not_saved_as_certain_where_states_say_all():
     result = mcdist.evaluate(envs.gym("Blackjack-v1"), target=lambda s: np.random.randint(2), episodes=50, save="saved")
-    assert "behavior_prob" not in saved_rows("saved").column_names and "draws its actions" in result.notes[0]
+    assert "behavior_prob" not in saved_rows("saved").column_names and "vary at random" in result.verdict
 
 
 @pytest.mark.parametrize("takes_rng", [False, True])

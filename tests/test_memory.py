@@ -3,6 +3,7 @@
 import collections
 import functools
 import logging
+import time
 
 import gymnasium
 import numpy as np
@@ -284,6 +285,20 @@ def test_a_reset_that_does_nothing_keeps_the_table():
             return 1
 
     assert mcdist.evaluate(envs.gym("FrozenLake-v1"), target=Down, episodes=10).exact is not None
+
+
+def test_a_model_that_is_slow_to_load_is_loaded_once():
+    class Lazy:
+        loads, model = 0, None
+
+        def __call__(self, seen):
+            if self.model is None:
+                time.sleep(0.15)
+                self.model, Lazy.loads = lean, Lazy.loads + 1
+            return self.model(seen)
+
+    mcdist.evaluate(envs.gym("CartPole-v1"), target=Lazy, episodes=9)
+    assert Lazy.loads == 1
 
 
 def test_a_policy_may_read_the_env_that_it_plays():

@@ -256,6 +256,14 @@ def test_continuous_actions():
         mcdist.evaluate(pendulum, target=lambda state: np.nan)
 
 
+def test_actions_outside_the_box_are_named_unless_the_env_clips_them():
+    def verdict(env, push):
+        return mcdist.evaluate(env, target=lambda state: push, episodes=9, max_steps=5).verdict
+
+    assert "does not clip them" in verdict(Aim(), [20, 0]) and "clip" not in verdict(Aim(), [9, 0])
+    assert "clip" not in verdict(envs.gym("Pendulum-v1"), [20]) + verdict(gymnasium.wrappers.ClipAction(Aim()), [20, 0])
+
+
 class Dials(Fuse):
     action_space = spaces.MultiDiscrete([2, 5], start=[0, 1])
 

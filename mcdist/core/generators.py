@@ -39,8 +39,8 @@ def _legacy(generator: Any) -> Seedable:
     return Seedable(generator, get_state, generator.set_state, generator.seed)
 
 
-def _modern(generator: np.random.Generator) -> Seedable:
-    bits: Any = generator.bit_generator
+def _modern(generator: Any) -> Seedable:
+    bits = getattr(generator, "bit_generator", generator)
 
     def set_state(state: Any) -> None:
         bits.state = state
@@ -50,7 +50,7 @@ def _modern(generator: np.random.Generator) -> Seedable:
 
 def seedable(thing: Any) -> Seedable | None:
     kind = type(thing)
-    if issubclass(kind, np.random.Generator):
+    if issubclass(kind, np.random.Generator | np.random.BitGenerator):
         return _modern(thing)
     if issubclass(kind, np.random.RandomState):
         return _legacy(thing)

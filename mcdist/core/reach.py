@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import functools
+import inspect
 import itertools
 import logging
 import sys
@@ -11,7 +12,16 @@ from abc import ABC
 from collections.abc import Iterator
 from enum import Enum
 from pathlib import PurePath
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, Generic
 
 import numpy as np
@@ -58,6 +68,8 @@ def parts(thing: Any) -> dict[Any, Any]:
         return _named_globals(thing) | closed_over | defaults | vars(thing)
     if issubclass(kind, MethodType | BuiltinFunctionType | staticmethod | classmethod):
         return {name: getattr(thing, name, None) for name in ("__self__", "__func__")}
+    if kind is GeneratorType:
+        return dict(inspect.getgeneratorlocals(thing))
     if issubclass(kind, functools.partial):
         return {"func": thing.func, "args": thing.args, "keywords": thing.keywords}
     if issubclass(kind, ModuleType):

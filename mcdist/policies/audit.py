@@ -3,6 +3,7 @@
 Only answers are compared, so a policy may count its calls, keep a log or fill a cache.
 """
 
+import functools
 import itertools
 import random
 import time
@@ -16,6 +17,7 @@ from mcdist.core.reach import separate_copy
 from mcdist.errors import McdistError
 
 COPIES, COPIES_STATES = 8, 32  # at most: unused copies that are asked, and the states that each is asked about
+LOADING_SECONDS = 0.1  # a first call that takes longer may load a model, which each copy would do again
 FEWEST_STATES = 3  # that even a slow policy is asked about again
 Ask = Callable[[Any], Any]  # from a state to its answer
 
@@ -91,7 +93,7 @@ class Audit:
     def steady_answers(self, states: Sequence[Any], effort: Effort, quick: Callable[[list[Any]], Ask]) -> list[Any]:
         """For a table: the answer for each state. From them, `quick` gives a way to ask again."""
         with watching(self._generators().items()) as moved:
-            answers = [self._afresh(state) for state in states]
+            answers = [self._timed(self._afresh, states[0]), *map(self._afresh, states[1:])]
             found = self._changed(quick(answers), states, answers, effort)
         self._judge(found, bool(moved), states, effort)
         self.compare_copies(states, effort.seconds / 16)
@@ -104,6 +106,13 @@ class Audit:
             ask = self._on_the_same_luck() if policy.takes_rng or policy.draws_globally else policy.answer
             found = self._differs_within(ask, states, effort)
         self._judge(found, bool(moved) and not (policy.takes_rng or policy.draws_globally), states, effort)
+
+    def _timed(self, ask: Ask, state: Any) -> Any:
+        began = time.perf_counter()
+        answer = ask(state)
+        if time.perf_counter() - began > LOADING_SECONDS:
+            self.unused = None
+        return answer
 
     def _generators(self) -> Generators:
         return {**global_generators(), **self.held}
@@ -143,7 +152,7 @@ class Audit:
     def _differs_within(self, ask: Ask, states: Sequence[Any], effort: Effort) -> Difference | None:
         deadline, answers = time.perf_counter() + effort.seconds / 2, list[Any]()
         for state in states:
-            answers.append(_attempt(ask, state))
+            answers.append(self._timed(functools.partial(_attempt, ask), state))
             if len(answers) >= FEWEST_STATES and time.perf_counter() > deadline:
                 break
         return self._changed(ask, states, answers, effort)

@@ -65,6 +65,7 @@ class Sampling:
     starts: np.ndarray | None = None  # for control: the chance of each start state, where mcdist draws them
     doubts: Doubts | None = None
     notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # which the verdict adds
     shared: list[tuple[Location, str]] = field(default_factory=list)  # folders that every worker must see
     further_columns: frozenset[str] = frozenset()  # the names in its blocks' `Outcomes.columns`
     row_policies: tuple[RowPolicy, ...] = ()  # a log's targets

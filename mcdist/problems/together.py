@@ -28,8 +28,9 @@ def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool
     source = Together([sampling.source for sampling in own], first=policies.reference or 0)
     exact = {name: exact for each in own for name, exact in each.exact.items()}
     notes = list(dict.fromkeys(note for each in own for note in each.notes))
+    caveats = [f"{name}: {caveat}" for name, each in zip(policies.targets, own, strict=True) for caveat in each.caveats]
     origin = replace(longest.origin, seed_doubts=own[-1].origin.seed_doubts)  # the last has all that were found
-    return replace(longest, source=source, exact=exact, notes=notes, origin=origin)
+    return replace(longest, source=source, exact=exact, notes=notes, caveats=caveats, origin=origin)
 
 
 class Together(Source):

@@ -129,4 +129,4 @@ def verdict(result: Result) -> list[str]:
     by_task: dict[str, Callable[[Any], list[str]]]
     by_task = {"evaluate": _evaluation, "study": _study, "control": _control, "solve": _solution}
     lines = [re.sub("^the policy", "The policy", called(line)) for line in by_task[result.task](result)]
-    return [*lines, *result.seed_doubts]
+    return [*lines, *result.seed_doubts, *map(called, result.caveats)]

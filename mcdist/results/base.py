@@ -47,6 +47,7 @@ class Result(Record):
     exact: float | None = None  # the true value from the start, where the problem has a table
     notes: list[str] = field(default_factory=list)  # remarks on how the input was read or the run was made
     seed_doubts: list[str] = field(default_factory=list)  # where an env's luck did not follow from the seed of reset()
+    caveats: list[str] = field(default_factory=list)  # what else the verdict says of how a policy played
     layout: Mapping[str, Any] | None = None  # how to draw a map of the states
     settings: dict[str, Any] = field(default_factory=dict)  # as checked, with a description in place of any object
     saved_with: dict[str, Any] = field(default_factory=dict)  # of saved `data`: its `gamma` and `minimize`, if unusual

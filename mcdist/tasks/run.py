@@ -156,6 +156,7 @@ class Run(Generic[R]):
             "format": FORMAT,
             "notes": [*self.sampling.notes, *answer.notes, *(self.saving.notes() if self.saving else ())],
             "seed_doubts": [*self.sampling.origin.seed_doubts, *doubts_of_table(self.problem)],
+            "caveats": self.sampling.caveats,
             "layout": source.space.layout,
             "settings": self.record,
             "saved_with": self.problem.saved_with,

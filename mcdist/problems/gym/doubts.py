@@ -1,26 +1,19 @@
-"""Finds out whether an env's episodes follow from their seeds, and says in a sentence where they do not."""
+"""Finds out whether an env's episodes follow from their seeds and legal actions, and says where they do not."""
 
 import inspect
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mcdist.core.generators import (
-    borrowed,
-    by_name,
-    global_generators,
-    held_generators,
-    same_state,
-    seed_each,
-    seedable,
-)
-from mcdist.core.reach import Route, parts, reach, route_name
+from mcdist.core.generators import borrowed, global_generators, held_generators, same_state
+from mcdist.core.reach import Route, route_name
 from mcdist.io.usercode import user_code
+from mcdist.problems.gym import contents
 from mcdist.problems.gym.copies import Copies
 from mcdist.problems.gym.env import old_gym
-from mcdist.problems.gym.replay import SHOWN, Episode, exactly, replays
+from mcdist.problems.gym.replay import SHOWN, Episode, exactly, nearly, replays
 from mcdist.problems.gym.seeding import SeededEnvs
 
 UNREACHED = "The seed of reset() does not reach {env}'s generator {generator}, so mcdist seeded it for each episode."
@@ -32,21 +25,25 @@ UNREPEATABLE = (
     "The seed does not decide the episodes of {env}: it draws from something that the seed does not reach, or carries "
     "something over from one episode to the next. So another run may differ, and policies meet different luck."
 )
+OUTSIDE = (
+    "The policy gives actions outside {space}, and {env} does not clip them, so this is the value of actions that "
+    "the space forbids. Clip them in the policy, or wrap the env in ClipAction."
+)
 BUILT = (
     "{env} draws its problem when it is built, and not from the seed of reset(). So this holds for the one problem "
     "that this run drew, and another may differ by more than any interval here. Draw it in reset() to average them."
 )
-_RANDOM_NAMES = {"random", "default_rng", "RandomState", "Random", "np_random", "sample", "rvs"}
 
 
 class SeedDoubts:
-    """`look_inside` comes before any episode is played, and `replay` after the first few."""
+    """`look_inside` comes before any episode is played, and the other checks after the first few."""
 
     def __init__(self, copies: Copies) -> None:
         self.copies, self.name = copies, copies.env.name
         self.is_repeatable = True  # and the same in each instance, or else only one may play
         self._found: list[str] = []
-        self._has_looked = self._has_replayed = False
+        self._seen: set[Route] = set()  # generators
+        self._has_looked = self._has_looked_again = self._has_replayed = False
 
     def sentences(self) -> list[str]:
         used = [name for name in map(route_name, self.copies.unreached) if name in self.copies.seeding.used]
@@ -63,36 +60,60 @@ class SeedDoubts:
             return
         self._has_looked, copies = True, self.copies
         (env,) = copies.open(1, max_steps)
-        may_have_drawn = copies.env.given is None and (copies.drew_when_built or _builds_with_a_generator(env))
+        may_have_drawn = copies.env.given is None and (copies.drew_when_built or contents.builds_with_a_generator(env))
         with user_code(f"The env {self.name}"), borrowed():
             _check_reset(env, seeds[0], self.name)
-            self._sort_generators(env, seeds)
+            copies.unreached = self._unreached(env, seeds)
             if not (may_have_drawn and self.is_repeatable):
                 return
-            data, again = (_data_after_reset(env, seeds[0]) for _ in range(2))
+            data, again = (contents.data_after_reset(env, seeds[0]) for _ in range(2))
             copies.close()
-            rebuilt = _data_after_reset(copies.open(1, max_steps)[0], seeds[0])
-        steady = [route for route, value in data.items() if route in again and exactly(value, again[route])]
-        if any(route in rebuilt and not exactly(data[route], rebuilt[route]) for route in steady):
+            rebuilt = contents.data_after_reset(copies.open(1, max_steps)[0], seeds[0])
+        if contents.differing(data, rebuilt) - contents.differing(data, again):
             self.find_unrepeatable(BUILT)
 
-    def _sort_generators(self, env: Any, seeds: Sequence[int]) -> None:
+    def look_again(self, max_steps: int | None, seeds: Sequence[int]) -> None:
+        """A generator that only a step makes cannot be seeded beforehand, and each copy may start it alike."""
+        if self._has_looked_again:
+            return
+        self._has_looked_again, (env,) = True, self.copies.open(1, max_steps)
+        if held_generators(env).keys() <= self._seen:
+            return
+        with user_code(f"The env {self.name}"), borrowed():
+            if not all(map(contents.is_of_a_space, self._unreached(env, seeds))):
+                self.find_unrepeatable()
+
+    def _unreached(self, env: Any, seeds: Sequence[int]) -> list[Route]:
+        """Of the generators that it has not seen before. Those that reset() sets amiss become doubts."""
         held = held_generators(env)
         with borrowed(held.values()):
             first, again, other = (_after_reset(env, *pair) for pair in ((1, seeds[0]), (2, seeds[0]), (3, seeds[1])))
         unreached = []
-        for route in first.keys() & again.keys() & other.keys():
+        for route in sorted((first.keys() & again.keys() & other.keys()) - self._seen, key=route_name):
             generator, state = first[route]
-            is_global, is_kept = route not in held, generator is again[route][0]
+            is_kept = generator is again[route][0]
             if same_state(state, again[route][1]):
                 if same_state(state, other[route][1]):
                     self._found.append(FIXED.format(env=self.name, generator=_spoken(route_name(route))))
-            elif is_kept and not is_global:
+            elif is_kept and route in held:
                 unreached.append(route)
-            elif not (is_kept or _is_of_a_space(route)):  # reset() makes it anew, from something other than the seed
+            elif not (is_kept or contents.is_of_a_space(route)):  # reset() makes it anew, and not from the seed
                 self.find_unrepeatable()
-        self._found.sort()
-        self.copies.unreached = sorted(unreached, key=route_name)
+        self._seen |= first.keys()
+        return unreached
+
+    def look_for_a_written_seed(self, episodes: Sequence[Episode], max_steps: int | None) -> None:
+        """An env that makes a generator in reset(), and yet is the same under any seed."""
+        (env,) = self.copies.open(1, max_steps)
+        if self._found or not contents.resets_with_a_passing_generator(env):
+            return
+        with user_code(f"The env {self.name}"), borrowed():
+            first, *others = (contents.data_after_reset(env, episode.seed) for episode in episodes)
+        if any(contents.differing(first, other) for other in others):
+            return
+        swapped = [replace(episode, seed=episodes[place - 1].seed) for place, episode in enumerate(episodes)]
+        if copy_replays(self.copies, 0, swapped, max_steps):
+            self._found.append(FIXED.format(env=self.name, generator="in reset()"))
 
     def replay(self, episodes: Sequence[Episode], max_steps: int | None) -> None:
         """Episodes that the first env played alone: it must give them again, and so must one that is built anew."""
@@ -118,14 +139,27 @@ def copy_replays(copies: Copies, number: int, episodes: Sequence[Episode], max_s
     return copies.play(play, number + 1, max_steps, 0)
 
 
+def heeds_actions_outside(copies: Copies, episodes: Sequence[Episode], max_steps: int | None) -> bool:
+    """Whether these episodes have actions beyond a Box's bounds, and come out differently once those are clipped."""
+    space = copies.env.action_space
+    if not hasattr(space, "low"):
+        return False
+    clipped = []
+    for episode in episodes:
+        steps = [step._replace(action=np.clip(step.action, space.low, space.high)) for step in episode.steps]
+        if any(not exactly(one.action, other.action) for one, other in zip(steps, episode.steps, strict=True)):
+            clipped.append(replace(episode, steps=steps))
+
+    def play(seeded: SeededEnvs) -> bool:
+        return not all(replays(seeded.envs[0], episode, nearly) for episode in clipped)
+
+    return bool(clipped) and copies.play(play, 1, max_steps, 0)
+
+
 def _spoken(name: str) -> str:
     """A generator's name as its user would write it."""
     keys = [key for key in name.split(".") if key != "env" and not key.startswith("__")]
     return ".".join(keys).replace("_np_random", "np_random")
-
-
-def _is_of_a_space(route: Route) -> bool:
-    return route[-1] == "_np_random" and any(key not in ("env", "_np_random") for key in route)
 
 
 def _check_reset(env: Any, seed: int, name: str) -> None:
@@ -140,44 +174,9 @@ def _check_reset(env: Any, seed: int, name: str) -> None:
         raise old_gym(name, "its reset() does not return an observation and a dict")
 
 
-def _scramble(env: Any, scramble: int) -> None:
-    seed_each(global_generators() | by_name(held_generators(env)), scramble)
-
-
 def _after_reset(env: Any, scramble: int, seed: int) -> dict[Route, tuple[Any, Any]]:
     """Each generator, and its state, after a reset from states that `scramble` chooses."""
-    _scramble(env, scramble)
+    contents.scramble(env, scramble)
     env.reset(seed=seed)
     generators = {(name,): one for name, one in global_generators().items()} | held_generators(env)
     return {route: (one.generator, one.get_state()) for route, one in generators.items()}
-
-
-def _builds_with_a_generator(env: Any) -> bool:
-    constructors = [vars(kind).get("__init__") for kind in type(env.unwrapped).__mro__]
-    names = (name for each in constructors for name in getattr(getattr(each, "__code__", None), "co_names", ()))
-    holds_one = any(seedable(thing) and not _is_of_a_space(route) for route, thing in reach(env))
-    return holds_one or not _RANDOM_NAMES.isdisjoint(names)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and abs(float(value)) < 2.0**62
-
-
-def _data_after_reset(env: Any, seed: int) -> dict[Route, Any]:
-    """The numbers that the env itself holds, but for readings of a clock."""
-    _scramble(env, 0)
-    env.reset(seed=seed)
-    data: dict[Route, Any] = {}
-    clocks = (time.time(), time.perf_counter(), time.monotonic())
-    for route, thing in reach(env.unwrapped):
-        if "__class__" in route or type(thing).__module__.startswith(("numpy.random", "random")):
-            continue
-        if isinstance(thing, np.ndarray) and thing.dtype.kind in "biuf":
-            data[route] = thing.copy()
-        elif isinstance(thing, set | frozenset):
-            data[route] = sum(map(hash, thing)) % (1 << 61)
-        elif not inspect.isroutine(thing) and not inspect.ismodule(thing):
-            for key, value in parts(thing).items():
-                if _is_number(value) and key != "_np_random_seed" and all(abs(value - now) > 60 for now in clocks):
-                    data[*route, key] = value
-    return data

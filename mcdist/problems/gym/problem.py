@@ -30,7 +30,7 @@ from mcdist.problems.source import Needs
 from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin
 
-DRAWS = "The policy draws its actions at random. If a network is not meant to, turn off its dropout with model.eval()."
+DRAWS = "The policy's answers vary at random. If they are not meant to, see to dropout with model.eval()."
 SHOWN_STEPS = 4096  # roughly, on which a vector form must agree with its env
 
 
@@ -169,14 +169,16 @@ class GymProblem(Problem):
         behavior, (limit, horizon) = policies.behavior, self.sampling_limit(needs)
         targets = policies.for_source(lambda target: None if target is behavior else target)
         drew, source = behavior.draws, self._source(behavior, targets, limit, needs)
-        notes = list(source.notes)
+        caveats = []
         if (
             behavior.draws and not drew
         ):  # as its first episodes showed. Such a policy is played and saved in another way
             source = self._source(behavior, targets, limit, needs)
-            notes += [*source.notes, DRAWS]
+            caveats.append(DRAWS)
         exact = dict.fromkeys(policies.targets, Exact())
-        return Sampling(source, exact, self._origin(source), horizon, notes=list(dict.fromkeys(notes)))
+        return Sampling(
+            source, exact, self._origin(source), horizon, notes=list(source.notes), caveats=[*caveats, *source.caveats]
+        )
 
     def learning(self, off_policy: bool) -> Sampling:
         options = self.env.options

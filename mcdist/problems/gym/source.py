@@ -19,7 +19,7 @@ from mcdist.policies.asking import refuse_gap
 from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
 from mcdist.problems.gym.acting import Acting, ArrayActing, LearnedPolicy, Steps
-from mcdist.problems.gym.doubts import SeedDoubts, copy_replays
+from mcdist.problems.gym.doubts import OUTSIDE, SeedDoubts, copy_replays, heeds_actions_outside
 from mcdist.problems.gym.players import Player, checksum
 from mcdist.problems.gym.replay import Episode, recording
 from mcdist.problems.gym.seeding import SeededEnvs
@@ -37,6 +37,7 @@ class GymSource(Source):
 
     python, fixed_states = True, False
     notes: Sequence[str] = ()  # for the result
+    caveats: Sequence[str] = ()  # for its verdict
     is_kept = False  # its episodes are saved, or handed to the user
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
@@ -167,13 +168,24 @@ class GymSource(Source):
         self.length = len(steps["episode"]) / player.pilot
         kept = steps["chances"].nbytes + (to_arrow(steps["seen"]).nbytes if self.needs.observations else 0)
         self.cost = max(player.cost, kept / len(steps["episode"]) * SHARD_WORK / KEPT_BYTES)
+        episodes = list(recorded.values())
         if player.form is not Sync:
             self._check_vector_form()
-        elif not player.has_copies:
-            self.doubts.replay(list(recorded.values()), player.max_steps)
-        elif not copy_replays(player.copies, 0, list(recorded.values()), player.max_steps):
+        elif not self._copies_may_play(episodes):
             self._give_up_copies()
             self.measure()
+        elif self.doubts.is_repeatable and heeds_actions_outside(player.copies, episodes, player.max_steps):
+            self.caveats = [OUTSIDE.format(space=self.env.action_space, env=self.env.name)]
+
+    def _copies_may_play(self, episodes: list[Episode]) -> bool:
+        """From the first episodes, which also show the env's doubts. True if it plays without copies."""
+        doubts, limit = self.doubts, self.player.max_steps
+        doubts.look_again(limit, [episode.seed for episode in episodes])
+        doubts.look_for_a_written_seed(episodes, limit)
+        if self.player.has_copies:
+            return doubts.is_repeatable and copy_replays(self.player.copies, 0, episodes, limit)
+        doubts.replay(episodes, limit)
+        return True
 
     def _check_vector_form(self) -> None:
         is_users = self.player.form is Native and not is_known_twin(self.env)

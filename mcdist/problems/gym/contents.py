@@ -1,0 +1,69 @@
+"""What an env holds and what its code names: signs of draws that no first episode shows."""
+
+import inspect
+import re
+import time
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.generators import by_name, global_generators, held_generators, seed_each, seedable
+from mcdist.core.reach import Route, parts, reach
+from mcdist.problems.gym.replay import exactly
+
+_CONSTRUCTORS = {"default_rng", "RandomState", "Random"}
+_DRAWS = {*_CONSTRUCTORS, "random", "np_random", "sample", "rvs"}
+_LABEL = re.compile(r"(.*_)?(id|uid|pid|seed|port|rank)")  # tells instances apart, and is no part of the problem
+Data = dict[Route, Any]
+
+
+def _named_in(env: Any, method: str) -> set[str]:
+    methods = [vars(kind).get(method) for kind in type(env.unwrapped).__mro__ if kind.__module__ != "gymnasium.core"]
+    return {name for each in methods for name in getattr(getattr(each, "__code__", None), "co_names", ())}
+
+
+def is_of_a_space(route: Route) -> bool:
+    return route[-1] == "_np_random" and any(key not in ("env", "_np_random") for key in route)
+
+
+def builds_with_a_generator(env: Any) -> bool:
+    holds_one = any(seedable(thing) and not is_of_a_space(route) for route, thing in reach(env))
+    return holds_one or not _DRAWS.isdisjoint(_named_in(env, "__init__"))
+
+
+def resets_with_a_passing_generator(env: Any) -> bool:
+    """Whether reset() makes one that the env does not keep."""
+    if _CONSTRUCTORS.isdisjoint(_named_in(env, "reset")):
+        return False
+    return all(route[-1] == "_np_random" for route in held_generators(env))
+
+
+def scramble(env: Any, seed: int) -> None:
+    seed_each(global_generators() | by_name(held_generators(env)), seed)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and abs(float(value)) < 2.0**62
+
+
+def data_after_reset(env: Any, seed: int) -> Data:
+    """The numbers that the env itself holds, but for labels, readings of a clock, and arrays that may be unfilled."""
+    scramble(env, 0)
+    env.reset(seed=seed)
+    data: Data = {}
+    clocks, fills_arrays = (time.time(), time.perf_counter()), "empty" not in _named_in(env, "__init__")
+    for route, thing in reach(env.unwrapped):
+        if "__class__" in route or seedable(thing) or inspect.isroutine(thing) or inspect.ismodule(thing):
+            continue
+        if isinstance(thing, np.ndarray) and thing.dtype.kind in "biuf" and fills_arrays:
+            data[route] = thing.copy()
+        elif isinstance(thing, set | frozenset):
+            data[route] = sum(map(hash, thing)) % (1 << 61)
+        for key, value in parts(thing).items():
+            if _is_number(value) and not _LABEL.fullmatch(str(key)) and all(abs(value - now) > 60 for now in clocks):
+                data[*route, key] = value
+    return data
+
+
+def differing(data: Data, other: Data) -> set[Route]:
+    return {route for route in data.keys() & other.keys() if not exactly(data[route], other[route])}
