@@ -48,30 +48,32 @@ def make_room(scratch: Scratch) -> Room:
 class Played(NamedTuple):
     steps: int  # more than MAX_BLOCK_STEPS if the wave was given up
     cuts: int
-    scaled: bool  # whether any exponent may differ from 0
+    scaled: bool  # or else `exponent` was not filled in, and stands for 0
 
 
 @inline
-def _carry(by_outcome: np.ndarray, drawn: np.ndarray, discount: float, carried: np.ndarray) -> None:
+def _carry(by_outcome: np.ndarray, drawn: np.ndarray, discount: float, carried: np.ndarray, length: int) -> None:
+    """Take in the step that brings the episodes to this length. The first one finds junk in `carried`."""
     gain, weight = carried[GAIN], carried[WEIGHT]
     for i in range(0, len(drawn), FLOAT_LANES):
         if by_outcome.shape[1] == 1:
             reward = pick(by_outcome, drawn, i)
         else:
             reward, ratio = pick_pairs(by_outcome, drawn, i)
-            store(weight, i, load(weight, i) * ratio)
-        store(gain, i, load(gain, i) + spread(discount) * reward)
+            store(weight, i, ratio if length == 1 else load(weight, i) * ratio)
+        store(gain, i, reward if length == 1 else load(gain, i) + spread(discount) * reward)
 
 
 @inline
-def _into_window(live: np.ndarray, weight: np.ndarray, exponent: np.ndarray) -> bool:
-    """Rescale the weights that have left the window. Returns whether there were any."""
-    found = False
+def _into_window(live: np.ndarray, weight: np.ndarray, exponent: np.ndarray, scaled: bool) -> bool:
+    """Rescale the weights that have left the window. Returns whether any has been so far."""
     for lane in range(len(live)):
         if out_of_window(weight[lane]):
-            e, found = live[lane], True
+            for other in range(0 if scaled else len(exponent)):
+                exponent[other] = 0
+            e, scaled = live[lane], True
             _, weight[lane], exponent[e] = rescale(0.0, weight[lane], signed(exponent[e]), weight[lane])
-    return found
+    return scaled
 
 
 @inline
@@ -92,8 +94,6 @@ def _take_up(room: Room, lanes: int, rows: int) -> None:
 def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room) -> Played:
     """Fill in `by_episode` and `exponent` for so many episodes."""
     front, live, drawn, rows = room.front, room.live, room.drawn, effects.by_outcome.shape[1]
-    for e in range(size):
-        room.by_episode[GAIN, e], room.by_episode[WEIGHT, e], room.exponent[e] = 0.0, 1.0, 0
     length = begin_wave(walk, front, live[:size], signed(0))
     stretch = max(signed(min(FLOAT_REACH / effects.log_ratio_bound, LONGEST_STRETCH)), 1)
     alive, steps, discount, scaled = size, 0, 1.0, False
@@ -105,11 +105,11 @@ def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room) -> Pla
             going = step(walk, wave, front, live[:lanes], drawn, length)
             length += 1
             if length > 0:  # or else it drew the starts
-                _carry(effects.by_outcome, drawn[:lanes], discount, carried)
+                _carry(effects.by_outcome, drawn[:lanes], discount, carried, length)
                 steps, discount = steps + alive, discount * effects.gamma
                 alive, idled = going, idled + lanes - going
-        if length * effects.log_ratio_bound >= WINDOW:
-            scaled |= _into_window(live[:lanes], carried[WEIGHT], room.exponent)
+        if rows > WEIGHT and length * effects.log_ratio_bound >= WINDOW:
+            scaled = _into_window(live[:lanes], carried[WEIGHT], room.exponent, scaled)
         if not is_first:
             _put_away(room, lanes, rows)
         squeeze(walk, front, live[:lanes], live, length)
