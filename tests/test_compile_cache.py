@@ -1,13 +1,11 @@
-import gc
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from numba import TypingError
 
 from mcdist.kernels import cache
-from mcdist.kernels.jit import kernel
+from mcdist.kernels.jit import inline, kernel
 
 
 def double(x):
@@ -59,15 +57,17 @@ def test_an_edit_to_any_source_of_machine_code_changes_the_folder(name, tmp_path
     assert cache.cache_folder.__wrapped__() != before
 
 
-def test_compiling_leaves_the_garbage_collector_as_it_was(folder):
-    with pytest.raises(TypingError):
-        kernel(lambda x: x.missing)(1)
-    assert gc.isenabled()
-    gc.disable()
-    try:
-        assert compilations() == 2 and not gc.isenabled()
-    finally:
-        gc.enable()
+@inline
+def halve(x):
+    return x / 2
+
+
+def test_a_part_has_machine_code_only_in_its_kernel(folder):
+    for misses in (1, 0):
+        quarter = kernel(lambda x: halve(halve(x)))
+        assert (quarter(3.0), len(quarter.stats.cache_misses)) == (0.75, misses)
+    (part,) = halve.overloads.values()
+    assert part.library.get_pointer_to_function(part.fndesc.llvm_func_name) == 0
 
 
 def test_closures_do_not_share_code(folder):

@@ -96,5 +96,6 @@ class _KernelCache(caching.NullCache):
 
 
 def keep_on_disk(dispatcher: Any) -> None:
-    if folder := cache_folder():
+    folder = cache_folder()
+    if folder and numba.extending.is_jitted(dispatcher):  # it is not, under NUMBA_DISABLE_JIT
         dispatcher._cache = _KernelCache(dispatcher.py_func, folder)

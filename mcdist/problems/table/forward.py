@@ -96,7 +96,8 @@ def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room) -> Pla
     front, live, drawn, rows = room.front, room.live, room.drawn, effects.by_outcome.shape[1]
     length = begin_wave(walk, front, live[:size], signed(0))
     stretch = max(signed(min(FLOAT_REACH / effects.log_ratio_bound, LONGEST_STRETCH)), 1)
-    alive, steps, discount, scaled = size, 0, 1.0, bool(np.bool_(False))  # a literal would compile a part twice
+    alive, steps, discount = size, 0, 1.0
+    scaled = bool(np.bool_(False))  # a literal would compile a part twice
     while alive > 0 and length < walk.max_steps and steps <= MAX_BLOCK_STEPS:
         is_first = length <= 0  # until the first squeeze, each episode's lane has its number
         carried = room.by_episode if is_first else room.by_lane
