@@ -3,6 +3,7 @@
     python scripts/benchmark.py [loops] [simulators] [logs] [peers] [scaling] [startup] [table] [memory]
 
 Rates are per CPU-second, without compiling. The sides of a ratio take turns, and the median is shown.
+On a CPU with AVX-512, set NUMBA_CPU_NAME=haswell and an empty NUMBA_CPU_FEATURES to limit both sides to AVX2.
 ONLY=PATTERN keeps the rows of loops, simulators and table whose names match that regular expression.
 """
 
@@ -29,6 +30,7 @@ from problems import random_model
 
 import mcdist
 from mcdist import envs
+from mcdist.kernels.cpu import instruction_set
 
 MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
 MAIN_WORDS = "experiment=blackjack_100m"
@@ -361,7 +363,8 @@ def peers(_):
 
 
 if __name__ == "__main__":
-    print(f"{os.cpu_count()} CPUs, {platform.machine()}, Python {platform.python_version()}\n")
+    machine = f"{os.cpu_count()} CPUs, {platform.machine()}, instruction set {instruction_set().value}"
+    print(f"{machine}, Python {platform.python_version()}\n")
     for section in sys.argv[1:] or ("loops", "simulators", "logs", "peers", "scaling", "startup", "table", "memory"):
         with tempfile.TemporaryDirectory() as temporary:
             globals()[section](Path(temporary))
