@@ -2,14 +2,37 @@
 
 import operator
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mcdist.problems.simulator.compiler.numbers import both, is_finite, kind_of, labelled, types_of
+from mcdist.problems.simulator.compiler.numbers import Varying, both, fail_if, is_finite, kind_of, labelled, types_of
 from mcdist.problems.simulator.compiler.values import select
 
 _IS_COMPENSATED = sys.version_info >= (3, 12)
 _PYTHONS = {bool, int, float}
 _STRANDS, _BLOCK = 8, 128
+
+
+def _agreeing(comparison: Callable[[Any, Any], Any]) -> Callable[["_Either", Any], Any]:
+    def compare(total: "_Either", other: Any) -> Any:
+        plain, careful = (comparison(each, other) for each in total.candidates)
+        fail_if(
+            plain != careful, "compares a sum of floats that are only sometimes NumPy's (write float() around each)"
+        )
+        return plain
+
+    return compare
+
+
+class _Either(Varying):
+    """A sum whose last digit rests on whose floats its terms are. That matters once it is compared."""
+
+    def __init__(self, plain: Varying, careful: Varying) -> None:
+        super().__init__(plain.register, plain.types)
+        self.candidates = plain, careful
+
+    __lt__, __le__, __gt__, __ge__ = map(_agreeing, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = map(_agreeing, (operator.eq, operator.ne))
 
 
 class Total(NamedTuple):
@@ -19,8 +42,8 @@ class Total(NamedTuple):
     lost: Any = 0.0
 
     def takes_care_of(self, item: Any) -> bool:
-        are_pythons = kind_of(self.rounded) is float and kind_of(item) and types_of(self.rounded, item) <= _PYTHONS
-        return _IS_COMPENSATED and bool(are_pythons)
+        may_be_pythons = float in types_of(self.rounded) and not types_of(item).isdisjoint(_PYTHONS)
+        return _IS_COMPENSATED and may_be_pythons
 
     def plus(self, item: Any) -> "Total":
         total = self.rounded + item
@@ -34,7 +57,9 @@ class Total(NamedTuple):
         is_needed = both(self.lost != 0, is_finite(self.lost))
         if is_needed is False:
             return self.rounded
-        return labelled(select(is_needed, self.rounded + self.lost, self.rounded), types_of(self.rounded))
+        types = types_of(self.rounded)
+        careful = labelled(select(is_needed, self.rounded + self.lost, self.rounded), types)
+        return careful if types <= _PYTHONS else _Either(self.rounded, careful)
 
 
 def in_turn(items: list[Any]) -> Any:
