@@ -130,6 +130,12 @@ def upto(count):
     for k in range(count):
         yield k * k
 
+def growing():
+    items = [0]
+    for _ in range(3):
+        yield items
+        items[0] += 1
+
 def marking(items):
     for k in range(3):
         items[k] += 1
@@ -216,6 +222,11 @@ ODD_STATEMENTS = """
     b = len(rng.choice(NAMES)) ; b = rng.choice(MODES).value ; b = rng.permutation(xs)[0]
     x = v[rng.integers(2, size=3, dtype=bool)].sum() ; b = sum([# > 1, # > 2]) ; b = (# > 1) + (# > 2)
     b = int(np.int8(@) * 50)
+    x = np.interp(~, [0, 0, 1], [9, 0, 0]) ; r = np.where(?, 1.0, 2.0)\\ng = r\\nr += 1\\nx = float(g)
+    r = m.T + #\\nr.ravel()[1] += 1\\nb = r.sum() ; r = np.array(m.T)\\nr.reshape(-1)[@] = 9\\nb = r.sum()
+    r = m.T.copy()\\nr.ravel()[@] = 9\\nb = r.sum() ; b = (m.T * #).ravel("K")[1] ; b = sum(k[0] for k in growing())
+    x = [2**53 + 1, 0.5, 3][@] % 2 ; b = np.fmod(2**60 + #, 7) ; x = {0.1: 1}.get(np.float32(@ / 10), 0)
+    r = np.append(m[0, :0] + #, 1)\\nr[0] = 2.5\\nx = r[0] ; b = int(# in upto(3)) ; w = np.float64(v)
 """
 
 

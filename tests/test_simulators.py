@@ -189,6 +189,16 @@ def test_chaos_is_no_false_alarm():
     assert 0 < value(mcdist.Simulator(reset=lambda rng: rng.random(), step=step, actions=1, max_steps=500)) < 500
 
 
+def test_sums_in_float32_are_no_false_alarm():
+    network = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
+
+    def step(state, action, rng):
+        return network @ rng.normal(0, 30, size=8).astype(np.float32), np.where(state[0] > 0, 1.0, 0.0), False
+
+    env = mcdist.Simulator(reset=lambda rng: np.zeros(8, np.float32), step=step, actions=1, max_steps=101)
+    assert near(mcdist.evaluate(env, episodes=1000).estimates["weighted"], 50)
+
+
 def test_plain_python_must_be_repeatable():
     with refused("in two ways from one seed"):
         value(once(lambda action, rng: random.random(), actions=1, compile=False))

@@ -3,6 +3,7 @@
 import enum
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import refused
 from programs import forms, rewards
@@ -134,9 +135,24 @@ def test_what_a_draw_does_to_its_argument(function, compiled):
     assert set(found) == set(theirs) and abs(found.mean() - theirs.mean()) < 4 * theirs.std() * np.sqrt(2 / 1000)
 
 
-def test_two_sixes_are_not_counted_as_one_in_silence():
-    def step(state, action, rng):
-        return 0, (rng.integers(1, 7) == 6) + (rng.integers(1, 7) == 6), True
+@pytest.mark.parametrize(
+    "is_high",
+    [lambda rng: rng.integers(1, 7) == 6, lambda rng: rng.choice([1.5, 2.5]) > 2, lambda rng: 2 < rng.integers(6) < 5],
+)
+def test_two_sixes_are_not_counted_as_one_in_silence(is_high):
+    with refused(r"(?s)sum is True and not 2 \(write int\(\).*is_high\(rng\) \+") as error:
+        rewards(lambda rng: 0, lambda state, action, rng: (0, is_high(rng) + is_high(rng), True), True, 1000, 1)
+    assert "compile=False" not in str(error.value)
 
-    with refused(r"(?s)sum is True and not 2 \(write int\(\).*rng.integers\(1, 7\) == 6"):
-        rewards(lambda rng: 0, step, True, 1000, 1)
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("options", [[("lose", 0), ("win", 10)], list(enum.Enum("Sky", "sun rain", type=str))])
+def test_options_are_not_turned_into_text(options, compiled):
+    with refused("would turn these options into text"):
+        rewards(lambda rng: 0, lambda state, action, rng: (0, len(rng.choice(options)), True), compiled)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_chances_may_be_a_series(compiled):
+    chances = pd.Series([0, 1.0], index=["a", "b"])
+    assert set(rewards(lambda rng: 0, lambda s, a, rng: (0, rng.choice(2, p=chances), True), compiled)) == {1}

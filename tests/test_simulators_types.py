@@ -88,7 +88,7 @@ def fraction_in_place(rng):
 RIGHT = [
     lambda rng: ((rng.random(4) < 0.5) + (rng.random(4) < 0.5)).sum(),
     lambda rng: (RING @ (rng.random(6) < 0.4)).sum() + np.dot(RING[0], rng.random(6) < 0.5),
-    lambda rng: (TENTHS[rng.integers(10)] > 0.3) + (rng.random() < 0.5),
+    lambda rng: (TENTHS[rng.integers(10)] > 0.3) | (rng.random() < 0.5),
     lambda rng: np.cumsum(rng.random(4) < 0.5)[3] + (rng.random(4) < 0.5).mean() + ~(TENTHS[rng.integers(10)] > 0.3),
     lambda rng: np.argsort(rng.poisson(1, size=4), kind="stable")[0],
     lambda rng: BYTES[rng.integers(498, 501, size=3)].sum() + rng.binomial(BYTES[500 - rng.integers(2)], 0.9),
@@ -123,7 +123,7 @@ def test_pythons_answer(function):
         # These two end in a draw: Python 3.13 copies a short ending into each branch, and a constant one is right.
         (lambda rng: np.argmax([1, math.nan if rng.random() < 0.001 else 0, rng.random()]), "NaN"),
         (lambda rng: (0.3 if rng.random() < 0.5 else TENTHS[3]) * rng.uniform(0.6, 0.8), "only sometimes a float32"),
-        (lambda rng: ((x := BYTES[0] if rng.random() < 0.001 else 1) > 0) + (x > 0), "sometimes NumPy's"),
+        (lambda rng: ((x := BYTES[0] if rng.random() < 0.001 else 1) > 0) + (x > 0), "two of NumPy's bools"),
         (lambda rng: np.bincount([rng.geometric(0.5)], minlength=9).sum(), "minlength"),
         (lambda rng: TENTHS[rng.random() < 0.5].sum(), "reads as a mask"),
         (fraction, "only sometimes holds floats"),
@@ -134,8 +134,9 @@ def test_pythons_answer(function):
 )
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_a_rare_difference_is_refused(function, pattern):
-    with refused(f"(?s){pattern}.*test_simulators_types.py.*(compile=False|int\\(\\))"):
+    with refused(f"(?s){pattern}.*test_simulators_types.py") as error:
         returns(function, True, 20_000)
+    assert "compile=False" in str(error.value) or "int()" in str(error.value)
 
 
 def test_numpys_own_error_is_shown():

@@ -126,7 +126,7 @@ class Random:
 
     def _options(self, given: Any) -> Any:
         """NumPy chooses among the rows of an array, whatever it is given."""
-        return np.asarray(given)
+        return _checked_options(np.asarray(given), given)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "words":
@@ -179,6 +179,7 @@ def _square_root(cov: Any) -> np.ndarray:
 def _position(rng: Random, count: int, chances: Any) -> Any:
     if chances is None:
         return distributions.integers(rng.unit, 0, count, False)
+    chances = np.asarray(chances)
     sums = np.cumsum(chances)
     if np.shape(chances) != (count,) or not abs(sums[-1] - 1) <= TOLERANCE or np.min(chances) < 0:
         raise ValueError("rng.choice needs a probability for each option, and they must sum to 1")
@@ -191,6 +192,13 @@ def _first_of_an_order(rng: Random, length: int, count: int) -> Any:
         other = distributions.integers(rng.unit, place, length, False)
         order[place], order[other] = order[other], order[place]
     return np.array(order[:count], int)
+
+
+def _checked_options(options: Any, given: Any) -> Any:
+    """An array of text would hold "0" for 0, and part of an enum's name for its member."""
+    if options.dtype.kind == "U" and not isinstance(given, np.ndarray) and (options != np.array(given, object)).any():
+        raise ValueError("rng would turn these options into text, as NumPy does. Write items[rng.choice(len(items))]")
+    return options
 
 
 def _taken(options: Any, positions: Any) -> Any:
@@ -216,7 +224,9 @@ class VaryingRandom(Random):
         def as_array(items: Any) -> Any:
             """A list of names or objects that vary has no compiled array, and serves as well as it is."""
             is_of_things = is_a(items, tuple, list) and all(map(_is_a_thing, items))
-            return items if is_of_things and values.varies(items) else library.call(np.asarray, items)
+            if is_of_things and values.varies(items):
+                return items
+            return _checked_options(library.call(np.asarray, items), items)
 
         return values.apply(as_array, given)
 

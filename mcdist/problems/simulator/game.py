@@ -65,6 +65,8 @@ class Game:
         state, reward, ended = result
         if (ended != 0 and ended != 1) or (always((bool, np.bool_), reward) and always(float, ended)):
             raise BrokenRule(f"step must return (state, reward, terminated), but terminated is {str(ended)[:200]}.")
+        if isinstance(reward, np.ndarray) and not reward.ndim:  # as np.where gives
+            reward = reward.item()
         if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
             raise self._broken(f"gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}")
         reward, ended = float(reward), bool(ended)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from mcdist.errors import McdistError, UserCodeError
-from mcdist.problems.simulator.compiler.code import CompilerFault, EndlessLoop, Places, show
+from mcdist.problems.simulator.compiler.code import CompilerFault, Mistake, Places, show
 from mcdist.problems.simulator.game import Game, Step, rebuilt
 from mcdist.problems.simulator.plain import in_python, lane_of, last_return, seeded, streams
 from mcdist.problems.simulator.program import Program, compiler_failed, filled, leaves
@@ -25,7 +25,7 @@ FIRST_EPISODES, FIRST_STEPS = 8, 64
 STEPS_OF_A_BRANCH = 16
 PATIENCE = 2.0  # seconds, for the first steps and again for the branches. After that, one step of each new branch
 SAMPLED_SHARE = 0.01  # of the time
-CLOSE = 1e-6  # wide enough for float32, as each step is compared from the same state
+CLOSE, CLOSE_IN_FLOAT32 = 1e-6, 1e-3  # each step is compared from the same state, but a sum may cancel
 
 
 class Move(NamedTuple):
@@ -59,6 +59,8 @@ class Witness:
         self.game, self.program = game, program
         self.wanted = {stage: np.full(stage.branches, STEPS_OF_A_BRANCH) for stage in (program.begin, program.advance)}
         self._seen: set[tuple[int, int]] = set()  # the position of an episode, and the number of its step
+        operations = {each.operation for stage in self.wanted for each in stage.routine.instructions}
+        self._tolerance = CLOSE_IN_FLOAT32 if "single" in operations else CLOSE
         self._seconds = self._next_sample = 0.0
 
     def check_first_steps(self, block: Block) -> None:
@@ -121,7 +123,8 @@ class Witness:
             self.explain(stage, result, row[None], block)
         move = functools.partial(self._plain_move, stage, lane, own)
         plain = in_python(self.game, move)
-        if difference := _difference(plain, self._compiled_move(stage, row[:, 0], not call.ended[0])):
+        compiled = self._compiled_move(stage, row[:, 0], not call.ended[0])
+        if difference := _difference(plain, compiled, self._tolerance):
             raise self._refusal(difference, stage, lane, block, last_return(move))
         return row[:, 0], plain
 
@@ -147,7 +150,7 @@ class Witness:
         """Raise the error for a fault of compiled code."""
         fault, number = stage.fault(result)
         lane = lane_of(rows, number)
-        if isinstance(fault, EndlessLoop):
+        if isinstance(fault, Mistake):
             when = self._when(stage, lane, block)
             raise UserCodeError(f"{self.game.simulator.title} {fault.reason}, {when}.{show(fault.places)}")
         move = functools.partial(self._plain_move, stage, lane)
@@ -177,18 +180,18 @@ def _rounded_alike(own: Any, compiled: Any) -> Any:
     return type(own)(compiled) if isinstance(own, float | np.floating) else own
 
 
-def _difference(plain: Move, compiled: Move) -> str | None:
+def _difference(plain: Move, compiled: Move, tolerance: float) -> str | None:
     has_same_state = not plain.going or leaves(plain.state) == leaves(compiled.state)
     if has_same_state and plain.step == compiled.step and plain.words == compiled.words:
         return None
     for (name, theirs), ours in zip(plain.parts().items(), compiled.parts().values(), strict=True):
         a, b = leaves(theirs), leaves(ours)
-        if a != b and (len(a) != len(b) or not all(map(_close, a, b))):
+        if a != b and (len(a) != len(b) or not all(map(_close, a, b, [tolerance] * len(a)))):
             return f"{name} is {str(ours)[:200]} compiled and {str(theirs)[:200]} in Python"
-    return None if plain.words == compiled.words else "it makes other draws"
+    return None if plain.words == compiled.words else "it makes other draws, as a generator may that is read in parts"
 
 
-def _close(plain: Any, compiled: Any) -> bool:
+def _close(plain: Any, compiled: Any, tolerance: float) -> bool:
     if isinstance(compiled, float | np.floating) and isinstance(plain, int | float | np.number):
-        return bool(np.isclose(plain, compiled, CLOSE, CLOSE, equal_nan=True))
+        return bool(np.isclose(plain, compiled, tolerance, tolerance, equal_nan=True))
     return bool(plain == compiled)

@@ -91,6 +91,18 @@ def share(containers: list[Any]) -> None:
     current().shared |= {id(container): container for container in containers}
 
 
+def note_layout(made: Any, sources: Any) -> Any:
+    """NumPy lays out a new array like those that it is made from, and ours are all by rows."""
+    arrays = [each for each in sources if is_a(each, np.ndarray) and each.ndim > 1]
+    if is_a(made, np.ndarray) and any(has_other_layout(each) or not each.flags.c_contiguous for each in arrays):
+        current().reordered[id(root_of(made))] = made
+    return made
+
+
+def has_other_layout(items: np.ndarray) -> bool:
+    return items.ndim > 1 and id(root_of(items)) in current().reordered
+
+
 def snapshot(copy: Any, originals: Any) -> Any:
     """A copy that stands for other containers. It cannot be written to, and does not follow writes to them."""
     if is_a(copy, list, np.ndarray):

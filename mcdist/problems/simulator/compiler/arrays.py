@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers, scalars, sequences, sums, values
-from mcdist.problems.simulator.compiler.aliases import own, root_of, snapshot
+from mcdist.problems.simulator.compiler.aliases import has_other_layout, note_layout, own, root_of, snapshot
 from mcdist.problems.simulator.compiler.code import Unsupported
 from mcdist.problems.simulator.compiler.comparing import equal, truth
 from mcdist.problems.simulator.compiler.constants import NUMPY_TYPES, constant, on_constants
 from mcdist.problems.simulator.compiler.items import item, kept
-from mcdist.problems.simulator.compiler.known import Live, is_a, is_table
+from mcdist.problems.simulator.compiler.known import Live, is_a, is_sequence, is_table
 from mcdist.problems.simulator.compiler.numbers import both, by_lane, compute, either, negate, typed
 from mcdist.problems.simulator.compiler.sequences import largest, smallest, sort
 from mcdist.problems.simulator.compiler.sines import sine_or_cosine
@@ -39,6 +39,10 @@ def elementwise(function: Callable[..., Any], *arguments: Any) -> Any:
     if all(map(numbers.kind_of, arguments)):
         return function(*arguments)
     columns = np.broadcast_arrays(*[objects(each) if numbers.kind_of(each) else entries(each) for each in arguments])
+    if not columns[0].size:  # its type is that which an entry would have
+        examples = [each if numbers.kind_of(each) else dtype_of(array(each)).type(1) for each in arguments]
+        with numbers.only_where(False):
+            return np.empty(columns[0].shape, dtype_of(array([function(*examples)])))
     results = [function(*row) for row in zip(*[column.flat for column in columns], strict=True)]
     return array(np.array(results, object).reshape(columns[0].shape))
 
@@ -55,13 +59,28 @@ def _to_list(items: np.ndarray) -> Any:
     return own([_to_list(row) if items.ndim > 1 else native(row) for row in items])
 
 
+def without_axes(number: Any) -> Any:
+    number = array(number)
+    return numbers.ZeroDimensional(number.register, number.types) if varies(number) else number
+
+
+def _as_type(to: type, value: Any) -> Any:
+    """np.float64(value) and the like."""
+    if numbers.kind_of(value):
+        return numbers.converted(value, to)
+    return _as_array(value, to) if varies(value) or is_sequence(value) else on_constants(to, value)
+
+
 def _as_array(items: Any, dtype: Any = None) -> Any:
     if isinstance(items, Picked) and not is_table(items.options):
         return values.each_case(lambda case: _as_array(case, dtype), items)
     whole = items.options if isinstance(items, Picked) else items
     if is_a(whole, np.ndarray) and (dtype is None or dtype_of(whole) == dtype):
         return items
-    return _array(flattened(items), dtype) if varies(items) else on_constants(np.array, items, dtype)
+    if not varies(items):
+        return on_constants(np.array, items, dtype)
+    made = _array(flattened(items), dtype)
+    return without_axes(made) if numbers.kind_of(made) else note_layout(made, [items])
 
 
 def _minimum(a: Any, b: Any) -> Any:
@@ -72,7 +91,8 @@ def _maximum(a: Any, b: Any) -> Any:
     return select(either(a > b, a != a), a, b)
 
 
-def _clip(value: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def _clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    a_min, a_max = (min, max) if a_min is None and a_max is None else (a_min, a_max)
     value = array(value) if a_min is None else _universal(np.maximum, value, a_min)
     return value if a_max is None else _universal(np.minimum, value, a_max)
 
@@ -141,11 +161,14 @@ def _digitize(value: Any, bins: Any) -> Any:
 
 def _interpolate(x: Any, xs: Any, ys: Any) -> Any:
     x, xs, ys = (np.asarray(constant(each), float) if not varies(each) else _array(each, float) for each in (x, xs, ys))
-    sequences.check_sortable(x[()] if is_table(x) else x)
-    x = _clip(x[()] if is_table(x) else x, xs[0], xs[-1])
+    if len(xs) != len(ys):
+        raise ValueError("interp needs as many values as points")
+    given = x[()] if is_table(x) else x
+    x = _clip(given, xs[0], xs[-1])
     left = _clip(_search(xs, x, "right") - 1, 0, len(xs) - 2)
     x0, x1, y0, y1 = (item(points, left + k) for points in (xs, ys) for k in (0, 1))
-    return _where(elementwise(operator.eq, x, x1), y1, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    between = _where(elementwise(operator.eq, x, x1), y1, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    return _where(elementwise(operator.lt, given, xs[0]), ys[0], between)
 
 
 def _sum(items: list[Any], add: Adder) -> Any:
@@ -188,7 +211,9 @@ def are_equal(first: Any, second: Any) -> Any:
     return a.shape == b.shape and functools.reduce(both, map(truth, map(equal, a.flat, b.flat)), True)
 
 
-def _bincount(items: Any, minlength: int = 0) -> Any:
+def _bincount(items: Any, *, minlength: int = 0) -> Any:
+    if numbers.widest(*items) is float:
+        raise Unsupported("gives bincount a number that is sometimes a float", "Write int() around it.")
     for number in items:
         numbers.fail_unless(
             both(number >= 0, number < minlength), "gives bincount a number that is not below minlength"
@@ -253,6 +278,10 @@ def _viewing(function: Callable[..., Any]) -> Callable[..., Any]:
         if isinstance(items, Picked):
             return values.each_case(lambda case: view(case, *more, **keywords), items)
         result = function(items, *constant(more), **keywords)
+        if function.__name__ in ("ravel", "reshape") and has_other_layout(items):  # so it may be a view, or not
+            if {*map(str, (*more, *keywords.values()))} & {"K", "A"}:
+                raise Unsupported("reads an array in the order of its memory")
+            return snapshot(result.copy(), items)
         return result if root_of(result) is root_of(items) else own(result)
 
     return view
@@ -284,6 +313,7 @@ _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): function for name, function in FLOAT_FUNCTIONS.items()},
     **{getattr(np, name): rounding(name) for name in ("floor", "ceil", "trunc")},
     np.log: functools.partial(by_lane, "log"),
+    np.fmod: lambda *both: by_lane("fmod", *[numbers.within(each, numbers.EXACT) for each in both]),
     np.rint: rounding("roundeven"),
     np.abs: abs,
     np.square: lambda x: x * x,
@@ -332,7 +362,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: _reduction(reduce) for function, reduce in _REDUCTIONS.items()},
     **{function: _summation(reduce) for function, reduce in _SUMMATIONS.items()},
     **{function: _rearranging(function) for function in _REARRANGING},
-    **{each: functools.partial(_array, dtype=each) for each in NUMPY_TYPES},
     **dict.fromkeys((np.array, np.ndarray.astype), _array),
     np.copy: array,
     np.round: round_to,
@@ -349,7 +378,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.cumsum: lambda items, axis=None: array(np.cumsum(elementwise(_summable, items), axis)),
     np.sort: lambda items: array(sort(_ordered(entries(items)))),
     np.searchsorted: _search,
-    np.full: lambda shape, value: array(np.full(shape, entries(value))),
+    np.full: lambda shape, fill_value, dtype=None: _array(np.full(shape, entries(fill_value)), dtype),
     np.zeros_like: lambda like, dtype=None: _array(np.zeros(objects(like).shape), dtype or dtype_of(entries(like))),
     np.shape: lambda value: objects(value).shape,
     np.broadcast_to: lambda value, shape: snapshot(array(np.broadcast_to(entries(value), shape)), value),
@@ -361,15 +390,17 @@ VIEWS: dict[Any, Callable[..., Any]] = {
     **{view: _viewing(view) for view in (np.ndarray.reshape, np.ndarray.ravel, np.ndarray.transpose)},
     **{view: _viewing(view) for view in (np.reshape, np.ravel, np.transpose, np.flip, np.flipud, np.fliplr)},
     **{view: _viewing(view) for view in (np.diagonal, np.rot90, np.squeeze, np.swapaxes)},
+    np.ndarray.copy: lambda items: array(items) if varies(items) else on_constants(np.ndarray.copy, items),
     np.ndarray.tolist: _to_list,
     np.ndarray.item: lambda items: native(items.reshape(1)[0]),
     np.asarray: _as_array,
+    **{each: functools.partial(_as_type, each) for each in NUMPY_TYPES},
     np.empty: functools.partial(on_constants, np.zeros),
     np.empty_like: lambda like, dtype=None: FUNCTIONS[np.zeros_like](flattened(like), dtype),
 }
 
 # An array's methods that take the arguments of NumPy's function of that name.
 METHODS = """
-    all any argmax argmin argsort copy cumprod cumsum diagonal dot max mean min nonzero prod repeat round
+    all any argmax argmin argsort cumprod cumsum diagonal dot max mean min nonzero prod repeat round
     searchsorted squeeze std sum swapaxes take trace var
 """.split()

@@ -43,8 +43,8 @@ class Fault(NamedTuple):
     places: Places
 
 
-class EndlessLoop(Fault):
-    """One that Python cannot be asked about, as it would not come back."""
+class Mistake(Fault):
+    """One of the user's, which plain Python would make too, and not point out."""
 
 
 class CompilerFault(Fault):
@@ -70,6 +70,7 @@ class Code:
         self.owned: dict[int, tuple[Any, Any]] = {}  # lists and arrays made here, each with the mask of that time
         self.shared: dict[int, Any] = {}  # copies of those that had several names, and their originals
         self.snapshots: list[tuple[Any, Any]] = []  # copies made to be read, each with its originals
+        self.reordered: dict[int, Any] = {}  # arrays that NumPy may lay out otherwise in memory than we do
         self.functions: set[Any] = set()  # made here, by `def` or `lambda`
         self.frames: list[Any] = []  # the stack of each call in the user's code
         self.mask: Any = True  # the lanes that the present statement runs in

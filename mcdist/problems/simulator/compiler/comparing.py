@@ -125,6 +125,8 @@ def contains(container: Any, value: Any) -> Any:
     is_listed = is_a(container, tuple, list, dict, set) or type(container) in DICT_VIEWS
     if not varies((container, value)):
         return constant(value) in (constant(list(container)) if is_listed else constant(container))  # as `equal` would
+    if is_a(container, dict, set) and kind_of(value) and np.float32 in types_of(value):
+        raise Unsupported("looks up a float32, whose hash may differ from an equal float's", "Write float() around it.")
     if type(container) is range and container.step == 1 and kind_of(value) is int:
         return both(container.start <= value, value < container.stop)
     if is_a(container, np.ndarray) and kind_of(value):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler.aliases import own, references, snapshot
+from mcdist.problems.simulator.compiler.aliases import note_layout, own, references, snapshot
 from mcdist.problems.simulator.compiler.known import is_a, is_table
 from mcdist.problems.simulator.compiler.numbers import kind_of
 from mcdist.problems.simulator.compiler.values import MAX_ITEMS, array
@@ -42,7 +42,6 @@ FUNCTIONS: set[Any] = {
     *(getattr(np, name) for name in _OF_NUMPY.split()),
     *(getattr(np.linalg, name) for name in _OF_LINALG.split()),
     *(getattr(str, name) for name in _OF_TEXT.split()),
-    *NUMPY_TYPES,
     *(str, set, frozenset, ord, chr, int.bit_count, int.bit_length, float.is_integer, range.count, range.index),
     *(frozenset.union, frozenset.intersection, frozenset.difference, frozenset.issubset, frozenset.isdisjoint),
     *(set.union, set.intersection, set.difference, set.issubset, set.isdisjoint),
@@ -67,7 +66,7 @@ def on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any)
         if type(result) is np.ndarray and any(np.may_share_memory(result, each) for each in inputs):
             return snapshot(result, (arguments, keywords))
         if type(result) is np.ndarray and result.ndim and result.dtype.kind in "biuf" and result.size <= MAX_ITEMS:
-            return array(result)
+            return note_layout(array(result), [result] if function is np.ndarray.copy else [result, *arguments])
         return own(type(result)(map(adopted, result))) if type(result) in (tuple, list) else result
 
     return adopted(function(*given[0], **given[1]))

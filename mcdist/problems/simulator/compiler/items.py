@@ -177,6 +177,8 @@ def _item_of_picked(picked: Picked, key: Any) -> Any:
 def get(mapping: Any, key: Any, default: Any = None) -> Any:
     if not varies(key):
         return mapping[key] if contains(mapping, key) else default
+    if contains(mapping, key) is False:
+        return default
     options = list(mapping.values()) if default is NOTHING else [*mapping.values(), default]
     index: Any = len(options) - 1
     for place, known in enumerate(mapping):

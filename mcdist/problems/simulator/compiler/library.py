@@ -1,19 +1,21 @@
 """Operators, and the functions that compiled code may call. On constants, the real function is called."""
 
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable
 from enum import Enum
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from mcdist.problems.simulator.compiler import arrays, constants, numbers, scalars, sequences, values
-from mcdist.problems.simulator.compiler.aliases import own
+from mcdist.problems.simulator.compiler.aliases import note_layout, own
 from mcdist.problems.simulator.compiler.arrays import elementwise, rounding
 from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.code import Unsupported
+from mcdist.problems.simulator.compiler.code import Mistake, Unsupported
 from mcdist.problems.simulator.compiler.comparing import equal, identical, ordered, truth
 from mcdist.problems.simulator.compiler.constants import constant, on_constants
 from mcdist.problems.simulator.compiler.known import (
@@ -53,7 +55,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
         return numbers.labelled(negate(alike), types_of(alike))
     if all(map(numbers.kind_of, operands)):
         if function is operator.add:
-            _check_count_of_comparisons(*operands)
+            _check_count(*operands)
         return function(*operands)
     if _joins_containers(function, operands):
         return own(function(*operands))
@@ -68,7 +70,9 @@ def _on_arrays(function: Callable[..., Any], *operands: Any) -> Any:
     _check_numeric(operands)
     if function is operator.matmul:
         return array(np.matmul(*map(values.entries, operands)))
-    return call(np.divide, *operands) if function is operator.truediv else elementwise(function, *operands)
+    if function is operator.truediv:
+        return call(np.divide, *operands)
+    return note_layout(elementwise(function, *operands), operands)
 
 
 def _check_numeric(value: Any) -> None:
@@ -94,11 +98,11 @@ def _joins_containers(function: Callable[..., Any], operands: tuple[Any, ...]) -
     return function in (operator.add, operator.or_) and all(containers)
 
 
-def _check_count_of_comparisons(a: Any, b: Any) -> None:
+def _check_count(a: Any, b: Any) -> None:
     """`(die == 6) + (other == 6)` is True at most, as `rng.integers` gives NumPy's integers. Nobody means that."""
-    if np.bool_ in types_of(a, b) and all(map(numbers.compares_integers, (a, b))):
-        reason = "adds two comparisons of NumPy's integers, whose sum is True and not 2 (write int() around one)"
-        numbers.fail_if(both(a, b), reason)
+    if varies((a, b)) and np.bool_ in types_of(a, b) and numbers.widest(a, b) is bool:
+        reason = "adds two of NumPy's bools, whose sum is True and not 2 (write int() around each, or else `or`)"
+        numbers.fail_if(both(a, b), reason, Mistake)
 
 
 def _sum(items: Any, start: Any = 0) -> Any:
@@ -211,7 +215,7 @@ _ALWAYS: dict[Any, Callable[..., Any]] = {
     **sequences.FUNCTIONS,
     **arrays.VIEWS,
     **{function: functools.partial(apply, operate, function) for function in (*OPERATORS.values(), abs)},
-    pow: functools.partial(apply, operate, operator.pow),
+    pow: lambda base, exp: apply(operate, operator.pow, base, exp),
     sum: _sum,
     math.prod: lambda items, start=1: fold(functools.partial(apply, operate, operator.mul), items, start),
     bool: truth,
@@ -256,7 +260,7 @@ def knows(function: Any) -> bool:
 
 def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if function in _ALWAYS:
-        return _ALWAYS[function](*arguments, **keywords)
+        return _call_form(function, _ALWAYS[function], arguments, keywords)
     if "out" in keywords:
         raise Unsupported("gives NumPy an `out` array")
 
@@ -269,11 +273,29 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         _check_numeric(given)
         if getattr(function, "__module__", None) == "math":
             given = tuple(map(native, given))
-        result = _VARYING[function](*given[: len(arguments)], **named)
-        return array(result) if function in arrays.FUNCTIONS and numbers.kind_of(result) else result
+        result = _call_form(function, _VARYING[function], given[: len(arguments)], named)
+        if function in arrays.FUNCTIONS and numbers.kind_of(result):
+            return arrays.without_axes(result) if function in (np.array, np.copy, np.where) else array(result)
+        return note_layout(result, given)
 
     given = [sequences.listed(each) for each in (*arguments, *keywords.values())]
     return apply(settled, *map(flattened, given))
+
+
+@functools.cache
+def _signature(form: Callable[..., Any]) -> inspect.Signature | None:
+    is_ours = isinstance(form, FunctionType) or (isinstance(form, functools.partial) and _signature(form.func))
+    return inspect.signature(form) if is_ours else None
+
+
+def _call_form(function: Any, form: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """`form` is the compiled form of the function, which may take fewer arguments."""
+    try:
+        if signature := _signature(form):
+            signature.bind(*arguments, **keywords)
+    except TypeError:
+        raise Unsupported(f"gives {function.__name__}() an argument for which it has no compiled form") from None
+    return form(*arguments, **keywords)
 
 
 def _on_constants(function: Any, /, *arguments: Any, **keywords: Any) -> Any:

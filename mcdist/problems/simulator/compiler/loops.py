@@ -6,7 +6,7 @@ from typing import Any
 from mcdist.problems.simulator.compiler import numbers
 from mcdist.problems.simulator.compiler.aliases import named_twice, references, share
 from mcdist.problems.simulator.compiler.bounds import FLAG, UNKNOWN
-from mcdist.problems.simulator.compiler.code import EndlessLoop, Unsupported, current
+from mcdist.problems.simulator.compiler.code import Mistake, Unsupported, current
 from mcdist.problems.simulator.compiler.known import is_a, is_sequence
 from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, widest
 from mcdist.problems.simulator.compiler.scalars import Types
@@ -108,7 +108,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         attempt = _Attempt()
         code.mask = outer
         form = _differences(attempt.open_slot, before, later)
-        code.add("loop", detail=code.fault("has a loop that does not end", EndlessLoop))
+        code.add("loop", detail=code.fault("has a loop that does not end", Mistake))
         attempt.load()
         entering = enter(form)
         mask = going(entering)

@@ -21,7 +21,7 @@ from mcdist.problems.simulator.compiler.bounds import (
     decide,
     exactly,
 )
-from mcdist.problems.simulator.compiler.code import Unsupported, current
+from mcdist.problems.simulator.compiler.code import Fault, Unsupported, current
 from mcdist.problems.simulator.compiler.instructions import Constant, Instruction, Operand, Register, Word
 from mcdist.problems.simulator.compiler.scalars import Types
 
@@ -224,12 +224,12 @@ def only_where(flag: Any) -> Iterator[None]:
         code.mask = outer
 
 
-def fail_if(flag: Any, reason: str) -> None:
+def fail_if(flag: Any, reason: str, kind: type[Fault] = Fault) -> None:
     """Compiled code then stops, and says which check failed in which lane."""
     code = current()
     failing = both(code.mask, flag)
     if failing is not False:
-        code.add("fail", operand(failing, bool), detail=code.fault(reason))
+        code.add("fail", operand(failing, bool), detail=code.fault(reason, kind))
 
 
 def fail_unless(flag: Any, reason: str) -> None:
@@ -387,13 +387,6 @@ def _check_tie(whole: Any, is_equal_as_float: "Varying") -> None:
     fail_if(both(is_equal_as_float, either(whole > EXACT.high, whole < EXACT.low)), OVERFLOW)
 
 
-def compares_integers(value: Any) -> bool:
-    if not isinstance(value, Varying) or value.kind is not bool:
-        return False
-    operation, operands, _, _ = _origin(value)
-    return operation in ("<", "<=", "==", "!=") and operands[0].kind is int
-
-
 def _as_flag(comparison: str, a: Any, b: Any) -> Any:
     """`flag == 1` and the like are the flag itself, or its opposite."""
     if comparison not in ("==", "!=") or isinstance(b, Varying) or kind_of(a) is not bool or b not in (0, 1):
@@ -465,12 +458,9 @@ def typed(real: Callable[..., Any], function: Callable[..., Any], *operands: Any
             fail_if(result != exact, "rounds a number that is only sometimes a float32 (write float() around it)")
     if np.bool_ in types and len(types) > 1 and real in (operator.add, np.add):
         fail_if(result > 1, "adds bools that are sometimes NumPy's, whose sum is True (write int() around them)")
-    if (
-        real in (operator.mod, operator.floordiv)
-        and kind_of(result) is float
-        and int in map(scalars.kind_of_type, types)
-    ):
-        fail_if(abs(plain[0]) > EXACT.high, OVERFLOW)  # it is held as a float, and may be an integer that has rounded
+    may_be_a_rounded_integer = kind_of(result) is float and int in map(scalars.kind_of_type, types)
+    if may_be_a_rounded_integer and real in (operator.mod, operator.floordiv):
+        fail_if(abs(plain[0]) >= EXACT.high, OVERFLOW)
     return checked_as(result, types)
 
 
@@ -526,3 +516,7 @@ class Varying:
         raise Unsupported("needs a constant, such as a length or a shape, but has a number that varies")
 
     __bool__ = __index__ = __float__ = __hash__ = _refuse
+
+
+class ZeroDimensional(Varying):
+    """An array with no axes. It serves as its number, except that `+=` changes it in place."""

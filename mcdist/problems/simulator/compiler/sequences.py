@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.problems.simulator.compiler import numbers, values
-from mcdist.problems.simulator.compiler.aliases import is_owned, mask_for_writing, own, parts_of, snapshot
+from mcdist.problems.simulator.compiler.aliases import is_owned, mask_for_writing, own, parts_of, references, snapshot
 from mcdist.problems.simulator.compiler.bounds import Bounds
 from mcdist.problems.simulator.compiler.code import Unsupported, current
 from mcdist.problems.simulator.compiler.comparing import contains, equal_items, ordered, truth
@@ -80,18 +80,20 @@ def _readable(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
     return [found for part in parts for found in _readable(part, (*within, id(value)))] if parts else [value]
 
 
-def _users_items() -> dict[int, tuple[Any, ...]]:
-    containers = [container for container, _ in current().owned.values() if type(container) is not Private]
-    return {id(each): tuple(each if isinstance(each, list) else each.flat) for each in containers}
+def _items_of(containers: list[Any]) -> list[tuple[Any, tuple[Any, ...]]]:
+    users = [each for each in containers if is_owned(each) and type(each) is not Private]
+    return [(each, tuple(each if isinstance(each, list) else each.flat)) for each in users]
 
 
 def _gathered_early(items: Any) -> Any:
     """For one who would read an iterator bit by bit, and so see what it has written only so far."""
-    before = _users_items() if _may_be_an_iterator(items) else {}
-    found = gathered(items)
-    after = _users_items() if before else {}
-    for key, old in before.items():
-        if len(old) != len(after.get(key, old)) or not all(map(values.same, old, after.get(key, old))):
+    if not _may_be_an_iterator(items):
+        return items
+    seen = _items_of([container for container, _ in current().owned.values()])
+    found = gathered(items, lambda value: seen.extend(_items_of(references(value))))
+    for container, old in seen:
+        new = tuple(container if isinstance(container, list) else container.flat)
+        if len(old) != len(new) or not all(map(values.same, old, new)):
             raise Unsupported("loops over a generator that writes to a list or an array (make a list of it first)")
     return found
 
@@ -191,14 +193,19 @@ def _may_be_an_iterator(items: Any) -> bool:
     return any(map(_may_be_an_iterator, items.held())) if isinstance(items, Picked) else isinstance(items, Iterator)
 
 
-def gathered(items: Any) -> Any:
+def gathered(items: Any, at_each_yield: Callable[[Any], None] = lambda value: None) -> Any:
     """With what an iterator gives in its place."""
     if isinstance(items, Picked) and _may_be_an_iterator(items):
         return values.each_case(_gathered_case, items)
     items = items.read() if isinstance(items, Iterator) else items
     if isinstance(items, Generator):
         found = box(())
-        items.run(lambda value: set_item(found, 0, apply(lambda earlier: (*earlier, value), found[0])), True)
+
+        def consume(value: Any) -> None:
+            set_item(found, 0, apply(lambda earlier: (*earlier, value), found[0]))
+            at_each_yield(value)
+
+        items.run(consume, True)
         return values.settle(found[0])
     return items
 
@@ -335,6 +342,13 @@ def _reduce(function: Callable[[Any, Any], Any], items: Any, *start: Any) -> Any
 def _dict(*pairs: Any, **named: Any) -> dict[Any, Any]:
     given = [each if is_a(each, dict) else [tuple(elements(pair)) for pair in elements(each)] for each in pairs]
     return dict(*given, **named)
+
+
+def has(items: Any, value: Any) -> Any:
+    """`value in items`, which reads an iterator no further than it must."""
+    if isinstance(items, Iterator):
+        return fold(lambda found, each: either(found, equal_items(each, value)), items, False, enough=truth)
+    return apply(contains, listed(items), value)
 
 
 def _any(items: Any) -> Any:

@@ -13,11 +13,10 @@ from mcdist.problems.simulator.compiler import library, numbers, values
 from mcdist.problems.simulator.compiler.aliases import mask_for_writing, own
 from mcdist.problems.simulator.compiler.calls import Caller
 from mcdist.problems.simulator.compiler.code import Dead, Unsupported, current
-from mcdist.problems.simulator.compiler.comparing import contains
 from mcdist.problems.simulator.compiler.items import item, set_item
 from mcdist.problems.simulator.compiler.known import is_a, is_table, own_method
 from mcdist.problems.simulator.compiler.library import OPERATORS, operate
-from mcdist.problems.simulator.compiler.sequences import Cursor, elements, listed
+from mcdist.problems.simulator.compiler.sequences import Cursor, elements, has, listed
 from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, dtype_of
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
@@ -149,7 +148,7 @@ class Stack:
             case "IS_OP":
                 return apply(operate, operator.is_not if argument else operator.is_, *self.take(2))
             case "CONTAINS_OP":
-                found = apply(contains, listed(items.pop()), items.pop())
+                found = has(items.pop(), items.pop())
                 return numbers.negate(found) if argument else found
             case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_NOT" | "UNARY_INVERT":
                 return apply(self._operate, _UNARY[name.removeprefix("UNARY_")], items.pop())
@@ -216,6 +215,8 @@ class Stack:
                 raise Unsupported("changes a list by *=, or by += with an array")
             library.call(list.extend, left, right)
             return left
+        if type(left) is numbers.ZeroDimensional and self._names(left) > 1:
+            raise Unsupported("changes an array with no axes that has two names", "Write float() around it.")
         is_array = isinstance(left, Picked) or is_a(left, np.ndarray)
         if not is_array and hasattr(type(left), f"__i{function.__name__.rstrip('_')}__"):
             raise Unsupported(f"changes a {type(left).__name__}, whereas all that changes must be in the state")
@@ -225,6 +226,10 @@ class Stack:
         apply(_check_cast, result, left)
         set_item(left, ..., result)
         return left
+
+    def _names(self, value: Any) -> int:
+        frames = [frame for frame in current().frames if frame]
+        return sum(variable.value is value for frame in frames for variable in frame.variables.values())
 
     def _append(self, name: str, value: Any) -> None:
         variable = self.variable(name)
