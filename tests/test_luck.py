@@ -93,6 +93,7 @@ PRIVATE = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The seed of reset")
 @pytest.mark.parametrize("name", [*GLOBAL, *PRIVATE])
 def test_the_seed_decides_each_episode_however_it_is_played(name):
     how, before = (GLOBAL | PRIVATE)[name], hosts_states()
@@ -163,6 +164,9 @@ def test_runs_on_several_threads_take_turns():
 def test_a_seed_that_is_written_into_reset_is_named(start):
     result = mcdist.evaluate(Noisy(lambda env, action: action, None, start), targets=TWINS, episodes=30)
     assert "ignores the seed" in result.verdict and "same random numbers" not in repr(result)
+    with pytest.warns(UserWarning, match="ignores the seed") as caught:
+        mcdist.rollouts(Noisy(lambda env, action: action, None, start), episodes=3)
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

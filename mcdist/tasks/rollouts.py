@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem
+from mcdist.problems.gym.problem import doubts_of_table
 from mcdist.problems.source import BLOCK_STEPS, Needs, Shard, Snapshot, Source
 from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
@@ -28,6 +30,8 @@ def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
     if settings.policies.target is None and settings.policies.behavior is not None:
         policies = Policies.only(policies.behavior)  # so that it need cover no other
     sampling = problem.sampling(policies, Needs(states=True))
+    for doubt in [*sampling.origin.seed_doubts, *doubts_of_table(problem)]:  # there is no verdict to say it
+        warnings.warn(doubt, stacklevel=5)
     source, episodes = sampling.source, problem.episodes
     job = Job(source, functools.partial(_Encoding, sampling.columns(episodes, None)))
     # Few shards are in flight, so short ones bound the memory.
