@@ -374,3 +374,18 @@ def test_an_action_that_some_folds_lack():
 def test_what_came_after_the_action_chooses_no_segment_and_fits_no_model(settings):
     with refused("was not known before the action"):
         mcdist.evaluate(with_probabilities(confounded_log(0, 200)), target="uniform", **settings)
+
+
+def test_a_model_gets_an_envs_state_columns_by_name():
+    game = mcdist.envs.blackjack()
+    states = pd.DataFrame({name: game.space.states.columns[name].to_pylist() for name in ("dealer", "sum")})
+    tree = DecisionTreeClassifier().fit(states, np.where(states["sum"] >= 20, "stick", "hit"))
+    assert mcdist.solve(game, target=tree).value == pytest.approx(mcdist.solve(game, target="stick_20").value)
+
+
+def test_returns_that_never_vary_are_not_scaled_by_the_mean_weight():
+    action = np.random.default_rng(0).integers(2, size=2000)
+    result = mcdist.evaluate(
+        {"action": action, "reward": action, "behavior_prob": 0.5}, target=[0, 1], columns=ONE_STEP
+    )
+    assert (result.value, result.interval) == (1, None)

@@ -7,10 +7,11 @@ from mcdist.errors import McdistError
 from mcdist.policies.array import ArrayPolicy
 from mcdist.policies.base import Context, Policy
 from mcdist.policies.batched import BatchedPolicy
+from mcdist.policies.fitted import OnStateColumns
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.listed import ListedPolicy
 
-KINDS: list[type[Policy]] = [ArrayPolicy, BatchedPolicy, FunctionPolicy, ListedPolicy]
+KINDS: list[type[Policy]] = [ArrayPolicy, OnStateColumns, BatchedPolicy, FunctionPolicy, ListedPolicy]
 
 
 def recognise_policy(given: Any, context: Context, own: Sequence[type[Policy]] = ()) -> Policy | None:

@@ -28,6 +28,7 @@ from mcdist.results.estimates import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, Q
 from mcdist.settings.groups import EstimateSettings, Settings
 
 NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust, with a fitted q_hat, can have one."
+ONLY_WEIGHTS = "Every episode with any weight has the same return, so only the weights vary. Use more episodes."
 CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
 UNSUPPORTED = (
     "The target puts {mass:.2%} of its probability on actions never logged in their state, which could move the value "
@@ -221,7 +222,11 @@ class Target:
         return Estimate(value, error, interval, None, " ".join(assumptions) or None, reading.impossible)
 
     def estimates(self, totals: Totals) -> dict[str, Estimate]:
-        return {name: self.estimate(name, self.start(totals, slot)) for name, slot in self.start_slots().items()}
+        readings = {name: self.start(totals, slot) for name, slot in self.start_slots().items()}
+        is_known = self.request.on_policy[self.number] or self.exact.variances
+        if {"ordinary", "weighted"} <= readings.keys() and not is_known:
+            readings["ordinary"].veto(readings["weighted"].failed_test(0) == "no_spread", ONLY_WEIGHTS)
+        return {name: self.estimate(name, reading) for name, reading in readings.items()}
 
     def doubt_of_weights(self, totals: Totals) -> str | None:
         """Why the weighted episodes cannot be taken for the target's own, if they cannot."""

@@ -22,7 +22,6 @@ from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
 from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
 from mcdist.policies.features import FittedBehavior, OnFeatures
-from mcdist.policies.fitted import OnStateColumns
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
@@ -109,7 +108,7 @@ class _Counted(Policy):
 
 
 class LogProblem(StoredProblem):
-    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, OnFeatures, OnStateColumns)
+    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, OnFeatures)
 
     def __init__(self, data: Any, settings: Settings) -> None:
         place = find_place(data)
