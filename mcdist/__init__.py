@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcdist.errors import McdistError, UserCodeError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Batch", "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random", "Result", "Simulator",
     "Solution", "Study", "UserCodeError", "batched", "control", "envs", "evaluate", "load", "rollouts", "solve",

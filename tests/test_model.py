@@ -116,3 +116,14 @@ def test_a_stored_goal_that_loops_ends_the_episode():
     data = packing.unpack(stored(mcdist.Model.build(**inputs(reward=[1, 2, 0]))))
     data["process"]["model"]["next_state"] = np.array([1, -1, 1], np.int32)
     assert Origin.unpack(packing.pack(data)).process.model.next_state.tolist() == [-1, -1, -1]
+
+
+@pytest.mark.parametrize("ending", ["helthy", "heatlhy", "healthhy", "Healthy", "dead", "healthy2", "unhealthy"])
+def test_a_misspelt_next_state_does_not_end_the_episode(ending):
+    columns = {"state": ["healthy"] * 2, "action": ["wait"] * 2, "next_state": ["healthy", ending]}
+    columns |= {"probability": [0.5, 0.5], "reward": [1, 1]}
+    if ending in ("dead", "healthy2", "unhealthy"):
+        assert mcdist.solve(mcdist.envs.table(columns)).value == pytest.approx(2)
+    else:
+        with refused(f"'{ending}' would end an episode, unlike 'healthy'"):
+            mcdist.envs.table(columns)

@@ -1,4 +1,4 @@
-"""What 0.1 answered and stored. data/format_1/README.md says how the samples were made."""
+"""What 0.1 and 0.2 answered and stored. The README beside the samples says how they were made."""
 
 import json
 import os
@@ -16,9 +16,11 @@ from mcdist.estimators.reading import Reading
 
 STORED = DATA / "format_1"
 COMMANDS = json.loads((STORED / "commands.json").read_text())
+LATER = DATA / "format_1_of_0.2"
+LATER_COMMANDS = json.loads((LATER / "commands.json").read_text())
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def without_small_samples(monkeypatch):
     """0.1 withheld the intervals of small samples. Those that it gave must stay."""
     monkeypatch.setattr(Reading, "allow_small_samples", lambda _: None)
@@ -46,7 +48,7 @@ def differences(old, new, place=""):
 
 
 @pytest.mark.parametrize("name", spread.RUNS)
-def test_the_answers_stay(name, with_constant_bets):
+def test_the_answers_stay(name, with_constant_bets, without_small_samples):
     assert differences(json.loads((STORED / "answers.json").read_text())[name], spread.answers(name)) == []
 
 
@@ -61,7 +63,7 @@ def test_a_finished_run_loads_and_is_returned(task):
 
 
 @pytest.mark.parametrize("name", COMMANDS["stopped"])
-def test_a_checkpoint_resumes_to_the_bits_of_a_whole_run(name, monkeypatch):
+def test_a_checkpoint_resumes_to_the_bits_of_a_whole_run(name, monkeypatch, without_small_samples):
     words = [*COMMANDS["stopped"][name].split(), "out=out", "report=false"]
     shutil.copytree(STORED / "stopped" / name, "resumed")
     Path("whole").mkdir()
@@ -89,3 +91,15 @@ def test_a_run_on_a_log_is_computed_again_unless_an_input_is_newer(stage, newer,
         result, stored = mcdist.load("out"), mcdist.load(STORED / "log/finished")
         assert result.versions["mcdist"] == mcdist.__version__ and result.executor["resumed"] == 0
         assert result.value == pytest.approx(stored.value)
+
+
+@pytest.mark.parametrize("name", LATER_COMMANDS)
+def test_a_run_that_0_2_stopped_resumes_to_the_answer_that_it_gave(name):
+    for file in ("clinic.csv", "clinic_policy.csv"):
+        shutil.copy(DATA / file, file)
+    shutil.copytree(LATER / "stopped" / name, "out")
+    assert main.run([*LATER_COMMANDS[name].split(), "out=out", "report=false", "executor=local"]) == 0
+    stored, result = mcdist.load(LATER / "finished" / name), mcdist.load("out")
+    assert result.executor["resumed"] == 3 and differences(answer(LATER / "finished" / name), answer("out")) == []
+    for table_name, table in stored.tables.items():
+        assert differences(table.to_pydict(), result.tables[table_name].to_pydict()) == []

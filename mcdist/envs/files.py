@@ -1,6 +1,7 @@
 """A model from the user's own tables."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from mcdist.errors import McdistError, unknown
 from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all, read_rows, within
 from mcdist.io.tables.rows import NULLS, Rows
 
+MOST_SPELLED = 10_000  # states whose spelling is compared: nobody types a larger table
 TYPES = dict(zip(COLUMNS, (np.int32, np.int32, np.int32, float, float, bool), strict=True))
 
 
@@ -69,6 +71,24 @@ def _read(path: Any, wanted: Wanted) -> tuple[dict[str, Any], Labels, Labels, bo
     return columns, state_labels, action_labels, flagged
 
 
+def _slips(label: str) -> set[str]:
+    """The label with one letter left out or two swapped, within a word of five letters or more."""
+    found = set()
+    for word in re.finditer(r"[^\W\d_]{5,}", label):
+        for at in range(word.start() + 1, word.end() - 1):
+            found.add(label[:at] + label[at + 1 :])
+            found.add(label[:at] + label[at + 1] + label[at] + label[at + 2 :])
+    return found - {label}
+
+
+def _mistyped(labels: pa.Array, acts: np.ndarray) -> tuple[str, str] | None:
+    """A state with no actions, and one with actions that it is a slip of the finger away from."""
+    endings, acting = (set(labels.filter(chosen)[:MOST_SPELLED].to_pylist()) for chosen in (~acts, acts))
+    pairs = [(slip, label) for label in acting for slip in _slips(label) & endings] if endings else []
+    pairs += [(label, slip) for label in endings for slip in _slips(label) & acting]
+    return min(pairs, default=None)
+
+
 def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | None = None) -> Model:
     """A model from a file or frame of state, action, next_state, probability, reward and terminated.
 
@@ -81,8 +101,11 @@ def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | Non
     pa.default_memory_pool().release_unused()
     acts = np.bincount(outcomes["state"], minlength=len(states)) > 0
     if not flagged:
-        if pair := look_alikes(states.keys, states.keys.filter(acts)):
-            raise McdistError(f"{name}: {pair[0]!r} would end an episode, unlike {pair[1]!r}. Spell them alike.")
+        if pair := look_alikes(states.keys, states.keys.filter(acts)) or _mistyped(states.keys, acts):
+            raise McdistError(
+                f"{name}: {pair[0]!r} would end an episode, unlike {pair[1]!r}. Spell them alike, or if they are two "
+                "states, add a column `terminated`."
+            )
         outcomes["terminated"] |= ~acts[outcomes["next_state"]]
     for column, labels in (("state", states.keys.filter(acts)), ("action", actions.keys)):
         if label := missing_label(labels, [text for text in NULLS if text != "null"]):  # a null action does nothing
