@@ -15,7 +15,7 @@ import numpy as np
 from programs import forms, rewards, unwitnessed
 
 import mcdist
-from mcdist.problems.simulator.compiler import library
+from mcdist.compiler import library
 
 # Arguments, from a float x in (0, 1), an integer n from 1 to 4, and arrays: floats v, integers k and a matrix m.
 ARGUMENTS = """

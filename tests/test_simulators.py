@@ -17,10 +17,10 @@ import mcdist
 from examples import inventory
 from examples.racetrack import racetrack
 from mcdist import envs
+from mcdist.compiler.machine import Machine
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.acting import DrawingActing
-from mcdist.problems.simulator.compiler.machine import Machine
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.source import SimulatorSource
 

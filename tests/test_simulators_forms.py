@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_simulators_language import draws, float_arithmetic, for_loops, integer_arithmetic, returns, tables
 
-from mcdist.problems.simulator.compiler import machine, numbers, values
-from mcdist.problems.simulator.compiler.bounds import UNKNOWN, Bounds
-from mcdist.problems.simulator.compiler.code import Code, writing
-from mcdist.problems.simulator.compiler.forms import Avx2, Portable, WideFlags
-from mcdist.problems.simulator.compiler.tracer import call
+from mcdist.compiler import machine, numbers, values
+from mcdist.compiler.bounds import UNKNOWN, Bounds
+from mcdist.compiler.code import Code, writing
+from mcdist.compiler.forms import Avx2, Portable, WideFlags
+from mcdist.compiler.tracer import call
 from mcdist.problems.simulator.stage import Call, Stage
 
 FORMS = [(Portable, 16), (WideFlags, 8), (Avx2, 8), (Avx2, 16)]

@@ -7,10 +7,10 @@ import pytest
 from functions import MAKERS, ON_VARYING, drawn, name_of, outcomes
 from programs import rewards
 
-from mcdist.problems.simulator.compiler import arrays, constants, library
-from mcdist.problems.simulator.compiler.code import Code, writing
-from mcdist.problems.simulator.compiler.constants import constant
-from mcdist.problems.simulator.compiler.sequences import Iterator, elements
+from mcdist.compiler import arrays, constants, library
+from mcdist.compiler.code import Code, writing
+from mcdist.compiler.constants import constant
+from mcdist.compiler.sequences import Iterator, elements
 
 
 @pytest.mark.parametrize("function", ON_VARYING, ids=name_of)

@@ -10,8 +10,8 @@ from helpers import answer, refused
 from programs import unwitnessed
 
 import mcdist
+from mcdist.compiler import forms, items, library, lowering, numbers
 from mcdist.problems.simulator import stage, witness
-from mcdist.problems.simulator.compiler import forms, items, library, lowering, numbers
 
 
 def simulator(step, **more):

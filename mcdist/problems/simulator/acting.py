@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.compiler.known import Live
+from mcdist.compiler.sums import in_turn
+from mcdist.compiler.values import by_case
 from mcdist.core import coverage
 from mcdist.core.coverage import COVERED, left_out
 from mcdist.core.episodes import MIN_PROBABILITY
@@ -14,9 +17,6 @@ from mcdist.errors import McdistError
 from mcdist.policies.base import Policy, StateFunction
 from mcdist.policies.reader import SEQUENCES, Reader
 from mcdist.problems.pairs import PairPolicies, ratio_table
-from mcdist.problems.simulator.compiler.known import Live
-from mcdist.problems.simulator.compiler.sums import in_turn
-from mcdist.problems.simulator.compiler.values import by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import NUMBERS, Simulator, action_label
 

@@ -6,10 +6,10 @@ The common paths use only arithmetic, which has vector instructions and the same
 import math
 from collections.abc import Callable
 
-from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.numbers import cast, narrowed
-from mcdist.problems.simulator.compiler.uniform import Uniform
-from mcdist.problems.simulator.compiler.values import direct, varies
+from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.numbers import cast, narrowed
+from mcdist.compiler.uniform import Uniform
+from mcdist.compiler.values import direct, varies
 
 Unit = Callable[[], float]
 SMALL_MEAN = 30  # below this, counting up from 0 is faster than rejection

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.compiler import library, values
+from mcdist.compiler.arrays import rank
+from mcdist.compiler.constants import constant
+from mcdist.compiler.instructions import Word
+from mcdist.compiler.items import set_item
+from mcdist.compiler.known import is_a, is_sequence
+from mcdist.compiler.numbers import compute, kind_of
+from mcdist.compiler.uniform import Uniform
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
 from mcdist.problems.simulator import distributions
-from mcdist.problems.simulator.compiler import library, values
-from mcdist.problems.simulator.compiler.arrays import rank
-from mcdist.problems.simulator.compiler.constants import constant
-from mcdist.problems.simulator.compiler.instructions import Word
-from mcdist.problems.simulator.compiler.items import set_item
-from mcdist.problems.simulator.compiler.known import is_a, is_sequence
-from mcdist.problems.simulator.compiler.numbers import compute, kind_of
-from mcdist.problems.simulator.compiler.uniform import Uniform
 
 STREAM = "xoroshiro128+/1"  # change it whenever a seed would give other episodes
 Size = int | tuple[int, ...] | None

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.compiler.arrays import rank
+from mcdist.compiler.known import Live
+from mcdist.compiler.values import always, by_case
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD
 from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES, BrokenRule
 from mcdist.problems.simulator.acting import Acting, copied, cumulative
-from mcdist.problems.simulator.compiler.arrays import rank
-from mcdist.problems.simulator.compiler.known import Live
-from mcdist.problems.simulator.compiler.values import always, by_case
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, Simulator
 from mcdist.problems.source import only_state

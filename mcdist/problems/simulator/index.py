@@ -10,14 +10,17 @@ from enum import Enum
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
+from mcdist.compiler.code import Misuse
+from mcdist.compiler.scalars import Tagged
+
 T = TypeVar("T")
 
 
-class NotAName(TypeError):
-    """An index was compared with a name."""
+class NotAName(Misuse):
+    reason = "takes an action for its name"
 
 
-class Index(int):
+class Index(Tagged):
     def __eq__(self, other: object) -> bool:
         is_other_member = isinstance(other, Enum) and other != list(type(other)).index(other)
         if is_other_member or isinstance(other, str | tuple | list):

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from mcdist.compiler.code import LIBRARIES, PACKAGE, Places, show
 from mcdist.errors import UserCodeError
 from mcdist.io.usercode import user_code
 from mcdist.policies.reader import BrokenRule
 from mcdist.problems.simulator import wave
-from mcdist.problems.simulator.compiler.code import LIBRARIES, PACKAGE, Places, show
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.wave import LANES, PROGRESS, STREAMS, Block

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.compiler.calls import GENERATORS
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator import wave
-from mcdist.problems.simulator.compiler.calls import GENERATORS
 from mcdist.problems.simulator.game import Game, Progress, Step
 from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams
 from mcdist.problems.simulator.program import Program

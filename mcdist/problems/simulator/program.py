@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.compiler import aliases, numbers, scalars, values
+from mcdist.compiler.bounds import FLAG, Bounds
+from mcdist.compiler.code import Code, Dead, Unsupported, current, show, writing
+from mcdist.compiler.instructions import Word
+from mcdist.compiler.known import Private, is_sequence
+from mcdist.compiler.numbers import EXACT, Varying, kind_of, labelled, operand, types_of
+from mcdist.compiler.tracer import call
 from mcdist.errors import McdistError
-from mcdist.problems.simulator.compiler import aliases, numbers, scalars, values
-from mcdist.problems.simulator.compiler.bounds import FLAG, Bounds
-from mcdist.problems.simulator.compiler.code import Code, Dead, Unsupported, current, show, writing
-from mcdist.problems.simulator.compiler.instructions import Word
-from mcdist.problems.simulator.compiler.known import Private, is_sequence
-from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, labelled, operand, types_of
-from mcdist.problems.simulator.compiler.tracer import call
 from mcdist.problems.simulator.draws import VaryingRandom
 from mcdist.problems.simulator.game import Game, Progress, rebuilt
 from mcdist.problems.simulator.stage import Stage

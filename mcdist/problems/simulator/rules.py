@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.compiler.numbers import labelled
+from mcdist.compiler.values import direct
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, checked_limit, make_space
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
 from mcdist.policies.reader import BrokenRule
-from mcdist.problems.simulator.compiler.numbers import labelled
-from mcdist.problems.simulator.compiler.values import direct
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.index import Index, Probe
 

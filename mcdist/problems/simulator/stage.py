@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.compiler import lowering
+from mcdist.compiler.code import Code, Fault
+from mcdist.compiler.machine import Machine, machine
 from mcdist.core.cancelling import check_cancelled
-from mcdist.problems.simulator.compiler import lowering
-from mcdist.problems.simulator.compiler.code import Code, Fault
-from mcdist.problems.simulator.compiler.machine import Machine, machine
 
 REPORT_WORK = 1 << 25  # instructions between two reports: some milliseconds
 PAYING_PASSES = 1 << 21  # over a routine, in which looking out for its branches costs about what compiling it does

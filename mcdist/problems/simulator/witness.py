@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from mcdist.compiler.code import CompilerFault, Mistake, Places, show
 from mcdist.errors import McdistError, UserCodeError
-from mcdist.problems.simulator.compiler.code import CompilerFault, Mistake, Places, show
 from mcdist.problems.simulator.game import Game, Step, rebuilt
 from mcdist.problems.simulator.plain import in_python, lane_of, last_return, seeded, streams
 from mcdist.problems.simulator.program import Program, compiler_failed, filled, leaves

@@ -8,8 +8,8 @@ smaller correction to a term that is exact, and is within 0.51.
 import math
 from typing import Any
 
-from mcdist.problems.simulator.compiler import numbers
-from mcdist.problems.simulator.compiler.numbers import Varying, both, choose, negate, reinterpreted, rounded
+from mcdist.compiler import numbers
+from mcdist.compiler.numbers import Varying, both, choose, negate, reinterpreted, rounded
 
 HALF_PI, HALF_PI_REST = 1.57079632673412561417, 6.07710050650619224932e-11  # the first has 33 bits
 ROUNDING = 2.0**-53

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers
-from mcdist.problems.simulator.compiler.code import Unsupported
-from mcdist.problems.simulator.compiler.constants import constant
-from mcdist.problems.simulator.compiler.known import COMPARISONS, DICT_VIEWS, StandIn, is_a, overrides, unknown_type
-from mcdist.problems.simulator.compiler.numbers import Varying, both, cast, either, kind_of, types_of
-from mcdist.problems.simulator.compiler.values import Picked, apply, each_case, select, varies
+from mcdist.compiler import numbers
+from mcdist.compiler.code import Unsupported
+from mcdist.compiler.constants import constant
+from mcdist.compiler.known import COMPARISONS, DICT_VIEWS, StandIn, is_a, overrides, unknown_type
+from mcdist.compiler.numbers import Varying, both, cast, either, kind_of, types_of
+from mcdist.compiler.values import Picked, apply, each_case, select, varies
 
 Comparison = Callable[[Any, Any], Any]
 _EQUALITY = ["__eq__", "__ne__"]

@@ -12,14 +12,14 @@ from typing import Any, cast
 import numba
 import numpy as np
 
+from mcdist.compiler import arrays, library, values
+from mcdist.compiler.aliases import references, share
+from mcdist.compiler.code import LIBRARIES, Unsupported, current
+from mcdist.compiler.constants import constant
+from mcdist.compiler.known import Private, StandIn, is_a, is_table, is_tuple_type, unknown_type
+from mcdist.compiler.numbers import Varying, kind_of
+from mcdist.compiler.values import Picked, apply, each_case, varies
 from mcdist.io.usercode import is_own
-from mcdist.problems.simulator.compiler import arrays, library, values
-from mcdist.problems.simulator.compiler.aliases import references, share
-from mcdist.problems.simulator.compiler.code import LIBRARIES, Unsupported, current
-from mcdist.problems.simulator.compiler.constants import constant
-from mcdist.problems.simulator.compiler.known import Private, StandIn, is_a, is_table, is_tuple_type, unknown_type
-from mcdist.problems.simulator.compiler.numbers import Varying, kind_of
-from mcdist.problems.simulator.compiler.values import Picked, apply, each_case, varies
 
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _CACHE = type(functools.cache(len))

@@ -6,8 +6,8 @@ They use no CPU's own intrinsics, so that any machine can test any form against 
 import itertools
 import struct
 
-from mcdist.problems.simulator.compiler.bounds import INT32, around_zero
-from mcdist.problems.simulator.compiler.instructions import Constant, Operand, Register
+from mcdist.compiler.bounds import INT32, around_zero
+from mcdist.compiler.instructions import Constant, Operand, Register
 
 _OPCODES = {"add", "sub", "mul", "div", "udiv", "and", "or", "xor", "shl", "lshr", "ashr"}
 _PREDICATES = {"<": ("slt", "olt"), "<=": ("sle", "ole"), "==": ("eq", "oeq"), "!=": ("ne", "une")}

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.known import DICT_VIEWS, StandIn, is_a, is_table
+from mcdist.compiler.code import Unsupported, current
+from mcdist.compiler.known import DICT_VIEWS, StandIn, is_a, is_table
 
 
 class OneOf(StandIn):

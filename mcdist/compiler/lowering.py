@@ -6,8 +6,8 @@ must all be sound. It returns 0, STOPPED, or a fault's number from 1 and, in the
 
 from typing import NamedTuple
 
-from mcdist.problems.simulator.compiler.forms import Portable
-from mcdist.problems.simulator.compiler.instructions import ROW_LANES, Instruction, Operand, Register, Routine
+from mcdist.compiler.forms import Portable
+from mcdist.compiler.instructions import ROW_LANES, Instruction, Operand, Register, Routine
 
 # The words of the context. The addresses of the tables follow them.
 REPORT = 0  # the address of a function of a lane's number, which gives 0 to go on

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers
-from mcdist.problems.simulator.compiler.bounds import INT64, UNKNOWN, Bounds, around_zero
-from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.known import Live
-from mcdist.problems.simulator.compiler.numbers import Varying, cast, compute
+from mcdist.compiler import numbers
+from mcdist.compiler.bounds import INT64, UNKNOWN, Bounds, around_zero
+from mcdist.compiler.code import Unsupported, current
+from mcdist.compiler.known import Live
+from mcdist.compiler.numbers import Varying, cast, compute
 
 
 def entry(table: np.ndarray, index: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import scalars
-from mcdist.problems.simulator.compiler.bounds import (
+from mcdist.compiler import scalars
+from mcdist.compiler.bounds import (
     FLAG,
     INT64,
     UNKNOWN,
@@ -21,9 +21,9 @@ from mcdist.problems.simulator.compiler.bounds import (
     decide,
     exactly,
 )
-from mcdist.problems.simulator.compiler.code import Fault, Unsupported, current
-from mcdist.problems.simulator.compiler.instructions import Constant, Instruction, Operand, Register, Word
-from mcdist.problems.simulator.compiler.scalars import Types
+from mcdist.compiler.code import Fault, Unsupported, current
+from mcdist.compiler.instructions import Constant, Instruction, Operand, Register, Word
+from mcdist.compiler.scalars import Types
 
 EXACT = around_zero(2**53)  # a float holds every integer within this
 OVERFLOW = "makes an integer too large for compiled code"

@@ -11,12 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler.known import OPERATOR_METHODS, overrides
-from mcdist.problems.simulator.index import Index
+from mcdist.compiler.known import OPERATOR_METHODS, overrides
 
 Types = frozenset[Any]  # of types
 _NUMPYS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 _CONVERSIONS = [f"__{name}__" for name in "bool int float index round trunc floor ceil hash getattribute".split()]
+
+
+class Tagged(int):
+    """A subclass of this computes as an int, but may raise `Misuse` where it is compared or looked up."""
 
 
 class IntMember(int):
@@ -35,7 +38,6 @@ _KINDS: dict[type, type] = {
     **{np.dtype(code).type: int for code in np.typecodes["AllInteger"]},
     **dict.fromkeys((np.float16, np.float32, np.float64), float),
     np.bool_: bool,
-    Index: int,
 }
 
 
@@ -44,6 +46,8 @@ def kind_of_type(number_type: Any) -> Any:
     """bool, int or float, or None for what is no number. A subclass that computes in its own way is none."""
     if number_type in _KINDS:
         return _KINDS[number_type]
+    if issubclass(number_type, Tagged):
+        return int
     methods = [*OPERATOR_METHODS, *_CONVERSIONS, *([] if issubclass(number_type, Enum) else ["__new__", "__init__"])]
     for kind in (int, float):
         if issubclass(number_type, kind) and not overrides(number_type, kind, methods):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler.aliases import note_layout, own, references, snapshot
-from mcdist.problems.simulator.compiler.known import is_a, is_table
-from mcdist.problems.simulator.compiler.numbers import kind_of
-from mcdist.problems.simulator.compiler.values import MAX_ITEMS, array
+from mcdist.compiler.aliases import note_layout, own, references, snapshot
+from mcdist.compiler.known import is_a, is_table
+from mcdist.compiler.numbers import kind_of
+from mcdist.compiler.values import MAX_ITEMS, array
 
 _OF_NUMPY = """
     all allclose amax amin any append arange argmax argmin argpartition argsort argwhere around array array_equal

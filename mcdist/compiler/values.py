@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import lookups, numbers, scalars
-from mcdist.problems.simulator.compiler.aliases import OneOf, own, snapshot
-from mcdist.problems.simulator.compiler.code import CompilerFault, Dead, Unsupported, current
-from mcdist.problems.simulator.compiler.known import DICT_VIEWS, StandIn, is_a, is_sequence, is_table, unknown_type
-from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, both, cast, kind_of, labelled, types_of
-from mcdist.problems.simulator.index import NotAName
+from mcdist.compiler import lookups, numbers, scalars
+from mcdist.compiler.aliases import OneOf, own, snapshot
+from mcdist.compiler.code import CompilerFault, Dead, Misuse, Unsupported, current
+from mcdist.compiler.known import DICT_VIEWS, StandIn, is_a, is_sequence, is_table, unknown_type
+from mcdist.compiler.numbers import EXACT, Varying, both, cast, kind_of, labelled, types_of
 
 NOTHING: Any = object()  # stands where no lane will look
 MAX_ITEMS = 1024  # in a list or array that is taken apart
@@ -241,8 +240,8 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     """
     try:
         return function(*arguments)
-    except NotAName as error:
-        raise Unsupported("takes an action for its name", f"{error}.") from None
+    except Misuse as error:
+        raise Unsupported(error.reason, f"{error}.") from None
     except _PYTHONS_ERRORS as error:
         code = current()
         reason = f"{type(error).__name__}: {error}".replace(Varying.__name__, "number")

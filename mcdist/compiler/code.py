@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.instructions import Constant, Instruction, Operand, Register, Routine
+from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.instructions import Constant, Instruction, Operand, Register, Routine
 
 MAX_INSTRUCTIONS = 60_000
-PACKAGE = str(Path(__file__).parents[3]) + os.sep
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
 LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "pyarrow", "sklearn", "torch"}  # never looked into
 Places = tuple[tuple[str, int], ...]  # file and line of each call in the user's code, outermost first
 
@@ -30,6 +30,12 @@ class Unsupported(Exception):
         self, reason: str, way_out: str = "Give the Simulator compile=False to run it as plain Python."
     ) -> None:
         self.reason, self.way_out, self.places = reason, way_out, current().places
+
+
+class Misuse(TypeError):
+    """Raised by a tagged number that is used as it must not be. Compiling stops, even if no lane would get there."""
+
+    reason: str  # completes "it ..."
 
 
 class Dead(Exception):

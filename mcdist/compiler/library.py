@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import arrays, constants, numbers, scalars, sequences, values
-from mcdist.problems.simulator.compiler.aliases import note_layout, own
-from mcdist.problems.simulator.compiler.arrays import elementwise, rounding
-from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.code import Mistake, Unsupported
-from mcdist.problems.simulator.compiler.comparing import equal, identical, ordered, truth
-from mcdist.problems.simulator.compiler.constants import constant, on_constants
-from mcdist.problems.simulator.compiler.known import (
+from mcdist.compiler import arrays, constants, numbers, scalars, sequences, values
+from mcdist.compiler.aliases import note_layout, own
+from mcdist.compiler.arrays import elementwise, rounding
+from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.code import Mistake, Unsupported
+from mcdist.compiler.comparing import equal, identical, ordered, truth
+from mcdist.compiler.constants import constant, on_constants
+from mcdist.compiler.known import (
     OPERATOR_METHODS,
     StandIn,
     is_a,
@@ -26,10 +26,10 @@ from mcdist.problems.simulator.compiler.known import (
     overrides,
     unknown_type,
 )
-from mcdist.problems.simulator.compiler.numbers import Varying, both, by_lane, cast, compute, negate, rounded, types_of
-from mcdist.problems.simulator.compiler.sequences import Iterator, fold
-from mcdist.problems.simulator.compiler.sums import Total
-from mcdist.problems.simulator.compiler.values import apply, array, flattened, native, select, varies
+from mcdist.compiler.numbers import Varying, both, by_lane, cast, compute, negate, rounded, types_of
+from mcdist.compiler.sequences import Iterator, fold
+from mcdist.compiler.sums import Total
+from mcdist.compiler.values import apply, array, flattened, native, select, varies
 
 MAX_DIGITS = 22  # beyond it, a float cannot hold the power of ten
 MAX_COMB = 66  # beyond it, some results need more than 64 bits

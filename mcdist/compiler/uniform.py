@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.numbers import Varying, cast, compute, reinterpreted
+from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.numbers import Varying, cast, compute, reinterpreted
 
 BITS = 52
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from mcdist.problems.simulator.compiler import numbers
-from mcdist.problems.simulator.compiler.aliases import named_twice, references, share
-from mcdist.problems.simulator.compiler.bounds import FLAG, UNKNOWN
-from mcdist.problems.simulator.compiler.code import Mistake, Unsupported, current
-from mcdist.problems.simulator.compiler.known import is_a, is_sequence
-from mcdist.problems.simulator.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, widest
-from mcdist.problems.simulator.compiler.scalars import Types
-from mcdist.problems.simulator.compiler.values import NOTHING, LoopState, rebuild, same, settle
+from mcdist.compiler import numbers
+from mcdist.compiler.aliases import named_twice, references, share
+from mcdist.compiler.bounds import FLAG, UNKNOWN
+from mcdist.compiler.code import Mistake, Unsupported, current
+from mcdist.compiler.known import is_a, is_sequence
+from mcdist.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, widest
+from mcdist.compiler.scalars import Types
+from mcdist.compiler.values import NOTHING, LoopState, rebuild, same, settle
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from mcdist.compiler.forms import Avx2, Portable, WideFlags
+from mcdist.compiler.instructions import ROW_LANES, Routine
+from mcdist.compiler.lowering import Lowering
 from mcdist.kernels.cpu import InstructionSet, instruction_set, target_machine
-from mcdist.problems.simulator.compiler.forms import Avx2, Portable, WideFlags
-from mcdist.problems.simulator.compiler.instructions import ROW_LANES, Routine
-from mcdist.problems.simulator.compiler.lowering import Lowering
 
 _SLOW_OPERATIONS = ("div", "sqrt", "call")
 _INSTRUCTIONS_OF_A_WAIT = 128  # so many others for each slow operation keep the CPU busy meanwhile

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler.bounds import Bounds, exactly
+from mcdist.compiler.bounds import Bounds, exactly
 
 ROW_LANES = 16  # a row of memory has a column of this many words for each number
 Word = np.uint64  # the kind of the random generator's bits, which no user sees

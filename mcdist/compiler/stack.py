@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import library, numbers, values
-from mcdist.problems.simulator.compiler.aliases import mask_for_writing, own
-from mcdist.problems.simulator.compiler.calls import Caller
-from mcdist.problems.simulator.compiler.code import Dead, Unsupported, current
-from mcdist.problems.simulator.compiler.items import item, set_item
-from mcdist.problems.simulator.compiler.known import is_a, is_table, own_method
-from mcdist.problems.simulator.compiler.library import OPERATORS, operate
-from mcdist.problems.simulator.compiler.sequences import Cursor, elements, has, listed
-from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, dtype_of
+from mcdist.compiler import library, numbers, values
+from mcdist.compiler.aliases import mask_for_writing, own
+from mcdist.compiler.calls import Caller
+from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.items import item, set_item
+from mcdist.compiler.known import is_a, is_table, own_method
+from mcdist.compiler.library import OPERATORS, operate
+from mcdist.compiler.sequences import Cursor, elements, has, listed
+from mcdist.compiler.values import NOTHING, Picked, apply, dtype_of
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
 _UNARY = {"NEGATIVE": operator.neg, "POSITIVE": operator.pos, "NOT": operator.not_, "INVERT": operator.invert}

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers, values
-from mcdist.problems.simulator.compiler.aliases import is_owned, mask_for_writing, own, parts_of, references, snapshot
-from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.code import Unsupported, current
-from mcdist.problems.simulator.compiler.comparing import contains, equal_items, ordered, truth
-from mcdist.problems.simulator.compiler.constants import constant
-from mcdist.problems.simulator.compiler.items import get, item, set_item
-from mcdist.problems.simulator.compiler.known import (
+from mcdist.compiler import numbers, values
+from mcdist.compiler.aliases import is_owned, mask_for_writing, own, parts_of, references, snapshot
+from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.code import Unsupported, current
+from mcdist.compiler.comparing import contains, equal_items, ordered, truth
+from mcdist.compiler.constants import constant
+from mcdist.compiler.items import get, item, set_item
+from mcdist.compiler.known import (
     COMPARISONS,
     Private,
     StandIn,
@@ -26,8 +26,8 @@ from mcdist.problems.simulator.compiler.known import (
     overrides,
     unknown_type,
 )
-from mcdist.problems.simulator.compiler.numbers import both, either, negate
-from mcdist.problems.simulator.compiler.values import NOTHING, Picked, apply, select, varies
+from mcdist.compiler.numbers import both, either, negate
+from mcdist.compiler.values import NOTHING, Picked, apply, select, varies
 
 
 def box(value: Any) -> Private:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mcdist.problems.simulator.compiler.numbers import Varying, both, fail_if, is_finite, kind_of, labelled, types_of
-from mcdist.problems.simulator.compiler.values import select
+from mcdist.compiler.numbers import Varying, both, fail_if, is_finite, kind_of, labelled, types_of
+from mcdist.compiler.values import select
 
 _IS_COMPENSATED = sys.version_info >= (3, 12)
 _PYTHONS = {bool, int, float}

@@ -1,4 +1,4 @@
-"""Turns plain Python for one episode into vector code for sixteen.
+"""Turns plain Python for one episode into vector code for many.
 
 The tracer runs a function once, on numbers that stand for all lanes. What is the same in every lane is computed by
 Python there and then, and the rest is written down as instructions. Both sides of an `if` are run, each under a

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers
-from mcdist.problems.simulator.compiler.aliases import is_owned, mask_for_writing, own, root_of, snapshot
-from mcdist.problems.simulator.compiler.bounds import Bounds
-from mcdist.problems.simulator.compiler.code import Dead, Unsupported
-from mcdist.problems.simulator.compiler.comparing import contains, equal_items, truth
-from mcdist.problems.simulator.compiler.constants import constant
-from mcdist.problems.simulator.compiler.known import Live, StandIn, is_a, is_table, unknown_type
-from mcdist.problems.simulator.compiler.numbers import Varying, both, cast, converted, fail_unless, kind_of, types_of
-from mcdist.problems.simulator.compiler.values import (
+from mcdist.compiler import numbers
+from mcdist.compiler.aliases import is_owned, mask_for_writing, own, root_of, snapshot
+from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.code import Dead, Unsupported
+from mcdist.compiler.comparing import contains, equal_items, truth
+from mcdist.compiler.constants import constant
+from mcdist.compiler.known import Live, StandIn, is_a, is_table, unknown_type
+from mcdist.compiler.numbers import Varying, both, cast, converted, fail_unless, kind_of, types_of
+from mcdist.compiler.values import (
     NOTHING,
     Picked,
     apply,

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from mcdist.problems.simulator.compiler import loops, numbers, values
-from mcdist.problems.simulator.compiler.aliases import guarding_snapshots
-from mcdist.problems.simulator.compiler.calls import Caller
-from mcdist.problems.simulator.compiler.code import MAX_INSTRUCTIONS, PACKAGE, Dead, Unsupported, current
-from mcdist.problems.simulator.compiler.comparing import truth
-from mcdist.problems.simulator.compiler.flow import RETURNED, Block, Operation, flow_of
-from mcdist.problems.simulator.compiler.numbers import Varying, both, either, negate
-from mcdist.problems.simulator.compiler.sequences import Cursor, Generator, Iterator
-from mcdist.problems.simulator.compiler.stack import Stack, Variable
-from mcdist.problems.simulator.compiler.values import NOTHING, Picked, each_case, select
+from mcdist.compiler import loops, numbers, values
+from mcdist.compiler.aliases import guarding_snapshots
+from mcdist.compiler.calls import Caller
+from mcdist.compiler.code import MAX_INSTRUCTIONS, PACKAGE, Dead, Unsupported, current
+from mcdist.compiler.comparing import truth
+from mcdist.compiler.flow import RETURNED, Block, Operation, flow_of
+from mcdist.compiler.numbers import Varying, both, either, negate
+from mcdist.compiler.sequences import Cursor, Generator, Iterator
+from mcdist.compiler.stack import Stack, Variable
+from mcdist.compiler.values import NOTHING, Picked, each_case, select
 
 UNROLLED_ROUNDS, UNROLLED_INSTRUCTIONS = 64, 600  # a loop of known length is unrolled until it passes either
 MAX_DEPTH = 40

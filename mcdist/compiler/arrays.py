@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.problems.simulator.compiler import numbers, scalars, sequences, sums, values
-from mcdist.problems.simulator.compiler.aliases import has_other_layout, note_layout, own, root_of, snapshot
-from mcdist.problems.simulator.compiler.code import Unsupported
-from mcdist.problems.simulator.compiler.comparing import equal, truth
-from mcdist.problems.simulator.compiler.constants import NUMPY_TYPES, constant, on_constants
-from mcdist.problems.simulator.compiler.items import item, kept
-from mcdist.problems.simulator.compiler.known import Live, is_a, is_sequence, is_table
-from mcdist.problems.simulator.compiler.numbers import both, by_lane, compute, either, negate, typed
-from mcdist.problems.simulator.compiler.sequences import largest, smallest, sort
-from mcdist.problems.simulator.compiler.sines import sine_or_cosine
-from mcdist.problems.simulator.compiler.values import (
+from mcdist.compiler import numbers, scalars, sequences, sums, values
+from mcdist.compiler.aliases import has_other_layout, note_layout, own, root_of, snapshot
+from mcdist.compiler.code import Unsupported
+from mcdist.compiler.comparing import equal, truth
+from mcdist.compiler.constants import NUMPY_TYPES, constant, on_constants
+from mcdist.compiler.items import item, kept
+from mcdist.compiler.known import Live, is_a, is_sequence, is_table
+from mcdist.compiler.numbers import both, by_lane, compute, either, negate, typed
+from mcdist.compiler.sequences import largest, smallest, sort
+from mcdist.compiler.sines import sine_or_cosine
+from mcdist.compiler.values import (
     Picked,
     array,
     dtype_of,
