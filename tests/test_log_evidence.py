@@ -23,20 +23,31 @@ def guaranteed(log, **settings):
     return mcdist.evaluate(log, **{**ONE_STEP, "target": "uniform", "return_range": [0, 1], **settings}).guaranteed
 
 
+ROUNDED = [{"behavior_prob": (0.12, 0.88)}, {"behavior_prob": np.float32([0.13, 0.87])}]
+
+
 @pytest.mark.parametrize(
-    ("true", "logged"),
+    ("true", "logged", "rows"),
     [
-        (0.125, {"behavior_prob": (0.12, 0.88)}),
-        (0.125, {"behavior_prob": np.float32([0.13, 0.87])}),
-        (0.46, {"behavior_prob": (0.5, 0.5)}),  # every weight is 1, and only the counts disagree
-        (0.125, {"behavior_logp": (-2.1, -0.1)}),
-        (0.125, {"behavior_prob": (0.1003, 0.8997)}),  # not rounded, but wrong
+        *[(0.125, logged, 20_000) for logged in ROUNDED],
+        *[(0.46, {"behavior_prob": (0.5, 0.5)}, rows) for rows in (20_000, 200_000)],  # only the counts disagree
+        *[(0.125, {"behavior_logp": (-2.1, -0.1)}, rows) for rows in (20_000, 200_000)],
     ],
 )
-@pytest.mark.parametrize("rows", [20_000, 200_000])
 def test_rounded_probabilities_guarantee_nothing_false(true, logged, rows):
-    intervals = [guaranteed(two_arms(seed, true, rows, **logged)) for seed in range(10)]
-    assert all(bounds is None or bounds[0] <= 0.5 <= bounds[1] for bounds in intervals)
+    intervals = [bounds for seed in range(10) if (bounds := guaranteed(two_arms(seed, true, rows, **logged)))]
+    assert len(intervals) >= 8 and all(low <= 0.5 <= high for low, high in intervals)
+
+
+@pytest.mark.parametrize(
+    ("logged", "rows"),
+    [
+        *[(logged, 200_000) for logged in ROUNDED],
+        *[({"behavior_prob": (0.1003, 0.8997)}, rows) for rows in (20_000, 200_000)],  # not rounded, but wrong
+    ],
+)
+def test_probabilities_that_the_counts_contradict_guarantee_nothing(logged, rows):
+    assert [guaranteed(two_arms(seed, 0.125, rows, **logged)) for seed in range(10)] == [None] * 10
 
 
 def test_a_rounded_target_is_allowed_for():
