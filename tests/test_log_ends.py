@@ -67,6 +67,15 @@ def test_a_cut_under_another_name_stops_the_run(name, form):
     assert summary(data, columns={"truncated": None})[1:] == (16, 0)
 
 
+@pytest.mark.parametrize("name", ["early_stop", "horizon_reached", "out_of_time", "was_cut_short", "elapsed_steps"])
+def test_cuts_at_uneven_lengths_show_by_their_name(name):
+    ended = LAST & (STEP % 2 == 0)
+    log = STEPS | {"terminated": ended, name: STEP if name == "elapsed_steps" else LAST & ~ended}
+    with refused(f"column {name}: the episode goes"):
+        summary(log)
+    assert summary(log | {"terminated": LAST})[:2] == (VALUE, 32)
+
+
 @pytest.mark.parametrize(
     "cells",
     [STEP + 1, np.repeat(np.arange(32), LENGTHS), np.select([CUT, ENDED], ["late", "won"], ""), ~LAST, STEP == 0],

@@ -72,6 +72,15 @@ class TestRepeats:
         log = visits().assign(timestamp=lambda log: log.timestamp.dt.floor(unit), reward=lambda log: log.reward.round())
         assert mcdist.evaluate(stored(log)).value == pytest.approx(log.reward.sum() / 40)
 
+    def test_steps_that_come_close_may_share_a_tick(self, stored):
+        minutes = np.random.default_rng(0).integers(1, 20, 120).cumsum()
+        log = visits().assign(timestamp=EPOCH + pd.to_timedelta(minutes, "min"))
+        tied = pd.concat([log, log[7:8]]).sort_index()
+        assert mcdist.evaluate(stored(tied.assign(reward=1))).value == pytest.approx(121 / 40)
+        for twice in (tied, pd.concat([log, log]).assign(action=0, reward=1)):
+            with refused("logged twice"):
+                mcdist.evaluate(stored(twice))
+
     def test_a_large_log_is_sampled(self, stored, monkeypatch):
         monkeypatch.setattr(repeats, "SAMPLE_ROWS", 256)
         log = visits(200)
@@ -184,7 +193,30 @@ class TestFormulas:
         assert mcdist.evaluate(self.workbook(f"{LOG},note", ["a", 1, 1], "note", [0, 0])).value == 1
 
 
+@pytest.mark.parametrize("null", ["[NULL]", "(NULL)", "<null>"])
+def test_null_as_database_tools_write_it(null):
+    with refused("row 3, column action: .*missing"):
+        mcdist.evaluate(write("log.csv", LOG, "0,a,1,0.5", f"1,{null},1,0.5"), target="uniform")
+
+
 class TestTimes:
+    @pytest.mark.parametrize(
+        "cells",
+        [
+            ("2024-01-01T09:30:00Z", "2024-01-01 09:31:00", "2024-01-01 11:32:00+02:00"),
+            ("2024-01-01 09:30:00", "2024-01-01 09:31:00", "0000-00-00 00:00:00"),
+            ("9999-12-31 00:00:00", "2024-01-01 09:30:00", "2024-01-01 09:31:00"),
+            ("30/Sep/2024:09:30:00 +0000", "01/Oct/2024:09:30:00 +0000", "01/Oct/2024:09:31:00 +0000"),
+            ("0 days 23:59:00", "1 days 00:00:00.500000", "10 days 00:00:00"),
+            ("20240930T093000", "20241001T080000", "20241001T080001"),
+        ],
+    )
+    def test_an_untidy_clock_is_watched_too(self, cells):
+        rows = [f"0,a,{t},1,{cell}" for t, cell in enumerate(cells)]
+        assert mcdist.evaluate(write("log.csv", f"{LOG},timestamp", *rows), gamma=0.5).value == 1
+        with refused("column timestamp: episode 0 goes back"):
+            mcdist.evaluate(write("log.csv", f"{LOG},timestamp", *rows[::-1]), gamma=0.5)
+
     @pytest.mark.parametrize(
         ("early", "late"),
         [

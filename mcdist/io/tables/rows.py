@@ -19,7 +19,8 @@ TRUE = ("true", "t", "yes", "y", "1")
 FALSE = ("false", "f", "no", "n", "0")
 # As exports and spreadsheets write a missing value. The last few may also be meant as labels.
 NULLS = (
-    *("", "NULL", "Null", "null", "(null)", "\\N", "<NA>", "NaN", "nan", "NaT", "undefined"),
+    *("", "NULL", "Null", "null", "(null)", "(NULL)", "[NULL]", "[null]", "<null>"),
+    *("\\N", "<NA>", "NaN", "nan", "NaT", "undefined"),
     *("#N/A", "#NULL!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#DIV/0!"),
 )
 NO_VALUE = (*NULLS, "NA", "N/A", "n/a", "None")

@@ -22,6 +22,8 @@ MOST = 0.9
 COMPARED = ("reward", "behavior", "stated", "last")
 CHANCE = 1e-3  # that rows with one coarse stamp are the same by luck, below which they count as repeated
 COARSE = "~"  # starts the name of a column that says which stamps several steps may well share
+CLOCK = "@"  # starts the name of a column of the stamps that are times of a clock, with NaN for any other
+NEAR = 3  # ticks of a clock. If steps come this close, some may well share a tick
 _PERIODS = r"\?(day|week|period|visit|round).*"
 _INDEX = rf"\?({INDEX})"
 _NEW_IDS = (
@@ -81,17 +83,29 @@ class Sample:
 
 
 def _stamps(rows: Rows, name: str, kind: str) -> Chunk:
-    """Their checksums, which are BLANK for a row that has none, and whether each is coarse."""
+    """Their checksums, which are BLANK for a row that has none, whether each is coarse, and its time."""
+    no_clock = {CLOCK + name: np.full(len(rows), np.nan)}
     if name not in rows:
-        return {name: np.full(len(rows), BLANK, np.uint64), COARSE + name: np.ones(len(rows), bool)}
+        return {name: np.full(len(rows), BLANK, np.uint64), COARSE + name: np.ones(len(rows), bool)} | no_clock
     if kind != "time":
-        return {name: checksums(rows, name, exact=True), COARSE + name: np.zeros(len(rows), bool)}
+        return {name: checksums(rows, name, exact=True), COARSE + name: np.zeros(len(rows), bool)} | no_clock
     moments = watched_values(rows, name, "time")
     if np.isnan(moments).all():
         moments = watched_values(rows, name, "time", day_first=True)
     sums = folded(moments.view(np.uint64)[:, None])
     is_coarse = ((moments % DAY == 0) & (moments != 0)) | bool(re.fullmatch(_PERIODS, name))
-    return {name: np.where(np.isnan(moments), np.uint64(BLANK), sums), COARSE + name: is_coarse}
+    clock = np.where(moments > 1e8, moments, np.nan)  # smaller numbers may be counts
+    return {name: np.where(np.isnan(moments), np.uint64(BLANK), sums), COARSE + name: is_coarse, CLOCK + name: clock}
+
+
+def _near_ties(units: np.ndarray, clock: np.ndarray) -> int:
+    """How many steps follow another within a few ticks. Steps that keep a steady beat never come near a tie."""
+    order = np.lexsort((clock, units))
+    gaps = np.diff(clock[order])[units[order][1:] == units[order][:-1]]
+    gaps = gaps[(gaps > 0) & (gaps < 2**63)]
+    if not len(gaps) or gaps.min() == gaps.max() or (gaps % 1).any():
+        return 0
+    return int(np.count_nonzero(gaps <= NEAR * float(np.gcd.reduce(gaps.astype(np.int64)))))
 
 
 def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> Fault | None:
@@ -110,6 +124,10 @@ def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> Fault | 
         return None
     shares = np.unique(rows["content"], return_counts=True)[1] / len(rows["content"])
     if rows[COARSE + name][stamped].all() and np.square(shares).sum() ** len(one) > CHANCE:
+        return None
+    counts = np.unique(np.delete(rows["content"], other), return_counts=True)[1]
+    alike = (counts * (counts - 1)).sum() / counts.sum() ** 2  # the chance that two other rows are the same
+    if alike ** len(one) > CHANCE and len(one) <= _near_ties(rows["unit"], rows[CLOCK + name]):
         return None
     why = (
         "an earlier row has this value too, and is the same in all that is read, so it seems to be logged twice. "

@@ -23,10 +23,13 @@ _ZONES = {"CET": 1, "CEST": 2, "BST": 1, "EET": 2, "EEST": 3, "JST": 9}
 _ZONES |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 _YEAR_LAST = r"(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)\b"  # where the day or the month may come first
+_REAL_DAY = r"^(1[7-9]|2[01])\d\d-(0?[1-9]|1[0-2])-(0?[1-9]|[12]\d|3[01])([ T]|$)"  # unlike 0000-00-00 or 9999-12-31
+_ZONED = r":.*[-+Z]"
 # Each turns one habit into ISO 8601.
 _TO_ISO = [
     (r"^(\d\d?)\.(\d\d?)\.(\d{4})", r"\3-\2-\1"),
     (r"^(\d{4})[/.](\d\d?)[/.]", r"\1-\2-"),
+    (r"^(\d{4})(\d\d)(\d\d)[-T_ ](\d\d):?(\d\d):?(\d\d)", r"\1-\2-\3 \4:\5:\6"),
     (r"^(\d\d?:\d\d:)", r"1970-01-01 \1"),
     (r"^(\d{4}-\d\d?-\d\d?), ", r"\1 "),
     (r"\[[\w/+-]+\]$", ""),
@@ -50,6 +53,16 @@ def times(rows: Rows, name: str, day_first: bool | None = None) -> np.ndarray:
     if pa.types.is_temporal(values.type) and not pa.types.is_interval(values.type):
         return _nanoseconds(values)
     return replace(rows, advice={name: _advice(rows, name)}).numbers(name)
+
+
+def legible_dates(text: Any) -> np.ndarray:
+    """NaN for each cell that is no clear, real date. One without a zone is taken as UTC, which is only a guess."""
+    text, moments = _as_iso(pc.utf8_trim_whitespace(text), None, is_mixed=True), np.full(len(text), np.nan)
+    is_real, is_zoned = (np.asarray(pc.match_substring_regex(text, pattern)) for pattern in (_REAL_DAY, _ZONED))
+    for alike in (is_real & is_zoned, is_real & ~is_zoned):
+        if alike.any() and (stamps := _timestamps(text.filter(alike))) is not None:
+            moments[alike] = _nanoseconds(stamps)
+    return moments
 
 
 def holds_dates(values: Any) -> bool:
@@ -87,11 +100,21 @@ def _from_text(rows: Rows, name: str, day_first: bool | None) -> Any:
             return text.cast(pa.int64())
     if re.fullmatch(r"[-+\d]?[\d.,]*([eE][-+]?\d+)?", first) and first.count(".") < 2:
         return text
+    if re.match(r"\d+ days? ", first) and (durations := _durations(text)) is not None:
+        return durations
     for is_mixed in (False, True):  # at first, only the habits of the first cell are looked for
         if (stamps := _timestamps(_as_iso(text, day_first, is_mixed))) is not None:
             return stamps
     rows.refuse(~rows.filled(name), name, MISSING)
     raise rows.error(0, name, f"not all of the column is written in one clear way. {_advice(rows, name)}")
+
+
+def _durations(text: Any) -> Any:
+    """As pandas writes them: 0 days 00:01:30."""
+    parts = pc.extract_regex(text, r"^(?P<days>\d{1,4}) days? (?P<clock>\d\d:[\d:.]+)$")
+    if parts.null_count or (clock := _timestamps(_as_iso(parts.field("clock"), None, False))) is None:
+        return None
+    return pa.array(np.asarray(parts.field("days").cast(pa.int64())) * DAY + _nanoseconds(clock), pa.duration("ns"))
 
 
 def _as_iso(text: Any, day_first: bool | None, is_mixed: bool) -> Any:
@@ -101,6 +124,7 @@ def _as_iso(text: Any, day_first: bool | None, is_mixed: bool) -> Any:
     if re.search("(?i)" + "|".join(_MONTHS), text[0].as_py().partition("[")[0]):
         text = pc.replace_substring_regex(text, r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? ", "")
         text = pc.replace_substring_regex(text, r"^(\w+) +(\d\d?) (\d\d:.*) (\d{4})$", r"\1 \2 \4 \3")  # C's ctime
+        text = pc.replace_substring_regex(text, r"^(\d\d)/(\w+)/(\d{4}):", r"\1 \2 \3 ")  # a web server's
         for number, month in enumerate(_MONTHS, 1):
             text = pc.replace_substring_regex(text, rf"(?i)^(\d\d?)[- ]{month}[a-z]*[- ](\d{{4}})", rf"\2-{number}-\1")
             text = pc.replace_substring_regex(text, rf"(?i)^{month}[a-z]* (\d\d?),? (\d{{4}})", rf"\2-{number}-\1")
@@ -119,7 +143,7 @@ def _timestamps(text: Any) -> Any:
         return None
     if re.search(r"(?i)[ap]m$", first):
         return _on_a_clock_of_twelve(text)
-    kind = pa.timestamp("ns", "UTC" if re.search(r":.*[-+Z]", first) else None)
+    kind = pa.timestamp("ns", "UTC" if re.search(_ZONED, first) else None)
     with contextlib.suppress(pa.ArrowInvalid):
         return text.cast(kind)
     for pattern, replacement in _PADDED:

@@ -18,7 +18,7 @@ from mcdist.errors import McdistError
 from mcdist.io.tables.rows import NO_VALUE, Rows, as_flags, is_numeric
 from mcdist.io.tables.wanted import SPARE, Spare, plain_name
 from mcdist.problems.log.checksums import checksums, joint_checksums
-from mcdist.problems.log.times import has_year_last, holds_dates, times
+from mcdist.problems.log.times import has_year_last, holds_dates, legible_dates, times
 
 DONE = ("dones", "done", "is_done")  # which Gym sets at a cut too
 # As RLlib, D4RL, d3rlpy, Minari, RLDS, Stable-Baselines3 and Tianshou write them. The first that a log has is used.
@@ -43,7 +43,10 @@ PEOPLE = "user|patient|customer|client|account|subject|student"
 _COUNTER = r"(step|turn|round|visit|seq|sequence|tick|frame|move|period|day|week)_?(id|idx|index|no|num|number)?"
 WATCHED = {
     "episode": rf"({_RUNS}|{PEOPLE})_?(id|idx|index|no|num|number|key|uuid)?",
-    "time": rf"time|ts|steps|order|{_COUNTER}|.*(timestamp|datetime).*|date|.*_(at|time|ts|date)",
+    "time": (
+        rf"time|ts|steps|order|{_COUNTER}|elapsed_steps|ep(isode)?_step|step_in_episode"
+        r"|.*(timestamp|datetime).*|date|.*_(at|time|ts|date)"
+    ),
     "terminated": (
         r"(is_?|ep(isode)?_?)?(done|end|ended|finished|last|final|terminal|terminated?)(_step|_flag)?"
         r"|(game|episode)_?over|end_of_episode"
@@ -51,7 +54,8 @@ WATCHED = {
     "truncated": r"(is_?)?(cut|truncated|truncation|censored|timeout|timed?_out)",
     "last": (
         r"(is_?|was_|hit_|needs?_|(ep|episode|env)_|infos?[/._])?"
-        r"(cut(_?off)?|trunc(ated|ation)?|censored|timed?_?out|(time|step)_?limit|max_steps|limit"
+        r"(cut(_?off|_short)?|trunc(ated|ation)?|censored|timed?_?out|(time|step)_?limit|max_(steps|len|length)|limit"
+        r"|horizon|out_of_time|times?_?up|early_stop(ped)?|stopped_early|dropped_out|lost_to_follow_?up"
         r"|aborted|interrupted|abandoned|expired|reset)(_flag|_reached|_hit)?"
     ),
 }
@@ -111,11 +115,14 @@ def _times_where_given(rows: Rows, name: str, day_first: bool) -> np.ndarray:
     with contextlib.suppress(McdistError):
         return times(rows, name, day_first)
     values, given = np.full(len(rows), np.nan), rows.filled(name)
-    if pa.types.is_string(rows.columns[name].type):  # a word such as "unknown" is no time
+    if is_text := pa.types.is_string(rows.columns[name].type):  # a word such as "unknown" is no time
         given = np.asarray(pc.match_substring_regex(rows.columns[name], r"\d").fill_null(False))
     if given.any() and not given.all():
         with contextlib.suppress(McdistError):
             values[given] = times(rows.where(given), name, day_first)
+            return values
+    if given.any() and is_text:
+        values[given] = legible_dates(rows.columns[name].filter(given))
     return values
 
 
@@ -286,5 +293,5 @@ def _role_of(name: str) -> str | None:
         return "event"
     for role in ("episode", "terminated", "truncated", "last", "first"):
         if name in KNOWN.get(role, ()) or re.fullmatch(WATCHED.get(role, "(?!)"), name):
-            return "time" if re.fullmatch(_MOMENTS, name) else role
+            return role
     return "time" if name in KNOWN["time"] or re.fullmatch(WATCHED["time"], name) else None
