@@ -393,3 +393,53 @@ def test_actors_meet_the_luck_of_one_process(name):
 def test_an_env_that_draws_its_problem_does_not_go_to_actors():
     with refused("draws its problem.*executor=local"):
         mcdist.evaluate(noisy(lambda env, action: 0, holding("trap", np.random.rand)), episodes=50, executor="ray")
+
+
+def idle_with(make):
+    return Noisy(lambda env, action: 0, holding("held", make))
+
+
+@pytest.mark.parametrize("make", [random.SystemRandom, lambda: [random.Random(seed) for seed in range(300)]])
+def test_generators_that_cannot_all_be_seeded_are_a_doubt(make):
+    assert "does not decide" in mcdist.evaluate(idle_with(make), episodes=5).verdict
+
+
+def test_many_spaces_are_no_doubt():
+    env = idle_with(lambda: spaces.Tuple([spaces.Discrete(2) for _ in range(300)]))
+    assert not mcdist.evaluate(env, episodes=5).seed_doubts
+
+
+def test_a_generator_in_an_array_of_objects_is_seeded():
+    def value(seed):
+        env = idle_with(lambda: np.array([random.Random(0)], object))
+        env.draw = lambda env, action: env.held[0].random()
+        return mcdist.evaluate(env, episodes=5, seed=seed).value
+
+    assert value(0) == value(0) != value(1)
+
+
+class SeedInAHelper(Noisy):
+    def reset(self, seed=None, options=None):
+        self.deal()
+        return super().reset(seed=seed)
+
+    def deal(self):
+        self.noise = np.random.default_rng(0).normal(size=6)
+
+
+def test_a_seed_written_into_a_helper_of_reset():
+    env = SeedInAHelper(lambda env, action: env.noise[env.steps])
+    assert "ignores the seed" in mcdist.evaluate(env, episodes=20).verdict
+
+
+class Colourful(Noisy):
+    def __init__(self):
+        super().__init__(lambda env, action: env.np_random.normal())
+        self.colour = np.random.rand(3)
+
+    def render(self):
+        return self.colour
+
+
+def test_drawing_what_only_render_shows_is_no_doubt():
+    assert not mcdist.evaluate(envs.python(Colourful), episodes=20).seed_doubts

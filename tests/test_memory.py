@@ -326,3 +326,92 @@ def test_a_separate_copy_is_equal_and_shares_nothing(data):
 
     before = list(data)
     assert separate_copy(grow)() == [*before, 0] and data == before
+
+
+class Timer:
+    def reset(self):
+        self.steps = 0
+
+    def __call__(self, seen):
+        self.steps += 1
+        return np.full(np.shape(seen), int(self.steps > 150))
+
+
+class Stuck:
+    """Acts once it has seen one state three times in a row."""
+
+    def __init__(self):
+        self.last = collections.deque(maxlen=3)
+
+    def __call__(self, seen):
+        self.last.append(seen)
+        return int(self.last.count(seen) == 3)
+
+
+class StuckUntilReset(Stuck):
+    def reset(self):
+        self.last.clear()
+
+
+class TimerWithHelpers:
+    def reset(self):
+        self.rewind()
+
+    def rewind(self):
+        self.steps = 0
+
+    @property
+    def is_late(self):
+        return self.steps > 150
+
+    def __call__(self, seen):
+        self.steps += 1
+        return int(self.is_late)
+
+
+def corridor(**options):
+    return mcdist.Simulator(
+        reset=lambda rng: 0, step=lambda s, a, rng: (min(s + 1, 4), a, False), actions=2, max_steps=200, **options
+    )
+
+
+@pytest.mark.parametrize("policy", [Timer, batched(Timer), Stuck, StuckUntilReset])
+def test_a_table_refuses_memory_that_only_a_long_episode_or_a_stay_shows(policy):
+    with refused("same answer"):
+        mcdist.evaluate(corridor(states=5, compile=False), target=policy, episodes=2)
+
+
+@pytest.mark.parametrize("policy", [Timer, TimerWithHelpers, StuckUntilReset])
+def test_a_simulator_without_states_refuses_a_policy_that_reads_what_it_resets(policy):
+    with refused("may remember"):
+        mcdist.evaluate(corridor(compile=False), target=policy, episodes=2)
+
+
+class Steady:
+    def reset(self):
+        self.log, self.calls = [], 0
+
+    def __call__(self, seen):
+        return 1
+
+
+class CountingSteady(Steady):
+    def __call__(self, seen):
+        self.calls += 1
+        self.log.append(seen)
+        return 1
+
+    def report(self):
+        return self.calls
+
+
+@pytest.mark.parametrize(("policy", "compiled"), [(Steady, True), (CountingSteady, False)])
+def test_a_simulator_takes_a_policy_whose_reset_only_keeps_books(policy, compiled):
+    assert mcdist.evaluate(corridor(compile=compiled), target=policy, episodes=2).value == 200
+
+
+def test_doubly_robust_takes_a_reset_without_memory_on_a_table():
+    options = {"behavior": "uniform", "estimators": ["doubly_robust"], "gamma": 0.9, "max_steps": 2, "episodes": 2000}
+    cliff = envs.gym("CliffWalking-v1")
+    got, plain = (mcdist.evaluate(cliff, target=policy, **options) for policy in (CountingSteady, lambda s: 1))
+    assert got.estimates["doubly_robust"] == plain.estimates["doubly_robust"]

@@ -37,7 +37,7 @@ _DEFINITIONS = (FunctionType, type, ModuleType)
 _SHARED = (*_SCALARS, type, ModuleType, BuiltinFunctionType, np.ufunc, logging.Logger, range, PurePath, Enum)
 
 
-def _is_users(definition: Any) -> bool:
+def is_users(definition: Any) -> bool:
     """Whether a function, class or module is in the user's own source or notebook."""
     name = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__
     return name == "__main__" or name not in sys.modules or is_own(sys.modules[name])
@@ -48,6 +48,22 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+def named_in(kind: type, method: str) -> set[str]:
+    """What a method's code names, in each base but Gymnasium's own, with what the methods that it names do."""
+    bases = [vars(base) for base in kind.__mro__ if base.__module__ != "gymnasium.core"]
+    found, waiting = set[str](), [method]
+    while waiting:
+        name = waiting.pop()
+        for each in (base[name] for base in bases if name in base):
+            function = each.fget if isinstance(each, property) else getattr(each, "__func__", each)
+            for layer in (function, getattr(function, "__wrapped__", None)):
+                if isinstance(layer, FunctionType):
+                    new = set(_names(layer.__code__)) - found
+                    found |= new
+                    waiting += new
+    return found
 
 
 def _named_globals(function: FunctionType) -> dict[str, Any]:
@@ -66,8 +82,8 @@ def parts(thing: Any) -> dict[Any, Any]:
         closed_over = {name: cell.cell_contents for name, cell in _filled(thing)}
         defaults = {"__defaults__": thing.__defaults__, "__kwdefaults__": thing.__kwdefaults__}
         return _named_globals(thing) | closed_over | defaults | vars(thing)
-    if issubclass(kind, MethodType | BuiltinFunctionType | staticmethod | classmethod):
-        return {name: getattr(thing, name, None) for name in ("__self__", "__func__")}
+    if issubclass(kind, MethodType | BuiltinFunctionType | staticmethod | classmethod | property):
+        return {name: getattr(thing, name, None) for name in ("__self__", "__func__", "fget")}
     if kind is GeneratorType:
         return dict(inspect.getgeneratorlocals(thing))
     if issubclass(kind, functools.partial):
@@ -81,6 +97,8 @@ def parts(thing: Any) -> dict[Any, Any]:
         found.update(itertools.islice(dict.items(thing), MOST_ITEMS))
     elif issubclass(kind, _SEQUENCES):
         found.update(itertools.islice(enumerate(thing), MOST_ITEMS))
+    elif kind is np.ndarray and thing.dtype == object:
+        found.update(enumerate(thing.flat[:MOST_ITEMS]))
     for name in ("__dict__", *(slot for base in kind.__mro__ for slot in vars(base).get("__slots__", ()))):
         with contextlib.suppress(AttributeError, TypeError):
             part = object.__getattribute__(thing, name)
@@ -94,7 +112,7 @@ def reach(holder: Any) -> Iterator[tuple[Route, Any]]:
     while waiting:
         route, thing = waiting.popleft()
         yield route, thing
-        is_closed = issubclass(type(thing), logging.Logger) or (_is_definition(thing) and not _is_users(thing))
+        is_closed = issubclass(type(thing), logging.Logger) or (_is_definition(thing) and not is_users(thing))
         for key, part in {}.items() if is_closed else parts(thing).items():
             if id(part) not in met and not issubclass(type(part), _SCALARS) and len(met) < MOST_THINGS:
                 met[id(part)] = part
@@ -141,7 +159,7 @@ class _Copier:
 
     def _copy(self, thing: Any, kind: Any) -> Any:
         if kind is FunctionType:
-            return self._function(thing) if _is_users(thing) else thing
+            return self._function(thing) if is_users(thing) else thing
         if kind is MethodType:
             return MethodType(self(thing.__func__), self(thing.__self__))
         if kind is functools.partial:
@@ -150,10 +168,10 @@ class _Copier:
             return kind(map(self, thing))
         if kind is set or (kind is np.ndarray and thing.dtype != object):
             return thing.copy()
-        if issubclass(kind, dict | list | collections.deque) and not _is_users(kind):
+        if issubclass(kind, dict | list | collections.deque) and not is_users(kind):
             return self._container(thing)
         bases = set(kind.__mro__) - {object, ABC, Generic, SimpleNamespace}
-        if hasattr(kind, "__del__") or not all(map(_is_users, bases)):
+        if hasattr(kind, "__del__") or not all(map(is_users, bases)):
             raise _NotPlain
         twin = self.copies[id(thing)] = object.__new__(kind) if bases else kind()
         for name, part in parts(thing).items():

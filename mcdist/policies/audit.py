@@ -7,7 +7,7 @@ import functools
 import itertools
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -18,6 +18,7 @@ from mcdist.errors import McdistError
 
 COPIES, COPIES_STATES = 8, 32  # at most: unused copies that are asked, and the states that each is asked about
 LOADING_SECONDS = 0.1  # a first call that takes longer may load a model, which each copy would do again
+LONGEST_STAY = 64  # calls in a row about one state
 FEWEST_STATES = 3  # that even a slow policy is asked about again
 Ask = Callable[[Any], Any]  # from a state to its answer
 
@@ -135,8 +136,9 @@ class Audit:
                 raise error
         if self.policy.reset:
             raise McdistError(
-                f"{found} {_RULE} here, where it becomes a table. One that remembers until its reset() "
-                "needs a Gymnasium env, or episodes that were saved with their observations."
+                f"{found} {_RULE} here, where it becomes a table, which has no memory. One that remembers until its "
+                "reset() needs a Gymnasium env, or episodes that were saved with their observations, and neither "
+                "doubly_robust nor model_based."
             )
         raise unsteady(found)
 
@@ -158,18 +160,29 @@ class Audit:
         return self._changed(ask, states, answers, effort)
 
     def _changed(self, ask: Ask, states: Sequence[Any], answers: list[Any], effort: Effort) -> Difference | None:
-        deadline, order = time.perf_counter() + effort.seconds, list(reversed(range(len(answers))))
-        for _ in range(max(effort.calls // len(answers), 1)):
-            if self.policy.reset:
-                self.policy.reset()
-            for index in order:
+        deadline, calls = time.perf_counter() + effort.seconds, 0
+        for index, stay in self._visits(len(answers), effort.calls):
+            if calls >= len(answers) and (calls >= effort.calls or time.perf_counter() > deadline):
+                break
+            calls += stay
+            for _ in range(stay):
                 again = _attempt(ask, states[index])
                 if again is not answers[index] and (found := self._difference(states[index], answers[index], again)):
                     return found
-            if time.perf_counter() > deadline:
-                break
-            self.shuffler.shuffle(order)
         return None
+
+    def _visits(self, count: int, calls: int) -> Iterator[tuple[int, int]]:
+        """States, and how often in a row to ask about each: a policy may notice that it is stuck, or count steps.
+
+        So its episodes grow longer too. The first pass asks once about each state, from the last.
+        """
+        order = list(reversed(range(count)))
+        for turn in range(calls):
+            if self.policy.reset and not turn & (turn - 1):
+                self.policy.reset()
+            stay = min(turn + 1, LONGEST_STAY) if turn % 2 else 1
+            yield from zip(order, itertools.repeat(stay))
+            self.shuffler.shuffle(order)
 
     def _difference(self, state: Any, answer: Any, other: Any) -> Difference | None:
         if answer is _FAILED or other is _FAILED:

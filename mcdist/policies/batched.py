@@ -17,7 +17,7 @@ from mcdist.io.usercode import load_object, names_function, user_code
 from mcdist.kernels.jit import kernel
 from mcdist.policies.audit import Difference, Effort
 from mcdist.policies.base import Asker, Context, Policy, Seen, StateFunction
-from mcdist.policies.function import REPEAT_SECONDS, FunctionPolicy
+from mcdist.policies.function import REPEAT_CALLS, REPEAT_SECONDS, FunctionPolicy
 from mcdist.policies.reader import Reader
 
 TOLERANCE = 1e-4  # for the sum of probabilities, which a network computes in single precision
@@ -104,7 +104,7 @@ class BatchedPolicy(FunctionPolicy):
         """`answers`, from a function that neither draws in secret nor remembers."""
         first = self._kept(states)
         batches = [states, first, _rows(first, slice(None, None, -1))]
-        effort = Effort(repeats * len(batches), REPEAT_SECONDS)
+        effort = Effort(REPEAT_CALLS if self.remembers else repeats * len(batches), REPEAT_SECONDS)
         answers: np.ndarray = self._audit.steady_answers(batches, effort, lambda _: self.answers)[0]
         self._refuse_mixed_rows(first)
         return answers

@@ -20,25 +20,12 @@ from mcdist.io.locations import Location
 from mcdist.io.usercode import load_function, names_function, user_code
 from mcdist.policies.audit import Ask, Audit, Difference, Effort, NoTable, Sampler
 from mcdist.policies.base import Asker, Chooser, Context, Policy, Seen, Sees, StateFunction
+from mcdist.policies.memory import has_reset, only_keeps_books
 from mcdist.policies.reader import BrokenRule, Reader
 
 # A function is asked about every state twice, and then again until either is reached. That shows one that draws.
 REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
 _FIXED = frozenset([bool, int, float, str, *np.sctypeDict.values()]) - {np.void}
-
-
-def has_reset(given: Any) -> bool:
-    """Whether an object, or those of a class, can be reset with no arguments. One that names nothing does nothing."""
-    reset = getattr(given, "reset", None)
-    if not (callable(given) and callable(reset)):
-        return False
-    try:
-        with contextlib.suppress(ValueError):  # a built-in method may have no signature
-            inspect.signature(reset).bind(*[given] * (inspect.isclass(given) and inspect.isfunction(reset)))
-    except TypeError:
-        return False
-    code = getattr(reset, "__code__", None)
-    return code is None or bool(code.co_names or code.co_freevars)
 
 
 class FunctionPolicy(Policy):
@@ -132,11 +119,14 @@ class FunctionPolicy(Policy):
         return self.function(state, rng=rng) if self.takes_rng else self.function(state)
 
     def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
-        if self.remembers:
-            raise McdistError(
-                "A policy with reset() remembers, and a Simulator plays many episodes at once. "
-                "Put what it remembers in the simulator's state, or play it in a Gymnasium env."
-            )
+        if self.reset:
+            self.reset()
+            if not only_keeps_books(self.model):
+                raise McdistError(
+                    "The policy may remember until its reset(), and a Simulator plays many episodes at once. Put "
+                    "what it remembers in the simulator's state, or play it in a Gymnasium env. If it remembers "
+                    "nothing, give its method, as in target=policy.__call__."
+                )
         return self._call
 
     def make_table(self, space: Space) -> np.ndarray:

@@ -1,14 +1,17 @@
 """What an env holds and what its code names: signs of draws that no first episode shows."""
 
+import collections
 import inspect
+import random
 import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mcdist.core.generators import by_name, global_generators, held_generators, seed_each, seedable
-from mcdist.core.reach import Route, parts, reach
+from mcdist.core.reach import MOST_ITEMS, Route, follow, named_in, parts, reach
 from mcdist.problems.gym.replay import exactly
 
 _CONSTRUCTORS = {"default_rng", "RandomState", "Random"}
@@ -18,8 +21,7 @@ Data = dict[Route, Any]
 
 
 def _named_in(env: Any, method: str) -> set[str]:
-    methods = [vars(kind).get(method) for kind in type(env.unwrapped).__mro__ if kind.__module__ != "gymnasium.core"]
-    return {name for each in methods for name in getattr(getattr(each, "__code__", None), "co_names", ())}
+    return named_in(type(env.unwrapped), method)
 
 
 def is_of_a_space(route: Route) -> bool:
@@ -38,6 +40,16 @@ def resets_with_a_passing_generator(env: Any) -> bool:
     return all(route[-1] == "_np_random" for route in held_generators(env))
 
 
+def holds_unseedable_generators(env: Any, unreached: Sequence[Route]) -> bool:
+    """The system's own, or several in a container that is too long to be looked through."""
+    routes = [route for route in unreached if not is_of_a_space(route)]
+    below = collections.Counter(route[:depth] for route in routes for depth in range(len(route)))
+    holders = [follow(env, route) for route, count in below.items() if count > 1]
+    if any(isinstance(holder, dict | list | tuple | np.ndarray) and len(holder) > MOST_ITEMS for holder in holders):
+        return True
+    return any(issubclass(type(thing), random.SystemRandom) for _, thing in reach(env))
+
+
 def scramble(env: Any, seed: int) -> None:
     seed_each(global_generators() | by_name(held_generators(env)), seed)
 
@@ -47,7 +59,7 @@ def _is_number(value: Any) -> bool:
 
 
 def data_after_reset(env: Any, seed: int) -> Data:
-    """The numbers that the env itself holds, but for labels, readings of a clock, and arrays that may be unfilled."""
+    """The numbers that the env itself holds, but for labels, looks, clock readings, and arrays that may be unfilled."""
     scramble(env, 0)
     env.reset(seed=seed)
     data: Data = {}
@@ -62,7 +74,8 @@ def data_after_reset(env: Any, seed: int) -> Data:
         for key, value in parts(thing).items():
             if _is_number(value) and not _LABEL.fullmatch(str(key)) and all(abs(value - now) > 60 for now in clocks):
                 data[*route, key] = value
-    return data
+    looks = _named_in(env, "render") - _named_in(env, "reset") - _named_in(env, "step")
+    return {route: value for route, value in data.items() if route[0] not in looks}
 
 
 def differing(data: Data, other: Data) -> set[Route]:

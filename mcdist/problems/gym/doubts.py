@@ -64,6 +64,8 @@ class SeedDoubts:
         with user_code(f"The env {self.name}"), borrowed():
             _check_reset(env, seeds[0], self.name)
             copies.unreached = self._unreached(env, seeds)
+            if contents.holds_unseedable_generators(env, copies.unreached):
+                self.find_unrepeatable()
             if not (may_have_drawn and self.is_repeatable):
                 return
             data, again = (contents.data_after_reset(env, seeds[0]) for _ in range(2))

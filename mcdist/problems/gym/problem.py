@@ -14,7 +14,8 @@ from mcdist.exact.answers import Exact
 from mcdist.policies.asking import distinct_parts
 from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.batched import loaded, unmarked
-from mcdist.policies.function import FunctionPolicy, has_reset
+from mcdist.policies.function import FunctionPolicy
+from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.gym.copies import Copies
@@ -63,7 +64,8 @@ class GymProblem(Problem):
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
         may_step = isinstance(given, GymTable) and settings.task != "solve" and settings.problem.start is None
-        if may_step and any(map(_needs_steps, settings.policies.given())):
+        needs_tables = any(name in settings.estimates.estimators for name in ("doubly_robust", "model_based"))
+        if may_step and not needs_tables and any(map(_needs_steps, settings.policies.given())):
             given = given.stepped
         return cls(given, settings) if isinstance(given, GymEnv) else None
 

@@ -10,7 +10,7 @@ from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Context, Policy
 from mcdist.policies.batched import BatchedPolicy, loaded
 from mcdist.policies.column import ColumnPolicy
-from mcdist.policies.function import has_reset
+from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.saved.observed import ObservedSource
