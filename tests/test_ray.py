@@ -112,7 +112,7 @@ class ForgetsItsAttributes(Tally, gymnasium.utils.EzPickle):
         gymnasium.utils.EzPickle.__init__(self)
 
 
-class IgnoresSeeds(Tally):
+class HasItsOwnGenerator(Tally):
     def __init__(self):
         super().__init__()
         self.generator = np.random.default_rng(0)
@@ -125,9 +125,13 @@ class IgnoresSeeds(Tally):
 def test_an_env_that_differs_on_actors_is_refused():
     changed = ForgetsItsAttributes()
     changed.pay = 5.0
-    for env in (envs.python(drawn_when_built), changed, IgnoresSeeds(), envs.python(IgnoresSeeds)):
-        with refused("play other episodes on a Ray actor"):
-            mcdist.evaluate(env, episodes=100, executor="ray")
+    with refused("play other episodes on a Ray actor"):
+        mcdist.evaluate(changed, episodes=100, executor="ray")
+    with refused("draws its problem when it is built.*cannot be played on Ray's actors"):
+        mcdist.evaluate(envs.python(drawn_when_built), episodes=100, executor="ray")
+    for env in (HasItsOwnGenerator(), envs.python(HasItsOwnGenerator)):  # which is seeded for each episode
+        on_ray, local = (mcdist.evaluate(env, episodes=100, shard_size=10, executor=kind) for kind in ("ray", "local"))
+        assert answer(on_ray) == answer(local)
     base = Tally()
     looking = gymnasium.wrappers.TransformReward(base, lambda _: float(base.now[0]))
     assert mcdist.evaluate(looking, episodes=100, executor="ray").value == 6
