@@ -1,7 +1,7 @@
 """Simulators as a user writes them, and for each the loop that an expert writes by hand.
 
 `WORKLOADS[name]` has the simulator, its target, and the loop, which takes an episode count and a seed, and returns
-(steps, the mean return). The compiler was tuned on the first five.
+(steps, the mean return). The compiler was tuned mainly on the first five.
 """
 
 import math
