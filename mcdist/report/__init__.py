@@ -1,1 +1,1 @@
-"""Results, and how they are shown."""
+"""How a result is shown and kept: its verdict, summary, pictures, page and files."""

@@ -15,6 +15,8 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.tables.read import Wanted, named, read_all
 from mcdist.io.tables.write import csv_bytes
+from mcdist.report import page
+from mcdist.report.presenter import ReportPresenter
 from mcdist.results.base import Result
 from mcdist.results.tasks import RESULTS
 from mcdist.settings.groups import OutputSettings
@@ -89,8 +91,6 @@ def write(result: Result, folder: RunFolder, output: OutputSettings) -> None:
 
 
 def _draw(result: Result, folder: RunFolder, plot_format: str) -> None:
-    from mcdist.report import page
-
     pictures = page.pictures(result)
     beside = pictures if plot_format == "png" else page.pictures(result, plot_format)
     contents = {f"{name}.{plot_format}": content for name, content in beside.items()}
@@ -105,8 +105,11 @@ def load(place: Location) -> Result:
     if not (place / RESULT).is_file():
         raise McdistError(f"{place} holds no finished run. Name a folder with a {RESULT}, as a sweep's 0 is.")
     with stored_json(place / RESULT, ", or is not a result of mcdist.") as document:
-        result, tables = RESULTS[document["task"]].from_document(document), document["tables"]
-    result.tables, result.out = Tables({name: _reader(place, name) for name in tables}), place
+        result = RESULTS[document["task"]].from_document(document)
+        tables = document["tables"]
+    result.tables = Tables({name: _reader(place, name) for name in tables})
+    result.out = place
+    result.presenter = ReportPresenter()
     return result
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypedDict
 
 import pyarrow as pa
 
@@ -23,6 +23,18 @@ class Execution(TypedDict):
     shards: int
     retried: int
     resumed: int
+
+
+class Presenter(Protocol):
+    """Turns a result into words and pictures. `report/` has one, so that results need not import it."""
+
+    def verdict(self, result: "Result") -> str: ...
+
+    def summary(self, result: "Result") -> str: ...
+
+    def html(self, result: "Result") -> str: ...
+
+    def figure(self, result: "Result", name: str | None) -> "Figure": ...
 
 
 def table(name: str, about: str, advice: str = "") -> pa.Table:
@@ -57,6 +69,7 @@ class Result(Record):
     saved: str | None = None  # the folder of its episodes
     tables: Tables = field(default_factory=Tables, init=False)  # by name; each is read when first used
     out: Location | None = field(default=None, init=False)  # its folder
+    presenter: Presenter = field(init=False)
 
     @property
     def document(self) -> dict[str, Any]:
@@ -87,9 +100,7 @@ class Result(Record):
     @property
     def verdict(self) -> str:
         """The answer, in a sentence or two."""
-        from mcdist.report.verdict import verdict
-
-        return " ".join(verdict(self))
+        return self.presenter.verdict(self)
 
     @property
     def minimize(self) -> bool:
@@ -120,16 +131,10 @@ class Result(Record):
 
     def plot(self, picture: str | None = None) -> "Figure":
         """A Matplotlib figure, by a name in `pictures`; by default the first that this result has."""
-        from mcdist.report import page
-
-        return page.figure(self, picture)
+        return self.presenter.figure(self, picture)
 
     def __repr__(self) -> str:
-        from mcdist.report.summary import summarise
-
-        return summarise(self)
+        return self.presenter.summary(self)
 
     def _repr_html_(self) -> str:
-        from mcdist.report import page
-
-        return page.for_notebook(self)
+        return self.presenter.html(self)

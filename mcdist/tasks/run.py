@@ -20,6 +20,7 @@ from mcdist.problems.gym.problem import doubts_of_table
 from mcdist.problems.source import Source
 from mcdist.problems.together import number_states
 from mcdist.report import files
+from mcdist.report.presenter import ReportPresenter
 from mcdist.results.base import Result
 from mcdist.results.record import strict
 from mcdist.run.executor import Executor
@@ -167,6 +168,7 @@ class Run(Generic[R]):
         }
         result = self.kind.from_document(answer.document | strict(about_the_run))
         result.tables = Tables(tables)
+        result.presenter = ReportPresenter()
         if self.folder:
             result.out = self.folder.place
             files.write(result, self.folder, self.settings.output)
