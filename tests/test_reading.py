@@ -312,11 +312,16 @@ class TestThousands:
         monkeypatch.setattr(blocks, "BLOCK_BYTES", 200)
         assert rewards(self.log("log.csv", separator, *rows))[0] == [1.5]
 
-    def test_other_files_and_unread_columns_count(self):
+    def test_a_file_means_the_same_in_any_folder(self):
         self.log("log/a.csv", "\t", "1.500|1")
         self.log("log/b.csv", "\t", "2,5|1")
-        with refused("a.csv, row 2.*ambiguous"):
-            stage("log")
+        assert rewards("log") == [*rewards("log/a.csv"), *rewards("log/b.csv")] == [[1.5], [2.5]]
+        self.log("log/a.csv", "\t", "1,500|1")
+        for place in ("log", "log/a.csv"):
+            with refused("a.csv, row 2.*ambiguous"):
+                stage(place)
+
+    def test_unread_columns_count(self):
         with refused("ambiguous"):
             stage(write("log.tsv", LOG.replace(",", "\t") + "\tdose", "0\ta\t1.500\t1\t2,5"))
 

@@ -42,12 +42,13 @@ class Spelling:
                 raise McdistError("The parts of the table are spelt differently.")
 
     def settle_doubts(self) -> None:
-        """The nearest evidence decides: the column, else its file, else the other files, else the separator."""
+        """The nearest evidence decides: the column, else the rest of its file, else the separator."""
         shown = self.decimal_marks
-        anywhere = set().union(*shown.values())
+        in_file: dict[str, set[str]] = defaultdict(set)
+        for column, marks in shown.items():
+            in_file[column.file] |= marks
         for (column, mark), doubt in self.doubts.items():
             if shown[column] == {mark}:
                 continue
-            in_file = set().union(*(marks for other, marks in shown.items() if other.file == column.file))
-            if (in_file or anywhere or {doubt.usual_mark}) != {mark}:
+            if (in_file[column.file] or {doubt.usual_mark}) != {mark}:
                 raise doubt.error
