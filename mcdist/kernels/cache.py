@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import numba
-import platformdirs
 import xxhash
 from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
+from numba.misc import appdirs
 
 _CHECKSUM_BYTES = 16
 _IMPORTS_A_COMPILER = re.compile(rb"(?:from|import) (?:numba|llvmlite|mcdist\.kernels\.jit)")
@@ -34,7 +34,7 @@ def cache_folder() -> Path | None:
     roots = (
         os.environ.get("NUMBA_CACHE_DIR"),
         str(package / "__pycache__"),
-        platformdirs.user_cache_dir("mcdist"),
+        appdirs.user_cache_dir("mcdist"),
     )
     for root in filter(None, roots):
         folder = Path(root, f"kernels-{digest.hexdigest()[:16]}")
