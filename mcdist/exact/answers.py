@@ -1,8 +1,7 @@
 """What a table says about a target before anything is sampled, and what must be true for sampling to work."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -41,15 +40,17 @@ def check_and_solve(
     values: str = "start",
     use_model: bool = True,
     refuse_cuts: bool = False,
-    return_range: Any = None,
+    return_range: Sequence[float] | None = None,
 ) -> Exact:
     """Refuse what cannot be estimated. `behavior` is None where it varied.
 
     `refuse_cuts` is for returns from later visits, under a limit that the user did not choose.
     """
-    size, limit, by_state = len(target), process.max_steps, values == "states"
-    whole, target = process.unrolled, process.unroll_target(target)
-    sampled, starts = whole, whole.starts
+    size = len(target)
+    by_state = values == "states"
+    target = process.unroll_target(target)
+    whole = sampled = process.unrolled
+    starts, limit = whole.starts, whole.max_steps
     if behavior is not None:
         behavior = process.unroll_behavior(behavior)
         check_covered(whole, target, behavior)
@@ -77,7 +78,7 @@ def check_and_solve(
     return replace(exact, cell_variances=moments.of_states(size) if by_state else moments.of_actions(cells))
 
 
-def _check_range(claimed: tuple[float, float], least: float, most: float) -> None:
+def _check_range(claimed: Sequence[float], least: float, most: float) -> None:
     if max(claimed[0] - least, most - claimed[1]) > 1e-9 * max(abs(least), abs(most)):
         raise McdistError(f"The table allows returns from {least:g} to {most:g}, outside return_range. Leave it out.")
 
@@ -121,12 +122,14 @@ def check_covered(process: Process, target: np.ndarray, behavior: np.ndarray) ->
 
 def _check_ends(process: Process, policy: np.ndarray, role: str, refuse_cuts: bool) -> None:
     limit = process.max_steps
-    if limit is None and (endless := may_not_end(process.model, policy) & (process.starts > 0)).any():
-        raise McdistError(
-            f"The {role} policy may never end an episode that starts in state {_names(process, endless)}. "
-            f"Set max_steps or gamma below 1, or mix in exploration with {role}_epsilon."
-        )
-    if limit and refuse_cuts and (chance := cut_chance(process.model, policy, process.starts, limit)) > CUT_CHANCE:
+    if limit is None:
+        endless = may_not_end(process.model, policy) & (process.starts > 0)
+        if endless.any():
+            raise McdistError(
+                f"The {role} policy may never end an episode that starts in state {_names(process, endless)}. "
+                f"Set max_steps or gamma below 1, or mix in exploration with {role}_epsilon."
+            )
+    elif refuse_cuts and (chance := cut_chance(process.model, policy, process.starts, limit)) > CUT_CHANCE:
         raise McdistError(
             f"{chance:.1%} of the {role}'s episodes are cut at the limit of {limit} steps, so returns from later "
             "visits would mix horizons and be no value at all. Set max_steps=null for values without a limit, "

@@ -9,9 +9,10 @@ import numpy as np
 from mcdist.core.model import Model, Process
 from mcdist.core.table import END
 from mcdist.errors import McdistError
+from mcdist.exact.induction import Bellman, Induction
 from mcdist.exact.memory import remembered
 from mcdist.exact.optimal import Optimum, one_hot
-from mcdist.exact.values import action_values, from_start, policy_values, settled, start_value
+from mcdist.exact.values import action_values, from_start, mean_rewards, policy_values, start_value
 
 
 class Best(NamedTuple):
@@ -47,7 +48,8 @@ def optimal_policy(process: Process, gamma: float, behavior: np.ndarray | None =
     model, limit = process.model, process.max_steps
     if limit and best_actions(process, gamma) is None:
         return good_policy(process, gamma, limit)
-    if (unbounded := _optimum(model, gamma).unbounded & (process.starts > 0)).any():
+    unbounded = _optimum(model, gamma).unbounded & (process.starts > 0)
+    if unbounded.any():
         raise McdistError(
             f"No policy is optimal: from state {model.space.states.name(int(unbounded.argmax()))}, "
             "a loop earns reward for ever. Set max_steps, or gamma below 1."
@@ -61,30 +63,25 @@ def best(process: Process, gamma: float, behavior: np.ndarray | None = None) -> 
     v = policy_values(process.model, policy, gamma, process.max_steps).v
     value = policy_value = from_start(process.starts, v)
     if process.max_steps:
-        for most, _ in _backward_induction(process.model, gamma, process.max_steps):
-            value = max(from_start(process.starts, most), policy_value)  # where they are equal but for rounding
+        induction = _induction(process.model, gamma)
+        induction.advance_to(process.max_steps)
+        value = max(from_start(process.starts, induction.v), policy_value)  # where they are equal but for rounding
     return Best(value, policy, policy_value, v)
 
 
-def _backward_induction(model: Model, gamma: float, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The best values and actions with h steps left, for h from 1 until `steps` or until they settle."""
-    available, states = model.space.available, np.arange(len(model.playable))
-    v, acts = np.zeros(len(available)), available.any(axis=1)
-    for _ in range(steps):
-        q = np.where(available, action_values(model, gamma, v), -np.inf)
-        action = q.argmax(axis=1)
-        later, v = v, np.where(acts, q[states, action], 0)
-        yield v, action
-        if settled(v, later):
-            return
+def _induction(model: Model, gamma: float) -> Induction:
+    available = model.space.available
+    return Induction(Bellman(model.table, mean_rewards(model), gamma), available, available.argmax(axis=1))
 
 
 def _candidates(model: Model, gamma: float, steps: int) -> Iterator[np.ndarray]:
-    """For h = 1, 2, 4 and on: the best actions with h steps left, and under a discount that looks h steps ahead."""
-    for left, (_, action) in enumerate(_backward_induction(model, gamma, steps), 1):
-        if left.bit_count() == 1:
-            yield one_hot(action, model.space.available)
-    yield one_hot(action, model.space.available)
+    """For h = 1, 2, 4 and on: the first best actions with h steps left, and under a discount that looks as far."""
+    available, induction = model.space.available, _induction(model, gamma)
+    for _ in induction.doubling(steps):
+        q = np.where(available, action_values(model, gamma, induction.later), -np.inf)
+        yield one_hot(q.argmax(axis=1), available)
+        if induction.is_settled:
+            break
     for power in range(1, steps.bit_length() + 2):
         yield Optimum(model, gamma * (1 - 0.5**power)).policy()
 
@@ -99,7 +96,9 @@ def good_policy(process: Process, gamma: float, steps: int) -> np.ndarray:
 def best_soft(process: Process, gamma: float, epsilon: float) -> Best:
     """The best ε-soft policy: the optimum where exploring is the env's doing (Sutton and Barto, section 5.4)."""
     model, space = process.model, process.model.space
-    state, taken = np.divmod(model.by_outcome(np.arange(space.available.size)), space.shape[1])
+    pair = model.by_outcome(np.arange(space.available.size))
+    state, taken = np.divmod(pair, len(space.actions))
+    # Each outcome of a state may follow any action that is chosen there.
     outcome, chosen = np.nonzero(space.available[state])
     state, taken = state[outcome], taken[outcome]
     chance = epsilon * space.uniform()[state, taken] + (1 - epsilon) * (taken == chosen)

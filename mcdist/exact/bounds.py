@@ -35,28 +35,34 @@ def _looping(model: Model, allowed: np.ndarray) -> np.ndarray:
 def _highest(
     model: Model, allowed: np.ndarray, starts: np.ndarray, sign: float, gamma: float, max_steps: int | None
 ) -> float:
-    best, steps = np.zeros(len(allowed) + 1), max_steps or len(allowed) + 1
-    sound = True  # the bound holds even if the sweeps do not settle
-    if max_steps is None and model.recurs and gamma < 1:  # from above, every sweep is a bound
+    """The greatest return times `sign`, or inf if no bound is found."""
+    best = np.zeros(len(allowed) + 1)
+    steps = max_steps or len(allowed) + 1
+    is_bound = True  # even if the sweeps do not settle
+    is_endless = max_steps is None and model.recurs
+    if is_endless and gamma < 1:  # from above, every sweep is a bound
         best[:END] = max(sign * model.reward.max(), sign * model.reward.min(), 0) / (1 - gamma)
         steps = max(int(PATIENCE / (len(model.reward) + 5000)), 50)
-    elif max_steps is None and model.recurs:
+    elif is_endless:  # from below, only values that have settled are
         rewards = sign * _looping(model, allowed)
         if (rewards > 0).any():
             if (rewards >= 0).all():
                 return np.inf
             steps = min(steps, int(PATIENCE / len(model.reward)))
-        best[:END], sound = -np.inf, False
-    moves, idle = merged(model, allowed.astype(float, order="C")), ~allowed.any(axis=1)
+        best[:END] = -np.inf
+        is_bound = False
+    moves = merged(model, allowed.astype(float, order="C"))
     table = moves.table._replace(reward=moves.highest if sign > 0 else moves.lowest)
+    is_idle = ~allowed.any(axis=1)
     for _ in range(steps):
         later, best = best, np.zeros_like(best)
         _best(table, moves.weight, sign, gamma, later, best)
-        best[:END][np.isnan(best[:END]) | idle] = 0 if sound else -np.inf
+        has_no_path = np.isnan(best[:END]) | is_idle
+        best[:END][has_no_path] = 0 if is_bound else -np.inf
         if np.array_equal(best, later):
-            sound = True
+            is_bound = True
             break
-    return float(best[:END][starts > 0].max()) if sound else np.inf
+    return float(best[:END][starts > 0].max()) if is_bound else np.inf
 
 
 def return_range(

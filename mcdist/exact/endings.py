@@ -27,8 +27,10 @@ def ending(model: Model, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distance = np.append(_steps_to_end(model, allowed), -1).astype(np.float32)
         safe = allowed & (model.expected(np.isinf(distance)) == 0)
         if np.array_equal(safe, allowed):
-            nearer = distance[model.next_state] < model.by_outcome(np.repeat(distance[:END], allowed.shape[1]))
-            return safe, (safe * model.by_pair(model.probability * nearer)).argmax(axis=1)
+            before = model.by_outcome(np.repeat(distance[:END], allowed.shape[1]))
+            is_nearer = distance[model.next_state] < before
+            progress = safe * model.by_pair(model.probability * is_nearer)
+            return safe, progress.argmax(axis=1)
         allowed = safe
 
 
@@ -55,7 +57,8 @@ def staying(model: Model, allowed: np.ndarray) -> np.ndarray:
     """The allowed actions after which such actions can keep an episode going for ever."""
     from scipy.sparse import csr_array
 
-    kept, states = allowed & ~model.can_end, len(allowed)
+    states = len(allowed)
+    kept = allowed & ~model.can_end
     if not kept.any() or not model.recurs:
         return np.zeros_like(kept)
     outcomes = (model.by_outcome(kept), model.next_state % states, model.offsets.copy())

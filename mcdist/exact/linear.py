@@ -1,12 +1,19 @@
 """Sums of the series b + Mb + M²b + ..., for a sparse matrix M with no negative entry."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from mcdist.core import graph
 from mcdist.errors import McdistError
+
+if TYPE_CHECKING:  # SciPy takes long to import, and many runs never need it
+    from scipy.sparse import csr_array
+    from scipy.sparse.linalg import SuperLU
+    from threadpoolctl import ThreadpoolController
+
+Sparse: TypeAlias = "csr_array"
 
 DIRECT = 2000  # states up to which factorising is always cheap
 MEDIUM, NARROW = 100_000, 200  # and up to which it is, if the graph is at most so wide
@@ -15,15 +22,16 @@ MARGIN = 1e-12  # a spectral radius this close to 1 counts as 1
 LONG = 1e8  # expected steps beyond which factorising loses half of its digits to cancellation
 
 
-def _width(matrix: Any) -> float:
+def _width(matrix: Sparse) -> float:
     """How far a move goes on average, in an order of states that keeps moves near. Chains and grids are narrow."""
     from scipy.sparse import csgraph
 
-    place, moves = np.argsort(csgraph.reverse_cuthill_mckee(matrix)), matrix.tocoo()
+    place = np.argsort(csgraph.reverse_cuthill_mckee(matrix))
+    moves = matrix.tocoo()
     return float(np.abs(place[moves.row] - place[moves.col]).sum() / max(moves.nnz, 1))
 
 
-def _factors(matrix: Any) -> Any:
+def _factors(matrix: Sparse) -> "SuperLU | None":
     """Of I - M, or None if it is singular. Pivots on the diagonal keep the digits of tiny entries."""
     from scipy.sparse import eye_array, linalg
 
@@ -33,7 +41,7 @@ def _factors(matrix: Any) -> Any:
         return None
 
 
-def _factorised(matrix: Any, b: np.ndarray, most_steps: float | None) -> np.ndarray | None:
+def _factorised(matrix: Sparse, b: np.ndarray, most_steps: float | None) -> np.ndarray | None:
     if (factors := _factors(matrix)) is None:
         return None
     if most_steps is not None:
@@ -44,13 +52,13 @@ def _factorised(matrix: Any, b: np.ndarray, most_steps: float | None) -> np.ndar
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _thread_pools() -> "ThreadpoolController":
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 
 
-def _iterated(matrix: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _iterated(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Up to 200 steps from x. SciPy's tests for a breakdown are absolute, so b is scaled to 1."""
     from scipy.sparse import linalg
 
@@ -61,7 +69,7 @@ def _iterated(matrix: Any, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.nan_to_num(x) * scale
 
 
-def _refined(matrix: Any, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, bool]:
+def _refined(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, bool]:
     """An iterative solver errs by a share of the largest entry. Each pass gives the tiny ones some 12 more digits.
 
     Also returns whether that was enough for all.
@@ -79,7 +87,7 @@ def _refined(matrix: Any, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, boo
 
 @np.errstate(all="ignore")
 def solve(
-    matrix: Any, b: np.ndarray, near: np.ndarray | None = None, most_steps: float | None = None
+    matrix: Sparse, b: np.ndarray, near: np.ndarray | None = None, most_steps: float | None = None
 ) -> np.ndarray | None:
     """x = b + Mx, or None if it cannot be found, or if a chain runs so long that rounding would spoil it.
 
@@ -100,13 +108,14 @@ def solve(
 
 
 @np.errstate(all="ignore")
-def _eliminate(matrix: Any, b: np.ndarray, leak: np.ndarray) -> np.ndarray:
+def _eliminate(matrix: Sparse, b: np.ndarray, leak: np.ndarray) -> np.ndarray:
     """x = b + Mx, where each row of M falls short of 1 by `leak`.
 
     Gaussian elimination that never subtracts (Grassmann, Taksar and Heyman, 1985), so a leak may be of any size.
     """
     size = len(b)
-    rows, pivot, x = np.column_stack([matrix.toarray(), leak, b]), np.empty(size), np.zeros(size)
+    rows = np.column_stack([matrix.toarray(), leak, b])
+    pivot, x = np.empty(size), np.zeros(size)
     for i in range(size):
         pivot[i] = rows[i, i + 1 : -1].sum()
         callers = i + 1 + np.flatnonzero(rows[i + 1 :, i])
@@ -116,16 +125,17 @@ def _eliminate(matrix: Any, b: np.ndarray, leak: np.ndarray) -> np.ndarray:
     return x
 
 
-def _solve_chain(matrix: Any, b: np.ndarray, leak: np.ndarray, near: np.ndarray | None) -> np.ndarray | None:
+def _solve_chain(matrix: Sparse, b: np.ndarray, leak: np.ndarray, near: np.ndarray | None) -> np.ndarray | None:
     """`solve` for a Markov chain, whose episodes may be so long that 1 - leak rounds to 1."""
     if len(b) > DIRECT:
         x = solve(matrix, b, near, most_steps=1 / MARGIN)
-        return None if x is None or np.abs(x).max() * MARGIN > np.abs(b).max() else x
+        is_too_long = x is not None and np.abs(x).max() * MARGIN > np.abs(b).max()
+        return None if is_too_long else x
     x = solve(matrix, b, most_steps=LONG)
     return _eliminate(matrix, b, leak) if x is None else x
 
 
-def _witnesses(matrix: Any) -> np.ndarray:
+def _witnesses(matrix: Sparse) -> np.ndarray:
     """Marks some state of each component whose spectral radius is 1 or more, and every state if it cannot tell.
 
     The radius is below 1 exactly when x = 1 + Mx has a positive solution, and when I - M has positive pivots.
@@ -139,13 +149,18 @@ def _witnesses(matrix: Any) -> np.ndarray:
     return np.ones(size, bool) if signs is None else ~(signs > 0)
 
 
-def diverging(matrix: Any) -> np.ndarray:
+def diverging(matrix: Sparse) -> np.ndarray:
     """The states of those components whose spectral radius is 1 or more, or too near 1 to tell."""
-    component, inner = graph.components(matrix), matrix.copy()
-    inner.data *= (1 + MARGIN) * (np.repeat(component, np.diff(inner.indptr)) == component[inner.indices])
+    component = graph.components(matrix)
+    inner = matrix.copy()
+    stays_inside = np.repeat(component, np.diff(inner.indptr)) == component[inner.indices]
+    inner.data *= (1 + MARGIN) * stays_inside
     inner.eliminate_zeros()
-    x, above = np.ones(len(component)), np.zeros(len(component), bool)
-    for _ in range(1 if len(x) <= DIRECT else 10):
+    x = np.ones(len(component))
+    above = np.zeros(len(component), bool)
+    # The power method settles most components of a large table. A small one is quicker to factorise.
+    attempts, power_steps = (1, 0) if len(x) <= DIRECT else (10, 10)
+    for _ in range(attempts):
         # For any positive x, the radius lies between the least and the greatest (Mx) / x.
         grows = inner @ x >= x
         shrinks = np.bincount(component, ~grows)[component] > 0
@@ -153,7 +168,7 @@ def diverging(matrix: Any) -> np.ndarray:
         undecided = ~above & (np.bincount(component, grows)[component] > 0)
         if not undecided.any():
             return above
-        for _ in range(10 * (len(x) > DIRECT)):
+        for _ in range(power_steps):
             x = 0.1 * x + inner @ x
             x = np.maximum(x / np.bincount(component, x)[component], 1e-300)
     witnesses = _witnesses(inner[undecided][:, undecided])
@@ -161,7 +176,7 @@ def diverging(matrix: Any) -> np.ndarray:
 
 
 def series(
-    matrix: Any,
+    matrix: Sparse,
     b: np.ndarray,
     wild: np.ndarray | bool = False,
     near: np.ndarray | None = None,
@@ -173,7 +188,8 @@ def series(
     """
     active = graph.leading_to(matrix, b != 0)
     wrong = graph.leading_to(matrix, ~np.isfinite(b) | (active & wild))
-    x, keep = np.where(wrong, np.inf, 0.0), active & ~wrong
+    x = np.where(wrong, np.inf, 0.0)
+    keep = active & ~wrong
     if not keep.any():
         return x
     inner = matrix if keep.all() else matrix[keep][:, keep]
@@ -181,7 +197,8 @@ def series(
     if leak is None:
         solution = solve(inner, b[keep], near)
     else:
-        solution = _solve_chain(inner, b[keep], (leak + matrix @ ~keep)[keep], near)
+        leaving = leak + matrix @ ~keep
+        solution = _solve_chain(inner, b[keep], leaving[keep], near)
     if solution is None:
         raise McdistError("The exact values of this table do not settle. Set max_steps, or gamma below 1.")
     x[keep] = solution

@@ -29,8 +29,10 @@ def _merge(table: Table, weight: np.ndarray, place: np.ndarray, moves: Moves) ->
     used, actions = 0, weight.shape[1]
     for state in range(len(weight)):
         for action in range(actions):
+            if not weight[state, action] > 0:
+                continue
             pair = state * actions + action
-            for o in range(table.offsets[pair], table.offsets[pair + 1] if weight[state, action] > 0 else 0):
+            for o in range(table.offsets[pair], table.offsets[pair + 1]):
                 after, reward = table.next_state[o], table.reward[o]
                 if place[after] < offsets[state]:
                     place[after], next_state[used] = used, after
@@ -52,7 +54,8 @@ def unmerged(model: Model, weight: np.ndarray) -> Moves:
 
 def merged(model: Model, weight: np.ndarray) -> Moves:
     """The outcomes of the pairs that have weight, as those of one action. Where few would merge, the model's own."""
-    states, taken = len(weight), np.diff(model.offsets) @ (weight.ravel() > 0)
+    states = len(weight)
+    taken = np.diff(model.offsets) @ (weight.ravel() > 0)  # outcomes
     size = model.matrix(weight > 0).nnz + states
     if FEWER * size > taken:
         return unmerged(model, weight)

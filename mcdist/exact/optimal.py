@@ -46,7 +46,8 @@ def _iterate(
     model: Model, allowed: np.ndarray, action: np.ndarray, gamma: float, relative_tie: float = 1e-14
 ) -> Improved:
     """Improve only strictly, so that a policy that ends keeps ending, unless looping pays."""
-    v, unbounded = None, np.zeros(len(action), bool)
+    v = None
+    unbounded = np.zeros(len(action), bool)
     while True:
         policy = one_hot(action, allowed)
         if gamma == 1 and (endless := may_not_end(model, policy)).any():
@@ -62,7 +63,8 @@ def _iterate(
             better = gain > GAIN * np.maximum(size, unit)
             if not better.any():
                 break
-        action = np.where(better.any(axis=1), np.where(better, gain, -np.inf).argmax(axis=1), action)
+        best = np.where(better, gain, -np.inf).argmax(axis=1)
+        action = np.where(better.any(axis=1), best, action)
     tied = gain >= -np.maximum(TIE * unit, relative_tie * size)
     scale = np.maximum(size, np.take_along_axis(unit, action[:, None], axis=1))
     return Improved(action, tied, v - LOSS * scale.ravel(), unbounded)
@@ -122,7 +124,8 @@ class Optimum:
         if self.rests.any():  # where no best policy ends, one must come to rest, not circle on the way
             chosen = _prefer(chosen, self._resting(_quickest(self.solved, self.improved.tied)))
         policy = self._first(_prefer(chosen, tied))
-        strict = self._first(self._resting(one_hot(self.improved.action, self.improved.tied) > 0))
+        iterated = one_hot(self.improved.action, self.improved.tied) > 0
+        strict = self._first(self._resting(iterated))
         if np.array_equal(policy, strict):
             return policy
         loses = policy_values(model, policy, self.gamma, None, self.improved.floor).v < self.improved.floor

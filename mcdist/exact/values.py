@@ -36,13 +36,19 @@ def settled(new: np.ndarray, old: np.ndarray) -> bool:
     return not (np.abs(new - old) > SETTLED * np.abs(old)).any()
 
 
-def _mean_reward(model: Model, policy: np.ndarray) -> np.ndarray:
-    return np.asarray(np.einsum("sa,sa->s", policy, model.expected(np.zeros(len(policy) + 1), reward_share=1.0)))
+def mean_rewards(model: Model) -> np.ndarray:
+    """By [state, action]."""
+    return model.expected(np.zeros(len(model.playable) + 1), reward_share=1.0)
+
+
+def _policy_rewards(model: Model, policy: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("sa,sa->s", policy, mean_rewards(model)))
 
 
 def sweeps(model: Model, policy: np.ndarray, gamma: float, steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The values with h and with h - 1 steps left, for h from 1 to `steps`. The last entry of each is for END."""
-    moves, reward = model.matrix(gamma * policy), _mean_reward(model, policy)
+    moves = model.matrix(gamma * policy)
+    reward = _policy_rewards(model, policy)
     v = np.zeros(len(policy) + 1)
     for _ in range(steps):
         later, v = v, np.zeros(len(v))
@@ -71,17 +77,18 @@ def policy_values(
     """`near` is a guess at the values, which speeds up a large solve."""
     steps = horizon(model, max_steps)
     if steps is None:
-        reward, lost = _mean_reward(model, policy), leak(model, policy, gamma)
+        reward = _policy_rewards(model, policy)
         if gamma == 1:
             reward[may_not_end(model, policy, model.resting(policy > 0))] = np.inf
-        v = later = series(model.matrix(gamma * policy), reward, near=near, leak=lost)
+        v = later = series(model.matrix(gamma * policy), reward, near=near, leak=leak(model, policy, gamma))
         v[np.isinf(v)] = np.nan
     else:
         for sweep, (v, later) in enumerate(sweeps(model, policy, gamma, steps)):
             if sweep % 4 == 3 and settled(v, later):  # on a small table, the test costs as much as a sweep
                 break
         v, later = v[:END], later[:END]
-    if (silent := policy.sum(axis=1) == 0).any():  # a file may leave out states; no value then depends on them
+    silent = policy.sum(axis=1) == 0
+    if silent.any():  # a file may leave out states; no value then depends on them
         unknown = graph.leading_to(model.matrix(policy > 0), silent)
         v[unknown] = later[unknown] = np.nan
     return Values(v, action_values(model, gamma, later))
@@ -96,8 +103,9 @@ def from_start(starts: np.ndarray, by_state: np.ndarray) -> float:
 
 
 def cut_chance(model: Model, policy: np.ndarray, starts: np.ndarray, max_steps: int) -> float:
-    moves, alive = model.matrix(policy).T, starts
+    arrivals, alive = model.matrix(policy).T, starts
     for _ in range(max_steps):
-        if (alive := moves @ alive).sum() < 1e-12:
+        alive = arrivals @ alive
+        if alive.sum() < 1e-12:
             break
     return float(alive.sum())

@@ -90,7 +90,8 @@ class SecondMoments:
         limit: int | None,
         values: np.ndarray,
     ) -> None:
-        self.model, self.gamma, self.on_policy = model, gamma, np.array_equal(target, behavior)
+        self.model, self.gamma = model, gamma
+        self.on_policy = np.array_equal(target, behavior)
         weight = np.ascontiguousarray(_tilted(target, behavior, 2))
         self.moments = self.later = np.zeros((len(target) + 1, 6))
         self.moments[:, U0] = 1
@@ -100,7 +101,8 @@ class SecondMoments:
             return
         moves = merged(model, weight)
         for v, v_later in sweeps(model, target, gamma, steps):
-            self.v, self.v_later, self.later = v, v_later, self.moments
+            self.v, self.v_later = v, v_later
+            self.later = self.moments
             self.moments = self._backup(moves, v)
             if settled(v, v_later) and settled(self.moments[:, ::2], self.later[:, ::2]):
                 break
@@ -108,7 +110,8 @@ class SecondMoments:
     def _solve(self, weight: np.ndarray) -> None:
         """Each unknown depends on earlier ones only, so a backup with it at 0 gives its constant term."""
         wild: dict[float, np.ndarray] = {}
-        for unknown in (W2,) if self.on_policy else range(6):
+        unknowns = [W2] if self.on_policy else [U0, U1, U2, W1, W2, M]
+        for unknown in unknowns:
             self.moments[:END, unknown] = 0
             constant = self._backup(unmerged(self.model, weight), self.v)[:END, unknown].copy()
             discount = self.gamma ** DISCOUNTS[unknown]
@@ -128,15 +131,19 @@ class SecondMoments:
         return out
 
     def _variances(self, moments: np.ndarray, v: np.ndarray | float) -> Variances:
-        weighted = moments[..., W2]
-        with np.errstate(all="ignore"):
-            plain = [weighted if self.on_policy else moments[..., i] - np.square(v) for i in (U2, M)]
-        parts = (plain[0], weighted, plain[1], moments[..., U0])
+        weighted = ordinary = per_decision = moments[..., W2]
+        if not self.on_policy:
+            with np.errstate(all="ignore"):
+                ordinary = moments[..., U2] - np.square(v)
+                per_decision = moments[..., M] - np.square(v)
+        parts = (ordinary, weighted, per_decision, moments[..., U0])
         return Variances(*(np.where(np.isfinite(x), np.maximum(x, 0), np.inf) for x in parts))
 
     def of_start(self, starts: np.ndarray) -> Variances:
-        value, used = from_start(starts, self.v[:END]), starts > 0
-        moments, offset = self.moments[:END][used], self.v[:END][used] - value
+        value = from_start(starts, self.v[:END])
+        used = starts > 0
+        moments = self.moments[:END][used]
+        offset = self.v[:END][used] - value
         apart = np.abs(offset) > ROUNDING * abs(value)
         with np.errstate(all="ignore"):
             moments[apart, W2] += (offset * (2 * moments[:, W1] + offset * moments[:, U0]))[apart]

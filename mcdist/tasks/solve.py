@@ -1,7 +1,6 @@
 """task=solve: true values and variances from a table, with no sampling."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,10 +37,11 @@ def solve(problem: Problem, settings: Settings) -> Solution:
         )
     if settings.execution.executor == "ray":
         raise McdistError("task=solve samples nothing, so it runs here. Leave out executor=ray.")
-    policies, model = choose_policies(problem, settings.policies), process.model
+    model, gamma = process.model, settings.problem.gamma
+    policies = choose_policies(problem, settings.policies)
     (name,) = policies.targets
-    target, behavior = policies.targets[name].table(model.space), policies.behavior.table(model.space)
-    gamma, sign, epsilon = settings.problem.gamma, settings.problem.sign, settings.control.epsilon
+    target = policies.targets[name].table(model.space)
+    behavior = policies.behavior.table(model.space)
 
     unsampled = Sampling(_Unsampled(process, [target, behavior]), {})
     with Run(Solution, problem, unsampled, settings, 0, ["values", "policy"], policies.run_user_code) as run:
@@ -49,44 +49,58 @@ def solve(problem: Problem, settings: Settings) -> Solution:
             return run.finished
         check_covered(process.unrolled, process.unroll_target(target), process.unroll_behavior(behavior))
         v, q = policy_values(model, target, gamma, process.max_steps)
-        answer = Solution(
-            exact=from_start(process.starts, v), target=name, max_steps=process.max_steps, epsilon=epsilon
-        )
+        exact = from_start(process.starts, v)
+        answer = Solution(exact=exact, target=name, max_steps=process.max_steps, epsilon=settings.control.epsilon)
         _add_spread(answer, process, target, behavior, v, settings)
-        preferred = None if settings.policies.behavior is None else behavior
-        try:
-            gains = process.signed(sign)
-            found = best_soft(gains, gamma, epsilon) if epsilon else best(gains, gamma, preferred)
-            answer.optimal, answer.optimal_policy_value = sign * found.value, sign * found.policy_value
-            tables = {"policy": policy_rows(found.policy, model.space)}
-        except McdistError as error:  # no policy is optimal
-            answer.notes.append(str(error))
-            tables = {}
-        return run.finish(answer, {"values": _values(model, v, q, settings.estimates.values), **tables})
+        optimal = _add_optimum(answer, process, behavior, settings)
+        tables = {"values": _values(model, v, q, settings.estimates.values)}
+        if optimal is not None:
+            tables["policy"] = policy_rows(optimal, model.space)
+        return run.finish(answer, tables)
+
+
+def _add_optimum(answer: Solution, process: Process, behavior: np.ndarray, settings: Settings) -> np.ndarray | None:
+    """Returns the optimal policy, if there is one."""
+    gamma, sign, epsilon = settings.problem.gamma, settings.problem.sign, settings.control.epsilon
+    preferred = None if settings.policies.behavior is None else behavior
+    gains = process.signed(sign)
+    try:
+        found = best_soft(gains, gamma, epsilon) if epsilon else best(gains, gamma, preferred)
+    except McdistError as error:
+        answer.notes.append(str(error))
+        return None
+    answer.optimal = sign * found.value
+    answer.optimal_policy_value = sign * found.policy_value
+    return found.policy
 
 
 class _Unsampled(Source):
     def __init__(self, process: Process, tables: list[np.ndarray]) -> None:
-        self.space, self._identity = process.model.space, [process.identity(), tables]
+        self.space = process.model.space
+        self._identity: list[object] = [process.identity(), tables]
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return self._identity
 
 
 def _values(model: Model, v: np.ndarray, q: np.ndarray, which: str) -> pa.Table:
     """V has a null action. Both V and Q are listed, unless `values` picks one."""
     space, playable = model.space, model.playable[:, None]
-    listed = np.hstack([playable & (which != "actions"), space.available & playable & (which != "states")])
+    states = playable & (which != "actions")
+    pairs = space.available & playable & (which != "states")
+    listed = np.hstack([states, pairs])
     value = nullable(np.column_stack([v, q])[listed])
     state, column = np.divmod(np.flatnonzero(listed).astype(np.int32), listed.shape[1])
+    action = pa.array(column - 1, mask=column == 0)
+    nulls = pa.nulls(len(state), pa.int64())
     return pa.table(
         {
             **space.states.beside_figures(state),
-            "action": space.actions.columns["action"].take(pa.array(column - 1, mask=column == 0)),
+            "action": space.actions.columns["action"].take(action),
             "estimator": pa.repeat("exact", len(state)),
-            "count": (nothing := pa.nulls(len(state), pa.int64())),
+            "count": nulls,
             "value": value,
-            "stderr": nothing.view(pa.float64()),
+            "stderr": nulls.view(pa.float64()),
             "exact": value,
         }
     )
@@ -96,12 +110,14 @@ def _add_spread(
     answer: Solution, process: Process, target: np.ndarray, behavior: np.ndarray, v: np.ndarray, settings: Settings
 ) -> None:
     """How the estimates from one episode of the behavior vary, and so how many episodes a run needs."""
-    gamma, precision = settings.problem.gamma, settings.estimates.precision or USUAL_PRECISION
+    gamma = settings.problem.gamma
+    precision = settings.estimates.precision or USUAL_PRECISION
     on_policy = np.array_equal(process.unroll_target(target), process.unroll_behavior(behavior))
     horizon = discount_horizon(gamma)
     if horizon and horizon <= MOST_SWEEPS and not on_policy:  # weights, unlike returns, depend on the cut
         process = with_discount_cut(process, behavior, [target], gamma)
-    ends, limit = always_ends(process, behavior, [target]), process.max_steps
+    limit = process.max_steps
+    ends = always_ends(process, behavior, [target])
     if not (ends or limit or (on_policy and horizon)):
         answer.notes.append("Some episodes never end, so sampling needs max_steps.")
         return
@@ -112,7 +128,8 @@ def _add_spread(
     stderr = precision / normal_quantile(settings.estimates.confidence)
     answer.episodes_needed = {"precision": precision}
     for name in WITH_EQUATIONS:
-        variance = answer.variance[name] = float(getattr(variances, name))
+        variance = float(getattr(variances, name))
+        answer.variance[name] = variance
         episodes = variance / stderr / stderr
         # Where the weights vary too much, the gate never gives an interval.
         answer.episodes_needed[name] = math.ceil(episodes) if episodes + variances.weight_square < 1e200 else None
