@@ -7,7 +7,8 @@ import pytest
 from mcdist import McdistError
 from mcdist.core.columns import Column
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
+from mcdist.policies.base import UNIFORM, RowPolicy
+from mcdist.policies.logged import LogPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.log.problem import LogProblem
 from mcdist.problems.source import Needs, Shard
@@ -32,9 +33,7 @@ COLUMNS = {
 }
 
 
-class Advised(Policy):
-    sees = Sees.NOTHING
-
+class Advised(LogPolicy):
     def log_columns(self, headers):
         return {"advice": Column((headers[5],), "action")}
 

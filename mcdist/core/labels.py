@@ -48,6 +48,12 @@ class Labels:
             return next(iter(parts.values()))
         return "(" + ", ".join(f"{name}={part}" for name, part in parts.items()) + ")"
 
+    def some_names(self, marked: np.ndarray) -> str:
+        """The first few of the labels that are marked, for a message."""
+        indices = np.flatnonzero(marked)
+        more = f" and {len(indices) - 3:,} more" if len(indices) > 3 else ""
+        return listing([self.name(index) for index in indices[:3]]) + more
+
     def take(self, indices: np.ndarray) -> dict[str, Any]:
         return {name: column.take(indices) for name, column in self.columns.items()}
 

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+Observation = Any  # what an env shows at a step, or a simulator's state: the user's own type
+Observations = Any  # a batch
 
-def join(function: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
+
+def join(function: Callable[[Sequence[Observation]], object], items: Sequence[Observation]) -> Observations:
     """Apply a function to each part of the items, which are nested alike. `np.array` stacks observations."""
     first = items[0]
     if type(first) is np.ndarray:  # the usual case, which the next test is slow to pass over
@@ -20,12 +23,12 @@ def join(function: Callable[[Sequence[Any]], Any], items: Sequence[Any]) -> Any:
     return function(items)
 
 
-def take(batch: Any, rows: np.ndarray) -> Any:
+def take(batch: Observations, rows: np.ndarray) -> Observations:
     """A copy of these rows."""
     return join(lambda parts: np.asarray(parts[0]).take(rows, axis=0), [batch])
 
 
-def unstack(batch: Any) -> list[Any]:
+def unstack(batch: Observations) -> list[Observation]:
     """Each observation, as a single env gives it."""
     if isinstance(batch, Mapping):
         return [dict(zip(batch, row, strict=True)) for row in unstack(tuple(batch.values()))]
@@ -34,7 +37,7 @@ def unstack(batch: Any) -> list[Any]:
     return batch.tolist() if batch.ndim == 1 else list(batch.copy())
 
 
-def to_arrow(batch: Any) -> pa.Array:
+def to_arrow(batch: Observations) -> pa.Array:
     """Each axis becomes a list of fixed size. A dict becomes a struct, and so does a tuple, with fields 0, 1, ..."""
     if isinstance(batch, Mapping | tuple):
         parts = batch if isinstance(batch, Mapping) else dict(enumerate(batch))
@@ -45,7 +48,7 @@ def to_arrow(batch: Any) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(to_arrow(inner), batch.shape[1])
 
 
-def from_arrow(column: pa.Array) -> Any:
+def from_arrow(column: pa.Array) -> Observations:
     if pa.types.is_struct(column.type):
         parts = dict(zip(column.type.names, map(from_arrow, column.flatten()), strict=True))
         return tuple(parts.values()) if list(parts) == list(map(str, range(len(parts)))) else parts

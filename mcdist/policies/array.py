@@ -1,21 +1,19 @@
 """A policy given as probabilities by action, or by state and action."""
 
-from typing import Any
-
 import numpy as np
 
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
-from mcdist.policies.base import Context, Policy, Sees
+from mcdist.policies.base import Context, Policy, States, part_of
 
 
 class ArrayPolicy(Policy):
     def __init__(self, chances: np.ndarray) -> None:
         self.chances = chances
-        self.sees = Sees.STATE if chances.ndim > 1 else Sees.NOTHING
+        self.needs_state = chances.ndim > 1
 
     @classmethod
-    def recognise(cls, given: Any, context: Context) -> Policy | None:
+    def recognise(cls, given: object, context: Context) -> Policy | None:
         if not isinstance(given, np.ndarray | list | tuple):
             return None
         try:
@@ -23,15 +21,14 @@ class ArrayPolicy(Policy):
         except (TypeError, ValueError):
             raise McdistError("A list is a policy only if it holds probabilities. For several, use targets.") from None
 
-    def make_table(self, space: Space) -> np.ndarray:
-        return space.checked_policy(self.chances, "The policy")
-
-    def rows(self, space: Space, states: np.ndarray) -> np.ndarray:
-        return self.table(space)[states] if self.chances.ndim > 1 else super().rows(space, states)
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        if self.needs_state and isinstance(states, np.ndarray):
+            return self.table(space)[states]  # it is held whole anyway
+        return part_of(space, states).checked_policy(self.chances, "The policy")
 
 
 class KnownPolicy(ArrayPolicy):
     """A table that mcdist made, or has already checked, for the problem's own space."""
 
-    def make_table(self, space: Space) -> np.ndarray:
-        return self.chances
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        return self.chances[states]

@@ -8,19 +8,21 @@ import itertools
 import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mcdist.core.generators import Generators, borrowed, global_generators, seed_each, watching
+from mcdist.core.observations import Observation
 from mcdist.core.reach import separate_copy
 from mcdist.errors import McdistError
+from mcdist.policies.base import Answer, Rng, UserFunction
 
 COPIES, COPIES_STATES = 8, 32  # at most: unused copies that are asked, and the states that each is asked about
 LOADING_SECONDS = 0.1  # a first call that takes longer may load a model, which each copy would do again
 LONGEST_STAY = 64  # calls in a row about one state
 FEWEST_STATES = 3  # that even a slow policy is asked about again
-Ask = Callable[[Any], Any]  # from a state to its answer
+Ask = Callable[[Observation], Answer]
 
 
 class NoTable(McdistError):
@@ -32,14 +34,14 @@ class DrawsGlobally(NoTable):
 
     policy: "Audited"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return McdistError, self.args  # from an actor, only the message is of use
 
 
-class Difference(NamedTuple):
+class Disagreement(NamedTuple):
     state: str
-    answer: Any
-    other: Any
+    answer: Answer
+    other: Answer
 
     def __str__(self) -> str:
         answer, other = str(self.answer)[:80], str(self.other)[:80]
@@ -50,9 +52,9 @@ _RULE = "It must give the same answer for the same state"
 _PROBABILITIES = "return the probabilities of the actions, and mcdist will draw from them"
 
 
-def unsteady(difference: Difference) -> McdistError:
+def unsteady(disagreement: Disagreement) -> McdistError:
     return McdistError(
-        f"{difference} {_RULE}. If it draws, {_PROBABILITIES}, or take an argument rng. If it remembers, give an "
+        f"{disagreement} {_RULE}. If it draws, {_PROBABILITIES}, or take an argument rng. If it remembers, give an "
         "object with __call__ and a reset(), which is called with no arguments before each episode of a Gymnasium env."
     )
 
@@ -61,19 +63,19 @@ class Audited(Protocol):
     draws_globally: bool
 
     @property
-    def function(self) -> Any: ...
+    def function(self) -> UserFunction: ...
 
     @property
-    def reset(self) -> Callable[[], Any] | None: ...
+    def reset(self) -> Callable[[], object] | None: ...
 
     @property
     def takes_rng(self) -> bool: ...
 
     def generators(self) -> Generators: ...
 
-    def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any: ...
+    def answer(self, state: Observation, rng: Rng = None, function: UserFunction | None = None) -> Answer: ...
 
-    def difference(self, state: Any, answer: Any, other: Any) -> Difference | None: ...
+    def disagreement(self, state: Observation, answer: Answer, other: Answer) -> Disagreement | None: ...
 
 
 class Effort(NamedTuple):
@@ -87,11 +89,14 @@ class Audit:
     """Make it before the policy is first asked, as a policy may keep for ever what it sees first."""
 
     def __init__(self, policy: Audited) -> None:
-        self.policy, self.shuffler = policy, random.Random(0)
+        self.policy = policy
+        self.shuffler = random.Random(0)
         self.held = policy.generators()
         self.unused = None if policy.reset else separate_copy(policy.function)
 
-    def steady_answers(self, states: Sequence[Any], effort: Effort, quick: Callable[[list[Any]], Ask]) -> list[Any]:
+    def steady_answers(
+        self, states: Sequence[Observation], effort: Effort, quick: Callable[[list[Answer]], Ask]
+    ) -> list[Answer]:
         """For a table: the answer for each state. From them, `quick` gives a way to ask again."""
         with watching(self._generators().items()) as moved:
             answers = [self._timed(self._afresh, states[0]), *map(self._afresh, states[1:])]
@@ -100,15 +105,15 @@ class Audit:
         self.compare_copies(states, effort.seconds / 16)
         return answers
 
-    def examine(self, states: Sequence[Any], effort: Effort) -> None:
+    def examine(self, states: Sequence[Observation], effort: Effort) -> None:
         """While episodes are played. The first states count most, as a slow policy is asked about only those."""
-        policy = self.policy
+        may_draw = self.policy.takes_rng or self.policy.draws_globally
         with watching(self._generators().items()) as moved:
-            ask = self._on_the_same_luck() if policy.takes_rng or policy.draws_globally else policy.answer
+            ask = self._on_the_same_luck() if may_draw else self.policy.answer
             found = self._differs_within(ask, states, effort)
-        self._judge(found, bool(moved) and not (policy.takes_rng or policy.draws_globally), states, effort)
+        self._judge(found, bool(moved) and not may_draw, states, effort)
 
-    def _timed(self, ask: Ask, state: Any) -> Any:
+    def _timed(self, ask: Ask, state: Observation) -> Answer:
         began = time.perf_counter()
         answer = ask(state)
         if time.perf_counter() - began > LOADING_SECONDS:
@@ -118,12 +123,12 @@ class Audit:
     def _generators(self) -> Generators:
         return {**global_generators(), **self.held}
 
-    def _afresh(self, state: Any) -> Any:
+    def _afresh(self, state: Observation) -> Answer:
         if self.policy.reset:
             self.policy.reset()
         return self.policy.answer(state)
 
-    def _judge(self, found: Difference | None, drew: bool, states: Sequence[Any], effort: Effort) -> None:
+    def _judge(self, found: Disagreement | None, drew: bool, states: Sequence[Observation], effort: Effort) -> None:
         if found is None:
             return
         with borrowed(self._generators().values()):
@@ -142,32 +147,38 @@ class Audit:
             )
         raise unsteady(found)
 
-    def _on_the_same_luck(self, function: Any = None) -> Ask:
+    def _on_the_same_luck(self, function: UserFunction | None = None) -> Ask:
         generators = self._generators()
 
-        def ask(state: Any) -> Any:
+        def ask(state: Observation) -> Answer:
             seed_each(generators, 0)
             return self.policy.answer(state, np.random.default_rng(0) if self.policy.takes_rng else None, function)
 
         return ask
 
-    def _differs_within(self, ask: Ask, states: Sequence[Any], effort: Effort) -> Difference | None:
-        deadline, answers = time.perf_counter() + effort.seconds / 2, list[Any]()
+    def _differs_within(self, ask: Ask, states: Sequence[Observation], effort: Effort) -> Disagreement | None:
+        deadline = time.perf_counter() + effort.seconds / 2
+        answers: list[Answer] = []
         for state in states:
             answers.append(self._timed(functools.partial(_attempt, ask), state))
             if len(answers) >= FEWEST_STATES and time.perf_counter() > deadline:
                 break
         return self._changed(ask, states, answers, effort)
 
-    def _changed(self, ask: Ask, states: Sequence[Any], answers: list[Any], effort: Effort) -> Difference | None:
-        deadline, calls = time.perf_counter() + effort.seconds, 0
+    def _changed(
+        self, ask: Ask, states: Sequence[Observation], answers: list[Answer], effort: Effort
+    ) -> Disagreement | None:
+        deadline = time.perf_counter() + effort.seconds
+        calls = 0
         for index, stay in self._visits(len(answers), effort.calls):
             if calls >= len(answers) and (calls >= effort.calls or time.perf_counter() > deadline):
                 break
             calls += stay
             for _ in range(stay):
                 again = _attempt(ask, states[index])
-                if again is not answers[index] and (found := self._difference(states[index], answers[index], again)):
+                if again is answers[index]:
+                    continue
+                if found := self._disagreement(states[index], answers[index], again):
                     return found
         return None
 
@@ -178,29 +189,30 @@ class Audit:
         """
         order = list(reversed(range(count)))
         for turn in range(calls):
-            if self.policy.reset and not turn & (turn - 1):
+            if self.policy.reset and turn.bit_count() <= 1:  # in turns 0, 1, 2, 4, ...
                 self.policy.reset()
             stay = min(turn + 1, LONGEST_STAY) if turn % 2 else 1
             yield from zip(order, itertools.repeat(stay))
             self.shuffler.shuffle(order)
 
-    def _difference(self, state: Any, answer: Any, other: Any) -> Difference | None:
+    def _disagreement(self, state: Observation, answer: Answer, other: Answer) -> Disagreement | None:
         if answer is _FAILED or other is _FAILED:
-            return None if answer is other else Difference(str(state), answer, other)
-        return self.policy.difference(state, answer, other)
+            return None if answer is other else Disagreement(str(state), answer, other)
+        return self.policy.disagreement(state, answer, other)
 
-    def compare_copies(self, states: Sequence[Any], seconds: float) -> None:
+    def compare_copies(self, states: Sequence[Observation], seconds: float) -> None:
         """Copies of the policy as it was before its first call must agree, whichever state each meets first."""
         if self.unused is None:
             return
         order = self.shuffler.sample(range(len(states)), min(len(states), COPIES_STATES))
-        deadline, answers = time.perf_counter() + seconds, dict[int, Any]()
+        deadline = time.perf_counter() + seconds
+        answers: dict[int, Answer] = {}
         with borrowed(self._generators().values()):
             for first in range(min(len(order), COPIES)):
                 ask = self._on_the_same_luck(separate_copy(self.unused))
                 for index in order[first:] + order[:first]:
                     answer = _attempt(ask, states[index])
-                    if found := self._difference(states[index], answers.setdefault(index, answer), answer):
+                    if found := self._disagreement(states[index], answers.setdefault(index, answer), answer):
                         raise unsteady(found)
                     if time.perf_counter() > deadline + 10 * seconds:
                         return
@@ -211,7 +223,7 @@ class Audit:
 _FAILED = "an error"
 
 
-def _attempt(ask: Ask, state: Any) -> Any:
+def _attempt(ask: Ask, state: Observation) -> Answer:
     """A sound policy may fail on an earlier state, if it also reads the env."""
     try:
         return ask(state)
@@ -219,17 +231,18 @@ def _attempt(ask: Ask, state: Any) -> Any:
         return _FAILED
 
 
-class Sampler:
+class AuditSchedule:
     """Keeps some of the states that a policy is asked about, and says when to examine it: at calls 1, 2, 4, 8, ..."""
 
-    def __init__(self, size: int, keep: Callable[[Any], Any]) -> None:
-        self.size, self.keep, self.calls = size, keep, itertools.count(1)
-        self.firsts: list[Any] = []  # of episodes, where a cue is often shown
-        self.others: list[Any] = []
+    def __init__(self, size: int, keep: Callable[[Observation], Observation]) -> None:
+        self.size, self.keep = size, keep
+        self.calls = itertools.count(1)
+        self.firsts: list[Observation] = []  # of episodes, where a cue is often shown
+        self.others: list[Observation] = []
         self.starts_episode = False
         self.shuffler = random.Random(0)
 
-    def meet(self, state: Any) -> int:
+    def meet(self, state: Observation) -> int:
         """The number of this call if it is time, and else 0."""
         if self.starts_episode:
             self.starts_episode = False
@@ -238,9 +251,10 @@ class Sampler:
         elif len(self.others) < self.size:
             self.others.append(self.keep(state))
         call = next(self.calls)
-        return 0 if call & (call - 1) else call
+        is_power_of_two = call.bit_count() == 1
+        return call if is_power_of_two else 0
 
-    def draw(self) -> list[Any]:
+    def draw(self) -> list[Observation]:
         """First states and others by turns. Half of each then make room for later ones."""
         for kept in (self.firsts, self.others):
             self.shuffler.shuffle(kept)

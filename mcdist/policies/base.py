@@ -1,6 +1,5 @@
 """What every kind of policy answers."""
 
-import enum
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,31 +7,24 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mcdist.core.columns import Column, LogRows
-from mcdist.core.generators import Generators
+from mcdist.core.columns import LogRows
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Space
-from mcdist.core.observations import unstack
+from mcdist.core.observations import Observation, Observations, unstack
 from mcdist.errors import McdistError
 
 ANY_STATE = "*"
+ALL_STATES = slice(None)
 ONE_PROBABILITY = (
     "This needs the whole target policy, not one probability a row. Give target=FILE, action:COLUMN or probs:PREFIX."
 )
 HELD_PAIRS = 1 << 22  # a log's tables are held whole up to this size
-# From a state's label, its observation and the episode's generator to the probability of each action.
-Chooser = Callable[[str, Any, Any], list[float]]
-Asker = Callable[["Seen"], np.ndarray]  # gives a row for each observation
+Answer = Any  # whatever the user's policy returns
+UserFunction = Callable[..., Answer]
+Rng = np.random.Generator | None  # None where the policy does not draw
+States = np.ndarray | slice  # by their numbers
 # From a state and a random stream to an action, or probabilities. A simulator compiles it.
-StateFunction = Callable[[Any, Any], Any]
-
-
-class Sees(enum.IntEnum):
-    """What a policy's choice depends on."""
-
-    NOTHING = 0
-    STATE = 1
-    OBSERVATION = 2
+StateFunction = Callable[[Observation, Any], Answer]
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,7 @@ class Context:
     """What is known of the problem when a policy is recognised."""
 
     states: Labels | None = None  # None until they are met, as in a log or a Gymnasium env
-    keywords: Mapping[str, Any] = field(default_factory=dict)  # for the user's own function
+    keywords: Mapping[str, object] = field(default_factory=dict)  # for the user's own function
     features: tuple[str, ...] = ()  # the columns of a log that batched policies get
     columns: Mapping[str, Any] = field(default_factory=dict)  # the user's own names for those of the problem's table
 
@@ -49,16 +41,52 @@ class Context:
 class Seen:
     """What the policies are shown at one step of several episodes."""
 
-    observations: Any
+    observations: Observations
     count: int
     legal: np.ndarray | None  # by [row, action]
-    label: Callable[[Any], str] = label_text  # of an observation's state
-    rng: Any = None  # for a batched policy that draws
-    rngs: Callable[[], Iterable[Any]] = tuple  # each row's own, for a plain one
+    label: Callable[[Observation], str] = label_text  # of an observation's state
+    rng: Rng = None  # for a batched policy that draws
+    rngs: Callable[[], Iterable[Rng]] = tuple  # each row's own, for a plain one
 
     @functools.cached_property
     def labels(self) -> list[str]:
         return list(map(self.label, unstack(self.observations)))
+
+
+class Asker(Protocol):
+    """Gives a policy's probabilities of the actions while episodes are played."""
+
+    def batch(self, seen: Seen) -> np.ndarray:
+        """The probabilities by [row, action]."""
+
+    def single(self, label: str, observation: Observation, rng: Rng) -> list[float]:
+        """The probabilities for one observation. It makes no arrays, which cost more than most envs' steps."""
+
+
+class ConstantAsker(Asker):
+    """The asker of a policy that is the same in every state."""
+
+    def __init__(self, chances: list[float]) -> None:
+        self.chances = chances
+
+    def batch(self, seen: Seen) -> np.ndarray:
+        return np.full((seen.count, len(self.chances)), self.chances)
+
+    def single(self, label: str, observation: Observation, rng: Rng) -> list[float]:
+        return self.chances
+
+
+class LabelAsker(Asker):
+    """The asker of a policy that looks its probabilities up by the state's label."""
+
+    def __init__(self, look_up: Callable[[str], list[float]]) -> None:
+        self.look_up = look_up
+
+    def batch(self, seen: Seen) -> np.ndarray:
+        return np.array(list(map(self.look_up, seen.labels)))
+
+    def single(self, label: str, observation: Observation, rng: Rng) -> list[float]:
+        return self.look_up(label)
 
 
 class Sliced:
@@ -67,12 +95,16 @@ class Sliced:
     def __init__(self, rows: Callable[[np.ndarray], np.ndarray], states: int) -> None:
         self.rows, self.states = rows, states
 
+    @staticmethod
+    def is_needed(space: Space) -> bool:
+        return space.available.size > HELD_PAIRS
+
     @classmethod
     def if_large(cls, rows: Callable[[np.ndarray], np.ndarray], space: Space) -> Any:
         states = len(space.states)
-        return cls(rows, states) if space.available.size > HELD_PAIRS else rows(np.arange(states))
+        return cls(rows, states) if cls.is_needed(space) else rows(np.arange(states))
 
-    def __getitem__(self, states: Any) -> np.ndarray:
+    def __getitem__(self, states: States) -> np.ndarray:
         return self.rows(np.arange(self.states)[states])
 
 
@@ -86,7 +118,7 @@ class RowChances(Protocol):
     def distribution(self, rows: LogRows) -> np.ndarray:
         """The probabilities of all actions, by [row, action]."""
 
-    def identity(self) -> Any:
+    def identity(self) -> object:
         """What the answers depend on, beyond the log, the settings and the user's code."""
 
 
@@ -112,84 +144,52 @@ class RowPolicy:
 
 
 class Policy:
-    """A new kind needs `recognise` and `make_table`, and a line in `kinds.py`."""
+    """A policy can be asked for its table, for its answers while episodes are played, and for a function to compile.
 
-    sees = Sees.STATE
-    runs_user_code = is_batched = False
-    draws = False  # its own actions, so it has no probabilities
-    remembers = False  # an episode's earlier steps, so it must be started for each, and be asked once a step
+    A new kind needs `recognise` and `tabulate`, and a line in `kinds.py`.
+    """
+
+    needs_state = True  # or else it is the same in every state, or is known by a log's rows
+    runs_user_code = False
     _table: tuple[Space, np.ndarray] | None = None
 
     @classmethod
-    def recognise(cls, given: Any, context: Context) -> "Policy | None":
+    def recognise(cls, given: object, context: Context) -> "Policy | None":
         """The policy, if what the user gave is of this kind."""
         return None
 
-    def make_table(self, space: Space) -> np.ndarray:
-        """Probabilities by [state, action]. A state that the policy says nothing of has a row of 0."""
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        """The probabilities in these states, by [state, action]. A state that the policy says nothing of has 0."""
         raise NotImplementedError
 
     def table(self, space: Space) -> np.ndarray:
+        """The probabilities in all states, which are worked out once."""
         if self._table is None or self._table[0] is not space:
-            self._table = space, self.make_table(space)
+            self._table = space, self.tabulate(space, ALL_STATES)
         return self._table[1]
 
-    def chooser(self, actions: Labels) -> Chooser:
-        """The policy where states are not known in advance. This default serves those that see nothing."""
-        if self.sees != Sees.NOTHING:
+    def asker(self, actions: Labels) -> Asker:
+        """The policy where the states are not known in advance."""
+        if self.needs_state:
             raise McdistError(
                 "This env's states are not numbered in advance. Give the policy as a function, a dict or a file."
             )
-        anywhere = Space(Labels({"state": [ANY_STATE]}), actions, np.ones((1, len(actions)), bool))
-        chances = self.make_table(anywhere)[0].tolist()
-        return lambda label, observation, rng: chances
+        return ConstantAsker(self._in_any_state(actions))
 
-    def asker(self, actions: Labels) -> Asker:
-        """The same for many observations at once."""
-        choose = self.chooser(actions)
-        if self.sees == Sees.NOTHING:
-            return lambda seen: np.full((seen.count, len(actions)), choose(ANY_STATE, None, None))
-        return lambda seen: np.array([choose(label, None, None) for label in seen.labels])
-
-    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
-        """The policy for a simulator that has no table of it. `evenly` is the uniform policy there."""
-        if self.sees != Sees.NOTHING:
+    def as_function(self, actions: Labels, uniform: StateFunction) -> StateFunction:
+        """The policy for a simulator that has no table of it. `uniform` is the uniform policy there."""
+        if self.needs_state:
             raise McdistError("This simulator declares no `states` to list. Give the policy as a function.")
-        chances = self.chooser(actions)(ANY_STATE, None, None)
+        chances = self._in_any_state(actions)
         return lambda state, rng: chances
 
-    def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
-        """The same for many observations at once, where the actions are arrays."""
-        function = self.as_function(actions, evenly)
-        return lambda seen: np.array(list(map(np.array, map(function, unstack(seen.observations), seen.rngs()))))
-
-    def start_episode(self) -> None:
-        """Before its first step. A batched policy that remembers starts all its rows at once."""
-
-    def generators(self) -> Generators:
-        """Those that it holds, and that are to be seeded for each episode."""
-        return {}
-
-    def explain_change(self, state: Any) -> None:
-        """It has given this state two answers. Raise an error that says why, if asking again shows that."""
-
-    def on_rows(self, space: Space) -> RowPolicy:
-        if space.available.size <= HELD_PAIRS:
-            return RowPolicy(self.table(space))
-        return RowPolicy(Sliced(functools.partial(self.rows, space), len(space.states)))
-
-    def rows(self, space: Space, states: np.ndarray) -> np.ndarray:
-        """Some rows of the table, without making the others."""
-        labels = Labels(space.states.take(states))
-        labels.originals = space.states.originals
-        return self.make_table(Space(labels, space.actions, space.available[states], closed=space.closed))
+    def _in_any_state(self, actions: Labels) -> list[float]:
+        anywhere = Space(Labels({"state": [ANY_STATE]}), actions, np.ones((1, len(actions)), bool))
+        (chances,) = self.tabulate(anywhere, ALL_STATES).tolist()
+        return list(chances)
 
     def fit(self, take_sample: Callable[[], Any]) -> None:
         """For a behavior that is learned from a sample of its log, before any episode is tallied."""
-
-    def log_columns(self, headers: list[str]) -> Mapping[str, Column]:
-        """What `on_rows` needs of a log that has these headers."""
-        return {}
 
     def parts(self) -> Iterator[tuple[float, "Policy"]]:
         """The plain policies that this one mixes, with their shares."""
@@ -199,27 +199,32 @@ class Policy:
         """The labels that the policy itself spells out, in the column `action` or one of the state's."""
         return []
 
-    def unlisted(self, states: Labels) -> np.ndarray | None:
-        """Which of these states fall to a row `*`, if the policy has one beside rows of their own."""
-        return None
-
 
 class Uniform(Policy):
     """Equal chances for the actions that a state has."""
 
-    sees = Sees.NOTHING
+    needs_state = False
+
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        return part_of(space, states).uniform()
 
     def table(self, space: Space) -> np.ndarray:
-        return self.make_table(space)  # one object serves every run, so it must remember none
+        return space.uniform()  # one object serves every run, so it must remember none
 
-    def make_table(self, space: Space) -> np.ndarray:
-        return space.uniform()
-
-    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
-        return evenly
+    def as_function(self, actions: Labels, uniform: StateFunction) -> StateFunction:
+        return uniform
 
 
 UNIFORM = Uniform()
+
+
+def part_of(space: Space, states: States) -> Space:
+    """The space that has only these states."""
+    if states is ALL_STATES:
+        return space
+    labels = Labels(space.states.take(np.asarray(states)))
+    labels.originals = space.states.originals
+    return Space(labels, space.actions, space.available[states], closed=space.closed)
 
 
 def action_numbers(actions: Labels, by_index: bool) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ import numpy as np
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.generators import watching
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.observations import join, unstack
+from mcdist.core.observations import Observation, Observations, join, unstack
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_object, names_function, user_code
 from mcdist.kernels.jit import kernel
-from mcdist.policies.audit import Difference, Effort
-from mcdist.policies.base import Asker, Context, Policy, Seen, StateFunction
+from mcdist.policies.audit import Disagreement, Effort
+from mcdist.policies.base import Answer, Asker, Context, Policy, Rng, Seen, StateFunction, UserFunction
 from mcdist.policies.function import REPEAT_CALLS, REPEAT_SECONDS, FunctionPolicy
 from mcdist.policies.reader import Reader
 
@@ -25,7 +24,7 @@ TABULATED = 1 << 14  # states in one call
 KEPT_ROWS, MIXED_ROWS = 64, 4  # of a batch, to ask about again; and so many of those must differ in other company
 
 
-def batched(function: Callable[..., Any]) -> Callable[..., Any]:
+def batched(function: UserFunction) -> UserFunction:
     """Mark a policy as `f(states)` or `f(states, rng)`, which gives [n, actions] probabilities or n actions.
 
     `states` has a row for each state. Given a class, mcdist builds it once on each worker, with `target_kwargs`.
@@ -37,7 +36,7 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     if not callable(function):
         raise McdistError(f"batched takes a function or a class, not {type(function).__name__}.")
 
-    def marked(*args: Any, **kwargs: Any) -> Any:
+    def marked(*args: object, **kwargs: object) -> Answer:
         return function(*args, **kwargs)
 
     marked.__name__ = type(function).__name__
@@ -55,18 +54,18 @@ def loaded(given: Any) -> Any:
     return load_object(given) if names_function(given) and not Location.of(given).is_file() else given
 
 
-def _rows(states: Any, rows: slice) -> Any:
+def _rows(states: Observations, rows: slice) -> Observations:
     """A copy of some rows of arrays, or of a data frame."""
     return join(lambda parts: parts[0][rows].copy(), [states])
 
 
-def _label(states: Any, row: Any) -> str:
+def _label(states: Observations, row: int | np.integer) -> str:
     rows = unstack(join(lambda parts: np.asarray(parts[0][row : row + 1]), [states]))
     return label_text(rows[0]) if rows else f"number {row}"
 
 
 class BatchedPolicy(FunctionPolicy):
-    is_batched, sampled = True, 4
+    sampled = 4
     _large_batches = 0  # so far
 
     @classmethod
@@ -78,29 +77,30 @@ class BatchedPolicy(FunctionPolicy):
             return None
         return cls(unmarked(given), context.keywords)
 
-    def answers(self, states: Any, rng: Any = None, function: Any = None) -> np.ndarray:
+    def answers(self, states: Observations, rng: Rng = None, function: UserFunction | None = None) -> np.ndarray:
         """The function gets a copy of the states, and its answer is copied, as either side may reuse its arrays."""
         if isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states):
             states = np.column_stack(states)  # as the states of a table or a log are given
-        function, own = self.function if function is None else function, _rows(states, slice(None))
+        function = self.function if function is None else function
+        own = _rows(states, slice(None))
         with user_code("The policy"):
             answers = function(own, rng=rng) if self.takes_rng else function(own)
             if isinstance(answers, tuple) and answers[-1] is None:
                 raise TypeError("It must return the actions alone, as in model.predict(states)[0].")
             return np.asarray(answers).copy()
 
-    def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any:
+    def answer(self, state: Observation, rng: Rng = None, function: UserFunction | None = None) -> Answer:
         return self.answers(state, rng, function)  # to an audit, a batch is one state
 
-    def difference(self, state: Any, answer: Any, other: Any) -> Difference | None:
+    def disagreement(self, state: Observation, answer: Answer, other: Answer) -> Disagreement | None:
         if other.shape != answer.shape or not answer.ndim:
             return None  # refused when it is read
         same = np.isclose(other, answer, equal_nan=True) if answer.dtype.kind == "f" else other == answer
         for row in np.argwhere(~same)[:1, 0]:
-            return Difference(_label(state, row), answer[row], other[row])
+            return Disagreement(_label(state, row), answer[row], other[row])
         return None
 
-    def steady_answers(self, states: Any, repeats: int = 1) -> np.ndarray:
+    def steady_answers(self, states: Observations, repeats: int = 1) -> np.ndarray:
         """`answers`, from a function that neither draws in secret nor remembers."""
         first = self._kept(states)
         batches = [states, first, _rows(first, slice(None, None, -1))]
@@ -109,15 +109,15 @@ class BatchedPolicy(FunctionPolicy):
         self._refuse_mixed_rows(first)
         return answers
 
-    def _kept(self, state: Any) -> Any:
+    def _kept(self, state: Observation) -> Observation:
         return _rows(state, slice(KEPT_ROWS))
 
-    def _examine(self, states: list[Any], call: int) -> None:
+    def _examine(self, states: list[Observation], call: int) -> None:
         self._audit.examine(states, Effort(len(states), REPEAT_SECONDS / 16))
         if call.bit_length() % 2:
             self._audit.compare_copies([self._kept(batch) for batch in states], REPEAT_SECONDS / 64)
 
-    def _ask(self, seen: Seen) -> np.ndarray:
+    def answers_to(self, seen: Seen) -> np.ndarray:
         answers: np.ndarray = self.audited_answer(seen.observations, seen.rng)
         if seen.count >= KEPT_ROWS // 4:
             self._large_batches += 1
@@ -125,7 +125,7 @@ class BatchedPolicy(FunctionPolicy):
                 self._refuse_mixed_rows(self._kept(seen.observations))
         return answers
 
-    def _refuse_mixed_rows(self, states: Any) -> None:
+    def _refuse_mixed_rows(self, states: Observations) -> None:
         """A network's arithmetic may vary with the batch, so only clear differences in several states count."""
         if self.remembers:
             return
@@ -141,7 +141,7 @@ class BatchedPolicy(FunctionPolicy):
         if len({_label(states, row) for row in rows}) >= MIXED_ROWS and not moved:
             self._audit.examine([states], Effort(32, REPEAT_SECONDS))  # it may rather draw, or remember
             raise McdistError(
-                f"{Difference(_label(states, rows[0]), together[rows[0]], apart[rows[0]])} Its answer for a state "
+                f"{Disagreement(_label(states, rows[0]), together[rows[0]], apart[rows[0]])} Its answer for a state "
                 "depends on the other states in the batch, as under batch normalisation without model.eval(). If it "
                 "keeps a memory by row, give it a reset()."
             )
@@ -154,7 +154,7 @@ class BatchedPolicy(FunctionPolicy):
             return _one_hot(reader, answers.reshape(count))
         raise reader.wrong(f"gave the shape {answers.shape} for {count} states")
 
-    def _tabulated(self, states: list[Any], reader: Reader) -> np.ndarray:
+    def _tabulated(self, states: list[Observation], reader: Reader) -> np.ndarray:
         tables = []
         for first in range(0, len(states), TABULATED):
             some = states[first : first + TABULATED]
@@ -163,18 +163,25 @@ class BatchedPolicy(FunctionPolicy):
         return np.concatenate(tables)
 
     def asker(self, actions: Labels) -> Asker:
-        reader = Reader(actions)
-        return lambda seen: self.read(reader, self._ask(seen), seen.count)
+        return _BatchAsker(self, Reader(actions))
 
-    def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
-        self.gives_arrays = True
-        return self._ask
-
-    def explain_change(self, state: Any) -> None:
+    def explain_change(self, state: Observation) -> None:
         super().explain_change(join(np.array, [state]))
 
-    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
+    def as_function(self, actions: Labels, uniform: StateFunction) -> StateFunction:
         raise McdistError("A Simulator plays one state at a time. Give it f(state, rng), without batched.")
+
+
+class _BatchAsker(Asker):
+    def __init__(self, policy: BatchedPolicy, reader: Reader) -> None:
+        self.policy, self.reader = policy, reader
+
+    def batch(self, seen: Seen) -> np.ndarray:
+        return self.policy.read(self.reader, self.policy.answers_to(seen), seen.count)
+
+    def single(self, label: str, observation: Observation, rng: Rng) -> list[float]:
+        (chances,) = self.batch(Seen(join(np.array, [observation]), 1, None, rng=rng)).tolist()
+        return list(chances)
 
 
 class Classifier(BatchedPolicy):
@@ -182,7 +189,7 @@ class Classifier(BatchedPolicy):
 
     reset = None  # a classifier's would forget what it has learned
 
-    def function(self, states: Any) -> Any:
+    def function(self, states: Observations) -> Answer:
         rows = states.reshape(len(states), -1) if isinstance(states, np.ndarray) else states
         return self.model.predict_proba(rows, **(self.keywords if self.model is self.given else {}))
 

@@ -1,7 +1,6 @@
 """Policies that a log's own columns give, row by row."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -9,33 +8,31 @@ from mcdist.core.columns import Column, LogRows
 from mcdist.core.labels import label_text
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, listing
-from mcdist.policies.base import ONE_PROBABILITY, Context, Policy, RowPolicy, Sees, action_numbers
+from mcdist.policies.base import ONE_PROBABILITY, Context, Policy, RowPolicy, States, action_numbers
+from mcdist.policies.logged import LogPolicy
 
 ROUNDED_SUM = 0.02  # how far from 1 a row of written probabilities may sum
 
 
-class ColumnPolicy(Policy):
+class ColumnPolicy(LogPolicy):
     """The log's `behavior_prob` or `target_prob`."""
-
-    sees = Sees.NOTHING
 
     def __init__(self, column: str) -> None:
         self.column = column
 
-    def make_table(self, space: Space) -> np.ndarray:
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
         raise McdistError(ONE_PROBABILITY)
 
     def on_rows(self, space: Space) -> RowPolicy:
         return RowPolicy(shares={self.column: 1.0})
 
 
-class ByRow(Policy):
+class ByRow(LogPolicy):
     """A policy that is worked out from each row, on the workers. A kind needs `distribution`."""
 
-    sees = Sees.NOTHING
     written: str | None = None
 
-    def make_table(self, space: Space) -> np.ndarray:
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
         raise McdistError("This needs a policy by state, not one by a log's features or columns. Give target=FILE.")
 
     def on_rows(self, space: Space) -> RowPolicy:
@@ -49,7 +46,7 @@ class ByRow(Policy):
     def __call__(self, rows: LogRows) -> np.ndarray:
         return self.distribution(rows)[np.arange(len(rows.action)), rows.action]
 
-    def identity(self) -> Any:
+    def identity(self) -> object:
         return type(self).__name__
 
 
@@ -62,7 +59,7 @@ class Spelt(ByRow):
         self.text, self.header = text, text.removeprefix(self.word)
 
     @classmethod
-    def recognise(cls, given: Any, context: Context) -> Policy | None:
+    def recognise(cls, given: object, context: Context) -> Policy | None:
         return cls(given) if isinstance(given, str) and given.startswith(cls.word) else None
 
 

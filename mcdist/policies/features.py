@@ -24,9 +24,11 @@ class OnFeatures(ByRow):
     @classmethod
     def recognise(cls, given: Any, context: Context) -> Policy | None:
         batched = BatchedPolicy.recognise(given, context) if context.features else None
-        if batched and batched.draws:
+        if not isinstance(batched, BatchedPolicy):
+            return None
+        if batched.draws:
             raise McdistError("A target on a log cannot take rng. Return the probabilities of the actions instead.")
-        return cls(batched, context.features) if isinstance(batched, BatchedPolicy) else None
+        return cls(batched, context.features)
 
     def listed(self, column: str) -> list[str]:
         return self.batched.listed(column)

@@ -10,7 +10,7 @@ import numpy as np
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.wanted import plain_name
-from mcdist.policies.base import Context, Policy, Sees
+from mcdist.policies.base import Context, Policy, States, part_of
 from mcdist.policies.batched import BatchedPolicy
 from mcdist.policies.reader import Reader
 
@@ -46,7 +46,7 @@ def own_frame(own: list[str], columns: Mapping[str, Any]) -> Any:
 class OnStateColumns(Policy):
     """Such a model as a policy by state, where it knows the parts of the state by their names."""
 
-    sees, runs_user_code = Sees.OBSERVATION, True
+    runs_user_code = True
 
     def __init__(self, batched: BatchedPolicy, own: list[str]) -> None:
         self.batched, self.own = batched, own
@@ -69,7 +69,8 @@ class OnStateColumns(Policy):
     def listed(self, column: str) -> list[str]:
         return self.batched.listed(column)
 
-    def make_table(self, space: Space) -> np.ndarray:
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        space = part_of(space, states)
         table, playable = np.zeros(space.shape), np.flatnonzero(space.available.any(axis=1))
         columns = {name: part.to_numpy(zero_copy_only=False) for name, part in space.states.take(playable).items()}
         answers = self.batched.steady_answers(own_frame(self.own, columns))

@@ -5,7 +5,7 @@ import copy
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.generators import Generators, borrowed, by_name, held_generators
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Space
-from mcdist.core.observations import unstack
+from mcdist.core.observations import Observation, unstack
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_function, names_function, user_code
-from mcdist.policies.audit import Ask, Audit, Difference, Effort, NoTable, Sampler
-from mcdist.policies.base import Asker, Chooser, Context, Policy, Seen, Sees, StateFunction
+from mcdist.policies.audit import Ask, Audit, AuditSchedule, Disagreement, Effort, NoTable
+from mcdist.policies.base import Answer, Asker, Context, Policy, Rng, Seen, StateFunction, States, UserFunction, part_of
 from mcdist.policies.memory import has_reset, only_keeps_books
 from mcdist.policies.reader import BrokenRule, Reader
 
@@ -31,12 +31,12 @@ _FIXED = frozenset([bool, int, float, str, *np.sctypeDict.values()]) - {np.void}
 class FunctionPolicy(Policy):
     """`given` is a function, or a class whose objects are. Either takes `keywords`."""
 
-    sees, runs_user_code = Sees.OBSERVATION, True
+    runs_user_code = True
     draws_globally = False  # until its answers show that it does
     gives_arrays = False  # as its actions, which have no probabilities
     sampled = 32  # states of each kind, to ask about again
 
-    def __init__(self, given: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
+    def __init__(self, given: UserFunction, keywords: Mapping[str, object]) -> None:
         self.given, self.keywords = given, keywords
 
     @classmethod
@@ -45,7 +45,7 @@ class FunctionPolicy(Policy):
             return cls(load_function(given), context.keywords)
         return None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Each worker builds its own object."""
         return {"given": self.given, "keywords": self.keywords, "draws_globally": self.draws_globally}
 
@@ -58,7 +58,7 @@ class FunctionPolicy(Policy):
             return self.given(**self.keywords)
 
     @functools.cached_property
-    def function(self) -> Any:
+    def function(self) -> UserFunction:
         takes_keywords = self.keywords and not inspect.isclass(self.given)
         return functools.partial(self.model, **self.keywords) if takes_keywords else self.model
 
@@ -70,55 +70,49 @@ class FunctionPolicy(Policy):
         return False
 
     @property
-    def draws(self) -> bool:  # type: ignore[override]
+    def draws(self) -> bool:
+        """Whether it draws its own actions, and so has no probabilities."""
         return self.takes_rng or self.draws_globally
 
     @functools.cached_property
-    def reset(self) -> Callable[[], Any] | None:
+    def reset(self) -> Callable[[], object] | None:
         return user_code("The policy's reset()")(self.model.reset) if has_reset(self.model) else None
 
     @functools.cached_property
-    def remembers(self) -> bool:  # type: ignore[override]
+    def remembers(self) -> bool:
+        """Whether it may use an episode's earlier steps. It is then started for each, and asked once a step."""
         return self.reset is not None
-
-    def once_among(self, remembering: list["FunctionPolicy"]) -> "FunctionPolicy":
-        """An object has one memory, so in several roles it must be one policy, which is asked once a step."""
-        if not self.remembers:
-            return self
-        for other in remembering:
-            if other.model is self.model:
-                if other.keywords != self.keywords:
-                    raise McdistError("One object with reset() is given with two sets of keywords. Give its class.")
-                return other
-        remembering.append(self)
-        return self
 
     @functools.cached_property
     def _audit(self) -> Audit:
         return Audit(self)
 
     @functools.cached_property
-    def _sampler(self) -> Sampler:
-        return Sampler(self.sampled, self._kept)
+    def _schedule(self) -> AuditSchedule:
+        return AuditSchedule(self.sampled, self._kept)
 
-    def _kept(self, state: Any) -> Any:
+    def _kept(self, state: Observation) -> Observation:
         return _copied(state)
 
     def start_episode(self) -> None:
+        """Call this before an episode's first step. A batched policy that remembers starts all its rows at once."""
         if self.reset:
             self.reset()
         else:
-            self._sampler.starts_episode = True
+            self._schedule.starts_episode = True
 
     def generators(self) -> Generators:
-        """Any other policy is expected to give probabilities, and is refused if it draws from one."""
+        """The generators that it holds, and that are to be seeded for each episode.
+
+        A policy that should give probabilities has none, and is refused if it draws from one.
+        """
         held = held_generators(self.model) if self.remembers or self.takes_rng or self.gives_arrays else {}
         return {f"the policy's {name}": generator for name, generator in by_name(held).items()}
 
-    def _call(self, state: Any, rng: Any) -> Any:
+    def _call(self, state: Observation, rng: Rng) -> Answer:
         return self.function(state, rng=rng) if self.takes_rng else self.function(state)
 
-    def as_function(self, actions: Labels, evenly: StateFunction) -> StateFunction:
+    def as_function(self, actions: Labels, uniform: StateFunction) -> StateFunction:
         if self.reset:
             self.reset()
             if not only_keeps_books(self.model):
@@ -129,57 +123,53 @@ class FunctionPolicy(Policy):
                 )
         return self._call
 
-    def make_table(self, space: Space) -> np.ndarray:
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
         if self.draws:
             raise NoTable(
                 "A policy that takes rng draws its own action, so it runs only on-policy, in a Simulator "
                 "or a Gymnasium env. Return the probabilities of the actions instead."
             )
-        table, playable = np.zeros(space.shape), np.flatnonzero(space.available.any(axis=1))
-        states = [space.states.value(index) for index in playable]
-        table[playable] = self._tabulated(states, Reader(space.actions, space.closed))
+        space = part_of(space, states)
+        playable = np.flatnonzero(space.available.any(axis=1))
+        values = [space.states.value(index) for index in playable]
+        table = np.zeros(space.shape)
+        table[playable] = self._tabulated(values, Reader(space.actions, space.closed))
         return space.playable_policy(table, "The policy")
 
-    def _tabulated(self, states: list[Any], reader: Reader) -> Any:
-        def quickest(answers: list[Any]) -> Ask:
+    def _tabulated(self, states: list[Observation], reader: Reader) -> list[list[float]] | np.ndarray:
+        def quickest(answers: list[Answer]) -> Ask:
             return self.function if all(map(_is_fixed, [*states, *answers])) else self.answer
 
         answers = self._audit.steady_answers(states, Effort(REPEAT_CALLS, REPEAT_SECONDS), quickest)
         return [_chances(reader, *pair) for pair in zip(states, answers, strict=True)]
 
-    def audited_answer(self, state: Any, rng: Any) -> Any:
+    def audited_answer(self, state: Observation, rng: Rng) -> Answer:
         """At a step of an episode. A policy that remembers is asked just once, and any other now and then again."""
-        if not self.remembers and (call := self._sampler.meet(state)):
-            self._examine([state, *self._sampler.draw()], call)
+        if not self.remembers and (call := self._schedule.meet(state)):
+            self._examine([state, *self._schedule.draw()], call)
         return self.answer(state, rng)
 
-    def _examine(self, states: list[Any], call: int) -> None:
+    def _examine(self, states: list[Observation], call: int) -> None:
         self._audit.examine(states, Effort(REPEAT_CALLS // 16, REPEAT_SECONDS / 16))
         if call.bit_length() % 2:
             self._audit.compare_copies(states, REPEAT_SECONDS / 16)
 
-    def explain_change(self, state: Any) -> None:
+    def explain_change(self, state: Observation) -> None:
+        """It has given this state two answers. Raise an error that says why, if asking again shows that."""
         self._audit.examine([state], Effort(REPEAT_CALLS, REPEAT_SECONDS))
 
-    def chooser(self, actions: Labels) -> Chooser:
-        reader = Reader(actions)
-        return lambda label, observation, rng: _chances(reader, observation, self.audited_answer(observation, rng))
-
-    def _by_row(self, ask: Callable[[Any, Any], Any]) -> Asker:
-        def ask_each(seen: Seen) -> np.ndarray:
-            rngs = seen.rngs() if self.takes_rng else itertools.repeat(None)
-            return np.array(list(map(ask, unstack(seen.observations), rngs)))
-
-        return ask_each
-
     def asker(self, actions: Labels) -> Asker:
-        return self._by_row(functools.partial(self.chooser(actions), ""))
+        return _FunctionAsker(self, Reader(actions))
 
-    def actor(self, actions: Labels, evenly: StateFunction) -> Asker:
-        self.gives_arrays = True
-        return self._by_row(self.audited_answer)
+    def answers_to(self, seen: Seen) -> np.ndarray:
+        """What it returns at a step of several episodes, with a row for each."""
+        return np.array([self.audited_answer(observation, rng) for observation, rng in self.each_of(seen)])
 
-    def answer(self, state: Any, rng: Any = None, function: Any = None) -> Any:
+    def each_of(self, seen: Seen) -> Iterator[tuple[Observation, Rng]]:
+        rngs = seen.rngs() if self.takes_rng else itertools.repeat(None)
+        return zip(unstack(seen.observations), rngs, strict=False)
+
+    def answer(self, state: Observation, rng: Rng = None, function: UserFunction | None = None) -> Answer:
         """The function gets a copy of the state, and its answer is copied, as either side may reuse its arrays."""
         function = self.function if function is None else function
         try:
@@ -189,11 +179,22 @@ class FunctionPolicy(Policy):
                 raise
         return answer.tolist() if hasattr(answer, "tolist") else _copied(answer)
 
-    def difference(self, state: Any, answer: Any, other: Any) -> Difference | None:
-        return Difference(label_text(state), answer, other) if _differs(answer, other) else None
+    def disagreement(self, state: Observation, answer: Answer, other: Answer) -> Disagreement | None:
+        return Disagreement(label_text(state), answer, other) if _differs(answer, other) else None
 
 
-def _differs(answer: Any, again: Any) -> bool:
+class _FunctionAsker(Asker):
+    def __init__(self, policy: FunctionPolicy, reader: Reader) -> None:
+        self.policy, self.reader = policy, reader
+
+    def batch(self, seen: Seen) -> np.ndarray:
+        return np.array([self.single("", observation, rng) for observation, rng in self.policy.each_of(seen)])
+
+    def single(self, label: str, observation: Observation, rng: Rng) -> list[float]:
+        return _chances(self.reader, observation, self.policy.audited_answer(observation, rng))
+
+
+def _differs(answer: Answer, again: Answer) -> bool:
     again = again.tolist() if hasattr(again, "tolist") else again
     with contextlib.suppress(ValueError):  # as for a list of arrays
         if again == answer:
@@ -201,7 +202,7 @@ def _differs(answer: Any, again: Any) -> bool:
     return repr(again) != repr(answer)  # NaN differs from itself, and is refused later
 
 
-def _is_fixed(value: Any) -> bool:
+def _is_fixed(value: object) -> bool:
     """Whether it is flat and cannot be changed, and so needs no copy."""
     return type(value) in _FIXED or (type(value) is tuple and _FIXED.issuperset(map(type, value)))
 
@@ -214,7 +215,7 @@ def _copied(value: Any) -> Any:
     return tuple(map(_copied, value)) if type(value) is tuple else copy.deepcopy(value)
 
 
-def _chances(reader: Reader, state: Any, answer: Any) -> list[float]:
+def _chances(reader: Reader, state: Observation, answer: Answer) -> list[float]:
     """Probabilities that sum to 1, with none so small that a ratio would overflow."""
     try:
         chances = reader.chances(answer)

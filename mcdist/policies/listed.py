@@ -19,13 +19,14 @@ from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.base import (
     ANY_STATE,
     HELD_PAIRS,
-    Chooser,
+    Asker,
+    ConstantAsker,
     Context,
+    LabelAsker,
     Policy,
-    RowPolicy,
-    Sees,
-    Sliced,
+    States,
     action_numbers,
+    part_of,
 )
 
 
@@ -41,6 +42,8 @@ def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarr
 
 
 class ListedPolicy(Policy):
+    _looked_up: tuple[Space, Callable[[States], np.ndarray]] | None = None
+
     def __init__(self, source: Any, states: Labels | None, columns: Mapping[str, Any] = {}) -> None:
         own = list(states.columns) if states is not None else ["state"]
         self.origin = "The policy" if isinstance(source, Mapping) else describe(source)
@@ -58,7 +61,7 @@ class ListedPolicy(Policy):
         self.columns = [name for name in own if name in first]  # those that make the state
         firsts = set(self._texts(self.columns[0]))
         self.has_fallback = ANY_STATE in firsts
-        self.sees = Sees.NOTHING if firsts == {ANY_STATE} else Sees.STATE
+        self.needs_state = firsts != {ANY_STATE}
 
     @classmethod
     def recognise(cls, given: Any, context: Context) -> Policy | None:
@@ -106,7 +109,7 @@ class ListedPolicy(Policy):
         checked(np.flatnonzero(is_off)[: HELD_PAIRS // len(actions) + 1])  # which refuses them
         return keys.dictionary, checked
 
-    def _by_state(self, space: Space) -> Callable[[np.ndarray], np.ndarray]:
+    def _by_state(self, space: Space) -> Callable[[States], np.ndarray]:
         keys, chances = self._distributions(space.states, space.actions, space.closed)
         own, listed = self._keys_of(space.states), keys.filter(pc.not_equal(keys, ANY_STATE))
         strays = listed.filter(pc.invert(pc.is_in(listed, own)))
@@ -117,28 +120,31 @@ class ListedPolicy(Policy):
         place = np.asarray(pc.index_in(own, keys).fill_null(pc.index(keys, ANY_STATE).as_py()))  # -1 without a row *
         return lambda states: chances(place[states])
 
-    def make_table(self, space: Space) -> np.ndarray:
-        return space.playable_policy(self._by_state(space)(np.arange(len(space.states))), self.origin)
-
-    def on_rows(self, space: Space) -> RowPolicy:
-        return RowPolicy(self.table(space) if space.closed else Sliced.if_large(self._by_state(space), space))
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        if self._looked_up is None or self._looked_up[0] is not space:
+            self._looked_up = space, self._by_state(space)
+        chances = self._looked_up[1](states)
+        return part_of(space, states).playable_policy(chances, self.origin) if space.closed else chances
 
     def unlisted(self, states: Labels) -> np.ndarray | None:
-        if not self.has_fallback or self.sees == Sees.NOTHING:
+        """Which of these states fall to the row `*`, if the policy has one beside rows of their own."""
+        if not (self.has_fallback and self.needs_state):
             return None
         keys = pa.concat_arrays([self._keys(rows, states) for rows in self.batches])
         return ~np.asarray(pc.is_in(self._keys_of(states), keys))
 
-    def chooser(self, actions: Labels) -> Chooser:
+    def asker(self, actions: Labels) -> Asker:
         keys, chances = self._distributions(Labels({"state": [""]}), actions, closed=True)
         rows = dict(zip(keys.to_pylist(), chances(np.arange(len(keys))).tolist(), strict=True))
+        if not self.needs_state:
+            return ConstantAsker(rows[ANY_STATE])
 
-        def choose(label: str, observation: Any, rng: Any) -> list[float]:
+        def look_up(label: str) -> list[float]:
             if label not in rows and not self.has_fallback:
                 raise McdistError(f"{self.origin} lacks the state {label}. Add it, or a row for the state *.")
             return rows.get(label) or rows[ANY_STATE]
 
-        return choose
+        return LabelAsker(look_up)
 
 
 def _shown(keys: Any) -> Any:

@@ -12,6 +12,7 @@ from mcdist.core.model import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.policies.base import UNIFORM, Context, Policy
 from mcdist.policies.function import FunctionPolicy
+from mcdist.policies.group import PolicyGroup
 from mcdist.policies.kinds import recognise_policy
 from mcdist.policies.mixture import Mixture, mix
 from mcdist.settings.groups import PolicySettings, ProblemSettings, plain
@@ -43,6 +44,11 @@ class Policies:
     def run_user_code(self) -> bool:
         return any(part.runs_user_code for part in self.parts())
 
+    @property
+    def have_chances(self) -> bool:
+        """Whether all of them give probabilities, and none draws its own actions."""
+        return not PolicyGroup([self.behavior, *self.targets.values()]).draws
+
     def parts(self) -> Iterator[Policy]:
         for policy in (self.behavior, *self.targets.values()):
             for _, part in policy.parts():
@@ -65,63 +71,110 @@ class PolicyOwner(Protocol):
     def fixed_behavior(self) -> Policy | None: ...
 
 
-def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
-    def recognise(given: Any, keywords: Mapping[str, Any], behavior: Policy | None) -> Policy:
-        context = Context(problem.states, keywords, tuple(settings.features or ()), problem.settings.columns)
+class _Recogniser:
+    """Turns what the user gave into policies. An object has one memory, so in several roles it becomes one policy."""
+
+    def __init__(self, problem: PolicyOwner, settings: PolicySettings) -> None:
+        self.problem, self.settings = problem, settings
+        self._remembering: dict[int, FunctionPolicy] = {}  # by the id of the user's object
+
+    def policy(self, given: Any, keywords: Mapping[str, object], behavior: Policy | None) -> Policy:
+        problem = self.problem
+        context = Context(problem.states, keywords, tuple(self.settings.features or ()), problem.settings.columns)
         policy = recognise_policy(given, context, problem.policy_kinds) or problem.named_policy(given, behavior)
-        return policy.once_among(remembering) if isinstance(policy, FunctionPolicy) else policy
+        if not (isinstance(policy, FunctionPolicy) and policy.remembers):
+            return policy
+        first = self._remembering.setdefault(id(policy.model), policy)
+        if first is not policy and first.keywords != policy.keywords:
+            raise McdistError("One object with reset() is given with two sets of keywords. Give its class.")
+        return first
 
-    remembering: list[FunctionPolicy] = []
-    behavior, unmixed_behavior = problem.fixed_behavior(), None
-    is_average = isinstance(settings.behavior, str) and settings.behavior == "average"
-    if behavior is None and settings.behavior is not None and not is_average:
-        unmixed_behavior = recognise(settings.behavior, settings.behavior_kwargs, None)
-        _check_keywords("behavior_kwargs", settings.behavior_kwargs, [unmixed_behavior])
-        behavior = mix(unmixed_behavior, UNIFORM, settings.behavior_epsilon)
+    def given_behavior(self) -> Policy | None:
+        """The behavior that the settings name, before any exploration is mixed in."""
+        settings = self.settings
+        if settings.behavior is None or _is_average(settings):
+            return None
+        behavior = self.policy(settings.behavior, settings.behavior_kwargs, None)
+        _check_keywords("behavior_kwargs", settings.behavior_kwargs, [behavior])
+        return behavior
 
-    unmixed = {}
-    for name, given in _given_targets(settings).items():
-        if unmixed_behavior and _is_the_behavior(given, settings):
-            unmixed[name] = unmixed_behavior
-        else:
-            unmixed[name] = recognise(given, settings.target_kwargs, behavior)
-    unmixed = unmixed or dict([problem.usual_target()])
-    _check_keywords("target_kwargs", settings.target_kwargs, list(unmixed.values()))
+    def targets(self, given_behavior: Policy | None, behavior: Policy | None) -> dict[str, Policy]:
+        """The targets by name, before any exploration is mixed in."""
+        settings = self.settings
+        targets = {}
+        for name, given in _given_targets(settings).items():
+            if given_behavior and _is_the_behavior(given, settings):
+                targets[name] = given_behavior
+            else:
+                targets[name] = self.policy(given, settings.target_kwargs, behavior)
+        targets = targets or dict([self.problem.usual_target()])
+        _check_keywords("target_kwargs", settings.target_kwargs, list(targets.values()))
+        return targets
+
+
+def choose_policies(problem: PolicyOwner, settings: PolicySettings) -> Policies:
+    recogniser = _Recogniser(problem, settings)
+    behavior = problem.fixed_behavior()
+    given_behavior = None if behavior else recogniser.given_behavior()
+    if given_behavior:
+        behavior = mix(given_behavior, UNIFORM, settings.behavior_epsilon)
+
+    unmixed = recogniser.targets(given_behavior, behavior)
     targets = {name: mix(policy, UNIFORM, settings.target_epsilon) for name, policy in unmixed.items()}
 
-    play_apart = behavior is None and settings.targets is not None and not (is_average or settings.behavior_epsilon)
-    if behavior is None:  # with several targets, their average covers them all
-        acting = list((unmixed if settings.behavior_epsilon else targets).values())
-        average = acting[0] if len(acting) == 1 else Mixture([(1, policy) for policy in acting])
-        behavior = mix(average, UNIFORM, settings.behavior_epsilon)
+    play_apart = behavior is None and _leaves_targets_to_play(settings)
+    if behavior is None:
+        acting = unmixed if settings.behavior_epsilon else targets
+        behavior = mix(_average(list(acting.values())), UNIFORM, settings.behavior_epsilon)
     if settings.blend is not None:
         ((name, target),) = targets.items()
         targets = {f"{100 * share:g}% {name}": mix(behavior, target, share) for share in settings.blend}
-    reference = 0 if play_apart else None
-    if settings.compare_to not in (None, "behavior") or (settings.compare_to and play_apart):
-        if settings.compare_to not in targets:
-            raise unknown("target to compare to", settings.compare_to, targets)
-        reference = list(targets).index(str(settings.compare_to))
-    return Policies(behavior, targets, settings.several and not play_apart, play_apart, reference)
+    compared = settings.several and not play_apart
+    return Policies(behavior, targets, compared, play_apart, _reference(settings.compare_to, targets, play_apart))
 
 
-def _is_the_behavior(given: Any, settings: PolicySettings) -> bool:
+def _is_average(settings: PolicySettings) -> bool:
+    return isinstance(settings.behavior, str) and settings.behavior == "average"
+
+
+def _leaves_targets_to_play(settings: PolicySettings) -> bool:
+    """Whether there is a list of targets, and no setting makes one behavior of them."""
+    return settings.targets is not None and not _is_average(settings) and not settings.behavior_epsilon
+
+
+def _average(policies: list[Policy]) -> Policy:
+    """The average of some policies, which covers them all."""
+    return policies[0] if len(policies) == 1 else Mixture([(1, policy) for policy in policies])
+
+
+def _reference(compare_to: str | None, targets: Mapping[str, Policy], play_apart: bool) -> int | None:
+    """The place of the target that the others are compared with, or None for the behavior."""
+    if compare_to is None:
+        return 0 if play_apart else None
+    if compare_to == "behavior" and not play_apart:
+        return None
+    if compare_to not in targets:
+        raise unknown("target to compare to", compare_to, targets)
+    return list(targets).index(compare_to)
+
+
+def _is_the_behavior(given: object, settings: PolicySettings) -> bool:
     """Nothing is guessed: it is the same object or the same text, and has no keywords."""
     same_text = isinstance(given, str) and isinstance(settings.behavior, str) and given == settings.behavior
     return (given is settings.behavior or same_text) and not (settings.target_kwargs or settings.behavior_kwargs)
 
 
-def _check_keywords(name: str, keywords: Mapping[str, Any], policies: list[Policy]) -> None:
+def _check_keywords(name: str, keywords: Mapping[str, object], policies: list[Policy]) -> None:
     if keywords and not any(policy.runs_user_code for policy in policies):
         raise McdistError(f"{name} needs a policy that is a function or a class, such as module:function.")
 
 
-def _given_targets(settings: PolicySettings) -> dict[str, Any]:
+def _given_targets(settings: PolicySettings) -> dict[str, object]:
     if settings.targets is None:
         return {} if settings.target is None else {_name(settings.target) or "the given table": settings.target}
     if isinstance(settings.targets, Mapping):
         return {str(plain(name)): given for name, given in settings.targets.items()}
-    named: dict[str, Any] = {}
+    named: dict[str, object] = {}
     for place, given in enumerate(settings.targets):
         name = _name(given)
         if name in named and (named[name] is given or isinstance(given, str | os.PathLike)):
@@ -130,5 +183,5 @@ def _given_targets(settings: PolicySettings) -> dict[str, Any]:
     return named
 
 
-def _name(given: Any) -> str | None:
+def _name(given: object) -> str | None:
     return str(plain(given)) if isinstance(given, str | os.PathLike) or callable(given) else None

@@ -3,19 +3,19 @@
 import functools
 import itertools
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.core.generators import Generators
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.observations import join
+from mcdist.core.observations import Observation, join
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
-from mcdist.policies.asking import chances_of, chooser_of, distinct_parts
-from mcdist.policies.audit import Difference, unsteady
-from mcdist.policies.base import ANY_STATE, Asker, Chooser, Policy, Seen, Sees
+from mcdist.policies.audit import Disagreement, unsteady
+from mcdist.policies.base import ANY_STATE, Asker, LabelAsker, Policy, Rng, Seen, Uniform
+from mcdist.policies.function import FunctionPolicy
+from mcdist.policies.group import GroupAsker, PolicyGroup
 from mcdist.problems.gym.env import GymEnv
 
 REMEMBERED = 1 << 18  # observations
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
     chances: array  # the same, packed
 
 
-def _hashable(observation: Any) -> Any:
+def _hashable(observation: Observation) -> Observation:
     if isinstance(observation, tuple | list):
         return tuple(map(_hashable, observation))
     if isinstance(observation, dict):
@@ -40,54 +40,41 @@ def _hashable(observation: Any) -> Any:
 
 
 class Acting:
-    """`policies` are the behavior, and the targets that differ from it. With `labelled`, states are always named."""
+    """The `group` has the behavior, and the targets that differ from it. With `labelled`, states are always named."""
 
-    def __init__(self, env: GymEnv, policies: Sequence[Policy], labelled: bool) -> None:
-        if len(policies) > 1 and (not env.has_discrete_actions or any(policy.draws for policy in policies)):
+    def __init__(self, env: GymEnv, group: PolicyGroup, labelled: bool) -> None:
+        self.env, self.group, self.labelled = env, group, labelled
+        self.space = env.action_space
+        self.draws = group.draws  # as far as is known by now
+        self.has_chances = env.has_discrete_actions and not self.draws
+        if len(group.policies) > 1 and not self.has_chances:
             raise McdistError(
                 "A policy that draws its own action, or whose actions are not Discrete, has no probabilities, "
                 "so it runs only on-policy. Leave out behavior."
             )
-        self.env, self.policies, self.labelled, self.space = env, policies, labelled, env.action_space
-        self.parts, self.draws = distinct_parts(policies), policies[0].draws
-        self.remembers = any(part.remembers for part in self.parts)
-        self.has_chances = env.has_discrete_actions and not self.draws
-        self.takes_one_observation = env.has_discrete_actions and not any(policy.is_batched for policy in policies)
-        sees = max(policy.sees for policy in policies)
-        self.calls_user_code = sees == Sees.OBSERVATION
-        self.names_states = env.has_states and (labelled or sees != Sees.NOTHING)
+        self.calls_user_code = bool(group.functions)
+        self.names_states = env.has_states and (labelled or group.needs_state)
         # A function of the observation may differ within a state that `state_of` makes.
         sees_no_more = not self.calls_user_code or (env.discrete and env.state_of is None)
-        self.by_state = self.has_chances and env.has_states and sees_no_more and not self.remembers
-        self._remembered: dict[Any, Choice] = {}
+        self.by_state = self.has_chances and env.has_states and sees_no_more and not group.remembers
+        self._remembered: dict[Hashable, Choice] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.env, self.policies, self.labelled)
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.env, self.group, self.labelled)
 
-    def start_episode(self) -> None:
-        for part in self.parts:
-            part.start_episode()
-
-    def generators(self) -> Generators:
-        return {f"{name} {at}": one for at, part in enumerate(self.parts) for name, one in part.generators().items()}
-
-    def label(self, observation: Any) -> str:
+    def label(self, observation: Observation) -> str:
         return label_text(observation if self.env.state_of is None else self.env.state_of(observation))
 
     def act(self, seen: Seen, draw: Draw) -> Steps:
-        chances = self._chances(seen)
+        chances = self._asker.batch(seen)
         number = draw(chances[:, 0])
         return {"action": number + np.int64(self.space.start), "number": number, "chances": chances}
 
     @functools.cached_property
-    def _chances(self) -> Asker:
-        return chances_of(self.policies, self.env.actions)
+    def _asker(self) -> GroupAsker:
+        return GroupAsker(self.group, self.env.actions)
 
-    @functools.cached_property
-    def _choose(self) -> Callable[[str, Any, Any], list[list[float]]]:
-        return chooser_of(self.policies, self.env.actions)
-
-    def at(self, observation: Any, legal: np.ndarray | None, rng: Any) -> Choice:
+    def at(self, observation: Observation, legal: np.ndarray | None, rng: Rng) -> Choice:
         """For one observation, with no arrays. The user's functions are asked every time, so no draw is ever frozen."""
         state = None
         if self.names_states:
@@ -102,17 +89,17 @@ class Acting:
             return known
         label = known.label if known else label_text(state) if self.names_states else ANY_STATE
         if legal is None:
-            rows = self._choose(label, observation, rng)
+            rows = self._asker.single(label, observation, rng)
         else:
             seen = Seen(join(np.array, [observation]), 1, legal[None], self.label, rngs=lambda: [rng])
-            rows = self._chances(seen)[0].tolist()
+            rows = self._asker.batch(seen)[0].tolist()
         if known and known.rows == rows:
             return known
         if known and self.by_state:
-            for part in self.parts:
-                part.explain_change(observation)
+            for function in self.group.functions:
+                function.explain_change(observation)
             changed = next(pair for pair in zip(known.rows, rows, strict=True) if pair[0] != pair[1])
-            raise unsteady(Difference(label, *changed))
+            raise unsteady(Disagreement(label, *changed))
         sums = list(itertools.accumulate(rows[0]))
         cumulative = [1.0 if total == sums[-1] else total for total in sums]
         choice = Choice(label, cumulative, rows, array("d", itertools.chain(*rows)))
@@ -124,9 +111,19 @@ class Acting:
 class ArrayActing(Acting):
     """On Box, MultiDiscrete or MultiBinary actions. The estimators see them all as one action, which is certain."""
 
-    def __init__(self, env: GymEnv, policies: Sequence[Policy], labelled: bool) -> None:
-        super().__init__(env, policies, labelled)
-        self._askers = [part.actor(env.actions, self._uniform) for _, part in policies[0].parts()]
+    def __init__(self, env: GymEnv, group: PolicyGroup, labelled: bool) -> None:
+        super().__init__(env, group, labelled)
+        (behavior,) = group.policies
+        self._shares = [share for share, _ in behavior.parts()]
+        self._actors = [self._actor(part) for _, part in behavior.parts()]
+
+    def _actor(self, part: Policy) -> Callable[[Seen], np.ndarray]:
+        if isinstance(part, Uniform):
+            return lambda seen: np.array([self._uniform(rng) for rng in seen.rngs()])
+        if not isinstance(part, FunctionPolicy):
+            raise McdistError(f"The actions in {self.space} cannot be listed. Give the policy as a function.")
+        part.gives_arrays = True
+        return part.answers_to
 
     @functools.cached_property
     def _bounds(self) -> tuple[Any, Any]:
@@ -135,7 +132,7 @@ class ArrayActing(Acting):
             return space.start, space.start + space.nvec - 1
         return getattr(space, "low", 0), getattr(space, "high", 1)
 
-    def _uniform(self, state: Any, rng: Any) -> Any:
+    def _uniform(self, rng: Any) -> Any:
         low, high = self._bounds
         if not np.isfinite([low, high]).all():
             raise McdistError(f"No policy is uniform on {self.space}. Give the policy as a function.")
@@ -160,8 +157,8 @@ class ArrayActing(Acting):
 
     def act(self, seen: Seen, draw: Draw) -> Steps:
         with user_code("The policy"):
-            actions = np.array([self._checked(ask(seen), seen.count) for ask in self._askers])
-        followed = draw(np.tile([share for share, _ in self.policies[0].parts()], (seen.count, 1)))
+            actions = np.array([self._checked(act(seen), seen.count) for act in self._actors])
+        followed = draw(np.tile(self._shares, (seen.count, 1)))
         number, chances = np.zeros(seen.count, np.uint32), np.ones((seen.count, 1, 1))
         return {"action": actions[followed, np.arange(seen.count)], "number": number, "chances": chances}
 
@@ -172,10 +169,11 @@ class LearnedPolicy(Policy):
     def __init__(self, numbers: dict[str, int], chances: np.ndarray) -> None:
         self.numbers, self.chances = numbers, chances
 
-    def chooser(self, actions: Labels) -> Chooser:
-        def choose(label: str, observation: Any, rng: Any) -> list[float]:
+    def asker(self, actions: Labels) -> Asker:
+        uniform = [1 / len(actions)] * len(actions)
+
+        def look_up(label: str) -> list[float]:
             number = self.numbers.get(label, len(self.chances))
             return list(self.chances[number].tolist()) if number < len(self.chances) else uniform
 
-        uniform = [1 / len(actions)] * len(actions)
-        return choose
+        return LabelAsker(look_up)

@@ -15,8 +15,10 @@ from mcdist.core.model import fingerprint
 from mcdist.core.observations import join, take
 from mcdist.errors import McdistError
 from mcdist.policies.base import Seen
+from mcdist.policies.group import PolicyGroup
 from mcdist.problems.gym.acting import Acting, Steps
 from mcdist.problems.gym.copies import Copies
+from mcdist.problems.gym.env import GymEnv
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.slots import Slots, Sync, legal_actions, mask_in
 from mcdist.problems.gym.stream import STREAM, Luck, Stretch
@@ -53,7 +55,7 @@ class Player:
         choices, numbers, rewards, masks, observations, lengths, ends = (list[Any]() for _ in range(7))
         for episode, (seed, draws) in enumerate(zip(stretch.env_seeds(), stretch.draws(), strict=True)):
             observation, info = env.reset(seed=seed)
-            acting.start_episode()
+            acting.group.start_episode()
             rng, legal, earlier = stretch.generator(episode) if acting.draws else None, None, len(numbers)
             for draw in itertools.islice(draws, self.limit):
                 if keeps_seen:
@@ -127,7 +129,8 @@ class VectorPlayer(Player):
         self.slots, self.has_copies = 1, False
 
     def play(self, ordinary: SeededEnvs, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
-        if self.form is Sync and self.slots == 1 and acting.takes_one_observation:
+        takes_one_observation = self.env.has_discrete_actions and not acting.group.is_batched
+        if self.form is Sync and self.slots == 1 and takes_one_observation:
             return super().play(ordinary, acting, stretch, wanted)
         rounds: Steps = {name: [] for name in ("episode", "number", "reward", "ended", *wanted)}
         seeds, started = stretch.env_seeds(), 0
@@ -143,7 +146,7 @@ class VectorPlayer(Player):
         """Returns how many episodes have started in all."""
         size = playing = len(luck.episode)
         live = np.ones(size, bool)
-        acting.start_episode()
+        acting.group.start_episode()
         while playing:
             slots = envs.ready(live)
             step = self._act(acting, envs, slots, luck, "label" in rounds)
@@ -167,7 +170,7 @@ class VectorPlayer(Player):
             if len(again):
                 envs.restart(again, seeds[luck.started : luck.started + len(again)])
                 luck.restart(again)
-                acting.start_episode()
+                acting.group.start_episode()
             live[over] = False
             live[again] = True
             playing += len(again) - len(over)
@@ -188,3 +191,35 @@ class VectorPlayer(Player):
         if labelled:
             step["label"] = np.array(seen.labels, object)
         return take(step, slots) if self.aligned else step
+
+
+def choose_player(copies: Copies, group: PolicyGroup, max_steps: int | None, form: type[Slots], paired: bool) -> Player:
+    """The loop that suits these policies. With `paired`, others play the same episodes and are compared with them."""
+    if _is_plain(copies.env, group):
+        return Player(copies, max_steps)
+    slots = _count_slots(copies.env, group, form)
+    draws_by_row = paired and group.is_batched and group.draws
+    remembers_by_row = group.remembers and slots > 1
+    aligned = draws_by_row or remembers_by_row
+    in_waves = aligned or (paired and form is not Sync)
+    return VectorPlayer(copies, max_steps, form, slots, in_waves, aligned)
+
+
+def _is_plain(env: GymEnv, group: PolicyGroup) -> bool:
+    """Whether neither the settings nor the policies ask for more than one observation and its probabilities."""
+    options = env.options
+    if options.vector not in ("auto", "sync") or options.num_envs or options.mask:
+        return False
+    return env.has_discrete_actions and not group.is_batched and not group.draws
+
+
+def _count_slots(env: GymEnv, group: PolicyGroup, form: type[Slots]) -> int:
+    is_auto, wanted = env.options.vector == "auto", env.options.num_envs
+    if is_auto and wanted and not env.make:
+        raise McdistError("num_envs needs copies of this env. Give its name, or allow them with vector=sync.")
+    if group.follows_one_episode:
+        return 1
+    if wanted:
+        return wanted
+    gains_from_copies = group.is_batched and env.make is not None
+    return form.usual if gains_from_copies or not is_auto else 1

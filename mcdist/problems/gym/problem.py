@@ -11,17 +11,17 @@ import numpy as np
 from mcdist.core.model import Process
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.exact.answers import Exact
-from mcdist.policies.asking import distinct_parts
 from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.batched import loaded, unmarked
 from mcdist.policies.function import FunctionPolicy
+from mcdist.policies.group import PolicyGroup
 from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.gym.copies import Copies
 from mcdist.problems.gym.doubts import BUILT, SeedDoubts
 from mcdist.problems.gym.env import GymEnv, GymTable
-from mcdist.problems.gym.players import Player, VectorPlayer
+from mcdist.problems.gym.players import Player, choose_player
 from mcdist.problems.gym.replay import nearly, replays
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.slots import FORMS, Native, NativeAlone, Slots, Sync, is_known_twin
@@ -86,7 +86,7 @@ class GymProblem(Problem):
         assert model.starts is not None
         return Process(model, model.starts, self.max_steps), labels
 
-    def _source(self, behavior: Policy, targets: Sequence[Policy | None], limit: int | None, needs: Needs) -> GymSource:
+    def _refuse_what_it_lacks(self, needs: Needs) -> None:
         if self.settings.start is not None:
             raise McdistError(
                 f"{self.name} runs through its own reset(), which chooses the start. "
@@ -99,28 +99,44 @@ class GymProblem(Problem):
             )
         if needs.values == "actions" and not self.env.has_discrete_actions:
             raise McdistError(f"The actions of {self.name} are not Discrete, which control and values=actions need.")
-        env, policies = self.env, [behavior, *filter(None, targets)]
+
+    def _source(self, behavior: Policy, targets: Sequence[Policy | None], limit: int | None, needs: Needs) -> GymSource:
+        self._refuse_what_it_lacks(needs)
+        env, group = self.env, PolicyGroup([behavior, *filter(None, targets)])
         if env.options.vector != "envpool":
             self.doubts.look_inside(limit, env_seeds(self.settings.seed, 0, 2))
 
+        def player_of(form: type[Slots]) -> Player:
+            return choose_player(self.copies, group, limit, form, needs.paired)
+
         def source_of(player: Player) -> GymSource:
-            shown_by_states = (
-                type(player) is Player and env.discrete and env.state_of is None and not behavior.remembers
-            )
-            own = replace(needs, observations=self.keeps_episodes and env.has_arrays and not shown_by_states)
-            source = GymSource(player, self.doubts, behavior, targets, self.settings.seed, own)
-            source.is_kept = self.keeps_episodes
+            own = replace(needs, observations=self._keeps_observations(player, behavior))
+            source = GymSource(player, self.doubts, behavior, targets, self.settings.seed, own, self.keeps_episodes)
             source.measure()
             return source
 
-        player = self._player(policies, needs.paired, limit, FORMS.get(env.options.vector, Sync))
-        is_many = any(policy.is_batched for policy in policies) and (player.slots > 1 or env.options.num_envs == 1)
-        if env.options.vector == "auto" and is_many and not needs.paired and Native.takes_the_same_keywords(env, limit):
-            native = self._player(policies, False, limit, Native)
-            if is_known_twin(env) or self._shows_the_same_game(source_of(player), native):
-                return source_of(native)
-            player = self._player(policies, False, limit, Sync)
-        return source_of(player)
+        player = player_of(FORMS.get(env.options.vector, Sync))
+        if not self._may_try_its_vector_form(player, group, needs):
+            return source_of(player)
+        native = player_of(Native)
+        if is_known_twin(env) or self._shows_the_same_game(source_of(player), native):
+            return source_of(native)
+        return source_of(player_of(Sync))
+
+    def _keeps_observations(self, player: Player, behavior: Policy) -> bool:
+        """Whether saved episodes need them, as their states do not show all that the behavior saw."""
+        env = self.env
+        if not (self.keeps_episodes and env.has_arrays):
+            return False
+        states_are_observations = env.discrete and env.state_of is None
+        return type(player) is not Player or not states_are_observations or PolicyGroup([behavior]).remembers
+
+    def _may_try_its_vector_form(self, player: Player, group: PolicyGroup, needs: Needs) -> bool:
+        options = self.env.options
+        if options.vector != "auto" or needs.paired or not group.is_batched:
+            return False
+        has_all_its_slots = player.slots > 1 or options.num_envs == 1
+        return has_all_its_slots and Native.takes_the_same_keywords(self.env, player.max_steps)
 
     def _shows_the_same_game(self, ordinary: GymSource, native: Player) -> bool:
         """Whether the vector form, from the same seeds and actions, plays the episodes that the env itself does."""
@@ -139,48 +155,28 @@ class GymProblem(Problem):
         except UserCodeError:
             return False
 
-    def _player(self, policies: Sequence[Policy], paired: bool, limit: int | None, form: type[Slots]) -> Player:
-        env, vector, slots = self.env, self.env.options.vector, self.env.options.num_envs
-        batched = any(policy.is_batched for policy in policies)
-        is_plain = env.has_discrete_actions and not (batched or env.options.mask or policies[0].draws)
-        if is_plain and vector in ("auto", "sync") and not slots:
-            return Player(self.copies, limit)
-        if vector == "auto" and slots and not env.make:
-            raise McdistError("num_envs needs copies of this env. Give its name, or allow them with vector=sync.")
-        if vector == "auto" and not (batched and env.make):
-            slots = slots or 1
-        remembering = [part for part in distinct_parts(policies) if part.remembers]
-        if not all(part.is_batched for part in remembering):
-            slots = 1
-        slots = slots or form.usual
-        aligned = (paired and batched and policies[0].draws) or (bool(remembering) and slots > 1)
-        in_waves = aligned or (paired and form is not Sync)
-        return VectorPlayer(self.copies, limit, form, slots, in_waves, aligned)
-
     def _origin(self, source: GymSource) -> Origin:
         start = int(self.env.action_space.start) if self.env.has_discrete_actions else 0
         actions = [start, start + len(self.env.actions)] if source.needs.observations else None
         return Origin(
             max_steps=source.player.max_steps,
             observed_actions=actions,
-            behavior_remembers=source.acting.policies[0].remembers,
+            behavior_remembers=PolicyGroup([source.behavior]).remembers,
             seed_doubts=self.doubts.sentences(),
         )
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         behavior, (limit, horizon) = policies.behavior, self.sampling_limit(needs)
         targets = policies.for_source(lambda target: None if target is behavior else target)
-        drew, source = behavior.draws, self._source(behavior, targets, limit, needs)
+        had_chances = policies.have_chances
+        source = self._source(behavior, targets, limit, needs)
         caveats = []
-        if (
-            behavior.draws and not drew
-        ):  # as its first episodes showed. Such a policy is played and saved in another way
-            source = self._source(behavior, targets, limit, needs)
+        if had_chances and not policies.have_chances:  # its first episodes showed that it draws
+            source = self._source(behavior, targets, limit, needs)  # such a policy is played and saved in another way
             caveats.append(DRAWS)
+        caveats += source.caveats
         exact = dict.fromkeys(policies.targets, Exact())
-        return Sampling(
-            source, exact, self._origin(source), horizon, notes=list(source.notes), caveats=[*caveats, *source.caveats]
-        )
+        return Sampling(source, exact, self._origin(source), horizon, notes=list(source.notes), caveats=caveats)
 
     def learning(self, off_policy: bool) -> Sampling:
         options = self.env.options
@@ -193,7 +189,8 @@ class GymProblem(Problem):
         return Sampling(source, {}, self._origin(source))
 
     def learning_from(self, behavior: Policy) -> Sampling:
-        if behavior.is_batched or behavior.draws:
+        group = PolicyGroup([behavior])
+        if group.is_batched or group.draws:
             raise McdistError("Control needs a behavior that gives the chances of the actions for one observation.")
         sampling = self.learning(off_policy=True)
         cast(GymSource, sampling.source).kept_behavior = behavior

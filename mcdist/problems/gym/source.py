@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core import coverage
+from mcdist.core.coverage import Coverage, gaps_between
 from mcdist.core.episodes import Episodes, Outcomes, counting, in_order, look_up
 from mcdist.core.labels import Interner, Labels, sorted_labels
 from mcdist.core.model import MAX_REWARD, Space, check_size
 from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError, UserCodeError, listing
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.asking import refuse_gap
 from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
+from mcdist.policies.group import PolicyGroup
 from mcdist.problems.gym.acting import Acting, ArrayActing, LearnedPolicy, Steps
 from mcdist.problems.gym.doubts import OUTSIDE, SeedDoubts, copy_replays, heeds_actions_outside
 from mcdist.problems.gym.players import Player, checksum
@@ -38,7 +38,6 @@ class GymSource(Source):
     python, fixed_states = True, False
     notes: Sequence[str] = ()  # for the result
     caveats: Sequence[str] = ()  # for its verdict
-    is_kept = False  # its episodes are saved, or handed to the user
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
@@ -49,22 +48,24 @@ class GymSource(Source):
         targets: Sequence[Policy | None],
         seed: int,
         needs: Needs,
+        is_kept: bool,
     ) -> None:
-        self.doubts = doubts
+        self.doubts, self.behavior = doubts, behavior
+        self.is_kept = is_kept  # its episodes are saved, or handed to the user
         self.player, self.env, self.stream, self.seed, self.needs = player, player.env, player.stream, seed, needs
         self.on_policy = tuple(target is None for target in targets)
         self.labelled = needs.states and self.env.has_states
-        policies = [behavior, *filter(None, targets)]
+        group = PolicyGroup([behavior, *filter(None, targets)])
         others = itertools.count(1)
-        self._places = [0 if same else next(others) for same in self.on_policy]  # of the targets in `policies`
-        self._listings = [states for each in policies for _, part in each.parts() if (states := part.listed("state"))]
+        self._places = [0 if same else next(others) for same in self.on_policy]  # of the targets in the group
+        self._listings = [states for part in group.parts if (states := part.listed("state"))]
         if self._listings and not self.env.has_states:
             raise McdistError(
                 f"The policy lists states, but the observations of {self.env.name} are not discrete. "
                 "Give the policy as a function, or env.state_of=module:function."
             )
         kind = Acting if self.env.has_discrete_actions else ArrayActing
-        self.acting = self._first_acting = kind(self.env, policies, self.labelled)
+        self.acting = self._first_acting = kind(self.env, group, self.labelled)
         self._unmatched, self._shards = set(range(len(self._listings))), 0
         self._learners = Interner()  # the states that the learner has numbered
         self._met = Interner()  # beyond those, in this shard
@@ -100,7 +101,7 @@ class GymSource(Source):
                 "doubly_robust and model_based need states, and probabilities that depend on the state alone: "
                 "no mask, no drawing, and no memory."
             )
-        unmet = np.zeros((len(self.acting.policies), len(self.actions)))
+        unmet = np.zeros((len(self.acting.group.policies), len(self.actions)))
         return np.array([self._chances.get(state, unmet)[self._places[target]] for state in self._block_states()])
 
     def shard_notes(self) -> dict[str, Any]:
@@ -143,14 +144,14 @@ class GymSource(Source):
 
         seed, is_pilot = env_seeds(self.seed, first, 1)[0] + 1, recorded is not None
         try:
-            envs, generators = player.ordinary_envs(count), self.acting.generators()
+            envs, generators = player.ordinary_envs(count), self.acting.group.generators()
             return player.copies.play(play, envs, player.max_steps, seed, generators, apart=is_pilot)
         except DrawsGlobally as error:
             # Its episodes stay the same, but the earlier ones may have been kept with their probabilities.
-            if len(self.acting.policies) > 1 or (self.is_kept and self.acting.has_chances and not is_pilot):
+            if len(self.acting.group.policies) > 1 or (self.is_kept and self.acting.has_chances and not is_pilot):
                 raise
             error.policy.draws_globally = True
-            self.acting = self._first_acting = type(self.acting)(self.env, self.acting.policies, self.labelled)
+            self.acting = self._first_acting = type(self.acting)(self.env, self.acting.group, self.labelled)
             return self._play(first, count, keep, recorded)
 
     def record(self, count: int) -> list[Episode]:
@@ -236,11 +237,18 @@ class GymSource(Source):
             block = Episodes(first, episode, rows, cut, int(lengths.max()), outcomes)
         else:
             block = in_order(first, lengths, cut, outcomes, scratch)
-        for target, place in enumerate(self._places):
-            if place and not chances[:, 0].all():
-                left_out = coverage.left_out(chances[:, place], chances[:, 0])
-                refuse_gap(block, target, left_out, self.needs.cover_everywhere, self.actions, labels)
+        self._check_coverage(block, chances, labels)
         return block
+
+    def _check_coverage(self, block: Episodes, chances: np.ndarray, labels: np.ndarray | None) -> None:
+        behavior = chances[:, 0]
+        if all(self.on_policy) or behavior.all():
+            return
+        coverage = Coverage(self.actions, self.needs.cover_everywhere)
+        name_state = None if labels is None else labels.item
+        for target, place in enumerate(self._places):
+            if place:
+                coverage.check(block, target, gaps_between(chances[:, place], behavior), name_state)
 
     def _checked(self, rewards: np.ndarray) -> np.ndarray:
         rewards = np.asarray(rewards, float)
@@ -291,7 +299,8 @@ class GymSource(Source):
         numbers = self._learners.numbers
         behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
         targets = [] if snapshot.target is None else [LearnedPolicy(numbers, snapshot.target)]
-        self.acting, self.length = Acting(self.env, [behavior, *targets], labelled=True), snapshot.length
+        self.acting = Acting(self.env, PolicyGroup([behavior, *targets]), labelled=True)
+        self.length = snapshot.length
 
     def close(self) -> None:
         self.player.copies.close()

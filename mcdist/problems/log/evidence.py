@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from mcdist.core import coverage
-from mcdist.core.coverage import Gaps
+from mcdist.core.coverage import TableCoverage, gaps_between
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError
 from mcdist.estimators.batch import Batch, Recurrence
@@ -32,7 +31,7 @@ class Judged(NamedTuple):
     """A table, as far as a log bears on it."""
 
     chances: np.ndarray  # of each pair that the log has
-    left_out: np.ndarray  # by state, as in `coverage`, where the log proves that the behavior takes no other action
+    gaps: np.ndarray  # by state, as in `coverage`, where the log proves that the behavior takes no other action
     never_logged: NeverLogged  # the actions that should have been logged and were not
 
 
@@ -41,7 +40,7 @@ def judge(log: StagedLog, table: Any, estimated: bool) -> Judged:
     counts, (states, actions) = log.counts, log.space.shape
     rarest = np.full(actions, np.inf)  # by action; inf for one that is never logged
     np.minimum.at(rarest, counts.action, np.inf if estimated else np.minimum(counts.least, counts.greatest))
-    complete, chances, left_out = _complete(log), [], []
+    complete, chances, gaps = _complete(log), [], []
     listed: list[Any] = [np.zeros(0, kind) for kind in (int, int, float, int, float)]  # the columns of NeverLogged
     unlisted = 0.0
     for first in range(0, states, size := max(SLICE // actions, 1)):
@@ -51,7 +50,7 @@ def judge(log: StagedLog, table: Any, estimated: bool) -> Judged:
         chances.append(target[pairs])
         missing = np.ones(target.shape, bool)
         missing[pairs] = False
-        left_out.append(coverage.left_out(target, ~(missing & complete[first : first + size, None])))
+        gaps.append(gaps_between(target, ~(missing & complete[first : first + size, None])))
         missing &= (target > 0) & (np.maximum(visits, 1)[:, None] * rarest >= EXPECTED_ROWS) & (visits[:, None] > 0)
         mass = target * missing * visits[:, None] / log.steps
         # Of very many, only the largest are listed.
@@ -63,7 +62,7 @@ def judge(log: StagedLog, table: Any, estimated: bool) -> Judged:
         if len(listed[-1]) > MOST_LISTED:
             dropped, kept = np.split(np.argpartition(listed[-1], -MOST_LISTED), [-MOST_LISTED])
             unlisted, listed = unlisted + listed[-1][dropped].sum(), [column[kept] for column in listed]
-    return Judged(np.concatenate(chances), np.concatenate(left_out), NeverLogged._make([*listed, float(unlisted)]))
+    return Judged(np.concatenate(chances), np.concatenate(gaps), NeverLogged._make([*listed, float(unlisted)]))
 
 
 def refuse_continuous(log: StagedLog) -> None:
@@ -90,14 +89,13 @@ def _complete(log: StagedLog) -> np.ndarray:
     return _steady(log) & (total >= 1 - TOLERANCE) & (log.counts.rows.max() > 1 or abs(total - 1) <= TOLERANCE)
 
 
-def proven_gaps(log: StagedLog, targets: Sequence[Judged | None], everywhere: bool) -> Gaps:
+def proven_gaps(log: StagedLog, targets: Sequence[Judged | None], everywhere: bool) -> TableCoverage:
     advice = (
         "The logged probabilities there already sum to 1 without it, so this log cannot judge that target. "
         "With estimators=[model_based], the table unsupported lists all such actions."
     )
-    gaps = Gaps(log.space, np.zeros(0), [], everywhere, advice)
-    gaps.left_out = {i: x.left_out for i, x in enumerate(targets) if x and (x.left_out != coverage.COVERED).any()}
-    return gaps
+    gaps = {target: judged.gaps for target, judged in enumerate(targets) if judged}
+    return TableCoverage(log.space, gaps, everywhere, advice)
 
 
 def _half_unit(numbers: np.ndarray) -> float:

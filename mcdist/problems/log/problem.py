@@ -19,9 +19,11 @@ from mcdist.io.locations import Location
 from mcdist.io.tables.arrays import open_minari
 from mcdist.io.tables.read import is_table, named, peek, rereadable
 from mcdist.io.tables.wanted import plain_name
-from mcdist.policies.base import UNIFORM, Policy, RowPolicy, Sees
+from mcdist.policies.base import UNIFORM, Policy, RowPolicy, States
 from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
 from mcdist.policies.features import FittedBehavior, OnFeatures
+from mcdist.policies.listed import ListedPolicy
+from mcdist.policies.logged import LogPolicy, columns_of, on_rows
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Problem, Sampling
 from mcdist.problems.log import evidence
@@ -88,8 +90,10 @@ def _refuse_outcomes_as_causes(log: StagedLog) -> None:
                 )
 
 
-class _Counted(Policy):
+class _Counted(LogPolicy):
     """The behavior, fitted from the log's counts."""
+
+    needs_state = True
 
     def __init__(self, problem: "LogProblem") -> None:
         self.problem = problem
@@ -103,8 +107,8 @@ class _Counted(Policy):
         count, state = np.bincount(pair, rows.columns["count"]), log.counts.state
         return RowPolicy(by_pair(log, count / np.maximum(np.bincount(state, count), 1)[state]))
 
-    def make_table(self, space: Space) -> np.ndarray:
-        return np.asarray(self.on_rows(space).table[:])
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        return np.asarray(self.on_rows(space).table[states])
 
 
 class LogProblem(StoredProblem):
@@ -115,7 +119,7 @@ class LogProblem(StoredProblem):
         manifest, origin = (place and open_saved(Location.of(place))) or (None, Origin())
         super().__init__(origin, manifest, settings)
         is_estimated, policies, estimates = wants_estimate(settings), settings.policies, settings.estimates
-        self.behavior: Policy = _Counted(self) if is_estimated else ColumnPolicy("behavior")
+        self.behavior: LogPolicy = _Counted(self) if is_estimated else ColumnPolicy("behavior")
         self.modelled = policies.behavior_estimated
         if is_estimated and policies.features:
             self.behavior, self.modelled = FittedBehavior(policies.behavior), True
@@ -215,7 +219,7 @@ class LogProblem(StoredProblem):
         log = self._staged_for(policies, needs)
         self._check_policies(log, list(policies.parts()), needs)
         behavior = self.behavior.on_rows(log.space)
-        targets = policies.for_source(lambda target: None if target is self.behavior else target.on_rows(log.space))
+        targets = policies.for_source(lambda target: None if target is self.behavior else on_rows(target, log.space))
         source = LogSource(log, behavior, targets, self._is_counted)
         self._refuse_lacking_states(source)
         is_sparse = SPARSE * len(source.logged) < log.space.available.size
@@ -224,20 +228,20 @@ class LogProblem(StoredProblem):
         source.refuses_never_taken = needs.probabilities and not source.is_taken.all()
         if self.reading.needs_behavior and needs.probabilities and not self.modelled:
             source.proven_gaps = evidence.proven_gaps(log, source.judged, needs.cover_everywhere)
-        on_rows = {name: target or behavior for name, target in zip(policies.targets, targets, strict=False)}
-        exact = {name: self._exact(target, needs) for name, target in on_rows.items()}
+        by_name = {name: target or behavior for name, target in zip(policies.targets, targets, strict=False)}
+        exact = {name: self._exact(target, needs) for name, target in by_name.items()}
         doubts, notes = self._doubts(source, needs), [*self._notes(), *self._policy_notes(policies)]
         if doubts.rounding:
             notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
         sampling = Sampling(source, exact, self.origin, self.horizon, doubts=doubts, notes=notes)
-        sampling.further_columns, sampling.row_policies = frozenset(self.reading.further), tuple(on_rows.values())
+        sampling.further_columns, sampling.row_policies = frozenset(self.reading.further), tuple(by_name.values())
         return sampling
 
     def _staged_for(self, policies: Policies, needs: Needs) -> StagedLog:
         parts, reading = list(policies.parts()), self.reading
         self.require(needs)
         for part in parts:
-            self.require(Needs(states=part.sees != Sees.NOTHING, columns=part.log_columns(self.headers())))
+            self.require(Needs(states=part.needs_state, columns=columns_of(part, self.headers())))
         needs_rows = reading.order_matters or reading.needs_states or reading.further or needs.return_range
         reading.needs_stated = STATED in parts
         reading.is_on_policy = all(part is self.behavior for part in parts) and not self.modelled
@@ -256,10 +260,10 @@ class LogProblem(StoredProblem):
         refuse_returns_as_steps(log)
         _refuse_outcomes_as_causes(log)
         has_table, has_features = needs.values != "start", "features" in self.reading.further
-        check_labels(log, parts, by_state=has_table or any(part.sees != Sees.NOTHING for part in parts))
+        check_labels(log, parts, by_state=has_table or any(part.needs_state for part in parts))
         if log.has_states:
             return
-        observes = any(part.sees == Sees.OBSERVATION for part in parts)
+        observes = any(part.needs_state and part.runs_user_code for part in parts)
         if observes and not has_features:
             raise McdistError(
                 "A fitted model or a batched function needs its columns: list them with features=[...]. "
@@ -275,12 +279,12 @@ class LogProblem(StoredProblem):
         check_labels(log, [], by_state=True)
         if not log.has_states:
             raise McdistError(f"Control {NEEDS_STATES}")
-        source = LogSource(log, self.behavior.on_rows(log.space), [UNIFORM.on_rows(log.space)])
+        source = LogSource(log, self.behavior.on_rows(log.space), [on_rows(UNIFORM, log.space)])
         return Sampling(source, {}, notes=self._notes())
 
     def held_out(self, learned: Policy, needs: Needs) -> Sampling:
         log = self.staged()
-        source = LogSource(log, self.behavior.on_rows(log.space), [learned.on_rows(log.space)], self._is_counted)
+        source = LogSource(log, self.behavior.on_rows(log.space), [on_rows(learned, log.space)], self._is_counted)
         return Sampling(source, {"": Exact()}, doubts=self._doubts(source, needs))
 
     @property
@@ -298,7 +302,7 @@ class LogProblem(StoredProblem):
     def _refuse_lacking_states(self, source: LogSource) -> None:
         log = self.staged()
         for judged in filter(None, source.judged):
-            for state in np.flatnonzero((log.visits > 0) & (judged.left_out == coverage.UNDEFINED)).tolist():
+            for state in np.flatnonzero((log.visits > 0) & (judged.gaps == coverage.UNDEFINED)).tolist():
                 raise log.refuse_state(state, coverage.lacking("target", log.space.states.name(state)))
 
     def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
@@ -324,7 +328,7 @@ class LogProblem(StoredProblem):
             notes.append(f"Uniform is over the {log.space.available[0].sum():,} actions seen in the log.")
         for name, target in policies.targets.items():
             for _, part in target.parts():
-                unlisted = part.unlisted(log.space.states)
+                unlisted = part.unlisted(log.space.states) if isinstance(part, ListedPolicy) else None
                 if unlisted is not None:
                     rows = int(log.visits[unlisted].sum())
                     notes.append(f"{rows / log.steps:.1%} of the log's rows ({rows:,}) fell to the row * of {name}.")

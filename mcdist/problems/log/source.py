@@ -10,8 +10,7 @@ from mcdist.core import coverage
 from mcdist.core.arrays import dense_rows
 from mcdist.core.columns import LogRows
 from mcdist.core.episodes import Episodes, Outcomes, in_order, look_up
-from mcdist.core.model import TOLERANCE
-from mcdist.errors import McdistError, listing
+from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import RowPolicy, Sliced
 from mcdist.problems.log.chunks import Chunk, gathered, joined
@@ -72,7 +71,7 @@ class LogSource(Source):
     """Each shard says where its rows are. A target is None where it is the behavior."""
 
     cost = 4.0
-    proven_gaps: coverage.Gaps | None = None  # None where gaps are not refused, as while learning
+    proven_gaps: coverage.TableCoverage | None = None  # None where gaps are not refused, as while learning
     refuses_never_taken = False
 
     def __init__(
@@ -111,8 +110,10 @@ class LogSource(Source):
             block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
             block.summed_steps = int(piece["steps"].sum()) if "steps" in piece else None
             if self.proven_gaps is not None:
-                self.proven_gaps.refuse(block)
-                self._refuse_certain_rows(block, self.proven_gaps.everywhere)
+                self.proven_gaps.check(block)
+                if self.has_certain_rows:
+                    everywhere = self.proven_gaps.coverage.everywhere
+                    coverage.check_certain_steps(block, len(self.targets), self.space, everywhere)
             yield block
             first += len(block.cut)
 
@@ -145,13 +146,9 @@ class LogSource(Source):
 
     def _refuse_never_taken(self, policy: RowPolicy, rows: LogRows) -> None:
         """A policy by row has no table for `judge`. A written chance tells of the logged action alone."""
-        labels = self.space.actions.keys
-        for part in (part for _, part in policy.computed if not part.written):
-            if lacking := labels.filter(part.distribution(rows).any(axis=0) & ~self.is_taken).to_pylist():
-                raise McdistError(
-                    f"A target may take the action{'s' * (len(lacking) > 1)} {listing(lacking)}, which the log never "
-                    f"took. The log's actions are {listing(labels.filter(self.is_taken).to_pylist())}: keep to those."
-                )
+        for _, part in policy.computed:
+            if not part.written:
+                coverage.check_actions(part.distribution(rows), self.is_taken, self.space.actions)
 
     def _outcomes(self, first: int, piece: Chunk) -> Outcomes:
         piece = self.with_pairs(piece)
@@ -166,20 +163,6 @@ class LogSource(Source):
         outcomes = _LoggedOutcomes(piece["pair"], self.space.shape, piece["reward"], piece["behavior"], targets)
         outcomes.cell_pairs = self.cell_pairs
         return outcomes
-
-    def _refuse_certain_rows(self, block: Episodes, everywhere: bool) -> None:
-        """A row whose action had the probability 1 proves that no other could be taken there."""
-        outcomes = block.outcomes
-        for index in range(len(self.targets)) if self.has_certain_rows else ():
-            target = outcomes.target(index)
-            if target is None:
-                continue
-            row = coverage.first_gap(block, index, (outcomes.behavior() >= 1) & (target < 1 - TOLERANCE), everywhere)
-            if row is not None:
-                state, action = divmod(int(outcomes.pair[row]), outcomes.actions)
-                advice = "The log gives it the probability 1. If that is not the real one, use behavior=estimate."
-                others = f"actions other than {self.space.actions.name(action)}"
-                raise coverage.uncovered(self.space.states.name(state), others, advice)
 
     def policy(self, target: int) -> Any:
         policy = self.targets[target] or self.behavior
@@ -198,7 +181,7 @@ class LogSource(Source):
         policies = [self.behavior, *(target or self.behavior for target in self.targets)]
         spelt: list[Any] = [[p.shares.get("behavior", 0.0), p.shares.get("stated", 0.0)] for p in policies]
         spelt += [[p.table] for p in policies if not isinstance(p.table, Sliced)]
-        spelt += [[x.chances, x.left_out, *x.never_logged] for x in self.judged if x]
+        spelt += [[x.chances, x.gaps, *x.never_logged] for x in self.judged if x]
         computed = [[share, chances.identity()] for policy in policies for share, chances in policy.computed]
         return [self.log.digest(), spelt, *computed]
 

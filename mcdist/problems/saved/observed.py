@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from mcdist.core import coverage
+from mcdist.core.coverage import COVERED, Coverage, gaps_between
 from mcdist.core.episodes import Episodes, Outcomes, in_order
-from mcdist.core.generators import borrowed, global_generators, seed_each
+from mcdist.core.generators import Generators, borrowed, global_generators, seed_each
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.core.observations import from_arrow
 from mcdist.io.locations import Location
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.asking import Seen, chances_of, refuse_gap
-from mcdist.policies.base import ANY_STATE, Policy
+from mcdist.policies.base import ANY_STATE, Policy, Seen
 from mcdist.policies.column import ColumnPolicy
+from mcdist.policies.group import GroupAsker, PolicyGroup
 from mcdist.problems.saved.source import whole_episodes
 from mcdist.problems.source import Shard, Source
 
@@ -30,6 +30,11 @@ def _seen(rows: pa.RecordBatch) -> Seen:
     if "state" in rows.schema.names:
         seen.labels = rows["state"].to_pylist()
     return seen
+
+
+def _generators(group: PolicyGroup) -> Generators:
+    held = {name: generator for function in group.functions for name, generator in function.generators().items()}
+    return {**global_generators(), **held}
 
 
 class ObservedSource(Source):
@@ -59,37 +64,38 @@ class ObservedSource(Source):
             block = in_order(
                 first, lengths, cut, Outcomes(action, self.space.shape, reward, behavior, targets), scratch
             )
-            for index, (_, left_out) in enumerate(asked):
-                if left_out is not None:
-                    refuse_gap(block, index, left_out, False, self.actions)
+            for index, (_, gaps) in enumerate(asked):
+                if gaps is not None:
+                    Coverage(self.actions, everywhere=False).check(block, index, gaps)
             yield block
 
     def _ask(self, target: Policy, batch: pa.RecordBatch, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By row: the probability of its action, and any action that the target takes and the behavior does not."""
-        taken, left_out = np.zeros(len(batch)), np.full(len(batch), coverage.COVERED)
+        taken, gaps = np.zeros(len(batch)), np.full(len(batch), COVERED)
         for share, part in target.parts():
             if isinstance(part, ColumnPolicy):  # its cover was checked when it was saved
                 taken += share * from_arrow(batch[part.column])
                 continue
-            with threadpool_limits(1), borrowed({**global_generators(), **part.generators()}.values()):
-                chances = np.concatenate(list(self._chances(part, batch)))[:, 0]
+            group = PolicyGroup([part])
+            with threadpool_limits(1), borrowed(_generators(group).values()):
+                chances = np.concatenate(list(self._chances(group, batch)))[:, 0]
             taken += share * chances[np.arange(len(batch)), action]
-            left_out = np.maximum(left_out, coverage.left_out(chances, from_arrow(batch["behavior_support"])))
-        return taken, left_out
+            gaps = np.maximum(gaps, gaps_between(chances, from_arrow(batch["behavior_support"])))
+        return taken, gaps
 
-    def _chances(self, part: Policy, batch: pa.RecordBatch) -> Iterator[np.ndarray]:
+    def _chances(self, group: PolicyGroup, batch: pa.RecordBatch) -> Iterator[np.ndarray]:
         """A policy that remembers follows each episode from its start, a step at a time."""
-        ask = chances_of([part], self.actions)
-        if not part.remembers:
+        ask = GroupAsker(group, self.actions).batch
+        if not group.remembers:
             yield from (ask(_seen(batch.slice(row, ASKED))) for row in range(0, len(batch), ASKED))
             return
-        generators = {**global_generators(), **part.generators()}
+        generators = _generators(group)
         for row, (episode, step) in enumerate(
             zip(batch["episode"].to_pylist(), batch["step"].to_pylist(), strict=True)
         ):
             if step == 0:
                 seed_each(generators, episode)
-                part.start_episode()
+                group.start_episode()
             yield ask(_seen(batch.slice(row, 1)))
 
     def identity(self) -> list[Any]:

@@ -111,7 +111,7 @@ class ObservedProblem(SavedFolder):
         if needs.states:
             raise McdistError("These episodes are read by their observations, so nothing can be estimated by state.")
         targets = policies.for_source(lambda target: None if target is self.behavior else target)
-        if any(targets) and ("behavior_prob" not in self.columns or any(p.draws for p in policies.parts())):
+        if any(targets) and ("behavior_prob" not in self.columns or not policies.have_chances):
             raise McdistError(
                 "Another target needs probabilities, its own and the behavior's. "
                 "There are none for a policy that takes rng, or for actions that are not Discrete."

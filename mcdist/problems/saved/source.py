@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.coverage import Gaps
+from mcdist.core.coverage import TableCoverage
 from mcdist.core.episodes import Episodes, in_order
 from mcdist.core.labels import Labels
 from mcdist.io.locations import Location
@@ -72,7 +72,7 @@ class SavedSource(TabularSource):
         self.on_policy = tuple(target is None for target in differing)
         self.policies = PairPolicies(origin.behavior, differing)
         unchecked = [] if origin.process else differing  # a table has already shown what the targets reach
-        self.gaps = Gaps(self.space, origin.behavior, unchecked, needs.cover_everywhere)
+        self.coverage = TableCoverage.of(self.space, origin.behavior, unchecked, needs.cover_everywhere, self.exploring)
         self.unread = ["episode", "step", "run", "target_prob"]
         if not origin.exploring:
             self.unread.append("behavior_prob")
@@ -86,7 +86,7 @@ class SavedSource(TabularSource):
             behavior = batch["behavior_prob"].to_numpy().astype(float) if self.exploring else None
             outcomes = PairOutcomes(pair, batch["reward"].to_numpy().astype(float), self.policies, behavior)
             block = in_order(first, lengths, cut, outcomes, scratch)
-            self.gaps.refuse(block)
+            self.coverage.check(block)
             yield block
 
     def identity(self) -> list[Any]:

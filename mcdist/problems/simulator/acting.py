@@ -9,12 +9,11 @@ from mcdist.compiler.known import Live
 from mcdist.compiler.sums import in_turn
 from mcdist.compiler.values import by_case
 from mcdist.core import coverage
-from mcdist.core.coverage import COVERED, left_out
-from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.labels import Labels, label_text, label_value
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.policies.base import Policy, StateFunction
+from mcdist.policies.group import Mix, PolicyGroup
 from mcdist.policies.reader import SEQUENCES, Reader
 from mcdist.problems.pairs import PairPolicies, ratio_table
 from mcdist.problems.simulator.draws import Random
@@ -43,13 +42,13 @@ def cumulative(chances: np.ndarray) -> np.ndarray:
 
 
 class TableActing(Acting):
-    """Exploring starts use a second table, below the first. `everywhere` asks for cover where a target never goes.
+    """Exploring starts use a second table, below the first. Control's tables are read in place.
 
-    Control's tables are read in place, and it has no use for weights.
+    Episodes carry a weight for each of the `carried` targets. Any target's ratios can be looked up after play instead.
     """
 
-    def __init__(self, space: Space, tables: PairPolicies, exploring: bool, everywhere: bool) -> None:
-        self.space, self.exploring, self.everywhere = space, exploring, everywhere
+    def __init__(self, space: Space, tables: PairPolicies, exploring: bool, carried: Sequence[np.ndarray] = ()) -> None:
+        self.space, self.exploring = space, exploring
         self.states, self.actions = space.shape
         rows = np.vstack([tables.behavior, space.uniform()]) if exploring else tables.behavior
         self.lacks_states = not rows.any(axis=1).all()
@@ -64,11 +63,8 @@ class TableActing(Acting):
         elif not tables.changing and self.actions <= 16 and (rows == rows[0]).all():
             self.only_sums = [total for total in cumulative(rows[0]).tolist() if total < 1]
 
-        others = [] if tables.changing else [target for target in tables.targets if target is not None]
-        targets = [np.vstack([target, target]) if exploring else target for target in others]
+        targets = [np.vstack([target, target]) if exploring else target for target in carried]
         self.ratios = [ratio_table(target, rows).ravel().view(Live) for target in targets]
-        gaps = [np.where(rows.any(axis=1), left_out(target, rows), COVERED) for target in targets]
-        self.gaps = {target: by_row for target, by_row in enumerate(gaps) if (by_row != COVERED).any()}
         self.weights, self.chances = len(targets), int(exploring)
 
     def refresh(self, states: np.ndarray, rows: np.ndarray) -> None:
@@ -82,18 +78,9 @@ class TableActing(Acting):
         action = self._draw(row, rng) if self.only_action is None else int(self.only_action[row])
         if self.lacks_states and action == self.actions:
             raise self._lacking(state)
-        for target, gaps in self.gaps.items():
-            if gaps[row] != COVERED and (self.everywhere or weights[target] != 0):
-                raise self._uncovered(state, gaps[row])
         pair = row * self.actions + action
         ratios = tuple([float(table[pair]) for table in self.ratios])
         return Choice(action, action, ratios, (self.table[pair],) if self.exploring else ())
-
-    def _uncovered(self, state: int, action: int) -> McdistError:
-        name = self.space.states.name(state)
-        if action == coverage.UNDEFINED:
-            return McdistError(coverage.lacking("target", name))
-        return coverage.uncovered(name, self.space.actions.name(action))
 
     def _lacking(self, state: int) -> McdistError:
         name = self.space.states.name(state)
@@ -150,10 +137,11 @@ class FunctionActing(Acting):
 
     def __init__(self, simulator: Simulator, policies: Sequence[Policy]) -> None:
         self.simulator, self.reader = simulator, ValueReader(simulator.space.actions)
-        self.weights, self.chances = len(policies) - 1, len(policies) if len(policies) > 1 else 0
-        parts = list(dict.fromkeys(part for policy in policies for _, part in policy.parts()))  # each is asked once
-        self.functions = [part.as_function(simulator.space.actions, self._evenly) for part in parts]
-        self.mixes = [[(share, parts.index(part)) for share, part in policy.parts()] for policy in policies]
+        self.weights = len(policies) - 1
+        self.chances = len(policies) if self.weights else 0
+        group = PolicyGroup(policies)
+        self.functions = [part.as_function(simulator.space.actions, self._uniform) for part in group.parts]
+        self.mixes = group.mixes
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         answers = [self._ask(function, seen) for function in self.functions]
@@ -163,9 +151,8 @@ class FunctionActing(Acting):
         if not targets:
             return Choice(action, action)
         for target, weight in zip(targets, weights, strict=True):
-            for other in self.reader.actions:
-                if weight != 0 and target[other] > 0 and behavior[other] < MIN_PROBABILITY:
-                    raise coverage.uncovered(label_text(seen), self.reader.names[other])
+            if weight != 0:
+                coverage.check_step(target, behavior, seen, self.reader.names)
         chances = tuple([row[action] for row in rows])
         return Choice(action, action, tuple([chance / chances[0] for chance in chances[1:]]), chances)
 
@@ -176,12 +163,12 @@ class FunctionActing(Acting):
                 raise _illegal(self.reader.names[action], seen)
         return chances
 
-    def _mixed(self, mix: list[tuple[float, int]], answers: list[tuple[float, ...]]) -> tuple[float, ...]:
+    def _mixed(self, mix: Mix, answers: list[tuple[float, ...]]) -> tuple[float, ...]:
         if len(mix) == 1:
             return answers[mix[0][1]]
         return tuple([in_turn([share * answers[at][action] for share, at in mix]) for action in self.reader.actions])
 
-    def _evenly(self, seen: Any, rng: Random | None) -> list[float]:
+    def _uniform(self, seen: Any, rng: Random | None) -> list[float]:
         """The uniform policy, over the actions that are legal."""
         allowed = [self.simulator.allows(seen, action) for action in self.reader.actions]
         if not any(allowed):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.core.coverage import TableCoverage
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.exact.answers import Exact
@@ -20,6 +21,8 @@ from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, 
 from mcdist.problems.source import Needs
 from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
+
+MOST_CARRIED = 16  # targets whose weights an episode carries. Each adds to the code, and more are slow to compile
 
 
 class SimulatorProblem(Problem):
@@ -65,7 +68,7 @@ class SimulatorProblem(Problem):
         limit, horizon = self.sampling_limit(needs)
         if needs.states:
             self._need("states", "tables of values, doubly_robust and saved episodes need")
-        has_chances = self.simulator.actions is not None and not any(part.draws for part in policies.parts())
+        has_chances = self.simulator.actions is not None and policies.have_chances
         if has_chances and self.space:
             source, origin = self._table_source(policies, needs, limit)
         else:
@@ -78,12 +81,15 @@ class SimulatorProblem(Problem):
         space, exploring = self.simulator.space, is_exploring(self.settings.start)
         behavior, targets = policies.behavior.table(space), policies.tables(space)
         tables = PairPolicies(behavior, targets if exploring else off_policy(targets, behavior))
-        game = self._game(TableActing(space, tables, exploring, needs.cover_everywhere), limit)
+        coverage = TableCoverage.of(space, behavior, tables.targets, needs.cover_everywhere, exploring)
+        others = [target for target in tables.targets if target is not None]
+        needs_steps = needs.states or coverage.gaps or len(others) > MOST_CARRIED
+        game = self._game(TableActing(space, tables, exploring, carried=[] if needs_steps else others), limit)
         if needs.states:  # saved episodes keep the named policies
             named = {name: policy.table(space) for name, policy in self.named.items() if not policy.draws}
             space = replace(space, policies=named)
         origin = Origin(space, None, behavior, targets[0], exploring, limit)
-        return TabularSimulatorSource(game, tables, self.settings.seed), origin
+        return TabularSimulatorSource(game, tables, self.settings.seed, coverage), origin
 
     def _function_source(
         self, policies: Policies, needs: Needs, limit: int | None, has_chances: bool
@@ -111,7 +117,7 @@ class SimulatorProblem(Problem):
         self._need("actions", "control needs, as it learns a table")
         space, exploring = self.simulator.space, is_exploring(self.settings.start)
         tables = PairPolicies(space.uniform(), [space.uniform() if off_policy else None], changing=True)
-        game = self._game(TableActing(space, tables, exploring, False), self.max_steps)
+        game = self._game(TableActing(space, tables, exploring), self.max_steps)
         source = TabularSimulatorSource(game, tables, self.settings.seed)
         source.measure(by_visit=True)
         origin = Origin(space, max_steps=self.max_steps)

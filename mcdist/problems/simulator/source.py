@@ -5,6 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from mcdist.core.coverage import TableCoverage
 from mcdist.core.episodes import Episodes, Outcomes, counting
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import WORD_LANES, Scratch
@@ -105,9 +106,16 @@ class _Summed(Outcomes):
 class TabularSimulatorSource(TabularSource, SimulatorSource):
     """Its policies are tables, which control can change."""
 
-    def __init__(self, game: Game, tables: PairPolicies, seed: int) -> None:
+    def __init__(self, game: Game, tables: PairPolicies, seed: int, coverage: TableCoverage | None = None) -> None:
+        self.coverage = coverage
         self.tables, self.behavior, self.targets = tables, tables.behavior, list(tables.targets)
         super().__init__(game, [target is None for target in tables.targets], seed)
+
+    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
+        block = super().sample(first, count, scratch, room)
+        if block and self.coverage:
+            self.coverage.check(block)
+        return block
 
     def _outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
         return PairOutcomes(pair, reward, self.tables, chances[0] if len(chances) else None)

@@ -20,8 +20,9 @@ from mcdist.estimators.model_based_counts import Chain, CountedModel, pooled
 from mcdist.estimators.model_based_errors import VALUE, Appraisal
 from mcdist.estimators.totals import Totals
 from mcdist.exact.values import from_start, start_value
-from mcdist.policies.base import Policy, RowPolicy, Sliced
+from mcdist.policies.base import Policy, Sliced, States
 from mcdist.policies.listed import policy_rows
+from mcdist.policies.logged import on_rows
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.results.estimates import Estimate, TargetValue
@@ -72,8 +73,8 @@ class _ByPair(Policy):
         rows = functools.partial(dense_rows, state, action, chances, width=len(space.actions))
         self.by_state = Sliced.if_large(rows, space)
 
-    def on_rows(self, space: Space) -> RowPolicy:
-        return RowPolicy(self.by_state)
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        return np.asarray(self.by_state[states])
 
 
 class SafeLearner:
@@ -89,7 +90,7 @@ class SafeLearner:
         self.whole, self.training = self.counted([*self.folds, self.held_out]), self.counted(self.folds)
 
     def sampling(self, target: Policy) -> Sampling:
-        return replace(self.problem.held_out(target, self.needs), row_policies=(target.on_rows(self.space),))
+        return replace(self.problem.held_out(target, self.needs), row_policies=(on_rows(target, self.space),))
 
     def tally(self, sampling: Sampling, begin: int, end: int) -> Totals:
         estimates = self.settings.estimates
