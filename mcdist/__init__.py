@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from mcdist.api import control, evaluate, load, rollouts, solve, study
     from mcdist.core.model import Model
     from mcdist.estimators.base import Estimator
-    from mcdist.estimators.batch import Batch
+    from mcdist.estimators.terms.batch import Batch
     from mcdist.policies.batched import batched
     from mcdist.problems.simulator.rules import Random, Simulator
     from mcdist.results.base import Result
@@ -43,7 +43,7 @@ else:
         "Result": "results.base",
         **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),
         "batched": "policies.batched",
-        "Batch": "estimators.batch",
+        "Batch": "estimators.terms.batch",
         "Estimator": "estimators.base",
         "Model": "core.model",
     }

@@ -1,15 +1,19 @@
-"""A spread of runs whose answers must not change. `python tests/spread.py` prints them as JSON.
+"""A spread of runs whose answers must not change. `python tests/spread.py [later]` prints them as JSON.
 
-data/format_1/answers.json has those of 0.1.
+data/format_1/answers.json has 0.1's answers to RUNS, and data/answers.json those to LATER_RUNS, which 0.1 lacked.
 """
 
+import functools
 import json
+import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from problems import random_model, tilted
 
 import mcdist
+from examples import inventory
 from mcdist import envs
 
 DATA = Path(__file__).parent / "data"
@@ -58,9 +62,59 @@ RUNS = {
 }
 
 
+def wards(**more):
+    """A log of up to four steps an episode, with users, wards, counts and a feature."""
+    rng = np.random.default_rng(5)
+    lengths = rng.integers(1, 5, 3000)
+    episode = np.repeat(np.arange(3000), lengths)
+    state, action = rng.integers(3, size=len(episode)), rng.integers(2, size=len(episode))
+    age = rng.normal(size=len(episode))
+    rows = {"episode": episode, "state": state, "action": action, "behavior_prob": np.full(len(episode), 0.5)}
+    rows |= {"reward": rng.normal(state * action + age), "age": age}
+    rows |= {"team": episode % 400, "ward": episode % 3, "times": 1 + episode % 4}
+    by_state = {state: {0: chance, 1: 1 - chance} for state, chance in enumerate([0.4, 0.3, 0.2])}
+    targets = {"first": {"*": {0: 0.7, 1: 0.3}}, "second": by_state}
+    return pa.table(rows), {"targets": targets, "gamma": 0.9, **more}
+
+
+def shop(**more):
+    rules = {str(level): functools.partial(inventory.reorder, level=level) for level in (6, 8)}
+    return inventory.shop(), {"targets": rules, "episodes": 3000, **more}
+
+
+def dealt(**more):
+    return envs.blackjack_cards(), {"behavior": "uniform", "episodes": 2e4, **more}
+
+
+def stepped(**more):
+    return envs.gym("Blackjack-v1"), {
+        "targets": {"even": "uniform", "shy": {"*": {0: 0.7, 1: 0.3}}},
+        "episodes": 400,
+        **more,
+    }
+
+
+LATER_RUNS = {
+    "a log's estimators": (mcdist.evaluate, lambda: wards(estimators=[*ALL, "model_based"], quantiles=[0.1, 0.5])),
+    "a log's values": (mcdist.evaluate, lambda: wards(values="actions", estimators=["weighted", "model_based"])),
+    "clusters": (mcdist.evaluate, lambda: wards(columns={"cluster": "team"}, estimators=BY_CELL)),
+    "segments": (mcdist.evaluate, lambda: wards(by="ward", estimators=ALL, shard_size=700)),
+    "counts": (mcdist.evaluate, lambda: wards(columns={"count": "times"}, by="ward", return_range=[-30, 30])),
+    "a fitted behavior": (mcdist.evaluate, lambda: wards(behavior="estimate")),
+    "safe": (mcdist.control, lambda: (wards()[0], {"gamma": 0.9})),
+    "a simulator's targets": (mcdist.evaluate, lambda: shop(quantiles=[0.05])),
+    "a simulator off-policy": (mcdist.evaluate, lambda: dealt(targets=["stick_20", "uniform"])),
+    "a simulator's values": (mcdist.evaluate, lambda: dealt(target="stick_20", values="states", estimators=BY_CELL)),
+    "a stepped env": (mcdist.evaluate, stepped),
+    "a stepped env off-policy": (mcdist.evaluate, lambda: stepped(behavior="uniform", values="states")),
+    "Q-learning": (mcdist.control, lambda: (envs.gym("FrozenLake-v1"), {"method": "q_learning", "episodes": 3000})),
+    "lookahead": (mcdist.control, lambda: (envs.gym("FrozenLake-v1"), {"episodes": 3000})),
+}
+
+
 def answers(name):
     """The numbers of result.json, and the sum of each table's columns of numbers."""
-    task, make = RUNS[name]
+    task, make = (RUNS | LATER_RUNS)[name]
     problem, settings = make()
     result = task(problem, **settings)
     found = {key: result.document[key] for key in KEYS if result.document.get(key)}
@@ -73,4 +127,5 @@ def answers(name):
 
 
 if __name__ == "__main__":
-    print(json.dumps({name: answers(name) for name in RUNS}, separators=(",", ":")))
+    runs = LATER_RUNS if "later" in sys.argv else RUNS
+    print(json.dumps({name: answers(name) for name in runs}, separators=(",", ":")))

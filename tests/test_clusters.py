@@ -26,10 +26,11 @@ def steps_log(seed, episodes=600):
 
 
 def repeated(log):
+    """Each episode's copies follow one another."""
     copies = [
         log[log.times > copy].assign(episode=lambda rows, copy=copy: rows.episode * 6 + copy) for copy in range(6)
     ]
-    return pd.concat(copies)
+    return pd.concat(copies).sort_values("episode", kind="stable")
 
 
 def figures(result):
@@ -121,6 +122,37 @@ def test_a_count_is_the_episode_repeated(settings):
     assert figures(counted) == pytest.approx(figures(mcdist.evaluate(repeated(log), **settings)))
 
 
+@pytest.mark.parametrize("values", ["states", "actions"])
+@pytest.mark.parametrize(
+    "settings", [{}, {"visits": "every"}, {"step_size": 0.01}, {"step_size": 0.01, "visits": "every"}]
+)
+def test_a_table_of_values_takes_counts(values, settings):
+    log = steps_log(2, 2000)
+    log["truncated"] = (log.episode % 50 == 0) & (log.episode != log.episode.shift(-1))
+    settings = {"target": TARGETS["bold"], "estimators": BY_EPISODE, "values": values, "gamma": 0.9, **settings}
+    counted = mcdist.evaluate(log, columns={"count": "times"}, **settings)
+    whole = mcdist.evaluate(repeated(log), **settings)
+    assert counted.value == pytest.approx(whole.value) and whole.values["cut_share"][0].as_py() > 0
+    pd.testing.assert_frame_equal(counted.values.to_pandas(), whole.values.to_pandas())
+
+
+def test_an_episode_s_copies_are_dealt_to_all_folds():
+    """Where every count is a multiple of the number of folds, the repeated log is dealt alike."""
+    log = steps_log(2, 300)
+    settings = {"targets": TARGETS, "estimators": ["doubly_robust", "weighted_per_decision"], "gamma": 0.9}
+    counted = mcdist.evaluate(log.assign(times=20), columns={"count": "times"}, **settings)
+    copies = pd.concat(log.assign(episode=log.episode * 20 + copy) for copy in range(20))
+    whole = mcdist.evaluate(copies.sort_values("episode", kind="stable"), **settings)
+    assert figures(counted) == pytest.approx(figures(whole), abs=1e-9)
+
+
+def test_doubly_robust_is_right_on_a_few_rows_with_large_counts():
+    rows = {"state": 0, "action": [0, 0, 1, 1], "reward": [0, 1, 0, 1], "n": [9001, 1000, 8000, 2001]}
+    log = pd.DataFrame(rows).assign(behavior_prob=0.5)
+    result = mcdist.evaluate(log, target={"*": 1}, columns=ONE_STEP | {"count": "n"}, estimators=["doubly_robust"])
+    assert (result.value, result.estimates["doubly_robust"].stderr) == pytest.approx((0.2, 0.004), rel=0.01)
+
+
 def test_four_rows_can_stand_for_billions():
     log = pd.DataFrame(
         {"action": [0, 0, 1, 1], "reward": [0, 1, 0, 1], "n": [9e9, 1e9, 8e9, 2e9], "behavior_prob": 0.5}
@@ -173,9 +205,6 @@ def test_groups_depend_on_neither_workers_nor_resuming():
         ({"columns": {"cluster": "state"}}, "columns.cluster changes within an episode"),
         ({"columns": {"count": "behavior_prob"}}, "has 0.5. A count is a whole number"),
         ({"columns": {"count": "never"}}, "is 0 in every row"),
-        ({"columns": {"count": "times"}, "values": "states"}, "cannot be used with values by visit"),
-        ({"columns": {"count": "times"}, "estimators": ["weighted_per_decision"]}, "cannot be used with weighted_per"),
-        ({"columns": {"count": "times"}, "estimators": ["doubly_robust"]}, "Nothing can be cross-fitted"),
         ({"columns": {"count": "times"}, "precision": 0.1}, "only the first rows"),
         ({"by": "value"}, "has a column value of its own"),
         ({"by": "floor"}, "floor"),

@@ -9,9 +9,9 @@ from problems import random_model, tilted
 
 import mcdist
 from mcdist import envs
-from mcdist.estimators import moments
-from mcdist.estimators.cells import Cells, add_cells, add_runs
-from mcdist.estimators.gate import figures
+from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.tallies import moments
+from mcdist.estimators.tallies.cells import Cells, add_cells, add_runs
 
 seeds, gammas = st.integers(0, 10_000), st.sampled_from([0.0, 0.6, 0.95, 1.0])
 
@@ -109,7 +109,7 @@ def test_merged_equals_whole(seed, splits, offset, windows):
 
     def tally(ends):
         parts, whole = moments.new_records(len(ends)), moments.new_records(1)
-        moments.add_segments(parts, np.array(ends), 0, x, d, exponent if windows else None, True)
+        moments.add_by_stretch(parts, np.array(ends), 0, x, d, exponent if windows else None, True)
         moments.merge_rows(whole, np.zeros(len(ends), int), parts)
         return np.array(figures(whole))[[0, 1, 2, 3, 4, 5, 8], 0]
 

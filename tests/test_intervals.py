@@ -13,7 +13,7 @@ from scipy import optimize, stats
 
 import mcdist
 from mcdist import envs
-from mcdist.estimators.guaranteed import SPARE
+from mcdist.estimators.intervals.guaranteed import SPARE
 
 # The share of runs that get their interval at 10,000 episodes, from docs/methods.md. The rest have heavy tails.
 GIVEN = dict.fromkeys(intervals.scenarios(), 0) | {

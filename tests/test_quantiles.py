@@ -13,7 +13,7 @@ from scipy import stats
 
 import mcdist
 from mcdist import envs
-from mcdist.estimators import distribution
+from mcdist.estimators.tallies import histogram
 
 
 def one_step(returns, **columns):
@@ -50,7 +50,7 @@ def test_on_policy_the_interval_is_that_of_order_statistics():
 def test_many_returns_take_bounded_room_and_keep_their_detail(law):
     returns = law.rvs(10**6, random_state=0)
     runs = [quantiles(one_step(returns), [0.05, 0.5], shard_size=90_000, workers=n) for n in (1, 3)]
-    assert answer(runs[0]) == answer(runs[1]) and len(runs[0].returns) <= distribution.MOST_BINS
+    assert answer(runs[0]) == answer(runs[1]) and len(runs[0].returns) <= histogram.MOST_BINS
     assert np.sum(runs[0].returns["probability"]) == pytest.approx(1)
     for share, found in runs[0].quantiles.items():
         stderr = math.sqrt(share * (1 - share) / 10**6) / law.pdf(law.ppf(share))

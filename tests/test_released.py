@@ -11,8 +11,8 @@ from helpers import DATA, answer, saved_rows
 
 import mcdist
 from mcdist.cli import main
-from mcdist.estimators import guaranteed
-from mcdist.estimators.reading import Reading
+from mcdist.estimators.intervals import guaranteed
+from mcdist.estimators.intervals.reading import Reading
 
 STORED = DATA / "format_1"
 COMMANDS = json.loads((STORED / "commands.json").read_text())
@@ -50,6 +50,11 @@ def differences(old, new, place=""):
 @pytest.mark.parametrize("name", spread.RUNS)
 def test_the_answers_stay(name, with_constant_bets, without_small_samples):
     assert differences(json.loads((STORED / "answers.json").read_text())[name], spread.answers(name)) == []
+
+
+@pytest.mark.parametrize("name", spread.LATER_RUNS)
+def test_the_answers_of_later_kinds_of_run_stay(name):
+    assert differences(json.loads((DATA / "answers.json").read_text())[name], spread.answers(name)) == []
 
 
 @pytest.mark.parametrize("task", COMMANDS["finished"])

@@ -18,8 +18,8 @@ from test_resume import stop_after
 import mcdist
 from mcdist import envs
 from mcdist.core.model import Process
-from mcdist.estimators import moments
-from mcdist.estimators.batch import Batch, Workspace
+from mcdist.estimators.tallies import moments
+from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Workspace
 from mcdist.kernels import lanes
 from mcdist.kernels.lanes import Scratch, load, store
 from mcdist.kernels.philox import philox
@@ -199,7 +199,7 @@ def test_carrying_forward_gives_the_sums_of_the_backward_pass(
     counted = source.add_starts(sums, shard, Scratch(), lambda: None)
     block = source.sample(shard.first, count, Scratch(), 200_000)
     assert counted == (block.steps, block.cut.sum())
-    batch = Batch(block, 0, Workspace(gamma, True, None, source.run_length, None, source.policy, source.departure))
+    batch = Batch(block, 0, Workspace(EpisodeFacts(gamma, 2, True), source.run_length, source.policy, source.departure))
     records = sums.weighted  # one for each episode
     assert records[:, moments.CENTRE] == pytest.approx(batch.gain, rel=1e-12, abs=1e-12)
     log_weights = np.log2(records[:, moments.D]) + records[:, moments.D_EXPONENT]

@@ -33,7 +33,28 @@ class LogRows:
     action: np.ndarray
     reward: np.ndarray
     behavior: np.ndarray  # the logged probability or, without one, the action's share of its state's rows
-    columns: Mapping[str, np.ndarray]
+    columns: Mapping[str, np.ndarray]  # those that a target reads its probabilities from
+    features: np.ndarray | None = None
+    count: np.ndarray | None = None  # by episode
+    cluster: np.ndarray | None = None  # by episode
+
+    def part(self, first: int, stop: int) -> "LogRows":
+        """The episodes in this range, counted from the first here."""
+        episodes = slice(first, stop)
+        rows = slice(self.lengths[:first].sum(), self.lengths[:stop].sum())
+        return LogRows(
+            self.first + first,
+            self.lengths[episodes],
+            self.cut[episodes],
+            self.state[rows],
+            self.action[rows],
+            self.reward[rows],
+            self.behavior[rows],
+            {name: column[rows] for name, column in self.columns.items()},
+            None if self.features is None else self.features[rows],
+            None if self.count is None else self.count[episodes],
+            None if self.cluster is None else self.cluster[episodes],
+        )
 
     @property
     def episode(self) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,11 @@ class Outcomes:
     """What each outcome id stands for. In a log or a simulation, each step is its own outcome."""
 
     log_ratio_bound = math.inf  # a bound on |log2 ratio|, over the ratios that are not 0
-    columns: Mapping[str, np.ndarray] = {}  # by outcome: those of `Needs.columns`
+    # By outcome, and None unless the run needs them:
+    legal: np.ndarray | None = None  # the mask: [outcome, action], true for the actions that could be taken
+    features: np.ndarray | None = None  # what fitted models and batched policies are shown
+    next_state: np.ndarray | None = None  # a state's number, or -1 where it is not known
+    policy_columns: Mapping[str, np.ndarray] = {}  # those that a target reads its probabilities from
     # For saving: more columns, as batches by outcome. They replace the usual ones, and None leaves one out.
     saved_columns: Mapping[str, Any] = {}
 
@@ -80,6 +84,11 @@ class Episodes:
     outcomes: Outcomes
     summed_steps: int | None = None  # where each episode is summed into one step: how many it really took
     player: int | None = None  # where each target plays its own episodes: whose these are
+    # By episode, and None unless the data have them:
+    count: np.ndarray | None = None  # how many times it occurred
+    cluster: np.ndarray | None = None  # episodes with the same number are not independent
+    segment: np.ndarray | None = None  # the number of its row in the table of segments
+    copy: int = 0  # which of the parts of `dealt` this is
 
     @property
     def steps(self) -> int:
@@ -90,6 +99,43 @@ class Episodes:
         order = np.empty(len(self.episode), np.uint32)
         sort_by_episode(self.episode, order, np.empty(len(self.cut) + 1, np.uint32))
         return order
+
+    def dealt(self, folds: int) -> Iterator["Episodes"]:
+        """The block once for each fold, with its counts shared out, so that an episode's copies reach every fold."""
+        if self.count is None or folds == 1:
+            yield self
+            return
+        each, left_over = np.divmod(self.count, folds)
+        for copy in range(folds):
+            count = each + (copy < left_over)
+            if count.any():
+                yield replace(self, count=count, copy=copy)
+
+    def by_segment(self) -> Iterator[tuple[int, "Episodes"]]:
+        """Each segment's number, and a block of its episodes alone."""
+        if self.segment is None:
+            return
+        numbers, segment = np.unique(self.segment, return_inverse=True)
+        place = np.empty(len(segment), np.uint32)  # of each episode within its segment
+        members = zip(numbers.tolist(), _places(segment), _places(segment[self.episode]), strict=True)
+        for number, episodes, steps in members:
+            place[episodes] = np.arange(len(episodes))
+            own = replace(
+                self,
+                episode=place[self.episode[steps]],
+                outcome=self.outcome[steps],
+                cut=self.cut[episodes],
+                count=None if self.count is None else self.count[episodes],
+                cluster=None if self.cluster is None else self.cluster[episodes],
+                segment=None,
+            )
+            yield number, own
+
+
+def _places(group: np.ndarray) -> list[np.ndarray]:
+    """Where the members of each group stand, in order."""
+    group = group.astype(np.min_scalar_type(group.max()))  # NumPy sorts small types by radix
+    return np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,1 +1,6 @@
-"""Estimators, the tallies that they are read from, and their intervals."""
+"""The estimators, a file for each family. `kinds.py` lists them.
+
+terms/      what each episode or visit adds to an estimate
+tallies/    what workers add those terms to, and the learner merges
+intervals/  the errors and intervals that a tally gives
+"""

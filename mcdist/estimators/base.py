@@ -1,20 +1,25 @@
-"""What every estimator answers. Users subclass this too."""
+"""What every estimator answers, and the slots that name its tallies. Users subclass `Estimator` too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mcdist.errors import McdistError, UserCodeError
-from mcdist.estimators.batch import Batch, Terms
-from mcdist.estimators.tally import CellMoments, StartMoments, Tally
+from mcdist.estimators.intervals.gate import Figures, Gate, figures
+from mcdist.estimators.intervals.reading import Reading
+from mcdist.estimators.tallies.averages import CellMoments, StartMoments
+from mcdist.estimators.tallies.base import Tally
+from mcdist.estimators.tallies.clusters import ClusterSums
+from mcdist.estimators.tallies.covariance import Covariance
+from mcdist.estimators.tallies.histogram import Histogram
+from mcdist.estimators.tallies.moments import resized
+from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.estimators.terms.samples import Terms
+from mcdist.exact.variance import Variances
 from mcdist.io.usercode import user_code
+from mcdist.policies.base import RowPolicy
 from mcdist.settings.groups import EstimateSettings
-
-if TYPE_CHECKING:
-    from mcdist.estimators.request import Request
-    from mcdist.estimators.totals import Totals
 
 
 class Estimator:
@@ -36,7 +41,8 @@ class Estimator:
     exact_variance: str | None = None  # its name in `Variances`, if a table gives it
     solves_a_model = False  # of the counts, so that it needs states and no probabilities
     is_robust = False  # to a model of the behavior, so that its interval can do without that model's error
-    by_segment = True  # whether its tally of a run can be read off the tallies of the run's parts
+    by_stretch = True  # whether its tally of a run can be read off the tallies of the run's stretches
+    folds = 1  # the groups that it deals episodes into, by their index
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
@@ -59,27 +65,35 @@ class Estimator:
         """The estimator under a run's settings, which it may refuse. `exact_q` solves the table for each target."""
         return self
 
-    def fitted(self, request: "Request", first_pass: Callable[["Request", int], "Totals"]) -> "Estimator":
-        """The estimator, ready to tally. `first_pass` tallies a request over at most so many of the first episodes."""
+    def fitted(self, fitting: "Fitting") -> "Estimator":
+        """The estimator, ready to tally."""
         return self
 
     def simplest(self, on_policy: bool, gamma: float) -> "Estimator":
         """One that gives the same estimate here, so that the two can share a tally."""
         return self
 
-    def tally(self, slot: "Slot") -> Tally:
-        return StartMoments(slot) if slot.scope == "start" else CellMoments(slot)
+    def tally(self, slot: "Slot", facts: EpisodeFacts) -> Tally:
+        if slot.scope == "start":
+            return StartMoments(self, slot.visits)
+        return CellMoments(self, slot.scope, slot.visits, counts_cuts=slot.is_weights)
+
+    def read(
+        self, slot: "Slot", records: np.ndarray, weights: Figures, exact: Variances | None, confidence: float
+    ) -> Reading:
+        """From its tally's summary. `weights` are the figures of the target's weighted tally."""
+        own = weights if slot.is_weights else figures(resized(records, len(weights.value)))
+        exact_variance = self.exact_variance if slot.visits == "first" else None
+        return Reading.of(Gate(own, weights, exact_variance, exact), confidence)
 
     def pairing(self, own: "Slot", reference: "Slot") -> list["Slot"]:
-        """The further tallies that give the error of one estimate minus another. The last is asked for it."""
-        from mcdist.estimators.paired import Paired
-
-        return [Slot(own.target, "start", Paired(own.estimator, reference.estimator))]
+        """The tallies that give the error of one estimate minus another. The last is a `PairedTally`."""
+        return [CovarianceSlot(own.target, "start", own.estimator, against=reference.estimator)]
 
 
 @dataclass(frozen=True)
 class Slot:
-    """What one tally is of."""
+    """Names one tally: an estimator's own, under a target. Its subclasses name other tallies of the same terms."""
 
     target: int
     scope: str  # start, states or actions
@@ -89,6 +103,14 @@ class Slot:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.estimator.name)
+
+    def tally(self, facts: EpisodeFacts) -> Tally:
+        return self.estimator.tally(self, facts)
+
+    @property
+    def reference(self) -> Estimator | None:
+        """The estimator whose terms under the policy compared with it reads."""
+        return self.estimator.reference
 
     @property
     def sampled_by(self) -> str:
@@ -101,11 +123,50 @@ class Slot:
         return self.name == "weighted" and self.visits == "first"
 
 
-def checked_terms(name: str, terms: Any, size: int) -> Terms:
+class ClusterSlot(Slot):
+    def tally(self, facts: EpisodeFacts) -> Tally:
+        return ClusterSums(self.estimator)
+
+
+class HistogramSlot(Slot):
+    def tally(self, facts: EpisodeFacts) -> Tally:
+        return Histogram()
+
+
+@dataclass(frozen=True)
+class CovarianceSlot(Slot):
+    against: Estimator = field(compare=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", f"{self.estimator.name} against {self.against.name}")
+
+    def tally(self, facts: EpisodeFacts) -> Tally:
+        return Covariance(self.estimator, self.against.name)
+
+    @property
+    def reference(self) -> Estimator:
+        return self.against
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What an estimator may fit itself on, before the run's main pass."""
+
+    facts: EpisodeFacts
+    targets: int  # how many there are, not counting a behavior that they are compared with
+    on_policy: tuple[bool, ...]  # by target, with that behavior last
+    row_policies: tuple[RowPolicy, ...]  # the targets of stored episodes
+    has_features: bool
+    # Fills these tallies from at most so many of the first episodes, and returns their summaries.
+    first_pass: Callable[[Sequence[Slot], int], list[np.ndarray]]
+
+
+def checked_terms(name: str, terms: object, size: int) -> Terms:
     """What a user's estimator returned, as the kernels take it."""
-    x, d = terms if isinstance(terms, tuple) and len(terms) == 2 else (terms, None)
+    given_x, given_d = terms if isinstance(terms, tuple) and len(terms) == 2 else (terms, None)
     try:
-        x, d = np.array(x, float), None if d is None else np.array(np.broadcast_to(d, size), float)
+        x = np.array(given_x, float)
+        d = None if given_d is None else np.array(np.broadcast_to(given_d, size), float)
         fits = x.shape == (size,)
     except (TypeError, ValueError):
         fits = False

@@ -4,28 +4,24 @@ Q is a table of action values, cross-fitted: even episodes or clusters use the o
 On a log with features it is a regression instead.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from mcdist.core.arrays import dense_rows
 from mcdist.core.columns import LogRows
-from mcdist.core.episodes import counting
-from mcdist.errors import McdistError
-from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.batch import Batch, Recurrence
-from mcdist.estimators.cells import add_cells
+from mcdist.estimators.base import Estimator, Fitting, Slot
 from mcdist.estimators.fitted_q import fit_q
-from mcdist.estimators.gate import figures
 from mcdist.estimators.importance import Backward, Weighted
+from mcdist.estimators.intervals.gate import figures
 from mcdist.estimators.model_based_counts import in_slices
-from mcdist.estimators.request import Request
-from mcdist.estimators.returns import Variate
-from mcdist.estimators.sample import NOT_WITH_COUNTS, FirstPass, rows_of
-from mcdist.estimators.tally import CellMoments, Tally, resized
+from mcdist.estimators.sample import rows_of
+from mcdist.estimators.tallies.averages import KeyedMoments
+from mcdist.estimators.tallies.base import Part, Tally, renumber_cells
+from mcdist.estimators.tallies.moments import resized
+from mcdist.estimators.terms.backward import Variate
+from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Recurrence
 from mcdist.policies.base import RowPolicy
 from mcdist.policies.models import recognise_model, units
 from mcdist.settings.groups import EstimateSettings
@@ -61,9 +57,10 @@ class QTable:
 
 class DoublyRobust(Backward):
     name = "doubly_robust"
-    reads_states, by_segment = True, False
+    reads_states, by_stretch = True, False
+    folds = 2
 
-    def __init__(self, q_hat: Sequence[QTable] = (), regressor: Any = "fitted", is_robust: bool = True) -> None:
+    def __init__(self, q_hat: Sequence[QTable] = (), regressor: object = "fitted", is_robust: bool = True) -> None:
         self.q_hat, self.regressor, self.is_robust = q_hat, regressor, is_robust  # the last Q serves further targets
 
     def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
@@ -73,13 +70,13 @@ class DoublyRobust(Backward):
         tables = [QTable(np.stack([q.ravel(), q.ravel()]), np.arange(q.size), q.shape[1]) for q in known]
         return DoublyRobust(tables, is_robust=settings.q_hat == "exact")
 
-    def fitted(self, request: Request, first_pass: FirstPass) -> Estimator:
-        if "features" in request.columns and not self.q_hat:
+    def fitted(self, fitting: Fitting) -> Estimator:
+        if fitting.has_features and not self.q_hat:
             regressor = recognise_model("q_hat", self.regressor, "fitted", "predict")
-            return RobustByRow(fit_q(regressor, request, first_pass), request.row_policies, True)
-        tables = self.q_hat or _fitted_tables(request, first_pass)
-        if request.columns and any(target.by_row for target in request.row_policies):
-            return RobustByRow(tables, request.row_policies, self.is_robust)
+            return RobustByRow(fit_q(regressor, fitting), fitting.row_policies, True)
+        tables = self.q_hat or _fitted_tables(fitting)
+        if any(target.computed for target in fitting.row_policies):
+            return RobustByRow(tables, fitting.row_policies, self.is_robust)
         return DoublyRobust(tables, is_robust=self.is_robust)
 
     def simplest(self, on_policy: bool, gamma: float) -> Estimator:
@@ -87,10 +84,13 @@ class DoublyRobust(Backward):
 
     def recurrence(self, batch: Batch) -> Recurrence:
         """A table's blocks all have the same outcomes, and so do a block's segments, so V and Q are found once."""
-        outcomes, kept = batch.block.outcomes, batch.work.kept.get((self.name, batch.target))
-        if kept is None or kept[:2] != (self, outcomes):
-            kept = batch.work.kept[self.name, batch.target] = self, outcomes, self.variates(batch)
-        return Recurrence(1.0, kept[2][batch.first_index & 1])
+        block, place = batch.block, (self.name, batch.target)
+        made_for = self, block.outcomes, block.copy
+        kept_for, variates = batch.work.kept.get(place, (None, None))
+        if kept_for != made_for:
+            variates = self.variates(batch)
+            batch.work.kept[place] = made_for, variates
+        return Recurrence(1.0, variates[batch.first_index & 1])
 
     def variates(self, batch: Batch) -> tuple[Variate, Variate]:
         """For blocks that start at an even and at an odd episode."""
@@ -101,7 +101,7 @@ class DoublyRobust(Backward):
             chances = policy[states]
             by_state[:, states] = [(chances * q_hat.rows(parity, states)).sum(axis=1) for parity in (0, 1)]
         v, q = by_state.take(outcomes.state, axis=1), q_hat.by_cell.take(batch.cells("actions")[0], axis=1, mode="clip")
-        if outcomes.columns:  # clusters and segments have their own order
+        if batch.block.cluster is not None or batch.block.segment is not None:  # which have their own order
             parity = units(rows_of(batch.block)) & 1
             return _by_row(np.choose(parity, v), np.choose(parity, q))
         return Variate(v, q, 0), Variate(v, q, 1)
@@ -135,10 +135,7 @@ def _in_pieces(rows: LogRows, actions: int) -> Iterator[LogRows]:
     ends = np.append(0, rows.lengths.cumsum())
     firsts = np.unique(ends[:-1] * actions // PIECE, return_index=True)[1]
     for first, stop in itertools.pairwise([*firsts.tolist(), len(rows.lengths)]):
-        own = slice(ends[first], ends[stop])
-        by_row = rows.state[own], rows.action[own], rows.reward[own], rows.behavior[own]
-        columns = {name: column[own] for name, column in rows.columns.items()}
-        yield LogRows(rows.first + first, rows.lengths[first:stop], rows.cut[first:stop], *by_row, columns)
+        yield rows.part(first, stop)
 
 
 def _by_row(v: np.ndarray, q: np.ndarray) -> tuple[Variate, Variate]:
@@ -147,51 +144,43 @@ def _by_row(v: np.ndarray, q: np.ndarray) -> tuple[Variate, Variate]:
     return variate, variate
 
 
-def _fitted_tables(request: Request, first_pass: FirstPass) -> list[QTable]:
-    if "count" in request.columns:
-        raise McdistError(NOT_WITH_COUNTS)
-    on_policy = request.on_policy[: len(request.on_policy) - request.compared]
-    fitting = _Fitting(
-        (), on_policy, request.gamma, request.actions, request.recurs, None, request.counted_steps, "actions"
-    )
-    totals = first_pass(fitting, FIT_EPISODES)
-    return [_table(totals[slot], request) for slot in totals.tallies]
+def _fitted_tables(fitting: Fitting) -> list[QTable]:
+    slots = [Slot(target, "actions", _ByParity()) for target in range(fitting.targets)]
+    return [_table(records, fitting.facts) for records in fitting.first_pass(slots, FIT_EPISODES)]
 
 
-class _Folded(Weighted):
+class _ByParity(Weighted):
     name = "weighted, by parity"
+    folds = 2
 
-    def tally(self, slot: Slot) -> Tally:
-        return _FoldedMoments(slot)
-
-
-class _Fitting(Request):
-    @functools.cached_property
-    def slots(self) -> list[Slot]:
-        return [Slot(target, "actions", _Folded()) for target in range(len(self.on_policy))]
+    def tally(self, slot: Slot, facts: EpisodeFacts) -> Tally:
+        return _ParityMoments(self)
 
 
-class _FoldedMoments(CellMoments):
-    """A cell is 2 * the pair's cell + the parity of the episode."""
+class _ParityMoments(KeyedMoments):
+    """A key is 2 * the pair's cell + the parity of the episode, or of its cluster."""
+
+    def __init__(self, estimator: Estimator) -> None:
+        super().__init__()
+        self.estimator = estimator
 
     def add(self, batch: Batch) -> None:
         pair_of, pairs = batch.cells("actions")
         steps, block = batch.first_steps("actions"), batch.visited
-        terms, outcome, episode = self.visit_terms(batch).take(steps), block.outcome[steps], block.episode[steps]
-        parity = (episode + np.uint32(batch.first_index & 1)) & np.uint32(1)
-        if "cluster" in batch.block.outcomes.columns:
-            parity = batch.block.outcomes.columns["cluster"][outcome].astype(np.uint32) & np.uint32(1)
-        cell = 2 * pair_of.take(outcome) + parity
-        add_cells(self.room(2 * pairs, terms), cell, counting(len(cell)), *terms)
+        terms = batch.terms_of_visits(self.estimator.by_visit(batch, "actions")).take(steps)
+        episode = block.episode[steps]
+        unit = episode + np.uint32(batch.first_index & 1) if block.cluster is None else block.cluster[episode]
+        keys = 2 * pair_of.take(block.outcome[steps]) + (unit.astype(np.uint32) & np.uint32(1))
+        self.add_by_key(2 * pairs, keys, None if block.count is None else block.count[episode], terms)
 
-    def keys_per_state(self, actions: int) -> int:
-        return 2 * actions
+    def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
+        renumber_cells(part, numbers, 2 * actions)
 
 
-def _table(records: np.ndarray, request: Request) -> QTable:
-    pairs = request.cell_pairs
+def _table(records: np.ndarray, facts: EpisodeFacts) -> QTable:
+    pairs = facts.cell_pairs
     if pairs is None:
-        states = len(records) // (2 * request.actions) + 1
-        pairs = np.arange(states * request.actions)
+        states = len(records) // (2 * facts.actions) + 1
+        pairs = np.arange(states * facts.actions)
     by_parity = figures(resized(records, 2 * len(pairs))).value.reshape(-1, 2).T
-    return QTable(by_parity[::-1], pairs, request.actions)
+    return QTable(by_parity[::-1], pairs, facts.actions)

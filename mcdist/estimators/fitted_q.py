@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.columns import LogRows
-from mcdist.estimators import returns
-from mcdist.estimators.request import Request
-from mcdist.estimators.sample import FirstPass, steps_of, take_sample
+from mcdist.estimators.base import Fitting
+from mcdist.estimators.sample import steps_of, take_sample
+from mcdist.estimators.terms import backward
 from mcdist.policies import models
 
 ROUNDS = 10
@@ -25,23 +25,24 @@ class FittedQ:
 
     def __call__(self, rows: LogRows) -> np.ndarray:
         """By [row, action]."""
-        x = np.column_stack([rows.columns["features"], steps_of(rows)]) if self.timed else rows.columns["features"]
+        assert rows.features is not None
+        x = np.column_stack([rows.features, steps_of(rows)]) if self.timed else rows.features
         q, fold = np.empty((len(x), len(self.by_fold[0]))), models.folds(rows)
         for number in np.unique(fold):
             q[fold == number] = _predict(self.by_fold[number], x[fold == number])
         return q
 
 
-def fit_q(given: Any, request: Request, first_pass: FirstPass) -> list[FittedQ]:
+def fit_q(given: Any, fitting: Fitting) -> list[FittedQ]:
     """For each target. With one step an episode, all have the same."""
-    targets = request.row_policies
-    sample = take_sample(request, first_pass, targets if request.recurs else ())
+    targets, facts = fitting.row_policies, fitting.facts
+    sample = take_sample(fitting, targets if facts.recurs else ())
     parts = [models.Sample(*(column[rows] for column in sample)) for rows in models.training_rows(sample)]
-    if not request.recurs:
-        by_fold = [_regress(given, part.features, part.action, part.reward, request.actions) for part in parts]
+    if not facts.recurs:
+        by_fold = [_regress(given, part.features, part.action, part.reward, facts.actions) for part in parts]
         return [FittedQ(by_fold, timed=False)] * len(targets)
     return [
-        FittedQ([_iterate(given, part, part.targets[:, target], request.gamma) for part in parts], timed=True)
+        FittedQ([_iterate(given, part, part.targets[:, target], facts.gamma) for part in parts], timed=True)
         for target in range(len(targets))
     ]
 
@@ -60,9 +61,9 @@ def _iterate(given: Any, sample: models.Sample, target: np.ndarray, gamma: float
 def _logged_returns(sample: models.Sample, gamma: float) -> np.ndarray:
     """From each row on."""
     episode = ((sample.step == 0).cumsum() - 1).astype(np.uint32)
-    steps = returns.Steps(episode, np.arange(len(episode), dtype=np.uint32), sample.reward)
+    steps = backward.Steps(episode, np.arange(len(episode), dtype=np.uint32), sample.reward)
     gains = np.empty(len(episode))
-    returns.on_policy(steps, gamma, np.empty(episode[-1] + 1), gains)
+    backward.on_policy(steps, gamma, np.empty(episode[-1] + 1), gains)
     return gains
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from mcdist.errors import UserCodeError
-from mcdist.estimators import returns
 from mcdist.estimators.base import Estimator, checked_terms
-from mcdist.estimators.batch import Batch, Recurrence, Terms
+from mcdist.estimators.terms import backward
+from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.estimators.terms.samples import Terms
 from mcdist.io.usercode import user_code
 
 ENOUGH_TO_CHECK = 64  # episodes in a block
@@ -26,7 +27,7 @@ class FunctionEstimator(Estimator):
 
     def by_visit(self, batch: Batch, scope: str) -> Terms:
         gains = np.empty(len(batch.block.episode))
-        returns.on_policy(batch.steps, batch.gamma, np.empty(len(batch.block.cut)), gains)
+        backward.on_policy(batch.steps, batch.gamma, np.empty(len(batch.block.cut)), gains)
         return self._terms(batch.by_visit(Recurrence(), scope).weights(), gains)
 
     def _terms(self, weight: np.ndarray, gain: np.ndarray) -> Terms:

@@ -1,7 +1,8 @@
 """Importance sampling, in the forms that one backward pass gives (Sutton and Barto, sections 5.5 to 5.9)."""
 
 from mcdist.estimators.base import Estimator
-from mcdist.estimators.batch import Batch, Recurrence, Terms
+from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.estimators.terms.samples import Terms
 
 
 class Backward(Estimator):

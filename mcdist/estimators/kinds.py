@@ -6,11 +6,11 @@ from typing import Any
 
 from mcdist.errors import McdistError, unknown
 from mcdist.estimators.base import Estimator
-from mcdist.estimators.by_step import WeightedPerDecision
 from mcdist.estimators.doubly_robust import DoublyRobust
 from mcdist.estimators.function import FunctionEstimator
 from mcdist.estimators.importance import ORDINARY, WEIGHTED, DiscountingAware, PerDecision, WeightedDiscountingAware
 from mcdist.estimators.model_based import ModelBased
+from mcdist.estimators.weighted_per_decision import WeightedPerDecision
 from mcdist.io.usercode import load_object, names_function, user_code
 
 BUILT_IN: dict[str, Estimator] = {

@@ -11,16 +11,16 @@ from mcdist.core.arrays import dense_rows
 from mcdist.core.table import END
 from mcdist.errors import McdistError
 from mcdist.estimators import model_based_counts as counts
-from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.batch import Batch
-from mcdist.estimators.gate import ROUNDING, Figures
+from mcdist.estimators.base import Estimator, Fitting, Slot
+from mcdist.estimators.intervals.gate import ROUNDING, Figures
+from mcdist.estimators.intervals.reading import Reading, judged_by_weights
 from mcdist.estimators.model_based_counts import CHANCE, KEY, CountedModel, keys_of, pooled, split
 from mcdist.estimators.model_based_errors import MEMORY, Appraisal
-from mcdist.estimators.reading import Reading
-from mcdist.estimators.request import Request
-from mcdist.estimators.tally import Part, Tally, judged_by_weights
-from mcdist.estimators.totals import Totals
-from mcdist.policies.base import Sliced
+from mcdist.estimators.tallies.base import Part, Tally
+from mcdist.estimators.tallies.covariance import PairedTally
+from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.exact.variance import Variances
+from mcdist.policies.base import RowPolicy, Sliced
 from mcdist.settings.groups import EstimateSettings
 
 ASSUMES = "The model assumes that the state holds all that matters."
@@ -36,23 +36,32 @@ LARGEST_RATIO = 10.0  # in the test for a memory, which a few rows must not deci
 @dataclass(frozen=True)
 class ModelBased(Estimator):
     name = "model_based"
-    by_segment, solves_a_model = False, True
+    by_stretch, solves_a_model = False, True
 
-    request: Any = None  # once it is fitted
+    row_policies: tuple[RowPolicy, ...] = ()  # the targets of stored episodes
+    on_policy: tuple[bool, ...] = ()
 
     def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
         if settings.step_size or settings.visits in ("every", "both"):
             raise McdistError(f"{self.name} counts every step once, so it takes neither visits nor step_size.")
         return self
 
-    def fitted(self, request: Request, first_pass: Callable[[Request, int], Totals]) -> Estimator:
-        return ModelBased(request)
+    def fitted(self, fitting: Fitting) -> Estimator:
+        return ModelBased(fitting.row_policies, fitting.on_policy)
 
-    def tally(self, slot: Slot) -> Tally:
-        return Transitions(slot, self.request)
+    def tally(self, slot: Slot, facts: EpisodeFacts) -> Tally:
+        is_tabled = bool(self.row_policies) and not self.on_policy[slot.target]
+        return Transitions(slot, facts, self.row_policies[slot.target] if is_tabled else None)
+
+    def read(
+        self, slot: Slot, records: np.ndarray, weights: Figures, exact: Variances | None, confidence: float
+    ) -> Reading:
+        figures = np.full((len(weights.value), records.shape[1]), np.nan)
+        figures[: len(records)] = records[: len(figures)]
+        return judged(figures, judged_by_weights(weights, exact, confidence))
 
     def pairing(self, own: Slot, reference: Slot) -> list[Slot]:
-        return [reference]
+        return [own, reference]
 
 
 def _counted(keys: np.ndarray, reward: np.ndarray, past: np.ndarray | float = 0.0) -> np.ndarray:
@@ -63,11 +72,12 @@ def _counted(keys: np.ndarray, reward: np.ndarray, past: np.ndarray | float = 0.
     return pooled(columns)
 
 
-class Transitions(Tally):
+class Transitions(PairedTally):
     """Except on a log, it carries the target's probabilities too, since only a worker may be able to tell them."""
 
-    def __init__(self, slot: Slot, request: Request) -> None:
-        self.slot, self.request, self.records = slot, request, np.zeros((0, counts.WIDTH))
+    def __init__(self, slot: Slot, facts: EpisodeFacts, target: RowPolicy | None) -> None:
+        self.slot, self.facts, self.target = slot, facts, target
+        self.records = np.zeros((0, counts.WIDTH))
         self._solved: np.ndarray | None = None  # the records that were last summarised
 
     def begin(self, ends: np.ndarray) -> None:
@@ -78,7 +88,7 @@ class Transitions(Tally):
         pair, last = state * block.outcomes.actions + batch.action, np.bincount(episode).cumsum() - 1
         first = np.append(0, last[:-1] + 1)
         after = np.roll(state, -1)
-        following = batch.column("next_state")[last] if "next_state" in block.outcomes.columns else -1
+        following = -1 if batch.next_state is None else batch.next_state[last]
         after[last] = np.where(block.cut, np.where(following >= 0, following, counts.CUT), END)
         excess = np.minimum(batch.ratio, LARGEST_RATIO) - 1
         past = excess.cumsum() - excess
@@ -87,7 +97,7 @@ class Transitions(Tally):
             _counted(keys_of(pair[first], counts.START), 1.0 * block.cut),
         ]
         table = None if batch.on_policy else batch.work.departure(batch.target)  # which refuses a target that has none
-        if table is not None and not self.request.row_policies:
+        if table is not None and self.target is None:
             visited = np.flatnonzero(np.bincount(state))
             chances = table[visited]
             place, action = np.nonzero(chances)
@@ -109,49 +119,43 @@ class Transitions(Tally):
     def merge(self, part: Part) -> None:
         self._absorb(np.column_stack(part))
 
-    def summary(self, gamma: float) -> np.ndarray:
+    def summary(self) -> np.ndarray:
         """The figures of the start or of each cell, and last whether the model goes on where episodes were cut."""
         if self._solved is not self.records:
             self._figures, self._solved = self._solve(), self.records
         return self._figures
 
     def _solve(self) -> np.ndarray:
-        request, scope = self.request, self.slot.scope
-        counted = CountedModel(self.records, request.actions, request.gamma, request.limit)
+        facts, scope = self.facts, self.slot.scope
+        counted = CountedModel(self.records, facts.actions, facts.gamma, facts.limit)
         appraisal = Appraisal(counted, self._target(counted.states))
         if scope == "start":
             self.appraisal, figures = appraisal, appraisal.of_start()[None]
         else:
             figures = appraisal.of_cells(scope == "actions")
         if scope == "actions":
-            cells = counted.pairs if request.cell_pairs is None else np.searchsorted(request.cell_pairs, counted.pairs)
+            cells = counted.pairs if facts.cell_pairs is None else np.searchsorted(facts.cell_pairs, counted.pairs)
             by_pair, figures = figures, np.full((cells[-1] + 1, figures.shape[1]), np.nan)
             figures[cells] = by_pair
         return np.insert(figures, MEMORY + 1, counted.limit is None and counted.has_cuts, axis=1)
 
     def _target(self, states: int) -> Any:
         """Its table, without any share that is the behavior's."""
-        request, target = self.request, self.slot.target
-        if request.row_policies and not request.on_policy[target]:
-            return request.row_policies[target].table
+        facts = self.facts
+        if self.target is not None:
+            return self.target.table
         records = self.records[split(self.records[:, KEY])[1] == CHANCE]
         records = records[np.argsort(records[:, KEY])]
-        state, action = np.divmod(split(records[:, KEY])[0], request.actions)
-        rows = functools.partial(dense_rows, state, action, records[:, counts.MEAN], width=request.actions)
+        state, action = np.divmod(split(records[:, KEY])[0], facts.actions)
+        rows = functools.partial(dense_rows, state, action, records[:, counts.MEAN], width=facts.actions)
         return Sliced(rows, states)
 
-    def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
-        figures = np.full((len(weights.value), records.shape[1]), np.nan)
-        figures[: len(records)] = records[: len(figures)]
-        return judged(figures, judged_by_weights(weights, exact, confidence))
-
-    def difference_variance(self, totals: Totals, own: Slot, errors: tuple[float, float]) -> float:
+    def difference_variance(self, own: Tally, errors: tuple[float, float]) -> float:
         """Both tallies have been read by now."""
-        if totals.request.apart:  # nothing is known of how two models' errors go together
+        if self.facts.apart:  # nothing is known of how two models' errors go together
             return sum(errors) ** 2
-        tally = totals.tallies[own]
-        assert isinstance(tally, Transitions)
-        return tally.appraisal.difference_variance(self.appraisal)
+        assert isinstance(own, Transitions)
+        return own.appraisal.difference_variance(self.appraisal)
 
 
 def judged(records: np.ndarray, sampled: Reading) -> Reading:

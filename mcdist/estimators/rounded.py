@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdist.estimators.batch import Batch, Recurrence
 from mcdist.estimators.importance import Backward
+from mcdist.estimators.terms.batch import Batch, Recurrence
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ class OnFeatures(ByRow):
 
     def distribution(self, rows: LogRows) -> np.ndarray:
         ask = self.batched.steady_answers if rows.first == 0 else self.batched.answers
-        answers = ask(self._as_fitted(rows.columns["features"]))
+        assert rows.features is not None
+        answers = ask(self._as_fitted(rows.features))
         return self.batched.read(Reader(self.actions, self.by_index), answers, len(rows.action))
 
 
@@ -72,10 +73,11 @@ class FittedBehavior(ByRow):
         self.floor = 1 / len(sample.action)
 
     def distribution(self, rows: LogRows) -> np.ndarray:
+        assert rows.features is not None
         chances, fold = np.zeros((len(rows.action), len(self.actions))), models.folds(rows)
         for number, model in enumerate(self.by_fold):
             if len(own := np.flatnonzero(fold == number)):
-                features = rows.columns["features"][own]
+                features = rows.features[own]
                 actions = self.taken[number][model.classes_]
                 chances[np.ix_(own, actions)] = models.predicted(model, "predict_proba", features)
         return chances

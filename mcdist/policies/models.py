@@ -37,7 +37,7 @@ def scrambled(numbers: np.ndarray) -> np.ndarray:
 
 def units(rows: LogRows) -> np.ndarray:
     """The number of each row's cluster, or else of its episode."""
-    return rows.columns["cluster"] if "cluster" in rows.columns else rows.episode
+    return rows.episode if rows.cluster is None else np.repeat(rows.cluster, rows.lengths)
 
 
 def folds(rows: LogRows) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from mcdist.estimators.gate import normal_quantile
+from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, Picture, coloured, groups, shortened
 from mcdist.report.words import behavior_name, level, subject, yardstick
 from mcdist.results.estimates import Estimate, Interval

@@ -9,7 +9,7 @@ import pyarrow as pa
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from mcdist.estimators.gate import normal_quantile
+from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, coloured, column, groups, panels, shortened
 from mcdist.report.words import level, subject
 from mcdist.results.record import Row

@@ -100,7 +100,7 @@ class Study(Result):
     traces = table("traces", "The same for the first ten runs.")
 
     def rows(self) -> list[Row]:
-        from mcdist.estimators.gate import normal_quantile
+        from mcdist.estimators.intervals.gate import normal_quantile
 
         rows = []
         for final in self.final:

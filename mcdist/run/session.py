@@ -10,11 +10,11 @@ from typing import Any, Protocol
 
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
-from mcdist.estimators.totals import ShardResult
 from mcdist.problems.source import Shard, Snapshot
 from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
 from mcdist.run.progress import Progress
+from mcdist.run.totals import ShardResult
 from mcdist.run.worker import Job, Worker
 from mcdist.store.folder import RunFolder
 from mcdist.store.manifest import SaveFolder

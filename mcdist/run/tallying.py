@@ -8,13 +8,12 @@ import numpy as np
 
 from mcdist.core.episodes import Episodes
 from mcdist.estimators.base import Slot
-from mcdist.estimators.batch import Batch, Workspace
-from mcdist.estimators.importance import ORDINARY
-from mcdist.estimators.request import Request
-from mcdist.estimators.totals import Counts, Totals
+from mcdist.estimators.importance import ORDINARY, WEIGHTED
+from mcdist.estimators.terms.batch import Batch, Workspace
 from mcdist.exact.discount import check_faded
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source, StartSums
+from mcdist.run.totals import Counts, Request, Totals
 from mcdist.run.worker import Reducer
 
 REPLAYED = 64
@@ -22,7 +21,7 @@ REPLAYED = 64
 
 @dataclass
 class Tallying:
-    """Makes the reducer. Start values are kept apart for the segments that end at `marks` within each run."""
+    """Makes the reducer. Start values are kept apart for the stretches that end at `marks` within each run."""
 
     request: Request
     marks: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
@@ -36,23 +35,17 @@ class Tallying:
         return np.append(ends[(ends > shard.first) & (ends < shard.stop)], shard.stop)
 
 
-def workspace(request: Request, source: Source) -> Workspace:
-    policies = source.policy, source.departure
-    return Workspace(
-        request.gamma, request.recurs, request.start_state, source.run_length, request.counted_steps, *policies
-    )
-
-
 class TallyReducer(Reducer):
     def __init__(self, tallying: Tallying, source: Source) -> None:
         self.tallying, self.request, self.source = tallying, tallying.request, source
-        self.totals, self.work, self.scratch = Totals(self.request), workspace(self.request, source), Scratch()
+        self.totals, self.scratch = Totals(self.request), Scratch()
+        self.work = Workspace(self.request.facts, source.run_length, source.policy, source.departure)
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.ends = self.tallying.ends(shard, self.source.run_length)
         self.totals.begin(self.ends)
         self.from_tables_alone = False
-        self.doubts_cut = self.request.counted_steps is not None
+        self.doubts_cut = self.request.facts.counted_steps is not None
 
     def add_whole(self, shard: Shard, check: Callable[[], None]) -> bool:
         if self.request.reads_steps:
@@ -60,7 +53,7 @@ class TallyReducer(Reducer):
         if self._add_starts(shard, check):
             self.from_tables_alone = True
             return True
-        blocks = self.source.summed_blocks(shard, self.scratch, self.request.gamma)
+        blocks = self.source.summed_blocks(shard, self.scratch, self.request.facts.gamma)
         for block in blocks or ():
             check()
             self.add(block)
@@ -68,11 +61,11 @@ class TallyReducer(Reducer):
 
     def _add_starts(self, shard: Shard, check: Callable[[], None]) -> bool:
         """The quickest way, which serves the default estimators of one target."""
-        tallies, weighted, ordinary = self.totals.tallies, self.request.weights(0), Slot(0, "start", ORDINARY)
+        tallies, weighted, ordinary = self.totals.tallies, Slot(0, "start", WEIGHTED), Slot(0, "start", ORDINARY)
         if self.request.extremes or not tallies.keys() <= {weighted, ordinary}:
             return False
         unweighted = tallies[ordinary].records if ordinary in tallies else None
-        sums = StartSums(self.request.gamma, self.ends, tallies[weighted].records, unweighted)
+        sums = StartSums(self.request.facts.gamma, self.ends, tallies[weighted].records, unweighted)
         counted = self.source.add_starts(sums, shard, self.scratch, check)
         if counted is None:
             self.totals.begin(self.ends)
@@ -94,7 +87,7 @@ class TallyReducer(Reducer):
             blocks = self.source.players[block.player or 0].blocks(shard, Scratch())
         for steps in blocks:
             batch = Batch(steps, 0, self.work)
-            check_faded(batch.step, batch.reward, self.request.gamma)
+            check_faded(batch.step, batch.reward, self.request.facts.gamma)
 
     def finish(self, notes: dict[str, Any]) -> Any:
         return self.totals.drain(notes).to_arrow()

@@ -7,12 +7,13 @@ from typing import Literal
 import numpy as np
 
 from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.gate import figures, normal_quantile
 from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.intervals.gate import figures, normal_quantile
+from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.kinds import BUILT_IN
-from mcdist.estimators.reading import Reading
-from mcdist.estimators.totals import Totals
+from mcdist.estimators.tallies.covariance import PairedTally
 from mcdist.results.estimates import Comparison, Estimate, leading
+from mcdist.run.totals import Totals
 from mcdist.tasks.targets import Target, given
 
 POWER = 0.84  # standard errors to spare, so that the episodes needed settle it four times in five
@@ -33,41 +34,43 @@ def compare(target: Target, other: Target, totals: Totals, among: int, minimize:
 
 
 def differences(target: Target, other: Target, totals: Totals) -> dict[str, Estimate]:
-    return {e.name: target.estimate(e.name, _difference(target, other, totals, e)) for e in target.request.estimators}
+    return {e.name: target.estimate(e.name, _difference(target, other, totals, e)) for e in target.questions.estimators}
 
 
 def _difference(target: Target, other: Target, totals: Totals, estimator: Estimator) -> Reading:
-    request = target.request
-    slot, others = request.slot(target.number, "start", estimator), request.compared_with(estimator)
+    questions = target.questions
+    slot, others = questions.slot(target.number, "start", estimator), questions.compared_with(estimator)
     own, base = target.start(totals, slot), other.start(totals, others)
     reading = replace(own, value=own.value - base.value, vetoes=list(own.vetoes))
     reading.impossible = own.impossible or base.impossible
     reading.reach = np.full(own.reach.shape, max(own.reach.max(), base.reach.max()))
     if not own.withheld(0) and (why := base.withheld(0)):
         reading.veto(True, why)
-    if itself := request.difference(target.number, estimator):
+    if itself := questions.difference(target.number, estimator):
         paired = _of_differences(itself, totals, own, base, target)
         if not paired.withheld(0) or reading.withheld(0) or target.return_range is not None:
             return paired
         # The differences vary too seldom, and nothing is guaranteed. The sum of two errors bounds that of a difference.
         return replace(reading, error=own.error + base.error)
-    variance, pairing = math.nan, request.pairing(target.number, estimator)
-    are_plain = all(request.on_policy[s.target] and s.estimator is WEIGHTED for s in (slot, others))
-    both_are_the_behavior = are_plain and not request.apart and (pairing or request.clustered)
+    variance, pairing = math.nan, questions.pairing(target.number, estimator)
+    are_plain = all(questions.on_policy[s.target] and s.estimator is WEIGHTED for s in (slot, others))
+    both_are_the_behavior = are_plain and not questions.facts.apart and (pairing or questions.clustered)
     if target.number == other.number or both_are_the_behavior:
         variance = 0.0
-    elif request.clustered:
+    elif questions.clustered:
         target.allow_for_clusters(reading, totals, slot, minus=others)
         return reading
     elif pairing:
-        variance = totals.tallies[pairing[-1]].difference_variance(totals, slot, (own.error[0], base.error[0]))
+        first, last = totals.tallies[pairing[0]], totals.tallies[pairing[-1]]
+        assert isinstance(last, PairedTally)
+        variance = last.difference_variance(first, (own.error[0], base.error[0]))
     if not reading.withheld(0) and not math.isfinite(variance):
         reading.veto(True, "A paired error needs first visits, and weights within 2^±128.")
     return replace(reading, error=np.array([math.sqrt(max(variance, 0))]))
 
 
 def _of_differences(slot: Slot, totals: Totals, own: Reading, base: Reading, target: Target) -> Reading:
-    reading = totals.tallies[slot].read(totals[slot], figures(totals[slot]), None, own.confidence)
+    reading = slot.estimator.read(slot, totals[slot], figures(totals[slot]), None, own.confidence)
     reading.allow_small_samples()
     if own.stderr[0] == base.stderr[0] == 0:  # a table proves that neither varies
         reading.failures = {}
@@ -83,7 +86,7 @@ def guaranteed_difference(target: Target, other: Target, totals: Totals) -> list
         return None
     if target.number == other.number:
         return [0.0, 0.0]
-    slot = target.request.difference(target.number, WEIGHTED)
+    slot = target.questions.difference(target.number, WEIGHTED)
     if slot not in totals.tallies:
         return given(ours - theirs[:, ::-1])
     bounds = (target.return_range[0] - other.return_range[1], target.return_range[1] - other.return_range[0])

@@ -10,21 +10,22 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
 from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
 from mcdist.estimators.kinds import BUILT_IN
-from mcdist.estimators.request import Request
 from mcdist.estimators.sample import take_sample
-from mcdist.estimators.totals import ShardResult, Totals
+from mcdist.estimators.tallies.averages import StartMoments
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.together import number_states
 from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
+from mcdist.run.totals import ShardResult, Totals
 from mcdist.settings.groups import EstimateSettings, Settings
 from mcdist.tasks import tables
 from mcdist.tasks.differences import compare, differences, guaranteed_difference
+from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import Target, check_range, given, prepare, targets_of
 from mcdist.tasks.values import values_table
@@ -35,17 +36,17 @@ OFFER = "estimators=[model_based] may give an interval, but it assumes that the 
 
 def evaluate(problem: Problem, settings: Settings) -> Evaluation:
     policies = choose_policies(problem, settings.policies)
-    sampling, request, user_code = prepare(problem, policies, settings)
+    sampling, questions, user_code = prepare(problem, policies, settings)
     if policies.reference is not None:
-        request = replace(request, reference=policies.reference)
+        questions = replace(questions, reference=policies.reference)
     if settings.estimates.by:
         tables.check_segments(sampling.source)
     names = _table_names(sampling, settings.estimates)
     with Run(Evaluation, problem, sampling, settings, problem.episodes, names, user_code) as run:
         if run.finished:
             return run.finished
-        policies.behavior.fit(lambda: take_sample(request, run.first_pass))  # the estimators' passes need it
-        learner = EvaluationLearner(problem, sampling, request.fitted(run.first_pass), settings.estimates)
+        policies.behavior.fit(lambda: take_sample(questions.fitting(run.first_pass)))  # the estimators' passes need it
+        learner = EvaluationLearner(problem, sampling, questions.fitted(run.first_pass), settings.estimates)
         learner.learn(run)
         return run.finish(learner.answer(), learner.tables())
 
@@ -71,40 +72,41 @@ def log_spaced(last: int, per_decade: int) -> np.ndarray:
 class EvaluationLearner:
     """Merges the tallies. It keeps the start values at `marks`, and a copy of all at `stops`."""
 
-    def __init__(self, problem: Problem, sampling: Sampling, request: Request, settings: EstimateSettings) -> None:
-        self.problem, self.sampling, self.request, self.settings = problem, sampling, request, settings
-        self.source, self.totals, self.position = sampling.source, Totals(request), 0
+    def __init__(self, problem: Problem, sampling: Sampling, questions: Questions, settings: EstimateSettings) -> None:
+        self.problem, self.sampling, self.questions, self.settings = problem, sampling, questions, settings
+        self.source, self.totals, self.position = sampling.source, Totals(questions.request), 0
         self.marks = log_spaced(problem.episodes, 10)
         self.stops = [n for n in settings.checkpoints or () if n < problem.episodes]
-        if request.values == "start":
+        if settings.values == "start":
             self.marks, self.stops = np.union1d(self.marks, self.stops).astype(np.int64), []
-        self.history: dict[Any, list[np.ndarray]] = {s: [] for s, t in self.totals.tallies.items() if t.by_segment}
+        by_stretch = (slot for slot, tally in self.totals.tallies.items() if isinstance(tally, StartMoments))
+        self.history: dict[Any, list[np.ndarray]] = {slot: [] for slot in by_stretch}
         self.snapshots: list[dict[str, Any]] = []
         # Where the differences are from one of the targets, `precision` applies to them.
-        self.compares_targets = request.reference is not None and request.reference < len(sampling.exact) > 1
-        self.targets = targets_of(sampling, request, settings, self._stop())
+        self.compares_targets = questions.reference is not None and questions.reference < len(sampling.exact) > 1
+        self.targets = targets_of(sampling, questions, settings, self._stop())
         targets = list(self.targets.values())
-        self.behavior = targets[0].unsolved(number=request.behavior)
-        self.reference = None if request.reference is None else [*targets, self.behavior][request.reference]
+        self.behavior = targets[0].unsolved(number=len(questions.on_policy) - 1)
+        self.reference = None if questions.reference is None else [*targets, self.behavior][questions.reference]
 
     def _stop(self) -> AnyStop:
-        request, precision, exact = self.request, self.settings.precision, self.sampling.exact.values()
+        questions, precision, exact = self.questions, self.settings.precision, self.sampling.exact.values()
         if self.problem.stored and not self.sampling.origin.planned:
             return ANY_STOP
         if precision is None:
             return PlannedStop()
         if any(each.variances and np.isinf(each.variances.weight_square) for each in exact):
             return ANY_STOP  # bets cannot be aimed by a variance that is infinite
-        paired = (request.difference(number, WEIGHTED) in request.slots for number in range(len(exact)))
+        paired = (questions.difference(number, WEIGHTED) in self.totals.tallies for number in range(len(exact)))
         if self.compares_targets and not any(paired):
             precision /= 2  # a difference is as wide as its two intervals together
         return StopAtPrecision(precision, self.problem.episodes, self.history)
 
     def learn(self, run: Run[Evaluation]) -> None:
         source, precision, shard_size = self.source, self.settings.precision, run.settings.execution.shard_size
-        job = run.job(source, Tallying(self.request, self.marks))
+        job = run.job(source, Tallying(self.questions.request, self.marks))
         run.session.follow(self, job)
-        cells = 0 if self.request.values == "start" else source.pairs
+        cells = 0 if self.settings.values == "start" else source.pairs
         plan = Plan.of(source, 0, run.episodes, shard_size, cells=cells, fine=bool(precision), stops=self.stops)
         for shard, result in run.session.results(job, plan, self.position):
             if shard.stop == run.episodes:
@@ -118,7 +120,7 @@ class EvaluationLearner:
         check_range(self.totals.counts, self.settings.return_range)
         ends = result.parts[0].keys
         self.position, marked = int(ends[-1]), np.isin(ends, self.marks, kind="sort")
-        for slot, part in zip(self.request.slots, result.parts, strict=True):
+        for slot, part in zip(self.questions.request.slots, result.parts, strict=True):
             if slot in self.history and marked.any():
                 self.history[slot].append(part.records[marked])
         if self.position in self.stops:
@@ -132,7 +134,9 @@ class EvaluationLearner:
     def _intervals(self, target: Target) -> list[Any]:
         totals, other = self.totals, self.reference if self.compares_targets else None
         sure = guaranteed_difference(target, other, totals) if other else given(target.guaranteed(totals))
-        if sure and any(estimator.name in BUILT_IN for estimator in self.request.estimators):  # none is for the user's
+        if sure and any(
+            estimator.name in BUILT_IN for estimator in self.questions.estimators
+        ):  # none is for the user's
             return [sure]
         estimates = differences(target, other, totals) if other else target.estimates(totals)
         return [] if target is other else [estimate.interval for estimate in estimates.values()]
@@ -169,7 +173,7 @@ class EvaluationLearner:
             horizon=self.sampling.horizon,
             behavior_estimated=first.behavior_estimated,
         )
-        if self.request.compared:
+        if self.questions.behavior is not None:
             answer.behavior = first.estimate("weighted", self.behavior.start(totals)).document
         if other := self.reference:
             answer.compare_to = next((name for name, target in self.targets.items() if target is other), None)
@@ -179,26 +183,26 @@ class EvaluationLearner:
             }
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
-        if sums := self.request.by_cluster(self.request.weights(0)):
+        if sums := self.questions.by_cluster(self.questions.weights(0)):
             answer.clusters = len(totals[sums])
         answer.notes += self._notes(answer)
         return answer
 
     def _notes(self, answer: Evaluation) -> Iterator[str]:
-        request, totals, doubts = self.request, self.totals, self.sampling.doubts
+        questions, totals, doubts = self.questions, self.totals, self.sampling.doubts
         if any(estimate.passes_cuts for estimate in answer.estimates.values()):
             yield "Only model_based, and its difference, go on past the cuts. All else stops at them."
         if answer.clusters:
             yield f"Errors allow for {answer.clusters:,} clusters, under which none is guaranteed."
-        if "every" in request.visits and request.recurs and request.start_state is None:
+        if "every" in questions.visits and questions.facts.recurs and questions.facts.start_state is None:
             yield MANY_STARTS
         for name, target in self.targets.items():
             if (bounds := target.guaranteed(totals)) is not None and np.isnan(bounds).any():
                 yield f"No interval is guaranteed for {name}: its mean weight is too far from 1."
         if doubts and any(doubts.unsupported):
             yield "The table unsupported lists the states and actions where a target goes, and the log never did."
-        is_asked = any(estimator.solves_a_model for estimator in request.estimators)
-        if not (is_asked or request.columns & {"cluster", "count", "features"}):
+        is_asked = any(estimator.solves_a_model for estimator in questions.estimators)
+        if not (is_asked or self.sampling.further_columns & {"cluster", "count", "features"}):
             by_state = [target for target in self.targets.values() if doubts is None or target.unsupported is not None]
             if any(target.doubt_of_weights(totals) for target in by_state) and self.source.has_states:
                 yield OFFER
@@ -223,7 +227,7 @@ class EvaluationLearner:
         return pa.concat_tables(parts)
 
     def _snapshot(self, state: dict[str, Any]) -> pa.Table:
-        totals = Totals(self.request).restore(state)
+        totals = Totals(self.questions.request).restore(state)
         table = self._by_target(values_table, totals)
         return table.append_column("episodes", pa.repeat(totals.counts.episodes, len(table)))
 

@@ -12,8 +12,6 @@ from typing import Any, Generic, Self, TypeVar
 
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
-from mcdist.estimators.request import Request
-from mcdist.estimators.totals import Totals
 from mcdist.io.locations import Location
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.gym.problem import doubts_of_table
@@ -28,6 +26,7 @@ from mcdist.run.plan import Plan
 from mcdist.run.progress import Progress
 from mcdist.run.session import Session
 from mcdist.run.tallying import Tallying
+from mcdist.run.totals import Request, Totals
 from mcdist.run.worker import Job, Reducer
 from mcdist.settings.groups import MAY_DIFFER, Settings
 from mcdist.store.folder import FORMAT, STATE, RunFolder, locked

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from mcdist.core.model import Model, Process
 from mcdist.errors import McdistError
-from mcdist.estimators.gate import normal_quantile
+from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.exact.answers import always_ends, check_covered, with_discount_cut
 from mcdist.exact.best import best, best_soft
 from mcdist.exact.bounds import return_range

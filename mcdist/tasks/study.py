@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.guaranteed import PlannedStop
-from mcdist.estimators.reading import Reading
-from mcdist.estimators.request import Request
-from mcdist.estimators.tally import Part
-from mcdist.estimators.totals import Counts, ShardResult, Totals
+from mcdist.estimators.intervals.guaranteed import PlannedStop
+from mcdist.estimators.intervals.reading import Reading
+from mcdist.estimators.tallies.averages import StartMoments
+from mcdist.estimators.tallies.base import Part
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Shard, Source
@@ -22,14 +21,16 @@ from mcdist.problems.together import number_states
 from mcdist.results.tasks import Study
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying, TallyReducer
+from mcdist.run.totals import Counts, Request, ShardResult, Totals
 from mcdist.run.worker import Reducer
 from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES, Settings
 from mcdist.store.spool import Spool
 from mcdist.tasks.evaluate import log_spaced
+from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, nullable, prepare, targets_of
 
-SEGMENTS, AFRESH_SEGMENTS = 1 << 15, 1 << 8  # at most, in a shard
+STRETCHES, AFRESH_STRETCHES = 1 << 15, 1 << 8  # at most, in a shard
 MAX_READINGS = 1 << 32
 TRACED = 10  # runs that are drawn
 RUNS, ERROR, SQUARE, FOURTH, GIVEN, COVERED, GUARANTEED = range(7)  # sums over the runs
@@ -42,13 +43,13 @@ def study(problem: Problem, settings: Settings) -> Study:
     policies = replace(choose_policies(problem, settings.policies), compared=False)
     if len(policies.targets) > 1:
         settings.refuse(["truth"], "is one target's value, and there are several.")
-    sampling, request, user_code = prepare(problem, policies, settings)
+    sampling, questions, user_code = prepare(problem, policies, settings)
     sampling.source.run_length = int(marks[-1])
     episodes = settings.study.runs * sampling.source.run_length
     with Run(Study, problem, sampling, settings, episodes, ["curves", "runs", "traces"], user_code) as run:
         if run.finished:
             return run.finished
-        learner = StudyLearner(sampling, request, marks, settings, Spool(run.folder.state if run.folder else None))
+        learner = StudyLearner(sampling, questions, marks, settings, Spool(run.folder.state if run.folder else None))
         learner.learn(run)
         return run.finish(*learner.answer(problem.max_steps))
 
@@ -68,26 +69,26 @@ def _checkpoints(settings: Settings) -> np.ndarray:
 
 @dataclass
 class Checkpointing(Tallying):
-    """Most tallies merge from segment to segment. Those of `afresh` start again for each checkpoint."""
+    """Most tallies merge from stretch to stretch. Those of `afresh` start again for each checkpoint."""
 
-    afresh: Request | None = None
+    afresh: Questions | None = None
 
     @classmethod
-    def of(cls, request: Request, marks: np.ndarray) -> "Checkpointing":
+    def of(cls, questions: Questions, marks: np.ndarray) -> "Checkpointing":
         def merges(estimator: Estimator) -> bool:
-            targets = range(len(request.on_policy))
-            return all(request.slot(target, "start", estimator).estimator.by_segment for target in targets)
+            targets = range(len(questions.on_policy))
+            return all(questions.slot(target, "start", estimator).estimator.by_stretch for target in targets)
 
-        merged = replace(request, estimators=tuple(filter(merges, request.estimators)))
-        afresh = tuple(itertools.filterfalse(merges, request.estimators))
-        return cls(merged, marks, replace(request, estimators=afresh) if afresh else None)
+        merged = replace(questions, estimators=tuple(filter(merges, questions.estimators)))
+        afresh = tuple(itertools.filterfalse(merges, questions.estimators))
+        return cls(merged.request, marks, replace(questions, estimators=afresh) if afresh else None)
 
     def __call__(self, source: Source) -> Reducer:
         return _AfreshReducer(self, source, self.afresh) if self.afresh else super().__call__(source)
 
 
 class _AfreshReducer(TallyReducer):
-    def __init__(self, tallying: Tallying, source: Source, afresh: Request) -> None:
+    def __init__(self, tallying: Tallying, source: Source, afresh: Questions) -> None:
         super().__init__(tallying, source)
         self.afresh = afresh
 
@@ -106,9 +107,9 @@ class _AfreshReducer(TallyReducer):
         stops, readings = self.ends[at_checkpoint], []
         for stop, length in zip(stops.tolist(), lengths[at_checkpoint].tolist(), strict=True):
             tally = functools.partial(self._tally, stop - length, length)
-            readings.append(tally(self.afresh.fitted(tally)))
+            readings.append(tally(self.afresh.fitted(tally).request))
         result = self.totals.drain(notes)
-        for slot in self.afresh.slots if readings else ():
+        for slot in self.afresh.request.slots if readings else ():
             result.parts.append(Part(stops, np.array([totals[slot][0] for totals in readings])))
         return result.to_arrow()
 
@@ -116,12 +117,12 @@ class _AfreshReducer(TallyReducer):
 class StudyLearner:
     """Reads each run at its checkpoints, and sums the errors of each series: a target, an estimator and its visits."""
 
-    def __init__(self, sampling: Sampling, request: Request, marks: np.ndarray, settings: Settings, spool: Spool):
-        self.source, self.request, self.settings = sampling.source, request, settings
-        self.marks, self.tallying, self.spool, self.position = marks, Checkpointing.of(request, marks), spool, 0
-        self.targets = targets_of(sampling, request, settings.estimates, PlannedStop())
-        self.totals = Totals(request)  # of the run in hand, as far as its tallies merge
-        self.series = list(itertools.product(self.targets, request.estimators, request.visits))
+    def __init__(self, sampling: Sampling, questions: Questions, marks: np.ndarray, settings: Settings, spool: Spool):
+        self.source, self.questions, self.settings = sampling.source, questions, settings
+        self.marks, self.tallying, self.spool, self.position = marks, Checkpointing.of(questions, marks), spool, 0
+        self.targets = targets_of(sampling, questions, settings.estimates, PlannedStop())
+        self.totals = Totals(questions.request)  # of the run in hand, as far as its tallies merge
+        self.series = list(itertools.product(self.targets, questions.estimators, questions.visits))
         targets, estimators, visits = zip(*self.series, strict=True)
         labels = {"estimator": [estimator.name for estimator in estimators], "visits": visits}
         labels |= {"target": targets} if settings.policies.several else {}
@@ -135,8 +136,8 @@ class StudyLearner:
     def learn(self, run: Run[Study]) -> None:
         job = run.job(self.source, self.tallying)
         run.session.follow(self, job)
-        segments = AFRESH_SEGMENTS if self.tallying.afresh else SEGMENTS
-        longest = max(segments * self.source.run_length // len(self.marks), 1)
+        stretches = AFRESH_STRETCHES if self.tallying.afresh else STRETCHES
+        longest = max(stretches * self.source.run_length // len(self.marks), 1)
         plan = Plan.of(self.source, 0, run.episodes, self.settings.execution.shard_size, most=longest)
         for shard, result in run.session.results(job, plan, self.position):
             self.merge(shard, result)
@@ -148,14 +149,16 @@ class StudyLearner:
         ends, length = result.parts[0].keys, self.source.run_length
         run, last = np.divmod(ends - 1, length)
         mark = np.searchsorted(self.marks, last + 1)
-        read = np.count_nonzero(self.marks[mark] == last + 1)  # only the last segment can stop short of a checkpoint
+        read = np.count_nonzero(self.marks[mark] == last + 1)  # only the last stretch can stop short of a checkpoint
         restarts = np.append(shard.first, ends[:-1]) % length == 0
         merged, records = self.tallying.request.slots, {}
         for slot, part in zip(merged, result.parts, strict=False):
-            self.totals.tallies[slot].merge_runs(part, restarts)
+            tally = self.totals.tallies[slot]
+            assert isinstance(tally, StartMoments)
+            tally.merge_runs(part, restarts)
             records[slot] = part.records[:read]
         if read:
-            afresh = self.tallying.afresh.slots if self.tallying.afresh else []
+            afresh = self.tallying.afresh.request.slots if self.tallying.afresh else []
             again = {slot: part.records for slot, part in zip(afresh, result.parts[len(merged) :], strict=True)}
             self._read(again | records, run[:read], mark[:read])
         self.position = shard.stop
@@ -168,7 +171,7 @@ class StudyLearner:
         readings: dict[Slot, Reading] = {}  # estimators that coincide share one
         for column, (name, estimator, visits) in enumerate(self.series):
             target = self.targets[name]
-            slot = self.request.slot(target.number, "start", estimator, visits)
+            slot = self.questions.slot(target.number, "start", estimator, visits)
             if slot not in readings:
                 readings[slot] = target.read(self.totals, slot, records[slot], weights[name])
             reading = readings[slot]
@@ -234,7 +237,7 @@ class StudyLearner:
 
     def answer(self, max_steps: int | None) -> tuple[Study, dict[str, Any]]:
         (name, first), curves, counts = next(iter(self.targets.items())), self._curves(), self.totals.counts
-        variances, asked = first.exact.variances, [estimator.name for estimator in self.request.estimators]
+        variances, asked = first.exact.variances, [estimator.name for estimator in self.questions.estimators]
         answer = Study(
             exact=self.truths[name],
             target=name,

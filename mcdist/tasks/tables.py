@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
-from mcdist.estimators.distribution import HIGH, LOW, TOTAL, WEIGHT
-from mcdist.estimators.totals import Totals
+from mcdist.estimators.tallies.histogram import HIGH, LOW, TOTAL, WEIGHT
 from mcdist.problems.base import Sampling
 from mcdist.problems.source import Source
 from mcdist.results.estimates import Estimate
 from mcdist.results.record import strict
+from mcdist.run.totals import Totals
 from mcdist.tasks.differences import differences
 from mcdist.tasks.targets import Target, nullable
 
@@ -32,7 +32,7 @@ def curves_table(target: Target, totals: Totals, records: Mapping[Slot, np.ndarr
     else:
         bounds[-1:] = target.guaranteed(totals)
     for name, slot in target.start_slots().items():
-        if slot in records and not target.request.clustered:
+        if slot in records and not target.questions.clustered:
             reading = target.read(totals, slot, records[slot], weights)
         else:
             reading = target.start(totals, slot)  # which can be read only at the end
@@ -83,7 +83,7 @@ def segments_table(targets: dict[str, Target], reference: Target | None, totals:
     """Each segment is read as a log of its own would be."""
 
     def within(target: Target) -> Target:
-        return target.unsolved(request=totals.request.of_segment)
+        return target.unsolved(questions=target.questions.of_segment)
 
     numbers, rows = [], []
     for number, segment in sorted(totals.segments.items()):

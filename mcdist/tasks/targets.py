@@ -1,4 +1,4 @@
-"""From the settings to a request for tallies, and from the tallies to what is said of each target."""
+"""From the settings to a run's questions, and from the tallies to what is said of each target."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,17 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators import distribution
 from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
-from mcdist.estimators.gate import Figures, few_weights_dominate, figures, mean_weight_is_off
-from mcdist.estimators.guaranteed import ANY_STOP, AnyStop
-from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.intervals.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
+from mcdist.estimators.intervals.gate import Figures, few_weights_dominate, figures, mean_weight_is_off
+from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop
+from mcdist.estimators.intervals.quantiles import quantile
+from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.kinds import BUILT_IN, any_own, recognise_estimators
-from mcdist.estimators.moments import WITH_WEIGHT
-from mcdist.estimators.reading import Reading
-from mcdist.estimators.request import Request
-from mcdist.estimators.totals import Counts, Totals
+from mcdist.estimators.tallies import histogram
+from mcdist.estimators.tallies.moments import WITH_WEIGHT
+from mcdist.estimators.terms.batch import EpisodeFacts
 from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
 from mcdist.policies.roles import Policies
@@ -25,7 +24,9 @@ from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.problems.together import sampling_of
 from mcdist.results.estimates import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, Quantile, TargetValue
+from mcdist.run.totals import Counts, Totals
 from mcdist.settings.groups import EstimateSettings, Settings
+from mcdist.tasks.questions import Questions
 
 NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust, with a fitted q_hat, can have one."
 ONLY_WEIGHTS = "Every episode with any weight has the same return, so only the weights vary. Use more episodes."
@@ -36,7 +37,7 @@ UNSUPPORTED = (
 )
 
 
-def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[Sampling, Request, bool]:
+def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[Sampling, Questions, bool]:
     """The episodes, what to tally of them, and whether the user's code takes part."""
     estimates, saving = settings.estimates, settings.output.save is not None
     estimators = recognise_estimators(estimates.estimators)
@@ -45,16 +46,15 @@ def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[S
     needs = Needs(estimates.values, estimates.by_visit, states, estimates.use_model, estimates.return_range)
     needs = replace(needs, probabilities=not all(counting), next_states=any(counting))
     sampling = sampling_of(problem, policies, needs, saving)
-    request = make_request(sampling, estimators, estimates, settings.problem.gamma)
-    return sampling, request, policies.run_user_code or any_own(estimators) or settings.policies.features is not None
+    questions = make_questions(sampling, estimators, estimates, settings.problem.gamma)
+    return sampling, questions, policies.run_user_code or any_own(estimators) or settings.policies.features is not None
 
 
-def make_request(
+def make_questions(
     sampling: Sampling, estimators: tuple[Estimator, ...], settings: EstimateSettings, gamma: float
-) -> Request:
+) -> Questions:
     """Differences are taken from the behavior, if the source has it as a target."""
-    source, doubts, process = sampling.source, sampling.doubts, sampling.origin.process
-    visits = ("first", "every") if settings.visits == "both" else (settings.visits or "first",)
+    source, process = sampling.source, sampling.origin.process
 
     def exact_q() -> list[np.ndarray]:
         if process is None:
@@ -63,38 +63,24 @@ def make_request(
         return [policy_values(process.model, table, gamma, process.max_steps).q for table in tables]
 
     estimators = tuple(estimator.configured(settings, exact_q) for estimator in estimators)
-    if "every" in visits and settings.values == "start" and source.recurs and source.start_state is None:
+    if settings.by_visit and settings.values == "start" and source.recurs and source.start_state is None:
         raise McdistError("visits=every averages the visits to one state. Give start=STATE, or values=states.")
     if any(estimator.solves_a_model for estimator in estimators) and not source.players[0].has_states:
         raise McdistError("model_based needs states: a log's columns.state, env.state_of, or a simulator's states.")
-    compared = len(source.on_policy) > len(sampling.exact)
-    request = Request(
-        estimators=estimators,
-        on_policy=source.on_policy,
+    facts = EpisodeFacts(
         gamma=gamma,
         actions=len(source.actions),
         recurs=source.recurs,
         start_state=source.start_state,
         counted_steps=sampling.counted_steps,
-        values=settings.values,
-        visits=visits,
-        step_size=settings.step_size,
-        compared=compared,
-        apart=source.players[0] is not source,
-        reference=len(sampling.exact) if compared else None,
-        quantiles=settings.quantiles is not None,
-        extremes=settings.return_range is not None or bool(doubts and any(doubts.unsupported)),
-        guarantor=(doubts and doubts.rounding) or WEIGHTED,
         limit=None if sampling.horizon else sampling.origin.max_steps,
-        columns=sampling.further_columns,
-        row_policies=sampling.row_policies,
+        apart=source.players[0] is not source,
         cell_pairs=source.cell_pairs,
     )
-    for slot in request.slots if "count" in request.columns else ():
-        if slot.visits != "first" or not slot.estimator.tally(slot).heeds_repeats:
-            what = slot.name if slot.scope == "start" and slot.visits == "first" else "values by visit"
-            raise McdistError(f"columns.count cannot be used with {what}. Give the log with each episode repeated.")
-    return request
+    if "count" in sampling.further_columns and any(estimator.solves_a_model for estimator in estimators):
+        raise McdistError("columns.count cannot be used with model_based. Give the log with each episode repeated.")
+    questions = Questions(estimators, settings, facts, sampling)
+    return replace(questions, reference=questions.behavior)
 
 
 def is_outside(value: float, return_range: list[float] | None) -> bool:
@@ -121,10 +107,10 @@ def given(bounds: np.ndarray | None) -> list[float] | None:
 
 
 def targets_of(
-    sampling: Sampling, request: Request, settings: EstimateSettings, stop: AnyStop = ANY_STOP
+    sampling: Sampling, questions: Questions, settings: EstimateSettings, stop: AnyStop = ANY_STOP
 ) -> dict[str, "Target"]:
     numbered = enumerate(sampling.exact.items())
-    return {name: Target(number, exact, sampling, request, settings, stop) for number, (name, exact) in numbered}
+    return {name: Target(number, exact, sampling, questions, settings, stop) for number, (name, exact) in numbered}
 
 
 @dataclass
@@ -134,7 +120,7 @@ class Target:
     number: int
     exact: Exact
     sampling: Sampling
-    request: Request
+    questions: Questions
     settings: EstimateSettings
     stop: AnyStop
 
@@ -156,9 +142,9 @@ class Target:
 
     def guaranteed(self, records: Any, among: int = 1, ended: bool = True) -> np.ndarray | None:
         """[low, high] for each record, or NaN. `records` is by slot; `among` intervals are to hold together."""
-        if self.return_range is None or self.behavior_estimated or self.request.clustered:
+        if self.return_range is None or self.behavior_estimated or self.questions.clustered:
             return None
-        slot, miss = self.request.guarantee(self.number), (1 - self.settings.confidence) / among
+        slot, miss = self.questions.guarantee(self.number), (1 - self.settings.confidence) / among
         interval = self.stop.at_the_end if ended else self.stop.on_the_way
         bounds = interval(slot, records[slot], self.return_range, miss)
         if self.sampling.doubts:
@@ -169,19 +155,19 @@ class Target:
         return bounds
 
     def weights(self, records: Any) -> Figures:
-        return figures(records[self.request.weights(self.number)])
+        return figures(records[self.questions.weights(self.number)])
 
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
-        counts, estimator, on_policy = totals.counts, slot.estimator, self.request.on_policy[slot.target]
+        counts, estimator, on_policy = totals.counts, slot.estimator, self.questions.on_policy[slot.target]
         variances = self.exact.variances if slot.scope == "start" else self.exact.cell_variances
-        reading = totals.tallies[slot].read(records, weights, variances, self.settings.confidence)
+        reading = estimator.read(slot, records, weights, variances, self.settings.confidence)
         if slot.scope == "start":
             reading.impossible = is_outside(reading.value[-1], self.return_range)
         if slot.sampled_by == "start" and estimator.is_plain_mean:
             reading.allow_small_samples()
         if self.sampling.doubts and self.sampling.doubts.modelled and not on_policy:
             reading.veto(not (estimator.is_robust or estimator.solves_a_model), NOT_ROBUST)
-        if self.request.clustered:
+        if self.questions.clustered:
             self.allow_for_clusters(reading, totals, slot)
         if slot.scope == "start" and slot.visits == "every":
             reading.veto(counts.truncated > 0 and self.sampling.horizon is None, CUT_HERE)
@@ -193,18 +179,18 @@ class Target:
 
     def allow_for_clusters(self, reading: Reading, totals: Totals, slot: Slot, minus: Slot | None = None) -> None:
         """Give a reading the error of a slot's estimate, or of that minus another's."""
-        weights, own, other = map(self.request.by_cluster, (self.request.weights(self.number), slot, minus or slot))
+        weights, own, other = map(self.questions.by_cluster, (self.questions.weights(self.number), slot, minus or slot))
         if not (weights and own and other):
             return reading.veto(True, NOT_FOR_CLUSTERS)
         terms = influence(totals[own]) - influence(totals[other]) if minus else influence(totals[own])
         return allow_for_clusters(reading, terms, totals[weights])
 
     def start_slots(self) -> dict[str, Slot]:
-        return {e.name: self.request.slot(self.number, "start", e) for e in self.request.estimators}
+        return {e.name: self.questions.slot(self.number, "start", e) for e in self.questions.estimators}
 
     def start(self, totals: Totals, slot: Slot | None = None) -> Reading:
         """Of the weighted estimator, unless a slot is given."""
-        slot = slot or self.request.weights(self.number)
+        slot = slot or self.questions.weights(self.number)
         return self.read(totals, slot, totals[slot], self.weights(totals))
 
     def estimate(self, name: str, reading: Reading) -> Estimate:
@@ -223,14 +209,14 @@ class Target:
 
     def estimates(self, totals: Totals) -> dict[str, Estimate]:
         readings = {name: self.start(totals, slot) for name, slot in self.start_slots().items()}
-        is_known = self.request.on_policy[self.number] or self.exact.variances
+        is_known = self.questions.on_policy[self.number] or self.exact.variances
         if {"ordinary", "weighted"} <= readings.keys() and not is_known:
             readings["ordinary"].veto(readings["weighted"].failed_test(0) == "no_spread", ONLY_WEIGHTS)
         return {name: self.estimate(name, reading) for name, reading in readings.items()}
 
     def doubt_of_weights(self, totals: Totals) -> str | None:
         """Why the weighted episodes cannot be taken for the target's own, if they cannot."""
-        if self.request.on_policy[self.number]:
+        if self.questions.on_policy[self.number]:
             return None
         reading = self.start(totals)
         if reading.failed_test(0) in ("no_spread", "tails"):  # which are about the returns
@@ -239,14 +225,14 @@ class Target:
 
     def bins(self, totals: Totals) -> np.ndarray:
         """Of the return. Empty if there is no weight, or more than a float holds."""
-        bins = totals[self.request.distribution(self.number)]
-        return bins if np.isfinite(bins[:, [distribution.WEIGHT, distribution.TOTAL]]).all() else bins[:0]
+        bins = totals[self.questions.distribution(self.number)]
+        return bins if np.isfinite(bins[:, [histogram.WEIGHT, histogram.TOTAL]]).all() else bins[:0]
 
     def quantile(self, totals: Totals, share: float, minimize: bool) -> Quantile:
-        doubt = NOT_FOR_CLUSTERS if self.request.clustered else self.doubt_of_weights(totals)
+        doubt = NOT_FOR_CLUSTERS if self.questions.clustered else self.doubt_of_weights(totals)
         if not len(bins := self.bins(totals)):
             return Quantile(withheld=doubt or "The weights are beyond the range of a float.")
-        value, tail_mean, interval, episodes = distribution.quantile(bins, share, self.settings.confidence, minimize)
+        value, tail_mean, interval, episodes = quantile(bins, share, self.settings.confidence, minimize)
         if interval is None and not doubt:
             doubt = f"The episodes are worth {episodes:,.0f} here, too few to bound this quantile. Use more."
         return Quantile(value, None if doubt else interval, tail_mean, doubt)
@@ -259,7 +245,7 @@ class Target:
             guaranteed=given(self.guaranteed(totals)),
             return_range=self.return_range,
             effective_episodes=weights.effective[0],
-            share_with_weight=totals[self.request.weights(self.number)][0, WITH_WEIGHT] / weights.count[0],
+            share_with_weight=totals[self.questions.weights(self.number)][0, WITH_WEIGHT] / weights.count[0],
             mean_weight=weights.mean_weight[0],
             largest_weight_share=weights.largest_share[0],
             unsupported_mass=self.unsupported,

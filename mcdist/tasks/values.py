@@ -3,24 +3,23 @@
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators.gate import figures
-from mcdist.estimators.moments import COUNT, CUT
-from mcdist.estimators.tally import resized
-from mcdist.estimators.totals import Totals
+from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.tallies.moments import COUNT, CUT, resized
+from mcdist.run.totals import Totals
 from mcdist.tasks.targets import CUT_HERE, Target, nullable
 
 GAP = "From here the target goes where the behavior does not, or never ends."
 
 
 def values_table(target: Target, totals: Totals) -> pa.Table:
-    request, exact, process = target.request, target.exact, target.sampling.origin.process
+    questions, exact, process = target.questions, target.exact, target.sampling.origin.process
     players = target.sampling.source.players
     source = players[target.number % len(players)]
-    (space, numbers), by_action = source.listing(), request.values == "actions"
+    (space, numbers), by_action = source.listing(), questions.settings.values == "actions"
     pairs = source.cell_pairs if by_action else None
     width = len(space.actions) if by_action else 1
     size = len(numbers) * width if pairs is None else len(pairs)
-    first_visits = resized(totals[request.weights(target.number, request.values)], size)
+    first_visits = resized(totals[questions.weights(target.number, questions.settings.values)], size)
     count, weights = first_visits[:, COUNT], figures(first_visits)
 
     if pairs is None:
@@ -36,8 +35,8 @@ def values_table(target: Target, totals: Totals) -> pa.Table:
     labels["action"] = actions.take(action) if by_action else pa.nulls(len(cells), actions.type)
 
     parts = []
-    for estimator in request.estimators:
-        slot = request.slot(target.number, request.values, estimator)
+    for estimator in questions.estimators:
+        slot = questions.slot(target.number, questions.settings.values, estimator)
         reading = target.read(totals, slot, totals[slot], weights)
         reading.vetoes.insert(0, (count == 0, "No episode came here."))
         reading.veto(first_visits[:, CUT] > 0, CUT_HERE)

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from mcdist.core.coverage import TableCoverage, gaps_between
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError
-from mcdist.estimators.batch import Batch, Recurrence
 from mcdist.estimators.rounded import LeastWeights, Rounding
+from mcdist.estimators.terms.batch import Batch, Recurrence
 from mcdist.policies.base import RowPolicy
 from mcdist.problems.base import NeverLogged
 from mcdist.problems.log.cells import FEW_ACTIONS

@@ -13,6 +13,7 @@ from mcdist.core.episodes import Episodes, Outcomes, in_order, look_up
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import RowPolicy, Sliced
+from mcdist.problems.log import groups
 from mcdist.problems.log.chunks import Chunk, gathered, joined
 from mcdist.problems.log.evidence import judge
 from mcdist.problems.log.reading import FURTHER
@@ -39,8 +40,11 @@ def _further(piece: Chunk) -> dict[str, np.ndarray]:
 
 def _rows(first: int, piece: Chunk) -> LogRows:
     state = piece.get("state", np.zeros_like(piece["action"]))
-    by_row = state, piece["action"], piece["reward"], piece["behavior"], _further(piece)
-    return LogRows(first, piece["lengths"], piece["cut"], *by_row)
+    further, lengths = _further(piece), piece["lengths"]
+    by_row = state, piece["action"], piece["reward"], piece["behavior"], further, further.get("features")
+    count = groups.counts(further.get("count"), lengths)
+    cluster = groups.of_episodes("cluster", further.get("cluster"), lengths)
+    return LogRows(first, lengths, piece["cut"], *by_row, count, cluster)
 
 
 def head(log: StagedLog, most_rows: int) -> LogRows:
@@ -106,8 +110,13 @@ class LogSource(Source):
         first = shard.first
         for piece in map(joined, gathered(shard.payload.chunks(), BLOCK_ROWS // 2)):
             outcomes = self._outcomes(first, piece)
-            outcomes.columns = _further(piece)
-            block = in_order(first, piece["lengths"], piece["cut"], outcomes, scratch)
+            further, lengths = _further(piece), piece["lengths"]
+            outcomes.policy_columns = further
+            outcomes.features, outcomes.next_state = further.get("features"), further.get("next_state")
+            block = in_order(first, lengths, piece["cut"], outcomes, scratch)
+            block.count = groups.counts(further.get("count"), lengths)
+            block.cluster = groups.of_episodes("cluster", further.get("cluster"), lengths)
+            block.segment = groups.of_first_rows(further.get("by"), lengths)
             block.summed_steps = int(piece["steps"].sum()) if "steps" in piece else None
             if self.proven_gaps is not None:
                 self.proven_gaps.check(block)

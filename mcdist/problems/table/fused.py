@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
-from mcdist.estimators import moments
+from mcdist.estimators.tallies import moments
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.kernels.philox import stretch
@@ -52,15 +52,15 @@ def _tally_waves(work: Pass, weight: Any, exponent: Any, ordinary: Any, progress
             for e in range(size):
                 x[e] *= weight[e]
         if not played.scaled:
-            moments.add_segments(work.weighted, work.ends, first, x, weight, None, True)
+            moments.add_by_stretch(work.weighted, work.ends, first, x, weight, None, True)
             if ordinary is not None:
-                moments.add_segments(ordinary, work.ends, first, x, None, None, False)
+                moments.add_by_stretch(ordinary, work.ends, first, x, None, None, False)
         elif exponent is None:
             return NEEDS_GUARD
         else:
-            moments.add_segments(work.weighted, work.ends, first, x, weight, exponent, True)
+            moments.add_by_stretch(work.weighted, work.ends, first, x, weight, exponent, True)
             if ordinary is not None:
-                moments.add_segments(ordinary, work.ends, first, x, None, exponent, False)
+                moments.add_by_stretch(ordinary, work.ends, first, x, None, exponent, False)
         progress[POSITION] += size
         progress[STEPS] += played.steps
         progress[CUTS] += played.cuts

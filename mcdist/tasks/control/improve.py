@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.estimators import moments
-from mcdist.estimators.moments import CENTRE, COUNT, D2, D_EXPONENT, X_EXPONENT, Z2, ZD, D, Z
+from mcdist.estimators.tallies import moments
+from mcdist.estimators.tallies.moments import CENTRE, COUNT, D2, D_EXPONENT, X_EXPONENT, Z2, ZD, D, Z
 from mcdist.kernels.jit import inline, kernel
 
 METHODS = ("exploring_starts", "epsilon_soft", "glie", "off_policy", "q_learning")

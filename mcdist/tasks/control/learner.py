@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.estimators import moments
-from mcdist.estimators.cells import Cells
-from mcdist.estimators.gate import figures
-from mcdist.estimators.moments import new_records
-from mcdist.estimators.totals import Counts, ShardResult
+from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.tallies import moments
+from mcdist.estimators.tallies.cells import Cells
+from mcdist.estimators.tallies.moments import new_records
 from mcdist.problems.source import Snapshot, Source
 from mcdist.problems.table.source import TableSource
 from mcdist.run.plan import Plan
 from mcdist.run.session import Session
+from mcdist.run.totals import Counts, ShardResult
 from mcdist.run.worker import Job
 from mcdist.tasks.control import transitions
 from mcdist.tasks.control.improve import DONE, KEPT, OFF_POLICY, Q_LEARNING, ActionValues, Rule, blank_values, improve

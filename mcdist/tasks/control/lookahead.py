@@ -12,8 +12,8 @@ from numpy import uint64
 
 from mcdist.core import graph
 from mcdist.core.table import END, Table
-from mcdist.estimators.gate import figures
-from mcdist.estimators.tally import Part
+from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.tallies.base import Part
 from mcdist.kernels.jit import inline, kernel
 from mcdist.tasks.control.improve import ActionValues
 from mcdist.tasks.control.transitions import CUT, split

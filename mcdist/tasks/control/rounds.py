@@ -10,15 +10,17 @@ import numpy as np
 from numpy import uint64
 
 from mcdist.core.episodes import Episodes
-from mcdist.estimators import moments, returns
-from mcdist.estimators.cells import Cells, Touched, add_cells, row_of
-from mcdist.estimators.returns import Samples, Steps, samples
-from mcdist.estimators.tally import Part
-from mcdist.estimators.totals import Counts, ShardResult
-from mcdist.estimators.visits import Visits, find_visits, visit_buffers
+from mcdist.estimators.tallies import moments
+from mcdist.estimators.tallies.base import Part
+from mcdist.estimators.tallies.cells import Cells, Touched, add_cells, row_of
+from mcdist.estimators.terms import backward
+from mcdist.estimators.terms.backward import Steps
+from mcdist.estimators.terms.samples import Samples, samples
+from mcdist.estimators.terms.visits import Visits, find_visits, visit_buffers
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
+from mcdist.run.totals import Counts, ShardResult
 from mcdist.run.worker import Reducer
 from mcdist.tasks.control.improve import AT_LIMIT, Q_LEARNING, Rule
 from mcdist.tasks.control.transitions import Transitions
@@ -112,10 +114,10 @@ def tally_block(
         add_cells(room.touched, pair, steps.outcome, by_step.x, by_step.d, None, True)
         return 0
     if ratio is None:
-        returns.on_policy(steps, rule.gamma, start.x[:episodes], by_step.x)
+        backward.on_policy(steps, rule.gamma, start.x[:episodes], by_step.x)
         return _add(rule, steps, pair, visits, room, None, None)
     else:  # noqa: RET505  # Numba drops only an explicit branch
-        returns.off_policy(
+        backward.off_policy(
             steps, ratio, rule.gamma, None, None, start.x[:episodes], start.d, start.exponent, None, by_step
         )
         return _add(rule, steps, pair, visits, room, by_step.d, by_step.exponent)
@@ -161,8 +163,8 @@ class RoundReducer(Reducer):
             self.finds_visits = False  # the learner needs to hear only that there are some
         self.counts.add(Counts(episodes, size, int(np.count_nonzero(block.cut)), revisits))
         if self.scored:
-            returns.on_policy(steps, self.rule.gamma, room.by_episode.x, None)
-            moments.add_segments(self.returns, self.ends, block.first, room.by_episode.x, None, None, True)
+            backward.on_policy(steps, self.rule.gamma, room.by_episode.x, None)
+            moments.add_by_stretch(self.returns, self.ends, block.first, room.by_episode.x, None, None, True)
 
     def finish(self, notes: dict[str, Any]) -> Any:
         parts = [Part(self.ends, self.returns), Part(*self.cells.drain()), self.transitions.listed()]

@@ -13,12 +13,11 @@ from mcdist.core.arrays import dense_rows
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
-from mcdist.estimators.gate import normal_quantile
 from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.estimators.model_based import ModelBased
 from mcdist.estimators.model_based_counts import Chain, CountedModel, pooled
 from mcdist.estimators.model_based_errors import VALUE, Appraisal
-from mcdist.estimators.totals import Totals
 from mcdist.exact.values import from_start, start_value
 from mcdist.policies.base import Policy, Sliced, States
 from mcdist.policies.listed import policy_rows
@@ -27,9 +26,11 @@ from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Control
+from mcdist.run.totals import Totals
 from mcdist.settings.groups import Settings
+from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import check_range, make_request, nullable, targets_of
+from mcdist.tasks.targets import check_range, make_questions, nullable, targets_of
 
 FOLDS, HELD_OUT = 3, 3  # the log's last third judges the policy, and the rest is cut in three to choose min_count
 MIN_COUNTS = (80, 40, 20, 10)
@@ -92,10 +93,15 @@ class SafeLearner:
     def sampling(self, target: Policy) -> Sampling:
         return replace(self.problem.held_out(target, self.needs), row_policies=(on_rows(target, self.space),))
 
+    def questions(self, sampling: Sampling) -> Questions:
+        estimators = WEIGHTED, ModelBased()
+        return make_questions(sampling, estimators, self.settings.estimates, self.problem.settings.gamma).fitted(
+            self.run.first_pass
+        )
+
     def tally(self, sampling: Sampling, begin: int, end: int) -> Totals:
         estimates = self.settings.estimates
-        request = make_request(sampling, (WEIGHTED, ModelBased()), estimates, self.problem.settings.gamma)
-        totals = self.run.tally_aside(sampling.source, request.fitted(self.run.first_pass), begin, end)
+        totals = self.run.tally_aside(sampling.source, self.questions(sampling).request, begin, end)
         check_range(totals.counts, estimates.return_range)
         return totals
 
@@ -139,7 +145,7 @@ class SafeLearner:
     def judge(self, policy: np.ndarray) -> TargetValue:
         sampling = self.sampling(_ByPair(self.space, self.whole.pairs, policy))
         totals = self.tally(sampling, self.learned_from, self.problem.episodes)
-        return targets_of(sampling, totals.request, self.settings.estimates)[""].value(totals)
+        return targets_of(sampling, self.questions(sampling), self.settings.estimates)[""].value(totals)
 
     def learn(self) -> tuple[Control, dict[str, Any]]:
         problem, behavior, given = self.problem, self.whole.behavior, self.settings.control.min_count

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
-from mcdist.estimators.cells import Cells, empty
-from mcdist.estimators.returns import Steps
-from mcdist.estimators.totals import Counts
-from mcdist.estimators.visits import visit_buffers
+from mcdist.estimators.tallies.cells import Cells, empty
+from mcdist.estimators.terms.backward import Steps
+from mcdist.estimators.terms.visits import visit_buffers
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import endless
 from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import TableSource, refresh
+from mcdist.run.totals import Counts
 from mcdist.tasks.control.improve import DONE, Q_LEARNING, ActionValues, Rule, improve
 from mcdist.tasks.control.rounds import Room, gains, make_room, tally_block
 from mcdist.tasks.control.transitions import Transitions, count_steps

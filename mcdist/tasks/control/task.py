@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators.gate import figures
 from mcdist.estimators.importance import ORDINARY, WEIGHTED
+from mcdist.estimators.intervals.gate import figures
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.results.estimates import Estimate, Learned
@@ -26,7 +26,7 @@ from mcdist.tasks.control.safe import improve_safely
 from mcdist.tasks.control.scoring import Scorer
 from mcdist.tasks.control.training import EnvTraining, LogTraining, Training
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import check_range, make_request, targets_of
+from mcdist.tasks.targets import check_range, make_questions, targets_of
 
 MAX_SAVED_ROUNDS = 10_000
 LARGE_TABLE = 100_000  # outcomes, from which scoring a policy takes a while
@@ -166,12 +166,12 @@ def _judge(training: Training, lesson: Lesson, problem: Problem, settings: Setti
     estimates = replace(settings.estimates, visits=None, step_size=None)  # those two are for learning
     fresh = training.fresh(lesson, Needs(use_model=True, return_range=estimates.return_range))
     if not isinstance(fresh, str):
-        request = make_request(fresh.sampling, estimators, estimates, problem.settings.gamma)
-        totals = run.tally_aside(fresh.sampling.source, request, fresh.begin, fresh.end)
+        questions = make_questions(fresh.sampling, estimators, estimates, problem.settings.gamma)
+        totals = run.tally_aside(fresh.sampling.source, questions.request, fresh.begin, fresh.end)
         counts = totals.counts
         if not (fresh.cuts_mean_endless and counts.truncated):
             check_range(counts, estimates.return_range)
-            value = targets_of(fresh.sampling, request, estimates)[""].value(totals)
+            value = targets_of(fresh.sampling, questions, estimates)[""].value(totals)
             return replace(
                 learned, fresh_episodes=counts.episodes, estimates=value.estimates, guaranteed=value.guaranteed
             )

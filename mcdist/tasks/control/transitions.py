@@ -6,8 +6,8 @@ import numpy as np
 from numpy import uint32, uint64
 
 from mcdist.core.table import END
-from mcdist.estimators.returns import Steps
-from mcdist.estimators.tally import Part
+from mcdist.estimators.tallies.base import Part
+from mcdist.estimators.terms.backward import Steps
 from mcdist.kernels.jit import inline, kernel
 
 CUT = -2  # in place of a next state, which a step at the limit does not show

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from mcdist.estimators.moments import (
+from mcdist.estimators.tallies.moments import (
     AHEAD,
     CENTRE,
     CUT,
     NARROW,
+    add_copies,
     add_four_plain,
     add_sample,
     add_stretch,
@@ -116,6 +117,16 @@ def add_cells(
 
 
 @kernel
+def add_counted_cells(
+    touched: Touched, cell: np.ndarray, count: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
+) -> None:
+    """Add sample i to cell[i], count[i] times over."""
+    for i in range(len(cell)):
+        if count[i] > 0:
+            add_copies(touched.records[row_of(touched, cell[i])], count[i], i, x, d, exponent, shared)
+
+
+@kernel
 def add_runs(
     touched: Touched, cells: np.ndarray, ends: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
 ) -> None:
@@ -136,7 +147,7 @@ def add_runs(
 def count_cuts(
     touched: Touched, cell_of: np.ndarray, outcome: np.ndarray, episode: np.ndarray, cut: np.ndarray, steps: np.ndarray
 ) -> None:
-    """Count, in their cells, those of the steps whose episode was cut."""
+    """Count, in their cells, those of the steps whose episode was cut. `cut` says how many times it was."""
     for step in steps:
         if cut[episode[step]]:
-            touched.records[row_of(touched, cell_of[outcome[step]]), CUT] += 1
+            touched.records[row_of(touched, cell_of[outcome[step]]), CUT] += cut[episode[step]]

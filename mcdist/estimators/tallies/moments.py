@@ -5,12 +5,12 @@ near the record's own ratio, so that large returns cost no precision. X and D ar
 2^-X_EXPONENT and 2^-D_EXPONENT, so that long episodes cannot overflow.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy import uint64
 
+from mcdist.estimators.terms.samples import at, load_or_ones, power
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import FLOAT_LANES as LANES
 from mcdist.kernels.lanes import (
@@ -52,6 +52,10 @@ def grown(records: np.ndarray, size: int) -> np.ndarray:
     larger = new_records(max(size, len(records) * 3 // 2), records.shape[1])
     larger[: len(records)] = records
     return larger
+
+
+def resized(records: np.ndarray, size: int) -> np.ndarray:
+    return grown(records, size)[:size]
 
 
 def widened(records: np.ndarray, width: int = WIDTH) -> np.ndarray:
@@ -103,11 +107,6 @@ def _shifted(sums: Any, s: float) -> Any:
         z3d + s * (3 * z2d2 + s * (3 * zd3 + s * d4)),
         z4 + s * (4 * z3d + s * (6 * z2d2 + s * (4 * zd3 + s * d4))),
     )  # fmt: skip
-
-
-@inline
-def power(exponent: float) -> float:
-    return 1.0 if exponent == 0 else math.ldexp(1.0, int(exponent))
 
 
 @inline
@@ -176,12 +175,6 @@ def accumulate(running: np.ndarray, records: np.ndarray, restarts: np.ndarray) -
 
 
 @inline
-def at(values: Any, i: Any, default: float) -> float:
-    """values[i], where None stands for an array of the default."""
-    return default if values is None else float(values[i])
-
-
-@inline
 def add_four_plain(records: np.ndarray, rows: Any, xs: np.ndarray, i: int) -> None:
     """The four samples from i, each to the narrow record in its row, which has its centre. Rows may repeat."""
     a, b, c, d = rows
@@ -214,13 +207,6 @@ def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: A
     if d > record[LARGEST]:
         record[LARGEST] = d
     return None
-
-
-@inline
-def load_or_ones(weights: Any, i: int) -> Any:
-    if weights is None:
-        return spread(1.0)
-    return load(weights, i)
 
 
 @inline
@@ -286,7 +272,7 @@ def _positives(d: Any, begin: int, end: int) -> int:
 
 
 @kernel
-def add_segments(
+def add_by_stretch(
     records: np.ndarray, ends: np.ndarray, first: int, x: np.ndarray, d: Any, exponent: Any, shared: bool
 ) -> None:
     """Add sample i to the first records[k] with first + i < ends[k]."""
@@ -300,22 +286,22 @@ def add_segments(
         add_stretch(record, begin, end, x, d, exponent, shared)
 
 
+@inline
+def add_copies(record: np.ndarray, copies: float, i: int, x: np.ndarray, d: Any, exponent: Any, shared: bool) -> None:
+    """Sample i, so many times over."""
+    weight, scale = at(d, i, 1.0), at(exponent, i, 0.0)
+    sums = copies * weight, 0.0, copies * weight**2, 0.0, 0.0, copies * weight**4, 0.0, 0.0, 0.0, 0.0
+    _absorb(record, copies, sums, x[i] / weight, weight, scale if shared or x[i] != 0 else 0.0, scale * shared)
+
+
 @kernel
-def add_repeated(
-    records: np.ndarray,
-    keys: np.ndarray,
-    times: np.ndarray,
-    x: np.ndarray,
-    d: Any,
-    exponent: Any,
-    shared: bool,
+def add_counted(
+    records: np.ndarray, keys: np.ndarray, count: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
 ) -> None:
-    """Add sample i to records[keys[i]], times[i] times over."""
+    """Add sample i to records[keys[i]], count[i] times over."""
     for i in range(len(x)):
-        record, n, weight, scale = records[keys[i]], times[i], at(d, i, 1.0), at(exponent, i, 0.0)
-        sums = n * weight, 0.0, n * weight**2, 0.0, 0.0, n * weight**4, 0.0, 0.0, 0.0, 0.0
-        _absorb(record, n, sums, x[i] / weight, weight, scale if shared or x[i] != 0 else 0.0, scale * shared)
-        record[WITH_WEIGHT] += n * (weight > 0)
+        add_copies(records[keys[i]], count[i], i, x, d, exponent, shared)
+        records[keys[i], WITH_WEIGHT] += count[i] * (at(d, i, 1.0) > 0)
 
 
 @inline

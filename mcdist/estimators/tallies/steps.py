@@ -1,85 +1,54 @@
-"""Weighted per-decision: the sum over t of gamma^t sum(w_t R_t) / sum(w_t).
+"""Weighted rewards by time step, for the weighted per-decision estimate.
 
 An ended episode stays in later denominators with its final weight. Each time step has a cell for
 the episodes that take it and one for those that ended just before, in each of GROUPS groups, from
 which a jackknife gives the error.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from mcdist.core.episodes import counting
 from mcdist.errors import McdistError
-from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.batch import Batch
-from mcdist.estimators.cells import add_cells
-from mcdist.estimators.gate import Figures
-from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.moments import CENTRE, D_EXPONENT, WIDTH, D, Z
-from mcdist.estimators.reading import Reading
-from mcdist.estimators.returns import Samples, Steps, out_of_window, rescale, samples
-from mcdist.estimators.tally import CellMoments, Tally, judged_by_weights
-from mcdist.estimators.totals import Totals
+from mcdist.estimators.tallies.averages import KeyedMoments
+from mcdist.estimators.tallies.base import Tally
+from mcdist.estimators.tallies.covariance import PairedTally
+from mcdist.estimators.tallies.moments import CENTRE, D_EXPONENT, D, Z
+from mcdist.estimators.terms.backward import Steps, out_of_window, rescale
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.samples import Samples, Terms, samples
 from mcdist.kernels.jit import kernel, signed
-from mcdist.settings.groups import EstimateSettings
 
 GROUPS = 20
 MAX_STEPS = 50_000
 
 
-class WeightedPerDecision(Estimator):
-    name = "weighted_per_decision"
-    reads_states = by_segment = False
-
-    def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
-        if settings.by_visit or settings.step_size:
-            raise McdistError(f"{self.name} is defined only for values=start and visits=first, without step_size.")
-        return self
-
-    def simplest(self, on_policy: bool, gamma: float) -> Estimator:
-        return WEIGHTED if on_policy else self
-
-    def tally(self, slot: Slot) -> Tally:
-        return StepMoments(slot)
-
-    def pairing(self, own: Slot, reference: Slot) -> list[Slot]:
-        if own.estimator is not self and reference.estimator is not self:
-            return super().pairing(own, reference)
-        return [Slot(own.target, "start", self), Slot(reference.target, "start", self)]
-
-
-class StepMoments(CellMoments):
+class StepMoments(KeyedMoments, PairedTally):
     """Its summary is the estimate and its standard error."""
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
 
     def add(self, batch: Batch) -> None:
         block, scratch = batch.block, batch.work.scratch
         if block.longest > MAX_STEPS:
             raise McdistError(
-                f"{self.slot.name} takes episodes of up to {MAX_STEPS:,} steps, and one has {block.longest:,}."
+                f"weighted_per_decision takes episodes of up to {MAX_STEPS:,} steps, and one has {block.longest:,}."
             )
-        size, touched = len(block.episode) + len(block.cut), self.cells.reserve(2 * GROUPS * (block.longest + 1), WIDTH)
+        size = len(block.episode) + len(block.cut)
         out, cell = samples(scratch, "forward", size), scratch("cell", size, np.uint32)
         scaled = _forward(batch.steps, batch.outcome_ratios(), batch.first_index, out, cell)
-        add_cells(touched, cell, counting(size), out.x, out.d, out.exponent if scaled else None, True)
+        count = None if block.count is None else np.append(block.count[block.episode], block.count)
+        terms = Terms(out.x, out.d, out.exponent if scaled else None)
+        self.add_by_key(2 * GROUPS * (block.longest + 1), cell, count, terms)
 
-    def summary(self, gamma: float) -> np.ndarray:
-        value, left_out = _values(self.records, gamma)
+    def summary(self) -> np.ndarray:
+        value, left_out = _values(self.records, self.gamma)
         return np.array([[value, _jackknife(left_out)]])
 
-    def read(self, records: np.ndarray, weights: Figures, exact: Any, confidence: float) -> Reading:
-        from scipy.special import stdtrit
-
-        reading = judged_by_weights(weights, exact, confidence)
-        reading.value, reading.error = records.T
-        students_t = round(float(stdtrit(GROUPS - 1, (1 + confidence) / 2)), 6)
-        reading.reach = np.full(reading.reach.shape, students_t)
-        return reading
-
-    def difference_variance(self, totals: Totals, own: Slot, errors: tuple[float, float]) -> float:
-        others, gamma = totals.tallies[Slot(own.target, "start", self.slot.estimator)], totals.request.gamma
-        return _jackknife(_values(others.records, gamma)[1] - _values(self.records, gamma)[1]) ** 2
+    def difference_variance(self, own: Tally, errors: tuple[float, float]) -> float:
+        _, ours = _values(own.records, self.gamma)
+        _, theirs = _values(self.records, self.gamma)
+        return _jackknife(ours - theirs) ** 2
 
 
 @kernel

@@ -1,31 +1,19 @@
-"""The distribution of the return, as a histogram of weights, and the quantiles that it gives.
+"""The distribution of the return, as a histogram of weights.
 
 A bin holds the returns whose float64 agree but for their last SHIFT bits. The shift starts at 0, and grows only as
 far as keeps the bins few. So a return that takes few values is kept exactly, and any other to the same relative detail
 at every scale. Each bin knows its lowest and highest return, so no interval rests on where in a bin they lie.
 """
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
-from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.batch import Batch
-from mcdist.estimators.tally import Part, Tally
+from mcdist.estimators.tallies.base import Part, Tally
+from mcdist.estimators.terms.batch import Batch
 from mcdist.kernels.jit import kernel
 
 LOW, HIGH, WEIGHT, SQUARES, TOTAL, SHIFT = range(6)  # TOTAL is the sum of W G
 MOST_BINS = 1 << 15
 SLOT_BITS = 16  # of the workers' hash table, which so is at most half full
-
-
-class Distribution(Estimator):
-    name = "the distribution of the return"
-    reads_steps = reads_states = by_segment = False
-
-    def tally(self, slot: Slot) -> Tally:
-        return Histogram(slot)
 
 
 @kernel
@@ -34,7 +22,7 @@ def _add(
 ) -> tuple[int, int]:
     """Add episodes until `room` new bins are used up. Returns how many it added, and the room that is left.
 
-    `weight` is that of all of an episode's repeats, and `single` that of one.
+    `weight` is that of all of an episode's copies, and `single` that of one.
     """
     bits = gain.view(np.uint64)
     for e in range(len(gain)):
@@ -76,10 +64,8 @@ def _joined(*parts: np.ndarray) -> np.ndarray:
 class Histogram(Tally):
     """A worker adds to a hash table, which it empties into the sorted bins whenever it is full."""
 
-    heeds_repeats = True
-
-    def __init__(self, slot: Slot) -> None:
-        self.slot, self.records = slot, np.zeros((0, 6))
+    def __init__(self) -> None:
+        self.records = np.zeros((0, 6))
 
     def begin(self, ends: np.ndarray) -> None:
         self.records, self.shift, self.room = np.zeros((0, 6)), 0, MOST_BINS
@@ -87,7 +73,7 @@ class Histogram(Tally):
 
     def add(self, batch: Batch) -> None:
         gain, single = batch.gain + 0.0, batch.weight  # adding 0 turns -0 into 0
-        weight = single if batch.repeats is None else batch.repeats * single
+        weight = single if batch.block.count is None else batch.block.count * single
         while len(gain):
             added, self.room = _add(self.table, self.keys, self.room, self.shift, gain, weight, single)
             gain, weight, single = gain[added:], weight[added:], single[added:]
@@ -106,42 +92,3 @@ class Histogram(Tally):
 
     def merge(self, part: Part) -> None:
         self.records = _joined(self.records, part.records)
-
-
-class Quantile(NamedTuple):
-    value: float
-    tail_mean: float  # of the returns up to it, or of the costs beyond it
-    interval: list[float] | None  # None if too few episodes lie beyond it
-    episodes: float  # the on-policy episodes that would place it as well
-
-
-def quantile(bins: np.ndarray, share: float, confidence: float, minimize: bool = False) -> Quantile:
-    """The lowest return that has at least this share of the weight at or below it.
-
-    The interval lies between two order statistics, as if from the number of unweighted episodes that would give the
-    share below the quantile the same variance. On-policy that is the exact interval, whatever the distribution.
-    """
-    from scipy.stats import binom
-
-    weight = bins[:, WEIGHT] / bins[:, WEIGHT].sum()
-    cumulative = weight.cumsum()
-
-    def bin_at(level: float) -> int:
-        return min(int(np.searchsorted(cumulative, level * (1 - 1e-12))), len(bins) - 1)
-
-    place = bin_at(share)
-    low, high = bins[place, [LOW, HIGH]]
-    inside = np.clip((share - cumulative[place] + weight[place]) / weight[place], 0, 1)
-    value = low + inside * (high - low)
-    below = bins[:place].sum(axis=0)
-    tail = below[TOTAL] / bins[:, WEIGHT].sum() + inside * weight[place] * (low + value) / 2
-    squares_below = below[SQUARES] + inside * bins[place, SQUARES]
-    squares = (1 - share) ** 2 * squares_below + share**2 * (bins[:, SQUARES].sum() - squares_below)
-    episodes = share * (1 - share) * bins[:, WEIGHT].sum() ** 2 / squares
-    interval = None
-    if math.isfinite(episodes) and (count := math.floor(episodes + 1e-6)):
-        first, last = binom.ppf([(1 - confidence) / 2, (1 + confidence) / 2], count, share) + np.array([0, 1])
-        if first >= 1 and last <= count:
-            interval = [bins[bin_at(first / count), LOW], bins[bin_at(last / count), HIGH]]
-    mean = bins[:, TOTAL].sum() / bins[:, WEIGHT].sum()
-    return Quantile(value, (mean - tail) / (1 - share) if minimize else tail / share, interval, episodes)

@@ -9,43 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcdist.core.episodes import Episodes, counting, look_up
-from mcdist.estimators import groups, returns
-from mcdist.estimators.returns import Samples, Steps, Variate, samples
-from mcdist.estimators.visits import Visits, add_samples, find_steps, find_visits, take_samples, visit_buffers
+from mcdist.estimators.terms import backward
+from mcdist.estimators.terms.backward import Steps, Variate
+from mcdist.estimators.terms.samples import Samples, Terms, samples
+from mcdist.estimators.terms.visits import Visits, add_samples, find_steps, find_visits, take_samples, visit_buffers
 from mcdist.kernels.lanes import Scratch
 
 
-class Terms(NamedTuple):
-    """The terms of an estimate sum(X) / sum(D), as the kernels take them: X = x 2^exponent."""
-
-    x: np.ndarray
-    d: np.ndarray | None = None  # None for 1
-    exponent: np.ndarray | None = None  # None for 0
-    shared: bool = True  # whether the exponent applies to D too
-
-    def unweighted(self) -> "Terms":
-        return Terms(self.x, None, self.exponent, False)
-
-    def take(self, index: np.ndarray) -> "Terms":
-        d = None if self.d is None else look_up(self.d, index)
-        exponent = None if self.exponent is None else look_up(self.exponent, index)
-        return Terms(look_up(self.x, index), d, exponent, self.shared)
-
-    def plain(self) -> tuple[np.ndarray, np.ndarray]:
-        """Copies of X and D, with NaN for X where they need an exponent."""
-        x = self.x.copy() if self.exponent is None else self.x * np.nan
-        return x, np.ones(len(x)) if self.d is None else self.d.copy()
-
-    def weights(self) -> np.ndarray:
-        """D as plain floats."""
-        if self.d is None:
-            return np.ones(len(self.x))
-        with np.errstate(over="ignore"):
-            return self.d.copy() if self.exponent is None else np.ldexp(self.d, self.exponent)
-
-
 class Recurrence(NamedTuple):
-    """A setting of the backward pass in `returns.py`. Estimators with the same one share a pass."""
+    """A setting of the backward pass in `backward.py`. Estimators with the same one share a pass."""
 
     leak: float | None = None
     variate: Variate | None = None
@@ -69,15 +41,26 @@ class Reference:
         return self._whole[:, first - self._first :][:, :count]
 
 
+@dataclass(frozen=True, eq=False)
+class EpisodeFacts:
+    """What is known of a run's episodes before any is tallied."""
+
+    gamma: float
+    actions: int
+    recurs: bool  # whether an episode may visit a state twice
+    start_state: int | None = None  # the only one, which every-visit start values need
+    counted_steps: int | None = None  # visits count only before this step, if episodes are cut for the discount
+    limit: int | None = None  # on an episode's steps, where that is part of the problem
+    apart: bool = False  # each target plays its own episodes
+    cell_pairs: np.ndarray | None = None  # if tables of action values have only the pairs that occur
+
+
 @dataclass
 class Workspace:
     """What stays the same from block to block on one worker."""
 
-    gamma: float
-    recurs: bool  # whether an episode may visit a state twice
-    start_state: int | None
+    facts: EpisodeFacts
     run_length: int
-    counted_steps: int | None  # visits count only before this step, if episodes are cut for the discount
     policy: Callable[[int], np.ndarray]  # a target's table
     departure: Callable[[int], np.ndarray]  # the same, less any share that is the behavior's
     scratch: Scratch = field(default_factory=Scratch)
@@ -103,12 +86,11 @@ class Batch:
         found: dict[str, Visits] | None = None,
     ) -> None:
         """`scopes` are what the tallies will want terms by, so that one pass can serve them all."""
-        self.block, self.target, self.work, self.gamma = block, target, work, work.gamma
+        self.block, self.target, self.work, self.gamma = block, target, work, work.facts.gamma
         self._ratio = block.outcomes.ratio(target if block.player is None else 0)
-        self.first_index = block.first % work.run_length
+        self.first_index = (block.first + block.copy) % work.run_length  # of episode 0, which decides the folds
         self.steps = Steps(block.episode, block.outcome, block.outcomes.reward)
         self._scopes, self._found = scopes, {} if found is None else found
-        self.repeats = groups.repeats(block)  # by episode, if a log has counts
         self._recurrence: Recurrence | None = None
         self._in_buffers: tuple[Terms, str] | None = None  # the latest arguments of `first_visits`
 
@@ -121,7 +103,7 @@ class Batch:
     def gain(self) -> np.ndarray:
         """Each episode's discounted return."""
         gains = np.empty(len(self.block.cut))
-        returns.on_policy(self.steps, self.gamma, gains, None)
+        backward.on_policy(self.steps, self.gamma, gains, None)
         return gains
 
     @functools.cached_property
@@ -156,9 +138,11 @@ class Batch:
     def ratio(self) -> np.ndarray:
         return self._by_step(self.outcome_ratios())
 
-    def column(self, name: str) -> np.ndarray:
-        """By step, one of a log's further columns."""
-        return self._by_step(self.block.outcomes.columns[name])
+    @property
+    def next_state(self) -> np.ndarray | None:
+        """By step, where the data say so, with -1 for a state that is not known."""
+        by_outcome = self.block.outcomes.next_state
+        return None if by_outcome is None else self._by_step(by_outcome)
 
     @property
     def on_policy(self) -> bool:
@@ -184,9 +168,9 @@ class Batch:
     @functools.cached_property
     def counted(self) -> np.ndarray | None:
         """The places in the block of the steps that count as visits, unless all do."""
-        if self.work.counted_steps is None or self.block.longest <= self.work.counted_steps:
+        if self.work.facts.counted_steps is None or self.block.longest <= self.work.facts.counted_steps:
             return None
-        return np.sort(self._order[self.step < self.work.counted_steps])
+        return np.sort(self._order[self.step < self.work.facts.counted_steps])
 
     @functools.cached_property
     def visited(self) -> Episodes:
@@ -198,28 +182,32 @@ class Batch:
             block, episode=block.episode[counted], outcome=block.outcome[counted], cut=np.zeros_like(block.cut)
         )
 
+    def terms_of_visits(self, terms: Terms) -> Terms:
+        """Of terms by step, those of the steps of `visited`."""
+        return terms if self.counted is None else terms.take(self.counted)
+
     def _backward(self, recurrence: Recurrence) -> dict[str, Terms]:
         block, scratch, (leak, variate, ratio) = self.block, self.work.scratch, recurrence
         start = samples(scratch, "start", len(block.cut))
         if ratio is None and variate is None and self._ratio is None:
             gains = scratch("gains", len(block.episode)) if self._scopes else None
-            returns.on_policy(self.steps, self.gamma, start.x, gains)
+            backward.on_policy(self.steps, self.gamma, start.x, gains)
             by_step = {} if gains is None else dict.fromkeys(self._scopes, Terms(gains))
             return {"start": Terms(start.x), **by_step}
         log_ratio_bound = block.outcomes.log_ratio_bound if ratio is None else np.inf
-        may_overflow = block.longest * log_ratio_bound >= returns.WINDOW
+        may_overflow = block.longest * log_ratio_bound >= backward.WINDOW
         ratio = self.outcome_ratios() if ratio is None else ratio
         filled = {"start": start} | {scope: samples(scratch, scope, len(block.episode)) for scope in self._scopes}
 
         def run(guard: np.ndarray | None) -> bool:
             visits = filled.get("states"), filled.get("actions")
-            return returns.off_policy(self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, *visits)
+            return backward.off_policy(self.steps, ratio, self.gamma, leak, variate, start.x, start.d, guard, *visits)
 
         if may_overflow and leak is None and self._scopes and not self.work.needs_guard:
             # The guard is slow, and seldom needed. This pass keeps every weight, so it can be checked afterwards.
             run(None)
             weights = [filled["states"].d] if "states" in filled else [filled["actions"].d, start.d]
-            self.work.needs_guard = any(map(returns.any_out_of_window, weights))
+            self.work.needs_guard = any(map(backward.any_out_of_window, weights))
             scaled = self.work.needs_guard and run(start.exponent)
         else:
             scaled = run(start.exponent if may_overflow else None)
@@ -273,11 +261,11 @@ class Batch:
 
     def first_steps(self, scope: str) -> np.ndarray:
         """The steps of `visited` that are their episode's first in a cell, in no order."""
-        return self.visits(scope).first_step if self.work.recurs else counting(len(self.visited.episode))
+        return self.visits(scope).first_step if self.work.facts.recurs else counting(len(self.visited.episode))
 
     def steps_at_start(self) -> np.ndarray:
         """The steps of `visited` that are taken in the start state."""
-        outcome, start = self.visited.outcome, self.work.start_state
+        outcome, start = self.visited.outcome, self.work.facts.start_state
         assert start is not None
         steps = self.work.scratch("at start", len(outcome), np.uint32)
         return steps[: find_steps(outcome, self.block.outcomes.state.astype(np.uint32, copy=False), start, steps)]

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.estimators.moments import COUNT, D_EXPONENT, LARGEST, X_EXPONENT, D, centred, power
+from mcdist.estimators.tallies.moments import COUNT, D_EXPONENT, LARGEST, X_EXPONENT, D, centred
+from mcdist.estimators.terms.samples import power
 from mcdist.kernels.jit import kernel
 
 ENOUGH = 50  # episodes' worth of evidence about a variance

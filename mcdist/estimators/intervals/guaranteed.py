@@ -6,13 +6,13 @@ Which bets are allowed depends on how the number of episodes came about.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mcdist.estimators.base import Slot
-from mcdist.estimators.moments import COUNT, D_EXPONENT, D, centred, power
+from mcdist.estimators.tallies.moments import COUNT, D_EXPONENT, D, centred
+from mcdist.estimators.terms.samples import power
 from mcdist.kernels.jit import kernel
 
 CONSTANT_BETS = 0.9 * 2.0 ** -np.arange(20)[:, None, None]
@@ -26,11 +26,11 @@ class AnyStop:
 
     constant_share = 1.0
 
-    def on_the_way(self, slot: Slot, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
+    def on_the_way(self, slot: Hashable, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         """[low, high] for each record of a weighted tally. Those of one run all hold together, and with its last."""
         return _ends(self._by_constant_bets(_sums(records, bounds), miss), bounds)
 
-    def at_the_end(self, slot: Slot, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
+    def at_the_end(self, slot: Hashable, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         """The same for runs that end with these records."""
         return self.on_the_way(slot, records, bounds, miss)
 
@@ -49,7 +49,7 @@ class PlannedStop(AnyStop):
 
     constant_share = SPARE
 
-    def at_the_end(self, slot: Slot, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
+    def at_the_end(self, slot: Hashable, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         lower = np.zeros((2, len(records)))
         _by_the_best_bet(_sums(records, bounds).reshape(3, -1), _level(miss * (1 - SPARE)), lower.ravel())
         return _ends(lower, bounds)
@@ -61,11 +61,11 @@ class StopAtPrecision(AnyStop):
 
     precision: float
     most_episodes: int
-    history: Mapping[Slot, Sequence[np.ndarray]]  # the run's records at the end of each stretch so far
+    history: Mapping[Hashable, Sequence[np.ndarray]]  # the run's records at the end of each stretch so far
 
     constant_share = SPARE
 
-    def at_the_end(self, slot: Slot, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
+    def at_the_end(self, slot: Hashable, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         sums = _sums(np.concatenate([*self.history[slot], records]), bounds)
         aimed = self._by_aimed_bets(sums, bounds[1] - bounds[0], _level(miss * (1 - SPARE)))
         return _ends(np.fmax(aimed, self._by_constant_bets(sums[..., -1:], miss)), bounds)

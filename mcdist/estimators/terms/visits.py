@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from mcdist.estimators.moments import power
-from mcdist.estimators.returns import Samples
+from mcdist.estimators.terms.samples import Samples, power
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, pick, seldom, spread, store_compressed
 

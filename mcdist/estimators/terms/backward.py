@@ -15,25 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from mcdist.estimators.moments import at, load_or_ones
+from mcdist.estimators.terms.samples import Samples, at, load_or_ones
 from mcdist.kernels.jit import inline, kernel
-from mcdist.kernels.lanes import FLOAT_LANES, WORD_LANES, Scratch, count, lane_numbers, load, pick, spread, store
+from mcdist.kernels.lanes import FLOAT_LANES, WORD_LANES, count, lane_numbers, load, pick, spread, store
 
 WINDOW = 128  # mantissas stay within 2^±WINDOW, so that their fourth powers are finite
 HUGE = 2.0**WINDOW
 _HUGE_BITS, _TINY_BITS = np.array([HUGE, 1 / HUGE]).view(uint64)
-
-
-class Samples(NamedTuple):
-    """X = x 2^exponent and d likewise."""
-
-    x: np.ndarray
-    d: np.ndarray
-    exponent: np.ndarray
-
-
-def samples(scratch: Scratch, name: str, size: int) -> Samples:
-    return Samples(scratch(name + "x", size), scratch(name + "d", size), scratch(name + "k", size, np.int32))
 
 
 class Steps(NamedTuple):

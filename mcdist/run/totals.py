@@ -1,6 +1,8 @@
 """All the tallies of a request: filled on a worker, sent as one Arrow batch, and merged by the learner."""
 
+import functools
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,12 +11,41 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.episodes import Episodes
-from mcdist.estimators import groups
-from mcdist.estimators.base import Slot
-from mcdist.estimators.batch import Batch, Workspace
-from mcdist.estimators.request import Request
-from mcdist.estimators.tally import Part, Tally
-from mcdist.estimators.visits import Visits
+from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.tallies.base import Part, Tally
+from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Workspace
+from mcdist.estimators.terms.visits import Visits
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to tally from each block."""
+
+    facts: EpisodeFacts
+    slots: Sequence[Slot]  # checkpoints hold the tallies in this order
+    reference: int | None = None  # the target that differences are taken from, if any are
+    extremes: bool = False  # keep the lowest and highest return
+    of_segment: "Request | None" = None  # what to tally for each segment too
+
+    @functools.cached_property
+    def visit_scopes(self) -> set[str]:
+        """What terms from each step on are wanted for."""
+        return {slot.sampled_by for slot in self.slots} - {"start"}
+
+    @functools.cached_property
+    def references(self) -> dict[str, Estimator]:
+        """By name, the estimators whose terms under the reference some tally reads."""
+        return {slot.reference.name: slot.reference for slot in self.slots if slot.reference}
+
+    @functools.cached_property
+    def reads_steps(self) -> bool:
+        """False if each episode's weights and return are enough."""
+        estimators = [*(slot.estimator for slot in self.slots), *self.references.values()]
+        return bool(self.visit_scopes) or any(estimator.reads_steps for estimator in estimators)
+
+    @functools.cached_property
+    def folds(self) -> int:
+        return math.lcm(*(slot.estimator.folds for slot in self.slots))
 
 
 @dataclass
@@ -27,9 +58,9 @@ class Counts:
     highest: float = -np.inf
 
     @classmethod
-    def of(cls, block: Episodes, repeats: np.ndarray | None) -> "Counts":
-        if repeats is not None:
-            return cls(int(repeats.sum()), int(repeats[block.episode].sum()), int(repeats[block.cut != 0].sum()))
+    def of(cls, block: Episodes) -> "Counts":
+        if (count := block.count) is not None:
+            return cls(int(count.sum()), int(count[block.episode].sum()), int(count[block.cut != 0].sum()))
         # Where targets play apart, each episode comes once for each, and counts once.
         episodes = len(block.cut) if block.player in (None, 0) else 0
         return cls(episodes, block.steps, int(np.count_nonzero(block.cut)))
@@ -68,7 +99,7 @@ class ShardResult:
         return cls._read(json.loads(batch.schema.metadata[b"header"]), iter(batch.columns))
 
     @classmethod
-    def _read(cls, header: dict[str, Any], lists: Iterator[Any]) -> "ShardResult":
+    def _read(cls, header: dict[str, Any], lists: Iterator[pa.Array]) -> "ShardResult":
         parts = []
         for width in header["widths"]:
             keys, numbers = _from_list(next(lists), np.int64), _from_list(next(lists), float)
@@ -77,11 +108,11 @@ class ShardResult:
         return cls(Counts(**header["counts"]), parts, header["notes"], segments)
 
 
-def _as_list(array: np.ndarray) -> Any:
+def _as_list(array: np.ndarray) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.array([0, array.size]), array.ravel())
 
 
-def _from_list(column: Any, dtype: Any) -> np.ndarray:
+def _from_list(column: pa.Array, dtype: type) -> np.ndarray:
     """The learner merges in place. From a thread that needs no copy, and from Ray it does."""
     values = column.values
     return np.require(np.frombuffer(values.buffers()[1], dtype, len(values)), requirements=["W", "A"])
@@ -92,17 +123,15 @@ class Totals:
 
     def __init__(self, request: Request) -> None:
         self.request, self.counts = request, Counts()
-        self.tallies = {slot: slot.estimator.tally(slot) for slot in request.slots}
+        self.tallies = {slot: slot.tally(request.facts) for slot in request.slots}
         self.segments: dict[int, Totals] = {}
-        references = filter(None, (slot.estimator.reference for slot in request.slots))
-        self._references = {estimator.name: estimator for estimator in references}
         self._by_target: dict[int, list[Tally]] = {}
         # Tallies of one estimator follow each other, so that they share its backward pass.
         for slot in sorted(request.slots, key=lambda slot: (slot.estimator.reads_steps, slot.name)):
             self._by_target.setdefault(slot.target, []).append(self.tallies[slot])
 
     def __getitem__(self, slot: Slot) -> np.ndarray:
-        return self.tallies[slot].summary(self.request.gamma)
+        return self.tallies[slot].summary()
 
     def begin(self, ends: np.ndarray) -> None:
         self.counts, self.segments, self._stop = Counts(), {}, ends[-1:]
@@ -110,26 +139,33 @@ class Totals:
             tally.begin(ends)
 
     def add(self, block: Episodes, work: Workspace) -> None:
+        for part in block.dealt(self.request.folds):
+            self._add(part, work)
+
+    def _add(self, block: Episodes, work: Workspace) -> None:
         request, found = self.request, dict[str, Visits]()
         if request.reference is not None and block.player in (None, request.reference):
             batch = Batch(block, request.reference, work)
-            for name, estimator in self._references.items():
+            for name, estimator in request.references.items():
                 work.references[name].put(block.first, estimator.by_episode(batch))
         for target in self._by_target if block.player is None else [block.player]:
             batch = Batch(block, target, work, request.visit_scopes, found)
             for tally in self._by_target[target]:
                 tally.add(batch)
-        counts = Counts.of(block, batch.repeats)
+        counts = Counts.of(block)
         if request.extremes:
-            gains = batch.gain
-            counts.lowest, counts.highest = float(gains.min()), float(gains.max())
+            gains = batch.gain if block.count is None else batch.gain[block.count > 0]
+            counts.lowest, counts.highest = float(gains.min(initial=np.inf)), float(gains.max(initial=-np.inf))
         self.counts.add(counts)
-        for number, episodes in groups.segments(block) if "by" in request.columns else ():
+        if request.of_segment is None:
+            return
+        for number, episodes in block.by_segment():
             if number not in self.segments:
                 self._segment(number).begin(self._stop)
-            self.segments[number].add(episodes, work)
+            self.segments[number]._add(episodes, work)
 
     def _segment(self, number: int) -> "Totals":
+        assert self.request.of_segment is not None
         if number not in self.segments:
             self.segments[number] = Totals(self.request.of_segment)
         return self.segments[number]
@@ -143,7 +179,7 @@ class Totals:
         self.counts.add(result.counts)
         for (slot, tally), part in zip(self.tallies.items(), result.parts, strict=True):
             if (numbers := numberings[slot.target % len(numberings)]) is not None:
-                tally.renumber(part, numbers, self.request.actions)
+                tally.renumber(part, numbers, self.request.facts.actions)
             tally.merge(part)
         for number, segment in result.segments.items():
             self._segment(number).merge(segment, numberings)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators.gate import ENOUGH, Figures, Gate, normal_quantile
+from mcdist.estimators.intervals.gate import ENOUGH, Figures, Gate, normal_quantile
+from mcdist.exact.variance import Variances
 
 DETAILED = 20_000
 FEWEST = 30  # episodes, for the interval of a small sample
@@ -79,6 +80,11 @@ class Reading:
             text_of[places] = len(texts) + np.arange(len(places))
             texts += self.gate.explain(test, rows[places])
         return pa.array(texts, pa.string()).take(text_of)
+
+
+def judged_by_weights(weights: Figures, exact: Variances | None, confidence: float) -> Reading:
+    """The weighted estimate's reading, for an estimator that has no moments of its own to judge."""
+    return Reading.of(Gate(weights, weights, None, exact), confidence)
 
 
 def enough_evidence(count: np.ndarray) -> np.ndarray:

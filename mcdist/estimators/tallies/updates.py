@@ -1,0 +1,101 @@
+"""Averages with a constant step size: V += alpha (X - D V), from V = 0, in the order of episodes and then of time.
+
+Any stretch of samples maps V to KEPT V + VALUE, so shards compose exactly.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mcdist.core.episodes import counting
+from mcdist.estimators.tallies import moments
+from mcdist.estimators.tallies.base import Part, Tally, TermSource, renumber_cells
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.samples import Terms, power
+from mcdist.kernels.jit import kernel
+
+VALUE, KEPT, COUNT = range(3)
+
+
+@kernel
+def _update(
+    records: np.ndarray, cell: np.ndarray, order: np.ndarray, x: np.ndarray, d: Any, exponent: Any, alpha: float
+) -> None:
+    for i in range(len(order)):
+        record, scale = records[cell[i]], 1.0 if exponent is None else power(exponent[order[i]])
+        if record[COUNT] == 0:
+            record[KEPT] = 1.0
+        kept = 1 - alpha * (1.0 if d is None else d[order[i]] * scale)
+        record[VALUE] = kept * record[VALUE] + alpha * x[order[i]] * scale
+        record[KEPT] *= kept
+        record[COUNT] += 1
+
+
+class Updates(Tally):
+    def __init__(self, estimator: TermSource, scope: str, visits: str, alpha: float) -> None:
+        self.estimator, self.scope, self.visits, self.alpha = estimator, scope, visits, alpha
+        self.records = np.zeros((1, 3))
+
+    def add(self, batch: Batch) -> None:
+        block = batch.visited
+        if self.scope == "start" and self.visits == "first":
+            terms = self.estimator.by_episode(batch)
+            order = episode = counting(len(block.cut))
+        else:
+            terms, order = self._by_visit(batch)
+            episode = block.episode[order]
+        if self.scope == "start":
+            cell = np.zeros_like(order)
+        else:
+            cell_of, cells = batch.cells(self.scope)
+            self.records = moments.grown(self.records, cells)
+            cell = cell_of[block.outcome[order]]
+        if block.count is not None:
+            cell, terms = self._repeated(episode, cell, order, terms, block.count)
+            order = counting(len(cell))
+        _update(self.records, cell, order, terms.x, terms.d, terms.exponent, self.alpha)
+
+    def _by_visit(self, batch: Batch) -> tuple[Terms, np.ndarray]:
+        """The terms by step, and in order the steps that make an update."""
+        is_start = self.scope == "start"
+        terms = batch.terms_of_visits(self.estimator.by_visit(batch, "states" if is_start else self.scope))
+        order = batch.visited.by_episode()
+        if is_start or self.visits == "first":
+            updating = batch.steps_at_start() if is_start else batch.first_steps(self.scope)
+            order = order[np.isin(order, updating, kind="table")]
+        return terms, order
+
+    @np.errstate(all="ignore")
+    def _repeated(
+        self, episode: np.ndarray, cell: np.ndarray, order: np.ndarray, terms: Terms, count: np.ndarray
+    ) -> tuple[np.ndarray, Terms]:
+        """For each episode and cell, one sample that does what all the episode's copies would, one after another."""
+        visits, visit = np.unique(episode.astype(np.int64) << 32 | cell, return_inverse=True)
+        once = np.zeros((len(visits), 3))
+        _update(once, visit.astype(np.uint32), order, terms.x, terms.d, terms.exponent, self.alpha)
+        copies = count[visits >> 32]
+        kept = once[:, KEPT] ** copies
+        series = np.where(once[:, KEPT] == 1, copies, (1 - kept) / (1 - once[:, KEPT]))
+        occurred = np.flatnonzero(copies).astype(np.uint32)
+        whole = Terms(once[:, VALUE] * series / self.alpha, (1 - kept) / self.alpha)
+        return visits.astype(np.uint32)[occurred], whole.take(occurred)
+
+    def drain(self) -> Part:
+        keys = np.flatnonzero(self.records[:, COUNT])
+        return Part(keys, self.records[keys])
+
+    def merge(self, part: Part) -> None:
+        """The learner starts from V = 0, so it needs no KEPT of its own."""
+        keys, later = part
+        self.records = moments.grown(self.records, int(keys.max(initial=0)) + 1)
+        with np.errstate(all="ignore"):
+            self.records[keys, VALUE] = later[:, KEPT] * self.records[keys, VALUE] + later[:, VALUE]
+        self.records[keys, COUNT] += later[:, COUNT]
+
+    def restore(self, records: np.ndarray) -> None:
+        is_format_1 = records.shape[1] == moments.WIDTH
+        self.records = records.take([VALUE, KEPT, moments.COUNT], axis=1) if is_format_1 else records
+
+    def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
+        if self.scope != "start":
+            renumber_cells(part, numbers, actions if self.scope == "actions" else 1)

@@ -1,0 +1,145 @@
+"""What a run asks of its episodes, and the tally that answers each question."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mcdist.estimators.base import ClusterSlot, Estimator, Fitting, HistogramSlot, Slot
+from mcdist.estimators.constant_step import ConstantStep
+from mcdist.estimators.difference import Difference
+from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.tallies.averages import StartMoments
+from mcdist.estimators.terms.batch import EpisodeFacts
+from mcdist.problems.base import Sampling
+from mcdist.run.totals import Request, Totals
+from mcdist.settings.groups import EstimateSettings
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Each estimator's answer for each target, under the settings."""
+
+    estimators: tuple[Estimator, ...]
+    settings: EstimateSettings
+    facts: EpisodeFacts
+    sampling: Sampling
+    reference: int | None = None  # the target that differences are taken from, if any are
+
+    @property
+    def on_policy(self) -> tuple[bool, ...]:
+        """By target."""
+        return self.sampling.source.on_policy
+
+    @property
+    def targets(self) -> int:
+        return len(self.sampling.exact)
+
+    @property
+    def behavior(self) -> int | None:
+        """Its number, after the targets', if they are compared with it."""
+        return self.targets if len(self.on_policy) > self.targets else None
+
+    @property
+    def visits(self) -> tuple[str, ...]:
+        return ("first", "every") if self.settings.visits == "both" else (self.settings.visits or "first",)
+
+    @property
+    def clustered(self) -> bool:
+        return "cluster" in self.sampling.further_columns
+
+    @functools.cached_property
+    def of_segment(self) -> "Questions":
+        """What is asked of each segment."""
+        return replace(self, settings=replace(self.settings, values="start", quantiles=None, by=None))
+
+    def slot(self, target: int, scope: str, estimator: Estimator, visits: str | None = None) -> Slot:
+        """The tally that answers for an estimator. Estimators that coincide share one."""
+        estimator = estimator.simplest(self.on_policy[target], self.facts.gamma)
+        if self.settings.step_size:
+            estimator = ConstantStep(estimator, self.settings.step_size)
+        if not self.facts.recurs or (scope == "start" and self.facts.start_state is None):
+            visits = "first"
+        return Slot(target, scope, estimator, visits or self.visits[0])
+
+    def weights(self, target: int, scope: str = "start") -> Slot:
+        """The first-visit weighted tally, by which every estimate's weights are judged."""
+        return Slot(target, scope, WEIGHTED)
+
+    def guarantee(self, target: int) -> Slot:
+        doubts = self.sampling.doubts
+        estimator = (doubts and doubts.rounding) or WEIGHTED
+        return Slot(target, "start", estimator.simplest(self.on_policy[target], self.facts.gamma))
+
+    def distribution(self, target: int) -> Slot:
+        return HistogramSlot(target, "start", WEIGHTED)
+
+    def by_cluster(self, slot: Slot) -> Slot | None:
+        """The tally that gives a slot's error under clusters, if it is a ratio of sums over episodes."""
+        if self.clustered and slot.visits == "first" and isinstance(slot.tally(self.facts), StartMoments):
+            return ClusterSlot(slot.target, "start", slot.estimator)
+        return None
+
+    def compared_with(self, estimator: Estimator) -> Slot:
+        """What an estimator's difference is taken from: the behavior's mean return, or its own estimate of a target."""
+        assert self.reference is not None
+        is_behavior = self.reference == self.behavior and not estimator.solves_a_model
+        return self.weights(self.reference) if is_behavior else self.slot(self.reference, "start", estimator)
+
+    def difference(self, target: int, estimator: Estimator) -> Slot | None:
+        """The tally of the differences themselves, where both estimates are plain means."""
+        if not self.facts.apart or self.reference in (None, target):
+            return None
+        own, other = self.slot(target, "start", estimator), self.compared_with(estimator)
+        if all(self.on_policy[s.target] and s.estimator.is_plain_mean and s.visits == "first" for s in (own, other)):
+            return Slot(target, "start", Difference(own.estimator, other.estimator))
+        return None
+
+    def pairing(self, target: int, estimator: Estimator) -> list[Slot]:
+        """The tallies that give the error of a difference. Only first visits, averaged, have any."""
+        own = self.slot(target, "start", estimator)
+        if self.reference in (None, target) or self.settings.step_size or own.visits != "first" or self.clustered:
+            return []
+        difference = self.difference(target, estimator)
+        return [difference] if difference else estimator.pairing(own, self.compared_with(estimator))
+
+    def _slots(self) -> list[Slot]:
+        """Checkpoints hold the tallies in this order."""
+        slots = [] if self.behavior is None else [self.weights(self.behavior)]
+        for target in range(self.targets):
+            slots += [self.weights(target), *self._asked(target, "start"), self.guarantee(target)]
+            slots += [slot for estimator in self.estimators for slot in self.pairing(target, estimator)]
+            if self.settings.values != "start":
+                slots += [self.weights(target, self.settings.values), *self._asked(target, self.settings.values)]
+            if self.settings.quantiles is not None:
+                slots.append(self.distribution(target))
+        if self.reference is not None:
+            slots += map(self.compared_with, self.estimators)
+        slots += filter(None, [self.by_cluster(slot) for slot in slots])
+        return sorted(dict.fromkeys(slots), key=lambda slot: slot.target)
+
+    def _asked(self, target: int, scope: str) -> list[Slot]:
+        return [self.slot(target, scope, estimator, visits) for estimator in self.estimators for visits in self.visits]
+
+    @functools.cached_property
+    def request(self) -> Request:
+        doubts = self.sampling.doubts
+        has_gaps = doubts is not None and any(doubts.unsupported)
+        extremes = self.settings.return_range is not None or has_gaps
+        of_segment = self.of_segment.request if self.settings.by else None
+        return Request(self.facts, self._slots(), self.reference, extremes, of_segment)
+
+    def fitting(self, first_pass: Callable[[Request, int], Totals]) -> Fitting:
+        """`first_pass` tallies a request over at most so many of the first episodes."""
+
+        def summaries(slots: Sequence[Slot], most: int) -> list[np.ndarray]:
+            totals = first_pass(Request(self.facts, slots), most)
+            return [totals[slot] for slot in slots]
+
+        has_features = "features" in self.sampling.further_columns
+        return Fitting(self.facts, self.targets, self.on_policy, self.sampling.row_policies, has_features, summaries)
+
+    def fitted(self, first_pass: Callable[[Request, int], Totals]) -> "Questions":
+        fitting = self.fitting(first_pass)
+        return replace(self, estimators=tuple(estimator.fitted(fitting) for estimator in self.estimators))
