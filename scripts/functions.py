@@ -24,7 +24,7 @@ ARGUMENTS = """
     m, 0, 1 ; v, float ; 3, x ; m, -1 ; k - n, ; n > 2 ; x, int ; x, "real" ; operator.add, k ; [n, 2], [1, n]
     [(1, x)] ; {1: x} ; {1: x}, n, 0.5 ; [n, 2], 0, x ; v[:1] ; k, 9 ; v, (2, 3) ; abs, n ; 7 * x - 3 ; 7 * x - 3, 1
     25 * n, -1 ; m, m ; 2, 3 ; np.cumsum(v), v ; k.astype(np.uint8) ; v.astype(np.float32) ; np.float32(x), n ; v > 0.5
-    2.5 ; m.T ; 3
+    2.5 ; m.T ; 3 ; {1: x}, {1: n, 2: x}
 """
 CONSTANT_ARGUMENTS = """
     "a b" ; "a b", "a" ; "a b", 5 ; "a b", "a", "c" ; 97 ; "a" ; {1, 2}, {2} ; frozenset([1]), {2} ; range(4), 2
@@ -50,6 +50,8 @@ def drawn(rng):
 
 def digest(value):
     """One number, which follows from the numbers of a value, their types and their order."""
+    if isinstance(value, dict):
+        return digest(list(value.items()))
     if isinstance(value, (int, float, np.number, np.bool_)):
         kinds = isinstance(value, (float, np.floating)) + 2 * isinstance(value, (bool, np.bool_))
         number = float(value) if abs(value) < 1e20 else -7.0
@@ -62,9 +64,9 @@ READERS = {
     **dict.fromkeys((zip, enumerate, reversed, range, dict.keys, dict.values, dict.items), list),
     **dict.fromkeys((itertools.product, itertools.chain, itertools.pairwise), list),
     **dict.fromkeys((itertools.combinations, itertools.permutations), list),
-    **dict.fromkeys((list.append, list.extend, list.insert, list.reverse, list.sort), lambda result: 0),
+    **dict.fromkeys((list.append, list.extend, list.insert, list.reverse, list.sort, dict.update), lambda result: 0),
     **dict.fromkeys((np.empty, np.empty_like), np.shape),
-    dict: lambda made: list(made.items()),
+    **dict.fromkeys((dict, dict.copy), lambda made: list(made.items())),
     type: lambda cls: cls is float,
     slice: lambda part: (5, 6, 7, 8, 9)[part],
     functools.partial: lambda function: function(),
@@ -79,7 +81,7 @@ def outcomes(function):
         def step(state, action, rng, make=make):
             arguments = make(*drawn(rng))
             result = digest(read(function(*arguments, **keywords)))
-            return 0, result + (digest(arguments[0]) if isinstance(arguments[0], (list, np.ndarray)) else 0), True
+            return 0, result + (digest(arguments[0]) if isinstance(arguments[0], (list, np.ndarray, dict)) else 0), True
 
         try:
             with unwitnessed(), warnings.catch_warnings(action="ignore"):

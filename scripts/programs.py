@@ -29,7 +29,7 @@ from mcdist.problems.simulator.witness import Witness
 EPISODES, STEPS = 96, 3
 
 PRELUDE = """
-import collections, dataclasses, enum, fractions, functools, itertools, math, operator
+import collections, copy, dataclasses, enum, fractions, functools, itertools, math, operator
 from typing import NamedTuple
 import numpy as np
 
@@ -89,6 +89,32 @@ class Shop:
 class Outlet(Shop):
     def sell(self, count, *, less=0): return Shop.sell(self, count) - 2
 
+@dataclasses.dataclass(slots=True)
+class Bin:
+    count: int = 0
+    items: list = dataclasses.field(default_factory=lambda: [0, 1, 2])
+    def add(self, more):
+        self.count += more
+        if more > 1:
+            self.items[more % 3] = self.count % 9
+    @property
+    def twice(self): return 2 * self.count
+    @twice.setter
+    def twice(self, value): self.count = value // 2
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    size: int
+    due: int = 2
+
+class Clerk:
+    wage = 3
+    def __init__(self, level):
+        if level > 1:
+            self.wage = self.rank = level
+        else:
+            self.rank = 0
+
 class Capped:
     def __init__(self, function): functools.update_wrapper(self, function)
     def __call__(self, amount): return min(self.__wrapped__(amount), 3)
@@ -111,6 +137,7 @@ def square(amount): return amount * amount
 def blank(length): return [0] * length
 
 SHOPS, BACKWARDS, RING, LENIENT = (Shop(2), Outlet(3)), Backwards([1, 2, 3]), Ring((1, 2, 3)), Lenient({0: 1})
+SHELF, BIN = {"low": 1, "mid": 2, "high": 0}, Bin(4)
 CENTS, HALF, ONE = Cents(2), Plain(0.5), fractions.Fraction(1)
 
 def helper(p, q, items):
@@ -142,21 +169,26 @@ def marking(items):
         yield k
 
 def reset(rng):
-    return rng.integers(5), rng.random(), [1, 2, 3], np.zeros(3)
+    return rng.integers(5), rng.random(), [1, 2, 3], np.zeros(3), dict(SHELF), Bin(), NAMES[rng.choice(2)]
 
 def step(state, action, rng):
-    a, x, xs, v = state
+    a, x, xs, v, d, o, name = state
+    e, p = d if rng.random() < 0.5 else {"low": 3, "mid": 1, "high": 2}, o
     b, c, m, grid = 0, 2, np.arange(9).reshape(3, 3), [[1, 0, 2], [3, 3, 0], [0, 1, 1]]
     ys, w, t, f = xs if rng.random() < 0.5 else [4, 5, 6], v, (1, 2), abs
 """
 ENDING = """
     total = a + 3 * b + 7 * c + x + 13 * ys[0] + 17 * w[1] + 19 * t[0] + 23 * t[1] + f(-2) + rng.random()
     total += v @ [2, 3, 5] + (m * TABLE[:, 1:]).sum() + m.sum() + np.array(grid).ravel() @ np.arange(1, 10)
-    return (a % 50, x % 10, [xs[0] % 9, xs[1] % 9, xs[2] % 9], v % 9), total + 29 * xs[0] + 31 * xs[1] + xs[2], False
+    total += d["low"] + 3 * d["mid"] + 5 * d["high"] + 7 * e["mid"] + o.count + 3 * p.count + o.items[1] + p.items[2]
+    kept = {key: d[key] % 9 for key in NAMES}, Bin(o.count % 9, [k % 9 for k in o.items]), name
+    later = a % 50, x % 10, [xs[0] % 9, xs[1] % 9, xs[2] % 9], v % 9, *kept
+    return later, total + 29 * xs[0] + 31 * xs[1] + xs[2] + len(name), False
 """
 
 # In a form, # stands for an integer, @ for one from 0 to 2, ~ for a float and ? for a test.
 LEAVES = "a ; b ; c ; 1 ; 3 ; rng.integers(4) ; rng.choice(3) ; xs[a % 3] ; ys[1] ; int(v[b % 3]) ; m[1, c % 3] ; t[0]"
+LEAVES += " ; d[name] ; p.count"
 INTEGERS = """
     (# + #) ; (# - #) ; (# * # % 7) ; min(#, #) ; max(#, 0) ; (# or #) ; (# // (1 + abs(#))) ; (# if ? else #) ; (# & 6)
     sum(k + # for k in range(@)) ; helper(#, #, xs) ; int(~) ; (# >> 1) ; (# % 5) ; grid[@][@] ; TABLE[@, -@] ; f(#)
@@ -168,6 +200,7 @@ TESTS = "rng.random() < 0.4 ; # < # ; # == # ; (# > 0 and rng.random() < 0.5 or 
 STATEMENTS = """
     a = # % 50 ; b += # % 5 ; a, c = c, # % 9 ; xs[b % 3] = # % 9 ; ys[0] += # % 4 ; v[@] = # % 5 ; v = (v + #) % 6
     v += # % 2 ; m[@, @] = # % 9 ; grid[@][@] += 1 ; w[@] += 1 ; x = ~ ; t = (# % 5, t[0]) ; m[@] += 1 ; w *= 0.5
+    d[name] += # % 3 ; e["mid"] = # % 9 ; p.add(# % 4) ; o.count = # % 9 ; name = NAMES[@]
 """
 ODD_STATEMENTS = """
     w = m[@] * 1.0 ; w = v[::-1] ; w = v.reshape(3, 1)[:, 0] ; w = np.asarray(v) ; w = np.array(v) ; w = np.flip(v)
@@ -227,6 +260,21 @@ ODD_STATEMENTS = """
     r = m.T.copy()\\nr.ravel()[@] = 9\\nb = r.sum() ; b = (m.T * #).ravel("K")[1] ; b = sum(k[0] for k in growing())
     x = [2**53 + 1, 0.5, 3][@] % 2 ; b = np.fmod(2**60 + #, 7) ; x = {0.1: 1}.get(np.float32(@ / 10), 0)
     r = np.append(m[0, :0] + #, 1)\\nr[0] = 2.5\\nx = r[0] ; b = int(# in upto(3)) ; w = np.float64(v)
+    e = d ; e = dict(d) ; e = d.copy() ; e = {**d, "mid": #} ; e = d | {"low": #} ; d, e = e, d ; e = SHELF
+    d.update(low=#, mid=#) ; e.update(d) ; d[NAMES[@]] = # ; e = copy.deepcopy(e) ; e = {k: n + 1 for k, n in d.items()}
+    for k, n in d.items():\\n    e["high"] += n % 2\\n    b += n ; for k in e:\\n    d[k] = # % 9 ; b = sum(e.values())
+    g = d.values()\\nd["mid"] = #\\nb = sum(g) + len(g) ; name = max(e, key=e.get) ; b = e.get(name, 0) + ("low" in e)
+    g = {}\\nif ?:\\n    g["k"] = #\\nb = g.get("k", 7) + ("k" in g)
+    g = {}\\nif ?:\\n    g[0] = 1\\nb = len(g) + bool(g) ; d["more"] = 1\\nb = len(e)
+    g = {}\\nif ?:\\n    g[0] = #\\nelse:\\n    g[0] = 1\\ng[1] = 2\\nb = list(g.values())[0]
+    g = {}\\nif ?:\\n    g[0] = 5\\ng[1] = 2\\ng[0] = 3\\nb = list(g)[0] ; g = {0: 1, 1: 2, 2: 3}\\ng[@] += #\\nb = g[1]
+    g = {0: xs, 1: ys}\\ng[@ % 2][0] = 7 ; g = copy.deepcopy([xs, ys])\\ng[0][1] = 8\\nb = g[1][1] ; p = o ; p = Bin(#)
+    p = copy.copy(o) ; p = copy.deepcopy(p) ; p = dataclasses.replace(o, count=#) ; p = Bin(1, xs) ; o, p = p, o
+    p = BIN ; p = copy.deepcopy(BIN) ; p = copy.copy(BIN) ; p = o if ? else Bin(2) ; p.twice = # ; b = p.twice
+    p = max([o, p, Bin(3)], key=lambda each: each.count) ; b = int(p is o) ; b = int(p == o) ; ys = p.items
+    p.items = ys ; setattr(p, "count", #) ; b = getattr(Order(#), ("size", "due")[@ % 2]) ; g = p.add\\ng(@)
+    b = dataclasses.replace(Order(1), due=#).due ; g = Clerk(#)\\nb = g.wage + g.rank ; b = int(isinstance(p, Bin))
+    g = None if ? else Order(#)\\nb = g.size if g else 0 ; for g in (o, p):\\n    g.add(1) ; name = "high"
 """
 
 

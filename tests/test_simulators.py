@@ -176,8 +176,8 @@ def test_a_bad_state_is_shown_with_the_line_that_returned_it(compiled):
 
 
 def test_a_state_must_be_numbers_of_one_form():
-    with refused(r"(?s)has a dict in its state.*reset=lambda rng: \{.*compile=False"):
-        value(simulator(lambda state, action, rng: (state, 0, True), states=None, reset=lambda rng: {"stock": 1}))
+    with refused(r"(?s)has a set in its state.*reset=lambda rng: \{.*compile=False"):
+        value(simulator(lambda state, action, rng: (state, 0, True), states=None, reset=lambda rng: {1, 2}))
     with refused(r"(?s)another form than its first.*\(\*state, 1\)"):
         value(simulator(lambda state, action, rng: ((*state, 1), 0, False), states=None, reset=lambda rng: (0,)))
 

@@ -14,7 +14,8 @@ From Python to instructions:
     constants.py     the functions that Python itself computes, where no argument varies
     known.py         the types that are modelled
     values.py        tuples, lists and arrays of numbers; items.py indexes those, and comparing.py compares them
-    aliases.py       which lists and arrays may be written to
+    mappings.py      the entries of dicts; objects.py has dataclasses and other plain objects, and copies
+    aliases.py       which lists, arrays and dicts may be written to
     numbers.py       arithmetic on numbers that differ from lane to lane, with lookups.py, sines.py and uniform.py
     scalars.py       the types that such a number has in plain Python; bounds.py has its range
     code.py          what has been written so far

@@ -1,4 +1,4 @@
-"""Which lists and arrays may be written to. A write reaches every name that Python has for one, or is refused."""
+"""Which lists, arrays and dicts may be written to. A write reaches every name of one, or is refused."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.code import Unsupported, current
-from mcdist.compiler.known import DICT_VIEWS, StandIn, is_a, is_table
+from mcdist.compiler.known import DICT_VIEWS, Instance, StandIn, is_a, is_table
 
 
 class OneOf(StandIn):
@@ -22,9 +22,28 @@ def root_of(container: Any) -> Any:
     return container.base if isinstance(container, np.ndarray) and container.base is not None else container
 
 
+def _is_writable_kind(value: Any) -> bool:
+    return type(value) is dict or is_a(value, list, np.ndarray)
+
+
+def contents(container: Any) -> tuple[Any, ...]:
+    """All that a write to a list, an array or a dict could change."""
+    if type(container) is dict:
+        return tuple(container.values())
+    return tuple(container if isinstance(container, list) else container.flat)
+
+
+def refill(container: Any, items: tuple[Any, ...]) -> None:
+    """Put back such contents."""
+    places = list(container) if type(container) is dict else range(len(items))
+    flat = container.flat if isinstance(container, np.ndarray) else container
+    for place, item in zip(places, items, strict=True):
+        flat[place] = item
+
+
 def own(container: Any) -> Any:
-    """Note that a new list or array may be written to."""
-    if is_a(container, list, np.ndarray) and not is_table(container):
+    """Note that a new list, array or dict may be written to."""
+    if _is_writable_kind(container) and not is_table(container):
         root = root_of(container)
         current().owned.setdefault(id(root), (root, current().mask))
     return container
@@ -37,10 +56,13 @@ def is_owned(container: Any) -> bool:
 def mask_for_writing(container: Any) -> Any:
     """The lanes that a write must be kept to, or True if no others can see the container."""
     code, key = current(), id(root_of(container))
-    if key not in code.owned or not is_a(container, list, np.ndarray):
-        raise Unsupported("changes a dict, or a list or an array that is not its own")
+    if key not in code.owned or not _is_writable_kind(container):
+        raise Unsupported(
+            f"changes a {type(container).__name__} that is not its own, but is shared by all episodes",
+            "Keep all that changes in the state, or copy it first.",
+        )
     if key in code.shared:
-        raise Unsupported("writes to a list or an array that has two names, and cannot reach both (copy it first)")
+        raise Unsupported("writes to something that has two names, and cannot reach both (copy it first)")
     if isinstance(container, np.ndarray) and not container.flags.writeable:
         raise ValueError("the array is read-only")
     return True if code.owned[key][1] is code.mask else code.mask
@@ -67,7 +89,7 @@ def parts_of(value: Any) -> tuple[Any, ...]:
 
 
 def references(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
-    """The lists and arrays in a value, each as often as it is there in one lane."""
+    """The lists, arrays and dicts in a value, each as often as it is there in one lane."""
     if is_a(value, np.ndarray):
         return [root_of(value)]
     if id(value) in within:
@@ -78,7 +100,7 @@ def references(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
         by_id = {id(container): container for case in found for container in case}
         return [by_id[key] for key in most.elements()]
     inner = [container for part in found for container in part]
-    return [value, *inner] if is_a(value, list) else inner
+    return [value, *inner] if _is_writable_kind(value) else inner
 
 
 def named_twice(value: Any) -> set[int]:
@@ -105,9 +127,10 @@ def has_other_layout(items: np.ndarray) -> bool:
 
 def snapshot(copy: Any, originals: Any) -> Any:
     """A copy that stands for other containers. It cannot be written to, and does not follow writes to them."""
-    if is_a(copy, list, np.ndarray):
-        current().owned.pop(id(root_of(copy)), None)
-        current().snapshots.append((root_of(copy), originals))
+    container = copy.fields if isinstance(copy, Instance) else root_of(copy)
+    if _is_writable_kind(container):
+        current().owned.pop(id(container), None)
+        current().snapshots.append((container, originals))
     return copy
 
 

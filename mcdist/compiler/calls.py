@@ -12,11 +12,21 @@ from typing import Any, cast
 import numba
 import numpy as np
 
-from mcdist.compiler import arrays, library, values
+from mcdist.compiler import arrays, library, objects, values
 from mcdist.compiler.aliases import references, share
 from mcdist.compiler.code import LIBRARIES, Unsupported, current
 from mcdist.compiler.constants import constant
-from mcdist.compiler.known import Private, StandIn, is_a, is_table, is_tuple_type, unknown_type
+from mcdist.compiler.known import (
+    Instance,
+    Private,
+    StandIn,
+    class_attribute,
+    is_a,
+    is_plain_class,
+    is_table,
+    is_tuple_type,
+    unknown_type,
+)
 from mcdist.compiler.numbers import Varying, kind_of
 from mcdist.compiler.values import Picked, apply, each_case, varies
 from mcdist.io.usercode import is_own
@@ -25,6 +35,7 @@ GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _CACHE = type(functools.cache(len))
 _OF_ARRAYS = ("shape", "ndim", "size", "T")
 _OF_NAMED_TUPLES = ("_make", "_replace", "_asdict")
+_OF_OBJECTS = set(map(id, objects.FUNCTIONS))
 
 Enter = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -47,6 +58,12 @@ class Caller:
             return self._call_listed(function, arguments, keywords)
         if _is_direct(function) or is_tuple_type(function):
             return function(*arguments, **keywords)
+        if id(function) in _OF_OBJECTS:
+            return library.call_form(
+                function, functools.partial(objects.FUNCTIONS[function], self), arguments, keywords
+            )
+        if is_plain_class(function) and not _is_in_library(function.__init__):
+            return objects.make(self, function, *arguments, **keywords)
         if isinstance(function, EnumType):
             return apply(function, *arguments)
         if type(function) is FunctionType and not _is_in_library(function):
@@ -78,6 +95,8 @@ class Caller:
                 holder = values.settle(holder)  # of which no copy can go stale
             if isinstance(holder, Picked):
                 return each_case(lambda case: self.attribute(case, name), holder)
+        if isinstance(holder, Instance):
+            return objects.attribute(self, holder, name)
         if isinstance(holder, StandIn):
             raise unknown_type(holder)
         if kind_of(holder) and (isinstance(holder, Varying) or name in ("item", "copy")):
@@ -113,9 +132,9 @@ def _is_direct(function: Any) -> bool:
     return type(function) in (FunctionType, functools.partial) and "takes_varying" in vars(function)
 
 
-def _is_in_library(function: FunctionType) -> bool:
+def _is_in_library(function: Any) -> bool:
     """The user's own module may have a library's name, such as `queue`."""
-    package = str(function.__globals__.get("__name__")).split(".")[0]
+    package = str(getattr(function, "__globals__", {}).get("__name__")).split(".")[0]
     return package in LIBRARIES and not is_own(sys.modules.get(package))
 
 
@@ -131,6 +150,8 @@ def _unwrapped(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         return function.py_func, (), {}
     if type(function) in (BuiltinMethodType, MethodWrapperType) and (method := _method(function)):
         return method, (function.__self__,), {}
+    if isinstance(function, Instance):
+        return class_attribute(function.cls, "__call__"), (function,), {}
     own_call = inspect.getattr_static(type(function), "__call__", None)
     if type(own_call) is FunctionType and not _is_in_library(own_call):
         return own_call, (function,), {}
@@ -144,14 +165,11 @@ def _method(bound: Any) -> Any:
     if is_a(holder, np.ndarray) and name in arrays.METHODS:
         return getattr(np, name)
     if is_a(holder, dict) and name in ("get", "keys", "values", "items"):
-        return values.direct(functools.partial(_call_of_dict, name))
-    is_known = is_a(holder, tuple, list, np.ndarray, set) or not isinstance(holder, tuple | list | np.ndarray | dict)
+        return getattr(dict, name)
+    is_modelled = type(holder) is dict or is_a(holder, tuple, list, np.ndarray, set)
+    is_known = is_modelled or not isinstance(holder, tuple | list | np.ndarray | dict)
     method = getattr(type(holder), name, None)
     return method if is_known and library.knows(method) else None
-
-
-def _call_of_dict(name: str, holder: Any, *arguments: Any) -> Any:
-    return library.call(dict.get, holder, *arguments) if name == "get" else getattr(holder, name)(*arguments)
 
 
 def _call_of_named_tuple(holder: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import numbers
+from mcdist.compiler import mappings, numbers
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.constants import constant
-from mcdist.compiler.known import COMPARISONS, DICT_VIEWS, StandIn, is_a, overrides, unknown_type
+from mcdist.compiler.known import COMPARISONS, DICT_VIEWS, Instance, StandIn, class_of, is_a, overrides, unknown_type
 from mcdist.compiler.numbers import Varying, both, cast, either, kind_of, types_of
 from mcdist.compiler.values import Picked, apply, each_case, select, varies
 
@@ -22,13 +22,17 @@ _EQUALITY = ["__eq__", "__ne__"]
 def truth(value: Any) -> Any:
     if isinstance(value, Picked):
         return each_case(truth, value)
-    return cast(value, bool)
+    if isinstance(value, Instance) and not overrides(value.cls, object, ["__bool__", "__len__"]):
+        return True
+    return cast(mappings.whole(value), bool)
 
 
 def identical(a: Any, b: Any) -> bool:
     """`a is b`, where Python has only one of each value. Equal numbers, texts and containers get merged here."""
     if isinstance(a, Enum) or isinstance(b, Enum):
         equal(a, b)  # which an action refuses
+    if class_of(a) is class_of(b) and (isinstance(a, Instance) or isinstance(b, Instance)):
+        raise Unsupported("compares objects with `is`", "Compare an attribute, such as a number that each has.")
     are_unique = all(isinstance(each, bool | Enum) for each in (a, b))
     if all(map(_may_be_merged, (a, b))) and not are_unique and (type(a) is type(b) or (kind_of(a) and kind_of(b))):
         raise Unsupported("compares numbers, texts or containers with `is`", "Write == instead.")
@@ -122,6 +126,10 @@ def _first_difference(comparison: Comparison, a: Any, b: Any) -> Any:
 
 
 def contains(container: Any, value: Any) -> Any:
+    if type(container) is dict and varies(container):
+        if varies(value):
+            return contains(dict.fromkeys(mappings.whole(container)), value)
+        return contains(dict.fromkeys(container), value) and mappings.presence(container[value])
     is_listed = is_a(container, tuple, list, dict, set) or type(container) in DICT_VIEWS
     if not varies((container, value)):
         return constant(value) in (constant(list(container)) if is_listed else constant(container))  # as `equal` would

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import numbers
+from mcdist.compiler import mappings, numbers
 from mcdist.compiler.aliases import is_owned, mask_for_writing, own, root_of, snapshot
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import Dead, Unsupported
@@ -176,9 +176,10 @@ def _item_of_picked(picked: Picked, key: Any) -> Any:
 
 def get(mapping: Any, key: Any, default: Any = None) -> Any:
     if not varies(key):
-        return mapping[key] if contains(mapping, key) else default
+        return default if contains(mapping, key) is False else mappings.value_of(mapping[key], default)
     if contains(mapping, key) is False:
         return default
+    mapping = mappings.whole(mapping)
     options = list(mapping.values()) if default is NOTHING else [*mapping.values(), default]
     index: Any = len(options) - 1
     for place, known in enumerate(mapping):
@@ -196,6 +197,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
     mask = mask_for_writing(container)
     if isinstance(key, Picked):
         each_case(lambda case: set_item(container, case, value), key)
+    elif type(container) is dict:
+        _set_entry(container, key, value)
     elif isinstance(key, Varying):
         places = Picked(range(len(container)), _position(key, container, len(container)))
         each_case(lambda place: set_item(container, place, value), places)
@@ -205,6 +208,16 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         container[key] = select(mask, value, container[key])
     else:
         apply(_set_in_array, container, key, flattened(value))
+
+
+def _set_entry(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    if not varies(key):
+        mappings.put(mapping, key, value)
+        return
+    fail_unless(contains(mapping, key), "adds a key that varies to a dict (give the dict all its keys at first)")
+    for known in list(mapping):
+        with numbers.only_where(equal_items(key, known)):
+            mappings.put(mapping, known, value)
 
 
 def _set_in_array(container: np.ndarray, key: Any, value: Any) -> None:

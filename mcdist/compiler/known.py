@@ -6,7 +6,8 @@ Any other object is a constant, which Python itself is asked about. It is refuse
 import functools
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
-from types import MappingProxyType
+from dataclasses import dataclass
+from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +24,7 @@ OPERATOR_METHODS = [
 _TUPLE_METHODS = [
     f"__{name}__" for name in "iter reversed len getitem contains bool hash init getattr getattribute array".split()
 ]
+_OBJECT_METHODS = [f"__{name}__" for name in "new del getattr getattribute".split()]
 
 
 class Live(np.ndarray):
@@ -46,6 +48,28 @@ class StandIn:
     __bool__ = __eq__ = __hash__ = _refuse
 
 
+@dataclass(eq=False)
+class Instance(StandIn):
+    """An object that the traced code has made, of a plain class. Its attributes are entries of a dict."""
+
+    cls: Any
+    fields: dict[str, Any]
+
+    def held(self) -> tuple[Any, ...]:
+        return (self.fields,)
+
+
+@dataclass(eq=False)
+class Sometimes(StandIn):
+    """An entry that its dict has only in the lanes of `present`."""
+
+    present: Any
+    value: Any
+
+    def held(self) -> tuple[Any, ...]:
+        return (self.value,)
+
+
 _CONTAINERS: dict[type, type] = {
     tuple: tuple,
     **dict.fromkeys((list, Private), list),
@@ -59,16 +83,53 @@ DICT_VIEWS = tuple(type(view) for each in _DICTS for view in (each.keys(), each.
 
 def overrides(cls: type, base: type, methods: Iterable[str]) -> bool:
     """Whether the class has its own form of any of these methods."""
-    return any(_method(cls, name) is not _method(base, name) for name in methods)
+    return any(class_attribute(cls, name) is not class_attribute(base, name) for name in methods)
 
 
-def _method(cls: type, name: str) -> Any:
-    return next((vars(each)[name] for each in cls.__mro__ if name in vars(each)), None)
+def class_attribute(cls: type, name: str, default: Any = None) -> Any:
+    """As the class or a base holds it, before any descriptor has had its say."""
+    return next((vars(each)[name] for each in cls.__mro__ if name in vars(each)), default)
+
+
+def is_frozen(cls: type) -> bool:
+    """Whether it is a frozen dataclass, with the `__setattr__` that it was given as such."""
+    setter = next(each for each in cls.__mro__ if "__setattr__" in vars(each))
+    return bool(getattr(vars(setter).get("__dataclass_params__"), "frozen", False))
+
+
+def is_plain_class(cls: Any) -> bool:
+    """Whether its objects are nothing but their attributes, and are made, read and written as Python's `object` is."""
+    if type(cls) is not type or cls is object or overrides(cls, object, _OBJECT_METHODS):
+        return cls is SimpleNamespace
+    return is_frozen(cls) or not overrides(cls, object, ["__setattr__"])
+
+
+def class_of(value: Any) -> Any:
+    return value.cls if isinstance(value, Instance) else type(value)
+
+
+def fields_of(value: Any) -> dict[Any, Any]:
+    """The entries of a dict, or the attributes of an object of a plain class, traced or real."""
+    if type(value) is dict or isinstance(value, Instance):
+        return value if type(value) is dict else value.fields
+    found = dict(getattr(value, "__dict__", {}))
+    for cls in type(value).__mro__:
+        for name, member in vars(cls).items():
+            if type(member) is MemberDescriptorType and not name.startswith("__") and hasattr(value, name):
+                found[name] = getattr(value, name)
+    return found
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is a dict or a traced object, with the same keys in all lanes."""
+    is_keyed = type(value) is dict or isinstance(value, Instance)
+    return is_keyed and not any(isinstance(entry, Sometimes) for entry in fields_of(value).values())
 
 
 def own_method(value: Any, name: str) -> Any:
     """A named tuple's own form of an operator, if it has one."""
-    return _method(type(value), name) if is_a(value, tuple) and overrides(type(value), tuple, [name]) else None
+    is_own = is_a(value, tuple) and overrides(type(value), tuple, [name])
+    return class_attribute(type(value), name) if is_own else None
 
 
 def _is_named_tuple(cls: type) -> bool:
@@ -103,7 +164,14 @@ def is_table(value: Any) -> bool:
     return is_a(value, np.ndarray) and value.dtype != object
 
 
-def unknown_type(value: Any) -> Unsupported:
+def unknown_type(value: Any) -> Exception:
+    if value is None:  # Python's own error, and so no fault where a test has kept the lanes away, as in `x or 0`
+        return TypeError("None is no number")
+    if isinstance(value, Instance):
+        return Unsupported(
+            f"uses a whole {value.cls.__name__} in an operator, a comparison or a function that is not yours",
+            "Use its attributes and methods instead, or give the Simulator compile=False.",
+        )
     if isinstance(value, StandIn):
         return Unsupported("uses an iterator, a range or a value that varies in a way that has no compiled form")
     return Unsupported(

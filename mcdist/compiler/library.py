@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import arrays, constants, numbers, scalars, sequences, values
+from mcdist.compiler import arrays, constants, mappings, numbers, scalars, sequences, values
 from mcdist.compiler.aliases import note_layout, own
 from mcdist.compiler.arrays import elementwise, rounding
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import Mistake, Unsupported
-from mcdist.compiler.comparing import equal, identical, ordered, truth
+from mcdist.compiler.comparing import contains, equal, identical, ordered, truth
 from mcdist.compiler.constants import constant, on_constants
 from mcdist.compiler.known import (
     OPERATOR_METHODS,
+    Instance,
     StandIn,
     is_a,
     is_table,
@@ -58,7 +59,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
             _check_count(*operands)
         return function(*operands)
     if _joins_containers(function, operands):
-        return own(function(*operands))
+        return own(function(*map(mappings.whole, operands)))
     if varies(operands):
         raise unknown_type(next(operand for operand in operands if not numbers.kind_of(operand)))
     return function(*constant(operands))
@@ -170,6 +171,8 @@ def _log(value: Any, base: Any = None) -> Any:
 
 
 def _of_type(question: Callable[[type], Any], value: Any) -> Any:
+    if isinstance(value, Instance):
+        return question(value.cls)
     if isinstance(value, StandIn):
         raise unknown_type(value)
     answers = {question(each) for each in (value.types if isinstance(value, Varying) else [type(value)])}
@@ -197,6 +200,10 @@ def _listed(classes: Any) -> list[type]:
 
 
 def _has_attribute(value: Any, name: str) -> Any:
+    if isinstance(value, Instance):
+        if hasattr(value.cls, name) and name not in value.fields:
+            raise unknown_type(value)
+        return contains(value.fields, name)
     if isinstance(value, Varying | StandIn | scalars.IntMember | scalars.FloatMember):
         return _of_type(lambda each: hasattr(_actual(each), name), value)
     return hasattr(value, name)
@@ -260,7 +267,7 @@ def knows(function: Any) -> bool:
 
 def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if function in _ALWAYS:
-        return _call_form(function, _ALWAYS[function], arguments, keywords)
+        return call_form(function, _ALWAYS[function], arguments, keywords)
     if "out" in keywords:
         raise Unsupported("gives NumPy an `out` array")
 
@@ -273,7 +280,7 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         _check_numeric(given)
         if getattr(function, "__module__", None) == "math":
             given = tuple(map(native, given))
-        result = _call_form(function, _VARYING[function], given[: len(arguments)], named)
+        result = call_form(function, _VARYING[function], given[: len(arguments)], named)
         if function in arrays.FUNCTIONS and numbers.kind_of(result):
             return arrays.without_axes(result) if function in (np.array, np.copy, np.where) else array(result)
         return note_layout(result, given)
@@ -288,7 +295,7 @@ def _signature(form: Callable[..., Any]) -> inspect.Signature | None:
     return inspect.signature(form) if is_ours else None
 
 
-def _call_form(function: Any, form: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def call_form(function: Any, form: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """`form` is the compiled form of the function, which may take fewer arguments."""
     try:
         if signature := _signature(form):

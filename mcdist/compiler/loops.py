@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from mcdist.compiler import numbers
-from mcdist.compiler.aliases import named_twice, references, share
+from mcdist.compiler.aliases import contents, named_twice, references, refill, share
 from mcdist.compiler.bounds import FLAG, UNKNOWN
 from mcdist.compiler.code import Mistake, Unsupported, current
-from mcdist.compiler.known import is_a, is_sequence
+from mcdist.compiler.known import is_a
 from mcdist.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, widest
 from mcdist.compiler.scalars import Types
-from mcdist.compiler.values import NOTHING, LoopState, rebuild, same, settle
+from mcdist.compiler.values import NOTHING, LoopState, members, outline, rebuild, same, settle
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
@@ -18,10 +18,10 @@ def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     if new is NOTHING or same(old, new):
         return old
     old, new = settle(old), settle(new)
-    if old is NOTHING and is_sequence(new):
-        return rebuild(new, [_differences(combine, NOTHING, part) for part in new])
-    if is_sequence(old) and type(old) is type(new) and len(old) == len(new):
-        return rebuild(old, [_differences(combine, a, b) for a, b in zip(old, new, strict=True)])
+    if old is NOTHING and outline(new):
+        return rebuild(new, [_differences(combine, NOTHING, part) for part in members(new)])
+    if outline(old) and outline(old) == outline(new):
+        return rebuild(old, [_differences(combine, a, b) for a, b in zip(members(old), members(new), strict=True)])
     if old is NOTHING or (kind_of(old) and kind_of(new)):
         return combine(old, new)
     raise Unsupported("has a loop that changes a variable's form, such as the length of a list")
@@ -98,10 +98,10 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
     outer, aliased = code.mask, False
 
     def enter(form: Any) -> Any:
-        variables, contents = _differences(lambda _, carried: carried, before, form)  # a copy, for the body to change
-        _fill(containers, contents)
+        variables, held = _differences(lambda _, carried: carried, before, form)  # a copy, for the body to change
+        _fill(containers, held)
         if aliased:
-            share(_replaced(before, (variables, contents)))
+            share(_replaced(before, (variables, held)))
         return variables
 
     while True:
@@ -135,11 +135,9 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
 
 
 def _contents(containers: list[Any]) -> tuple[Any, ...]:
-    return tuple(tuple(container if isinstance(container, list) else container.flat) for container in containers)
+    return tuple(map(contents, containers))
 
 
-def _fill(containers: list[Any], contents: tuple[Any, ...]) -> None:
-    for container, items in zip(containers, contents, strict=True):
-        flat = container if isinstance(container, list) else container.flat
-        for place, item in enumerate(items):
-            flat[place] = item
+def _fill(containers: list[Any], held: tuple[Any, ...]) -> None:
+    for container, items in zip(containers, held, strict=True):
+        refill(container, items)

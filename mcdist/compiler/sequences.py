@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import numbers, values
-from mcdist.compiler.aliases import is_owned, mask_for_writing, own, parts_of, references, snapshot
+from mcdist.compiler import mappings, numbers, values
+from mcdist.compiler.aliases import contents, is_owned, mask_for_writing, own, parts_of, references, snapshot
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import Unsupported, current
 from mcdist.compiler.comparing import contains, equal_items, ordered, truth
@@ -19,9 +19,11 @@ from mcdist.compiler.constants import constant
 from mcdist.compiler.items import get, item, set_item
 from mcdist.compiler.known import (
     COMPARISONS,
+    Instance,
     Private,
     StandIn,
     is_a,
+    is_record,
     is_sequence,
     overrides,
     unknown_type,
@@ -72,7 +74,7 @@ class Iterator(StandIn):
 
 def _readable(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
     """All that can be read through a value, and that traced code could change."""
-    if id(value) in within or (is_a(value, list, np.ndarray) and not is_owned(value)):
+    if id(value) in within or (is_a(value, list, np.ndarray, dict) and not is_owned(value)):
         return []
     parts = tuple(value.flat) if is_a(value, np.ndarray) else parts_of(value)
     if isinstance(value, Picked):
@@ -82,7 +84,7 @@ def _readable(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
 
 def _items_of(containers: list[Any]) -> list[tuple[Any, tuple[Any, ...]]]:
     users = [each for each in containers if is_owned(each) and type(each) is not Private]
-    return [(each, tuple(each if isinstance(each, list) else each.flat)) for each in users]
+    return [(each, contents(each)) for each in users]
 
 
 def _gathered_early(items: Any) -> Any:
@@ -92,9 +94,11 @@ def _gathered_early(items: Any) -> Any:
     seen = _items_of([container for container, _ in current().owned.values()])
     found = gathered(items, lambda value: seen.extend(_items_of(references(value))))
     for container, old in seen:
-        new = tuple(container if isinstance(container, list) else container.flat)
+        new = contents(container)
         if len(old) != len(new) or not all(map(values.same, old, new)):
-            raise Unsupported("loops over a generator that writes to a list or an array (make a list of it first)")
+            raise Unsupported(
+                "loops over a generator that writes to a list, an array or a dict (make a list of it first)"
+            )
     return found
 
 
@@ -117,13 +121,31 @@ class Reading(StandIn):
         return found
 
 
+class View(Reading):
+    """The keys, values or items of a dict that may be written to. It can be read any number of times."""
+
+    def __init__(self, method: Callable[[Any], Any], mapping: dict[Any, Any]) -> None:
+        self.method, self.mapping = method, mapping
+        super().__init__(method)
+
+    def held(self) -> tuple[Any, ...]:
+        return (self.mapping,)
+
+    def _read(self) -> list[Any]:
+        return list(self.method(mappings.whole(self.mapping)))
+
+
+def _view(method: Callable[[Any], Any], mapping: Any) -> Any:
+    return View(method, mapping) if is_owned(mapping) else getattr(mapping, method.__name__)()
+
+
 class Cursor(values.LoopState):
     """Where a `for` loop has got to. All its lanes keep in step."""
 
     def __init__(self, items: Any) -> None:
         self.inputs, self.frozen = (items,), _frozen(items)
         self.at_first = _readable(self.frozen)
-        self.items = _gathered_early(items)
+        self.items = _gathered_early(_view(dict.keys, items) if type(items) is dict else items)
         if not (isinstance(self.items, Span | Picked | Reading | range) or is_sequence(self.items)):
             self.items = elements(self.items)
         if isinstance(self.items, Picked) and not all(map(_can_be_indexed, self.items.held())):
@@ -145,6 +167,13 @@ class Cursor(values.LoopState):
         if isinstance(self.items, Reading):
             return len(self.items.anew())
         return self.items.length if isinstance(self.items, Span) else length_of(self.items)
+
+    @property
+    def reads_names(self) -> bool:
+        """Whether its items hold texts or records, which a loop that is not unrolled would have to pick among."""
+        if not (isinstance(self.items, Reading) or is_a(self.items, tuple, list)):
+            return False
+        return any(map(_holds_names, elements(self.items)[:1]))
 
     def has_more(self) -> Any:
         return self.position[0] < self.length
@@ -168,6 +197,10 @@ class Cursor(values.LoopState):
         self.items, self.position = [], Private([0])
 
 
+def _holds_names(value: Any) -> bool:
+    return any(map(_holds_names, value)) if is_a(value, tuple) else isinstance(value, str) or is_record(value)
+
+
 def _frozen(items: Any) -> tuple[Any, ...]:
     if isinstance(items, Picked):
         return tuple(map(_frozen, items.held()))
@@ -183,10 +216,14 @@ def _can_be_indexed(items: Any) -> bool:
 def length_of(items: Any) -> Any:
     if isinstance(items, Span):
         return select(items.length > 0, items.length, 0)
+    if isinstance(items, View):
+        return len(items.anew())
+    if isinstance(items, Instance):
+        raise unknown_type(items)
     if not isinstance(items, Picked):
-        return len(items)
+        return len(mappings.whole(items))
     length = values.common_length(items.options)
-    return values.each_case(len, items) if length is None else length
+    return values.each_case(length_of, items) if length is None else length
 
 
 def _may_be_an_iterator(items: Any) -> bool:
@@ -229,11 +266,13 @@ def elements(items: Any) -> list[Any]:
         items = values.settle(items)
     if isinstance(items, Picked) and (length := values.common_length(items.options)) is not None:
         return [items.column(place) for place in range(length)]
+    if isinstance(items, Instance):
+        raise unknown_type(items)
     if isinstance(items, StandIn):
         raise Unsupported("makes a sequence whose length varies")
     if hasattr(items, "__next__"):
         raise Unsupported("reads from an iterator that was made elsewhere")
-    return list(items)
+    return list(mappings.whole(items))
 
 
 def grow(method: Callable[..., Any], items: list[Any], *arguments: Any) -> Any:
@@ -339,9 +378,19 @@ def _reduce(function: Callable[[Any, Any], Any], items: Any, *start: Any) -> Any
     return functools.reduce(function, elements(_gathered_early(items)), *start)
 
 
-def _dict(*pairs: Any, **named: Any) -> dict[Any, Any]:
-    given = [each if is_a(each, dict) else [tuple(elements(pair)) for pair in elements(each)] for each in pairs]
-    return dict(*given, **named)
+def _dict(given: Any = (), /, **named: Any) -> Any:
+    if isinstance(given, Picked):
+        return apply(lambda case: _dict(case, **named), given)
+    pairs = mappings.whole(given) if is_a(given, dict) else [tuple(elements(pair)) for pair in elements(given)]
+    return own(dict(pairs, **named))
+
+
+def _update(mapping: Any, given: Any = (), /, **named: Any) -> None:
+    def write(entries: dict[Any, Any]) -> None:
+        for key, value in entries.items():
+            set_item(mapping, key, value)
+
+    apply(write, _dict(given, **named))
 
 
 def has(items: Any, value: Any) -> Any:
@@ -377,6 +426,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sorted: lambda items, **how: own(sort(items, **how)),
     dict: _dict,
     dict.get: get,
+    dict.copy: _dict,
+    dict.update: _update,
+    **{method: functools.partial(_view, method) for method in (dict.keys, dict.values, dict.items)},
     list.extend: lambda items, more: grow(list.extend, items, elements(more)),
     list.sort: lambda items, **how: grow(list.__setitem__, items, slice(None), sort(items, **how)),
     list.copy: lambda items: own(items.copy()),
@@ -384,5 +436,5 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(equal_items(x, value) for x in items)),
     **dict.fromkeys((tuple.index, list.index), _index),
     **{function: functools.partial(_iterated, function) for function in _ITERATORS},
-    **{function: function for function in (dict.keys, dict.values, dict.items, slice, functools.partial)},
+    **{function: function for function in (slice, functools.partial)},
 }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.compiler import library, numbers, values
+from mcdist.compiler import library, mappings, numbers, objects, values
 from mcdist.compiler.aliases import mask_for_writing, own
 from mcdist.compiler.calls import Caller
 from mcdist.compiler.code import Dead, Unsupported, current
@@ -24,7 +24,6 @@ _UNARY = {"NEGATIVE": operator.neg, "POSITIVE": operator.pos, "NOT": operator.no
 _REFUSED = {
     "STORE_GLOBAL": "changes a global variable, whereas all that changes must be in the state",
     "STORE_DEREF": "changes a variable of an outer function, whereas all that changes must be in the state",
-    "STORE_ATTR": "changes an object, whereas all that changes must be in the state",
 }
 _DEFAULTS, _KEYWORD_DEFAULTS, _ANNOTATIONS, _CLOSURE = 1, 2, 4, 8  # flags of MAKE_FUNCTION
 
@@ -44,7 +43,8 @@ class Hidden(NamedTuple):
 
 class Stack:
     def __init__(self, function: FunctionType, arguments: dict[str, Any], caller: Caller) -> None:
-        self.function, self.call, self.attribute = function, caller.call, caller.attribute
+        self.function, self.caller = function, caller
+        self.call, self.attribute = caller.call, caller.attribute
         self.variables = {name: Variable(value, True) for name, value in arguments.items()}
         self.items: list[Any] = []
         self.keywords: tuple[str, ...] = ()  # of the next call
@@ -85,6 +85,9 @@ class Stack:
             case "STORE_SUBSCR":
                 value, container, key = self.take(3)
                 set_item(container, key, value)
+            case "STORE_ATTR":
+                value, holder = self.take(2)
+                objects.assign(self.caller, holder, argument, value)
             case "UNPACK_SEQUENCE":
                 items.extend(reversed(_unpacked(_unpack, items.pop(), argument)))
             case "UNPACK_EX":
@@ -94,7 +97,9 @@ class Stack:
                 items[-argument] = _extended(items[-argument], more)
             case "MAP_ADD" | "DICT_UPDATE":
                 entries = dict([self.take(2)]) if name == "MAP_ADD" else items.pop()
-                items[-argument] = apply(lambda old, new: {**old, **new}, items[-argument], entries)
+                items[-argument] = apply(
+                    lambda old, new: own({**old, **mappings.whole(new)}), items[-argument], entries
+                )
             case "SET_ADD" | "SET_UPDATE":
                 more = [items.pop()] if name == "SET_ADD" else elements(items.pop())
                 items[-argument] = apply(lambda old: {*old, *more}, items[-argument])
@@ -162,9 +167,9 @@ class Stack:
                 return slice(*self.take(argument))
             case "BUILD_MAP":
                 parts = self.take(2 * argument)
-                return dict(zip(parts[::2], parts[1::2], strict=True))
+                return own(dict(zip(parts[::2], parts[1::2], strict=True)))
             case "BUILD_CONST_KEY_MAP":
-                return dict(zip(items.pop(), self.take(argument), strict=True))
+                return own(dict(zip(items.pop(), self.take(argument), strict=True)))
             case "LIST_TO_TUPLE":
                 return apply(tuple, items.pop())
             case "GET_ITER":

@@ -99,7 +99,8 @@ class Frame:
         return returned.stack[0]
 
     def _locate(self, line: int) -> None:
-        if not self.file.startswith(PACKAGE):
+        is_generated = self.file == "<string>" and self.stack.function.__name__ == "__init__"  # by `dataclass`
+        if not (self.file.startswith(PACKAGE) or is_generated):
             self.code.places = (*self.outer_places, (self.file, line))
 
     def _branch(self, label: Any, mask: Any, stack: list[Any] | None = None) -> None:
@@ -174,6 +175,7 @@ class Frame:
         blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.instructions)
         cursor = self.waiting[header].stack[-1] if blocks[0].has("FOR_ITER") else None
         builds = self.unrolled or any(block.has("LIST_APPEND", "LOAD_APPEND", "MAP_ADD") for block in blocks)
+        builds |= cursor is not None and cursor.reads_names and cursor.length <= UNROLLED_ROUNDS
         while header in self.waiting and cursor is not None and not isinstance(cursor.length, Varying):
             short = cursor.length <= UNROLLED_ROUNDS and len(self.code.instructions) - start <= UNROLLED_INSTRUCTIONS
             if not (short or builds) and cursor.has_more():

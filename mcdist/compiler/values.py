@@ -10,9 +10,20 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler import lookups, numbers, scalars
-from mcdist.compiler.aliases import OneOf, own, snapshot
+from mcdist.compiler.aliases import OneOf, is_owned, own, snapshot
 from mcdist.compiler.code import CompilerFault, Dead, Misuse, Unsupported, current
-from mcdist.compiler.known import DICT_VIEWS, StandIn, is_a, is_sequence, is_table, unknown_type
+from mcdist.compiler.known import (
+    DICT_VIEWS,
+    Instance,
+    StandIn,
+    class_of,
+    fields_of,
+    is_a,
+    is_record,
+    is_sequence,
+    is_table,
+    unknown_type,
+)
 from mcdist.compiler.numbers import EXACT, Varying, both, cast, kind_of, labelled, types_of
 
 NOTHING: Any = object()  # stands where no lane will look
@@ -119,7 +130,23 @@ def always(classes: Any, value: Any) -> Any:
     return apply(lambda case: all(issubclass(each, classes) for each in types_of(case)), value)
 
 
+def members(value: Any) -> list[Any]:
+    """The items of a sequence, or the values of a record."""
+    return list(fields_of(value).values() if is_record(value) else value)
+
+
+def outline(value: Any) -> Any:
+    """What two sequences or records must share, to be merged member by member. None for anything else."""
+    if is_record(value):
+        return class_of(value), [(type(key), key) for key in fields_of(value)]
+    return (type(value), len(value)) if is_sequence(value) else None
+
+
 def rebuild(like: Any, items: Sequence[Any]) -> Any:
+    """A sequence or a record of the same kind, with these members."""
+    if is_record(like):
+        fields = own(dict(zip(fields_of(like), items, strict=True)))
+        return Instance(like.cls, fields) if isinstance(like, Instance) else fields
     if isinstance(like, np.ndarray):
         return array(items) if len(items) else np.empty((0, *like.shape[1:]), dtype_of(like))
     return own(list(items)) if isinstance(like, list) else tuple.__new__(type(like), items)
@@ -200,8 +227,20 @@ def _are_alike(sequences: Any) -> bool:
     return len(forms) == 1 and None not in forms
 
 
+def _one_record(picked: Picked, cases: list[tuple[Any, Any]]) -> Any:
+    first = cases[0][1]
+    if any(outline(option) != outline(first) for _, option in cases):
+        return picked
+    merged = NOTHING
+    for flag, option in cases:
+        merged = select(flag, tuple(members(option)), merged)
+    return picked if merged is NOTHING else snapshot(rebuild(first, merged), picked)
+
+
 def _one_for_each_length(picked: Picked) -> Any:
     cases = _cases(picked)
+    if any(is_record(option) and is_owned(fields_of(option)) for _, option in cases):
+        return _one_record(picked, cases)
     if not _are_alike(option for _, option in cases):
         return picked
     merged: dict[int, tuple[Any, ...]] = {}
@@ -214,7 +253,7 @@ def _one_for_each_length(picked: Picked) -> Any:
 
 
 def settle(value: Any) -> Any:
-    """For reading only: a pick among sequences becomes a sequence of picks."""
+    """For reading only: a pick among sequences or records becomes one that holds picks."""
     if not isinstance(value, Picked):
         return value
     length = common_length(value.options)

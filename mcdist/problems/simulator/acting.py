@@ -35,6 +35,13 @@ class Acting:
         raise NotImplementedError
 
 
+class NoActing(Acting):
+    """For a model with no policy."""
+
+    def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
+        return Choice(None, 0)
+
+
 def cumulative(chances: np.ndarray) -> np.ndarray:
     """Running sums that reach exactly 1 at the last entry that can be drawn."""
     sums = chances.cumsum(axis=-1)
@@ -157,7 +164,7 @@ class FunctionActing(Acting):
         return Choice(action, action, tuple([chance / chances[0] for chance in chances[1:]]), chances)
 
     def _ask(self, function: StateFunction, seen: Any) -> tuple[float, ...]:
-        chances = self.reader.chances(function(copied(seen), None))
+        chances = self.reader.chances(function(seen, None))
         for action in self.reader.actions if self.simulator.legal else ():
             if chances[action] > 0 and not self.simulator.allows(seen, action):
                 raise _illegal(self.reader.names[action], seen)
@@ -183,7 +190,7 @@ class DrawingActing(FunctionActing):
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         mix, is_numbered = self.mixes[0], self.simulator.actions is not None
         followed = _inverse([share for share, _ in mix], rng.unit()) if len(mix) > 1 else 0
-        answer = [self.functions[at] for _, at in mix][followed](copied(seen), rng)
+        answer = [self.functions[at] for _, at in mix][followed](seen, rng)
         action = self.reader.action(rng.unit(), answer) if is_numbered else answer
         if not self.simulator.allows(seen, action):
             raise _illegal(self.reader.names[action] if is_numbered else action, seen)
@@ -197,10 +204,6 @@ def _inverse(chances: Sequence[float], drawn: float) -> int:
         total += chance
         action += drawn >= total
     return int(action)
-
-
-def copied(state: Any) -> Any:
-    return state.copy() if isinstance(state, (np.ndarray, list)) else state
 
 
 def _stuck(state: str) -> McdistError:

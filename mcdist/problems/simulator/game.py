@@ -1,21 +1,25 @@
 """An episode's start and its step, with all their checks. This is plain Python, and also what gets compiled."""
 
+import copy
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mcdist.compiler.arrays import rank
-from mcdist.compiler.known import Live
-from mcdist.compiler.values import always, by_case
+from mcdist.compiler.known import Live, class_of
+from mcdist.compiler.values import always, by_case, direct
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD
 from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES, BrokenRule
-from mcdist.problems.simulator.acting import Acting, copied, cumulative
+from mcdist.problems.simulator import states
+from mcdist.problems.simulator.acting import Acting, Choice, cumulative
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, Simulator
+from mcdist.problems.simulator.states import State
 from mcdist.problems.source import only_state
 
 MAX_PYTHON_STEPS = 1_000_000  # in an episode that has no limit of its own
@@ -29,7 +33,7 @@ class Progress(NamedTuple):
     gain: float
     weights: tuple[float, ...]
     discount: float
-    state: Any
+    state: State
 
 
 class Step(NamedTuple):
@@ -48,18 +52,21 @@ class Game:
         self.simulator, self.acting = simulator, acting
         self.limit = max_steps or (MAX_BLOCK_STEPS if simulator.compile else MAX_PYTHON_STEPS)
         self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
+        self.names = list(simulator.ranges)
         self.start_state = only_state(starts)
         self.starts = None if starts is None else cumulative(starts).view(Live)
 
     def begin(self, rng: Random) -> Progress:
         state = self.simulator.reset(rng) if self.starts is None else self._given_start(self.starts, rng)
+        if states.can_be_shared(state):  # as a constant is, that every start returns
+            state = copy.deepcopy(state)
         self._check_state(state)
         return Progress(0.0, 0.0, (1.0,) * self.acting.weights, 1.0, state)
 
     def advance(self, now: Progress, rng: Random, policy_rng: Random) -> tuple[Progress, Step]:
         number = self._number(now.state)
-        choice = self.acting.choose(self._seen(now.state), number, now.length == 0, now.weights, policy_rng)
-        result = self.simulator.step(copied(now.state), self.simulator.given(choice.action), rng)
+        choice = self._choose(now, number, policy_rng)
+        result = self.simulator.step(_copied(now.state), self.simulator.given(choice.action), rng)
         if not isinstance(result, (tuple, list)) or len(result) != 3:
             raise BrokenRule(f"step must return (state, reward, terminated), but gave {str(result)[:200]}.")
         state, reward, ended = result
@@ -80,7 +87,19 @@ class Game:
         later = Progress(now.length + 1, gain, weights, discount, state)
         return later, Step(going, ended, number * self.actions + choice.number, reward, choice.chances)
 
-    def _given_start(self, starts: np.ndarray, rng: Random) -> Any:
+    def _choose(self, now: Progress, number: int, rng: Random) -> Choice:
+        if self.ranges:
+            parts = self.named_parts(now.state)
+            seen = parts if len(parts) > 1 else parts[0]
+            return self.acting.choose(seen, number, now.length == 0, now.weights, rng)
+        before = states.contents(now.state)
+        choice = self.acting.choose(now.state, number, now.length == 0, now.weights, rng)
+        for old, new in states.altered(before, states.contents(now.state)):
+            if old != new and (old == old or new == new):
+                raise BrokenRule("The policy changes the state, which only step may do. Let it work on a copy.")
+        return choice
+
+    def _given_start(self, starts: np.ndarray, rng: Random) -> State:
         number = self.start_state
         if number is None:
             number = int(rank(starts, rng.unit(), "right"))
@@ -91,32 +110,48 @@ class Game:
         parts.reverse()
         if self.simulator.start_at:
             return self.simulator.start_at(tuple(parts) if len(parts) > 1 else parts[0], rng)
-        example = self.simulator.reset(rng)
-        if not isinstance(example, SEQUENCES):
+        return self._start_like(self.simulator.reset(rng), parts)
+
+    def _start_like(self, example: State, parts: list[int]) -> State:
+        named = states.fields(example)
+        if named is None and not isinstance(example, SEQUENCES):
             return parts[0]
-        if len(example) > len(parts):
+        if len(example if named is None else named) > len(parts):
             raise McdistError(f"{self.simulator.title} hides part of its state, so a given start needs start_at.")
-        return rebuilt(example, parts)
+        if named is None:
+            return _sequence_like(example, parts)
+        self._check_state(example)
+        given = dict(zip(self.names, parts, strict=True))
+        if isinstance(example, dict):
+            return {**example, **given}
+        if not _is_dataclass(example):
+            raise McdistError(f"{self.simulator.title}'s state is an object, so a given start needs start_at.")
+        return dataclasses.replace(example, **given)
 
-    def _parts(self, state: Any) -> tuple[Any, ...]:
-        return tuple(state[: len(self.ranges)]) if isinstance(state, SEQUENCES) else (state,)
+    def named_parts(self, state: State) -> tuple[State, ...]:
+        """Those that `states` names: a sequence's first, or a dict's or an object's of these names."""
+        if not self.names:
+            return ()
+        if isinstance(state, SEQUENCES):
+            return tuple(state[: len(self.names)])
+        named = states.fields(state)
+        if named is None:
+            return (state,)
+        for name in self.names:
+            if name not in named:
+                raise self._broken(f"has no {name!r} in its state {states.shown(state)}, but `states` names it")
+        return tuple([named[name] for name in self.names])
 
-    def _seen(self, state: Any) -> Any:
-        """What a policy gets."""
-        if not self.ranges:
-            return state
-        return self._parts(state) if len(self.ranges) > 1 else self._parts(state)[0]
-
-    def _number(self, state: Any) -> int:
+    def _number(self, state: State) -> int:
         number = 0
-        for part, values in zip(self._parts(state), self.ranges, strict=False):
+        for part, values in zip(self.named_parts(state), self.ranges, strict=False):
             number = number * len(values) + (int(part) - values.start)
         return number
 
     @by_case
-    def _check_state(self, state: Any) -> None:
+    def _check_state(self, state: State) -> None:
         self.simulator.check_fields(state)
-        parts = self._parts(state)
+        parts = self.named_parts(state)
         if len(parts) < len(self.ranges):
             raise self._bad_state(state, f"but `states` names {len(self.ranges)} parts")
         for part, values in zip(parts, self.ranges, strict=False):
@@ -125,18 +160,28 @@ class Game:
             if int(part) not in values:
                 raise self._bad_state(state, f"outside {self.simulator.ranges}")
 
-    def _bad_state(self, state: Any, why: str) -> BrokenRule:
-        return self._broken(f"reached the state {label_text(state)[:200]}, {why}")
+    def _bad_state(self, state: State, why: str) -> BrokenRule:
+        text = states.shown(state) if states.has_fields(state) else label_text(state)
+        return self._broken(f"reached the state {text[:200]}, {why}")
 
     def _broken(self, what: str) -> BrokenRule:
         return BrokenRule(f"{self.simulator.title} {what}.")
 
 
-def rebuilt(like: Any, items: list[Any]) -> Any:
-    """A sequence of the same type."""
-    if isinstance(like, np.ndarray):
+@direct
+def _is_dataclass(state: State) -> bool:
+    return dataclasses.is_dataclass(class_of(state))
+
+
+def _sequence_like(example: State, items: list[int]) -> State:
+    if isinstance(example, np.ndarray):
         return np.array(items)
-    return like._make(items) if hasattr(like, "_make") else type(like)(items)
+    return example._make(items) if hasattr(example, "_make") else type(example)(items)
+
+
+def _copied(state: State) -> State:
+    """A step may have returned a constant, which the next one must not change for all episodes."""
+    return state.copy() if isinstance(state, (np.ndarray, list)) else state
 
 
 def _weigh(weight: float, ratio: float) -> float:

@@ -12,6 +12,7 @@ from mcdist.errors import UserCodeError
 from mcdist.io.usercode import user_code
 from mcdist.policies.reader import BrokenRule
 from mcdist.problems.simulator import wave
+from mcdist.problems.simulator.acting import NoActing
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.wave import LANES, PROGRESS, STREAMS, Block
@@ -62,3 +63,7 @@ def in_python(game: Game, part: Callable[[], T]) -> T:
             return game.simulator.probe.run(part)
         except BrokenRule as error:
             raise UserCodeError(f"{error}{show(last_return(part))}") from None
+        except (TypeError, LookupError) as error:
+            if isinstance(game.acting, NoActing):
+                error.add_note("The action is None, as the simulator declares no `actions` and no target was given.")
+            raise

@@ -14,7 +14,7 @@ from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling, is_exploring, start_distribution
 from mcdist.problems.pairs import PairPolicies, off_policy
-from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, TableActing
+from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, NoActing, TableActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.rules import Simulator
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
@@ -23,6 +23,11 @@ from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 
 MOST_CARRIED = 16  # targets whose weights an episode carries. Each adds to the code, and more are slow to compile
+NO_POLICY = "no policy"  # the target of a simulator that has no actions, unless one is given
+
+
+def _no_action(state: object) -> None:
+    return None
 
 
 class SimulatorProblem(Problem):
@@ -33,6 +38,7 @@ class SimulatorProblem(Problem):
         self.simulator = replace(simulator)  # a copy, which remembers nothing of earlier calls
         self.name, self.own_limit = simulator.name, self.simulator.max_steps
         self.named = {name: FunctionPolicy(function, {}) for name, function in simulator.policies.items()}
+        self.no_policy = FunctionPolicy(_no_action, {})
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
@@ -43,7 +49,9 @@ class SimulatorProblem(Problem):
         return self.simulator.space if self.simulator.ranges else None
 
     def usual_target(self) -> tuple[str, Policy]:
-        return next(iter(self.named.items())) if self.named else super().usual_target()
+        if self.named:
+            return next(iter(self.named.items()))
+        return (NO_POLICY, self.no_policy) if self.simulator.actions is None else super().usual_target()
 
     def named_policy(self, name: str, behavior: Policy | None) -> Policy:
         if name not in ("uniform", "optimal", "estimate", *self.named):
@@ -109,7 +117,8 @@ class SimulatorProblem(Problem):
             self._need("actions", "uniform and the ε settings need. Give target, a function of the state")
         # For one function alone, both kinds take the same actions, and the second needs no probability for each.
         kind = FunctionActing if has_chances and (any(targets) or len(parts) > 1) else DrawingActing
-        game = self._game(kind(self.simulator, [policies.behavior, *filter(None, targets)]), limit)
+        acting = kind(self.simulator, [policies.behavior, *filter(None, targets)])
+        game = self._game(NoActing() if policies.behavior is self.no_policy else acting, limit)
         return SimulatorSource(game, [target is None for target in targets], self.settings.seed)
 
     def learning(self, off_policy: bool) -> Sampling:

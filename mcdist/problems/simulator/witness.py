@@ -9,16 +9,17 @@ import functools
 import math
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from mcdist.compiler.code import CompilerFault, Mistake, Places, show
 from mcdist.errors import McdistError, UserCodeError
-from mcdist.problems.simulator.game import Game, Step, rebuilt
+from mcdist.problems.simulator.game import Game, Step
 from mcdist.problems.simulator.plain import in_python, lane_of, last_return, seeded, streams
-from mcdist.problems.simulator.program import Program, compiler_failed, filled, leaves
+from mcdist.problems.simulator.program import Program, compiler_failed
 from mcdist.problems.simulator.stage import Call, Stage
+from mcdist.problems.simulator.states import State, filled, leaves, rebuilt, shown
 from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED, Block
 
 FIRST_EPISODES, FIRST_STEPS = 8, 64
@@ -32,14 +33,14 @@ class Move(NamedTuple):
     """What a start or a step led to."""
 
     step: Step | None
-    state: Any
+    state: State
     words: list[int]  # of the random streams
 
     @property
     def going(self) -> bool:
         return self.step is None or self.step.going
 
-    def parts(self) -> dict[str, Any]:
+    def parts(self) -> dict[str, object]:
         """By the words that a message has for each."""
         state = {"the next state": self.state if self.going else None}
         if self.step is None:
@@ -115,7 +116,7 @@ class Witness:
         with Call(stage, np.zeros(1, np.uint64), np.zeros(stage.branches, np.int64)) as call, np.errstate(all="ignore"):
             yield call
 
-    def _check(self, call: Call, lane: np.ndarray, block: Block, own: Any = None) -> tuple[np.ndarray, Move]:
+    def _check(self, call: Call, lane: np.ndarray, block: Block, own: State = None) -> tuple[np.ndarray, Move]:
         """The lane after its move, and that move in Python. `own` is the state that Python's last move gave."""
         stage, row = call.stage, np.repeat(lane[:, None], LANES, axis=1)
         call.ended[0] = 0
@@ -128,7 +129,7 @@ class Witness:
             raise self._refusal(difference, stage, lane, block, last_return(move))
         return row[:, 0], plain
 
-    def _plain_move(self, stage: Stage, lane: np.ndarray, own: Any = None) -> Move:
+    def _plain_move(self, stage: Stage, lane: np.ndarray, own: State = None) -> Move:
         rng, policy_rng = streams(lane)
         if stage is self.program.begin:
             now, step = self.game.begin(rng), None
@@ -166,7 +167,7 @@ class Witness:
         if stage is self.program.begin:
             return f"at the start of episode {episode}"
         now = self.program.progress(lane)
-        return f"at step {now.length:.0f} of episode {episode}, in state {str(now.state)[:200]}"
+        return f"at step {now.length:.0f} of episode {episode}, in state {shown(now.state)}"
 
     def _refusal(self, what: str, stage: Stage, lane: np.ndarray, block: Block, places: Places) -> McdistError:
         return UserCodeError(
@@ -176,7 +177,7 @@ class Witness:
         )
 
 
-def _rounded_alike(own: Any, compiled: Any) -> Any:
+def _rounded_alike(own: State, compiled: State) -> State:
     return type(own)(compiled) if isinstance(own, float | np.floating) else own
 
 
@@ -187,11 +188,11 @@ def _difference(plain: Move, compiled: Move, tolerance: float) -> str | None:
     for (name, theirs), ours in zip(plain.parts().items(), compiled.parts().values(), strict=True):
         a, b = leaves(theirs), leaves(ours)
         if a != b and (len(a) != len(b) or not all(map(_close, a, b, [tolerance] * len(a)))):
-            return f"{name} is {str(ours)[:200]} compiled and {str(theirs)[:200]} in Python"
+            return f"{name} is {shown(ours)} compiled and {shown(theirs)} in Python"
     return None if plain.words == compiled.words else "it makes other draws, as a generator may that is read in parts"
 
 
-def _close(plain: Any, compiled: Any, tolerance: float) -> bool:
+def _close(plain: State, compiled: State, tolerance: float) -> bool:
     if isinstance(compiled, float | np.floating) and isinstance(plain, int | float | np.number):
         return bool(np.isclose(plain, compiled, tolerance, tolerance, equal_nan=True))
     return bool(plain == compiled)

@@ -1,0 +1,236 @@
+"""How an episode's Progress lies in the columns of a row."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mcdist.compiler import aliases, numbers, scalars, values
+from mcdist.compiler.code import Dead, Unsupported
+from mcdist.compiler.known import Instance, class_of, is_a, is_frozen
+from mcdist.compiler.numbers import Varying, kind_of, labelled, types_of
+from mcdist.compiler.objects import is_symbol
+from mcdist.compiler.values import Picked, each_case
+from mcdist.problems.simulator import states
+from mcdist.problems.simulator.game import Progress
+from mcdist.problems.simulator.states import State, fields, filled, leaves, parts, rebuilt, traced
+
+MAX_FORMS, MAX_SYMBOLS = 16, 256
+Path = tuple[int, ...]  # to a part of the state, by its place within each that holds it
+Number = Any  # Python's own, or one that varies
+
+
+class Numbers(frozenset[type]):
+    """A leaf of a form that is a number, of one of these types."""
+
+    @property
+    def types(self) -> scalars.Types:
+        return frozenset(self)
+
+    def traced(self, column: Varying, symbols: list[State]) -> State:
+        return labelled(column, self.types)
+
+    def real(self, column: float, symbols: list[State]) -> State:
+        return scalars.widest_type(self.types)(column)
+
+
+class Symbols(frozenset[int]):
+    """A leaf that is a text, None or a member of an enum. Its column holds one of these places among the symbols."""
+
+    types = frozenset([int])
+
+    def traced(self, column: Varying, symbols: list[State]) -> State:
+        codes = sorted(self)
+        place = sum(column >= code for code in codes[1:])
+        options = [symbols[code] for code in codes]
+        return Picked(options, place) if isinstance(place, Varying) else options[place]
+
+    def real(self, column: float, symbols: list[State]) -> State:
+        return symbols[int(column)]
+
+
+class Layout:
+    """`forms` are the ways to pack a Progress (its state as a tuple, say), with Numbers or Symbols as leaves.
+
+    They share their columns. If there are several, a last column tells which one an episode has.
+    """
+
+    def __init__(self) -> None:
+        self.forms: list[Progress] = []
+        self.kinds: list[type] = []  # of the columns
+        self.symbols: list[State] = []
+        self.shared: set[Path] = set()  # the lists, arrays and records that may have another name
+        self._read_only: set[int] = set()  # the ids of those, in the step that is being traced
+
+    def findings(self) -> list[object]:
+        """All that tracing a step can add to."""
+        return [set(self.shared), *map(leaves, self.forms)]
+
+    def real(self, columns: Sequence[float]) -> Progress:
+        """As plain Python would have it."""
+        form = self.forms[int(columns[-1]) if len(self.forms) > 1 else 0]
+        found = (leaf.real(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
+        progress: Progress = filled(form, found, rebuilt)
+        return progress
+
+    def traced(self, form: Progress, columns: Sequence[Varying]) -> Progress:
+        """As the compiler takes it."""
+        found = (leaf.traced(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
+        progress: Progress = filled(form, found, traced)
+        shared = [each for path in self.shared for each in _containers(_part_at(progress.state, path))]
+        aliases.share(shared)
+        self._read_only = set(map(id, shared))
+        return progress
+
+    def numbered_state(self) -> State:
+        """The first form's state, with each leaf's column in its place."""
+        return filled(self.forms[0], itertools.count(), rebuilt).state
+
+    def flattened(self, progress: Progress) -> tuple[Number, ...]:
+        """Its columns, and last the place of its form."""
+        first = self.forms[0].state if self.forms else None
+        suspects = aliases.named_twice(progress.state) | self._read_only
+        state = self._storable(progress.state, first, (), suspects)
+        flat: tuple[Number, ...] = self._noted(progress._replace(state=state))
+        columns = zip(*map(leaves, self.forms), strict=True)
+        types = [frozenset().union(*(leaf.types for leaf in column)) for column in columns]
+        self.kinds = [scalars.kind_of_type(scalars.widest_type(each)) for each in types]
+        if len(self.forms) > 1:
+            self.kinds.append(int)
+        return flat
+
+    def _storable(self, value: State, first: State, path: Path, suspects: set[int]) -> State:
+        """With the parts that the first state has. Lanes that have other parts are at fault."""
+        if any(id(each) in suspects or not aliases.is_owned(each) for each in _containers(value)):
+            self.shared.add(path)
+        value = values.settle(value)
+        if isinstance(value, Picked):
+            return each_case(lambda case: self._storable(case, first, path, suspects), value)
+        _check_type(value)
+        is_over = value is None and not path and isinstance(first, Numbers)  # as a last step may return
+        if is_over or (first is not None and _outline(value) != _outline(first)):
+            numbers.fail_if(True, f"has a state of another form than its first: {_change(first, value)}")
+            raise Dead
+        inner = parts(value)
+        if inner is None:
+            return value
+        firsts = parts(first) or [None] * len(inner)
+        return traced(value, [self._storable(inner[at], firsts[at], (*path, at), suspects) for at in range(len(inner))])
+
+    def _noted(self, progress: Progress) -> Any:
+        found = leaves(progress)
+        for at, leaf in enumerate(found):
+            if isinstance(leaf, Picked) and not all(map(is_symbol, _options(leaf))):
+                return each_case(lambda case: self._noted(_with(progress, at, case)), leaf)  # noqa: B023
+        if self.forms and _shape(progress) != _shape(self.forms[0]):
+            raise Unsupported("has states of different lengths or keys", "Give all states the same parts.")
+        form = filled(progress, map(self._leaf, found), rebuilt)
+        return *map(self._column, found), self._place_of(form)
+
+    def _leaf(self, value: State) -> Numbers | Symbols:
+        return Numbers(types_of(value)) if kind_of(value) else Symbols(map(self._column, _options(value)))
+
+    def _column(self, leaf: State) -> Number:
+        if isinstance(leaf, Picked):
+            return each_case(self._column, leaf)
+        if kind_of(leaf):
+            return leaf
+        known = [(type(symbol), symbol) for symbol in self.symbols]
+        if (type(leaf), leaf) in known:
+            return known.index((type(leaf), leaf))
+        if len(known) == MAX_SYMBOLS:
+            raise Unsupported(f"has more than {MAX_SYMBOLS} different texts in its state", "Number them instead.")
+        self.symbols.append(leaf)
+        return len(known)
+
+    def _place_of(self, form: Progress) -> int:
+        """Among the forms, which are widened to hold this one."""
+        packings = [*map(_packing, self.forms)]
+        if _packing(form) in packings:
+            place = packings.index(_packing(form))
+            pairs = zip(leaves(form), leaves(self.forms[place]), strict=True)
+            self.forms[place] = filled(form, (type(new)(new | old) for new, old in pairs), rebuilt)
+            return place
+        if len(packings) == MAX_FORMS:
+            raise Unsupported(
+                f"has states of more than {MAX_FORMS} forms",
+                "Where a part is sometimes None and sometimes a number, write -1 or math.inf for None.",
+            )
+        self.forms.append(form)
+        return len(packings)
+
+
+def _options(value: State) -> list[State]:
+    """All that it may be."""
+    return [each for case in value.held() for each in _options(case)] if isinstance(value, Picked) else [value]
+
+
+def _containers(value: State) -> list[State]:
+    """What a write to the value itself, and not to one of its parts, may change."""
+    found = []
+    for option in _options(value):
+        is_fixed = is_a(option, tuple) or is_frozen(class_of(option))
+        if not is_fixed and (is_a(option, list, np.ndarray) or states.has_fields(option)):
+            found.append(option.fields if isinstance(option, Instance) else aliases.root_of(option))
+    return found
+
+
+def _part_at(state: State, path: Path) -> State:
+    for place in path:
+        state = (parts(state) or [])[place]
+    return state
+
+
+def _check_type(value: State) -> None:
+    name = class_of(value).__name__
+    if parts(value) is None and not (kind_of(value) or is_symbol(value)):
+        raise Unsupported(
+            f"has a {name} in its state",
+            "A state holds numbers, texts and enums, in tuples, lists, arrays, dicts and objects. For a set, keep a "
+            "flag for each member that it could have. Or give the Simulator compile=False to run it as plain Python.",
+        )
+    is_constant_object = states.has_fields(value) and not isinstance(value, dict | Instance)
+    if is_constant_object and not states.goes_by_value(type(value)):
+        raise Unsupported(
+            f"has a {name} in its state that all episodes would share",
+            "Make it in reset, make its class a dataclass, or keep it out of the state.",
+        )
+
+
+def _outline(value: State) -> object:
+    named, inner = fields(value), parts(value)
+    if named is not None:
+        return set(map(repr, named))
+    return None if inner is None else len(inner)
+
+
+def _shape(value: State) -> object:
+    return _outline(value), *map(_shape, parts(value) or ())
+
+
+def _change(first: State, value: State) -> str:
+    old, new = fields(first), fields(value)
+    if old is not None and new is not None:
+        odd = sorted(set(map(repr, old)) ^ set(map(repr, new)))
+        return f"only one of them has {odd[0]} (give the state all its parts in reset)"
+    return f"{_described(value)} stands where that had {_described(first)} (each part must keep its length)"
+
+
+def _described(value: State) -> str:
+    inner = parts(value)
+    return "a single value" if inner is None else f"a {class_of(value).__name__} of {len(inner)}"
+
+
+def _with(whole: State, at: int, leaf: State) -> State:
+    found = leaves(whole)
+    found[at] = leaf
+    return filled(whole, iter(found), traced)
+
+
+def _packing(form: State) -> object:
+    """Its containers, the order of its dicts' keys, the types that its arrays hold, and which leaves are symbols."""
+    if isinstance(form, np.ndarray):
+        return set(form.flat)
+    order = list(form) if type(form) is dict else None
+    return type(form), order, *map(_packing, parts(form) or ())
