@@ -22,6 +22,8 @@ from examples.racetrack import COLUMNS, FINISH, ROWS, START, TOP_SPEED, TRACK, W
 HOLES = np.random.default_rng(0).random((32, 32)) < 0.02
 HOLES[0, 0] = False
 DOWN, RIGHT = np.array([0, 1, 0, -1]), np.array([1, 0, -1, 0])
+DRIFT, SPREAD, DISCOUNT = 0.03 / 52, 0.2 / math.sqrt(52), math.exp(-0.05)
+SERVERS, ROOM = 100, 256
 
 
 def queues_step(state, action, rng):
@@ -103,6 +105,59 @@ def pig_step(state, roll, rng):
     if die == 1:
         return (banked, 0), -1.0, False
     return (banked, min(turn + die, 100)), 0.0, False
+
+
+def asian_step(state, action, rng):
+    price, total, week = state
+    price *= math.exp(DRIFT + SPREAD * rng.normal())
+    total += price
+    payoff = DISCOUNT * max(total / 52 - 100, 0) if week == 51 else 0.0
+    return (price, total, week + 1), payoff, week == 51
+
+
+def reorder_step(stock, order, rng):
+    """A month of Law and Kelton's (s, S) shop: orders take half a month to a month, and shortages wait."""
+    cost = 32 + 3 * order if order > 0 else 0.0
+    arrival = rng.uniform(0.5, 1.0) if order > 0 else math.inf
+    now, customer = 0.0, rng.exponential(0.1)
+    while now < 1:
+        event = min(customer, arrival, 1.0)
+        cost += (event - now) * (max(stock, 0) + 5 * max(-stock, 0))
+        now = event
+        if now == arrival:
+            stock, arrival = stock + order, math.inf
+        elif now == customer:
+            luck = rng.random()
+            stock -= 1 + (luck > 1 / 6) + (luck > 1 / 2) + (luck > 5 / 6)
+            customer = now + rng.exponential(0.1)
+    return stock, cost / 120, False
+
+
+def servers_step(state, action, rng):
+    now, free = state
+    now += rng.exponential(1 / 90)
+    first = np.argmin(free)
+    wait = max(free[first] - now, 0.0)
+    free[first] = now + wait + rng.exponential(1.0)
+    return (now, free), wait / 2000, False
+
+
+def calls_step(state, action, rng):
+    """Ten agents, and a ring of the times at which the waiting callers came. It counts those who wait long."""
+    now, busy, head, waiting, came = state
+    now, late = now + rng.exponential(1 / (9 + busy)), 0.0
+    if rng.random() * (9 + busy) < 9:
+        if busy < 10:
+            busy += 1
+        else:
+            came[(head + waiting) % ROOM] = now
+            waiting += 1
+    elif waiting > 0:
+        late = 1.0 * (now - came[head] > 0.5)
+        head, waiting = (head + 1) % ROOM, waiting - 1
+    else:
+        busy -= 1
+    return (now, busy, head, waiting, came), late / 2000, False
 
 
 @njit(inline="always")
@@ -289,6 +344,26 @@ def seeded(loop):
     return lambda n, seed: loop(_rng(seed), n)
 
 
+def beside_numba(reset, step, max_steps, policy=lambda state: 0):
+    """The loop is the user's own functions under Numba, with NumPy's generator."""
+    begin, advance, act = (njit(inline="always", error_model="numpy")(each) for each in (reset, step, policy))
+
+    @njit(error_model="numpy")
+    def play(rng, episodes):
+        steps, total = 0, 0.0
+        for _ in range(episodes):
+            state = begin(rng)
+            for _ in range(max_steps):
+                state, reward, ended = advance(state, act(state), rng)
+                steps, total = steps + 1, total + reward
+                if ended:
+                    break
+        return steps, total / episodes
+
+    simulator = Simulator(reset=reset, step=step, max_steps=max_steps)
+    return Workload(simulator, {"target": policy}, lambda n, seed: play(np.random.default_rng(seed), n))
+
+
 WORKLOADS = {
     "queues": Workload(
         Simulator(reset=lambda rng: (0, 0), step=queues_step, states={"a": range(51), "b": range(51)}, actions=2),
@@ -333,4 +408,8 @@ WORKLOADS = {
         {"target": lambda state: int(state[1] < min(20, 100 - state[0]))},
         seeded(_pig),
     ),
+    "asian": beside_numba(lambda rng: (100.0, 0.0, 0), asian_step, 52),
+    "reorder": beside_numba(lambda rng: 60, reorder_step, 120, lambda stock: 60 - stock if stock < 20 else 0),
+    "servers": beside_numba(lambda rng: (0.0, np.zeros(SERVERS)), servers_step, 2000),
+    "calls": beside_numba(lambda rng: (0.0, 0, 0, 0, np.zeros(ROOM)), calls_step, 4000),
 }

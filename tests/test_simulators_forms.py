@@ -12,11 +12,14 @@ from test_simulators_language import draws, float_arithmetic, for_loops, integer
 from mcdist.compiler import machine, numbers, values
 from mcdist.compiler.bounds import UNKNOWN, Bounds
 from mcdist.compiler.code import Code, writing
-from mcdist.compiler.forms import Avx2, Portable, WideFlags
+from mcdist.compiler.forms import Avx2, Portable, Single, WideFlags
 from mcdist.compiler.tracer import call
+from mcdist.kernels.cpu import InstructionSet, instruction_set
 from mcdist.problems.simulator.stage import Call, Stage
 
-FORMS = [(Portable, 16), (WideFlags, 8), (Avx2, 8), (Avx2, 16)]
+FORMS = [(Portable, 16), (WideFlags, 8), (Single, 1)]
+if instruction_set() in (InstructionSet.AVX2, InstructionSet.AVX512):
+    FORMS += [(Avx2, 4), (Avx2, 16)]
 TABLE, SMALL_TABLE = np.arange(100) ** 2 - 50, np.array([-3, 0, 4, 1, 1])
 EDGES = [sign * 2**power + step for sign in (1, -1) for power in (0, 16, 31, 32, 51, 52, 53, 62) for step in (-1, 0, 1)]
 INTEGERS = st.sampled_from(EDGES) | st.integers(-99, 99) | st.integers(-(2**62), 2**62)
@@ -78,6 +81,7 @@ ON_FLOATS = [
     lambda a, b: -abs(a) if b > 0 else 0.0,
     lambda a, b: -0.0 if b > 0 else a,
     lambda a, b: math.sqrt(abs(a)) / b,
+    lambda a, b: math.exp(-abs(a)) + math.log(abs(b)),
 ]
 
 
@@ -123,4 +127,4 @@ def test_whole_programs(function, monkeypatch):
     for kind, lanes in FORMS[::2]:
         monkeypatch.setattr(machine, "forms_for", lambda routine, kind=kind, lanes=lanes: kind(lanes))
         results.append(returns(function, True).tolist())
-    assert results[0] == results[1]
+    assert all(result == results[0] for result in results)

@@ -361,6 +361,23 @@ def test_sines_have_pythons_bits(function):
     assert returns(lambda rng: function(angle(rng)), True, 200_000).tolist() == list(map(function, angles))
 
 
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (math.exp, lambda rng: rng.uniform(-0.34, 0.34)),
+        (math.exp, lambda rng: 50 - rng.exponential() * 10.0 ** rng.integers(-9, 4) - 50 * rng.integers(2)),
+        (math.log, lambda rng: rng.integers(2) + 2.0 ** min(rng.normal() * 10.0 ** rng.integers(-9, 3), 70)),
+        (math.log, lambda rng: rng.uniform(0.5, 2)),
+    ],
+)
+def test_exp_and_log_have_pythons_bits(function, argument):
+    def result(rng):
+        return min(function(argument(rng)), 1e23)
+
+    expected = [min(function(each), 1e23) for each in returns(argument, True, 200_000).tolist()]
+    assert returns(result, True, 200_000).tolist() == expected
+
+
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod, operator.lt]
 NUMBERS = st.integers(-(2**70), 2**70) | st.integers(-9, 9) | st.floats(-1e9, 1e9)
 

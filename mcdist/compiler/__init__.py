@@ -16,14 +16,18 @@ From Python to instructions:
     values.py        tuples, lists and arrays of numbers; items.py indexes those, and comparing.py compares them
     mappings.py      the entries of dicts; objects.py has dataclasses and other plain objects, and copies
     aliases.py       which lists, arrays and dicts may be written to
-    numbers.py       arithmetic on numbers that differ from lane to lane, with lookups.py, sines.py and uniform.py
+    numbers.py       arithmetic on numbers that differ from lane to lane, with lookups.py and uniform.py
+    series.py        the C library's functions as vector code: sines.py and exponentials.py
     scalars.py       the types that such a number has in plain Python; bounds.py has its range
     code.py          what has been written so far
 
 From instructions to machine code:
 
     instructions.py  what an instruction is
+    skips.py         jumps over what no lane needs; lockstep.py finds what all lanes have in common
+    regions.py       where long arrays lie, and which of their copies can go
     forms.py         each arithmetic operation, for each kind of CPU
-    lowering.py      the rest of the LLVM function: memory, checks, loops and reports
+    access.py        tables, long arrays and calls of the C library
+    lowering.py      the rest of the LLVM function: checks, loops and reports
     machine.py       chooses the forms, and calls LLVM
 """

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import numbers, scalars, sequences, sums, values
+from mcdist.compiler import exponentials, numbers, scalars, sequences, sums, values
 from mcdist.compiler.aliases import has_other_layout, note_layout, own, root_of, snapshot
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.comparing import equal, truth
@@ -301,10 +301,11 @@ def _universal(function: Any, *arguments: Any) -> Any:
     return elementwise(single, *arguments)
 
 
-_IN_C = "tan asin acos atan atan2 sinh cosh tanh exp expm1 log1p log2 log10 pow hypot cbrt fmod".split()
+_IN_C = "tan asin acos atan atan2 sinh cosh tanh expm1 log1p log2 log10 pow hypot cbrt fmod".split()
 FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: functools.partial(by_lane, name) for name in _IN_C},
     **{name: functools.partial(sine_or_cosine, name) for name in ("sin", "cos")},
+    "exp": exponentials.exp,
     **{name: functools.partial(compute, name, float) for name in ("sqrt", "fabs", "copysign")},
 }
 
@@ -312,7 +313,7 @@ FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
 _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     **{getattr(np, name): function for name, function in FLOAT_FUNCTIONS.items()},
     **{getattr(np, name): rounding(name) for name in ("floor", "ceil", "trunc")},
-    np.log: functools.partial(by_lane, "log"),
+    np.log: exponentials.log,
     np.fmod: lambda *both: by_lane("fmod", *[numbers.within(each, numbers.EXACT) for each in both]),
     np.rint: rounding("roundeven"),
     np.abs: abs,

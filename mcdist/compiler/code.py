@@ -119,6 +119,16 @@ class Code:
             self._watched.add(lanes.number)
             self.add("watch", lanes, detail=self.branches.setdefault((self.places, branch), len(self.branches)))
 
+    @contextlib.contextmanager
+    def merging(self, lanes: Any, others: Any) -> Iterator[None]:
+        """Within, a choice by `lanes` matters only in those and the others. That lets `skips` jump over a branch."""
+        first = len(self.instructions)
+        yield
+        if hasattr(lanes, "register") and hasattr(others, "register"):
+            for place, each in enumerate(self.instructions[first:], first):
+                if each.operation == "select" and each.operands[0] == lanes.register:
+                    self.instructions[place] = each._replace(operands=(*each.operands, others.register))
+
     def copy_of(self, table: np.ndarray, dtype: type) -> np.ndarray:
         """One for all the places that read the user's array."""
         memory = repr(table.__array_interface__)

@@ -1,6 +1,6 @@
 """Each arithmetic operation as LLVM text, in its forms for the kinds of CPU. All forms give the same bits.
 
-They use no CPU's own intrinsics, so that any machine can test any form against the portable one.
+They use no CPU's own intrinsics, so that a machine with AVX2 can test every form against the portable one.
 """
 
 import itertools
@@ -14,11 +14,68 @@ _PREDICATES = {"<": ("slt", "olt"), "<=": ("sle", "ole"), "==": ("eq", "oeq"), "
 
 # Added to a float of up to 2^51, this leaves that float's integer in the low bits. The next does so for the high half.
 _SHIFT, _HIGH_SHIFT = 1.5 * 2.0**52, 1.5 * 2.0**84
+_CHAIN = 4  # floating-point operations
 _SHIFTABLE = around_zero(2**51 - 1)
 
 
 def _bits(number: float) -> int:
     return int.from_bytes(struct.pack(">d", number))
+
+
+class Text:
+    """The lines of an LLVM function, as they are written."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.preamble: list[str] = []  # run once, before the first lanes
+        self.declarations: dict[str, str] = {}
+        self._numbers = itertools.count()
+
+    def name(self) -> str:
+        return f"%v{next(self._numbers)}"
+
+    def write(self, line: str) -> None:
+        self.lines.append(line)
+
+    def emit(self, instruction: str) -> str:
+        name = self.name()
+        self.write(f"{name} = {instruction}")
+        return name
+
+    def once(self, instruction: str) -> str:
+        name = self.name()
+        self.preamble.append(f"{name} = {instruction}")
+        return name
+
+    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
+        """Each argument is a type and a value."""
+        self.declarations[function] = f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})"
+        return self.emit(f"call {result} @{function}({', '.join(map(' '.join, arguments))})")
+
+    def label(self, name: str) -> None:
+        self.write(f"{name[1:]}:")
+
+    def go_on(self, label: str) -> None:
+        self.write(f"br label {label}")
+        self.label(label)
+
+    def begin_if(self, condition: str, hint: str = "") -> str:
+        """Begin a block that runs if the condition holds. Gives the label of what follows it."""
+        block, rest = self.name(), self.name()
+        self.write(f"br i1 {condition}, label {block}, label {rest}{hint}")
+        self.label(block)
+        return rest
+
+    def word(self, start: str, index: int | str) -> str:
+        return self.emit(f"getelementptr i64, ptr {start}, i64 {index}")
+
+    def update(self, address: str, opcode: str, value: int | str) -> str:
+        result = self.emit(f"{opcode} i64 {self.emit(f'load i64, ptr {address}')}, {value}")
+        self.write(f"store i64 {result}, ptr {address}")
+        return result
+
+    def lowest_bit(self, bits: str) -> str:
+        return self.call("i64", "llvm.cttz.i64", ("i64", bits), ("i1", "true"))
 
 
 class Portable:
@@ -27,38 +84,40 @@ class Portable:
     flag = "i1"
     may_combine = True  # whether LLVM may rewrite these forms as it likes
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        self.lines: list[str] = []
-        self.declarations: dict[str, str] = {}
+    def __init__(self, lanes: int, text: Text | None = None) -> None:
+        self.lanes, self.text = lanes, text or Text()
+        self.emit, self.call = self.text.emit, self.text.call
         self.values: dict[int, str] = {}  # of each register
-        self._numbers = itertools.count()
-
-    def name(self) -> str:
-        return f"%v{next(self._numbers)}"
-
-    def emit(self, instruction: str) -> str:
-        name = self.name()
-        self.lines.append(f"{name} = {instruction}")
-        return name
-
-    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
-        """Each argument is a type and a value."""
-        self.declarations[function] = f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})"
-        return self.emit(f"call {result} @{function}({', '.join(map(' '.join, arguments))})")
 
     def element(self, kind: type) -> str:
         return self.flag if kind is bool else "double" if kind is float else "i64"
 
     def vector(self, kind: type) -> str:
-        return f"<{self.lanes} x {self.element(kind)}>"
+        return self.several(self.element(kind))
+
+    def several(self, element: str) -> str:
+        """The type with one of these for each lane."""
+        return f"<{self.lanes} x {element}>"
+
+    def suffix(self, kind: type) -> str:
+        """Of an intrinsic's name."""
+        return f"v{self.lanes}{'f64' if kind is float else 'i64'}"
+
+    def literal(self, element: str, text: str) -> str:
+        return f"splat ({element} {text})"
+
+    def spread(self, kind: type, single: str) -> str:
+        """A value of `Single`'s, in every lane."""
+        vector, element = self.vector(kind), self.element(kind)
+        first = self.emit(f"insertelement {vector} poison, {element} {single}, i32 0")
+        return self.emit(f"shufflevector {vector} {first}, {vector} poison, {self.several('i32')} zeroinitializer")
 
     def value(self, operand: Operand) -> str:
         if isinstance(operand, Register):
             return self.values[operand.number]
         if operand.kind is float:
-            return f"splat (double 0x{_bits(operand.value):016x})"
-        return f"splat ({self.element(operand.kind)} {-operand.value if operand.kind is bool else operand.value})"
+            return self.literal("double", f"0x{_bits(operand.value):016x}")
+        return self.literal(self.element(operand.kind), str(-operand.value if operand.kind is bool else operand.value))
 
     def typed(self, operand: Operand) -> str:
         return f"{self.vector(operand.kind)} {self.value(operand)}"
@@ -70,7 +129,7 @@ class Portable:
             return self.arithmetic(operation, *operands)
         match operation:
             case "select":
-                return self.select(*operands)
+                return self.select(*operands[:3])  # a fourth is only for `skips`
             case "smin" | "smax":
                 return self.extreme(operation, *operands)
             case "clamp":
@@ -78,8 +137,8 @@ class Portable:
             case "rotate":
                 return self.intrinsic("fshl", operands[0], *operands)
             case "single":
-                rounded = self.emit(f"fptrunc {self.typed(*operands)} to <{self.lanes} x float>")
-                return self.emit(f"fpext <{self.lanes} x float> {rounded} to {self.vector(float)}")
+                rounded = self.emit(f"fptrunc {self.typed(*operands)} to {self.several('float')}")
+                return self.emit(f"fpext {self.several('float')} {rounded} to {self.vector(float)}")
             case "bitcast":
                 return self.emit(f"bitcast {self.typed(*operands)} to {self.vector(result.kind)}")
             case "to_float":
@@ -89,8 +148,8 @@ class Portable:
         return self.intrinsic(operation, *operands)
 
     def intrinsic(self, name: str, *operands: Operand) -> str:
-        vector, element = self.vector(operands[0].kind), "f64" if operands[0].kind is float else "i64"
-        return self.call(vector, f"llvm.{name}.v{self.lanes}{element}", *[(vector, self.value(x)) for x in operands])
+        vector, suffix = self.vector(operands[0].kind), self.suffix(operands[0].kind)
+        return self.call(vector, f"llvm.{name}.{suffix}", *[(vector, self.value(x)) for x in operands])
 
     def arithmetic(self, opcode: str, a: Operand, b: Operand) -> str:
         result = self.emit(f"{'f' if a.kind is float else ''}{opcode} {self.typed(a)}, {self.value(b)}")
@@ -107,15 +166,19 @@ class Portable:
         return self.value(flag)
 
     def select(self, flag: Operand, yes: Operand, no: Operand) -> str:
-        return self.emit(f"select <{self.lanes} x i1> {self.condition(flag)}, {self.typed(yes)}, {self.typed(no)}")
+        return self.blend(flag, self.vector(yes.kind), self.value(yes), self.value(no))
+
+    def blend(self, flag: Operand, vector: str, yes: str, no: str) -> str:
+        return self.emit(f"select {self.several('i1')} {self.condition(flag)}, {vector} {yes}, {vector} {no}")
 
     def lane_bits(self, flag: Operand) -> str:
         """An i64 with a bit for each lane."""
         bits = self.emit(f"bitcast <{self.lanes} x i1> {self.condition(flag)} to i{self.lanes}")
         return self.emit(f"zext i{self.lanes} {bits} to i64")
 
-    def any(self, flag: Operand) -> str:
-        return self.emit(f"icmp ne i64 {self.lane_bits(flag)}, 0")
+    def any(self, flag: Operand, is_set: bool = True) -> str:
+        """Whether the flag is set in some lane, or else whether it is not in some lane."""
+        return self.emit(f"icmp ne i64 {self.lane_bits(flag)}, {0 if is_set else 2**self.lanes - 1}")
 
     def extreme(self, name: str, a: Operand, b: Operand) -> str:
         return self.intrinsic(name, a, b)
@@ -136,6 +199,28 @@ class Portable:
         return self.emit(f"freeze {self.vector(int)} {integer}")
 
 
+class Single(Portable):
+    """One lane, in the CPU's ordinary registers. It also computes what all lanes of a vector have in common."""
+
+    def __init__(self, lanes: int = 1, text: Text | None = None) -> None:
+        super().__init__(lanes, text)
+
+    def several(self, element: str) -> str:
+        return element
+
+    def suffix(self, kind: type) -> str:
+        return "f64" if kind is float else "i64"
+
+    def literal(self, element: str, text: str) -> str:
+        return text
+
+    def lane_bits(self, flag: Operand) -> str:
+        return self.emit(f"zext {self.typed(flag)} to i64")
+
+    def any(self, flag: Operand, is_set: bool = True) -> str:
+        return self.value(flag) if is_set else self.emit(f"xor {self.typed(flag)}, true")
+
+
 class WideFlags(Portable):
     """For CPUs with no registers of flags: a flag fills its lane's 64 bits, as their comparisons leave it.
 
@@ -149,6 +234,9 @@ class WideFlags(Portable):
         super().__init__(lanes)
         self._comparisons: dict[str, str] = {}
 
+    def spread(self, kind: type, single: str) -> str:
+        return super().spread(kind, self.emit(f"sext i1 {single} to i64") if kind is bool else single)
+
     def compare(self, comparison: str, a: Operand, b: Operand) -> str:
         bits = super().compare(comparison, a, b)
         flag = self.emit(f"sext <{self.lanes} x i1> {bits} to {self.vector(bool)}")
@@ -158,6 +246,22 @@ class WideFlags(Portable):
 
     def condition(self, flag: Operand) -> str:
         return self._comparisons.get(self.value(flag)) or self.emit(f"icmp slt {self.typed(flag)}, zeroinitializer")
+
+    def lanes_from(self, vector: str, value: str, first: int, count: int, following: str = "poison") -> str:
+        order = ", ".join(f"i32 {lane}" for lane in range(first, first + count))
+        return self.emit(f"shufflevector {vector} {value}, {vector} {following}, <{count} x i32> <{order}>")
+
+    def any(self, flag: Operand, is_set: bool = True) -> str:
+        """Halves are folded together first, as it takes many instructions to pack each lane into a bit."""
+        lanes, folded = self.lanes, self.value(flag)
+        while lanes > 4:
+            whole, lanes = f"<{lanes} x i64>", lanes // 2
+            low, high = (self.lanes_from(whole, folded, first, lanes) for first in (0, lanes))
+            folded = self.emit(f"{'or' if is_set else 'and'} <{lanes} x i64> {low}, {high}")
+        signs = self.emit(f"icmp slt <{lanes} x i64> {folded}, zeroinitializer")
+        return self.emit(
+            f"icmp ne i{lanes} {self.emit(f'bitcast <{lanes} x i1> {signs} to i{lanes}')}, {0 if is_set else -1}"
+        )
 
     def select(self, flag: Operand, yes: Operand, no: Operand) -> str:
         if no == Constant(no.kind, 0) and _bits(no.bounds.low) == 0:
@@ -177,6 +281,34 @@ class WideFlags(Portable):
 
 class Avx2(WideFlags):
     """It has no minimum, product or conversion for 64-bit integers. Bounds often show that 32 bits will do."""
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__(lanes)
+        self._latest, self._chain = -1, 0  # a register, and how many in a row have waited for the one before
+
+    def compute(self, operation: str, operands: tuple[Operand, ...], result: Register) -> str:
+        value = super().compute(operation, operands, result)
+        waits = result.kind is float and any(
+            isinstance(each, Register) and each.number == self._latest for each in operands
+        )
+        self._latest, self._chain = result.number, self._chain + 1 if waits else 0
+        return self._abreast(value) if self.lanes > 4 and self._chain > _CHAIN and self._chain % _CHAIN == 0 else value
+
+    def _abreast(self, floats: str) -> str:
+        """The same, through an empty instruction that needs all of its CPU registers at once.
+
+        LLVM would take a long chain, such as a series, to its end for one register before it began on the next.
+        """
+        count, quad = self.lanes // 4, "<4 x double>"
+        parts = [f"{quad} {self.lanes_from(self.vector(float), floats, 4 * k, 4)}" for k in range(count)]
+        constraints, struct = ",".join(["=x"] * count + [*map(str, range(count))]), f"{{{', '.join([quad] * count)}}}"
+        tied = self.emit(f'call {struct} asm "", "{constraints}"({", ".join(parts)}) nounwind memory(none)')
+        parts, lanes = [self.emit(f"extractvalue {struct} {tied}, {k}") for k in range(count)], 4
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.lanes_from(f"<{lanes} x double>", low, 0, 2 * lanes, high) for low, high in pairs]
+            lanes *= 2
+        return parts[0]
 
     def _by_halves(self, name: str, a: Operand, b: Operand) -> str:
         halves = f"<{2 * self.lanes} x i32>"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import arrays, constants, mappings, numbers, scalars, sequences, values
+from mcdist.compiler import arrays, constants, exponentials, mappings, numbers, scalars, sequences, values
 from mcdist.compiler.aliases import note_layout, own
 from mcdist.compiler.arrays import elementwise, rounding
 from mcdist.compiler.bounds import Bounds
@@ -166,7 +166,7 @@ def _square_root(value: Any) -> Any:
 
 
 def _log(value: Any, base: Any = None) -> Any:
-    log = numbers.checked(functools.partial(by_lane, "log"), value)
+    log = numbers.checked(exponentials.log, value)
     return log if base is None else log / call(math.log, base)
 
 

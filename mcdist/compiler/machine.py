@@ -4,6 +4,7 @@ import ctypes
 import functools
 import threading
 import weakref
+from collections import Counter
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -11,19 +12,27 @@ import llvmlite.binding as llvm
 from mcdist.compiler.forms import Avx2, Portable, WideFlags
 from mcdist.compiler.instructions import ROW_LANES, Routine
 from mcdist.compiler.lowering import Lowering
+from mcdist.compiler.skips import with_skips
 from mcdist.kernels.cpu import InstructionSet, instruction_set, target_machine
 
 _SLOW_OPERATIONS = ("div", "sqrt", "call")
 _INSTRUCTIONS_OF_A_WAIT = 128  # so many others for each slow operation keep the CPU busy meanwhile
+SKIPPED_COST = {1: 12, 4: 24, 8: 40, 16: 40}  # by lanes: the least that is worth a branch, which may be mispredicted
 _compiling = threading.Lock()
 
 
 def forms_for(routine: Routine) -> Portable:
-    """Half a row at a time stays in the registers of most CPUs. A whole one hides the wait for slow operations."""
+    """The fewer lanes at a time, the more stays in the CPU's registers. More hide the waits for slow operations."""
     if instruction_set() is InstructionSet.AVX512:
         return Portable(ROW_LANES)
-    slow = sum(instruction.operation in _SLOW_OPERATIONS for instruction in routine.instructions)
-    lanes = ROW_LANES if slow * _INSTRUCTIONS_OF_A_WAIT > len(routine.instructions) else ROW_LANES // 2
+    operations = Counter(instruction.operation for instruction in routine.instructions)
+    slow = sum(operations[name] for name in _SLOW_OPERATIONS)
+    if slow * _INSTRUCTIONS_OF_A_WAIT > len(routine.instructions):
+        lanes = ROW_LANES
+    elif slow or operations["loop"] or instruction_set() is not InstructionSet.AVX2:
+        lanes = ROW_LANES // 2
+    else:
+        lanes = ROW_LANES // 4
     return Avx2(lanes) if instruction_set() is InstructionSet.AVX2 else WideFlags(lanes)
 
 
@@ -62,6 +71,6 @@ _recent = functools.lru_cache(maxsize=8)(Machine)
 def machine(routine: Routine) -> Machine:
     """The text is all that the code depends on, so equal texts can share it."""
     forms = forms_for(routine)
-    text = Lowering(routine, forms).text()
+    text = Lowering(with_skips(routine, SKIPPED_COST[forms.lanes]), forms).text()
     with _compiling:
         return _recent(text, forms.may_combine)

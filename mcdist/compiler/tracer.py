@@ -120,7 +120,9 @@ class Frame:
         variables = tuple(map(self.stack.variable, self.flow.live[label]))
         lanes = Lanes(mask, variables, tuple(self.stack.items if stack is None else stack))
         if earlier := self.waiting.get(label):
-            lanes = Lanes(either(mask, earlier.mask), *select(mask, lanes[1:], earlier[1:]))
+            with self.code.merging(mask, earlier.mask):
+                merged = select(mask, lanes[1:], earlier[1:])
+            lanes = Lanes(either(mask, earlier.mask), *merged)
         self.waiting[label] = lanes
 
     def _run_blocks(self, labels: list[int], header: int | None = None) -> None:

@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 
 from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.numbers import cast, narrowed
+from mcdist.compiler.exponentials import near_one
+from mcdist.compiler.numbers import Varying, both, cast, fail_unless, narrowed
 from mcdist.compiler.uniform import Uniform
 from mcdist.compiler.values import direct, varies
 
@@ -39,10 +40,24 @@ def _below(drawn: float, count: int) -> int:
     return cast(drawn * count, int)
 
 
-def log(x: float) -> float:
+@direct
+def _known_within(number: float, low: float, high: float) -> float:
+    """Tells the compiler what it cannot see through a series."""
+    return narrowed(number, Bounds(low, high))
+
+
+@direct
+def _near_one(x: float) -> tuple[float, int]:
+    """(m, k), where x is m 2^k, and m is as near to 1 as can be."""
+    if isinstance(x, Varying):
+        fail_unless(both(x >= 2.0**-1022, x < math.inf), "takes the logarithm of 0, or of an extreme")
+        return near_one(cast(x, float))
     mantissa, exponent = math.frexp(x)
-    if mantissa < math.sqrt(0.5):
-        mantissa, exponent = 2 * mantissa, exponent - 1
+    return (2 * mantissa, exponent - 1) if mantissa < math.sqrt(0.5) else (mantissa, exponent)
+
+
+def log(x: float) -> float:
+    mantissa, exponent = _near_one(x)
     return 2 * _odd_series(_ATANH, (mantissa - 1) / (mantissa + 1)) + exponent * math.log(2)
 
 
@@ -68,7 +83,7 @@ def uniform(unit: Unit, low: float, high: float) -> float:
 def exponential(unit: Unit, scale: float) -> float:
     if not scale >= 0:
         raise ValueError("rng.exponential needs scale >= 0")
-    return scale * (0.0 - log(1 - unit()))
+    return scale * _known_within(0.0 - log(1 - unit()), 0.0, 37.0)
 
 
 def normal(unit: Unit, mean: float, deviation: float) -> float:
@@ -76,7 +91,7 @@ def normal(unit: Unit, mean: float, deviation: float) -> float:
     if not deviation >= 0:
         raise ValueError("rng.normal and rng.lognormal need a standard deviation >= 0")
     radius = math.sqrt(exponential(unit, 2.0))
-    return mean + deviation * radius * _odd_series(_SINE, math.pi * (unit() - 0.5))
+    return mean + deviation * radius * _known_within(_odd_series(_SINE, math.pi * (unit() - 0.5)), -1.01, 1.01)
 
 
 def lognormal(unit: Unit, mean: float, sigma: float) -> float:

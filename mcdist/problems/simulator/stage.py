@@ -9,8 +9,11 @@ import numpy as np
 
 from mcdist.compiler import lowering
 from mcdist.compiler.code import Code, Fault
+from mcdist.compiler.instructions import ROW_LANES
 from mcdist.compiler.machine import Machine, machine
+from mcdist.compiler.regions import scratch_size, without_copies
 from mcdist.core.cancelling import check_cancelled
+from mcdist.kernels.lanes import aligned
 
 REPORT_WORK = 1 << 25  # instructions between two reports: some milliseconds
 PAYING_PASSES = 1 << 21  # over a routine, in which looking out for its branches costs about what compiling it does
@@ -22,7 +25,8 @@ class Stage:
     """It travels as instructions, so that every worker runs the code that was checked, made for its own CPU."""
 
     def __init__(self, code: Code, columns: int) -> None:
-        self.routine, self.tables, self.faults = code.routine(columns), code.tables, code.faults
+        self.routine, self.tables, self.faults = without_copies(code.routine(columns)), code.tables, code.faults
+        self.scratch = scratch_size(self.routine.instructions)
         self.branches = len(code.branches)
         self.clock = -REPORT_WORK  # as the last call left it, so that short calls report too
         self.work = 0  # the instructions done since it was last compiled, roughly
@@ -72,6 +76,8 @@ class Call:
         self._context[lowering.ENDED] = ended.ctypes.data
         self._context[lowering.WANTED] = wanted.ctypes.data
         self._context[lowering.TAKEN] = self._taken.ctypes.data
+        self._scratch = aligned(stage.scratch * ROW_LANES, np.uint64)
+        self._context[lowering.SCRATCH] = self._scratch.ctypes.data
 
     def run(self, rows: np.ndarray, lanes: int) -> int:
         result = int(self._machine.run(rows.ctypes.data, lanes, self._context.ctypes.data))
