@@ -18,13 +18,12 @@ from test_resume import stop_after
 import mcdist
 from mcdist import envs
 from mcdist.core.model import Process
-from mcdist.estimators.tallies import moments
 from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Workspace
 from mcdist.kernels import lanes
 from mcdist.kernels.lanes import Scratch, load, store
 from mcdist.kernels.philox import philox
 from mcdist.problems import source as base
-from mcdist.problems.table import fused
+from mcdist.problems.table import summed
 from mcdist.problems.table.source import TableSource
 
 cached_model = functools.cache(random_model)
@@ -154,6 +153,11 @@ def test_other_cpus_give_the_same_bits(features, tmp_path):
     assert printed.splitlines() == [f"{name} {bits.checksum(bits.RUNS[name]())}" for name in names]
 
 
+def given_up_past(limit, play_waves, *arguments):
+    steps, scaled = play_waves(*arguments)
+    return (-1 if steps > limit else steps), scaled
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -164,15 +168,15 @@ def test_other_cpus_give_the_same_bits(features, tmp_path):
     ],
 )
 @pytest.mark.parametrize("limit", [1 << 25, 5000])
-def test_the_fused_loop_equals_the_blocks(settings, limit, monkeypatch):
+def test_summed_blocks_equal_those_with_steps(settings, limit, monkeypatch):
     def run():
         return mcdist.evaluate(random_model(5, 2, length=8), behavior="uniform", episodes=30_000, **settings)
 
     monkeypatch.setattr(TableSource, "measure", lambda *_: None)  # so the first buffers are too short
-    monkeypatch.setattr(fused, "MAX_BLOCK_STEPS", limit)
+    monkeypatch.setattr(summed, "play_waves", functools.partial(given_up_past, limit, summed.play_waves))
     monkeypatch.setattr(base, "MAX_BLOCK_STEPS", limit)
     together = run()
-    monkeypatch.setattr(fused, "add_starts", lambda *_: None)
+    monkeypatch.setattr(TableSource, "summed_blocks", lambda *_: None)
     apart = run()
     assert (together.steps, together.truncated) == (apart.steps, apart.truncated)
     assert values_of(together) == pytest.approx(values_of(apart), rel=1e-12)
@@ -195,14 +199,13 @@ def test_carrying_forward_gives_the_sums_of_the_backward_pass(
     process = Process(model, np.full(states, 1 / states) if draws_start else model.starts, max_steps)
     source = TableSource(process, model.space.uniform(), [tilted(model, strength)], seed=3)
     shard = base.Shard(2**32 - 500, count)
-    sums = base.StartSums(gamma, np.arange(shard.first, shard.stop) + 1, moments.new_records(count), None)
-    counted = source.add_starts(sums, shard, Scratch(), lambda: None)
+    (sums,) = source.summed_blocks(shard, Scratch(), gamma)
     block = source.sample(shard.first, count, Scratch(), 200_000)
-    assert counted == (block.steps, block.cut.sum())
+    assert sums.steps == block.steps and (sums.cut == block.cut).all()
     batch = Batch(block, 0, Workspace(EpisodeFacts(gamma, 2, True), source.run_length, source.policy, source.departure))
-    records = sums.weighted  # one for each episode
-    assert records[:, moments.CENTRE] == pytest.approx(batch.gain, rel=1e-12, abs=1e-12)
-    log_weights = np.log2(records[:, moments.D]) + records[:, moments.D_EXPONENT]
+    assert sums.outcomes.reward == pytest.approx(batch.gain, rel=1e-12, abs=1e-12)
+    weight, exponent = sums.outcomes.ratio(0), sums.outcomes.exponent
+    log_weights = np.zeros(count) if weight is None else np.log2(weight) + (0 if exponent is None else exponent)
     assert log_weights == pytest.approx(np.bincount(batch.episode, np.log2(batch.ratio)), rel=1e-12, abs=1e-12)
 
 
@@ -212,7 +215,9 @@ def test_a_table_resumes_whatever_rounded_its_first_shards():
         return mcdist.evaluate(random_model(5, 2), target=target, out=out, **more)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fused, "WAVE", 100)  # so samples are summed in another order, as by another version
+        patch.setattr(
+            "mcdist.problems.table.source.SUMMED_EPISODES", 100
+        )  # so samples are summed in another order, as by another version
         stop_after(patch, 3)
         run("out")
     with refused("input files or code have changed"):

@@ -132,6 +132,23 @@ class Episodes:
             yield number, own
 
 
+class SummedOutcomes(Outcomes):
+    """Each episode as one step, with its return as the reward and its weight as the ratio."""
+
+    # A source with one off-policy target may give these too, if it keeps the weights as the backward pass would:
+    product: np.ndarray | None = None  # of the weight and the return
+    exponent: np.ndarray | None = None  # the power of two that was taken out of the weight
+
+    def __init__(self, gain: np.ndarray, weights: Sequence[np.ndarray | None]) -> None:
+        self.reward, self._weights = gain, weights
+
+    def ratio(self, index: int) -> np.ndarray | None:
+        return self._weights[index]
+
+    def block(self, first: int, cut: np.ndarray, steps: int) -> Episodes:
+        return Episodes(first, counting(len(cut)), counting(len(cut)), cut, 1, self, steps)
+
+
 def _places(group: np.ndarray) -> list[np.ndarray]:
     """Where the members of each group stand, in order."""
     group = group.astype(np.min_scalar_type(group.max()))  # NumPy sorts small types by radix

@@ -67,6 +67,7 @@ class Sampling:
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # which the verdict adds
     shared: list[tuple[Location, str]] = field(default_factory=list)  # folders that every worker must see
+    is_tabulated: bool = False  # its policies were made into tables, which the source's identity holds
     further_columns: frozenset[str] = frozenset()  # the names in its blocks' `Outcomes.columns`
     row_policies: tuple[RowPolicy, ...] = ()  # a log's targets
 

@@ -1,6 +1,6 @@
 """What the engine needs of a source of episodes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from mcdist.settings.groups import MAX_EPISODES
 
 BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, and saved blocks compress fastest
 SHARD_WORK = 1 << 22  # in the smallest shard, as steps of a table: about ten milliseconds
+SUMMED_STEPS = 1 << 23  # at most, in a block of summed episodes
 LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundreds to be fast
 
 
@@ -52,15 +53,6 @@ class Needs:
     def cover_everywhere(self) -> bool:
         """A table of values needs the behavior to cover the target even where the target never goes."""
         return self.values != "start"
-
-
-class StartSums(NamedTuple):
-    """Moments of the start value under the two default estimators, by segment."""
-
-    gamma: float
-    ends: np.ndarray
-    weighted: np.ndarray
-    ordinary: np.ndarray | None
 
 
 @dataclass
@@ -126,16 +118,8 @@ class Source:
         """For control: sample under new policies from now on."""
         raise NotImplementedError
 
-    # Shortcuts, for estimators that need only each episode's return and weights. None means that there is none.
-
     def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
-        """Blocks that give each episode as one step, with the return as its reward and the weight as its ratio."""
-        return None
-
-    def add_starts(
-        self, sums: StartSums, shard: Shard, scratch: Scratch, check: Callable[[], None]
-    ) -> tuple[int, int] | None:
-        """Add the whole shard to `sums`, calling `check` now and then. Returns its steps and its cut episodes."""
+        """The same episodes, each summed into one step, if the source can make those faster."""
         return None
 
     # Between the learner and its workers.

@@ -50,7 +50,8 @@ class Session:
         self.restored = checkpoint.get("learner")
         self.entries: list[dict[str, Any]] = checkpoint.get("entries", [])  # of saved shards
         self.shards = self.resumed = checkpoint.get("shards", 0)
-        self.witnesses: list[list[Any]] = checkpoint.get("first_shards", [])  # their bounds and checksums
+        # The bounds and checksums of the first shards:
+        self.witnesses: list[list[Any]] = checkpoint.get("first_shards", []) if runs_user_code else []
         self._witnessing = runs_user_code and folder is not None and not checkpoint
         self._due, self._busy, self._stopped = time.monotonic() + CHECKPOINT_SECONDS, False, 0
 
@@ -62,14 +63,13 @@ class Session:
         self.state = learner.state
 
     def _replay(self, job: Job, snapshot: Snapshot | None) -> None:
-        """Code cannot be compared, so before resuming, it must give the first shards again.
-
-        Tables have been compared already, so what follows from them alone may be rounded as another version rounds it.
-        """
+        """Code cannot be compared, so before resuming, it must give the first shards again."""
+        # A table's sums round otherwise than its steps, and a checkpoint may hold the checksum of either.
+        workers = [Worker(replace(job, saver=None, may_sum=may_sum)) for may_sum in (True, False)]
         for first, count, checksum in self.witnesses:
-            shard, worker = job.source.load(Shard(first, count)), Worker(replace(job, saver=None))
-            result = ShardResult.from_arrow(worker.run(shard, snapshot))
-            if _checksum(result) != checksum and not worker.reducer.from_tables_alone:
+            shard = job.source.load(Shard(first, count))
+            results = (ShardResult.from_arrow(worker.run(shard, snapshot)) for worker in workers)
+            if checksum not in map(_checksum, results):
                 raise McdistError(
                     f"The run in {self.folder and self.folder.place} cannot continue: its first episodes now come out "
                     "differently. Your code or its data have changed, or it draws without the run's seed. "

@@ -1,19 +1,17 @@
 """The reducer of evaluations and studies: it fills the tallies of a request."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from mcdist.core.episodes import Episodes
-from mcdist.estimators.base import Slot
-from mcdist.estimators.importance import ORDINARY, WEIGHTED
 from mcdist.estimators.terms.batch import Batch, Workspace
 from mcdist.exact.discount import check_faded
 from mcdist.kernels.lanes import Scratch
-from mcdist.problems.source import Shard, Snapshot, Source, StartSums
-from mcdist.run.totals import Counts, Request, Totals
+from mcdist.problems.source import Shard, Snapshot, Source
+from mcdist.run.totals import Request, Totals
 from mcdist.run.worker import Reducer
 
 REPLAYED = 64
@@ -44,34 +42,12 @@ class TallyReducer(Reducer):
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.ends = self.tallying.ends(shard, self.source.run_length)
         self.totals.begin(self.ends)
-        self.from_tables_alone = False
         self.doubts_cut = self.request.facts.counted_steps is not None
 
-    def add_whole(self, shard: Shard, check: Callable[[], None]) -> bool:
+    def summed_blocks(self, shard: Shard) -> Iterator[Episodes] | None:
         if self.request.reads_steps:
-            return False
-        if self._add_starts(shard, check):
-            self.from_tables_alone = True
-            return True
-        blocks = self.source.summed_blocks(shard, self.scratch, self.request.facts.gamma)
-        for block in blocks or ():
-            check()
-            self.add(block)
-        return blocks is not None
-
-    def _add_starts(self, shard: Shard, check: Callable[[], None]) -> bool:
-        """The quickest way, which serves the default estimators of one target."""
-        tallies, weighted, ordinary = self.totals.tallies, Slot(0, "start", WEIGHTED), Slot(0, "start", ORDINARY)
-        if self.request.extremes or not tallies.keys() <= {weighted, ordinary}:
-            return False
-        unweighted = tallies[ordinary].records if ordinary in tallies else None
-        sums = StartSums(self.request.facts.gamma, self.ends, tallies[weighted].records, unweighted)
-        counted = self.source.add_starts(sums, shard, self.scratch, check)
-        if counted is None:
-            self.totals.begin(self.ends)
-        else:
-            self.totals.counts.add(Counts(shard.count, *counted))
-        return counted is not None
+            return None
+        return self.source.summed_blocks(shard, self.scratch, self.request.facts.gamma)
 
     def add(self, block: Episodes) -> None:
         self.totals.add(block, self.work)

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,14 +17,12 @@ from mcdist.store.shards import Saver
 class Reducer:
     """Turns a shard's blocks into what the learner needs of them."""
 
-    from_tables_alone = False  # whether the latest shard's result follows from the source's `identity`
-
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         raise NotImplementedError
 
-    def add_whole(self, shard: Shard, check: Callable[[], None]) -> bool:
-        """Take the shard by one of the source's shortcuts, if there is one that serves."""
-        return False
+    def summed_blocks(self, shard: Shard) -> Iterator[Episodes] | None:
+        """The source's, if it has them and they hold all that is needed."""
+        return None
 
     def add(self, block: Episodes) -> None:
         raise NotImplementedError
@@ -42,6 +40,7 @@ class Job:
     reducer: Callable[[Source], Reducer]
     saver: Saver | None = None
     shared: list[tuple[Location, str]] = field(default_factory=list)  # folders that every worker must see
+    may_sum: bool = True  # take episodes that the source has summed, where those serve
 
 
 class Worker:
@@ -60,7 +59,11 @@ class Worker:
         if snapshot is not None:
             source.follow(snapshot)
         self.reducer.begin(shard, snapshot)
-        reduced = self.reducer.add_whole(shard, check_cancelled)
+        summed = self.reducer.summed_blocks(shard) if self.job.may_sum else None
+        reduced = summed is not None
+        for block in summed or ():
+            check_cancelled()
+            self.reducer.add(block)
         with saver.writing(shard.first, shard.count, self.scratch) if saver else contextlib.nullcontext() as writer:
             # Saving samples a reduced shard again, so that it cannot change a bit of the result.
             for block in source.blocks(shard, self.scratch) if writer or not reduced else ():

@@ -47,7 +47,8 @@ def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[S
     needs = replace(needs, probabilities=not all(counting), next_states=any(counting))
     sampling = sampling_of(problem, policies, needs, saving)
     questions = make_questions(sampling, estimators, estimates, settings.problem.gamma)
-    return sampling, questions, policies.run_user_code or any_own(estimators) or settings.policies.features is not None
+    asks_policies = policies.run_user_code and not sampling.is_tabulated
+    return sampling, questions, asks_policies or any_own(estimators) or settings.policies.features is not None
 
 
 def make_questions(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.core.episodes import Episodes, counting, look_up
+from mcdist.core.episodes import Episodes, SummedOutcomes, counting, look_up
 from mcdist.estimators.terms import backward
 from mcdist.estimators.terms.backward import Steps, Variate
 from mcdist.estimators.terms.samples import Samples, Terms, samples
@@ -188,6 +188,11 @@ class Batch:
 
     def _backward(self, recurrence: Recurrence) -> dict[str, Terms]:
         block, scratch, (leak, variate, ratio) = self.block, self.work.scratch, recurrence
+        if isinstance(block.outcomes, SummedOutcomes):
+            if self._ratio is None:
+                return {"start": Terms(block.outcomes.reward)}
+            if block.outcomes.product is not None:
+                return {"start": Terms(block.outcomes.product, self._ratio, block.outcomes.exponent)}
         start = samples(scratch, "start", len(block.cut))
         if ratio is None and variate is None and self._ratio is None:
             gains = scratch("gains", len(block.episode)) if self._scopes else None

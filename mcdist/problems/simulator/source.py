@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from mcdist.core.coverage import TableCoverage
-from mcdist.core.episodes import Episodes, Outcomes, counting
+from mcdist.core.episodes import Episodes, Outcomes, SummedOutcomes, counting
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import WORD_LANES, Scratch
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
@@ -15,10 +15,10 @@ from mcdist.problems.simulator.draws import STREAM
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
 from mcdist.problems.simulator.wave import NO_RECORD, Block, Record, Totals
-from mcdist.problems.source import Shard, Source
+from mcdist.problems.source import SUMMED_STEPS, Shard, Source
 from mcdist.problems.tabular import TabularSource
 
-SUMMED_STEPS, SUMMED_EPISODES = 1 << 23, 1 << 16  # in a block that keeps no record of its steps
+SUMMED_EPISODES = 1 << 16  # at most, in a block that keeps no record of its steps
 PYTHON_COST, PYTHON_BLOCK_STEPS = 5000.0, 1 << 12
 NO_PROBABILITIES = (
     "doubly_robust and saved episodes need the policy's probabilities. "
@@ -82,8 +82,8 @@ class SimulatorSource(Source):
             steps, totals = self._play(first, count, NO_RECORD, scratch)
             gain, weights = totals.sums[1], totals.sums[2:]
             if weights.max(initial=0) < 1 / SMALLEST_WEIGHT:
-                outcomes = _Summed(gain, self._by_target(weights))
-                yield Episodes(first, counting(count), counting(count), totals.cut, 1, outcomes, steps)
+                assert steps is not None  # without a record, there is always room
+                yield SummedOutcomes(gain, self._by_target(weights)).block(first, totals.cut, steps)
             else:  # a weight is out of a float's range, which the estimators' own pass allows for
                 yield from self.blocks(Shard(first, count), scratch)
 
@@ -91,16 +91,6 @@ class SimulatorSource(Source):
 class _OnPolicy(Outcomes):
     def behavior(self) -> np.ndarray:
         raise McdistError(NO_PROBABILITIES)
-
-
-class _Summed(Outcomes):
-    """Each episode as one step."""
-
-    def __init__(self, gain: np.ndarray, weights: list[np.ndarray | None]) -> None:
-        self.reward, self.weights = gain, weights
-
-    def ratio(self, index: int) -> np.ndarray | None:
-        return self.weights[index]
 
 
 class TabularSimulatorSource(TabularSource, SimulatorSource):

@@ -15,6 +15,7 @@ from mcdist.kernels.lanes import FLOAT_LANES, Scratch, load, pick, pick_pairs, s
 from mcdist.problems.table.wavefront import FRONT, ROOM, Walk, Wave, begin_wave, squeeze, step
 
 GAIN, WEIGHT = range(2)
+Carried = tuple[np.ndarray, np.ndarray]  # those two, with room for a whole vector past the end
 FLOAT_REACH = 672  # a weight in the window, times a product of ratios within 2^±this, is still a float
 LONGEST_STRETCH = 1024  # steps between squeezes
 
@@ -33,16 +34,15 @@ class Room(NamedTuple):
     front: np.ndarray
     live: np.ndarray
     drawn: np.ndarray
-    by_lane: np.ndarray  # [GAIN or WEIGHT, lane]
-    by_episode: np.ndarray  # [GAIN or WEIGHT, episode]
+    by_lane: Carried
     exponent: np.ndarray  # by episode: the power of two that was taken out of its weight
 
 
 def make_room(scratch: Scratch) -> Room:
     live, drawn = (scratch(name, ROOM, np.uint32) for name in ("live", "drawn"))
-    by_lane, by_episode = (scratch(name, 2 * ROOM).reshape(2, ROOM) for name in ("by lane", "by episode"))
+    by_lane = scratch("lane gain", ROOM), scratch("lane weight", ROOM)
     front, exponent = scratch("front", FRONT, np.uint32), scratch("exponent", ROOM, np.int32)
-    return Room(front, live, drawn, by_lane, by_episode, exponent)
+    return Room(front, live, drawn, by_lane, exponent)
 
 
 class Played(NamedTuple):
@@ -52,7 +52,7 @@ class Played(NamedTuple):
 
 
 @inline
-def _carry(by_outcome: np.ndarray, drawn: np.ndarray, discount: float, carried: np.ndarray, length: int) -> None:
+def _carry(by_outcome: np.ndarray, drawn: np.ndarray, discount: float, carried: Carried, length: int) -> None:
     """Take in the step that brings the episodes to this length. The first one finds junk in `carried`."""
     gain, weight = carried[GAIN], carried[WEIGHT]
     for i in range(0, len(drawn), FLOAT_LANES):
@@ -77,22 +77,24 @@ def _into_window(live: np.ndarray, weight: np.ndarray, exponent: np.ndarray, sca
 
 
 @inline
-def _put_away(room: Room, lanes: int, rows: int) -> None:
+def _put_away(room: Room, by_episode: Carried, lanes: int, rows: int) -> None:
     for row in range(rows):
+        own, by_lane = by_episode[row], room.by_lane[row]
         for lane in range(lanes):
-            room.by_episode[row, room.live[lane]] = room.by_lane[row, lane]
+            own[room.live[lane]] = by_lane[lane]
 
 
 @inline
-def _take_up(room: Room, lanes: int, rows: int) -> None:
+def _take_up(room: Room, by_episode: Carried, lanes: int, rows: int) -> None:
     for row in range(rows):
+        own, by_lane = by_episode[row], room.by_lane[row]
         for i in range(0, lanes, FLOAT_LANES):
-            store(room.by_lane[row], i, pick(room.by_episode[row], room.live, i))
+            store(by_lane, i, pick(own, room.live, i))
 
 
 @inline
-def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room) -> Played:
-    """Fill in `by_episode` and `exponent` for so many episodes."""
+def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room, by_episode: Carried) -> Played:
+    """Fill in `by_episode` and the room's `exponent` for so many episodes."""
     front, live, drawn, rows = room.front, room.live, room.drawn, effects.by_outcome.shape[1]
     length = begin_wave(walk, front, live[:size], signed(0))
     stretch = max(signed(min(FLOAT_REACH / effects.log_ratio_bound, LONGEST_STRETCH)), 1)
@@ -100,7 +102,7 @@ def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room) -> Pla
     scaled = bool(np.bool_(False))  # a literal would compile a part twice
     while alive > 0 and length < walk.max_steps and steps <= MAX_BLOCK_STEPS:
         is_first = length <= 0  # until the first squeeze, each episode's lane has its number
-        carried = room.by_episode if is_first else room.by_lane
+        carried = by_episode if is_first else room.by_lane
         lanes, idled, pause = alive, 0, min(max(length, 0) + stretch, walk.max_steps)
         while idled < lanes and length < pause:
             going = step(walk, wave, front, live[:lanes], drawn, length)
@@ -112,7 +114,7 @@ def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room) -> Pla
         if rows > WEIGHT and length * effects.log_ratio_bound >= WINDOW:
             scaled = _into_window(live[:lanes], carried[WEIGHT], room.exponent, scaled)
         if not is_first:
-            _put_away(room, lanes, rows)
+            _put_away(room, by_episode, lanes, rows)
         squeeze(walk, front, live[:lanes], live, length)
-        _take_up(room, alive, rows)
+        _take_up(room, by_episode, alive, rows)
     return Played(steps, alive, scaled)

@@ -55,7 +55,8 @@ class TableProblem(Problem):
         source = TableSource(process, behavior, policies.tables(space), self.settings.seed)
         source.measure(needs.by_visit)
         origin = Origin(space, process, behavior, next(iter(targets.values())), process.exploring, process.max_steps)
-        return Sampling(source, exact, origin, None if process.max_steps == self.max_steps else discount_horizon(gamma))
+        horizon = None if process.max_steps == self.max_steps else discount_horizon(gamma)
+        return Sampling(source, exact, origin, horizon, is_tabulated=True)
 
     def learning(self, off_policy: bool) -> Sampling:
         process, uniform = self.process, self.space.uniform()

@@ -2,21 +2,22 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from mcdist.core.arrays import frozen
-from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes
+from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, SummedOutcomes
 from mcdist.core.model import Model, Process
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.pairs import PairPolicies, off_policy
-from mcdist.problems.source import Shard, StartSums, only_state
-from mcdist.problems.table import alias, fused, wavefront
+from mcdist.problems.source import LONG_BLOCK_STEPS, SUMMED_STEPS, Shard, only_state
+from mcdist.problems.table import alias, forward, summed, wavefront
 from mcdist.problems.tabular import TabularSource
 
+SUMMED_EPISODES = 1 << 18  # at most, in a block: an episode may take only nanoseconds
 BUILT = ("slots", "rows", "outcomes")  # larger than the model, and quick to make from it
 _making = threading.Lock()  # or each thread would make its own copy of a large column
 
@@ -157,10 +158,26 @@ class TableSource(TabularSource):
         steps, longest = wavefront.sample(self.walk(), front, first, episode, outcome, cut)
         return None if steps < 0 else Episodes(first, episode[:steps], outcome[:steps], cut, longest, self.outcomes)
 
-    def add_starts(
-        self, sums: StartSums, shard: Shard, scratch: Scratch, check: Callable[[], None]
-    ) -> tuple[int, int] | None:
-        return fused.add_starts(self, sums, shard, scratch, check)
+    def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
+        has_one_weight = all(self.on_policy[1:])
+        return self._summed(shard, scratch, gamma) if has_one_weight else None
+
+    def _summed(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
+        walk, room = self.walk(), forward.make_room(scratch)
+        effects = forward.Effects(self.outcomes.effects(), gamma, self.outcomes.log_ratio_bound)
+        wave_size = min(wavefront.WAVE, self.block_size(LONG_BLOCK_STEPS))
+        size = min(self.block_size(SUMMED_STEPS), SUMMED_EPISODES)
+        for first in range(shard.first, shard.stop, size):
+            sums = summed.make_sums(scratch, min(size, shard.stop - first))
+            steps, scaled = summed.play_waves(walk, effects, room, wave_size, first, sums)
+            if steps < 0:  # smaller blocks will fit, or show an episode that does not end
+                yield from self.blocks(Shard(first, len(sums.cut)), scratch)
+                continue
+            weights = [None if same else sums.weight for same in self.on_policy]
+            outcomes = SummedOutcomes(sums.gain, weights)
+            outcomes.product = sums.product
+            outcomes.exponent = sums.exponent if scaled else None
+            yield outcomes.block(first, sums.cut, steps)
 
     def identity(self) -> list[Any]:
         return [self.process.identity(), self.behavior, self.targets]
