@@ -31,6 +31,20 @@ CASES = [
         for pair in ((1, 0.3), (10, 0.9), (59, 0.5), (60, 0.5), (1000, 0.93), (10**9, 1e-8), (10**9, 0.4))
     ],
     *[("geometric", (p,), stats.geom(p)) for p in (1e-7, 0.3, 0.99)],
+    *[("weibull", (shape,), stats.weibull_min(shape)) for shape in (0.1, 3.5)],
+    *[("pareto", (shape,), stats.lomax(shape)) for shape in (0.5, 1e4)],
+    *[("triangular", (-1, mode, 3), stats.triang((mode + 1) / 4, -1, 4)) for mode in (-1, 0.5, 3)],
+    *[("negative_binomial", pair, stats.nbinom(*pair)) for pair in ((0.3, 0.01), (40, 0.7))],
+    *[("standard_t", (degrees,), stats.t(degrees)) for degrees in (0.5, 5)],
+    *[("chisquare", (degrees,), stats.chi2(degrees)) for degrees in (1, 30)],
+    *[("hypergeometric", (30, 70, taken), stats.hypergeom(100, 30, taken)) for taken in (10, 85)],
+    ("logistic", (1, 2), stats.logistic(1, 2)),
+    ("laplace", (1, 2), stats.laplace(1, 2)),
+    ("gumbel", (1, 2), stats.gumbel_r(1, 2)),
+    ("rayleigh", (2,), stats.rayleigh(scale=2)),
+    ("standard_cauchy", (), stats.cauchy()),
+    ("standard_exponential", (), stats.expon()),
+    ("standard_gamma", (2.5,), stats.gamma(2.5)),
 ]
 
 
@@ -69,6 +83,38 @@ def test_choices_and_orders():
     orders = returns(lambda rng: rng.permutation(4) @ np.array([1, 4, 16, 64]), True, DRAWS)
     counts = np.unique(orders, return_counts=True)[1]
     assert len(counts) == 24 and stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_counts_of_several_outcomes():
+    chances = [0.1, 0.0, 0.55, 0.35]
+    codes = returns(lambda rng: rng.multinomial(5, chances) @ np.array([1, 6, 36, 216]), True, DRAWS).astype(int)
+    found, counts = np.unique(codes, return_counts=True)
+    expected = DRAWS * stats.multinomial(5, chances).pmf(found[:, None] // [1, 6, 36, 216] % 6)
+    assert len(found) == 21 and stats.chisquare(counts, expected, sum_check=False).pvalue > 1e-3
+    assert (
+        fit(returns(lambda rng: rng.multinomial(10**6, [0.05] * 20)[17], True, DRAWS), stats.binom(10**6, 0.05)) > 1e-4
+    )
+
+
+@pytest.mark.parametrize("alpha", [(2, 0.5, 7), (0.02, 0.3, 0.3)])
+def test_shares_of_a_whole(alpha):
+    """A share is beta, and so is the next one's share of the rest."""
+    assert fit(returns(lambda rng: rng.dirichlet(alpha)[0], True, DRAWS), stats.beta(alpha[0], sum(alpha[1:]))) > 1e-4
+
+    def second(rng):
+        shares = rng.dirichlet(alpha)
+        return shares[1] / (shares[1] + shares[2])
+
+    assert fit(returns(second, True, DRAWS), stats.beta(*alpha[1:])) > 1e-4
+
+
+def test_distinct_choices_go_by_the_chances_that_are_left():
+    chances = np.array([0.5, 0.0, 0.3, 0.15, 0.05])
+    codes = returns(lambda rng: rng.choice(5, 2, replace=False, p=chances) @ np.array([5, 1]), True, DRAWS).astype(int)
+    expected = (np.outer(chances / (1 - chances), chances) * (1 - np.eye(5))).ravel()
+    counts = np.bincount(codes, minlength=25)
+    assert not counts[expected == 0].any()
+    assert stats.chisquare(counts[expected > 0], DRAWS * expected[expected > 0]).pvalue > 1e-3
 
 
 def test_draws_in_a_row_and_in_neighbouring_episodes_are_independent():

@@ -1,5 +1,6 @@
 """`rng` beside NumPy's own Generator. Both sides of the run-time check use `rng`, so only NumPy can hold it."""
 
+import copy
 import enum
 
 import numpy as np
@@ -10,6 +11,7 @@ from programs import forms, rewards
 from scipy import stats
 
 from mcdist.problems.simulator.draws import Random
+from mcdist.problems.simulator.generator import FullRandom
 
 Mode, Level = enum.Enum("Mode", "calm storm"), enum.IntEnum("Level", "low high")
 BOARD, COV = np.arange(6).reshape(3, 2), [[2, 1], [1, 2]]
@@ -22,19 +24,29 @@ WITH_SIZES = """
     geometric(0.5) ; choice(7) ; choice([1, 2, 3]) ; choice([1, 2.5]) ; choice(range(3, 9), replace=False)
     choice([True, False]) ; choice(BOARD) ; choice([(0, 1), (1, 0)]) ; choice(["ab", "c"]) ; choice(list(Mode))
     choice(list(Level)) ; choice(2, p=(0.3, 0.7)) ; multivariate_normal([0, 1], COV)
+    weibull(1.5) ; weibull(0) ; pareto(3) ; triangular(1, 2, 5) ; triangular(0, 0, 1) ; negative_binomial(2.5, 0.4)
+    negative_binomial(3, 1) ; standard_t(4) ; chisquare(3) ; logistic(1, 2) ; laplace() ; gumbel(1, 2) ; rayleigh(2)
+    standard_cauchy() ; standard_exponential() ; standard_gamma(2) ; hypergeometric(7, 9, 11) ; dirichlet([0.5, 0, 2])
+    multinomial(9, [0.2, 0, 0.8]) ; multinomial(5, (0.2, 0.3)) ; choice(6, replace=False, p=np.arange(1, 7) / 21)
 """
 OTHERS = """
     integers([1, 5], 9) ; integers(0, [[2], [9]], size=(2, 2)) ; normal([0, 10], 2) ; uniform(0, range(1, 3))
     poisson([1, 40]) ; binomial([3, 90], [[0.5], [0.1]]) ; permutation(4) ; permutation([1.5, 2, 3])
     permutation(BOARD) ; permutation(range(3)) ; permutation(["a", "b"]) ; permutation(0)
-    choice(BOARD, 2, replace=False)
+    choice(BOARD, 2, replace=False) ; choice([4, 5, 6], 2, False, [0.7, 0, 0.3]) ; weibull([1, 5])
+    multinomial([5, 40], [[0.5, 0.5], [0.1, 0.9]]) ; multinomial([5, 9], [0.4, 0.6], size=(2, 2)) ; multinomial(3, [1])
+    triangular([0, 1], 2, 3) ; hypergeometric([3, 0], 4, 2) ; dirichlet(np.ones(12))
 """
 WRONG = """
     integers(0) ; integers(300, dtype=np.uint8) ; integers(-1, 2, dtype=bool) ; integers(3, dtype=float) ; random(-1)
     random(2.0) ; uniform(2, 1) ; uniform(0, np.inf) ; normal([0, 1], size=3) ; choice([]) ; choice("abc")
     choice({1, 2}) ; choice(3, 4, replace=False) ; choice(2, p=[1]) ; choice(2, p=[[0.5, 0.5]]) ; choice([(1,), (1, 2)])
     shuffle((1, 2)) ; multivariate_normal([0], COV) ; poisson(-1) ; binomial(3, 1.5) ; geometric(0) ; beta(0, 1)
-    permutation(2.5)
+    permutation(2.5) ; weibull(-1) ; pareto(0) ; triangular(0, 2, 1) ; triangular(1, 1, 1) ; negative_binomial(0, 0.5)
+    negative_binomial(1, 0) ; standard_t(0) ; chisquare(0) ; logistic(0, -1) ; laplace(0, -1) ; gumbel(0, -1)
+    rayleigh(-1) ; hypergeometric(2, 2, 5) ; multinomial(-1, [1]) ; multinomial(3, [0.7, 0.7, 0]) ; multinomial(3, [])
+    multinomial(3, [-0.1, 1]) ; multinomial(3, [0.5, np.nan]) ; multinomial(3, 0.5) ; dirichlet([1, -1]) ; dirichlet(2)
+    dirichlet([[1, 2]]) ; choice(3, 2, False, [1, 0, 0]) ; choice(3, 2, False, [0.5, 0.5, 0.5])
 """
 
 
@@ -156,3 +168,51 @@ def test_options_are_not_turned_into_text(options, compiled):
 def test_chances_may_be_a_series(compiled):
     chances = pd.Series([0, 1.0], index=["a", "b"])
     assert set(rewards(lambda rng: 0, lambda s, a, rng: (0, rng.choice(2, p=chances), True), compiled)) == {1}
+
+
+def once(draw, compiled, episodes=400):
+    return rewards(lambda rng: 0, lambda state, action, rng: (0, draw(rng), True), compiled, episodes, 1)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("randint(1, 6)", r"includes b: write rng.integers\(a, b \+ 1\).*leaves b out: write rng.integers\(a, b\)"),
+        ("choices([1, 2])", r"write rng.choice\(items, k, p="),
+        ("gauss(0, 1)", r"write rng.normal\(mu, sigma\)"),
+        ("expovariate(2)", r"write rng.exponential\(1 / rate\)"),
+        ("rand()", "write rng.random"),
+    ],
+)
+def test_another_librarys_draw_gets_its_replacement(call, advice, compiled):
+    with refused(advice):
+        once(function_of(call), compiled)
+
+
+RARER = """
+    f(3, 4) ; logseries(0.5) ; noncentral_chisquare(2, 1) ; noncentral_f(2, 3, 1) ; power(2) ; vonmises(0, 1) ; zipf(2)
+    wald(1, 1) ; multivariate_hypergeometric([3, 4], 2) ; permuted(BOARD, axis=1) ; bytes(2)[0] ; spawn(1)[0].random()
+    bit_generator.random_raw() ; random(2, np.float32) ; choice(BOARD, axis=1) ; permutation(BOARD, axis=1)
+    multivariate_normal([0, 1], COV, method="eigh") ; standard_exponential(method="inv")
+"""
+
+
+def test_plain_python_has_every_draw_of_numpys():
+    tried = {call.split("(")[0].split(".")[0] for call in forms(WITH_SIZES) + forms(OTHERS) + forms(RARER)}
+    assert tried | {"shuffle"} == {name for name in dir(np.random.Generator) if not name.startswith("_")}
+    for call in forms(RARER):
+        rng = FullRandom(ours().words)
+        twin = copy.deepcopy(rng)
+        drawn = function_of(call)(rng)
+        assert kind(drawn) == kind(function_of(call)(np.random.default_rng(0))), call
+        assert np.array_equal(drawn, function_of(call)(twin))
+    with refused("rng.zipf has no compiled form.*compile=False"):
+        once(function_of("zipf(2)"), True)
+
+
+@pytest.mark.parametrize("law", [stats.norm(1, 2), stats.vonmises_line(2), stats.truncnorm(0, 1), stats.fisk(3)])
+def test_scipy_draws_on_the_episodes_seed(law):
+    drawn = once(lambda rng: law.rvs(random_state=rng), False)
+    assert stats.kstest(drawn, law.cdf).pvalue > 1e-4 and len(set(drawn)) == len(drawn)
+    assert once(lambda rng: law.rvs(random_state=rng), False, 20).tolist() == drawn[:20].tolist()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import library, values
+from mcdist.compiler import library, replacements, values
 from mcdist.compiler.arrays import rank
 from mcdist.compiler.constants import constant
 from mcdist.compiler.instructions import Word
@@ -20,10 +20,12 @@ from mcdist.compiler.numbers import compute, kind_of
 from mcdist.compiler.uniform import Uniform
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
-from mcdist.problems.simulator import distributions
+from mcdist.problems.simulator import derived, distributions
 
 STREAM = "xoroshiro128+/1"  # change it whenever a seed would give other episodes
 Size = int | tuple[int, ...] | None
+Parameter = Any  # a number or an array, or in compiled code what stands for one
+Drawn = Any  # a number, or an array where there is a size or a parameter is one
 _ALL_BITS = 2**64 - 1
 _NUMBERS: Any = (int, float, np.number, np.bool_)
 
@@ -42,12 +44,12 @@ class Random:
         self.words = [_rotate(a, 24) ^ b ^ ((b << 16) & _ALL_BITS), _rotate(b, 37)]
         return float((output >> 12) * 2.0**-52)
 
-    def random(self, size: Size = None) -> Any:
+    def random(self, size: Size = None) -> Drawn:
         return self.unit() if size is None else self.uniform(0.0, 1.0, size)
 
     def integers(
-        self, low: Any, high: Any = None, size: Size = None, dtype: Any = np.int64, endpoint: bool = False
-    ) -> Any:
+        self, low: Parameter, high: Parameter = None, size: Size = None, dtype: Any = np.int64, endpoint: bool = False
+    ) -> Drawn:
         if high is None:
             low, high = 0, low
         to, least, most = _integer_type(dtype)
@@ -56,16 +58,16 @@ class Random:
         drawn = _draw(distributions.integers, self, size, low, high, bool(endpoint), dtype=int)
         return drawn.astype(to) if isinstance(drawn, np.ndarray) else to(drawn)
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Size = None) -> Any:
+    def uniform(self, low: Parameter = 0.0, high: Parameter = 1.0, size: Size = None) -> Drawn:
         return _draw(distributions.uniform, self, size, low, high)
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Size = None) -> Any:
+    def normal(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> Drawn:
         return _draw(distributions.normal, self, size, loc, scale)
 
-    def standard_normal(self, size: Size = None) -> Any:
+    def standard_normal(self, size: Size = None) -> Drawn:
         return self.normal(0.0, 1.0, size)
 
-    def multivariate_normal(self, mean: Any, cov: Any, size: Size = None) -> Any:
+    def multivariate_normal(self, mean: Parameter, cov: Parameter, size: Size = None) -> Drawn:
         root, shape = _square_root(cov), () if size is None else _shape(size)
         if np.shape(mean) != (len(root),):
             raise ValueError("rng.multivariate_normal needs a flat mean, and a cov with a row for each of its numbers")
@@ -73,40 +75,97 @@ class Random:
         drawn = np.array([[sum(row * noise) for row in root] for noise in noises]).reshape(*shape, len(root))
         return drawn + np.array(mean, float)
 
-    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Size = None) -> Any:
+    def lognormal(self, mean: Parameter = 0.0, sigma: Parameter = 1.0, size: Size = None) -> Drawn:
         return _draw(distributions.lognormal, self, size, mean, sigma)
 
-    def exponential(self, scale: Any = 1.0, size: Size = None) -> Any:
+    def exponential(self, scale: Parameter = 1.0, size: Size = None) -> Drawn:
         return _draw(distributions.exponential, self, size, scale)
 
-    def gamma(self, shape: Any, scale: Any = 1.0, size: Size = None) -> Any:
+    def gamma(self, shape: Parameter, scale: Parameter = 1.0, size: Size = None) -> Drawn:
         return _draw(distributions.gamma, self, size, shape, scale)
 
-    def beta(self, a: Any, b: Any, size: Size = None) -> Any:
+    def beta(self, a: Parameter, b: Parameter, size: Size = None) -> Drawn:
         return _draw(distributions.beta, self, size, a, b)
 
-    def poisson(self, lam: Any = 1.0, size: Size = None) -> Any:
+    def poisson(self, lam: Parameter = 1.0, size: Size = None) -> Drawn:
         return _draw(distributions.poisson, self, size, lam, dtype=int)
 
-    def binomial(self, n: Any, p: Any, size: Size = None) -> Any:
+    def binomial(self, n: Parameter, p: Parameter, size: Size = None) -> Drawn:
         return _draw(distributions.binomial, self, size, n, p, dtype=int)
 
-    def geometric(self, p: Any, size: Size = None) -> Any:
+    def geometric(self, p: Parameter, size: Size = None) -> Drawn:
         return _draw(distributions.geometric, self, size, p, dtype=int)
 
-    def choice(self, a: Any, size: Size = None, replace: bool = True, p: Any = None) -> Any:
+    def negative_binomial(self, n: Parameter, p: Parameter, size: Size = None) -> Drawn:
+        return _draw(derived.negative_binomial, self, size, n, p, dtype=int)
+
+    def hypergeometric(self, ngood: Parameter, nbad: Parameter, nsample: Parameter, size: Size = None) -> Drawn:
+        return _draw(derived.hypergeometric, self, size, ngood, nbad, nsample, dtype=int)
+
+    def weibull(self, a: Parameter, size: Size = None) -> Drawn:
+        return _draw(derived.weibull, self, size, a)
+
+    def pareto(self, a: Parameter, size: Size = None) -> Drawn:
+        return _draw(derived.pareto, self, size, a)
+
+    def triangular(self, left: Parameter, mode: Parameter, right: Parameter, size: Size = None) -> Drawn:
+        return _draw(derived.triangular, self, size, left, mode, right)
+
+    def logistic(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> Drawn:
+        return _draw(derived.logistic, self, size, loc, scale)
+
+    def laplace(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> Drawn:
+        return _draw(derived.laplace, self, size, loc, scale)
+
+    def gumbel(self, loc: Parameter = 0.0, scale: Parameter = 1.0, size: Size = None) -> Drawn:
+        return _draw(derived.gumbel, self, size, loc, scale)
+
+    def rayleigh(self, scale: Parameter = 1.0, size: Size = None) -> Drawn:
+        return _draw(derived.rayleigh, self, size, scale)
+
+    def chisquare(self, df: Parameter, size: Size = None) -> Drawn:
+        return _draw(derived.chisquare, self, size, df)
+
+    def standard_t(self, df: Parameter, size: Size = None) -> Drawn:
+        return _draw(derived.student, self, size, df)
+
+    def standard_cauchy(self, size: Size = None) -> Drawn:
+        return self.standard_t(1.0, size)
+
+    def standard_exponential(self, size: Size = None) -> Drawn:
+        return self.exponential(1.0, size)
+
+    def standard_gamma(self, shape: Parameter, size: Size = None) -> Drawn:
+        return self.gamma(shape, 1.0, size)
+
+    def multinomial(self, n: Parameter, pvals: Parameter, size: Size = None) -> Drawn:
+        outcomes = np.shape(pvals)[-1]
+        shape = np.broadcast_shapes(np.shape(n), np.shape(pvals)[:-1]) if size is None else _shape(size)
+        counts = np.broadcast_to(n, shape).ravel().tolist()
+        rows = np.broadcast_to(pvals, (*shape, outcomes)).reshape(-1, outcomes).tolist()
+        drawn = [derived.multinomial(self.unit, count, row) for count, row in zip(counts, rows, strict=True)]
+        return np.array(drawn, int).reshape(*shape, outcomes)
+
+    def dirichlet(self, alpha: Parameter, size: Size = None) -> Drawn:
+        if len(np.shape(alpha)) != 1:
+            raise ValueError("rng.dirichlet needs a flat alpha")
+        shape, shapes = () if size is None else _shape(size), np.array(alpha, float).tolist()
+        drawn = [derived.dirichlet(self.unit, shapes) for _ in range(math.prod(shape))]
+        return np.array(drawn, float).reshape(*shape, len(shapes))
+
+    def choice(self, a: Parameter, size: Size = None, replace: bool = True, p: Parameter = None) -> Drawn:
         if isinstance(a, _NUMBERS):
             return self._positions(a, size, replace, p)
         options = self._options(a)
         return _taken(options, self._positions(len(options), size, replace, p))
 
-    def permutation(self, x: Any) -> Any:
+    def permutation(self, x: Parameter) -> Drawn:
         if isinstance(x, _NUMBERS):
             return _first_of_an_order(self, x, x)
         options = self._options(x)
         return _taken(options, _first_of_an_order(self, len(options), len(options)))
 
-    def shuffle(self, x: Any) -> None:
+    def shuffle(self, x: Parameter) -> None:
         order = _first_of_an_order(self, len(x), len(x))
         if isinstance(x, np.ndarray):
             x[:] = x[order]
@@ -114,14 +173,14 @@ class Random:
         for place, item in enumerate([x[place] for place in order]):
             x[place] = item
 
-    def _positions(self, count: Any, size: Size, replace: bool, chances: Any) -> Any:
+    def _positions(self, count: int, size: Size, replace: bool, chances: Parameter) -> Drawn:
         if size is None:
             return _position(self, count, chances)
         shape = _shape(size)
         if replace:
             return np.array([_position(self, count, chances) for _ in range(math.prod(shape))], int).reshape(shape)
         if chances is not None:
-            raise ValueError("rng.choice takes p only with replace=True")
+            return _distinct_positions(self, count, chances, math.prod(shape)).reshape(shape)
         return _first_of_an_order(self, count, math.prod(shape)).reshape(shape)
 
     def _options(self, given: Any) -> Any:
@@ -131,7 +190,16 @@ class Random:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "words":
             raise AttributeError(name)
-        raise AttributeError(unknown("draw", name, [key for key in vars(Random) if key[0] != "_" and key != "unit"]))
+        raise AttributeError(_instead_of(name))
+
+
+def _instead_of(name: str) -> str:
+    tables = replacements.OF_PYTHON, replacements.OF_NUMPY, replacements.OF_OTHERS
+    if advice := [table[name] for table in tables if name in table]:
+        return f"rng is a NumPy Generator, which has no {name}. {'. '.join(advice)}."
+    if hasattr(np.random.Generator, name):
+        return f"rng.{name} has no compiled form. Give the Simulator compile=False, and rng has all of NumPy's draws."
+    return str(unknown("draw", name, [key for key in dir(np.random.Generator) if key[0] != "_"]))
 
 
 def _rotate(word: int, count: int) -> int:
@@ -139,7 +207,7 @@ def _rotate(word: int, count: int) -> int:
 
 
 @values.direct
-def _shape(size: Any) -> tuple[int, ...]:
+def _shape(size: Size) -> tuple[int, ...]:
     return np.empty(constant(size), "V0").shape  # which takes no memory, and checks a size as NumPy does
 
 
@@ -151,7 +219,9 @@ def _integer_type(dtype: Any) -> tuple[Any, int, int]:
     return dtype if dtype is int or dtype is bool else numpys, least, most
 
 
-def _draw(distribution: Callable[..., Any], rng: Random, size: Size, *parameters: Any, dtype: type = float) -> Any:
+def _draw(
+    distribution: Callable[..., float], rng: Random, size: Size, *parameters: Parameter, dtype: type = float
+) -> Drawn:
     """One of Python's numbers, or an array if there is a size or any parameter is one."""
     if size is None and all([isinstance(parameter, _NUMBERS) for parameter in parameters]):  # noqa: C419
         return dtype(distribution(rng.unit, *map(values.native, parameters)))
@@ -162,7 +232,7 @@ def _draw(distribution: Callable[..., Any], rng: Random, size: Size, *parameters
 
 
 @values.direct
-def _square_root(cov: Any) -> np.ndarray:
+def _square_root(cov: Parameter) -> np.ndarray:
     """Cholesky's, where a variable that the others determine gets a column of zeros."""
     rest = np.array(constant(cov), float)
     tiny = 1e-10 * np.sqrt(np.abs(np.outer(rest.diagonal(), rest.diagonal())))
@@ -176,17 +246,36 @@ def _square_root(cov: Any) -> np.ndarray:
     return root
 
 
-def _position(rng: Random, count: int, chances: Any) -> Any:
+def _position(rng: Random, count: int, chances: Parameter) -> int:
     if chances is None:
         return distributions.integers(rng.unit, 0, count, False)
-    chances = np.asarray(chances)
+    return _by_sums(rng, _checked_sums(count, np.asarray(chances)))
+
+
+def _checked_sums(count: int, chances: np.ndarray) -> np.ndarray:
     sums = np.cumsum(chances)
     if np.shape(chances) != (count,) or not abs(sums[-1] - 1) <= TOLERANCE or np.min(chances) < 0:
         raise ValueError("rng.choice needs a probability for each option, and they must sum to 1")
+    return sums
+
+
+def _by_sums(rng: Random, sums: np.ndarray) -> int:
     return int(rank(sums[:-1], rng.unit() * sums[-1], "right"))
 
 
-def _first_of_an_order(rng: Random, length: int, count: int) -> Any:
+def _distinct_positions(rng: Random, count: int, chances: Parameter, wanted: int) -> np.ndarray:
+    """Each is drawn by the chances of those that are left."""
+    left, drawn = np.array(chances, float), np.zeros(wanted, int)
+    _checked_sums(count, left)
+    if np.count_nonzero(left) < wanted:
+        raise ValueError("rng.choice needs at least `size` options whose p is above 0, as replace is False")
+    for place in range(wanted):
+        position = _by_sums(rng, np.cumsum(left))
+        drawn[place], left[position] = position, 0.0
+    return drawn
+
+
+def _first_of_an_order(rng: Random, length: int, count: int) -> np.ndarray:
     order = list(range(length))
     for place in range(count):
         other = distributions.integers(rng.unit, place, length, False)

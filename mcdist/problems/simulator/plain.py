@@ -3,7 +3,8 @@
 import contextlib
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from types import FrameType
+from typing import TypeVar
 
 import numpy as np
 
@@ -31,19 +32,21 @@ def lane_of(rows: np.ndarray, lane: int) -> np.ndarray:
     return rows[lane // LANES, :, lane % LANES]
 
 
-def streams(lane: np.ndarray) -> tuple[Random, Random]:
+def streams(lane: np.ndarray, generator: type[Random] = Random) -> tuple[Random, Random]:
+    """The env's and the policy's."""
     words = lane[STREAMS:PROGRESS].tolist()
-    return Random(words[:2]), Random(words[2:])
+    return generator(words[:2]), generator(words[2:])
 
 
-def last_return(part: Callable[[], Any]) -> Places:
+def last_return(part: Callable[[], object]) -> Places:
     """Run part of the game again, slowly, to find the line from which the user's code last returned."""
     places: Places = ()
 
-    def note(frame: Any, event: str, _: Any) -> None:
+    def note(frame: FrameType, event: str, _: object) -> None:
         nonlocal places
         file = frame.f_code.co_filename
-        if event == "return" and frame.f_back.f_code.co_filename.startswith(PACKAGE) and not file.startswith(PACKAGE):
+        is_called_by_us = frame.f_back is not None and frame.f_back.f_code.co_filename.startswith(PACKAGE)
+        if event == "return" and is_called_by_us and not file.startswith(PACKAGE):
             library = str(frame.f_globals.get("__name__")).split(".")[0]
             if library not in LIBRARIES and not library.startswith("namedtuple_"):
                 places = ((file, frame.f_lineno),)

@@ -4,7 +4,6 @@ import gc
 import math
 import pickle
 import random
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.game import Game, Progress, Step
+from mcdist.problems.simulator.generator import FullRandom
 from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams
 from mcdist.problems.simulator.program import Program
 from mcdist.problems.simulator.wave import LANES, PROGRESS, Block, Record, Totals
@@ -23,9 +23,9 @@ REPEATED_EPISODES, REPEATED_STEPS = 16, 128
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
 
 
-def _other_generators(game: Game) -> list[Any]:
+def _other_generators(game: Game) -> list[object]:
     """The states of the global generators, and of those beside the simulator's functions."""
-    nearby: list[Any] = []
+    nearby: list[object] = []
     for function in (game.simulator.reset, game.simulator.step):
         nearby += getattr(getattr(function, "__self__", function), "__dict__", {}).values()
         if hasattr(function, "__globals__"):
@@ -40,7 +40,7 @@ class PlainPlayer:
 
     def _episode(self, lane: np.ndarray, most: float = math.inf) -> tuple[Progress, list[Step]]:
         def play() -> tuple[Progress, list[Step]]:
-            rng, policy_rng = streams(lane)
+            rng, policy_rng = streams(lane, FullRandom)
             now, steps, going = self.game.begin(rng), [], True
             while going and now.length < most:
                 now, step = self.game.advance(now, rng, policy_rng)
