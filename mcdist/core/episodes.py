@@ -3,11 +3,12 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from mcdist.core.metrics import Aggregate
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, load, spread, store_compressed
 
@@ -24,6 +25,7 @@ class Outcomes:
     features: np.ndarray | None = None  # what fitted models and batched policies are shown
     next_state: np.ndarray | None = None  # a state's number, or -1 where it is not known
     policy_columns: Mapping[str, np.ndarray] = {}  # those that a target reads its probabilities from
+    outputs: Mapping[str, np.ndarray] = {}  # floats by outcome, for metrics, with NaN at a step that gave none
     # For saving: more columns, as batches by outcome. They replace the usual ones, and None leaves one out.
     saved_columns: Mapping[str, Any] = {}
 
@@ -88,6 +90,7 @@ class Episodes:
     count: np.ndarray | None = None  # how many times it occurred
     cluster: np.ndarray | None = None  # episodes with the same number are not independent
     segment: np.ndarray | None = None  # the number of its row in the table of segments
+    aggregates: Mapping[Aggregate, np.ndarray] = field(default_factory=dict)  # those that the source carried itself
     copy: int = 0  # which of the parts of `dealt` this is
 
     @property
@@ -128,6 +131,7 @@ class Episodes:
                 count=None if self.count is None else self.count[episodes],
                 cluster=None if self.cluster is None else self.cluster[episodes],
                 segment=None,
+                aggregates={key: values[episodes] for key, values in self.aggregates.items()},
             )
             yield number, own
 

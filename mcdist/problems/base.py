@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import Labels
+from mcdist.core.metrics import Metrics
 from mcdist.core.model import Process, Space
 from mcdist.errors import McdistError, unknown
 from mcdist.estimators.rounded import LeastWeights
@@ -67,6 +68,9 @@ class Sampling:
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # which the verdict adds
     shared: list[tuple[Location, str]] = field(default_factory=list)  # folders that every worker must see
+    usual_metrics: Metrics = field(default_factory=dict)  # those that it added to the ones asked for
+    outputs: Collection[str] | None = ()  # that its steps have; None if only playing them shows that
+    reset_seeds: Callable[[int, int], np.ndarray] | None = None  # of so many episodes from a first, given to reset()
     is_tabulated: bool = False  # its policies were made into tables, which the source's identity holds
     further_columns: frozenset[str] = frozenset()  # the names in its blocks' `Outcomes.columns`
     row_policies: tuple[RowPolicy, ...] = ()  # a log's targets

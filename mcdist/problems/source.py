@@ -9,6 +9,7 @@ import numpy as np
 from mcdist.core.columns import Column
 from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes
 from mcdist.core.labels import Labels
+from mcdist.core.metrics import Metrics
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
@@ -48,6 +49,9 @@ class Needs:
     columns: Mapping[str, Column] = field(default_factory=dict)  # of a log, for `Outcomes.columns`
     probabilities: bool = True  # or else a log may lack them
     next_states: bool = False  # a log's column of them, if it has one
+    metrics: Metrics = field(default_factory=dict)
+    usual_metrics: bool = False  # add those that this kind of problem has by default
+    warmup: int = 0  # steps at the start of each episode that aggregates and summed episodes leave out
 
     @property
     def cover_everywhere(self) -> bool:
