@@ -1,7 +1,6 @@
 """Batched policies, vector forms, masks, and actions that are not Discrete. These tests hold on Gymnasium 1.0 too."""
 
 import functools
-import importlib.util
 import itertools
 import os
 import subprocess
@@ -27,9 +26,6 @@ from mcdist.problems.gym.problem import GymProblem
 from mcdist.run import executor
 
 MODES = [mode.value for mode in getattr(gymnasium.vector, "AutoresetMode", ())] or [None]
-ENVPOOL = pytest.param(
-    "envpool", marks=pytest.mark.skipif(not importlib.util.find_spec("envpool"), reason="needs EnvPool")
-)
 TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi"))
 
 
@@ -45,6 +41,10 @@ def leaning(states, sure=0.75):
 @batched
 def first_action(states):
     return np.zeros(len(states), int)
+
+
+def one_state(observation):
+    return 0
 
 
 def estimate(result):
@@ -100,6 +100,18 @@ class Doors(Fuse):
         return place, float(action), ended, cut, self._info()
 
 
+class ShownDoors(Doors):
+    observation_space = spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        _, info = super().reset(seed=seed)
+        return self.locked, info
+
+    def step(self, action):
+        _, *rest = super().step(action)
+        return self.locked, *rest
+
+
 def register(kind, mode, **options):
     def vector(num_envs, **ignored):
         keywords = {"autoreset_mode": gymnasium.vector.AutoresetMode(mode)} if mode else {}
@@ -122,7 +134,7 @@ def test_a_batched_policy_plays_the_episodes_of_its_plain_twin():
         assert rows_of(env, target=leaning, **settings).equals(plain)
 
 
-@pytest.mark.parametrize("vector", ["native", ENVPOOL])
+@pytest.mark.parametrize("vector", ["native", "envpool"])
 def test_every_form_plays_the_same_game(vector):
     def run(vector, **settings):
         return mcdist.evaluate(envs.gym("CartPole-v1", vector=vector), target=leaning, **settings)
@@ -203,7 +215,7 @@ def test_every_env_that_was_made_is_closed(vector):
     assert Fuse.made == Fuse.closed > 30
 
 
-@pytest.mark.parametrize("vector", ["sync", "native", ENVPOOL])
+@pytest.mark.parametrize("vector", ["sync", "native", "envpool"])
 def test_compared_policies_meet_the_same_luck(vector):
     twins = {"one": batched(lambda states: leaning(states, 0.5)), "near": batched(lambda states: leaning(states, 0.52))}
     env = envs.gym("CartPole-v1", vector=vector, num_envs=64)
@@ -278,6 +290,83 @@ def test_multi_discrete_actions():
     assert near(estimate(mcdist.evaluate(env, target=most, target_epsilon=0.5, episodes=500)), 3.25)
     with refused("not in MultiDiscrete"):
         mcdist.evaluate(env, target=lambda state: (2, 1))
+
+
+@pytest.mark.parametrize(
+    "most", [lambda state: (1, 5), batched(lambda states: np.tile([1, 5], (len(states), 1))), {"*": (1, 5)}]
+)
+def test_multi_discrete_actions_off_policy(most):
+    dials = envs.python(Dials, state_of=one_state)
+    result = mcdist.evaluate(dials, target=most, behavior="uniform", values="actions", episodes=400)
+    assert result.estimates["weighted"].value == pytest.approx(5) and abs(result.mean_weight - 1) < 4 * np.sqrt(9 / 400)
+    values = {row["action"]: row["value"] for row in result.values.to_pylist() if row["count"]}
+    assert values == {f"({on}, {level})": on * level for on in (0, 1) for level in range(1, 6)}
+
+
+def test_saved_multi_discrete_actions_keep_their_probabilities():
+    settings = {"behavior": "uniform", "episodes": 200, "save": "saved"}
+    live = mcdist.evaluate(envs.python(Dials, num_envs=4), target=lambda state: (1, 4), **settings)
+    assert values_of(mcdist.evaluate("saved")) == pytest.approx(values_of(live))
+    assert mcdist.evaluate("saved", target={"*": (1, 2)}).estimates["weighted"].value == pytest.approx(2)
+
+
+@pytest.mark.parametrize("mask", [np.array([0, 1, 1, 0, 0, 1, 0]), (np.array([0, 1]), np.array([1, 0, 0, 1, 0]))])
+@pytest.mark.parametrize("slots", [None, 4])
+def test_a_mask_for_each_part_of_an_action(mask, slots):
+    class Locked(Dials):
+        def reset(self, seed=None, options=None):
+            return super().reset(seed=seed)[0], {"action_mask": mask}
+
+    rows = rows_of(envs.python(Locked, mask=True, num_envs=slots), episodes=50)
+    assert set(rows["reward"].to_pylist()) == {1, 4} and set(rows["behavior_prob"].to_pylist()) == {0.5}
+
+
+def test_too_many_combinations_are_not_listed():
+    class Panel(Dials):
+        action_space = spaces.MultiBinary(40)
+
+    assert near(estimate(mcdist.evaluate(envs.python(Panel), episodes=200)), 0.25)
+    with refused("1,099,511,627,776 actions"):
+        mcdist.evaluate(envs.python(Panel), target=lambda state: [1] * 40, behavior="uniform")
+
+
+def test_an_array_by_state_on_a_stepped_env():
+    table = np.random.default_rng(0).dirichlet(np.ones(4), 16)
+    lake, settings = envs.gym("FrozenLake-v1", num_envs=8), {"episodes": 50}
+    assert (
+        rows_of(lake, target=table, **settings)["action"]
+        == rows_of(lake, target=table.__getitem__, **settings)["action"]
+    )
+    with refused(r"the shape \(16, 4\), not \(64, 4\)"):
+        mcdist.evaluate(lake, target=np.tile(table, (4, 1)))
+    with refused("not numbered in advance"):
+        mcdist.evaluate(envs.gym("CartPole-v1"), target=np.eye(2))
+
+
+def test_doubly_robust_takes_masks_and_functions_that_follow_from_the_state():
+    settings = {"behavior": "uniform", "estimators": ["doubly_robust"], "episodes": 600, "max_steps": 1}
+    doors = mcdist.evaluate(envs.python(ShownDoors, mask=True), target=[0.25, 0.25, 0.5], **settings)
+    assert near(doors.estimates["doubly_robust"], np.mean([(2 + 2 * 3) / 3, (1 + 2 * 3) / 3, 1.5]))
+    with refused("those in state 0 vary"):
+        mcdist.evaluate(envs.python(Doors, mask=True, state_of=one_state), **settings)
+    settings |= {"episodes": 600, "max_steps": 2}
+    leans = envs.gym("CartPole-v1", state_of=lambda seen: int(seen[2] + seen[3] > 0))
+    assert near(mcdist.evaluate(leans, target=lean, **settings).estimates["doubly_robust"], 2)
+    with refused("those in state . vary"):
+        mcdist.evaluate(envs.gym("CartPole-v1", state_of=lambda seen: int(seen[0] > 0)), target=lean, **settings)
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [
+        ({}, {}),
+        ({"num_envs": 8}, {}),
+        ({}, {"method": "off_policy", "behavior": batched(lambda states: np.full((len(states), 10), 0.1))}),
+    ],
+)
+def test_control_takes_multi_discrete_actions_copies_and_a_batched_behavior(options, settings):
+    result = mcdist.control(envs.python(Dials, state_of=one_state, **options), episodes=600, **settings)
+    assert set(result.policy["action"].to_pylist()) >= {"(1, 5)"}
 
 
 def test_policies_that_draw_their_own_actions():

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mcdist.core.model import Space
+from mcdist.core.labels import Labels
+from mcdist.core.model import Space, make_space
 from mcdist.errors import McdistError
-from mcdist.policies.base import Context, Policy, States, part_of
+from mcdist.policies.base import Asker, Context, LabelAsker, Policy, States, part_of
 
 
 class ArrayPolicy(Policy):
@@ -25,6 +26,13 @@ class ArrayPolicy(Policy):
         if self.needs_state and isinstance(states, np.ndarray):
             return self.table(space)[states]  # it is held whole anyway
         return part_of(space, states).checked_policy(self.chances, "The policy")
+
+    def asker(self, actions: Labels) -> Asker:
+        """An array by state serves an env whose observations are the numbers of its rows."""
+        if not self.needs_state:
+            return super().asker(actions)
+        table = self.table(make_space(len(self.chances), actions))
+        return LabelAsker(lambda label: table[int(label)].tolist())
 
 
 class KnownPolicy(ArrayPolicy):

@@ -152,6 +152,8 @@ class BatchedPolicy(FunctionPolicy):
             return _distributions(reader, answers)
         if answers.shape in ((count,), (count, 1)):
             return _one_hot(reader, answers.reshape(count))
+        if reader.has_tuples and answers.ndim > 1 and len(answers) == count:
+            return _one_hot(reader, answers)
         raise reader.wrong(f"gave the shape {answers.shape} for {count} states")
 
     def _tabulated(self, states: list[Observation], reader: Reader) -> np.ndarray:
@@ -219,14 +221,18 @@ def _normalise(chances: np.ndarray) -> int:
 
 def _distributions(reader: Reader, answers: np.ndarray) -> np.ndarray:
     chances = np.array(answers, float, order="C")
-    if (row := _normalise(chances)) >= 0:
+    row = _normalise(chances)
+    if row >= 0:
         raise reader.wrong(f"gave {answers[row]}")
     return chances
 
 
 def _one_hot(reader: Reader, actions: np.ndarray) -> np.ndarray:
-    distinct, places = np.unique(actions.astype(str) if actions.dtype == object else actions, return_inverse=True)
+    """Probabilities of 1 for these actions. One that has several parts is a row."""
+    if actions.dtype == object:
+        actions = actions.astype(str)
+    distinct, places = np.unique(actions, axis=0 if actions.ndim > 1 else None, return_inverse=True)
     numbers = np.array([reader.number(action) for action in distinct])
     chances = np.zeros((len(actions), len(reader.names)))
-    chances[np.arange(len(actions)), numbers[places]] = 1
+    chances[np.arange(len(actions)), numbers[places.ravel()]] = 1
     return chances

@@ -51,6 +51,11 @@ class PairOutcomes(Outcomes):
         table = self.policies.targets[index]
         return None if table is None else look_up(table, self.pair)
 
+    def ratio(self, index: int) -> np.ndarray | None:
+        if index not in self._ratios:
+            self._ratios.clear()  # or a thousand targets would each keep an array by step
+        return super().ratio(index)
+
     def _ratio(self, index: int) -> np.ndarray | None:
         if self.by_step is not None or self.policies.changing:
             return super()._ratio(index)

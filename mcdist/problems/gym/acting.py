@@ -4,31 +4,39 @@ import functools
 import itertools
 from array import array
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.observations import Observation, join
+from mcdist.core.observations import Observation, Observations, join
+from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
 from mcdist.policies.audit import Disagreement, unsteady
 from mcdist.policies.base import ANY_STATE, Asker, LabelAsker, Policy, Rng, Seen, Uniform
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.group import GroupAsker, PolicyGroup
-from mcdist.problems.gym.env import GymEnv
 
-REMEMBERED = 1 << 18  # observations
+KEPT_STATES, KEPT_CHANCES = 1 << 18, 1 << 22  # at most, to look up instead of working them out again
 Draw = Callable[[np.ndarray], np.ndarray]  # from probabilities by row to a choice for each
 # Arrays by step. Acting gives the env's `action`, its `number`, and all `chances`, by [policy, number].
-Steps = dict[str, Any]
+Steps = dict[str, Observations]
 
 
-class Choice(NamedTuple):
+class StateChances(NamedTuple):
+    """The probabilities of the actions in one state."""
+
     label: str
-    cumulative: list[float]  # the behavior's probabilities, summed up to exactly 1
-    rows: list[list[float]]  # each policy's probabilities
-    chances: array  # the same, packed
+    cumulative: list[float]  # the behavior's, summed up to exactly 1
+    rows: list[list[float]]  # each policy's
+    packed: array  # the same, flat
+
+    @classmethod
+    def of(cls, label: str, rows: list[list[float]]) -> "StateChances":
+        sums = list(itertools.accumulate(rows[0]))
+        cumulative = [1.0 if total == sums[-1] else total for total in sums]
+        return cls(label, cumulative, rows, array("d", itertools.chain(*rows)))
 
 
 def _hashable(observation: Observation) -> Observation:
@@ -39,25 +47,19 @@ def _hashable(observation: Observation) -> Observation:
     return _hashable(observation.tolist()) if hasattr(observation, "tolist") else observation
 
 
-class Acting:
+class GymActing:
     """The `group` has the behavior, and the targets that differ from it. With `labelled`, states are always named."""
 
     def __init__(self, env: GymEnv, group: PolicyGroup, labelled: bool) -> None:
         self.env, self.group, self.labelled = env, group, labelled
-        self.space = env.action_space
         self.draws = group.draws  # as far as is known by now
-        self.has_chances = env.has_discrete_actions and not self.draws
+        self.has_chances = env.numbered is not None and not self.draws
         if len(group.policies) > 1 and not self.has_chances:
             raise McdistError(
-                "A policy that draws its own action, or whose actions are not Discrete, has no probabilities, "
+                "A policy that draws its own action, or whose actions are in a Box, has no probabilities, "
                 "so it runs only on-policy. Leave out behavior."
             )
-        self.calls_user_code = bool(group.functions)
         self.names_states = env.has_states and (labelled or group.needs_state)
-        # A function of the observation may differ within a state that `state_of` makes.
-        sees_no_more = not self.calls_user_code or (env.discrete and env.state_of is None)
-        self.by_state = self.has_chances and env.has_states and sees_no_more and not group.remembers
-        self._remembered: dict[Hashable, Choice] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.env, self.group, self.labelled)
@@ -66,28 +68,53 @@ class Acting:
         return label_text(observation if self.env.state_of is None else self.env.state_of(observation))
 
     def act(self, seen: Seen, draw: Draw) -> Steps:
-        chances = self._asker.batch(seen)
-        number = draw(chances[:, 0])
-        return {"action": number + np.int64(self.space.start), "number": number, "chances": chances}
+        raise NotImplementedError
+
+
+def acting_of(env: GymEnv, group: PolicyGroup, labelled: bool) -> GymActing:
+    kind = NumberedActing if env.numbered else ArrayActing
+    return kind(env, group, labelled)
+
+
+class NumberedActing(GymActing):
+    """Acting where the actions are numbered, so that the policies give probabilities."""
+
+    def __init__(self, env: GymEnv, group: PolicyGroup, labelled: bool) -> None:
+        super().__init__(env, group, labelled)
+        assert env.numbered is not None
+        self.actions = env.numbered
+        self._calls_user_code = bool(group.functions)
+        # A function of the observation may differ within a state that `state_of` makes.
+        self._must_repeat = self.has_chances and env.states_are_observations and not group.remembers
+        self._kept: dict[Hashable, StateChances] = {}
+        self._room = min(KEPT_STATES, KEPT_CHANCES // (len(group.policies) * len(env.actions)))
 
     @functools.cached_property
     def _asker(self) -> GroupAsker:
         return GroupAsker(self.group, self.env.actions)
 
-    def at(self, observation: Observation, legal: np.ndarray | None, rng: Rng) -> Choice:
+    def act(self, seen: Seen, draw: Draw) -> Steps:
+        chances = self._asker.batch(seen)
+        number = draw(chances[:, 0])
+        return {"action": self.actions.values.take(number, axis=0), "number": number, "chances": chances}
+
+    def at(self, observation: Observation, legal: np.ndarray | None, rng: Rng) -> StateChances:
         """For one observation, with no arrays. The user's functions are asked every time, so no draw is ever frozen."""
         state = None
         if self.names_states:
             state = observation if self.env.state_of is None else self.env.state_of(observation)
         key = state if legal is None else (state, legal.tobytes())
         try:
-            known = self._remembered.get(key)
+            known = self._kept.get(key)
         except TypeError:
             state, key = _hashable(state), _hashable(key)
-            known = self._remembered.get(key)
-        if known and not self.calls_user_code:
+            known = self._kept.get(key)
+        if known and not self._calls_user_code:
             return known
-        label = known.label if known else label_text(state) if self.names_states else ANY_STATE
+        if known:
+            label = known.label
+        else:
+            label = label_text(state) if self.names_states else ANY_STATE
         if legal is None:
             rows = self._asker.single(label, observation, rng)
         else:
@@ -95,54 +122,57 @@ class Acting:
             rows = self._asker.batch(seen)[0].tolist()
         if known and known.rows == rows:
             return known
-        if known and self.by_state:
-            for function in self.group.functions:
-                function.explain_change(observation)
-            changed = next(pair for pair in zip(known.rows, rows, strict=True) if pair[0] != pair[1])
-            raise unsteady(Disagreement(label, *changed))
-        sums = list(itertools.accumulate(rows[0]))
-        cumulative = [1.0 if total == sums[-1] else total for total in sums]
-        choice = Choice(label, cumulative, rows, array("d", itertools.chain(*rows)))
-        if len(self._remembered) < REMEMBERED:
-            self._remembered[key] = choice
-        return choice
+        if known and self._must_repeat:
+            raise self._changed(observation, known, rows)
+        chances = StateChances.of(label, rows)
+        if len(self._kept) < self._room:
+            self._kept[key] = chances
+        return chances
+
+    def _changed(self, observation: Observation, known: StateChances, rows: list[list[float]]) -> McdistError:
+        for function in self.group.functions:
+            function.explain_change(observation)
+        before, now = next((before, now) for before, now in zip(known.rows, rows, strict=True) if before != now)
+        return unsteady(Disagreement(known.label, before, now))
 
 
-class ArrayActing(Acting):
-    """On Box, MultiDiscrete or MultiBinary actions. The estimators see them all as one action, which is certain."""
+class ArrayActing(GymActing):
+    """Acting where the policy gives arrays. The estimators see them all as one action, which is certain."""
 
     def __init__(self, env: GymEnv, group: PolicyGroup, labelled: bool) -> None:
         super().__init__(env, group, labelled)
         (behavior,) = group.policies
+        self.space = space = env.action_space
+        if hasattr(space, "nvec"):
+            self.low, self.high = space.start, space.start + space.nvec - 1
+        else:
+            self.low, self.high = getattr(space, "low", 0), getattr(space, "high", 1)
         self._shares = [share for share, _ in behavior.parts()]
         self._actors = [self._actor(part) for _, part in behavior.parts()]
 
+    @staticmethod
+    def can_play(part: Policy) -> bool:
+        return isinstance(part, Uniform | FunctionPolicy)
+
     def _actor(self, part: Policy) -> Callable[[Seen], np.ndarray]:
-        if isinstance(part, Uniform):
-            return lambda seen: np.array([self._uniform(rng) for rng in seen.rngs()])
-        if not isinstance(part, FunctionPolicy):
+        if not self.can_play(part):
             raise McdistError(f"The actions in {self.space} cannot be listed. Give the policy as a function.")
-        part.gives_arrays = True
-        return part.answers_to
-
-    @functools.cached_property
-    def _bounds(self) -> tuple[Any, Any]:
-        space = self.space
-        if hasattr(space, "nvec"):
-            return space.start, space.start + space.nvec - 1
-        return getattr(space, "low", 0), getattr(space, "high", 1)
-
-    def _uniform(self, rng: Any) -> Any:
-        low, high = self._bounds
-        if not np.isfinite([low, high]).all():
+        if isinstance(part, FunctionPolicy):
+            part.gives_arrays = True
+            return part.answers_to
+        if not np.isfinite([self.low, self.high]).all():
             raise McdistError(f"No policy is uniform on {self.space}. Give the policy as a function.")
+        return lambda seen: np.array([self._uniform(rng) for rng in seen.rngs()])
+
+    def _uniform(self, rng: Rng) -> np.ndarray:
+        assert rng is not None
         if self.space.dtype.kind == "f":
-            return rng.uniform(low, high)
-        return rng.integers(low, high, self.space.shape, endpoint=True)
+            return np.asarray(rng.uniform(self.low, self.high))
+        return np.asarray(rng.integers(self.low, self.high, self.space.shape, endpoint=True))
 
     def _checked(self, answers: np.ndarray, count: int) -> np.ndarray:
         """A Box's bounds are left to the env, since many envs clip."""
-        space, (low, high) = self.space, self._bounds
+        space = self.space
         shape = (count, *space.shape)
         if answers.shape == (count,) and answers.size == np.prod(shape):
             answers = answers.reshape(shape)
@@ -150,7 +180,7 @@ class ArrayActing(Acting):
             raise McdistError(f"The policy gave the shape {answers.shape} for {count} states, with actions in {space}.")
         wrong = ~np.isfinite(answers)
         if space.dtype.kind != "f":
-            wrong |= (answers < low) | (answers > high) | (answers % 1 != 0)
+            wrong |= (answers < self.low) | (answers > self.high) | (answers % 1 != 0)
         if wrong.any():
             raise McdistError(f"The policy gave the action {answers[wrong.nonzero()[0][0]]}, which is not in {space}.")
         return answers.astype(space.dtype)
@@ -159,12 +189,15 @@ class ArrayActing(Acting):
         with user_code("The policy"):
             actions = np.array([self._checked(act(seen), seen.count) for act in self._actors])
         followed = draw(np.tile(self._shares, (seen.count, 1)))
-        number, chances = np.zeros(seen.count, np.uint32), np.ones((seen.count, 1, 1))
-        return {"action": actions[followed, np.arange(seen.count)], "number": number, "chances": chances}
+        return {
+            "action": actions[followed, np.arange(seen.count)],
+            "number": np.zeros(seen.count, np.uint32),
+            "chances": np.ones((seen.count, 1, 1)),
+        }
 
 
 class LearnedPolicy(Policy):
-    """A learner's table, which is uniform in the states that it has not met."""
+    """A learner's table. It is uniform in the states that it has not met, and where it has no legal action."""
 
     def __init__(self, numbers: dict[str, int], chances: np.ndarray) -> None:
         self.numbers, self.chances = numbers, chances
@@ -176,4 +209,13 @@ class LearnedPolicy(Policy):
             number = self.numbers.get(label, len(self.chances))
             return list(self.chances[number].tolist()) if number < len(self.chances) else uniform
 
-        return LabelAsker(look_up)
+        return _LearnedAsker(look_up)
+
+
+class _LearnedAsker(LabelAsker):
+    def batch(self, seen: Seen) -> np.ndarray:
+        chances = super().batch(seen)
+        if seen.legal is not None:
+            is_stuck = ~(chances * seen.legal).any(axis=1)
+            chances[is_stuck] = 1 / chances.shape[1]
+        return chances

@@ -1,12 +1,14 @@
 """What an env holds and what its code names: signs of draws that no first episode shows."""
 
+from __future__ import annotations
+
 import collections
 import inspect
 import random
 import re
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,13 +16,16 @@ from mcdist.core.generators import by_name, global_generators, held_generators, 
 from mcdist.core.reach import MOST_ITEMS, Route, follow, named_in, parts, reach
 from mcdist.problems.gym.replay import exactly
 
+if TYPE_CHECKING:
+    from gymnasium import Env
+
 _CONSTRUCTORS = {"default_rng", "RandomState", "Random"}
 _DRAWS = {*_CONSTRUCTORS, "random", "np_random", "sample", "rvs"}
 _LABEL = re.compile(r"(.*_)?(id|uid|pid|seed|port|rank)")  # tells instances apart, and is no part of the problem
 Data = dict[Route, Any]
 
 
-def _named_in(env: Any, method: str) -> set[str]:
+def _named_in(env: Env, method: str) -> set[str]:
     return named_in(type(env.unwrapped), method)
 
 
@@ -28,19 +33,19 @@ def is_of_a_space(route: Route) -> bool:
     return route[-1] == "_np_random" and any(key not in ("env", "_np_random") for key in route)
 
 
-def builds_with_a_generator(env: Any) -> bool:
+def builds_with_a_generator(env: Env) -> bool:
     holds_one = any(seedable(thing) and not is_of_a_space(route) for route, thing in reach(env))
     return holds_one or not _DRAWS.isdisjoint(_named_in(env, "__init__"))
 
 
-def resets_with_a_passing_generator(env: Any) -> bool:
+def resets_with_a_passing_generator(env: Env) -> bool:
     """Whether reset() makes one that the env does not keep."""
     if _CONSTRUCTORS.isdisjoint(_named_in(env, "reset")):
         return False
     return all(route[-1] == "_np_random" for route in held_generators(env))
 
 
-def holds_unseedable_generators(env: Any, unreached: Sequence[Route]) -> bool:
+def holds_unseedable_generators(env: Env, unreached: Sequence[Route]) -> bool:
     """The system's own, or several in a container that is too long to be looked through."""
     routes = [route for route in unreached if not is_of_a_space(route)]
     below = collections.Counter(route[:depth] for route in routes for depth in range(len(route)))
@@ -50,20 +55,21 @@ def holds_unseedable_generators(env: Any, unreached: Sequence[Route]) -> bool:
     return any(issubclass(type(thing), random.SystemRandom) for _, thing in reach(env))
 
 
-def scramble(env: Any, seed: int) -> None:
+def scramble(env: Env, seed: int) -> None:
     seed_each(global_generators() | by_name(held_generators(env)), seed)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and abs(float(value)) < 2.0**62
 
 
-def data_after_reset(env: Any, seed: int) -> Data:
+def data_after_reset(env: Env, seed: int) -> Data:
     """The numbers that the env itself holds, but for labels, looks, clock readings, and arrays that may be unfilled."""
     scramble(env, 0)
     env.reset(seed=seed)
     data: Data = {}
-    clocks, fills_arrays = (time.time(), time.perf_counter()), "empty" not in _named_in(env, "__init__")
+    clocks = time.time(), time.perf_counter()
+    fills_arrays = "empty" not in _named_in(env, "__init__")
     for route, thing in reach(env.unwrapped):
         if "__class__" in route or seedable(thing) or inspect.isroutine(thing) or inspect.ismodule(thing):
             continue

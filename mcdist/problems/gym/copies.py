@@ -1,15 +1,20 @@
 """The instances of an env that a run plays on."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from mcdist.core.generators import Generators, Seedable, borrowed, global_generators, seed_each, seedable, watching
 from mcdist.core.reach import Route, follow, route_name
+from mcdist.envs.gym_env import GymEnv, time_limits, without_bookkeeping
 from mcdist.io.usercode import user_code
-from mcdist.problems.gym.env import GymEnv, time_limits, without_bookkeeping
 from mcdist.problems.gym.seeding import SeededEnvs, Seeding
+
+if TYPE_CHECKING:
+    from gymnasium import Env
 
 T = TypeVar("T")
 
@@ -18,33 +23,40 @@ class Copies:
     """Each process has its own, and makes each when it is first played."""
 
     def __init__(self, env: GymEnv, seed: int, unreached: Sequence[Route] = ()) -> None:
-        self.env, self.seed, self.seeding = env, seed, Seeding()
+        self.env, self.seed = env, seed
+        self.seeding = Seeding()
         self.unreached = unreached  # the env's own generators that the seed of reset() leaves alone
         self.drew_when_built = False  # from a global generator
-        self._closing, self._built = contextlib.ExitStack(), 0
-        self._played: list[Any] = []
+        self._closing = contextlib.ExitStack()
+        self._built = 0
+        self._played: list[Env] = []
         self._generators: list[Generators] = []
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Copies, (self.env, self.seed, self.unreached)
 
     def __len__(self) -> int:
         return len(self._played)
 
-    def open(self, count: int, max_steps: int | None) -> list[Any]:
+    def open(self, count: int, max_steps: int | None) -> list[Env]:
         """Where the run has another limit than their own, that is lifted until the run ends."""
         while len(self._played) < count:
             is_given = self.env.given is not None and not self._played
             self._played.append(without_bookkeeping(self.env.given if is_given else self._build()))
-            for layer in time_limits(self._played[-1]) if max_steps != self.env.max_steps else ():
-                self._closing.callback(setattr, layer, "_max_episode_steps", layer._max_episode_steps)
-                layer._max_episode_steps = math.inf
+            if max_steps != self.env.max_steps:
+                self._lift_limits(self._played[-1])
         return self._played[:count]
 
-    def _build(self) -> Any:
+    def _lift_limits(self, env: Env) -> None:
+        for layer in time_limits(env):
+            self._closing.callback(setattr, layer, "_max_episode_steps", layer._max_episode_steps)
+            layer._max_episode_steps = math.inf
+
+    def _build(self) -> Env:
         """What it draws from a global generator follows from the run's seed, and differs from copy to copy."""
         assert self.env.make is not None
-        generators, self._built = global_generators(), self._built + 1
+        generators = global_generators()
+        self._built += 1
         with user_code(f"Making {self.env.name}"):
             if self._built > 2 and not self.drew_when_built:  # watching would take longer than building
                 env = self.env.make()
@@ -71,11 +83,10 @@ class Copies:
         with user_code(f"The env {self.env.name}"):
             self._generators += [self._own_generators(env) for env in envs[len(self._generators) :]]
             common = {**global_generators(), **(of_policies or {})}
-            return self.seeding.play(
-                play, list(zip(envs, self._generators, strict=False)), common, seed, apart or count > 1
-            )
+            with_generators = list(zip(envs, self._generators, strict=False))
+            return self.seeding.play(play, with_generators, common, seed, apart or count > 1)
 
-    def _own_generators(self, env: Any) -> Generators:
+    def _own_generators(self, env: Env) -> Generators:
         found = {route: _generator_at(env, route) for route in self.unreached}
         if not all(found.values()):  # an env may make one at its first reset
             with borrowed():
@@ -89,16 +100,16 @@ class Copies:
             self._closing.close()
 
 
-def _generator_at(env: Any, route: Route) -> Seedable | None:
+def _generator_at(env: Env, route: Route) -> Seedable | None:
     holder = follow(env, route[:-1])
     if route[-1] != "_np_random" or not hasattr(type(holder), "np_random"):
         return seedable(follow(holder, route[-1:]))
 
     # Gymnasium makes the generator of an env or a space only when it is first asked for, which most never are.
-    def get_state() -> Any:
+    def get_state() -> object:
         return holder._np_random and holder.np_random.bit_generator.state
 
-    def set_state(state: Any) -> None:
+    def set_state(state: object) -> None:
         if state is not None:
             holder.np_random.bit_generator.state = state
 

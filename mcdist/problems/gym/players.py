@@ -6,28 +6,27 @@ import copy
 import functools
 import itertools
 from collections.abc import Set
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mcdist.core.model import fingerprint
-from mcdist.core.observations import join, take
+from mcdist.core.observations import Observation, Observations, join, take
+from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError
 from mcdist.policies.base import Seen
 from mcdist.policies.group import PolicyGroup
-from mcdist.problems.gym.acting import Acting, Steps
+from mcdist.problems.gym.acting import GymActing, NumberedActing, StateChances, Steps
 from mcdist.problems.gym.copies import Copies
-from mcdist.problems.gym.env import GymEnv
+from mcdist.problems.gym.forms import Sync, VectorForm, mask_in
 from mcdist.problems.gym.seeding import SeededEnvs
-from mcdist.problems.gym.slots import Slots, Sync, legal_actions, mask_in
-from mcdist.problems.gym.stream import STREAM, Luck, Stretch
+from mcdist.problems.gym.stream import STREAM, EpisodeSpan, SlotDraws
 from mcdist.problems.source import endless
 
 MAX_STEPS = 1_000_000  # in one episode
 
 
-def checksum(batch: Any) -> str:
+def checksum(batch: Observations) -> str:
     return fingerprint(repr(join(lambda parts: fingerprint(np.asarray(parts[0])), [batch])))
 
 
@@ -37,59 +36,69 @@ class Player:
     stream, slots = STREAM, 1
     cost = 2048.0  # of a step, as it sizes shards
     pilot = 4  # episodes that are played first, to measure
-    form: type[Slots] = Sync
+    form: type[VectorForm] = Sync
     expects_no_cuts = False  # from a vector form, but for those at the run's limit
     interleaves = has_copies = in_waves = False
 
     def __init__(self, copies: Copies, max_steps: int | None) -> None:
-        self.copies, self.env, self.max_steps, self.limit = copies, copies.env, max_steps, max_steps or MAX_STEPS
+        self.copies, self.env = copies, copies.env
+        self.max_steps = max_steps
+        self.limit = max_steps or MAX_STEPS
 
     def ordinary_envs(self, episodes: int) -> int:
         """How many it needs for so many episodes."""
         return 1
 
-    def play(self, ordinary: SeededEnvs, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
+    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: Set[str]) -> Steps:
         """Each step's `episode`, `number`, `reward` and `ended`, and at least what else is wanted."""
-        env, first_action = ordinary.envs[0], int(self.env.action_space.start)
-        has_mask, keeps_seen, actions = self.env.options.mask, "seen" in wanted, len(self.env.actions)
-        choices, numbers, rewards, masks, observations, lengths, ends = (list[Any]() for _ in range(7))
-        for episode, (seed, draws) in enumerate(zip(stretch.env_seeds(), stretch.draws(), strict=True)):
+        assert isinstance(acting, NumberedActing)
+        env, actions = ordinary.envs[0], acting.actions
+        value_of = actions.value_of()
+        has_mask, keeps_seen = self.env.options.mask, "seen" in wanted
+        states: list[StateChances] = []
+        observations: list[Observation] = []
+        numbers: list[int] = []
+        rewards, masks, stops, ends = [], [], [], []
+        legal = None
+        for episode, (seed, draws) in enumerate(zip(span.env_seeds(), span.draws(), strict=True)):
             observation, info = env.reset(seed=seed)
             acting.group.start_episode()
-            rng, legal, earlier = stretch.generator(episode) if acting.draws else None, None, len(numbers)
+            rng = span.generator(episode) if acting.draws else None
             for draw in itertools.islice(draws, self.limit):
                 if keeps_seen:
                     observations.append(copy.deepcopy(observation))
                 if has_mask:
-                    masks.append(legal := legal_actions(mask_in(info), (actions,)))
-                choice = acting.at(observation, legal, rng)
-                number = bisect.bisect_right(choice.cumulative, draw)
-                observation, reward, ended, stopped, info = env.step(number + first_action)
-                choices.append(choice)
+                    legal = actions.legal([mask_in(info)])[0]
+                    masks.append(legal)
+                state = acting.at(observation, legal, rng)
+                number = bisect.bisect_right(state.cumulative, draw)
+                observation, reward, ended, stopped, info = env.step(value_of(number))
+                states.append(state)
                 numbers.append(number)
                 rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
                 if ended or stopped:
                     break
             else:
                 self._check_limit()
-            lengths.append(len(numbers) - earlier)
+            stops.append(len(numbers))
             ends.append(bool(ended))
-        chosen, is_end = np.array(numbers, np.uint32), np.zeros(len(numbers), bool)
-        is_end[np.cumsum(lengths) - 1] = ends
-        chances = np.frombuffer(bytearray().join([choice.chances for choice in choices]))
+        chosen = np.array(numbers, np.uint32)
+        is_end = np.zeros(len(numbers), bool)
+        is_end[np.array(stops) - 1] = ends
+        chances = np.frombuffer(bytearray().join([state.packed for state in states]))
         return {
-            "episode": np.repeat(np.arange(stretch.size, dtype=np.uint32), lengths),
+            "episode": np.repeat(np.arange(span.size, dtype=np.uint32), np.diff(stops, prepend=0)),
             "number": chosen,
-            "action": chosen + np.int64(first_action),
+            "action": actions.values.take(chosen, axis=0),
             "reward": np.array(rewards),
             "ended": is_end,
-            "chances": chances.reshape(len(chosen), -1, actions),
-            "label": np.array([choice.label for choice in choices], object) if acting.names_states else None,
+            "chances": chances.reshape(len(chosen), -1, len(actions.values)),
+            "label": np.array([state.label for state in states], object) if acting.names_states else None,
             "legal": np.array(masks) if has_mask else None,
             "seen": join(np.array, observations) if keeps_seen else None,
         }
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return []
 
     def give_up_copies(self) -> None:
@@ -112,14 +121,15 @@ class VectorPlayer(Player):
     pilot, interleaves = 8, True
 
     def __init__(
-        self, copies: Copies, max_steps: int | None, form: type[Slots], slots: int, in_waves: bool, aligned: bool
+        self, copies: Copies, max_steps: int | None, form: type[VectorForm], slots: int, in_waves: bool, aligned: bool
     ) -> None:
         super().__init__(copies, max_steps)
         self.form, self.slots, self.in_waves, self.aligned = form, slots, in_waves, aligned
-        self.cost, self.stream = form.cost, f"{STREAM}, {form.__name__.lower()}/1"
+        self.cost = form.cost
+        self.stream = f"{STREAM}, {form.__name__.lower()}/1"
         self.has_copies = form is Sync and slots > 1
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [self.slots, self.env.options.mask]
 
     def ordinary_envs(self, episodes: int) -> int:
@@ -128,63 +138,78 @@ class VectorPlayer(Player):
     def give_up_copies(self) -> None:
         self.slots, self.has_copies = 1, False
 
-    def play(self, ordinary: SeededEnvs, acting: Acting, stretch: Stretch, wanted: Set[str]) -> Steps:
-        takes_one_observation = self.env.has_discrete_actions and not acting.group.is_batched
+    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: Set[str]) -> Steps:
+        takes_one_observation = isinstance(acting, NumberedActing) and not acting.group.is_batched
         if self.form is Sync and self.slots == 1 and takes_one_observation:
-            return super().play(ordinary, acting, stretch, wanted)
+            return super().play(ordinary, acting, span, wanted)
         rounds: Steps = {name: [] for name in ("episode", "number", "reward", "ended", *wanted)}
-        seeds, started = stretch.env_seeds(), 0
+        seeds = span.env_seeds()
+        started = 0
         with threadpool_limits(1):  # as on an actor: a network's sums may depend on the number of threads
-            while started < stretch.size:
+            while started < span.size:
                 envs = self.form(self.env, ordinary, self.max_steps, seeds[started : started + self.slots])
                 with contextlib.closing(envs):
-                    luck = Luck(stretch, started, min(self.slots, stretch.size - started))
-                    started = self._play_until_idle(acting, envs, luck, seeds, rounds)
+                    slot_draws = SlotDraws(span, started, min(self.slots, span.size - started))
+                    started = self._play_until_idle(acting, envs, slot_draws, seeds, rounds)
         return {name: join(np.concatenate, arrays) for name, arrays in rounds.items()}
 
-    def _play_until_idle(self, acting: Acting, envs: Slots, luck: Luck, seeds: list[int], rounds: Steps) -> int:
+    def _play_until_idle(
+        self, acting: GymActing, envs: VectorForm, slot_draws: SlotDraws, seeds: list[int], rounds: Steps
+    ) -> int:
         """Returns how many episodes have started in all."""
-        size = playing = len(luck.episode)
+        size = playing = len(slot_draws.episode)
         live = np.ones(size, bool)
         acting.group.start_episode()
         while playing:
             slots = envs.ready(live)
-            step = self._act(acting, envs, slots, luck, "label" in rounds)
+            step = self._act(acting, envs, slots, slot_draws, "label" in rounds)
             step["reward"], step["ended"], stopped = envs.step(slots, step["action"])
-            step["episode"] = luck.episode[slots]
+            step["episode"] = slot_draws.episode[slots]
             for name, recorded in rounds.items():
                 recorded.append(step[name])
-            over = luck.advance(slots, step["ended"], stopped, self.limit)
+            over = slot_draws.advance(slots, step["ended"], stopped, self.limit)
             if not len(over):
                 continue
-            if self.expects_no_cuts and (early := stopped & ~step["ended"] & (luck.age[slots] < self.limit)).any():
-                raise McdistError(
-                    f"The vector form of {self.env.name} cut an episode after {luck.age[slots][early][0]:,} steps, "
-                    "as the env itself was not seen to do. It may have a limit of its own. Set env.vector=sync."
-                )
-            if luck.age.max() >= self.limit:
+            if self.expects_no_cuts:
+                self._refuse_own_cuts(slot_draws.age[slots][stopped & ~step["ended"]])
+            if slot_draws.age.max() >= self.limit:
                 self._check_limit()
             # Where only mcdist cuts episodes, a native form loses their slots, and must soon start afresh.
-            room = 0 if self.in_waves or 2 * playing <= size else len(seeds) - luck.started
+            room = 0 if self.in_waves or 2 * playing <= size else len(seeds) - slot_draws.started
             again = envs.can_restart(over)[:room]
             if len(again):
-                envs.restart(again, seeds[luck.started : luck.started + len(again)])
-                luck.restart(again)
+                envs.restart(again, seeds[slot_draws.started : slot_draws.started + len(again)])
+                slot_draws.restart(again)
                 acting.group.start_episode()
             live[over] = False
             live[again] = True
             playing += len(again) - len(over)
-        return luck.started
+        return slot_draws.started
 
-    def _act(self, acting: Acting, envs: Slots, slots: np.ndarray, luck: Luck, labelled: bool) -> Steps:
+    def _refuse_own_cuts(self, lengths: np.ndarray) -> None:
+        """`lengths` are those of the episodes that the vector form has just cut."""
+        early = lengths[lengths < self.limit]
+        if len(early):
+            raise McdistError(
+                f"The vector form of {self.env.name} cut an episode after {early[0]:,} steps, "
+                "as the env itself was not seen to do. It may have a limit of its own. Set env.vector=sync."
+            )
+
+    def _act(
+        self, acting: GymActing, envs: VectorForm, slots: np.ndarray, slot_draws: SlotDraws, labelled: bool
+    ) -> Steps:
         shown = slots
         if self.aligned:  # the rows of episodes that have ended show one that has not
-            shown = np.full(len(luck.episode), slots[0])
+            shown = np.full(len(slot_draws.episode), slots[0])
             shown[slots] = slots
-        shape = len(shown), len(self.env.actions)
-        legal = legal_actions(envs.masks(shown), shape) if self.env.options.mask else None
-        seen = Seen(envs.show(shown), len(shown), legal, acting.label, luck.rng, lambda: map(luck.generator, shown))
-        step = acting.act(seen, functools.partial(luck.draw, shown))
+        legal = None
+        if self.env.options.mask:
+            assert isinstance(acting, NumberedActing)
+            legal = acting.actions.legal(envs.masks(shown))
+        seen = Seen(
+            envs.show(shown), len(shown), legal, acting.label, slot_draws.rng, lambda: map(slot_draws.generator, shown)
+        )
+        step = acting.act(seen, functools.partial(slot_draws.draw, shown))
         step["seen"] = seen.observations
         if legal is not None:
             step["legal"] = legal
@@ -193,11 +218,13 @@ class VectorPlayer(Player):
         return take(step, slots) if self.aligned else step
 
 
-def choose_player(copies: Copies, group: PolicyGroup, max_steps: int | None, form: type[Slots], paired: bool) -> Player:
+def choose_player(
+    env: GymEnv, copies: Copies, group: PolicyGroup, max_steps: int | None, form: type[VectorForm], paired: bool
+) -> Player:
     """The loop that suits these policies. With `paired`, others play the same episodes and are compared with them."""
-    if _is_plain(copies.env, group):
+    if _is_plain(env, group):
         return Player(copies, max_steps)
-    slots = _count_slots(copies.env, group, form)
+    slots = _count_slots(env, group, form)
     draws_by_row = paired and group.is_batched and group.draws
     remembers_by_row = group.remembers and slots > 1
     aligned = draws_by_row or remembers_by_row
@@ -207,13 +234,10 @@ def choose_player(copies: Copies, group: PolicyGroup, max_steps: int | None, for
 
 def _is_plain(env: GymEnv, group: PolicyGroup) -> bool:
     """Whether neither the settings nor the policies ask for more than one observation and its probabilities."""
-    options = env.options
-    if options.vector not in ("auto", "sync") or options.num_envs or options.mask:
-        return False
-    return env.has_discrete_actions and not group.is_batched and not group.draws
+    return env.options.is_plain and env.numbered is not None and not group.is_batched and not group.draws
 
 
-def _count_slots(env: GymEnv, group: PolicyGroup, form: type[Slots]) -> int:
+def _count_slots(env: GymEnv, group: PolicyGroup, form: type[VectorForm]) -> int:
     is_auto, wanted = env.options.vector == "auto", env.options.num_envs
     if is_auto and wanted and not env.make:
         raise McdistError("num_envs needs copies of this env. Give its name, or allow them with vector=sync.")

@@ -4,13 +4,16 @@ import contextlib
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from mcdist.core.model import Process
+from mcdist.core.model import Process, make_space
+from mcdist.envs.gym_actions import CombinedActions
+from mcdist.envs.gym_env import GymEnv, GymTable
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.exact.answers import Exact
+from mcdist.policies.array import ArrayPolicy
 from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.batched import loaded, unmarked
 from mcdist.policies.function import FunctionPolicy
@@ -18,13 +21,13 @@ from mcdist.policies.group import PolicyGroup
 from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.gym.acting import ArrayActing
+from mcdist.problems.gym.checks import BUILT, SeedChecks
 from mcdist.problems.gym.copies import Copies
-from mcdist.problems.gym.doubts import BUILT, SeedDoubts
-from mcdist.problems.gym.env import GymEnv, GymTable
+from mcdist.problems.gym.forms import FORMS, Native, NativeAlone, Sync, VectorForm, is_known_twin
 from mcdist.problems.gym.players import Player, choose_player
 from mcdist.problems.gym.replay import nearly, replays
 from mcdist.problems.gym.seeding import SeededEnvs
-from mcdist.problems.gym.slots import FORMS, Native, NativeAlone, Slots, Sync, is_known_twin
 from mcdist.problems.gym.source import GymSource
 from mcdist.problems.gym.stream import env_seeds
 from mcdist.problems.source import Needs
@@ -35,10 +38,14 @@ DRAWS = "The policy's answers vary at random. If they are not meant to, see to d
 SHOWN_STEPS = 4096  # roughly, on which a vector form must agree with its env
 
 
-def _needs_steps(given: Any) -> bool:
+def _needs_steps(given: object) -> bool:
     """Whether a policy is plainly one without a table. A class is not built to find out."""
     given = unmarked(loaded(given))
     return has_reset(given) or (callable(given) and not inspect.isclass(given) and FunctionPolicy(given, {}).draws)
+
+
+def _estimates_by_table(settings: Settings) -> bool:
+    return any(name in settings.estimates.estimators for name in ("doubly_robust", "model_based"))
 
 
 def _table_of(problem: Problem) -> GymTable | None:
@@ -58,14 +65,14 @@ class GymProblem(Problem):
         super().__init__(settings.problem)
         self.env, self.name, self.own_limit = env, env.name, env.max_steps
         self.copies = Copies(env, settings.problem.seed)
-        self.doubts = SeedDoubts(self.copies)
+        self.checks = SeedChecks(self.copies)
+        self.estimates_by_table = _estimates_by_table(settings)
         self.keeps_episodes = settings.output.save is not None or settings.task == "rollouts"
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
         may_step = isinstance(given, GymTable) and settings.task != "solve" and settings.problem.start is None
-        needs_tables = any(name in settings.estimates.estimators for name in ("doubly_robust", "model_based"))
-        if may_step and not needs_tables and any(map(_needs_steps, settings.policies.given())):
+        if may_step and not _estimates_by_table(settings) and any(map(_needs_steps, settings.policies.given())):
             given = given.stepped
         return cls(given, settings) if isinstance(given, GymEnv) else None
 
@@ -97,21 +104,47 @@ class GymProblem(Problem):
                 f"The observations of {self.name} are not discrete. For a table of values, or for control, "
                 "give env.state_of=module:function."
             )
-        if needs.values == "actions" and not self.env.has_discrete_actions:
-            raise McdistError(f"The actions of {self.name} are not Discrete, which control and values=actions need.")
+        if needs.values == "actions" and not self.env.with_numbered_actions.numbered:
+            raise McdistError(
+                f"The actions of {self.name} are in a Box, and not Discrete, MultiDiscrete or MultiBinary, which "
+                "control and values=actions need."
+            )
+
+    def _env_for(self, group: PolicyGroup, needs: Needs) -> GymEnv:
+        """Actions that have several parts stay arrays, unless the run needs a probability for each combination."""
+        is_off_policy = len(group.policies) > 1
+        has_tables = (
+            needs.values == "actions" or self.estimates_by_table or not all(map(ArrayActing.can_play, group.parts))
+        )
+        return self.env.with_numbered_actions if is_off_policy or has_tables or self.env.options.mask else self.env
+
+    def _check_arrays(self, group: PolicyGroup) -> None:
+        """A policy that is an array by state must have a row for each of the env's observations."""
+        for part in group.parts:
+            if not (isinstance(part, ArrayPolicy) and part.needs_state):
+                continue
+            if self.env.state_count is None:
+                raise McdistError(
+                    "This env's states are not numbered in advance. Give the policy as a function, a dict or a file."
+                )
+            part.table(make_space(self.env.state_count, self.env.with_numbered_actions.actions))
 
     def _source(self, behavior: Policy, targets: Sequence[Policy | None], limit: int | None, needs: Needs) -> GymSource:
         self._refuse_what_it_lacks(needs)
-        env, group = self.env, PolicyGroup([behavior, *filter(None, targets)])
+        group = PolicyGroup([behavior, *filter(None, targets)])
+        self._check_arrays(group)
+        env = self._env_for(group, needs)
         if env.options.vector != "envpool":
-            self.doubts.look_inside(limit, env_seeds(self.settings.seed, 0, 2))
+            self.checks.look_inside(limit, env_seeds(self.settings.seed, 0, 2))
 
-        def player_of(form: type[Slots]) -> Player:
-            return choose_player(self.copies, group, limit, form, needs.paired)
+        def player_of(form: type[VectorForm]) -> Player:
+            return choose_player(env, self.copies, group, limit, form, needs.paired)
 
         def source_of(player: Player) -> GymSource:
             own = replace(needs, observations=self._keeps_observations(player, behavior))
-            source = GymSource(player, self.doubts, behavior, targets, self.settings.seed, own, self.keeps_episodes)
+            source = GymSource(
+                env, player, self.checks, behavior, targets, self.settings.seed, own, self.keeps_episodes
+            )
             source.measure()
             return source
 
@@ -128,8 +161,7 @@ class GymProblem(Problem):
         env = self.env
         if not (self.keeps_episodes and env.has_arrays):
             return False
-        states_are_observations = env.discrete and env.state_of is None
-        return type(player) is not Player or not states_are_observations or PolicyGroup([behavior]).remembers
+        return type(player) is not Player or not env.states_are_observations or PolicyGroup([behavior]).remembers
 
     def _may_try_its_vector_form(self, player: Player, group: PolicyGroup, needs: Needs) -> bool:
         options = self.env.options
@@ -140,7 +172,7 @@ class GymProblem(Problem):
 
     def _shows_the_same_game(self, ordinary: GymSource, native: Player) -> bool:
         """Whether the vector form, from the same seeds and actions, plays the episodes that the env itself does."""
-        if self.doubts.sentences():
+        if self.checks.sentences():
             return False
         episodes = ordinary.record(int(np.clip(SHOWN_STEPS / ordinary.length, 4, 256)))
         limit = native.max_steps
@@ -156,17 +188,20 @@ class GymProblem(Problem):
             return False
 
     def _origin(self, source: GymSource) -> Origin:
-        start = int(self.env.action_space.start) if self.env.has_discrete_actions else 0
-        actions = [start, start + len(self.env.actions)] if source.needs.observations else None
+        actions = None
+        if source.needs.observations and not isinstance(source.env.numbered, CombinedActions):
+            start = int(self.env.action_space.start) if source.env.numbered else 0
+            actions = [start, start + len(source.actions)]
         return Origin(
             max_steps=source.player.max_steps,
             observed_actions=actions,
             behavior_remembers=PolicyGroup([source.behavior]).remembers,
-            seed_doubts=self.doubts.sentences(),
+            seed_doubts=self.checks.sentences(),
         )
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
-        behavior, (limit, horizon) = policies.behavior, self.sampling_limit(needs)
+        behavior = policies.behavior
+        limit, horizon = self.sampling_limit(needs)
         targets = policies.for_source(lambda target: None if target is behavior else target)
         had_chances = policies.have_chances
         source = self._source(behavior, targets, limit, needs)
@@ -179,22 +214,22 @@ class GymProblem(Problem):
         return Sampling(source, exact, self._origin(source), horizon, notes=list(source.notes), caveats=caveats)
 
     def learning(self, off_policy: bool) -> Sampling:
-        options = self.env.options
-        if options.mask or options.num_envs or options.vector not in ("auto", "sync"):
-            raise McdistError(
-                "Control plays one episode at a time, with no mask. Leave out env.vector, num_envs and mask."
-            )
-        needs = Needs(values="actions", by_visit=True, states=True)
-        source = self._source(UNIFORM, [UNIFORM if off_policy else None], self.max_steps, needs)
+        source = self._learning_source(UNIFORM, UNIFORM if off_policy else None)
         return Sampling(source, {}, self._origin(source))
 
     def learning_from(self, behavior: Policy) -> Sampling:
         group = PolicyGroup([behavior])
-        if group.is_batched or group.draws:
-            raise McdistError("Control needs a behavior that gives the chances of the actions for one observation.")
-        sampling = self.learning(off_policy=True)
-        cast(GymSource, sampling.source).kept_behavior = behavior
-        return sampling
+        if group.draws:
+            raise McdistError("Control needs a behavior that gives the chances of the actions, and takes no rng.")
+        self._check_arrays(group)
+        chooses_its_player = group.is_batched or (group.remembers and not self.env.options.is_plain)
+        source = self._learning_source(behavior if chooses_its_player else UNIFORM, UNIFORM)
+        source.kept_behavior = behavior
+        return Sampling(source, {}, self._origin(source))
+
+    def _learning_source(self, behavior: Policy, target: Policy | None) -> GymSource:
+        needs = Needs(values="actions", by_visit=True, states=True)
+        return self._source(behavior, [target], self.max_steps, needs)
 
     def close(self) -> None:
         self.copies.close()

@@ -1,36 +1,43 @@
 """Records an env's episodes, and plays their seeds and actions again: on the same env, a copy, or its vector form."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mcdist.core.observations import Observation
+from mcdist.envs.gym_env import old_gym
 from mcdist.errors import McdistError
-from mcdist.problems.gym.env import old_gym
 from mcdist.problems.gym.seeding import SeededEnvs
 
+if TYPE_CHECKING:
+    from gymnasium import Env
+
 SHOWN = 64  # steps of an episode whose observations are compared
-Same = Callable[[Any, Any], Any]  # whether two arrays of one shape agree
+Same = Callable[[ArrayLike, ArrayLike], bool]  # whether two arrays of one shape agree
 
 
-class Step(NamedTuple):
-    action: Any
+class RecordedStep(NamedTuple):
+    action: ArrayLike
     reward: float
     ended: bool
     stopped: bool
 
 
 @dataclass
-class Episode:
+class RecordedEpisode:
     seed: int
     observations: list[list[np.ndarray]]
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RecordedStep] = field(default_factory=list)
 
 
-def _numbers(observation: Any) -> Iterator[np.ndarray]:
+def _numbers(observation: Observation) -> Iterator[np.ndarray]:
     """A copy of each part of it that is numbers."""
     if isinstance(observation, Mapping | tuple):
         for part in observation.values() if isinstance(observation, Mapping) else observation:
@@ -44,45 +51,45 @@ def _numbers(observation: Any) -> Iterator[np.ndarray]:
 class Recorder:
     """An env that notes its episodes, by seed. The policy's draws from a shared generator are kept out of them."""
 
-    def __init__(self, env: Any, seeded: SeededEnvs, episodes: dict[int, Episode], name: str) -> None:
+    def __init__(self, env: Env, seeded: SeededEnvs, episodes: dict[int, RecordedEpisode], name: str) -> None:
         self.env, self.seeded, self.episodes, self.name = env, seeded, episodes, name
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> tuple[object, ...]:
         with self.seeded.resetting():
             outcome = self.env.reset(seed=seed)
-        self.episode = self.episodes[seed] = Episode(seed, [list(_numbers(outcome[0]))])
+        self.episode = self.episodes[seed] = RecordedEpisode(seed, [list(_numbers(outcome[0]))])
         return outcome
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: ArrayLike) -> tuple[object, ...]:
         kept = copy.copy(action)
         with self.seeded.stepping():
             outcome = self.env.step(action)
         if len(outcome) == 4:
             raise old_gym(self.name, "its step() returns four values, not five")
         observation, reward, ended, stopped, _ = outcome
-        self.episode.steps.append(Step(kept, np.asarray(reward, float).item(), bool(ended), bool(stopped)))
+        self.episode.steps.append(RecordedStep(kept, np.asarray(reward, float).item(), bool(ended), bool(stopped)))
         if len(self.episode.observations) <= SHOWN:
             self.episode.observations.append(list(_numbers(observation)))
         return outcome
 
 
-def recording(seeded: SeededEnvs, episodes: dict[int, Episode], name: str) -> SeededEnvs:
+def recording(seeded: SeededEnvs, episodes: dict[int, RecordedEpisode], name: str) -> SeededEnvs:
     return SeededEnvs([Recorder(env, seeded, episodes, name) for env in seeded.envs])
 
 
-def exactly(one: Any, other: Any) -> bool:
+def exactly(one: ArrayLike, other: ArrayLike) -> bool:
     return bool(np.array_equal(one, other, equal_nan=True))
 
 
-def nearly(one: Any, other: Any) -> bool:
+def nearly(one: ArrayLike, other: ArrayLike) -> bool:
     """Up to the rounding of single precision."""
     return bool(np.allclose(np.asarray(one, float), other, rtol=1e-4, atol=1e-5, equal_nan=True))
 
 
-def replays(env: Any, episode: Episode, same: Same, most: int | None = None, cut_at: int | None = None) -> bool:
+def replays(env: Env, episode: RecordedEpisode, same: Same, most: int | None = None, cut_at: int | None = None) -> bool:
     """Whether the env gives the episode's first steps again. At the step `cut_at`, it may or may not say so."""
 
-    def shows(observation: Any, step: int) -> bool:
+    def shows(observation: Observation, step: int) -> bool:
         if step >= len(episode.observations):
             return True
         parts, recorded = list(_numbers(observation)), episode.observations[step]

@@ -4,12 +4,17 @@ Doing so for all would slow every env. So they are watched, and a block in which
 The episodes are thus those that seeding all of them would give, whenever a worker finds out.
 """
 
+from __future__ import annotations
+
 import collections
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from mcdist.core.generators import Generators, Seedable, borrowed, seed_each, watching
+
+if TYPE_CHECKING:
+    from gymnasium import Env
 
 T = TypeVar("T")
 
@@ -17,17 +22,17 @@ T = TypeVar("T")
 class SeededEnv:
     """An env whose generators are seeded at each reset. It keeps its own place in those that are `swapped`."""
 
-    def __init__(self, env: Any, seeded: Generators, swapped: Sequence[Seedable]) -> None:
+    def __init__(self, env: Env, seeded: Generators, swapped: Sequence[Seedable]) -> None:
         self.env, self.seeded, self.swapped = env, seeded, swapped
         self.step = self._step_in_own_place if swapped else env.step
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seed: int) -> object:
         seed_each(self.seeded, seed)
         outcome = self.env.reset(seed=seed)
         self.states = [generator.get_state() for generator in self.swapped]
         return outcome
 
-    def _step_in_own_place(self, action: Any) -> Any:
+    def _step_in_own_place(self, action: object) -> object:
         for generator, state in zip(self.swapped, self.states, strict=True):
             generator.set_state(state)
         outcome = self.env.step(action)
@@ -38,7 +43,7 @@ class SeededEnv:
 class SeededEnvs:
     """The envs of one block. Where they are kept apart, reset and step them within `resetting` and `stepping`."""
 
-    def __init__(self, envs: list[Any], in_resets: Sequence[Seedable] = (), in_steps: Sequence[Seedable] = ()) -> None:
+    def __init__(self, envs: list[Env], in_resets: Sequence[Seedable] = (), in_steps: Sequence[Seedable] = ()) -> None:
         self.envs, self._in_resets, self._in_steps = envs, in_resets, in_steps
 
     def resetting(self) -> AbstractContextManager[None]:
@@ -58,7 +63,7 @@ class Seeding:
     def play(
         self,
         play: Callable[[SeededEnvs], T],
-        envs: Sequence[tuple[Any, Generators]],
+        envs: Sequence[tuple[Env, Generators]],
         common: Generators,
         seed: int,
         apart: bool,
@@ -83,7 +88,7 @@ class Seeding:
             self.used |= moved
             self._used_in_steps |= moved_in_steps
 
-    def _seeded(self, envs: Sequence[tuple[Any, Generators]], common: Generators, shared: Generators) -> SeededEnvs:
+    def _seeded(self, envs: Sequence[tuple[Env, Generators]], common: Generators, shared: Generators) -> SeededEnvs:
         if not self.used:
             return SeededEnvs([env for env, _ in envs])
         in_resets = list(shared.values())

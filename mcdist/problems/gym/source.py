@@ -11,20 +11,21 @@ import pyarrow as pa
 from mcdist.core.coverage import Coverage, gaps_between
 from mcdist.core.episodes import Episodes, Outcomes, counting, in_order, look_up
 from mcdist.core.labels import Interner, Labels, sorted_labels
-from mcdist.core.model import MAX_REWARD, Space, check_size
+from mcdist.core.model import MAX_REWARD, TOLERANCE, Space, check_size
 from mcdist.core.observations import to_arrow
+from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError, UserCodeError, listing
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
 from mcdist.policies.group import PolicyGroup
-from mcdist.problems.gym.acting import Acting, ArrayActing, LearnedPolicy, Steps
-from mcdist.problems.gym.doubts import OUTSIDE, SeedDoubts, copy_replays, heeds_actions_outside
+from mcdist.problems.gym.acting import LearnedPolicy, Steps, acting_of
+from mcdist.problems.gym.checks import OUTSIDE, SeedChecks, copy_replays, heeds_actions_outside
+from mcdist.problems.gym.forms import Native, Sync, is_known_twin
 from mcdist.problems.gym.players import Player, checksum
-from mcdist.problems.gym.replay import Episode, recording
+from mcdist.problems.gym.replay import RecordedEpisode, recording
 from mcdist.problems.gym.seeding import SeededEnvs
-from mcdist.problems.gym.slots import Native, Sync, is_known_twin
-from mcdist.problems.gym.stream import Stretch, env_seeds
+from mcdist.problems.gym.stream import EpisodeSpan, env_seeds
 from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot, Source
 
 WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
@@ -42,17 +43,19 @@ class GymSource(Source):
 
     def __init__(
         self,
+        env: GymEnv,
         player: Player,
-        doubts: SeedDoubts,
+        checks: SeedChecks,
         behavior: Policy,
         targets: Sequence[Policy | None],
         seed: int,
         needs: Needs,
         is_kept: bool,
     ) -> None:
-        self.doubts, self.behavior = doubts, behavior
+        self.checks, self.behavior = checks, behavior
         self.is_kept = is_kept  # its episodes are saved, or handed to the user
-        self.player, self.env, self.stream, self.seed, self.needs = player, player.env, player.stream, seed, needs
+        self.env, self.player, self.seed, self.needs = env, player, seed, needs
+        self.stream = player.stream
         self.on_policy = tuple(target is None for target in targets)
         self.labelled = needs.states and self.env.has_states
         group = PolicyGroup([behavior, *filter(None, targets)])
@@ -64,12 +67,13 @@ class GymSource(Source):
                 f"The policy lists states, but the observations of {self.env.name} are not discrete. "
                 "Give the policy as a function, or env.state_of=module:function."
             )
-        kind = Acting if self.env.has_discrete_actions else ArrayActing
-        self.acting = self._first_acting = kind(self.env, group, self.labelled)
-        self._unmatched, self._shards = set(range(len(self._listings))), 0
+        self.acting = self._first_acting = acting_of(env, group, self.labelled)
+        self._unmatched = set(range(len(self._listings)))
+        self._shards = 0  # that the learner has merged
         self._learners = Interner()  # the states that the learner has numbered
         self._met = Interner()  # beyond those, in this shard
         self._chances: dict[str, np.ndarray] = {}  # of each policy, in each state that this worker has met
+        self._unsteady_state: str | None = None  # one in which they have not always been the same
 
     @property
     def actions(self) -> Labels:
@@ -96,10 +100,13 @@ class GymSource(Source):
 
     def policy(self, target: int) -> np.ndarray:
         """It has 0 in the states that this worker has not met."""
-        if self.env.options.mask or not self.acting.by_state:
+        needed = "doubly_robust and model_based need states, and probabilities that depend on the state alone"
+        if not (self.env.has_states and self.acting.has_chances) or self.acting.group.remembers:
+            raise McdistError(f"{needed}: no drawing, and no memory.")
+        if self._unsteady_state is not None:
             raise McdistError(
-                "doubly_robust and model_based need states, and probabilities that depend on the state alone: "
-                "no mask, no drawing, and no memory."
+                f"{needed}, but those in state {self._unsteady_state} vary. "
+                "Let env.state_of tell apart all that the policies and the mask go by."
             )
         unmet = np.zeros((len(self.acting.group.policies), len(self.actions)))
         return np.array([self._chances.get(state, unmet)[self._places[target]] for state in self._block_states()])
@@ -127,44 +134,47 @@ class GymSource(Source):
                 f"No episode came to any state that the policy lists: {listing(sorted(self._listings[place]), 3)}.{met}"
             )
 
-    def _stretch(self, first: int, count: int) -> Stretch:
-        return Stretch(self.seed, first, count, self.run_length)
+    def _span(self, first: int, count: int) -> EpisodeSpan:
+        return EpisodeSpan(self.seed, first, count, self.run_length)
 
-    def _play(self, first: int, count: int, keep: bool, recorded: dict[int, Episode] | None = None) -> Steps:
+    def _play(self, first: int, count: int, keep: bool, recorded: dict[int, RecordedEpisode] | None = None) -> Steps:
         """With `keep`, the steps have all that saving needs."""
-        wanted, player, stretch = {"chances"}, self.player, self._stretch(first, count)
+        player, span = self.player, self._span(first, count)
+        wanted = {"chances", "legal"} if self.env.options.mask else {"chances"}
         if self.labelled or self._listings:
             wanted.add("label")
         if keep:
-            wanted |= {"seen", "action", "legal"} if self.env.options.mask else {"seen", "action"}
+            wanted |= {"seen", "action"}
 
         def play(ordinary: SeededEnvs) -> Steps:
             ordinary = ordinary if recorded is None else recording(ordinary, recorded, self.env.name)
-            return player.play(ordinary, self.acting, stretch, wanted)
+            return player.play(ordinary, self.acting, span, wanted)
 
-        seed, is_pilot = env_seeds(self.seed, first, 1)[0] + 1, recorded is not None
+        seed = env_seeds(self.seed, first, 1)[0] + 1
+        is_pilot = recorded is not None
         try:
-            envs, generators = player.ordinary_envs(count), self.acting.group.generators()
+            envs = player.ordinary_envs(count)
+            generators = self.acting.group.generators()
             return player.copies.play(play, envs, player.max_steps, seed, generators, apart=is_pilot)
         except DrawsGlobally as error:
             # Its episodes stay the same, but the earlier ones may have been kept with their probabilities.
             if len(self.acting.group.policies) > 1 or (self.is_kept and self.acting.has_chances and not is_pilot):
                 raise
             error.policy.draws_globally = True
-            self.acting = self._first_acting = type(self.acting)(self.env, self.acting.group, self.labelled)
+            self.acting = self._first_acting = acting_of(self.env, self.acting.group, self.labelled)
             return self._play(first, count, keep, recorded)
 
-    def record(self, count: int) -> list[Episode]:
+    def record(self, count: int) -> list[RecordedEpisode]:
         """The first episodes, as the env saw them."""
-        recorded: dict[int, Episode] = {}
+        recorded: dict[int, RecordedEpisode] = {}
         self._play(0, count, False, recorded)
         return list(recorded.values())
 
     def measure(self, by_visit: bool = False) -> None:
         player = self.player
-        if not self.doubts.is_repeatable:
+        if not self.checks.is_repeatable:
             self._give_up_copies()
-        recorded: dict[int, Episode] = {}
+        recorded: dict[int, RecordedEpisode] = {}
         steps = self._play(0, player.pilot, self.needs.observations, recorded)
         self.length = len(steps["episode"]) / player.pilot
         kept = steps["chances"].nbytes + (to_arrow(steps["seen"]).nbytes if self.needs.observations else 0)
@@ -175,23 +185,23 @@ class GymSource(Source):
         elif not self._copies_may_play(episodes):
             self._give_up_copies()
             self.measure()
-        elif self.doubts.is_repeatable and heeds_actions_outside(player.copies, episodes, player.max_steps):
+        elif self.checks.is_repeatable and heeds_actions_outside(player.copies, episodes, player.max_steps):
             self.caveats = [OUTSIDE.format(space=self.env.action_space, env=self.env.name)]
 
-    def _copies_may_play(self, episodes: list[Episode]) -> bool:
-        """From the first episodes, which also show the env's doubts. True if it plays without copies."""
-        doubts, limit = self.doubts, self.player.max_steps
-        doubts.look_again(limit, [episode.seed for episode in episodes])
-        doubts.look_for_a_written_seed(episodes, limit)
+    def _copies_may_play(self, episodes: list[RecordedEpisode]) -> bool:
+        """Judged by the first episodes, which also test the env's seeding. True if it plays without copies."""
+        checks, limit = self.checks, self.player.max_steps
+        checks.look_again(limit, [episode.seed for episode in episodes])
+        checks.look_for_a_written_seed(episodes, limit)
         if self.player.has_copies:
-            return doubts.is_repeatable and copy_replays(self.player.copies, 0, episodes, limit)
-        doubts.replay(episodes, limit)
+            return checks.is_repeatable and copy_replays(self.player.copies, 0, episodes, limit)
+        checks.replay(episodes, limit)
         return True
 
     def _check_vector_form(self) -> None:
         is_users = self.player.form is Native and not is_known_twin(self.env)
         if is_users and self._first_episodes(self.player.pilot) != self._first_episodes(self.player.pilot):
-            self.doubts.find_unrepeatable()
+            self.checks.find_unrepeatable()
 
     def _give_up_copies(self) -> None:
         if not self.player.has_copies:
@@ -217,28 +227,46 @@ class GymSource(Source):
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
         steps = self._play(first, count, keep=self.needs.observations)
-        episode, chances, labels = steps["episode"], steps["chances"], steps.get("label")
-        rows, pair = counting(len(episode)), steps["number"]
-        cells = rows * np.uint32(chances[0].size) + pair
-        taken = [look_up(chances, cells + np.uint32(k * len(self.actions))) for k in range(chances.shape[1])]
-        targets = [taken[place] if place else None for place in self._places]
-        if self.labelled or self._listings:
-            latest = dict(zip(steps["label"], range(len(rows)), strict=True))
-            self._chances.update(zip(latest, chances[list(latest.values())], strict=True))
-        if self.labelled:
-            pair = pair + self._numbers(steps["label"].tolist()) * np.uint32(len(self.actions))
-        states = max(len(self._learners.numbers) + len(self._met.numbers), 1)
-        outcomes = Outcomes(pair, (states, len(self.actions)), self._checked(steps["reward"]), taken[0], targets)
-        if self.needs.observations:
-            outcomes.saved_columns = self._columns(steps)
-        lengths, cut = np.bincount(episode), np.ones(count, bool)
+        outcomes = self._outcomes(steps)
+        episode = steps["episode"]
+        lengths = np.bincount(episode)
+        cut = np.ones(count, bool)
         cut[episode[steps["ended"]]] = False
         if self.player.interleaves:
-            block = Episodes(first, episode, rows, cut, int(lengths.max()), outcomes)
+            block = Episodes(first, episode, counting(len(episode)), cut, int(lengths.max()), outcomes)
         else:
             block = in_order(first, lengths, cut, outcomes, scratch)
-        self._check_coverage(block, chances, labels)
+        self._check_coverage(block, steps["chances"], steps.get("label"))
         return block
+
+    def _outcomes(self, steps: Steps) -> Outcomes:
+        chances, pair = steps["chances"], steps["number"]
+        _, policies, actions = chances.shape
+        cells = counting(len(pair)) * np.uint32(policies * actions) + pair
+        taken = [look_up(chances, cells + np.uint32(place * actions)) for place in range(policies)]
+        targets = [taken[place] if place else None for place in self._places]
+        if self.labelled or self._listings:
+            self._note_chances(steps["label"].tolist(), chances)
+        if self.labelled:
+            pair = pair + self._numbers(steps["label"].tolist()) * np.uint32(actions)
+        states = max(len(self._learners.numbers) + len(self._met.numbers), 1)
+        outcomes = Outcomes(pair, (states, actions), self._checked(steps["reward"]), taken[0], targets)
+        outcomes.legal = steps.get("legal")
+        if self.needs.observations:
+            outcomes.saved_columns = self._columns(steps)
+        return outcomes
+
+    def _note_chances(self, labels: list[str], chances: np.ndarray) -> None:
+        """Keep each state's probabilities, and find out whether they follow from the state."""
+        latest = dict(zip(labels, range(len(labels)), strict=True))
+        by_state = chances[list(latest.values())]
+        may_vary = self.env.options.mask or not self.env.states_are_observations
+        if may_vary and self._unsteady_state is None:
+            known = {label: self._chances.get(label, row) for label, row in zip(latest, by_state, strict=True)}
+            expected = np.array([known[label] for label in labels])
+            is_same = np.isclose(chances, expected, rtol=0, atol=TOLERANCE).all(axis=(1, 2))
+            self._unsteady_state = None if is_same.all() else labels[is_same.argmin()]
+        self._chances.update(zip(latest, by_state, strict=True))
 
     def _check_coverage(self, block: Episodes, chances: np.ndarray, labels: np.ndarray | None) -> None:
         behavior = chances[:, 0]
@@ -253,7 +281,8 @@ class GymSource(Source):
     def _checked(self, rewards: np.ndarray) -> np.ndarray:
         rewards = np.asarray(rewards, float)
         if not -MAX_REWARD <= rewards.min() <= rewards.max() <= MAX_REWARD:
-            name, wrong = self.env.name, rewards[~(np.abs(rewards) <= MAX_REWARD)][0]
+            name = self.env.name
+            wrong = rewards[~(np.abs(rewards) <= MAX_REWARD)][0]
             raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")
         return rewards
 
@@ -263,7 +292,7 @@ class GymSource(Source):
         numbers[numbers < 0] = len(known) + self._met.number([label for label in labels if label not in known])
         return numbers.astype(np.uint32)
 
-    def _columns(self, steps: Steps) -> dict[str, Any]:
+    def _columns(self, steps: Steps) -> Steps:
         columns = {"observation": steps["seen"], "action_mask": steps.get("legal")}
         if self.acting.has_chances:
             return columns | {"behavior_support": steps["chances"][:, 0] > 0}
@@ -275,8 +304,8 @@ class GymSource(Source):
         return checksum(shown)
 
     def prepare_to_travel(self) -> None:
-        if not self.doubts.is_repeatable:  # the actors' copies might share their luck, or each draw a problem
-            raise McdistError(f"{self.doubts.sentences()[0]} It cannot be played on Ray's actors. Use executor=local.")
+        if not self.checks.is_repeatable:  # the actors' copies might share their luck, or each draw a problem
+            raise McdistError(f"{self.checks.sentences()[0]} It cannot be played on Ray's actors. Use executor=local.")
         self.acting = self._first_acting  # each shard of control brings its own
         count = int(np.clip(WITNESS_STEPS / self.length, 1, WITNESS_EPISODES))
         self._witness = count, self._first_episodes(count)
@@ -290,7 +319,7 @@ class GymSource(Source):
                 "pickled. Mend that, or use executor=local."
             )
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         """Code cannot be compared, so a run that resumes replays its first episodes instead."""
         return [self.env.name, self.player.max_steps, *self.player.identity()]
 
@@ -299,7 +328,7 @@ class GymSource(Source):
         numbers = self._learners.numbers
         behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
         targets = [] if snapshot.target is None else [LearnedPolicy(numbers, snapshot.target)]
-        self.acting = Acting(self.env, PolicyGroup([behavior, *targets]), labelled=True)
+        self.acting = acting_of(self.env, PolicyGroup([behavior, *targets]), labelled=True)
         self.length = snapshot.length
 
     def close(self) -> None:

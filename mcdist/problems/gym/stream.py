@@ -38,7 +38,7 @@ def env_seeds(seed: int, first: int, count: int) -> list[int]:
     return list(seeds.tolist())
 
 
-class Stretch(NamedTuple):
+class EpisodeSpan(NamedTuple):
     """So many episodes from the position `first`, which are numbered from 0."""
 
     seed: int
@@ -75,16 +75,18 @@ def _draw(
     episode: np.ndarray,
     age: np.ndarray,
     words: np.ndarray,
-    stretch: tuple[int, ...],
+    span: tuple[int, ...],
     chosen: np.ndarray,
 ) -> None:
     """Rounding never picks a choice whose probability is 0."""
-    bits, (seed, first, _, run_length) = words.view(np.uint64), stretch
+    bits = words.view(np.uint64)
+    seed, first, _, run_length = span
     for row, slot in enumerate(slots):
         batch, place = divmod(age[slot], DRAWS)
         if place == 0:
             _fill(words[slot : slot + 1], seed, first + signed(episode[slot]), run_length, batch)
-        draw, total, choice = (bits[slot, place] >> np.uint64(11)) * 2.0**-53, 0.0, 0
+        draw = (bits[slot, place] >> np.uint64(11)) * 2.0**-53
+        total, choice = 0.0, 0
         for later in range(1, chances.shape[1]):
             total += chances[row, later - 1]
             choice = later if (total <= draw) & (chances[row, later] > 0) else choice
@@ -103,24 +105,26 @@ def _advance(
     return count
 
 
-class Luck:
+class SlotDraws:
     """The draws of episodes that are played side by side. Each gets those that it would get alone."""
 
-    def __init__(self, stretch: Stretch, started: int, slots: int) -> None:
-        self.stretch, self.started = stretch, started + slots
-        self.episode, self.age = np.arange(started, self.started, dtype=np.uint32), np.zeros(slots, np.int64)
-        self.rng = np.random.default_rng([stretch.seed, stretch.first + started, 1])  # for a batched policy that draws
+    def __init__(self, span: EpisodeSpan, started: int, slots: int) -> None:
+        self.span = span
+        self.started = started + slots  # episodes, in all
+        self.episode = np.arange(started, self.started, dtype=np.uint32)  # by slot
+        self.age = np.zeros(slots, np.int64)  # by slot: the steps that its episode has taken
+        self.rng = np.random.default_rng([span.seed, span.first + started, 1])  # for a batched policy that draws
         self._words = np.empty((slots, 2 * DRAWS), np.uint32)
         self._rngs: dict[int, np.random.Generator] = {}
 
     def draw(self, slots: np.ndarray, chances: np.ndarray) -> np.ndarray:
         chosen = np.empty(len(slots), np.uint32)
-        _draw(chances, slots, self.episode, self.age, self._words, tuple(self.stretch), chosen)
+        _draw(chances, slots, self.episode, self.age, self._words, tuple(self.span), chosen)
         return chosen
 
     def generator(self, slot: int) -> np.random.Generator:
         if self.age[slot] == 0:
-            self._rngs[slot] = self.stretch.generator(int(self.episode[slot]))
+            self._rngs[slot] = self.span.generator(int(self.episode[slot]))
         return self._rngs[slot]
 
     def advance(self, slots: np.ndarray, ended: np.ndarray, stopped: np.ndarray, limit: int) -> np.ndarray:
@@ -129,5 +133,6 @@ class Luck:
         return over[: _advance(self.age, slots, ended, stopped, limit, over)]
 
     def restart(self, slots: np.ndarray) -> None:
-        self.episode[slots], self.age[slots] = np.arange(self.started, self.started + len(slots)), 0
+        self.episode[slots] = np.arange(self.started, self.started + len(slots))
+        self.age[slots] = 0
         self.started += len(slots)

@@ -1,28 +1,36 @@
 """Envs that play several episodes side by side, one in each slot."""
 
+from __future__ import annotations
+
 import inspect
 import warnings
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mcdist.core.generators import by_name, held_generators, seed_each
-from mcdist.core.observations import join, take, unstack
+from mcdist.core.observations import Observations, join, take, unstack
+from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError
-from mcdist.problems.gym.env import GymEnv
 from mcdist.problems.gym.seeding import SeededEnvs
 
+if TYPE_CHECKING:
+    from gymnasium.envs.registration import EnvSpec
+    from gymnasium.vector import VectorEnv
+
+Info = Mapping[str, Any]  # as reset() and step() give it
 NO_LIMIT = (1 << 31) - 2
-Step = tuple[np.ndarray, np.ndarray, np.ndarray]  # reward, terminated, truncated
+StepResults = tuple[np.ndarray, np.ndarray, np.ndarray]  # reward, terminated, truncated
 
 
-class Slots:
-    """Making one starts an episode for each seed."""
+class VectorForm:
+    """Plays an episode in each of its slots. Making one starts an episode for each seed."""
 
     usual = 1024  # slots
     cost = 2.0  # of a step, as it sizes shards
-    env: Any
-    observations: Any
+    env: VectorEnv
+    observations: Observations
 
     def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
         raise NotImplementedError
@@ -31,14 +39,14 @@ class Slots:
         """Those of the live slots that wait for an action: at least one."""
         return live.nonzero()[0]
 
-    def show(self, slots: np.ndarray) -> Any:
+    def show(self, slots: np.ndarray) -> Observations:
         """A copy of their observations."""
         return take(self.observations, slots)
 
-    def masks(self, slots: np.ndarray) -> Any:
+    def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
         raise McdistError("EnvPool gives no action masks. Use env.vector=sync.")
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
         raise NotImplementedError
 
     def can_restart(self, slots: np.ndarray) -> np.ndarray:
@@ -51,20 +59,13 @@ class Slots:
         self.env.close()
 
 
-def mask_in(info: Any) -> Any:
+def mask_in(info: Info) -> np.ndarray:
     if "action_mask" not in info:
         raise McdistError('env.mask=true needs info["action_mask"] from reset() and step(), and this env gives none.')
     return info["action_mask"]
 
 
-def legal_actions(masks: Any, shape: tuple[int, ...]) -> np.ndarray:
-    legal = np.array(masks, bool)
-    if legal.shape != shape:
-        raise McdistError(f'info["action_mask"] must have a flag for each of the {shape[-1]} actions.')
-    return legal
-
-
-def _spec(env: GymEnv) -> Any:
+def _spec(env: GymEnv) -> EnvSpec:
     if env.spec is None:
         raise McdistError(
             f"env.vector={env.options.vector} makes {env.name} anew, so it needs a registered name and no wrappers. "
@@ -73,7 +74,7 @@ def _spec(env: GymEnv) -> Any:
     return env.spec
 
 
-def _keywords_of_vector_form(spec: Any) -> set[str]:
+def _keywords_of_vector_form(spec: EnvSpec) -> set[str]:
     return set(inspect.signature(spec.vector_entry_point).parameters)
 
 
@@ -81,29 +82,29 @@ def is_known_twin(env: GymEnv) -> bool:
     """Whether the env and its vector form are Gymnasium's own CartPole."""
     from gymnasium.envs.classic_control.cartpole import CartPoleEnv, CartPoleVectorEnv
 
-    return env.spec is not None and (env.spec.entry_point, env.spec.vector_entry_point) == (
-        CartPoleEnv,
-        CartPoleVectorEnv,
-    )
+    if env.spec is None:
+        return False
+    return env.spec.entry_point is CartPoleEnv and env.spec.vector_entry_point is CartPoleVectorEnv
 
 
-class Sync(Slots):
+class Sync(VectorForm):
     """An ordinary env in each slot. The first is the very one that the user gave. Each episode has its own seed."""
 
     usual, cost = 256, 64.0
 
     def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
         self.ordinary, self.envs = ordinary, ordinary.envs
-        self.observations, self.infos = [None] * len(seeds), [None] * len(seeds)
+        self.observations = [None] * len(seeds)
+        self.infos: list[Info] = [{}] * len(seeds)
         self.restart(np.arange(len(seeds)), seeds)
 
-    def show(self, slots: np.ndarray) -> Any:
+    def show(self, slots: np.ndarray) -> Observations:
         return join(np.array, [self.observations[slot] for slot in slots.tolist()])
 
-    def masks(self, slots: np.ndarray) -> Any:
+    def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
         return [mask_in(self.infos[slot]) for slot in slots.tolist()]
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
         rewards, ends, stops = [], [], []
         with self.ordinary.stepping():
             for slot, action in zip(slots.tolist(), unstack(actions), strict=True):
@@ -122,7 +123,7 @@ class Sync(Slots):
         """The copies serve the whole run."""
 
 
-class Native(Slots):
+class Native(VectorForm):
     """The env's own vector form. It steps every slot at once, and restarts those that it has ended itself."""
 
     usual = 2048
@@ -130,7 +131,8 @@ class Native(Slots):
     def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
         import gymnasium
 
-        spec, self.has_masks = _spec(env), env.options.mask
+        spec = _spec(env)
+        self.masked_actions = env.with_numbered_actions.numbered if env.options.mask else None
         if spec.vector_entry_point is None:
             raise McdistError(f"{spec.id} has no vector form of its own. Use env.vector=sync.")
         has_limit = spec.max_episode_steps or "max_episode_steps" in _keywords_of_vector_form(spec)
@@ -165,22 +167,24 @@ class Native(Slots):
         self.step(slots, self.actions[slots])
         return live.nonzero()[0]
 
-    def masks(self, slots: np.ndarray) -> Any:
+    def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
         return np.asarray(mask_in(self.info))[slots]
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
-        if self.has_masks:
-            self.actions[:] = self.env.single_action_space.start + np.argmax(mask_in(self.info), axis=1)
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
+        if self.masked_actions:  # so that idle slots take legal actions too
+            first_legal = self.masked_actions.legal(mask_in(self.info)).argmax(axis=1)
+            self.actions[:] = self.masked_actions.values[first_legal]
         self.actions[slots] = actions
         self.observations, reward, ended, stopped, self.info = self.env.step(self.actions.copy())
         ended, stopped = np.asarray(ended, bool), np.asarray(stopped, bool)
-        self.over, outcome = ended | stopped, (np.asarray(reward)[slots], ended[slots], stopped[slots])
+        self.over = ended | stopped
+        outcome = np.asarray(reward)[slots], ended[slots], stopped[slots]
         if self.mode == "Disabled" and self.over.any():
             self._reset_finished()
         return outcome
 
     def _reset_finished(self) -> None:
-        kept = np.array(mask_in(self.info)) if self.has_masks else None
+        kept = np.array(mask_in(self.info)) if self.masked_actions else None
         self.observations, self.info = self.env.reset(options={"reset_mask": self.over.copy()})
         if kept is not None:  # a reset tells only of its own slots
             self.info = {"action_mask": np.where(self.over[:, None], mask_in(self.info), kept)}
@@ -198,12 +202,12 @@ class NativeAlone:
         self.env, self.max_steps = env, max_steps
         self.slots: Native | None = None
 
-    def reset(self, seed: int) -> tuple[Any, None]:
+    def reset(self, seed: int) -> tuple[Observations, None]:
         self.close()
         self.slots = Native(self.env, SeededEnvs([]), self.max_steps, [seed])
         return self.slots.show(self.only), None
 
-    def step(self, action: Any) -> tuple[Any, ...]:
+    def step(self, action: object) -> tuple[object, ...]:
         assert self.slots is not None
         (reward,), (ended,), (stopped,) = self.slots.step(self.only, np.array([action]))
         return self.slots.show(self.only), reward, ended, stopped, None
@@ -213,7 +217,7 @@ class NativeAlone:
             self.slots.close()
 
 
-class Pool(Slots):
+class Pool(VectorForm):
     """EnvPool's version of the env. It steps and resets just the slots that it is told to."""
 
     cost = 4.0
@@ -232,10 +236,10 @@ class Pool(Slots):
             self.env = envpool.make_gymnasium(spec.id, num_envs=len(seeds), **options, **env.kwargs)
             self.observations = take(self.env.reset()[0], np.arange(len(seeds)))
 
-    def _keep(self, slots: np.ndarray, observations: Any) -> None:
+    def _keep(self, slots: np.ndarray, observations: Observations) -> None:
         join(lambda parts: parts[0].__setitem__(slots, parts[1]), [self.observations, observations])
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> Step:
+    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
         observations, reward, ended, stopped, _ = self.env.step(actions, slots)
         self._keep(slots, observations)
         return reward.copy(), ended, stopped
@@ -244,4 +248,4 @@ class Pool(Slots):
         self._keep(slots, self.env.reset(slots.astype(np.int32))[0])
 
 
-FORMS: dict[str, type[Slots]] = {"sync": Sync, "native": Native, "envpool": Pool}
+FORMS: dict[str, type[VectorForm]] = {"sync": Sync, "native": Native, "envpool": Pool}

@@ -1,5 +1,7 @@
 """Gymnasium envs: as a table where that is surely what step() does, and otherwise through step()."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import functools
@@ -7,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,19 +17,27 @@ from mcdist.core import graph
 from mcdist.core.generators import borrowed
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Model
+from mcdist.core.observations import Observation
+from mcdist.envs.blackjack import LAYOUT, blackjack_table
+from mcdist.envs.gym_actions import CombinedActions, NumberedActions
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, load_module, user_code
 
+if TYPE_CHECKING:
+    from gymnasium import Env, Space
+    from gymnasium.envs.registration import EnvSpec
+
 VECTORS = ("auto", "sync", "native", "envpool")
 _TOY_TEXT = "gymnasium.envs.toy_text."
-_TABLES = tuple(_TOY_TEXT + name for name in ("frozen_lake", "taxi", "cliffwalking"))
+_TABLES = ("frozen_lake", "taxi", "cliffwalking")
+_ANY_ACTION = Labels({"action": ["(any)"]})
 
 
 @dataclass(frozen=True)
 class GymOptions:
     """How the user wants an env played."""
 
-    state_of: Any = None
+    state_of: str | Callable[[Observation], object] | None = None
     vector: str = "auto"
     num_envs: int | None = None
     mask: bool = False
@@ -40,6 +50,11 @@ class GymOptions:
         if self.num_envs is not None and not (isinstance(self.num_envs, Integral) and self.num_envs > 0):
             raise McdistError(f"env.num_envs must be a whole number above 0, not {self.num_envs!r}.")
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether they ask for no mask, and for no episodes side by side."""
+        return self.vector in ("auto", "sync") and not self.num_envs and not self.mask
+
 
 @dataclass(frozen=True, eq=False)
 class GymEnv:
@@ -47,24 +62,42 @@ class GymEnv:
 
     name: str
     options: GymOptions
-    given: Any  # the user's own instance, if there is one
-    make: Callable[[], Any] | None  # gives a further one
-    action_space: Any
-    actions: Labels  # one stands for all, unless they are Discrete
-    has_discrete_actions: bool
+    given: Env | None  # the user's own instance, if there is one
+    make: Callable[[], Env] | None  # gives a further one
+    action_space: Space
+    numbered: NumberedActions | None  # None where the actions are arrays, which have no probabilities
     max_steps: int | None
     discrete: bool  # whether observations serve as states
+    state_count: int | None  # if the states are the numbers from 0
     has_arrays: bool  # whether observations are arrays, or tuples and dicts of them
-    state_of: Callable[[Any], Any] | None
-    spec: Any = None  # its registration, if it was given by name and has no wrappers, which a vector form would lack
-    kwargs: Mapping[str, Any] = field(default_factory=dict)  # the user's, without the step limit
-    layout: Mapping[str, Any] | None = None
+    state_of: Callable[[Observation], object] | None
+    spec: EnvSpec | None = (
+        None  # its registration, if it was given by name and has no wrappers, which a vector form would lack
+    )
+    kwargs: Mapping[str, object] = field(default_factory=dict)  # the user's, without the step limit
+    layout: Mapping[str, object] | None = None
     # A table of the same game, and the observation in each of its states. It only scores learned policies.
     yardstick: tuple[Model, list[str]] | None = None
 
     @property
     def has_states(self) -> bool:
         return self.discrete or self.state_of is not None
+
+    @property
+    def states_are_observations(self) -> bool:
+        return self.discrete and self.state_of is None
+
+    @property
+    def actions(self) -> Labels:
+        """One stands for all, where they are not numbered."""
+        return self.numbered.labels if self.numbered else _ANY_ACTION
+
+    @functools.cached_property
+    def with_numbered_actions(self) -> GymEnv:
+        """The same env with every combination of a MultiDiscrete or MultiBinary action listed. A Box stays as it is."""
+        if self.numbered or not isinstance(self.action_space, _countable()):
+            return self
+        return replace(self, numbered=CombinedActions(self.action_space))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +107,7 @@ class GymTable(Model):
     stepped: GymEnv | None = None  # the same env, through step()
     is_drawn: bool = False  # when it was built, as a random lake is
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"stepped": None}  # workers that sample the table need no env
 
 
@@ -94,12 +127,18 @@ def gym(
     `vector` is how `num_envs` episodes are played side by side: sync, native or envpool.
     With `mask`, only the actions in `info["action_mask"]` are taken.
     """
-    options, kwargs = GymOptions(state_of, vector, num_envs, mask), {**(kwargs or {}), **keywords}
-    if not isinstance(id, str):
-        if kwargs:
-            raise McdistError("kwargs are for making an env by its name, and this one is already made.")
-        # A copy may lose what the user has set, so it is made only when asked for.
-        return _describe(id, options, given=id, make=functools.partial(copy.deepcopy, id) if vector == "sync" else None)
+    options = GymOptions(state_of, vector, num_envs, mask)
+    kwargs = {**(kwargs or {}), **keywords}
+    if isinstance(id, str):
+        return _registered(id, kwargs, options)
+    if kwargs:
+        raise McdistError("kwargs are for making an env by its name, and this one is already made.")
+    # A copy may lose what the user has set, so it is made only when asked for.
+    make = functools.partial(copy.deepcopy, id) if vector == "sync" else None
+    return _describe(id, options, given=id, make=make)
+
+
+def _registered(id: str, kwargs: Mapping[str, object], options: GymOptions) -> Model | GymEnv:
     import gymnasium
 
     module, _, name = id.rpartition(":")
@@ -112,16 +151,23 @@ def gym(
             env = gymnasium.make(name, **keywords)
         except gymnasium.error.Error as error:
             raise McdistError(f"Gymnasium cannot make {id}: {error}") from None
-    # The entry points themselves travel to workers, which may lack the module that registered them.
-    spec, load = gymnasium.spec(env.unwrapped.spec.id), gymnasium.envs.registration.load_env_creator
-    if isinstance(spec.entry_point, str):
-        spec = replace(spec, entry_point=load(spec.entry_point))
-    if isinstance(spec.vector_entry_point, str) and vector in ("auto", "native"):
-        with user_code(f"Importing {spec.vector_entry_point}"):
-            spec = replace(spec, vector_entry_point=load(spec.vector_entry_point))
+    spec = _with_entry_points(gymnasium.spec(env.unwrapped.spec.id), options)
     own = {key: value for key, value in keywords.items() if key not in ("disable_env_checker", "max_episode_steps")}
+    has_wrappers = without_bookkeeping(env) is not env.unwrapped
     make = functools.partial(gymnasium.make, spec, **keywords)
-    return made_by(make, env, options, spec=spec if without_bookkeeping(env) is env.unwrapped else None, kwargs=own)
+    return made_by(make, env, options, spec=None if has_wrappers else spec, kwargs=own)
+
+
+def _with_entry_points(spec: EnvSpec, options: GymOptions) -> EnvSpec:
+    """The entry points themselves travel to workers, which may lack the module that registered them."""
+    from gymnasium.envs.registration import load_env_creator
+
+    if isinstance(spec.entry_point, str):
+        spec = replace(spec, entry_point=load_env_creator(spec.entry_point))
+    if isinstance(spec.vector_entry_point, str) and options.vector in ("auto", "native"):
+        with user_code(f"Importing {spec.vector_entry_point}"):
+            spec = replace(spec, vector_entry_point=load_env_creator(spec.vector_entry_point))
+    return spec
 
 
 def old_gym(name: str, sign: str) -> McdistError:
@@ -131,7 +177,7 @@ def old_gym(name: str, sign: str) -> McdistError:
     )
 
 
-def _is_of_old_gym(kind: Any) -> bool:
+def _is_of_old_gym(kind: object) -> bool:
     return any(base.__module__.partition(".")[0] == "gym" for base in getattr(kind, "__mro__", ()))
 
 
@@ -150,26 +196,26 @@ def _refuse_old_registration(name: str) -> None:
         raise old_gym(name, "only gym has it registered")
 
 
-def made_by(make: Callable[[], Any], first: Any, options: GymOptions, **registration: Any) -> Model | GymEnv:
+def made_by(make: Callable[[], Env], first: Env, options: GymOptions, **registration: Any) -> Model | GymEnv:
     """An env that each run makes for itself, and closes. `first` is one such, to look at."""
     with borrowed(), contextlib.closing(first):
         return _describe(first, options, given=None, make=make, **registration)
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def _layers(env: Env) -> Iterator[Env]:
     """From the outermost wrapper to the env itself."""
     yield env
     if env is not env.unwrapped:
         yield from _layers(env.env)
 
 
-def time_limits(env: Any) -> list[Any]:
+def time_limits(env: Env) -> list[Env]:
     from gymnasium.wrappers import TimeLimit
 
     return [layer for layer in _layers(env) if isinstance(layer, TimeLimit)]
 
 
-def without_bookkeeping(env: Any) -> Any:
+def without_bookkeeping(env: Env) -> Env:
     """The env inside the outer wrappers whose work mcdist does itself."""
     from gymnasium import wrappers
 
@@ -177,47 +223,68 @@ def without_bookkeeping(env: Any) -> Any:
     return next(layer for layer in _layers(env) if type(layer) not in bookkeeping)
 
 
-def _describe(env: Any, options: GymOptions, **making: Any) -> Model | GymEnv:
+def _countable() -> tuple[type, ...]:
     from gymnasium import spaces
 
-    from mcdist.envs.blackjack import LAYOUT
+    return spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+
+
+def _check_actions(name: str, space: Space, options: GymOptions) -> None:
+    from gymnasium import spaces
+
+    if _is_of_old_gym(type(space)):
+        raise old_gym(name, "its spaces are gym's")
+    if isinstance(space, _countable()):
+        return
+    if options.mask:
+        raise McdistError(
+            f"{name} has the actions {space}; env.mask needs Discrete, MultiDiscrete or MultiBinary ones."
+        )
+    if not isinstance(space, spaces.Box):
+        raise McdistError(
+            f"{name} has the actions {space}; mcdist needs Discrete, Box, MultiDiscrete or MultiBinary ones."
+        )
+
+
+def _toy_text_game(env: Env, options: GymOptions) -> str | None:
+    """The name of the game's module, if the env is one of Gymnasium's toy-text games and nothing has changed it."""
+    module = type(env).__module__
+    is_changed = env is not env.unwrapped or options.state_of is not None or any(map(callable, vars(env).values()))
+    return module.removeprefix(_TOY_TEXT) if module.startswith(_TOY_TEXT) and not is_changed else None
+
+
+def _describe(env: Env, options: GymOptions, **making: Any) -> Model | GymEnv:
+    from gymnasium import spaces
 
     if hasattr(env, "num_envs"):
         raise McdistError("This is a vector env. Give one env, or its name.")
     name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
-    if _is_of_old_gym(type(env.action_space)):
-        raise old_gym(name, "its spaces are gym's")
+    actions, observations = env.action_space, env.observation_space
+    _check_actions(name, actions, options)
     limit = min((layer._max_episode_steps for layer in time_limits(env)), default=None)
-    env, action_space = without_bookkeeping(env), env.action_space
-    has_discrete_actions = isinstance(action_space, spaces.Discrete)
-    countable = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
-    if not has_discrete_actions and (options.mask or not isinstance(action_space, (spaces.Box, *countable))):
-        needs = (
-            "env.mask needs Discrete" if options.mask else "mcdist needs Discrete, Box, MultiDiscrete or MultiBinary"
-        )
-        raise McdistError(f"{name} has the actions {action_space}; {needs} ones.")
-    actions = action_space.start + np.arange(action_space.n) if has_discrete_actions else ["(any)"]
-    untouched = env is env.unwrapped and options.state_of is None and not any(map(callable, vars(env).values()))
-    has_table = type(env).__module__ in _TABLES and not getattr(env, "fickle_passenger", False)
-    is_blackjack = untouched and type(env).__module__ == _TOY_TEXT + "blackjack" and (env.sab or not env.natural)
+    env = without_bookkeeping(env)
+    game = _toy_text_game(env, options)
+    is_blackjack = game == "blackjack" and (env.sab or not env.natural)
+    counts_states = isinstance(observations, spaces.Discrete) and observations.start == 0 and options.state_of is None
     stepped = GymEnv(
         name=name,
         options=options,
-        action_space=action_space,
-        actions=Labels({"action": actions}),
-        has_discrete_actions=has_discrete_actions,
+        action_space=actions,
+        numbered=NumberedActions(actions) if isinstance(actions, spaces.Discrete) else None,
         max_steps=limit,
-        discrete=_consists_of(env.observation_space, countable, (spaces.Tuple,)),
-        has_arrays=_consists_of(env.observation_space, (spaces.Box, *countable), (spaces.Tuple, spaces.Dict)),
-        state_of=options.state_of and load_function(options.state_of),
+        discrete=_consists_of(observations, _countable(), (spaces.Tuple,)),
+        state_count=int(observations.n) if counts_states else None,
+        has_arrays=_consists_of(observations, (spaces.Box, *_countable()), (spaces.Tuple, spaces.Dict)),
+        state_of=load_function(options.state_of) if options.state_of else None,
         layout=LAYOUT if is_blackjack else None,
         yardstick=_blackjack_table(env.sab) if is_blackjack else None,
         **making,
     )
-    return _table(env, stepped) if untouched and has_table and options == GymOptions() else stepped
+    has_table = game in _TABLES and not getattr(env, "fickle_passenger", False)
+    return _table(env, stepped) if has_table and options == GymOptions() else stepped
 
 
-def _consists_of(space: Any, parts: tuple[type, ...], containers: tuple[Any, ...]) -> bool:
+def _consists_of(space: Space, parts: tuple[type, ...], containers: tuple[type[Space], ...]) -> bool:
     if not isinstance(space, containers):
         return isinstance(space, parts)
     inner = space.values() if isinstance(space, Mapping) else space
@@ -225,17 +292,15 @@ def _consists_of(space: Any, parts: tuple[type, ...], containers: tuple[Any, ...
 
 
 def _blackjack_table(naturals_win: bool) -> tuple[Model, list[str]]:
-    from mcdist.envs.blackjack import blackjack_table
-
     model = blackjack_table("win" if naturals_win else "ignore", lowest=4)
     states = model.space.states
     return model, [label_text(states.value(index)[:3]) for index in range(len(states))]
 
 
-def _table(env: Any, stepped: GymEnv) -> Model:
+def _table(env: Env, stepped: GymEnv) -> Model:
     rows = [(s, a, *outcome) for s, row in env.P.items() for a, outcomes in row.items() for outcome in outcomes]
     state, action, probability, next_state, reward, terminated = np.array(rows, float).T
-    layout: dict[str, Any] | None = None
+    layout: dict[str, object] | None = None
     if "frozen_lake" in type(env).__module__:
         layout = {"kind": "grid", "shape": [env.nrow, env.ncol], "arrows": "←↓→↑"}
     elif "cliffwalking" in type(env).__module__:
@@ -259,7 +324,7 @@ def _table(env: Any, stepped: GymEnv) -> Model:
     return replace(cast(GymTable, model), playable=playable, stepped=stepped, is_drawn=_has_drawn_lake(env, stepped))
 
 
-def _has_drawn_lake(env: Any, stepped: GymEnv) -> bool:
+def _has_drawn_lake(env: Env, stepped: GymEnv) -> bool:
     if stepped.given is not None or stepped.make is None or "frozen_lake" not in type(env).__module__:
         return False
     with user_code(f"Making {stepped.name}"), contextlib.closing(stepped.make()) as other:

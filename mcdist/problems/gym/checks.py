@@ -1,20 +1,25 @@
 """Finds out whether an env's episodes follow from their seeds and legal actions, and says where they do not."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mcdist.core.generators import borrowed, global_generators, held_generators, same_state
 from mcdist.core.reach import Route, route_name
+from mcdist.envs.gym_env import old_gym
 from mcdist.io.usercode import user_code
 from mcdist.problems.gym import contents
 from mcdist.problems.gym.copies import Copies
-from mcdist.problems.gym.env import old_gym
-from mcdist.problems.gym.replay import SHOWN, Episode, exactly, nearly, replays
+from mcdist.problems.gym.replay import SHOWN, RecordedEpisode, exactly, nearly, replays
 from mcdist.problems.gym.seeding import SeededEnvs
+
+if TYPE_CHECKING:
+    from gymnasium import Env
 
 UNREACHED = "The seed of reset() does not reach {env}'s generator {generator}, so mcdist seeded it for each episode."
 FIXED = (
@@ -35,7 +40,7 @@ BUILT = (
 )
 
 
-class SeedDoubts:
+class SeedChecks:
     """`look_inside` comes before any episode is played, and the other checks after the first few."""
 
     def __init__(self, copies: Copies) -> None:
@@ -58,7 +63,8 @@ class SeedDoubts:
         """A rare draw shows in no first episode, so look at what reset() does to each generator that the env holds."""
         if self._has_looked:
             return
-        self._has_looked, copies = True, self.copies
+        self._has_looked = True
+        copies = self.copies
         (env,) = copies.open(1, max_steps)
         may_have_drawn = copies.env.given is None and (copies.drew_when_built or contents.builds_with_a_generator(env))
         with user_code(f"The env {self.name}"), borrowed():
@@ -78,18 +84,21 @@ class SeedDoubts:
         """A generator that only a step makes cannot be seeded beforehand, and each copy may start it alike."""
         if self._has_looked_again:
             return
-        self._has_looked_again, (env,) = True, self.copies.open(1, max_steps)
+        self._has_looked_again = True
+        (env,) = self.copies.open(1, max_steps)
         if held_generators(env).keys() <= self._seen:
             return
         with user_code(f"The env {self.name}"), borrowed():
             if not all(map(contents.is_of_a_space, self._unreached(env, seeds))):
                 self.find_unrepeatable()
 
-    def _unreached(self, env: Any, seeds: Sequence[int]) -> list[Route]:
+    def _unreached(self, env: Env, seeds: Sequence[int]) -> list[Route]:
         """Of the generators that it has not seen before. Those that reset() sets amiss become doubts."""
         held = held_generators(env)
         with borrowed(held.values()):
-            first, again, other = (_after_reset(env, *pair) for pair in ((1, seeds[0]), (2, seeds[0]), (3, seeds[1])))
+            first = _after_reset(env, scramble=1, seed=seeds[0])
+            again = _after_reset(env, scramble=2, seed=seeds[0])
+            other = _after_reset(env, scramble=3, seed=seeds[1])
         unreached = []
         for route in sorted((first.keys() & again.keys() & other.keys()) - self._seen, key=route_name):
             generator, state = first[route]
@@ -104,7 +113,7 @@ class SeedDoubts:
         self._seen |= first.keys()
         return unreached
 
-    def look_for_a_written_seed(self, episodes: Sequence[Episode], max_steps: int | None) -> None:
+    def look_for_a_written_seed(self, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> None:
         """An env that makes a generator in reset(), and yet is the same under any seed."""
         (env,) = self.copies.open(1, max_steps)
         if self._found or not contents.resets_with_a_passing_generator(env):
@@ -117,7 +126,7 @@ class SeedDoubts:
         if copy_replays(self.copies, 0, swapped, max_steps):
             self._found.append(FIXED.format(env=self.name, generator="in reset()"))
 
-    def replay(self, episodes: Sequence[Episode], max_steps: int | None) -> None:
+    def replay(self, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> None:
         """Episodes that the first env played alone: it must give them again, and so must one that is built anew."""
         if self._has_replayed or not self.is_repeatable:
             return
@@ -131,17 +140,18 @@ class SeedDoubts:
                 self.find_unrepeatable(BUILT)
 
 
-def copy_replays(copies: Copies, number: int, episodes: Sequence[Episode], max_steps: int | None) -> bool:
+def copy_replays(copies: Copies, number: int, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> bool:
     """The second episode in full, and the beginnings of the others. The last goes first, to follow another."""
 
     def play(seeded: SeededEnvs) -> bool:
-        env, order = seeded.envs[number], reversed(list(enumerate(episodes)))
+        env = seeded.envs[number]
+        order = reversed(list(enumerate(episodes)))
         return all(replays(env, episode, exactly, None if place == 1 else SHOWN) for place, episode in order)
 
     return copies.play(play, number + 1, max_steps, 0)
 
 
-def heeds_actions_outside(copies: Copies, episodes: Sequence[Episode], max_steps: int | None) -> bool:
+def heeds_actions_outside(copies: Copies, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> bool:
     """Whether these episodes have actions beyond a Box's bounds, and come out differently once those are clipped."""
     space = copies.env.action_space
     if not hasattr(space, "low"):
@@ -164,7 +174,7 @@ def _spoken(name: str) -> str:
     return ".".join(keys).replace("_np_random", "np_random")
 
 
-def _check_reset(env: Any, seed: int, name: str) -> None:
+def _check_reset(env: Env, seed: int, name: str) -> None:
     try:
         outcome = env.reset(seed=seed)
     except TypeError:
@@ -176,7 +186,7 @@ def _check_reset(env: Any, seed: int, name: str) -> None:
         raise old_gym(name, "its reset() does not return an observation and a dict")
 
 
-def _after_reset(env: Any, scramble: int, seed: int) -> dict[Route, tuple[Any, Any]]:
+def _after_reset(env: Env, scramble: int, seed: int) -> dict[Route, tuple[object, object]]:
     """Each generator, and its state, after a reset from states that `scramble` chooses."""
     contents.scramble(env, scramble)
     env.reset(seed=seed)
