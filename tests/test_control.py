@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 import mcdist
 from mcdist import envs
 from mcdist.core.model import Process
-from mcdist.tasks.control import learner, transitions
+from mcdist.counted import transitions
+from mcdist.counted.counter import TransitionCounter
+from mcdist.tasks.control import learner
 from mcdist.tasks.control.scoring import Scorer
 
 METHODS = ["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"]
@@ -360,10 +362,10 @@ TRANSITION = st.tuples(st.integers(0, 2**26 - 1), st.integers(-2, 2**26 - 3))
 @hypothesis.settings(max_examples=30, deadline=None, derandomize=True)
 @hypothesis.given(st.lists(st.lists(TRANSITION, max_size=40), max_size=5))
 def test_merged_transitions_are_those_of_a_counter(shards):
-    merged, expected = transitions.Transitions(), collections.Counter()
+    merged, expected = TransitionCounter(), collections.Counter()
     for shard in [*shards, *shards[:1]]:
         pair, next_state = np.array(shard, np.int64).reshape(-1, 2).T
-        merged.merge(transitions.join(pair, next_state), np.ones((len(shard), 2)))
+        merged.merge(transitions.keys_of(pair, next_state), np.ones((len(shard), 2)))
         expected.update(shard)
     keys, sums = merged.listed()
     assert list(zip(zip(*transitions.split(keys), strict=True), sums[:, 0], strict=True)) == sorted(expected.items())

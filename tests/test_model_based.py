@@ -12,7 +12,7 @@ from problems import one_state, random_model, tilted
 
 import mcdist
 from mcdist import envs
-from mcdist.estimators.model_based_counts import pooled
+from mcdist.counted.transitions import pooled
 
 ONLY = {"estimators": ["model_based"]}
 LOOPING = random_model(6, 3, length=8)
@@ -48,8 +48,8 @@ def test_a_logs_own_behavior_is_worth_its_mean_return():
 def test_merged_records_equal_those_of_the_whole(rows, data):
     records = np.array([[key, 1, 1e6 + reward, 0, 0, 0, reward, 1, 2] for key, reward in rows], float)
     cut = data.draw(st.integers(1, len(rows) - 1))
-    merged = pooled(np.vstack([pooled(records[:cut].T), pooled(records[cut:].T)]).T)
-    assert merged == pytest.approx(pooled(records.T), rel=1e-9, abs=1e-3)
+    merged = pooled(np.vstack([pooled(records[:cut]), pooled(records[cut:])]))
+    assert merged == pytest.approx(pooled(records), rel=1e-9, abs=1e-3)
 
 
 def test_it_needs_no_probabilities_and_says_what_it_assumes():

@@ -6,6 +6,8 @@ import numpy as np
 
 from mcdist.errors import McdistError
 
+SLICE = 1 << 19  # entries of a table by state and action that are held at a time
+
 
 def frozen(array: np.ndarray) -> np.ndarray:
     """The same array, which must be our own, made read-only."""
@@ -48,6 +50,11 @@ def is_index(array: np.ndarray, size: int) -> np.ndarray:
     """Which entries are whole numbers from 0 to size - 1."""
     inside = (array >= 0) & (array < size)
     return inside & (array == np.floor(array)) if array.dtype.kind == "f" else inside
+
+
+def in_slices(states: np.ndarray, actions: int) -> list[np.ndarray]:
+    """The states, in runs whose rows of a table are small enough to hold."""
+    return np.array_split(states, min(len(states) * actions // SLICE + 1, len(states)))
 
 
 def dense_rows(row: np.ndarray, column: np.ndarray, values: np.ndarray, wanted: np.ndarray, width: int) -> np.ndarray:

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from mcdist.core.arrays import dense_rows
+from mcdist.core.arrays import dense_rows, in_slices
 from mcdist.core.columns import LogRows
 from mcdist.estimators.base import Estimator, Fitting, Slot
 from mcdist.estimators.fitted_q import fit_q
 from mcdist.estimators.importance import Backward, Weighted
 from mcdist.estimators.intervals.gate import figures
-from mcdist.estimators.model_based_counts import in_slices
 from mcdist.estimators.sample import rows_of
 from mcdist.estimators.tallies.averages import KeyedMoments
 from mcdist.estimators.tallies.base import Part, Tally, renumber_cells

@@ -3,19 +3,30 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from mcdist.core.arrays import dense_rows
 from mcdist.core.table import END
+from mcdist.counted.errors import MEMORY, ModelEstimate, PolicyRows
+from mcdist.counted.model import CountedModel
+from mcdist.counted.transitions import (
+    CHANCE,
+    CUT,
+    KEY,
+    MEAN,
+    START,
+    WIDTH,
+    keys_of,
+    pooled,
+    records_of,
+    renumbered_keys,
+    split,
+)
 from mcdist.errors import McdistError
-from mcdist.estimators import model_based_counts as counts
 from mcdist.estimators.base import Estimator, Fitting, Slot
 from mcdist.estimators.intervals.gate import ROUNDING, Figures
 from mcdist.estimators.intervals.reading import Reading, judged_by_weights
-from mcdist.estimators.model_based_counts import CHANCE, KEY, CountedModel, keys_of, pooled, split
-from mcdist.estimators.model_based_errors import MEMORY, Appraisal
 from mcdist.estimators.tallies.base import Part, Tally
 from mcdist.estimators.tallies.covariance import PairedTally
 from mcdist.estimators.terms.batch import Batch, EpisodeFacts
@@ -51,7 +62,7 @@ class ModelBased(Estimator):
 
     def tally(self, slot: Slot, facts: EpisodeFacts) -> Tally:
         is_tabled = bool(self.row_policies) and not self.on_policy[slot.target]
-        return Transitions(slot, facts, self.row_policies[slot.target] if is_tabled else None)
+        return TransitionTally(slot, facts, self.row_policies[slot.target] if is_tabled else None)
 
     def read(
         self, slot: Slot, records: np.ndarray, weights: Figures, exact: Variances | None, confidence: float
@@ -64,57 +75,33 @@ class ModelBased(Estimator):
         return [own, reference]
 
 
-def _counted(keys: np.ndarray, reward: np.ndarray, past: np.ndarray | float = 0.0) -> np.ndarray:
-    """The records of steps, which come one for each entry."""
-    columns = np.zeros((counts.WIDTH, len(keys)))
-    columns[KEY], columns[counts.COUNT], columns[counts.MEAN] = keys, 1.0, reward
-    columns[counts.PAST], columns[counts.PAST_SQUARE], columns[counts.PAST_REWARD] = past, past * past, past * reward
-    return pooled(columns)
-
-
-class Transitions(PairedTally):
+class TransitionTally(PairedTally):
     """Except on a log, it carries the target's probabilities too, since only a worker may be able to tell them."""
 
     def __init__(self, slot: Slot, facts: EpisodeFacts, target: RowPolicy | None) -> None:
         self.slot, self.facts, self.target = slot, facts, target
-        self.records = np.zeros((0, counts.WIDTH))
+        self.records = np.zeros((0, WIDTH))
         self._solved: np.ndarray | None = None  # the records that were last summarised
 
     def begin(self, ends: np.ndarray) -> None:
-        self.records = np.zeros((0, counts.WIDTH))
+        self.records = np.zeros((0, WIDTH))
 
     def add(self, batch: Batch) -> None:
-        block, episode, state = batch.block, batch.episode, batch.state
-        pair, last = state * block.outcomes.actions + batch.action, np.bincount(episode).cumsum() - 1
-        first = np.append(0, last[:-1] + 1)
-        after = np.roll(state, -1)
-        following = -1 if batch.next_state is None else batch.next_state[last]
-        after[last] = np.where(block.cut, np.where(following >= 0, following, counts.CUT), END)
-        excess = np.minimum(batch.ratio, LARGEST_RATIO) - 1
-        past = excess.cumsum() - excess
-        pieces = [
-            _counted(keys_of(pair, after), batch.reward, past - past[first][episode]),
-            _counted(keys_of(pair[first], counts.START), 1.0 * block.cut),
-        ]
+        pieces = _transitions(batch)
         table = None if batch.on_policy else batch.work.departure(batch.target)  # which refuses a target that has none
         if table is not None and self.target is None:
-            visited = np.flatnonzero(np.bincount(state))
-            chances = table[visited]
-            place, action = np.nonzero(chances)
-            pieces.append(_counted(keys_of(visited[place] * chances.shape[1] + action, CHANCE), chances[place, action]))
+            pieces.append(_chances(table, np.flatnonzero(np.bincount(batch.state))))
         self._absorb(*pieces)
 
     def _absorb(self, *records: np.ndarray) -> None:
-        self.records = pooled(np.vstack([self.records, *records]).T)
+        self.records = pooled(np.vstack([self.records, *records]))
 
     def drain(self) -> Part:
-        records, self.records = self.records, np.zeros((0, counts.WIDTH))
+        records, self.records = self.records, np.zeros((0, WIDTH))
         return Part(records[:, KEY].astype(np.int64), records[:, KEY + 1 :].copy())
 
     def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
-        pair, after = split(part.keys)
-        after[after >= 0] = numbers[after[after >= 0]]
-        part.keys[:] = keys_of(numbers[pair // actions] * actions + pair % actions, after)
+        part.keys[:] = renumbered_keys(part.keys, numbers, actions)
 
     def merge(self, part: Part) -> None:
         self._absorb(np.column_stack(part))
@@ -122,53 +109,98 @@ class Transitions(PairedTally):
     def summary(self) -> np.ndarray:
         """The figures of the start or of each cell, and last whether the model goes on where episodes were cut."""
         if self._solved is not self.records:
-            self._figures, self._solved = self._solve(), self.records
+            self._figures = self._solve()
+            self._solved = self.records
         return self._figures
 
     def _solve(self) -> np.ndarray:
         facts, scope = self.facts, self.slot.scope
+        if not len(self.records):  # every count is 0 so far
+            return np.full((1, MEMORY + 2), np.nan)
         counted = CountedModel(self.records, facts.actions, facts.gamma, facts.limit)
-        appraisal = Appraisal(counted, self._target(counted.states))
+        estimate = ModelEstimate(counted, self._target(counted.states))
         if scope == "start":
-            self.appraisal, figures = appraisal, appraisal.of_start()[None]
+            self.estimate = estimate
+            figures = estimate.of_start()[None]
+        elif scope == "states":
+            figures = estimate.of_cells(by_action=False)
         else:
-            figures = appraisal.of_cells(scope == "actions")
-        if scope == "actions":
-            cells = counted.pairs if facts.cell_pairs is None else np.searchsorted(facts.cell_pairs, counted.pairs)
-            by_pair, figures = figures, np.full((cells[-1] + 1, figures.shape[1]), np.nan)
-            figures[cells] = by_pair
-        return np.insert(figures, MEMORY + 1, counted.limit is None and counted.has_cuts, axis=1)
+            figures = self._by_cell(estimate.of_cells(by_action=True), counted.pairs)
+        passes_cuts = counted.limit is None and counted.has_cuts
+        return np.insert(figures, MEMORY + 1, passes_cuts, axis=1)
 
-    def _target(self, states: int) -> Any:
+    def _by_cell(self, by_pair: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        cell_pairs = self.facts.cell_pairs
+        cells = pairs if cell_pairs is None else np.searchsorted(cell_pairs, pairs)
+        figures = np.full((cells[-1] + 1, by_pair.shape[1]), np.nan)
+        figures[cells] = by_pair
+        return figures
+
+    def _target(self, states: int) -> PolicyRows:
         """Its table, without any share that is the behavior's."""
-        facts = self.facts
         if self.target is not None:
             return self.target.table
-        records = self.records[split(self.records[:, KEY])[1] == CHANCE]
-        records = records[np.argsort(records[:, KEY])]
-        state, action = np.divmod(split(records[:, KEY])[0], facts.actions)
-        rows = functools.partial(dense_rows, state, action, records[:, counts.MEAN], width=facts.actions)
+        pair, after = split(self.records[:, KEY])
+        places = np.flatnonzero(after == CHANCE)
+        places = places[np.argsort(pair[places])]
+        state, action = np.divmod(pair[places], self.facts.actions)
+        rows = functools.partial(dense_rows, state, action, self.records[places, MEAN], width=self.facts.actions)
         return Sliced(rows, states)
 
     def difference_variance(self, own: Tally, errors: tuple[float, float]) -> float:
         """Both tallies have been read by now."""
         if self.facts.apart:  # nothing is known of how two models' errors go together
             return sum(errors) ** 2
-        assert isinstance(own, Transitions)
-        return own.appraisal.difference_variance(self.appraisal)
+        assert isinstance(own, TransitionTally)
+        if not (len(own.records) and len(self.records)):
+            return np.nan
+        return own.estimate.difference_variance(self.estimate)
+
+
+def _transitions(batch: Batch) -> list[np.ndarray]:
+    """The records of the steps, and those of the starts."""
+    block, episode, state = batch.block, batch.episode, batch.state
+    pair = state * block.outcomes.actions + batch.action
+    last = np.bincount(episode).cumsum() - 1
+    first = np.append(0, last[:-1] + 1)
+
+    after_cut = np.full(len(last), CUT)
+    if batch.next_state is not None:
+        logged = batch.next_state[last]
+        after_cut = np.where(logged >= 0, logged, CUT)
+    after = np.roll(state, -1)
+    after[last] = np.where(block.cut, after_cut, END)
+
+    excess = np.minimum(batch.ratio, LARGEST_RATIO) - 1
+    before = excess.cumsum() - excess
+    past = before - before[first][episode]
+    count = np.ones(len(last)) if block.count is None else block.count
+    steps = records_of(keys_of(pair, after), batch.reward, count[episode], past)
+    starts = records_of(keys_of(pair[first], START), 1.0 * block.cut, count)
+    return [steps, starts]
+
+
+def _chances(policy: PolicyRows, states: np.ndarray) -> np.ndarray:
+    """The records of a policy's probabilities in these states."""
+    chances = policy[states]
+    place, action = np.nonzero(chances)
+    pair = states[place] * chances.shape[1] + action
+    return records_of(keys_of(pair, CHANCE), chances[place, action], np.ones(len(pair)))
 
 
 def judged(records: np.ndarray, sampled: Reading) -> Reading:
     """`sampled` is the weighted estimate, which may contradict the model's."""
     value, error, evidence, guessed, memory, passes_cuts = records.T
     reading = replace(sampled, value=value, error=error, failures={}, vetoes=[])
-    reading.assumes, share = ASSUMES, f"Over {MOST_GUESSED:.0%}"
+    reading.assumes = ASSUMES
+    share = f"Over {MOST_GUESSED:.0%}"
     if len(value) == 1 and guessed[0] > 0:
         share = f"Up to {np.ceil(100 * guessed[0]):.0f}%"
         reading.assumes += f" {share} {GUESSED}, which it takes to act like the behavior."
     if (passes_cuts == 1).any():
         reading.assumes += " In it, cut episodes go on like the others: its value does not stop at the cut."
-    gap = np.where(passes_cuts, 0, np.abs(value - sampled.value) / np.hypot(error, sampled.stderr).clip(1e-300))
+    joint_error = np.hypot(error, sampled.stderr).clip(1e-300)
+    gap = np.where(passes_cuts, 0, np.abs(value - sampled.value) / joint_error)
     for where, why in (
         (np.isnan(value), "In the counted model, rewards go on for ever. Set gamma below 1."),
         (np.isnan(error), "This table has no errors: it is too large, or its values depend on the step limit."),

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdist.core import graph
-from mcdist.core.coverage import EXPLORE
+from mcdist.core.coverage import COVERED, check_model, gaps_between
 from mcdist.core.model import Process
-from mcdist.errors import McdistError, listing
+from mcdist.errors import McdistError
 from mcdist.exact import bounds
 from mcdist.exact.discount import discount_cut
 from mcdist.exact.memory import remembered
@@ -53,7 +53,7 @@ def check_and_solve(
     starts, limit = whole.starts, whole.max_steps
     if behavior is not None:
         behavior = process.unroll_behavior(behavior)
-        check_covered(whole, target, behavior)
+        check_model(whole, target, behavior)
         sampled = whole.until_rest(behavior)
         for role, policy in _roles(target, behavior).items():
             _check_ends(sampled, policy, role, refuse_cuts)
@@ -88,7 +88,7 @@ def _gaps(whole: Process, sampled: Process, target: np.ndarray, behavior: np.nda
     gaps = np.zeros(len(target), bool) if whole.max_steps else may_not_end(sampled.model, target)
     if behavior is None or np.array_equal(behavior, target):
         return gaps
-    departs = ((target > 0) & (behavior == 0)).any(axis=1) | ~target.any(axis=1)
+    departs = gaps_between(target, behavior) != COVERED
     return np.asarray(gaps | graph.leading_to(whole.model.matrix(target > 0), departs))
 
 
@@ -96,37 +96,14 @@ def _roles(target: np.ndarray, behavior: np.ndarray) -> dict[str, np.ndarray]:
     return {"target": target} if np.array_equal(behavior, target) else {"behavior": behavior, "target": target}
 
 
-def _names(process: Process, marked: np.ndarray) -> str:
-    states = np.flatnonzero(marked)
-    more = f" and {len(states) - 3:,} more" if len(states) > 3 else ""
-    return listing([process.model.space.states.name(state) for state in states[:3]]) + more
-
-
-def check_covered(process: Process, target: np.ndarray, behavior: np.ndarray) -> None:
-    """Each policy must say something wherever it can go, and the behavior must take all that the target can."""
-    space = process.model.space
-    for role, policy in _roles(target, behavior).items():
-        seen = graph.reachable(process.model.matrix(policy > 0), process.starts > 0)
-        if (lacking := seen & ~policy.any(axis=1)).any():
-            raise McdistError(
-                f"The {role} policy lacks states that episodes reach: {_names(process, lacking)}. "
-                "Add them, or a row for the state *."
-            )
-    if len(gaps := np.argwhere((target > 0) & (behavior == 0) & seen[:, None])):  # the target's turn came last
-        state, action = space.states.name(gaps[0, 0]), space.actions.name(gaps[0, 1])
-        raise McdistError(
-            f"The behavior does not cover the target: in state {state} the target takes {action} "
-            f"and the behavior never does ({len(gaps):,} such pairs). {EXPLORE}"
-        )
-
-
 def _check_ends(process: Process, policy: np.ndarray, role: str, refuse_cuts: bool) -> None:
     limit = process.max_steps
     if limit is None:
         endless = may_not_end(process.model, policy) & (process.starts > 0)
         if endless.any():
+            names = process.model.space.states.some_names(endless)
             raise McdistError(
-                f"The {role} policy may never end an episode that starts in state {_names(process, endless)}. "
+                f"The {role} policy may never end an episode that starts in state {names}. "
                 f"Set max_steps or gamma below 1, or mix in exploration with {role}_epsilon."
             )
     elif refuse_cuts and (chance := cut_chance(process.model, policy, process.starts, limit)) > CUT_CHANCE:

@@ -304,9 +304,6 @@ class Settings:
             self.refuse(["compare_to"], "names one of several targets. Give targets.")
         if self.policies.behavior is None:
             self.refuse(["behavior_kwargs"], "needs a behavior that is a function.")
-        for name in ("cluster", "count"):
-            if self.problem.columns.get(name) and self.task != "evaluate":
-                raise McdistError(f"columns.{name} is for task=evaluate.")
         if self.problem.columns.get("count"):
             self.refuse(["episodes", "precision"], "reads only the first rows. Under columns.count they mislead.")
         if self.estimates.visits == "both" and self.task != "study":

@@ -35,6 +35,7 @@ from mcdist.store.manifest import SaveFolder
 from mcdist.store.ownership import named_files, recorded_files
 from mcdist.store.shards import Saver
 from mcdist.store.spool import Tables
+from mcdist.tasks.subsets import Subset
 
 R = TypeVar("R", bound=Result)
 
@@ -132,16 +133,17 @@ class Run(Generic[R]):
     def job(self, source: Source, reducer: Callable[[Source], Reducer], saving: bool = True) -> Job:
         return Job(source, reducer, self.saver if saving else None, self.shared)
 
-    def tally_aside(self, source: Source, request: Request, begin: int, end: int) -> Totals:
+    def tally_aside(self, source: Source, request: Request, subset: Subset) -> Totals:
         """A short pass beside the main one, which is neither saved nor checkpointed."""
-        totals, job = Totals(request), self.job(source, Tallying(request), saving=False)
-        for result in self.session.aside(job, Plan.of(source, begin, end, None)):
+        totals = Totals(request)
+        job = self.job(source, subset.reducer(Tallying(request)), saving=False)
+        for result in self.session.aside(job, Plan.of(source, subset.begin, subset.end, None)):
             totals.merge(result, number_states(source, result.notes))
         return totals
 
     def first_pass(self, request: Request, most: int) -> Totals:
         """What models are fitted on: at most so many of the first episodes."""
-        return self.tally_aside(self.sampling.source, request, 0, min(self.episodes, most))
+        return self.tally_aside(self.sampling.source, request, Subset(0, min(self.episodes, most)))
 
     def finish(self, answer: R, tables: Mapping[str, Any]) -> R:
         """The task's answer, with what every result says of its run, and written to `out`."""

@@ -5,10 +5,11 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.coverage import check_model
 from mcdist.core.model import Model, Process
 from mcdist.errors import McdistError
 from mcdist.estimators.intervals.gate import normal_quantile
-from mcdist.exact.answers import always_ends, check_covered, with_discount_cut
+from mcdist.exact.answers import always_ends, with_discount_cut
 from mcdist.exact.best import best, best_soft
 from mcdist.exact.bounds import return_range
 from mcdist.exact.discount import discount_horizon
@@ -47,7 +48,7 @@ def solve(problem: Problem, settings: Settings) -> Solution:
     with Run(Solution, problem, unsampled, settings, 0, ["values", "policy"], policies.run_user_code) as run:
         if run.finished:
             return run.finished
-        check_covered(process.unrolled, process.unroll_target(target), process.unroll_behavior(behavior))
+        check_model(process.unrolled, process.unroll_target(target), process.unroll_behavior(behavior))
         v, q = policy_values(model, target, gamma, process.max_steps)
         exact = from_start(process.starts, v)
         answer = Solution(exact=exact, target=name, max_steps=process.max_steps, epsilon=settings.control.epsilon)

@@ -78,8 +78,6 @@ def make_questions(
         apart=source.players[0] is not source,
         cell_pairs=source.cell_pairs,
     )
-    if "count" in sampling.further_columns and any(estimator.solves_a_model for estimator in estimators):
-        raise McdistError("columns.count cannot be used with model_based. Give the log with each episode repeated.")
     questions = Questions(estimators, settings, facts, sampling)
     return replace(questions, reference=questions.behavior)
 

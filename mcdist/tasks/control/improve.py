@@ -11,6 +11,7 @@ from mcdist.kernels.jit import inline, kernel
 METHODS = ("exploring_starts", "epsilon_soft", "glie", "off_policy", "q_learning")
 EXPLORING_STARTS, EPSILON_SOFT, GLIE, OFF_POLICY, Q_LEARNING = range(len(METHODS))
 DONE, REVISITS = 0, 1  # the entries of `progress`
+UNTRIED = -1  # in place of a state's greedy action
 # Old samples keep 0.8 of their weight in each growing round, and 0.4 under Q-learning, whose values
 # move only one step a round.
 FORGETTING, Q_FORGETTING = 2.3, 10.0
@@ -19,7 +20,7 @@ AT_LIMIT = 2.0**-60  # the weight that Q-learning gives a step at the limit
 KEPT, UNWEIGHTED = (COUNT, CENTRE, D, Z, Z2, D2, ZD, X_EXPONENT), 5
 
 
-class Rule(NamedTuple):
+class UpdateRule(NamedTuple):
     """How samples update the action values, and how those set the policy."""
 
     method: int
@@ -69,7 +70,7 @@ class ActionValues(NamedTuple):
         return records
 
 
-def blank_values(available: np.ndarray, rule: Rule) -> ActionValues:
+def blank_values(available: np.ndarray, rule: UpdateRule) -> ActionValues:
     states = len(available)
     uniform = available / np.maximum(available.sum(axis=1, keepdims=True), 1)
     return ActionValues(
@@ -114,7 +115,8 @@ def _mean(record: np.ndarray) -> float:
 def _stepped(q: float, new: np.ndarray, step_size: float) -> float:
     """Q after as many single updates as there are new samples, all towards their mean."""
     old = 0.0 if np.isnan(q) else q
-    samples, (count, exponent, _) = new[D], moments.weighing(new)
+    samples = new[D]
+    count, exponent, _ = moments.weighing(new)
     if exponent != 0:  # the weights are huge, or next to nothing
         samples = count if exponent > 0 else 0.0
     share = 1 - (1 - step_size) ** samples
@@ -133,7 +135,7 @@ def _even_out(record: np.ndarray) -> None:
 
 
 @inline
-def _update_pair(values: ActionValues, rule: Rule, pair: int, new: np.ndarray, done: int) -> None:
+def _update_pair(values: ActionValues, rule: UpdateRule, pair: int, new: np.ndarray, done: int) -> None:
     record = values.record
     _unpack(values.kept[pair], record)
     state, action = divmod(pair, values.q.shape[1])
@@ -158,7 +160,7 @@ def _update_pair(values: ActionValues, rule: Rule, pair: int, new: np.ndarray, d
 
 
 @inline
-def _epsilon(values: ActionValues, rule: Rule, state: int) -> float:
+def _epsilon(values: ActionValues, rule: UpdateRule, state: int) -> float:
     if rule.method == GLIE:
         return float(rule.glie_c / max(values.visits[state], 1) ** rule.glie_power)
     if rule.method == EXPLORING_STARTS and values.progress[REVISITS] == 0:
@@ -167,7 +169,7 @@ def _epsilon(values: ActionValues, rule: Rule, state: int) -> float:
 
 
 @inline
-def _update_policy(values: ActionValues, rule: Rule, state: int) -> bool:
+def _update_policy(values: ActionValues, rule: UpdateRule, state: int) -> bool:
     """Untried actions are never greedy, but the behavior tries them first. Tied actions share their chance.
 
     Returns whether either policy changed.
@@ -199,12 +201,14 @@ def _update_policy(values: ActionValues, rule: Rule, state: int) -> bool:
             changed |= behavior != values.behavior[state, action] or greedy != values.greedy[state, action]
             values.behavior[state, action] = behavior
             values.greedy[state, action] = greedy
+        else:  # a mask may have ruled it out in this round
+            values.behavior[state, action] = values.greedy[state, action] = 0.0
     return changed
 
 
 @kernel
 def improve(
-    values: ActionValues, rule: Rule, pairs: np.ndarray, records: np.ndarray, episodes: int, revisits: int
+    values: ActionValues, rule: UpdateRule, pairs: np.ndarray, records: np.ndarray, episodes: int, revisits: int
 ) -> int:
     """Learn from a round's records. Returns how many states changed: they lead `values.changed`."""
     values.progress[DONE] += episodes

@@ -1,9 +1,10 @@
 """From the settings to each learner's rule: the book's, or one that adapts to the problem."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mcdist.settings.groups import DEFAULT_EPSILON, Settings, asks_for_the_book
-from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, Rule
+from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, UpdateRule
+from mcdist.tasks.control.state import StoredLearner
 from mcdist.tasks.control.training import Training
 
 SCOUTED = 10  # the first tenth of the episodes
@@ -13,25 +14,25 @@ EARLIER_RULES = (
 )
 
 
-class Rules(NamedTuple):
-    by_learner: list[Rule]
+class ChosenRules(NamedTuple):
+    by_learner: list[UpdateRule]
     are_earlier: bool = False  # and differ from those that the settings now ask for
 
-    def state(self) -> dict[str, bool]:
-        return {"earlier_rules": self.are_earlier}
 
-
-def choose_rules(training: Training, methods: list[str], settings: Settings, restored: list[Any] | None) -> Rules:
+def choose_rules(
+    training: Training, methods: list[str], settings: Settings, restored: list[StoredLearner] | None
+) -> ChosenRules:
     """A checkpoint from before `lookahead` was a setting keeps its rules, as its averages cannot be made again."""
     present = [_rule(training, method, settings) for method in methods]
     if restored is None or not restored[0].get("earlier_rules", True):
-        return Rules(present)
+        return ChosenRules(present)
     earlier = [_adapting(training, method, settings) for method in methods]
-    return Rules(earlier, are_earlier=earlier != present)
+    return ChosenRules(earlier, are_earlier=earlier != present)
 
 
-def _rule(training: Training, method: str, settings: Settings) -> Rule:
-    control, rule = settings.control, _adapting(training, method, settings)
+def _rule(training: Training, method: str, settings: Settings) -> UpdateRule:
+    control = settings.control
+    rule = _adapting(training, method, settings)
     if not control.lookahead:
         rule = rule._replace(looks_ahead=False, scouted=0)
     if not asks_for_the_book(settings.record) or method == "q_learning":  # which must forget the targets of an old Q
@@ -41,14 +42,14 @@ def _rule(training: Training, method: str, settings: Settings) -> Rule:
     return rule._replace(forgetting=0.0)
 
 
-def _adapting(training: Training, method: str, settings: Settings) -> Rule:
+def _adapting(training: Training, method: str, settings: Settings) -> UpdateRule:
     """Where states recur, it forgets, explores and looks ahead."""
     control, estimates = settings.control, settings.estimates
     epsilon = DEFAULT_EPSILON if control.epsilon is None else control.epsilon
     final_epsilon = epsilon if control.final_epsilon is None else control.final_epsilon
     keeps_behavior = method == "off_policy" and training.behavior is not None
     has_own_rounds = not asks_for_the_book(settings.record)
-    return Rule(
+    return UpdateRule(
         method=METHODS.index(method),
         epsilon=epsilon,
         epsilon_slope=(final_epsilon - epsilon) / training.episodes,

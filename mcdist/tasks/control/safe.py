@@ -1,28 +1,28 @@
 """method=safe: depart from a log's behavior only where its counts can carry that (SPIBB; Laroche and others, 2019)."""
 
 import functools
-import itertools
 import math
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.core.arrays import dense_rows
 from mcdist.core.model import Space
+from mcdist.counted.chain import PolicyChain
+from mcdist.counted.errors import VALUE, ModelEstimate
+from mcdist.counted.model import CountedModel
+from mcdist.counted.transitions import pooled
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.estimators.model_based import ModelBased
-from mcdist.estimators.model_based_counts import Chain, CountedModel, pooled
-from mcdist.estimators.model_based_errors import VALUE, Appraisal
 from mcdist.exact.values import from_start, start_value
 from mcdist.policies.base import Policy, Sliced, States
 from mcdist.policies.listed import policy_rows
 from mcdist.policies.logged import on_rows
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.source import Needs
 from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Control
@@ -30,11 +30,13 @@ from mcdist.run.totals import Totals
 from mcdist.settings.groups import Settings
 from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
+from mcdist.tasks.subsets import Splitter, Subset
 from mcdist.tasks.targets import check_range, make_questions, nullable, targets_of
 
 FOLDS, HELD_OUT = 3, 3  # the log's last third judges the policy, and the rest is cut in three to choose min_count
 MIN_COUNTS = (80, 40, 20, 10)
 MOST_ROUNDS = 30
+GAIN = 1e-9  # as a share of a state's values: a smaller one may be rounding
 SETTINGS_OF_OTHERS = (
     "behavior_epsilon",
     "baseline",
@@ -49,17 +51,19 @@ SETTINGS_OF_OTHERS = (
 
 def improved(counted: CountedModel, behavior: np.ndarray, min_count: int, sign: int) -> tuple[np.ndarray, int]:
     """Policy iteration. Rare pairs keep their probability, and the rest goes to the best. Also returns its rounds."""
-    policy, is_free, state = behavior, counted.count >= min_count, counted.state
-    states, firsts, place = np.unique(state, return_index=True, return_inverse=True)
+    is_free = counted.count >= min_count
+    states, firsts, place = np.unique(counted.state, return_index=True, return_inverse=True)
     free_share = counted.by_state(behavior * is_free)[states]
+    policy = behavior
     for rounds in range(1, MOST_ROUNDS + 1):
-        q = sign * Chain(counted, policy).q()
+        q = sign * PolicyChain(counted, policy).q()
         if np.isnan(q).any():
             raise McdistError("In the model that the log's counts make, rewards go on for ever. Set gamma below 1.")
-        best_first = np.lexsort((np.where(is_free, -q, np.inf), state))
+        best_first = np.lexsort((np.where(is_free, -q, np.inf), counted.state))
         greedy = behavior * ~is_free
         greedy[best_first[firsts]] += free_share
-        gains = np.add.reduceat((greedy - policy) * q, firsts) > 1e-9 * np.maximum.reduceat(np.abs(q), firsts)
+        gain = np.add.reduceat((greedy - policy) * q, firsts)
+        gains = gain > GAIN * np.maximum.reduceat(np.abs(q), firsts)
         if not gains.any():
             return policy, rounds
         policy = np.where(gains[place], greedy, policy)
@@ -78,46 +82,62 @@ class _ByPair(Policy):
         return np.asarray(self.by_state[states])
 
 
+@dataclass
+class Candidate:
+    """A policy, with what the episodes kept back say of it."""
+
+    policy: np.ndarray
+    min_count: int
+    rounds: int
+    value: TargetValue
+    gain: Estimate  # over the behavior
+
+
 class SafeLearner:
     """Its policies have a probability for each pair of the whole log."""
 
-    def __init__(self, problem: Problem, settings: Settings, needs: Needs, run: Run[Control]) -> None:
+    def __init__(
+        self, problem: Problem, splitter: Splitter, settings: Settings, needs: Needs, run: Run[Control]
+    ) -> None:
         self.problem, self.settings, self.needs, self.run = problem, settings, needs, run
         self.space, self.sign = run.sampling.source.space, problem.settings.sign
-        self.learned_from = problem.episodes - problem.episodes // HELD_OUT
-        bounds = [*(self.learned_from * fold // FOLDS for fold in range(FOLDS + 1)), problem.episodes]
-        logged = self.sampling(_ByPair(self.space, np.zeros(0, int), np.zeros(0)))  # any target gives the same counts
-        *self.folds, self.held_out = (self.tally(logged, *ends) for ends in itertools.pairwise(bounds))
-        self.whole, self.training = self.counted([*self.folds, self.held_out]), self.counted(self.folds)
+        learned_from = splitter.episodes - splitter.episodes // HELD_OUT
+        fold_ends = [learned_from * fold // FOLDS for fold in range(1, FOLDS + 1)]
+        *folds, self.kept_back = splitter.split([*fold_ends, splitter.episodes])
+        # Any target gives the same counts.
+        logged = self.questions(_ByPair(self.space, np.zeros(0, int), np.zeros(0)))
+        self.folds = [self.tally(logged, fold) for fold in folds]
+        kept_back = self.tally(logged, self.kept_back)
+        self.training = self.counted(self.folds)
+        self.held_out = self.counted([kept_back])
+        self.whole = self.counted([*self.folds, kept_back])
 
-    def sampling(self, target: Policy) -> Sampling:
-        return replace(self.problem.held_out(target, self.needs), row_policies=(on_rows(target, self.space),))
+    def policy_of(self, chances: np.ndarray) -> _ByPair:
+        return _ByPair(self.space, self.whole.pairs, chances)
 
-    def questions(self, sampling: Sampling) -> Questions:
+    def questions(self, target: Policy) -> Questions:
+        sampling = replace(self.problem.held_out(target, self.needs), row_policies=(on_rows(target, self.space),))
         estimators = WEIGHTED, ModelBased()
-        return make_questions(sampling, estimators, self.settings.estimates, self.problem.settings.gamma).fitted(
-            self.run.first_pass
-        )
+        questions = make_questions(sampling, estimators, self.settings.estimates, self.problem.settings.gamma)
+        return questions.fitted(self.run.first_pass)
 
-    def tally(self, sampling: Sampling, begin: int, end: int) -> Totals:
-        estimates = self.settings.estimates
-        totals = self.run.tally_aside(sampling.source, self.questions(sampling).request, begin, end)
-        check_range(totals.counts, estimates.return_range)
+    def tally(self, questions: Questions, subset: Subset) -> Totals:
+        totals = self.run.tally_aside(questions.sampling.source, questions.request, subset)
+        check_range(totals.counts, self.settings.estimates.return_range)
         return totals
 
     def counted(self, parts: list[Totals]) -> CountedModel:
         records = np.vstack([totals.tallies[Slot(0, "start", ModelBased())].records for totals in parts])
         problem = self.problem
-        return CountedModel(pooled(records.T), len(self.space.actions), problem.settings.gamma, problem.max_steps)
+        return CountedModel(pooled(records), len(self.space.actions), problem.settings.gamma, problem.max_steps)
 
     def places(self, counted: CountedModel) -> np.ndarray:
+        """Where a model's pairs stand among those of the whole log."""
         return np.searchsorted(self.whole.pairs, counted.pairs)
 
-    def table(self, policy: np.ndarray) -> Any:
-        return _ByPair(self.space, self.whole.pairs, policy).by_state
-
     def improved(self, counted: CountedModel, min_count: int) -> tuple[np.ndarray, int]:
-        policy, places = self.whole.behavior.copy(), self.places(counted)
+        policy = self.whole.behavior.copy()
+        places = self.places(counted)
         policy[places], rounds = improved(counted, policy[places], min_count, self.sign)
         return policy, rounds
 
@@ -125,16 +145,24 @@ class SafeLearner:
         """The one whose policies are worth most on folds that they did not learn from."""
         worth = np.zeros(len(MIN_COUNTS))
         for fold in self.folds:
-            others, own = self.counted([other for other in self.folds if other is not fold]), self.counted([fold])
+            own = self.counted([fold])
+            others = self.counted([other for other in self.folds if other is not fold])
             for place, min_count in enumerate(MIN_COUNTS):
                 policy, _ = self.improved(others, min_count)
-                worth[place] += self.sign * from_start(own.starts, Chain(own, policy[self.places(own)]).v)
+                worth[place] += self.sign * from_start(own.starts, PolicyChain(own, policy[self.places(own)]).v)
         return MIN_COUNTS[worth.argmax()]
+
+    def judge(self, policy: np.ndarray) -> TargetValue:
+        questions = self.questions(self.policy_of(policy))
+        totals = self.tally(questions, self.kept_back)
+        return targets_of(questions.sampling, questions, self.settings.estimates)[""].value(totals)
 
     def gain(self, policy: np.ndarray, judged: Estimate) -> Estimate:
         """Its value minus the behavior's, on the episodes kept back."""
-        held_out = self.counted([self.held_out])
-        own, usual = Appraisal(held_out, self.table(policy)), Appraisal(held_out, self.table(0 * policy))
+        if np.array_equal(policy, self.whole.behavior):
+            return Estimate(withheld="No state has a better action that was logged often enough.")
+        own = ModelEstimate(self.held_out, self.policy_of(policy).by_state)
+        usual = ModelEstimate(self.held_out, self.policy_of(0 * policy).by_state)  # which leaves all to the behavior
         gain = own.of_start()[VALUE] - usual.of_start()[VALUE]
         if judged.withheld:
             return Estimate(gain, withheld=judged.withheld, assumes=judged.assumes)
@@ -142,58 +170,61 @@ class SafeLearner:
         reach = normal_quantile(self.settings.estimates.confidence) * error
         return Estimate(gain, error, [gain - reach, gain + reach], assumes=judged.assumes)
 
-    def judge(self, policy: np.ndarray) -> TargetValue:
-        sampling = self.sampling(_ByPair(self.space, self.whole.pairs, policy))
-        totals = self.tally(sampling, self.learned_from, self.problem.episodes)
-        return targets_of(sampling, self.questions(sampling), self.settings.estimates)[""].value(totals)
+    def candidate(self, min_count: int) -> Candidate:
+        policy, rounds = self.improved(self.training, min_count)
+        value = self.judge(policy)
+        return Candidate(policy, min_count, rounds, value, self.gain(policy, value.estimates[ModelBased.name]))
 
-    def learn(self) -> tuple[Control, dict[str, Any]]:
-        problem, behavior, given = self.problem, self.whole.behavior, self.settings.control.min_count
+    def choose(self) -> Candidate:
+        """The first candidate whose gain is shown. Failing that, the last one's figures with the behavior as policy."""
+        behavior, given = self.whole.behavior, self.settings.control.min_count
         chosen = given or self.choose_min_count()
         # A false gain needs one side of an interval to fail, so two tries together keep to the confidence.
-        for min_count in [chosen] if given else [chosen, 2 * chosen]:
-            policy, rounds = self.improved(self.training, min_count)
-            value = self.judge(policy)
-            if np.array_equal(policy, behavior):
-                difference = Estimate(withheld="No state has a better action that was logged often enough.")
-                break
-            difference = self.gain(policy, value.estimates[ModelBased.name])
-            if difference.interval and min(self.sign * end for end in difference.interval) > 0:
-                break
-        else:
-            policy, value = behavior, self.judge(behavior)
-        changed = self.whole.by_state(1.0 * (policy != behavior)) > 0
+        min_counts = [chosen] if given else [chosen, 2 * chosen]
+        for candidate in map(self.candidate, min_counts):
+            interval = candidate.gain.interval
+            is_better = interval is not None and min(self.sign * end for end in interval) > 0
+            if is_better or np.array_equal(candidate.policy, behavior):
+                return candidate
+        return replace(candidate, policy=behavior, value=self.judge(behavior))
+
+    def learn(self) -> tuple[Control, dict[str, pa.Table]]:
+        problem, chosen = self.problem, self.choose()
+        changed = self.whole.by_state(1.0 * (chosen.policy != self.whole.behavior)) > 0
         answer = Control(
             method="safe",
-            episodes=self.learned_from,
+            episodes=sum(totals.counts.episodes for totals in self.folds),
             steps=sum(totals.counts.steps for totals in self.folds),
             truncated=sum(totals.counts.truncated for totals in self.folds),
-            rounds=rounds,
+            rounds=chosen.rounds,
             max_steps=problem.max_steps,
-            fresh_episodes=problem.episodes - self.learned_from,
-            estimates=value.estimates,
-            guaranteed=value.guaranteed,
-            min_count=min_count,
-            difference={ModelBased.name: difference},
+            fresh_episodes=self.kept_back.episodes,
+            estimates=chosen.value.estimates,
+            guaranteed=chosen.value.guaranteed,
+            min_count=chosen.min_count,
+            difference={ModelBased.name: chosen.gain},
             changed_states=int(changed.sum()),
         )
-        if rounds == MOST_ROUNDS:
-            answer.notes.append(f"The policy was still changing when learning stopped, after {rounds} rounds.")
+        if chosen.rounds == MOST_ROUNDS:
+            answer.notes.append(f"The policy was still changing when learning stopped, after {MOST_ROUNDS} rounds.")
         if problem.process:
-            table = self.table(policy)[:]
+            table = self.policy_of(chosen.policy).by_state[:]
             everywhere = np.where(table.any(axis=1, keepdims=True), table, self.space.uniform())
             answer.exact = start_value(problem.process, everywhere, problem.settings.gamma)
-        return answer, self.tables(policy, changed)
+        return answer, self.tables(chosen.policy, changed)
 
     def tables(self, policy: np.ndarray, changed: np.ndarray) -> dict[str, pa.Table]:
         from scipy.sparse import csr_array
 
-        whole, training, places, space = self.whole, self.training, self.places(self.training), self.space
-        chain = Chain(training, policy[places])
-        count, value = np.zeros(len(policy), np.int64), np.zeros(whole.states)
-        value[: training.states] = chain.usual()  # which a pair that was not learned from is worth
-        value = value[whole.state]
-        count[places], value[places] = training.count, chain.q()
+        whole, training, space = self.whole, self.training, self.space
+        places = self.places(training)
+        chain = PolicyChain(training, policy[places])
+        count = np.zeros(len(policy), np.int64)
+        count[places] = training.count
+        untried = np.pad(chain.untried_q(), (0, whole.states - training.states))
+        value = untried[whole.state]  # which a pair that was not learned from is worth
+        value[places] = chain.q()
+
         state, action = np.divmod(whole.pairs, whole.actions)
         columns = {"count": count, "value": nullable(value), "behavior": whole.behavior, "probability": policy}
         pairs = pa.table({**space.states.beside_figures(state), **space.actions.take(action), **columns})
@@ -212,7 +243,13 @@ def improve_safely(problem: Problem, settings: Settings) -> Control:
     needs = Needs(states=True, return_range=settings.estimates.return_range, probabilities=False, next_states=True)
     problem.require(needs)
     sampling = problem.learning(off_policy=True)
-    if problem.episodes <= FOLDS:
+    splitter = Splitter(sampling.source, problem.episodes)
+    if splitter.cluster is not None:
+        raise McdistError(
+            "method=safe assumes that the state holds all that matters, and clusters say that it does not. "
+            "Use method=off_policy, which allows for them."
+        )
+    if splitter.episodes <= FOLDS:
         raise McdistError(f"method=safe needs more than {FOLDS} episodes, to keep some back. Use method=off_policy.")
     with Run(Control, problem, sampling, settings, problem.episodes, ["values", "changes", "policy"]) as run:
-        return run.finished or run.finish(*SafeLearner(problem, settings, needs, run).learn())
+        return run.finished or run.finish(*SafeLearner(problem, splitter, settings, needs, run).learn())

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from mcdist.errors import McdistError
 from mcdist.exact.best import Best, best, best_actions
 from mcdist.exact.values import Values, from_start, may_not_end, policy_values
 from mcdist.problems.source import Source
-from mcdist.tasks.control.learner import UNTRIED
+from mcdist.tasks.control.improve import UNTRIED
 
 SAME_VALUE = 1e-7  # as a share of the optimum
 
@@ -42,7 +41,7 @@ class Scorer:
         number = {label: row for row, label in enumerate(source.state_names)}
         return np.array([number.get(label, -1) for label in self.labels])
 
-    def own(self, source: Source, actions: np.ndarray) -> np.ndarray:
+    def by_table_state(self, source: Source, actions: np.ndarray) -> np.ndarray:
         """A learner's actions, by the table's states."""
         return np.append(actions, np.int32(UNTRIED)).take(self.rows(source))
 
@@ -66,17 +65,20 @@ class Scorer:
         if self.optimum is None or self.best_actions is None:
             return value, None
         short = _falls_short(v, self.optimum.state_values) & self.process.model.playable
-        wrong = short & self.best_actions.any(axis=1) & ((self.table(actions) > 0) & ~self.best_actions).any(axis=1)
+        strays = ((self.table(actions) > 0) & ~self.best_actions).any(axis=1)
+        wrong = short & strays & self.best_actions.any(axis=1)
         if not wrong.any() and _falls_short(value, self.optimum.policy_value):
             wrong = short
         return value, int(wrong.sum())
 
 
-def _falls_short(value: Any, optimal: Any) -> Any:
-    return np.isfinite(optimal) & ~np.greater_equal(value, optimal - SAME_VALUE * np.abs(optimal))
+def _falls_short(value: np.ndarray | float, optimal: np.ndarray | float) -> np.ndarray:
+    is_as_good = np.greater_equal(value, optimal - SAME_VALUE * np.abs(optimal))
+    return np.asarray(np.isfinite(optimal) & ~is_as_good)
 
 
 def as_table(actions: np.ndarray, available: np.ndarray) -> np.ndarray:
     """The policy that takes these actions, and is uniform where nothing is known."""
-    taken = available & ((actions == UNTRIED)[:, None] | (actions[:, None] == np.arange(available.shape[1])))
+    is_chosen = actions[:, None] == np.arange(available.shape[1])
+    taken = available & (is_chosen | (actions == UNTRIED)[:, None])
     return np.asarray(taken / np.maximum(taken.sum(axis=1, keepdims=True), 1))

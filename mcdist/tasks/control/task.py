@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,14 +16,15 @@ from mcdist.results.estimates import Estimate, Learned
 from mcdist.results.record import strict
 from mcdist.results.tasks import Control
 from mcdist.settings.groups import Settings
-from mcdist.tasks.control.improve import EXPLORING_STARTS, METHODS, Rule
+from mcdist.tasks.control.improve import EXPLORING_STARTS, METHODS, UpdateRule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner
-from mcdist.tasks.control.lesson import Lesson
 from mcdist.tasks.control.rounds import RoundReducer
-from mcdist.tasks.control.rules import EARLIER_RULES, Rules, choose_rules
+from mcdist.tasks.control.rules import EARLIER_RULES, ChosenRules, choose_rules
 from mcdist.tasks.control.safe import improve_safely
 from mcdist.tasks.control.scoring import Scorer
-from mcdist.tasks.control.training import EnvTraining, LogTraining, Training
+from mcdist.tasks.control.state import CurvePoint, StoredLearner
+from mcdist.tasks.control.trained import TrainedPolicy
+from mcdist.tasks.control.training import EnvTraining, HeldOut, LogTraining, Training
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, make_questions, targets_of
 
@@ -41,6 +41,7 @@ CURVE = pa.schema(
         "sampled_return": pa.float64(),
     }
 )
+ESTIMATORS = ORDINARY, WEIGHTED  # which judge the learned policy
 
 
 def control(problem: Problem, settings: Settings) -> Control:
@@ -56,44 +57,42 @@ def control(problem: Problem, settings: Settings) -> Control:
     if settings.control.focus:  # the starts move, so no one table describes the saved episodes
         samplings[0].origin = replace(samplings[0].origin, process=None, exploring=False)
 
-    episodes = training.episodes * training.passes * len(attempts)
+    positions = training.most_positions * len(attempts)
     user_code = training.behavior is not None and any(part.runs_user_code for _, part in training.behavior.parts())
-    with Run(Control, problem, samplings[0], settings, episodes, ["curves", "values", "policy"], user_code) as run:
+    with Run(Control, problem, samplings[0], settings, positions, ["curves", "values", "policy"], user_code) as run:
         if run.finished:
             return run.finished
         rules = choose_rules(training, [method for _, method in attempts], settings, run.session.restored)
-        lessons = _learn(training, rules, samplings, settings, run)
-        for lesson in lessons:
-            if training.scorer:
-                _score_curve(training.scorer, lesson)
-        main, first_run = lessons[0], lessons[: len(methods)]
-        learned, *baselines = (_judge(training, lesson, problem, settings, run) for lesson in first_run)
-        points = [point | {"run": n} for (n, _), x in zip(attempts, lessons, strict=True) for point in x.curve]
-        tables = {
-            "curves": pa.Table.from_pylist(strict(points), CURVE),
-            "values": main.value_rows(training.scorer),
-            "policy": main.policy_rows(with_fallback=not training.knows_every_state),
-        }
+        policies = _learn(training, rules, samplings, settings, run)
+        if training.scorer:
+            _score_curves(training.scorer, policies)
+        first_run = policies[: len(methods)]
+        learned, *baselines = (_judge(training, trained, problem, settings, run) for trained in first_run)
         answer = Control(**vars(learned), baseline=baselines[0].document if baselines else None)
-        answer.notes += [lesson.note for lesson in first_run if lesson.note]
+        answer.notes += [trained.note for trained in first_run if trained.note]
         if rules.are_earlier and samplings[0].source.recurs:
             answer.notes.append(EARLIER_RULES)
+        tables = {
+            "curves": _curves([number for number, _ in attempts], policies),
+            "values": policies[0].value_rows(training.scorer),
+            "policy": policies[0].policy_rows(with_fallback=not training.knows_every_state),
+        }
         return run.finish(answer, tables)
 
 
 def _learn(
-    training: Training, rules: Rules, samplings: list[Sampling], settings: Settings, run: Run[Control]
-) -> list[Lesson]:
-    learners = [_learner(training, *attempt, settings) for attempt in zip(rules.by_learner, samplings, strict=True)]
-    jobs = [
-        run.job(x.source, functools.partial(RoundReducer, x.rule, training.scorer is None), saving=x is learners[0])
-        for x in learners
-    ]
+    training: Training, rules: ChosenRules, samplings: list[Sampling], settings: Settings, run: Run[Control]
+) -> list[TrainedPolicy]:
+    learners, jobs = [], []
+    for rule, sampling in zip(rules.by_learner, samplings, strict=True):
+        learners.append(_learner(training, rule, sampling, settings))
+        reducer = training.reducer(functools.partial(RoundReducer, rule, training.scorer is None))
+        jobs.append(run.job(sampling.source, reducer, saving=not jobs))
     run.session.follow(_Learners(learners, rules), jobs[0], learners[0].snapshot())
     for learner, job in zip(learners, jobs, strict=True):
         training.learn(learner, run.session, job)
     run.session.state = None  # the last checkpoint stands, and the learners' memory is freed
-    return [Lesson(learner) for learner in learners]
+    return [TrainedPolicy(learner) for learner in learners]
 
 
 @dataclass
@@ -101,83 +100,114 @@ class _Learners:
     """The method's and the baseline's in each run, which share a checkpoint."""
 
     learners: list[ControlLearner]
-    rules: Rules
+    rules: ChosenRules
 
-    def state(self) -> list[Any]:
-        return [learner.state() | self.rules.state() for learner in self.learners]
+    def state(self) -> list[StoredLearner]:
+        states = [learner.stored() for learner in self.learners]
+        for stored in states:
+            stored["earlier_rules"] = self.rules.are_earlier
+        return states
 
-    def restore(self, state: list[Any]) -> None:
-        for learner, own in zip(self.learners, state, strict=True):
-            learner.restore(own)
+    def restore(self, state: list[StoredLearner]) -> None:
+        for learner, stored in zip(self.learners, state, strict=True):
+            learner.restore(stored)
 
 
-def _learner(training: Training, rule: Rule, sampling: Sampling, settings: Settings) -> ControlLearner:
-    control, source = settings.control, sampling.source
-    sizes = control.round_size, settings.execution.shard_size
-    focused = sampling.starts if control.focus and rule.method == EXPLORING_STARTS else None
-    learner = ControlLearner(source, rule, *sizes, focused, functools.partial(_curve_point, training))
+def _learner(training: Training, rule: UpdateRule, sampling: Sampling, settings: Settings) -> ControlLearner:
+    source = sampling.source
+    is_focused = settings.control.focus and rule.method == EXPLORING_STARTS
+    learner = ControlLearner(
+        source,
+        rule,
+        round_size=settings.control.round_size,
+        shard_size=settings.execution.shard_size,
+        starts=sampling.starts if is_focused else None,
+        curve_point=functools.partial(_curve_point, training),
+    )
     if rule.keeps_behavior and training.behavior and source.fixed_states:
         learner.values.behavior[:] = training.behavior.table(source.space)
     return learner
 
 
-def _curve_point(training: Training, learner: ControlLearner) -> dict[str, Any] | None:
+def _curve_point(training: Training, learner: ControlLearner) -> CurvePoint | None:
     """A point of the learning curve, if one is due."""
-    scorer = training.scorer
-    if scorer and learner.curve:
+    scorer, state = training.scorer, learner.state
+    if scorer and state.curve:
         spacing = 1.5 if len(scorer.process.model.reward) < LARGE_TABLE else 10
-        if learner.done < min(spacing * learner.curve[-1]["episodes"], training.episodes):
+        if learner.done < min(spacing * state.curve[-1].episodes, training.episodes):
             return None
-    point = {"method": METHODS[learner.rule.method], "episodes": learner.done, "rounds": learner.rounds}
-    if scorer is None:
-        return {**point, "sampled_return": learner.rule.sign * float(figures(learner.returns).value[0])}
-    return {**point, "actions": scorer.own(learner.source, learner.actions())}
+    point = CurvePoint(METHODS[learner.rule.method], learner.done, state.rounds)
+    if scorer:
+        point.actions = scorer.by_table_state(learner.source, learner.actions())
+    else:
+        point.sampled_return = learner.rule.sign * float(figures(state.returns).value[0])
+    return point
 
 
-def _score_curve(scorer: Scorer, lesson: Lesson) -> None:
+def _score_curves(scorer: Scorer, policies: list[TrainedPolicy]) -> None:
     """Only after learning, since on a large table there is no memory for both at once."""
-    for point in lesson.curve:
-        if "actions" in point:  # an earlier version's checkpoint has them scored
-            value, point["suboptimal_states"] = scorer.score(point.pop("actions"))
-            point["exact"] = lesson.sign * value
+    for trained in policies:
+        for point in trained.curve:
+            if point.actions is not None:  # an earlier version's checkpoint has them scored
+                value, point.suboptimal_states = scorer.score(point.actions)
+                point.exact = trained.sign * value
+                point.actions = None
 
 
-def _judge(training: Training, lesson: Lesson, problem: Problem, settings: Settings, run: Run[Control]) -> Learned:
+def _curves(runs: list[int], policies: list[TrainedPolicy]) -> pa.Table:
+    rows = []
+    for run, trained in zip(runs, policies, strict=True):
+        rows += [vars(point) | {"run": run} for point in trained.curve]
+    return pa.Table.from_pylist(strict(rows), CURVE)
+
+
+def _judge(
+    training: Training, trained: TrainedPolicy, problem: Problem, settings: Settings, run: Run[Control]
+) -> Learned:
     """The greedy policy's exact value where there is a table, and its estimates on fresh episodes."""
-    scorer, last, estimators = training.scorer, lesson.curve[-1], (ORDINARY, WEIGHTED)
+    scorer, last = training.scorer, trained.curve[-1]
     learned = Learned(
-        method=lesson.method,
+        method=trained.method,
         episodes=training.episodes,
-        steps=lesson.totals.steps,
-        truncated=lesson.totals.truncated,
-        rounds=lesson.rounds,
-        settled=lesson.settled,
-        lookahead=lesson.looks_ahead,
-        planned_states=lesson.planned_states,
+        steps=trained.total.steps,
+        truncated=trained.total.truncated,
+        rounds=trained.rounds,
+        settled=trained.settled,
+        lookahead=trained.looks_ahead,
+        planned_states=trained.planned_states,
         max_steps=problem.max_steps,
-        exact=last.get("exact"),
-        suboptimal_states=last.get("suboptimal_states"),
+        exact=last.exact,
+        suboptimal_states=last.suboptimal_states,
     )
     if scorer:
-        learned.never_ends = scorer.never_ends(scorer.own(lesson.source, lesson.actions))
+        learned.never_ends = scorer.never_ends(scorer.by_table_state(trained.source, trained.actions))
     if scorer and scorer.optimum:
-        learned.optimal = lesson.sign * scorer.optimum.value
-        learned.optimal_policy_value = lesson.sign * scorer.optimum.policy_value
+        learned.optimal = trained.sign * scorer.optimum.value
+        learned.optimal_policy_value = trained.sign * scorer.optimum.policy_value
+    held_out = training.held_out(trained, Needs(use_model=True, return_range=settings.estimates.return_range))
+    if isinstance(held_out, str):
+        return _without_estimates(learned, held_out)
+    return _with_estimates(learned, held_out, problem, settings, run)
+
+
+def _with_estimates(
+    learned: Learned, held_out: HeldOut, problem: Problem, settings: Settings, run: Run[Control]
+) -> Learned:
+    sampling = held_out.sampling
     estimates = replace(settings.estimates, visits=None, step_size=None)  # those two are for learning
-    fresh = training.fresh(lesson, Needs(use_model=True, return_range=estimates.return_range))
-    if not isinstance(fresh, str):
-        questions = make_questions(fresh.sampling, estimators, estimates, problem.settings.gamma)
-        totals = run.tally_aside(fresh.sampling.source, questions.request, fresh.begin, fresh.end)
-        counts = totals.counts
-        if not (fresh.cuts_mean_endless and counts.truncated):
-            check_range(counts, estimates.return_range)
-            value = targets_of(fresh.sampling, questions, estimates)[""].value(totals)
-            return replace(
-                learned, fresh_episodes=counts.episodes, estimates=value.estimates, guaranteed=value.guaranteed
-            )
-        learned.never_ends = True
-        fresh = (
+    questions = make_questions(sampling, ESTIMATORS, estimates, problem.settings.gamma)
+    totals = run.tally_aside(sampling.source, questions.request, held_out.subset)
+    counts = totals.counts
+    if held_out.cuts_mean_endless and counts.truncated:
+        why = (
             f"The greedy policy did not end {counts.truncated:,} of {counts.episodes:,} fresh episodes "
             f"within {LEARNING_LIMIT:,} steps. Learn for longer, or set max_steps."
         )
-    return replace(learned, estimates={estimator.name: Estimate(withheld=fresh) for estimator in estimators})
+        return _without_estimates(replace(learned, never_ends=True), why)
+    check_range(counts, estimates.return_range)
+    value = targets_of(sampling, questions, estimates)[""].value(totals)
+    return replace(learned, fresh_episodes=counts.episodes, estimates=value.estimates, guaranteed=value.guaranteed)
+
+
+def _without_estimates(learned: Learned, why: str) -> Learned:
+    return replace(learned, estimates={estimator.name: Estimate(withheld=why) for estimator in ESTIMATORS})
