@@ -84,10 +84,10 @@ def _run(task: str, arguments: dict[str, Any]) -> Any:
     from mcdist.policies.audit import NoTable
     from mcdist.problems.gym.problem import GymProblem
     from mcdist.problems.kinds import recognise_problem
-    from mcdist.run.executor import crew_for
+    from mcdist.run.calls import CallWorkers
 
-    with contextlib.closing(recognise_problem(arguments["problem"], settings)) as problem:
-        problem.crew = crew_for(settings.execution)
+    readers = CallWorkers(settings.execution)
+    with contextlib.closing(recognise_problem(arguments["problem"], settings, readers)) as problem:
         try:
             return recipe(problem, settings)
         except NoTable:

@@ -10,11 +10,16 @@ import pyarrow.dataset
 import pytest
 
 import mcdist
+from mcdist.ingest.options import ReadOptions
+from mcdist.ingest.read import read_log
+from mcdist.run.calls import CallWorkers
+from mcdist.settings.groups import ExecutionSettings
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 COMMAND = [sys.executable, "-m", "mcdist"]
 MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
+ONE_THREAD = CallWorkers(ExecutionSettings(executor="local", workers=1))
 EXACT = -0.2772041918250022
 ALL = [
     "ordinary",
@@ -68,6 +73,10 @@ def answer(result):
     how = ("settings", "seconds", "executor", "versions", "saved", "tables")
     kept = {name: table.to_pydict() for name, table in tables.items() if name != "policy"}
     return {key: value for key, value in document.items() if key not in how} | {"tables": kept}
+
+
+def checked_log(data, columns=None, **options):
+    return read_log(data, ReadOptions(columns or {}, **options), ONE_THREAD)
 
 
 def saved_rows(folder, kind="arrow"):

@@ -95,7 +95,7 @@ def test_nodes_read_a_log_and_a_lost_one_changes_no_bit(values):
     write_large("log.parquet", 6_000_000, shuffled=True)
     script = f"""
         import os, signal, mcdist
-        from mcdist.problems.log.parse import Parser
+        from mcdist.ingest.parse import Parser
         from mcdist.run.executor import Executor
 
         def after_a_loss(*args, run=Executor.map, **kwargs):

@@ -113,7 +113,7 @@ def test_threads_need_no_call_that_only_linux_has(monkeypatch):
     ):
         monkeypatch.delattr(os, name)
     assert answer(mcdist.evaluate(envs.blackjack(), episodes=1000, shard_size=100, out="out", save="saved")) == expected
-    monkeypatch.setattr("mcdist.problems.log.chunks.MEMORY", 0)  # so that it spills to disk
+    monkeypatch.setattr("mcdist.ingest.chunks.MEMORY", 0)  # so that it spills to disk
     assert mcdist.evaluate(DATA / "clinic.csv", target="uniform").episodes > 0
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from helpers import ONE_THREAD
 
 from mcdist import McdistError
 from mcdist.core.columns import Column
@@ -10,8 +11,8 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import UNIFORM, RowPolicy
 from mcdist.policies.logged import LogPolicy
 from mcdist.policies.roles import Policies
-from mcdist.problems.log.problem import LogProblem
 from mcdist.problems.source import Needs, Shard
+from mcdist.problems.stored.log import LogProblem
 from mcdist.settings.groups import Settings
 
 LOG = {
@@ -43,19 +44,16 @@ class Advised(LogPolicy):
 
 @pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0]])
 def test_further_columns_arrive_by_row(order):
-    problem = LogProblem(pa.table(LOG).take(order), Settings("evaluate", {}))
+    problem = LogProblem(pa.table(LOG).take(order), Settings("evaluate", {}), ONE_THREAD)
     policies = Policies(problem.fixed_behavior(), {"": Advised()})
     source = problem.sampling(policies, Needs(columns=COLUMNS, probabilities=False)).source
     blocks = [block.outcomes for block in source.blocks(source.load(Shard(0, 2)), Scratch())]
-    columns = {name: np.concatenate([block.columns[name] for block in blocks]) for name in COLUMNS}
+    columns = {name: np.concatenate([block.policy_columns[name] for block in blocks]) for name in COLUMNS}
     assert columns["features"].tolist() == [[30, 1, 2], [31, 3, 4], [50, 5, 6]]
     assert [source.column_labels["by"].value(i) for i in columns["by"]] == [("west", 30), ("west", 31), ("east", 50)]
     assert columns["next_state"].tolist() == [0, -1, 2]
     assert np.concatenate([block.target(0) for block in blocks]).tolist() == [0, 1, 0]
     assert np.concatenate([block.behavior() for block in blocks]).tolist() == [0.5, 1, 0.5]
-    head = problem.head(2)
-    assert (head.episode.tolist(), head.state.tolist(), head.action.tolist()) == ([0, 0], [1, 0], [1, 0])
-    assert np.array_equal(head.columns["features"], columns["features"][:2])
 
 
 @pytest.mark.parametrize(
@@ -67,6 +65,6 @@ def test_further_columns_arrive_by_row(order):
     ],
 )
 def test_further_columns_are_checked(blood, message):
-    problem = LogProblem(pa.table(LOG | {"blood": blood}), Settings("evaluate", {}))
+    problem = LogProblem(pa.table(LOG | {"blood": blood}), Settings("evaluate", {}), ONE_THREAD)
     with pytest.raises(McdistError, match=message):
         problem.sampling(Policies(problem.fixed_behavior(), {"": UNIFORM}), Needs(columns=COLUMNS, probabilities=False))

@@ -8,16 +8,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import answer, refused, values_of
+from helpers import answer, checked_log, refused, values_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_resume import stop_after
 
 import mcdist
+from mcdist.ingest import chunks, counts, keys, read, sort, stretch, sums
+from mcdist.ingest import log as checked
 from mcdist.io.tables import columnar, parts
 from mcdist.policies import base
-from mcdist.problems.log import chunks, counts, evidence, keys, problem, shuffle, staged, stretch, sums
-from mcdist.problems.log.reading import Reading
+from mcdist.problems.stored import evidence
+from mcdist.problems.stored import log as problem
 
 TARGET = {"s0": {0: 0.2, 1: 0.8}, "*": {0: 0.5, 1: 0.3, 2: 0.2}}
 
@@ -52,18 +54,19 @@ def cut_small(patch):
         (parts, "PART_ROWS", 17),
         (parts, "PART_BYTES", 900),
         (columnar, "BATCH_ROWS", 7),
-        (shuffle, "PILE_ROWS", (20, 20)),
-        (shuffle, "SAMPLED", 3),
+        (sort, "PILE_ROWS", (20, 20)),
+        (sort, "SAMPLED", 3),
         (sums, "ADDED_ROWS", 10),
         (stretch, "BLOCK_ROWS", 5),
-        (staged, "SHARD_ROWS", (30, 50)),
+        (checked, "FEWEST_SHARD_ROWS", 30),
+        (checked, "MOST_SHARD_ROWS", 50),
         (chunks, "MEMORY", 3000),
     ):
         patch.setattr(module, name, value)
 
 
 def is_read_in_parts(data):
-    return not staged.StagedLog(data, Reading({})).parser.is_whole
+    return not checked_log(data).parser.is_whole
 
 
 FORMS = ["frame", "csv", "parquet"]
@@ -125,7 +128,7 @@ def test_sums_of_shuffled_rows_refuse_just_what_sorting_refuses(seed, edits, dro
 
 def test_shuffled_rows_are_summed_without_sorting(monkeypatch):
     cut_small(monkeypatch)
-    monkeypatch.delattr(shuffle, "in_order")
+    monkeypatch.delattr(sort, "in_order")
     log = random_log(0, shuffled=True)
     assert mcdist.evaluate(log).truncated == 30 - log.terminated.sum()
 
@@ -160,7 +163,7 @@ def test_bare_lines_are_read_as_any_others(cells, ending):
 
     def reading():
         try:
-            log = staged.StagedLog("log.csv", Reading({}))
+            log = checked_log("log.csv")
         except mcdist.McdistError as error:
             return str(error)
         whole = chunks.joined(list(log.stretch(0, log.episodes).chunks()))
@@ -199,7 +202,7 @@ def test_a_file_that_changes_while_it_is_read(monkeypatch):
     cut_small(monkeypatch)
     found = parts.split(saved(random_log(0), "csv"))
     saved(random_log(1), "csv")
-    monkeypatch.setattr(staged, "split", lambda data: found)
+    monkeypatch.setattr(read, "split", lambda data: found)
     with refused("changed while it was read"):
         mcdist.evaluate("log.csv")
 

@@ -19,8 +19,8 @@ from test_reading import LOG, MODEL, rewards, write
 
 import mcdist
 from mcdist import envs
+from mcdist.ingest import repeats
 from mcdist.io.tables import frames
-from mcdist.problems.log import repeats
 
 ONE_STEP = {"episode": None}
 EPOCH = pd.Timestamp("2024-01-01 09:00")

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import mcdist
 from mcdist import envs
+from mcdist.ingest import chunks, sort
 from mcdist.io.tables import blocks, columnar, parts
-from mcdist.problems.log import chunks, shuffle
 
 CLINIC = (DATA / "clinic.csv").read_text()
 POLICY = {"target": DATA / "clinic_policy.csv", "gamma": 0.9}
@@ -211,8 +211,8 @@ def test_order_batches_and_spilling_change_nothing(seed, batch_rows, shuffled, a
         for module, name, value in (
             (columnar, "BATCH_ROWS", batch_rows),
             (parts, "PART_ROWS", 2 * batch_rows + 3),
-            (shuffle, "PILE_ROWS", (batch_rows, 100)),
-            (shuffle, "SAMPLED", 3),
+            (sort, "PILE_ROWS", (batch_rows, 100)),
+            (sort, "SAMPLED", 3),
             (chunks, "MEMORY", 500),
         ):
             patch.setattr(module, name, value)

@@ -12,9 +12,9 @@ from test_resume import stop_after
 import mcdist
 from mcdist import envs
 from mcdist.cli import main
+from mcdist.ingest.parse import Parser
 from mcdist.io.locations import Location
 from mcdist.io.tables import parts
-from mcdist.problems.log.parse import Parser
 from mcdist.run.ray import cluster
 
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from helpers import refused
+from helpers import checked_log, refused
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -26,8 +26,6 @@ import mcdist
 from mcdist import envs
 from mcdist.io.tables import blocks, columnar, read
 from mcdist.io.tables.text import as_text, label_text
-from mcdist.problems.log.reading import Reading
-from mcdist.problems.log.staged import StagedLog
 
 LOG = "episode,action,reward,behavior_prob"
 MODEL = "state,action,next_state,probability,reward,terminated"
@@ -44,7 +42,7 @@ def value(log, **settings):
 
 
 def stage(log, **columns):
-    return StagedLog(log, Reading(columns))
+    return checked_log(log, columns)
 
 
 def rewards(log, **columns):
@@ -229,7 +227,7 @@ class TestUnnamedColumns:
             stage(log)
         assert rewards(log, time=column) == [[1, 0]]
         assert rewards(log, step=None) == [[0, 1]]
-        assert StagedLog(log, Reading({}, order_matters=False)).steps == 2
+        assert checked_log(log, order_matters=False).steps == 2
 
     @pytest.mark.parametrize("frame", [pa.table, pl.DataFrame, pa.Table.to_pandas])
     def test_timestamps_under_any_name(self, frame):

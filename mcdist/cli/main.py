@@ -65,6 +65,15 @@ def _scratch(arguments: Arguments, out: str) -> Iterator[Path]:
         yield Path(folder)
 
 
+def _shared_reading(arguments: Arguments) -> contextlib.AbstractContextManager[None]:
+    """The jobs of a sweep share the log that the first of them reads."""
+    if not arguments.sweeping:
+        return contextlib.nullcontext()
+    from mcdist.ingest.reuse import reusing_logs  # which is slow to import
+
+    return reusing_logs()
+
+
 def _run(arguments: Arguments, out: str) -> int:
     sweep = Sweep(out, arguments)
     if arguments.sweeping:
@@ -76,7 +85,7 @@ def _run(arguments: Arguments, out: str) -> int:
         from mcdist.run.ray.cluster import connect
 
         connect(arguments.typed.get("address"))  # else the launcher would start a Ray that reaches out
-    with _scratch(arguments, out) as scratch:
+    with _scratch(arguments, out) as scratch, _shared_reading(arguments):
         sign = scratch / "sign" if arguments.launching else None
         runner = Runner(out, arguments.typed.get("task", ""), str(Path.cwd()), sign)
         folders = [f"hydra.{kind}.dir={quoted(str(scratch))}" for kind in ("run", "sweep")]

@@ -21,7 +21,6 @@ from mcdist.io.locations import Location
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy
 from mcdist.policies.roles import Policies
-from mcdist.problems.log.crew import Crew
 from mcdist.problems.source import Needs, Source
 from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings, Settings
 from mcdist.store.manifest import Origin
@@ -102,7 +101,6 @@ class Problem:
     stored = False  # its episodes are already made
     saved_with: Mapping[str, Any] = {}  # the discount and sign that those bring along, where they are not the usual
     policy_kinds: tuple[type[Policy], ...] = ()  # that only this kind of problem has
-    crew = Crew()  # the workers that read it, if it must be read
 
     def __init__(self, settings: ProblemSettings) -> None:
         self.settings, self.began = settings, time.perf_counter()
@@ -114,9 +112,6 @@ class Problem:
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         raise NotImplementedError
-
-    def require(self, needs: Needs) -> None:
-        """Say what a log must read, before it is first used."""
 
     def learning(self, off_policy: bool) -> Sampling:
         """For control: a source under the uniform policy, which `follow` then changes."""

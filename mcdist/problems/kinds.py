@@ -8,16 +8,18 @@ from typing import Any
 
 from mcdist import envs
 from mcdist.errors import McdistError
+from mcdist.ingest.workers import Workers
 from mcdist.io.tables.read import is_table
 from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import GymProblem
-from mcdist.problems.log.problem import LogProblem
-from mcdist.problems.saved.problem import SavedProblem
 from mcdist.problems.simulator.problem import SimulatorProblem
+from mcdist.problems.stored.log import LogProblem
+from mcdist.problems.stored.problem import find_place
+from mcdist.problems.stored.saved import SavedProblem
 from mcdist.problems.table.problem import TableProblem
 from mcdist.settings.groups import OF_A_LOG, Settings, plain
 
-KINDS: list[type[Problem]] = [GymProblem, TableProblem, SimulatorProblem, SavedProblem, LogProblem]
+KINDS: list[type[Problem]] = [GymProblem, TableProblem, SimulatorProblem, SavedProblem]
 
 
 def _names_an_env(given: Any) -> bool:
@@ -25,7 +27,20 @@ def _names_an_env(given: Any) -> bool:
     return isinstance(given, Mapping) and isinstance(given.get("name"), str) and given["name"] in envs.MAKERS
 
 
-def recognise_problem(given: Any, settings: Settings) -> Problem:
+def _recognise(given: Any, settings: Settings, workers: Workers) -> Problem:
+    """A path that no other kind knows is that of a log."""
+    thing = envs.as_env(given) or given
+    for kind in KINDS:
+        if problem := kind.recognise(thing, settings):
+            return problem
+    if find_place(thing):
+        return LogProblem(thing, settings, workers)
+    what = "a function. Call it, and give what it returns" if callable(given) else type(given).__name__
+    raise McdistError(f"Expected an env, a path, or a table of episodes, not {what}.")
+
+
+def recognise_problem(given: Any, settings: Settings, workers: Workers) -> Problem:
+    """The `workers` read it, if it is a log."""
     began = time.perf_counter()
     is_log = is_table(given) and not _names_an_env(given)
     is_model_file = _names_an_env(given) and given["name"] == "table"
@@ -33,13 +48,7 @@ def recognise_problem(given: Any, settings: Settings) -> Problem:
         given = {**given, "columns": settings.problem.columns}
     if isinstance(given, str) and re.fullmatch(r"\w+-v\d+", given) and not Path(given).exists():
         raise McdistError(f'There is no file or folder {given}. For a Gymnasium env, give mcdist.envs.gym("{given}").')
-    thing = given if is_log else envs.as_env(given) or given
-    for kind in [LogProblem] if is_log else KINDS:
-        if problem := kind.recognise(thing, settings):
-            break
-    else:
-        what = "a function. Call it, and give what it returns" if callable(given) else type(given).__name__
-        raise McdistError(f"Expected an env, a path, or a table of episodes, not {what}.")
+    problem = LogProblem(given, settings, workers) if is_log else _recognise(given, settings, workers)
     problem.began = began
     if problem.stored:
         problem.about = {"data": "<dict>" if isinstance(given, Mapping) else plain(given)}

@@ -9,11 +9,9 @@ from typing import Any
 from numba.core.event import install_timer
 
 from mcdist.errors import McdistError
-from mcdist.problems.log.crew import Crew
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.plan import Plan
 from mcdist.run.ray.actors import Actors
-from mcdist.run.ray.crew import RayCrew
 from mcdist.run.ray.private import inside_task
 from mcdist.run.threads import Results, Threads, cpu_count
 from mcdist.run.worker import Job
@@ -25,20 +23,13 @@ TRIAL_SECONDS = 1.0  # of work, before its pace is believed
 _idle: list[Actors] = []  # they outlive a run, so that a sweep keeps its actors and their compiled kernels
 
 
-def _kind(settings: ExecutionSettings) -> str:
+def executor_kind(settings: ExecutionSettings) -> str:
     if settings.executor != "auto":
         return settings.executor
     if inside_task():  # such as a job of Hydra's Ray launcher
         return "local"
     named = os.environ.get("RAY_ADDRESS", "")  # a Ray job has it set; a URI there is for submitting jobs
     return "ray" if settings.address or (named and "://" not in named) else "local"
-
-
-def crew_for(settings: ExecutionSettings) -> Crew:
-    """The workers that read a log."""
-    if _kind(settings) == "ray":
-        return RayCrew(cpu_count(), settings.workers, settings.address)
-    return Crew(settings.workers or cpu_count())
 
 
 class Forecast:
@@ -62,7 +53,7 @@ class Forecast:
 
 class Executor:
     def __init__(self, settings: ExecutionSettings, source: Source, episodes: int) -> None:
-        self.settings, self.source, self.kind = settings, source, _kind(settings)
+        self.settings, self.source, self.kind = settings, source, executor_kind(settings)
         self.threads = Threads(1 if source.python or self.kind == "ray" else settings.workers or cpu_count())
         self.actors: Actors | None = None
         # Python does not run on threads, so such a run may move to Ray once its pace is known.

@@ -29,7 +29,7 @@ class Plan:
     ) -> "Plan":  # fmt: skip
         """A tally of many `cells` needs long shards: a worker then does most of the merging, and the learner little."""
         if source.shard_starts is not None:
-            return cls(begin, end, end, end, stops=source.shard_starts)
+            return cls(begin, end, shard_size or end, shard_size or end, stops=sorted({*stops, *source.shard_starts}))
         if shard_size:
             return cls(begin, end, shard_size, shard_size, stops=stops)
         if source.shard_stops is not None and not fine:

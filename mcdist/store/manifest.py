@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,22 @@ _WAY_OUT = "Choose another folder, or set overwrite=true."
 _MODEL_ARRAYS = ("offsets", "next_state", "probability", "reward", "starts", "playable")
 
 
+Manifest = dict[str, Any]  # as docs/formats.md describes it
+
+
+@dataclass
+class LogRecord:
+    """What a saved log keeps of the log that it was made from."""
+
+    columns: Mapping[str, Any]  # the setting that the log was read with
+    headers: list[str]  # all that it had
+    outcomes: list[str]  # those of its action and its reward
+    saved_columns: Mapping[str, Any]  # the setting that reads the saved files
+    renamed: Mapping[str, str]  # the saved name of each header that is also a usual one
+    notes: list[str]  # on how it was read
+    behavior_estimated: bool  # its probabilities were fitted by the user
+
+
 @dataclass
 class Origin:
     """What made the episodes, as plain data. Whatever is unknown is None."""
@@ -42,9 +58,10 @@ class Origin:
     planned: bool = False  # the episodes are independent, and their number was fixed beforehand
     behavior_remembers: bool = False  # so the actions that it might take differ from visit to visit of a state
     seed_doubts: list[str] = field(default_factory=list)  # where the seed did not decide the env's luck, in words
+    log: LogRecord | None = None  # if the episodes came from one
 
     def pack(self) -> bytes:
-        data: dict[str, Any] = {**vars(self), "space": None, "process": None}
+        data: dict[str, Any] = {**vars(self), "space": None, "process": None, "log": self.log and vars(self.log)}
         if space := self.space:
             labels = {name: getattr(space, name) for name in ("states", "actions")}
             data["space"] = {
@@ -64,6 +81,8 @@ class Origin:
         if process := data["process"]:
             model = Model(space=data["space"], **process["model"])
             data["process"] = Process(model, process["starts"], data["max_steps"], data["exploring"])
+        if log := data.get("log"):
+            data["log"] = LogRecord(**log)
         return cls(**data)
 
 

@@ -121,7 +121,7 @@ class Encoder:
             if batch is None:
                 lookups.pop(name, None)
             else:
-                lookups[name] = to_arrow(batch).take
+                lookups[name] = (batch if isinstance(batch, pa.Array) else to_arrow(batch)).take
         return lookups
 
 

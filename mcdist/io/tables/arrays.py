@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
-from mcdist.io.tables.wanted import SPARE, Wanted
+from mcdist.io.tables.wanted import UNNAMED, Wanted
 
 
 def flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -25,7 +25,7 @@ def from_arrays(arrays: Mapping[str, Any], origin: str, wanted: Wanted) -> pa.Ta
     """One number or text, in place of an array, holds for every row."""
     names = list(arrays)
     headers = {ours: names[place] for ours, place in wanted.find(origin, names).items()}
-    named = [header for ours, header in headers.items() if not ours.startswith(SPARE)]
+    named = [header for ours, header in headers.items() if not ours.startswith(UNNAMED)]
     given = {header: loaded(arrays[header]) for header in named}
     for header in (header for header in headers.values() if header not in named):
         with contextlib.suppress(ValueError, TypeError):  # what nobody named need not be a column

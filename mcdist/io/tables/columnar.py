@@ -28,7 +28,7 @@ def _find(origin: str, schema: Any, wanted: Wanted) -> dict[str, str]:
 def _batch_rows(schema: Any, headers: dict[str, str], wanted: Wanted) -> int:
     columns = sum(LIST_COLUMNS if pa.types.is_nested(x.type) else 1 for x in schema if x.name in headers.values())
     rows = wanted.batch_scale * BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS)
-    return GLANCED_ROWS if wanted.glance else max(rows, 1)
+    return GLANCED_ROWS if wanted.first_rows_only else max(rows, 1)
 
 
 def typed_rows(origin: str, schema: Any, batches: Any, wanted: Wanted) -> Iterator[Rows]:

@@ -18,7 +18,7 @@ from mcdist.io.tables.blocks import Dialect, text_batches
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.rows import MISSING, Rows
 from mcdist.io.tables.spelling import Column, Spelling
-from mcdist.io.tables.wanted import SPARE, Wanted
+from mcdist.io.tables.wanted import UNNAMED, Wanted
 
 LONGEST_LINE = 1 << 16  # bytes, where a file is cut into parts
 HEADER_SEARCH = 50  # lines
@@ -88,7 +88,7 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None =
     headers = {ours: header.names[place].strip() for ours, place in found.items()}
     spelling = Spelling()
     if separator != "," and any(re.fullmatch(r"-?\d+,\d\d?", cell) for _, cell in cells):
-        spelling.decimal_marks[Column(origin, SPARE)].add(",")  # a column that is not read shows it too
+        spelling.decimal_marks[Column(origin, UNNAMED)].add(",")  # a column that is not read shows it too
     ragged = []
 
     def judge(number: int, row: Any) -> str:
@@ -144,7 +144,7 @@ def json_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
             # A key that only some records have is a column with missing values, never one to overlook.
             headers = list(dict.fromkeys(headers + keys.flatten().unique().to_pylist()))
             found = {ours: headers[place] for ours, place in wanted.find(str(file), headers).items()}
-            late = [found[name] for name in found if theirs and name not in theirs and not name.startswith(SPARE)]
+            late = [found[name] for name in found if theirs and name not in theirs and not name.startswith(UNNAMED)]
             if late:
                 raise McdistError(f"{file}, row 1, column {late[0]}: {MISSING}")
             theirs = found

@@ -13,7 +13,7 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.io.tables.arrays import flattened, from_arrays, from_minari
 from mcdist.io.tables.text import label_text
-from mcdist.io.tables.wanted import SPARE, Wanted
+from mcdist.io.tables.wanted import UNNAMED, Wanted
 
 HELD_BYTES = 300 << 20  # of a stream, in memory
 
@@ -76,7 +76,7 @@ def _from_pandas(frame: Any, origin: str, wanted: Wanted) -> pa.Table:
     found, columns = wanted.find(origin, headers, dates), {}
     for ours, place in found.items():
         series = frame.iloc[:, place]
-        if ours.startswith(SPARE) and len(series) and getattr(series.iloc[0], "ndim", 0) > 1:
+        if ours.startswith(UNNAMED) and len(series) and getattr(series.iloc[0], "ndim", 0) > 1:
             series = series.map(np.ravel, na_action="ignore")  # images, which would otherwise become text
         columns[headers[place]] = _from_series(series)
     return pa.table(columns)

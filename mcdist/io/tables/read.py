@@ -3,7 +3,7 @@
 import csv
 import itertools
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,16 +21,17 @@ from mcdist.io.tables.text import typed
 from mcdist.io.tables.wanted import Wanted, named
 from mcdist.io.tables.workbooks import workbook_rows
 
-__all__ = ["Wanted", "describe", "is_table", "named", "read_all", "read_rows"]
+__all__ = ["TableSource", "Wanted", "describe", "is_table", "named", "read_all", "read_rows"]
 
+TableSource = Any  # a path or URI, a list of files, or a table in memory, of whatever library
 MOST_HELD = 1 << 24  # rows of a table that is held whole, such as a policy
 
 
-def describe(source: Any) -> str:
+def describe(source: TableSource) -> str:
     return f"the {type(source).__name__}" if is_table(source) else str(Location.of(source))
 
 
-def read_rows(source: Any, wanted: Wanted, shown: Spelling | None = None) -> Iterator[Rows]:
+def read_rows(source: TableSource, wanted: Wanted, shown: Spelling | None = None) -> Iterator[Rows]:
     """Batches of a table in memory, a file, a folder of files, or a list of locations.
 
     Parse each batch's numbers before taking the next: whether one had a thousands separator is judged at the end.
@@ -54,7 +55,9 @@ class _Peek(Wanted):
         raise _Found([*super().find(origin, headers), *self.in_folders], headers)
 
 
-def peek(source: Any, names: Mapping[str, str], aliases: Any = None) -> tuple[set[str], list[str]]:
+def peek(
+    source: TableSource, names: Mapping[str, str], aliases: Mapping[str, Sequence[str]] | None = None
+) -> tuple[set[str], list[str]]:
     """Which of these the table has, and all the headers of its first file, without reading a row."""
     try:
         next(read_rows(source, _Peek({}, names, aliases=aliases or {})), None)
@@ -63,7 +66,7 @@ def peek(source: Any, names: Mapping[str, str], aliases: Any = None) -> tuple[se
     return set(), []
 
 
-def first_rows(source: Any, wanted: Wanted) -> Rows:
+def first_rows(source: TableSource, wanted: Wanted) -> Rows:
     """The first batch. Of a frame, no more than that is converted."""
     return next(read_rows(source.head(BATCH_ROWS) if hasattr(type(source), "head") else source, wanted))
 
@@ -76,7 +79,7 @@ def within(batches: Iterator[Rows], most_rows: int) -> Iterator[Rows]:
         yield rows
 
 
-def read_all(source: Any, wanted: Wanted) -> list[Rows]:
+def read_all(source: TableSource, wanted: Wanted) -> list[Rows]:
     """A long file is counted before it is kept."""
     reader = within(read_rows(source, wanted), MOST_HELD)
     batches = list(itertools.islice(reader, None if is_table(source) else 8))
@@ -89,13 +92,13 @@ def read_all(source: Any, wanted: Wanted) -> list[Rows]:
     return batches
 
 
-def files_of(source: Any) -> list[TableFile]:
+def files_of(source: TableSource) -> list[TableFile]:
     if isinstance(source, list):
         return [file if isinstance(file, TableFile) else TableFile(file, {}) for file in source]
     return table_files(Location.of(source), READERS.keys() - {""})
 
 
-def rereadable(frame: Any) -> Any:
+def rereadable(frame: TableSource) -> TableSource:
     """A table in memory that gives the same rows each time it is read."""
     try:
         return held(frame) if is_stream(frame) else frame
@@ -103,7 +106,7 @@ def rereadable(frame: Any) -> Any:
         raise unreadable(describe(frame), error) from None
 
 
-def _files(source: Any, wanted: Wanted) -> Iterator[Rows]:
+def _files(source: TableSource, wanted: Wanted) -> Iterator[Rows]:
     for part in files_of(source):
         file, partition, reader = part.location, part.partition, READERS.get(part.suffix)
         if part.stamp and part.stamp != file.stamp():
@@ -130,7 +133,7 @@ def _with_partition(rows: Rows, headers: dict[str, str], partition: dict[str, st
     return replace(rows, columns=columns | rows.columns, headers=headers | rows.headers)
 
 
-def _frame(frame: Any, wanted: Wanted) -> Iterator[Rows]:
+def _frame(frame: TableSource, wanted: Wanted) -> Iterator[Rows]:
     origin = describe(frame)
     try:
         reader = stream_of(frame, origin, wanted)

@@ -264,7 +264,7 @@ class Rows:
     def _parse(self, name: str, text: Any) -> np.ndarray:
         if len(text) and text[0].as_py().strip().lower() in ("true", "false", "yes", "no"):
             return self.flags(name).astype(float)
-        self._note_mark(name, text[:100], ".")  # which mostly spares the search of the rest
+        self._note_mark(name, text[:100], ".")  # which mostly candidates the search of the rest
         self._note_mark(name, text, ".")
         with contextlib.suppress(pa.ArrowInvalid):
             return np.asarray(pc.cast(text, pa.float64()))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mcdist.errors import McdistError, listing
 
-SPARE = "?"  # starts our name for a column that nobody named
+UNNAMED = "?"  # starts our name for a column that nobody named
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
@@ -29,8 +29,8 @@ def lacks(origin: str, missing: Mapping[str, str], headers: list[str], advice: s
     return McdistError(f"{origin} has no column {' or '.join(missing.values())}; it has: {has}. {advice}".strip())
 
 
-class Spare(NamedTuple):
-    """Columns that may stand in for one that the table lacks. They are read as SPARE + their plain names."""
+class Candidates(NamedTuple):
+    """Columns that may stand in for one that the table lacks. They are read as UNNAMED + their plain names."""
 
     lacking: str  # our name
     names: str  # a pattern
@@ -55,11 +55,11 @@ class Wanted:
     required: Mapping[str, str]
     optional: Mapping[str, str] = field(default_factory=dict)
     advice: str = ""
-    spares: Collection[Spare] = ()
+    candidates: Collection[Candidates] = ()
     in_folders: Collection[str] = ()  # the columns that the file's path gives, which so it may lack
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to look for, in this order
     batch_scale: int = 1
-    glance: bool = False  # only the first few rows of Parquet
+    first_rows_only: bool = False  # only the first few rows of Parquet
     before_action: Collection[str] = ()  # our names for what was known before the action, as a state is
     arrange: Arrange | None = None  # for a table of arrays
 
@@ -78,12 +78,12 @@ class Wanted:
         places = {plain_name(header): place for place, header in enumerate(headers)}
         names = self._names(places)
         found = {ours: places[plain_name(theirs)] for ours, theirs in names.items() if plain_name(theirs) in places}
-        spares = [spare for spare in self.spares if spare.is_needed(found, places)]
-        for spare in spares:
+        candidates = [group for group in self.candidates if group.is_needed(found, places)]
+        for group in candidates:
             for name, place in places.items():
-                fits = re.fullmatch(spare.names, name) or (spare.with_dates and headers[place] in dates)
+                fits = re.fullmatch(group.names, name) or (group.with_dates and headers[place] in dates)
                 if fits and place not in found.values():
-                    found[SPARE + name] = place
+                    found[UNNAMED + name] = place
         return found
 
     def find(self, origin: str, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:

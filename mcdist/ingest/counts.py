@@ -1,0 +1,70 @@
+"""What a log shows of each pair of a state and an action that occurs in it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mcdist.kernels.jit import kernel
+
+DENSE = 1 << 17  # pairs, up to which each has a place whether or not it occurs
+_Optional = np.ndarray | None
+
+
+@kernel
+def _survey(place: np.ndarray, count: _Optional, least: _Optional, greatest: _Optional, seen: np.ndarray) -> None:
+    for i in range(len(place)):
+        cell = seen[np.uint64(place[i])]
+        cell[0] += 1 if count is None else count[i]
+        if least is not None:
+            cell[1] = min(cell[1], least[i])
+        if greatest is not None:
+            cell[2] = max(cell[2], greatest[i])
+
+
+class PairCounts(NamedTuple):
+    """In the order of states, and then of actions."""
+
+    state: np.ndarray
+    action: np.ndarray
+    rows: np.ndarray
+    least: np.ndarray  # of the logged probabilities
+    greatest: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        shape: tuple[int, int],
+        state: np.ndarray,
+        action: np.ndarray,
+        rows: _Optional,
+        least: _Optional,
+        greatest: _Optional,
+    ) -> "PairCounts":
+        """From entries in which a pair may repeat. `rows` is None for one each."""
+        size = shape[0] * shape[1]
+        pairs, place = None, state * np.int32(shape[1]) + action
+        if size > DENSE:
+            pairs, place = np.unique(place, return_inverse=True)
+        seen = np.tile([0, np.inf, 0], (size if pairs is None else len(pairs), 1))
+        _survey(place.astype(np.int32, copy=False), rows, least, greatest, seen)
+        found = np.flatnonzero(seen[:, 0])
+        pairs = (found if pairs is None else pairs).astype(np.int32)
+        return cls(*np.divmod(pairs, np.int32(shape[1])), *seen[found].T.copy())
+
+
+class PairCounter:
+    """Adds counts up, seldom enough to take little time and often enough to take little memory."""
+
+    def __init__(self) -> None:
+        self.parts = [PairCounts(*np.zeros((2, 0), np.int32), *np.zeros((3, 0)))]
+
+    def add(self, counts: PairCounts, shape: tuple[int, int]) -> None:
+        self.parts.append(counts)
+        if sum(len(part.rows) for part in self.parts) > 2 * len(self.parts[0].rows) + DENSE:
+            self.total(shape)
+
+    def total(self, shape: tuple[int, int]) -> PairCounts:
+        columns: Sequence[np.ndarray] = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
+        self.parts = [PairCounts.of(shape, *columns)]
+        return self.parts[0]

@@ -1,0 +1,155 @@
+"""Episode ids as keys: a row of words for each, which sort as the ids do."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.core.episodes import look_up
+from mcdist.ingest.chunks import copied
+from mcdist.io.tables.memory import as_numpy, empty
+from mcdist.io.tables.text import as_integers
+from mcdist.kernels.jit import inline, kernel
+
+CLOSE = 4  # keys that span at most so many numbers a row are ranked without hashing
+_LOW_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
+_SIGN = np.uint64(1 << 63)
+
+
+@kernel
+def _pad(offsets: np.ndarray, words_at: np.ndarray, keys: np.ndarray) -> None:
+    """`words_at` has the eight bytes from each place in the text."""
+    for i in range(len(keys)):
+        for word in range(keys.shape[1]):
+            first = min(offsets[i] + 8 * word, offsets[i + 1])
+            keys[i, word] = words_at[np.uint64(first)] & _LOW_BYTES[min(offsets[i + 1] - first, 8)]
+
+
+def keys_of(ids: pa.Array, as_text: bool) -> tuple[np.ndarray, bool]:
+    """The keys, and whether the ids were taken as text."""
+    if as_text or not pa.types.is_signed_integer(ids.type):
+        ids = ids.cast(pa.string()) if as_text else as_integers(ids.cast(pa.string()))
+    if pa.types.is_integer(ids.type):
+        numbers = as_numpy(ids.cast(pa.int64())).view(np.uint64)
+        return np.bitwise_xor(numbers, _SIGN, out=empty(len(ids), np.uint64))[:, None], False
+    offsets = np.frombuffer(ids.buffers()[1], np.int32)[ids.offset :][: len(ids) + 1]
+    text = np.append(np.frombuffer(ids.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))
+    keys = empty((len(ids), (np.diff(offsets).max() + 7) // 8), np.uint64)
+    _pad(offsets - offsets[0], np.ndarray(len(text) - 7, "<u8", text, strides=(1,)), keys)
+    return keys.byteswap(inplace=True), True  # so that a word's first byte is its highest
+
+
+def ids_of(keys: np.ndarray, as_text: bool) -> pa.Array:
+    if not as_text:
+        return pa.array((keys[:, 0] ^ _SIGN).view(np.int64))
+    return pa.array(keys.astype(">u8").view(f"S{8 * keys.shape[1]}")[:, 0]).cast(pa.string())
+
+
+def words_of(keys: np.ndarray) -> tuple[int, ...]:
+    """A kernel knows a tuple's length as it is compiled, and so unrolls its loops over the words."""
+    return tuple(range(keys.shape[1]))
+
+
+def widened(keys: np.ndarray, words: int) -> np.ndarray:
+    return keys if keys.shape[1] == words else np.pad(keys, ((0, 0), (0, words - keys.shape[1])))
+
+
+def key_order(keys: np.ndarray) -> np.ndarray:
+    """NumPy sorts single words with vectors. So while any tie, sort by the rank so far and the next half word."""
+    sorted_by = keys[:, 0]
+    order = sorted_by.argsort()
+    for half in keys[:, 1:].astype(">u8").view(">u4").T:
+        rises = np.diff(sorted_by[order]) > 0
+        if rises.all():
+            break
+        rank = np.zeros(len(keys), np.uint64)
+        rank[order[1:]] = rises.cumsum()
+        sorted_by = rank << np.uint64(32) | half
+        order = sorted_by.argsort()
+    return order
+
+
+@kernel
+def _rank_close(keys: np.ndarray, lowest: int, rank: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
+    rank[:] = 0
+    for i in range(len(keys)):
+        rank[keys[i] - lowest] = 1
+    found = np.uint32(0)
+    for offset in range(np.uint64(len(rank))):
+        distinct[found] = lowest + offset  # which the next overwrites, unless it occurs
+        rank[offset], found = found, np.uint32(found + rank[offset])
+    for i in range(len(keys)):
+        numbers[i] = rank[keys[i] - lowest]
+    return int(found)
+
+
+@inline
+def _differ(keys: np.ndarray, row: Any, distinct: np.ndarray, number: Any, words: int) -> bool:
+    bits = np.uint64(0)
+    for word in range(words):
+        bits |= distinct[number, word] ^ keys[row, word]
+    return bool(bits != 0)
+
+
+@inline
+def _slot(keys: np.ndarray, row: Any, words: int, slots: int) -> Any:
+    mixed = np.uint64(0)
+    for word in range(words):
+        mixed = (mixed ^ (mixed >> np.uint64(32)) ^ keys[row, word]) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32)
+
+
+@kernel
+def _hash(
+    keys: np.ndarray, each: tuple[int, ...], slots: np.ndarray, distinct: np.ndarray, numbers: np.ndarray,
+    missed: np.ndarray,
+) -> int:  # fmt: skip
+    """Number the keys as they first come. Returns how many there are, or 0 if they crowd the `slots`.
+
+    Those are a hash table of numbers, where 0 also stands for none.
+    """
+    found, words = 1, len(each)
+    slots[:] = 0
+    for word in range(words):
+        distinct[0, word] = keys[0, word]
+    for first in range(0, len(keys), len(missed)):
+        if 2 * (found + len(missed)) > len(slots):
+            return 0
+        # Most keys are in their first slot. With no branch, many of those look-ups wait for memory at once.
+        misses = np.uint64(0)
+        for i in range(np.uint64(first), np.uint64(min(first + len(missed), len(keys)))):
+            numbers[i], missed[misses] = slots[_slot(keys, i, words, len(slots))], i
+            misses += np.uint64(_differ(keys, i, distinct, numbers[i], words))
+        for i in missed[:misses]:
+            slot = _slot(keys, i, words, len(slots))
+            while slots[slot] and _differ(keys, i, distinct, slots[slot], words):
+                slot = slot - np.uint64(1) if slot else np.uint64(len(slots) - 1)
+            if not slots[slot] and _differ(keys, i, distinct, 0, words):
+                for word in range(words):
+                    distinct[found, word] = keys[i, word]
+                slots[slot], found = found, found + 1
+            numbers[i] = slots[slot]
+    return found
+
+
+def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, and each row's place among them."""
+    distinct, numbers = empty(keys.shape, np.uint64), empty(len(keys), np.uint32)
+    if keys.shape[1] == 1 and (span := int(keys.max() - (lowest := keys.min()))) < CLOSE * len(keys):
+        found = _rank_close(keys[:, 0], lowest, empty(span + 1, np.uint32), distinct[:, 0], numbers)
+    else:
+        found, missed, slots = 0, np.empty(256, np.uint32), len(keys) // 2 + 1024
+        while not found:  # a small table first, as it may stay in the cache
+            found = _hash(keys, words_of(keys), empty(slots, np.uint32), distinct, numbers, missed)
+            slots *= 4
+    return copied(distinct[:found]), numbers
+
+
+def ranked(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same, with the distinct keys in order."""
+    distinct, numbers = numbered(keys)
+    if keys.shape[1] == 1 and (distinct[:-1] < distinct[1:]).all():
+        return distinct, numbers
+    order, rank = key_order(distinct), np.empty(len(distinct), np.uint32)
+    rank[order] = np.arange(len(distinct))
+    return distinct[order], look_up(rank, numbers)

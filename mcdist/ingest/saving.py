@@ -1,0 +1,113 @@
+"""A checked log as saved episodes, and how those are read again.
+
+The usual columns get their usual names. Any other keeps the log's own header, so the same settings find it later.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist.core.columns import Column
+from mcdist.core.labels import Labels
+from mcdist.core.observations import to_arrow
+from mcdist.ingest.log import CheckedLog
+from mcdist.ingest.options import FURTHER, READ, ColumnNames
+from mcdist.io.tables.wanted import plain_name
+from mcdist.settings.groups import plain
+from mcdist.store.manifest import LogRecord
+from mcdist.store.stored import StoredRows
+
+USUAL = ("episode", "step", "state", "action", "reward", "behavior_prob", "target_prob", "terminated", "truncated")
+CLASH = "log_"  # is put before a header that is also a usual name
+
+
+class LogColumns:
+    """Turns a log's checked rows into the columns to save. It travels to the workers."""
+
+    def __init__(self, log: CheckedLog) -> None:
+        options = log.options
+        self.states, self.actions = _as_written(log.space.states), log.space.actions
+        self.has_states = log.has_states
+        self.has_actions = "action" in log.parser.headers
+        self.has_behavior = options.needs_behavior and bool(
+            log.parser.headers.keys() & {"behavior_prob", "behavior_logp"}
+        )
+        self.state_headers = [] if options.state_columns == ["state"] else options.state_columns
+        self.further, self.labels, self.widths = options.further, log.column_labels, log.parser.widths
+        headers = [*self.state_headers, *(header for column in self.further.values() for header in column.headers)]
+        self.renamed = {header: CLASH + header for header in headers if plain_name(header) in USUAL}
+        self.setting = self._setting(log)
+
+    def __call__(self, rows: StoredRows) -> dict[str, pa.Array | None]:
+        """By row. None leaves out a column that saved episodes usually have."""
+        state, action = np.divmod(rows.pair, np.uint32(len(self.actions)))
+        columns: dict[str, pa.Array | None] = dict.fromkeys([*self.states.columns, "behavior_prob", "target_prob"])
+        columns["reward"] = pa.array(rows.reward)
+        columns["action"] = self.actions.take(action)["action"] if self.has_actions else None
+        if "action" in rows.columns:
+            columns["action"] = _numbers(rows.columns["action"])
+        if self.has_behavior:
+            columns["behavior_prob"] = pa.array(rows.chances["behavior"])
+        if "stated" in rows.chances:
+            columns["target_prob"] = pa.array(rows.chances["stated"])
+        if self.has_states and not self.state_headers:
+            columns["state"] = self.states.take(state)["state"]
+        written = set()
+        for header, values in self._under_own_headers(rows, state):
+            name = self.renamed.get(header, header)
+            if plain_name(name) not in written:
+                written.add(plain_name(name))
+                columns[name] = values
+        return columns
+
+    def _under_own_headers(self, rows: StoredRows, state: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
+        """A header may serve twice. Labels come first, since they can also be read as the numbers that they spell."""
+        if self.state_headers:
+            yield from self.states.take(state).items()
+        for name, column in sorted(self.further.items(), key=lambda item: item[1].kind != "labels"):
+            yield from zip(column.headers, self._further(name, column, rows.columns[name]), strict=True)
+
+    def _further(self, name: str, column: Column, values: np.ndarray) -> list[pa.Array]:
+        """An array for each of the column's headers."""
+        if column.kind == "labels":
+            return list(self.labels[name].take(values).values())
+        if column.kind == "action":
+            return list(self.actions.take(values).values())
+        if column.kind == "state":
+            return list(self.states.take(pa.array(values, mask=values < 0)).values())
+        widths = [self.widths[FURTHER + header] if column.kind == "matrix" else 1 for header in column.headers]
+        return list(map(_numbers, np.hsplit(values.reshape(len(values), -1), np.cumsum(widths)[:-1])))
+
+    def _setting(self, log: CheckedLog) -> ColumnNames:
+        """The setting `columns` that reads the saved files, and guesses at nothing."""
+        is_saved = {
+            **dict.fromkeys(USUAL, True),
+            "state": self.has_states,
+            "action": self.has_actions,
+            "behavior_prob": self.has_behavior,
+            "target_prob": "target_prob" in log.parser.headers,
+        }
+        columns: dict[str, object] = {name: name if is_saved.get(name) else None for name in READ}
+        if log.options.space:
+            columns["state"] = "state" if log.options.state_columns == ["state"] else None
+        elif self.state_headers:
+            columns["state"] = self.state_headers
+        return columns
+
+
+def _numbers(matrix: np.ndarray) -> pa.Array:
+    return to_arrow(matrix[:, 0] if matrix.shape[1] == 1 else matrix)
+
+
+def _as_written(states: Labels) -> Labels:
+    """States that the log had as text stay text, so that a policy function gets the same again."""
+    texts = [states.originals.get(key) for key in states.keys.to_pylist()] if states.originals else [None]
+    return Labels({"state": texts}) if all(isinstance(text, str) for text in texts) else states
+
+
+def columns_for_saved(record: LogRecord, given: Mapping[str, object]) -> ColumnNames:
+    """The setting `columns` for a saved log. What was said of the log itself may be said again, and changes nothing."""
+    said = plain(record.columns)
+    new = {name: header for name, header in given.items() if (name, plain(header)) not in said.items()}
+    return {**record.columns, **record.saved_columns, **new}

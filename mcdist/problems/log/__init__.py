@@ -1,1 +1,0 @@
-"""Logged episodes: read and checked once, put in order, and then served like any other source."""

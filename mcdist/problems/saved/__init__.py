@@ -1,1 +1,0 @@
-"""Episodes that mcdist saved under one behavior table, or with their observations."""

@@ -1,0 +1,158 @@
+"""What a log's own counts and digits say about its probabilities: where it has gaps, and whether they are rounded."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from mcdist.core.coverage import TableCoverage, gaps_between
+from mcdist.core.model import TOLERANCE
+from mcdist.errors import McdistError
+from mcdist.estimators.rounded import LeastWeights, Rounding
+from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.ingest.cells import FEW_ACTIONS
+from mcdist.ingest.log import CheckedLog
+from mcdist.ingest.options import FURTHER
+from mcdist.policies.base import RowPolicy
+from mcdist.problems.base import NeverLogged
+
+EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
+MOST_DECIMALS = 6
+FRACTIONAL = r"^[-\d(), ]*\.[-\d(), .]*$"  # the label of a number or vector that is not whole
+DESIGNED_STEP = 0.05  # multiples of this, such as 0.5 and 0.25, are taken as exact unless the counts disagree
+SAMPLE_EPISODES, SAMPLE_CHUNKS = 10_000, 8
+SLICE = 1 << 18  # pairs of a table to look at at once
+MOST_LISTED = 1 << 18
+
+
+class Judged(NamedTuple):
+    """A table, as far as a log bears on it."""
+
+    chances: np.ndarray  # of each pair that the log has
+    gaps: np.ndarray  # by state, as in `coverage`, where the log proves that the behavior takes no other action
+    never_logged: NeverLogged  # the actions that should have been logged and were not
+
+
+def judge(log: CheckedLog, table: Any, estimated: bool) -> Judged:
+    """With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing."""
+    counts, (states, actions) = log.counts, log.space.shape
+    rarest = np.full(actions, np.inf)  # by action; inf for one that is never logged
+    np.minimum.at(rarest, counts.action, np.inf if estimated else np.minimum(counts.least, counts.greatest))
+    complete, chances, gaps = _complete(log), [], []
+    listed: list[Any] = [np.zeros(0, kind) for kind in (int, int, float, int, float)]  # the columns of NeverLogged
+    unlisted = 0.0
+    for first in range(0, states, size := max(SLICE // actions, 1)):
+        target, visits = table[first : first + size], log.visits[first : first + size]
+        logged = slice(*np.searchsorted(counts.state, np.array([first, first + size], np.int32)))
+        pairs = counts.state[logged] - first, counts.action[logged]
+        chances.append(target[pairs])
+        missing = np.ones(target.shape, bool)
+        missing[pairs] = False
+        gaps.append(gaps_between(target, ~(missing & complete[first : first + size, None])))
+        missing &= (target > 0) & (np.maximum(visits, 1)[:, None] * rarest >= EXPECTED_ROWS) & (visits[:, None] > 0)
+        mass = target * missing * visits[:, None] / log.steps
+        # Of very many, only the largest are listed.
+        missing &= mass > (listed[-1].min() if len(listed[-1]) == MOST_LISTED else 0)
+        state, action = np.nonzero(missing)
+        found = first + state, action, target[missing], visits[state].astype(np.int64), mass[missing]
+        listed = list(map(np.append, listed, found))
+        unlisted += mass.sum(where=~missing)
+        if len(listed[-1]) > MOST_LISTED:
+            dropped, kept = np.split(np.argpartition(listed[-1], -MOST_LISTED), [-MOST_LISTED])
+            unlisted, listed = unlisted + listed[-1][dropped].sum(), [column[kept] for column in listed]
+    return Judged(np.concatenate(chances), np.concatenate(gaps), NeverLogged._make([*listed, float(unlisted)]))
+
+
+def refuse_continuous(log: CheckedLog) -> None:
+    """Fractions that hardly recur are no list of actions for another policy to choose from."""
+    fractional = np.count_nonzero(pc.match_substring_regex(log.space.actions.keys, FRACTIONAL))
+    if log.parser.actions.have_densities or (not log.space.closed and fractional > max(log.steps / 2, FEW_ACTIONS)):
+        raise McdistError(
+            f"The log's actions are continuous ({fractional:,} values in {log.steps:,} rows), so only the logged "
+            "behavior, or target_prob, can be evaluated. For any other target, bin the actions."
+        )
+
+
+def _steady(log: CheckedLog) -> np.ndarray:
+    """The states whose probabilities are seen to be the same in every row."""
+    counts, states = log.counts, len(log.visits)
+    constant = np.bincount(counts.state, counts.greatest - counts.least > TOLERANCE, states) == 0
+    well_seen = np.bincount(counts.state, counts.rows < EXPECTED_ROWS, states) == 0
+    return np.asarray(constant & (well_seen | constant.all()))
+
+
+def _complete(log: CheckedLog) -> np.ndarray:
+    """Where a state's probabilities already sum to 1, the behavior takes no other action."""
+    total = np.bincount(log.counts.state, log.counts.greatest, len(log.visits))
+    return _steady(log) & (total >= 1 - TOLERANCE) & (log.counts.rows.max() > 1 or abs(total - 1) <= TOLERANCE)
+
+
+def proven_gaps(log: CheckedLog, targets: Sequence[Judged | None], everywhere: bool) -> TableCoverage:
+    advice = (
+        "The logged probabilities there already sum to 1 without it, so this log cannot judge that target. "
+        "With estimators=[model_based], the table unsupported lists all such actions."
+    )
+    gaps = {target: judged.gaps for target, judged in enumerate(targets) if judged}
+    return TableCoverage(log.space, gaps, everywhere, advice)
+
+
+def _half_unit(numbers: np.ndarray) -> float:
+    """Half a unit of the last decimal that any of these shows, or 0 if they show many."""
+    for decimals in range(1, MOST_DECIMALS + 1):
+        if np.allclose(numbers, numbers.round(decimals), rtol=1e-7, atol=0):  # as close as a float32 comes
+            return 0.5 * 10.0**-decimals
+    return 0.0
+
+
+def _rounding(chances: np.ndarray, counts_disagree: bool) -> Rounding:
+    steps = chances / DESIGNED_STEP
+    if np.allclose(steps, steps.round(), rtol=1e-7, atol=0) and not counts_disagree:
+        return Rounding()
+    if absolute := _half_unit(chances):
+        return Rounding(absolute=absolute)
+    return Rounding(relative=np.expm1(_half_unit(np.log(chances[chances > 0]))))  # the log may hold logarithms
+
+
+def _counts_disagree(log: CheckedLog) -> bool:
+    """Whether actions come more or less often than their probabilities say, by as little as rounding would explain."""
+    state, _, rows, chance, _ = log.counts
+    visits = log.visits[state]
+    expected = visits * chance
+    variance, off = expected * (1 - chance), np.abs(rows - expected)
+    judged = _steady(log)[state] & (variance >= EXPECTED_ROWS) & (off <= DESIGNED_STEP * visits + 3 * np.sqrt(variance))
+    chi_square, cells = (off[judged] ** 2 / variance[judged]).sum(), judged.sum()
+    return bool(chi_square > cells + 10 * np.sqrt(cells))
+
+
+class _LeastDensityWeights(LeastWeights):
+    """A true density, unlike a probability, may lie above 1."""
+
+    def recurrence(self, batch: Batch) -> Recurrence:
+        logged = batch.block.outcomes.behavior()
+        most = logged + self.behavior.error(logged)
+        return Recurrence(ratio=super().recurrence(batch).ratio * np.minimum(most, 1) / most)
+
+
+def rounding(log: CheckedLog, targets: Sequence[RowPolicy | None]) -> LeastWeights | None:
+    """How to allow for the few digits that the columns of probabilities show, if they do."""
+    pieces = list(itertools.islice(log.stretch(0, min(log.episodes, SAMPLE_EPISODES)).chunks(), SAMPLE_CHUNKS))
+
+    def shown(column: str) -> list[np.ndarray]:
+        return [piece[column] for piece in pieces if column in piece]
+
+    has_densities = log.parser.actions.have_densities
+    chances = np.concatenate([log.counts.least, log.counts.greatest, *shown("behavior")])
+    behavior = _rounding(chances, not has_densities and _counts_disagree(log))
+
+    def of_target(target: RowPolicy) -> Rounding:
+        columns = [FURTHER + part.written for _, part in target.computed if part.written]
+        columns += ["stated"] if "stated" in target.shares else []
+        written = [values.ravel() for column in columns for values in shown(column)]
+        return _rounding(np.concatenate(written), counts_disagree=False) if written else Rounding()
+
+    of_targets = tuple(of_target(target) if target else Rounding() for target in targets)
+    if {behavior, *of_targets} == {Rounding()} or not any(targets):
+        return None
+    return (_LeastDensityWeights if has_densities else LeastWeights)(behavior, of_targets)

@@ -1,0 +1,350 @@
+"""A log as a problem. The policies and estimators say what to read of it, and `ingest` reads that."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from mcdist import envs
+from mcdist.core import coverage
+from mcdist.core.columns import Column
+from mcdist.core.labels import Labels
+from mcdist.core.model import Space
+from mcdist.errors import McdistError
+from mcdist.exact.answers import Exact
+from mcdist.ingest.labels import check_labels
+from mcdist.ingest.log import CheckedLog
+from mcdist.ingest.opening import BLACKJACK, LogTable
+from mcdist.ingest.options import ColumnNames, ReadOptions
+from mcdist.ingest.read import read_log
+from mcdist.ingest.returns import refuse_returns_as_steps, with_returns
+from mcdist.ingest.saving import LogColumns, columns_for_saved
+from mcdist.ingest.workers import Workers
+from mcdist.io.locations import Location
+from mcdist.io.tables.read import TableSource
+from mcdist.io.tables.wanted import plain_name
+from mcdist.policies.base import UNIFORM, Policy, RowPolicy
+from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
+from mcdist.policies.features import FittedBehavior, OnFeatures
+from mcdist.policies.listed import ListedPolicy
+from mcdist.policies.logged import LogPolicy, columns_of, on_rows
+from mcdist.policies.roles import Policies
+from mcdist.problems.base import Doubts, Sampling
+from mcdist.problems.source import Needs
+from mcdist.problems.stored import evidence
+from mcdist.problems.stored.evidence import Judged
+from mcdist.problems.stored.log_source import CountedBehavior, by_pair, log_source
+from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
+from mcdist.problems.stored.source import StoredSource
+from mcdist.settings.groups import Settings, plain
+from mcdist.store.manifest import LogRecord, Manifest, Origin, open_saved
+
+NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
+SPARSE = 16  # a log with under one in so many of all pairs keeps tables of only its own
+STATED = ColumnPolicy("stated")
+
+
+def named_columns(columns: ColumnNames, settings: Settings) -> dict[str, Column]:
+    """The further columns that the settings name."""
+    cluster, count = columns.get("cluster"), columns.get("count")
+    further = {
+        "cluster": Column((cluster,) if cluster else (), "labels"),
+        "count": Column((count,) if count else (), "numbers"),
+        "by": Column(tuple(settings.estimates.by or ()), "labels"),
+        "features": Column(tuple(settings.policies.features or ()), "matrix"),
+    }
+    return {name: column for name, column in further.items() if column.headers}
+
+
+def _order_matters(settings: Settings) -> bool:
+    """A product and a sum need no order. Later runs on a saved log may."""
+    estimates = settings.estimates
+    are_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
+    is_start_value = settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
+    return settings.problem.gamma < 1 or settings.output.save is not None or not (are_plain and is_start_value)
+
+
+def _check_saving(place: str | None, settings: Settings) -> None:
+    if settings.task != "evaluate":
+        settings.refuse(["save"], "keeps a log only in task=evaluate, which goes through all of it.")
+    if place and settings.output.save and Location.of(place).contains(Location.of(settings.output.save)):
+        raise McdistError("save must lie outside the data, or it would be read as more of the log's rows.")
+
+
+class LogProblem(StoredProblem):
+    """Saved episodes are read in this way too, where their behavior is known only from their rows."""
+
+    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, OnFeatures)
+
+    def __init__(self, data: TableSource, settings: Settings, workers: Workers) -> None:
+        place = find_place(data)
+        manifest, origin = (place and open_saved(Location.of(place))) or (None, Origin())
+        super().__init__(origin, manifest, settings)
+        _check_saving(place, settings)
+        self.workers = workers
+        if place and manifest:
+            self.table = self._open_saved(Location.of(place), manifest, settings)
+        else:
+            self.table = LogTable.of_user(data, place, self.settings.columns, self.settings.gamma)
+            self.settings = replace(self.settings, columns=dict(self.table.columns))
+            origin.space = self._env_space()
+        is_estimated = wants_estimate(settings)
+        self.behavior: LogPolicy = CountedBehavior(self.checked) if is_estimated else ColumnPolicy("behavior")
+        self.is_fitted_by_user = settings.policies.behavior_estimated or bool(
+            origin.log and origin.log.behavior_estimated
+        )
+        self.modelled = self.is_fitted_by_user and not is_estimated
+        if is_estimated and settings.policies.features:
+            self.behavior = FittedBehavior(settings.policies.behavior)
+            self.modelled = True
+        saving = settings.output.save is not None
+        self.options = ReadOptions(
+            self.table.columns,
+            self.space,
+            named_columns(self.table.columns, settings),
+            needs_behavior=not is_estimated,
+            needs_states=is_estimated or saving or settings.task == "control" or settings.estimates.by_visit,
+            order_matters=_order_matters(settings),
+            digesting=bool(settings.output.out or saving),
+            is_saved=manifest is not None and origin.log is None,
+            saving=saving,
+            renamed=origin.log.renamed if origin.log else {},
+        )
+        self._log: CheckedLog | None = None
+
+    def _open_saved(self, folder: Location, manifest: Manifest, settings: Settings) -> LogTable:
+        record, given = self.origin.log, self.settings.columns
+        if record is None or plain(self.settings.states_of) != manifest["settings"]["states_of"]:
+            settings.refuse(["states_of"], "describes a log. Saved episodes know their own env.")
+        if record is None:
+            return LogTable.of_saved(folder, manifest, given)
+        with_returns(record.columns, record.headers, self.settings.gamma)  # which refuses to discount whole returns
+        self.settings = replace(self.settings, columns=settings.problem.columns)
+        return LogTable.of_saved(folder, manifest, columns_for_saved(record, given))
+
+    def _env_space(self) -> Space | None:
+        """The labels of the env that the settings name or, if the log has blackjack's columns, of that."""
+        if self.settings.states_of is not None:
+            space = getattr(envs.as_env(self.settings.states_of), "space", None)
+            if space is None:
+                raise McdistError("The env beside the data must be one with a list of states. Leave it out.")
+            return space
+        found = self.table.state_columns
+        if "state" in self.settings.columns or "state" in found or not found >= BLACKJACK:
+            return None
+        return envs.blackjack("win" if "natural" in found else "ignore").space
+
+    @property
+    def states(self) -> Labels | None:
+        """Without an env, only their columns are known beforehand."""
+        return super().states or Labels({name: pa.array([], pa.string()) for name in self.options.state_columns})
+
+    def require(self, needs: Needs) -> None:
+        """Say what to read, before the log is first used: whatever is asked for later makes it be read again."""
+        options, columns = self.options, dict(needs.columns)
+        header = options.columns.get("next_state")
+        if header and (needs.next_states or options.saving):
+            if header == self.settings.columns.get("state"):
+                raise McdistError(f"columns.next_state cannot be the state's own column. Minari's is next_{header}.")
+            columns["next_state"] = Column((header,) if isinstance(header, str) else tuple(header), "state")
+        if not columns.items() <= options.further.items():
+            options.further = {**options.further, **columns}
+            self._log = None
+        options.needs_states |= needs.states
+        if not (needs.probabilities or self.table.has("behavior_prob", "behavior_logp")):
+            options.needs_behavior = False
+
+    def checked(self, more_actions: Sequence[str] = ()) -> CheckedLog:
+        """The log is read once, when first needed. By then any policy that names further actions is known."""
+        if self._log is None:
+            self._log = read_log(self.table.data, self.options, self.workers, more_actions)
+        return self._log
+
+    @property
+    def available(self) -> int:
+        return self.checked().episodes
+
+    def fixed_behavior(self) -> Policy:
+        return self.behavior
+
+    def usual_target(self) -> tuple[str, Policy]:
+        if self.table.has("target_prob"):
+            return "target_prob", STATED
+        return "the logged behavior", self.behavior
+
+    def taken(self, behavior: Policy | None) -> np.ndarray:
+        log = self.checked()
+        return np.asarray(by_pair(log, log.counts.rows)[:])
+
+    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+        log = self._checked_for(policies, needs)
+        self._check_policies(log, list(policies.parts()), needs)
+        behavior = self.behavior.on_rows(log.space)
+        targets = policies.for_source(lambda target: None if target is self.behavior else on_rows(target, log.space))
+        source, judged = log_source(log, behavior, targets, self._is_counted)
+        self._refuse_lacking_states(judged)
+        if SPARSE * len(log.pairs) < log.space.available.size and not self.process:
+            source.cell_pairs = log.pairs
+        if needs.probabilities:
+            self._check_coverage(source, judged, needs.cover_everywhere)
+        by_name = {name: target or behavior for name, target in zip(policies.targets, targets, strict=False)}
+        exact = {name: self._exact(target, needs) for name, target in by_name.items()}
+        doubts = self._doubts(targets, judged, needs)
+        notes = [*self._notes(), *self._policy_notes(policies)]
+        if doubts.rounding:
+            notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
+        origin = self._save_with(source) if self.options.saving else self.origin
+        sampling = Sampling(source, exact, origin, self.horizon, doubts=doubts, notes=notes)
+        sampling.further_columns = frozenset(self.options.further)
+        sampling.row_policies = tuple(by_name.values())
+        return sampling
+
+    def _checked_for(self, policies: Policies, needs: Needs) -> CheckedLog:
+        parts, options = list(policies.parts()), self.options
+        self.require(needs)
+        for part in parts:
+            self.require(Needs(states=part.needs_state, columns=columns_of(part, self.table.headers)))
+        needs_rows = options.order_matters or options.needs_states or options.further or needs.return_range
+        options.needs_stated = STATED in parts
+        options.is_on_policy = all(part is self.behavior for part in parts) and not self.modelled
+        by_action = needs.values == "actions" or not options.needs_behavior or not self.table.has("reward")
+        options.needs_actions = by_action or not all(map(self._is_one_chance, parts))
+        options.summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
+        return self.checked([action for part in parts for action in part.listed("action")])
+
+    def _is_one_chance(self, part: Policy) -> bool:
+        """Whether it speaks of the logged action alone, whatever that is."""
+        return part is self.behavior or part is STATED or isinstance(part, ChanceColumn)
+
+    def _check_policies(self, log: CheckedLog, parts: list[Policy], needs: Needs) -> None:
+        if not all(map(self._is_one_chance, parts)):
+            evidence.refuse_continuous(log)
+        refuse_returns_as_steps(log)
+        self._refuse_outcomes_as_causes()
+        has_table, has_features = needs.values != "start", "features" in self.options.further
+        check_labels(log, parts, by_state=has_table or any(part.needs_state for part in parts))
+        if log.has_states:
+            return
+        observes = any(part.needs_state and part.runs_user_code for part in parts)
+        if observes and not has_features:
+            raise McdistError(
+                "A fitted model or a batched function needs its columns: list them with features=[...]. "
+                f"A function of the state {NEEDS_STATES}"
+            )
+        if has_table or observes or any(part.listed(self.options.state_columns[0]) for part in parts):
+            hint = " A function of features must be marked with mcdist.batched." if has_features else ""
+            raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}{hint}")
+
+    def _outcome_headers(self) -> list[str]:
+        """What the log calls its action and its reward."""
+        if self.origin.log:
+            return self.origin.log.outcomes
+        headers = self.checked().parser.headers
+        return [headers[name] for name in ("action", "reward") if name in headers]
+
+    def _refuse_outcomes_as_causes(self) -> None:
+        """Weights are right only for segments and models that rest on what was known before the action."""
+        outcomes = set(map(plain_name, self._outcome_headers()))
+        causes = {"features"} if self.options.is_on_policy else {"features", "by"}
+        for setting in self.options.further.keys() & causes:
+            for header in self.options.further[setting].headers:
+                is_saved_outcome = header not in self.options.renamed and self._is_saved_outcome(header)
+                if plain_name(header) in outcomes or is_saved_outcome:
+                    raise McdistError(
+                        f"{setting} lists {header}, which was not known before the action. "
+                        "That would bias the estimate, so leave it out."
+                    )
+
+    def _is_saved_outcome(self, header: str) -> bool:
+        return self.origin.log is not None and plain_name(header) in ("action", "reward")
+
+    def _check_coverage(self, source: StoredSource, judged: list[Judged | None], everywhere: bool) -> None:
+        """Have the source refuse the gaps that the log proves."""
+        log = self.checked()
+        if not log.is_taken.all():
+            source.taken_actions = log.is_taken
+        if self.modelled or not self.options.needs_behavior:
+            return
+        source.checks.append(evidence.proven_gaps(log, judged, everywhere).check)
+        if (log.counts.greatest >= 1).any() and not log.parser.actions.have_densities:
+            known = {"targets": len(judged), "space": log.space, "everywhere": everywhere}
+            source.checks.append(functools.partial(coverage.check_certain_steps, **known))
+
+    def _save_with(self, source: StoredSource) -> Origin:
+        """Have the source give the log's own columns to save. Returns what is saved beside them."""
+        log = self.checked()
+        source.saved_columns = columns = LogColumns(log)
+        record = LogRecord(
+            columns=plain(self.settings.columns),
+            headers=self.origin.log.headers if self.origin.log else self.table.headers,
+            outcomes=self._outcome_headers(),
+            saved_columns=columns.setting,
+            renamed=columns.renamed,
+            notes=self._reading_notes(),
+            behavior_estimated=self.is_fitted_by_user,
+        )
+        return replace(self.origin, log=record)
+
+    def learning(self, off_policy: bool) -> Sampling:
+        log = self.checked()
+        evidence.refuse_continuous(log)
+        check_labels(log, [], by_state=True)
+        if not log.has_states:
+            raise McdistError(f"Control {NEEDS_STATES}")
+        source, _ = log_source(log, self.behavior.on_rows(log.space), [on_rows(UNIFORM, log.space)])
+        return Sampling(source, {}, notes=self._notes())
+
+    def held_out(self, learned: Policy, needs: Needs) -> Sampling:
+        log = self.checked()
+        targets = [on_rows(learned, log.space)]
+        source, judged = log_source(log, self.behavior.on_rows(log.space), targets, self._is_counted)
+        return Sampling(source, {"": Exact()}, doubts=self._doubts(targets, judged, needs))
+
+    @property
+    def _is_counted(self) -> bool:
+        """Whether the behavior is known only from the log's counts."""
+        return not (self.modelled or self.options.needs_behavior)
+
+    def _doubts(self, targets: Sequence[RowPolicy | None], judged: list[Judged | None], needs: Needs) -> Doubts:
+        estimated = self.modelled or self._is_counted
+        unsupported = [verdict.never_logged if verdict else None for verdict in judged]
+        rounding = evidence.rounding(self.checked(), targets) if needs.return_range and not estimated else None
+        return Doubts(estimated, unsupported, rounding, self.modelled)
+
+    def _refuse_lacking_states(self, judged: list[Judged | None]) -> None:
+        log = self.checked()
+        for verdict in filter(None, judged):
+            is_lacking = (log.visits > 0) & (verdict.gaps == coverage.UNDEFINED)
+            if is_lacking.any():
+                state = int(is_lacking.argmax())
+                raise log.refuse_state(state, coverage.lacking("target", log.space.states.name(state)))
+
+    def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
+        if self.process is None or target.table is None or target.by_row:
+            return Exact()
+        return self.solved(self.process, target.table[:], None, needs)
+
+    def _reading_notes(self) -> list[str]:
+        return self.origin.log.notes if self.origin.log else self.checked().notes
+
+    def _notes(self) -> list[str]:
+        notes = [*self._reading_notes(), *self.gamma_notes]
+        if self.modelled:
+            notes.append("The behavior's probabilities are fitted, which may hide confounding: nothing is guaranteed.")
+        elif isinstance(self.behavior, CountedBehavior):
+            by = "state" if self.checked().has_states else "action alone, as the log has no states"
+            notes.append(f"The behavior is estimated from counts by {by}, so no interval is guaranteed.")
+        return notes
+
+    def _policy_notes(self, policies: Policies) -> Iterator[str]:
+        log = self.checked()
+        if self.space is None and UNIFORM in policies.parts():
+            yield f"Uniform is over the {log.space.available[0].sum():,} actions seen in the log."
+        for name, target in policies.targets.items():
+            for _, part in target.parts():
+                unlisted = part.unlisted(log.space.states) if isinstance(part, ListedPolicy) else None
+                if unlisted is not None:
+                    rows = int(log.visits[unlisted].sum())
+                    yield f"{rows / log.steps:.1%} of the log's rows ({rows:,}) fell to the row * of {name}."

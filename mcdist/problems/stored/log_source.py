@@ -1,0 +1,94 @@
+"""The stored source of a checked log, whose counts say what is known of its probabilities by state and action."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mcdist.core.arrays import dense_rows
+from mcdist.core.model import Space
+from mcdist.ingest.log import CheckedLog
+from mcdist.policies.base import RowPolicy, Sliced, States
+from mcdist.policies.logged import LogPolicy
+from mcdist.problems.stored.evidence import Judged, judge
+from mcdist.problems.stored.source import SlicedAtPairs, StoredPolicies, StoredSource
+
+
+def by_pair(log: CheckedLog, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
+    """A table by state and action, from a value for each pair that the log has."""
+    rows = functools.partial(dense_rows, log.counts.state, log.counts.action, values, width=len(log.space.actions))
+    return _with_entries(log, Sliced.if_large(rows, log.space), values)
+
+
+def _with_entries(log: CheckedLog, table: np.ndarray | Sliced, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
+    """A table that is not held whole is looked up among the pairs that the log has."""
+    return SlicedAtPairs(table, log.pairs, values) if isinstance(table, Sliced) else table
+
+
+def _shares(log: CheckedLog, rows: np.ndarray) -> np.ndarray:
+    """Of each pair that the log has, in its state's rows."""
+    state = log.counts.state
+    return rows / np.maximum(np.bincount(state, rows), 1)[state]
+
+
+def _repeated_rows(log: CheckedLog) -> np.ndarray:
+    """The rows of each pair, with each episode taken as often as it occurred."""
+    if "count" not in log.options.further:
+        return log.counts.rows
+    total = np.zeros(len(log.pairs))
+    for rows in log.stretch(0, log.episodes).batches():
+        np.add.at(total, np.searchsorted(log.pairs, rows.pair), rows.columns["count"])
+    return total
+
+
+class CountedBehavior(LogPolicy):
+    """The behavior, fitted from the log's counts."""
+
+    needs_state = True
+
+    def __init__(self, log: Callable[[], CheckedLog]) -> None:
+        self.log = log
+
+    def on_rows(self, space: Space) -> RowPolicy:
+        log = self.log()
+        return RowPolicy(by_pair(log, _shares(log, _repeated_rows(log))))
+
+    def tabulate(self, space: Space, states: States) -> np.ndarray:
+        return np.asarray(self.on_rows(space).table[states])
+
+
+def log_source(
+    log: CheckedLog, behavior: RowPolicy, targets: Sequence[RowPolicy | None], estimated: bool = False
+) -> tuple[StoredSource, list[Judged | None]]:
+    """The source, and what the log says of each target that is a table. A target is None where it is the behavior."""
+    judged: list[Judged | None] = []
+    looked_up: list[RowPolicy | None] = []
+    for target in targets:
+        verdict = None
+        if target is not None and target.table is not None:
+            verdict = judge(log, target.table, estimated)
+            target = replace(target, table=_with_entries(log, target.table, verdict.chances))
+        judged.append(verdict)
+        looked_up.append(target)
+    varies = (log.counts.least < log.counts.greatest).any() or behavior.computed or log.is_summed
+    policies = StoredPolicies(behavior, looked_up, by_pair(log, _usual_chances(log, behavior)), is_steady=not varies)
+    return StoredSource(log, policies, functools.partial(_identity, log, policies, judged)), judged
+
+
+def _usual_chances(log: CheckedLog, behavior: RowPolicy) -> np.ndarray:
+    """The behavior's, for each pair that the log has."""
+    if log.options.needs_behavior:
+        return log.counts.least
+    if behavior.table is None:
+        return _shares(log, log.counts.rows)
+    return judge(log, behavior.table, True).chances
+
+
+def _identity(log: CheckedLog, given: StoredPolicies, judged: list[Judged | None]) -> list[object]:
+    policies = [given.behavior, *(target or given.behavior for target in given.targets)]
+    shares = [[policy.shares.get(name, 0.0) for name in ("behavior", "stated")] for policy in policies]
+    tables = [[policy.table] for policy in policies if not isinstance(policy.table, Sliced)]
+    verdicts = [[verdict.chances, verdict.gaps, *verdict.never_logged] for verdict in judged if verdict]
+    computed = [[share, chances.identity()] for policy in policies for share, chances in policy.computed]
+    return [log.identity(), [*shares, *tables, *verdicts], *computed]
