@@ -14,11 +14,12 @@ Problems come from `mcdist.envs`, or are your own `Simulator`, `Model`, Gymnasiu
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mcdist.errors import McdistError, UserCodeError
+from mcdist.errors import CheckFailed, McdistError, UserCodeError
 
 __version__ = "0.3.0"
 __all__ = [
-    "Batch", "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random", "Result", "Simulator",
+    "Batch", "CheckFailed",
+    "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random", "Result", "Simulator",
     "Solution", "Study", "UserCodeError", "batched", "control", "envs", "evaluate", "load", "rollouts", "solve",
     "study",
 ]  # fmt: skip

@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, ca
 
 from mcdist.errors import McdistError
 from mcdist.settings import describe
-from mcdist.settings.groups import SETTINGS, ExecutorName, Method, PlotFormat, QHat, SaveFormat, Settings, Values
+from mcdist.settings.groups import (
+    SETTINGS,
+    ExecutorName,
+    FailIf,
+    Method,
+    PlotFormat,
+    QHat,
+    SaveFormat,
+    Settings,
+    Values,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -126,6 +136,8 @@ def evaluate(
     visits: Literal["first", "every"] = "first",
     step_size: float | None = None,
     confidence: float = 0.95,
+    margin: float = 0.0,
+    fail_if: FailIf | None = None,
     return_range: Sequence[float] | None = None,
     quantiles: Sequence[float] | None = None,
     by: str | Sequence[str] | None = None,

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from mcdist.io.secrets import without_secrets
 
@@ -16,6 +17,14 @@ class McdistError(ValueError):
 
 class UserCodeError(McdistError):
     """An exception in the user's own env or policy. The message holds their traceback."""
+
+
+class CheckFailed(AssertionError):
+    """A target is worse than `fail_if` allows. The run is whole, and `result` is its `Evaluation`."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def printable(text: str) -> str:

@@ -146,5 +146,8 @@ def test_partial_functions_are_named_by_their_keywords():
 def test_a_difference_that_never_varies_is_still_decided():
     fee = mcdist.Simulator(reset=lambda rng: 0, step=lambda _, paid, rng: (0, rng.poisson(5) - paid, True), actions=2)
     result = mcdist.evaluate(fee, targets={"free": [1, 0], "paid": [0, 1]}, episodes=1e4)
-    gain, errors = result.targets["paid"].difference["weighted"], [row["stderr"] for row in result.leads()]
-    assert (gain.value, gain.stderr) == pytest.approx((-1, sum(errors))) and result.targets["paid"].verdict == "worse"
+    paid = result.targets["paid"]
+    assert (paid.verdict, paid.verdict_basis, paid.verdict_interval) == ("worse", "sample", [-1, -1])
+    assert paid.difference["weighted"].interval is None
+    stopped = mcdist.evaluate(fee, targets={"free": [1, 0], "paid": [0, 1]}, precision=0.2)
+    assert stopped.precision["reached"] and 1000 < stopped.episodes < 5000

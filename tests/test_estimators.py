@@ -195,23 +195,27 @@ def test_weights_that_overflow_and_come_back():
 
 @pytest.mark.parametrize("visits", ["first", "every"])
 @pytest.mark.parametrize("values", ["start", "states", "actions"])
-def test_a_constant_step_size_equals_the_sequential_update(values, visits):
+@pytest.mark.parametrize("step_size", [0.001, 0.05])
+def test_a_constant_step_size_equals_the_sequential_update_unless_that_overshoots(values, visits, step_size):
     episodes, _ = naive.random_log(1, 60, longest=4, one_start=True)
     for shard_size in (7, 100):
         result = mcdist.evaluate(
-            naive.as_table(episodes), step_size=0.05, values=values, visits=visits, shard_size=shard_size
+            naive.as_table(episodes), step_size=step_size, values=values, visits=visits, shard_size=shard_size
         )
         for name in ("ordinary", "weighted"):
             expected = {}
             for cell, by_episode in naive.visits_by_cell(name, episodes, 1, values, visits).items():
+                value, coefficients = 0, np.zeros(0)  # of the returns so far
                 for x, d in (sample for samples in by_episode for sample in samples):
-                    expected[cell] = expected.get(cell, 0) + 0.05 * (x - d * expected.get(cell, 0))
+                    value += step_size * (x - d * value)
+                    coefficients = np.append(coefficients * (1 - step_size * d), step_size * d)
+                expected[cell] = value if np.abs(coefficients).sum() <= 1.02 else None
             rows = [] if values == "start" else [row for row in result.values.to_pylist() if row["estimator"] == name]
             found = {
                 row["state"] if values == "states" else (row["state"], row["action"]): row["value"] for row in rows
             }
             assert (found or {None: result.estimates[name].value}) == pytest.approx(expected, abs=1e-10)
-            assert "step size" in result.estimates[name].withheld
+            assert "step_size" in result.estimates[name].withheld
 
 
 @pytest.mark.parametrize("env", [envs.blackjack, envs.blackjack_cards])

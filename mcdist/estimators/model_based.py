@@ -197,7 +197,8 @@ def judged(records: np.ndarray, sampled: Reading) -> Reading:
     if len(value) == 1 and guessed[0] > 0:
         share = f"Up to {np.ceil(100 * guessed[0]):.0f}%"
         reading.assumes += f" {share} {GUESSED}, which it takes to act like the behavior."
-    if (passes_cuts == 1).any():
+    reading.passes_cuts = bool((passes_cuts == 1).any())
+    if reading.passes_cuts:
         reading.assumes += " In it, cut episodes go on like the others: its value does not stop at the cut."
     joint_error = np.hypot(error, sampled.stderr).clip(1e-300)
     gap = np.where(passes_cuts, 0, np.abs(value - sampled.value) / joint_error)

@@ -4,18 +4,22 @@ import io
 import itertools
 import textwrap
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from matplotlib import font_manager, rcParams, ticker
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from mcdist.report.words import called
+
+Series = TypeVar("Series")
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
@@ -32,11 +36,11 @@ class Picture(Figure):
         return encoded(self, "png")
 
 
-def panels(title: str, count: int = 1, height: float = 4.8, **options: Any) -> tuple[Figure, list[Any]]:
+def panels(title: str, count: int = 1, height: float = 4.8, sharey: bool = False) -> tuple[Figure, list[Axes]]:
     columns = min(count, 3)
     rows = -(-count // columns)
     figure = Picture(title, (8.5, height) if count == 1 else (5.2 * columns, 0.85 * height * rows))
-    axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
+    axes = figure.subplots(rows, columns, squeeze=False, sharey=sharey).ravel()
     for spare in axes[count:]:
         spare.remove()
     return figure, list(axes[:count])
@@ -68,13 +72,13 @@ def groups(table: pa.Table, *keys: str) -> dict[str, pa.Table]:
     return {name: table.filter(pc.equal(names, name)) for name in names.unique().to_pylist()}
 
 
-def coloured(series: dict[str, Any]) -> Iterator[tuple[str, Any, str]]:
+def coloured(series: dict[str, Series]) -> Iterator[tuple[str, Series, str]]:
     return zip(series, series.values(), itertools.cycle(COLOURS), strict=False)
 
 
 def _legend_below(figure: Figure) -> None:
     """One legend for all panels, where it hides no data."""
-    keys: dict[str, Any] = {}
+    keys: dict[str, Artist] = {}
     for axes in figure.axes:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
             keys.setdefault(label, handle)

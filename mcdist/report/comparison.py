@@ -1,22 +1,24 @@
 """Pictures with a row for each policy or segment."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, Picture, coloured, groups, shortened
-from mcdist.report.words import behavior_name, level, subject, yardstick
-from mcdist.results.estimates import Estimate, Interval
+from mcdist.report.ranking import shown_targets
+from mcdist.report.words import behavior_name, level, subject, unit, yardstick
+from mcdist.results.estimates import Comparison, Estimate, Estimated, Interval
 from mcdist.results.tasks import Control, Evaluation
 
 MOST_ROWS = 30
 GREY = "0.35"
+VERDICT_COLOURS = {"better": COLOURS[2], "worse": COLOURS[1], "same": COLOURS[3]}
 
 
-def _rows(title: str, names: Collection[str], columns: int = 1, pitch: float = 0.42) -> tuple[Figure, list[Any]]:
+def _rows(title: str, names: Collection[str], columns: int = 1, pitch: float = 0.42) -> tuple[Figure, list[Axes]]:
     """Panels with a row for each name, the first at the top."""
     figure = Picture(title, (8.5, 1.9 + pitch * len(names)))
     axes = figure.subplots(1, columns, sharey=True, squeeze=False)[0]
@@ -27,44 +29,68 @@ def _rows(title: str, names: Collection[str], columns: int = 1, pitch: float = 0
     return figure, list(axes)
 
 
-def _mark(panel: Any, row: float, estimate: Estimate, guaranteed: Interval | None, colour: str, label: str) -> None:
+def _mark(panel: Axes, row: float, estimate: Estimate, guaranteed: Interval | None, colour: str, label: str) -> None:
     if guaranteed:
         panel.plot(guaranteed, [row] * 2, color="0.85", linewidth=9, solid_capstyle="butt", label="guaranteed interval")
+    if estimate.value is None:
+        return
     if estimate.interval:
         panel.plot(estimate.interval, [row] * 2, "|-", color=colour, linewidth=2, markersize=9)
         panel.plot(estimate.value, row, "o", color=colour, label=label)
-    elif estimate.value is not None:
+    else:
         panel.plot(estimate.value, row, "o", color=colour, markerfacecolor="white", label="no error bar")
 
 
-def _of_differences(panel: Any, other: str) -> None:
+def _of_differences(panel: Axes, other: str) -> None:
     panel.axvline(0, color=GREY, linewidth=1)
     panel.set_xlabel(f"Difference from {shortened(other)}")
 
 
+def _mark_value(panel: Axes, row: int, estimate: Estimate, policy: Estimated, colour: str, label: str) -> None:
+    _mark(panel, row, estimate, policy.guaranteed, colour, label)
+    if policy.exact is not None:
+        panel.plot([policy.exact] * 2, [row - 0.3, row + 0.3], color="black", linestyle="--", label="exact")
+
+
+def _mark_difference(panel: Axes, row: int, difference: Estimate, target: Comparison, label: str) -> None:
+    colour = VERDICT_COLOURS.get(str(target.verdict), COLOURS[0])
+    if target.verdict_basis == "sample" and target.verdict_interval and difference.value is not None:
+        panel.plot(target.verdict_interval, [row] * 2, ":", color=GREY, linewidth=2, label="bounds from the sample")
+        panel.plot(difference.value, row, "o", color=colour, label=target.verdict)
+    else:
+        _mark(panel, row, difference, target.guaranteed_difference, colour, target.verdict or label)
+
+
 def comparison(result: Evaluation) -> Figure:
-    """Each policy's leading estimate or, with one policy, each of its estimates."""
-    label, what = f"estimate, with its {level(result)} interval", "Cost" if result.minimize else "Value"
-    targets = dict(list(result.targets.items())[:MOST_ROWS])
-    rows = [(name, result.best(own.estimates), own.guaranteed, own.exact) for name, own in targets.items()]
-    rows = rows or [(name, estimate, result.guaranteed, result.exact) for name, estimate in result.estimates.items()]
-    if result.behavior:
-        rows.append((behavior_name(result), Estimate(**result.behavior), None, None))
-    title = f"{what} of {'each policy' if targets else shortened(result.target)} on {shortened(subject(result))}"
-    figure, axes = _rows(title, [name for name, *_ in rows], 2 if targets else 1)
-    axes[0].set_xlabel(what)
-    for row, (name, estimate, guaranteed, exact) in enumerate(rows):
-        is_grey = name in (result.compare_to, behavior_name(result))
-        _mark(axes[0], row, estimate, guaranteed, GREY if is_grey else COLOURS[0], label)
-        if exact is not None:
-            axes[0].plot([exact] * 2, [row - 0.3, row + 0.3], color="black", linestyle="--", label="exact")
-    for row, (name, target) in enumerate(targets.items()):
+    """Each target's leading estimate, with the best first; or, with one target, each of its estimates."""
+    what = "Cost" if result.minimize else "Value"
+    label = f"estimate, with its {level(result)} interval"
+    on = shortened(subject(result))
+    if not result.targets:
+        figure, (panel,) = _rows(f"{what} of {shortened(result.target)} on {on}", result.estimates)
+        for row, estimate in enumerate(result.estimates.values()):
+            _mark_value(panel, row, estimate, result, COLOURS[0], label)
+        panel.set_xlabel(what)
+        return figure
+    names = shown_targets(result, MOST_ROWS)
+    whose = "each policy" if len(names) == len(result.targets) else f"the first {len(names)} of {len(result.targets):,}"
+    rows = [*names, behavior_name(result)] if result.behavior else names
+    pitch = 0.42 if len(rows) <= 10 else 0.3
+    figure, (values, differences) = _rows(f"{what} of {whose} on {on}", rows, 2, pitch)
+    for row, name in enumerate(names):
+        target = result.targets[name]
+        colour = GREY if name == result.compare_to else COLOURS[0]
+        _mark_value(values, row, result.leading_estimate(target.estimates), target, colour, label)
         if name != result.compare_to:
-            colour = {"better": COLOURS[2], "worse": COLOURS[1]}.get(str(target.verdict), COLOURS[0])
-            difference = result.best(target.difference)
-            _mark(axes[1], row, difference, target.guaranteed_difference, colour, target.verdict or label)
-    if targets:
-        _of_differences(axes[1], yardstick(result))
+            _mark_difference(differences, row, result.leading_estimate(target.difference), target, label)
+        if name in result.contenders and len(result.compared) > 1:
+            values.axhspan(row - 0.5, row + 0.5, color="#FFF3C4", linewidth=0, zorder=0, label="could be the best")
+    if behavior := result.behavior_estimate:
+        _mark(values, len(names), behavior, None, GREY, label)
+    if result.margin:
+        differences.axvspan(-result.margin, result.margin, color="#DCEBF5", zorder=0, label="within the margin")
+    values.set_xlabel(what)
+    _of_differences(differences, yardstick(result))
     return figure
 
 
@@ -100,22 +126,24 @@ def segments(result: Evaluation) -> Figure | None:
         for name, value, error in zip(*rows.select(["segment", *measure]).to_pydict().values(), strict=True):
             if name in shown:
                 margin = normal_quantile(result.confidence) * (error or 0)
-                estimate = Estimate(value, error, None if error is None else [value - margin, value + margin])
+                bounds = None if error is None else [value - margin, value + margin]
+                estimate = Estimate(value, error, bounds)
                 _mark(panel, shown.index(name) + offset, estimate, None, colour, shortened(target))
     return figure
 
 
 def weights(result: Evaluation) -> Figure | None:
-    names = list(result.targets or [result.target])[:MOST_ROWS]
+    names = shown_targets(result, MOST_ROWS) or [result.target]
     targets = [result.targets.get(name, result) for name in names]
     if all(target.effective_episodes in (None, result.episodes) for target in targets):
         return None
+    units = f"{unit(result)}s"
     figure, (panel,) = _rows("How much of the sample bears on the target", names, pitch=0.72)
     weighted = np.array([target.share_with_weight for target in targets], float)
     worth = np.array([target.effective_episodes or 0 for target in targets]) / result.episodes
-    shares = {"episodes that have any weight": weighted, "the unweighted episodes that they are worth": worth}
+    shares = {f"{units} that have any weight": weighted, f"the unweighted {units} that they are worth": worth}
     for offset, (label, share, colour) in zip((-0.19, 0.19), coloured(shares), strict=True):
         bars = panel.barh(np.arange(len(names)) + offset, 100 * share, 0.36, color=colour, label=label)
         panel.bar_label(bars, fmt="{:.4g}%", padding=3)
-    panel.set(xlim=(0, 112), xticks=range(0, 101, 20), xlabel=f"Share of the {result.episodes:,} episodes (%)")
+    panel.set(xlim=(0, 112), xticks=range(0, 101, 20), xlabel=f"Share of the {result.episodes:,} {units} (%)")
     return figure

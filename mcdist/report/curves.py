@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.report.canvas import COLOURS, coloured, column, groups, panels, shortened
-from mcdist.report.words import level, subject
+from mcdist.report.ranking import shown_targets
+from mcdist.report.words import in_units, level, subject, unit
 from mcdist.results.record import Row
 from mcdist.results.tasks import Control, Evaluation, Study
 
@@ -19,23 +20,27 @@ MOST_PANELS = 6
 TAIL = 0.002  # of the returns, left out of the axis at each end, so that a few extreme ones do not flatten the rest
 
 
-def _power_of_ten(value: float, _: Any) -> str:
+def _power_of_ten(value: float, _: int | None) -> str:
     return f"{value:g}" if 1e-3 <= value < 1e4 else re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.0e}")
 
 
-def _logarithmic(panel: Any, which: str = "x", label: str = "Episodes") -> None:
+def _logarithmic(panel: Axes, which: str = "x", label: str = "Episodes") -> None:
     panel.set(**{f"{which}scale": "log", f"{which}label": f"{label} (log scale)"})
     axis = getattr(panel, f"{which}axis")
     axis.set(major_formatter=_power_of_ten, minor_locator=ticker.NullLocator(), minor_formatter=ticker.NullFormatter())
 
 
-def _by_target(result: Evaluation | Study, title: str, **options: Any) -> tuple[Figure, list[tuple[Any, str, Any]]]:
+def _by_target(
+    result: Evaluation | Study, title: str, sharey: bool = False
+) -> tuple[Figure, list[tuple[Axes, str, pa.Table]]]:
     """A panel for each target, with its name and its rows of `curves`."""
-    parts = list(groups(result.curves, "target").items())[:MOST_PANELS]
-    figure, axes = panels(f"{title}, on {shortened(subject(result))}", len(parts), **options)
+    by_target = groups(result.curves, "target")
+    names = shown_targets(result, MOST_PANELS) if isinstance(result, Evaluation) else []
+    parts = [(name, by_target[name]) for name in names or list(by_target)[:MOST_PANELS]]
+    figure, axes = panels(f"{title}, on {shortened(subject(result))}", len(parts), sharey=sharey)
     for panel, (name, _) in zip(axes, parts, strict=True):
         panel.set_title(shortened(name))
-        _logarithmic(panel)
+        _logarithmic(panel, label=f"{unit(result).capitalize()}s")
     return figure, [(panel, name or result.target, rows) for panel, (name, rows) in zip(axes, parts, strict=True)]
 
 
@@ -46,17 +51,19 @@ def _series(table: pa.Table) -> Iterator[tuple[str, pa.Table, np.ndarray, str]]:
         yield label.replace("_", " "), rows, column(rows, "episodes"), colour
 
 
-def _band(panel: Any, episodes: np.ndarray, low: Any, middle: Any, high: Any, colour: str, label: str) -> None:
+def _band(
+    panel: Axes, episodes: np.ndarray, low: np.ndarray, middle: np.ndarray, high: np.ndarray, colour: str, label: str
+) -> None:
     panel.plot(episodes, middle, color=colour, label=label, marker="o" if len(episodes) < 40 else None, markersize=4)
     panel.fill_between(episodes, low, high, color=colour, alpha=0.2, linewidth=0)
 
 
-def _truth(panel: Any, value: float | None, label: str | None = "exact") -> None:
+def _truth(panel: Axes, value: float | None, label: str | None = "exact") -> None:
     if value is not None:
         panel.axhline(value, color="black", linestyle="--", linewidth=1.2, zorder=1.5, label=label)
 
 
-def _frame(panel: Any, table: pa.Table, truth: float | None) -> None:
+def _frame(panel: Axes, table: pa.Table, truth: float | None) -> None:
     """Fit the axis to the later half of the curves, on a log scale, so that no early outlier flattens them."""
     episodes, values = column(table, "episodes"), column(table, "value")
     values = values[np.isfinite(values) & (episodes >= np.sqrt(episodes.max()) / 3)]
@@ -69,7 +76,7 @@ def _frame(panel: Any, table: pa.Table, truth: float | None) -> None:
 
 
 def convergence(result: Evaluation) -> Figure:
-    figure, parts = _by_target(result, "The estimate as episodes add up")
+    figure, parts = _by_target(result, f"The estimate as {unit(result)}s add up")
     for panel, target, table in parts:
         first = next(iter(groups(table, "estimator", "visits").values()))
         n, low, high = (column(first, name) for name in ("episodes", "guaranteed_low", "guaranteed_high"))
@@ -178,8 +185,12 @@ def returns(result: Evaluation) -> Figure | None:
     title = f"The return on {shortened(subject(result), 24)}, with quantiles and {level(result)} intervals"
     figure, (panel,) = panels(title)
     ends = []
-    for name, rows, colour in coloured(groups(result.returns, "target")):
-        value, cumulative, label = column(rows, "value"), column(rows, "cumulative"), shortened(name or result.target)
+    by_target = groups(result.returns, "target")
+    if len(by_target) > len(COLOURS):
+        by_target = {name: by_target[name] for name in shown_targets(result, len(COLOURS)) if name in by_target}
+    for name, rows, colour in coloured(by_target):
+        value, cumulative = column(rows, "value"), column(rows, "cumulative")
+        label = shortened(name or result.target)
         panel.step(np.append(value[0], value), np.append(0, cumulative), where="post", color=colour, label=label)
         ends += value[np.searchsorted(cumulative, [TAIL, 1 - TAIL])].tolist()
         for share, found in result.targets.get(name, result).quantiles.items():
@@ -188,7 +199,7 @@ def returns(result: Evaluation) -> Figure | None:
             ends += found.interval or [found.value]
     if margin := 0.05 * (max(ends) - min(ends)):
         panel.set_xlim(min(ends) - margin, max(ends) + margin)
-    panel.set(xlabel="Return of an episode", ylabel="Share of episodes with at most that")
+    panel.set(xlabel=in_units(result, "Return of an episode"), ylabel=f"Share of {unit(result)}s with at most that")
     return figure
 
 

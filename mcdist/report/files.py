@@ -20,6 +20,7 @@ from mcdist.report.presenter import ReportPresenter
 from mcdist.results.base import Result
 from mcdist.results.tasks import RESULTS
 from mcdist.settings.groups import OutputSettings
+from mcdist.store import released
 from mcdist.store.folder import RESULT, RunFolder
 from mcdist.store.packing import stored_json
 from mcdist.store.spool import Spool, Tables
@@ -105,7 +106,7 @@ def load(place: Location) -> Result:
     if not (place / RESULT).is_file():
         raise McdistError(f"{place} holds no finished run. Name a folder with a {RESULT}, as a sweep's 0 is.")
     with stored_json(place / RESULT, ", or is not a result of mcdist.") as document:
-        result = RESULTS[document["task"]].from_document(document)
+        result = RESULTS[document["task"]].from_document(released.result_as_now(document))
         tables = document["tables"]
     result.tables = Tables({name: _reader(place, name) for name in tables})
     result.out = place

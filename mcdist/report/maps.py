@@ -1,11 +1,13 @@
 """Pictures over the states, for problems that have a natural map: blackjack and grids."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
@@ -19,14 +21,14 @@ STAKE: dict[str, Any] = {"cmap": "RdBu", "vmin": -1, "vmax": 1}
 Stages = Mapping[str, tuple[pa.Table, np.ndarray]]  # by title: rows, and a number for each
 
 
-def _sheet(shape: tuple[int, ...], places: Any, numbers: np.ndarray) -> np.ndarray:
+def _sheet(shape: tuple[int, ...], places: Iterable[np.ndarray], numbers: np.ndarray) -> np.ndarray:
     """Where rows share a place, as a state's actions do, the largest."""
     sheet = np.full(shape, np.nan)
     np.fmax.at(sheet, tuple(places), numbers)
     return sheet
 
 
-def _mark_wrong(panel: Any, optimal: np.ndarray) -> None:
+def _mark_wrong(panel: Axes, optimal: np.ndarray) -> None:
     if np.isfinite(optimal).any():
         rows, columns = np.nonzero(optimal == 0)
         panel.scatter(columns, rows, s=330, c="none", marker="s", edgecolors="crimson", lw=2, label="not optimal")
@@ -40,7 +42,7 @@ class _Grid:
         places = [np.asarray(table[name]) for name in self.layout.get("columns") or ()]
         return _sheet(self.shape, places or np.divmod(np.asarray(table["state"]), self.shape[1]), numbers)
 
-    def _board(self, figure: Figure, count: int) -> Any:
+    def _board(self, figure: Figure, count: int) -> np.ndarray:
         height, width = self.shape
         scale = min(0.9, 8 / width, 4.5 / height)
         rows, columns = (count, 1) if width > 2 * height else (1, count)
@@ -50,14 +52,14 @@ class _Grid:
             panel.locator_params(integer=True)
         return axes
 
-    def values(self, figure: Figure, stages: Stages) -> Any:
+    def values(self, figure: Figure, stages: Stages) -> ScalarMappable:
         sheets = np.array([self._cells(*stage) for stage in stages.values()])
         for title, sheet, panel in zip(stages, sheets, self._board(figure, len(stages)), strict=True):
             panel.set_title(title.capitalize(), fontsize="medium")
             image = panel.imshow(sheet, vmin=np.nanmin(sheets), vmax=np.nanmax(sheets))
         return image
 
-    def policy(self, figure: Figure, greedy: pa.Table) -> Any:
+    def policy(self, figure: Figure, greedy: pa.Table) -> ScalarMappable:
         (panel,) = self._board(figure, 1)
         action, value, optimal = (self._cells(greedy, column(greedy, name)) for name in ("action", "value", "optimal"))
         for row, place in np.argwhere(np.isfinite(action)):
@@ -78,23 +80,23 @@ class _Blackjack:
             kept &= ~np.asarray(table["natural"])
         return _sheet((2, 10, 10), np.array([1 - ace, total - 12, dealer - 1])[:, kept], numbers[kept])
 
-    def _board(self, figure: Figure, columns: int, **options: Any) -> Any:
+    def _board(self, figure: Figure, columns: int, **options: str | None) -> np.ndarray:
         figure.set_size_inches(4.2 * columns + 1, 7.6)
         labels = {"xlabel": "Dealer shows", "ylabel": "Player's sum"}
         return figure.subplots(2, columns, squeeze=False, subplot_kw=labels | options)
 
-    def _flat(self, panel: Any, sheet: np.ndarray, style: dict[str, Any]) -> Any:
+    def _flat(self, panel: Axes, sheet: np.ndarray, style: dict[str, Any]) -> ScalarMappable:
         panel.set_xticks(range(10), ["A", *map(str, range(2, 11))])
         panel.set_yticks(range(10), map(str, range(12, 22)))
         return panel.imshow(sheet, origin="lower", aspect="auto", **style)
 
-    def _surface(self, panel: Any, sheet: np.ndarray, style: dict[str, Any]) -> Any:
+    def _surface(self, panel: Any, sheet: np.ndarray, style: dict[str, Any]) -> ScalarMappable:
         panel.set(zlim=(-1, 1), zticks=(-1, 0, 1), yticks=(12, 15, 18, 21))
         panel.set_xticks((1, 4, 7, 10), ("A", "4", "7", "10"))
         panel.set_box_aspect((1, 1, 0.6), zoom=0.95)
         return panel.plot_surface(*np.meshgrid(range(1, 11), range(12, 22)), sheet, edgecolor="0.25", lw=0.3, **style)
 
-    def values(self, figure: Figure, stages: Stages) -> Any:
+    def values(self, figure: Figure, stages: Stages) -> ScalarMappable:
         """Several stages of sampling are drawn as the book's surfaces."""
         solid = len(stages.keys() - {"exact"}) > 1
         axes = self._board(figure, len(stages), projection="3d" if solid else None)
@@ -104,7 +106,7 @@ class _Blackjack:
                 image = (self._surface if solid else self._flat)(panel, sheet, STAKE)
         return image
 
-    def policy(self, figure: Figure, greedy: pa.Table) -> Any:
+    def policy(self, figure: Figure, greedy: pa.Table) -> ScalarMappable:
         hits = pc.is_in(greedy["action"].cast(pa.string()), pa.array(["hit", "1"]))
         numbers = np.asarray(hits, float), column(greedy, "value"), column(greedy, "optimal")
         sheets = (self._hands(greedy, one) for one in numbers)
@@ -132,7 +134,9 @@ def _first(table: pa.Table) -> pa.Table:
 def values(result: Evaluation | Solution) -> Figure | None:
     if not result.layout or "values" not in result.tables:
         return None
-    table, label, stages = _first(result.values), "Value of the best action", {}
+    table = _first(result.values)
+    label = "Value of the best action"
+    stages = {}
     if table["action"].null_count:
         table, label = table.filter(table["action"].is_null()), "Value"
     if isinstance(result, Evaluation):

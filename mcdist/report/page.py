@@ -7,13 +7,14 @@ import re
 import shlex
 import threading
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mcdist.envs import MAKERS
 from mcdist.errors import McdistError, unknown
-from mcdist.report.summary import Heading, Table, details
+from mcdist.report.pieces import Heading, Table
+from mcdist.report.summary import details
 from mcdist.report.verdict import verdict
 from mcdist.report.words import subject
 from mcdist.results.base import Result
@@ -121,9 +122,10 @@ def document(title: str, parts: Iterable[str]) -> str:
 """
 
 
-def _given(result: Result) -> dict[str, Any]:
+def _given(result: Result) -> dict[str, object]:
     """The settings that bear on the result and differ from their defaults, under their dotted names."""
-    settings, defaults = result.settings, {**DEFAULTS, **UNLESS_SAVED, **result.saved_with, "task": "evaluate"}
+    settings = result.settings
+    defaults = {**DEFAULTS, **UNLESS_SAVED, **result.saved_with, "task": "evaluate"}
     if result.task != "control":
         defaults["visits"] = "first"
     elif "lookahead" in settings:

@@ -1,42 +1,35 @@
 """A result's details, as lines and tables that both the terminal and the page show."""
 
+import functools
 import textwrap
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
-from mcdist.errors import printable
+from mcdist.errors import listing, printable
 from mcdist.report import words
-from mcdist.report.verdict import verdict
+from mcdist.report.judgement import has_many
+from mcdist.report.pieces import DIGITS, Heading, Pieces, Remark, Table
+from mcdist.report.ranking import ranking
+from mcdist.report.verdict import reasons_given, verdict
 from mcdist.report.words import called, error_of, interval, level, number, rounded, subject, within, yardstick
 from mcdist.results.base import Result
-from mcdist.results.estimates import Estimate, Learned, TargetValue
-from mcdist.results.tasks import Control, Evaluation, Solution, Study
-
-DIGITS = 3  # of an error, in the details
+from mcdist.results.estimates import Comparison, Estimate, Learned, TargetValue
+from mcdist.results.tasks import Control, Evaluation, Precision, Solution, Study
 
 
-class Heading(str):
-    pass
-
-
-class Remark(NamedTuple):
-    """Said once, below all the tables, however many estimates it is about."""
-
-    text: str
-    about: str = ""
-    opening: str = "No error bar for {}: "
-
-
-Table = list[list[str]]  # the first row has the headings
-Pieces = Iterator[str | Table | Remark]
+@functools.singledispatch
+def _pieces(result: Result) -> Pieces:
+    """Each task registers its own."""
+    raise NotImplementedError(result.task)
 
 
 def _estimates(result: Result, estimates: dict[str, Estimate], heading: str = "estimator", whose: str = "") -> Pieces:
     rows = [[heading, "value", "stderr", f"{level(result)} interval (approximate)"]]
     for name, estimate in estimates.items():
-        value, stderr = (rounded(x, estimate.stderr, DIGITS) for x in (estimate.value, estimate.stderr))
-        value += " (impossible)" if estimate.impossible else ""
-        rows.append([name, value, "withheld" if estimate.withheld else stderr, interval(estimate.interval, DIGITS)])
+        value = rounded(estimate.value, error_of(estimate.interval), DIGITS)
+        if estimate.impossible:
+            value += " (impossible)"
+        stderr = "withheld" if estimate.withheld else rounded(estimate.stderr, estimate.stderr, DIGITS)
+        rows.append([name, value, stderr, interval(estimate.interval, DIGITS)])
         if estimate.withheld:
             yield Remark(estimate.withheld, whose or name)
         elif estimate.assumes:
@@ -64,7 +57,7 @@ def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Pieces:
         yield f"Exact value: {number(target.exact)}"
     yield from _estimates(result, target.estimates, whose=whose)
     if target.effective_episodes != result.episodes or target.mean_weight != 1:
-        facts = [f"Effective episodes {target.effective_episodes or 0:,.1f}"]
+        facts = [f"Effective {words.unit(result)}s {target.effective_episodes or 0:,.1f}"]
         if target.share_with_weight is not None:
             facts.append(f"{target.share_with_weight:.2%} have any weight")
         facts.append(f"mean weight {number(target.mean_weight, 'beyond 1e308')}")
@@ -78,41 +71,57 @@ def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Pieces:
         yield f"Unsupported mass: {mass} is on actions never logged in their state."
 
 
-def _evaluation(result: Evaluation) -> Pieces:
+def _difference(result: Evaluation, name: str, target: Comparison) -> Pieces:
+    gain = f"{'extra cost' if result.minimize else 'gain'} over {yardstick(result)}"
+    if target.guaranteed_difference:
+        yield f"Guaranteed {level(result)} interval for its {gain}: {interval(target.guaranteed_difference, DIGITS)}"
+    yield from _estimates(result, target.difference, gain, called(name))
+
+
+def _size_of_run(result: Evaluation) -> str:
+    if words.unit(result) == "row":
+        return words.counted(result.episodes, "row")
     each = " for each target" if result.targets and not result.behavior else ""
     if each and not result.seed_doubts:
         each += ", on the same random numbers"
-    yield Heading(f"{subject(result)}: {result.episodes:,} episodes{each}, {result.steps:,} steps")
+    return f"{result.episodes:,} episodes{each}, {result.steps:,} steps"
+
+
+def _precision(goal: float, precision: Precision) -> str:
+    width = precision["half_width"]
+    if precision["reached"]:
+        return f"Stopped at a half-width of {width:.3g}, below precision={goal:g}."
+    now = "no interval can be given yet" if width is None else f"the half-width is {width:.3g}"
+    return f"precision={goal:g} was not reached: {now}. Raise episodes."
+
+
+@_pieces.register
+def _evaluation(result: Evaluation) -> Pieces:
+    yield Heading(f"{subject(result)}: {_size_of_run(result)}")
     what = f"{result.max_steps:,}-step value" if result.max_steps else "Value"
     if result.truncated and result.horizon:
         yield f"Episodes that go on are stopped, as the discount leaves nothing after {result.horizon:,} steps."
     elif result.truncated and not (result.max_steps or result.passes_cuts):
         what = "Value up to the cut"
-    if result.behavior:
-        value = rounded(result.behavior["value"], result.behavior["stderr"], DIGITS)
-        yield f"Value of {words.behavior_name(result)}: {value}, {interval(result.behavior['interval'], DIGITS)}"
+    if behavior := result.behavior_estimate:
+        value = rounded(behavior.value, error_of(behavior.interval), DIGITS)
+        yield f"Value of {words.behavior_name(result)}: {value}, {interval(behavior.interval, DIGITS)}"
     if result.precision:
-        goal, width = result.settings["precision"], result.precision["half_width"]
-        if result.precision["reached"]:
-            yield f"Stopped at a half-width of {width:.3g}, below precision={goal:g}."
-        else:
-            now = "no interval can be given yet" if width is None else f"the half-width is {width:.3g}"
-            yield f"precision={goal:g} was not reached: {now}. Raise episodes."
-    if not result.targets:
+        yield _precision(result.settings["precision"], result.precision)
+    if has_many(result):
+        yield from ranking(result, what)
+    elif result.targets:
+        for name, target in result.targets.items():
+            yield Heading(f"{what} of {called(name)}")
+            yield from _target(result, target, called(name))
+            if name != result.compare_to:
+                yield from _difference(result, name, target)
+    else:
         yield Heading(f"{what} of {called(result.target)}")
         yield from _target(result, result)
-    for name, target in result.targets.items():
-        yield Heading(f"{what} of {called(name)}")
-        yield from _target(result, target, called(name))
-        if name == result.compare_to:
-            continue
-        gain = f"{'cost' if result.minimize else 'gain'} over {yardstick(result)}"
-        if target.guaranteed_difference:
-            bounds = interval(target.guaranteed_difference, DIGITS)
-            yield f"Guaranteed {level(result)} interval for its {gain}: {bounds}"
-        yield from _estimates(result, target.difference, gain, called(name))
 
 
+@_pieces.register
 def _study(result: Study) -> Pieces:
     formats = {"mean": ".6g", "bias": ".4g", "variance": ".4g", "mse": ".4g"}
     formats |= dict.fromkeys(("withheld_share", "given_and_wrong", "guaranteed_coverage"), ".1%")
@@ -137,6 +146,7 @@ def _optimum(solved: Learned | Solution) -> Pieces:
         yield f"The policy optimal, a table by state: {by_state}"
 
 
+@_pieces.register
 def _control(result: Control) -> Pieces:
     yield Heading(f"{subject(result)}: {result.episodes:,} episodes in {result.rounds:,} rounds")
     for learned in result.methods():
@@ -171,6 +181,7 @@ def _episodes(needed: float | None) -> str:
     return f"{needed:,}" if needed < 1e15 else f"{needed:.3g}"
 
 
+@_pieces.register
 def _solution(result: Solution) -> Pieces:
     yield Heading(f"{subject(result)}: exact values{within(result.max_steps)}")
     yield f"{called(result.target)}: {number(result.exact, 'no value, as it never ends')}"
@@ -190,26 +201,28 @@ def _solution(result: Solution) -> Pieces:
 
 
 def _took(result: Result) -> str:
-    executor, text = result.executor, f"Took {result.seconds:.2f} s"
+    executor = result.executor
+    text = f"Took {result.seconds:.2f} s"
     if result.task != "solve":
         kind = "Ray actor" if executor["kind"] == "ray" else "thread"
-        text += f" on {executor['workers']} {kind}{'s' if executor['workers'] > 1 else ''}"
+        text += f" on {words.counted(executor['workers'], kind)}"
     events = {"resumed": executor["resumed"], "retried": executor["retried"]}
     return ", ".join([text, *(f"{shards:,} shards {event}" for event, shards in events.items() if shards)]) + "."
 
 
 def details(result: Result) -> tuple[list[str | Table], list[str]]:
     """The headings, lines and tables; and then the remarks and notes that go below them."""
-    by_task: dict[str, Callable[[Any], Pieces]]
-    by_task = {"evaluate": _evaluation, "study": _study, "control": _control, "solve": _solution}
     pieces: list[str | Table] = []
     remarks: dict[tuple[str, str], list[str]] = {}
-    for piece in by_task[result.task](result):
+    for piece in _pieces(result):
         if isinstance(piece, Remark):
             remarks.setdefault((piece.opening, piece.text), []).append(piece.about)
         else:
             pieces.append(piece)
-    below = [opening.format(", ".join(dict.fromkeys(about))) + text for (opening, text), about in remarks.items()]
+    below, said = [], reasons_given(result)
+    for (opening, text), subjects in remarks.items():
+        if text not in said:
+            below.append(opening.format(listing(list(dict.fromkeys(subjects)))) + words.in_units(result, text))
     saved = [f"Episodes are in {result.saved}"] if result.saved else []
     return pieces, [*below, *result.notes, _took(result), *saved]
 

@@ -1,53 +1,73 @@
 """The answer, in plain words: a sentence or two for each policy, and then what it rests on."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
-from mcdist.report.words import about, called, counted, error_of, interval, level, number, rounded, within, yardstick
+from mcdist.report import words
+from mcdist.report.judgement import judgement, spoken_of
+from mcdist.report.words import called, counted, error_of, interval, level, number, rounded, within
 from mcdist.results.base import Result
-from mcdist.results.estimates import Comparison, Estimate, Estimated
+from mcdist.results.estimates import Estimate, Estimated, unseen_share
 from mcdist.results.tasks import Control, Evaluation, Solution, Study
 
 
-def _worth(result: Result, name: str, policy: Estimated) -> str:
+@functools.singledispatch
+def _answer(result: Result) -> list[str]:
+    """Each task registers its own."""
+    raise NotImplementedError(result.task)
+
+
+def _worth(result: Result, name: str, policy: Estimated, episodes: int, horizon: str = "") -> str:
+    """One policy's value. `horizon` follows the number."""
     estimator = result.leading(policy.estimates)
-    estimate, verb = policy.estimates[estimator], "costs" if result.minimize else "is worth"
+    estimate = policy.estimates[estimator]
+    unit = words.unit(result)
+    verb = "costs" if result.minimize else "is worth"
+    guaranteed = None if estimate.passes_cuts else policy.guaranteed
     if estimator not in result.settings.get("estimators", [estimator]):  # the user's own, which may measure anything
-        verb = f"gets, by {estimator},"
-    if estimate.interval and not estimate.impossible:
-        value = rounded(estimate.value, estimate.stderr)
-        return f"{name} {verb} {value} ({level(result)} interval {interval(estimate.interval)})."
-    if policy.guaranteed and not estimate.passes_cuts:
-        low, high = (rounded(end, error_of(policy.guaranteed)) for end in policy.guaranteed)
-        return f"{name} {verb} between {low} and {high}, with {level(result)} confidence. The episodes say no more."
+        verb, guaranteed = f"gets, by {estimator},", None
+    if estimate.interval and estimate.value is not None and not estimate.impossible:
+        return f"{name} {verb} {words.with_interval(result, estimate.value, estimate.interval)}{horizon}."
+    between = ""
+    if guaranteed:
+        low, high = (rounded(end, error_of(guaranteed)) for end in guaranteed)
+        between = f"{verb} between {low} and {high}{horizon}, with {level(result)} confidence"
+    if estimate.sample_stderr == 0:
+        scored = f"{'cost' if result.minimize else 'scored'} {rounded(estimate.value, 0)}"
+        limit = f"It {between}" if between else words.may_have_missed(unseen_share(episodes, result.confidence))
+        return f"{name} {scored} in all {episodes:,} {unit}s. {limit}."
+    if between:
+        return f"{name} {between}. The {unit}s say no more."
     if estimate.impossible:
         return f"The estimate of {name} is impossible, as it lies outside the range of the returns. Use weighted."
     if estimate.value is None:
-        return f"The episodes say nothing of {name}."
+        return f"There is no estimate of {name}."
+    if estimate.sample_stderr is not None:
+        mean = rounded(estimate.value, estimate.sample_stderr)
+        return f"{name} averaged {mean} in {episodes:,} {unit}s, with no error bar."
     return f"{name} is estimated at {rounded(estimate.value)}, with no error bar: do not rely on that number."
 
 
-def _compared(result: Evaluation, name: str, target: Comparison) -> str:
-    other, gain = yardstick(result), result.best(target.difference)
-    sure = None if gain.passes_cuts else target.guaranteed_difference
-    gain = Estimate() if gain.impossible else gain
-    bounds = gain.interval or sure
-    if bounds is None:
-        return f"{name} against {other} is undecided: the difference has no error bar."
-    if list(bounds) == [0, 0]:
-        return f"{name} does not differ from {other}."
-    spread = f"{level(result)} interval for the difference {interval(bounds)}"
-    if target.verdict in ("better", "worse") and gain.interval and gain.value:
-        return f"{name} is {target.verdict} than {other}, by {rounded(abs(gain.value), gain.stderr)} ({spread})."
-    if target.verdict in ("better", "worse"):
-        least = rounded(min(map(abs, bounds)), error_of(bounds))
-        return f"{name} is {target.verdict} than {other}, by at least {least} ({spread})."
-    text = f"{name} against {other} is undecided ({spread})."
-    if target.episodes_needed:
-        more = about(target.episodes_needed)
-        text += f" If the difference is as it now seems, about {more} more episodes would settle it."
-    return text
+def reasons_given(result: Result) -> dict[str, list[str]]:
+    """Why the estimates that the verdict speaks of have no interval, with the targets that each reason is about."""
+    if not isinstance(result, Evaluation):
+        return {}
+    if not result.compared:
+        lead = result.leading_estimate(result.estimates)
+        return {lead.withheld: [result.target]} if lead.withheld and lead.sample_stderr != 0 else {}
+    reasons: dict[str, list[str]] = {}
+    for name, target in spoken_of(result).items():
+        gain = result.leading_estimate(target.difference)
+        if gain.withheld and gain.sample_stderr is None:  # else the sample has had its own say
+            reasons.setdefault(gain.withheld, []).append(name)
+    return reasons
+
+
+def _reasons(result: Evaluation) -> Iterator[str]:
+    for reason, names in reasons_given(result).items():
+        whose = f"For {words.joined(names)}: " if len(result.compared) > 1 else ""
+        yield whose + words.in_units(result, reason)
 
 
 def _grounds(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
@@ -58,39 +78,48 @@ def _grounds(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
         )
     elif "data" in result.settings and any(estimate.interval for estimate in leads):
         yield "This rests on the log being true to how the actions were chosen."
-    if result.truncated and not (result.horizon or result.passes_cuts):
+    if result.truncated and not (result.horizon or result.passes_cuts or result.all_reach_the_limit):
         limit = f"{result.max_steps:,} steps" if result.max_steps else "the cut"
-        yield f"These are values up to {limit}, where {100 * result.truncated_share:.3g}% of episodes were stopped."
-    yield from dict.fromkeys(filter(None, (estimate.rests_on for estimate in leads)))
+        stopped = f"{100 * result.truncated_share:.3g}% of {words.unit(result)}s"
+        yield f"These are values up to {limit}, where {stopped} were stopped."
+    for assumption in dict.fromkeys(filter(None, (estimate.rests_on for estimate in leads))):
+        yield words.in_units(result, assumption)
 
 
+@_answer.register
 def _evaluation(result: Evaluation) -> list[str]:
-    compared = {name: target for name, target in result.targets.items() if name != result.compare_to}
-    lines = [_compared(result, name, target) for name, target in compared.items()]
-    leads = [result.best(target.difference) for target in compared.values()] or [result.best(result.estimates)]
-    return [*(lines or [_worth(result, result.target, result)]), *_grounds(result, leads)]
+    if result.compared:
+        lines = list(judgement(result))
+        leads = [result.leading_estimate(target.difference) for target in result.compared.values()]
+    else:
+        has_horizon = result.all_reach_the_limit and not result.horizon
+        horizon = f" over {counted(result.max_steps or 0, 'step')}" if has_horizon else ""
+        lines = [_worth(result, result.target, result, result.episodes, horizon)]
+        leads = [result.leading_estimate(result.estimates)]
+    return [*lines, *_reasons(result), *_grounds(result, leads)]
 
 
 def _safely_improved(result: Control) -> list[str]:
-    (gain,), kept_back = result.difference.values(), f"on the {result.fresh_episodes:,} episodes kept back"
-    spread = f"{level(result)} interval for the difference {interval(gain.interval)}"
-    if not (result.changed_states and gain.value):
+    (gain,) = result.difference.values()
+    kept_back = f"on the {result.fresh_episodes:,} episodes kept back"
+    if not (result.changed_states and gain.value and gain.interval):
+        spread = f"{level(result)} interval for the difference {interval(gain.interval)}"
         why = gain.withheld or f"The best candidate has the {spread}."
         return [f"Keep current practice, which is the policy returned: no gain shows {kept_back}.", why]
-    states = counted(result.changed_states, "state")
-    by = rounded(abs(gain.value), gain.stderr)
+    size = words.with_interval(result, abs(gain.value), sorted(map(abs, gain.interval)))
     return [
-        f"The learned policy is better than current practice, by {by} {kept_back} ({spread}).",
-        f"It differs in {states}, which the table changes lists.",
-        str(gain.rests_on),
+        f"The learned policy is better than current practice, by {size} {kept_back}.",
+        f"It differs in {counted(result.changed_states, 'state')}, which the table changes lists.",
+        str(gain.assumes),
     ]
 
 
+@_answer.register
 def _control(result: Control) -> list[str]:
     if result.difference:
         return _safely_improved(result)
     if result.exact is None:
-        return [_worth(result, "The learned policy", result), *_planning(result)]
+        return [_worth(result, "The learned policy", result, result.fresh_episodes), *_planning(result)]
     best = "" if result.optimal is None else f"; the best possible is {result.optimal + 0.0:.6g}"
     worth = f"The learned policy's exact value{within(result.max_steps)} is {result.exact + 0.0:.6g}{best}."
     return [worth, *_planning(result)]
@@ -104,6 +133,7 @@ def _planning(result: Control) -> Iterator[str]:
         )
 
 
+@_answer.register
 def _solution(result: Solution) -> list[str]:
     if result.exact is None:
         return [f"{result.target} never ends, so it has no value."]
@@ -112,11 +142,13 @@ def _solution(result: Solution) -> list[str]:
     return [f"The exact value of {result.target}{within(result.max_steps)} is {number(result.exact)}{best}."]
 
 
+@_answer.register
 def _study(result: Study) -> list[str]:
     judged = [row for row in result.final if row["mse"] is not None]
     if not judged:
         return ["The true value is unknown, so only the spread of the runs is shown."]
-    best, wrong = min(judged, key=lambda row: row["mse"]), max(row["given_and_wrong"] for row in judged)
+    best = min(judged, key=lambda row: row["mse"])
+    wrong = max(row["given_and_wrong"] for row in judged)
     any_given = any(row["withheld_share"] < 1 for row in judged)
     return [
         f"After {result.episodes:,} episodes, {best['estimator']} ({best['visits']} visits) has the smallest mean "
@@ -126,7 +158,5 @@ def _study(result: Study) -> list[str]:
 
 
 def verdict(result: Result) -> list[str]:
-    by_task: dict[str, Callable[[Any], list[str]]]
-    by_task = {"evaluate": _evaluation, "study": _study, "control": _control, "solve": _solution}
-    lines = [re.sub("^the policy", "The policy", called(line)) for line in by_task[result.task](result)]
+    lines = [re.sub("^the policy", "The policy", called(line)) for line in _answer(result)]
     return [*lines, *result.seed_doubts, *map(called, result.caveats)]

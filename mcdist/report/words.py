@@ -1,6 +1,7 @@
 """Numbers and names as they are shown. Digits follow the error."""
 
 import math
+import re
 
 from mcdist.results.base import Result
 from mcdist.results.estimates import Interval
@@ -24,7 +25,8 @@ def rounded(value: float | None, error: float | None = None, digits: int = 2) ->
         return f"{value:.6g}" if error == 0 else f"{value:.{digits + 1}g}"
     places = digits - 1 - math.floor(math.log10(error))
     if not -9 < places < 9:
-        return f"{value:.{min(max(digits + math.floor(math.log10(abs(value) / error + 1)), 1), 17)}g}"
+        significant = digits + math.floor(math.log10(abs(value) / error + 1))
+        return f"{value:.{min(significant, 17)}g}"
     return f"{round(value, places) + 0.0:,.{max(places, 0)}f}"
 
 
@@ -40,6 +42,34 @@ def interval(bounds: Interval | None, digits: int = 2) -> str:
     return f"[{low}, {high}]"
 
 
+def with_interval(result: Result, value: float, bounds: Interval) -> str:
+    """A number and its interval, rounded alike, so that it stays inside."""
+    return f"{rounded(value, error_of(bounds))} ({level(result)} interval {interval(bounds)})"
+
+
+def roughly(value: float) -> str:
+    """A positive number, to two digits."""
+    return rounded(value, value)
+
+
+def percent(share: float, sign: str = "") -> str:
+    """`sign` is "+" to show that of a positive share too."""
+    if abs(share) >= 0.0995:
+        return f"{share:{sign},.0%}"
+    return f"{100 * share:{sign}.2g}%"
+
+
+def may_have_missed(share: float) -> str:
+    """The start of a sentence on an outcome whose chance is below `share`."""
+    one_in = about(1 / share) if share < 0.5 else f"{1 / share:.1f}"
+    return f"An outcome rarer than 1 in {one_in} may not have come up"
+
+
+def joined(parts: list[str]) -> str:
+    *first, last = parts
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def about(count: float) -> str:
     """A count, to two digits."""
     return f"{float(f'{count:.2g}'):,.0f}" if count < 1e12 else f"{count:.1e}"
@@ -47,6 +77,20 @@ def about(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def unit(result: Result) -> str:
+    """What the run counts. A log whose episodes each have one step is a table of rows to its owner."""
+    is_one_step = isinstance(result, Evaluation) and result.steps == result.episodes
+    return "row" if is_one_step and "data" in result.settings else "episode"
+
+
+def in_units(result: Result, reason: str) -> str:
+    """A reason or an assumption, which estimators give in episodes, in the run's own unit."""
+    if unit(result) == "episode":
+        return reason
+    reason = re.sub(r"\b([Aa])n episode\b", r"\1 episode", reason)
+    return re.sub(r"(?<![\w.=])episode(?=s?\b(?!=))", "row", reason)
 
 
 def level(result: Result) -> str:

@@ -9,10 +9,11 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.results.estimates import Estimate, Interval, as_estimate, leading
-from mcdist.results.record import Record, Row
+from mcdist.results.record import Record, Row, flat_names, numbers
 from mcdist.store.spool import Tables
 
 if TYPE_CHECKING:
+    import pandas
     from matplotlib.figure import Figure
 
 
@@ -81,10 +82,10 @@ class Result(Record):
         raise NotImplementedError
 
     def leading(self, estimates: Mapping[str, Estimate]) -> str:
-        """The estimator to go by: if it can be, one that is possible, built in, not withheld, and `weighted`."""
+        """The name of the estimator to go by."""
         return leading(estimates, self.settings.get("estimators", ()))
 
-    def best(self, estimates: Mapping[str, Estimate]) -> Estimate:
+    def leading_estimate(self, estimates: Mapping[str, Estimate]) -> Estimate:
         return estimates[self.leading(estimates)]
 
     def leads(self) -> list[Row]:
@@ -92,7 +93,11 @@ class Result(Record):
         by_target: dict[str, dict[str, Row]] = {}
         for row in self.rows():
             by_target.setdefault(row["target"], {}).setdefault(row["estimator"], row)
-        return [own[self.leading({name: as_estimate(row) for name, row in own.items()})] for own in by_target.values()]
+        leads = []
+        for rows in by_target.values():
+            estimates = {name: as_estimate(row) for name, row in rows.items()}
+            leads.append(rows[self.leading(estimates)])
+        return leads
 
     def lead(self) -> Row:
         return self.leads()[0]
@@ -121,7 +126,26 @@ class Result(Record):
     def confidence(self) -> float:
         return float(self.settings.get("confidence", 0.95))
 
-    def to_pandas(self) -> Any:
+    def to_dict(self) -> dict[str, float]:
+        """Flat names and numbers, [as MLflow, W&B and TensorBoard take them](results.md#tracking)."""
+        figures = self._figures()
+        first = next(iter(figures.values()))
+        if len(figures) == 1 and "verdict" not in first:
+            return numbers(first | self._totals())
+        flat = numbers({name: first[name] for name in ("value", "low", "high")} | self._totals())
+        for prefix, own in zip(flat_names(figures), figures.values(), strict=True):
+            flat |= {f"{prefix}/{name}": value for name, value in numbers(own).items()}
+        return flat
+
+    def _figures(self) -> dict[str, Row]:
+        """By target, the row of its leading estimator. An impossible value is left out, as it is from `value`."""
+        return {lead["target"]: lead | {"value": None} if lead.get("impossible") else lead for lead in self.leads()}
+
+    def _totals(self) -> Row:
+        """The figures of the whole run."""
+        return {name: getattr(self, name, None) for name in ("episodes", "steps", "truncated", "seconds")}
+
+    def to_pandas(self) -> "pandas.DataFrame":
         """A data frame with a row for each target and estimator."""
         try:
             import pandas

@@ -1,14 +1,15 @@
 """What a result says of one policy."""
 
+import math
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from mcdist.results.record import Record, Row
 
 Interval = list[float]  # [low, high]
-NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
-TRUE_ESTIMATE = "The estimated behavior is the real one."
+Verdict = Literal["better", "worse", "same", "undecided"]
+Basis = Literal["interval", "guaranteed", "sample"]
 
 
 @dataclass
@@ -21,24 +22,43 @@ class Estimate(Record):
     withheld: str | None = None  # why `stderr` and `interval` are None
     assumes: str | None = None  # what they rest on, where no table could check it
     impossible: bool = False  # the value lies outside `return_range`, or a difference is taken of one that does
+    rests_on: str | None = None  # the part of `assumes` that is this estimator's own, which the verdict repeats
+    passes_cuts: bool = False  # it is of episodes that go on where the log's were cut, as a model's is
+    rare_event: bool = False  # it is `ordinary` under a behavior that favours the episodes that pay, so it leads
+    sample_stderr: float | None = None  # the error of a mean without weights, where only its returns withhold it
 
     @property
-    def passes_cuts(self) -> bool:
-        """Whether it is of episodes that go on where the log's were cut, as a model's is."""
-        return "does not stop at the cut" in (self.assumes or "")
-
-    @property
-    def rests_on(self) -> str | None:
-        """What it assumes beyond what every interval from a sample does."""
-        return (self.assumes or "").replace(NO_RARE_RETURNS, "").replace(TRUE_ESTIMATE, "").strip() or None
+    def has_error(self) -> bool:
+        """Whether anything says how far off the value may be."""
+        return not self.impossible and (self.interval is not None or self.sample_stderr is not None)
 
 
-def leading(estimates: Mapping[str, Estimate], built_in: Container[Any]) -> str:
+def unseen_share(episodes: int, confidence: float) -> float:
+    """The chance of an outcome that so many episodes all miss with probability 1 - `confidence`."""
+    return -math.expm1(math.log1p(-confidence) / episodes)
+
+
+def leading(estimates: Mapping[str, Estimate], built_in: Container[str]) -> str:
+    """The estimator to go by: if it can be, one that is possible, built in, not withheld, and suits the run."""
+
     def rank(name: str) -> tuple[bool, ...]:
         estimate = estimates[name]
-        return not estimate.impossible, name in built_in, estimate.interval is not None, name == "weighted"
+        is_given = estimate.interval is not None
+        return not estimate.impossible, name in built_in, is_given, estimate.rare_event, name == "weighted"
 
     return max(estimates, key=rank)
+
+
+def in_rank(estimates: Mapping[str, Estimate], minimize: bool) -> list[str]:
+    """The names, with the best value first. Values that have no error to go by come after all that have."""
+
+    def rank(name: str) -> tuple[bool, float]:
+        estimate = estimates[name]
+        if estimate.value is None or not math.isfinite(estimate.value):
+            return True, math.inf
+        return not estimate.has_error, estimate.value if minimize else -estimate.value
+
+    return sorted(estimates, key=rank)
 
 
 def as_estimate(row: Row) -> Estimate:
@@ -64,7 +84,7 @@ class Estimated(Record):
     estimates: dict[str, Estimate] = field(default_factory=dict)  # by estimator, each an `Estimate`
     guaranteed: Interval | None = None  # an interval that holds even under infinite variance
 
-    def _rows(self, target: str, **more: Any) -> list[Row]:
+    def estimate_rows(self, target: str, **more: object) -> list[Row]:
         rows = []
         for name, estimate in self.estimates.items():
             row = {"target": target, "estimator": name, "value": estimate.value, "stderr": estimate.stderr}
@@ -97,8 +117,20 @@ class Comparison(TargetValue):
 
     difference: dict[str, Estimate] = field(default_factory=dict)  # by estimator, each an `Estimate`
     guaranteed_difference: Interval | None = None  # holds even under infinite variance
-    verdict: Literal["better", "worse", "undecided"] | None = None  # better, worse or undecided, if compared
+    relative_difference: float | None = None  # the leading difference over the size of the other's value, if not near 0
+    verdict: Verdict | None = None  # better, worse, undecided or, under a `margin`, same
+    verdict_interval: Interval | None = None  # the bounds that the verdict follows from; all targets' hold together
+    verdict_basis: Basis | None = None  # where those come from: `interval`, `guaranteed` or `sample`
+    unseen_share: float | None = None  # for a verdict from the `sample`: an outcome rarer than this may be missing
+    cost_to_reverse: float | None = None  # what such an outcome would have to cost, to undo the verdict
     episodes_needed: int | None = None  # how many more would settle it, if the difference is as it now seems
+
+    def may_be_worse(self, margin: float, minimize: bool) -> bool:
+        """Whether it has not been shown to be better, or at most `margin` worse."""
+        if self.verdict_interval is None:
+            return True
+        low, high = self.verdict_interval
+        return high > margin if minimize else low < -margin
 
 
 @dataclass(kw_only=True, eq=False)

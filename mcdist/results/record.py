@@ -1,11 +1,13 @@
 """Dataclasses that are kept as JSON."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import Field, fields, is_dataclass
 from typing import Any, Self, get_args, get_origin
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # a table's row, or a JSON object
+LONGEST_NAME = 200  # of a target, in a tracker; MLflow takes keys of up to 250 letters
 
 
 def strict(value: Any) -> Any:
@@ -18,6 +20,26 @@ def strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [strict(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def numbers(row: Row) -> dict[str, float]:
+    """Those of a row's entries that are finite numbers, with 0 and 1 for false and true."""
+    return {
+        name: float(value) for name, value in row.items() if isinstance(value, int | float) and math.isfinite(value)
+    }
+
+
+def flat_names(names: Iterable[str]) -> list[str]:
+    """The names with only the signs that trackers allow, and a number after any that would then repeat."""
+    flat: dict[str, None] = {}
+    for name in names:
+        stem = re.sub(r"[^\w .-]+", "_", name.removeprefix("__main__:"))[-LONGEST_NAME:].strip("_. ") or "target"
+        candidate, number = stem, 1
+        while candidate in flat:
+            number += 1
+            candidate = f"{stem}_{number}"
+        flat[candidate] = None
+    return list(flat)
 
 
 def _restored(kind: Any, value: Any) -> Any:

@@ -1,10 +1,10 @@
 """Each task's own result."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import TypedDict, get_args
 
 from mcdist.results.base import Result, table
-from mcdist.results.estimates import Comparison, Estimate, Interval, Learned, TargetValue, ends
+from mcdist.results.estimates import Comparison, Estimate, Interval, Learned, TargetValue, Verdict, ends, in_rank
 from mcdist.results.record import Row
 
 
@@ -28,9 +28,11 @@ class Evaluation(Result, TargetValue):
     horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
     behavior_estimated: bool = False  # whether the behavior's probabilities were fitted
     clusters: int | None = None  # how many clusters, if the log names them
-    behavior: dict[str, Any] | None = None  # with several targets: the behavior's own estimate
+    behavior: Row | None = None  # with several targets: the behavior's own estimate
     compare_to: str | None = None  # the target that differences are taken from, if not the behavior
     targets: dict[str, Comparison] = field(default_factory=dict)  # by name, each a `Comparison`
+    best: str | None = None  # of the `targets`, the one that leads; None if no estimate has an error to go by
+    contenders: list[str] = field(default_factory=list)  # all that could still be the best, in their rank
     precision: Precision | None = None  # the `half_width` at the end, and whether it `reached` the goal
 
     curves = table("curves", "The estimates as episodes add up.")
@@ -41,16 +43,77 @@ class Evaluation(Result, TargetValue):
     unsupported = table("unsupported", "Where a target goes, and the log never did.", "No target leaves a log.")
 
     def rows(self) -> list[Row]:
-        rows = [] if self.targets else self._rows(self.target)
+        if not self.targets:
+            return self.estimate_rows(self.target)
+        rows, contenders, failed = [], set(self.contenders), set(self.failed)
         for name, target in self.targets.items():
-            for row, difference in zip(target._rows(name), target.difference.values(), strict=True):
+            standing: Row = {"relative_difference": target.relative_difference, "verdict": target.verdict}
+            standing["episodes_needed"] = target.episodes_needed
+            if contenders:
+                standing |= {"best": name == self.best, "contender": name in contenders}
+            if self.settings.get("fail_if"):
+                standing["failed"] = name in failed
+            for row, difference in zip(target.estimate_rows(name), target.difference.values(), strict=True):
                 gain = {"difference": difference.value, **ends("difference_", difference.interval)}
-                rows.append({**row, **gain, "verdict": target.verdict})
+                rows.append(row | gain | standing)
         return rows
+
+    def leads(self) -> list[Row]:
+        policies: dict[str, TargetValue] = {**self.targets} or {self.target: self}
+        leading = {name: self.leading(policy.estimates) for name, policy in policies.items()}
+        return [row for row in self.rows() if row["estimator"] == leading[row["target"]]]
+
+    def _figures(self) -> dict[str, Row]:
+        figures = super()._figures()
+        for name, target in self.compared.items():
+            figures[name] |= {verdict: target.verdict == verdict for verdict in get_args(Verdict)}
+        return figures
+
+    def _totals(self) -> Row:
+        totals = super()._totals()
+        if self.best is not None:
+            totals["best_value"] = self.leading_estimate(self.targets[self.best].estimates).value
+            totals["contenders"] = len(self.contenders)
+        if self.settings.get("fail_if"):
+            totals["failed"] = len(self.failed)
+        return totals
+
+    @property
+    def compared(self) -> dict[str, Comparison]:
+        """The `targets`, without the one that differences are taken from."""
+        return {name: target for name, target in self.targets.items() if name != self.compare_to}
+
+    @property
+    def behavior_estimate(self) -> Estimate | None:
+        return Estimate.from_document(self.behavior) if self.behavior else None
+
+    @property
+    def margin(self) -> float:
+        return float(self.settings.get("margin") or 0)
+
+    @property
+    def failed(self) -> list[str]:
+        """The targets for which the check `fail_if` fails."""
+        match self.settings.get("fail_if"):
+            case "worse":
+                return [name for name, target in self.compared.items() if target.verdict == "worse"]
+            case "maybe_worse":
+                return [name for name, one in self.compared.items() if one.may_be_worse(self.margin, self.minimize)]
+        return []
+
+    def ranked(self) -> list[str]:
+        """The names of the `targets`, with the best first."""
+        leads = {name: self.leading_estimate(target.estimates) for name, target in self.targets.items()}
+        return sorted(in_rank(leads, self.minimize), key=lambda name: name != self.best)
+
+    @property
+    def all_reach_the_limit(self) -> bool:
+        """Whether every episode lasted `max_steps`, which is then the problem's horizon and no loss."""
+        return bool(self.max_steps) and self.truncated_share == 1
 
     @property
     def passes_cuts(self) -> bool:
-        return self.best(self.estimates).passes_cuts
+        return self.leading_estimate(self.estimates).passes_cuts
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -59,7 +122,7 @@ class Control(Result, Learned):
 
     task, pictures = "control", ("learning", "gain", "policy")
 
-    baseline: dict[str, Any] | None = None  # the same fields, for the second method
+    baseline: Row | None = None  # the same fields, for the second method
     min_count: int | None = None  # of method=safe, as given or chosen
     difference: dict[str, Estimate] = field(default_factory=dict)  # of method=safe: its gain on the behavior
     changed_states: int | None = None  # of method=safe: how many differ from the behavior; 0 if no gain showed
@@ -75,7 +138,7 @@ class Control(Result, Learned):
     def rows(self) -> list[Row]:
         rows = []
         for one in self.methods():
-            rows += one._rows(one.method, optimal=one.optimal, suboptimal_states=one.suboptimal_states)
+            rows += one.estimate_rows(one.method, optimal=one.optimal, suboptimal_states=one.suboptimal_states)
         return rows
 
 
@@ -104,8 +167,10 @@ class Study(Result):
 
         rows = []
         for final in self.final:
-            target, stderr = final.get("target", self.target), final["bias_stderr"]
-            truth, mean, interval = self.truths[target], final.get("mean"), None
+            target = final.get("target", self.target)
+            truth = self.truths[target]
+            mean, stderr = final.get("mean"), final["bias_stderr"]
+            interval = None
             if truth is not None and final["bias"] is not None:
                 mean = truth + final["bias"]
             if mean is not None and stderr is not None:
@@ -137,7 +202,8 @@ class Solution(Result):
     values = table("values", "The target's exact value in each state, or for each action.")
 
     def rows(self) -> list[Row]:
-        exact, interval = self.exact, None if self.exact is None else [self.exact, self.exact]
+        exact = self.exact
+        interval = None if exact is None else [exact, exact]
         common = {"value": exact, "stderr": None, "exact": exact, **ends("", interval), "optimal": self.optimal}
         variances = self.variance or {"exact": None}
         return [{"target": self.target, "estimator": name, **common, "variance": x} for name, x in variances.items()]

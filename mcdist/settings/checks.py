@@ -49,6 +49,7 @@ def number_that(holds: Callable[[float], bool], in_words: str) -> Check:
 
 
 positive = number_that(lambda x: x > 0, "above 0")
+not_negative = number_that(lambda x: x >= 0, "0 or more")
 share = number_that(lambda x: 0 <= x <= 1, "between 0 and 1")
 positive_share = number_that(lambda x: 0 < x <= 1, "above 0 and at most 1")
 inner_share = number_that(lambda x: 0 < x < 1, "above 0 and below 1, such as 0.05")

@@ -14,6 +14,7 @@ Method = Literal["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_le
 Values = Literal["start", "states", "actions"]
 Visits = Literal["first", "every", "both"]
 QHat = Literal["fitted", "exact", "zero"]
+FailIf = Literal["worse", "maybe_worse"]
 ExecutorName = Literal["auto", "local", "ray"]
 PlotFormat = Literal["png", "pdf", "svg"]
 SaveFormat = Literal["arrow", "parquet"]
@@ -118,6 +119,12 @@ class EstimateSettings:
         "`first` or `every`, and in a study also `both`. By default `first`, but control chooses for itself.")
     step_size: float | None = setting(None, checks.positive_share, 0.01, "Averages with this constant step size.")
     confidence: float = setting(0.95, checks.level, 0.99, "The level of every interval.")
+    margin: float = setting(0.0, checks.not_negative, 0.01,
+        "A difference smaller than this does not matter. Better and worse then mean by more than that, and a target "
+        "that is shown to be within it is the `same`.")
+    fail_if: FailIf | None = setting(None, checks.one_of(FailIf), "worse",
+        "Fails if any target is `worse`, or `maybe_worse`: not shown to be better or within `margin`. The command then "
+        "writes its files and exits with 3, and Python raises `CheckFailed`.")
     return_range: list[float] | None = setting(None, checks.bounds, [0, 1],
         "The lowest and highest possible return, for the guaranteed interval. A table gives them itself.")
     quantiles: list[float] | None = setting(None, checks.rising(checks.inner_share), [0.05, 0.5],
@@ -302,6 +309,7 @@ class Settings:
             self.refuse(["target", "blend"], "and targets exclude each other: give one or the other.")
         if not self.policies.several:
             self.refuse(["compare_to"], "names one of several targets. Give targets.")
+            self.refuse(["margin", "fail_if"], "is about a comparison. Give targets, which on a log may be just one.")
         if self.policies.behavior is None:
             self.refuse(["behavior_kwargs"], "needs a behavior that is a function.")
         if self.problem.columns.get("count"):

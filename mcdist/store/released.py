@@ -16,7 +16,23 @@ def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     settings = _of_one_task(stored, now) if {"truth", "method"} <= stored.keys() else stored
     if stored["task"] == now["task"] == "control" and "lookahead" not in stored:
         settings = {**settings, "lookahead": usual_lookahead(settings)}
+    settings = {name: DEFAULTS[name] for name in now if name in DEFAULTS} | settings  # those that are new since
     return {name: settings[name] for name in now if name in settings} | settings  # a checksum heeds the order
+
+
+def result_as_now(document: dict[str, Any]) -> dict[str, Any]:
+    """Up to 0.2, only its text told what an estimate of `model_based` or of the user's rests on."""
+    if "contenders" in document or document["task"] != "evaluate":
+        return document
+    has_no_limit = document.get("horizon") or not document["max_steps"]
+    importance_sampling = set(document["settings"].get("estimators", ["weighted"])) - {"model_based"}
+    for policy in (document, *(document.get("targets") or {}).values()):
+        for name, estimate in (*policy.get("estimates", {}).items(), *policy.get("difference", {}).items()):
+            if name not in importance_sampling:
+                estimate.setdefault("rests_on", estimate.get("assumes"))
+            if name == "model_based":
+                estimate.setdefault("passes_cuts", bool(document["truncated"] and has_no_limit))
+    return document
 
 
 def _of_one_task(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:

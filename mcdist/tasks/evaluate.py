@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.errors import McdistError
+from mcdist.errors import CheckFailed, McdistError
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
 from mcdist.estimators.kinds import BUILT_IN
@@ -24,17 +24,26 @@ from mcdist.run.tallying import Tallying
 from mcdist.run.totals import ShardResult, Totals
 from mcdist.settings.groups import EstimateSettings, Settings
 from mcdist.tasks import tables
-from mcdist.tasks.differences import compare, differences, guaranteed_difference
+from mcdist.tasks.comparing import compare
+from mcdist.tasks.differences import guaranteed_difference, intervals_for_precision
 from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import Target, check_range, given, prepare, targets_of
 from mcdist.tasks.values import values_table
+from mcdist.tasks.verdicts import Goal
 
 MANY_STARTS = "Episodes start in several states, so the start value takes first visits; the table takes every visit."
 OFFER = "estimators=[model_based] may give an interval, but it assumes that the state holds all that matters."
 
 
 def evaluate(problem: Problem, settings: Settings) -> Evaluation:
+    result = _evaluated(problem, settings)
+    if result.failed:
+        raise CheckFailed(result.verdict, result)
+    return result
+
+
+def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
     policies = choose_policies(problem, settings.policies)
     sampling, questions, user_code = prepare(problem, policies, settings)
     if policies.reference is not None:
@@ -138,8 +147,9 @@ class EvaluationLearner:
             estimator.name in BUILT_IN for estimator in self.questions.estimators
         ):  # none is for the user's
             return [sure]
-        estimates = differences(target, other, totals) if other else target.estimates(totals)
-        return [] if target is other else [estimate.interval for estimate in estimates.values()]
+        if other:
+            return [] if target is other else intervals_for_precision(target, other, totals)
+        return [estimate.interval for estimate in target.estimates(totals).values()]
 
     def state(self) -> dict[str, Any]:
         return {
@@ -175,12 +185,8 @@ class EvaluationLearner:
         )
         if self.questions.behavior is not None:
             answer.behavior = first.estimate("weighted", self.behavior.start(totals)).document
-        if other := self.reference:
-            answer.compare_to = next((name for name, target in self.targets.items() if target is other), None)
-            among = sum(target is not other for target in self.targets.values())
-            answer.targets = {
-                name: compare(each, other, totals, among, minimize) for name, each in self.targets.items()
-            }
+        if self.reference:
+            compare(answer, self.targets, self.reference, totals, Goal(minimize, self.settings.margin))
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
         if sums := self.questions.by_cluster(self.questions.weights(0)):

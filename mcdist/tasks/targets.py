@@ -1,5 +1,6 @@
 """From the settings to a run's questions, and from the tallies to what is said of each target."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.importance import ORDINARY
 from mcdist.estimators.intervals.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
-from mcdist.estimators.intervals.gate import Figures, few_weights_dominate, figures, mean_weight_is_off
+from mcdist.estimators.intervals.gate import Figures, figures, may_lack_heavy_weights, mean_weight_is_off
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop
 from mcdist.estimators.intervals.quantiles import quantile
 from mcdist.estimators.intervals.reading import Reading
@@ -23,11 +25,14 @@ from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
 from mcdist.problems.together import sampling_of
-from mcdist.results.estimates import NO_RARE_RETURNS, TRUE_ESTIMATE, Estimate, Quantile, TargetValue
+from mcdist.results.estimates import Estimate, Quantile, TargetValue
 from mcdist.run.totals import Counts, Totals
 from mcdist.settings.groups import EstimateSettings, Settings
 from mcdist.tasks.questions import Questions
 
+NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
+TRUE_ESTIMATE = "The estimated behavior is the real one."
+NO_BIAS = "Your estimator is taken to have no bias. A study can measure that."
 NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust, with a fitted q_hat, can have one."
 ONLY_WEIGHTS = "Every episode with any weight has the same return, so only the weights vary. Use more episodes."
 CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
@@ -147,23 +152,31 @@ class Target:
         interval = self.stop.at_the_end if ended else self.stop.on_the_way
         bounds = interval(slot, records[slot], self.return_range, miss)
         if self.sampling.doubts:
-            # Rare large weights can leave the mean below 1. Otherwise a mean that is off shows false probabilities.
             weights = self.weights(records)
-            may_be_tail = few_weights_dominate(weights) & (weights.mean_weight < 1)
-            bounds[mean_weight_is_off(weights) & ~may_be_tail & (weights.count >= 50)] = np.nan
+            shows_false_probabilities = mean_weight_is_off(weights) & ~may_lack_heavy_weights(weights)
+            bounds[shows_false_probabilities & (weights.count >= 50)] = np.nan
         return bounds
 
     def weights(self, records: Any) -> Figures:
         return figures(records[self.questions.weights(self.number)])
 
+    def is_users(self, slot: Slot) -> bool:
+        """Whether a tally is of the user's own estimator."""
+        return slot.name not in BUILT_IN and any(slot.name == each.name for each in self.questions.estimators)
+
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
         counts, estimator, on_policy = totals.counts, slot.estimator, self.questions.on_policy[slot.target]
         variances = self.exact.variances if slot.scope == "start" else self.exact.cell_variances
         reading = estimator.read(slot, records, weights, variances, self.settings.confidence)
-        if slot.scope == "start":
-            reading.impossible = is_outside(reading.value[-1], self.return_range)
+        if self.is_users(slot):  # it may measure anything, so neither the table nor the range speaks of it
+            reading.judge_again(truth=None, by_own_terms=True)
+        elif slot.scope == "start":
+            reading.impossible = math.isfinite(reading.value[-1]) and is_outside(reading.value[-1], self.return_range)
         if slot.sampled_by == "start" and estimator.is_plain_mean:
             reading.allow_small_samples()
+        # In a log, a few heavy rows may have paid nothing by chance, as where clicks are rare.
+        if slot.sampled_by == "start" and estimator is ORDINARY and not self.sampling.doubts:
+            reading.allow_rare_event()
         if self.sampling.doubts and self.sampling.doubts.modelled and not on_policy:
             reading.veto(not (estimator.is_robust or estimator.solves_a_model), NOT_ROBUST)
         if self.questions.clustered:
@@ -193,25 +206,35 @@ class Target:
         return self.read(totals, slot, totals[slot], self.weights(totals))
 
     def estimate(self, name: str, reading: Reading) -> Estimate:
-        (value,), (error,), ((below,), (above,)) = reading.value, reading.error, reading.reach
-        if withheld := reading.withheld(0):
-            return Estimate(value, withheld=withheld, assumes=reading.assumes, impossible=reading.impossible)
-        assumptions = [] if self.exact.variances else [NO_RARE_RETURNS]
+        value, error = reading.value[0], reading.error[0]
+        estimate = Estimate(value, withheld=reading.withheld(0), assumes=reading.assumes, rests_on=reading.assumes)
+        estimate.impossible = reading.impossible
+        estimate.passes_cuts = reading.passes_cuts
+        estimate.rare_event = reading.rare_event
+        if estimate.withheld:
+            estimate.sample_stderr = error if reading.plain_sample() else None
+            return estimate
+        below, above = reading.reach[:, 0]
+        estimate.stderr, estimate.interval = error, [value - below * error, value + above * error]
+        usual = [] if self.exact.variances and name in BUILT_IN else [NO_RARE_RETURNS]
         if self.behavior_estimated:
-            assumptions.append(TRUE_ESTIMATE)
-        if reading.assumes:
-            assumptions = [reading.assumes]
+            usual.append(TRUE_ESTIMATE)
         if name not in BUILT_IN:
-            assumptions.append("Your estimator is taken to have no bias. A study can measure that.")
-        interval = [value - below * error, value + above * error]
-        return Estimate(value, error, interval, None, " ".join(assumptions) or None, reading.impossible)
+            estimate.rests_on = NO_BIAS
+            usual.append(NO_BIAS)
+        estimate.assumes = reading.assumes or " ".join(usual) or None
+        return estimate
 
-    def estimates(self, totals: Totals) -> dict[str, Estimate]:
+    def readings(self, totals: Totals) -> dict[str, Reading]:
+        """Of the start value, by estimator."""
         readings = {name: self.start(totals, slot) for name, slot in self.start_slots().items()}
         is_known = self.questions.on_policy[self.number] or self.exact.variances
         if {"ordinary", "weighted"} <= readings.keys() and not is_known:
             readings["ordinary"].veto(readings["weighted"].failed_test(0) == "no_spread", ONLY_WEIGHTS)
-        return {name: self.estimate(name, reading) for name, reading in readings.items()}
+        return readings
+
+    def estimates(self, totals: Totals) -> dict[str, Estimate]:
+        return {name: self.estimate(name, reading) for name, reading in self.readings(totals).items()}
 
     def doubt_of_weights(self, totals: Totals) -> str | None:
         """Why the weighted episodes cannot be taken for the target's own, if they cannot."""

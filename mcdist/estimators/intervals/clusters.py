@@ -39,6 +39,7 @@ def allow_for_clusters(reading: Reading, terms: np.ndarray, weighted: np.ndarray
     mean = Reading.of(Gate(spread, spread, None, None), reading.confidence)
     mean.allow_small_samples()
     reading.error, reading.reach = mean.error, mean.reach
+    reading.is_plain = False
     # A large cluster draws the estimate to itself, so its own z can hide it.
     are_even = sizes.weight_evidence >= enough_evidence(sizes.count)
     why = f"The {len(terms):,} clusters are too few, or a few of them make the variance. Use more clusters."

@@ -4,17 +4,19 @@ import functools
 import math
 import statistics
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mcdist.estimators.tallies.moments import COUNT, D_EXPONENT, LARGEST, X_EXPONENT, D, centred
 from mcdist.estimators.terms.samples import power
+from mcdist.exact.variance import Variances
 from mcdist.kernels.jit import kernel
 
 ENOUGH = 50  # episodes' worth of evidence about a variance
 MEAN_WEIGHT_ERRORS = 4
 ROUNDING = 1e-14  # a spread below this share of the value is no spread
+ALIKE = 1e-13  # two values that differ by less than this share differ only by their rounding
 
 _CLOSER = "Use more episodes, or a behavior closer to the target."
 # By test, in the order that they apply: the figure, the threshold and what would help.
@@ -57,6 +59,7 @@ class Figures(NamedTuple):
     weight_square: np.ndarray
     largest_share: np.ndarray
     skew: np.ndarray  # sum z^3 / (sum z^2)^1.5, where D is 1
+    paying_weight: np.ndarray  # the root of sum X^2 D^2 / sum X^2: the usual D of the samples that make X
 
 
 @kernel
@@ -67,7 +70,9 @@ def _figures(records: np.ndarray, out: np.ndarray) -> None:
         if record[D] == 0:
             out[0, i] = out[1, i] = out[8, i] = np.nan
             continue
-        value, (d, _, d2, _, z2, d4, _, _, z3, z4) = centred(record)
+        value, (d, _, d2, zd, z2, d4, zd3, z2d2, z3, z4) = centred(record)
+        x2 = z2 + value * (2 * zd + value * d2)
+        x2d2 = z2d2 + value * (2 * zd3 + value * d4 * (1 - ALIKE))  # less what may be left where the terms cancel
         if z2 <= (ROUNDING * value) ** 2 * d2:
             z2 = 0.0
         stderr, weight = math.sqrt(n / (n - 1) * z2) / d, power(record[D_EXPONENT])
@@ -78,6 +83,7 @@ def _figures(records: np.ndarray, out: np.ndarray) -> None:
         out[3, i], out[4, i], out[5, i] = z2 * z2 / z4 if z4 > 0 else 0.0, d2 * d2 / d4, d * d / d2
         out[6, i], out[7, i], out[8, i] = d / n * weight, d2 / n * weight * weight, record[LARGEST] / d
         out[9, i] = z3 / (z2 * math.sqrt(z2)) if z2 > 0 else 0.0
+        out[10, i] = math.sqrt(max(x2d2, 0.0) / x2) * weight if x2 > 0 else np.nan
 
 
 def figures(records: np.ndarray) -> Figures:
@@ -86,7 +92,7 @@ def figures(records: np.ndarray) -> Figures:
     return Figures(*out)
 
 
-def few_weights_dominate(weights: Figures, fewest: Any = ENOUGH) -> np.ndarray:
+def few_weights_dominate(weights: Figures, fewest: float | np.ndarray = ENOUGH) -> np.ndarray:
     return ~(weights.weight_evidence >= fewest - 1e-9)
 
 
@@ -98,6 +104,11 @@ def mean_weight_is_off(weights: Figures) -> np.ndarray:
         return ~(np.abs(weights.mean_weight - 1) <= MEAN_WEIGHT_ERRORS * error + 1e-9)
 
 
+def may_lack_heavy_weights(weights: Figures) -> np.ndarray:
+    """Rare large weights that were not drawn leave the mean weight below 1, though all probabilities are true."""
+    return few_weights_dominate(weights) & (weights.mean_weight < 1)
+
+
 @dataclass
 class Gate:
     """`truth` has the exact variances, where a table gives them. `weights` is the weighted tally."""
@@ -105,10 +116,15 @@ class Gate:
     own: Figures
     weights: Figures
     estimator: str | None  # its name in `truth`, or None to be judged through the weighted estimator
-    truth: Any
-    # These two are a number, or one for each record.
-    fewest: Any = ENOUGH  # episodes, and their worth as weights
-    evidence: Any = ENOUGH  # about the variance
+    truth: Variances | None
+    # These three are a number, or one for each record.
+    fewest: float | np.ndarray = ENOUGH  # episodes, and their worth as weights
+    evidence: float | np.ndarray = ENOUGH  # about the variance
+    by_own_terms: bool | np.ndarray = False  # whether the estimate's own D are judged, in place of the weights
+
+    @property
+    def _weight_evidence(self) -> np.ndarray:
+        return np.where(self.by_own_terms, self.own.weight_evidence, self.weights.weight_evidence)
 
     def _exact(self, name: str) -> np.ndarray:
         return np.broadcast_to(getattr(self.truth, name, np.nan), self.own.value.shape)
@@ -117,16 +133,18 @@ class Gate:
     @np.errstate(all="ignore")
     def failures(self) -> dict[str, np.ndarray]:
         """For each test that any record fails, which do."""
-        own, weights, exact = self.own, self.weights, self._exact(self.estimator or "weighted")
-        judged, exact_square = (own, 0.0) if self.estimator else (weights, self._exact("weight_square"))
+        own, weights = self.own, self.weights
+        exact = self._exact(self.estimator or "weighted")
+        judged = own if self.estimator else weights
+        exact_square = 0.0 if self.estimator else self._exact("weight_square")
         flat = own.stderr == 0
         failed = {
             "no_weight": np.isnan(own.value) | np.isnan(weights.value),
             "overflow": np.isinf(own.value),
             "infinite": np.isinf(exact) | np.isinf(exact_square),
             "few": own.count < self.fewest,
-            "weights": few_weights_dominate(weights, self.fewest),
-            "mean_weight": mean_weight_is_off(weights),
+            "weights": few_weights_dominate(weights._replace(weight_evidence=self._weight_evidence), self.fewest),
+            "mean_weight": mean_weight_is_off(weights) & ~(self.by_own_terms & may_lack_heavy_weights(weights)),
             "no_spread": flat if self.truth is None else flat & (exact > (ROUNDING * own.value) ** 2),
             "tails": ~flat & ~(own.spread_evidence >= self.evidence),
             "undersampled": ~flat & (judged.stderr**2 * judged.count < exact / 2),
@@ -135,11 +153,11 @@ class Gate:
         return {test: failed[test] for test in REASONS if failed[test].any()}
 
     @np.errstate(all="ignore")
-    def explain(self, test: str, rows: Any) -> list[str]:
+    def explain(self, test: str, rows: list[int] | np.ndarray) -> list[str]:
         own, weights = (Figures(*(column[rows] for column in both)) for both in (self.own, self.weights))
         judged = own if self.estimator else weights
         needed = np.broadcast_to(self.evidence if test == "tails" else self.fewest, self.own.value.shape)[rows]
-        evidence = np.nan_to_num(own.spread_evidence if test == "tails" else weights.weight_evidence)
+        evidence = np.nan_to_num(own.spread_evidence if test == "tails" else self._weight_evidence[rows])
         columns = {
             "count": own.count,
             "evidence": np.floor(evidence),

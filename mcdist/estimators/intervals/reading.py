@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators.intervals.gate import ENOUGH, Figures, Gate, normal_quantile
+from mcdist.estimators.intervals.gate import ENOUGH, Figures, Gate, few_weights_dominate, normal_quantile
+from mcdist.estimators.intervals.plain import PlainSample, skewed_reach
 from mcdist.exact.variance import Variances
 
 DETAILED = 20_000
 FEWEST = 30  # episodes, for the interval of a small sample
+# A behavior favours a rare event if the episodes that pay have at most this share of the mean weight, and are common.
+LIGHT, COMMON = 0.1, 0.01
+HEAVIEST_PAY_NOTHING = (
+    "The heaviest episodes paid nothing, and any that the sample has missed are taken to pay nothing."
+)
 
 
 @dataclass
@@ -26,6 +32,9 @@ class Reading:
     vetoes: list[tuple[np.ndarray, str]] = field(default_factory=list)  # reasons from outside the tally
     assumes: str | None = None  # in place of what importance sampling does
     impossible: bool = False  # whether a start value lies outside the range of the returns
+    passes_cuts: bool = False  # whether it is of episodes that go on where they were cut
+    is_plain: bool = False  # whether a start value is a mean of independent episodes, all of weight 1
+    rare_event: bool = False  # whether a start value is of episodes that the behavior favours
 
     @classmethod
     def of(cls, gate: Gate, confidence: float) -> "Reading":
@@ -40,6 +49,7 @@ class Reading:
         """For a mean whose weights are all 1: give a wider interval where the normal one has too little evidence."""
         own, weights, was_withheld = self.gate.own, self.gate.weights, np.isnan(self.stderr)
         is_plain = np.abs(weights.mean_weight - 1) + np.abs(weights.weight_square - 1) < 1e-12
+        self.is_plain = bool(is_plain[-1])
         if (is_plain & was_withheld).any():
             evidence = np.where(is_plain, np.minimum(enough_evidence(own.count), ENOUGH), ENOUGH)
             self.judge_again(fewest=np.where(is_plain, FEWEST, ENOUGH), evidence=evidence)
@@ -47,7 +57,36 @@ class Reading:
             self.reach = self.reach.copy()
             self.reach[:, small] = _small_sample_reach(own, small, self.confidence)
 
-    def veto(self, where: Any, why: str) -> None:
+    @np.errstate(all="ignore")
+    def allow_rare_event(self) -> None:
+        """For the mean of W G: where the behavior favours the episodes that pay, the others' weights do not matter."""
+        own, weights = self.gate.own, self.gate.weights
+        paying_share = own.value**2 / (own.value**2 + own.stderr**2 * own.count)
+        favoured = (weights.paying_weight <= LIGHT * weights.mean_weight) & (paying_share >= COMMON)
+        if favoured.any():
+            self.judge_again(by_own_terms=favoured)
+        self.rare_event = bool(favoured[-1])
+        if self.rare_event and few_weights_dominate(weights)[-1]:
+            self.assumes = HEAVIEST_PAY_NOTHING
+
+    def lacks_only_evidence(self) -> bool:
+        """Whether a start value is a plain mean, which only the number or the spread of its returns withholds."""
+        excused = {"few", "weights", "tails"}  # where all weights are 1, their test counts the episodes
+        if self.gate.truth is None:  # else a table shows that returns are missing
+            excused.add("no_spread")
+        failed = {test for test, where in self.failures.items() if where[0]}
+        is_vetoed = any(where[0] for where, _ in self.vetoes)
+        return self.is_plain and bool(failed) and failed <= excused and not is_vetoed
+
+    def plain_sample(self) -> PlainSample | None:
+        """What a verdict may still go by, where the interval `lacks_only_evidence`."""
+        own = self.gate.own
+        if not self.lacks_only_evidence() or own.count[0] < 2:
+            return None
+        columns = own.count, self.value, self.error, own.skew, own.spread_evidence
+        return PlainSample(*(float(column[0]) for column in columns))
+
+    def veto(self, where: bool | np.ndarray, why: str) -> None:
         self.vetoes.append((np.broadcast_to(where, self.value.shape), why))
 
     @property
@@ -68,7 +107,7 @@ class Reading:
         test = self.failed_test(i)
         return test and self.gate.explain(test, [i])[0]
 
-    def reasons(self, rows: np.ndarray) -> Any:
+    def reasons(self, rows: np.ndarray) -> pa.Array:
         """`withheld` for many rows. Past DETAILED failures, only the name of the test is given."""
         texts, text_of = list[str | None]([None]), np.zeros(len(rows), np.int64)
         for where, why in reversed([*self.vetoes, *zip(self.failures.values(), self.failures, strict=True)]):
@@ -92,15 +131,17 @@ def enough_evidence(count: np.ndarray) -> np.ndarray:
     return 10 * np.maximum(count / 100, 1) ** 0.35
 
 
+def has_enough_evidence(sample: PlainSample) -> bool:
+    """Whether the gate would give a sample like this its interval."""
+    needed = min(float(enough_evidence(np.array(sample.count))), ENOUGH)
+    return sample.count >= FEWEST and sample.spread_evidence >= needed
+
+
 def _small_sample_reach(own: Figures, rows: np.ndarray, confidence: float) -> np.ndarray:
     """Student's t, with degrees of freedom from the kurtosis, and Hall's (1992) correction for skew."""
     from scipy.special import stdtrit
 
-    count, skew = own.count[rows], own.skew[rows] / 3
+    count = own.count[rows]
     kurtosis = count / own.spread_evidence[rows]
     freedom = np.minimum(2 * count / (kurtosis - (count - 3) / (count - 1)), count - 1)
-    sides = np.array([[1], [-1]])
-    shifted = sides * stdtrit(freedom, (1 + confidence) / 2) - skew / 2
-    # The inverse of t + a t² + a² t³ / 3 + a / 2, in a form that holds at a = 0 too.
-    root = np.cbrt(1 + 3 * skew * shifted)
-    return np.asarray(sides * 3 * shifted / (root * root + root + 1))
+    return skewed_reach(stdtrit(freedom, (1 + confidence) / 2), own.skew[rows])

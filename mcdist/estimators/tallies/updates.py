@@ -1,6 +1,7 @@
 """Averages with a constant step size: V += alpha (X - D V), from V = 0, in the order of episodes and then of time.
 
-Any stretch of samples maps V to KEPT V + VALUE, so shards compose exactly.
+Any stretch of samples maps V to KEPT V + VALUE, so shards compose exactly. VALUE is a sum of returns times
+coefficients, and MASS the sum of their sizes. That is at most 1, unless an update with alpha D above 1 has overshot.
 """
 
 from typing import Any
@@ -14,27 +15,41 @@ from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.samples import Terms, power
 from mcdist.kernels.jit import kernel
 
-VALUE, KEPT, COUNT = range(3)
+VALUE, KEPT, COUNT, MASS = range(4)
+WIDTH = 4
 
 
 @kernel
 def _update(
-    records: np.ndarray, cell: np.ndarray, order: np.ndarray, x: np.ndarray, d: Any, exponent: Any, alpha: float
+    records: np.ndarray,
+    cell: np.ndarray,
+    order: np.ndarray,
+    x: np.ndarray,
+    d: Any,
+    exponent: Any,
+    alpha: float,
+    mass: Any,
 ) -> None:
+    """`mass` is None, or that of each sample where it stands for many."""
     for i in range(len(order)):
         record, scale = records[cell[i]], 1.0 if exponent is None else power(exponent[order[i]])
         if record[COUNT] == 0:
             record[KEPT] = 1.0
         kept = 1 - alpha * (1.0 if d is None else d[order[i]] * scale)
         record[VALUE] = kept * record[VALUE] + alpha * x[order[i]] * scale
+        record[MASS] = abs(kept) * record[MASS] + (1 - kept if mass is None else mass[order[i]])
         record[KEPT] *= kept
         record[COUNT] += 1
+
+
+def _geometric_sum(ratio: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    return np.where(ratio == 1, terms, (1 - ratio**terms) / (1 - ratio))
 
 
 class Updates(Tally):
     def __init__(self, estimator: TermSource, scope: str, visits: str, alpha: float) -> None:
         self.estimator, self.scope, self.visits, self.alpha = estimator, scope, visits, alpha
-        self.records = np.zeros((1, 3))
+        self.records = np.zeros((1, WIDTH))
 
     def add(self, batch: Batch) -> None:
         block = batch.visited
@@ -50,10 +65,11 @@ class Updates(Tally):
             cell_of, cells = batch.cells(self.scope)
             self.records = moments.grown(self.records, cells)
             cell = cell_of[block.outcome[order]]
+        mass = None
         if block.count is not None:
-            cell, terms = self._repeated(episode, cell, order, terms, block.count)
+            cell, terms, mass = self._repeated(episode, cell, order, terms, block.count)
             order = counting(len(cell))
-        _update(self.records, cell, order, terms.x, terms.d, terms.exponent, self.alpha)
+        _update(self.records, cell, order, terms.x, terms.d, terms.exponent, self.alpha, mass)
 
     def _by_visit(self, batch: Batch) -> tuple[Terms, np.ndarray]:
         """The terms by step, and in order the steps that make an update."""
@@ -68,17 +84,17 @@ class Updates(Tally):
     @np.errstate(all="ignore")
     def _repeated(
         self, episode: np.ndarray, cell: np.ndarray, order: np.ndarray, terms: Terms, count: np.ndarray
-    ) -> tuple[np.ndarray, Terms]:
+    ) -> tuple[np.ndarray, Terms, np.ndarray]:
         """For each episode and cell, one sample that does what all the episode's copies would, one after another."""
         visits, visit = np.unique(episode.astype(np.int64) << 32 | cell, return_inverse=True)
-        once = np.zeros((len(visits), 3))
-        _update(once, visit.astype(np.uint32), order, terms.x, terms.d, terms.exponent, self.alpha)
+        once = np.zeros((len(visits), WIDTH))
+        _update(once, visit.astype(np.uint32), order, terms.x, terms.d, terms.exponent, self.alpha, None)
         copies = count[visits >> 32]
         kept = once[:, KEPT] ** copies
-        series = np.where(once[:, KEPT] == 1, copies, (1 - kept) / (1 - once[:, KEPT]))
+        mass = once[:, MASS] * _geometric_sum(np.abs(once[:, KEPT]), copies)
         occurred = np.flatnonzero(copies).astype(np.uint32)
-        whole = Terms(once[:, VALUE] * series / self.alpha, (1 - kept) / self.alpha)
-        return visits.astype(np.uint32)[occurred], whole.take(occurred)
+        whole = Terms(once[:, VALUE] * _geometric_sum(once[:, KEPT], copies) / self.alpha, (1 - kept) / self.alpha)
+        return visits.astype(np.uint32)[occurred], whole.take(occurred), mass[occurred]
 
     def drain(self) -> Part:
         keys = np.flatnonzero(self.records[:, COUNT])
@@ -90,11 +106,13 @@ class Updates(Tally):
         self.records = moments.grown(self.records, int(keys.max(initial=0)) + 1)
         with np.errstate(all="ignore"):
             self.records[keys, VALUE] = later[:, KEPT] * self.records[keys, VALUE] + later[:, VALUE]
+            self.records[keys, MASS] = np.abs(later[:, KEPT]) * self.records[keys, MASS] + later[:, MASS]
         self.records[keys, COUNT] += later[:, COUNT]
 
     def restore(self, records: np.ndarray) -> None:
         is_format_1 = records.shape[1] == moments.WIDTH
-        self.records = records.take([VALUE, KEPT, moments.COUNT], axis=1) if is_format_1 else records
+        stored = records.take([VALUE, KEPT, moments.COUNT], axis=1) if is_format_1 else records
+        self.records = np.pad(stored, ((0, 0), (0, WIDTH - stored.shape[1])))  # 0.2 kept no MASS
 
     def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
         if self.scope != "start":

@@ -1,0 +1,22 @@
+"""What a summary is made of. The terminal and the page each lay these out in their own way."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+DIGITS = 3  # of an error, in the details
+
+
+class Heading(str):
+    pass
+
+
+class Remark(NamedTuple):
+    """Said once, below all the tables, however many estimates it is about."""
+
+    text: str
+    about: str = ""
+    opening: str = "No error bar for {}: "
+
+
+Table = list[list[str]]  # the first row has the headings
+Pieces = Iterator[str | Table | Remark]

@@ -1,0 +1,89 @@
+"""Compares an evaluation's targets: each with the policy that differences are taken from, and all for the best."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from mcdist.estimators.intervals.reading import Reading
+from mcdist.estimators.kinds import BUILT_IN
+from mcdist.results.estimates import Comparison, Interval, in_rank, leading
+from mcdist.results.tasks import Evaluation
+from mcdist.run.totals import Totals
+from mcdist.tasks.differences import difference_range, difference_readings, differences, guaranteed_difference
+from mcdist.tasks.targets import Target, given
+from mcdist.tasks.verdicts import Evidence, Goal, decide, unbeaten
+
+CLEAR_OF_ZERO = 4  # standard errors, for a value that a gain is given as a share of
+
+
+def compare(answer: Evaluation, targets: Mapping[str, Target], other: Target, totals: Totals, goal: Goal) -> None:
+    """Fill in the answer's `targets`, `best` and `contenders`."""
+    answer.compare_to = next((name for name, target in targets.items() if target is other), None)
+    # The verdicts hold together, as each gets its share of the chance of an error.
+    among = max(sum(target is not other for target in targets.values()), 1)
+    confidence = other.settings.confidence
+    joint = replace(other.settings, confidence=1 - (1 - confidence) / among)
+    surer = {name: replace(target, settings=joint) for name, target in targets.items()}
+    surer_other = replace(other, settings=joint)
+    gains: dict[str, Interval | None] = {}
+    for name, target in targets.items():
+        comparison = answer.targets[name] = Comparison(
+            **vars(target.value(totals, goal.minimize)),
+            difference=differences(target, other, totals),
+            guaranteed_difference=guaranteed_difference(target, other, totals),
+        )
+        if target is other:
+            gains[name] = [0.0, 0.0]
+            continue
+        decide(comparison, _of_difference(surer[name], surer_other, totals), goal, confidence)
+        comparison.relative_difference = _relative(comparison, other, totals)
+        gains[name] = comparison.verdict_interval
+    values = {name: _of_value(surer[name], totals).bounds() for name in unbeaten(gains, goal)}
+    _name_the_best(answer, unbeaten(values, goal), goal)
+
+
+def _name_the_best(answer: Evaluation, contenders: list[str], goal: Goal) -> None:
+    estimates = {name: answer.targets[name].estimates for name in contenders}
+    leads = {name: own[leading(own, BUILT_IN)] for name, own in estimates.items()}
+    answer.contenders = in_rank(leads, goal.minimize)
+    first = answer.contenders[0]
+    if leads[first].has_error or len(contenders) == 1:
+        answer.best = first
+
+
+def _of_value(target: Target, totals: Totals) -> Evidence:
+    guaranteed = given(target.guaranteed(totals))
+    return _evidence(target, totals, target.readings(totals), guaranteed, target.settings.return_range)
+
+
+def _of_difference(target: Target, other: Target, totals: Totals) -> Evidence:
+    guaranteed = guaranteed_difference(target, other, totals)
+    stated_range = difference_range(target, other) if target.settings.return_range else None
+    return _evidence(target, totals, difference_readings(target, other, totals), guaranteed, stated_range)
+
+
+def _evidence(
+    target: Target,
+    totals: Totals,
+    readings: Mapping[str, Reading],
+    guaranteed: Interval | None,
+    stated_range: Interval | None,
+) -> Evidence:
+    """By the leading one of these estimators."""
+    estimates = {name: target.estimate(name, reading) for name, reading in readings.items()}
+    name = leading(estimates, BUILT_IN)
+    if name not in BUILT_IN or estimates[name].passes_cuts:  # the guarantee is of the return, up to any cut
+        guaranteed = None
+    episodes, sample = totals.counts.episodes, readings[name].plain_sample()
+    return Evidence(estimates[name], episodes, target.settings.confidence, guaranteed, sample, stated_range)
+
+
+def _relative(comparison: Comparison, other: Target, totals: Totals) -> float | None:
+    """The leading difference, as a share of the size of the other's value."""
+    name = leading(comparison.difference, BUILT_IN)
+    gain = comparison.difference[name]
+    (estimator,) = [each for each in other.questions.estimators if each.name == name]
+    base = other.estimate(name, other.start(totals, other.questions.compared_with(estimator)))
+    if not (gain.has_error and base.has_error) or gain.value is None or base.value is None:
+        return None
+    error = base.stderr or base.sample_stderr or 0
+    return gain.value / abs(base.value) if abs(base.value) > CLEAR_OF_ZERO * error else None
