@@ -18,12 +18,14 @@ from mcdist.policies.reader import SEQUENCES, BrokenRule
 from mcdist.problems.simulator import states
 from mcdist.problems.simulator.acting import Acting, Choice, cumulative
 from mcdist.problems.simulator.draws import Random
+from mcdist.problems.simulator.outputs import Figures, Outputs, without_axes
 from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, Simulator
 from mcdist.problems.simulator.states import State
 from mcdist.problems.source import only_state
 
 MAX_PYTHON_STEPS = 1_000_000  # in an episode that has no limit of its own
 SMALLEST_WEIGHT = 1e-90  # a smaller one becomes NaN, before the next ratio can round it to 0
+_RETURNS = "step must return (state, reward, terminated)"
 
 
 class Progress(NamedTuple):
@@ -32,6 +34,7 @@ class Progress(NamedTuple):
     length: float
     gain: float
     weights: tuple[float, ...]
+    figures: Figures  # for the metrics
     discount: float
     state: State
 
@@ -46,10 +49,17 @@ class Step(NamedTuple):
 
 class Game:
     def __init__(
-        self, simulator: Simulator, acting: Acting, starts: np.ndarray | None, max_steps: int | None, gamma: float
+        self,
+        simulator: Simulator,
+        acting: Acting,
+        starts: np.ndarray | None,
+        max_steps: int | None,
+        gamma: float,
+        outputs: Outputs | None = None,
     ) -> None:
         self.gamma, self.max_steps = gamma, max_steps
         self.simulator, self.acting = simulator, acting
+        self.outputs = outputs or Outputs()
         self.limit = max_steps or (MAX_BLOCK_STEPS if simulator.compile else MAX_PYTHON_STEPS)
         self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
         self.names = list(simulator.ranges)
@@ -61,31 +71,46 @@ class Game:
         if states.can_be_shared(state):  # as a constant is, that every start returns
             state = copy.deepcopy(state)
         self._check_state(state)
-        return Progress(0.0, 0.0, (1.0,) * self.acting.weights, 1.0, state)
+        return Progress(0.0, 0.0, (1.0,) * self.acting.weights, self.outputs.at_first, 1.0, state)
 
     def advance(self, now: Progress, rng: Random, policy_rng: Random) -> tuple[Progress, Step]:
         number = self._number(now.state)
         choice = self._choose(now, number, policy_rng)
         result = self.simulator.step(_copied(now.state), self.simulator.given(choice.action), rng)
-        if not isinstance(result, (tuple, list)) or len(result) != 3:
-            raise BrokenRule(f"step must return (state, reward, terminated), but gave {str(result)[:200]}.")
-        state, reward, ended = result
-        if (ended != 0 and ended != 1) or (always((bool, np.bool_), reward) and always(float, ended)):
-            raise BrokenRule(f"step must return (state, reward, terminated), but terminated is {str(ended)[:200]}.")
-        if isinstance(reward, np.ndarray) and not reward.ndim:  # as np.where gives
-            reward = reward.item()
-        if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
-            raise self._broken(f"gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}")
-        reward, ended = float(reward), bool(ended)
+        state, reward, ended, numbers = self._read(result)
         going = (not ended) & (now.length + 1 < self.limit)
         if going:
             self._check_state(state)
         weights = tuple([_weigh(weight, ratio) for weight, ratio in zip(now.weights, choice.ratios, strict=True)])
-        gain, discount = now.gain + reward, now.discount
-        if self.gamma != 1:
-            gain, discount = now.gain + discount * reward, discount * self.gamma
-        later = Progress(now.length + 1, gain, weights, discount, state)
+        gain, figures, discount = now.gain, now.figures, now.discount
+        if not self.outputs.warmup or now.length >= self.outputs.warmup:
+            if figures:
+                figures = self.outputs.added(figures, numbers)
+            if self.gamma == 1:
+                gain += reward
+            else:
+                gain, discount = gain + discount * reward, discount * self.gamma
+        elif not going:
+            raise McdistError(
+                f"An episode ended after {now.length + 1:,.0f} steps, within the warmup of {self.outputs.warmup:,}. "
+                "Give a shorter warmup, or longer episodes."
+            )
+        later = Progress(now.length + 1, gain, weights, figures, discount, state)
         return later, Step(going, ended, number * self.actions + choice.number, reward, choice.chances)
+
+    def _read(self, result: State) -> tuple[State, float, bool, Figures]:
+        """What a step has returned: its state, its reward, whether it has terminated, and the wanted outputs."""
+        if not isinstance(result, (tuple, list)) or not 3 <= len(result) <= 4:
+            raise BrokenRule(f"{_RETURNS}, and perhaps a dict of numbers, but gave {str(result)[:200]}.")
+        state, reward, ended = result[0], without_axes(result[1]), result[2]
+        if (ended != 0 and ended != 1) or (always((bool, np.bool_), reward) and always(float, ended)):
+            raise BrokenRule(f"{_RETURNS}, but terminated is {str(ended)[:200]}.")
+        if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
+            raise self._broken(f"gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}")
+        numbers: Figures = ()
+        if len(result) == 4 or self.outputs.names:
+            numbers = self.outputs.numbers(float(reward), result[3] if len(result) == 4 else {})
+        return state, float(reward), bool(ended), numbers
 
     def _choose(self, now: Progress, number: int, rng: Random) -> Choice:
         if self.ranges:

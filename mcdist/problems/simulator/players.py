@@ -57,7 +57,7 @@ class PlainPlayer:
         for episode in range(count):
             now, steps = self._episode(lane_of(rows, episode))
             totals.cut[episode] = not steps[-1].terminated
-            totals.sums[:, episode] = now.length, now.gain, *now.weights
+            totals.sums[:, episode] = now.length, now.gain, *now.weights, *now.figures
             if totals.cut[episode] and self.game.max_steps is None:
                 raise endless(self.game.limit)
             own, taken = slice(taken, taken + len(steps)), taken + len(steps)
@@ -74,8 +74,9 @@ class PlainPlayer:
         """Play the first episodes twice."""
         rows = seeded(block, episodes, PROGRESS)
         for episode in range(episodes):
-            first, second = (self._episode(lane_of(rows, episode), steps)[1] for _ in range(2))
-            if first != second:
+            end, first = self._episode(lane_of(rows, episode), steps)
+            other_end, second = self._episode(lane_of(rows, episode), steps)
+            if first != second or end.figures != other_end.figures:
                 raise McdistError(
                     f"{self.game.simulator.title} played episode {(block.first + episode) % block.run_length} in two "
                     "ways from one seed, so no run could be repeated. It must draw only from rng, not from random or "

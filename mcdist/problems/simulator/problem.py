@@ -1,11 +1,11 @@
 """A simulator as a problem."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mcdist.core.coverage import TableCoverage
+from mcdist.core.metrics import Aggregate, Metric, aggregates_of
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.exact.answers import Exact
@@ -16,6 +16,7 @@ from mcdist.problems.base import Problem, Sampling, is_exploring, start_distribu
 from mcdist.problems.pairs import PairPolicies, off_policy
 from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, NoActing, TableActing
 from mcdist.problems.simulator.game import Game
+from mcdist.problems.simulator.outputs import Outputs
 from mcdist.problems.simulator.rules import Simulator
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
 from mcdist.problems.source import Needs
@@ -41,7 +42,7 @@ class SimulatorProblem(Problem):
         self.no_policy = FunctionPolicy(_no_action, {})
 
     @classmethod
-    def recognise(cls, given: Any, settings: Settings) -> Problem | None:
+    def recognise(cls, given: object, settings: Settings) -> Problem | None:
         return cls(given, settings.problem) if isinstance(given, Simulator) else None
 
     @property
@@ -69,39 +70,51 @@ class SimulatorProblem(Problem):
         space = self.simulator.space
         return start_distribution(self.settings.start, space, np.asarray(space.available.any(axis=1)))
 
-    def _game(self, acting: Acting, limit: int | None) -> Game:
-        return Game(self.simulator, acting, self._starts(), limit, self.settings.gamma)
+    def _game(self, acting: Acting, limit: int | None, outputs: Outputs) -> Game:
+        return Game(self.simulator, acting, self._starts(), limit, self.settings.gamma, outputs)
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         limit, horizon = self.sampling_limit(needs)
         if needs.states:
             self._need("states", "tables of values, doubly_robust and saved episodes need")
+        outputs = Outputs(aggregates_of(needs.metrics.values()), needs.warmup)
+        source, origin = self._source(policies, needs, limit, outputs)
+        usual = {name: Metric(Aggregate(name)) for name in outputs.met} if needs.usual_metrics else {}
+        if usual:  # whose names only making a source has shown
+            outputs = Outputs(aggregates_of([*needs.metrics.values(), *usual.values()]), needs.warmup, are_all=True)
+            source, origin = self._source(policies, needs, limit, outputs)
+        source.measure(needs.by_visit)
+        exact = dict.fromkeys(policies.targets, Exact())
+        return Sampling(source, exact, origin, horizon, usual_metrics=usual, outputs=list(outputs.met))
+
+    def _source(
+        self, policies: Policies, needs: Needs, limit: int | None, outputs: Outputs
+    ) -> tuple[SimulatorSource, Origin]:
         has_chances = self.simulator.actions is not None and policies.have_chances
         if has_chances and self.space:
-            source, origin = self._table_source(policies, needs, limit)
-        else:
-            source = self._function_source(policies, needs, limit, has_chances)
-            origin = Origin(self.space, max_steps=limit)
-        source.measure(needs.by_visit)
-        return Sampling(source, dict.fromkeys(policies.targets, Exact()), origin, horizon)
+            return self._table_source(policies, needs, limit, outputs)
+        acting, on_policy = self._function_acting(policies, needs, has_chances)
+        source = SimulatorSource(self._game(acting, limit, outputs), on_policy, self.settings.seed)
+        return source, Origin(self.space, max_steps=limit)
 
-    def _table_source(self, policies: Policies, needs: Needs, limit: int | None) -> tuple[SimulatorSource, Origin]:
+    def _table_source(
+        self, policies: Policies, needs: Needs, limit: int | None, outputs: Outputs
+    ) -> tuple[SimulatorSource, Origin]:
         space, exploring = self.simulator.space, is_exploring(self.settings.start)
         behavior, targets = policies.behavior.table(space), policies.tables(space)
         tables = PairPolicies(behavior, targets if exploring else off_policy(targets, behavior))
         coverage = TableCoverage.of(space, behavior, tables.targets, needs.cover_everywhere, exploring)
         others = [target for target in tables.targets if target is not None]
         needs_steps = needs.states or coverage.gaps or len(others) > MOST_CARRIED
-        game = self._game(TableActing(space, tables, exploring, carried=[] if needs_steps else others), limit)
+        game = self._game(TableActing(space, tables, exploring, carried=[] if needs_steps else others), limit, outputs)
         if needs.states:  # saved episodes keep the named policies
             named = {name: policy.table(space) for name, policy in self.named.items() if not policy.draws}
             space = replace(space, policies=named)
         origin = Origin(space, None, behavior, targets[0], exploring, limit)
         return TabularSimulatorSource(game, tables, self.settings.seed, coverage), origin
 
-    def _function_source(
-        self, policies: Policies, needs: Needs, limit: int | None, has_chances: bool
-    ) -> SimulatorSource:
+    def _function_acting(self, policies: Policies, needs: Needs, has_chances: bool) -> tuple[Acting, list[bool]]:
+        """With whether each target is the behavior."""
         parts = list(policies.behavior.parts())
         targets = policies.for_source(lambda target: None if list(target.parts()) == parts else target)
         if not has_chances and (any(targets) or is_exploring(self.settings.start)):
@@ -118,15 +131,15 @@ class SimulatorProblem(Problem):
         # For one function alone, both kinds take the same actions, and the second needs no probability for each.
         kind = FunctionActing if has_chances and (any(targets) or len(parts) > 1) else DrawingActing
         acting = kind(self.simulator, [policies.behavior, *filter(None, targets)])
-        game = self._game(NoActing() if policies.behavior is self.no_policy else acting, limit)
-        return SimulatorSource(game, [target is None for target in targets], self.settings.seed)
+        on_policy = [target is None for target in targets]
+        return NoActing() if policies.behavior is self.no_policy else acting, on_policy
 
     def learning(self, off_policy: bool) -> Sampling:
         self._need("states", "control needs, as it learns a table")
         self._need("actions", "control needs, as it learns a table")
         space, exploring = self.simulator.space, is_exploring(self.settings.start)
         tables = PairPolicies(space.uniform(), [space.uniform() if off_policy else None], changing=True)
-        game = self._game(TableActing(space, tables, exploring), self.max_steps)
+        game = self._game(TableActing(space, tables, exploring), self.max_steps, Outputs())
         source = TabularSimulatorSource(game, tables, self.settings.seed)
         source.measure(by_visit=True)
         origin = Origin(space, max_steps=self.max_steps)

@@ -1,7 +1,8 @@
 """Episodes from a simulator."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -38,14 +39,14 @@ class SimulatorSource(Source):
             self.python, self.cost, self.block_steps = True, PYTHON_COST, PYTHON_BLOCK_STEPS
         self.player.check(Block(seed, 0, self.run_length))
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [repr(self.game.simulator.ranges), self.game.starts, self.game.max_steps]
 
     def policy(self, target: int) -> np.ndarray:
         raise McdistError(NO_PROBABILITIES)
 
     def _play(self, first: int, count: int, record: Record, scratch: Scratch) -> tuple[int | None, Totals]:
-        width = 2 + self.game.acting.weights
+        width = 2 + self.game.acting.weights + len(self.game.outputs.carried)
         totals = Totals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
         steps = self.player.play(Block(self.seed, first, self.run_length), totals, record, scratch)
         return steps, totals
@@ -59,7 +60,12 @@ class SimulatorSource(Source):
         if steps is None:
             return None
         outcomes = self._outcomes(pair[:steps], record.reward[:steps], chances[:, :steps])
-        return Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.sums[0].max()), outcomes)
+        block = Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.sums[0].max()), outcomes)
+        return self._with_aggregates(block, totals)
+
+    def _with_aggregates(self, block: Episodes, totals: Totals) -> Episodes:
+        figures = totals.sums[2 + self.game.acting.weights :]
+        return replace(block, aggregates=self.game.outputs.by_aggregate(totals.sums[0], figures))
 
     def _by_target(self, rows: np.ndarray) -> list[np.ndarray | None]:
         """From a row for each target that is not the behavior."""
@@ -80,10 +86,11 @@ class SimulatorSource(Source):
         for first in range(shard.first, shard.stop, size):
             count = min(size, shard.stop - first)
             steps, totals = self._play(first, count, NO_RECORD, scratch)
-            gain, weights = totals.sums[1], totals.sums[2:]
+            gain, weights = totals.sums[1], totals.sums[2 : 2 + self.game.acting.weights]
             if weights.max(initial=0) < 1 / SMALLEST_WEIGHT:
                 assert steps is not None  # without a record, there is always room
-                yield SummedOutcomes(gain, self._by_target(weights)).block(first, totals.cut, steps)
+                block = SummedOutcomes(gain, self._by_target(weights)).block(first, totals.cut, steps)
+                yield self._with_aggregates(block, totals)
             else:  # a weight is out of a float's range, which the estimators' own pass allows for
                 yield from self.blocks(Shard(first, count), scratch)
 
@@ -110,7 +117,7 @@ class TabularSimulatorSource(TabularSource, SimulatorSource):
     def _outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
         return PairOutcomes(pair, reward, self.tables, chances[0] if len(chances) else None)
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [*super().identity(), self.behavior, self.targets]
 
     def _refresh(self, states: np.ndarray) -> None:

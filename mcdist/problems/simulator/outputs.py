@@ -1,0 +1,93 @@
+"""The dict of numbers that a step may return, and the figures that an episode keeps of them. This compiles too."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from mcdist.compiler.values import by_case, direct
+from mcdist.core.metrics import LENGTH, REWARD, Aggregate, Reduction
+from mcdist.core.model import MAX_REWARD
+from mcdist.errors import unknown
+from mcdist.policies.reader import BrokenRule
+from mcdist.problems.simulator.rules import NUMBERS
+
+Figures = tuple[float, ...]
+_AT_FIRST = {Reduction.SUM: 0.0, Reduction.LAST: 0.0, Reduction.MAX: -math.inf, Reduction.MIN: math.inf}
+
+
+def _carried(aggregate: Aggregate) -> Aggregate:
+    """A mean is carried as a sum."""
+    return Aggregate(aggregate.output) if aggregate.reduction is Reduction.MEAN else aggregate
+
+
+class Outputs:
+    """`aggregates` are wanted of each episode, without its first `warmup` steps.
+
+    With `are_all`, they are meant to hold every output, so that one which shows only later is refused.
+    """
+
+    def __init__(self, aggregates: Sequence[Aggregate] = (), warmup: int = 0, are_all: bool = False) -> None:
+        self.aggregates, self.warmup, self.are_all = list(aggregates), warmup, are_all
+        self.carried = list(dict.fromkeys(map(_carried, aggregates)))
+        self.names = list(dict.fromkeys(aggregate.output for aggregate in aggregates))
+        self.at_first = tuple(_AT_FIRST[aggregate.reduction] for aggregate in self.carried)
+        self.met: dict[str, None] = {}  # the keys that steps have returned, in Python or while being compiled
+
+    def by_aggregate(self, lengths: np.ndarray, figures: np.ndarray) -> dict[Aggregate, np.ndarray]:
+        """From the episodes' lengths, and a row for each of their figures."""
+        found = {}
+        for aggregate in self.aggregates:
+            row = figures[self.carried.index(_carried(aggregate))]
+            found[aggregate] = row / (lengths - self.warmup) if aggregate.reduction is Reduction.MEAN else row
+        return found
+
+    @by_case
+    def numbers(self, reward: float, given: Mapping[str, float]) -> Figures:
+        """One for each of `names`, from what a step returned."""
+        if not isinstance(given, Mapping):
+            raise BrokenRule(f"The fourth item that step returns must be a dict of numbers, not {str(given)[:200]}.")
+        self._meet(given)
+        return tuple([_number(name, reward, given) for name in self.names])
+
+    @direct
+    def _meet(self, given: Mapping[str, float]) -> None:
+        for key in given:
+            if key in self.met:
+                continue
+            if not isinstance(key, str) or key in (REWARD, LENGTH):
+                raise BrokenRule(f"step returns the output {key!r}. Name it by a text other than reward and length.")
+            if self.are_all and key not in self.names:
+                raise BrokenRule(f"step returns the output {key!r} at some steps only. Each must return it.")
+            self.met[key] = None
+
+    def added(self, figures: Figures, numbers: Figures) -> Figures:
+        """The figures after a step that gave these numbers."""
+        latest = [numbers[self.names.index(aggregate.output)] for aggregate in self.carried]
+        rows = zip(self.carried, figures, latest, strict=True)
+        return tuple([_combined(aggregate.reduction, figure, number) for aggregate, figure, number in rows])
+
+
+def _number(name: str, reward: float, given: Mapping[str, float]) -> float:
+    if name in (REWARD, LENGTH):
+        return reward if name == REWARD else 1.0
+    if name not in given:
+        lack = unknown("output", name, [*given, REWARD, LENGTH])
+        raise BrokenRule(f"{lack} Each step must return every output, if only as 0, and this one does not.")
+    number = without_axes(given[name])
+    if not isinstance(number, NUMBERS) or not abs(float(number)) <= MAX_REWARD:
+        raise BrokenRule(f"step gave {str(number)[:200]} for the output {name!r}, which must be a finite number.")
+    return float(number)
+
+
+def without_axes(number: float | np.ndarray) -> float | np.ndarray:
+    """The number in an array with no axes, such as np.where gives."""
+    return number.item() if isinstance(number, np.ndarray) and not number.ndim else number
+
+
+def _combined(reduction: Reduction, figure: float, number: float) -> float:
+    if reduction is Reduction.MAX:
+        return max(figure, number)
+    if reduction is Reduction.MIN:
+        return min(figure, number)
+    return number if reduction is Reduction.LAST else figure + number

@@ -1,0 +1,85 @@
+"""The dict of numbers that a step may return, and what an episode keeps of it."""
+
+import math
+
+import numpy as np
+import pytest
+from helpers import refused
+
+import mcdist
+from mcdist.core.metrics import Aggregate
+from mcdist.kernels.lanes import Scratch
+from mcdist.problems.simulator.acting import NoActing
+from mcdist.problems.simulator.game import Game
+from mcdist.problems.simulator.outputs import Outputs
+from mcdist.problems.simulator.source import SimulatorSource
+from mcdist.problems.source import Shard
+
+BOTH_WAYS = pytest.mark.parametrize("compiled", [True, False])
+REDUCTIONS = {"sum": np.sum, "last": lambda steps: steps[-1], "max": np.max, "min": np.min, "mean": np.mean}
+
+
+def day(number, action, rng):
+    reward = rng.normal()
+    outputs = {"square": reward * reward}
+    if reward > 0:
+        outputs["gain"] = True
+    else:
+        outputs["gain"] = np.where(reward > -1, 0, -1)
+    return number + 1, reward, number > 2 and rng.random() < 0.3, outputs
+
+
+def source_of(step, compiled, wanted, warmup=0, gamma=1.0):
+    simulator = mcdist.Simulator(reset=lambda rng: 0, step=step, compile=compiled)
+    outputs = Outputs([Aggregate.parse(text) for text in wanted], warmup)
+    return SimulatorSource(Game(simulator, NoActing(), None, 50, gamma, outputs), [True], 0)
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(("warmup", "gamma"), [(0, 1.0), (3, 0.9)])
+def test_figures_are_those_of_the_steps(warmup, gamma, compiled):
+    outputs = {"square": np.square, "gain": lambda rewards: np.sign(rewards) * ((rewards > 0) | (rewards <= -1))}
+    outputs |= {"reward": np.array, "length": np.ones_like}
+    source = source_of(day, compiled, [f"{word}:{name}" for word in REDUCTIONS for name in outputs], warmup, gamma)
+    steps = source.sample(0, 100, Scratch(), 5000)
+    rewards = [steps.outcomes.reward[steps.episode == episode][warmup:] for episode in range(100)]
+    for aggregate, found in steps.aggregates.items():
+        expected = [REDUCTIONS[aggregate.reduction.value](outputs[aggregate.output](each)) for each in rewards]
+        assert found == pytest.approx(expected, rel=1e-12), aggregate
+    assert len(steps.aggregates) == 20
+    summed = next(source.summed_blocks(Shard(0, 100), Scratch(), gamma))
+    assert all(
+        np.array_equal(summed.aggregates[each], found[: len(summed.cut)]) for each, found in steps.aggregates.items()
+    )
+    returns = [each @ gamma ** np.arange(len(each)) for each in rewards]
+    assert summed.outcomes.reward == pytest.approx(returns[: len(summed.cut)], rel=1e-12)
+
+
+def seldom(usual, rare):
+    return lambda state, action, rng: (0, 0.0, True, *(rare if rng.random() < 0.01 else usual))
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    ("step", "pattern"),
+    [
+        (seldom([{"sold": 1}], [{}]), "output 'sold'.*Each step must return every output"),
+        (seldom([{"sold": 1}], []), "output 'sold'.*Each step must return every output"),
+        (seldom([{"sould": 1}], [{"sould": 2}]), "output 'sold'. Did you mean sould"),
+        (seldom([{"sold": 1}], [{"sold": "all"}]), "gave all for the output 'sold'"),
+        (seldom([{"sold": 1}], [{"sold": None}]), "gave None for the output 'sold'"),
+        (seldom([{"sold": 1}], [{"sold": math.nan}]), "gave nan for the output 'sold'"),
+        (seldom([{"sold": 1}], [{"sold": [1, 2]}]), r"gave \[1, 2\] for the output 'sold'"),
+        (seldom([{"sold": 1}], [{"sold": 1, "length": 2}]), "output 'length'. Name it"),
+        (seldom([False], [True]), "must be a dict of numbers, not False"),
+    ],
+)
+def test_a_bad_output_is_named(step, pattern, compiled):
+    with refused(f"(?s){pattern}.*return lambda state"):
+        source_of(step, compiled, ["sold"]).sample(0, 2000, Scratch(), 2000)
+
+
+@BOTH_WAYS
+def test_an_episode_must_outlast_its_warmup(compiled):
+    with refused("ended after 4 steps, within the warmup of 4"):
+        source_of(day, compiled, [], warmup=4).sample(0, 100, Scratch(), 5000)
