@@ -1,9 +1,8 @@
 """task=study: many independent runs, read at checkpoints and judged against the truth."""
 
-import functools
 import itertools
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -13,27 +12,25 @@ from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.intervals.guaranteed import PlannedStop
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.averages import StartMoments
-from mcdist.estimators.tallies.base import Part
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.source import Shard, Source
+from mcdist.problems.source import Shard
 from mcdist.problems.together import number_states
 from mcdist.results.tasks import Study
 from mcdist.run.plan import Plan
-from mcdist.run.tallying import Tallying, TallyReducer
-from mcdist.run.totals import Counts, Request, ShardResult, Totals
-from mcdist.run.worker import Reducer
+from mcdist.run.totals import Counts, ShardResult, Totals
 from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES, Settings
 from mcdist.store.spool import Spool
 from mcdist.tasks.evaluate import log_spaced
 from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
+from mcdist.tasks.study.errors import ErrorSums
+from mcdist.tasks.study.rereading import StudyTallying
 from mcdist.tasks.targets import check_range, nullable, prepare, targets_of
 
 STRETCHES, AFRESH_STRETCHES = 1 << 15, 1 << 8  # at most, in a shard
 MAX_READINGS = 1 << 32
 TRACED = 10  # runs that are drawn
-RUNS, ERROR, SQUARE, FOURTH, GIVEN, COVERED, GUARANTEED = range(7)  # sums over the runs
 
 
 def study(problem: Problem, settings: Settings) -> Study:
@@ -49,7 +46,8 @@ def study(problem: Problem, settings: Settings) -> Study:
     with Run(Study, problem, sampling, settings, episodes, ["curves", "runs", "traces"], user_code) as run:
         if run.finished:
             return run.finished
-        learner = StudyLearner(sampling, questions, marks, settings, Spool(run.folder.state if run.folder else None))
+        spool = Spool(run.folder.state if run.folder else None)
+        learner = StudyLearner(sampling, questions, marks, settings, spool)
         learner.learn(run)
         return run.finish(*learner.answer(problem.max_steps))
 
@@ -67,71 +65,57 @@ def _checkpoints(settings: Settings) -> np.ndarray:
     return marks
 
 
-@dataclass
-class Checkpointing(Tallying):
-    """Most tallies merge from stretch to stretch. Those of `afresh` start again for each checkpoint."""
+class Series(NamedTuple):
+    """One curve of a study."""
 
-    afresh: Questions | None = None
-
-    @classmethod
-    def of(cls, questions: Questions, marks: np.ndarray) -> "Checkpointing":
-        def merges(estimator: Estimator) -> bool:
-            targets = range(len(questions.on_policy))
-            return all(questions.slot(target, "start", estimator).estimator.by_stretch for target in targets)
-
-        merged = replace(questions, estimators=tuple(filter(merges, questions.estimators)))
-        afresh = tuple(itertools.filterfalse(merges, questions.estimators))
-        return cls(merged.request, marks, replace(questions, estimators=afresh) if afresh else None)
-
-    def __call__(self, source: Source) -> Reducer:
-        return _AfreshReducer(self, source, self.afresh) if self.afresh else super().__call__(source)
+    target: str
+    estimator: Estimator
+    visits: str
 
 
-class _AfreshReducer(TallyReducer):
-    def __init__(self, tallying: Tallying, source: Source, afresh: Questions) -> None:
-        super().__init__(tallying, source)
-        self.afresh = afresh
+class _StoredArrays(TypedDict):
+    position: int
+    running: np.ndarray  # the records of the run in hand, by slot
+    sums: np.ndarray
+    centres: np.ndarray
 
-    def _tally(self, first: int, length: int, request: Request, most: int = MAX_EPISODES) -> Totals:
-        totals, count = Totals(request), min(length, most)
-        totals.begin(np.array([first + count]))
-        for block in self.source.blocks(Shard(first, count), self.scratch):
-            totals.add(block, self.work)
-        merged = Totals(request)
-        merged.merge(totals.drain({}))
-        return merged
 
-    def finish(self, notes: dict[str, Any]) -> Any:
-        lengths = (self.ends - 1) % self.source.run_length + 1
-        at_checkpoint = np.isin(lengths, self.tallying.marks)
-        stops, readings = self.ends[at_checkpoint], []
-        for stop, length in zip(stops.tolist(), lengths[at_checkpoint].tolist(), strict=True):
-            tally = functools.partial(self._tally, stop - length, length)
-            readings.append(tally(self.afresh.fitted(tally).request))
-        result = self.totals.drain(notes)
-        for slot in self.afresh.request.slots if readings else ():
-            result.parts.append(Part(stops, np.array([totals[slot][0] for totals in readings])))
-        return result.to_arrow()
+class StoredStudy(TypedDict):
+    """A study in a checkpoint."""
+
+    arrays: _StoredArrays
+    counts: dict
+    parts: list[int]  # the rows in each file of the spool
 
 
 class StudyLearner:
-    """Reads each run at its checkpoints, and sums the errors of each series: a target, an estimator and its visits."""
+    """Reads each run at its checkpoints, and sums the errors of each series."""
 
     def __init__(self, sampling: Sampling, questions: Questions, marks: np.ndarray, settings: Settings, spool: Spool):
         self.source, self.questions, self.settings = sampling.source, questions, settings
-        self.marks, self.tallying, self.spool, self.position = marks, Checkpointing.of(questions, marks), spool, 0
+        self.marks, self.spool = marks, spool
+        self.tallying = StudyTallying.of(questions, marks)
         self.targets = targets_of(sampling, questions, settings.estimates, PlannedStop())
-        self.totals = Totals(questions.request)  # of the run in hand, as far as its tallies merge
-        self.series = list(itertools.product(self.targets, questions.estimators, questions.visits))
-        targets, estimators, visits = zip(*self.series, strict=True)
-        labels = {"estimator": [estimator.name for estimator in estimators], "visits": visits}
-        labels |= {"target": targets} if settings.policies.several else {}
-        self.labels = {name: pa.array(values).dictionary_encode() for name, values in labels.items()}
         given = settings.study.truth
         self.truths = {name: target.exact.value if given is None else given for name, target in self.targets.items()}
-        self.sums = np.zeros((len(self.series), 7, len(self.marks)))
-        # Errors are taken from the truth or, without one, from the first value seen.
-        self.centres = np.array(list(self.truths.values()), float)
+        self.series = [
+            Series(*each) for each in itertools.product(self.targets, questions.estimators, questions.visits)
+        ]
+        self.labels = self._labels()
+
+        self.position = 0
+        self.totals = Totals(questions.request)  # of the run in hand, as far as its tallies merge
+        self.errors = ErrorSums.empty(len(self.series), len(marks), list(self.truths.values()))
+
+    def _labels(self) -> dict[str, pa.DictionaryArray]:
+        """The columns that name a series."""
+        labels = {
+            "estimator": [series.estimator.name for series in self.series],
+            "visits": [series.visits for series in self.series],
+        }
+        if self.settings.policies.several:
+            labels["target"] = [series.target for series in self.series]
+        return {name: pa.array(values).dictionary_encode() for name, values in labels.items()}
 
     def learn(self, run: Run[Study]) -> None:
         job = run.job(self.source, self.tallying)
@@ -151,7 +135,8 @@ class StudyLearner:
         mark = np.searchsorted(self.marks, last + 1)
         read = np.count_nonzero(self.marks[mark] == last + 1)  # only the last stretch can stop short of a checkpoint
         restarts = np.append(shard.first, ends[:-1]) % length == 0
-        merged, records = self.tallying.request.slots, {}
+        merged = self.tallying.request.slots
+        records = {}
         for slot, part in zip(merged, result.parts, strict=False):
             tally = self.totals.tallies[slot]
             assert isinstance(tally, StartMoments)
@@ -175,9 +160,9 @@ class StudyLearner:
             if slot not in readings:
                 readings[slot] = target.read(self.totals, slot, records[slot], weights[name])
             reading = readings[slot]
-            values[:, column], errors[:, column] = reading.value, reading.stderr
-            for field, term in enumerate(self._terms(target.number, reading, bounds[name])):
-                self.sums[column, field] += np.bincount(mark, term, len(self.marks))
+            values[:, column] = reading.value
+            errors[:, column] = reading.stderr
+            self.errors.add(column, target.number, mark, reading, bounds[name])
         series = np.tile(np.arange(width), len(run))
         columns = {
             "run": np.repeat(run, width),
@@ -188,44 +173,15 @@ class StudyLearner:
         }
         self.spool.add(pa.record_batch(columns))
 
-    def _terms(self, target: int, reading: Reading, bounds: np.ndarray | None) -> list[np.ndarray | None]:
-        """Each reading's share of the sums, from RUNS to GUARANTEED. None counts."""
-        value = np.nan_to_num(reading.value, posinf=np.inf, neginf=-np.inf)  # the book counts no estimate as 0
-        if np.isnan(self.centres[target]):
-            self.centres[target] = value[0]
-        truth, stderr = self.centres[target], reading.stderr
-        error, slack = value - truth, 1e-12 * abs(truth)
-        covered = (error <= reading.reach[0] * stderr + slack) & (-error <= reading.reach[1] * stderr + slack)
-        inside = np.nan * error if bounds is None else (bounds[:, 0] - slack <= truth) & (truth <= bounds[:, 1] + slack)
-        with np.errstate(over="ignore"):
-            square = error * error
-            return [None, error, square, square * square, stderr >= 0, covered, inside]
-
     def _curves(self) -> pa.Table:
-        sums, series = self.sums.transpose(1, 0, 2), np.arange(len(self.series))
-        numbers = [[self.targets[name].number] for name, _, _ in self.series]
-        judged = np.array([[np.nan if self.truths[name] is None else 1.0] for name, _, _ in self.series])
-        with np.errstate(all="ignore"):
-            runs = sums[RUNS]
-            bias, mse = sums[ERROR] / runs, sums[SQUARE] / runs
-            variance = np.maximum(mse - bias**2, 0) * runs / (runs - 1)
-            measures = {
-                "bias": bias * judged,
-                "bias_stderr": np.sqrt(variance / runs),
-                "variance": variance,
-                "mse": mse * judged,
-                "mse_stderr": np.sqrt(np.maximum(sums[FOURTH] / runs - mse**2, 0) / (runs - 1)) * judged,
-                "coverage": sums[COVERED] / sums[GIVEN] * judged,
-                "withheld_share": 1 - sums[GIVEN] / runs,
-                "given_and_wrong": (sums[GIVEN] - sums[COVERED]) / runs * judged,
-                "guaranteed_coverage": sums[GUARANTEED] / runs * judged,
-                "mean": self.centres[numbers] + bias,
-            }
-        columns = {
-            name: coded.dictionary_decode().take(series.repeat(len(self.marks))) for name, coded in self.labels.items()
-        }
-        columns["episodes"] = np.tile(self.marks, len(series))
-        return pa.table(columns | {name: nullable(values.ravel()) for name, values in measures.items()})
+        series = np.arange(len(self.series)).repeat(len(self.marks))
+        columns = {name: coded.dictionary_decode().take(series) for name, coded in self.labels.items()}
+        columns["episodes"] = np.tile(self.marks, len(self.series))
+        targets = [self.targets[name].number for name, _, _ in self.series]
+        has_truth = [self.truths[name] is not None for name, _, _ in self.series]
+        for name, values in self.errors.measures(targets, has_truth).items():
+            columns[name] = nullable(values.ravel())
+        return pa.table(columns)
 
     def _traces(self) -> pa.Table:
         traced = []
@@ -235,9 +191,11 @@ class StudyLearner:
                 break
         return pa.concat_tables(traced)
 
-    def answer(self, max_steps: int | None) -> tuple[Study, dict[str, Any]]:
-        (name, first), curves, counts = next(iter(self.targets.items())), self._curves(), self.totals.counts
-        variances, asked = first.exact.variances, [estimator.name for estimator in self.questions.estimators]
+    def answer(self, max_steps: int | None) -> tuple[Study, dict[str, pa.Table | Spool]]:
+        name, first = next(iter(self.targets.items()))
+        curves, counts = self._curves(), self.totals.counts
+        variances = first.exact.variances
+        asked = [estimator.name for estimator in self.questions.estimators]
         answer = Study(
             exact=self.truths[name],
             target=name,
@@ -254,16 +212,19 @@ class StudyLearner:
             answer.notes.append("There is no table, so bias, error and coverage need truth=VALUE.")
         return answer, {"curves": curves, "runs": self.spool, "traces": self._traces()}
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> StoredStudy:
         running = np.concatenate([self.totals[slot] for slot in self.tallying.request.slots])
-        arrays = {"position": self.position, "running": running, "sums": self.sums, "centres": self.centres}
-        return {"arrays": arrays, "counts": vars(self.totals.counts), "parts": self.spool.flush()}
+        errors = self.errors
+        arrays = _StoredArrays(position=self.position, running=running, sums=errors.sums, centres=errors.centres)
+        return StoredStudy(arrays=arrays, counts=vars(self.totals.counts), parts=self.spool.flush())
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: StoredStudy) -> None:
         arrays = state["arrays"]
-        self.position, self.sums, self.centres = arrays["position"], arrays["sums"], arrays["centres"]
+        self.position = arrays["position"]
+        self.errors = ErrorSums(arrays["sums"], arrays["centres"])
         for slot, record in zip(self.tallying.request.slots, arrays["running"], strict=True):
             self.totals.tallies[slot].restore(record[None])
-        self.totals.counts, self.spool.parts = Counts(**state["counts"]), state["parts"]
+        self.totals.counts = Counts(**state["counts"])
+        self.spool.parts = state["parts"]
         for player in self.source.players:
             player.number_states({"known": 0, "met": []})
