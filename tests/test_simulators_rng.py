@@ -132,13 +132,27 @@ def chosen_row_is_a_copy(rng):
     return board.sum() + rng.permutation(board[0] + [1, 2])[0] + board[0, 0]
 
 
+def parameters_can_still_be_written_to(rng):
+    counts = np.array([2, 1])
+    counts -= rng.binomial(counts, 0.5)
+    return counts.sum()
+
+
 def chosen_name_that_varies(rng):
     return len(rng.choice([name for name in ("a", "bb", "ccc") if name == "a" or rng.random() < 0.5]))
 
 
 @pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize(
-    "function", [shuffled_cards, shuffled_players, shuffled_rows, chosen_row_is_a_copy, chosen_name_that_varies]
+    "function",
+    [
+        shuffled_cards,
+        shuffled_players,
+        shuffled_rows,
+        chosen_row_is_a_copy,
+        chosen_name_that_varies,
+        parameters_can_still_be_written_to,
+    ],
 )
 def test_what_a_draw_does_to_its_argument(function, compiled):
     numpys = np.random.default_rng(0)

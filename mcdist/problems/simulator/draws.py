@@ -141,8 +141,8 @@ class Random:
     def multinomial(self, n: Parameter, pvals: Parameter, size: Size = None) -> Drawn:
         outcomes = np.shape(pvals)[-1]
         shape = np.broadcast_shapes(np.shape(n), np.shape(pvals)[:-1]) if size is None else _shape(size)
-        counts = np.broadcast_to(n, shape).ravel().tolist()
-        rows = np.broadcast_to(pvals, (*shape, outcomes)).reshape(-1, outcomes).tolist()
+        counts = _spread(n, shape).tolist()
+        rows = _spread(pvals, (*shape, outcomes)).reshape(-1, outcomes).tolist()
         drawn = [derived.multinomial(self.unit, count, row) for count, row in zip(counts, rows, strict=True)]
         return np.array(drawn, int).reshape(*shape, outcomes)
 
@@ -219,6 +219,11 @@ def _integer_type(dtype: Any) -> tuple[Any, int, int]:
     return dtype if dtype is int or dtype is bool else numpys, least, most
 
 
+def _spread(parameter: Parameter, shape: tuple[int, ...]) -> np.ndarray:
+    """Flat, with an entry for each draw. It is copied first, as compiled code cannot write to what has such a view."""
+    return np.broadcast_to(np.array(parameter), shape).ravel()
+
+
 def _draw(
     distribution: Callable[..., float], rng: Random, size: Size, *parameters: Parameter, dtype: type = float
 ) -> Drawn:
@@ -226,7 +231,7 @@ def _draw(
     if size is None and all([isinstance(parameter, _NUMBERS) for parameter in parameters]):  # noqa: C419
         return dtype(distribution(rng.unit, *map(values.native, parameters)))
     shape = np.broadcast_shapes(*[np.shape(each) for each in parameters]) if size is None else _shape(size)
-    columns = [np.broadcast_to(parameter, shape).ravel().tolist() for parameter in parameters]
+    columns = [_spread(parameter, shape).tolist() for parameter in parameters]
     drawn = [distribution(rng.unit, *row) for row in zip(*columns, strict=True)]
     return dtype(drawn[0]) if size is None and not shape else np.array(drawn, dtype).reshape(shape)
 

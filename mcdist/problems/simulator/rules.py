@@ -45,12 +45,12 @@ class Simulator:
     """A problem's rules, as plain Python functions that mcdist compiles.
 
     Attributes:
-        reset: `reset(rng)` gives a state: a number, or a tuple, named tuple or small array of numbers.
-        step: `step(state, action, rng)` gives (state, reward, terminated).
+        reset: `reset(rng)` gives a state: numbers and texts, alone or in a tuple, array, dict or dataclass.
+        step: `step(state, action, rng)` gives (state, reward, terminated), and perhaps a dict of outputs.
         actions: their names, or how many there are; `step` gets the index. With None it gets what the
-            policy returns.
-        states: names the leading parts of the state, each with its range or `bool`. Policies see only those, and
-            tables of values and control become possible. With None, policies are functions of the whole state.
+            policy returns, or None if there is no target.
+        states: names the state's leading parts, keys or attributes, each with its range or `bool`. Policies see only
+            those, and tables of values and control become possible. With None, policies see the whole state.
         legal: `legal(state, action)` says whether an action may be taken, from what a policy sees.
         start_at: `start_at(seen, rng)` completes a state that has hidden parts, for `start=` and exploring starts.
         max_steps: the simulator's own limit on an episode.
@@ -60,7 +60,7 @@ class Simulator:
     """
 
     reset: Callable[[Random], Any]
-    step: Callable[[Any, Any, Random], tuple[Any, float, bool]]
+    step: Callable[[Any, Any, Random], tuple[Any, float, bool] | tuple[Any, float, bool, Mapping[str, float]]]
     actions: Sequence[Any] | type[Enum] | int | None = None
     states: Mapping[str, range | type[bool]] | int | None = None
     legal: Callable[[Any, Any], bool] | None = None
