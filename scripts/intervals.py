@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 import pyarrow.compute as pc
-from problems import jackpot, one_state, paid_by_length, random_model, tilted
+import verdicts
+from problems import everyday_returns, jackpot, one_state, paid_by_length, random_model, tilted
 from scipy import stats
 
 import mcdist
@@ -37,23 +38,6 @@ def scenarios():
             0.3,
         ),
         "jackpot": (jackpot(), {"target": [0.6, 0.4], "behavior": "uniform"}, [0, 10_000], 10),
-    }
-
-
-def everyday_returns():
-    """On-policy returns, each as a table of 100,000 equally likely ones."""
-    shares = (np.arange(100_000) + 0.5) / 100_000
-    normal = stats.norm.ppf(shares)
-    return {
-        "Gaussian": normal,
-        "exponential": stats.expon.ppf(shares),
-        "lognormal": np.exp(normal),
-        "Pareto(1.5)": stats.pareto.ppf(shares, 1.5),
-        "Bernoulli(0.5)": 1.0 * (shares < 0.5),
-        "Bernoulli(0.1)": 1.0 * (shares < 0.1),
-        "censored": np.minimum(600 + 150 * normal, 500),
-        "a crash in 10": np.where(np.arange(100_000) % 10, 200 + 20 * normal, -100),
-        UNSEEN: np.where(np.arange(100_000) % 20, 200 + 20 * normal, -100),
     }
 
 
@@ -182,7 +166,7 @@ def main(runs):
         given = 1 - pc.max(table["withheld_share"]).as_py()
         print(f"\n{name} has its interval in {given:.1%} of runs at n = {episodes:,.0f}.")
         held &= given >= 0.99
-    return print_guarantees(runs // 4) and held
+    return all([held, print_guarantees(runs // 4), verdicts.main(runs // 2)])
 
 
 if __name__ == "__main__":

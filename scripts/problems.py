@@ -1,6 +1,7 @@
 """Problems that the scripts and tests share, and that mcdist was not tuned on."""
 
 import numpy as np
+from scipy import stats
 
 import mcdist
 
@@ -54,3 +55,20 @@ def jackpot():
     """A coin toss, and once in 10,000 a prize of 10,000."""
     toss = [(0.49995, 0, True), (0.49995, 1, True), (0.0001, 10_000, True)]
     return one_state("jackpot", 2, [(action, *outcome) for action in (0, 1) for outcome in toss])
+
+
+def everyday_returns():
+    """On-policy returns, each as a table of 100,000 equally likely ones."""
+    shares = (np.arange(100_000) + 0.5) / 100_000
+    normal = stats.norm.ppf(shares)
+    return {
+        "Gaussian": normal,
+        "exponential": stats.expon.ppf(shares),
+        "lognormal": np.exp(normal),
+        "Pareto(1.5)": stats.pareto.ppf(shares, 1.5),
+        "Bernoulli(0.5)": 1.0 * (shares < 0.5),
+        "Bernoulli(0.1)": 1.0 * (shares < 0.1),
+        "censored": np.minimum(600 + 150 * normal, 500),
+        "a crash in 10": np.where(np.arange(100_000) % 10, 200 + 20 * normal, -100),
+        "a crash in 20": np.where(np.arange(100_000) % 20, 200 + 20 * normal, -100),
+    }

@@ -34,6 +34,7 @@ Settings, with their defaults. `mcdist task=NAME --help` explains those of one t
 {settings}
 
 -m sweeps over comma-separated values. The same command with the same out resumes a run.
+The exit status is 1 for a mistake, and 3 where the check fail_if fails.
 --cfg job prints the settings; --hydra-help lists Hydra's own flags. The manual is in docs/."""
 
 

@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 import mcdist
 from mcdist.api import KEYWORDS, check_settings
 from mcdist.cli.sweep import Outcome
-from mcdist.errors import McdistError, printable, unknown
+from mcdist.errors import CheckFailed, McdistError, printable, unknown
 from mcdist.io.locations import Location, extend, is_uri
 from mcdist.io.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS, SETTINGS
@@ -60,6 +60,10 @@ def explain(error: Exception) -> str:
     return without_secrets(text)
 
 
+def _has_failed(result: "mcdist.Result") -> bool:
+    return isinstance(result, mcdist.Evaluation) and bool(result.failed)
+
+
 def _anchored(value: Any) -> Any:
     """A setting with each path in it made absolute."""
     if isinstance(value, dict):
@@ -95,6 +99,7 @@ class Runner:
     launched_in: str
     sign: Path | None  # under a launcher: a file in the sweep's folder, which a node must see
     error: Exception | None = None
+    failed_check: bool = False  # of a single run, under `fail_if`
 
     def __call__(self, config: Any) -> Outcome | None:
         hydra = HydraConfig.get()
@@ -102,6 +107,7 @@ class Runner:
             try:
                 result = self._run(config, None)
                 print(f"{result}\nResults are in {result.out}")
+                self.failed_check = _has_failed(result)
             except Exception as error:  # raised again outside Hydra, which would add lines of its own
                 self.error = error
             return None
@@ -113,6 +119,7 @@ class Runner:
             self._go_home()
             result = self._run(config, hydra.job.num)
             outcome.rows, outcome.leads = result.rows(), result.leads()
+            outcome.failed_check = _has_failed(result)
             outcome.text += f"\n{result}\nResults are in {result.out}"
         except Exception as error:  # a failing job must not lose the others
             outcome.error = explain(error)
@@ -150,7 +157,10 @@ class Runner:
         check_settings(task, keywords)  # a mistake shows here, before the slow imports
         if options["progress"]:
             _announce_compiling()
-        result: mcdist.Result = getattr(mcdist, task)(env if data is None else str(data), **keywords)
+        try:
+            result: mcdist.Result = getattr(mcdist, task)(env if data is None else str(data), **keywords)
+        except CheckFailed as failure:  # the run is whole, so it is shown as any other is
+            result = failure.result
         return result
 
     def _keywords(self, task: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -30,6 +30,8 @@ from mcdist.io.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS
 from mcdist.store.lasting import lasting
 
+CHECK_FAILED = 3  # the exit status under `fail_if`
+
 
 @contextlib.contextmanager
 def _default_out(arguments: Arguments) -> Iterator[str]:
@@ -102,7 +104,9 @@ def _run(arguments: Arguments, out: str) -> int:
             sweep.finish(scratch)
     if runner.error:
         raise runner.error
-    return int(any(outcome.error for outcome in sweep.outcomes))
+    if any(outcome.error for outcome in sweep.outcomes):
+        return 1
+    return CHECK_FAILED if runner.failed_check or sweep.failed_checks else 0
 
 
 def _how_to_continue(argv: list[str]) -> str:

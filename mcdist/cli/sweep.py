@@ -12,7 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from mcdist.cli.arguments import Arguments
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, listing
 from mcdist.io.locations import Location, is_uri
 from mcdist.io.secrets import without_secrets
 from mcdist.io.tables.write import csv_bytes
@@ -37,6 +37,7 @@ class Outcome:
     rows: list[dict[str, Any]] = field(default_factory=list)
     leads: list[dict[str, Any]] = field(default_factory=list)  # of those, the one to go by for each target
     error: str | None = None
+    failed_check: bool = False  # under `fail_if`
 
     def show(self) -> None:
         print(self.text, flush=True)
@@ -82,6 +83,11 @@ class Sweep:
             outcome.show()
         return outcome.objective
 
+    @property
+    def failed_checks(self) -> list[int]:
+        """The jobs in which `fail_if` failed."""
+        return [outcome.number for outcome in self.outcomes if outcome.failed_check]
+
     def finish(self, scratch: Path) -> None:
         """An earlier summary stays if no job has finished."""
         finished = sum(not outcome.error for outcome in self.outcomes)
@@ -92,6 +98,8 @@ class Sweep:
             if finished and self.reporting:
                 self._write_page(swept)
             print(f"\n{finished} of {len(self.outcomes)} jobs finished. The summary is {self.place / SUMMARY}")
+        if self.failed_checks:
+            print(f"The check fail_if fails in these jobs: {listing(self.failed_checks)}.")
         if (scratch / BEST).is_file():
             text = without_secrets((scratch / BEST).read_text())
             self._write(BEST, text.encode())
@@ -132,22 +140,21 @@ class Sweep:
         self._write(SUMMARY, csv_bytes(pa.table({name: [row.get(name) for row in rows] for name in names})))
 
     def _write_page(self, swept: list[str]) -> None:
-        from mcdist.report import canvas, curves, page, words
+        from mcdist.report import canvas, curves, page
+        from mcdist.report.sweeps import cells_of, table_of
 
         others = [key for key in swept if key != "target"]
-        rows, errors, cells = [], [], [["job", *others, "target", "value", "interval"]]
+        leads, rows, errors = [], [], []
         for outcome in self.outcomes:
             settings = {key: plain(outcome.overrides.get(key)) for key in swept}
-            first = [str(outcome.number), *(spelt(settings[key]) for key in others)]
+            job = [("job", str(outcome.number)), *((key, spelt(settings[key])) for key in others)]
             for lead in outcome.leads:
-                rows.append({**lead, "job": outcome.number, **settings})
-                bounds = None if lead["low"] is None else [lead["low"], lead["high"]]
-                value = words.rounded(lead["value"], 0 if bounds and bounds[0] == bounds[1] else lead["stderr"])
-                cells.append([*first, lead["target"], value, words.interval(bounds)])
+                leads.append({**lead, "job": outcome.number, **settings})
+                rows.append([*job, *cells_of(lead)])
             if outcome.error:
-                cells.append([*first, "", "failed", ""])
+                rows.append([*job, ("value", "failed")])
                 errors.append(f"Job {outcome.number} failed: {outcome.error.splitlines()[0]}")
-        figure = canvas.styled(curves.sweep(rows, swept))
-        parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(cells), *map(page.as_html, errors)]
+        figure = canvas.styled(curves.sweep(leads, swept))
+        parts = [page.image("sweep", canvas.encoded(figure, "png")), *map(page.as_html, [table_of(rows), *errors])]
         self._write(f"sweep.{self.plot_format}", canvas.encoded(figure, self.plot_format))
         self._write(PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())

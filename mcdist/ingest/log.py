@@ -66,7 +66,8 @@ class CheckedLog(StoredEpisodes):
     @property
     def notes(self) -> list[str]:
         """What the user should know of how the log was read."""
-        if {"terminated", "truncated"} & self.parser.headers.keys():
+        is_one_step = self._firsts[-1] == self.parser.rows_read
+        if is_one_step or {"terminated", "truncated"} & self.parser.headers.keys():
             return self.parser.notes
         return [*self.parser.notes, "The log has no end flags, so its episodes are taken as complete."]
 

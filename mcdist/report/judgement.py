@@ -108,7 +108,9 @@ def _standing(result: Evaluation) -> str:
     if not rivals:
         return f"{result.best} is the best of the {count:,} targets{value}."
     others = "Any of the others" if 1 < len(rivals) == count - 1 else _names(rivals)
-    return f"{result.best} leads the {count:,} targets{value}. {others} could still be the best."
+    ties = sum(result.leading_estimate(result.targets[name].estimates).value == lead.value for name in rivals)
+    level_with = f", level with {counted(ties, 'other')}" if ties else ""
+    return f"{result.best} leads the {count:,} targets{value}{level_with}. {others} could still be the best."
 
 
 def _totals(result: Evaluation) -> str:
@@ -137,8 +139,9 @@ def _unseen_by_others(result: Evaluation) -> Iterator[str]:
     if others:
         least = words.roughly(min(target.cost_to_reverse or 0 for target in others))
         rarity = words.may_have_missed(others[0].unseen_share or 1)
-        verdicts = counted(len(others), "more verdict")
-        yield f"{rarity} for {verdicts}; it would have to cost at least {least} to undo any."
+        is_said = any(target.unseen_share for target in spoken.values())
+        outcome = "Such an outcome" if is_said else f"{rarity}; it"
+        yield f"{outcome} would have to cost {least} to undo another of these."
 
 
 def judgement(result: Evaluation) -> Iterator[str]:
@@ -146,7 +149,7 @@ def judgement(result: Evaluation) -> Iterator[str]:
     has_standing = len(result.compared) > 1 and bool(result.contenders)
     standing = [_standing(result)] if has_standing else []
     if has_many(result):
-        yield from [*standing, *sentences, _totals(result), *_unseen_by_others(result)]
+        yield from [*standing, *sentences, " ".join([_totals(result), *_unseen_by_others(result)])]
     else:
         yield from [*sentences, *standing]
     if result.failed:

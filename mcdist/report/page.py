@@ -13,11 +13,13 @@ import numpy as np
 
 from mcdist.envs import MAKERS
 from mcdist.errors import McdistError, unknown
+from mcdist.report.judgement import has_many
 from mcdist.report.pieces import Heading, Table
 from mcdist.report.summary import details
 from mcdist.report.verdict import verdict
 from mcdist.report.words import subject
 from mcdist.results.base import Result
+from mcdist.results.tasks import Evaluation
 from mcdist.settings.describe import flattened, spelt
 from mcdist.settings.groups import DEFAULTS, MAY_DIFFER, UNLESS_SAVED, usual_lookahead
 
@@ -93,10 +95,15 @@ def image(name: str, png: bytes) -> str:
 
 def _content(result: Result, drawn: Mapping[str, bytes]) -> list[str]:
     pieces, below = details(result)
+    images = [image(name, png) for name, png in drawn.items()]
+    above = (
+        1 if isinstance(result, Evaluation) and has_many(result) else len(images)
+    )  # the ranking belongs near the top
     return [
         f'<div class="verdict">{_tagged("p", *verdict(result))}</div>',
-        *(image(name, png) for name, png in drawn.items()),
+        *images[:above],
         *map(as_html, pieces),
+        *images[above:],
         f'<div class="notes">{_tagged("p", *below)}</div>',
     ]
 
