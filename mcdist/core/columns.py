@@ -11,6 +11,7 @@ class Column(NamedTuple):
     """One or more of a log's headers, and what to make of them. Each row gets:
 
     numbers        a finite float
+    output         a finite float, or NaN where the cell is empty
     probabilities  a float in [0, 1] for each header, as a row of a matrix
     matrix         a finite float for each header, or for each entry of a list
     labels         one number for the values of all the headers together
@@ -19,7 +20,7 @@ class Column(NamedTuple):
     """
 
     headers: tuple[str, ...]
-    kind: Literal["numbers", "probabilities", "matrix", "labels", "action", "state"]
+    kind: Literal["numbers", "output", "probabilities", "matrix", "labels", "action", "state"]
 
 
 @dataclass

@@ -12,6 +12,7 @@ from mcdist.io.tables.wanted import Candidates
 
 FURTHER = "+"  # starts the name of a column that an estimator or a policy asked for
 CONTINUOUS_ACTION = FURTHER + "action"  # its numbers, which only saving needs
+OUTPUT = "output "  # starts the name of a further column that a metric is made from
 STATE = "@"  # and that of a column that is part of the state
 READ = (
     *("episode", "step", "time", "state", "action", "reward"),

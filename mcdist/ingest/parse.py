@@ -273,6 +273,8 @@ class Parser:
         names = [FURTHER + header for header in headers]
         if kind == "numbers":
             return rows.numbers(names[0])
+        if kind == "output":
+            return cells.outputs(rows, names[0])
         if kind == "matrix":
             return np.hstack([self._matrix(rows, name) for name in names])
         if kind == "probabilities":

@@ -16,9 +16,9 @@ from mcdist.ingest.options import FURTHER, READ, ColumnNames
 from mcdist.io.tables.wanted import plain_name
 from mcdist.settings.groups import plain
 from mcdist.store.manifest import LogRecord
+from mcdist.store.shards import USUAL, output_column
 from mcdist.store.stored import StoredRows
 
-USUAL = ("episode", "step", "state", "action", "reward", "behavior_prob", "target_prob", "terminated", "truncated")
 CLASH = "log_"  # is put before a header that is also a usual name
 
 
@@ -42,7 +42,9 @@ class LogColumns:
     def __call__(self, rows: StoredRows) -> dict[str, pa.Array | None]:
         """By row. None leaves out a column that saved episodes usually have."""
         state, action = np.divmod(rows.pair, np.uint32(len(self.actions)))
-        columns: dict[str, pa.Array | None] = dict.fromkeys([*self.states.columns, "behavior_prob", "target_prob"])
+        replaced = [*self.states.columns, "behavior_prob", "target_prob"]
+        replaced += [output_column(name, self.states) for name in rows.outputs]
+        columns: dict[str, pa.Array | None] = dict.fromkeys(replaced)
         columns["reward"] = pa.array(rows.reward)
         columns["action"] = self.actions.take(action)["action"] if self.has_actions else None
         if "action" in rows.columns:
@@ -76,6 +78,8 @@ class LogColumns:
             return list(self.actions.take(values).values())
         if column.kind == "state":
             return list(self.states.take(pa.array(values, mask=values < 0)).values())
+        if column.kind == "output":
+            return [pa.array(values, from_pandas=True)]
         widths = [self.widths[FURTHER + header] if column.kind == "matrix" else 1 for header in column.headers]
         return list(map(_numbers, np.hsplit(values.reshape(len(values), -1), np.cumsum(widths)[:-1])))
 

@@ -9,7 +9,7 @@ from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.errors import McdistError
 from mcdist.ingest import groups
 from mcdist.ingest.chunks import Chunk, ChunkReader, Numbering, gathered, joined, renumbered
-from mcdist.ingest.options import FURTHER
+from mcdist.ingest.options import FURTHER, OUTPUT
 from mcdist.store.stored import StoredRows
 
 BLOCK_ROWS = 1 << 17  # about so many are estimated from at once
@@ -96,6 +96,7 @@ def _as_stored(chunk: Chunk, actions: int) -> StoredRows:
     pair = chunk["state"] * np.int32(actions) + chunk["action"] if "state" in chunk else chunk["action"]
     further = {name.removeprefix(FURTHER): values for name, values in chunk.items() if name.startswith(FURTHER)}
     rows = StoredRows(lengths, cut, pair.view(np.uint32), reward, chances, further)
+    rows.outputs = {name.removeprefix(OUTPUT): values for name, values in further.items() if name.startswith(OUTPUT)}
     rows.count = groups.counts(further.get("count"), lengths)
     rows.cluster = groups.of_episodes("cluster", further.get("cluster"), lengths)
     rows.segment = groups.of_first_rows(further.get("by"), lengths)

@@ -121,10 +121,6 @@ class Problem:
         """For off-policy control under a given behavior. Where it is a table by state, `follow` brings it."""
         return self.learning(off_policy=True)
 
-    def held_out(self, learned: Policy, needs: Needs) -> Sampling:
-        """For control on stored episodes: the same episodes, with the learned policy as the target."""
-        raise NotImplementedError
-
     @property
     def space(self) -> Space | None:
         """None if the states are not known before the episodes are."""

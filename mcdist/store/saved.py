@@ -11,8 +11,9 @@ import pyarrow as pa
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.io.locations import Location
+from mcdist.io.tables.rows import is_numeric
 from mcdist.store.manifest import Manifest
-from mcdist.store.shards import Entry, read_batches
+from mcdist.store.shards import OUTPUT_MARK, RESERVED, Entry, read_batches
 from mcdist.store.stored import StoredEpisodes, StoredRows
 
 MOST_DIRECT = 1 << 24  # places in a table from integer labels to their numbers
@@ -34,10 +35,23 @@ class SavedBatch(NamedTuple):
     cut: np.ndarray
 
 
+def saved_schema(folder: Location, manifest: Manifest) -> pa.Schema:
+    return next(read_batches(folder, manifest["shards"][0], [])).schema
+
+
+def output_columns(schema: pa.Schema) -> dict[str, str]:
+    """The column of each output that these files have. Any further column of numbers serves as one."""
+    numbers = [field.name for field in schema if is_numeric(field.type) or field.type == pa.bool_()]
+    plain = {name: name for name in numbers if name not in RESERVED}
+    return plain | {name.removeprefix(OUTPUT_MARK): name for name in plain if name.startswith(OUTPUT_MARK)}
+
+
 class SavedFiles(StoredEpisodes):
     """The files of a folder. A kind needs `space` and `read`."""
 
-    def __init__(self, folder: Location, manifest: Manifest) -> None:
+    def __init__(self, folder: Location, manifest: Manifest, outputs: Mapping[str, str]) -> None:
+        """`outputs` has the column of each output to read."""
+        self.outputs = outputs
         self.folder, self.entries = folder, manifest["shards"]
         self.episodes, self.steps = manifest["episodes"], manifest["rows"]
         self.shard_starts: list[int] = [entry["first"] for entry in self.entries]
@@ -48,6 +62,10 @@ class SavedFiles(StoredEpisodes):
 
     def identity(self) -> list[str]:
         return [entry["xxh3_128"] for entry in self.entries]
+
+    def outputs_in(self, rows: pa.RecordBatch) -> dict[str, np.ndarray]:
+        floats = {name: rows[column].cast(pa.float64(), safe=False) for name, column in self.outputs.items()}
+        return {name: values.to_numpy(zero_copy_only=False, writable=True) for name, values in floats.items()}
 
     def whole_episodes(self, stretch: FileStretch, unread: list[str]) -> Iterator[SavedBatch]:
         entry, skipped, wanted = stretch
@@ -69,8 +87,10 @@ class SavedFiles(StoredEpisodes):
 class LabelledFiles(SavedFiles):
     """Episodes whose states and actions are those of a known space."""
 
-    def __init__(self, folder: Location, manifest: Manifest, space: Space, reads_behavior: bool) -> None:
-        super().__init__(folder, manifest)
+    def __init__(
+        self, folder: Location, manifest: Manifest, outputs: Mapping[str, str], space: Space, reads_behavior: bool
+    ) -> None:
+        super().__init__(folder, manifest, outputs)
         self.space, self.reads_behavior = space, reads_behavior
         self.state_of, self.action_of = _Decoder(space.states), _Decoder(space.actions)
 
@@ -81,7 +101,8 @@ class LabelledFiles(SavedFiles):
         for rows, lengths, cut in self.whole_episodes(stretch, unread):
             pair = self.state_of(rows) * np.uint32(len(self.space.actions)) + self.action_of(rows)
             chances = {"behavior": rows["behavior_prob"].to_numpy().astype(float)} if self.reads_behavior else {}
-            yield StoredRows(lengths, cut, pair, rows["reward"].to_numpy().astype(float), chances)
+            reward = rows["reward"].to_numpy().astype(float)
+            yield StoredRows(lengths, cut, pair, reward, chances, outputs=self.outputs_in(rows))
 
 
 class _Decoder:

@@ -20,7 +20,16 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.store.receipts import leave_receipt
 
 PREFIX = "episodes-"
+USUAL = ("episode", "step", "state", "action", "reward", "behavior_prob", "target_prob", "terminated", "truncated")
+RESERVED = (*USUAL, "run", "observation", "behavior_support", "action_mask")
+OUTPUT_MARK = "output_"  # is put before an output whose name another column has
 Entry = dict[str, Any]  # a file's line in the manifest
+
+
+def output_column(name: str, states: Labels | None) -> str:
+    """The name that an output is saved under."""
+    is_taken = name in RESERVED or (states is not None and name in states.columns)
+    return OUTPUT_MARK + name if is_taken else name
 
 
 class _Checksummed:
@@ -117,6 +126,8 @@ class Encoder:
         for name, values in numbers.items():
             if values is not None:
                 lookups[name] = functools.partial(look_up, _narrowed(values) if self.columns.fixed_outcomes else values)
+        for name, values in outcomes.outputs.items():
+            lookups[output_column(name, states)] = pa.array(values, from_pandas=True).take  # NaN becomes null
         for name, batch in outcomes.saved_columns.items():
             if batch is None:
                 lookups.pop(name, None)

@@ -20,6 +20,7 @@ class StoredRows:
     reward: np.ndarray
     chances: Mapping[str, np.ndarray]  # of each row's action, by the names in `RowPolicy.shares`
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # further ones that the run asked for, by row
+    outputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # by row, for metrics
     count: np.ndarray | None = None  # by episode, as in a block
     cluster: np.ndarray | None = None
     segment: np.ndarray | None = None

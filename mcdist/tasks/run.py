@@ -121,7 +121,8 @@ class Run(Generic[R]):
         if folder:
             folder.begin(resuming=bool(checkpoint))
         if saving:
-            planned = self.kind.task != "control" and self.settings.estimates.precision is None
+            may_have_stopped = self.problem.stored or self.settings.estimates.precision is not None
+            planned = self.kind.task != "control" and not may_have_stopped
             saving.claim(output.save_format, replace(self.sampling.origin, planned=planned))
             self.shared.append((saving.working, saving.manifest["token"]))
             run_length = source.run_length if self.kind.task == "study" else None

@@ -11,13 +11,14 @@ from mcdist import envs
 from mcdist.core import coverage
 from mcdist.core.columns import Column
 from mcdist.core.labels import Labels
+from mcdist.core.metrics import Reduction, aggregates_of, outputs_of
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.ingest.labels import check_labels
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.opening import BLACKJACK, LogTable
-from mcdist.ingest.options import ColumnNames, ReadOptions
+from mcdist.ingest.options import OUTPUT, ColumnNames, ReadOptions
 from mcdist.ingest.read import read_log
 from mcdist.ingest.returns import refuse_returns_as_steps, with_returns
 from mcdist.ingest.saving import LogColumns, columns_for_saved
@@ -90,6 +91,8 @@ class LogProblem(StoredProblem):
             self.table = LogTable.of_user(data, place, self.settings.columns, self.settings.gamma)
             self.settings = replace(self.settings, columns=dict(self.table.columns))
             origin.space = self._env_space()
+        if self.table.columns.get("count"):
+            settings.refuse(["episodes", "precision"], "reads only the first rows. Under columns.count they mislead.")
         is_estimated = wants_estimate(settings)
         self.behavior: LogPolicy = CountedBehavior(self.checked) if is_estimated else ColumnPolicy("behavior")
         self.is_fitted_by_user = settings.policies.behavior_estimated or bool(
@@ -121,7 +124,7 @@ class LogProblem(StoredProblem):
         if record is None:
             return LogTable.of_saved(folder, manifest, given)
         with_returns(record.columns, record.headers, self.settings.gamma)  # which refuses to discount whole returns
-        self.settings = replace(self.settings, columns=settings.problem.columns)
+        self.settings = replace(self.settings, columns={**record.columns, **given})
         return LogTable.of_saved(folder, manifest, columns_for_saved(record, given))
 
     def _env_space(self) -> Space | None:
@@ -149,10 +152,13 @@ class LogProblem(StoredProblem):
             if header == self.settings.columns.get("state"):
                 raise McdistError(f"columns.next_state cannot be the state's own column. Minari's is next_{header}.")
             columns["next_state"] = Column((header,) if isinstance(header, str) else tuple(header), "state")
+        columns |= {OUTPUT + name: Column((name,), "output") for name in outputs_of(needs.metrics.values())}
         if not columns.items() <= options.further.items():
             options.further = {**options.further, **columns}
             self._log = None
         options.needs_states |= needs.states
+        reductions = {aggregate.reduction for aggregate in aggregates_of(needs.metrics.values())}
+        options.order_matters |= needs.warmup > 0 or Reduction.LAST in reductions
         if not (needs.probabilities or self.table.has("behavior_prob", "behavior_logp")):
             options.needs_behavior = False
 
@@ -196,7 +202,7 @@ class LogProblem(StoredProblem):
         if doubts.rounding:
             notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
         origin = self._save_with(source) if self.options.saving else self.origin
-        sampling = Sampling(source, exact, origin, self.horizon, doubts=doubts, notes=notes)
+        sampling = Sampling(source, exact, origin, self.horizon, doubts=doubts, notes=notes, outputs=None)
         sampling.further_columns = frozenset(self.options.further)
         sampling.row_policies = tuple(by_name.values())
         return sampling
@@ -206,7 +212,9 @@ class LogProblem(StoredProblem):
         self.require(needs)
         for part in parts:
             self.require(Needs(states=part.needs_state, columns=columns_of(part, self.table.headers)))
-        needs_rows = options.order_matters or options.needs_states or options.further or needs.return_range
+        needs_rows = (
+            options.order_matters or options.needs_states or options.further or needs.return_range or needs.metrics
+        )
         options.needs_stated = STATED in parts
         options.is_on_policy = all(part is self.behavior for part in parts) and not self.modelled
         by_action = needs.values == "actions" or not options.needs_behavior or not self.table.has("reward")
@@ -297,10 +305,13 @@ class LogProblem(StoredProblem):
         return Sampling(source, {}, notes=self._notes())
 
     def held_out(self, learned: Policy, needs: Needs) -> Sampling:
+        """For control: the same episodes, with the learned policy as the target."""
         log = self.checked()
         targets = [on_rows(learned, log.space)]
         source, judged = log_source(log, self.behavior.on_rows(log.space), targets, self._is_counted)
-        return Sampling(source, {"": Exact()}, doubts=self._doubts(targets, judged, needs))
+        doubts = self._doubts(targets, judged, needs)
+        further = frozenset(self.options.further)
+        return Sampling(source, {"": Exact()}, doubts=doubts, further_columns=further, row_policies=tuple(targets))
 
     @property
     def _is_counted(self) -> bool:

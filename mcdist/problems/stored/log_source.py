@@ -26,9 +26,9 @@ def _with_entries(log: CheckedLog, table: np.ndarray | Sliced, values: np.ndarra
     return SlicedAtPairs(table, log.pairs, values) if isinstance(table, Sliced) else table
 
 
-def _shares(log: CheckedLog, rows: np.ndarray) -> np.ndarray:
+def _shares(log: CheckedLog) -> np.ndarray:
     """Of each pair that the log has, in its state's rows."""
-    state = log.counts.state
+    state, rows = log.counts.state, _repeated_rows(log)
     return rows / np.maximum(np.bincount(state, rows), 1)[state]
 
 
@@ -52,7 +52,7 @@ class CountedBehavior(LogPolicy):
 
     def on_rows(self, space: Space) -> RowPolicy:
         log = self.log()
-        return RowPolicy(by_pair(log, _shares(log, _repeated_rows(log))))
+        return RowPolicy(by_pair(log, _shares(log)))
 
     def tabulate(self, space: Space, states: States) -> np.ndarray:
         return np.asarray(self.on_rows(space).table[states])
@@ -81,7 +81,7 @@ def _usual_chances(log: CheckedLog, behavior: RowPolicy) -> np.ndarray:
     if log.options.needs_behavior:
         return log.counts.least
     if behavior.table is None:
-        return _shares(log, log.counts.rows)
+        return _shares(log)
     return judge(log, behavior.table, True).chances
 
 

@@ -1,6 +1,6 @@
 """Saved episodes that hold their observations, so that any policy can be asked about them again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -42,8 +42,15 @@ class ObservedFiles(SavedFiles):
 
     runs_user_code = True
 
-    def __init__(self, folder: Location, manifest: Manifest, actions: range, targets: Sequence[Policy | None]) -> None:
-        super().__init__(folder, manifest)
+    def __init__(
+        self,
+        folder: Location,
+        manifest: Manifest,
+        outputs: Mapping[str, str],
+        actions: range,
+        targets: Sequence[Policy | None],
+    ) -> None:
+        super().__init__(folder, manifest, outputs)
         self.first_action = actions.start
         self.actions = Labels({"action": actions})
         self.space = Space(Labels({"state": [ANY_STATE]}), self.actions, np.ones((1, len(actions)), bool))
@@ -64,7 +71,8 @@ class ObservedFiles(SavedFiles):
             for number, target in enumerate(self.targets):
                 if target:
                     chances[f"target {number}"], gaps[f"gaps {number}"] = self._ask(target, batch, action)
-            yield StoredRows(lengths, cut, action, from_arrow(batch["reward"]).copy(), chances, gaps)
+            reward = from_arrow(batch["reward"]).copy()
+            yield StoredRows(lengths, cut, action, reward, chances, gaps, self.outputs_in(batch))
 
     def check_coverage(self, block: Episodes) -> None:
         coverage = Coverage(self.actions, everywhere=False)

@@ -49,7 +49,8 @@ class StoredProblem(Problem):
         settings.take_from_saved(saved)
         super().__init__(settings.problem)
         settings.refuse(["behavior_epsilon", "behavior_kwargs", "start", "seed"], ALREADY_MADE)
-        settings.refuse(["save"], ALREADY_MADE)
+        if manifest and origin.log is None:
+            settings.refuse(["save"], "does not apply to episodes that are saved already. Copy their folder.")
         if not wants_estimate(settings):
             settings.refuse(["behavior"], f"{ALREADY_MADE} It may be estimate, or a classifier with features.")
         if settings.problem.max_steps not in ("auto", None if origin.for_discount else origin.max_steps):

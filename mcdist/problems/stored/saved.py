@@ -3,6 +3,7 @@
 import numpy as np
 
 from mcdist.core.coverage import TableCoverage
+from mcdist.core.metrics import check_outputs, outputs_of
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
@@ -21,8 +22,7 @@ from mcdist.problems.stored.problem import StoredProblem, find_place, wants_esti
 from mcdist.problems.stored.source import StoredPolicies, StoredSource
 from mcdist.settings.groups import OF_A_LOG, Settings
 from mcdist.store.manifest import Manifest, Origin, open_saved
-from mcdist.store.saved import LabelledFiles
-from mcdist.store.shards import read_batches
+from mcdist.store.saved import LabelledFiles, output_columns, saved_schema
 
 
 class SavedFolder(StoredProblem):
@@ -35,9 +35,16 @@ class SavedFolder(StoredProblem):
     def available(self) -> int:
         return int(self.manifest["episodes"])
 
+    def _outputs(self, needs: Needs) -> dict[str, str]:
+        """The column of each output that the metrics are made from."""
+        wanted = outputs_of(needs.metrics.values())
+        columns = output_columns(saved_schema(self.folder, self.manifest)) if wanted else {}
+        check_outputs(needs.metrics, columns)
+        return {name: columns[name] for name in wanted}
+
     def _sampling(self, source: Source, exact: dict[str, Exact]) -> Sampling:
         shared = [(self.folder, self.manifest["token"])]
-        return Sampling(source, exact, self.origin, self.horizon, shared=shared, notes=self.gamma_notes)
+        return Sampling(source, exact, self.origin, self.horizon, shared=shared, notes=self.gamma_notes, outputs=None)
 
 
 class SavedProblem(SavedFolder):
@@ -55,7 +62,7 @@ class SavedProblem(SavedFolder):
             return None if names_columns else cls(folder, manifest, origin, settings)
         if origin.observed_actions is None:
             return None
-        columns = next(read_batches(folder, manifest["shards"][0], [])).schema.names
+        columns = saved_schema(folder, manifest).names
         needs_support = origin.behavior_remembers and not settings.estimates.by_visit
         if not (needs_support or _reads_observations(columns, settings)):
             return None
@@ -84,7 +91,7 @@ class SavedProblem(SavedFolder):
     def _source(self, targets: list[np.ndarray | None], needs: Needs) -> StoredSource:
         behavior, exploring = self.origin.behavior, self.origin.exploring
         assert behavior is not None
-        files = LabelledFiles(self.folder, self.manifest, self.space, reads_behavior=exploring)
+        files = LabelledFiles(self.folder, self.manifest, self._outputs(needs), self.space, reads_behavior=exploring)
         if self.process:
             files.recurs = self.process.model.recurs
             files.start_state = only_state(self.process.starts)
@@ -136,7 +143,8 @@ class ObservedProblem(SavedFolder):
             )
         if "state" not in self.columns and any(part.listed("state") for part in policies.parts()):
             raise McdistError("The policy lists states, and these episodes have none. Give it as a function.")
-        files = ObservedFiles(self.folder, self.manifest, range(*self.origin.observed_actions or ()), targets)
+        actions = range(*self.origin.observed_actions or ())
+        files = ObservedFiles(self.folder, self.manifest, self._outputs(needs), actions, targets)
         source = StoredSource(files, files.policies(), files.identity)
         source.checks.append(files.check_coverage)
         return self._sampling(source, dict.fromkeys(policies.targets, Exact()))

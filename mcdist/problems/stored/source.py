@@ -90,6 +90,7 @@ class StoredSource(Source):
         for rows in self.read(shard.payload):
             outcomes = self._outcomes(first, rows)
             outcomes.policy_columns = rows.columns
+            outcomes.outputs = rows.outputs
             outcomes.features = rows.columns.get("features")
             outcomes.next_state = rows.columns.get("next_state")
             if self.saved_columns:

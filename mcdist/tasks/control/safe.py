@@ -21,9 +21,9 @@ from mcdist.estimators.model_based import ModelBased
 from mcdist.exact.values import from_start, start_value
 from mcdist.policies.base import Policy, Sliced, States
 from mcdist.policies.listed import policy_rows
-from mcdist.policies.logged import on_rows
 from mcdist.problems.base import Problem
 from mcdist.problems.source import Needs
+from mcdist.problems.stored.log import LogProblem
 from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Control
 from mcdist.run.totals import Totals
@@ -97,7 +97,7 @@ class SafeLearner:
     """Its policies have a probability for each pair of the whole log."""
 
     def __init__(
-        self, problem: Problem, splitter: Splitter, settings: Settings, needs: Needs, run: Run[Control]
+        self, problem: LogProblem, splitter: Splitter, settings: Settings, needs: Needs, run: Run[Control]
     ) -> None:
         self.problem, self.settings, self.needs, self.run = problem, settings, needs, run
         self.space, self.sign = run.sampling.source.space, problem.settings.sign
@@ -116,7 +116,7 @@ class SafeLearner:
         return _ByPair(self.space, self.whole.pairs, chances)
 
     def questions(self, target: Policy) -> Questions:
-        sampling = replace(self.problem.held_out(target, self.needs), row_policies=(on_rows(target, self.space),))
+        sampling = self.problem.held_out(target, self.needs)
         estimators = WEIGHTED, ModelBased()
         questions = make_questions(sampling, estimators, self.settings.estimates, self.problem.settings.gamma)
         return questions.fitted(self.run.first_pass)
@@ -237,7 +237,7 @@ class SafeLearner:
 
 
 def improve_safely(problem: Problem, settings: Settings) -> Control:
-    if not problem.stored:
+    if not isinstance(problem, LogProblem):
         raise McdistError("method=safe improves on the behavior of a log, so it needs data.")
     settings.refuse(SETTINGS_OF_OTHERS, "does not apply to method=safe, which solves the model of a log's counts.")
     needs = Needs(states=True, return_range=settings.estimates.return_range, probabilities=False, next_states=True)

@@ -12,6 +12,7 @@ from mcdist.estimators.importance import ORDINARY, WEIGHTED
 from mcdist.estimators.intervals.gate import figures
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
+from mcdist.problems.stored.log import LogProblem
 from mcdist.results.estimates import Estimate, Learned
 from mcdist.results.record import strict
 from mcdist.results.tasks import Control
@@ -50,7 +51,7 @@ def control(problem: Problem, settings: Settings) -> Control:
         return improve_safely(problem, settings)
     if settings.output.save and problem.episodes > MAX_SAVED_ROUNDS * (settings.control.round_size or math.inf):
         raise McdistError(f"Each round is saved as a file, and the limit is {MAX_SAVED_ROUNDS:,}. Raise round_size.")
-    training = LogTraining(problem, settings) if problem.stored else EnvTraining(problem, settings)
+    training = LogTraining(problem, settings) if isinstance(problem, LogProblem) else EnvTraining(problem, settings)
     methods = [method for method in (settings.control.method, settings.control.baseline) if method]
     attempts = list(itertools.product(range(settings.study.runs or 1), methods))
     samplings = [training.sampling(method, run) for run, method in attempts]

@@ -12,6 +12,7 @@ from mcdist.policies.listed import ListedPolicy
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
+from mcdist.problems.stored.log import LogProblem
 from mcdist.run.session import Session
 from mcdist.run.worker import Job
 from mcdist.settings.groups import MAX_EPISODES, Settings
@@ -108,7 +109,7 @@ class LogTraining:
     limit = behavior = None
     knows_every_state = False
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: LogProblem, settings: Settings) -> None:
         control = settings.control
         if control.method != "off_policy" or control.baseline:
             method = control.baseline or control.method
@@ -122,7 +123,6 @@ class LogTraining:
 
         splitter = Splitter(self._sampling.source, problem.episodes)
         self.total = splitter.episodes
-        self.is_clustered = splitter.cluster is not None
         kept_back = self.total // HELD_OUT if self.total >= ENOUGH_TO_HOLD_OUT else 0
         self.learned_from, self.kept_back = splitter.split([self.total - kept_back, self.total])
         self.episodes = self.learned_from.episodes
@@ -148,8 +148,6 @@ class LogTraining:
         if not self.kept_back.episodes:
             return "The log has too few clusters to keep any back, so nothing is left to judge the policy."
         sampling = self.problem.held_out(_as_policy(trained), needs)
-        if self.is_clustered:
-            sampling.further_columns |= {"cluster"}
         return HeldOut(sampling, self.kept_back)
 
 
