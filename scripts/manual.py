@@ -15,7 +15,7 @@ from mcdist.settings.groups import DEFAULTS, GROUPS
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARK = "<!-- scripts/manual.py writes the rest of this page. -->\n"
-METHODS = ["verdict", "value", "interval", "rows", "to_pandas", "plot", "document"]  # of every result
+METHODS = ["verdict", "value", "interval", "rows", "to_pandas", "to_dict", "plot", "document"]  # of every result
 
 
 def table(group):
@@ -98,7 +98,7 @@ def reference():
     parts += [*section("batched", mcdist.batched), "### mcdist.envs", prose(envs)]
     for name in [*envs.MAKERS, "arrays"]:
         parts += [signature(f"envs.{name}", getattr(envs, name)), prose(getattr(envs, name))]
-    for heading, names in {"Estimators": ["Estimator", "Batch"], "Errors": ["McdistError", "UserCodeError"]}.items():
+    for heading, names in {"Estimators": ["Estimator", "Batch"], "Errors": ["McdistError", "UserCodeError", "CheckFailed"]}.items():
         parts.append(f"## {heading}")
         for name in names:
             parts += [f"### mcdist.{name}", prose(getattr(mcdist, name))]

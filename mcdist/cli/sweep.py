@@ -155,6 +155,7 @@ class Sweep:
                 rows.append([*job, ("value", "failed")])
                 errors.append(f"Job {outcome.number} failed: {outcome.error.splitlines()[0]}")
         figure = canvas.styled(curves.sweep(leads, swept))
-        parts = [page.image("sweep", canvas.encoded(figure, "png")), *map(page.as_html, [table_of(rows), *errors])]
+        parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(table_of(rows))]
+        parts += map(page.as_html, errors)
         self._write(f"sweep.{self.plot_format}", canvas.encoded(figure, self.plot_format))
         self._write(PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())

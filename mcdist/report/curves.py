@@ -194,6 +194,8 @@ def returns(result: Evaluation) -> Figure | None:
         panel.step(np.append(value[0], value), np.append(0, cumulative), where="post", color=colour, label=label)
         ends += value[np.searchsorted(cumulative, [TAIL, 1 - TAIL])].tolist()
         for share, found in result.targets.get(name, result).quantiles.items():
+            if found.value is None:
+                continue
             panel.plot(found.value, share, "o", color=colour)
             panel.plot(found.interval or [], [share] * len(found.interval or []), "|-", color=colour, markersize=10)
             ends += found.interval or [found.value]

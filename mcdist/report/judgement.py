@@ -114,7 +114,7 @@ def _standing(result: Evaluation) -> str:
 
 
 def _totals(result: Evaluation) -> str:
-    counts = Counter(target.verdict or "undecided" for target in result.compared.values())
+    counts = Counter[str](target.verdict or "undecided" for target in result.compared.values())
     wordings = {"better": "better", "worse": "worse", "same": "the same", "undecided": "undecided"}
     parts = []
     for verdict, wording in wordings.items():

@@ -59,7 +59,7 @@ class Evidence:
         bounds = sample.bounds(self.confidence)
         if bounds is None or self.stated_range is None:
             return bounds
-        share = unseen_share(sample.count, self.confidence)
+        share = unseen_share(round(sample.count), self.confidence)
         lowest, highest = (sample.mean + share * (end - sample.mean) for end in self.stated_range)
         return [min(bounds[0], lowest), max(bounds[1], highest)]
 
