@@ -98,7 +98,8 @@ def reference():
     parts += [*section("batched", mcdist.batched), "### mcdist.envs", prose(envs)]
     for name in [*envs.MAKERS, "arrays"]:
         parts += [signature(f"envs.{name}", getattr(envs, name)), prose(getattr(envs, name))]
-    for heading, names in {"Estimators": ["Estimator", "Batch"], "Errors": ["McdistError", "UserCodeError", "CheckFailed"]}.items():
+    classes = {"Estimators": ["Estimator", "Batch"], "Errors": ["McdistError", "UserCodeError", "CheckFailed"]}
+    for heading, names in classes.items():
         parts.append(f"## {heading}")
         for name in names:
             parts += [f"### mcdist.{name}", prose(getattr(mcdist, name))]
