@@ -91,6 +91,7 @@ class Episodes:
     cluster: np.ndarray | None = None  # episodes with the same number are not independent
     segment: np.ndarray | None = None  # the number of its row in the table of segments
     aggregates: Mapping[Aggregate, np.ndarray] = field(default_factory=dict)  # those that the source carried itself
+    warmup: int = 0  # the steps that have been taken off the start of each episode
     copy: int = 0  # which of the parts of `dealt` this is
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mcdist.core.metrics import Aggregate
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.estimators.intervals.gate import Figures, Gate, figures
 from mcdist.estimators.intervals.reading import Reading
@@ -12,6 +13,7 @@ from mcdist.estimators.tallies.averages import CellMoments, StartMoments
 from mcdist.estimators.tallies.base import Tally
 from mcdist.estimators.tallies.clusters import ClusterSums
 from mcdist.estimators.tallies.covariance import Covariance
+from mcdist.estimators.tallies.episodes import EpisodeRows
 from mcdist.estimators.tallies.histogram import Histogram
 from mcdist.estimators.tallies.moments import resized
 from mcdist.estimators.terms.batch import Batch, EpisodeFacts
@@ -40,6 +42,7 @@ class Estimator:
     reference: "Estimator | None" = None  # whose terms under the policy compared with it reads
     exact_variance: str | None = None  # its name in `Variances`, if a table gives it
     solves_a_model = False  # of the counts, so that it needs states and no probabilities
+    is_of_return = True  # or else of a metric, which no table knows and no `return_range` bounds
     is_robust = False  # to a model of the behavior, so that its interval can do without that model's error
     by_stretch = True  # whether its tally of a run can be read off the tallies of the run's stretches
     folds = 1  # the groups that it deals episodes into, by their index
@@ -131,6 +134,14 @@ class ClusterSlot(Slot):
 class HistogramSlot(Slot):
     def tally(self, facts: EpisodeFacts) -> Tally:
         return Histogram()
+
+
+@dataclass(frozen=True)
+class EpisodesSlot(Slot):
+    aggregates: Sequence[Aggregate] = field(compare=False, kw_only=True)
+
+    def tally(self, facts: EpisodeFacts) -> Tally:
+        return EpisodeRows(self.aggregates)
 
 
 @dataclass(frozen=True)

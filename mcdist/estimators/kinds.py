@@ -6,6 +6,7 @@ from typing import Any
 
 from mcdist.errors import McdistError, unknown
 from mcdist.estimators.base import Estimator
+from mcdist.estimators.control_variates import ControlVariates
 from mcdist.estimators.doubly_robust import DoublyRobust
 from mcdist.estimators.function import FunctionEstimator
 from mcdist.estimators.importance import ORDINARY, WEIGHTED, DiscountingAware, PerDecision, WeightedDiscountingAware
@@ -24,6 +25,7 @@ BUILT_IN: dict[str, Estimator] = {
         WeightedDiscountingAware(),
         DoublyRobust(),
         ModelBased(),
+        ControlVariates(),
     )
 }
 

@@ -30,7 +30,14 @@ def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool
     notes = list(dict.fromkeys(note for each in own for note in each.notes))
     caveats = [f"{name}: {caveat}" for name, each in zip(policies.targets, own, strict=True) for caveat in each.caveats]
     origin = replace(longest.origin, seed_doubts=own[-1].origin.seed_doubts)  # the last has all that were found
-    return replace(longest, source=source, exact=exact, notes=notes, caveats=caveats, origin=origin)
+    usual = {
+        name: metric
+        for name, metric in longest.usual_metrics.items()
+        if all(name in each.usual_metrics for each in own)
+    }
+    return replace(
+        longest, usual_metrics=usual, source=source, exact=exact, notes=notes, caveats=caveats, origin=origin
+    )
 
 
 class Together(Source):

@@ -33,6 +33,13 @@ class Estimate(Record):
         return not self.impossible and (self.interval is not None or self.sample_stderr is not None)
 
 
+@dataclass
+class MetricEstimate(Estimate):
+    """A metric's estimate, weighted as the value is."""
+
+    difference: Estimate | None = None  # with several targets: minus that of `compare_to`, or else of the behavior
+
+
 def unseen_share(episodes: int, confidence: float) -> float:
     """The chance of an outcome that so many episodes all miss with probability 1 - `confidence`."""
     return -math.expm1(math.log1p(-confidence) / episodes)
@@ -44,7 +51,8 @@ def leading(estimates: Mapping[str, Estimate], built_in: Container[str]) -> str:
     def rank(name: str) -> tuple[bool, ...]:
         estimate = estimates[name]
         is_given = estimate.interval is not None
-        return not estimate.impossible, name in built_in, is_given, estimate.rare_event, name == "weighted"
+        is_sharper = estimate.rare_event or (is_given and name == "control_variates")
+        return not estimate.impossible, name in built_in, is_given, is_sharper, name == "weighted"
 
     return max(estimates, key=rank)
 
@@ -109,6 +117,7 @@ class TargetValue(Estimated):
     largest_weight_share: float | None = None  # the heaviest episode's share of all weight
     unsupported_mass: float | None = None  # the target's probability on actions that a log lacks
     quantiles: dict[float, Quantile] = field(default_factory=dict)  # by share, each a `Quantile`
+    metrics: dict[str, MetricEstimate] = field(default_factory=dict)  # by name, each a `MetricEstimate`
 
 
 @dataclass(kw_only=True)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, fields, is_dataclass
+from types import UnionType
 from typing import Any, Self, get_args, get_origin
 
 Row = dict[str, Any]  # a table's row, or a JSON object
@@ -43,7 +44,9 @@ def flat_names(names: Iterable[str]) -> list[str]:
 
 
 def _restored(kind: Any, value: Any) -> Any:
-    """A field of this type, from its JSON. Only dicts of records differ from it."""
+    """A field of this type, from its JSON. Only records, and dicts of them, differ from it."""
+    if isinstance(kind, UnionType) and is_dataclass(get_args(kind)[0]):
+        return None if value is None else get_args(kind)[0].from_document(value)
     if get_origin(kind) is not dict or not is_dataclass(get_args(kind)[1]):
         return value
     key, item = get_args(kind)

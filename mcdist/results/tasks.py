@@ -40,6 +40,7 @@ class Evaluation(Result, TargetValue):
     snapshots = table("snapshots", "The values at earlier checkpoints.", 'Ask for values="states" and checkpoints.')
     returns = table("returns", "The distribution of the return.", "Ask for quantiles.")
     segments = table("segments", "The estimates within each segment of a log.", "Name its columns with by.")
+    per_episode = table("per_episode", "A row for each episode and target.", "Set per_episode.")
     unsupported = table("unsupported", "Where a target goes, and the log never did.", "No target leaves a log.")
 
     def rows(self) -> list[Row]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from mcdist.core.episodes import Episodes
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.tallies.base import Part, Tally
+from mcdist.estimators.terms.aggregates import after_warmup
 from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Workspace
 from mcdist.estimators.terms.visits import Visits
 
@@ -25,6 +26,7 @@ class Request:
     slots: Sequence[Slot]  # checkpoints hold the tallies in this order
     reference: int | None = None  # the target that differences are taken from, if any are
     extremes: bool = False  # keep the lowest and highest return
+    warmup: int = 0  # steps at the start of each episode that are not counted
     of_segment: "Request | None" = None  # what to tally for each segment too
 
     @functools.cached_property
@@ -60,10 +62,14 @@ class Counts:
     @classmethod
     def of(cls, block: Episodes) -> "Counts":
         if (count := block.count) is not None:
-            return cls(int(count.sum()), int(count[block.episode].sum()), int(count[block.cut != 0].sum()))
+            return cls(
+                int(count.sum()),
+                int(count[block.episode].sum() + block.warmup * count.sum()),
+                int(count[block.cut != 0].sum()),
+            )
         # Where targets play apart, each episode comes once for each, and counts once.
         episodes = len(block.cut) if block.player in (None, 0) else 0
-        return cls(episodes, block.steps, int(np.count_nonzero(block.cut)))
+        return cls(episodes, block.steps + block.warmup * len(block.cut), int(np.count_nonzero(block.cut)))
 
     def add(self, other: "Counts") -> None:
         self.episodes += other.episodes
@@ -139,7 +145,7 @@ class Totals:
             tally.begin(ends)
 
     def add(self, block: Episodes, work: Workspace) -> None:
-        for part in block.dealt(self.request.folds):
+        for part in after_warmup(block, self.request.warmup).dealt(self.request.folds):
             self._add(part, work)
 
     def _add(self, block: Episodes, work: Workspace) -> None:

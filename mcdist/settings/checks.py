@@ -110,6 +110,20 @@ def list_or_names(name: str, value: Any) -> Any:
     return value if isinstance(value, Mapping) and value else list_of(anything)(name, value)
 
 
+def metrics(name: str, value: Any) -> list[str] | dict[str, str]:
+    """None at all is an empty list."""
+    is_empty = isinstance(value, list | tuple | Mapping) and not value
+    given = [] if is_empty else list_or_names(name, value)
+    for metric in given.values() if isinstance(given, Mapping) else given:
+        if not isinstance(metric, str):
+            raise McdistError(f'A metric is a text, such as "sold/demand" or "max:queue", not {metric!r}.')
+    return {str(key): metric for key, metric in given.items()} if isinstance(given, Mapping) else given
+
+
+def numbers_by_name(name: str, value: Any) -> dict[str, float]:
+    return {str(key): number(f"{name}.{key}", item) for key, item in keywords(name, value).items()}
+
+
 def bounds(name: str, value: Any) -> list[float]:
     ends = list_of(number)(name, value)
     if len(ends) != 2 or ends[0] > ends[1]:

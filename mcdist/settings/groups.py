@@ -113,7 +113,8 @@ class EstimateSettings:
 
     estimators: Any = setting(("ordinary", "weighted"), checks.list_of(checks.anything), ["weighted", "doubly_robust"],
         "Any of `ordinary`, `weighted`, `per_decision`, `weighted_per_decision`, `discounting_aware`, "
-        "`weighted_discounting_aware`, `doubly_robust` and `model_based`, or your own as `module:function`.")
+        "`weighted_discounting_aware`, `doubly_robust` and `model_based`, or your own as `module:function`. "
+        "`known_means` adds `control_variates`.")
     values: Values = setting("start", checks.one_of(Values), "states", "`states` or `actions` adds a table of values.")
     visits: Visits | None = setting(None, checks.one_of(Visits), "every",
         "`first` or `every`, and in a study also `both`. By default `first`, but control chooses for itself.")
@@ -129,6 +130,16 @@ class EstimateSettings:
         "The lowest and highest possible return, for the guaranteed interval. A table gives them itself.")
     quantiles: list[float] | None = setting(None, checks.rising(checks.inner_share), [0.05, 0.5],
         "Adds these quantiles of the return, the mean of the returns below each (CVaR), and the table `returns`.")
+    metrics: Any = setting(None, checks.metrics, {"fill": "sold/demand", "peak": "max:queue"},
+        "More figures to estimate, as a list or by name. An output such as `sold` is summed over each episode; "
+        "`last:`, `max:`, `min:` and `mean:` take that of its steps, and `a/b` is the ratio of two means. By default, "
+        "all that a simulator's dict has, and for a stepped env `length`, `is_success` and `episode.r`.")
+    warmup: int = setting(0, checks.whole(0, 1 << 25), 500,
+        "Steps at the start of each episode that are played and not counted. It needs on-policy episodes.")
+    known_means: dict[str, float] = setting({}, checks.numbers_by_name, {"demand": 120},
+        "Metrics whose true mean you know. They serve as control variates for the value, which then leads.")
+    per_episode: bool | None = setting(None, checks.flag, True,
+        "Adds the table `per_episode`. By default a stepped Gymnasium env has it, up to 100,000 episodes.")
     by: list[str] | None = setting(None, checks.column_names, ["position"],
         "Columns of a log. Adds the table `segments`, with the estimates for each of their values.")
     precision: float | None = setting(None, checks.positive, 0.001,
@@ -265,6 +276,8 @@ class Settings:
         values = {name: _checked(name, value) for name, value in given.items()}
         self._left_open = [name for name in UNLESS_SAVED if values.get(name) is None]
         values |= {name: UNLESS_SAVED[name] for name in self._left_open}
+        if values.get("known_means") and "control_variates" not in values["estimators"]:
+            values["estimators"] = [*values["estimators"], "control_variates"]
         self.record = {name: plain(values[name]) for name in given}
 
         def group(kind: Any) -> Any:

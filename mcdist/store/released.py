@@ -20,6 +20,11 @@ def as_now(stored: dict[str, Any], now: dict[str, Any]) -> dict[str, Any]:
     return {name: settings[name] for name in now if name in settings} | settings  # a checksum heeds the order
 
 
+def lacks_metrics(learner: dict[str, Any] | None) -> bool:
+    """Whether an evaluation was stopped by 0.2 or before, which tallied no metrics. It goes on without them."""
+    return learner is not None and "episode_rows" not in learner
+
+
 def result_as_now(document: dict[str, Any]) -> dict[str, Any]:
     """Up to 0.2, only its text told what an estimate of `model_based` or of the user's rests on."""
     if "contenders" in document or document["task"] != "evaluate":

@@ -10,25 +10,32 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import CheckFailed, McdistError
+from mcdist.estimators.control_variates import ControlVariates
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.sample import take_sample
 from mcdist.estimators.tallies.averages import StartMoments
+from mcdist.io.locations import Location
 from mcdist.policies.roles import choose_policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.together import number_states
 from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
 from mcdist.run.totals import ShardResult, Totals
-from mcdist.settings.groups import EstimateSettings, Settings
-from mcdist.tasks import tables
+from mcdist.settings.groups import Settings
+from mcdist.store import released
+from mcdist.store.spool import Spool
+from mcdist.tasks import per_episode, tables
 from mcdist.tasks.comparing import compare
 from mcdist.tasks.differences import guaranteed_difference, intervals_for_precision
+from mcdist.tasks.metrics import metric_estimates
+from mcdist.tasks.per_episode import EpisodeTable
+from mcdist.tasks.preparing import prepare
 from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import Target, check_range, given, prepare, targets_of
+from mcdist.tasks.targets import Target, check_range, given, targets_of
 from mcdist.tasks.values import values_table
 from mcdist.tasks.verdicts import Goal
 
@@ -50,24 +57,29 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
         questions = replace(questions, reference=policies.reference)
     if settings.estimates.by:
         tables.check_segments(sampling.source)
-    names = _table_names(sampling, settings.estimates)
+    questions = replace(questions, per_episode=per_episode.is_wanted(settings.estimates, sampling, problem.episodes))
+    names = _table_names(questions)
     with Run(Evaluation, problem, sampling, settings, problem.episodes, names, user_code) as run:
         if run.finished:
             return run.finished
+        if released.lacks_metrics(run.session.restored):
+            questions = replace(questions, metrics=(), per_episode=False)
         policies.behavior.fit(lambda: take_sample(questions.fitting(run.first_pass)))  # the estimators' passes need it
-        learner = EvaluationLearner(problem, sampling, questions.fitted(run.first_pass), settings.estimates)
+        learner = EvaluationLearner(problem, questions.fitted(run.first_pass), run.folder and run.folder.state)
         learner.learn(run)
         return run.finish(learner.answer(), learner.tables())
 
 
-def _table_names(sampling: Sampling, settings: EstimateSettings) -> list[str]:
+def _table_names(questions: Questions) -> list[str]:
     """Those that a run may write."""
+    settings, sampling = questions.settings, questions.sampling
     wanted = {
         "curves": True,
         "values": settings.values != "start",
         "returns": settings.quantiles,
         "unsupported": sampling.doubts and any(sampling.doubts.unsupported),
         "segments": settings.by,
+        "per_episode": questions.per_episode,
         "snapshots": settings.values != "start",
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
@@ -81,7 +93,8 @@ def log_spaced(last: int, per_decade: int) -> np.ndarray:
 class EvaluationLearner:
     """Merges the tallies. It keeps the start values at `marks`, and a copy of all at `stops`."""
 
-    def __init__(self, problem: Problem, sampling: Sampling, questions: Questions, settings: EstimateSettings) -> None:
+    def __init__(self, problem: Problem, questions: Questions, scratch_folder: Location | None) -> None:
+        sampling, settings = questions.sampling, questions.settings
         self.problem, self.sampling, self.questions, self.settings = problem, sampling, questions, settings
         self.source, self.totals, self.position = sampling.source, Totals(questions.request), 0
         self.marks = log_spaced(problem.episodes, 10)
@@ -91,6 +104,7 @@ class EvaluationLearner:
         by_stretch = (slot for slot, tally in self.totals.tallies.items() if isinstance(tally, StartMoments))
         self.history: dict[Any, list[np.ndarray]] = {slot: [] for slot in by_stretch}
         self.snapshots: list[dict[str, Any]] = []
+        self.episodes = EpisodeTable(questions, Spool(scratch_folder)) if questions.per_episode else None
         # Where the differences are from one of the targets, `precision` applies to them.
         self.compares_targets = questions.reference is not None and questions.reference < len(sampling.exact) > 1
         self.targets = targets_of(sampling, questions, settings, self._stop())
@@ -116,7 +130,10 @@ class EvaluationLearner:
         job = run.job(source, Tallying(self.questions.request, self.marks))
         run.session.follow(self, job)
         cells = 0 if self.settings.values == "start" else source.pairs
-        plan = Plan.of(source, 0, run.episodes, shard_size, cells=cells, fine=bool(precision), stops=self.stops)
+        most = self.episodes.most_episodes if self.episodes else None
+        plan = Plan.of(
+            source, 0, run.episodes, shard_size, cells=cells, fine=bool(precision), stops=self.stops, most=most
+        )
         for shard, result in run.session.results(job, plan, self.position):
             if shard.stop == run.episodes:
                 source.close()  # a large table's sampler makes room for the last merge
@@ -132,6 +149,8 @@ class EvaluationLearner:
         for slot, part in zip(self.questions.request.slots, result.parts, strict=True):
             if slot in self.history and marked.any():
                 self.history[slot].append(part.records[marked])
+        if self.episodes:
+            self.episodes.add(result)
         if self.position in self.stops:
             self.snapshots.append(copy.deepcopy(self.totals.state()))
 
@@ -143,12 +162,13 @@ class EvaluationLearner:
     def _intervals(self, target: Target) -> list[Any]:
         totals, other = self.totals, self.reference if self.compares_targets else None
         sure = guaranteed_difference(target, other, totals) if other else given(target.guaranteed(totals))
-        if sure and any(
-            estimator.name in BUILT_IN for estimator in self.questions.estimators
-        ):  # none is for the user's
+        is_of_return = any(estimator.name in BUILT_IN for estimator in self.questions.estimators)
+        if sure and is_of_return and not self.settings.known_means:  # control variates narrow only the other kind
             return [sure]
+        if self.settings.known_means:
+            target = target.only(ControlVariates.name)
         if other:
-            return [] if target is other else intervals_for_precision(target, other, totals)
+            return [] if target.number == other.number else intervals_for_precision(target, other, totals)
         return [estimate.interval for estimate in target.estimates(totals).values()]
 
     def state(self) -> dict[str, Any]:
@@ -157,12 +177,15 @@ class EvaluationLearner:
             "totals": self.totals.state(),
             "known": [player.state_names for player in self.source.players],
             "snapshots": self.snapshots,
+            "episode_rows": self.episodes.spool.flush() if self.episodes else [],
             "history": [[np.concatenate(rows)] if rows else [] for rows in self.history.values()],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.position, self.snapshots = state["position"], state["snapshots"]
         self.totals.restore(state["totals"])
+        if self.episodes:
+            self.episodes.spool.parts = state["episode_rows"]
         self.history.update(zip(self.history, state["history"], strict=False))  # format 1 may end in a spare
         for player, names in zip(self.source.players, state["known"], strict=False):  # format 1 lists none
             player.number_states({"known": 0, "met": names})
@@ -187,6 +210,9 @@ class EvaluationLearner:
             answer.behavior = first.estimate("weighted", self.behavior.start(totals)).document
         if self.reference:
             compare(answer, self.targets, self.reference, totals, Goal(minimize, self.settings.margin))
+        for name, comparison in answer.targets.items():
+            comparison.metrics = metric_estimates(self.targets[name], self.reference, totals)
+        answer.metrics = metric_estimates(first, self.reference, totals)
         if self.settings.precision:
             answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
         if sums := self.questions.by_cluster(self.questions.weights(0)):
@@ -213,8 +239,8 @@ class EvaluationLearner:
             if any(target.doubt_of_weights(totals) for target in by_state) and self.source.has_states:
                 yield OFFER
 
-    def tables(self) -> dict[str, Callable[[], pa.Table]]:
-        makers = {
+    def tables(self) -> dict[str, Callable[[], pa.Table] | Spool]:
+        makers: dict[str, Callable[[], pa.Table] | Spool] = {
             "curves": lambda: self._by_target(tables.curves_table, self.totals, self._whole_history()),
             "values": lambda: self._by_target(values_table, self.totals),
             "returns": lambda: self._by_target(tables.returns_table, self.totals),
@@ -222,7 +248,9 @@ class EvaluationLearner:
             "segments": lambda: tables.segments_table(self.targets, self.reference, self.totals, self.source),
             "snapshots": lambda: pa.concat_tables(map(self._snapshot, self.snapshots)),
         }
-        names = _table_names(self.sampling, self.settings)
+        if self.episodes:
+            makers["per_episode"] = self.episodes.spool
+        names = _table_names(self.questions)
         return {name: makers[name] for name in names if name != "snapshots" or self.snapshots}
 
     def _by_target(self, make: Callable[..., pa.Table], *arguments: Any) -> pa.Table:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mcdist.estimators.base import ClusterSlot, Estimator, Fitting, HistogramSlot, Slot
+from mcdist.core.metrics import aggregates_of
+from mcdist.estimators.base import ClusterSlot, EpisodesSlot, Estimator, Fitting, HistogramSlot, Slot
 from mcdist.estimators.constant_step import ConstantStep
 from mcdist.estimators.difference import Difference
 from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.metrics import MetricMean
 from mcdist.estimators.tallies.averages import StartMoments
 from mcdist.estimators.terms.batch import EpisodeFacts
 from mcdist.problems.base import Sampling
@@ -26,6 +28,8 @@ class Questions:
     facts: EpisodeFacts
     sampling: Sampling
     reference: int | None = None  # the target that differences are taken from, if any are
+    metrics: tuple[MetricMean, ...] = ()
+    per_episode: bool = False
 
     @property
     def on_policy(self) -> tuple[bool, ...]:
@@ -52,7 +56,17 @@ class Questions:
     @functools.cached_property
     def of_segment(self) -> "Questions":
         """What is asked of each segment."""
-        return replace(self, settings=replace(self.settings, values="start", quantiles=None, by=None))
+        settings = replace(self.settings, values="start", quantiles=None, by=None)
+        return replace(self, settings=settings, per_episode=False)
+
+    @functools.cached_property
+    def of_metrics(self) -> "Questions":
+        """The metrics stand as its estimators, since each is estimated as a start value is."""
+        plain = replace(self.settings, values="start", visits=None, step_size=None, quantiles=None, return_range=None)
+        return replace(self, estimators=self.metrics, settings=plain, metrics=(), per_episode=False)
+
+    def episode_rows(self, target: int) -> Slot:
+        return EpisodesSlot(target, "start", WEIGHTED, aggregates=aggregates_of(each.metric for each in self.metrics))
 
     def slot(self, target: int, scope: str, estimator: Estimator, visits: str | None = None) -> Slot:
         """The tally that answers for an estimator. Estimators that coincide share one."""
@@ -84,7 +98,7 @@ class Questions:
     def compared_with(self, estimator: Estimator) -> Slot:
         """What an estimator's difference is taken from: the behavior's mean return, or its own estimate of a target."""
         assert self.reference is not None
-        is_behavior = self.reference == self.behavior and not estimator.solves_a_model
+        is_behavior = self.reference == self.behavior and estimator.is_of_return and not estimator.solves_a_model
         return self.weights(self.reference) if is_behavior else self.slot(self.reference, "start", estimator)
 
     def difference(self, target: int, estimator: Estimator) -> Slot | None:
@@ -128,13 +142,18 @@ class Questions:
         has_gaps = doubts is not None and any(doubts.unsupported)
         extremes = self.settings.return_range is not None or has_gaps
         of_segment = self.of_segment.request if self.settings.by else None
-        return Request(self.facts, self._slots(), self.reference, extremes, of_segment)
+        slots = self._slots()
+        if self.metrics:
+            slots = list(dict.fromkeys([*slots, *self.of_metrics._slots()]))
+        if self.per_episode:
+            slots += map(self.episode_rows, range(self.targets))
+        return Request(self.facts, slots, self.reference, extremes, self.settings.warmup, of_segment)
 
     def fitting(self, first_pass: Callable[[Request, int], Totals]) -> Fitting:
         """`first_pass` tallies a request over at most so many of the first episodes."""
 
         def summaries(slots: Sequence[Slot], most: int) -> list[np.ndarray]:
-            totals = first_pass(Request(self.facts, slots), most)
+            totals = first_pass(Request(self.facts, slots, warmup=self.settings.warmup), most)
             return [totals[slot] for slot in slots]
 
         has_features = "features" in self.sampling.further_columns

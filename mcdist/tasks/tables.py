@@ -1,6 +1,6 @@
 """An evaluation's tables, but for that of values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +11,15 @@ from mcdist.estimators.tallies.histogram import HIGH, LOW, TOTAL, WEIGHT
 from mcdist.problems.base import Sampling
 from mcdist.problems.source import Source
 from mcdist.results.estimates import Estimate
-from mcdist.results.record import strict
+from mcdist.results.record import Row, strict
 from mcdist.run.totals import Totals
 from mcdist.tasks.differences import differences
+from mcdist.tasks.metrics import metric_estimates
 from mcdist.tasks.targets import Target, nullable
 
 MOST_SEGMENTS = 10_000
 SEGMENTS = pa.schema(
-    {"target": pa.string(), "estimator": pa.string(), "episodes": pa.int64()}
+    {"target": pa.string(), "metric": pa.string(), "estimator": pa.string(), "episodes": pa.int64()}
     | dict.fromkeys(("value", "stderr", "difference", "difference_stderr"), pa.float64())
     | {"withheld": pa.string(), "impossible": pa.bool_()}
 )
@@ -87,15 +88,36 @@ def segments_table(targets: dict[str, Target], reference: Target | None, totals:
 
     numbers, rows = [], []
     for number, segment in sorted(totals.segments.items()):
-        for name, target in targets.items() if segment.counts.episodes else ():
-            gains = differences(within(target), within(reference), segment) if reference else {}
-            for estimator, own in within(target).estimates(segment).items():
-                gain = gains.get(estimator, Estimate())
-                row = (name, estimator, segment.counts.episodes, own.value, own.stderr, gain.value, gain.stderr)
-                rows.append(
-                    dict(zip(SEGMENTS.names, (*row, own.withheld or gain.withheld, own.impossible), strict=True))
-                )
+        if not segment.counts.episodes:
+            continue
+        for name, target in targets.items():
+            for row in _segment_rows(within(target), reference and within(reference), segment):
+                rows.append({"target": name, "episodes": segment.counts.episodes, **row})
                 numbers.append(number)
+    has_metrics = any(target.questions.metrics for target in targets.values())
     estimates = pa.Table.from_pylist(strict(rows), SEGMENTS)
+    if not has_metrics:
+        estimates = estimates.drop_columns("metric")
     labels = source.column_labels["by"].take(np.array(numbers))
-    return pa.table({**labels, **dict(zip(SEGMENTS.names, estimates.columns, strict=True))})
+    return pa.table({**labels, **dict(zip(estimates.column_names, estimates.columns, strict=True))})
+
+
+def _segment_rows(target: Target, reference: Target | None, totals: Totals) -> Iterator[Row]:
+    """One for each estimator of the value, and then one for each metric."""
+    gains = differences(target, reference, totals) if reference else {}
+    for estimator, estimate in target.estimates(totals).items():
+        yield {"estimator": estimator, **_figures(estimate, gains.get(estimator))}
+    for name, metric in metric_estimates(target, reference, totals).items():
+        yield {"metric": name, "estimator": "weighted", **_figures(metric, metric.difference)}
+
+
+def _figures(own: Estimate, gain: Estimate | None) -> Row:
+    gain = gain or Estimate()
+    return {
+        "value": own.value,
+        "stderr": own.stderr,
+        "difference": gain.value,
+        "difference_stderr": gain.stderr,
+        "withheld": own.withheld or gain.withheld,
+        "impossible": own.impossible,
+    }

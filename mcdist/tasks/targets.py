@@ -1,4 +1,4 @@
-"""From the settings to a run's questions, and from the tallies to what is said of each target."""
+"""From the tallies to what is said of each target."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,26 +8,22 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.estimators.base import Estimator, Slot
+from mcdist.estimators.base import Slot
+from mcdist.estimators.control_variates import ControlVariates
 from mcdist.estimators.importance import ORDINARY
 from mcdist.estimators.intervals.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
 from mcdist.estimators.intervals.gate import Figures, figures, may_lack_heavy_weights, mean_weight_is_off
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop
 from mcdist.estimators.intervals.quantiles import quantile
 from mcdist.estimators.intervals.reading import Reading
-from mcdist.estimators.kinds import BUILT_IN, any_own, recognise_estimators
+from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.tallies import histogram
 from mcdist.estimators.tallies.moments import WITH_WEIGHT
-from mcdist.estimators.terms.batch import EpisodeFacts
 from mcdist.exact.answers import Exact
-from mcdist.exact.values import policy_values
-from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.source import Needs
-from mcdist.problems.together import sampling_of
+from mcdist.problems.base import Sampling
 from mcdist.results.estimates import Estimate, Quantile, TargetValue
 from mcdist.run.totals import Counts, Totals
-from mcdist.settings.groups import EstimateSettings, Settings
+from mcdist.settings.groups import EstimateSettings
 from mcdist.tasks.questions import Questions
 
 NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
@@ -40,51 +36,6 @@ UNSUPPORTED = (
     "The target puts {mass:.2%} of its probability on actions never logged in their state, which could move the value "
     "by {reach:.3g}, a standard error or more. Log those actions, or use a target that avoids them."
 )
-
-
-def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[Sampling, Questions, bool]:
-    """The episodes, what to tally of them, and whether the user's code takes part."""
-    estimates, saving = settings.estimates, settings.output.save is not None
-    estimators = recognise_estimators(estimates.estimators)
-    states = saving or estimates.values != "start" or any(estimator.reads_states for estimator in estimators)
-    counting = [estimator.solves_a_model for estimator in estimators]
-    needs = Needs(estimates.values, estimates.by_visit, states, estimates.use_model, estimates.return_range)
-    needs = replace(needs, probabilities=not all(counting), next_states=any(counting))
-    sampling = sampling_of(problem, policies, needs, saving)
-    questions = make_questions(sampling, estimators, estimates, settings.problem.gamma)
-    asks_policies = policies.run_user_code and not sampling.is_tabulated
-    return sampling, questions, asks_policies or any_own(estimators) or settings.policies.features is not None
-
-
-def make_questions(
-    sampling: Sampling, estimators: tuple[Estimator, ...], settings: EstimateSettings, gamma: float
-) -> Questions:
-    """Differences are taken from the behavior, if the source has it as a target."""
-    source, process = sampling.source, sampling.origin.process
-
-    def exact_q() -> list[np.ndarray]:
-        if process is None:
-            raise McdistError("q_hat=exact needs a table of the problem.")
-        tables = map(source.policy, range(len(sampling.exact)))
-        return [policy_values(process.model, table, gamma, process.max_steps).q for table in tables]
-
-    estimators = tuple(estimator.configured(settings, exact_q) for estimator in estimators)
-    if settings.by_visit and settings.values == "start" and source.recurs and source.start_state is None:
-        raise McdistError("visits=every averages the visits to one state. Give start=STATE, or values=states.")
-    if any(estimator.solves_a_model for estimator in estimators) and not source.players[0].has_states:
-        raise McdistError("model_based needs states: a log's columns.state, env.state_of, or a simulator's states.")
-    facts = EpisodeFacts(
-        gamma=gamma,
-        actions=len(source.actions),
-        recurs=source.recurs,
-        start_state=source.start_state,
-        counted_steps=sampling.counted_steps,
-        limit=None if sampling.horizon else sampling.origin.max_steps,
-        apart=source.players[0] is not source,
-        cell_pairs=source.cell_pairs,
-    )
-    questions = Questions(estimators, settings, facts, sampling)
-    return replace(questions, reference=questions.behavior)
 
 
 def is_outside(value: float, return_range: list[float] | None) -> bool:
@@ -144,6 +95,11 @@ class Target:
         """Of other episodes than those that a table was solved for. Only its range holds for them."""
         return replace(self, exact=Exact(return_range=self.exact.return_range), **changes)
 
+    def only(self, estimator: str) -> "Target":
+        """With just this one of its estimators."""
+        kept = tuple(each for each in self.questions.estimators if each.name == estimator)
+        return replace(self, questions=replace(self.questions, estimators=kept))
+
     def guaranteed(self, records: Any, among: int = 1, ended: bool = True) -> np.ndarray | None:
         """[low, high] for each record, or NaN. `records` is by slot; `among` intervals are to hold together."""
         if self.return_range is None or self.behavior_estimated or self.questions.clustered:
@@ -179,6 +135,8 @@ class Target:
             reading.allow_rare_event()
         if self.sampling.doubts and self.sampling.doubts.modelled and not on_policy:
             reading.veto(not (estimator.is_robust or estimator.solves_a_model), NOT_ROBUST)
+        if isinstance(estimator, ControlVariates):
+            self.check_known_means(reading, totals, estimator)
         if self.questions.clustered:
             self.allow_for_clusters(reading, totals, slot)
         if slot.scope == "start" and slot.visits == "every":
@@ -188,6 +146,13 @@ class Target:
             reach = min(mass * counts.steps / counts.episodes, 1) * (max(high, 0) - min(low, 0))
             reading.veto(self.behavior_estimated | (reach >= reading.error), UNSUPPORTED.format(mass=mass, reach=reach))
         return reading
+
+    def check_known_means(self, reading: Reading, totals: Totals, estimator: ControlVariates) -> None:
+        metrics = {metric.label: metric for metric in self.questions.metrics}
+        for known in estimator.known:
+            sampled = figures(totals[Slot(self.number, "start", metrics[known.name])])
+            if why := known.contradiction(sampled):
+                reading.veto(True, why)
 
     def allow_for_clusters(self, reading: Reading, totals: Totals, slot: Slot, minus: Slot | None = None) -> None:
         """Give a reading the error of a slot's estimate, or of that minus another's."""

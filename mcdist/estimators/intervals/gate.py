@@ -58,7 +58,7 @@ class Figures(NamedTuple):
     mean_weight: np.ndarray
     weight_square: np.ndarray
     largest_share: np.ndarray
-    skew: np.ndarray  # sum z^3 / (sum z^2)^1.5, where D is 1
+    skew: np.ndarray  # sum z^3 D / (sum z^2)^1.5
     paying_weight: np.ndarray  # the root of sum X^2 D^2 / sum X^2: the usual D of the samples that make X
 
 

@@ -144,4 +144,4 @@ def _small_sample_reach(own: Figures, rows: np.ndarray, confidence: float) -> np
     count = own.count[rows]
     kurtosis = count / own.spread_evidence[rows]
     freedom = np.minimum(2 * count / (kurtosis - (count - 3) / (count - 1)), count - 1)
-    return skewed_reach(stdtrit(freedom, (1 + confidence) / 2), own.skew[rows])
+    return skewed_reach(stdtrit(freedom, (1 + confidence) / 2), own.skew[rows] / own.mean_weight[rows])

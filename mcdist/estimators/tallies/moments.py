@@ -119,21 +119,26 @@ def _rescaled(sums: Any, centre: float, top: float, x_shift: float, d_shift: flo
     ), centre * power(x_shift - d_shift), top * factors[0]  # fmt: skip
 
 
+@inline
+def _centre(x: float, d: float) -> float:
+    return x / d if d > 0 else 0.0
+
+
 @kernel
 def _absorb(r: np.ndarray, count: float, sums: Any, centre: float, top: float, x_scale: float, d_scale: float) -> None:
     """Add the sums of `count` samples, which were taken about another centre and with other exponents."""
     own_count, own_d_scale, own_top = weighing(r)
     if len(r) == WIDTH:
         r[COUNT] = own_count + count
-    if sums[0] == 0:
+    if sums[0] == 0 and sums[4] == 0:  # a ratio of two metrics may have an X where it has no D
         return
-    if r[D] > 0:
+    if r[D] > 0 or r[Z2] > 0:
         new_x, new_d = max(r[X_EXPONENT], x_scale), max(own_d_scale, d_scale)
         own, own_centre, own_top = _rescaled(_get(r), r[CENTRE], own_top, r[X_EXPONENT] - new_x, own_d_scale - new_d)
         sums, centre, top = _rescaled(sums, centre, top, x_scale - new_x, d_scale - new_d)
         near = own_centre if own[0] >= sums[0] else centre
         off = own[1] + (own_centre - near) * own[0] + sums[1] + (centre - near) * sums[0]
-        middle = near + off / (own[0] + sums[0])
+        middle = near + _centre(off, own[0] + sums[0])
         sums = _plus(_shifted(own, own_centre - middle), _shifted(sums, centre - middle))
         centre, top, x_scale, d_scale = middle, max(own_top, top), new_x, new_d
     d, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = sums
@@ -188,6 +193,17 @@ def add_four_plain(records: np.ndarray, rows: Any, xs: np.ndarray, i: int) -> No
 
 
 @inline
+def add_copies(
+    record: np.ndarray, copies: float, i: int, xs: np.ndarray, ds: Any, exponents: Any, shared: bool
+) -> None:
+    """Sample i, so many times over, about its own centre."""
+    x, weight, exponent = xs[i], at(ds, i, 1.0), at(exponents, i, 0.0)
+    d, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = _terms(0.0 if weight > 0 else x, weight)
+    sums = copies * d, copies * z, copies * d2, zd, copies * z2, copies * d4, zd3, z2d2, z3d, copies * z4
+    _absorb(record, copies, sums, _centre(x, weight), weight, exponent if shared or x != 0 else 0.0, exponent * shared)
+
+
+@inline
 def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: Any, shared: bool) -> None:
     """Sample i. None is D = 1, or exponent 0, and `shared` says that the exponent applies to D too."""
     x, d, exponent = xs[i], at(ds, i, 1.0), at(exponents, i, 0.0)
@@ -199,7 +215,7 @@ def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: A
     d_exponent = exponent if shared else 0.0
     # Weights of 0 take the usual path too: a test for them would be hard to predict.
     if exponent != record[X_EXPONENT] or d_exponent != record[D_EXPONENT] or d > RECENTRE * record[LARGEST]:
-        return _absorb(record, 1.0, _terms(0.0, d), x / d, d, exponent if shared or x != 0 else 0.0, d_exponent)
+        return add_copies(record, 1.0, i, xs, ds, exponents, shared)
     _, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = _terms(x - record[CENTRE] * d, d)
     # Two vectors, in the order of the fields: twice as fast as eleven numbers.
     store(record, 0, load(record, 0) + join((0.0, 0.0, d, z, z2, z3d, z4, 0.0)))
@@ -244,7 +260,7 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
     x_sum, d_sum, top = total(xs), total(ds), largest(tops)
     for i in range(tail, end):
         x_sum, d_sum, top = x_sum + x[i], d_sum + at(d, i, 1.0), max(top, at(d, i, 1.0))
-    centre = x_sum / d_sum
+    centre = _centre(x_sum, d_sum)
     sums = _sums_about(centre, x, d, total(ds), begin, tail)
     for i in range(tail, end):
         sums = _plus(sums, _terms(x[i] - centre * at(d, i, 1.0), at(d, i, 1.0)))
@@ -284,14 +300,6 @@ def add_by_stretch(
         record, begin, end, k = records[k], end, min(ends[k] - first, len(x)), k + 1
         record[WITH_WEIGHT] += _positives(d, begin, end)
         add_stretch(record, begin, end, x, d, exponent, shared)
-
-
-@inline
-def add_copies(record: np.ndarray, copies: float, i: int, x: np.ndarray, d: Any, exponent: Any, shared: bool) -> None:
-    """Sample i, so many times over."""
-    weight, scale = at(d, i, 1.0), at(exponent, i, 0.0)
-    sums = copies * weight, 0.0, copies * weight**2, 0.0, 0.0, copies * weight**4, 0.0, 0.0, 0.0, 0.0
-    _absorb(record, copies, sums, x[i] / weight, weight, scale if shared or x[i] != 0 else 0.0, scale * shared)
 
 
 @kernel

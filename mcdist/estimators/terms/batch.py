@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcdist.core.episodes import Episodes, SummedOutcomes, counting, look_up
+from mcdist.core.metrics import Aggregate
 from mcdist.estimators.terms import backward
+from mcdist.estimators.terms.aggregates import aggregated
 from mcdist.estimators.terms.backward import Steps, Variate
 from mcdist.estimators.terms.samples import Samples, Terms, samples
 from mcdist.estimators.terms.visits import Visits, add_samples, find_steps, find_visits, take_samples, visit_buffers
@@ -91,6 +93,7 @@ class Batch:
         self.first_index = (block.first + block.copy) % work.run_length  # of episode 0, which decides the folds
         self.steps = Steps(block.episode, block.outcome, block.outcomes.reward)
         self._scopes, self._found = scopes, {} if found is None else found
+        self._aggregates: dict[Aggregate, np.ndarray] = {}
         self._recurrence: Recurrence | None = None
         self._in_buffers: tuple[Terms, str] | None = None  # the latest arguments of `first_visits`
 
@@ -143,6 +146,25 @@ class Batch:
         """By step, where the data say so, with -1 for a state that is not known."""
         by_outcome = self.block.outcomes.next_state
         return None if by_outcome is None else self._by_step(by_outcome)
+
+    def aggregate(self, aggregate: Aggregate) -> np.ndarray:
+        """By episode, with NaN where no step gave the output. It is shared: do not write to it."""
+        if aggregate not in self._aggregates:
+            self._aggregates[aggregate] = aggregated(self.block, aggregate)
+        return self._aggregates[aggregate]
+
+    def parities(self) -> np.ndarray:
+        """By episode, which of two folds it is in. A cluster's episodes are all in one."""
+        cluster = self.block.cluster
+        return (self.first_index + np.arange(len(self.block.cut)) if cluster is None else cluster.astype(np.int64)) & 1
+
+    def weighted(self, x: np.ndarray, d: np.ndarray | None = None) -> Terms:
+        """The terms of ΣWx / ΣWd, from numbers by episode. Without d, that is the weighted mean of x."""
+        if self.on_policy:
+            return Terms(x, d)
+        _, weight, exponent, _ = self.by_episode(Recurrence())
+        assert weight is not None
+        return Terms(weight * x, weight if d is None else weight * d, exponent)
 
     @property
     def on_policy(self) -> bool:

@@ -53,6 +53,7 @@ class TableProblem(Problem):
         process = with_discount_cut(self.process, behavior, targets.values(), gamma, needs.by_visit)
         exact = {name: self.solved(process, target, behavior, needs) for name, target in targets.items()}
         source = TableSource(process, behavior, policies.tables(space), self.settings.seed)
+        source.may_sum = not (needs.metrics or needs.warmup)
         source.measure(needs.by_visit)
         origin = Origin(space, process, behavior, next(iter(targets.values())), process.exploring, process.max_steps)
         horizon = None if process.max_steps == self.max_steps else discount_horizon(gamma)

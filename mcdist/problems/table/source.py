@@ -91,6 +91,8 @@ def refresh(
 class TableSource(TabularSource):
     """With `changing`, rows have room for any policy that `follow` may bring."""
 
+    may_sum = True  # summed episodes have their whole return, and no aggregates
+
     def __init__(
         self,
         process: Process,
@@ -160,7 +162,7 @@ class TableSource(TabularSource):
 
     def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
         has_one_weight = all(self.on_policy[1:])
-        return self._summed(shard, scratch, gamma) if has_one_weight else None
+        return self._summed(shard, scratch, gamma) if has_one_weight and self.may_sum else None
 
     def _summed(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
         walk, room = self.walk(), forward.make_room(scratch)

@@ -28,10 +28,11 @@ from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Control
 from mcdist.run.totals import Totals
 from mcdist.settings.groups import Settings
+from mcdist.tasks.preparing import make_questions
 from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
 from mcdist.tasks.subsets import Splitter, Subset
-from mcdist.tasks.targets import check_range, make_questions, nullable, targets_of
+from mcdist.tasks.targets import check_range, nullable, targets_of
 
 FOLDS, HELD_OUT = 3, 3  # the log's last third judges the policy, and the rest is cut in three to choose min_count
 MIN_COUNTS = (80, 40, 20, 10)

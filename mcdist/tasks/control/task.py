@@ -26,8 +26,9 @@ from mcdist.tasks.control.scoring import Scorer
 from mcdist.tasks.control.state import CurvePoint, StoredLearner
 from mcdist.tasks.control.trained import TrainedPolicy
 from mcdist.tasks.control.training import EnvTraining, HeldOut, LogTraining, Training
+from mcdist.tasks.preparing import make_questions
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import check_range, make_questions, targets_of
+from mcdist.tasks.targets import check_range, targets_of
 
 MAX_SAVED_ROUNDS = 10_000
 LARGE_TABLE = 100_000  # outcomes, from which scoring a policy takes a while

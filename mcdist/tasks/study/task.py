@@ -22,11 +22,12 @@ from mcdist.run.totals import Counts, ShardResult, Totals
 from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES, Settings
 from mcdist.store.spool import Spool
 from mcdist.tasks.evaluate import log_spaced
+from mcdist.tasks.preparing import prepare
 from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
 from mcdist.tasks.study.errors import ErrorSums
 from mcdist.tasks.study.rereading import StudyTallying
-from mcdist.tasks.targets import check_range, nullable, prepare, targets_of
+from mcdist.tasks.targets import check_range, nullable, targets_of
 
 STRETCHES, AFRESH_STRETCHES = 1 << 15, 1 << 8  # at most, in a shard
 MAX_READINGS = 1 << 32
