@@ -90,20 +90,21 @@ def test_an_unshared_folder_a_full_cluster_and_a_node_that_joins():
     assert "waiting for a free CPU" in Path("waiting.txt").read_text() and executor()["workers"] == 1
 
 
-@pytest.mark.parametrize("values", ["states", "start"])  # rows are sorted, or summed
+@pytest.mark.parametrize("values", ["states", "start"])  # rows are read twice, or their sums are sent
 def test_nodes_read_a_log_and_a_lost_one_changes_no_bit(values):
-    write_large("log.parquet", 6_000_000, shuffled=True)
+    write_large("log.parquet", 6_000_000, shuffled=False)
     script = f"""
         import os, signal, mcdist
+        from mcdist.ingest.log import CheckedLog
         from mcdist.ingest.parse import Parser
-        from mcdist.run.executor import Executor
 
-        def after_a_loss(*args, run=Executor.map, **kwargs):
-            os.kill(int(os.environ["WORKER_NODE"]), signal.SIGKILL)  # with half of the rows that were dealt
-            return run(*args, **kwargs)
+        def after_a_loss(*args, add=CheckedLog.add):
+            CheckedLog.add = add
+            os.kill(int(os.environ["WORKER_NODE"]), signal.SIGKILL)  # while it checks its parts
+            return add(*args)
 
         mcdist.evaluate("log.parquet", values="{values}", out="local", report=False, executor="local")
-        Executor.map = after_a_loss
+        CheckedLog.add = after_a_loss
         del Parser.batches  # on the learner alone
         mcdist.evaluate("log.parquet", values="{values}", out="out", report=False, executor="ray")
     """

@@ -59,12 +59,13 @@ def test_a_log_and_a_sweep_of_studies(s3, capsys):
 def test_workers_read_a_log_in_the_bucket_themselves(s3, monkeypatch):
     monkeypatch.setattr(parts, "PART_BYTES", 900)
     monkeypatch.setattr(parts, "PART_ROWS", 50)
-    for form, shuffled in (("csv", False), ("parquet", True)):
+    for form, shuffled in (("csv", False), ("parquet", False), ("csv", True)):
         name = saved(random_log(0, shuffled=shuffled), form)
         Location.of(s3(name)).write(Path(name).read_bytes())
         expected = answer(mcdist.evaluate(name, target=TARGET, values="states"))
         with monkeypatch.context() as patch:
-            patch.delattr(Parser, "batches")  # on the learner alone
+            if not shuffled:  # or else the learner sorts it
+                patch.delattr(Parser, "batches")  # on the learner alone
             assert answer(mcdist.evaluate(s3(name), target=TARGET, values="states", executor="ray")) == expected
 
 

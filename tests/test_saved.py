@@ -44,6 +44,18 @@ def test_format_1_still_opens_and_its_seed_still_gives_its_episodes(kind):
     )
 
 
+def test_saved_episodes_take_any_shards_checkpoints_and_segments():
+    run = {"values": "states", "checkpoints": [30_001], "start": None}
+    live = save(**run)
+    del run["start"]
+    for again in (mcdist.evaluate("saved", **run), mcdist.evaluate("saved", **run, shard_size=7001)):
+        assert values_of(again) == pytest.approx(values_of(live), abs=1e-12) and again.steps == live.steps
+        assert again.snapshots["value"].to_pylist() == pytest.approx(live.snapshots["value"].to_pylist(), abs=1e-12)
+    by_dealer = mcdist.evaluate("saved", target="stick_20", by=["dealer"], estimators=["ordinary"]).segments
+    pooled = (by_dealer["value"].to_numpy() * by_dealer["episodes"].to_numpy()).sum() / live.episodes
+    assert len(by_dealer) == 10 and pooled == pytest.approx(values_of(live)["ordinary"])
+
+
 def test_another_target_and_fewer_episodes():
     save()
     result = mcdist.evaluate("saved", target="optimal", episodes=30_001)
