@@ -120,6 +120,8 @@ class Runner:
             result = self._run(config, hydra.job.num)
             outcome.rows, outcome.leads = result.rows(), result.leads()
             outcome.failed_check = _has_failed(result)
+            if isinstance(result, mcdist.Evaluation):
+                outcome.metrics = list(result.metric_columns.values())
             outcome.text += f"\n{result}\nResults are in {result.out}"
         except Exception as error:  # a failing job must not lose the others
             outcome.error = explain(error)

@@ -36,6 +36,7 @@ class Outcome:
     text: str  # its heading and summary
     rows: list[dict[str, Any]] = field(default_factory=list)
     leads: list[dict[str, Any]] = field(default_factory=list)  # of those, the one to go by for each target
+    metrics: list[str] = field(default_factory=list)  # their columns in the rows
     error: str | None = None
     failed_check: bool = False  # under `fail_if`
 
@@ -150,7 +151,7 @@ class Sweep:
             job = [("job", str(outcome.number)), *((key, spelt(settings[key])) for key in others)]
             for lead in outcome.leads:
                 leads.append({**lead, "job": outcome.number, **settings})
-                rows.append([*job, *cells_of(lead)])
+                rows.append([*job, *cells_of(lead, outcome.metrics)])
             if outcome.error:
                 rows.append([*job, ("value", "failed")])
                 errors.append(f"Job {outcome.number} failed: {outcome.error.splitlines()[0]}")

@@ -69,7 +69,11 @@ def groups(table: pa.Table, *keys: str) -> dict[str, pa.Table]:
     if not varying:
         return {"": table}
     names = pc.binary_join_element_wise(*(table[key].cast(pa.string()) for key in varying), ", ")
-    return {name: table.filter(pc.equal(names, name)) for name in names.unique().to_pylist()}
+    coded = names.fill_null("").combine_chunks().dictionary_encode()
+    in_order = table.take(np.argsort(coded.indices, kind="stable"))
+    sizes = np.bincount(coded.indices)
+    slices = zip(coded.dictionary.to_pylist(), sizes.cumsum() - sizes, sizes, strict=True)
+    return {name: in_order.slice(first, size) for name, first, size in slices}
 
 
 def coloured(series: dict[str, Series]) -> Iterator[tuple[str, Series, str]]:

@@ -14,6 +14,7 @@ from mcdist.results.estimates import Comparison, Estimate, Estimated, Interval
 from mcdist.results.tasks import Control, Evaluation
 
 MOST_ROWS = 30
+MOST_METRICS = 4
 GREY = "0.35"
 VERDICT_COLOURS = {"better": COLOURS[2], "worse": COLOURS[1], "same": COLOURS[3]}
 
@@ -27,6 +28,11 @@ def _rows(title: str, names: Collection[str], columns: int = 1, pitch: float = 0
     for panel in axes:
         panel.locator_params(axis="x", nbins=6 // columns + 1)
     return figure, list(axes)
+
+
+def _pitch(names: Collection[str]) -> float:
+    """Inches to a row."""
+    return 0.42 if len(names) <= 10 else 0.3
 
 
 def _mark(panel: Axes, row: float, estimate: Estimate, guaranteed: Interval | None, colour: str, label: str) -> None:
@@ -75,8 +81,7 @@ def comparison(result: Evaluation) -> Figure:
     names = shown_targets(result, MOST_ROWS)
     whose = "each policy" if len(names) == len(result.targets) else f"the first {len(names)} of {len(result.targets):,}"
     rows = [*names, behavior_name(result)] if result.behavior else names
-    pitch = 0.42 if len(rows) <= 10 else 0.3
-    figure, (values, differences) = _rows(f"{what} of {whose} on {on}", rows, 2, pitch)
+    figure, (values, differences) = _rows(f"{what} of {whose} on {on}", rows, 2, _pitch(rows))
     for row, name in enumerate(names):
         target = result.targets[name]
         colour = GREY if name == result.compare_to else COLOURS[0]
@@ -94,6 +99,20 @@ def comparison(result: Evaluation) -> Figure:
     return figure
 
 
+def metrics(result: Evaluation) -> Figure | None:
+    """The first metrics of each target, with the targets in their rank."""
+    labels, names = list(result.metrics)[:MOST_METRICS], shown_targets(result, MOST_ROWS)
+    if not labels or len(names) < 2:
+        return None
+    figure, axes = _rows(f"Metrics of each policy on {shortened(subject(result))}", names, len(labels), _pitch(names))
+    for label, panel in zip(labels, axes, strict=True):
+        panel.set_xlabel(shortened(label, 20))
+        for row, name in enumerate(names):
+            colour = GREY if name == result.compare_to else COLOURS[0]
+            _mark(panel, row, result.targets[name].metrics[label], None, colour, f"with its {level(result)} interval")
+    return figure
+
+
 def gain(result: Control) -> Figure | None:
     if not result.difference:
         return None
@@ -108,7 +127,10 @@ def segments(result: Evaluation) -> Figure | None:
     """The leading estimator's differences, or else its values, in the largest segments."""
     if "segments" not in result.tables:
         return None
-    table = groups(result.segments, "estimator")[result.leading(result.estimates)]
+    table = result.segments
+    if result.metrics:
+        table = table.filter(table["metric"].is_null())
+    table = groups(table, "estimator")[result.leading(result.estimates)]
     keys = table.column_names[: table.column_names.index("target")]
     names = [", ".join(f"{key} {row[key]}" for key in keys) for row in table.select(keys).to_pylist()]
     table = table.append_column("segment", [names])

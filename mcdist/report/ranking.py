@@ -24,6 +24,14 @@ def _value(estimate: Estimate) -> str:
     return rounded(estimate.value, error_of(estimate.interval) if estimate.interval else estimate.sample_stderr)
 
 
+def _with_error(estimate: Estimate) -> str:
+    """The value, with the longer reach of its interval."""
+    if estimate.interval is None or estimate.value is None:
+        return _value(estimate)
+    reach = max(abs(end - estimate.value) for end in estimate.interval)
+    return f"{_value(estimate)} ± {rounded(reach, error_of(estimate.interval))}"
+
+
 def _interval(estimate: Estimate) -> str:
     return interval(estimate.interval) if estimate.interval else ""
 
@@ -55,6 +63,7 @@ def _cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
         ("exact", number(target.exact, "")),
         (f"effective {words.unit(result)}s", f"{target.effective_episodes:,.0f}" if is_weighted else ""),
     ]
+    cells += [(label, _with_error(metric)) for label, metric in target.metrics.items()]
     for share, quantile in target.quantiles.items():
         cells.append((f"quantile {share:g}", rounded(quantile.value, error_of(quantile.interval))))
     return cells

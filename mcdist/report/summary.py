@@ -2,7 +2,7 @@
 
 import functools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mcdist.errors import listing, printable
 from mcdist.report import words
@@ -22,7 +22,9 @@ def _pieces(result: Result) -> Pieces:
     raise NotImplementedError(result.task)
 
 
-def _estimates(result: Result, estimates: dict[str, Estimate], heading: str = "estimator", whose: str = "") -> Pieces:
+def _estimates(
+    result: Result, estimates: Mapping[str, Estimate], heading: str = "estimator", whose: str = ""
+) -> Pieces:
     rows = [[heading, "value", "stderr", f"{level(result)} interval (approximate)"]]
     for name, estimate in estimates.items():
         value = rounded(estimate.value, error_of(estimate.interval), DIGITS)
@@ -35,6 +37,12 @@ def _estimates(result: Result, estimates: dict[str, Estimate], heading: str = "e
         elif estimate.assumes:
             yield Remark(estimate.assumes, whose or name, "Assumed for {}: ")
     yield rows
+
+
+def _metrics(result: Result, estimates: Mapping[str, Estimate], heading: str, whose: str) -> Pieces:
+    """As estimates are shown, but each remark names its metric too."""
+    for piece in _estimates(result, estimates, heading):
+        yield piece._replace(about=f"{piece.about} of {whose}") if isinstance(piece, Remark) and whose else piece
 
 
 def _quantiles(result: Evaluation, target: TargetValue) -> Pieces:
@@ -64,6 +72,8 @@ def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Pieces:
         if target.largest_weight_share:
             facts.append(f"the largest is {100 * target.largest_weight_share:.3g}% of all")
         yield "; ".join(facts)
+    if target.metrics:
+        yield from _metrics(result, target.metrics, "metric", whose)
     if target.quantiles:
         yield from _quantiles(result, target)
     if target.unsupported_mass:
@@ -76,6 +86,8 @@ def _difference(result: Evaluation, name: str, target: Comparison) -> Pieces:
     if target.guaranteed_difference:
         yield f"Guaranteed {level(result)} interval for its {gain}: {interval(target.guaranteed_difference, DIGITS)}"
     yield from _estimates(result, target.difference, gain, called(name))
+    if differences := {label: own.difference for label, own in target.metrics.items() if own.difference}:
+        yield from _metrics(result, differences, f"metric, minus {yardstick(result)}", called(name))
 
 
 def _size_of_run(result: Evaluation) -> str:
@@ -219,7 +231,8 @@ def details(result: Result) -> tuple[list[str | Table], list[str]]:
             remarks.setdefault((piece.opening, piece.text), []).append(piece.about)
         else:
             pieces.append(piece)
-    below, said = [], reasons_given(result)
+    said = reasons_given(result)
+    below = []
     for (opening, text), subjects in remarks.items():
         if text not in said:
             below.append(opening.format(listing(list(dict.fromkeys(subjects)))) + words.in_units(result, text))

@@ -9,17 +9,19 @@ Cells = list[tuple[str, str]]  # of one row: each cell's heading and text
 
 def _estimate(lead: Row, name: str, prefix: str) -> Cells:
     bounds = None if lead[f"{prefix}low"] is None else [lead[f"{prefix}low"], lead[f"{prefix}high"]]
-    return [(name, rounded(lead[name], error_of(bounds))), (f"interval of the {name}", interval(bounds))]
+    return [(name, rounded(lead[name], error_of(bounds))), (f"interval of {name}", interval(bounds))]
 
 
-def cells_of(lead: Row) -> Cells:
-    """`lead` is a target's row for its leading estimator."""
+def cells_of(lead: Row, metrics: list[str]) -> Cells:
+    """`lead` is a target's row for its leading estimator, and `metrics` are the columns of those in it."""
     cells = [("target", called(lead["target"])), *_estimate(lead, "value", "")]
     if lead.get("verdict"):
         relative = lead["relative_difference"]
         cells += _estimate(lead, "difference", "difference_")
         cells.append(("relative", "" if relative is None else percent(relative, sign="+")))
         cells.append(("verdict", lead["verdict"]))
+    for column in metrics:
+        cells += _estimate(lead, column, f"{column}_")
     if lead.get("failed"):
         cells.append(("check", "fails"))
     return cells

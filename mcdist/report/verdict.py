@@ -1,15 +1,19 @@
 """The answer, in plain words: a sentence or two for each policy, and then what it rests on."""
 
 import functools
+import math
 import re
 from collections.abc import Iterator
 
 from mcdist.report import words
-from mcdist.report.judgement import judgement, spoken_of
+from mcdist.report.judgement import FEW, judgement, spoken_of
 from mcdist.report.words import called, counted, error_of, interval, level, number, rounded, within
 from mcdist.results.base import Result
-from mcdist.results.estimates import Estimate, Estimated, unseen_share
+from mcdist.results.estimates import Estimate, Estimated, TargetValue, unseen_share
 from mcdist.results.tasks import Control, Evaluation, Solution, Study
+
+OWN_SCORE = "episode.r"  # the metric in which Gymnasium and Stable-Baselines3 record the return before any wrapper
+FEW_EPISODES, LONG = 50, 1000  # episodes, and steps in each
 
 
 @functools.singledispatch
@@ -26,7 +30,8 @@ def _worth(result: Result, name: str, policy: Estimated, episodes: int, horizon:
     verb = "costs" if result.minimize else "is worth"
     guaranteed = None if estimate.passes_cuts else policy.guaranteed
     if estimator not in result.settings.get("estimators", [estimator]):  # the user's own, which may measure anything
-        verb, guaranteed = f"gets, by {estimator},", None
+        verb = f"gets, by {estimator},"
+        guaranteed = None
     if estimate.interval and estimate.value is not None and not estimate.impossible:
         return f"{name} {verb} {words.with_interval(result, estimate.value, estimate.interval)}{horizon}."
     between = ""
@@ -47,6 +52,51 @@ def _worth(result: Result, name: str, policy: Estimated, episodes: int, horizon:
         mean = rounded(estimate.value, estimate.sample_stderr)
         return f"{name} averaged {mean} in {episodes:,} {unit}s, with no error bar."
     return f"{name} is estimated at {rounded(estimate.value)}, with no error bar: do not rely on that number."
+
+
+def _with_any_interval(result: Result, value: float, estimate: Estimate) -> str:
+    if estimate.interval:
+        return words.with_interval(result, value, estimate.interval)
+    return f"{rounded(value, estimate.sample_stderr)} (with no error bar)"
+
+
+def _metrics(result: Evaluation) -> Iterator[str]:
+    """A sentence on the first few metrics, if the user named them."""
+    if not result.settings.get("metrics"):
+        return
+    parts = []
+    for name, metric in list(result.metrics.items())[:FEW]:
+        if metric.value is not None:
+            parts.append(f"{name} is {_with_any_interval(result, metric.value, metric)}")
+    if parts:
+        yield f"Its {words.joined(parts)}."
+
+
+def _own_scores(result: Evaluation) -> Iterator[str]:
+    """Where wrappers clip or scale rewards, the env's own score is the figure that papers give."""
+    shown = [*spoken_of(result), *filter(None, [result.compare_to])]
+    policies: dict[str, TargetValue] = {name: result.targets[name] for name in shown} or {result.target: result}
+    scores, differs = [], False
+    for name, policy in policies.items():
+        score, value = policy.metrics.get(OWN_SCORE), result.leading_estimate(policy.estimates).value
+        if score is None or score.value is None or value is None:
+            continue
+        differs |= not math.isclose(score.value, value, rel_tol=1e-5, abs_tol=1e-5)  # monitors round it
+        scores.append(f"{name} gets {_with_any_interval(result, score.value, score)}")
+    if differs:
+        yield f"That is by the rewards that the env gave. By its own score, {OWN_SCORE}, {words.joined(scores)}."
+
+
+def _advice(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
+    """The means of a few long runs may be nearly Gaussian, but nothing in them can show that."""
+    is_settled = bool(result.compared) and all(each.verdict != "undecided" for each in result.compared.values())
+    length = result.steps / result.episodes / max(len(result.targets), 1)
+    are_few_and_long = result.episodes < FEW_EPISODES and length >= LONG and "data" not in result.settings
+    if are_few_and_long and not is_settled and any(estimate.sample_stderr for estimate in leads):
+        yield (
+            "If these are stretches of a process that never ends, such as a queue, play more and shorter ones: "
+            "lower max_steps, and leave out each one's start with warmup."
+        )
 
 
 def reasons_given(result: Result) -> dict[str, list[str]]:
@@ -95,8 +145,9 @@ def _evaluation(result: Evaluation) -> list[str]:
         has_horizon = result.all_reach_the_limit and not result.horizon
         horizon = f" over {counted(result.max_steps or 0, 'step')}" if has_horizon else ""
         lines = [_worth(result, result.target, result, result.episodes, horizon)]
+        lines += _metrics(result)
         leads = [result.leading_estimate(result.estimates)]
-    return [*lines, *_reasons(result), *_grounds(result, leads)]
+    return [*lines, *_own_scores(result), *_reasons(result), *_advice(result, leads), *_grounds(result, leads)]
 
 
 def _safely_improved(result: Control) -> list[str]:

@@ -62,8 +62,8 @@ class Result(Record):
     seed_doubts: list[str] = field(default_factory=list)  # where an env's luck did not follow from the seed of reset()
     caveats: list[str] = field(default_factory=list)  # what else the verdict says of how a policy played
     layout: Mapping[str, Any] | None = None  # how to draw a map of the states
-    settings: dict[str, Any] = field(default_factory=dict)  # as checked, with a description in place of any object
-    saved_with: dict[str, Any] = field(default_factory=dict)  # of saved `data`: its `gamma` and `minimize`, if unusual
+    settings: Row = field(default_factory=dict)  # as checked, with a description in place of any object
+    saved_with: Row = field(default_factory=dict)  # of saved `data`: its `gamma` and `minimize`, if unusual
     versions: dict[str, str] = field(default_factory=dict)  # of the packages, and the name of the random stream
     seconds: float = 0.0  # the wall time, with reading and solving
     executor: Execution = field(default_factory=dict)  # type: ignore[assignment]  # its kind, workers and shards
@@ -73,7 +73,7 @@ class Result(Record):
     presenter: Presenter = field(init=False)
 
     @property
-    def document(self) -> dict[str, Any]:
+    def document(self) -> Row:
         """The contents of result.json."""
         return {"task": self.task, **super().document, "tables": list(self.tables)}
 

@@ -39,6 +39,14 @@ class MetricEstimate(Estimate):
 
     difference: Estimate | None = None  # with several targets: minus that of `compare_to`, or else of the behavior
 
+    def cells(self, column: str) -> Row:
+        """Its part of a target's row, where its value stands under `column`."""
+        cells = {column: self.value, f"{column}_stderr": self.stderr, **ends(f"{column}_", self.interval)}
+        if self.difference is not None:
+            cells[f"{column}_difference"] = self.difference.value
+            cells |= ends(f"{column}_difference_", self.difference.interval)
+        return cells
+
 
 def unseen_share(episodes: int, confidence: float) -> float:
     """The chance of an outcome that so many episodes all miss with probability 1 - `confidence`."""

@@ -24,7 +24,8 @@ def strict(value: Any) -> Any:
 
 
 def numbers(row: Row) -> dict[str, float]:
-    """Those of a row's entries that are finite numbers, with 0 and 1 for false and true."""
+    """Those of a row's entries that are finite numbers, under flat names. False and true become 0 and 1."""
+    row = dict(zip(flat_names(row), row.values(), strict=True))
     return {
         name: float(value) for name, value in row.items() if isinstance(value, int | float) and math.isfinite(value)
     }
@@ -61,7 +62,7 @@ class Record:
         return {spec.metadata.get("key", spec.name): spec for spec in fields(cls) if spec.init}
 
     @property
-    def document(self) -> dict[str, Any]:
+    def document(self) -> Row:
         return {key: strict(getattr(self, spec.name)) for key, spec in self._fields().items()}
 
     @classmethod

@@ -7,6 +7,14 @@ from mcdist.results.base import Result, table
 from mcdist.results.estimates import Comparison, Estimate, Interval, Learned, TargetValue, Verdict, ends, in_rank
 from mcdist.results.record import Row
 
+# The names that an evaluation's rows, `to_dict` and a sweep's summary use for themselves.
+OWN_COLUMNS = (
+    *("target", "estimator", "value", "stderr", "exact", "low", "high", "guaranteed_low", "guaranteed_high"),
+    *("withheld", "impossible", "difference", "difference_low", "difference_high", "relative_difference", "verdict"),
+    *("episodes_needed", "best", "contender", "failed", *get_args(Verdict), "best_value", "contenders"),
+    *("episodes", "steps", "truncated", "seconds", "job", "error"),
+)
+
 
 class Precision(TypedDict):
     half_width: float | None
@@ -17,7 +25,8 @@ class Precision(TypedDict):
 class Evaluation(Result, TargetValue):
     """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
 
-    task, pictures = "evaluate", ("comparison", "segments", "returns", "weights", "convergence", "values")
+    task = "evaluate"
+    pictures = ("comparison", "metrics", "segments", "returns", "weights", "convergence", "values")
 
     target: str  # the target's name
     episodes: int  # for each target, where each plays its own
@@ -45,8 +54,9 @@ class Evaluation(Result, TargetValue):
 
     def rows(self) -> list[Row]:
         if not self.targets:
-            return self.estimate_rows(self.target)
-        rows, contenders, failed = [], set(self.contenders), set(self.failed)
+            return [row | self._metric_cells(self) for row in self.estimate_rows(self.target)]
+        contenders, failed = set(self.contenders), set(self.failed)
+        rows = []
         for name, target in self.targets.items():
             standing: Row = {"relative_difference": target.relative_difference, "verdict": target.verdict}
             standing["episodes_needed"] = target.episodes_needed
@@ -56,8 +66,26 @@ class Evaluation(Result, TargetValue):
                 standing["failed"] = name in failed
             for row, difference in zip(target.estimate_rows(name), target.difference.values(), strict=True):
                 gain = {"difference": difference.value, **ends("difference_", difference.interval)}
-                rows.append(row | gain | standing)
+                rows.append(row | gain | standing | self._metric_cells(target))
         return rows
+
+    def _metric_cells(self, target: TargetValue) -> Row:
+        cells: Row = {}
+        for name, column in self.metric_columns.items():
+            cells |= target.metrics[name].cells(column)
+        return cells
+
+    @property
+    def metric_columns(self) -> dict[str, str]:
+        """Each metric's column in `rows()`: its name, with metric_ before it if any of its columns is taken."""
+        taken, columns = set(OWN_COLUMNS), {}
+        for name, metric in self.metrics.items():
+            column = name
+            while not taken.isdisjoint(metric.cells(column)):
+                column = f"metric_{column}"
+            taken |= metric.cells(column).keys()
+            columns[name] = column
+        return columns
 
     def leads(self) -> list[Row]:
         policies: dict[str, TargetValue] = {**self.targets} or {self.target: self}
@@ -121,7 +149,8 @@ class Evaluation(Result, TargetValue):
 class Control(Result, Learned):
     """The result of `control`."""
 
-    task, pictures = "control", ("learning", "gain", "policy")
+    task = "control"
+    pictures = ("learning", "gain", "policy")
 
     baseline: Row | None = None  # the same fields, for the second method
     min_count: int | None = None  # of method=safe, as given or chosen
@@ -147,7 +176,8 @@ class Control(Result, Learned):
 class Study(Result):
     """The result of `study`."""
 
-    task, pictures = "study", ("error", "bias", "coverage", "runs")
+    task = "study"
+    pictures = ("error", "bias", "coverage", "runs")
 
     target: str  # the target's name
     run_count: int = field(metadata={"key": "runs"})  # how many runs; `runs` in result.json
@@ -185,7 +215,8 @@ class Study(Result):
 class Solution(Result):
     """The result of `solve`."""
 
-    task, pictures = "solve", ("values",)
+    task = "solve"
+    pictures = ("values",)
 
     target: str  # the target's name
     max_steps: int | None  # where episodes are cut

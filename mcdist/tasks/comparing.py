@@ -10,9 +10,12 @@ from mcdist.results.tasks import Evaluation
 from mcdist.run.totals import Totals
 from mcdist.tasks.differences import difference_range, difference_readings, differences, guaranteed_difference
 from mcdist.tasks.targets import Target, given
-from mcdist.tasks.verdicts import Evidence, Goal, decide, unbeaten
+from mcdist.tasks.verdicts import Evidence, Goal, Levels, decide, unbeaten
 
 CLEAR_OF_ZERO = 4  # standard errors, for a value that a gain is given as a share of
+# Of the chance of an error, what verdicts on targets that play their own episodes may use. From few episodes their
+# approximate intervals miss a little too often, and the bounds from the sample add to that.
+PLAYED_APART = 0.8
 
 
 def compare(answer: Evaluation, targets: Mapping[str, Target], other: Target, totals: Totals, goal: Goal) -> None:
@@ -21,7 +24,9 @@ def compare(answer: Evaluation, targets: Mapping[str, Target], other: Target, to
     # The verdicts hold together, as each gets its share of the chance of an error.
     among = max(sum(target is not other for target in targets.values()), 1)
     confidence = other.settings.confidence
-    joint = replace(other.settings, confidence=1 - (1 - confidence) / among)
+    miss = (1 - confidence) * (PLAYED_APART if other.questions.facts.apart else 1)
+    joint = replace(other.settings, confidence=1 - miss / among)
+    levels = Levels(confidence, 1 - (1 - confidence) / among)
     surer = {name: replace(target, settings=joint) for name, target in targets.items()}
     surer_other = replace(other, settings=joint)
     gains: dict[str, Interval | None] = {}
@@ -34,7 +39,7 @@ def compare(answer: Evaluation, targets: Mapping[str, Target], other: Target, to
         if target is other:
             gains[name] = [0.0, 0.0]
             continue
-        decide(comparison, _of_difference(surer[name], surer_other, totals), goal, confidence)
+        decide(comparison, _of_difference(surer[name], surer_other, totals), goal, levels)
         comparison.relative_difference = _relative(comparison, other, totals)
         gains[name] = comparison.verdict_interval
     values = {name: _of_value(surer[name], totals).bounds() for name in unbeaten(gains, goal)}

@@ -4,6 +4,7 @@ import bisect
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mcdist.estimators.intervals.gate import ALIKE, normal_quantile
 from mcdist.estimators.intervals.plain import PlainSample
@@ -32,6 +33,13 @@ class Goal:
             return "better" if self.minimize else "worse"
         is_within = -self.margin <= low and high <= self.margin
         return "same" if self.margin and is_within else "undecided"
+
+
+class Levels(NamedTuple):
+    """Two levels of confidence, beside the stricter one of a verdict's own bounds."""
+
+    stated: float  # the user's, at which a verdict says what it may have missed
+    planned: float  # each comparison's share of that, at which further episodes are counted
 
 
 @dataclass(frozen=True)
@@ -72,14 +80,14 @@ class Evidence:
             return "sample", from_sample
         return ("guaranteed", self.guaranteed) if self.guaranteed else (None, None)
 
-    def episodes_needed(self, goal: Goal) -> int | None:
+    def episodes_needed(self, goal: Goal, confidence: float) -> int | None:
         """The further episodes that would settle a difference that is as it now seems."""
         value, stderr = self.estimate.value, self.estimate.stderr
         if self.interval() and value is not None and stderr:
             distance = abs(abs(value) - goal.margin)
             if not distance:
                 return None
-            growth = ((normal_quantile(self.confidence) + POWER) * stderr / distance) ** 2
+            growth = ((normal_quantile(confidence) + POWER) * stderr / distance) ** 2
             return math.ceil(self.episodes * min(max(growth - 1, 0.1), 1e15))
         if (sample := self.sample) is None:
             return None
@@ -99,15 +107,15 @@ class Evidence:
         return bounds and [bounds[0] - POWER * sample.stderr, bounds[1] + POWER * sample.stderr]
 
 
-def decide(comparison: Comparison, evidence: Evidence, goal: Goal, confidence: float) -> None:
-    """Fill in a comparison's verdict, from the evidence on its difference. `confidence` is the user's own."""
+def decide(comparison: Comparison, evidence: Evidence, goal: Goal, levels: Levels) -> None:
+    """Fill in a comparison's verdict, from the evidence on its difference."""
     comparison.verdict_basis, comparison.verdict_interval = evidence.basis(goal)
     comparison.verdict = goal.verdict(comparison.verdict_interval)
     is_decided = comparison.verdict != "undecided"
-    comparison.episodes_needed = 0 if is_decided else evidence.episodes_needed(goal)
+    comparison.episodes_needed = 0 if is_decided else evidence.episodes_needed(goal, levels.planned)
     if comparison.verdict_basis != "sample" or evidence.sample is None:
         return
-    share = unseen_share(evidence.episodes, confidence)
+    share = unseen_share(evidence.episodes, levels.stated)
     if is_decided or evidence.sample.stderr == 0:
         comparison.unseen_share = share
     if is_decided:

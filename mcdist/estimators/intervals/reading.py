@@ -47,7 +47,8 @@ class Reading:
 
     def allow_small_samples(self) -> None:
         """For a mean whose weights are all 1: give a wider interval where the normal one has too little evidence."""
-        own, weights, was_withheld = self.gate.own, self.gate.weights, np.isnan(self.stderr)
+        own, weights = self.gate.own, self.gate.weights
+        was_withheld = np.isnan(self.stderr)
         is_plain = np.abs(weights.mean_weight - 1) + np.abs(weights.weight_square - 1) < 1e-12
         self.is_plain = bool(is_plain[-1])
         if (is_plain & was_withheld).any():
