@@ -6,10 +6,8 @@ import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
-import xxhash
 
 from mcdist.cli.arguments import Arguments
 from mcdist.errors import McdistError, listing
@@ -18,13 +16,12 @@ from mcdist.io.secrets import without_secrets
 from mcdist.io.tables.write import csv_bytes
 from mcdist.settings.describe import spelt
 from mcdist.settings.groups import plain
-from mcdist.store import released
 from mcdist.store.lasting import lasting
-from mcdist.store.ownership import refuse_foreign
+from mcdist.store.packing import Document
+from mcdist.store.sweeps import SUMMARY, SweepFolder
 
-SUMMARY, PAGE = "summary.csv", "report.html"
+PAGE = "report.html"
 BEST = "optimization_results.yaml"  # by Hydra's optimising sweepers
-MARK = ".mcdist-sweep"  # the checksums of those, as they were written
 
 
 @dataclass
@@ -32,10 +29,10 @@ class Outcome:
     """How one job ended."""
 
     number: int
-    overrides: dict[str, Any]  # each key on its command line, with its value
+    overrides: Document  # each key on its command line, with its value
     text: str  # its heading and summary
-    rows: list[dict[str, Any]] = field(default_factory=list)
-    leads: list[dict[str, Any]] = field(default_factory=list)  # of those, the one to go by for each target
+    rows: list[Document] = field(default_factory=list)
+    leads: list[Document] = field(default_factory=list)  # of those, the one to go by for each target
     metrics: list[str] = field(default_factory=list)  # their columns in the rows
     error: str | None = None
     failed_check: bool = False  # under `fail_if`
@@ -51,7 +48,7 @@ class Outcome:
         return self.leads[0]["value"] if self.leads else None
 
 
-def _cell(value: Any) -> str | None:
+def _cell(value: object) -> str | None:
     return None if value is None else without_secrets(value if isinstance(value, str) else json.dumps(value))
 
 
@@ -66,10 +63,14 @@ class Sweep:
     def place(self) -> Location:
         return Location.of(lasting(self.out))
 
+    @property
+    def folder(self) -> SweepFolder:
+        return SweepFolder(self.place)
+
     def check_room(self) -> None:
         """Refuse, before any job, if the sweep would replace a file of the user's, or an input of a later job."""
         drawn = [PAGE, f"sweep.{self.plot_format}"] if self.reporting else []
-        self._refuse_foreign([SUMMARY, *drawn, *([BEST] if self.arguments.uses("sweeper") else [])])
+        self.folder.check_room([SUMMARY, *drawn, *([BEST] if self.arguments.uses("sweeper") else [])])
         if self.typed.get("overwrite", "").lower() != "true":
             return
         swept = [self.typed[key] for key in ("target", "targets", "behavior") if "," in self.typed.get(key, "")]
@@ -103,29 +104,12 @@ class Sweep:
             print(f"The check fail_if fails in these jobs: {listing(self.failed_checks)}.")
         if (scratch / BEST).is_file():
             text = without_secrets((scratch / BEST).read_text())
-            self._write(BEST, text.encode())
+            self.folder.write(BEST, text.encode())
             print(text, end="")
 
     def _is_swept(self, key: str) -> bool:
         typed = self.typed.get(key, "")
         return ("," in typed and typed[0] != "[") or len({repr(job.overrides.get(key)) for job in self.outcomes}) > 1
-
-    def _checksums(self) -> list[Any]:
-        mark, summary = self.place / MARK, self.place / SUMMARY
-        if mark.size() == 0 and summary.is_file() and released.wrote_summary(summary, mark):
-            return [summary.checksum()]
-        return mark.read().decode(errors="replace").split() if mark.is_file() else []
-
-    def _refuse_foreign(self, names: list[str]) -> None:
-        ours = [None, *self._checksums()]
-        refuse_foreign(self.place, [name for name in names if (self.place / name).checksum() not in ours], "out")
-
-    def _write(self, name: str, content: bytes) -> None:
-        self._refuse_foreign([name])
-        self.place.make_folder()
-        checksums = dict.fromkeys([*self._checksums(), xxhash.xxh3_128_hexdigest(content)])
-        (self.place / MARK).write("\n".join(checksums).encode())
-        (self.place / name).write(content)
 
     def _write_summary(self, swept: list[str]) -> None:
         rows = []
@@ -138,7 +122,7 @@ class Sweep:
                 # The settings come first, and win over a column of the same name.
                 rows.append({"job": outcome.number, **settings, **row, **settings, "error": error})
         names = sorted(dict.fromkeys(name for row in rows for name in row), key=lambda name: name == "error")
-        self._write(SUMMARY, csv_bytes(pa.table({name: [row.get(name) for row in rows] for name in names})))
+        self.folder.write(SUMMARY, csv_bytes(pa.table({name: [row.get(name) for row in rows] for name in names})))
 
     def _write_page(self, swept: list[str]) -> None:
         from mcdist.report import canvas, curves, page
@@ -158,5 +142,5 @@ class Sweep:
         figure = canvas.styled(curves.sweep(leads, swept))
         parts = [page.image("sweep", canvas.encoded(figure, "png")), page.as_html(table_of(rows))]
         parts += map(page.as_html, errors)
-        self._write(f"sweep.{self.plot_format}", canvas.encoded(figure, self.plot_format))
-        self._write(PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())
+        self.folder.write(f"sweep.{self.plot_format}", canvas.encoded(figure, self.plot_format))
+        self.folder.write(PAGE, page.document(f"mcdist sweep over {', '.join(swept) or 'one job'}", parts).encode())

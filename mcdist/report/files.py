@@ -96,7 +96,7 @@ def _draw(result: Result, folder: RunFolder, plot_format: str) -> None:
     beside = pictures if plot_format == "png" else page.pictures(result, plot_format)
     contents = {f"{name}.{plot_format}": content for name, content in beside.items()}
     contents[PAGE] = page.whole(result, pictures).encode()
-    free = [name for name in contents if not folder.is_foreign(name)]
+    free = [name for name in contents if not folder.ledger.is_foreign(name)]
     for name in free:
         folder.staged(name).write(contents[name])
     folder.add(free)
@@ -118,9 +118,9 @@ def reopen(kind: type[R], folder: RunFolder, output: OutputSettings) -> R:
     """The finished run that `out` already holds."""
     result = load(folder.place)
     for name in (RESULT, *map(_file, result.tables)):
-        if folder.is_foreign(name):
+        if folder.ledger.is_foreign(name):
             raise McdistError(f"{folder.place / name} is damaged, or was edited. Move or delete it to run again.")
-    has_pictures = any(name.endswith(output.plot_format) for name in folder.written)
+    has_pictures = any(name.endswith(output.plot_format) for name in folder.ledger.by_name)
     if output.report and not ((folder.place / PAGE).is_file() and has_pictures):
         _draw(result, folder, output.plot_format)
     assert isinstance(result, kind)

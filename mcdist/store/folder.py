@@ -5,13 +5,12 @@ import json
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from mcdist.errors import McdistError, listing
 from mcdist.io.locations import Location, is_partial
 from mcdist.store import packing, released
-from mcdist.store.ownership import is_input, refuse_foreign, refuse_inputs
-from mcdist.store.packing import FORMAT, stored_json
+from mcdist.store.ownership import Ledger
+from mcdist.store.packing import FORMAT, Document, stored_json
 
 RESULT = "result.json"
 STATE = ".mcdist"
@@ -44,52 +43,42 @@ class RunFolder:
     """
 
     def __init__(
-        self, place: Location, identity: dict[str, Any], overwrite: bool, inputs: Sequence[Location], user_code: bool
+        self, place: Location, identity: Document, overwrite: bool, inputs: Sequence[Location], user_code: bool
     ) -> None:
         """Nothing shows that the `user_code` of two runs is the same, so a finished run with any is computed again."""
         self.place, self.state = place, place / STATE
-        self.identity, self.inputs = identity, inputs
+        self.identity = identity
         record = self._record()
-        self.written: dict[str, list[str | None]] = record.get("written", {})
+        self.ledger = Ledger(place, "out", inputs, record.get("written", {}))
         self.standing = self._as_now(record.get("result")) if (place / RESULT).is_file() else None
         self.finished = self.standing == identity and not overwrite and not user_code
         self.begun = record.get("identity")
         unfinished = self._as_now(self.begun) if (self.state / "checkpoint.npz").is_file() else None
         self.resumable = unfinished == identity and not (overwrite and user_code)
         other = unfinished or self.standing
-        if "files" in record and other and {**other, "inputs": identity["inputs"]} == identity:  # 0.1's, and alike
-            overwrite = overwrite or released.data_is_older(identity["settings"], inputs, self.state / "run.json")
-        if other and other != identity and not (overwrite or self.finished):
+        if not other or other == identity or overwrite or self.finished:
+            return
+        if not released.is_same_run_on_a_log(self.state / "run.json", other, identity, inputs):
             why = _difference(other, identity)
             raise McdistError(f"{place} holds another run: {why}. Choose another out, or set overwrite=true.")
 
-    def _as_now(self, stored: Any) -> Any:
+    def _as_now(self, stored: Document | None) -> Document | None:
         return stored and {**stored, "settings": released.as_now(stored["settings"], self.identity["settings"])}
 
-    def _record(self) -> dict[str, Any]:
+    def _record(self) -> Document:
         file = self.state / "run.json"
         if not file.is_file():
             return {}
         with stored_json(file, ". Choose another folder for out.") as record:
-            if "written" not in record:
-                names = released.run_files(self.place, record["files"])
-                record["written"] = {name: [(self.place / name).checksum()] for name in names}
-                record["result"] = record["identity"]
-        return record
+            return released.run_record_as_now(record, self.place)
 
     def _save_record(self) -> None:
-        record = {"format": FORMAT, "identity": self.begun, "result": self.standing, "written": self.written}
+        record = {"format": FORMAT, "identity": self.begun, "result": self.standing, "written": self.ledger.by_name}
         (self.state / "run.json").write(json.dumps(record, indent=1).encode())
-
-    def is_foreign(self, name: str) -> bool:
-        """Whether a file of this name is there, with other bytes than mcdist wrote."""
-        file = self.place / name
-        return file.is_folder() or file.checksum() not in [None, *self.written.get(name, ())]
 
     def check_room(self, names: Sequence[str]) -> None:
         """Refuse, before any work, if these files could not be written."""
-        refuse_inputs(self.place, names, self.inputs, "out")
-        refuse_foreign(self.place, list(filter(self.is_foreign, names)), "out")
+        self.ledger.check_room(names)
 
     def begin(self, resuming: bool) -> None:
         """An earlier result stays until `replace_result`."""
@@ -112,7 +101,7 @@ class RunFolder:
         """Move staged files into place, in this order. They are on record first, in case that is cut short."""
         self.check_still_ours()
         for name in names:
-            self.written[name] = [*self.written.get(name, ()), self.staged(name).checksum()]
+            self.ledger.enter(name, self.staged(name).checksum())
         self._save_record()
         for name in names:
             self.staged(name).move_to(self.place / name)
@@ -122,15 +111,14 @@ class RunFolder:
         self.check_still_ours()
         self.check_room([*tables, RESULT])
         (self.place / RESULT).remove()  # first, so that it never stands beside another run's tables
-        for name in self.place.files():
-            file = self.place / name
-            if name in self.written and not self.is_foreign(name) and not is_input(file, self.inputs):
-                file.remove()
-        self.written, self.standing = {}, self.identity
+        for name in filter(self.ledger.may_remove, self.place.files()):
+            (self.place / name).remove()
+        self.ledger.by_name.clear()
+        self.standing = self.identity
         self.add([*tables, RESULT])
         self.clear_state()
 
-    def checkpoint(self) -> dict[str, Any] | None:
+    def checkpoint(self) -> Document | None:
         file = self.state / "checkpoint.npz"
         if not self.resumable or not file.is_file():
             return None
@@ -143,7 +131,7 @@ class RunFolder:
             raise McdistError(f"{file} is another run's: {why}. Delete it to start again.")
         return dict(saved["state"])
 
-    def save_checkpoint(self, state: dict[str, Any]) -> None:
+    def save_checkpoint(self, state: Document) -> None:
         self.check_still_ours()
         with (self.state / "checkpoint.npz").publish() as stream:
             packing.write_packed({"identity": self.identity, "state": state}, stream)
@@ -156,7 +144,7 @@ class RunFolder:
             (self.place / name).remove()
 
 
-def _difference(old: Any, new: Any) -> str:
+def _difference(old: Document, new: Document) -> str:
     if old["stream"] != new["stream"]:
         return f"it used the random stream {old['stream']}, and this version uses {new['stream']}"
     before, now = old["settings"], new["settings"]

@@ -3,9 +3,8 @@
 import json
 import re
 import uuid
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -15,30 +14,30 @@ from mcdist.core.model import Model, Process, Space, fingerprint
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_partial
 from mcdist.store import packing, released
-from mcdist.store.ownership import refuse_foreign, refuse_inputs
-from mcdist.store.packing import FORMAT, stored_json
-from mcdist.store.receipts import leave_receipt, receipts, remove_receipts
+from mcdist.store.ownership import Ledger
+from mcdist.store.packing import FORMAT, Document, stored_json
+from mcdist.store.receipts import receipts, remove_receipts
 from mcdist.store.shards import PREFIX, Entry, verified
 
 MANIFEST, PROBLEM = "_manifest.json", "_problem.npz"  # readers of a folder skip names that start with _
-_STAGING, _UNLISTED = ".mcdist-new", "_unlisted"
+_STAGING = ".mcdist-new"
 _SHARD = re.compile(rf"{PREFIX}\d{{15}}\.(arrow|parquet)")
 _WAY_OUT = "Choose another folder, or set overwrite=true."
 _MODEL_ARRAYS = ("offsets", "next_state", "probability", "reward", "starts", "playable")
 
 
-Manifest = dict[str, Any]  # as docs/formats.md describes it
+Manifest = Document  # as docs/formats.md describes it
 
 
 @dataclass
 class LogRecord:
     """What a saved log keeps of the log that it was made from."""
 
-    columns: Mapping[str, Any]  # the setting that the log was read with
+    columns: Document  # the setting that the log was read with
     headers: list[str]  # all that it had
     outcomes: list[str]  # those of its action and its reward
-    saved_columns: Mapping[str, Any]  # the setting that reads the saved files
-    renamed: Mapping[str, str]  # the saved name of each header that is also a usual one
+    saved_columns: Document  # the setting that reads the saved files
+    renamed: dict[str, str]  # the saved name of each header that is also a usual one
     notes: list[str]  # on how it was read
     behavior_estimated: bool  # its probabilities were fitted by the user
 
@@ -61,7 +60,7 @@ class Origin:
     log: LogRecord | None = None  # if the episodes came from one
 
     def pack(self) -> bytes:
-        data: dict[str, Any] = {**vars(self), "space": None, "process": None, "log": self.log and vars(self.log)}
+        data: Document = {**vars(self), "space": None, "process": None, "log": self.log and vars(self.log)}
         if space := self.space:
             labels = {name: getattr(space, name) for name in ("states", "actions")}
             data["space"] = {
@@ -86,7 +85,7 @@ class Origin:
         return cls(**data)
 
 
-def _read(folder: Location) -> dict[str, Any] | None:
+def _read(folder: Location) -> Manifest | None:
     file = folder / MANIFEST
     if not file.is_file():
         return None
@@ -101,7 +100,7 @@ def _read(folder: Location) -> dict[str, Any] | None:
     return manifest
 
 
-def open_saved(folder: Location) -> tuple[dict[str, Any], Origin] | None:
+def open_saved(folder: Location) -> tuple[Manifest, Origin] | None:
     """The manifest and origin of saved episodes, or None if this is not such a folder."""
     if not folder.is_folder():
         return None
@@ -125,14 +124,8 @@ def _episode_files(folder: Location) -> list[str]:
     return [name for name in folder.files() if _SHARD.fullmatch(name) or name == PROBLEM]
 
 
-def _checksums(manifest: dict[str, Any]) -> dict[str, str]:
+def _checksums(manifest: Manifest) -> dict[str, str]:
     return {entry["file"]: entry["xxh3_128"] for entry in [*manifest["shards"], manifest["problem"]]}
-
-
-def _unvouched(folder: Location, vouched: Set[str], kept: Sequence[Entry] = ()) -> list[str]:
-    """The files under our names with none of these checksums. The `kept` ones stay anyway, and are not read."""
-    names = sorted(set(_episode_files(folder)).difference(entry["file"] for entry in kept))
-    return [name for name in names if (folder / name).checksum() not in vouched]
 
 
 def _vouched(folder: Location) -> set[str]:
@@ -149,7 +142,7 @@ def _clear(folder: Location, keep: Sequence[str] = ()) -> None:
         (folder / name).remove()
 
 
-def _write(folder: Location, manifest: dict[str, Any]) -> None:
+def _write(folder: Location, manifest: Manifest) -> None:
     (folder / MANIFEST).write(json.dumps(manifest, indent=1).encode())
 
 
@@ -159,7 +152,7 @@ class SaveFolder:
     Workers write to `working`: the folder itself or, while that holds whole episodes, a hidden one inside it.
     """
 
-    def __init__(self, folder: Location, identity: dict[str, Any], overwrite: bool, inputs: Sequence[Location]) -> None:
+    def __init__(self, folder: Location, identity: Document, overwrite: bool, inputs: Sequence[Location]) -> None:
         self.folder, self.identity, self.inputs = folder, identity, inputs
         old = _read(folder)
         whole = old if old and old["complete"] else None
@@ -169,19 +162,17 @@ class SaveFolder:
         self.working = folder / _STAGING if whole else folder
         begun = _read(self.working)
         self.resumable = begun is not None and self._is_ours(begun)
-        # An earlier version left no receipts, so of its unfinished run only the checkpoint vouches for any shard.
-        self._lacks_receipts = begun is not None and not (begun["complete"] or begun.get("receipts"))
-        self._unlisted: list[str] = []
+        self.unlisted = released.UnlistedShards(folder, self.working, begun)
         has_shards = any(map(_SHARD.fullmatch, folder.files()))
         if has_shards and old is None:
             raise McdistError(f"{folder} holds episode files but no manifest. Move them, or choose another folder.")
         if has_shards and not (self.complete or self.resumable or overwrite):
             raise McdistError(f"{folder} holds the episodes of another run. {_WAY_OUT}")
 
-    def _name(self, settings: dict[str, Any]) -> str:
+    def _name(self, settings: Document) -> str:
         return fingerprint(repr({**self.identity, "settings": {**settings, "save": None}}))
 
-    def _is_ours(self, manifest: dict[str, Any]) -> bool:
+    def _is_ours(self, manifest: Manifest) -> bool:
         stored, now = manifest["settings"], self.identity["settings"]
         same_settings = self._name(released.as_now(stored, now)) == self._name(now)
         return same_settings and manifest["identity"] == self._name(stored)
@@ -195,31 +186,13 @@ class SaveFolder:
         staging = self.folder / _STAGING
         vouched = _vouched(self.folder) | _vouched(staging)
         for place in (self.folder, staging):
-            is_working = place == self.working
-            refuse_inputs(place, _episode_files(place), self.inputs, "save")
-            unvouched = _unvouched(place, vouched, kept if is_working else ())
-            if is_working and self._lacks_receipts:
-                self._unlisted = unvouched
-            else:
-                refuse_foreign(place, unvouched, "save")
-        if self._lacks_receipts:
-            for entry in kept:
-                leave_receipt(self.working, entry["xxh3_128"])
-
-    def _set_aside_unlisted(self) -> None:
-        """They are probably an earlier version's, and go once the same bytes have been written again."""
-        for name in self._unlisted:
-            (self.folder / _UNLISTED).make_folder()
-            file = self.working / name
-            file.move_to(self.folder / _UNLISTED / f"_{file.checksum()}-{name}")
-        self._unlisted, self._lacks_receipts = [], False
-
-    def _drop_unlisted(self, entries: list[Entry]) -> None:
-        aside, written = self.folder / _UNLISTED, {entry["xxh3_128"] for entry in entries}
-        for name in aside.files():
-            if (aside / name).checksum() in written:
-                (aside / name).remove()
-        aside.remove_if_empty()
+            ledger = Ledger(place, "save", self.inputs, under_any_name=vouched)
+            names = _episode_files(place)
+            trusted = set()
+            if place == self.working:
+                trusted = {entry["file"] for entry in kept}  # which stay anyway
+                trusted |= self.unlisted.find(ledger, set(names) - trusted, kept)
+            ledger.check_room(names, trusted)
 
     def claim(self, save_format: str, origin: Origin) -> None:
         self.working.make_folder()
@@ -229,7 +202,7 @@ class SaveFolder:
             "stream": self.identity["stream"], "save_format": save_format, "settings": settings, "receipts": True,
             "problem": {"file": PROBLEM, "xxh3_128": xxhash.xxh3_128_hexdigest(packed)},
         }  # fmt: skip
-        self._set_aside_unlisted()
+        self.unlisted.set_aside()
         if not self.resumable:
             _clear(self.working)
         (self.working / PROBLEM).remove()  # while the old manifest still vouches for it
@@ -237,9 +210,7 @@ class SaveFolder:
         (self.working / PROBLEM).write(packed)
 
     def notes(self) -> list[str]:
-        aside = self.folder / _UNLISTED
-        why = "The unfinished run of an earlier version did not list them. Delete them if they are not yours."
-        return [f"Episode files were moved to {aside}. {why}"] if aside.files() else []
+        return self.unlisted.notes()
 
     def holds(self, entries: list[Entry]) -> bool:
         return self.resumable and all((self.working / entry["file"]).size() == entry["bytes"] for entry in entries)
@@ -262,5 +233,5 @@ class SaveFolder:
         (staging / MANIFEST).remove()
         for place in (self.folder, staging):
             remove_receipts(place)
-        self._drop_unlisted(entries)
+        self.unlisted.drop_copies(entries)
         staging.remove_if_empty()

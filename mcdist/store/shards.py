@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +17,15 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
+from mcdist.store.packing import Document
 from mcdist.store.receipts import leave_receipt
 
 PREFIX = "episodes-"
 USUAL = ("episode", "step", "state", "action", "reward", "behavior_prob", "target_prob", "terminated", "truncated")
 RESERVED = (*USUAL, "run", "observation", "behavior_support", "action_mask")
 OUTPUT_MARK = "output_"  # is put before an output whose name another column has
-Entry = dict[str, Any]  # a file's line in the manifest
+Lookup = Callable[[np.ndarray], pa.Array | np.ndarray]  # from outcomes to a column's values
+Entry = Document  # a file's line in the manifest
 
 
 def output_column(name: str, states: Labels | None) -> str:
@@ -37,16 +39,26 @@ class _Checksummed:
 
     closed = False
 
-    def __init__(self, stream: Any) -> None:
-        self.stream, self.digest, self.size = stream, xxhash.xxh3_128(), 0
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stream = stream
+        self.digest = xxhash.xxh3_128()
+        self.size = 0
 
-    def write(self, data: Any) -> None:
+    def write(self, data: bytes) -> None:
         self.digest.update(data)
         self.size += self.stream.write(data)
 
 
 @kernel
-def _lay_out(first: int, ends: Any, cut: Any, episode: Any, step: Any, ended: Any, stopped: Any) -> None:
+def _lay_out(
+    first: int,
+    ends: np.ndarray,
+    cut: np.ndarray,
+    episode: np.ndarray,
+    step: np.ndarray,
+    ended: np.ndarray,
+    stopped: np.ndarray,
+) -> None:
     """Fill the columns that say where each row stands, given zeros in all four."""
     for e in range(len(cut)):
         last = ends[e] - 1
@@ -57,21 +69,23 @@ def _lay_out(first: int, ends: Any, cut: Any, episode: Any, step: Any, ended: An
         number, count = number + closes, (count + 1) * (1 - closes)
 
 
-def _narrowest(low: int, high: int) -> Any:
+def _narrowest(low: int, high: int) -> np.dtype:
     return np.min_scalar_type(min(int(low), -1 - int(high)))  # a negative number asks for a signed type
 
 
-def _label_column(labels: Any, index: np.ndarray) -> Callable[[np.ndarray], Any]:
+def _label_column(labels: pa.Array, index: np.ndarray) -> Lookup:
     """A function from outcomes to this column, in a narrow type. `index` is each outcome's label."""
     if pa.types.is_integer(labels.type) or pa.types.is_boolean(labels.type):
         values = np.asarray(labels)
-        values = (values if values.dtype == bool else values.astype(_narrowest(values.min(), values.max())))[index]
-        return lambda outcomes: _array(look_up(values, outcomes))
+        if values.dtype != bool:
+            values = values.astype(_narrowest(values.min(), values.max()))
+        by_outcome = values[index]
+        return lambda outcomes: _array(look_up(by_outcome, outcomes))
     codes = index.astype(_narrowest(0, len(labels)))
     return lambda outcomes: pa.DictionaryArray.from_arrays(look_up(codes, outcomes), labels, safe=False)
 
 
-def _array(values: np.ndarray) -> Any:
+def _array(values: np.ndarray) -> pa.Array:
     if values.dtype != bool:
         return pa.array(values)
     return pa.Array.from_buffers(pa.bool_(), len(values), [None, pa.py_buffer(np.packbits(values, bitorder="little"))])
@@ -100,8 +114,10 @@ class Encoder:
         """The batch holds only as long as `scratch` is left alone."""
         columns, size = self.columns, len(block.episode)
         if block.outcomes is not self._outcomes:
-            self._outcomes, self._lookups = block.outcomes, self._make_lookups(block.outcomes, states)
-        order, ends = scratch("save order", size, np.uint32), scratch("save ends", len(block.cut) + 1, np.uint32)
+            self._outcomes = block.outcomes
+            self._lookups = self._make_lookups(block.outcomes, states)
+        order = scratch("save order", size, np.uint32)
+        ends = scratch("save ends", len(block.cut) + 1, np.uint32)
         sort_by_episode(block.episode, order, ends)
         outcomes = look_up(block.outcome, order)
         episode = scratch("save episode", size, np.int32 if columns.episodes < 1 << 31 else np.int64)
@@ -114,9 +130,9 @@ class Encoder:
             arrays["run"] = episode // columns.run_length
         return pa.record_batch(arrays)
 
-    def _make_lookups(self, outcomes: Outcomes, states: Labels | None) -> dict[str, Callable[[np.ndarray], Any]]:
+    def _make_lookups(self, outcomes: Outcomes, states: Labels | None) -> dict[str, Lookup]:
         """For each column, a function from outcomes to its values."""
-        lookups: dict[str, Callable[[np.ndarray], Any]] = {}
+        lookups: dict[str, Lookup] = {}
         for name, labels in states.columns.items() if states else ():
             fixed = self.columns.fixed_states
             lookups[name] = _label_column(labels, outcomes.state) if fixed else labels.take(outcomes.state).take
@@ -169,9 +185,10 @@ class ShardWriter:
     """Each block becomes one record batch or row group."""
 
     def __init__(self, saver: Saver, sink: _Checksummed, scratch: Scratch) -> None:
-        self.saver, self.sink, self.scratch, self.rows = saver, sink, scratch, 0
+        self.saver, self.sink, self.scratch = saver, sink, scratch
+        self.rows = 0
         self.encoder = Encoder(saver.columns)
-        self.file: Any = None
+        self.file: pa.RecordBatchWriter | None = None
         self.entry: Entry = {}
 
     def add(self, block: Episodes, states: Labels | None) -> None:
@@ -180,7 +197,7 @@ class ShardWriter:
         self.file.write_batch(batch)
         self.rows += len(batch)
 
-    def _open(self, schema: Any) -> Any:
+    def _open(self, schema: pa.Schema) -> pa.RecordBatchWriter:
         sink = pa.PythonFile(self.sink, "w")
         if self.saver.format == "arrow":
             return pa.ipc.new_file(sink, schema, options=pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False))
@@ -209,7 +226,7 @@ def verified(folder: Location, entry: Entry) -> bytes:
     return data
 
 
-def read_batches(folder: Location, entry: Entry, without: list[str]) -> Iterator[Any]:
+def read_batches(folder: Location, entry: Entry, without: list[str]) -> Iterator[pa.RecordBatch]:
     source = pa.BufferReader(verified(folder, entry))
     if entry["file"].endswith(".arrow"):
         places = [i for i, name in enumerate(pa.ipc.open_file(source).schema.names) if name not in without]

@@ -1,8 +1,7 @@
 """A result's tables, which are made only when asked for. One too long for memory is spooled, in parts."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
 
 import pyarrow as pa
 
@@ -20,10 +19,10 @@ class Spool:
             self._temporary = tempfile.TemporaryDirectory(prefix="mcdist-")
         self.folder = folder or Location.of(self._temporary.name)
         self.parts: list[int] = []  # the rows in each
-        self._batches: list[Any] = []
+        self._batches: list[pa.RecordBatch] = []
         self._rows = 0
 
-    def add(self, batch: Any) -> None:
+    def add(self, batch: pa.RecordBatch) -> None:
         self._batches.append(batch)
         self._rows += len(batch)
         if self._rows >= PART_ROWS:
@@ -39,7 +38,8 @@ class Spool:
                 with pa.ipc.new_file(stream, self._batches[0].schema) as writer:
                     writer.write_table(pa.Table.from_batches(self._batches))
             self.parts.append(self._rows)
-            self._batches, self._rows = [], 0
+            self._batches = []
+            self._rows = 0
         return self.parts
 
     def tables(self) -> Iterator[pa.Table]:
@@ -53,10 +53,13 @@ class Spool:
             yield pa.Table.from_batches(self._batches)
 
 
+TableMaker = Spool | Callable[[], pa.Table] | pa.Table
+
+
 class Tables(Mapping[str, pa.Table]):
     """A source is a table, a function that makes it, or a spool."""
 
-    def __init__(self, sources: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, sources: Mapping[str, TableMaker] | None = None) -> None:
         self.sources = dict(sources or {})
 
     def __getitem__(self, name: str) -> pa.Table:
@@ -78,5 +81,5 @@ class Tables(Mapping[str, pa.Table]):
     def __len__(self) -> int:
         return len(self.sources)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Tables, (dict(self),)

@@ -9,6 +9,7 @@ from mcdist.estimators.tallies.cells import Cells, Touched, add_cells, add_count
 from mcdist.estimators.tallies.moments import NARROW, WIDTH, grown, new_records, widened
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.samples import Terms
+from mcdist.store import released
 
 
 class StartMoments(Tally):
@@ -44,9 +45,7 @@ class StartMoments(Tally):
         moments.accumulate(self.records[0], part.records, restarts)
 
     def restore(self, records: np.ndarray) -> None:
-        self.records = records
-        if records[0, moments.D] and not records[0, moments.WITH_WEIGHT]:  # which 0.1 did not count
-            records[0, moments.WITH_WEIGHT] = np.nan
+        self.records = released.start_moments_as_now(records)
 
 
 class KeyedMoments(Tally):

@@ -6,6 +6,7 @@ import numpy as np
 
 from mcdist.estimators.tallies.base import Part, Tally, TermSource
 from mcdist.estimators.terms.batch import Batch
+from mcdist.store import released
 
 # With z = X - VALUE D, and y = X' - OTHER E for the reference: ZY is the sum of z y, DY of D y, and so on.
 COUNT, D, VALUE, OTHER, ZY, DY, E, ZE, DE = range(9)
@@ -57,9 +58,7 @@ class Covariance(PairedTally):
         self._absorb(part.records[0])
 
     def restore(self, records: np.ndarray) -> None:
-        self.records = records[:, :9].copy()
-        if records.shape[1] > 9:  # format 1, where the reference had no weights
-            self.records[0, [E, DE]] = records[0, [COUNT, D]]
+        self.records = released.covariance_as_now(records)
 
     def difference_variance(self, own: Tally, errors: tuple[float, float]) -> float:
         record = self.records[0]

@@ -14,6 +14,7 @@ from mcdist.estimators.tallies.base import Part, Tally, TermSource, renumber_cel
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.samples import Terms, power
 from mcdist.kernels.jit import kernel
+from mcdist.store import released
 
 VALUE, KEPT, COUNT, MASS = range(4)
 WIDTH = 4
@@ -110,9 +111,7 @@ class Updates(Tally):
         self.records[keys, COUNT] += later[:, COUNT]
 
     def restore(self, records: np.ndarray) -> None:
-        is_format_1 = records.shape[1] == moments.WIDTH
-        stored = records.take([VALUE, KEPT, moments.COUNT], axis=1) if is_format_1 else records
-        self.records = np.pad(stored, ((0, 0), (0, WIDTH - stored.shape[1])))  # 0.2 kept no MASS
+        self.records = released.running_average_as_now(records, WIDTH)
 
     def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
         if self.scope != "start":

@@ -10,6 +10,7 @@ from mcdist.counted.transitions import CUT, keys_of, split
 from mcdist.estimators.tallies import moments
 from mcdist.estimators.tallies.cells import Cells
 from mcdist.run.totals import Counts
+from mcdist.store import released
 from mcdist.tasks.control.improve import KEPT, ActionValues
 
 STORED_SPAN = 1 << 26  # a checkpoint has a transition as (pair + 1) * STORED_SPAN + next state - CUT
@@ -106,8 +107,7 @@ class LearnerState:
     def restored(cls, stored: StoredLearner, blank: ActionValues) -> Self:
         progress = stored["plain"]
         kept, *others = stored["known"]
-        if kept.shape[1] == moments.WIDTH:  # earlier versions kept whole records
-            kept = kept.take(KEPT[: blank.kept.shape[1]], axis=1)
+        kept = released.action_values_as_now(kept, KEPT[: blank.kept.shape[1]])
         total, since_review, this_round = (Counts(**counts) for counts in stored["counts"])
         state = cls(
             values=ActionValues._make([kept, *others, blank.record]),
