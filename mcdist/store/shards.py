@@ -188,7 +188,7 @@ class ShardWriter:
         self.saver, self.sink, self.scratch = saver, sink, scratch
         self.rows = 0
         self.encoder = Encoder(saver.columns)
-        self.file: pa.RecordBatchWriter | None = None
+        self.file: pa.ipc.RecordBatchFileWriter | None = None
         self.entry: Entry = {}
 
     def add(self, block: Episodes, states: Labels | None) -> None:
@@ -197,7 +197,7 @@ class ShardWriter:
         self.file.write_batch(batch)
         self.rows += len(batch)
 
-    def _open(self, schema: pa.Schema) -> pa.RecordBatchWriter:
+    def _open(self, schema: pa.Schema) -> pa.ipc.RecordBatchFileWriter:
         sink = pa.PythonFile(self.sink, "w")
         if self.saver.format == "arrow":
             return pa.ipc.new_file(sink, schema, options=pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False))
