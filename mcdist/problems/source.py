@@ -1,6 +1,6 @@
 """What the engine needs of a source of episodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -125,6 +125,11 @@ class Source:
     def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
         """The same episodes, each summed into one step, if the source can make those faster."""
         return None
+
+    def replay(self, episodes: Sequence[int], shards: Iterable[Shard]) -> Iterator[Episodes]:
+        """A block for each of these episodes, as a run with these shards played it."""
+        for episode in episodes:
+            yield from self.blocks(Shard(episode, 1), Scratch())
 
     # Between the learner and its workers.
 

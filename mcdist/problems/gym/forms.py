@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,23 @@ from mcdist.core.generators import by_name, held_generators, seed_each
 from mcdist.core.observations import Observations, join, take, unstack
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError
+from mcdist.problems.gym.outputs import Info, InfoReader
 from mcdist.problems.gym.seeding import SeededEnvs
 
 if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
     from gymnasium.vector import VectorEnv
 
-Info = Mapping[str, Any]  # as reset() and step() give it
 NO_LIMIT = (1 << 31) - 2
-StepResults = tuple[np.ndarray, np.ndarray, np.ndarray]  # reward, terminated, truncated
+
+
+class StepResults(NamedTuple):
+    """What a step led to, by slot."""
+
+    reward: np.ndarray
+    ended: np.ndarray
+    stopped: np.ndarray
+    outputs: np.ndarray | None  # if a reader was given
 
 
 class VectorForm:
@@ -46,7 +54,7 @@ class VectorForm:
     def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
         raise McdistError("EnvPool gives no action masks. Use env.vector=sync.")
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
+    def step(self, slots: np.ndarray, actions: np.ndarray, reader: InfoReader | None = None) -> StepResults:
         raise NotImplementedError
 
     def can_restart(self, slots: np.ndarray) -> np.ndarray:
@@ -104,7 +112,7 @@ class Sync(VectorForm):
     def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
         return [mask_in(self.infos[slot]) for slot in slots.tolist()]
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
+    def step(self, slots: np.ndarray, actions: np.ndarray, reader: InfoReader | None = None) -> StepResults:
         rewards, ends, stops = [], [], []
         with self.ordinary.stepping():
             for slot, action in zip(slots.tolist(), unstack(actions), strict=True):
@@ -112,7 +120,8 @@ class Sync(VectorForm):
                 rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
                 ends.append(bool(ended))
                 stops.append(bool(stopped))
-        return np.array(rewards), np.array(ends), np.array(stops)
+        outputs = reader.of_each([self.infos[slot] for slot in slots.tolist()]) if reader else None
+        return StepResults(np.array(rewards), np.array(ends), np.array(stops), outputs)
 
     def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
         with self.ordinary.resetting():
@@ -170,7 +179,7 @@ class Native(VectorForm):
     def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
         return np.asarray(mask_in(self.info))[slots]
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
+    def step(self, slots: np.ndarray, actions: np.ndarray, reader: InfoReader | None = None) -> StepResults:
         if self.masked_actions:  # so that idle slots take legal actions too
             first_legal = self.masked_actions.legal(mask_in(self.info)).argmax(axis=1)
             self.actions[:] = self.masked_actions.values[first_legal]
@@ -178,10 +187,11 @@ class Native(VectorForm):
         self.observations, reward, ended, stopped, self.info = self.env.step(self.actions.copy())
         ended, stopped = np.asarray(ended, bool), np.asarray(stopped, bool)
         self.over = ended | stopped
-        outcome = np.asarray(reward)[slots], ended[slots], stopped[slots]
+        outputs = reader.of_step(self.info, slots, self.over[slots]) if reader else None
+        results = StepResults(np.asarray(reward)[slots], ended[slots], stopped[slots], outputs)
         if self.mode == "Disabled" and self.over.any():
             self._reset_finished()
-        return outcome
+        return results
 
     def _reset_finished(self) -> None:
         kept = np.array(mask_in(self.info)) if self.masked_actions else None
@@ -209,7 +219,7 @@ class NativeAlone:
 
     def step(self, action: object) -> tuple[object, ...]:
         assert self.slots is not None
-        (reward,), (ended,), (stopped,) = self.slots.step(self.only, np.array([action]))
+        (reward,), (ended,), (stopped,), _ = self.slots.step(self.only, np.array([action]))
         return self.slots.show(self.only), reward, ended, stopped, None
 
     def close(self) -> None:
@@ -239,10 +249,11 @@ class Pool(VectorForm):
     def _keep(self, slots: np.ndarray, observations: Observations) -> None:
         join(lambda parts: parts[0].__setitem__(slots, parts[1]), [self.observations, observations])
 
-    def step(self, slots: np.ndarray, actions: np.ndarray) -> StepResults:
-        observations, reward, ended, stopped, _ = self.env.step(actions, slots)
+    def step(self, slots: np.ndarray, actions: np.ndarray, reader: InfoReader | None = None) -> StepResults:
+        observations, reward, ended, stopped, info = self.env.step(actions, slots)
         self._keep(slots, observations)
-        return reward.copy(), ended, stopped
+        outputs = reader.of_slots(info, np.arange(len(slots))) if reader else None
+        return StepResults(reward.copy(), ended, stopped, outputs)
 
     def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
         self._keep(slots, self.env.reset(slots.astype(np.int32))[0])

@@ -5,7 +5,8 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Set
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,6 +20,7 @@ from mcdist.policies.group import PolicyGroup
 from mcdist.problems.gym.acting import GymActing, NumberedActing, StateChances, Steps
 from mcdist.problems.gym.copies import Copies
 from mcdist.problems.gym.forms import Sync, VectorForm, mask_in
+from mcdist.problems.gym.outputs import InfoReader
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.stream import STREAM, EpisodeSpan, SlotDraws
 from mcdist.problems.source import endless
@@ -28,6 +30,14 @@ MAX_STEPS = 1_000_000  # in one episode
 
 def checksum(batch: Observations) -> str:
     return fingerprint(repr(join(lambda parts: fingerprint(np.asarray(parts[0])), [batch])))
+
+
+class StepsWanted(NamedTuple):
+    """What to keep of the steps, beside their `episode`, `number`, `reward` and `ended`."""
+
+    columns: Set[str]
+    reader: InfoReader | None = None  # of the column `outputs`
+    episodes: Sequence[int] | None = None  # the steps of any others may be left out
 
 
 class Player:
@@ -49,16 +59,17 @@ class Player:
         """How many it needs for so many episodes."""
         return 1
 
-    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: Set[str]) -> Steps:
-        """Each step's `episode`, `number`, `reward` and `ended`, and at least what else is wanted."""
+    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: StepsWanted) -> Steps:
+        """The steps of the episodes, with at least what is wanted."""
         assert isinstance(acting, NumberedActing)
         env, actions = ordinary.envs[0], acting.actions
         value_of = actions.value_of()
-        has_mask, keeps_seen = self.env.options.mask, "seen" in wanted
+        has_mask, reader = self.env.options.mask, wanted.reader
+        keeps_seen = "seen" in wanted.columns
         states: list[StateChances] = []
         observations: list[Observation] = []
         numbers: list[int] = []
-        rewards, masks, stops, ends = [], [], [], []
+        rewards, masks, outputs, stops, ends = [], [], [], [], []
         legal = None
         for episode, (seed, draws) in enumerate(zip(span.env_seeds(), span.draws(), strict=True)):
             observation, info = env.reset(seed=seed)
@@ -76,6 +87,8 @@ class Player:
                 states.append(state)
                 numbers.append(number)
                 rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
+                if reader:
+                    outputs.append(reader.of_one(info))
                 if ended or stopped:
                     break
             else:
@@ -96,6 +109,7 @@ class Player:
             "label": np.array([state.label for state in states], object) if acting.names_states else None,
             "legal": np.array(masks) if has_mask else None,
             "seen": join(np.array, observations) if keeps_seen else None,
+            "outputs": np.array(outputs) if reader else None,
         }
 
     def identity(self) -> list[object]:
@@ -108,6 +122,27 @@ class Player:
         """For an episode that has reached it."""
         if self.max_steps is None:
             raise endless(MAX_STEPS)
+
+
+class _KeptSteps:
+    """Gathers what is wanted of the steps that many slots take at once."""
+
+    def __init__(self, wanted: StepsWanted) -> None:
+        self.wanted = wanted
+        names = ["episode", "number", "reward", "ended", *wanted.columns]
+        if wanted.reader:
+            names.append("outputs")
+        self.pieces: dict[str, list[Observations]] = {name: [] for name in names}
+
+    def add(self, step: Steps) -> None:
+        if self.wanted.episodes is not None:
+            rows = np.flatnonzero(np.isin(step["episode"], self.wanted.episodes))
+            step = {name: take(step[name], rows) for name in self.pieces}
+        for name, pieces in self.pieces.items():
+            pieces.append(step[name])
+
+    def joined(self) -> Steps:
+        return {name: join(np.concatenate, pieces) for name, pieces in self.pieces.items()}
 
 
 class VectorPlayer(Player):
@@ -138,11 +173,11 @@ class VectorPlayer(Player):
     def give_up_copies(self) -> None:
         self.slots, self.has_copies = 1, False
 
-    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: Set[str]) -> Steps:
+    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: StepsWanted) -> Steps:
         takes_one_observation = isinstance(acting, NumberedActing) and not acting.group.is_batched
         if self.form is Sync and self.slots == 1 and takes_one_observation:
             return super().play(ordinary, acting, span, wanted)
-        rounds: Steps = {name: [] for name in ("episode", "number", "reward", "ended", *wanted)}
+        kept = _KeptSteps(wanted)
         seeds = span.env_seeds()
         started = 0
         with threadpool_limits(1):  # as on an actor: a network's sums may depend on the number of threads
@@ -150,11 +185,11 @@ class VectorPlayer(Player):
                 envs = self.form(self.env, ordinary, self.max_steps, seeds[started : started + self.slots])
                 with contextlib.closing(envs):
                     slot_draws = SlotDraws(span, started, min(self.slots, span.size - started))
-                    started = self._play_until_idle(acting, envs, slot_draws, seeds, rounds)
-        return {name: join(np.concatenate, arrays) for name, arrays in rounds.items()}
+                    started = self._play_until_idle(acting, envs, slot_draws, seeds, kept)
+        return kept.joined()
 
     def _play_until_idle(
-        self, acting: GymActing, envs: VectorForm, slot_draws: SlotDraws, seeds: list[int], rounds: Steps
+        self, acting: GymActing, envs: VectorForm, slot_draws: SlotDraws, seeds: list[int], kept: _KeptSteps
     ) -> int:
         """Returns how many episodes have started in all."""
         size = playing = len(slot_draws.episode)
@@ -162,11 +197,12 @@ class VectorPlayer(Player):
         acting.group.start_episode()
         while playing:
             slots = envs.ready(live)
-            step = self._act(acting, envs, slots, slot_draws, "label" in rounds)
-            step["reward"], step["ended"], stopped = envs.step(slots, step["action"])
+            step = self._act(acting, envs, slots, slot_draws, "label" in kept.wanted.columns)
+            step["reward"], step["ended"], stopped, step["outputs"] = envs.step(
+                slots, step["action"], kept.wanted.reader
+            )
             step["episode"] = slot_draws.episode[slots]
-            for name, recorded in rounds.items():
-                recorded.append(step[name])
+            kept.add(step)
             over = slot_draws.advance(slots, step["ended"], stopped, self.limit)
             if not len(over):
                 continue
@@ -206,9 +242,8 @@ class VectorPlayer(Player):
         if self.env.options.mask:
             assert isinstance(acting, NumberedActing)
             legal = acting.actions.legal(envs.masks(shown))
-        seen = Seen(
-            envs.show(shown), len(shown), legal, acting.label, slot_draws.rng, lambda: map(slot_draws.generator, shown)
-        )
+        own_rngs = functools.partial(map, slot_draws.generator, shown)
+        seen = Seen(envs.show(shown), len(shown), legal, acting.label, slot_draws.rng, own_rngs)
         step = acting.act(seen, functools.partial(slot_draws.draw, shown))
         step["seen"] = seen.observations
         if legal is not None:

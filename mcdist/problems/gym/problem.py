@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,13 +29,21 @@ from mcdist.problems.gym.forms import FORMS, Native, NativeAlone, Sync, VectorFo
 from mcdist.problems.gym.players import Player, choose_player
 from mcdist.problems.gym.replay import nearly, replays
 from mcdist.problems.gym.seeding import SeededEnvs
-from mcdist.problems.gym.source import GymSource
+from mcdist.problems.gym.source import GymRun, GymSource
 from mcdist.problems.gym.stream import env_seeds
 from mcdist.problems.source import Needs
 from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin
 
 DRAWS = "The policy's answers vary at random. If they are not meant to, see to dropout with model.eval()."
+WHICH_FORM = (
+    "A batched policy plays {env} in the env's own vector form when it is evaluated alone, and on ordinary envs when "
+    "it is compared, and their episodes differ. Set env.vector=native for the first, or env.vector=sync for the second."
+)
+SAME_BLOCKS = (
+    "These episodes depend on those that are played beside them. They are a run's own only if that had the same "
+    "episodes and shard_size, no precision, and no other target that played its own episodes."
+)
 SHOWN_STEPS = 4096  # roughly, on which a vector form must agree with its env
 
 
@@ -68,6 +77,7 @@ class GymProblem(Problem):
         self.checks = SeedChecks(self.copies)
         self.estimates_by_table = _estimates_by_table(settings)
         self.keeps_episodes = settings.output.save is not None or settings.task == "rollouts"
+        self.replays = False
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
@@ -137,14 +147,14 @@ class GymProblem(Problem):
         if env.options.vector != "envpool":
             self.checks.look_inside(limit, env_seeds(self.settings.seed, 0, 2))
 
+        run = GymRun(self.settings.seed, self.checks, self.keeps_episodes, self.replays)
+
         def player_of(form: type[VectorForm]) -> Player:
             return choose_player(env, self.copies, group, limit, form, needs.paired)
 
         def source_of(player: Player) -> GymSource:
             own = replace(needs, observations=self._keeps_observations(player, behavior))
-            source = GymSource(
-                env, player, self.checks, behavior, targets, self.settings.seed, own, self.keeps_episodes
-            )
+            source = GymSource(env, player, run, behavior, targets, own)
             source.measure()
             return source
 
@@ -153,6 +163,8 @@ class GymProblem(Problem):
             return source_of(player)
         native = player_of(Native)
         if is_known_twin(env) or self._shows_the_same_game(source_of(player), native):
+            if self.replays:
+                raise McdistError(WHICH_FORM.format(env=self.name))
             return source_of(native)
         return source_of(player_of(Sync))
 
@@ -210,8 +222,19 @@ class GymProblem(Problem):
             source = self._source(behavior, targets, limit, needs)  # such a policy is played and saved in another way
             caveats.append(DRAWS)
         caveats += source.caveats
-        exact = dict.fromkeys(policies.targets, Exact())
-        return Sampling(source, exact, self._origin(source), horizon, notes=list(source.notes), caveats=caveats)
+        if self.replays and source.follows_blocks:
+            warnings.warn(SAME_BLOCKS, stacklevel=6)
+        return Sampling(
+            source,
+            dict.fromkeys(policies.targets, Exact()),
+            self._origin(source),
+            horizon,
+            notes=list(source.notes),
+            caveats=caveats,
+            usual_metrics=source.outputs.usual,
+            outputs=source.outputs.known,
+            reset_seeds=source.reset_seeds if source.player.form is Sync else None,
+        )
 
     def learning(self, off_policy: bool) -> Sampling:
         source = self._learning_source(UNIFORM, UNIFORM if off_policy else None)

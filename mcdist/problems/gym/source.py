@@ -1,20 +1,21 @@
 """Episodes from a Gymnasium env's own step()."""
 
+import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.core.coverage import Coverage, gaps_between
 from mcdist.core.episodes import Episodes, Outcomes, counting, in_order, look_up
-from mcdist.core.labels import Interner, Labels, sorted_labels
-from mcdist.core.model import MAX_REWARD, TOLERANCE, Space, check_size
-from mcdist.core.observations import to_arrow
+from mcdist.core.labels import Labels, sorted_labels
+from mcdist.core.model import MAX_REWARD, Space, check_size
+from mcdist.core.observations import take, to_arrow
 from mcdist.envs.gym_env import GymEnv
-from mcdist.errors import McdistError, UserCodeError, listing
+from mcdist.errors import McdistError, UserCodeError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
@@ -22,15 +23,26 @@ from mcdist.policies.group import PolicyGroup
 from mcdist.problems.gym.acting import LearnedPolicy, Steps, acting_of
 from mcdist.problems.gym.checks import OUTSIDE, SeedChecks, copy_replays, heeds_actions_outside
 from mcdist.problems.gym.forms import Native, Sync, is_known_twin
-from mcdist.problems.gym.players import Player, checksum
+from mcdist.problems.gym.outputs import InfoOutputs, InfoReader
+from mcdist.problems.gym.players import Player, StepsWanted, checksum
 from mcdist.problems.gym.replay import RecordedEpisode, recording
 from mcdist.problems.gym.seeding import SeededEnvs
+from mcdist.problems.gym.states import ListedStates, MetChances, StateNumbers
 from mcdist.problems.gym.stream import EpisodeSpan, env_seeds
 from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot, Source
 
 WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
 PATIENCE = 32  # shards, after which a policy that has matched no state is refused
 KEPT_BYTES = 1 << 28  # of observations and probabilities, in a block
+
+
+class GymRun(NamedTuple):
+    """What all the sources of one run share."""
+
+    seed: int
+    checks: SeedChecks
+    is_kept: bool  # its episodes are saved, or handed to the user
+    replays: bool  # it plays only some episodes of another run again
 
 
 class GymSource(Source):
@@ -42,38 +54,28 @@ class GymSource(Source):
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
-        self,
-        env: GymEnv,
-        player: Player,
-        checks: SeedChecks,
-        behavior: Policy,
-        targets: Sequence[Policy | None],
-        seed: int,
-        needs: Needs,
-        is_kept: bool,
+        self, env: GymEnv, player: Player, run: GymRun, behavior: Policy, targets: Sequence[Policy | None], needs: Needs
     ) -> None:
-        self.checks, self.behavior = checks, behavior
-        self.is_kept = is_kept  # its episodes are saved, or handed to the user
-        self.env, self.player, self.seed, self.needs = env, player, seed, needs
+        self.env, self.player, self.run, self.behavior, self.needs = env, player, run, behavior, needs
+        self.seed, self.checks = run.seed, run.checks
+        self.outputs = InfoOutputs(env.name, needs.metrics, needs.usual_metrics)
         self.stream = player.stream
         self.on_policy = tuple(target is None for target in targets)
-        self.labelled = needs.states and self.env.has_states
+        self.labelled = needs.states and env.has_states
         group = PolicyGroup([behavior, *filter(None, targets)])
         others = itertools.count(1)
         self._places = [0 if same else next(others) for same in self.on_policy]  # of the targets in the group
-        self._listings = [states for part in group.parts if (states := part.listed("state"))]
-        if self._listings and not self.env.has_states:
+        self._listed = ListedStates(group)
+        if self._listed.listings and not env.has_states:
             raise McdistError(
-                f"The policy lists states, but the observations of {self.env.name} are not discrete. "
+                f"The policy lists states, but the observations of {env.name} are not discrete. "
                 "Give the policy as a function, or env.state_of=module:function."
             )
+        self._needs_labels = self.labelled or bool(self._listed.listings)
         self.acting = self._first_acting = acting_of(env, group, self.labelled)
-        self._unmatched = set(range(len(self._listings)))
+        self._states = StateNumbers()
+        self._chances = MetChances(may_vary=env.options.mask or not env.states_are_observations)
         self._shards = 0  # that the learner has merged
-        self._learners = Interner()  # the states that the learner has numbered
-        self._met = Interner()  # beyond those, in this shard
-        self._chances: dict[str, np.ndarray] = {}  # of each policy, in each state that this worker has met
-        self._unsteady_state: str | None = None  # one in which they have not always been the same
 
     @property
     def actions(self) -> Labels:
@@ -81,7 +83,7 @@ class GymSource(Source):
 
     @property
     def state_names(self) -> list[str]:
-        return list(self._learners.numbers)
+        return list(self._states.learners.numbers)
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -92,59 +94,67 @@ class GymSource(Source):
         states, number = sorted_labels("state", self.state_names)
         return replace(self.space, states=states), np.argsort(number)
 
-    def _block_states(self) -> list[str]:
-        return [*self._learners.numbers, *self._met.numbers]
-
     def state_labels(self) -> Labels | None:
-        return Labels({"state": self._block_states()}) if self.labelled else None
+        return Labels({"state": self._states.labels()}) if self.labelled else None
 
     def policy(self, target: int) -> np.ndarray:
         """It has 0 in the states that this worker has not met."""
         needed = "doubly_robust and model_based need states, and probabilities that depend on the state alone"
         if not (self.env.has_states and self.acting.has_chances) or self.acting.group.remembers:
             raise McdistError(f"{needed}: no drawing, and no memory.")
-        if self._unsteady_state is not None:
+        if self._chances.unsteady is not None:
             raise McdistError(
-                f"{needed}, but those in state {self._unsteady_state} vary. "
+                f"{needed}, but those in state {self._chances.unsteady} vary. "
                 "Let env.state_of tell apart all that the policies and the mask go by."
             )
         unmet = np.zeros((len(self.acting.group.policies), len(self.actions)))
-        return np.array([self._chances.get(state, unmet)[self._places[target]] for state in self._block_states()])
+        by_state = [self._chances.by_state.get(state, unmet) for state in self._states.labels()]
+        return np.array([chances[self._places[target]] for chances in by_state])
 
     def shard_notes(self) -> dict[str, Any]:
-        matched = [i for i, states in enumerate(self._listings) if not self._chances.keys().isdisjoint(states)]
-        return {"known": len(self._learners.numbers), "met": list(self._met.numbers), "matched": matched}
+        return {
+            "known": len(self._states.learners.numbers),
+            "met": list(self._states.met.numbers),
+            "matched": self._listed.matched_by(self._chances),
+        }
 
     def number_states(self, notes: dict[str, Any]) -> np.ndarray | None:
-        self._unmatched -= set(notes.get("matched", self._unmatched))
+        """The notes of a run that resumes have only its states."""
+        self._listed.unmatched -= set(notes.get("matched", self._listed.unmatched))
         self._shards += 1
         if self._shards == PATIENCE:
             self.check_finished()
         if not notes["met"]:
             return None
-        numbers = self._learners.number(notes["met"])
-        check_size(len(self._learners.numbers), len(self.actions), "Group observations with env.state_of.")
+        learners = self._states.learners
+        numbers = learners.number(notes["met"])
+        check_size(len(learners.numbers), len(self.actions), "Group observations with env.state_of.")
         return np.append(np.arange(notes["known"]), numbers)
 
     def check_finished(self) -> None:
-        """The row * must not stand in for a whole policy."""
-        for place in self._unmatched:
-            met = f" It met {listing(list(self._chances), 3)}." if self._chances else ""
-            raise McdistError(
-                f"No episode came to any state that the policy lists: {listing(sorted(self._listings[place]), 3)}.{met}"
-            )
+        self._listed.refuse_unmatched(self._chances.by_state)
+
+    def reset_seeds(self, first: int, count: int) -> np.ndarray:
+        return np.array(env_seeds(self.seed, first, count), np.int64)
 
     def _span(self, first: int, count: int) -> EpisodeSpan:
         return EpisodeSpan(self.seed, first, count, self.run_length)
 
-    def _play(self, first: int, count: int, keep: bool, recorded: dict[int, RecordedEpisode] | None = None) -> Steps:
+    def _wanted(self, keep: bool, reader: InfoReader | None = None) -> StepsWanted:
         """With `keep`, the steps have all that saving needs."""
-        player, span = self.player, self._span(first, count)
-        wanted = {"chances", "legal"} if self.env.options.mask else {"chances"}
-        if self.labelled or self._listings:
-            wanted.add("label")
+        columns = {"chances"}
+        if self.env.options.mask:
+            columns.add("legal")
+        if self._needs_labels:
+            columns.add("label")
         if keep:
-            wanted |= {"seen", "action"}
+            columns |= {"seen", "action"}
+        return StepsWanted(columns, reader)
+
+    def _play(
+        self, first: int, count: int, wanted: StepsWanted, recorded: dict[int, RecordedEpisode] | None = None
+    ) -> Steps:
+        player, span = self.player, self._span(first, count)
 
         def play(ordinary: SeededEnvs) -> Steps:
             ordinary = ordinary if recorded is None else recording(ordinary, recorded, self.env.name)
@@ -158,16 +168,16 @@ class GymSource(Source):
             return player.copies.play(play, envs, player.max_steps, seed, generators, apart=is_pilot)
         except DrawsGlobally as error:
             # Its episodes stay the same, but the earlier ones may have been kept with their probabilities.
-            if len(self.acting.group.policies) > 1 or (self.is_kept and self.acting.has_chances and not is_pilot):
+            if len(self.acting.group.policies) > 1 or (self.run.is_kept and self.acting.has_chances and not is_pilot):
                 raise
             error.policy.draws_globally = True
             self.acting = self._first_acting = acting_of(self.env, self.acting.group, self.labelled)
-            return self._play(first, count, keep, recorded)
+            return self._play(first, count, wanted, recorded)
 
     def record(self, count: int) -> list[RecordedEpisode]:
         """The first episodes, as the env saw them."""
         recorded: dict[int, RecordedEpisode] = {}
-        self._play(0, count, False, recorded)
+        self._play(0, count, self._wanted(keep=False), recorded)
         return list(recorded.values())
 
     def measure(self, by_visit: bool = False) -> None:
@@ -175,9 +185,12 @@ class GymSource(Source):
         if not self.checks.is_repeatable:
             self._give_up_copies()
         recorded: dict[int, RecordedEpisode] = {}
-        steps = self._play(0, player.pilot, self.needs.observations, recorded)
+        steps = self._play(0, player.pilot, self._wanted(self.needs.observations, self.outputs.survey), recorded)
+        self.outputs.settle()
         self.length = len(steps["episode"]) / player.pilot
-        kept = steps["chances"].nbytes + (to_arrow(steps["seen"]).nbytes if self.needs.observations else 0)
+        kept = steps["chances"].nbytes
+        if self.needs.observations and not self.run.replays:  # a replay keeps few, and must have that run's blocks
+            kept += to_arrow(steps["seen"]).nbytes
         self.cost = max(player.cost, kept / len(steps["episode"]) * SHARD_WORK / KEPT_BYTES)
         episodes = list(recorded.values())
         if player.form is not Sync:
@@ -222,11 +235,33 @@ class GymSource(Source):
         return 1 << int(np.log2(max(SHARD_WORK / self.cost / self.length, 1)))
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
-        self._met = Interner()
+        self._states.begin_shard()
         return super().blocks(shard, scratch)
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
-        steps = self._play(first, count, keep=self.needs.observations)
+        steps = self._play(first, count, self._wanted(self.needs.observations, self.outputs.reader))
+        return self._block(first, count, steps, scratch)
+
+    @property
+    def follows_blocks(self) -> bool:
+        """Whether an episode's luck depends on which others are played beside it."""
+        group = self.acting.group
+        return self.player.form is not Sync or (group.is_batched and group.draws)
+
+    def replay(self, episodes: Sequence[int], shards: Iterable[Shard]) -> Iterator[Episodes]:
+        """Even a network's arithmetic may depend on its batch, so such an episode is played within its whole block."""
+        if self.player.form is Sync and not self.acting.group.is_batched:
+            yield from super().replay(episodes, shards)
+            return
+        wanted = self._wanted(self.needs.observations, self.outputs.reader)
+        for first, count, own in _blocks_with(episodes, shards, self.block_size(self.block_steps)):
+            steps = self._play(first, count, wanted._replace(episodes=own))
+            for episode in own:
+                alone = take(steps, np.flatnonzero(steps["episode"] == episode))
+                alone["episode"][:] = 0
+                yield self._block(first + episode, 1, alone, Scratch())
+
+    def _block(self, first: int, count: int, steps: Steps, scratch: Scratch) -> Episodes:
         outcomes = self._outcomes(steps)
         episode = steps["episode"]
         lengths = np.bincount(episode)
@@ -245,28 +280,18 @@ class GymSource(Source):
         cells = counting(len(pair)) * np.uint32(policies * actions) + pair
         taken = [look_up(chances, cells + np.uint32(place * actions)) for place in range(policies)]
         targets = [taken[place] if place else None for place in self._places]
-        if self.labelled or self._listings:
-            self._note_chances(steps["label"].tolist(), chances)
+        if self._needs_labels:
+            self._chances.note(steps["label"].tolist(), chances)
         if self.labelled:
-            pair = pair + self._numbers(steps["label"].tolist()) * np.uint32(actions)
-        states = max(len(self._learners.numbers) + len(self._met.numbers), 1)
+            pair = pair + self._states.number(steps["label"].tolist()) * np.uint32(actions)
+        states = max(len(self._states), 1)
         outcomes = Outcomes(pair, (states, actions), self._checked(steps["reward"]), taken[0], targets)
         outcomes.legal = steps.get("legal")
+        if self.outputs.reader:
+            outcomes.outputs = dict(zip(self.outputs.reader.names, steps["outputs"].T.copy(), strict=True))
         if self.needs.observations:
             outcomes.saved_columns = self._columns(steps)
         return outcomes
-
-    def _note_chances(self, labels: list[str], chances: np.ndarray) -> None:
-        """Keep each state's probabilities, and find out whether they follow from the state."""
-        latest = dict(zip(labels, range(len(labels)), strict=True))
-        by_state = chances[list(latest.values())]
-        may_vary = self.env.options.mask or not self.env.states_are_observations
-        if may_vary and self._unsteady_state is None:
-            known = {label: self._chances.get(label, row) for label, row in zip(latest, by_state, strict=True)}
-            expected = np.array([known[label] for label in labels])
-            is_same = np.isclose(chances, expected, rtol=0, atol=TOLERANCE).all(axis=(1, 2))
-            self._unsteady_state = None if is_same.all() else labels[is_same.argmin()]
-        self._chances.update(zip(latest, by_state, strict=True))
 
     def _check_coverage(self, block: Episodes, chances: np.ndarray, labels: np.ndarray | None) -> None:
         behavior = chances[:, 0]
@@ -286,12 +311,6 @@ class GymSource(Source):
             raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")
         return rewards
 
-    def _numbers(self, labels: list[str]) -> np.ndarray:
-        known = self._learners.numbers
-        numbers = np.array([known.get(label, -1) for label in labels])
-        numbers[numbers < 0] = len(known) + self._met.number([label for label in labels if label not in known])
-        return numbers.astype(np.uint32)
-
     def _columns(self, steps: Steps) -> Steps:
         columns = {"observation": steps["seen"], "action_mask": steps.get("legal")}
         if self.acting.has_chances:
@@ -299,7 +318,7 @@ class GymSource(Source):
         return columns | {"action": steps["action"], "behavior_prob": None}
 
     def _first_episodes(self, count: int) -> str:
-        steps = self._play(0, count, keep=self.env.has_arrays)
+        steps = self._play(0, count, self._wanted(keep=self.env.has_arrays))
         shown = {name: steps[name] for name in ("number", "reward", "ended", "seen") if steps.get(name) is not None}
         return checksum(shown)
 
@@ -324,8 +343,8 @@ class GymSource(Source):
         return [self.env.name, self.player.max_steps, *self.player.identity()]
 
     def follow(self, snapshot: Snapshot) -> None:
-        self._learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
-        numbers = self._learners.numbers
+        self._states.learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
+        numbers = self._states.learners.numbers
         behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
         targets = [] if snapshot.target is None else [LearnedPolicy(numbers, snapshot.target)]
         self.acting = acting_of(self.env, PolicyGroup([behavior, *targets]), labelled=True)
@@ -333,3 +352,13 @@ class GymSource(Source):
 
     def close(self) -> None:
         self.player.copies.close()
+
+
+def _blocks_with(episodes: Sequence[int], shards: Iterable[Shard], size: int) -> Iterator[tuple[int, int, list[int]]]:
+    """Each block that has any of these episodes, which are in order: its first, its count, and their places in it."""
+    for shard in itertools.takewhile(lambda shard: shard.first <= episodes[-1], shards):
+        inside = episodes[bisect.bisect_left(episodes, shard.first) : bisect.bisect_left(episodes, shard.stop)]
+        places = [divmod(episode - shard.first, size) for episode in inside]
+        for block, own in itertools.groupby(places, key=lambda place: place[0]):
+            first = shard.first + block * size
+            yield first, min(size, shard.stop - first), [place for _, place in own]
