@@ -7,6 +7,7 @@ solve      gives exact values, where the problem has a table
 rollouts   streams the episodes themselves
 load       opens the result in a run's folder
 batched    marks a policy that takes many states at once, such as a neural network
+greedy     makes a policy of the action that a fitted model predicts
 
 Problems come from `mcdist.envs`, or are your own `Simulator`, `Model`, Gymnasium env, file or data frame.
 """
@@ -20,8 +21,8 @@ __version__ = "0.3.0"
 __all__ = [
     "Batch", "CheckFailed",
     "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random", "Result", "Simulator",
-    "Solution", "Study", "UserCodeError", "batched", "control", "envs", "evaluate", "load", "rollouts", "solve",
-    "study",
+    "Solution", "Study", "UserCodeError", "batched", "control", "envs", "evaluate", "greedy", "load", "rollouts",
+    "solve", "study",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from mcdist.core.model import Model
     from mcdist.estimators.base import Estimator
     from mcdist.estimators.terms.batch import Batch
-    from mcdist.policies.batched import batched
+    from mcdist.policies.batched import batched, greedy
     from mcdist.problems.simulator.rules import Random, Simulator
     from mcdist.results.base import Result
     from mcdist.results.estimates import Estimate
@@ -43,7 +44,7 @@ else:
         "Estimate": "results.estimates",
         "Result": "results.base",
         **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),
-        "batched": "policies.batched",
+        **dict.fromkeys(("batched", "greedy"), "policies.batched"),
         "Batch": "estimators.terms.batch",
         "Estimator": "estimators.base",
         "Model": "core.model",

@@ -118,6 +118,7 @@ def evaluate(
     blend: Sequence[float] | None = None,
     behavior: PolicyLike | Model | None = None,
     behavior_estimated: bool = False,
+    min_behavior_prob: float | None = None,
     features: str | Sequence[str] | None = None,
     target_epsilon: float = 0.0,
     behavior_epsilon: float = 0.0,

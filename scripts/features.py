@@ -12,6 +12,7 @@ from scipy.special import expit
 import mcdist
 
 ONE_STEP = {"episode": None}
+UNTOLD = {"cluster": None}  # says, falsely, that the rows are independent
 BOLD = {"*": {0: 0.3, 1: 0.7}}
 FEATURES = ["severity", "age"]
 
@@ -74,7 +75,7 @@ def check_clusters(runs):
         logs = (users_log(seed, **log) for seed in range(runs))
         return [mcdist.evaluate(log, targets={"": BOLD}, columns=ONE_STEP | columns).targets[""] for log in logs]
 
-    report("200 users of 50 rows, unclustered", [each.estimates["weighted"] for each in compared({})], 0.7)
+    report("200 users, unclustered", [each.estimates["weighted"] for each in compared(UNTOLD)], 0.7)
     logs = {
         "200 users of 50 rows": {},
         "40 users of 50 rows": {"users": 40},

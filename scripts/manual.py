@@ -95,7 +95,7 @@ def reference():
     parts += ["## Problems and policies", *section("Simulator", mcdist.Simulator)]
     parts += ["### mcdist.Random", prose(mcdist.Random), "[Simulators](simulators.md#random-draws) lists them."]
     parts += ["### mcdist.Model", signature("Model.build", mcdist.Model.build), prose(mcdist.Model.build)]
-    parts += [*section("batched", mcdist.batched), "### mcdist.envs", prose(envs)]
+    parts += [*section("batched", mcdist.batched), *section("greedy", mcdist.greedy), "### mcdist.envs", prose(envs)]
     for name in [*envs.MAKERS, "arrays"]:
         parts += [signature(f"envs.{name}", getattr(envs, name)), prose(getattr(envs, name))]
     classes = {"Estimators": ["Estimator", "Batch"], "Errors": ["McdistError", "UserCodeError", "CheckFailed"]}

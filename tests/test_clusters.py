@@ -21,7 +21,7 @@ def steps_log(seed, episodes=600):
     log["reward"] = rng.random(len(log)) * (action + 1) / 6
     log["times"] = rng.integers(0, 6, episodes)[episode]
     log["ward"] = rng.choice(["west", "east"], episodes)[episode]
-    log["user"] = rng.integers(150, size=episodes)[episode]
+    log["family"] = rng.integers(150, size=episodes)[episode]
     return log
 
 
@@ -70,7 +70,7 @@ def test_intervals_hold_for_200_users_of_50_rows():
     given, wrong = outcomes(ONE_STEP | {"cluster": "user"})
     assert given >= 54
     assert wrong <= 8  # 3 are expected, and this is three standard errors more
-    assert outcomes(ONE_STEP)[1] >= 25
+    assert outcomes(ONE_STEP | {"cluster": None})[1] >= 25
 
 
 def test_clusters_of_one_episode_change_no_error():
@@ -82,9 +82,8 @@ def test_clusters_of_one_episode_change_no_error():
 def test_an_action_drawn_once_for_each_user_gets_its_interval():
     log = users_log(1, users=400, rows=100)
     log["action"] = (log.user < 215).astype(int)
-    assert (
-        "mean weight" in mcdist.evaluate(log, target=TARGETS["bold"], columns=ONE_STEP).estimates["weighted"].withheld
-    )
+    unclustered = mcdist.evaluate(log, target=TARGETS["bold"], columns=ONE_STEP | {"cluster": None})
+    assert "mean weight" in unclustered.estimates["weighted"].withheld
     assert mcdist.evaluate(log, target=TARGETS["bold"], columns=ONE_STEP | {"cluster": "user"}).interval
 
 
@@ -96,7 +95,7 @@ def test_few_or_uneven_clusters_give_no_interval(user):
 
 
 def test_what_cannot_allow_for_clusters_is_withheld():
-    settings = {"targets": TARGETS, "columns": {"cluster": "user"}, "return_range": [0, 1]}
+    settings = {"targets": TARGETS, "columns": {"cluster": "family"}, "return_range": [0, 1]}
     result = mcdist.evaluate(steps_log(0, 3000), values="states", quantiles=[0.5], **settings)
     assert result.interval
     assert result.guaranteed is result.targets["shy"].guaranteed_difference is result.quantiles[0.5].interval is None
@@ -112,7 +111,7 @@ def test_what_cannot_allow_for_clusters_is_withheld():
     [
         {"return_range": [0, 1], "quantiles": [0.2, 0.5]},
         {"behavior": "estimate"},
-        {"columns": {"cluster": "user"}},
+        {"columns": {"cluster": "family"}},
         {"compare_to": "shy", "gamma": 0.9},
     ],
 )
@@ -162,7 +161,7 @@ def test_four_rows_can_stand_for_billions():
     assert (result.value, result.estimates["weighted"].stderr) == pytest.approx((0.2, np.sqrt(0.16 / 1e10)))
 
 
-@pytest.mark.parametrize("columns", [{}, {"cluster": "user"}, {"count": "times"}])
+@pytest.mark.parametrize("columns", [{}, {"cluster": "family"}, {"count": "times"}])
 def test_a_segment_is_a_log_of_its_own(columns):
     log, settings = steps_log(3, 4000), {"targets": TARGETS, "estimators": BY_EPISODE, "columns": columns}
     log["half"] = log.episode % 2
@@ -189,7 +188,7 @@ def test_segments_of_doubly_robust_add_up_to_the_whole():
 
 def test_groups_depend_on_neither_workers_nor_resuming():
     log = steps_log(5, 3000)
-    settings = {"targets": TARGETS, "by": "ward", "columns": {"cluster": "user", "count": "times"}, "shard_size": 400}
+    settings = {"targets": TARGETS, "by": "ward", "columns": {"cluster": "family", "count": "times"}, "shard_size": 400}
     expected = answer(mcdist.evaluate(log, workers=1, **settings))
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         stop_after(patch, 3)
@@ -215,11 +214,9 @@ def test_bad_groups_are_refused(settings, message):
         mcdist.evaluate(steps_log(0).assign(value=1, never=0), target=TARGETS["bold"], **settings)
 
 
-def test_groups_are_only_for_evaluating_a_log():
+def test_segments_are_only_for_a_log():
     with refused("by describes a log"):
         mcdist.evaluate(mcdist.envs.blackjack(), by="sum")
-    with refused("columns.cluster is for task=evaluate"):
-        mcdist.control(steps_log(0), method="off_policy", columns={"cluster": "user"})
 
 
 def test_periods_and_bands_read_as_pandas_prints_them():

@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 from test_resume import stop_after
 
 import mcdist
-from mcdist.estimators import sample
+from mcdist.estimators import training_rows
 
 ROBUST = {"features": FEATURES, "estimators": ["doubly_robust"]}
 LINEAR = {**ROBUST, "behavior": LogisticRegression(), "q_hat": LinearRegression()}
@@ -214,7 +214,7 @@ def test_no_row_is_scored_by_a_model_that_saw_its_unit(unit, columns):
 
 
 def test_the_sample_is_bounded_and_spread_over_the_log(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_ROWS", 400)
+    monkeypatch.setattr(training_rows, "MOST_ROWS", 400)
     monkeypatch.setattr(Leaky, "fitted_on", [])
     for shard_size in (300, 5000):
         log = confounded_log(0, 2000, steps=2)

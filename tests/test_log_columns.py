@@ -28,7 +28,7 @@ LOG = {
     "ward": ["west", "west", "east"],
 }
 COLUMNS = {
-    "features": Column(("age", "blood"), "matrix"),
+    "features": Column(("age", "blood"), "features"),
     "by": Column(("ward", "age"), "labels"),
     "next_state": Column(("next",), "state"),
 }
@@ -61,7 +61,7 @@ def test_further_columns_arrive_by_row(order):
     [
         ([[1.0, 2.0], [3.0], [5.0, 6.0]], "row 2, column blood: .* is not a list of 2 numbers"),
         (["[1, 2]", "[3. 4.]", "[5, x]"], "row 3, column blood: 'x' is not a finite number"),
-        ([1.0, None, 2.0], "row 2, column blood: the value is missing"),
+        ([1.0, np.inf, 2.0], "row 2, column blood: inf is not a finite number"),
     ],
 )
 def test_further_columns_are_checked(blood, message):

@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from mcdist.core.features import Features
+
 
 class Column(NamedTuple):
     """One or more of a log's headers, and what to make of them. Each row gets:
@@ -13,14 +15,15 @@ class Column(NamedTuple):
     numbers        a finite float
     output         a finite float, or NaN where the cell is empty
     probabilities  a float in [0, 1] for each header, as a row of a matrix
-    matrix         a finite float for each header, or for each entry of a list
+    features       a row of the matrix that `Features` describes
+    users          for each header that the row's file has, a number that stands for its value, and else NaN
     labels         one number for the values of all the headers together
     action         an action's number
     state          a state's number, or -1 where the cell is empty
     """
 
     headers: tuple[str, ...]
-    kind: Literal["numbers", "output", "probabilities", "matrix", "labels", "action", "state"]
+    kind: Literal["numbers", "output", "probabilities", "features", "users", "labels", "action", "state"]
 
 
 @dataclass
@@ -35,7 +38,7 @@ class LogRows:
     reward: np.ndarray
     behavior: np.ndarray  # the logged probability or, without one, the action's share of its state's rows
     columns: Mapping[str, np.ndarray]  # those that a target reads its probabilities from
-    features: np.ndarray | None = None
+    features: Features | None = None
     count: np.ndarray | None = None  # by episode
     cluster: np.ndarray | None = None  # by episode
 

@@ -14,7 +14,7 @@ from mcdist.core import graph
 from mcdist.core.episodes import MIN_PROBABILITY, Episodes
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import TOLERANCE, Process, Space
-from mcdist.errors import McdistError, listing
+from mcdist.errors import McdistError
 from mcdist.kernels.jit import kernel, signed
 
 # A gap is the number of an action that only the target takes, or one of these.
@@ -178,14 +178,3 @@ def check_step(target: Sequence[float], behavior: Sequence[float], state: object
     for action in range(len(actions)):
         if target[action] > 0 and behavior[action] < MIN_PROBABILITY:
             raise _uncovered(label_text(state), actions[action], EXPLORE)
-
-
-def check_actions(target: np.ndarray, is_taken: np.ndarray, actions: Labels) -> None:
-    """For a log without states, which shows only which actions the behavior takes at all. `target` is by row."""
-    never_taken = actions.keys.filter(target.any(axis=0) & ~is_taken).to_pylist()
-    if never_taken:
-        noun = "actions" if len(never_taken) > 1 else "action"
-        raise McdistError(
-            f"A target may take the {noun} {listing(never_taken)}, which the log never took. "
-            f"The log's actions are {listing(actions.keys.filter(is_taken).to_pylist())}: keep to those."
-        )

@@ -4,10 +4,11 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mcdist.core.features import Features
 from mcdist.core.metrics import Aggregate
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, load, spread, store_compressed
@@ -16,13 +17,22 @@ MAX_BLOCK_STEPS = 1 << 25  # so also the limit on one episode
 MIN_PROBABILITY = 1e-200  # a smaller behavior probability would overflow a ratio
 
 
+class NeverTaken(NamedTuple):
+    """A target's probability on actions that the whole log lacks."""
+
+    by_row: np.ndarray
+    actions: np.ndarray  # whether each is one of those
+
+
 class Outcomes:
     """What each outcome id stands for. In a log or a simulation, each step is its own outcome."""
 
     log_ratio_bound = math.inf  # a bound on |log2 ratio|, over the ratios that are not 0
     # By outcome, and None unless the run needs them:
     legal: np.ndarray | None = None  # the mask: [outcome, action], true for the actions that could be taken
-    features: np.ndarray | None = None  # what fitted models and batched policies are shown
+    features: Features | None = None  # what fitted models and batched policies are shown
+    users: np.ndarray | None = None  # [outcome, column], for a log's columns that may show recurring users
+    never_taken: Mapping[int, NeverTaken] = {}  # by target, where it takes actions that a log never took
     next_state: np.ndarray | None = None  # a state's number, or -1 where it is not known
     policy_columns: Mapping[str, np.ndarray] = {}  # those that a target reads its probabilities from
     outputs: Mapping[str, np.ndarray] = {}  # floats by outcome, for metrics, with NaN at a step that gave none

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mcdist.core.features import Feature
 from mcdist.core.metrics import Aggregate
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.estimators.intervals.gate import Figures, Gate, figures
@@ -167,7 +168,7 @@ class Fitting:
     targets: int  # how many there are, not counting a behavior that they are compared with
     on_policy: tuple[bool, ...]  # by target, with that behavior last
     row_policies: tuple[RowPolicy, ...]  # the targets of stored episodes
-    has_features: bool
+    features: tuple[Feature, ...]  # of a log, if it has any
     # Fills these tallies from at most so many of the first episodes, and returns their summaries.
     first_pass: Callable[[Sequence[Slot], int], list[np.ndarray]]
 

@@ -15,14 +15,14 @@ from mcdist.estimators.base import Estimator, Fitting, Slot
 from mcdist.estimators.fitted_q import fit_q
 from mcdist.estimators.importance import Backward, Weighted
 from mcdist.estimators.intervals.gate import figures
-from mcdist.estimators.sample import rows_of
 from mcdist.estimators.tallies.averages import KeyedMoments
 from mcdist.estimators.tallies.base import Part, Tally, renumber_cells
 from mcdist.estimators.tallies.moments import resized
 from mcdist.estimators.terms.backward import Variate
 from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Recurrence
+from mcdist.estimators.training_rows import rows_of
 from mcdist.policies.base import RowPolicy
-from mcdist.policies.models import recognise_model, units
+from mcdist.policies.crossfit import recognise_model, units
 from mcdist.settings.groups import EstimateSettings
 
 FIT_EPISODES = 100_000  # the table is fitted on at most this many, the first of the run
@@ -36,14 +36,22 @@ class QTable:
     """
 
     def __init__(self, q: np.ndarray, pairs: np.ndarray, actions: int) -> None:
-        self.actions, (self.state, self.action) = actions, np.divmod(pairs, actions)
-        known, states = ~np.isnan(q), self.state[-1] + 2  # the last stands for all later ones
+        self.actions = actions
+        self.state, self.action = np.divmod(pairs, actions)
+        known = ~np.isnan(q)
+        states = self.state[-1] + 2  # the last stands for all later ones
         sums = np.array([np.bincount(self.state, fold, states) for fold in np.nan_to_num(q)])
         counts = np.array([np.bincount(self.state, fold, states) for fold in known])
         overall = sums.sum(axis=1, keepdims=True) / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         self.usual = np.where(counts > 0, sums / np.maximum(counts, 1), overall)
         self.excess = np.nan_to_num(q - self.usual[:, self.state])
         self.by_cell = np.hstack([np.where(known, q, self.usual[:, self.state]), overall])
+
+    @classmethod
+    def known(cls, q: np.ndarray) -> "QTable":
+        """From values by [state, action] that were not fitted, and so serve both parities."""
+        by_pair = np.nan_to_num(q).ravel()
+        return cls(np.stack([by_pair, by_pair]), np.arange(q.size), q.shape[1])
 
     def rows(self, parity: int, states: np.ndarray) -> np.ndarray:
         excess = dense_rows(self.state, self.action, self.excess[parity], states, self.actions)
@@ -56,23 +64,26 @@ class QTable:
 
 class DoublyRobust(Backward):
     name = "doubly_robust"
-    reads_states, by_stretch = True, False
+    reads_states = True
+    by_stretch = False
     folds = 2
 
     def __init__(self, q_hat: Sequence[QTable] = (), regressor: object = "fitted", is_robust: bool = True) -> None:
-        self.q_hat, self.regressor, self.is_robust = q_hat, regressor, is_robust  # the last Q serves further targets
+        self.q_hat = q_hat  # by target; the last serves any further ones
+        self.regressor = regressor
+        self.is_robust = is_robust
 
     def configured(self, settings: EstimateSettings, exact_q: Callable[[], list[np.ndarray]]) -> Estimator:
         if settings.q_hat not in ("exact", "zero"):
             return DoublyRobust(regressor=settings.q_hat)
-        known = map(np.nan_to_num, exact_q() if settings.q_hat == "exact" else [np.zeros((1, 1))])
-        tables = [QTable(np.stack([q.ravel(), q.ravel()]), np.arange(q.size), q.shape[1]) for q in known]
-        return DoublyRobust(tables, is_robust=settings.q_hat == "exact")
+        if settings.q_hat == "zero":
+            return DoublyRobust([QTable.known(np.zeros((1, 1)))], is_robust=False)
+        return DoublyRobust([QTable.known(q) for q in exact_q()])
 
     def fitted(self, fitting: Fitting) -> Estimator:
-        if fitting.has_features and not self.q_hat:
+        if fitting.features and not self.q_hat:
             regressor = recognise_model("q_hat", self.regressor, "fitted", "predict")
-            return RobustByRow(fit_q(regressor, fitting), fitting.row_policies, True)
+            return RobustByRow(fit_q(regressor, fitting), fitting.row_policies, is_robust=True)
         tables = self.q_hat or _fitted_tables(fitting)
         if any(target.computed for target in fitting.row_policies):
             return RobustByRow(tables, fitting.row_policies, self.is_robust)
@@ -83,8 +94,8 @@ class DoublyRobust(Backward):
 
     def recurrence(self, batch: Batch) -> Recurrence:
         """A table's blocks all have the same outcomes, and so do a block's segments, so V and Q are found once."""
-        block, place = batch.block, (self.name, batch.target)
-        made_for = self, block.outcomes, block.copy
+        place = self.name, batch.target
+        made_for = self, batch.block.outcomes, batch.block.copy
         kept_for, variates = batch.work.kept.get(place, (None, None))
         if kept_for != made_for:
             variates = self.variates(batch)
@@ -93,13 +104,16 @@ class DoublyRobust(Backward):
 
     def variates(self, batch: Batch) -> tuple[Variate, Variate]:
         """For blocks that start at an even and at an odd episode."""
-        q_hat, policy = self.q_hat[min(batch.target, len(self.q_hat) - 1)], batch.work.policy(batch.target)
+        q_hat = self.q_hat[min(batch.target, len(self.q_hat) - 1)]
+        policy = batch.work.policy(batch.target)
         outcomes = batch.block.outcomes
         by_state = np.zeros((2, outcomes.states))
         for states in in_slices(np.flatnonzero(np.bincount(outcomes.state)), outcomes.actions):
             chances = policy[states]
             by_state[:, states] = [(chances * q_hat.rows(parity, states)).sum(axis=1) for parity in (0, 1)]
-        v, q = by_state.take(outcomes.state, axis=1), q_hat.by_cell.take(batch.cells("actions")[0], axis=1, mode="clip")
+        cell_of, _ = batch.cells("actions")
+        v = by_state.take(outcomes.state, axis=1)
+        q = q_hat.by_cell.take(cell_of, axis=1, mode="clip")
         if batch.block.cluster is not None or batch.block.segment is not None:  # which have their own order
             parity = units(rows_of(batch.block)) & 1
             return _by_row(np.choose(parity, v), np.choose(parity, q))
@@ -107,25 +121,31 @@ class DoublyRobust(Backward):
 
 
 class RobustByRow(DoublyRobust):
-    """On a log where Q or the target depends on further columns."""
+    """Doubly robust on a log where Q or the target depends on features or other columns."""
 
     name = DoublyRobust.name
 
     def __init__(self, q: Sequence[Callable[[LogRows], np.ndarray]], targets: Sequence[RowPolicy], is_robust: bool):
-        self.q, self.targets, self.is_robust = q, targets, is_robust
+        self.q = q  # by target; the last serves any further ones
+        self.targets = targets
+        self.is_robust = is_robust
 
     def variates(self, batch: Batch) -> tuple[Variate, Variate]:
         pieces = _in_pieces(rows_of(batch.block), batch.block.outcomes.actions)
-        return _by_row(*np.hstack([self._values(rows, batch) for rows in pieces]))
+        v, q = np.hstack([self._values(rows, batch) for rows in pieces])
+        return _by_row(v, q)
 
     def _values(self, rows: LogRows, batch: Batch) -> list[np.ndarray]:
         """V, and Q of the action taken."""
-        outcomes, model = batch.block.outcomes, self.q[min(batch.target, len(self.q) - 1)]
-        kept = batch.work.kept.get("Q")
-        if kept is None or kept[:3] != (model, outcomes, rows.first):  # targets may share a model
-            kept = batch.work.kept["Q"] = model, outcomes, rows.first, model(rows)
+        outcomes = batch.block.outcomes
+        model = self.q[min(batch.target, len(self.q) - 1)]
+        made_for = model, outcomes, rows.first
+        kept_for, q = batch.work.kept.get("Q", (None, None))
+        if kept_for != made_for:  # targets may share a model
+            q = model(rows)
+            batch.work.kept["Q"] = made_for, q
         chances = self.targets[batch.target].distribution(rows, outcomes.actions)
-        q = np.broadcast_to(kept[3], chances.shape)
+        q = np.broadcast_to(q, chances.shape)
         return [(chances * q).sum(axis=1), q[np.arange(len(q)), rows.action]]
 
 
@@ -138,7 +158,7 @@ def _in_pieces(rows: LogRows, actions: int) -> Iterator[LogRows]:
 
 
 def _by_row(v: np.ndarray, q: np.ndarray) -> tuple[Variate, Variate]:
-    """Where each row's fold is already heeded."""
+    """The same variate for both parities, where each row's values already come from its own fold."""
     variate = Variate(np.stack([v, v]), np.stack([q, q]))
     return variate, variate
 
@@ -165,7 +185,8 @@ class _ParityMoments(KeyedMoments):
 
     def add(self, batch: Batch) -> None:
         pair_of, pairs = batch.cells("actions")
-        steps, block = batch.first_steps("actions"), batch.visited
+        steps = batch.first_steps("actions")
+        block = batch.visited
         terms = batch.terms_of_visits(self.estimator.by_visit(batch, "actions")).take(steps)
         episode = block.episode[steps]
         unit = episode + np.uint32(batch.first_index & 1) if block.cluster is None else block.cluster[episode]

@@ -138,3 +138,12 @@ def behavior_of(rows: Rows, actions: ActionKind, is_on_policy: bool) -> np.ndarr
         rows.refuse(chances > 1, name, f"{why} {_DENSITIES}")
     rows.refuse(chances > MAX_DENSITY, name, f"{{}} is beyond the limit of {MAX_DENSITY:g} for a density.")
     return chances
+
+
+def refuse_below(rows: Rows, chances: np.ndarray, least: float) -> None:
+    """`chances` are the behavior's. One in single precision may fall a little short of the number that was meant."""
+    bar = least * (1 - 1e-6)
+    if not all_within(chances, bar, np.inf):
+        row = int((chances < bar).argmax())
+        name = "behavior_prob" if "behavior_prob" in rows else "behavior_logp"
+        raise rows.error(row, name, f"{chances[row]:.7g} is below min_behavior_prob={least:.7g}.")

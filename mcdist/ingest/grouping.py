@@ -97,7 +97,8 @@ class Grouping:
             chunk = sums.of_ordered(chunk)
         self.sizes.append((len(chunk["reward"]), len(starts)))
         if self.parser.options.digesting:
-            self.digests.append(fingerprint(*chunk.values()))
+            answering = (values for name, values in chunk.items() if name != FURTHER + "users")  # no value needs those
+            self.digests.append(fingerprint(*answering))
         return self._lighter(chunk)
 
     def _lighter(self, chunk: Parsed) -> Parsed:

@@ -142,6 +142,7 @@ class CheckedLog(StoredEpisodes):
     def finish(self) -> None:
         self._grouping.finish()
         self.parser.refuse_repeats()
+        self.features = self.parser.features.finish()
         self.episodes, self.steps = self._firsts[-1], self.parser.rows_read
         self.recurs = self.steps > self.episodes
         openers = set()

@@ -49,6 +49,7 @@ class ReadOptions:
     is_saved: bool = False  # by mcdist, from an env
     saving: bool = False  # so actions and probabilities are kept even where this run needs none
     renamed: Mapping[str, str] = field(default_factory=dict)  # where a saved log has another name for a header
+    min_behavior_prob: float | None = None  # a row below it is refused
     batch_scale: int = 1
 
     @property
@@ -89,13 +90,13 @@ class ReadOptions:
             required["state"] = names.get("state", "state")
         # A column that the user gave one meaning does not also keep its usual one.
         optional = {k: v for k, v in names.items() if k not in required and v not in required.values()}
-        headers = [header for column in self.further.values() for header in column.headers]
+        headers = [header for column in self.further.values() if column.kind != "users" for header in column.headers]
         further = {FURTHER + header: self.renamed.get(header, header) for header in headers}
         aliases = {
             name: ALIASES[name] for name in ALIASES.keys() - given.keys() if name != "state" or self.needs_states
         }
         wanted = Wanted(required | further, optional, ADVICE, candidates, aliases=aliases, batch_scale=self.batch_scale)
-        return replace(wanted, before_action=[*self.state_names, *self._further_of("matrix", "labels", "action")])
+        return replace(wanted, before_action=[*self.state_names, *self._further_of("features", "labels", "action")])
 
     def _further_of(self, *kinds: str) -> list[str]:
         return [FURTHER + name for column in self.further.values() if column.kind in kinds for name in column.headers]
@@ -103,4 +104,4 @@ class ReadOptions:
     @property
     def seen_names(self) -> list[str]:
         """The columns that tell what the agent saw, of those that the answer depends on."""
-        return [*(self.state_names if self.needs_states else ()), *self._further_of("matrix", "state")]
+        return [*(self.state_names if self.needs_states else ()), *self._further_of("features", "state")]

@@ -10,10 +10,11 @@ import pyarrow as pa
 from mcdist.core.labels import Interner, JointInterner, StateInterner
 from mcdist.core.model import MAX_PAIRS, MAX_REWARD
 from mcdist.errors import McdistError, listing
-from mcdist.ingest import buffers, cells, repeats
+from mcdist.ingest import buffers, cells, repeats, users
 from mcdist.ingest.checksums import checksums, folded, of_ids
 from mcdist.ingest.chunks import FILE_SHIFT, Numbering, Parsed, joined
 from mcdist.ingest.counts import PairCounter, PairCounts
+from mcdist.ingest.features import FeatureReader
 from mcdist.ingest.options import ADVICE, CONTINUOUS_ACTION, FURTHER, ReadOptions
 from mcdist.ingest.repeats import SampledRows, find_restart, find_second_owner, find_twin
 from mcdist.ingest.retries import NeedsWhole
@@ -55,7 +56,8 @@ class Parser:
         self.spelling = Spelling()
         self.counter = PairCounter()
         self.rows_read = 0
-        self.widths: dict[str, int] = {}  # how many numbers a cell has, in each column that is read as a matrix
+        self.action_width = 0  # how many numbers a continuous action has, if they are kept
+        self.features = FeatureReader(options.further["features"].headers if "features" in options.further else ())
         states = StateInterner() if options.state_columns == ["state"] else JointInterner(options.state_columns)
         self.interners: dict[str, Interner] = {} if options.space else {"state": states, "action": Interner()}
         self.coded = named("state", "action")  # for each column of labels, the interner that numbers them
@@ -78,10 +80,11 @@ class Parser:
     def merge(self, part: "Parser") -> Numbering:
         """On the learner. Returns, by column, our number for each of the part's, and a last -1."""
         if not self.rows_read:
-            self.headers, self.unnamed, self.widths = part.headers, part.unnamed, part.widths
-        is_alike = (part.headers.keys(), part.unnamed, part.widths) == (self.headers.keys(), self.unnamed, self.widths)
-        if part.rows_read and not is_alike:
+            self.headers, self.unnamed, self.action_width = part.headers, part.unnamed, part.action_width
+        has_same_columns = part.headers.keys() == self.headers.keys() and part.unnamed == self.unnamed
+        if part.rows_read and not (has_same_columns and part.action_width == self.action_width):
             raise NeedsWhole
+        self.features.merge(part.features)
         self.origins, self.edges = part.origins, part.edges
         self.spelling.merge(part.spelling)
         self.sample.merge(part.sample, "time" in self.headers)
@@ -134,7 +137,8 @@ class Parser:
         return notes
 
     def _wanted(self) -> Wanted:
-        wanted = self.options.wanted(self.unnamed.candidates)
+        watched = self.options.further.get("users")
+        wanted = self.options.wanted([*self.unnamed.candidates, *users.candidates(watched.headers if watched else ())])
         return replace(wanted, optional={**wanted.optional, **named(LIST_ENDS)}, arrange=buffers.arranged)
 
     def rows(self) -> Iterator[Rows]:
@@ -240,6 +244,8 @@ class Parser:
         if self.options.needs_behavior:
             is_saved_too = self.options.saving and ("behavior_prob" in rows or "behavior_logp" in rows)
             batch["behavior"] = cells.behavior_of(rows, self.actions, self.options.is_on_policy and not is_saved_too)
+            if self.options.min_behavior_prob:
+                cells.refuse_below(rows, batch["behavior"], self.options.min_behavior_prob)
         if "target_prob" in rows:
             stated = cells.target_of(rows, "target_prob", self.actions)
             if self.options.needs_stated or self.options.saving:
@@ -256,7 +262,7 @@ class Parser:
         if "action" in rows:
             may_skip = self.actions.are_continuous and not (options.needs_actions or options.space)
             if may_skip and options.saving:
-                numbers[CONTINUOUS_ACTION] = self._matrix(rows, "action")
+                numbers[CONTINUOUS_ACTION] = self._action_numbers(rows)
             elif not (may_skip and cells.are_numbers(rows, "action")):
                 return {"action": self._actions(rows, "action")}
         label = 0 if options.space else self.interners["action"].number(["*"])[0]
@@ -275,8 +281,10 @@ class Parser:
             return rows.numbers(names[0])
         if kind == "output":
             return cells.outputs(rows, names[0])
-        if kind == "matrix":
-            return np.hstack([self._matrix(rows, name) for name in names])
+        if kind == "features":
+            return self.features.read(rows, FURTHER)
+        if kind == "users":
+            return np.column_stack([users.user_numbers(rows, header) for header in headers])
         if kind == "probabilities":
             return np.column_stack([cells.target_of(rows, name, self.actions) for name in names])
         if kind == "labels":
@@ -288,11 +296,11 @@ class Parser:
             states[filled] = self._states(rows.where(filled), names)
         return states
 
-    def _matrix(self, rows: Rows, name: str) -> np.ndarray:
-        numbers = rows.matrix(name)
-        width = self.widths.setdefault(name, numbers.shape[1])
+    def _action_numbers(self, rows: Rows) -> np.ndarray:
+        numbers = rows.matrix("action")
+        self.action_width = width = self.action_width or numbers.shape[1]
         if numbers.shape[1] != width:
-            raise rows.error(0, name, f"it has {numbers.shape[1]:,} numbers, and earlier rows have {width:,}.")
+            raise rows.error(0, "action", f"it has {numbers.shape[1]:,} numbers, and earlier rows have {width:,}.")
         return numbers
 
     def _states(self, rows: Rows, names: list[str]) -> np.ndarray:

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.columns import Column
+from mcdist.core.features import Features
 from mcdist.core.labels import Labels
 from mcdist.core.observations import to_arrow
+from mcdist.ingest.features import to_save
 from mcdist.ingest.log import CheckedLog
-from mcdist.ingest.options import FURTHER, READ, ColumnNames
+from mcdist.ingest.options import READ, ColumnNames
 from mcdist.io.tables.wanted import plain_name
 from mcdist.settings.groups import plain
 from mcdist.store.manifest import LogRecord
@@ -20,6 +22,7 @@ from mcdist.store.shards import USUAL, output_column
 from mcdist.store.stored import StoredRows
 
 CLASH = "log_"  # is put before a header that is also a usual name
+LOSS = {"features": -2, "labels": -1, "users": 1}  # how much of its cells a kind of column loses, beside the others
 
 
 class LogColumns:
@@ -34,7 +37,8 @@ class LogColumns:
             log.parser.headers.keys() & {"behavior_prob", "behavior_logp"}
         )
         self.state_headers = [] if options.state_columns == ["state"] else options.state_columns
-        self.further, self.labels, self.widths = options.further, log.column_labels, log.parser.widths
+        self.further, self.labels = options.further, log.column_labels
+        self.features, self.widths = log.features, log.parser.features.widths
         headers = [*self.state_headers, *(header for column in self.further.values() for header in column.headers)]
         self.renamed = {header: CLASH + header for header in headers if plain_name(header) in USUAL}
         self.setting = self._setting(log)
@@ -64,10 +68,10 @@ class LogColumns:
         return columns
 
     def _under_own_headers(self, rows: StoredRows, state: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
-        """A header may serve twice. Labels come first, since they can also be read as the numbers that they spell."""
+        """A header may serve twice. The kinds that keep most of it come first, since the others can read those."""
         if self.state_headers:
             yield from self.states.take(state).items()
-        for name, column in sorted(self.further.items(), key=lambda item: item[1].kind != "labels"):
+        for name, column in sorted(self.further.items(), key=lambda item: LOSS.get(item[1].kind, 0)):
             yield from zip(column.headers, self._further(name, column, rows.columns[name]), strict=True)
 
     def _further(self, name: str, column: Column, values: np.ndarray) -> list[pa.Array]:
@@ -80,8 +84,11 @@ class LogColumns:
             return list(self.states.take(pa.array(values, mask=values < 0)).values())
         if column.kind == "output":
             return [pa.array(values, from_pandas=True)]
-        widths = [self.widths[FURTHER + header] if column.kind == "matrix" else 1 for header in column.headers]
-        return list(map(_numbers, np.hsplit(values.reshape(len(values), -1), np.cumsum(widths)[:-1])))
+        if column.kind == "features":
+            return list(to_save(Features(self.features, values), self.widths))
+        if column.kind == "users":
+            return [pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False) for numbers in values.T]
+        return list(map(pa.array, values.reshape(len(values), -1).T))
 
     def _setting(self, log: CheckedLog) -> ColumnNames:
         """The setting `columns` that reads the saved files, and guesses at nothing."""

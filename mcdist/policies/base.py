@@ -118,6 +118,9 @@ class RowChances(Protocol):
     def distribution(self, rows: LogRows) -> np.ndarray:
         """The probabilities of all actions, by [row, action]."""
 
+    def may_leave(self, is_taken: np.ndarray) -> bool:
+        """Whether its distribution may show an action other than those that the log took."""
+
     def identity(self) -> object:
         """What the answers depend on, beyond the log, the settings and the user's code."""
 
@@ -187,9 +190,6 @@ class Policy:
         anywhere = Space(Labels({"state": [ANY_STATE]}), actions, np.ones((1, len(actions)), bool))
         (chances,) = self.tabulate(anywhere, ALL_STATES).tolist()
         return list(chances)
-
-    def fit(self, take_sample: Callable[[], Any]) -> None:
-        """For a behavior that is learned from a sample of its log, before any episode is tallied."""
 
     def parts(self) -> Iterator[tuple[float, "Policy"]]:
         """The plain policies that this one mixes, with their shares."""

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,24 @@ def batched(function: UserFunction) -> UserFunction:
     return functools.update_wrapper(marked, function, updated=())
 
 
+def greedy(model: Any) -> "Greedy":
+    """The policy that takes the action which `model.predict` gives.
+
+    A classifier that is given as it is takes each action at random, with the chance that `predict_proba` gives it.
+    """
+    if inspect.isclass(model) or not hasattr(model, "predict"):
+        name = f"the class {model.__name__}" if inspect.isclass(model) else type(model).__name__
+        raise McdistError(f"greedy takes a fitted model that has predict, not {name}.")
+    return Greedy(model)
+
+
+@dataclass(frozen=True, eq=False)
+class Greedy:
+    """What `greedy` returns."""
+
+    model: Any
+
+
 def unmarked(given: Any) -> Any:
     """What `batched` was given, unless its mark has since been bound to an object, or decorated again."""
     return vars(given)["__wrapped__"] if inspect.isfunction(given) and vars(given).get("marker") is given else given
@@ -71,6 +90,8 @@ class BatchedPolicy(FunctionPolicy):
     @classmethod
     def recognise(cls, given: Any, context: Context) -> Policy | None:
         given = loaded(given)
+        if isinstance(given, Greedy):
+            return ModelPolicy(given.model, context.keywords)
         if hasattr(given, "predict_proba"):
             return Classifier(given, context.keywords)
         if getattr(given, "is_batched", None) is not True:
@@ -186,17 +207,25 @@ class _BatchAsker(Asker):
         return list(chances)
 
 
-class Classifier(BatchedPolicy):
-    """An object with `predict_proba`, or a class of such. Its `classes_` are the actions."""
+class ModelPolicy(BatchedPolicy):
+    """A fitted model, whose `predict` gives the actions. It names them all in `classes_`, if it has that."""
 
-    reset = None  # a classifier's would forget what it has learned
+    reset = None  # a model's would forget what it has learned
+    method = "predict"
 
     def function(self, states: Observations) -> Answer:
         rows = states.reshape(len(states), -1) if isinstance(states, np.ndarray) else states
-        return self.model.predict_proba(rows, **(self.keywords if self.model is self.given else {}))
+        keywords = self.keywords if self.model is self.given else {}
+        return getattr(self.model, self.method)(rows, **keywords)
 
     def listed(self, column: str) -> list[str]:
         return list(map(label_text, getattr(self.model, "classes_", ()))) if column == "action" else []
+
+
+class Classifier(ModelPolicy):
+    """An object with `predict_proba`, or a class of such. It takes each of its classes with that chance."""
+
+    method = "predict_proba"
 
     def read(self, reader: Reader, answers: np.ndarray, count: int) -> np.ndarray:
         classes = np.asarray(getattr(self.model, "classes_", reader.names))

@@ -46,6 +46,9 @@ class ByRow(LogPolicy):
     def __call__(self, rows: LogRows) -> np.ndarray:
         return self.distribution(rows)[np.arange(len(rows.action)), rows.action]
 
+    def may_leave(self, is_taken: np.ndarray) -> bool:
+        return not (self.written or is_taken.all())
+
     def identity(self) -> object:
         return type(self).__name__
 

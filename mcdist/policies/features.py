@@ -1,86 +1,139 @@
 """Policies on a log's features: the user's batched one, and the behavior as a fitted classifier."""
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
 
 import numpy as np
 
 from mcdist.core.columns import LogRows
-from mcdist.errors import McdistError, listing
-from mcdist.policies import models
-from mcdist.policies.base import Context, Policy
-from mcdist.policies.batched import BatchedPolicy, Classifier
+from mcdist.core.features import Features
+from mcdist.core.model import Space
+from mcdist.core.observations import Observations
+from mcdist.errors import McdistError, UserCodeError, listing
+from mcdist.policies import crossfit
+from mcdist.policies.base import Context, Policy, RowPolicy
+from mcdist.policies.batched import BatchedPolicy, Classifier, ModelPolicy
 from mcdist.policies.column import ByRow
-from mcdist.policies.fitted import fitted_names, matched, own_frame
-from mcdist.policies.reader import Reader
+from mcdist.policies.frames import OnStateColumns, fitted_names, frame_for, places_of
+from mcdist.policies.reader import BrokenRule, Reader
 
 
 class OnFeatures(ByRow):
+    """A batched function, or a model that the user has fitted, as a target."""
+
     runs_user_code = True
 
-    def __init__(self, batched: BatchedPolicy, names: tuple[str, ...]) -> None:
-        self.batched, self.names = batched, names
+    def __init__(self, batched: BatchedPolicy) -> None:
+        self.batched = batched
 
     @classmethod
-    def recognise(cls, given: Any, context: Context) -> Policy | None:
+    def recognise(cls, given: object, context: Context) -> Policy | None:
         batched = BatchedPolicy.recognise(given, context) if context.features else None
         if not isinstance(batched, BatchedPolicy):
             return None
         if batched.draws:
             raise McdistError("A target on a log cannot take rng. Return the probabilities of the actions instead.")
-        return cls(batched, context.features)
+        return cls(batched)
 
     def listed(self, column: str) -> list[str]:
         return self.batched.listed(column)
 
-    def _as_fitted(self, features: np.ndarray) -> Any:
-        """A model that was fitted on a data frame gets its own columns by name."""
-        own = fitted_names(getattr(self.batched, "model", self.batched.given))
-        if not own:
-            return features
-        if len(self.names) == features.shape[1] and all(matched(own, list(self.names))):
-            return own_frame(own, dict(zip(self.names, features.T, strict=True)))
-        if isinstance(self.batched, Classifier) or any(matched(own, list(self.names))):
-            raise McdistError(f"The target was fitted on the columns {listing(own)}. List them in features.")
-        return features
+    def on_rows(self, space: Space) -> RowPolicy:
+        self.is_logged = space.available[0] | space.closed
+        return super().on_rows(space)
+
+    def may_leave(self, is_taken: np.ndarray) -> bool:
+        return True
+
+    def _shown(self, features: Features) -> Observations:
+        """A model that was fitted on a frame gets its own columns. Any other gets an array, if all are numbers."""
+        model = self.batched.model
+        wanted = fitted_names(model)
+        places = places_of(wanted, features.names)
+        if wanted and min(places) >= 0:
+            return self._frame(features.only(places, wanted))
+        if wanted and (isinstance(self.batched, ModelPolicy) or max(places) >= 0):
+            raise McdistError(f"The target was fitted on the columns {listing(wanted)}. List them in features.")
+        return features.numbers() if features.are_numbers else frame_for(model, features)
+
+    def _frame(self, features: Features) -> Observations:
+        """A model that fails on text such as yes and no gets the numbers that it spells."""
+        frame = frame_for(self.batched.model, features)
+        if not (features.has_text and features.are_numbers):
+            return frame
+        with contextlib.suppress(UserCodeError):
+            self.batched.answers(frame[:1])
+            return frame
+        return features.as_floats().frame()
 
     def distribution(self, rows: LogRows) -> np.ndarray:
-        ask = self.batched.steady_answers if rows.first == 0 else self.batched.answers
+        """A row in which it names an action that the log lacks has no probability at all."""
         assert rows.features is not None
-        answers = ask(self._as_fitted(rows.features))
-        return self.batched.read(Reader(self.actions, self.by_index), answers, len(rows.action))
+        is_first = rows.first == 0
+        ask = self.batched.steady_answers if is_first else self.batched.answers
+        answers = ask(self._shown(rows.features))
+        reader = Reader(self.actions, self.by_index)
+        count = len(rows.action)
+        try:
+            return self.batched.read(reader, self._for_all_actions(answers), count)
+        except BrokenRule:
+            if answers.shape != (count,):
+                raise
+            known = np.array([reader.key(action) in reader.numbers for action in answers])
+            if is_first and not known.any():
+                raise
+        chances = np.zeros((count, len(self.actions)))
+        if known.any():
+            chances[known] = self.batched.read(reader, answers[known], int(known.sum()))
+        return chances
+
+    def _for_all_actions(self, answers: np.ndarray) -> np.ndarray:
+        """A function gives probabilities for the logged actions, and knows of none that another target names."""
+        is_short = answers.ndim == 2 and 1 < answers.shape[1] == self.is_logged.sum() < len(self.actions)
+        if not is_short or isinstance(self.batched, ModelPolicy):
+            return answers
+        chances = np.zeros((len(answers), len(self.actions)))
+        chances[:, self.is_logged] = answers
+        return chances
+
+
+def samples_a_classifier(policy: Policy) -> bool:
+    """Whether any part of it draws its actions by a model's predict_proba."""
+    parts = (part.batched if isinstance(part, OnFeatures | OnStateColumns) else part for _, part in policy.parts())
+    return any(isinstance(part, Classifier) for part in parts)
 
 
 class FittedBehavior(ByRow):
+    """The behavior, as a classifier of the logged actions. Each row is scored by the model of its own fold."""
+
     runs_user_code = True
 
-    def __init__(self, given: Any) -> None:
-        self.given = models.recognise_model("behavior", given, "estimate", "predict_proba")
-        self.by_fold: list[Any] = []
+    def __init__(self, given: object) -> None:
+        self.given = crossfit.recognise_model("behavior", given, "estimate", "predict_proba")
+        self.by_fold: list[crossfit.FittedModel] = []
         self.taken: list[np.ndarray] = []  # the actions that each fold's model has seen
-        self.floor = 1.0  # until it is fitted, as the pass that takes the sample reads no ratio
+        self.floor = 1.0  # until it is fitted, as the pass that takes the training rows reads no ratio
 
-    def fit(self, take_sample: Callable[[], models.Sample]) -> None:
-        sample = take_sample()
-        training = models.training_rows(sample)
+    def fit(self, rows: crossfit.TrainingRows) -> None:
         self.by_fold, self.taken = [], []
-        for rows in training:
-            taken, classes = np.unique(
-                sample.action[rows], return_inverse=True
-            )  # XGBoost needs them from 0, with no gap
-            self.by_fold.append(models.classifier(self.given, sample.features[rows], classes))
-            self.taken.append(taken)
-        self.floor = 1 / len(sample.action)
+        for part in rows.outside_each_fold():
+            taken, classes = np.unique(part.action, return_inverse=True)
+            fitted = crossfit.fit_classifier(self.given, part.features, classes)
+            self.by_fold.append(fitted)
+            self.taken.append(taken[fitted.model.classes_])
+        self.floor = 1 / len(rows.action)
 
     def distribution(self, rows: LogRows) -> np.ndarray:
         assert rows.features is not None
-        chances, fold = np.zeros((len(rows.action), len(self.actions))), models.folds(rows)
-        for number, model in enumerate(self.by_fold):
-            if len(own := np.flatnonzero(fold == number)):
-                features = rows.features[own]
-                actions = self.taken[number][model.classes_]
-                chances[np.ix_(own, actions)] = models.predicted(model, "predict_proba", features)
+        chances = np.zeros((len(rows.action), len(self.actions)))
+        fold = crossfit.folds(rows)
+        for number, (model, taken) in enumerate(zip(self.by_fold, self.taken, strict=True)):
+            own = np.flatnonzero(fold == number)
+            if len(own):
+                chances[np.ix_(own, taken)] = model(rows.features[own])
         return chances
+
+    def may_leave(self, is_taken: np.ndarray) -> bool:
+        return False
 
     def __call__(self, rows: LogRows) -> np.ndarray:
         """An action that was taken was possible, whatever the model says."""

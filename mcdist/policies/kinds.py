@@ -7,7 +7,7 @@ from mcdist.errors import McdistError
 from mcdist.policies.array import ArrayPolicy
 from mcdist.policies.base import Context, Policy
 from mcdist.policies.batched import BatchedPolicy
-from mcdist.policies.fitted import OnStateColumns
+from mcdist.policies.frames import OnStateColumns
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.listed import ListedPolicy
 

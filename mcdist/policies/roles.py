@@ -11,6 +11,7 @@ from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.policies.base import UNIFORM, Context, Policy
+from mcdist.policies.batched import Greedy
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.group import PolicyGroup
 from mcdist.policies.kinds import recognise_policy
@@ -170,6 +171,8 @@ def _check_keywords(name: str, keywords: Mapping[str, object], policies: list[Po
 
 
 def _given_targets(settings: PolicySettings) -> dict[str, object]:
+    if isinstance(settings.target, Greedy) or hasattr(settings.target, "predict_proba"):
+        return {_name(settings.target) or "the model": settings.target}
     if settings.targets is None:
         return {} if settings.target is None else {_name(settings.target) or "the given table": settings.target}
     if isinstance(settings.targets, Mapping):

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mcdist.core.columns import Column
 from mcdist.core.episodes import MAX_BLOCK_STEPS
+from mcdist.core.features import Feature
 from mcdist.core.labels import Labels
 from mcdist.core.metrics import Metrics
 from mcdist.core.model import Process, Space
 from mcdist.errors import McdistError, unknown
-from mcdist.estimators.rounded import LeastWeights
+from mcdist.estimators.rounded import LeastWeights, WeightBound
 from mcdist.exact.answers import Exact, check_and_solve
 from mcdist.exact.best import optimal_policy
 from mcdist.exact.discount import discount_cut, discount_horizon
@@ -48,6 +50,13 @@ class Doubts:
     never_logged: list[NeverLogged | None]  # by target, if it is a table
     rounding: LeastWeights | None
     modelled: bool = False  # the behavior was fitted by a model, whose error no interval allows for
+    weight_bound: WeightBound | None = None
+    # What the diagnostics read:
+    is_taken: np.ndarray | None = None  # by action
+    features: tuple[Feature, ...] = ()
+    users: tuple[str, ...] = ()  # the columns that may show recurring users
+    policy_columns: Mapping[str, Column] = field(default_factory=dict)  # those that targets read
+    fitted_behavior: RowPolicy | None = None
 
     @property
     def unsupported(self) -> list[float | None]:

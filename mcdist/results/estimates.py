@@ -124,6 +124,7 @@ class TargetValue(Estimated):
     mean_weight: float | None = None  # near 1, unless the sample has missed heavy weights
     largest_weight_share: float | None = None  # the heaviest episode's share of all weight
     unsupported_mass: float | None = None  # the target's probability on actions that a log lacks
+    unsupported_rows: int | None = None  # the rows in which it takes an action that the whole log lacks, if any
     quantiles: dict[float, Quantile] = field(default_factory=dict)  # by share, each a `Quantile`
     metrics: dict[str, MetricEstimate] = field(default_factory=dict)  # by name, each a `MetricEstimate`
 

@@ -28,6 +28,7 @@ class Request:
     extremes: bool = False  # keep the lowest and highest return
     warmup: int = 0  # steps at the start of each episode that are not counted
     of_segment: "Request | None" = None  # what to tally for each segment too
+    diagnostics: "Request | None" = None  # what to keep of a log beside the tallies, to test it by
 
     @functools.cached_property
     def visit_scopes(self) -> set[str]:
@@ -87,10 +88,12 @@ class ShardResult:
     parts: list[Part]
     notes: dict[str, Any] = field(default_factory=dict)  # the file saved, and states newly met
     segments: dict[int, "ShardResult"] = field(default_factory=dict)
+    diagnostics: "ShardResult | None" = None
 
     def to_arrow(self) -> pa.RecordBatch:
         """One row, with a list of keys and a list of numbers for each tally. Nothing is copied."""
-        parts = [part for result in (self, *self.segments.values()) for part in result.parts]
+        results = filter(None, (self, *self.segments.values(), self.diagnostics))
+        parts = [part for result in results for part in result.parts]
         lists = [_as_list(array) for part in parts for array in part]
         names = [str(place) for place in range(len(lists))]
         return pa.record_batch(lists, names, metadata={"header": json.dumps(self._header())})
@@ -98,7 +101,8 @@ class ShardResult:
     def _header(self) -> dict[str, Any]:
         widths = [part.records.shape[1] for part in self.parts]
         segments = [[number, segment._header()] for number, segment in self.segments.items()]
-        return {"counts": vars(self.counts), "widths": widths, "notes": self.notes, "segments": segments}
+        header = {"counts": vars(self.counts), "widths": widths, "notes": self.notes, "segments": segments}
+        return header | {"diagnostics": self.diagnostics and self.diagnostics._header()}
 
     @classmethod
     def from_arrow(cls, batch: pa.RecordBatch) -> "ShardResult":
@@ -111,7 +115,8 @@ class ShardResult:
             keys, numbers = _from_list(next(lists), np.int64), _from_list(next(lists), float)
             parts.append(Part(keys, numbers.reshape(-1, width)))
         segments = {number: cls._read(own, lists) for number, own in header["segments"]}
-        return cls(Counts(**header["counts"]), parts, header["notes"], segments)
+        diagnostics = header["diagnostics"] and cls._read(header["diagnostics"], lists)
+        return cls(Counts(**header["counts"]), parts, header["notes"], segments, diagnostics)
 
 
 def _as_list(array: np.ndarray) -> pa.Array:
@@ -131,6 +136,7 @@ class Totals:
         self.request, self.counts = request, Counts()
         self.tallies = {slot: slot.tally(request.facts) for slot in request.slots}
         self.segments: dict[int, Totals] = {}
+        self.diagnostics: Totals | None = Totals(request.diagnostics) if request.diagnostics else None
         self._by_target: dict[int, list[Tally]] = {}
         # Tallies of one estimator follow each other, so that they share its backward pass.
         for slot in sorted(request.slots, key=lambda slot: (slot.estimator.reads_steps, slot.name)):
@@ -143,10 +149,14 @@ class Totals:
         self.counts, self.segments, self._stop = Counts(), {}, ends[-1:]
         for tally in self.tallies.values():
             tally.begin(ends)
+        if self.diagnostics:
+            self.diagnostics.begin(ends)
 
     def add(self, block: Episodes, work: Workspace) -> None:
         for part in after_warmup(block, self.request.warmup).dealt(self.request.folds):
             self._add(part, work)
+        if self.diagnostics:
+            self.diagnostics.add(block, work)
 
     def _add(self, block: Episodes, work: Workspace) -> None:
         request, found = self.request, dict[str, Visits]()
@@ -178,7 +188,9 @@ class Totals:
 
     def drain(self, notes: dict[str, Any]) -> ShardResult:
         segments = {number: segment.drain({}) for number, segment in self.segments.items()}
-        return ShardResult(self.counts, [tally.drain() for tally in self.tallies.values()], notes, segments)
+        parts = [tally.drain() for tally in self.tallies.values()]
+        diagnostics = self.diagnostics.drain({}) if self.diagnostics else None
+        return ShardResult(self.counts, parts, notes, segments, diagnostics)
 
     def merge(self, result: ShardResult, numberings: Sequence[np.ndarray | None] = (None,)) -> None:
         """`numberings` has, by player, the learner's number for each of the worker's states, if they differ."""
@@ -189,11 +201,14 @@ class Totals:
             tally.merge(part)
         for number, segment in result.segments.items():
             self._segment(number).merge(segment, numberings)
+        if self.diagnostics and result.diagnostics:
+            self.diagnostics.merge(result.diagnostics)
 
     def state(self) -> dict[str, Any]:
         records = [tally.records for tally in self.tallies.values()]
         segments = [[number, segment.state()] for number, segment in self.segments.items()]
-        return {"counts": dict(vars(self.counts)), "records": records, "segments": segments}
+        state = {"counts": dict(vars(self.counts)), "records": records, "segments": segments}
+        return state | {"diagnostics": self.diagnostics and self.diagnostics.state()}
 
     def restore(self, state: dict[str, Any]) -> "Totals":
         self.counts = Counts(**state["counts"])
@@ -201,4 +216,6 @@ class Totals:
             tally.restore(records)
         for number, segment in state.get("segments", ()):
             self._segment(number).restore(segment)
+        if self.diagnostics and state.get("diagnostics"):  # without them, the rest of the log is tested
+            self.diagnostics.restore(state["diagnostics"])
         return self

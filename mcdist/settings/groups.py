@@ -19,7 +19,7 @@ ExecutorName = Literal["auto", "local", "ray"]
 PlotFormat = Literal["png", "pdf", "svg"]
 SaveFormat = Literal["arrow", "parquet"]
 
-OF_A_LOG = ("states_of", "by", "features", "behavior_estimated")
+OF_A_LOG = ("states_of", "by", "features", "behavior_estimated", "min_behavior_prob")
 UNLESS_SAVED = {"gamma": 1.0, "minimize": False}  # the defaults of the settings that saved episodes bring along
 DEFAULT_EPISODES = 1_000_000
 DEFAULT_EPSILON = 0.1
@@ -88,8 +88,11 @@ class PolicySettings:
         "may also be a scikit-learn classifier.")
     behavior_estimated: bool = setting(False, checks.flag, True,
         "Says that you fitted the log's probabilities yourself. Nothing is then guaranteed.")
+    min_behavior_prob: float | None = setting(None, checks.positive_share, 0.02,
+        "The least chance that a log's behavior gave any action. It narrows the guaranteed interval for rare rewards. "
+        "A row below it is refused.")
     features: list[str] | None = setting(None, checks.column_names, ["age", "dose"],
-        "Columns of a log that batched policies and fitted models get, as an array. A list counts as its entries.")
+        "Columns of a log that batched policies and fitted models get, and that its probabilities are tested by.")
     target_epsilon: float = setting(0.0, checks.share, 0.05, "The share of the uniform policy mixed into each target.")
     behavior_epsilon: float = setting(0.0, checks.share, 0.2,
         "The share of the uniform policy mixed into `behavior` or, without one, into the unmixed target.")

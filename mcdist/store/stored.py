@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.core.features import Feature
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 
@@ -40,6 +41,7 @@ class StoredEpisodes:
     shard_starts: Sequence[int] | None = None  # where its files fix them
     shard_stops: Sequence[int] | None = None  # where shards are best stopped, if other sizes serve too
     column_labels: Mapping[str, Labels] = {}  # what the numbers stand for, in each further column of labels
+    features: tuple[Feature, ...] = ()  # what the further column of that name holds
 
     def stretch(self, first: int, stop: int) -> object:
         """Where these episodes are."""

@@ -78,8 +78,9 @@ def _evidence(
     name = leading(estimates, BUILT_IN)
     if name not in BUILT_IN or estimates[name].passes_cuts:  # the guarantee is of the return, up to any cut
         guaranteed = None
-    episodes, sample = totals.counts.episodes, readings[name].plain_sample()
-    return Evidence(estimates[name], episodes, target.settings.confidence, guaranteed, sample, stated_range)
+    episodes, reading = totals.counts.episodes, readings[name]
+    sample, confidence = reading.plain_sample(), target.settings.confidence
+    return Evidence(estimates[name], episodes, confidence, guaranteed, sample, stated_range, reading.slack)
 
 
 def _relative(comparison: Comparison, other: Target, totals: Totals) -> float | None:

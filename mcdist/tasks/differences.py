@@ -39,7 +39,7 @@ def _difference(target: Target, other: Target, totals: Totals, estimator: Estima
     both_are_the_behavior = are_plain and not questions.facts.apart and (pairing or questions.clustered)
     variance = math.nan
     if target.number == other.number or both_are_the_behavior:
-        variance = 0.0
+        variance = reading.slack = 0.0
     elif questions.clustered:
         target.allow_for_clusters(reading, totals, slot, minus=others_slot)
         return reading
@@ -57,6 +57,7 @@ def _subtracted(own: Reading, base: Reading) -> Reading:
     """The difference, which is withheld if either side is. It still lacks its error."""
     reading = replace(own, value=own.value - base.value, vetoes=list(own.vetoes), is_plain=False)
     reading.impossible = own.impossible or base.impossible
+    reading.slack = own.slack + base.slack
     reading.reach = np.full(own.reach.shape, max(own.reach.max(), base.reach.max()))
     if not own.withheld(0) and (why := base.withheld(0)):
         reading.veto(True, why)

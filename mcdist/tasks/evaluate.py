@@ -14,9 +14,10 @@ from mcdist.estimators.control_variates import ControlVariates
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
 from mcdist.estimators.kinds import BUILT_IN
-from mcdist.estimators.sample import take_sample
 from mcdist.estimators.tallies.averages import StartMoments
+from mcdist.estimators.training_rows import training_rows
 from mcdist.io.locations import Location
+from mcdist.policies.features import FittedBehavior
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem
 from mcdist.problems.together import number_states
@@ -29,7 +30,9 @@ from mcdist.store import released
 from mcdist.store.spool import Spool
 from mcdist.tasks import per_episode, tables
 from mcdist.tasks.comparing import compare
+from mcdist.tasks.diagnose import diagnose, diagnostic_request
 from mcdist.tasks.differences import guaranteed_difference, intervals_for_precision
+from mcdist.tasks.disagreement import poor_fit, with_disagreement
 from mcdist.tasks.metrics import metric_estimates
 from mcdist.tasks.per_episode import EpisodeTable
 from mcdist.tasks.preparing import prepare
@@ -58,15 +61,18 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
     if settings.estimates.by:
         tables.check_segments(sampling.source)
     questions = replace(questions, per_episode=per_episode.is_wanted(settings.estimates, sampling, problem.episodes))
+    questions = replace(questions, diagnostics=diagnostic_request(questions, problem.episodes))
     names = _table_names(questions)
     with Run(Evaluation, problem, sampling, settings, problem.episodes, names, user_code) as run:
         if run.finished:
             return run.finished
         if released.lacks_metrics(run.session.restored):
             questions = replace(questions, metrics=(), per_episode=False)
-        policies.behavior.fit(lambda: take_sample(questions.fitting(run.first_pass)))  # the estimators' passes need it
+        if isinstance(policies.behavior, FittedBehavior):  # the estimators' passes need it
+            policies.behavior.fit(training_rows(questions.fitting(run.first_pass)))
         learner = EvaluationLearner(problem, questions.fitted(run.first_pass), run.folder and run.folder.state)
         learner.learn(run)
+        sampling.caveats += learner.diagnose()
         return run.finish(learner.answer(), learner.tables())
 
 
@@ -107,7 +113,12 @@ class EvaluationLearner:
         self.episodes = EpisodeTable(questions, Spool(scratch_folder)) if questions.per_episode else None
         # Where the differences are from one of the targets, `precision` applies to them.
         self.compares_targets = questions.reference is not None and questions.reference < len(sampling.exact) > 1
-        self.targets = targets_of(sampling, questions, settings, self._stop())
+        self._ask(questions)
+
+    def _ask(self, questions: Questions) -> None:
+        """Make the targets, which read the tallies as these questions say."""
+        self.questions = questions
+        self.targets = targets_of(self.sampling, questions, self.settings, self._stop())
         targets = list(self.targets.values())
         self.behavior = targets[0].unsolved(number=len(questions.on_policy) - 1)
         self.reference = None if questions.reference is None else [*targets, self.behavior][questions.reference]
@@ -153,6 +164,19 @@ class EvaluationLearner:
             self.episodes.add(result)
         if self.position in self.stops:
             self.snapshots.append(copy.deepcopy(self.totals.state()))
+
+    def diagnose(self) -> list[str]:
+        """Test a log whose episodes have all been merged. Returns what the verdict must add."""
+        doubts, totals = self.sampling.doubts, self.totals
+        if doubts is None or not totals.counts.episodes:
+            return []
+        diagnoses, caveats = diagnose(self.questions, totals)
+        self._ask(replace(self.questions, diagnoses=diagnoses))
+        if doubts.modelled:
+            return caveats + [line for name, target in self.targets.items() for line in poor_fit(name, target, totals)]
+        diagnoses = {each.number: with_disagreement(each, self.reference, totals) for each in self.targets.values()}
+        self._ask(replace(self.questions, diagnoses=diagnoses))
+        return caveats
 
     def half_width(self) -> float:
         """Of the widest guaranteed interval or, without those, approximate one."""
@@ -236,6 +260,7 @@ class EvaluationLearner:
         is_asked = any(estimator.solves_a_model for estimator in questions.estimators)
         if not (is_asked or self.sampling.further_columns & {"cluster", "count", "features"}):
             by_state = [target for target in self.targets.values() if doubts is None or target.unsupported is not None]
+            by_state = [target for target in by_state if not target.diagnosis.doubt]
             if any(target.doubt_of_weights(totals) for target in by_state) and self.source.has_states:
                 yield OFFER
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from mcdist.core.metrics import LENGTH, Aggregate, Metric, Metrics, check_outputs
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, listing
 from mcdist.estimators.base import Estimator
 from mcdist.estimators.kinds import any_own, recognise_estimators
 from mcdist.estimators.metrics import MetricMean, UsualMetric, asked_for, named_metrics
 from mcdist.estimators.terms.batch import EpisodeFacts
 from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
+from mcdist.policies.features import samples_a_classifier
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
@@ -19,6 +20,10 @@ from mcdist.problems.together import sampling_of
 from mcdist.settings.groups import EstimateSettings, Settings
 from mcdist.tasks.questions import Questions
 
+SAMPLED = (
+    "For {names}, each action is drawn with the chance that predict_proba gives it. "
+    "To take the action that predict gives, pass mcdist.greedy(model)."
+)
 ENDLESS = "needs episodes that end. These are cut only where the discount has faded, so set max_steps."
 
 
@@ -30,6 +35,8 @@ def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[S
     sampling = sampling_of(problem, policies, needs, saving=settings.output.save is not None)
     if estimates.warmup:
         sampling = _warmed_up(sampling)
+    if sampled := [name for name, target in policies.targets.items() if samples_a_classifier(target)]:
+        sampling.caveats = [*sampling.caveats, SAMPLED.format(names=listing(sampled))]
     questions = make_questions(sampling, estimators, estimates, settings.problem.gamma)
     questions = replace(questions, metrics=_metric_estimators(metrics, sampling))
     asks_policies = policies.run_user_code and not sampling.is_tabulated

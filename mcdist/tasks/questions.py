@@ -1,14 +1,15 @@
 """What a run asks of its episodes, and the tally that answers each question."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from mcdist.core.metrics import aggregates_of
 from mcdist.estimators.base import ClusterSlot, EpisodesSlot, Estimator, Fitting, HistogramSlot, Slot
 from mcdist.estimators.constant_step import ConstantStep
+from mcdist.estimators.diagnostics.diagnosis import Diagnosis
 from mcdist.estimators.difference import Difference
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.metrics import MetricMean
@@ -30,6 +31,8 @@ class Questions:
     reference: int | None = None  # the target that differences are taken from, if any are
     metrics: tuple[MetricMean, ...] = ()
     per_episode: bool = False
+    diagnostics: Request | None = None  # what to keep of a log, to test it by
+    diagnoses: Mapping[int, Diagnosis] = field(default_factory=dict)  # by target, once it has been tested
 
     @property
     def on_policy(self) -> tuple[bool, ...]:
@@ -57,13 +60,17 @@ class Questions:
     def of_segment(self) -> "Questions":
         """What is asked of each segment."""
         settings = replace(self.settings, values="start", quantiles=None, by=None)
-        return replace(self, settings=settings, per_episode=False)
+        return replace(self._of_a_part(), settings=settings)
 
     @functools.cached_property
     def of_metrics(self) -> "Questions":
         """The metrics stand as its estimators, since each is estimated as a start value is."""
         plain = replace(self.settings, values="start", visits=None, step_size=None, quantiles=None, return_range=None)
-        return replace(self, estimators=self.metrics, settings=plain, metrics=(), per_episode=False)
+        return replace(self._of_a_part(), estimators=self.metrics, settings=plain, metrics=())
+
+    def _of_a_part(self) -> "Questions":
+        diagnoses = {target: diagnosis.of_a_part() for target, diagnosis in self.diagnoses.items()}
+        return replace(self, per_episode=False, diagnostics=None, diagnoses=diagnoses)
 
     def episode_rows(self, target: int) -> Slot:
         return EpisodesSlot(target, "start", WEIGHTED, aggregates=aggregates_of(each.metric for each in self.metrics))
@@ -85,6 +92,13 @@ class Questions:
         doubts = self.sampling.doubts
         estimator = (doubts and doubts.rounding) or WEIGHTED
         return Slot(target, "start", estimator.simplest(self.on_policy[target], self.facts.gamma))
+
+    def bounded_guarantee(self, target: int) -> Slot | None:
+        """The tally that narrows the guaranteed interval, where a target's weights have a bound."""
+        bound = self.sampling.doubts and self.sampling.doubts.weight_bound
+        if not bound or self.on_policy[target] or self.settings.return_range is None:
+            return None
+        return Slot(target, "start", bound.estimator)
 
     def distribution(self, target: int) -> Slot:
         return HistogramSlot(target, "start", WEIGHTED)
@@ -123,6 +137,7 @@ class Questions:
         slots = [] if self.behavior is None else [self.weights(self.behavior)]
         for target in range(self.targets):
             slots += [self.weights(target), *self._asked(target, "start"), self.guarantee(target)]
+            slots += filter(None, [self.bounded_guarantee(target)])
             slots += [slot for estimator in self.estimators for slot in self.pairing(target, estimator)]
             if self.settings.values != "start":
                 slots += [self.weights(target, self.settings.values), *self._asked(target, self.settings.values)]
@@ -147,7 +162,7 @@ class Questions:
             slots = list(dict.fromkeys([*slots, *self.of_metrics._slots()]))
         if self.per_episode:
             slots += map(self.episode_rows, range(self.targets))
-        return Request(self.facts, slots, self.reference, extremes, self.settings.warmup, of_segment)
+        return Request(self.facts, slots, self.reference, extremes, self.settings.warmup, of_segment, self.diagnostics)
 
     def fitting(self, first_pass: Callable[[Request, int], Totals]) -> Fitting:
         """`first_pass` tallies a request over at most so many of the first episodes."""
@@ -156,8 +171,8 @@ class Questions:
             totals = first_pass(Request(self.facts, slots, warmup=self.settings.warmup), most)
             return [totals[slot] for slot in slots]
 
-        has_features = "features" in self.sampling.further_columns
-        return Fitting(self.facts, self.targets, self.on_policy, self.sampling.row_policies, has_features, summaries)
+        features = self.sampling.doubts.features if self.sampling.doubts else ()
+        return Fitting(self.facts, self.targets, self.on_policy, self.sampling.row_policies, features, summaries)
 
     def fitted(self, first_pass: Callable[[Request, int], Totals]) -> "Questions":
         fitting = self.fitting(first_pass)

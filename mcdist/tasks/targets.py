@@ -10,10 +10,11 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
 from mcdist.estimators.control_variates import ControlVariates
+from mcdist.estimators.diagnostics.diagnosis import Diagnosis
 from mcdist.estimators.importance import ORDINARY
 from mcdist.estimators.intervals.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
 from mcdist.estimators.intervals.gate import Figures, figures, may_lack_heavy_weights, mean_weight_is_off
-from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop
+from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, both
 from mcdist.estimators.intervals.quantiles import quantile
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.kinds import BUILT_IN
@@ -26,6 +27,7 @@ from mcdist.run.totals import Counts, Totals
 from mcdist.settings.groups import EstimateSettings
 from mcdist.tasks.questions import Questions
 
+BOUND_SHARE = 0.25  # of the chance of a miss: what the interval from a bound on the weights gets
 NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
 TRUE_ESTIMATE = "The estimated behavior is the real one."
 NO_BIAS = "Your estimator is taken to have no bias. A study can measure that."
@@ -91,6 +93,10 @@ class Target:
     def behavior_estimated(self) -> bool:
         return self.sampling.doubts is not None and self.sampling.doubts.estimated
 
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return self.questions.diagnoses.get(self.number, Diagnosis())
+
     def unsolved(self, **changes: Any) -> "Target":
         """Of other episodes than those that a table was solved for. Only its range holds for them."""
         return replace(self, exact=Exact(return_range=self.exact.return_range), **changes)
@@ -104,11 +110,18 @@ class Target:
         """[low, high] for each record, or NaN. `records` is by slot; `among` intervals are to hold together."""
         if self.return_range is None or self.behavior_estimated or self.questions.clustered:
             return None
+        if self.diagnosis.are_probabilities_false:
+            return None
         slot, miss = self.questions.guarantee(self.number), (1 - self.settings.confidence) / among
         interval = self.stop.at_the_end if ended else self.stop.on_the_way
-        bounds = interval(slot, records[slot], self.return_range, miss)
-        if self.sampling.doubts:
-            weights = self.weights(records)
+        doubts, bounded = self.sampling.doubts, self.questions.bounded_guarantee(self.number)
+        if doubts and doubts.weight_bound and bounded and self.diagnosis.is_covered and not self.unsupported:
+            by_bound = doubts.weight_bound.interval(records[bounded], self.return_range, BOUND_SHARE * miss)
+            bounds = both(by_bound, interval(slot, records[slot], self.return_range, (1 - BOUND_SHARE) * miss))
+        else:
+            bounds = interval(slot, records[slot], self.return_range, miss)
+        if doubts:
+            weights = self.diagnosis.with_lost_weight(self.weights(records))
             shows_false_probabilities = mean_weight_is_off(weights) & ~may_lack_heavy_weights(weights)
             bounds[shows_false_probabilities & (weights.count >= 50)] = np.nan
         return bounds
@@ -123,6 +136,9 @@ class Target:
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
         counts, estimator, on_policy = totals.counts, slot.estimator, self.questions.on_policy[slot.target]
         variances = self.exact.variances if slot.scope == "start" else self.exact.cell_variances
+        diagnosis = self.diagnosis if slot.sampled_by == "start" else self.diagnosis.of_a_part()
+        if slot.scope == "start":
+            weights = diagnosis.with_lost_weight(weights)
         reading = estimator.read(slot, records, weights, variances, self.settings.confidence)
         if self.is_users(slot):  # it may measure anything, so neither the table nor the range speaks of it
             reading.judge_again(truth=None, by_own_terms=True)
@@ -145,6 +161,7 @@ class Target:
             low, high = self.return_range or (counts.lowest, counts.highest)
             reach = min(mass * counts.steps / counts.episodes, 1) * (max(high, 0) - min(low, 0))
             reading.veto(self.behavior_estimated | (reach >= reading.error), UNSUPPORTED.format(mass=mass, reach=reach))
+        diagnosis.apply(reading, estimator.solves_a_model)
         return reading
 
     def check_known_means(self, reading: Reading, totals: Totals, estimator: ControlVariates) -> None:
@@ -180,7 +197,8 @@ class Target:
             estimate.sample_stderr = error if reading.plain_sample() else None
             return estimate
         below, above = reading.reach[:, 0]
-        estimate.stderr, estimate.interval = error, [value - below * error, value + above * error]
+        estimate.stderr = error
+        estimate.interval = [value - below * error - reading.slack, value + above * error + reading.slack]
         usual = [] if self.exact.variances and name in BUILT_IN else [NO_RARE_RETURNS]
         if self.behavior_estimated:
             usual.append(TRUE_ESTIMATE)
@@ -208,7 +226,7 @@ class Target:
         reading = self.start(totals)
         if reading.failed_test(0) in ("no_spread", "tails"):  # which are about the returns
             reading.failures = {}
-        return reading.withheld(0)
+        return reading.withheld(0) or self.diagnosis.of_a_part().doubt
 
     def bins(self, totals: Totals) -> np.ndarray:
         """Of the return. Empty if there is no weight, or more than a float holds."""
@@ -235,6 +253,7 @@ class Target:
             share_with_weight=totals[self.questions.weights(self.number)][0, WITH_WEIGHT] / weights.count[0],
             mean_weight=weights.mean_weight[0],
             largest_weight_share=weights.largest_share[0],
-            unsupported_mass=self.unsupported,
+            unsupported_mass=self.diagnosis.never_logged_mass or self.unsupported,
+            unsupported_rows=self.diagnosis.never_logged_rows or None,
             quantiles={share: self.quantile(totals, share, minimize) for share in shares},
         )

@@ -52,6 +52,7 @@ class Evidence:
     guaranteed: Interval | None = None
     sample: PlainSample | None = None  # where the estimate is a plain mean, and lacks only the evidence for an interval
     stated_range: Interval | None = None  # what one episode's figure can be, where the user has said so
+    slack: float = 0.0  # of the interval at each end, which more episodes do not narrow
 
     def bounds(self) -> Interval | None:
         return self.interval() or self.sample_bounds() or self.guaranteed
@@ -84,8 +85,8 @@ class Evidence:
         """The further episodes that would settle a difference that is as it now seems."""
         value, stderr = self.estimate.value, self.estimate.stderr
         if self.interval() and value is not None and stderr:
-            distance = abs(abs(value) - goal.margin)
-            if not distance:
+            distance = abs(abs(value) - goal.margin) - self.slack
+            if distance <= 0:
                 return None
             growth = ((normal_quantile(confidence) + POWER) * stderr / distance) ** 2
             return math.ceil(self.episodes * min(max(growth - 1, 0.1), 1e15))

@@ -36,9 +36,7 @@ class AnyStop:
 
     def _by_constant_bets(self, sums: np.ndarray, miss: float) -> np.ndarray:
         count, total, spread = sums
-        level, penalty = _level(miss * self.constant_share / len(CONSTANT_BETS)), _penalty(CONSTANT_BETS)
-        margins = _first_root(penalty * count, CONSTANT_BETS * count, level + penalty * spread)
-        return np.asarray(total / count - margins.min(axis=0))
+        return np.asarray(total / count - _margins_of_constant_bets(count, spread, miss * self.constant_share))
 
 
 ANY_STOP = AnyStop()
@@ -90,6 +88,31 @@ class StopAtPrecision(AnyStop):
         terms = penalty * counts, bets * counts - 2 * penalty * excesses, penalty * squares - bets * excesses
         a, b, loss = np.sum(terms, axis=2, keepdims=True)
         return np.asarray(np.minimum(mean - _first_root(a, b, level + loss), most))
+
+
+def by_largest_weight(records: np.ndarray, bounds: Sequence[float], miss: float, largest_weight: float) -> np.ndarray:
+    """[low, high] for each record, where no weight can pass `largest_weight`. It holds at any stop.
+
+    y is then bounded above too, so bets can rule out a mean that is too high. For a rare event, that gives a far lower
+    upper end than the mirror image does, whose y varies with every weight.
+    """
+    count, total, spread = _sums(records, bounds)
+    margins = _margins_of_constant_bets(count, spread / largest_weight**2, miss)
+    upper = total / count + largest_weight * margins
+    return _ends(1 - upper[::-1], bounds)
+
+
+def both(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """What two intervals for each record have in common, or NaN where they contradict each other."""
+    common = np.column_stack([np.maximum(one[:, 0], other[:, 0]), np.minimum(one[:, 1], other[:, 1])])
+    common[common[:, 0] > common[:, 1]] = np.nan
+    return common
+
+
+def _margins_of_constant_bets(count: np.ndarray, spread: np.ndarray, miss: float) -> np.ndarray:
+    """How far a true mean may lie from the sample's, in the direction in which no term passes it by more than 1."""
+    level, penalty = _level(miss / len(CONSTANT_BETS)), _penalty(CONSTANT_BETS)
+    return np.asarray(_first_root(penalty * count, CONSTANT_BETS * count, level + penalty * spread).min(axis=0))
 
 
 def _level(miss: float) -> float:

@@ -31,6 +31,7 @@ class Reading:
     confidence: float
     vetoes: list[tuple[np.ndarray, str]] = field(default_factory=list)  # reasons from outside the tally
     assumes: str | None = None  # in place of what importance sampling does
+    slack: float = 0.0  # by how much a start value's interval is widened at each end, for what a log cannot show
     impossible: bool = False  # whether a start value lies outside the range of the returns
     passes_cuts: bool = False  # whether it is of episodes that go on where they were cut
     is_plain: bool = False  # whether a start value is a mean of independent episodes, all of weight 1

@@ -38,7 +38,8 @@ def typed_rows(origin: str, schema: Any, batches: Any, wanted: Wanted) -> Iterat
         for begin in range(0, len(whole), size):
             batch = whole.slice(begin, size)
             columns = {ours: plain(batch[name]) for ours, name in headers.items()}
-            yield Rows(origin, columns, headers, range(done + 1, done + len(batch) + 1))
+            coded = {ours: batch[name] for ours, name in headers.items() if pa.types.is_dictionary(batch[name].type)}
+            yield Rows(origin, columns, headers, range(done + 1, done + len(batch) + 1), dictionaries=coded)
             done += len(batch)
 
 

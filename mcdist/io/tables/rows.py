@@ -92,6 +92,7 @@ class Rows:
     has_types: bool = True  # or else every cell is text
     spelling: Spelling = field(default_factory=Spelling)
     advice: dict[str, str] = field(default_factory=dict)  # by column, to end its messages with
+    dictionaries: dict[str, pa.DictionaryArray] = field(default_factory=dict)  # the columns that came as categories
 
     def __len__(self) -> int:
         return len(self.numbering)
@@ -158,7 +159,7 @@ class Rows:
         coded = (values if is_text else self._as_text(name)).dictionary_encode()
         texts = coded.dictionary
         if is_text:
-            spellings = self._trimmed(texts)
+            spellings = self.trimmed(texts)
             texts = as_text(spellings)
             self._refuse_two_spellings(name, spellings, texts)
         if pc.any(empty := pc.equal(texts, "")).as_py():
@@ -172,7 +173,7 @@ class Rows:
                 return as_text(values)
         raise self._wrong_type(name, "labels. Convert it to text")
 
-    def _trimmed(self, text: Any) -> Any:
+    def trimmed(self, text: Any) -> Any:
         """Without spaces around, or the mark that kept a spreadsheet from running it."""
         if not _is_graphic(text):
             text = pc.utf8_trim_whitespace(text)
@@ -193,7 +194,7 @@ class Rows:
                 why = (
                     f"{{}} is the same number as {other!r}. Spell them alike, or if they are two labels, add a letter."
                 )
-                self.refuse(pc.equal(self._trimmed(self.columns[name]), spelling), name, why)
+                self.refuse(pc.equal(self.trimmed(self.columns[name]), spelling), name, why)
 
     def ids(self, name: str) -> Any:
         """Integers or text. Unlike labels, they are mostly distinct, and 1.1 is not 1.10."""
@@ -205,7 +206,7 @@ class Rows:
                 return pa.array(numbers.astype(np.int64))
         if not pa.types.is_string(values.type):
             return self.labels(name)
-        text = self._trimmed(values)
+        text = self.trimmed(values)
         if may_be_marked(text):
             self.refuse(pc.is_in(text, pa.array(NO_VALUE)), name, MISSING)
         if may_hold(text, "+"):
@@ -256,7 +257,7 @@ class Rows:
     def filled(self, name: str, blanks: Sequence[str] = NULLS) -> np.ndarray:
         values = self.columns[name]
         if pa.types.is_string(values.type) and may_be_marked(values):
-            return np.asarray(pc.and_not(values.is_valid(), pc.is_in(self._trimmed(values), pa.array(blanks))))
+            return np.asarray(pc.and_not(values.is_valid(), pc.is_in(self.trimmed(values), pa.array(blanks))))
         if values.null_count or pa.types.is_floating(values.type):
             return ~np.asarray(values.is_null(nan_is_null=True))
         return np.ones(len(values), bool)

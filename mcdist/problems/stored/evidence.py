@@ -1,6 +1,7 @@
 """What a log's own counts and digits say about its probabilities: where it has gaps, and whether they are rounded."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from mcdist.core.coverage import TableCoverage, gaps_between
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError
-from mcdist.estimators.rounded import LeastWeights, Rounding
+from mcdist.estimators.rounded import LeastWeights, Rounding, WeightBound
 from mcdist.estimators.terms.batch import Batch, Recurrence
 from mcdist.ingest.cells import FEW_ACTIONS
 from mcdist.ingest.log import CheckedLog
@@ -25,6 +26,7 @@ DESIGNED_STEP = 0.05  # multiples of this, such as 0.5 and 0.25, are taken as ex
 SAMPLE_EPISODES, SAMPLE_CHUNKS = 10_000, 8
 SLICE = 1 << 18  # pairs of a table to look at at once
 MOST_LISTED = 1 << 18
+LARGEST_USEFUL_WEIGHT = 1e12  # no log has the episodes to gain by a higher bound
 
 
 class Judged(NamedTuple):
@@ -156,3 +158,15 @@ def rounding(log: CheckedLog, targets: Sequence[RowPolicy | None]) -> LeastWeigh
     if {behavior, *of_targets} == {Rounding()} or not any(targets):
         return None
     return (_LeastDensityWeights if has_densities else LeastWeights)(behavior, of_targets)
+
+
+def weight_bound(log: CheckedLog, min_behavior_prob: float, rounded: LeastWeights | None) -> WeightBound | None:
+    """None where the episodes are so long that the bound says nothing."""
+    if log.parser.actions.have_densities:
+        raise McdistError("min_behavior_prob bounds no weight where the actions are continuous. Leave it out.")
+    longest = 1
+    if log.recurs:
+        longest = max(int(piece["lengths"].max()) for piece in log.stretch(0, log.episodes).chunks())
+    if -longest * math.log(min_behavior_prob) > math.log(LARGEST_USEFUL_WEIGHT):
+        return None
+    return WeightBound(min_behavior_prob, longest, rounded)

@@ -18,10 +18,11 @@ from mcdist.exact.answers import Exact
 from mcdist.ingest.labels import check_labels
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.opening import BLACKJACK, LogTable
-from mcdist.ingest.options import OUTPUT, ColumnNames, ReadOptions
+from mcdist.ingest.options import OUTPUT, ReadOptions
 from mcdist.ingest.read import read_log
 from mcdist.ingest.returns import refuse_returns_as_steps, with_returns
 from mcdist.ingest.saving import LogColumns, columns_for_saved
+from mcdist.ingest.users import user_headers
 from mcdist.ingest.workers import Workers
 from mcdist.io.locations import Location
 from mcdist.io.tables.read import TableSource
@@ -38,23 +39,28 @@ from mcdist.problems.stored import evidence
 from mcdist.problems.stored.evidence import Judged
 from mcdist.problems.stored.log_source import CountedBehavior, by_pair, log_source
 from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
+from mcdist.problems.stored.repeated import RepeatedLog
 from mcdist.problems.stored.source import StoredSource
 from mcdist.settings.groups import Settings, plain
 from mcdist.store.manifest import LogRecord, Manifest, Origin, open_saved
+from mcdist.store.stored import StoredEpisodes
 
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
 SPARSE = 16  # a log with under one in so many of all pairs keeps tables of only its own
 STATED = ColumnPolicy("stated")
 
 
-def named_columns(columns: ColumnNames, settings: Settings) -> dict[str, Column]:
-    """The further columns that the settings name."""
-    cluster, count = columns.get("cluster"), columns.get("count")
+def named_columns(table: LogTable, settings: Settings) -> dict[str, Column]:
+    """The further columns that the settings name, and those that may show clusters where they name none."""
+    cluster, count = table.columns.get("cluster"), table.columns.get("count")
+    watches_users = settings.task == "evaluate" and "cluster" not in table.columns
+    others = [header for name, header in table.columns.items() if name != "state" and isinstance(header, str)]
     further = {
         "cluster": Column((cluster,) if cluster else (), "labels"),
         "count": Column((count,) if count else (), "numbers"),
         "by": Column(tuple(settings.estimates.by or ()), "labels"),
-        "features": Column(tuple(settings.policies.features or ()), "matrix"),
+        "features": Column(tuple(settings.policies.features or ()), "features"),
+        "users": Column(user_headers(table.headers, others) if watches_users else (), "users"),
     }
     return {name: column for name, column in further.items() if column.headers}
 
@@ -65,6 +71,12 @@ def _order_matters(settings: Settings) -> bool:
     are_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
     is_start_value = settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
     return settings.problem.gamma < 1 or settings.output.save is not None or not (are_plain and is_start_value)
+
+
+def _fits_q(settings: Settings) -> bool:
+    estimates = settings.estimates
+    has_model = "doubly_robust" in estimates.estimators and estimates.q_hat not in ("exact", "zero")
+    return has_model and bool(settings.policies.features)
 
 
 def _check_saving(place: str | None, settings: Settings) -> None:
@@ -106,7 +118,7 @@ class LogProblem(StoredProblem):
         self.options = ReadOptions(
             self.table.columns,
             self.space,
-            named_columns(self.table.columns, settings),
+            named_columns(self.table, settings),
             needs_behavior=not is_estimated,
             needs_states=is_estimated or saving or settings.task == "control" or settings.estimates.by_visit,
             order_matters=_order_matters(settings),
@@ -114,7 +126,12 @@ class LogProblem(StoredProblem):
             is_saved=manifest is not None and origin.log is None,
             saving=saving,
             renamed=origin.log.renamed if origin.log else {},
+            min_behavior_prob=settings.policies.min_behavior_prob,
         )
+        if is_estimated or self.modelled:
+            settings.refuse(["min_behavior_prob"], "speaks of true probabilities, and this log's are estimated.")
+        self.is_cross_fitted = isinstance(self.behavior, FittedBehavior) or _fits_q(settings)
+        self._repeated: RepeatedLog | None = None
         self._log: CheckedLog | None = None
 
     def _open_saved(self, folder: Location, manifest: Manifest, settings: Settings) -> LogTable:
@@ -168,9 +185,18 @@ class LogProblem(StoredProblem):
             self._log = read_log(self.table.data, self.options, self.workers, more_actions)
         return self._log
 
+    def _stored(self) -> StoredEpisodes:
+        """The log's episodes. Where models of its features are fitted, each comes as often as it occurred."""
+        log = self.checked()
+        if not (self.is_cross_fitted and "count" in self.options.further):
+            return log
+        if self._repeated is None or self._repeated.log is not log:
+            self._repeated = RepeatedLog(log)
+        return self._repeated
+
     @property
     def available(self) -> int:
-        return self.checked().episodes
+        return self._stored().episodes
 
     def fixed_behavior(self) -> Policy:
         return self.behavior
@@ -189,7 +215,7 @@ class LogProblem(StoredProblem):
         self._check_policies(log, list(policies.parts()), needs)
         behavior = self.behavior.on_rows(log.space)
         targets = policies.for_source(lambda target: None if target is self.behavior else on_rows(target, log.space))
-        source, judged = log_source(log, behavior, targets, self._is_counted)
+        source, judged = log_source(log, behavior, targets, self._is_counted, self._stored())
         self._refuse_lacking_states(judged)
         if SPARSE * len(log.pairs) < log.space.available.size and not self.process:
             source.cell_pairs = log.pairs
@@ -271,8 +297,7 @@ class LogProblem(StoredProblem):
     def _check_coverage(self, source: StoredSource, judged: list[Judged | None], everywhere: bool) -> None:
         """Have the source refuse the gaps that the log proves."""
         log = self.checked()
-        if not log.is_taken.all():
-            source.taken_actions = log.is_taken
+        source.taken_actions = log.is_taken
         if self.modelled or not self.options.needs_behavior:
             return
         source.checks.append(evidence.proven_gaps(log, judged, everywhere).check)
@@ -322,7 +347,20 @@ class LogProblem(StoredProblem):
         estimated = self.modelled or self._is_counted
         unsupported = [verdict.never_logged if verdict else None for verdict in judged]
         rounding = evidence.rounding(self.checked(), targets) if needs.return_range and not estimated else None
-        return Doubts(estimated, unsupported, rounding, self.modelled)
+        log, further, least = self.checked(), self.options.further, self.options.min_behavior_prob
+        read_by_targets = {name: each for name, each in further.items() if each.kind in ("action", "probabilities")}
+        return Doubts(
+            estimated,
+            unsupported,
+            rounding,
+            self.modelled,
+            weight_bound=evidence.weight_bound(log, least, rounding) if least else None,
+            is_taken=log.is_taken,
+            features=log.features,
+            users=further["users"].headers if "users" in further else (),
+            policy_columns=read_by_targets,
+            fitted_behavior=self.behavior.on_rows(log.space) if isinstance(self.behavior, FittedBehavior) else None,
+        )
 
     def _refuse_lacking_states(self, judged: list[Judged | None]) -> None:
         log = self.checked()

@@ -13,6 +13,7 @@ from mcdist.policies.base import RowPolicy, Sliced, States
 from mcdist.policies.logged import LogPolicy
 from mcdist.problems.stored.evidence import Judged, judge
 from mcdist.problems.stored.source import SlicedAtPairs, StoredPolicies, StoredSource
+from mcdist.store.stored import StoredEpisodes
 
 
 def by_pair(log: CheckedLog, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
@@ -59,9 +60,16 @@ class CountedBehavior(LogPolicy):
 
 
 def log_source(
-    log: CheckedLog, behavior: RowPolicy, targets: Sequence[RowPolicy | None], estimated: bool = False
+    log: CheckedLog,
+    behavior: RowPolicy,
+    targets: Sequence[RowPolicy | None],
+    estimated: bool = False,
+    episodes: StoredEpisodes | None = None,
 ) -> tuple[StoredSource, list[Judged | None]]:
-    """The source, and what the log says of each target that is a table. A target is None where it is the behavior."""
+    """The source, and what the log says of each target that is a table. A target is None where it is the behavior.
+
+    `episodes` are those to read, if they are not the log's own.
+    """
     judged: list[Judged | None] = []
     looked_up: list[RowPolicy | None] = []
     for target in targets:
@@ -73,7 +81,7 @@ def log_source(
         looked_up.append(target)
     varies = (log.counts.least < log.counts.greatest).any() or behavior.computed or log.is_summed
     policies = StoredPolicies(behavior, looked_up, by_pair(log, _usual_chances(log, behavior)), is_steady=not varies)
-    return StoredSource(log, policies, functools.partial(_identity, log, policies, judged)), judged
+    return StoredSource(episodes or log, policies, functools.partial(_identity, log, policies, judged)), judged
 
 
 def _usual_chances(log: CheckedLog, behavior: RowPolicy) -> np.ndarray:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mcdist.core import coverage
 from mcdist.core.columns import LogRows
-from mcdist.core.episodes import Episodes, Outcomes, in_order, look_up
+from mcdist.core.episodes import Episodes, NeverTaken, Outcomes, in_order, look_up
+from mcdist.core.features import Features
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import RowPolicy, Sliced
@@ -30,6 +30,14 @@ def _at(table: np.ndarray | SlicedAtPairs, pair: np.ndarray) -> np.ndarray:
     return look_up(table, pair)
 
 
+def _never_taken(distribution: np.ndarray, is_taken: np.ndarray, share: float) -> NeverTaken | None:
+    """A row with no probability at all has an action without a number, since nothing named it beforehand."""
+    by_row = distribution[:, ~is_taken].sum(axis=1)
+    if distribution.sum() < len(distribution) - 0.5:
+        by_row += ~distribution.any(axis=1)
+    return NeverTaken(share * by_row, distribution.any(axis=0) & ~is_taken) if by_row.any() else None
+
+
 @dataclass
 class StoredPolicies:
     """The policies of a stored source. A target is None where it is the behavior."""
@@ -50,7 +58,7 @@ class _SparseOutcomes(Outcomes):
 class StoredSource(Source):
     """Each shard says where its rows are."""
 
-    taken_actions: np.ndarray | None = None  # if a policy that is worked out by row must keep to these
+    taken_actions: np.ndarray | None = None  # if blocks are to say where a target takes any other
     saved_columns: Callable[[StoredRows], Mapping[str, object]] | None = None  # if the rows are saved again
 
     def __init__(
@@ -65,7 +73,7 @@ class StoredSource(Source):
         self.python = stored.runs_user_code
         self.recurs, self.start_state = stored.recurs, stored.start_state
         self.shard_starts, self.shard_stops = stored.shard_starts, stored.shard_stops
-        self.column_labels = stored.column_labels
+        self.column_labels, self.features = stored.column_labels, stored.features
         self.on_policy = tuple(target is None for target in policies.targets)
         self.checks: list[Callable[[Episodes], None]] = []  # each may refuse a block
         self.behavior, self.usual, self.is_steady = policies.behavior, policies.usual, policies.is_steady
@@ -91,7 +99,8 @@ class StoredSource(Source):
             outcomes = self._outcomes(first, rows)
             outcomes.policy_columns = rows.columns
             outcomes.outputs = rows.outputs
-            outcomes.features = rows.columns.get("features")
+            outcomes.features = self._features(rows)
+            outcomes.users = rows.columns.get("users")
             outcomes.next_state = rows.columns.get("next_state")
             if self.saved_columns:
                 outcomes.saved_columns = self.saved_columns(rows)
@@ -110,30 +119,42 @@ class StoredSource(Source):
         if "behavior" not in chances and self.usual is not None:
             chances["behavior"] = _at(self.usual, rows.pair)
         if self.behavior.computed:
-            chances["behavior"] = self._chances(self.behavior, first, rows, chances)
-        targets = [self._chances(target, first, rows, chances) if target else None for target in self.targets]
+            chances["behavior"], _ = self._chances(self.behavior, first, rows, chances)
+        answers = [self._chances(target, first, rows, chances) if target else (None, None) for target in self.targets]
+        targets = [of_action for of_action, _ in answers]
         if self.cell_pairs is None:
-            return Outcomes(rows.pair, self.space.shape, rows.reward, chances["behavior"], targets)
-        outcomes = _SparseOutcomes(rows.pair, self.space.shape, rows.reward, chances["behavior"], targets)
-        outcomes.cell_pairs = self.cell_pairs
+            outcomes = Outcomes(rows.pair, self.space.shape, rows.reward, chances["behavior"], targets)
+        else:
+            outcomes = _SparseOutcomes(rows.pair, self.space.shape, rows.reward, chances["behavior"], targets)
+            outcomes.cell_pairs = self.cell_pairs
+        outcomes.never_taken = {target: beyond for target, (_, beyond) in enumerate(answers) if beyond}
         return outcomes
 
-    def _chances(self, policy: RowPolicy, first: int, rows: StoredRows, known: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The probability of each row's action."""
+    def _chances(
+        self, policy: RowPolicy, first: int, rows: StoredRows, known: Mapping[str, np.ndarray]
+    ) -> tuple[np.ndarray, NeverTaken | None]:
+        """The probability of each row's action, and of any actions that the log never took."""
         parts = [known[column] if share == 1 else share * known[column] for column, share in policy.shares.items()]
         if policy.table is not None:
             parts.append(_at(policy.table, rows.pair))
+        never_taken = None
         for share, computed in policy.computed:
             shown = self._shown(first, rows, known["behavior"])
-            if self.taken_actions is not None and not computed.written:  # which tells of the logged action alone
-                coverage.check_actions(computed.distribution(shown), self.taken_actions, self.space.actions)
-            parts.append(share * computed(shown))
-        return sum(parts[1:], parts[0])
+            if self.taken_actions is None or not computed.may_leave(self.taken_actions):
+                parts.append(share * computed(shown))
+                continue
+            distribution = computed.distribution(shown)
+            parts.append(share * distribution[np.arange(len(distribution)), shown.action])
+            never_taken = _never_taken(distribution, self.taken_actions, share)  # a target has one such part at most
+        return sum(parts[1:], parts[0]), never_taken
+
+    def _features(self, rows: StoredRows) -> Features | None:
+        return Features(self.features, rows.columns["features"]) if self.features else None
 
     def _shown(self, first: int, rows: StoredRows, behavior: np.ndarray) -> LogRows:
         """The rows as a policy is shown them."""
         state, action = np.divmod(rows.pair.view(np.int32), np.int32(len(self.space.actions)))
-        by_row = state, action, rows.reward, behavior, rows.columns, rows.columns.get("features")
+        by_row = state, action, rows.reward, behavior, rows.columns, self._features(rows)
         return LogRows(first, rows.lengths, rows.cut, *by_row, rows.count, rows.cluster)
 
     def policy(self, target: int) -> np.ndarray:

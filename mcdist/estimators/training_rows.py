@@ -7,18 +7,17 @@ import numpy as np
 
 from mcdist.core.columns import LogRows
 from mcdist.core.episodes import Episodes
-from mcdist.errors import McdistError
+from mcdist.core.features import Features
 from mcdist.estimators.base import Fitting, Slot
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.tallies.base import Part, Tally
 from mcdist.estimators.terms.batch import Batch, EpisodeFacts
-from mcdist.policies import models
 from mcdist.policies.base import RowPolicy
+from mcdist.policies.crossfit import TrainingRows, folds, scrambled
 from mcdist.settings.groups import MAX_EPISODES
 
 MOST_ROWS, MOST_NUMBERS = 200_000, 1 << 25
 LOT, FOLD, STEP, ACTION, REWARD, FEATURES = range(6)  # the targets' probabilities follow the features
-NOT_WITH_COUNTS = "No model of features can be fitted under columns.count. Give the log with each episode repeated."
 
 
 def rows_of(block: Episodes) -> LogRows:
@@ -44,18 +43,18 @@ def steps_of(rows: LogRows) -> np.ndarray:
     return np.arange(len(rows.action)) - np.repeat(starts, rows.lengths)
 
 
-def take_sample(fitting: Fitting, targets: Sequence[RowPolicy] = ()) -> models.Sample:
-    (records,) = fitting.first_pass([_SampleSlot(0, "start", WEIGHTED, targets=targets)], MAX_EPISODES)
-    actions = fitting.facts.actions
-    end = records.shape[1] - len(targets) * actions
-    features, chances = records[:, FEATURES:end], records[:, end:]
+def training_rows(fitting: Fitting, targets: Sequence[RowPolicy] = ()) -> TrainingRows:
+    """The sample, with the probabilities that these targets give each action in its rows."""
+    (records,) = fitting.first_pass([_TrainingSlot(0, "start", WEIGHTED, targets=targets)], MAX_EPISODES)
+    end = FEATURES + len(fitting.features)
+    features = Features(fitting.features, records[:, FEATURES:end])
+    chances = records[:, end:].reshape(len(records), len(targets), fitting.facts.actions)
     fold, step, action = records[:, [FOLD, STEP, ACTION]].T.astype(np.int64)
-    chances = chances.reshape(len(records), len(targets), actions)
-    return models.Sample(fold, step, action, records[:, REWARD], features, chances)
+    return TrainingRows(fold, step, action, records[:, REWARD], features, chances)
 
 
 @dataclass(frozen=True)
-class _SampleSlot(Slot):
+class _TrainingSlot(Slot):
     targets: Sequence[RowPolicy] = field(compare=False, kw_only=True)
 
     def tally(self, facts: EpisodeFacts) -> Tally:
@@ -66,24 +65,25 @@ class _LowestLots(Tally):
     """The episodes that drew the lowest lots, which are the same however the log is cut into shards."""
 
     def __init__(self, targets: Sequence[RowPolicy]) -> None:
-        self.targets, self.records = targets, np.zeros((0, 0))
+        self.targets = targets
+        self.records = np.zeros((0, 0))
 
     def begin(self, ends: np.ndarray) -> None:
         self.records = np.zeros((0, 0))
 
     def add(self, batch: Batch) -> None:
-        rows, actions = rows_of(batch.block), batch.block.outcomes.actions
-        if rows.count is not None:
-            raise McdistError(NOT_WITH_COUNTS)
-        assert rows.features is not None
-        facts = models.scrambled(rows.episode), models.folds(rows), steps_of(rows), rows.action, rows.reward
-        chances = [target.distribution(rows, actions) for target in self.targets]
-        self._keep(np.column_stack([*facts, rows.features, *chances]))
+        rows = rows_of(batch.block)
+        assert rows.features is not None and rows.count is None  # a log with counts is repeated for models
+        fields = scrambled(rows.episode), folds(rows), steps_of(rows), rows.action, rows.reward
+        chances = [target.distribution(rows, batch.block.outcomes.actions) for target in self.targets]
+        self._keep(np.column_stack([*fields, rows.features.matrix, *chances]))
 
     def _keep(self, more: np.ndarray) -> None:
-        records = np.concatenate([self.records.reshape(-1, more.shape[1]), more])
-        last = min(len(records), MOST_ROWS, MOST_NUMBERS // more.shape[1]) - 1
-        self.records = records[records[:, LOT] <= np.partition(records[:, LOT], last)[last]]
+        width = more.shape[1]
+        records = np.concatenate([self.records.reshape(-1, width), more])
+        last = min(len(records), MOST_ROWS, MOST_NUMBERS // width) - 1
+        highest_lot = np.partition(records[:, LOT], last)[last]
+        self.records = records[records[:, LOT] <= highest_lot]
 
     def drain(self) -> Part:
         return Part(np.zeros(1, np.int64), self.records)
