@@ -51,6 +51,16 @@ def _with_booleans(value: str) -> str:
     return _PIECE.sub(lambda piece: _BOOLEANS.get(piece[0].strip().lower(), piece[0]), value)
 
 
+def _check_choice(group: str, name: str) -> None:
+    if name in (*choices(group), "null"):
+        return
+    if group == "env" and re.search(r"-v\d+$", name):
+        raise McdistError(f"Write env=gym env.id={name}.")
+    if group == "env" and ":" in name:
+        raise McdistError(f"Write env=python env.factory={name}.")
+    raise unknown(group, name, choices(group))
+
+
 class Arguments:
     def __init__(self, argv: list[str]) -> None:
         self.flags: list[str] = []
@@ -84,11 +94,8 @@ class Arguments:
             raise unknown_setting(key, KEYS)
         own_configs = any(flag.startswith(("--config", "-cd", "-cp")) for flag in self.flags)
         if key in ("env", "experiment") and not own_configs and "(" not in value:
-            for name in set(value.split(",")) - {*choices(key), "null"}:
-                if key == "env" and re.search(r"-v\d+$|:", name):
-                    right = "gym env.id" if re.search(r"-v\d+$", name) else "python env.factory"
-                    raise McdistError(f"Write env={right}={name}.")
-                raise unknown(key, name, choices(key))
+            for name in value.split(","):
+                _check_choice(key, name)
         self.typed[key] = value
         value = self.vault.hide(value)
         if _TEXT.fullmatch(key) or is_uri(value):

@@ -12,7 +12,7 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 import mcdist
 from mcdist.api import KEYWORDS, check_settings
@@ -22,6 +22,7 @@ from mcdist.io.locations import Location, extend, is_uri
 from mcdist.io.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS, SETTINGS
 from mcdist.store.lasting import lasting
+from mcdist.store.packing import Document
 
 TASKS = ("evaluate", "study", "control", "solve")
 
@@ -35,16 +36,16 @@ def _announce_compiling() -> None:
         print("Compiling kernels. They are kept, so that takes a few seconds only once.", file=sys.stderr)
 
     class Announcer(event.Listener):
-        def on_start(self, started: Any) -> None:
+        def on_start(self, started: event.Event) -> None:
             say_once()
 
-        def on_end(self, ended: Any) -> None:
+        def on_end(self, ended: event.Event) -> None:
             pass
 
     event.register("numba:compile", Announcer())
 
 
-def _plain(node: Any) -> Any:
+def _plain(node: object) -> Any:
     return OmegaConf.to_container(node, resolve=True) if OmegaConf.is_config(node) else node
 
 
@@ -64,7 +65,7 @@ def _has_failed(result: "mcdist.Result") -> bool:
     return isinstance(result, mcdist.Evaluation) and bool(result.failed)
 
 
-def _anchored(value: Any) -> Any:
+def _anchored(value: object) -> object:
     """A setting with each path in it made absolute."""
     if isinstance(value, dict):
         return {key: _anchored(item) for key, item in value.items()}
@@ -74,7 +75,7 @@ def _anchored(value: Any) -> Any:
     return str(Path(value).absolute()) if is_path else value
 
 
-def _enter_out(options: dict[str, Any], launched_in: str) -> None:
+def _enter_out(options: Document, launched_in: str) -> None:
     """For hydra.job.chdir=true: work in `out`, while paths and modules still mean what they meant as typed."""
     os.chdir(launched_in)  # Hydra has entered a temporary folder, and will itself come back here
     sys.path.append(launched_in)
@@ -101,7 +102,7 @@ class Runner:
     error: Exception | None = None
     failed_check: bool = False  # of a single run, under `fail_if`
 
-    def __call__(self, config: Any) -> Outcome | None:
+    def __call__(self, config: DictConfig) -> Outcome | None:
         hydra = HydraConfig.get()
         if hydra.mode != RunMode.MULTIRUN:
             try:
@@ -141,11 +142,12 @@ class Runner:
         elif not (is_uri(self.out) or Path(self.out).expanduser().is_absolute()):
             raise McdistError(f"Node {socket.gethostname()} cannot see {self.launched_in}. Give out as a full path.")
 
-    def _run(self, config: Any, number: int | None) -> "mcdist.Result":
+    def _run(self, config: DictConfig, number: int | None) -> "mcdist.Result":
         options = _plain(config)
         options["out"] = options["out"] or self.out
-        for name in ("out", "save") if number is not None else ():
-            options[name] = options[name] and extend(str(options[name]), str(number))
+        for name in ("out", "save"):
+            if options[name] and number is not None:
+                options[name] = extend(str(options[name]), str(number))
         if HydraConfig.get().job.chdir:
             _enter_out(options, self.launched_in)
         task, env, data = options.pop("task"), options.pop("env"), options.pop("data")
@@ -153,8 +155,8 @@ class Runner:
             raise unknown("task", task, TASKS)
         if data is not None and env != {"name": "blackjack", "naturals": "ignore"}:
             options["states_of"] = env
-        for name in options.keys() - SETTINGS.keys():
-            raise unknown("setting", name, SETTINGS)
+        if strangers := options.keys() - SETTINGS.keys():
+            raise unknown("setting", min(strangers), SETTINGS)
         keywords = self._keywords(task, options)
         check_settings(task, keywords)  # a mistake shows here, before the slow imports
         if options["progress"]:
@@ -165,7 +167,7 @@ class Runner:
             result = failure.result
         return result
 
-    def _keywords(self, task: str, options: dict[str, Any]) -> dict[str, Any]:
+    def _keywords(self, task: str, options: Document) -> Document:
         """Another task's setting is passed on, to be refused, only if it was typed and no task of the sweep uses it."""
         typed = {re.split(r"[.=]", text.lstrip("+"))[0] for text in HydraConfig.get().overrides.task}
         swept = {name for other in re.findall(r"\w+", self.tasks) for name in KEYWORDS.get(other, ())}

@@ -4,7 +4,7 @@ import contextlib
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TextIO, cast
 
 from mcdist.io.secrets import LOGIN, SECRET_PARAMETER, without_secrets
 
@@ -33,21 +33,21 @@ class Vault:
 
 
 class _Discreet:
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
         self._stream.write(without_secrets(text))
         return len(text)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
 
 
 @contextlib.contextmanager
 def discreet_output() -> Iterator[None]:
     """Whoever prints, be it Hydra, a plugin or a warning."""
-    out: Any = _Discreet(sys.stdout)
-    errors: Any = _Discreet(sys.stderr)
+    out = cast(TextIO, _Discreet(sys.stdout))
+    errors = cast(TextIO, _Discreet(sys.stderr))
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
         yield

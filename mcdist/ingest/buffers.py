@@ -5,7 +5,6 @@ Nothing names the axes, so the arrays must show which is time. They are turned s
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -14,17 +13,20 @@ from mcdist.ingest.unnamed import DONE, KNOWN, SEEN, is_end_flag
 from mcdist.io.tables.arrays import loaded
 from mcdist.io.tables.lists import LIST_ENDS, holds_lists
 from mcdist.io.tables.rows import Rows, as_flags
-from mcdist.io.tables.wanted import UNNAMED, plain_name
+from mcdist.io.tables.wanted import UNNAMED, Array, plain_name
 
 COMPARED = 1000  # steps and envs, of the observations
 FLATTEN = "Give flat arrays with an array `episode`."
 
 
-def arranged(origin: str, headers: Mapping[str, str], given: dict[str, Any], arrays: Mapping[str, Any]) -> Any:
+def arranged(
+    origin: str, headers: Mapping[str, str], given: dict[str, Array], arrays: Mapping[str, Array]
+) -> dict[str, Array]:
     """The arrays `given`, with the steps of an env or an episode in each row, if they have two axes of steps."""
     rewards = given.get(headers.get("reward", ""))
-    if not isinstance(rewards, np.ndarray) or rewards.ndim < 2 or rewards.size != np.prod(shape := rewards.shape[:2]):
+    if not isinstance(rewards, np.ndarray) or rewards.ndim < 2 or rewards.size != np.prod(rewards.shape[:2]):
         return given
+    shape = rewards.shape[:2]
     by_step = {header: x for header, x in given.items() if getattr(x, "shape", ())[:2] == shape}
     cells = {
         ours: by_step[h].reshape(shape)
@@ -50,9 +52,11 @@ def arranged(origin: str, headers: Mapping[str, str], given: dict[str, Any], arr
         )
     if axis == 0:
         steps = _filled(origin, arrays, shape[0])
-        for header in (header for header in given.keys() - by_step.keys() if np.shape(given[header]) == shape[:1]):
-            by_step[header] = np.repeat(np.asarray(given[header])[:, None], shape[1], axis=1)  # alike for all envs
-        by_step, ends = {header: x[:steps].swapaxes(0, 1) for header, x in by_step.items()}, ends[:steps].T
+        for header in given.keys() - by_step.keys():
+            if np.shape(given[header]) == shape[:1]:  # alike for all envs
+                by_step[header] = np.repeat(np.asarray(given[header])[:, None], shape[1], axis=1)
+        by_step = {header: x[:steps].swapaxes(0, 1) for header, x in by_step.items()}
+        ends = ends[:steps].T
     _refuse_idle_steps(origin, headers, by_step, ends, by_env=axis == 0)
     return given | by_step | {LIST_ENDS: True}
 
@@ -76,7 +80,7 @@ def _are_flags(values: np.ndarray) -> bool:
     return values.dtype.kind in "biuf" and bool(((values == 0) | (values == 1)).all())
 
 
-def _one_of(holds: list[Any]) -> int | None:
+def _one_of(holds: list[bool]) -> int | None:
     """The axis for which something holds, if it does for just one."""
     return None if bool(holds[0]) == bool(holds[1]) else int(bool(holds[1]))
 
@@ -87,13 +91,15 @@ def has_no_single_steps(ends: np.ndarray) -> bool:
 
 
 def _time_axis(
-    ends: np.ndarray, counter: Any, arrays: Mapping[str, Any], shape: tuple[int, ...], is_replay: bool
+    ends: np.ndarray, counter: np.ndarray | None, arrays: Mapping[str, Array], shape: tuple[int, ...], is_replay: bool
 ) -> int | None:
     """The strongest evidence decides."""
     if counter is not None and counter.dtype.kind in "iuf":
-        if (axis := _one_of([(np.diff(counter, axis=a) == 1).mean() > 0.5 for a in (0, 1)])) is not None:
+        axis = _one_of([(np.diff(counter, axis=a) == 1).mean() > 0.5 for a in (0, 1)])
+        if axis is not None:
             return axis
-    if (axis := _one_of(_states_follow(arrays, shape))) is not None:
+    axis = _one_of(_states_follow(arrays, shape))
+    if axis is not None:
         return axis
     if shape[0] == 1 or ends[:, -1].all() or (ends.any() and not ends[:, :-1].any()):
         return 1
@@ -103,7 +109,7 @@ def _time_axis(
     return 0 if axis is None and is_replay and shape[0] > shape[1] else axis
 
 
-def _states_follow(arrays: Mapping[str, Any], shape: tuple[int, ...]) -> list[bool]:
+def _states_follow(arrays: Mapping[str, Array], shape: tuple[int, ...]) -> list[bool]:
     """For each axis, whether nearly every next state is the state of the step after."""
     names = {plain_name(name): name for name in arrays}
     for after, before in SEEN.items():
@@ -116,7 +122,7 @@ def _states_follow(arrays: Mapping[str, Any], shape: tuple[int, ...]) -> list[bo
     return [False, False]
 
 
-def _filled(origin: str, arrays: Mapping[str, Any], rows: int) -> int:
+def _filled(origin: str, arrays: Mapping[str, Array], rows: int) -> int:
     """How many rows hold steps, where the arrays are the attributes of Stable-Baselines3's buffer."""
     if not ("pos" in arrays and "full" in arrays) or np.ndim(arrays["pos"]):
         return rows
@@ -126,7 +132,7 @@ def _filled(origin: str, arrays: Mapping[str, Any], rows: int) -> int:
 
 
 def _refuse_idle_steps(
-    origin: str, headers: Mapping[str, str], turned: dict[str, Any], ends: np.ndarray, by_env: bool
+    origin: str, headers: Mapping[str, str], turned: dict[str, Array], ends: np.ndarray, by_env: bool
 ) -> None:
     """Entries that are no steps: padding, the empty part of a buffer, and calls that only reset an env."""
     pays = turned[headers["reward"]].reshape(ends.shape) != 0
@@ -135,7 +141,8 @@ def _refuse_idle_steps(
     if is_over.any() and not ends.all() and (stays_set or (is_alone and pays.any() and not pays[is_over].any())):
         raise McdistError(f"{origin} seems to be padded after each episode's end. Leave the padding out. {FLATTEN}")
     is_used = np.logical_or.reduce([(x != 0).reshape(*ends.shape, -1).any(axis=(0, 2)) for x in turned.values()])
-    if by_env and ends.any() and (used := np.flatnonzero(is_used)[-1] + 1) < len(is_used):
+    if by_env and ends.any():
+        used = np.flatnonzero(is_used)[-1] + 1
         if len(is_used) - used > ends[:, :used].size / ends.sum():  # longer than the episodes
             raise McdistError(f"{origin} has only zeros after step {used:,}. Of a buffer, give the part [:pos].")
     after_end = np.pad(ends[:, :-1], ((0, 0), (1, 0)))
@@ -172,7 +179,7 @@ def refuse_lists_of_no_steps(rows: Rows, steps: Rows) -> None:
 
 def refuse_packed(rows: Rows, steps: Rows, names: list[str]) -> None:
     """RLlib pickles and compresses a batch's observations, or each one, and writes that in Base64."""
-    for name in (name for name in names if name in rows):
+    for name in [name for name in names if name in rows]:
         cell = steps.columns[name][0].as_py()
         text = cell.decode("latin-1") if isinstance(cell, bytes) else cell if isinstance(cell, str) else ""
         is_one_for_all = steps is not rows and rows.columns[name][0].as_py() == cell

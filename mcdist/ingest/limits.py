@@ -27,7 +27,10 @@ def refuse_unnamed_limit(data: TableSource, parser: Parser) -> None:
     headers, unnamed = parser.headers, parser.unnamed
     if not (parser.by_flags and unnamed.infers_cuts(headers) and "terminated" in headers):
         return
-    if unnamed.seen or headers.keys() & {"step", "time", "last"} or (rows := _other_columns(data, headers)) is None:
+    if unnamed.seen or headers.keys() & {"step", "time", "last"}:
+        return
+    rows = _other_columns(data, headers)
+    if rows is None:
         return
     ended = rows.flags("terminated")
     names = [name for name, x in rows.columns.items() if name.startswith(UNNAMED) and not pa.types.is_nested(x.type)]
@@ -60,12 +63,14 @@ def _marks(rows: Rows, name: str, ended: np.ndarray) -> Iterator[tuple[str, np.n
         head = checksums(rows.head(), name, exact=True)
     except (pa.ArrowException, ValueError):  # a type that has no text
         return
-    if len(values := np.unique(head)) <= FEW_VALUES or np.mean(head[1:] == head[:-1]) > 0.5:
+    values = np.unique(head)
+    flags = values if len(values) <= FEW_VALUES else values[:0]
+    if len(flags) or np.mean(head[1:] == head[:-1]) > 0.5:
         cells = checksums(rows, name, exact=True)
         changes = np.append(cells[1:] != cells[:-1], False)
         if changes[:-1][ended[:-1]].all() and len(np.unique(cells)) == changes.sum() + 1:
             yield "episode", changes
-        for value in values if len(values) <= FEW_VALUES else ():
+        for value in flags:
             yield "truncated", cells == value
             if cells[0] == value and (cells[1:] == value)[ended[:-1]].all():  # it marks the first rows
                 yield "truncated", np.append(cells[1:] == value, False)

@@ -32,7 +32,7 @@ _NEW_IDS = (
 )
 
 
-class Fault(NamedTuple):
+class RowFault(NamedTuple):
     place: int
     column: str
     why: str
@@ -108,7 +108,7 @@ def _near_ties(units: np.ndarray, clock: np.ndarray) -> int:
     return int(np.count_nonzero(gaps <= NEAR * float(np.gcd.reduce(gaps.astype(np.int64)))))
 
 
-def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> Fault | None:
+def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> RowFault | None:
     """A row that repeats another, stamp and all. If different rows share a stamp too, the stamp proves nothing."""
     stamped = np.flatnonzero(rows[name] != BLANK)
     order = stamped[np.argsort(rows["unit"][stamped] + 2 * rows[name][stamped], kind="stable")]
@@ -133,10 +133,10 @@ def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> Fault | 
         "an earlier row has this value too, and is the same in all that is read, so it seems to be logged twice. "
         "Drop the repeated rows. If they are different steps, set columns.step=null."
     )
-    return Fault(int(rows["place"][other].min()), name, why)
+    return RowFault(int(rows["place"][other].min()), name, why)
 
 
-def find_second_owner(rows: Chunk, name: str) -> Fault | None:
+def find_second_owner(rows: Chunk, name: str) -> RowFault | None:
     """An id that two envs, seeds or runs have."""
     stamped = np.flatnonzero(rows[name] != BLANK)
     order = stamped[np.argsort(rows["unit"][stamped], kind="stable")]
@@ -145,10 +145,10 @@ def find_second_owner(rows: Chunk, name: str) -> Fault | None:
     if not len(changes) or 2 * len(np.unique(rows[name])) > len(order):  # each step may have its own seed
         return None
     why = f"an earlier row of the episode has another value here, so each may number its own episodes. {_NEW_IDS}"
-    return Fault(int(rows["place"][changes].min()), name, why)
+    return RowFault(int(rows["place"][changes].min()), name, why)
 
 
-def find_restart(rows: Chunk, has_times: bool, has_actions: bool) -> Fault | None:
+def find_restart(rows: Chunk, has_times: bool, has_actions: bool) -> RowFault | None:
     """Ids that are given out again pause all together, and come back in the order in which they first came."""
     order = np.lexsort((rows["moment"], rows["unit"]))
     unit, moment, place = (rows[name][order] for name in ("unit", "moment", "place"))
@@ -174,4 +174,4 @@ def find_restart(rows: Chunk, has_times: bool, has_actions: bool) -> Fault | Non
     elif gap.max() == 1:
         return None
     why = f"the ids seem to start again here: they come back after a pause, in the same order. {_NEW_IDS}"
-    return Fault(int(place[back[moment[back].argmin()]]), "episode", why)
+    return RowFault(int(place[back[moment[back].argmin()]]), "episode", why)

@@ -197,8 +197,9 @@ class Unnamed:
         known: dict[str, str] = {}
         for role in self._open_roles(rows):
             names = [UNNAMED + name for name in self._known_names(rows, role, known)]
-            for name in (name for name in names if name in rows and name not in known.values()):
-                if self.used.get(role) == name or _is_plainly(rows, name, role):
+            for name in names:
+                is_free = name in rows and name not in known.values()
+                if is_free and (self.used.get(role) == name or _is_plainly(rows, name, role)):
                     known[role] = name
                     break
         return known
@@ -217,7 +218,8 @@ class Unnamed:
         return [role for role in self.roles if SETTING[role] not in rows]
 
     def _choose(self, rows: Rows) -> None:
-        self._has_chosen, self.used = True, self._known(rows)
+        self._has_chosen = True
+        self.used = self._known(rows)
         roles = set(self._open_roles(rows)) - self.used.keys()
         for name in rows.columns:
             if name.startswith(UNNAMED) and name not in self.used.values():
@@ -269,8 +271,10 @@ class Unnamed:
             column = name.removesuffix(OTHER_READING)
             if column not in rows:
                 values[name] = np.full(len(rows), np.nan)
+            elif column == name:
+                values[name] = watched_values(rows, column, role)
             else:
-                values[name] = watched_values(rows, column, role if column == name else "time", column != name)
+                values[name] = watched_values(rows, column, "time", day_first=True)
         if self.seen and all(name in rows for name in itertools.chain(*self.seen)):
             values["seen"] = joint_checksums(rows, [before for before, _ in self.seen])
             values["next_seen"] = joint_checksums(rows, [after for _, after in self.seen])

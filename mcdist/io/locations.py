@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 from urllib.parse import quote, unquote_to_bytes
 
 import pyarrow as pa
@@ -61,12 +61,12 @@ def _hiding_secrets() -> Iterator[None]:
         raise
 
 
-def _check_reachable(fs: Any, path: str) -> None:
+def _check_reachable(fs: pafs.FileSystem, path: str) -> None:
     """Before the long retries begin, so that a wrong address fails in seconds."""
     try:
         fs.get_file_info(path)
     except OSError as error:
-        if "NETWORK_CONNECTION" in str(error):
+        if "NETWORK_CONNECTION" in str(error):  # S3's code for it, which Arrow gives only inside the text
             raise
 
 
@@ -78,7 +78,7 @@ def extend(text: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class Location:
-    fs: Any = field(hash=False)
+    fs: pafs.FileSystem = field(hash=False)
     path: str
     shown: str
 
@@ -101,14 +101,14 @@ class Location:
         return cls._patient(fs, path.rstrip("/"), shown)
 
     @classmethod
-    def _patient(cls, fs: Any, path: str, shown: str) -> "Location":
+    def _patient(cls, fs: pafs.FileSystem, path: str, shown: str) -> "Location":
         """Arrow's own retries end after 6 s, and neither a URI nor a pickle can carry others."""
         if fs.type_name == "s3":
             _, (options,) = fs.__reduce__()
             fs = pafs.S3FileSystem(**options, retry_strategy=pafs.AwsDefaultS3RetryStrategy(S3_ATTEMPTS))
         return cls(fs, path, shown)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return self._patient, (self.fs, self.path, self.shown)
 
     def __str__(self) -> str:
@@ -134,7 +134,7 @@ class Location:
         return Path(other.path).is_relative_to(self.path)
 
     @_hiding_secrets()
-    def _info(self) -> Any:
+    def _info(self) -> pafs.FileInfo:
         return self.fs.get_file_info(self.path)
 
     def size(self) -> int | None:
@@ -181,11 +181,11 @@ class Location:
                 raise
 
     @_hiding_secrets()
-    def open(self) -> Any:
+    def open(self) -> pa.NativeFile:
         return self.fs.open_input_file(self.path)
 
     @_hiding_secrets()
-    def stream(self) -> Any:
+    def stream(self) -> pa.NativeFile:
         """Its bytes in order, decompressed as its name says."""
         return self.fs.open_input_stream(self.path)
 
@@ -212,11 +212,11 @@ class Location:
             self.fs.copy_file(self.path, other.path)
             self.fs.delete_file(self.path)
 
-    def _open_to_write(self) -> Any:
+    def _open_to_write(self) -> BinaryIO:
         return Path(self.path).open("wb") if self.local else self.fs.open_output_stream(self.path, compression=None)
 
     @contextlib.contextmanager
-    def publish(self) -> Iterator[Any]:
+    def publish(self) -> Iterator[BinaryIO]:
         """A stream whose bytes appear under this name all at once, or not at all."""
         partial = Location(self.fs, f"{posixpath.dirname(self.path)}/{PARTIAL}{uuid.uuid4().hex}", self.shown)
         try:

@@ -2,7 +2,10 @@
 
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 LINE_SECONDS = 5.0
 
@@ -10,8 +13,10 @@ LINE_SECONDS = 5.0
 class Progress:
     def __init__(self, total: int, done: int, shown: bool) -> None:
         self.total, self.done, self.shown = total, done, shown
-        self._initial, self._began, self._due = done, time.monotonic(), 0.0
-        self._bar: Any = None
+        self._initial = done
+        self._began = time.monotonic()
+        self._due = 0.0  # for the next line
+        self._bar: tqdm | None = None
 
     def add(self, episodes: int) -> None:
         self.done += episodes
@@ -20,11 +25,12 @@ class Progress:
         elif self.shown and episodes and self.done < self.total and time.monotonic() >= self._due:
             from tqdm import tqdm
 
-            style: Any = {"unit": " episodes", "unit_scale": True, "initial": self._initial}
+            style = {"unit": " episodes", "unit_scale": True, "initial": self._initial}
             if sys.stderr.isatty():
                 self._bar = tqdm(total=self.total, leave=False, **{**style, "initial": self.done})
             else:
-                elapsed, self._due = time.monotonic() - self._began, time.monotonic() + LINE_SECONDS
+                elapsed = time.monotonic() - self._began
+                self._due = time.monotonic() + LINE_SECONDS
                 print(tqdm.format_meter(self.done, self.total, elapsed, ncols=0, **style), file=sys.stderr)
 
     def close(self) -> None:

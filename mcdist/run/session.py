@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
@@ -18,6 +18,8 @@ from mcdist.run.totals import ShardResult
 from mcdist.run.worker import Job, Worker
 from mcdist.store.folder import RunFolder
 from mcdist.store.manifest import SaveFolder
+from mcdist.store.packing import Document
+from mcdist.store.shards import Entry
 
 CHECKPOINT_SECONDS = 1.0
 WITNESS_SHARDS, WITNESS_EPISODES = 8, 2000  # at most, to replay when a run of the user's code resumes
@@ -29,10 +31,10 @@ def _checksum(result: ShardResult) -> str:
 
 
 class Learner(Protocol):
-    def state(self) -> Any:
+    def state(self) -> Document:
         """All that it needs to go on from the last shard that it merged: plain data and arrays."""
 
-    def restore(self, state: Any) -> None: ...
+    def restore(self, state: Document) -> None: ...
 
 
 class Session:
@@ -42,18 +44,20 @@ class Session:
         progress: Progress,
         folder: RunFolder | None,
         saving: SaveFolder | None,
-        checkpoint: dict[str, Any],
+        checkpoint: Document,
         runs_user_code: bool,
     ) -> None:
         self.executor, self.progress, self.folder, self.saving = executor, progress, folder, saving
-        self.state: Callable[[], Any] | None = None
+        self.state: Callable[[], Document] | None = None
         self.restored = checkpoint.get("learner")
-        self.entries: list[dict[str, Any]] = checkpoint.get("entries", [])  # of saved shards
+        self.entries: list[Entry] = checkpoint.get("entries", [])  # of saved shards
         self.shards = self.resumed = checkpoint.get("shards", 0)
         # The bounds and checksums of the first shards:
-        self.witnesses: list[list[Any]] = checkpoint.get("first_shards", []) if runs_user_code else []
+        self.witnesses: list[tuple[int, int, str]] = checkpoint.get("first_shards", []) if runs_user_code else []
         self._witnessing = runs_user_code and folder is not None and not checkpoint
-        self._due, self._busy, self._stopped = time.monotonic() + CHECKPOINT_SECONDS, False, 0
+        self._due = time.monotonic() + CHECKPOINT_SECONDS
+        self._busy = False  # the learner's state is not whole
+        self._stopped = 0  # how many signals have come
 
     def follow(self, learner: Learner, job: Job, snapshot: Snapshot | None = None) -> None:
         """Checkpoint this learner from now on, after restoring it if the run resumes. `job` gave the first shards."""
@@ -86,7 +90,7 @@ class Session:
                     result = ShardResult.from_arrow(batch)
                     self.shards += 1
                     if self._witnessing:
-                        self.witnesses.append([shard.first, shard.count, _checksum(result)])
+                        self.witnesses.append((shard.first, shard.count, _checksum(result)))
                         is_early = self.shards < WITNESS_SHARDS and shard.stop < WITNESS_EPISODES
                         self._witnessing = is_early and snapshot is None  # a round's policies change what follows
                     if self.saving and "saved" in result.notes:
@@ -109,7 +113,8 @@ class Session:
         try:
             yield
         except GeneratorExit:  # the caller has what it needs, or has failed: its state is no longer ours to save
-            self._busy, self.state = False, None
+            self._busy = False
+            self.state = None
             raise
         except BaseException:
             self.state = None
@@ -128,7 +133,7 @@ class Session:
             self.folder.save_checkpoint({"learner": self.state(), "done": self.progress.done, **own})
             self._due = time.monotonic() + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - began))
 
-    def _on_signal(self, number: int, _frame: Any) -> None:
+    def _on_signal(self, number: int, _frame: object) -> None:
         self._stopped += 1
         if not self._busy or self._stopped > 2:
             raise KeyboardInterrupt
@@ -138,7 +143,7 @@ class Session:
         self._handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGINT, signal.SIGTERM) if main}
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
             if kind and issubclass(kind, KeyboardInterrupt | OSError) and not self._busy:
                 self._busy = True
@@ -150,5 +155,5 @@ class Session:
             self.progress.close()
             self.executor.close()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Document:
         return {**self.executor.describe(), "shards": self.shards, "resumed": self.resumed}

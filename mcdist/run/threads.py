@@ -5,14 +5,13 @@ import itertools
 import threading
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
 
 import loky
 
 from mcdist.problems.source import Shard, Snapshot
-from mcdist.run.worker import Job, Worker
+from mcdist.run.worker import Job, Reduced, Worker
 
-Results = Generator[tuple[Shard, Any], None, None]
+Results = Generator[tuple[Shard, Reduced], None, None]
 
 
 def cpu_count() -> int:
@@ -26,9 +25,10 @@ class Threads:
     def __init__(self, workers: int) -> None:
         self.workers, self.nodes = workers, {"local"}
         self._pool = ThreadPoolExecutor(workers, "mcdist")
-        self._own, self._cancelled = threading.local(), threading.Event()
+        self._own = threading.local()  # each thread's worker
+        self._cancelled = threading.Event()
 
-    def run(self, job: Job, shard: Shard, snapshot: Snapshot | None) -> Any:
+    def run(self, job: Job, shard: Shard, snapshot: Snapshot | None) -> Reduced:
         """One shard, on the calling thread."""
         worker = getattr(self._own, "worker", None)
         if worker is None or worker.job is not job:
@@ -40,7 +40,7 @@ class Threads:
         if self.workers == 1:
             yield from ((shard, self.run(job, shard, snapshot)) for shard in shards)
             return
-        flying: collections.deque[tuple[Shard, Future[Any]]] = collections.deque()
+        flying: collections.deque[tuple[Shard, Future[Reduced]]] = collections.deque()
         try:
             while True:
                 for shard in itertools.islice(shards, 2 * self.workers + 1 - len(flying)):

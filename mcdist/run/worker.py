@@ -1,6 +1,5 @@
 """The one shard function, which threads and Ray actors both call."""
 
-import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,7 +10,10 @@ from mcdist.core.episodes import Episodes
 from mcdist.io.locations import Location
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
+from mcdist.store.packing import Document
 from mcdist.store.shards import Saver
+
+Reduced = Any  # what a reducer makes of a shard: Arrow data, unless the job is not one of episodes
 
 
 class Reducer:
@@ -27,7 +29,7 @@ class Reducer:
     def add(self, block: Episodes) -> None:
         raise NotImplementedError
 
-    def finish(self, notes: dict[str, Any]) -> Any:
+    def finish(self, notes: Document) -> Reduced:
         """Arrow data, which carries the `notes` along."""
         raise NotImplementedError
 
@@ -47,30 +49,39 @@ class Worker:
     """Keeps its buffers from shard to shard, and no other state."""
 
     def __init__(self, job: Job, cancelled: threading.Event | None = None) -> None:
-        self.job, self.cancelled = job, cancelled or threading.Event()
-        self.reducer, self.scratch = job.reducer(job.source), Scratch()
+        self.job = job
+        self.cancelled = cancelled or threading.Event()
+        self.reducer = job.reducer(job.source)
+        self.scratch = Scratch()
 
-    def run(self, shard: Shard, snapshot: Snapshot | None = None) -> Any:
+    def run(self, shard: Shard, snapshot: Snapshot | None = None) -> Reduced:
         with cancelled_by(self.cancelled):
             return self._run(shard, snapshot)
 
-    def _run(self, shard: Shard, snapshot: Snapshot | None) -> Any:
+    def _blocks(self, shard: Shard) -> Iterator[Episodes]:
+        for block in self.job.source.blocks(shard, self.scratch):
+            check_cancelled()
+            yield block
+
+    def _run(self, shard: Shard, snapshot: Snapshot | None) -> Reduced:
         source, saver = self.job.source, self.job.saver
         if snapshot is not None:
             source.follow(snapshot)
         self.reducer.begin(shard, snapshot)
         summed = self.reducer.summed_blocks(shard) if self.job.may_sum else None
-        reduced = summed is not None
         for block in summed or ():
             check_cancelled()
             self.reducer.add(block)
-        with saver.writing(shard.first, shard.count, self.scratch) if saver else contextlib.nullcontext() as writer:
-            # Saving samples a reduced shard again, so that it cannot change a bit of the result.
-            for block in source.blocks(shard, self.scratch) if writer or not reduced else ():
-                check_cancelled()
-                if not reduced:
-                    self.reducer.add(block)
-                if writer:
+        saved = {}
+        if saver:
+            with saver.writing(shard.first, shard.count, self.scratch) as writer:
+                # Saving samples a summed shard again, so that it cannot change a bit of the result.
+                for block in self._blocks(shard):
+                    if summed is None:
+                        self.reducer.add(block)
                     writer.add(block, source.state_labels())
-        saved = {"saved": writer.entry} if writer else {}
+            saved["saved"] = writer.entry
+        elif summed is None:
+            for block in self._blocks(shard):
+                self.reducer.add(block)
         return self.reducer.finish(source.shard_notes() | saved)

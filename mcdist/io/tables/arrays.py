@@ -2,17 +2,20 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
-from mcdist.io.tables.wanted import UNNAMED, Wanted
+from mcdist.io.tables.wanted import UNNAMED, Array, Wanted
+
+if TYPE_CHECKING:
+    from minari import EpisodeData, MinariDataset
 
 
-def flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(arrays: Mapping[str, Array], prefix: str = "") -> Iterator[tuple[str, Array]]:
     """{"infos": {"p": ...}} has the column infos/p, as in D4RL's files."""
     for name, values in arrays.items():
         if isinstance(values, Mapping):
@@ -21,15 +24,17 @@ def flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
             yield f"{prefix}{name}", values
 
 
-def from_arrays(arrays: Mapping[str, Any], origin: str, wanted: Wanted) -> pa.Table:
+def from_arrays(arrays: Mapping[str, Array], origin: str, wanted: Wanted) -> pa.Table:
     """One number or text, in place of an array, holds for every row."""
     names = list(arrays)
     headers = {ours: names[place] for ours, place in wanted.find(origin, names).items()}
     named = [header for ours, header in headers.items() if not ours.startswith(UNNAMED)]
     given = {header: loaded(arrays[header]) for header in named}
-    for header in (header for header in headers.values() if header not in named):
+    unnamed = [header for header in headers.values() if header not in named]
+    for header in unnamed:
         with contextlib.suppress(ValueError, TypeError):  # what nobody named need not be a column
-            if _is_scalar(values := loaded(arrays[header])) or len(values):
+            values = loaded(arrays[header])
+            if _is_scalar(values) or len(values):
                 given[header] = values
     if wanted.arrange:
         given = wanted.arrange(origin, {ours: x for ours, x in headers.items() if x in given}, given, arrays)
@@ -43,7 +48,7 @@ def from_arrays(arrays: Mapping[str, Any], origin: str, wanted: Wanted) -> pa.Ta
     return pa.table({header: _column(values, rows, steps) for header, values in columns.items()})
 
 
-def loaded(values: Any) -> Any:
+def loaded(values: Array) -> Array:
     """As a NumPy array, if it is a tensor, lies in a file, or is a list of lists that have one length."""
     if hasattr(values, "asstr") and values.dtype.kind in "OS":  # text in HDF5
         return values.asstr()[()]
@@ -57,11 +62,11 @@ def loaded(values: Any) -> Any:
     return values
 
 
-def _is_scalar(values: Any) -> bool:
+def _is_scalar(values: Array) -> bool:
     return isinstance(values, str | int | float) or getattr(values, "ndim", None) == 0
 
 
-def _column(values: Any, rows: int, steps: tuple[int, ...] = ()) -> Any:
+def _column(values: Array, rows: int, steps: tuple[int, ...] = ()) -> pa.Array:
     """`steps` has their number, if a row holds several. d3rlpy keeps one number a step as a column of a matrix."""
     if _is_scalar(values):
         return pa.repeat(np.asarray(values).item(), rows)
@@ -75,29 +80,29 @@ def _column(values: Any, rows: int, steps: tuple[int, ...] = ()) -> Any:
 
 
 @contextlib.contextmanager
-def open_hdf5(file: Location) -> Iterator[dict[str, Any]]:
+def open_hdf5(file: Location) -> Iterator[dict[str, Array]]:
     """Its datasets by their paths, not yet read. Links to other files are not followed."""
     try:
         import h5py
     except ImportError:
         raise McdistError(f"{file} is an HDF5 file. To read it: pip install 'mcdist[hdf5]'") from None
 
-    def take(path: str, item: Any) -> None:
+    def take(path: str, item: h5py.HLObject) -> None:
         if isinstance(item, h5py.Dataset) and not (item.external or item.is_virtual):
             datasets[path] = item
 
-    datasets: dict[str, Any] = {}
+    datasets: dict[str, Array] = {}
     with file.open() as opened, h5py.File(opened, "r") as root:
         root.visititems(take)
         yield datasets
 
 
-def from_minari(dataset: Any, origin: str, wanted: Wanted) -> pa.Table:
+def from_minari(dataset: "MinariDataset", origin: str, wanted: Wanted) -> pa.Table:
     tables = [from_arrays(_steps(episode, wanted), origin, wanted) for episode in dataset.iterate_episodes()]
     return pa.concat_tables(tables).combine_chunks()
 
 
-def _steps(episode: Any, wanted: Wanted) -> dict[str, Any]:
+def _steps(episode: "EpisodeData", wanted: Wanted) -> dict[str, Array]:
     """Observations and infos have one more entry than there are steps: the first is from `reset`."""
     count = len(episode)
     steps = {"episode": np.full(count, episode.id), "step": np.arange(count), "rewards": episode.rewards}
@@ -111,15 +116,16 @@ def _steps(episode: Any, wanted: Wanted) -> dict[str, Any]:
     found = {ours: headers[place] for ours, place in wanted.match(headers).items()}
     before = {header for ours, header in found.items() if ours in wanted.before_action}
     for name, values in infos.items():
-        steps[name], steps[f"next_{name}"] = values[:count] if name in before else values[-count:], values[-count:]
+        steps[name] = values[:count] if name in before else values[-count:]
+        steps[f"next_{name}"] = values[-count:]
     return steps
 
 
-def _stacked(arrays: Mapping[str, Any]) -> dict[str, Any]:
+def _stacked(arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {name: np.stack(x, axis=1) if isinstance(x, tuple) else x for name, x in flattened(arrays)}
 
 
-def open_minari(place: Location) -> Any:
+def open_minari(place: Location) -> "MinariDataset | None":
     """The dataset in this folder, if it holds one."""
     folders = (folder for folder in (place / "data", place) if place.local and (folder / "metadata.json").is_file())
     folder = next(folders, None)

@@ -62,11 +62,16 @@ def _sweep(text: np.ndarray, separator: int, starts: np.ndarray, numbers: np.nda
 
 def bare_batches(
     text: np.ndarray, separator: str, width: int, places: Mapping[str, int]
-) -> Iterator[tuple[dict[str, Any], list[str], np.ndarray]]:
+) -> Iterator[tuple[dict[str, pa.Array], list[str], np.ndarray]]:
     """Columns by our names, those of them that showed a decimal point, and the text that is left."""
     rows = min(ROWS, ROWS * 16 // width)
-    starts, numbers = np.empty((width + 1, rows + 9), np.int32), np.empty((width, rows + 8))
-    while len(text) and (count := _sweep(text, ord(separator), starts, numbers, kinds := np.zeros(width, np.int64))):
+    starts = np.empty((width + 1, rows + 9), np.int32)
+    numbers = np.empty((width, rows + 8))
+    while len(text):
+        kinds = np.zeros(width, np.int64)
+        count = _sweep(text, ord(separator), starts, numbers, kinds)
+        if not count:
+            return
         columns = {}
         for name, place in places.items():
             if name in NUMBERS and kinds[place] in (0, POINT | DECIMAL):

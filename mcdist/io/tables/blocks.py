@@ -9,13 +9,16 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.io.tables.layout import QUOTE_ADVICE
 from mcdist.kernels.jit import kernel
+
+if TYPE_CHECKING:
+    from pyarrow.csv import InvalidRow
 
 BLOCK_BYTES = 1 << 22
 LONGEST_ROW = 1 << 26  # bytes
@@ -50,7 +53,7 @@ def _whole_rows(text: bytes, dialect: Dialect) -> int:
     return (text.rfind(_LF) + 1) or (text.rfind(_CR, 0, -1) + 1)
 
 
-def _pieces(stream: Any, encoding: str) -> Iterator[tuple[bytes, bool]]:
+def _pieces(stream: pa.NativeFile, encoding: str) -> Iterator[tuple[bytes, bool]]:
     """In UTF-8, each with whether it is the last. The next is read and decompressed meanwhile."""
     decoder = None if encoding.startswith("utf-8") else codecs.getincrementaldecoder(encoding)()
     piece = stream.read(BLOCK_BYTES)
@@ -63,7 +66,7 @@ def _pieces(stream: Any, encoding: str) -> Iterator[tuple[bytes, bool]]:
     yield (decoder.decode(piece, True).encode() if decoder else piece), True
 
 
-def _blocks(stream: Any, dialect: Dialect, skip: int) -> Iterator[memoryview]:
+def _blocks(stream: pa.NativeFile, dialect: Dialect, skip: int) -> Iterator[memoryview]:
     text = b""
     for piece, is_last in _pieces(stream, dialect.encoding):
         text += piece
@@ -79,16 +82,18 @@ def _blocks(stream: Any, dialect: Dialect, skip: int) -> Iterator[memoryview]:
 
 
 def text_batches(
-    stream: Any, dialect: Dialect, skip: int = 0, judge: Callable[[int, Any], str] | None = None
-) -> Iterator[Any]:
+    stream: pa.NativeFile, dialect: Dialect, skip: int = 0, judge: Callable[[int, "InvalidRow"], str] | None = None
+) -> Iterator[pa.RecordBatch]:
     """Batches of text, after `skip` lines. `judge` gets each row of another width with its number, as in Arrow."""
     import pyarrow.csv as pacsv
 
-    def handle(row: Any) -> str:
+    def handle(row: pacsv.InvalidRow) -> str:
         ragged.append(row.number)
         return judge(done + row.number, row) if judge else "error"
 
-    names, done, ragged = [str(place) for place in range(dialect.width)], skip, list[int]()
+    names = [str(place) for place in range(dialect.width)]
+    done = skip  # lines
+    ragged: list[int] = []
     parse = pacsv.ParseOptions(
         delimiter=dialect.separator,
         quote_char='"' if dialect.has_quotes else False,

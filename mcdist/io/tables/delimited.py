@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,9 @@ from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.rows import MISSING, Rows
 from mcdist.io.tables.spelling import Column, Spelling
 from mcdist.io.tables.wanted import UNNAMED, Wanted
+
+if TYPE_CHECKING:
+    from pyarrow.csv import InvalidRow
 
 LONGEST_LINE = 1 << 16  # bytes, where a file is cut into parts
 HEADER_SEARCH = 50  # lines
@@ -50,15 +53,19 @@ def head_of(file: Location, stream: pa.NativeFile) -> tuple[str, list[str]]:
     return encoding, re.split(r"\r\n?|\n", head.decode(encoding, "replace"), maxsplit=HEADER_SEARCH)[:HEADER_SEARCH]
 
 
-def _filled(batches: Iterator[Any], first_row: int) -> Iterator[tuple[Any, range | np.ndarray]]:
+def _filled(batches: Iterator[pa.RecordBatch], first_row: int) -> Iterator[tuple[pa.RecordBatch, range | np.ndarray]]:
     """The batches without their blank rows, and the numbers of the rows that remain."""
     for batch in batches:
         numbering = range(first_row, first_row + len(batch))
-        first_row, blank = numbering.stop, np.ones(len(batch), bool)
+        first_row = numbering.stop
+        blank = np.ones(len(batch), bool)
         for column in batch.columns:
             if blank.any():
                 blank &= np.asarray(pc.equal(pc.utf8_trim_whitespace(column), ""))
-        yield (batch.filter(~blank), np.asarray(numbering)[~blank]) if blank.any() else (batch, numbering)
+        if blank.any():
+            yield batch.filter(~blank), np.asarray(numbering)[~blank]
+        else:
+            yield batch, numbering
 
 
 def _lines(file: Location, span: range, skipped: int) -> np.ndarray:
@@ -77,7 +84,7 @@ def _lines(file: Location, span: range, skipped: int) -> np.ndarray:
     return text[before.end() : beyond.end()]
 
 
-def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None = None) -> Iterator[Rows]:
+def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], pa.NativeFile] | None = None) -> Iterator[Rows]:
     file = part.location
     origin, opened = str(file), opened or file.stream
     encoding, lines = part.head or head_of(file, opened())
@@ -91,7 +98,7 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None =
         spelling.decimal_marks[Column(origin, UNNAMED)].add(",")  # a column that is not read shows it too
     ragged = []
 
-    def judge(number: int, row: Any) -> str:
+    def judge(number: int, row: "InvalidRow") -> str:
         if not row.text.strip(f' \t"\x1a{separator}'):
             return "skip"
         advice = f" {layout.QUOTE_ADVICE}" if row.text.count('"') % 2 else ""
@@ -100,7 +107,8 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], Any] | None =
 
     skip = header.line + 1
     if part.span:
-        rest, skip = _lines(file, part.span, 1 if part.span.start else skip), 0
+        rest = _lines(file, part.span, 1 if part.span.start else skip)
+        skip = 0
         for columns, with_points, left in bare_batches(rest, separator, width, found):
             rest = left
             for name in with_points:
@@ -133,13 +141,14 @@ def json_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     batches = _filled(text_batches(file.stream(), Dialect(encoding, "\x1f", 1, has_quotes=False)), 1)
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
 
-        def select(expression: str, *params: Any) -> Any:
+        def select(expression: str, *params: object) -> pa.Array:
             query = f'SELECT CASE WHEN json_valid("0") AND trim("0") LIKE \'{{%\' THEN {expression} END FROM lines'
             return database.sql(query, params=list(params)).to_arrow_table().column(0).combine_chunks()
 
         for batch, numbering in batches:
             database.register("lines", pa.table(batch))
-            if (keys := select('json_keys("0")')).null_count:
+            keys = select('json_keys("0")')
+            if keys.null_count:
                 raise McdistError(f"{file}, row {numbering[np.argmax(keys.is_null())]}: this is not one JSON record.")
             # A key that only some records have is a column with missing values, never one to overlook.
             headers = list(dict.fromkeys(headers + keys.flatten().unique().to_pylist()))

@@ -5,7 +5,7 @@ import itertools
 import mmap
 import tempfile
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,11 @@ from mcdist.io.tables.arrays import flattened, from_arrays, from_minari
 from mcdist.io.tables.text import label_text
 from mcdist.io.tables.wanted import UNNAMED, Wanted
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+TableSource = Any  # a path or URI, a list of files, or a table in memory, of whatever library
 HELD_BYTES = 300 << 20  # of a stream, in memory
 
 
@@ -30,12 +35,14 @@ def is_stream(thing: object) -> bool:
     return hasattr(thing, "__arrow_c_stream__") and not is_frame
 
 
-def held(stream: Any) -> pa.Table:
+def held(stream: object) -> pa.Table:
     """All its rows: in memory or, if they are many, mapped from a temporary file."""
-    reader, batches, size = pa.RecordBatchReader.from_stream(stream), [], 0
+    reader = pa.RecordBatchReader.from_stream(stream)
+    batches, size = [], 0
     for batch in reader:
         batches.append(batch)
-        if (size := size + batch.get_total_buffer_size()) > HELD_BYTES:
+        size += batch.get_total_buffer_size()
+        if size > HELD_BYTES:
             break
     else:
         return pa.Table.from_batches(batches, reader.schema)
@@ -55,7 +62,7 @@ def _is_polars(thing: object) -> bool:
     return hasattr(type(thing), "collect_schema")
 
 
-def stream_of(frame: Any, origin: str, wanted: Wanted) -> Any:
+def stream_of(frame: TableSource, origin: str, wanted: Wanted) -> pa.RecordBatchReader:
     """It leaves alone the other columns of pandas and Polars, which Arrow may be unable to take."""
     if hasattr(frame, "iloc") and frame.ndim == 2:
         frame = _from_pandas(frame, origin, wanted)
@@ -68,7 +75,7 @@ def stream_of(frame: Any, origin: str, wanted: Wanted) -> Any:
     return pa.RecordBatchReader.from_stream(frame)
 
 
-def _from_pandas(frame: Any, origin: str, wanted: Wanted) -> pa.Table:
+def _from_pandas(frame: "pd.DataFrame", origin: str, wanted: Wanted) -> pa.Table:
     if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
     headers = list(map(str, frame.columns))
@@ -82,7 +89,7 @@ def _from_pandas(frame: Any, origin: str, wanted: Wanted) -> pa.Table:
     return pa.table(columns)
 
 
-def _from_series(series: Any) -> Any:
+def _from_series(series: "pd.Series") -> pa.Array:
     # Arrow would keep only a period's number, and an interval's ends without its brackets.
     if getattr(series.dtype, "categories", series).dtype.name.startswith(("period", "interval")):
         series = series.astype("category").cat.rename_categories(str)
@@ -93,7 +100,7 @@ def _from_series(series: Any) -> Any:
     return pa.array([None if is_missing else label_text(cell) for cell, is_missing in cells], pa.string())
 
 
-def _from_polars(frame: Any, origin: str, wanted: Wanted) -> Any:
+def _from_polars(frame: "pl.DataFrame | pl.LazyFrame", origin: str, wanted: Wanted) -> "pl.DataFrame":
     import polars as pl
 
     schema = frame.collect_schema()

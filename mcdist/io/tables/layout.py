@@ -3,9 +3,10 @@
 import csv
 import re
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
@@ -53,7 +54,9 @@ def first_cells(lines: list[str], header: Header) -> list[tuple[str, str]]:
     return [(name, cell) for row in rows for name, cell in zip(header.names, row, strict=False)]
 
 
-def refuse_swallowed_rows(origin: str, batch: Any, numbering: Any, header: Header, places: Collection[int]) -> None:
+def refuse_swallowed_rows(
+    origin: str, batch: pa.RecordBatch, numbering: range | np.ndarray, header: Header, places: Collection[int]
+) -> None:
     """A quoted cell may have several lines, but not ones that are rows. `places` are of the columns that are read."""
     for place, column in enumerate(batch.columns):
         if not (may_hold(column, "\n") or may_hold(column, "\r")):

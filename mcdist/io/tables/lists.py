@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +13,11 @@ from mcdist.io.tables.text import is_list
 LIST_ENDS = "list_ends"  # a column that is added where the end of a row is the end of an episode
 
 
-def holds_lists(values: Any) -> bool:
+def holds_lists(values: pa.Array) -> bool:
     return is_list(values.type) or (pa.types.is_string(values.type) and (values[0].as_py() or "").startswith("["))
 
 
-def _from_text(rows: Rows, name: str) -> Any:
+def _from_text(rows: Rows, name: str) -> pa.Array:
     """JSON's lists, or Python's."""
     import duckdb
 

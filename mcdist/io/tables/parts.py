@@ -1,8 +1,8 @@
 """Cuts a table into parts that workers can read by themselves. The cuts follow from the data alone."""
 
 import itertools
+import math
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -10,7 +10,7 @@ from mcdist.io.locations import unreadable
 from mcdist.io.tables.columnar import footer, parquet_rows
 from mcdist.io.tables.delimited import csv_rows, head_of
 from mcdist.io.tables.folders import TableFile
-from mcdist.io.tables.frames import is_table
+from mcdist.io.tables.frames import TableSource, is_table
 from mcdist.io.tables.read import READERS, files_of
 
 PART_ROWS = 1 << 19
@@ -18,7 +18,7 @@ PART_BYTES = 1 << 24
 PARQUET_SHRINKS = 8  # about so many times smaller than text
 
 
-def split(source: Any) -> list[Any]:
+def split(source: TableSource) -> list[TableSource]:
     """Each part is a source for `read_rows`. Only the whole gives true row numbers."""
     if is_table(source):
         in_memory = hasattr(type(source), "iloc") or hasattr(type(source), "height") or isinstance(source, pa.Table)
@@ -27,9 +27,10 @@ def split(source: Any) -> list[Any]:
     parts: list[list[TableFile]] = []
     room = 0
     for listed in files_of(source):
-        file = listed._replace(stamp=(stamp := listed.location.stamp()))
-        reader, size = READERS.get(file.suffix), stamp[0]
-        weight = size if reader is csv_rows and file.is_plain else size * PARQUET_SHRINKS
+        stamp = listed.location.stamp()
+        file = listed._replace(stamp=stamp)
+        size = stamp[0]
+        weight = size if _is_plain_text(file) else size * PARQUET_SHRINKS
         try:
             spans = list(_spans(file, size)) if weight > PART_BYTES else []
         except (pa.ArrowException, OSError) as error:
@@ -46,17 +47,24 @@ def split(source: Any) -> list[Any]:
     return parts
 
 
+def _is_plain_text(file: TableFile) -> bool:
+    return READERS.get(file.suffix) is csv_rows and file.is_plain
+
+
 def _spans(file: TableFile, size: int) -> Iterator[TableFile]:
     """Of row groups, or of bytes."""
     if READERS.get(file.suffix) is parquet_rows:
-        metadata, first, rows = footer(file.location, file.stamp), 0, 0
+        metadata = footer(file.location, file.stamp)
+        first, rows = 0, 0
         for stop in range(1, metadata.num_row_groups + 1):
             rows += metadata.row_group(stop - 1).num_rows
             if rows >= PART_ROWS or stop == metadata.num_row_groups:
                 yield file._replace(span=range(first, stop))
                 first, rows = stop, 0
-    elif READERS.get(file.suffix) is csv_rows and file.is_plain:
-        head, count = head_of(file.location, file.location.stream()), -(-size // PART_BYTES)
+    elif _is_plain_text(file):
+        encoding, lines = head_of(file.location, file.location.stream())
+        if encoding.startswith("utf-16"):  # where a line break is not one byte
+            return
+        count = math.ceil(size / PART_BYTES)
         for first, stop in itertools.pairwise(size * i // count for i in range(count + 1)):
-            if not head[0].startswith("utf-16"):  # where a line break is not one byte
-                yield file._replace(span=range(first, stop), head=head)
+            yield file._replace(span=range(first, stop), head=(encoding, lines))

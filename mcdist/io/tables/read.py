@@ -5,7 +5,6 @@ import itertools
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -14,7 +13,7 @@ from mcdist.io.locations import Location, Unreachable, unreadable
 from mcdist.io.tables.columnar import BATCH_ROWS, arrow_rows, hdf5_rows, npz_rows, parquet_rows, typed_rows
 from mcdist.io.tables.delimited import csv_rows, json_rows
 from mcdist.io.tables.folders import TableFile, table_files
-from mcdist.io.tables.frames import held, is_stream, is_table, stream_of
+from mcdist.io.tables.frames import TableSource, held, is_stream, is_table, stream_of
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.spelling import Spelling
 from mcdist.io.tables.text import typed
@@ -23,7 +22,6 @@ from mcdist.io.tables.workbooks import workbook_rows
 
 __all__ = ["TableSource", "Wanted", "describe", "is_table", "named", "read_all", "read_rows"]
 
-TableSource = Any  # a path or URI, a list of files, or a table in memory, of whatever library
 MOST_HELD = 1 << 24  # rows of a table that is held whole, such as a policy
 
 
@@ -74,7 +72,8 @@ def first_rows(source: TableSource, wanted: Wanted) -> Rows:
 def within(batches: Iterator[Rows], most_rows: int) -> Iterator[Rows]:
     total = 0
     for rows in batches:
-        if (total := total + len(rows)) > most_rows:
+        total += len(rows)
+        if total > most_rows:
             raise McdistError(f"{rows.origin} is past the limit of {most_rows:,} rows.")
         yield rows
 

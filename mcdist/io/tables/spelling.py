@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 from mcdist.errors import McdistError
+
+T = TypeVar("T")
 
 
 class Column(NamedTuple):
@@ -17,6 +19,12 @@ class Doubt(NamedTuple):
 
     usual_mark: str  # in files with this one's separator
     error: McdistError
+
+
+def _agree(ours: dict[str, T], theirs: dict[str, T]) -> None:
+    for key, value in theirs.items():
+        if ours.setdefault(key, value) != value:
+            raise McdistError("The parts of the table are spelt differently.")
 
 
 @dataclass
@@ -33,13 +41,9 @@ class Spelling:
         for column, marks in later.decimal_marks.items():
             self.decimal_marks[column] |= marks
         self.doubts = later.doubts | self.doubts
-        pairs: list[Any] = [
-            (self.widths, later.widths),
-            *((self.labels[column], known) for column, known in later.labels.items()),
-        ]
-        for ours, theirs in pairs:
-            if any(ours.setdefault(key, value) != value for key, value in theirs.items()):
-                raise McdistError("The parts of the table are spelt differently.")
+        _agree(self.widths, later.widths)
+        for column, known in later.labels.items():
+            _agree(self.labels[column], known)
 
     def settle_doubts(self) -> None:
         """The nearest evidence decides: the column, else the rest of its file, else the separator."""

@@ -24,7 +24,7 @@ _TOKEN = re.compile(rf"\s*(?:{_QUOTED.pattern}|[^,()\[\]]+|.)")
 _TRUTHS = {"true": True, "false": False}
 
 
-def label_text(value: Any) -> str:
+def label_text(value: object) -> str:
     if isinstance(value, str):
         return _respelt(value.strip())
     if isinstance(value, bool | np.bool_):
@@ -44,7 +44,7 @@ def label_text(value: Any) -> str:
     return label_text(str(value))
 
 
-def label_value(text: Any) -> Any:
+def label_value(text: object) -> Any:
     """The tuple that a label spells, if it does."""
     parts = _parts(text) if isinstance(text, str) else None
     return text if parts is None else tuple(map(_part_value, parts))
@@ -62,7 +62,7 @@ def _respelt(text: str) -> str:
     return text if parts is None else label_text([_unquoted(part) for part in parts])
 
 
-def _part_text(value: Any) -> str:
+def _part_text(value: object) -> str:
     text = label_text(value)
     if text in _TRUTHS:
         return str(int(_TRUTHS[text]))  # as Gymnasium writes blackjack's usable ace
@@ -70,7 +70,7 @@ def _part_text(value: Any) -> str:
     return text if is_plain or _parts(text) is not None else repr(text)
 
 
-def _part_value(part: str) -> Any:
+def _part_value(part: str) -> object:
     if _NUMBER.match(part):
         return int(part) if part.lstrip("-").isdigit() else float(part)
     if _QUOTED.fullmatch(part):
@@ -117,11 +117,11 @@ def _split(text: str) -> list[str] | None:
     return None if depth else [part.strip() for part in parts]
 
 
-def is_list(kind: Any) -> bool:
+def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def plain(values: Any) -> Any:
+def plain(values: pa.Array) -> pa.Array:
     """The same values without the encodings, views and extensions that Arrow's kernels lack."""
     kind = values.type
     if pa.types.is_primitive(kind):
@@ -145,7 +145,7 @@ def plain(values: Any) -> Any:
     return values
 
 
-def as_text(values: Any) -> Any:
+def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(values.type):
         return as_text(values.dictionary).take(values.indices)
     values = plain(values)
@@ -167,17 +167,17 @@ def as_text(values: Any) -> Any:
     return _each(label_text, values)
 
 
-def _each(function: Callable[[Any], str], values: Any) -> Any:
+def _each(function: Callable[[str], str], values: pa.Array) -> pa.Array:
     return pa.array([None if value is None else function(value) for value in values.to_pylist()], pa.string())
 
 
-def _respelt_all(text: Any) -> Any:
+def _respelt_all(text: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     changing = pc.match_substring_regex(text, _MAY_CHANGE)
     return pc.replace_with_mask(text, changing, _each(_respelt, text.filter(changing)))
 
 
-def _as_parts(values: Any) -> Any:
+def _as_parts(values: pa.Array) -> pa.Array:
     text = as_text(values).fill_null(label_text(None))
     if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         return text
@@ -185,23 +185,23 @@ def _as_parts(values: Any) -> Any:
     return _each(_part_text, coded.dictionary).take(coded.indices)
 
 
-def _in_brackets(text: Any) -> Any:
+def _in_brackets(text: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("(", text, ")", "")
 
 
-def all_match(text: Any, pattern: str) -> bool:
-    return (
-        all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:16], text))
-        and len(text) > 0
+def all_match(text: pa.Array, pattern: str) -> bool:
+    """False for no text at all. The first few cells mostly show that not all match."""
+    return len(text) > 0 and all(
+        pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:16], text)
     )
 
 
-def as_integers(text: Any) -> Any:
+def as_integers(text: pa.Array) -> pa.Array:
     """Integers, if that is how every label is spelt."""
     return text.cast(pa.int64()) if all_match(text, INTEGER) else text
 
 
-def typed(text: Any) -> Any:
+def typed(text: pa.Array) -> pa.Array:
     """Integers, booleans or floats, if all labels are of one such kind and lose nothing by it."""
     if all_match(text, "^(true|false)$"):
         return text.cast(pa.bool_())

@@ -44,8 +44,9 @@ class Candidates(NamedTuple):
         return any(re.fullmatch(self.beside, name) for name in names)
 
 
+Array = Any  # a column as a user has it: of NumPy, torch or HDF5, a list, or one value for all rows
 # From a table's origin, its headers by our names, their arrays, and all that it has, to those arrays as rows.
-Arrange = Callable[[str, Mapping[str, str], dict[str, Any], Mapping[str, Any]], dict[str, Any]]
+Arrange = Callable[[str, Mapping[str, str], dict[str, Array], Mapping[str, Array]], dict[str, Array]]
 
 
 @dataclass
@@ -91,8 +92,9 @@ class Wanted:
         plain = [plain_name(header) for header in headers]
         names = self._names(plain)
         counts = {ours: plain.count(plain_name(theirs)) for ours, theirs in names.items()}
-        for ours in (ours for ours in names if counts[ours] > 1):
-            raise McdistError(f"{origin} has {counts[ours]} columns named {names[ours]}. Keep one.")
+        for ours, count in counts.items():
+            if count > 1:
+                raise McdistError(f"{origin} has {count} columns named {names[ours]}. Keep one.")
         if missing := [ours for ours in self.required if not counts[ours] and ours not in self.in_folders]:
             raise lacks(origin, {ours: names[ours] for ours in missing}, headers, self.advice)
         found = self.match(headers, dates)

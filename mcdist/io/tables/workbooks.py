@@ -22,7 +22,7 @@ from mcdist.io.tables.wanted import Wanted
 _LINK = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id"
 
 
-def _as_saved(cell: Any) -> Any:
+def _as_saved(cell: object) -> object:
     """A workbook holds whole numbers as floats too, of 15 digits. An exponent shows that more have been rounded."""
     if not isinstance(cell, float):
         return cell
@@ -36,7 +36,7 @@ def workbook_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     content = file.read()
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets: dict[str, Any] = {
+        sheets: dict[str, list[list[Any]]] = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in book.sheet_names
         }
@@ -78,7 +78,9 @@ def _formulas(content: bytes, sheet: str) -> dict[int, dict[int, bool]]:
     return formulas
 
 
-def _refuse_uncalculated(origin: str, formulas: dict[int, dict[int, bool]], cells: list[Any], wanted: Wanted) -> None:
+def _refuse_uncalculated(
+    origin: str, formulas: dict[int, dict[int, bool]], cells: list[list[Any]], wanted: Wanted
+) -> None:
     """A column in which some formulas have results was calculated, and its zeros are true ones."""
     line = max(range(min(len(cells), HEADER_SEARCH)), key=lambda line: wanted.score(cells[line]))
     headers = list(map(str, cells[line]))

@@ -1,14 +1,12 @@
 """CSV that a spreadsheet opens as text, and that our reader reads back unchanged."""
 
-from typing import Any
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.io.tables.rows import FORMULA
 
 
-def _harmless(values: Any) -> Any:
+def _harmless(values: pa.ChunkedArray) -> pa.ChunkedArray:
     if not pa.types.is_string(values.type):
         return values
     number = pc.match_substring_regex(values, r"^-\d+\.?\d*(e[+-]?\d+)?$")

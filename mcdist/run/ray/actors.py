@@ -13,8 +13,9 @@ from typing import Any
 
 from mcdist.errors import McdistError
 from mcdist.problems.source import Shard, Snapshot
+from mcdist.run.ray.cluster import Cluster
 from mcdist.run.threads import Results
-from mcdist.run.worker import Job
+from mcdist.run.worker import Job, Reduced
 
 DEPTH = 2  # calls sent to an actor at once, so that it never waits for the learner
 ATTEMPTS = 10
@@ -27,9 +28,9 @@ IN_FLIGHT = 1 << 32  # bytes of tallies on their way, unless the learner merges 
 
 
 @dataclass(eq=False)
-class Call:
+class ActorCall:
     shards: list[Shard]
-    results: list[Any] | None = None
+    results: list[Reduced] | None = None
     holders: int = 0
     failures: int = 0
     sent: float = 0.0
@@ -42,7 +43,7 @@ class Member:
     node: str | None = None  # known once Ray has found it a place
     job: Job | None = None  # loaded
     loading: bool = False
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ActorCall] = field(default_factory=list)
     heard: float = 0.0
     asked: float | None = None  # when a hello went unanswered
     gone: bool = False
@@ -51,37 +52,46 @@ class Member:
 class Actors:
     """Outlives a run, so that a sweep keeps its actors and their compiled kernels."""
 
-    def __init__(self, cluster: Any, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, cluster: Cluster, clock: Callable[[], float] = time.monotonic) -> None:
         self.cluster, self.clock = cluster, clock
         self.members: list[Member] = []
-        self.events: Any = queue.SimpleQueue()
+        self.events: queue.SimpleQueue[tuple[Future[Any], Member, Callable[[Any], None]]] = queue.SimpleQueue()
         self.job: Job | None = None
         self.open(None)
 
     def open(self, wanted: int | None) -> "Actors":
         """Begin a run on this many actors, or on one for every CPU, those that join included."""
-        self.wanted, self.retried, self.workers = wanted, 0, 0
+        self.wanted = wanted
+        self.retried = 0  # shards
+        self.workers = 0  # the most that had the job at once
         self.nodes: set[str] = set()
-        self.patience, self.stillborn, self.patrolled, self.idle_since = SILENCE, 0, -PATROL, self.clock()
+        self.patience = SILENCE
+        self.stillborn = 0  # actors in a row that died before they had the job
+        self.patrolled = -PATROL
+        self.idle_since = self.clock()
         return self
 
     def map(self, job: Job, shards: Iterator[Shard], snapshot: Snapshot | None) -> Results:
         if job is not self.job:
             self.cluster.check_folders(job.shared)
             job.source.prepare_to_travel()
-            self.job, self.packed = job, self.cluster.share(job)
+            self.job = job
+            self.packed = self.cluster.share(job)
             self.pace: float | None = None  # seconds an episode
             self.fitting = 32  # tallies within IN_FLIGHT, as guessed until one shows its size
             self.quickly_merged = 0  # tallies that the learner can merge in the time that an actor takes for one
         self.snapshot = snapshot and self.cluster.share(snapshot)
-        self.window: collections.deque[Call] = collections.deque()
-        self.orphans: collections.deque[Call] = collections.deque()
+        self.window: collections.deque[ActorCall] = collections.deque()
+        self.orphans: collections.deque[ActorCall] = collections.deque()
         # An actor stands here once for each call that it has room for.
         self.free = collections.deque(
             m for depth in range(DEPTH) for m in self.members if m.job is job and len(m.calls) <= depth
         )
-        self.shards, self.upcoming = shards, collections.deque(itertools.islice(shards, 1))
-        self.patrolled, self.began, self.flying = -PATROL, self.clock(), 0
+        self.shards = shards
+        self.upcoming = collections.deque(itertools.islice(shards, 1))
+        self.patrolled = -PATROL
+        self.began = self.clock()
+        self.flying = 0  # shards
         try:
             while self.window or self.upcoming:
                 if self.clock() - self.patrolled >= PATROL:
@@ -95,8 +105,9 @@ class Actors:
             for call in self.window:
                 call.results = []  # whatever becomes of it now is of no interest
 
-    def _deliver(self, call: Call) -> Results:
-        self.flying, began = self.flying - len(call.shards), self.clock()
+    def _deliver(self, call: ActorCall) -> Results:
+        self.flying -= len(call.shards)
+        began = self.clock()
         for shard, result in zip(call.shards, call.results or (), strict=False):
             if isinstance(result, Exception):
                 raise result
@@ -153,29 +164,35 @@ class Actors:
         wanted = min(BATCH_PER_ACTOR * len(self.members), (self.clock() - self.began) / 8)
         return min(max(wanted, SHORTEST_BATCH), LONGEST_BATCH)
 
-    def _next_call(self) -> Call:
+    def _next_call(self) -> ActorCall:
         """Several shards to a call when they are short, or the actors many. That changes no result."""
-        budget, call = self._batch_seconds() / self.pace if self.pace else 0, Call([])
+        call = ActorCall([])
+        budget = self._batch_seconds() / self.pace if self.pace else 0  # episodes
         most = max(self.most_flying // (DEPTH * len(self.members)), 1)
         while self.upcoming and len(call.shards) < most and (not call.shards or budget >= self.upcoming[0].count):
-            call.shards.append(shard := self.upcoming.popleft())
+            shard = self.upcoming.popleft()
+            call.shards.append(shard)
             self.upcoming.extend(itertools.islice(self.shards, 1))
             budget -= shard.count
         self.window.append(call)
         self.flying += len(call.shards)
         return call
 
-    def _send(self, member: Member, call: Call) -> None:
-        call.holders, call.sent = call.holders + 1, self.clock()
+    def _send(self, member: Member, call: ActorCall) -> None:
+        call.holders += 1
+        call.sent = self.clock()
         member.calls.append(call)
         done = functools.partial(self._finish, member, call)
         self._watch(self.cluster.run(member.handle, call.shards, self.snapshot), member, done)
 
-    def _finish(self, member: Member, call: Call, answer: tuple[float, list[Any]]) -> None:
+    def _finish(self, member: Member, call: ActorCall, answer: tuple[float, list[Reduced]]) -> None:
         member.calls.remove(call)
-        call.holders, self.stillborn = call.holders - 1, 0
-        if member.job is self.job:
-            self.free.appendleft(member) if not member.calls else self.free.append(member)
+        call.holders -= 1
+        self.stillborn = 0
+        if member.job is self.job and member.calls:
+            self.free.append(member)
+        elif member.job is self.job:  # an idle actor goes first
+            self.free.appendleft(member)
         if call.results is None:
             call.seconds, call.results = answer
             self.pace = call.seconds / sum(shard.count for shard in call.shards)
@@ -186,12 +203,15 @@ class Actors:
         while not self.events.empty():  # an actor is not late if its answer is waiting for the learner
             self._handle_event(0)
         now = self.patrolled = self.clock()
-        wanted, batch = self.wanted or max(self.cluster.cpus(), 1), self._batch_seconds()
-        for member in [m for m in self.members[::-1] if not m.calls][: max(len(self.members) - wanted, 0)]:
+        wanted = self.wanted or max(self.cluster.cpus(), 1)
+        batch = self._batch_seconds()
+        idle = [member for member in reversed(self.members) if not member.calls]
+        for member in idle[: max(len(self.members) - wanted, 0)]:
             self._remove(member)
         # Actors that wait for a CPU are what asks the autoscaler for more.
         for _ in range(wanted - len(self.members)):
-            self.members.append(member := Member(self.cluster.spawn()))
+            member = Member(self.cluster.spawn())
+            self.members.append(member)
             self._greet(member)
         for member in [m for m in self.members if m.node]:
             if member.asked is None:
@@ -239,7 +259,8 @@ class Actors:
                 usual = DEPTH * self.pace * sum(shard.count for shard in call.shards)
                 if now - call.sent > max(LATE, 5 * usual):
                     self.retried += len(call.shards)
-                    self.free.remove(member := idle.pop())
+                    member = idle.pop()
+                    self.free.remove(member)
                     self._send(member, call)
 
     def _say_if_waiting(self, now: float) -> None:
