@@ -56,25 +56,52 @@ def moments_about(fields: np.ndarray, gap: Numbers) -> tuple[Numbers, Numbers, N
 _record_about = inline(moments_about)
 
 
-def records_of(keys: np.ndarray, reward: np.ndarray, count: np.ndarray, past: np.ndarray | float = 0.0) -> np.ndarray:
+def records_of(
+    keys: np.ndarray, reward: np.ndarray, count: np.ndarray | None = None, past: np.ndarray | None = None
+) -> np.ndarray:
     """The records of steps, each of which occurred `count` times."""
-    fields = np.zeros((WIDTH, len(keys)))
-    fields[KEY] = keys
-    fields[COUNT] = count
-    fields[MEAN] = reward
-    fields[PAST] = count * past
-    fields[PAST_SQUARE] = fields[PAST] * past
-    fields[PAST_REWARD] = fields[PAST] * reward
-    return pooled(fields.T if count.all() else fields.T[count > 0])
+    group, pools = _grouped(keys)
+    _pool_steps(group, reward, count, past, pools)
+    return pools if count is None else pools[pools[:, COUNT] > 0]
 
 
 def pooled(records: np.ndarray) -> np.ndarray:
-    """One record for each key, in the order of their first coming, which does not depend on how states are numbered."""
-    coded = pa.array(records[:, KEY].astype(np.int64)).dictionary_encode()
+    """One record for each key."""
+    group, pools = _grouped(records[:, KEY].astype(np.int64))
+    _pool(records, group, pools)
+    return pools
+
+
+def _grouped(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each key's place among empty records. They are in the order of first coming, however states are numbered."""
+    coded = pa.array(keys).dictionary_encode()
     pools = np.zeros((len(coded.dictionary), WIDTH))
     pools[:, KEY] = coded.dictionary
-    _pool(records, np.asarray(coded.indices), pools)
-    return pools
+    return np.asarray(coded.indices).view(np.uint32), pools
+
+
+@kernel
+def _pool_steps(
+    group: np.ndarray, reward: np.ndarray, count: np.ndarray | None, past: np.ndarray | None, pools: np.ndarray
+) -> None:
+    for i in range(len(group)):
+        n = 1.0 if count is None else count[i]
+        pools[group[i], COUNT] += n
+        pools[group[i], MEAN] += n * reward[i]
+    for pool in pools:
+        pool[MEAN] /= pool[COUNT]
+    for i in range(len(group)):
+        n = 1.0 if count is None else count[i]
+        pool = pools[group[i]]
+        gap = reward[i] - pool[MEAN]
+        square = n * gap * gap
+        pool[M2] += square
+        pool[M3] += gap * square
+        pool[M4] += gap * (gap * square)
+        if past is not None:
+            pool[PAST] += n * past[i]
+            pool[PAST_SQUARE] += n * past[i] * past[i]
+            pool[PAST_REWARD] += n * past[i] * reward[i]
 
 
 @kernel

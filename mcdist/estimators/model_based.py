@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mcdist.core.arrays import dense_rows
-from mcdist.core.table import END
 from mcdist.counted.errors import MEMORY, ModelEstimate, PolicyRows
 from mcdist.counted.model import CountedModel
+from mcdist.counted.steps import records_of_block
 from mcdist.counted.transitions import (
     CHANCE,
-    CUT,
     KEY,
     MEAN,
-    START,
     WIDTH,
     keys_of,
     pooled,
@@ -41,7 +39,7 @@ MORE = "Use more episodes, fewer states, or a target closer to the behavior."
 MOST_GUESSED = 0.1  # of the target's visits
 FEWEST_ROWS = 10  # worth of evidence about the variance
 MEMORY_ERRORS, DISAGREEMENT_ERRORS = 2.5, 3.0
-LARGEST_RATIO = 10.0  # in the test for a memory, which a few rows must not decide
+MANY_RECORDS = 1 << 16  # from so many, a worker pools new ones only once they are as many again
 
 
 @dataclass(frozen=True)
@@ -85,18 +83,28 @@ class TransitionTally(PairedTally):
 
     def begin(self, ends: np.ndarray) -> None:
         self.records = np.zeros((0, WIDTH))
+        self._waiting: list[np.ndarray] = []
 
     def add(self, batch: Batch) -> None:
-        pieces = _transitions(batch)
+        steps, starts = records_of_block(batch.block, batch.outcome_ratios(), batch.work.scratch)
+        self._waiting += [steps, starts]
         table = None if batch.on_policy else batch.work.departure(batch.target)  # which refuses a target that has none
         if table is not None and self.target is None:
-            pieces.append(_chances(table, np.flatnonzero(np.bincount(batch.state))))
-        self._absorb(*pieces)
+            visited = np.unique(split(steps[:, KEY])[0] // self.facts.actions)
+            self._waiting.append(_chances(table, visited))
+        if len(self.records) < max(MANY_RECORDS, sum(map(len, self._waiting))):
+            self._pool_waiting()
+
+    def _pool_waiting(self) -> None:
+        if self._waiting:
+            self._absorb(*self._waiting)
+        self._waiting = []
 
     def _absorb(self, *records: np.ndarray) -> None:
         self.records = pooled(np.vstack([self.records, *records]))
 
     def drain(self) -> Part:
+        self._pool_waiting()
         records, self.records = self.records, np.zeros((0, WIDTH))
         return Part(records[:, KEY].astype(np.int64), records[:, KEY + 1 :].copy())
 
@@ -157,35 +165,12 @@ class TransitionTally(PairedTally):
         return own.estimate.difference_variance(self.estimate)
 
 
-def _transitions(batch: Batch) -> list[np.ndarray]:
-    """The records of the steps, and those of the starts."""
-    block, episode, state = batch.block, batch.episode, batch.state
-    pair = state * block.outcomes.actions + batch.action
-    last = np.bincount(episode).cumsum() - 1
-    first = np.append(0, last[:-1] + 1)
-
-    after_cut = np.full(len(last), CUT)
-    if batch.next_state is not None:
-        logged = batch.next_state[last]
-        after_cut = np.where(logged >= 0, logged, CUT)
-    after = np.roll(state, -1)
-    after[last] = np.where(block.cut, after_cut, END)
-
-    excess = np.minimum(batch.ratio, LARGEST_RATIO) - 1
-    before = excess.cumsum() - excess
-    past = before - before[first][episode]
-    count = np.ones(len(last)) if block.count is None else block.count
-    steps = records_of(keys_of(pair, after), batch.reward, count[episode], past)
-    starts = records_of(keys_of(pair[first], START), 1.0 * block.cut, count)
-    return [steps, starts]
-
-
 def _chances(policy: PolicyRows, states: np.ndarray) -> np.ndarray:
     """The records of a policy's probabilities in these states."""
     chances = policy[states]
     place, action = np.nonzero(chances)
     pair = states[place] * chances.shape[1] + action
-    return records_of(keys_of(pair, CHANCE), chances[place, action], np.ones(len(pair)))
+    return records_of(keys_of(pair, CHANCE), chances[place, action])
 
 
 def judged(records: np.ndarray, sampled: Reading) -> Reading:

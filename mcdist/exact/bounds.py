@@ -32,6 +32,18 @@ def _looping(model: Model, allowed: np.ndarray) -> np.ndarray:
     return np.array([model.reward.min(where=loops, initial=0), model.reward.max(where=loops, initial=0)])
 
 
+def _gains_round_a_loop(model: Model, allowed: np.ndarray, sign: float) -> bool:
+    """Whether some loop gains at every step. That is common where rewards are random, and quick to see."""
+    from scipy.sparse import csr_array
+
+    gains = (model.reward > 0 if sign > 0 else model.reward < 0) & (model.next_state != END) & model.by_outcome(allowed)
+    firsts = np.append(0, gains.cumsum())[model.offsets[:: allowed.shape[1]]]
+    next_state = model.next_state[gains]
+    moves = csr_array((np.ones(len(next_state)), next_state, firsts), (len(allowed), len(allowed)))
+    moves.sum_duplicates()
+    return graph.has_cycle(moves)
+
+
 def _highest(
     model: Model, allowed: np.ndarray, starts: np.ndarray, sign: float, gamma: float, max_steps: int | None
 ) -> float:
@@ -44,6 +56,8 @@ def _highest(
         best[:END] = max(sign * model.reward.max(), sign * model.reward.min(), 0) / (1 - gamma)
         steps = max(int(PATIENCE / (len(model.reward) + 5000)), 50)
     elif is_endless:  # from below, only values that have settled are
+        if _gains_round_a_loop(model, allowed, sign):
+            return np.inf
         rewards = sign * _looping(model, allowed)
         if (rewards > 0).any():
             if (rewards >= 0).all():

@@ -16,14 +16,17 @@ import numpy as np
 from mcdist.core import graph
 from mcdist.core.model import Model
 from mcdist.core.table import END
-from mcdist.exact.linear import DIRECT, diverging, series
+from mcdist.exact.linear import DIRECT, Sparse, diverging, series
 from mcdist.exact.moves import Moves, merged, unmerged
 from mcdist.exact.values import from_start, horizon, leak, settled, sweeps
 from mcdist.kernels.jit import inline, kernel
+from mcdist.kernels.lanes import prefetch
 
 U0, U1, U2, W1, W2, M = range(6)
 DISCOUNTS = (0, 1, 2, 1, 2, 2)  # the power of gamma on each unknown's own term
+STAGES = (U0, M), (U1, W1), (U2, W2)  # each unknown depends on itself, and on those of earlier stages
 ROUNDING = 1e-13
+AHEAD = 16  # outcomes whose next state is fetched early, where the values do not fit in the cache
 
 
 class Variances(NamedTuple):
@@ -56,6 +59,10 @@ def _backup(moves: Moves, gamma: float, v: np.ndarray, v_later: np.ndarray, late
             if weight[state, action] > 0:
                 pair = state * actions + action
                 for o in range(table.offsets[pair], table.offsets[pair + 1]):
+                    coming = table.next_state[min(o + AHEAD, len(table.next_state) - 1)]
+                    prefetch(v_later, coming)
+                    prefetch(later[coming], U0)
+                    prefetch(later[coming], M)
                     p, r = weight[state, action] * table.probability[o], table.reward[o]
                     after, ahead = later[table.next_state[o]], gamma * v_later[table.next_state[o]]
                     error = r + ahead - v[state]
@@ -76,6 +83,14 @@ def _tilted(target: np.ndarray, behavior: np.ndarray, power: float) -> np.ndarra
     """pi^p b^(1 - p), which is infinite where the behavior leaves a gap."""
     with np.errstate(all="ignore"):
         return np.where(target > 0, target * (target / behavior) ** (power - 1), 0.0)
+
+
+def _discounted(matrix: Sparse, discount: float) -> Sparse:
+    if discount == 1:
+        return matrix
+    scaled = discount * matrix
+    scaled.eliminate_zeros()  # which the graph would take for moves
+    return scaled
 
 
 class SecondMoments:
@@ -108,20 +123,25 @@ class SecondMoments:
                 break
 
     def _solve(self, weight: np.ndarray) -> None:
-        """Each unknown depends on earlier ones only, so a backup with it at 0 gives its constant term."""
+        """A backup with a stage's unknowns at 0 gives their constant terms."""
+        moves = unmerged(self.model, weight)
+        undiscounted = self.model.matrix(np.nan_to_num(weight, posinf=0))
+        if self.on_policy:
+            discount = self.gamma**2
+            constant = self._backup(moves, self.v)[:END, W2].copy()
+            lost = leak(self.model, weight, discount)
+            self.moments[:END, W2] = series(_discounted(undiscounted, discount), constant, leak=lost)
+            return
         wild: dict[float, np.ndarray] = {}
-        unknowns = [W2] if self.on_policy else [U0, U1, U2, W1, W2, M]
-        for unknown in unknowns:
-            self.moments[:END, unknown] = 0
-            constant = self._backup(unmerged(self.model, weight), self.v)[:END, unknown].copy()
-            discount = self.gamma ** DISCOUNTS[unknown]
-            matrix = self.model.matrix(discount * np.nan_to_num(weight, posinf=0))
-            if self.on_policy:
-                self.moments[:END, unknown] = series(matrix, constant, leak=leak(self.model, weight, discount))
-                continue
-            if discount not in wild:
-                wild[discount] = diverging(matrix)
-            self.moments[:END, unknown] = series(matrix, constant, wild[discount])
+        self.moments[:END, U0] = 0
+        for stage in STAGES:
+            constants = self._backup(moves, self.v)[:END, stage].T.copy()
+            for unknown, constant in zip(stage, constants, strict=True):
+                discount = self.gamma ** DISCOUNTS[unknown]
+                matrix = _discounted(undiscounted, discount)
+                if discount not in wild:
+                    wild[discount] = diverging(matrix)
+                self.moments[:END, unknown] = series(matrix, constant, wild[discount])
 
     def _backup(self, moves: Moves, v: np.ndarray) -> np.ndarray:
         """The unknowns of each row of the moves, and last those of END."""

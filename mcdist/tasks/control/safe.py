@@ -148,9 +148,13 @@ class SafeLearner:
         for fold in self.folds:
             own = self.counted([fold])
             others = self.counted([other for other in self.folds if other is not fold])
+            by_free_pairs: dict[int, float] = {}  # counts that free as many pairs free the same ones
             for place, min_count in enumerate(MIN_COUNTS):
-                policy, _ = self.improved(others, min_count)
-                worth[place] += self.sign * from_start(own.starts, PolicyChain(own, policy[self.places(own)]).v)
+                free = np.count_nonzero(others.count >= min_count)
+                if free not in by_free_pairs:
+                    policy, _ = self.improved(others, min_count)
+                    by_free_pairs[free] = from_start(own.starts, PolicyChain(own, policy[self.places(own)]).v)
+                worth[place] += self.sign * by_free_pairs[free]
         return MIN_COUNTS[worth.argmax()]
 
     def judge(self, policy: np.ndarray) -> TargetValue:
