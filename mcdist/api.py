@@ -349,6 +349,6 @@ def load(folder: Place) -> Result:
     """
     from mcdist.io.locations import Location
     from mcdist.report import files
-    from mcdist.store.lasting import find
+    from mcdist.store.places import find_input
 
-    return files.load(Location.of(find(os.fspath(folder))))
+    return files.load(Location.of(find_input(os.fspath(folder))))

@@ -21,8 +21,8 @@ from mcdist.errors import CheckFailed, McdistError, printable, unknown
 from mcdist.io.locations import Location, extend, is_uri
 from mcdist.io.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS, SETTINGS
-from mcdist.store.lasting import lasting
 from mcdist.store.packing import Document
+from mcdist.store.places import permanent
 
 TASKS = ("evaluate", "study", "control", "solve")
 
@@ -71,8 +71,9 @@ def _anchored(value: object) -> object:
         return {key: _anchored(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_anchored(item) for item in value]
-    is_path = isinstance(value, str) and ("." in value or "/" in value) and Path(value).exists()
-    return str(Path(value).absolute()) if is_path else value
+    if isinstance(value, str) and ("." in value or "/" in value) and Path(value).exists():
+        return str(Path(value).absolute())
+    return value
 
 
 def _enter_out(options: Document, launched_in: str) -> None:
@@ -81,7 +82,7 @@ def _enter_out(options: Document, launched_in: str) -> None:
     sys.path.append(launched_in)
     for name in ("out", "save", "data"):
         if options[name] and not is_uri(options[name]):
-            options[name] = Location.of(lasting(str(options[name]))).path
+            options[name] = Location.of(permanent(str(options[name]))).path
     for name in ("env", "target", "targets", "behavior", "target_kwargs", "behavior_kwargs"):
         options[name] = _anchored(options[name])
     out = Location.of(options["out"])

@@ -28,7 +28,7 @@ from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_uri
 from mcdist.io.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS
-from mcdist.store.lasting import lasting
+from mcdist.store.places import permanent
 
 CHECK_FAILED = 3  # the exit status under `fail_if`
 
@@ -43,7 +43,7 @@ def _default_out(arguments: Arguments) -> Iterator[str]:
         return
     stem = f"{top}/{datetime.datetime.now():%Y-%m-%d/%H-%M-%S}"
     for attempt in itertools.count(1):
-        folder = Path(lasting(stem if attempt == 1 else f"{stem}-{attempt}"))
+        folder = Path(permanent(stem if attempt == 1 else f"{stem}-{attempt}"))
         with contextlib.suppress(FileExistsError):
             folder.mkdir(parents=True)
             break
@@ -60,7 +60,7 @@ def _scratch(arguments: Arguments, out: str) -> Iterator[Path]:
     """For Hydra's own files, since `out` may be a URI, or hold another run. A launcher's nodes must see them."""
     parent = None
     if arguments.launching:
-        parent = Location.of("." if is_uri(out) else lasting(out))
+        parent = Location.of("." if is_uri(out) else permanent(out))
         parent.make_folder()
     with tempfile.TemporaryDirectory(prefix=".hydra-", dir=parent.path if parent else None) as folder:
         Path(folder, "sign").touch()

@@ -16,8 +16,8 @@ from mcdist.io.secrets import without_secrets
 from mcdist.io.tables.write import csv_bytes
 from mcdist.settings.describe import spelt
 from mcdist.settings.groups import plain
-from mcdist.store.lasting import lasting
 from mcdist.store.packing import Document
+from mcdist.store.places import permanent
 from mcdist.store.sweeps import SUMMARY, SweepFolder
 
 PAGE = "report.html"
@@ -61,7 +61,7 @@ class Sweep:
 
     @functools.cached_property
     def place(self) -> Location:
-        return Location.of(lasting(self.out))
+        return Location.of(permanent(self.out))
 
     @property
     def folder(self) -> SweepFolder:

@@ -94,7 +94,7 @@ class CheckedLog(StoredEpisodes):
         parser, own = self.parser, self.options.space
         if not parser.rows_read:
             raise McdistError("The log has no rows.")
-        parser.spelling.settle_doubts()
+        parser.spelling.refuse_ambiguous()
         counts = parser.counter.total(parser.shape)
         self._logged_actions = counts.action
         self.has_states = bool(own or parser.interners["state"].numbers)
@@ -145,7 +145,7 @@ class CheckedLog(StoredEpisodes):
         self.features = self.parser.features.finish()
         self.episodes, self.steps = self._firsts[-1], self.parser.rows_read
         self.recurs = self.steps > self.episodes
-        openers = set()
+        openers: set[int] = set()
         for states, numbering in self._openers:
             openers.update(numbering["state"][list(states)].tolist() if "state" in numbering else states)
         self.start_state = openers.pop() if len(openers) == 1 else None

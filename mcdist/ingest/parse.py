@@ -177,7 +177,7 @@ class Parser:
                 self.counter.add(PairCounts.of(self.shape, state, batch["action"], None, chances, chances), self.shape)
             yield batch
         if self.is_whole:
-            self.spelling.settle_doubts()
+            self.spelling.refuse_ambiguous()
 
     def _sample(self, rows: Rows, batch: Parsed) -> None:
         stamps = self.unnamed.stamps

@@ -88,11 +88,11 @@ def _whole(parts: list[Chunk], ends: np.ndarray) -> Chunk:
 
 def _as_stored(chunk: Chunk, actions: int) -> StoredRows:
     lengths, cut, reward = chunk["lengths"], chunk["cut"], chunk["reward"]
-    chances = {name: chunk[name] for name in ("behavior", "stated") if name in chunk}
+    chances: Chunk = {name: chunk[name] for name in ("behavior", "stated") if name in chunk}
     if "steps" in chunk:  # episodes that were summed, whose weight stands as `stated`
         chances["behavior"] = np.ones(len(reward))
-        pair = np.zeros(len(reward), np.uint32)
-        return StoredRows(lengths, cut, pair, reward, chances, summed_steps=int(chunk["steps"].sum()))
+        no_pair = np.zeros(len(reward), np.uint32)
+        return StoredRows(lengths, cut, no_pair, reward, chances, summed_steps=int(chunk["steps"].sum()))
     pair = chunk["state"] * np.int32(actions) + chunk["action"] if "state" in chunk else chunk["action"]
     further = {name.removeprefix(FURTHER): values for name, values in chunk.items() if name.startswith(FURTHER)}
     rows = StoredRows(lengths, cut, pair.view(np.uint32), reward, chances, further)

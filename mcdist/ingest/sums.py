@@ -57,7 +57,7 @@ def of_ordered(chunk: Chunk) -> Chunk:
 def _mark(step: np.ndarray, last: np.ndarray | None, cut: np.ndarray | None, marks: np.ndarray) -> None:
     for i in range(len(marks)):
         mixed = np.uint64(step[i] * 4 + 1)
-        if last is not None:
+        if last is not None and cut is not None:
             mixed += np.uint64(last[i] * (1 + cut[i]))
         for _ in range(3):
             mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)

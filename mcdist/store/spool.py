@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -53,7 +54,7 @@ class Spool:
             yield pa.Table.from_batches(self._batches)
 
 
-TableMaker = Spool | Callable[[], pa.Table] | pa.Table
+TableMaker: TypeAlias = Spool | Callable[[], pa.Table] | pa.Table
 
 
 class Tables(Mapping[str, pa.Table]):

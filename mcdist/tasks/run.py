@@ -30,9 +30,9 @@ from mcdist.run.totals import Request, Totals
 from mcdist.run.worker import Job, Reducer
 from mcdist.settings.groups import MAY_DIFFER, Settings
 from mcdist.store.folder import FORMAT, STATE, RunFolder, locked
-from mcdist.store.lasting import lasting
 from mcdist.store.manifest import SaveFolder
 from mcdist.store.ownership import named_files, recorded_files
+from mcdist.store.places import permanent
 from mcdist.store.shards import Saver
 from mcdist.store.spool import Tables
 from mcdist.tasks.subsets import Subset
@@ -46,7 +46,7 @@ def _version(package: str) -> str:
 
 
 def _folder(name: str, place: str | None) -> Location | None:
-    folder = None if place is None else Location.of(lasting(place))
+    folder = None if place is None else Location.of(permanent(place))
     if folder and folder.is_file():
         raise McdistError(f"{name}={folder} is a file. Name a folder.")
     return folder

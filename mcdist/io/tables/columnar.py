@@ -1,8 +1,8 @@
 """Tables whose columns have types: Parquet, Arrow, arrays and data frames."""
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -13,25 +13,28 @@ from mcdist.io.tables.arrays import from_arrays, open_hdf5
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.text import plain
-from mcdist.io.tables.wanted import Wanted
+from mcdist.io.tables.wanted import Array, Wanted
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import FileMetaData
 
 BATCH_ROWS = 1 << 16
-GLANCED_ROWS = 1000
+FIRST_ROWS = 1000
 BATCH_COLUMNS, LIST_COLUMNS = 8, 16  # a table with more has fewer rows to a batch; a list counts as so many
 
 
-def _find(origin: str, schema: Any, wanted: Wanted) -> dict[str, str]:
+def _find(origin: str, schema: pa.Schema, wanted: Wanted) -> dict[str, str]:
     dates = [field.name for field in schema if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)]
     return {ours: schema.names[place] for ours, place in wanted.find(origin, schema.names, dates).items()}
 
 
-def _batch_rows(schema: Any, headers: dict[str, str], wanted: Wanted) -> int:
+def _batch_rows(schema: pa.Schema, headers: dict[str, str], wanted: Wanted) -> int:
     columns = sum(LIST_COLUMNS if pa.types.is_nested(x.type) else 1 for x in schema if x.name in headers.values())
     rows = wanted.batch_scale * BATCH_ROWS * BATCH_COLUMNS // max(columns, BATCH_COLUMNS)
-    return GLANCED_ROWS if wanted.first_rows_only else max(rows, 1)
+    return FIRST_ROWS if wanted.first_rows_only else max(rows, 1)
 
 
-def typed_rows(origin: str, schema: Any, batches: Any, wanted: Wanted) -> Iterator[Rows]:
+def typed_rows(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], wanted: Wanted) -> Iterator[Rows]:
     headers, done = _find(origin, schema, wanted), 0
     size = _batch_rows(schema, headers, wanted)
     for whole in batches:
@@ -44,7 +47,7 @@ def typed_rows(origin: str, schema: Any, batches: Any, wanted: Wanted) -> Iterat
 
 
 @functools.lru_cache(maxsize=4)
-def footer(file: Location, stamp: object) -> Any:
+def footer(file: Location, stamp: object) -> "FileMetaData":
     """It grows with the file, so it is not read again for each part."""
     import pyarrow.parquet as pq
 
@@ -59,7 +62,8 @@ def parquet_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
     reader = pq.ParquetFile(
         file.open(), metadata=metadata, page_checksum_verification=True, pre_buffer=False, buffer_size=1 << 22
     )
-    headers = _find(str(file), schema := reader.schema_arrow, wanted)
+    schema = reader.schema_arrow
+    headers = _find(str(file), schema, wanted)
     columns = sorted(set(headers.values()))
     batches = reader.iter_batches(_batch_rows(schema, headers, wanted), part.span, columns, use_threads=False)
     yield from typed_rows(str(file), schema, batches, wanted)
@@ -86,7 +90,7 @@ def hdf5_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:
         yield from _array_rows(part.location, datasets, wanted)
 
 
-def _array_rows(file: Location, arrays: Mapping[str, Any], wanted: Wanted) -> Iterator[Rows]:
+def _array_rows(file: Location, arrays: Mapping[str, Array], wanted: Wanted) -> Iterator[Rows]:
     try:
         table = from_arrays(arrays, str(file), wanted)
     except McdistError:

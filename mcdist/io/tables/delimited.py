@@ -17,7 +17,7 @@ from mcdist.io.tables.bare import bare_batches
 from mcdist.io.tables.blocks import Dialect, text_batches
 from mcdist.io.tables.folders import TableFile
 from mcdist.io.tables.rows import MISSING, Rows
-from mcdist.io.tables.spelling import Column, Spelling
+from mcdist.io.tables.spelling import FileColumn, Spelling
 from mcdist.io.tables.wanted import UNNAMED, Wanted
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], pa.NativeFile
     headers = {ours: header.names[place].strip() for ours, place in found.items()}
     spelling = Spelling()
     if separator != "," and any(re.fullmatch(r"-?\d+,\d\d?", cell) for _, cell in cells):
-        spelling.decimal_marks[Column(origin, UNNAMED)].add(",")  # a column that is not read shows it too
+        spelling.decimal_marks[FileColumn(origin, UNNAMED)].add(",")  # a column that is not read shows it too
     ragged = []
 
     def judge(number: int, row: "InvalidRow") -> str:
@@ -112,7 +112,7 @@ def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], pa.NativeFile
         for columns, with_points, left in bare_batches(rest, separator, width, found):
             rest = left
             for name in with_points:
-                spelling.decimal_marks[Column(origin, name)].add(".")
+                spelling.decimal_marks[FileColumn(origin, name)].add(".")
             yield Rows(origin, columns, headers, range(len(columns["reward"])), separator, False, spelling)
         if np.count_nonzero(rest == ord('"')) % 2:
             raise McdistError(f"{file} was cut inside quotes.")

@@ -23,7 +23,8 @@ def split(source: TableSource) -> list[TableSource]:
     if is_table(source):
         in_memory = hasattr(type(source), "iloc") or hasattr(type(source), "height") or isinstance(source, pa.Table)
         firsts = range(0, len(source), PART_ROWS) if in_memory else ()
-        return [getattr(source, "iloc", source)[first : first + PART_ROWS] for first in firsts] or [source]
+        rows = source.iloc if hasattr(type(source), "iloc") else source
+        return [rows[first : first + PART_ROWS] for first in firsts] or [source]
     parts: list[list[TableFile]] = []
     room = 0
     for listed in files_of(source):

@@ -41,7 +41,7 @@ def read_rows(source: TableSource, wanted: Wanted, shown: Spelling | None = None
             spelling.decimal_marks.update(rows.spelling.decimal_marks)
             yield replace(rows, spelling=spelling)
     if shown is None:
-        spelling.settle_doubts()
+        spelling.refuse_ambiguous()
 
 
 class _Found(Exception):

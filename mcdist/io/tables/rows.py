@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
 from mcdist.io.tables.memory import as_numpy
-from mcdist.io.tables.spelling import Column, Doubt, Spelling
+from mcdist.io.tables.spelling import AmbiguousNumber, FileColumn, Spelling
 from mcdist.io.tables.text import NUMBER, as_text, is_list
 from mcdist.kernels.jit import kernel
 
@@ -40,7 +39,7 @@ def all_within(numbers: np.ndarray, low: float, high: float) -> bool:
     return outside == 0
 
 
-def as_flags(values: Any) -> Any:
+def as_flags(values: pa.Array) -> pa.Array:
     """Booleans, with null for whatever is neither yes nor no."""
     if pa.types.is_boolean(values.type):
         return values
@@ -48,23 +47,23 @@ def as_flags(values: Any) -> Any:
     return pc.less(place, len(TRUE))
 
 
-def is_numeric(kind: Any) -> bool:
+def is_numeric(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def may_hold(text: Any, character: str) -> bool:
+def may_hold(text: pa.Array, character: str) -> bool:
     """A look at a column's bytes, many times as fast as a search of its cells."""
     data = text.buffers()[2]
     return data is not None and bool((np.frombuffer(data, np.uint8) == ord(character)).any())
 
 
-def _is_graphic(text: Any) -> bool:
+def _is_graphic(text: pa.Array) -> bool:
     """Whether it is all ASCII, with no spaces."""
     data = text.buffers()[2]
     return data is not None and bool(np.frombuffer(data, np.int8).min(initial=127) > 32)
 
 
-def may_be_marked(text: Any) -> bool:
+def may_be_marked(text: pa.Array) -> bool:
     """Whether any cell is padded, or is short and ends in no digit, as the words for a missing value are."""
     offsets = np.frombuffer(text.buffers()[1], np.int32)[text.offset :][: len(text) + 1]
     return _has_short_word(offsets, np.frombuffer(text.buffers()[2] or b"", np.uint8))
@@ -85,7 +84,7 @@ def _has_short_word(offsets: np.ndarray, text: np.ndarray) -> bool:
 @dataclass
 class Rows:
     origin: str  # the file, for messages
-    columns: dict[str, Any]  # by our name
+    columns: dict[str, pa.Array]  # by our name
     headers: dict[str, str]  # what the file calls them
     numbering: range | np.ndarray  # each row's number, as an editor or spreadsheet shows it
     separator: str | None = None  # of a CSV file
@@ -125,16 +124,17 @@ class Rows:
         where = f"{self.origin}, row {self.numbering[index]}, column {self.headers[name]}"
         return McdistError(f"{where}: {why} {self.advice.get(name, '')}".strip())
 
-    def refuse(self, wrong: Any, name: str, why: str) -> None:
+    def refuse(self, wrong: pa.Array | np.ndarray, name: str, why: str) -> None:
         """Raise for the first row that is `wrong`. {} in `why` stands for its value."""
-        if np.any(wrong := np.asarray(wrong)):
+        wrong = np.asarray(wrong)
+        if wrong.any():
             raise self._first_error(wrong, name, why)
 
-    def _first_error(self, wrong: Any, name: str, why: str) -> McdistError:
+    def _first_error(self, wrong: pa.Array | np.ndarray, name: str, why: str) -> McdistError:
         index = int(np.argmax(wrong))
         return self.error(index, name, why.replace("{}", repr(self.columns[name][index].as_py())))
 
-    def _present(self, name: str) -> Any:
+    def _present(self, name: str) -> pa.Array:
         values = self.columns[name]
         if values.null_count:
             self.refuse(values.is_null(), name, MISSING)
@@ -143,12 +143,12 @@ class Rows:
     def _wrong_type(self, name: str, needed: str) -> McdistError:
         return self.error(0, name, f"it holds {self.columns[name].type}, which cannot be read as {needed}.")
 
-    def labels(self, name: str) -> Any:
+    def labels(self, name: str) -> pa.Array:
         """Integers as they are, and anything else as text."""
         labels = self.coded_labels(name)
         return labels if pa.types.is_integer(labels.type) else labels.dictionary_decode()
 
-    def coded_labels(self, name: str) -> Any:
+    def coded_labels(self, name: str) -> pa.Array:
         """Like `labels`, with the text in a dictionary, which may list a label twice."""
         values = self._present(name)
         if pa.types.is_integer(values.type):
@@ -162,18 +162,19 @@ class Rows:
             spellings = self.trimmed(texts)
             texts = as_text(spellings)
             self._refuse_two_spellings(name, spellings, texts)
-        if pc.any(empty := pc.equal(texts, "")).as_py():
+        empty = pc.equal(texts, "")
+        if pc.any(empty).as_py():
             self.refuse(empty.take(coded.indices), name, MISSING)
         return pa.DictionaryArray.from_arrays(coded.indices, texts, safe=False)
 
-    def _as_text(self, name: str) -> Any:
+    def _as_text(self, name: str) -> pa.Array:
         values = self.columns[name]
         if not isinstance(values.type, pa.OpaqueType):
             with contextlib.suppress(pa.ArrowException, ValueError, OverflowError):
                 return as_text(values)
         raise self._wrong_type(name, "labels. Convert it to text")
 
-    def trimmed(self, text: Any) -> Any:
+    def trimmed(self, text: pa.Array) -> pa.Array:
         """Without spaces around, or the mark that kept a spreadsheet from running it."""
         if not _is_graphic(text):
             text = pc.utf8_trim_whitespace(text)
@@ -181,9 +182,9 @@ class Rows:
             return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
         return text
 
-    def _refuse_two_spellings(self, name: str, spellings: Any, texts: Any) -> None:
+    def _refuse_two_spellings(self, name: str, spellings: pa.Array, texts: pa.Array) -> None:
         """One writer spells a number one way, so 1.1 and 1.10 in one column may well be two codes."""
-        known = self.spelling.labels[Column(self.origin, name)]
+        known = self.spelling.labels[FileColumn(self.origin, name)]
         if not known and not may_hold(spellings, "."):
             return
         is_number = pc.match_substring_regex(spellings, NUMBER)
@@ -196,7 +197,7 @@ class Rows:
                 )
                 self.refuse(pc.equal(self.trimmed(self.columns[name]), spelling), name, why)
 
-    def ids(self, name: str) -> Any:
+    def ids(self, name: str) -> pa.Array:
         """Integers or text. Unlike labels, they are mostly distinct, and 1.1 is not 1.10."""
         values = self._present(name)
         if pa.types.is_floating(values.type):
@@ -262,7 +263,7 @@ class Rows:
             return ~np.asarray(values.is_null(nan_is_null=True))
         return np.ones(len(values), bool)
 
-    def _parse(self, name: str, text: Any) -> np.ndarray:
+    def _parse(self, name: str, text: pa.Array) -> np.ndarray:
         if len(text) and text[0].as_py().strip().lower() in ("true", "false", "yes", "no"):
             return self.flags(name).astype(float)
         self._note_mark(name, text[:100], ".")  # which mostly candidates the search of the rest
@@ -282,15 +283,15 @@ class Rows:
         self.refuse(pc.invert(valid), name, "{} is not a finite number.")
         return np.asarray(pc.cast(text, pa.float64()))
 
-    def _note_mark(self, name: str, text: Any, mark: str) -> None:
+    def _note_mark(self, name: str, text: pa.Array, mark: str) -> None:
         """Record whether the column shows that this is its decimal mark, and where it may separate thousands."""
-        column = Column(self.origin, name)
-        shown, doubts = self.spelling.decimal_marks[column], self.spelling.doubts
+        column = FileColumn(self.origin, name)
+        shown, ambiguous = self.spelling.decimal_marks[column], self.spelling.ambiguous
         if mark in shown or not may_hold(text, mark):
             return
         grouped = pc.match_substring_regex(text, rf"^[^\d.,]*[1-9]\d{{0,2}}[{mark}]\d{{3}}\D*$")
         if pc.any(pc.and_not(pc.match_substring(text, mark), grouped)).as_py():
             shown.add(mark)
-        if name not in PROBABILITIES and (column, mark) not in doubts and pc.any(grouped).as_py():
+        if name not in PROBABILITIES and (column, mark) not in ambiguous and pc.any(grouped).as_py():
             usual_mark = "," if self.separator == ";" else "."
-            doubts[column, mark] = Doubt(usual_mark, self._first_error(grouped, name, AMBIGUOUS))
+            ambiguous[column, mark] = AmbiguousNumber(usual_mark, self._first_error(grouped, name, AMBIGUOUS))

@@ -9,12 +9,12 @@ from mcdist.errors import McdistError
 T = TypeVar("T")
 
 
-class Column(NamedTuple):
+class FileColumn(NamedTuple):
     file: str
     name: str
 
 
-class Doubt(NamedTuple):
+class AmbiguousNumber(NamedTuple):
     """A number whose mark was read as a decimal one, though it may separate thousands."""
 
     usual_mark: str  # in files with this one's separator
@@ -31,28 +31,30 @@ def _agree(ours: dict[str, T], theirs: dict[str, T]) -> None:
 class Spelling:
     """Shared by all batches and files of a table."""
 
-    decimal_marks: dict[Column, set[str]] = field(default_factory=lambda: defaultdict(set))  # shown beyond doubt
-    doubts: dict[tuple[Column, str], Doubt] = field(default_factory=dict)  # by column and mark
-    labels: dict[Column, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # how each number is spelt
+    decimal_marks: dict[FileColumn, set[str]] = field(default_factory=lambda: defaultdict(set))  # shown beyond doubt
+    ambiguous: dict[tuple[FileColumn, str], AmbiguousNumber] = field(default_factory=dict)  # by column and mark
+    labels: dict[FileColumn, dict[str, str]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )  # how each number is spelt
     widths: dict[str, int] = field(default_factory=dict)  # of the columns of lists
 
     def merge(self, later: "Spelling") -> None:
         """Take in what a later part of the table showed."""
         for column, marks in later.decimal_marks.items():
             self.decimal_marks[column] |= marks
-        self.doubts = later.doubts | self.doubts
+        self.ambiguous = later.ambiguous | self.ambiguous
         _agree(self.widths, later.widths)
         for column, known in later.labels.items():
             _agree(self.labels[column], known)
 
-    def settle_doubts(self) -> None:
+    def refuse_ambiguous(self) -> None:
         """The nearest evidence decides: the column, else the rest of its file, else the separator."""
         shown = self.decimal_marks
         in_file: dict[str, set[str]] = defaultdict(set)
         for column, marks in shown.items():
             in_file[column.file] |= marks
-        for (column, mark), doubt in self.doubts.items():
+        for (column, mark), number in self.ambiguous.items():
             if shown[column] == {mark}:
                 continue
-            if (in_file[column.file] or {doubt.usual_mark}) != {mark}:
-                raise doubt.error
+            if (in_file[column.file] or {number.usual_mark}) != {mark}:
+                raise number.error

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -16,7 +16,7 @@ from mcdist.estimators.terms.batch import Batch, Recurrence
 from mcdist.ingest.cells import FEW_ACTIONS
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.options import FURTHER
-from mcdist.policies.base import RowPolicy
+from mcdist.policies.base import RowPolicy, Sliced
 from mcdist.problems.base import NeverLogged
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
@@ -37,34 +37,54 @@ class Judged(NamedTuple):
     never_logged: NeverLogged  # the actions that should have been logged and were not
 
 
-def judge(log: CheckedLog, table: Any, estimated: bool) -> Judged:
+class _Largest:
+    """Gathers the pairs that were never logged. Of very many, it lists only those with the most mass."""
+
+    def __init__(self) -> None:
+        self.columns = [np.zeros(0, kind) for kind in (int, int, float, int, float)]  # those of NeverLogged
+        self.unlisted = 0.0
+
+    def add(self, first: int, target: np.ndarray, visits: np.ndarray, mass: np.ndarray) -> None:
+        """`target` and `mass` are by state and action, from the state `first` on."""
+        is_full = len(self.columns[-1]) == MOST_LISTED
+        is_listed = mass > (self.columns[-1].min() if is_full else 0)
+        state, action = np.nonzero(is_listed)
+        found = first + state, action, target[is_listed], visits[state].astype(np.int64), mass[is_listed]
+        self.columns = list(map(np.append, self.columns, found))
+        self.unlisted += mass.sum(where=~is_listed)
+        masses = self.columns[-1]
+        if len(masses) > MOST_LISTED:
+            dropped, kept = np.split(np.argpartition(masses, -MOST_LISTED), [-MOST_LISTED])
+            self.unlisted += masses[dropped].sum()
+            self.columns = [column[kept] for column in self.columns]
+
+    def total(self) -> NeverLogged:
+        return NeverLogged._make([*self.columns, float(self.unlisted)])
+
+
+def judge(log: CheckedLog, table: np.ndarray | Sliced, estimated: bool) -> Judged:
     """With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing."""
-    counts, (states, actions) = log.counts, log.space.shape
+    counts = log.counts
+    states, actions = log.space.shape
     rarest = np.full(actions, np.inf)  # by action; inf for one that is never logged
     np.minimum.at(rarest, counts.action, np.inf if estimated else np.minimum(counts.least, counts.greatest))
-    complete, chances, gaps = _complete(log), [], []
-    listed: list[Any] = [np.zeros(0, kind) for kind in (int, int, float, int, float)]  # the columns of NeverLogged
-    unlisted = 0.0
-    for first in range(0, states, size := max(SLICE // actions, 1)):
-        target, visits = table[first : first + size], log.visits[first : first + size]
-        logged = slice(*np.searchsorted(counts.state, np.array([first, first + size], np.int32)))
+    complete = _complete(log)
+    chances, gaps = [], []
+    never_logged = _Largest()
+    size = max(SLICE // actions, 1)
+    for first in range(0, states, size):
+        own = slice(first, first + size)
+        target, visits = table[own], log.visits[own, None]
+        logged = slice(*np.searchsorted(counts.state, np.array([own.start, own.stop], np.int32)))
         pairs = counts.state[logged] - first, counts.action[logged]
         chances.append(target[pairs])
         missing = np.ones(target.shape, bool)
         missing[pairs] = False
-        gaps.append(gaps_between(target, ~(missing & complete[first : first + size, None])))
-        missing &= (target > 0) & (np.maximum(visits, 1)[:, None] * rarest >= EXPECTED_ROWS) & (visits[:, None] > 0)
-        mass = target * missing * visits[:, None] / log.steps
-        # Of very many, only the largest are listed.
-        missing &= mass > (listed[-1].min() if len(listed[-1]) == MOST_LISTED else 0)
-        state, action = np.nonzero(missing)
-        found = first + state, action, target[missing], visits[state].astype(np.int64), mass[missing]
-        listed = list(map(np.append, listed, found))
-        unlisted += mass.sum(where=~missing)
-        if len(listed[-1]) > MOST_LISTED:
-            dropped, kept = np.split(np.argpartition(listed[-1], -MOST_LISTED), [-MOST_LISTED])
-            unlisted, listed = unlisted + listed[-1][dropped].sum(), [column[kept] for column in listed]
-    return Judged(np.concatenate(chances), np.concatenate(gaps), NeverLogged._make([*listed, float(unlisted)]))
+        gaps.append(gaps_between(target, ~(missing & complete[own, None])))
+        is_expected = (np.maximum(visits, 1) * rarest >= EXPECTED_ROWS) & (visits > 0)
+        missing &= (target > 0) & is_expected
+        never_logged.add(first, target, visits[:, 0], mass=target * missing * visits / log.steps)
+    return Judged(np.concatenate(chances), np.concatenate(gaps), never_logged.total())
 
 
 def refuse_continuous(log: CheckedLog) -> None:

@@ -302,8 +302,10 @@ class LogProblem(StoredProblem):
             return
         source.checks.append(evidence.proven_gaps(log, judged, everywhere).check)
         if (log.counts.greatest >= 1).any() and not log.parser.actions.have_densities:
-            known = {"targets": len(judged), "space": log.space, "everywhere": everywhere}
-            source.checks.append(functools.partial(coverage.check_certain_steps, **known))
+            check = functools.partial(
+                coverage.check_certain_steps, targets=len(judged), space=log.space, everywhere=everywhere
+            )
+            source.checks.append(check)
 
     def _save_with(self, source: StoredSource) -> Origin:
         """Have the source give the log's own columns to save. Returns what is saved beside them."""
@@ -313,7 +315,7 @@ class LogProblem(StoredProblem):
             columns=plain(self.settings.columns),
             headers=self.origin.log.headers if self.origin.log else self.table.headers,
             outcomes=self._outcome_headers(),
-            saved_columns=columns.setting,
+            saved_columns=dict(columns.setting),
             renamed=columns.renamed,
             notes=self._reading_notes(),
             behavior_estimated=self.is_fitted_by_user,

@@ -58,7 +58,9 @@ class ObservedFiles(SavedFiles):
 
     def policies(self) -> StoredPolicies:
         """Each finds its probabilities in the rows that `read` gives."""
-        by_column = [target and RowPolicy(shares={f"target {i}": 1.0}) for i, target in enumerate(self.targets)]
+        by_column = [
+            RowPolicy(shares={f"target {i}": 1.0}) if target else None for i, target in enumerate(self.targets)
+        ]
         return StoredPolicies(RowPolicy(shares={"behavior": 1.0}), by_column)
 
     def read(self, stretch: FileStretch) -> Iterator[StoredRows]:

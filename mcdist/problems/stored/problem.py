@@ -9,14 +9,14 @@ from mcdist.exact.discount import discount_horizon
 from mcdist.problems.base import Problem
 from mcdist.settings.describe import spelt
 from mcdist.settings.groups import UNLESS_SAVED, Settings
-from mcdist.store.lasting import find
 from mcdist.store.manifest import Manifest, Origin
+from mcdist.store.places import find_input
 
 ALREADY_MADE = "does not apply to data, whose episodes are already made."
 
 
 def find_place(given: object) -> str | None:
-    return find(os.fspath(given)) if isinstance(given, str | os.PathLike) else None
+    return find_input(os.fspath(given)) if isinstance(given, str | os.PathLike) else None
 
 
 def wants_estimate(settings: Settings) -> bool:

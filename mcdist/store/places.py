@@ -9,7 +9,7 @@ from mcdist.io.locations import Location, is_uri
 _RAY_SESSION = re.compile(r"/session_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_\d+_\d+(/|$)")  # date, time, microseconds, process
 
 
-def lasting(place: str) -> str:
+def permanent(place: str) -> str:
     """The same place, unless it is in a Ray job's working directory, which Ray deletes."""
     if is_uri(place):
         return place
@@ -22,6 +22,6 @@ def lasting(place: str) -> str:
     return place
 
 
-def find(place: str) -> str:
+def find_input(place: str) -> str:
     """An input's path or URI, which may be where an earlier Ray job put it."""
-    return place if is_uri(place) or Path(Location.of(place).path).exists() else lasting(place)
+    return place if is_uri(place) or Path(Location.of(place).path).exists() else permanent(place)
