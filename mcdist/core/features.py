@@ -76,7 +76,9 @@ class Features:
         return len(self.matrix)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Features":
-        return Features(self.columns, self.matrix[rows])
+        """`rows` are a slice, or places."""
+        matrix = self.matrix[rows] if isinstance(rows, slice) else self.matrix.take(rows, axis=0)
+        return Features(self.columns, matrix)
 
     def items(self) -> Iterator[tuple[Feature, np.ndarray]]:
         return zip(self.columns, self.matrix.T, strict=True)

@@ -171,6 +171,7 @@ class Fitting:
     features: tuple[Feature, ...]  # of a log, if it has any
     # Fills these tallies from at most so many of the first episodes, and returns their summaries.
     first_pass: Callable[[Sequence[Slot], int], list[np.ndarray]]
+    samples: dict[int, np.ndarray] = field(default_factory=dict)  # of rows so far, by how many targets they cover
 
 
 def checked_terms(name: str, terms: object, size: int) -> Terms:

@@ -12,7 +12,7 @@ import numpy as np
 from mcdist.core.arrays import dense_rows, in_slices
 from mcdist.core.columns import LogRows
 from mcdist.estimators.base import Estimator, Fitting, Slot
-from mcdist.estimators.fitted_q import fit_q
+from mcdist.estimators.fitted_q import FittedQ, fit_q
 from mcdist.estimators.importance import Backward, Weighted
 from mcdist.estimators.intervals.gate import figures
 from mcdist.estimators.tallies.averages import KeyedMoments
@@ -57,9 +57,9 @@ class QTable:
         excess = dense_rows(self.state, self.action, self.excess[parity], states, self.actions)
         return np.asarray(excess + self.usual[parity].take(states, mode="clip")[:, None])
 
-    def __call__(self, rows: LogRows) -> np.ndarray:
-        """By [row, action]."""
-        return np.where(units(rows)[:, None] & 1, self.rows(1, rows.state), self.rows(0, rows.state))
+    def at(self, rows: LogRows, wanted: np.ndarray) -> np.ndarray:
+        """The action values by [row, action], or 0 where they are not `wanted`."""
+        return wanted * np.where(units(rows)[:, None] & 1, self.rows(1, rows.state), self.rows(0, rows.state))
 
 
 class DoublyRobust(Backward):
@@ -125,7 +125,7 @@ class RobustByRow(DoublyRobust):
 
     name = DoublyRobust.name
 
-    def __init__(self, q: Sequence[Callable[[LogRows], np.ndarray]], targets: Sequence[RowPolicy], is_robust: bool):
+    def __init__(self, q: Sequence[QTable | FittedQ], targets: Sequence[RowPolicy], is_robust: bool):
         self.q = q  # by target; the last serves any further ones
         self.targets = targets
         self.is_robust = is_robust
@@ -136,17 +136,19 @@ class RobustByRow(DoublyRobust):
         return _by_row(v, q)
 
     def _values(self, rows: LogRows, batch: Batch) -> list[np.ndarray]:
-        """V, and Q of the action taken."""
+        """V, and Q of the action taken. Q is needed only for the target's actions, since the others' ratio is 0."""
         outcomes = batch.block.outcomes
         model = self.q[min(batch.target, len(self.q) - 1)]
         made_for = model, outcomes, rows.first
-        kept_for, q = batch.work.kept.get("Q", (None, None))
-        if kept_for != made_for:  # targets may share a model
-            q = model(rows)
-            batch.work.kept["Q"] = made_for, q
         chances = self.targets[batch.target].distribution(rows, outcomes.actions)
-        q = np.broadcast_to(q, chances.shape)
-        return [(chances * q).sum(axis=1), q[np.arange(len(q)), rows.action]]
+        kept_for, q, is_known = batch.work.kept.get("Q", (None, None, None))
+        if kept_for != made_for:  # targets may share a model
+            q, is_known = np.zeros(chances.shape), np.zeros(chances.shape, bool)
+        wanted = (chances > 0) & ~is_known
+        if wanted.any():
+            q = q + model.at(rows, wanted)
+        batch.work.kept["Q"] = made_for, q, is_known | wanted
+        return [np.einsum("ij,ij->i", chances, q), q[np.arange(len(q)), rows.action]]
 
 
 def _in_pieces(rows: LogRows, actions: int) -> Iterator[LogRows]:

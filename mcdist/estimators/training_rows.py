@@ -45,7 +45,10 @@ def steps_of(rows: LogRows) -> np.ndarray:
 
 def training_rows(fitting: Fitting, targets: Sequence[RowPolicy] = ()) -> TrainingRows:
     """The sample, with the probabilities that these targets give each action in its rows."""
-    (records,) = fitting.first_pass([_TrainingSlot(0, "start", WEIGHTED, targets=targets)], MAX_EPISODES)
+    if len(targets) not in fitting.samples:  # the behavior and Q may share one
+        slot = _TrainingSlot(0, "start", WEIGHTED, targets=targets)
+        (fitting.samples[len(targets)],) = fitting.first_pass([slot], MAX_EPISODES)
+    records = fitting.samples[len(targets)]
     end = FEATURES + len(fitting.features)
     features = Features(fitting.features, records[:, FEATURES:end])
     chances = records[:, end:].reshape(len(records), len(targets), fitting.facts.actions)

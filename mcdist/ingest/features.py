@@ -13,9 +13,10 @@ from mcdist.core.features import Feature, Features, text_codes
 from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError
 from mcdist.ingest.retries import NeedsWhole
-from mcdist.io.tables.rows import NO_VALUE, Rows
+from mcdist.io.tables.rows import NO_VALUE, Rows, all_within
 from mcdist.io.tables.text import all_match
 
+LARGEST = np.finfo(float).max
 MOST_TEXTS = 1 << 20  # different ones, in a column
 LIST = r"^\s*[\[(][\s\[(]*[-+.\d]"
 NUMBER = r"^\s*[-+−]?[\d.,'’\s]*\d[.,]?([eE][-+]?\d+)?\s*%?\s*$"  # however a file may spell one
@@ -55,6 +56,8 @@ class _Column:
         if self.categories is None and (dictionary := rows.dictionaries.get(name)) is not None:
             self.categories = dictionary.dictionary.to_pylist()
             self.ordered = dictionary.type.ordered
+        if self.width == 1 and not self.is_whole and (numbers := _complete(rows, name)) is not None:
+            return numbers[:, None]
         is_filled = _filled(rows, name)
         if is_filled.all():
             return self._values(rows, name)
@@ -105,6 +108,15 @@ class _Column:
         if self.kind == "boolean":
             return [Feature(header, "boolean")]
         return [Feature(header, "integer" if self.is_whole else "float", categories=categories, ordered=self.ordered)]
+
+
+def _complete(rows: Rows, name: str) -> np.ndarray | None:
+    """The usual column, of floats that are all there and finite, takes one look."""
+    values = rows.columns[name]
+    if values.type != pa.float64() or values.null_count:
+        return None
+    numbers = rows.floats(name)
+    return numbers if all_within(numbers, -LARGEST, LARGEST) else None
 
 
 def _filled(rows: Rows, name: str) -> np.ndarray:

@@ -14,8 +14,7 @@ from mcdist.core.columns import LogRows
 from mcdist.core.features import Features
 from mcdist.errors import McdistError
 from mcdist.io.usercode import load_object, user_code
-from mcdist.policies import default_models
-from mcdist.policies.default_models import ScikitModel
+from mcdist.policies.default_models import DefaultModel, ScikitModel
 from mcdist.policies.frames import frame_for
 
 FOLDS = 4
@@ -38,7 +37,8 @@ class TrainingRows(NamedTuple):
     def outside_each_fold(self) -> list["TrainingRows"]:
         if (self.fold == self.fold[0]).all():
             raise McdistError("The log has too few episodes or clusters to fit a model on some and score the others.")
-        return [TrainingRows._make(column[self.fold != fold] for column in self) for fold in range(FOLDS)]
+        outside = (np.flatnonzero(self.fold != fold) for fold in range(FOLDS))
+        return [TrainingRows._make(column[rows] for column in self) for rows in outside]
 
 
 def scrambled(numbers: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ class FittedModel:
         return answers
 
 
-def fit_classifier(given: ScikitModel | None, features: Features, action: np.ndarray) -> FittedModel:
+def fit_classifier(given: ScikitModel | DefaultModel, features: Features, action: np.ndarray) -> FittedModel:
     """The actions count from 0 with no gap, as XGBoost needs them."""
     from sklearn.dummy import DummyClassifier
 
@@ -110,21 +110,24 @@ def fit_classifier(given: ScikitModel | None, features: Features, action: np.nda
     held_out[first_of_each] = False  # so that every action is learned
     if len(features) < FEWEST_ROWS or len(first_of_each) == 1 or not held_out.any():
         return FittedModel(DummyClassifier().fit(features.matrix, action), "predict_proba")
-    if given is not None:
-        return _fit_users(given, "predict_proba", features, action)
-    with _one_thread():
-        return FittedModel(default_models.classifier(features, action, held_out), "predict_proba")
+    return _fit(given, "predict_proba", features, action, held_out)
 
 
-def fit_regressor(given: ScikitModel | None, features: Features, outcome: np.ndarray) -> FittedModel:
+def fit_regressor(given: ScikitModel | DefaultModel, features: Features, outcome: np.ndarray) -> FittedModel:
     from sklearn.dummy import DummyRegressor
 
     if len(features) < FEWEST_ROWS:
         return FittedModel(DummyRegressor().fit(features.matrix, outcome), "predict")
-    if given is not None:
-        return _fit_users(given, "predict", features, outcome)
+    return _fit(given, "predict", features, outcome, _every_fifth(features))
+
+
+def _fit(
+    given: ScikitModel | DefaultModel, method: Method, features: Features, outcome: np.ndarray, held_out: np.ndarray
+) -> FittedModel:
+    if not isinstance(given, DefaultModel):
+        return _fit_users(given, method, features, outcome)
     with _one_thread():
-        return FittedModel(default_models.regressor(features, outcome, _every_fifth(features)), "predict")
+        return FittedModel(given.fit(features, outcome, held_out), method)
 
 
 def _every_fifth(features: Features) -> np.ndarray:

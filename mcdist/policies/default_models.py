@@ -1,6 +1,5 @@
-"""The models that mcdist fits where the user gives none: the better of a linear one and boosted trees."""
+"""The models that mcdist fits where the user gives none: a linear one, or boosted trees if those do better."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,44 +7,76 @@ import numpy as np
 from mcdist.core.features import Features
 
 ScikitModel = Any  # anything with scikit-learn's methods
-Loss = Callable[[ScikitModel, np.ndarray, np.ndarray], float]
 MOST_CATEGORIES = 255  # that scikit-learn's trees take. Rarer ones are pooled
+TREES = {
+    "learning_rate": 0.2,
+    "max_leaf_nodes": 8,
+    "l2_regularization": 1.0,
+    "early_stopping": True,
+    "n_iter_no_change": 5,
+    "random_state": 0,
+}
 
 
-def classifier(features: Features, action: np.ndarray, held_out: np.ndarray) -> ScikitModel:
-    """It takes `features.numbers()`."""
-    from sklearn.ensemble import HistGradientBoostingClassifier
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import log_loss
+class DefaultModel:
+    """Fits one thing in each fold. The first fold tries both kinds, and the others take the one that did better."""
 
-    def loss(model: ScikitModel, x: np.ndarray, y: np.ndarray) -> float:
-        return float(log_loss(y, model.predict_proba(x), labels=model.classes_))
+    def __init__(self) -> None:
+        self.takes_trees: bool | None = None
 
-    return _better(LogisticRegression(max_iter=1000), HistGradientBoostingClassifier, features, action, held_out, loss)
+    def linear(self) -> ScikitModel:
+        raise NotImplementedError
+
+    def trees(self) -> ScikitModel:
+        raise NotImplementedError
+
+    def loss(self, model: ScikitModel, x: np.ndarray, y: np.ndarray) -> float:
+        raise NotImplementedError
+
+    def fit(self, features: Features, y: np.ndarray, held_out: np.ndarray) -> ScikitModel:
+        """The model takes `features.numbers()`. The rows `held_out` stop the trees, and choose between the kinds."""
+        x = features.numbers()
+        is_text = np.array([not feature.is_number for feature in features.columns])
+        linear = _encoding_for(self.linear(), is_text)
+        if self.takes_trees is False:
+            return linear.fit(x, y)
+        trees = _fitted_trees(self.trees(), x, y, held_out, is_text)
+        if self.takes_trees is None:
+            linear.fit(x[~held_out], y[~held_out])
+            self.takes_trees = self.loss(trees, x[held_out], y[held_out]) < self.loss(linear, x[held_out], y[held_out])
+        return trees if self.takes_trees else linear.fit(x, y)
 
 
-def regressor(features: Features, outcome: np.ndarray, held_out: np.ndarray) -> ScikitModel:
-    """It takes `features.numbers()`."""
-    from sklearn.ensemble import HistGradientBoostingRegressor
-    from sklearn.linear_model import Ridge
+class DefaultClassifier(DefaultModel):
+    def linear(self) -> ScikitModel:
+        from sklearn.linear_model import LogisticRegression
 
-    def loss(model: ScikitModel, x: np.ndarray, y: np.ndarray) -> float:
+        return LogisticRegression(max_iter=1000)
+
+    def trees(self) -> ScikitModel:
+        from sklearn.ensemble import HistGradientBoostingClassifier
+
+        return HistGradientBoostingClassifier(**TREES)
+
+    def loss(self, model: ScikitModel, x: np.ndarray, y: np.ndarray) -> float:
+        """The actions count from 0, and the model knows them all."""
+        chances = model.predict_proba(x)[np.arange(len(y)), y]
+        return float(-np.log(np.maximum(chances, np.finfo(float).eps)).mean())
+
+
+class DefaultRegressor(DefaultModel):
+    def linear(self) -> ScikitModel:
+        from sklearn.linear_model import Ridge
+
+        return Ridge()
+
+    def trees(self) -> ScikitModel:
+        from sklearn.ensemble import HistGradientBoostingRegressor
+
+        return HistGradientBoostingRegressor(**TREES)
+
+    def loss(self, model: ScikitModel, x: np.ndarray, y: np.ndarray) -> float:
         return float(np.square(model.predict(x) - y).mean())
-
-    return _better(Ridge(), HistGradientBoostingRegressor, features, outcome, held_out, loss)
-
-
-def _better(
-    linear: ScikitModel, boosting: type, features: Features, y: np.ndarray, held_out: np.ndarray, loss: Loss
-) -> ScikitModel:
-    """The linear model or the trees, whichever has the smaller loss on the rows held out."""
-    x = features.numbers()
-    is_text = np.array([not feature.is_number for feature in features.columns])
-    linear = _encoding_for(linear, is_text).fit(x[~held_out], y[~held_out])
-    trees = _fitted_trees(boosting, x, y, held_out, is_text)
-    if loss(trees, x[held_out], y[held_out]) < loss(linear, x[held_out], y[held_out]):
-        return trees
-    return linear.fit(x, y)
 
 
 def _encoding_for(linear: ScikitModel, is_text: np.ndarray) -> ScikitModel:
@@ -55,21 +86,20 @@ def _encoding_for(linear: ScikitModel, is_text: np.ndarray) -> ScikitModel:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-    numbers = make_pipeline(SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler())
+    numbers = SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler()
     if not is_text.any():
-        return make_pipeline(numbers, linear)
+        return make_pipeline(*numbers, linear)
     texts = OneHotEncoder(handle_unknown="ignore")
-    return make_pipeline(make_column_transformer((numbers, ~is_text), (texts, is_text)), linear)
+    return make_pipeline(make_column_transformer((make_pipeline(*numbers), ~is_text), (texts, is_text)), linear)
 
 
 def _fitted_trees(
-    boosting: type, x: np.ndarray, y: np.ndarray, held_out: np.ndarray, is_text: np.ndarray
+    trees: ScikitModel, x: np.ndarray, y: np.ndarray, held_out: np.ndarray, is_text: np.ndarray
 ) -> ScikitModel:
     from sklearn.compose import make_column_transformer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OrdinalEncoder
 
-    trees = boosting(max_leaf_nodes=8, l2_regularization=1.0, early_stopping=True, n_iter_no_change=5, random_state=0)
     if not is_text.any():
         return trees.fit(x[~held_out], y[~held_out], X_val=x[held_out], y_val=y[held_out])
     texts = OrdinalEncoder(max_categories=MOST_CATEGORIES, handle_unknown="use_encoded_value", unknown_value=np.nan)

@@ -13,6 +13,7 @@ from mcdist.policies import crossfit
 from mcdist.policies.base import Context, Policy, RowPolicy
 from mcdist.policies.batched import BatchedPolicy, Classifier, ModelPolicy
 from mcdist.policies.column import ByRow
+from mcdist.policies.default_models import DefaultClassifier
 from mcdist.policies.frames import OnStateColumns, fitted_names, frame_for, places_of
 from mcdist.policies.reader import BrokenRule, Reader
 
@@ -115,9 +116,10 @@ class FittedBehavior(ByRow):
 
     def fit(self, rows: crossfit.TrainingRows) -> None:
         self.by_fold, self.taken = [], []
+        model = DefaultClassifier() if self.given is None else self.given
         for part in rows.outside_each_fold():
             taken, classes = np.unique(part.action, return_inverse=True)
-            fitted = crossfit.fit_classifier(self.given, part.features, classes)
+            fitted = crossfit.fit_classifier(model, part.features, classes)
             self.by_fold.append(fitted)
             self.taken.append(taken[fitted.model.classes_])
         self.floor = 1 / len(rows.action)

@@ -15,9 +15,7 @@ from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.tallies.averages import StartMoments
-from mcdist.estimators.training_rows import training_rows
 from mcdist.io.locations import Location
-from mcdist.policies.features import FittedBehavior
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem
 from mcdist.problems.together import number_states
@@ -68,9 +66,8 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
             return run.finished
         if released.lacks_metrics(run.session.restored):
             questions = replace(questions, metrics=(), per_episode=False)
-        if isinstance(policies.behavior, FittedBehavior):  # the estimators' passes need it
-            policies.behavior.fit(training_rows(questions.fitting(run.first_pass)))
-        learner = EvaluationLearner(problem, questions.fitted(run.first_pass), run.folder and run.folder.state)
+        questions = questions.fitted(run.first_pass, policies.behavior)
+        learner = EvaluationLearner(problem, questions, run.folder and run.folder.state)
         learner.learn(run)
         sampling.caveats += learner.diagnose()
         return run.finish(learner.answer(), learner.tables())

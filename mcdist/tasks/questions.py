@@ -15,6 +15,9 @@ from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.metrics import MetricMean
 from mcdist.estimators.tallies.averages import StartMoments
 from mcdist.estimators.terms.batch import EpisodeFacts
+from mcdist.estimators.training_rows import training_rows
+from mcdist.policies.base import Policy
+from mcdist.policies.features import FittedBehavior
 from mcdist.problems.base import Sampling
 from mcdist.run.totals import Request, Totals
 from mcdist.settings.groups import EstimateSettings
@@ -164,7 +167,7 @@ class Questions:
             slots += map(self.episode_rows, range(self.targets))
         return Request(self.facts, slots, self.reference, extremes, self.settings.warmup, of_segment, self.diagnostics)
 
-    def fitting(self, first_pass: Callable[[Request, int], Totals]) -> Fitting:
+    def _fitting(self, first_pass: Callable[[Request, int], Totals]) -> Fitting:
         """`first_pass` tallies a request over at most so many of the first episodes."""
 
         def summaries(slots: Sequence[Slot], most: int) -> list[np.ndarray]:
@@ -174,6 +177,9 @@ class Questions:
         features = self.sampling.doubts.features if self.sampling.doubts else ()
         return Fitting(self.facts, self.targets, self.on_policy, self.sampling.row_policies, features, summaries)
 
-    def fitted(self, first_pass: Callable[[Request, int], Totals]) -> "Questions":
-        fitting = self.fitting(first_pass)
+    def fitted(self, first_pass: Callable[[Request, int], Totals], behavior: Policy | None = None) -> "Questions":
+        """The same, with estimators that are ready to tally. Their passes need a behavior that is fitted first."""
+        fitting = self._fitting(first_pass)
+        if isinstance(behavior, FittedBehavior):
+            behavior.fit(training_rows(fitting))
         return replace(self, estimators=tuple(estimator.fitted(fitting) for estimator in self.estimators))

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from mcdist.estimators.intervals.gate import Figures
 from mcdist.estimators.intervals.reading import Reading
 
@@ -49,5 +47,5 @@ class Diagnosis:
 
     def apply(self, reading: Reading, solves_a_model: bool) -> None:
         if why := self.doubt_of_model if solves_a_model else self.doubt:
-            reading.veto(np.True_, why)
+            reading.veto(True, why)
         reading.slack = self.slack

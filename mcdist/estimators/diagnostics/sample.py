@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mcdist.core.columns import Column, LogRows
-from mcdist.core.episodes import Episodes
+from mcdist.core.episodes import Episodes, look_up
 from mcdist.core.features import Feature, Features
 from mcdist.estimators.base import Slot
 from mcdist.estimators.tallies.base import Part, Tally
@@ -54,12 +54,12 @@ class SampleLayout:
     def records(self, block: Episodes, episode: np.ndarray, row: np.ndarray) -> np.ndarray:
         """The records of these rows of a block, which lie in these of its episodes."""
         outcomes = block.outcomes
-        records = np.zeros((len(row), sum(self.widths)))
+        records = np.zeros((sum(self.widths), len(row))).T  # a column at a time is quicker to fill
         fields, ratios, lacking, users, features, *policy_columns = self._parts(records)
         fields[0] = block.first + episode
         fields[1] = 1 if block.count is None else block.count[episode]
         fields[2] = fields[0] if block.cluster is None else block.cluster[episode]
-        fields[3:5] = np.divmod(outcomes.pair[row], outcomes.actions)
+        fields[3:5] = np.divmod(outcomes.pair[row], np.uint32(outcomes.actions))
         fields[5] = outcomes.reward[row]
         for target in range(self.targets):
             ratio = outcomes.ratio(target)
@@ -75,7 +75,7 @@ class SampleLayout:
         return records
 
     def read(self, records: np.ndarray, share: float) -> LogSample:
-        fields, ratios, lacking, users, features, *policy_columns = self._parts(records)
+        fields, ratios, lacking, users, features, *policy_columns = self._parts(np.asfortranarray(records))
         episode, count, cluster, state, action, reward = fields
         starts = np.flatnonzero(np.diff(episode, prepend=-1))
         columns = {}
@@ -111,22 +111,19 @@ class SampleSlot(Slot):
 
 
 @kernel
-def _draw(first: int, bar: np.uint64, episode: np.ndarray, drawn: np.ndarray) -> int:
-    """Fills `drawn` with the steps whose episode's hashed position is at most `bar`, and returns their number."""
-    found = 0
-    for i in range(len(episode)):
-        bits = (np.uint64(first + 1) + np.uint64(episode[i])) * np.uint64(0x9E3779B97F4A7C15)
+def _draw(first: int, bar: np.uint64, is_drawn: np.ndarray) -> None:
+    """An episode is drawn if the upper half of its position's hash is at most `bar`."""
+    for episode in range(len(is_drawn)):
+        bits = np.uint64(first + 1 + episode) * np.uint64(0x9E3779B97F4A7C15)
         bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
-        drawn[np.uint64(found)] = i
-        found += bits >> np.uint64(32) <= bar
-    return found
+        is_drawn[episode] = bits >> np.uint64(32) <= bar
 
 
 class _DrawnRows(Tally):
     def __init__(self, layout: SampleLayout, share: float) -> None:
         self.layout = layout
         self.bar = np.uint64(share * 2**32)
-        self.begin(np.zeros(0))
+        self.pieces = [np.zeros((0, sum(layout.widths)))]
 
     @property
     def records(self) -> np.ndarray:
@@ -143,11 +140,14 @@ class _DrawnRows(Tally):
 
     def add(self, batch: Batch) -> None:
         block = batch.block
-        drawn = batch.work.scratch("drawn", len(block.episode), np.uint32)
-        steps = drawn[: _draw(block.first, self.bar, block.episode, drawn)]
-        if block.longest > 1:  # a block interleaves its episodes' steps, and its outcomes are in order
-            steps = steps[np.argsort(block.outcome[steps])]
-        episode, row = block.episode[steps].astype(np.int64), block.outcome[steps].astype(np.int64)
+        is_drawn = np.empty(len(block.cut), bool)
+        _draw(block.first, self.bar, is_drawn)
+        if block.longest == 1:
+            episode = row = np.flatnonzero(is_drawn)
+        else:  # a block interleaves its episodes' steps, but its outcomes lie one episode after another
+            steps = np.flatnonzero(look_up(is_drawn, block.episode))
+            episode = np.sort(block.episode[steps]).astype(np.int64)
+            row = np.sort(block.outcome[steps]).astype(np.int64)
         self.pieces.append(self.layout.records(block, episode, row))
 
     def drain(self) -> Part:
