@@ -19,10 +19,12 @@ from unittest import mock
 import numpy as np
 
 import mcdist
+from mcdist.compiler import code
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.acting import DrawingActing
 from mcdist.problems.simulator.game import Game
+from mcdist.problems.simulator.program import Program
 from mcdist.problems.simulator.source import SimulatorSource
 from mcdist.problems.simulator.witness import Witness
 
@@ -278,6 +280,46 @@ ODD_STATEMENTS = """
 """
 
 
+LONG_PRELUDE = """
+import numpy as np
+
+PRICES, LINKS = np.linspace(1, 2, 40), np.arange(40) * 7 % 40
+
+def reset(rng):
+    return np.arange(40) % 7 / 4, [1, 2, 0, 3] * 10, np.arange(48).reshape(6, 8) % 5
+
+def step(state, action, rng):
+    v, xs, m = state
+    b, x, w, k = 0, 0.0, v, rng.integers(40, size=40)
+"""
+LONG_ENDING = """
+    total = b + x + v @ PRICES + w[3] + (m * m[::-1]).sum() + k @ LINKS + sum(n * item for n, item in enumerate(xs))
+    return (v % 9, xs, m % 9), total, False
+"""
+# On arrays that are long enough to be in memory. Each has a form there.
+LONG_FORMS = r"""
+    v[#] = ~ ; v[-1 - @] += 1 ; xs[#] = # % 9 ; m[@, #] = ~ ; m[@] += 1 ; m[:, @] = m[:, 1] ; v[1:] = v[:-1]
+    w = v * ~ + PRICES ; v += k ; w = -abs(w) / 2 ; k = (k + #) // 2 % 40 ; w = v ** 2 > k ; m = m + m[@] ; v = +v
+    w = np.where(v > ~, v, k) ; w = np.clip(v, 0, #) ; w = np.round(v / 3, 1) ; w = np.maximum(v, xs) ; w = np.sqrt(k)
+    x = v.sum() + k.mean() + v.std() ; b = (v > ~).sum() + np.count_nonzero(k) ; x = v.min() + m.max() + v[:33].prod()
+    b = v.argmin() + 50 * np.argmax(m) ; b = int((k > 38).any()) + int(np.all(k)) ; x = np.linalg.norm(v) + np.sum(xs)
+    x = m.sum(0)[@] + m.mean(axis=1)[@] + m.argmax(1)[@] ; x = m.dot(v[:8])[@] + np.dot(v[:6], m)[#] + m.T.dot(k[:6])[1]
+    w = np.cumsum(v) ; w = np.sort(v) ; w = np.diff(k) ; w = np.roll(v, #) ; m = np.roll(m, 1, 0) ; w = np.append(v, #)
+    w = np.concatenate([[#], v[5:], k]) ; b = np.searchsorted(np.sort(k), 9 * ~) ; w = np.bincount(k, minlength=40)
+    w = v.copy() ; w = np.array(xs, float) ; w = np.asarray(v) ; k = v.astype(int) % 40 ; w = np.zeros_like(v) + #
+    w = m.ravel() ; w = m.T.flatten() ; w = v.reshape(5, 8)[@] ; w = np.flip(m)[1] ; w = np.full(50, ~) ; b = np.size(m)
+    w = v[k] ; w = PRICES[k] ; w = v[[#, 1, 2, 3]] ; v[k] = PRICES ; v[v > ~] = 0 ; v[LINKS] = v ; b = len(v) + m.ndim
+    xs = xs[1:] + [#] ; xs = sorted(xs, reverse=True) ; xs.sort() ; xs.reverse() ; xs = k.tolist() ; xs = list(xs)
+    b = xs.index(min(xs)) + xs.count(#) + (# in xs) ; x = max(v, key=abs) + any(xs) + all(k) + sum(v) ; xs = xs.copy()
+    for n, item in enumerate(v):\n    k[n] = item > ~ ; for p, q in zip(reversed(xs), PRICES):\n    x += p * q
+    r = v + 0\nfor _ in range(@):\n    r = r / 2 + #\nw = r
+    w = v[::-1] ; for r in m:\n    r[@] += 1 ; w = v if ? else PRICES ; v, w = v + 1, v
+    w = rng.normal(v, 1) ; w = rng.random(50) ; rng.shuffle(v) ; k = rng.permutation(40) ; x = rng.choice(v)
+    b = rng.choice(40, p=(k + 1) / (k + 1).sum()) ; k = rng.choice(LINKS, 40) ; m = rng.poisson(2, (6, 8))
+    r = [0] * 40\nfor n in range(#):\n    r[n] += 0.5\nx = r[@] ; w = v[(n := 2 * @) : n + 35] ; v[(n := @) : n + 2] = #
+"""
+
+
 def forms(text):
     return [form.strip().replace("\\n", "\n") for line in text.strip().split("\n") for form in line.split(" ; ")]
 
@@ -322,6 +364,24 @@ def program(seed):
     return PRELUDE + "\n".join([*block(depth, False), *block(min(depth, 1), False)]) + ENDING
 
 
+def long_program(statements, choose=None):
+    """The text of a module whose `step` has these forms, each in a branch. After each, it writes to the arrays."""
+    parts = {"@": "rng.choice(3)", "#": "rng.choice(4)", "?": "rng.random() < 0.5", "~": "rng.normal()"}
+    lines = []
+    for form in statements:
+        head = choose.choice(["if ?:", "for _ in range(@):", "if True:"]) if choose else "if ?:"
+        lines += [head, *[f"    {line}" for line in form.split("\n")], "x += w[3] + b", "v[#] += 1"]
+    body = re.sub("[#@?~]", lambda match: parts[match[0]], "\n".join(f"    {line}" for line in lines))
+    return LONG_PRELUDE + body + LONG_ENDING
+
+
+@contextlib.contextmanager
+def in_memory(long=code.LONG):
+    """Lists and arrays of so many numbers are in memory, and none is taken apart instead where that is refused."""
+    with mock.patch.object(Program, "_compile_either_way", lambda program, game: program._compile(game, long)):
+        yield
+
+
 def rewards(reset, step, compiled, episodes=EPISODES, steps=STEPS):
     """Those of each step, one episode's after another's."""
     simulator = mcdist.Simulator(reset=reset, step=step, compile=compiled)
@@ -345,7 +405,7 @@ class Verdict(enum.Enum):
     CRASHES = "CRASHES THE COMPILER"
 
 
-def judge(text):
+def judge(text, **size):
     """The verdict on a program, and the message that it got."""
     linecache.cache["<program>"] = len(text), None, text.splitlines(keepends=True), "<program>"
     results = []
@@ -354,7 +414,7 @@ def judge(text):
         exec(compile(text, "<program>", "exec"), names)
         try:
             with unwitnessed(), warnings.catch_warnings(action="ignore"):
-                results.append(rewards(names["reset"], names["step"], compiled))
+                results.append(rewards(names["reset"], names["step"], compiled, **size))
         except mcdist.McdistError as error:
             results.append(error)
     ours, pythons = results
@@ -368,14 +428,23 @@ def judge(text):
     return Verdict.SAME if is_same else Verdict.DIFFERS, ""
 
 
+def tried(seed):
+    """A program, the verdict and its message. One in four has long arrays, and another keeps short ones in memory."""
+    if seed % 4 == 3:
+        choose = random.Random(seed)
+        text = long_program(choose.sample(forms(LONG_FORMS), 4), choose)
+        return text, *judge(text, episodes=32)
+    with in_memory(3) if seed % 4 == 2 else contextlib.nullcontext():
+        return program(seed), *judge(program(seed))
+
+
 def main(count=3000, first=0):
     counts = collections.Counter()
     for seed in range(first, first + count):
-        text = program(seed)
-        verdict, message = judge(text)
+        text, verdict, message = tried(seed)
         counts[verdict] += 1
         if verdict in (Verdict.DIFFERS, Verdict.CRASHES):
-            print(f"Seed {seed} {verdict.value}: {message}\n{text[len(PRELUDE) : -len(ENDING)]}\n", flush=True)
+            print(f"Seed {seed} {verdict.value}: {message}\n{text[text.index('def step(') :]}\n", flush=True)
     print(f"Python {sys.version.split()[0]}:", ", ".join(f"{counts[each]:,} {each.value.lower()}" for each in Verdict))
     return counts[Verdict.DIFFERS] + counts[Verdict.CRASHES] > 0
 

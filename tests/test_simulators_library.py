@@ -11,6 +11,7 @@ from mcdist.compiler import arrays, constants, library
 from mcdist.compiler.code import Code, writing
 from mcdist.compiler.constants import constant
 from mcdist.compiler.sequences import Iterator, elements
+from mcdist.compiler.values import apart
 
 
 @pytest.mark.parametrize("function", ON_VARYING, ids=name_of)
@@ -48,7 +49,7 @@ def test_on_constants():
                 expected = function(*given)
                 with writing(Code()):
                     result = library.call(function, *make(*drawn(np.random.default_rng(1))))
-                    result = elements(result) if isinstance(result, Iterator) else result
+                    result = elements(result) if isinstance(result, Iterator) else apart(result)
             except Exception:
                 continue
             expected = list(expected) if hasattr(expected, "__next__") else expected

@@ -15,6 +15,10 @@ From Python to instructions:
     known.py         the types that are modelled
     values.py        tuples, lists and arrays of numbers; items.py indexes those, and comparing.py compares them
     mappings.py      the entries of dicts; objects.py has dataclasses and other plain objects, and copies
+    stored.py        long lists and arrays, which are in memory; memory.py reads and writes them, in sweeps.py's loops
+    long_arrays.py   what functions do to those, with long_items.py, long_reductions.py and moves.py
+    queues.py        deques; heaps.py has heapq
+    positions.py     indices and slices that vary
     aliases.py       which lists, arrays and dicts may be written to
     numbers.py       arithmetic on numbers that differ from lane to lane, with lookups.py and uniform.py
     series.py        the C library's functions as vector code: sines.py and exponentials.py

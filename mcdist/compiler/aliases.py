@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.code import Unsupported, current
-from mcdist.compiler.known import DICT_VIEWS, Instance, StandIn, is_a, is_table
+from mcdist.compiler.known import DICT_VIEWS, Instance, StandIn, class_of, is_a, is_table
+from mcdist.compiler.stored import Buffer, Stored
 
 
 class OneOf(StandIn):
@@ -19,15 +20,19 @@ class OneOf(StandIn):
 
 
 def root_of(container: Any) -> Any:
+    if isinstance(container, Stored):
+        return container.buffer
     return container.base if isinstance(container, np.ndarray) and container.base is not None else container
 
 
 def _is_writable_kind(value: Any) -> bool:
-    return type(value) is dict or is_a(value, list, np.ndarray)
+    return type(value) in (dict, Stored, Buffer) or is_a(value, list, np.ndarray)
 
 
 def contents(container: Any) -> tuple[Any, ...]:
     """All that a write to a list, an array or a dict could change."""
+    if type(container) is Buffer:
+        return (container.version,)
     if type(container) is dict:
         return tuple(container.values())
     return tuple(container if isinstance(container, list) else container.flat)
@@ -58,12 +63,13 @@ def mask_for_writing(container: Any) -> Any:
     code, key = current(), id(root_of(container))
     if key not in code.owned or not _is_writable_kind(container):
         raise Unsupported(
-            f"changes a {type(container).__name__} that is not its own, but is shared by all episodes",
+            f"changes a {class_of(container).__name__} that is not its own, but is shared by all episodes",
             "Keep all that changes in the state, or copy it first.",
         )
     if key in code.shared:
         raise Unsupported("writes to something that has two names, and cannot reach both (copy it first)")
-    if isinstance(container, np.ndarray) and not container.flags.writeable:
+    view = container.window if isinstance(container, Stored) else container
+    if isinstance(view, np.ndarray) and not view.flags.writeable:
         raise ValueError("the array is read-only")
     return True if code.owned[key][1] is code.mask else code.mask
 
@@ -90,7 +96,7 @@ def parts_of(value: Any) -> tuple[Any, ...]:
 
 def references(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
     """The lists, arrays and dicts in a value, each as often as it is there in one lane."""
-    if is_a(value, np.ndarray):
+    if is_a(value, np.ndarray) or isinstance(value, Stored):
         return [root_of(value)]
     if id(value) in within:
         return []

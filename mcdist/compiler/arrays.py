@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import exponentials, numbers, scalars, sequences, sums, values
+from mcdist.compiler import exponentials, memory, numbers, scalars, sequences, sums, values
 from mcdist.compiler.aliases import has_other_layout, note_layout, own, root_of, snapshot
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.comparing import equal, truth
-from mcdist.compiler.constants import NUMPY_TYPES, constant, on_constants
+from mcdist.compiler.constants import constant, on_constants
 from mcdist.compiler.items import item, kept
 from mcdist.compiler.known import Live, is_a, is_sequence, is_table
 from mcdist.compiler.numbers import both, by_lane, compute, either, negate, typed
+from mcdist.compiler.scalars import NUMPY_TYPES
 from mcdist.compiler.sequences import largest, smallest, sort
 from mcdist.compiler.sines import sine_or_cosine
+from mcdist.compiler.stored import Stored
 from mcdist.compiler.values import (
     Picked,
     array,
@@ -38,6 +40,8 @@ Adder = Callable[[list[Any]], Any]
 def elementwise(function: Callable[..., Any], *arguments: Any) -> Any:
     if all(map(numbers.kind_of, arguments)):
         return function(*arguments)
+    if any(isinstance(each, Stored) for each in arguments):
+        return _in_a_loop(function, arguments)
     columns = np.broadcast_arrays(*[objects(each) if numbers.kind_of(each) else entries(each) for each in arguments])
     if not columns[0].size:  # its type is that which an entry would have
         examples = [each if numbers.kind_of(each) else dtype_of(array(each)).type(1) for each in arguments]
@@ -45,6 +49,17 @@ def elementwise(function: Callable[..., Any], *arguments: Any) -> Any:
             return np.empty(columns[0].shape, dtype_of(array([function(*examples)])))
     results = [function(*row) for row in zip(*[column.flat for column in columns], strict=True)]
     return array(np.array(results, object).reshape(columns[0].shape))
+
+
+def _in_a_loop(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Stored:
+    """Each argument is a number or an array in memory."""
+    sources = [each for each in arguments if isinstance(each, Stored)]
+
+    def of_items(*items: Any) -> Any:
+        found = iter(items)
+        return function(*[next(found) if isinstance(each, Stored) else each for each in arguments])
+
+    return memory.computed(np.broadcast_shapes(*[each.shape for each in sources]), of_items, *sources)
 
 
 def _array(items: Any, dtype: Any = None) -> Any:
@@ -83,18 +98,19 @@ def _as_array(items: Any, dtype: Any = None) -> Any:
     return without_axes(made) if numbers.kind_of(made) else note_layout(made, [items])
 
 
-def _minimum(a: Any, b: Any) -> Any:
+def minimum(a: Any, b: Any) -> Any:
     return select(either(a < b, a != a), a, b)
 
 
-def _maximum(a: Any, b: Any) -> Any:
+def maximum(a: Any, b: Any) -> Any:
     return select(either(a > b, a != a), a, b)
 
 
 def _clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     a_min, a_max = (min, max) if a_min is None and a_max is None else (a_min, a_max)
-    value = array(value) if a_min is None else _universal(np.maximum, value, a_min)
-    return value if a_max is None else _universal(np.minimum, value, a_max)
+    if a_min is not None:
+        value = _universal(np.maximum, value, a_min)
+    return (array(value) if a_min is None else value) if a_max is None else _universal(np.minimum, value, a_max)
 
 
 def round_to(value: Any, decimals: int = 0) -> Any:
@@ -128,6 +144,9 @@ def _search(table: Any, value: Any, side: str = "left") -> Any:
 @values.direct
 def rank(table: Any, value: Any, side: str) -> Any:
     """np.searchsorted, unchecked."""
+    if isinstance(table, Stored) and not table.is_constant and numbers.kind_of(value):
+        return _rank_in_memory(table, array(value), side)
+    table = values.apart(table)
     if not varies((table, value)):
         return np.asarray(constant(table)).searchsorted(value, side)  # type: ignore[call-overload]
     value = array(value)
@@ -141,6 +160,11 @@ def rank(table: Any, value: Any, side: str) -> Any:
         entry = look_up(table, last) if varies(last) else item(table, last)
         count = select(both(last < len(table), passed(entry, value)), last + 1, count)
     return count
+
+
+def _rank_in_memory(table: Stored, value: Any, side: str) -> Any:
+    passed = operator.lt if side == "left" else operator.le
+    return memory.count(table, lambda entry: passed(entry, value))
 
 
 def _where(flags: Any, *choices: Any) -> Any:
@@ -172,10 +196,10 @@ def _interpolate(x: Any, xs: Any, ys: Any) -> Any:
 
 
 def _sum(items: list[Any], add: Adder) -> Any:
-    return add(list(map(_summable, items)))
+    return add(list(map(summable, items)))
 
 
-def _summable(number: Any) -> Any:
+def summable(number: Any) -> Any:
     """NumPy adds up bools and small integers in 64 bits."""
     return typed(np.sum, lambda x: x, number)
 
@@ -319,8 +343,8 @@ _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     np.abs: abs,
     np.square: lambda x: x * x,
     np.sign: lambda x: select(x > 0, 1, select(x < 0, -1, x)),
-    np.minimum: _minimum,
-    np.maximum: _maximum,
+    np.minimum: minimum,
+    np.maximum: maximum,
     np.logical_and: lambda a, b: both(truth(a), truth(b)),
     np.logical_or: lambda a, b: either(truth(a), truth(b)),
     np.logical_not: lambda a: negate(truth(a)),
@@ -335,9 +359,9 @@ _UNIVERSAL: dict[Any, Callable[..., Any]] = {
     np.floor_divide: operator.floordiv,
 }
 _REDUCTIONS: dict[Any, Callable[..., Any]] = {
-    np.prod: lambda items: math.prod(map(_summable, items)),
-    np.min: lambda items: functools.reduce(_minimum, items),
-    np.max: lambda items: functools.reduce(_maximum, items),
+    np.prod: lambda items: math.prod(map(summable, items)),
+    np.min: lambda items: functools.reduce(minimum, items),
+    np.max: lambda items: functools.reduce(maximum, items),
     np.argmin: lambda items: smallest(range(len(items)), key=_ordered(items).__getitem__),
     np.argmax: lambda items: largest(range(len(items)), key=_ordered(items).__getitem__),
     np.any: sequences.FUNCTIONS[any],
@@ -376,7 +400,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.argsort: _argsort,
     np.bincount: _bincount,
     np.linalg.norm: _norm,
-    np.cumsum: lambda items, axis=None: array(np.cumsum(elementwise(_summable, items), axis)),
+    np.cumsum: lambda items, axis=None: array(np.cumsum(elementwise(summable, items), axis)),
     np.sort: lambda items: array(sort(_ordered(entries(items)))),
     np.searchsorted: _search,
     np.full: lambda shape, fill_value, dtype=None: _array(np.full(shape, entries(fill_value)), dtype),
@@ -386,11 +410,14 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ndarray.flatten: lambda items: array(items.ravel()),
 }
 
+VIEWING = (
+    *(np.ndarray.reshape, np.ndarray.ravel, np.ndarray.transpose, np.reshape, np.ravel, np.transpose),
+    *(np.flip, np.flipud, np.fliplr, np.diagonal, np.rot90, np.squeeze, np.swapaxes),
+)
+
 # Called on constants too, since what they give may be written to in place of the original.
 VIEWS: dict[Any, Callable[..., Any]] = {
-    **{view: _viewing(view) for view in (np.ndarray.reshape, np.ndarray.ravel, np.ndarray.transpose)},
-    **{view: _viewing(view) for view in (np.reshape, np.ravel, np.transpose, np.flip, np.flipud, np.fliplr)},
-    **{view: _viewing(view) for view in (np.diagonal, np.rot90, np.squeeze, np.swapaxes)},
+    **{view: _viewing(view) for view in VIEWING},
     np.ndarray.copy: lambda items: array(items) if varies(items) else on_constants(np.ndarray.copy, items),
     np.ndarray.tolist: _to_list,
     np.ndarray.item: lambda items: native(items.reshape(1)[0]),

@@ -4,6 +4,7 @@ import functools
 import inspect
 import random
 import sys
+from collections import deque
 from collections.abc import Callable
 from enum import EnumType
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
@@ -12,7 +13,7 @@ from typing import Any, cast
 import numba
 import numpy as np
 
-from mcdist.compiler import arrays, library, objects, values
+from mcdist.compiler import arrays, heaps, library, objects, queues, sequences, values
 from mcdist.compiler.aliases import references, share
 from mcdist.compiler.code import LIBRARIES, Unsupported, current
 from mcdist.compiler.constants import constant
@@ -28,6 +29,7 @@ from mcdist.compiler.known import (
     unknown_type,
 )
 from mcdist.compiler.numbers import Varying, kind_of
+from mcdist.compiler.stored import Stored
 from mcdist.compiler.values import Picked, apply, each_case, varies
 from mcdist.io.usercode import is_own
 
@@ -36,6 +38,7 @@ _CACHE = type(functools.cache(len))
 _OF_ARRAYS = ("shape", "ndim", "size", "T")
 _OF_NAMED_TUPLES = ("_make", "_replace", "_asdict")
 _OF_OBJECTS = set(map(id, objects.FUNCTIONS))
+_OF_HEAPS = set(map(id, heaps.FUNCTIONS))
 
 Enter = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -54,6 +57,11 @@ class Caller:
             raise Unsupported(reason, "Draw only from rng.")
         if function is map:
             return self.enter(cast(FunctionType, _map), arguments, keywords)
+        if function is deque:
+            return _make_deque(*arguments, **keywords)
+        heaps.refuse_growth(function)
+        if id(function) in _OF_HEAPS:
+            return self.call(heaps.FUNCTIONS[function], *arguments, **keywords)
         if library.knows(function):
             return self._call_listed(function, arguments, keywords)
         if _is_direct(function) or is_tuple_type(function):
@@ -97,6 +105,8 @@ class Caller:
                 return each_case(lambda case: self.attribute(case, name), holder)
         if isinstance(holder, Instance):
             return objects.attribute(self, holder, name)
+        if isinstance(holder, Stored):
+            return _attribute_of_deque(holder, name) if holder.cls is deque else _attribute_of_stored(holder, name)
         if isinstance(holder, StandIn):
             raise unknown_type(holder)
         if kind_of(holder) and (isinstance(holder, Varying) or name in ("item", "copy")):
@@ -188,3 +198,31 @@ def _attribute_of_array(items: np.ndarray, name: str) -> Any:
     if name not in _OF_ARRAYS and not callable(getattr(items, name)):
         raise Unsupported(f"asks an array for .{name}")
     return getattr(items, name)
+
+
+def _attribute_of_stored(items: Stored, name: str) -> Any:
+    method = getattr(items.cls, name)
+    if name in _OF_ARRAYS:
+        return items.seen_as(items.window.T) if name == "T" else getattr(items.window, name)
+    if name == "dtype":
+        return values.dtype_of(items)
+    if items.cls is np.ndarray and name in arrays.METHODS:
+        method = getattr(np, name)
+    return functools.partial(method, items) if library.knows(method) else items.refuse()
+
+
+def _make_deque(iterable: Any = (), maxlen: Any = None) -> Any:
+    return apply(lambda items: queues.make(sequences.elements(items), maxlen), sequences.listed(iterable))
+
+
+def _attribute_of_deque(queue: Stored, name: str) -> Any:
+    getattr(deque, name)
+    if name == "maxlen":
+        return queues.capacity(queue)
+    if name not in queues.METHODS:
+        queue.refuse()
+    return values.direct(functools.partial(_call_of_deque, name, queue))
+
+
+def _call_of_deque(name: str, queue: Stored, *arguments: Any) -> Any:
+    return apply(functools.partial(queues.METHODS[name], queue), *arguments)

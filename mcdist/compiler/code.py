@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.instructions import Constant, Instruction, Operand, Register, Routine
+from mcdist.compiler.instructions import Constant, Instruction, Operand, Region, Register, Routine
 
 MAX_INSTRUCTIONS = 60_000
+MAX_ITEMS = 1024  # in a list or array that is taken apart
+LONG = 32  # a list or an array of so many numbers is in memory
 PACKAGE = str(Path(__file__).parents[1]) + os.sep
 LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas", "pyarrow", "sklearn", "torch"}  # never looked into
 Places = tuple[tuple[str, int], ...]  # file and line of each call in the user's code, outermost first
@@ -65,7 +67,8 @@ def show(places: Places) -> str:
 class Code:
     """A function of a row's columns, which stops at the first fault."""
 
-    def __init__(self) -> None:
+    def __init__(self, long: int = LONG) -> None:
+        self.long = long
         self.instructions: list[Instruction] = []
         self.outputs: dict[int, Operand] = {}
         self.ended: Operand = Constant(bool, False)
@@ -87,6 +90,9 @@ class Code:
 
     def register(self, kind: type, bounds: Bounds) -> Register:
         return Register(kind, next(self._numbers), bounds)
+
+    def region(self, kind: type, size: int, column: int | None = None) -> Region:
+        return Region(kind, next(self._numbers), size, column)
 
     def add(self, operation: str, *operands: Operand, result: Register | None = None, detail: Any = None) -> None:
         for operand in operands:

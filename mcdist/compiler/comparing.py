@@ -2,18 +2,20 @@
 
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import mappings, numbers
+from mcdist.compiler import mappings, memory, numbers, queues
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.constants import constant
 from mcdist.compiler.known import COMPARISONS, DICT_VIEWS, Instance, StandIn, class_of, is_a, overrides, unknown_type
 from mcdist.compiler.numbers import Varying, both, cast, either, kind_of, types_of
-from mcdist.compiler.values import Picked, apply, each_case, select, varies
+from mcdist.compiler.stored import Stored
+from mcdist.compiler.values import Picked, apart, apply, each_case, options, select, varies
 
 Comparison = Callable[[Any, Any], Any]
 _EQUALITY = ["__eq__", "__ne__"]
@@ -22,6 +24,12 @@ _EQUALITY = ["__eq__", "__ne__"]
 def truth(value: Any) -> Any:
     if isinstance(value, Picked):
         return each_case(truth, value)
+    if isinstance(value, Stored):
+        return (
+            queues.length(value) != 0
+            if value.cls is deque
+            else truth(value.size if value.cls is list else apart(value))
+        )
     if isinstance(value, Instance) and not overrides(value.cls, object, ["__bool__", "__len__"]):
         return True
     return cast(mappings.whole(value), bool)
@@ -86,13 +94,24 @@ def equal_items(a: Any, b: Any) -> Any:
     """As a container compares them, which first asks whether they are the same object."""
 
     def settled(x: Any, y: Any) -> Any:
+        x, y = apart(x), apart(y)
         if kind_of(x) is float and kind_of(y) is float:
             numbers.fail_if(both(x != x, y != y), "compares containers that hold NaN")
         if is_a(x, np.ndarray) or is_a(y, np.ndarray):
             raise Unsupported("compares arrays as the items of a container")
         return truth(equal(x, y))
 
-    return apply(settled, a, b)
+    return _among_texts(operator.eq, a, b) if _are_texts(a, b) else apply(settled, a, b)
+
+
+def _are_texts(a: Any, b: Any) -> bool:
+    return all(isinstance(each, Picked) and all(type(x) is str for x in options(each)) for each in (a, b))
+
+
+def _among_texts(comparison: Comparison, a: Picked, b: Picked) -> Any:
+    """By their ranks, and not for each pair of them."""
+    ranks = {text: rank for rank, text in enumerate(sorted({*options(a), *options(b)}))}
+    return comparison(each_case(ranks.get, a), each_case(ranks.get, b))
 
 
 def ordered(comparison: Comparison, a: Any, b: Any) -> Any:
@@ -100,7 +119,8 @@ def ordered(comparison: Comparison, a: Any, b: Any) -> Any:
     if kind_of(a) and kind_of(b):
         return comparison(a, b)
     if isinstance(a, Picked) or isinstance(b, Picked):
-        return apply(ordered, comparison, a, b)
+        return _among_texts(comparison, a, b) if _are_texts(a, b) else apply(ordered, comparison, a, b)
+    a, b = apart(a), apart(b)
     if not varies((a, b)):
         return comparison(constant(a), constant(b))
     if not _go_by_items(comparison, a, b):
@@ -126,6 +146,10 @@ def _first_difference(comparison: Comparison, a: Any, b: Any) -> Any:
 
 
 def contains(container: Any, value: Any) -> Any:
+    if isinstance(container, Stored) and container.cls is not deque and kind_of(value):
+        matches = equal_items if container.cls is list else lambda x, y: truth(equal(x, y))
+        return memory.reduced(container, lambda found, member: either(found, matches(value, member)), False)
+    container, value = apart(container), apart(value)
     if type(container) is dict and varies(container):
         if varies(value):
             return contains(dict.fromkeys(mappings.whole(container)), value)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.aliases import note_layout, own, references, snapshot
+from mcdist.compiler.code import MAX_ITEMS
 from mcdist.compiler.known import is_a, is_table
 from mcdist.compiler.numbers import kind_of
-from mcdist.compiler.values import MAX_ITEMS, array
+from mcdist.compiler.values import apart, array
 
 _OF_NUMPY = """
     all allclose amax amin any append arange argmax argmin argpartition argsort argwhere around array array_equal
@@ -33,8 +34,6 @@ _OF_TEXT = """
     lower lstrip partition removeprefix removesuffix replace rfind rindex rjust rsplit rstrip split splitlines
     startswith strip swapcase title upper zfill
 """
-NUMPY_TYPES = (np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64)
-NUMPY_TYPES += (np.float32, np.float64)  # type: ignore[assignment]
 
 FUNCTIONS: set[Any] = {
     *(function for name, function in vars(math).items() if callable(function) and name[0] != "_"),
@@ -50,6 +49,7 @@ FUNCTIONS: set[Any] = {
 
 def constant(value: Any) -> Any:
     """With real arrays for ours. None can be written to, so that a function which tries is refused."""
+    value = apart(value)
     if is_a(value, np.ndarray):
         is_ours = not is_table(value) and all(isinstance(entry, np.generic) and kind_of(entry) for entry in value.flat)
         real = np.array(value.tolist()).reshape(value.shape) if is_ours else value.view()

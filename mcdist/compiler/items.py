@@ -3,23 +3,25 @@
 import functools
 import itertools
 import operator
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import mappings, numbers
+from mcdist.compiler import long_items, mappings, memory, numbers, positions, queues
 from mcdist.compiler.aliases import is_owned, mask_for_writing, own, root_of, snapshot
-from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import Dead, Unsupported
 from mcdist.compiler.comparing import contains, equal_items, truth
 from mcdist.compiler.constants import constant
 from mcdist.compiler.known import Live, StandIn, is_a, is_table, unknown_type
-from mcdist.compiler.numbers import Varying, both, cast, converted, fail_unless, kind_of, types_of
+from mcdist.compiler.numbers import Varying, both, cast, fail_unless, kind_of, types_of
+from mcdist.compiler.positions import MAX_CASES
+from mcdist.compiler.stored import Stored
 from mcdist.compiler.values import (
     NOTHING,
     Picked,
+    apart,
     apply,
     array,
     common_length,
@@ -27,6 +29,7 @@ from mcdist.compiler.values import (
     entries,
     flattened,
     look_up,
+    may_be_stored,
     objects,
     pick,
     rebuild,
@@ -35,18 +38,9 @@ from mcdist.compiler.values import (
     varies,
 )
 
-MAX_CASES = 64  # of a slice's end
-
 
 def _position(key: Varying, container: Any, length: int) -> Any:
-    if key.kind is bool and _is_array(container):
-        raise Unsupported("indexes an array by a bool, which NumPy reads as a mask", "Write int() around it.")
-    if key.kind is float:
-        raise Unsupported("uses as an index a number that is sometimes a float", "Write int() around it.")
-    key = cast(key, int)
-    fail_unless(both(-length <= key, key < length), "has an index out of bounds")
-    key = numbers.narrowed(key, Bounds(-length, length - 1))
-    return numbers.narrowed(numbers.choose(key < 0, key + length, key), Bounds(0, length - 1))
+    return positions.position(key, length, _is_array(container))
 
 
 def _is_array(value: Any) -> bool:
@@ -60,11 +54,15 @@ def _is_integer(key: Any) -> bool:
 
 def item(container: Any, key: Any) -> Any:
     """container[key]. What it gives can be written to, if the original could."""
-    key = flattened(key)
+    key = _settled_key(container, key)
     if isinstance(key, Picked):
         return each_case(lambda case: item(container, case), key)
     if isinstance(container, Picked):
         return _item_of_picked(container, key)
+    if isinstance(container, Stored):
+        return _item_of_stored(container, key)
+    if isinstance(key, Stored):
+        return _item_of_stored(memory.stored(container), key)
     if isinstance(container, Live):
         return look_up(container, key)
     if type(container) is Counter:
@@ -81,11 +79,64 @@ def item(container: Any, key: Any) -> Any:
         raise unknown_type(container)
     if isinstance(key, Varying):
         return pick(container, _position(key, container, len(container)))
+    if _has_a_window(container, key):
+        return _window(container, key)
     if isinstance(key, slice):
         return _slice(len(container), key, functools.partial(item, container))
     if not _is_array(container):
         raise TypeError("an index must be an integer or a slice")
     return _item_by_axes(container, key) if is_a(key, tuple) else _items_listed(container, entries(key))
+
+
+def _settled_key(container: Any, key: Any) -> Any:
+    """A long array of positions or flags stays in memory, where the container can be there too."""
+    key = settle(key)
+    if isinstance(key, Stored) and (may_be_stored(container) or _takes_long_keys(container, key)):
+        return key
+    return flattened(key)
+
+
+def _takes_long_keys(container: Any, key: Stored) -> bool:
+    is_flat = is_a(container, np.ndarray) and container.ndim == 1 and memory.is_storable(container)
+    return is_flat and memory.is_long(key) and not key.is_constant and long_items.is_listing(key, int)
+
+
+def _item_of_stored(container: Stored, key: Any) -> Any:
+    if container.cls is deque:
+        return queues.item(container, key)
+    if isinstance(key, slice) and varies(key) and not _has_a_window(container, key):
+        return _slice(len(container), key, functools.partial(item, container))
+    if long_items.gives_a_view(container, key):
+        return long_items.item(container, key)
+    if container.cls is list or is_a(key, tuple):
+        container.refuse()
+    if len(container.shape) == 1 and long_items.is_listing(key, int):
+        found = long_items.items_listed(container, key)
+        return found if memory.is_long(found) else array(found)
+    return apply(array, item(apart(container), apart(key)))
+
+
+def _has_a_window(container: Any, key: Any) -> bool:
+    """Whether the key begins with a slice of fixed length from a varying place."""
+    first = key[0] if is_a(key, tuple) and key and is_table(container) else key
+    count = positions.fixed_length(first) if isinstance(first, slice) else None
+    return count is not None and positions.is_window(first, count, len(container))
+
+
+def _window(container: Any, key: Any) -> Any:
+    if is_table(container) and memory.is_storable(container):
+        view = _item_of_stored(memory.stored(container), key)
+        return view if memory.is_long(view) else apart(view)
+    if is_a(container, list) and memory.is_storable(container) and len(types_of(*container)) == 1:
+        return long_items.item(memory.stored(container), key)
+    if not is_a(container, tuple, list, np.ndarray) or is_table(container):
+        return _slice(len(container), key, functools.partial(item, container))
+    count = positions.fixed_length(key) or 0
+    start = positions.start_within(key, count, len(container))
+    if is_a(container, np.ndarray):
+        return each_case(lambda at: container[at : at + count], Picked(range(len(container) - count + 1), start))
+    found = [pick(container, start + offset) for offset in range(count)]
+    return own(found) if is_a(container, list) else tuple(found)
 
 
 def _constant_item(container: Any, key: Any) -> Any:
@@ -147,7 +198,11 @@ def _slice(length: int, key: slice, take: Callable[[slice], Any]) -> Any:
         return Picked(range(length + 1), end) if isinstance(end, Varying) else end
 
     if varies(key.step) or key.step not in (None, 1) or length > MAX_CASES:
-        raise Unsupported(f"takes a slice whose ends vary, with a step or from more than {MAX_CASES} items")
+        raise positions.no_slice()
+    if count := positions.fixed_length(key):  # then one case for each start is enough
+        starts, start = range(-length - count, length + 1), cast(key.start, int)
+        place = select(start < starts[0], 0, select(start > length, len(starts) - 1, start - starts[0]))
+        return apply(lambda at: take(slice(at, at + count)), Picked(starts, place) if varies(place) else starts[place])
     return apply(lambda start, stop: take(slice(start, stop)), cases(key.start), cases(key.stop))
 
 
@@ -188,7 +243,7 @@ def get(mapping: Any, key: Any, default: Any = None) -> Any:
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:
-    key = flattened(key)
+    key = settle(key) if may_be_stored(container) else flattened(key)
     if isinstance(container, Picked):
         each_case(lambda option: set_item(option, key, value), container)
         return
@@ -197,6 +252,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
     mask = mask_for_writing(container)
     if isinstance(key, Picked):
         each_case(lambda case: set_item(container, case, value), key)
+    elif isinstance(container, Stored):
+        apply(long_items.set_item, container, key, value)
     elif type(container) is dict:
         _set_entry(container, key, value)
     elif isinstance(key, Varying):
@@ -250,9 +307,5 @@ def _set_varying_items(container: np.ndarray, key: Any, value: Any, mask: Any) -
 
 def _overwrite(container: np.ndarray, place: int, flag: Any, new: Any) -> None:
     old = container.flat[place]
-    types = types_of(old)
     with numbers.only_where(flag):
-        stored = [converted(new, each) for each in sorted(types, key=str)]
-        for other in stored[1:]:
-            numbers.fail_if(other != stored[0], "writes to an array that only sometimes holds floats (give it a dtype)")
-        container.flat[place] = select(flag, numbers.labelled(stored[0], types), old)
+        container.flat[place] = select(flag, numbers.held_as(new, types_of(old)), old)

@@ -42,6 +42,10 @@ class StandIn:
         """All that can be reached through it."""
         return ()
 
+    def refusal(self) -> Unsupported:
+        """Of a use that has no compiled form."""
+        return Unsupported("uses an iterator, a range or a value that varies in a way that has no compiled form")
+
     def _refuse(self, *_: Any) -> NoReturn:
         raise unknown_type(self)
 
@@ -49,10 +53,16 @@ class StandIn:
 
 
 @dataclass(eq=False)
-class Instance(StandIn):
-    """An object that the traced code has made, of a plain class. Its attributes are entries of a dict."""
+class Modelled(StandIn):
+    """It stands for one object of this class."""
 
     cls: Any
+
+
+@dataclass(eq=False)
+class Instance(Modelled):
+    """An object that the traced code has made, of a plain class. Its attributes are entries of a dict."""
+
     fields: dict[str, Any]
 
     def held(self) -> tuple[Any, ...]:
@@ -105,7 +115,7 @@ def is_plain_class(cls: Any) -> bool:
 
 
 def class_of(value: Any) -> Any:
-    return value.cls if isinstance(value, Instance) else type(value)
+    return value.cls if isinstance(value, Modelled) else type(value)
 
 
 def fields_of(value: Any) -> dict[Any, Any]:
@@ -173,7 +183,7 @@ def unknown_type(value: Any) -> Exception:
             "Use its attributes and methods instead, or give the Simulator compile=False.",
         )
     if isinstance(value, StandIn):
-        return Unsupported("uses an iterator, a range or a value that varies in a way that has no compiled form")
+        return value.refusal()
     return Unsupported(
         f"uses an object of type {type(value).__name__} in a way that has no compiled form",
         "Make it a plain number, tuple, list, dict or array beforehand, or give the Simulator compile=False.",

@@ -11,8 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import arrays, constants, exponentials, mappings, numbers, scalars, sequences, values
-from mcdist.compiler.aliases import note_layout, own
+from mcdist.compiler import (
+    arrays,
+    constants,
+    exponentials,
+    long_arrays,
+    mappings,
+    memory,
+    numbers,
+    scalars,
+    sequences,
+    values,
+)
+from mcdist.compiler.aliases import is_owned, note_layout, own
 from mcdist.compiler.arrays import elementwise, rounding
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import Mistake, Unsupported
@@ -21,6 +32,7 @@ from mcdist.compiler.constants import constant, on_constants
 from mcdist.compiler.known import (
     OPERATOR_METHODS,
     Instance,
+    Modelled,
     StandIn,
     is_a,
     is_table,
@@ -29,8 +41,9 @@ from mcdist.compiler.known import (
 )
 from mcdist.compiler.numbers import Varying, both, by_lane, cast, compute, negate, rounded, types_of
 from mcdist.compiler.sequences import Iterator, fold
+from mcdist.compiler.stored import is_stored
 from mcdist.compiler.sums import Total
-from mcdist.compiler.values import apply, array, flattened, native, select, varies
+from mcdist.compiler.values import Picked, apply, array, flattened, native, select, varies
 
 MAX_DIGITS = 22  # beyond it, a float cannot hold the power of ten
 MAX_COMB = 66  # beyond it, some results need more than 64 bits
@@ -45,8 +58,11 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
         return negate(truth(*operands))
     if function in (operator.is_, operator.is_not):
         return identical(*operands) == (function is operator.is_)
+    if long_arrays.need_a_loop(operands) and (result := _on_long(function, *operands)) is not NotImplemented:
+        return result
+    operands = tuple(map(values.apart, operands))
     if any(is_a(operand, np.ndarray) for operand in operands):
-        return _on_arrays(function, *map(flattened, operands))
+        return memory.kept(_on_arrays(function, *map(flattened, operands)))
     if function in (operator.lt, operator.le, operator.gt, operator.ge):
         return ordered(function, *operands)
     if function is operator.eq:
@@ -59,10 +75,19 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
             _check_count(*operands)
         return function(*operands)
     if _joins_containers(function, operands):
-        return own(function(*map(mappings.whole, operands)))
+        return memory.kept(own(function(*map(mappings.whole, operands))))
     if varies(operands):
         raise unknown_type(next(operand for operand in operands if not numbers.kind_of(operand)))
     return function(*constant(operands))
+
+
+def _on_long(function: Callable[..., Any], *operands: Any) -> Any:
+    if not any(is_a(operand, np.ndarray) or is_stored(operand, np.ndarray) for operand in operands):
+        return long_arrays.joined_lists(*operands) if function is operator.add else NotImplemented
+    if function is operator.matmul:
+        return long_arrays.product(*operands)
+    form = arrays.FUNCTIONS[np.divide] if function is operator.truediv else functools.partial(elementwise, function)
+    return long_arrays.elementwise(form, *operands)
 
 
 def _on_arrays(function: Callable[..., Any], *operands: Any) -> Any:
@@ -171,7 +196,7 @@ def _log(value: Any, base: Any = None) -> Any:
 
 
 def _of_type(question: Callable[[type], Any], value: Any) -> Any:
-    if isinstance(value, Instance):
+    if isinstance(value, Modelled):
         return question(value.cls)
     if isinstance(value, StandIn):
         raise unknown_type(value)
@@ -266,6 +291,27 @@ def knows(function: Any) -> bool:
 
 
 def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if function in long_arrays.METHODS and arguments and isinstance(first := arguments[0], Picked):
+        if values.may_be_stored(first):
+            return values.each_case(lambda case: call(function, case, *arguments[1:], **keywords), first)
+    result = long_arrays.call(function, arguments, keywords)
+    if result is not NotImplemented:
+        return result
+    result = _call_on_short(function, *arguments, **keywords)
+    return memory.kept(result) if _makes_anew(function, result) else result
+
+
+def _makes_anew(function: Any, result: Any) -> bool:
+    """Whether the result is a list or an array that has no other name."""
+    if function in (list, sorted, list.copy, np.ndarray.tolist, np.ndarray.copy, np.empty, np.empty_like):
+        return True
+    is_own_array = type(result) is np.ndarray and result.base is None and (is_table(result) or is_owned(result))
+    return function not in _ALWAYS and is_own_array and result.flags.writeable
+
+
+def _call_on_short(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if function in arrays.VIEWS:
+        arguments = tuple(map(values.apart, arguments))
     if function in _ALWAYS:
         return call_form(function, _ALWAYS[function], arguments, keywords)
     if "out" in keywords:

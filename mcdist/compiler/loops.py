@@ -1,22 +1,36 @@
 """Loops that compiled code runs, as their number of rounds is large or differs from lane to lane."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from mcdist.compiler import numbers
-from mcdist.compiler.aliases import contents, named_twice, references, refill, share
+from mcdist.compiler import memory, moves, numbers
+from mcdist.compiler.aliases import contents, named_twice, own, references, refill, share
 from mcdist.compiler.bounds import FLAG, UNKNOWN
 from mcdist.compiler.code import Mistake, Unsupported, current
 from mcdist.compiler.known import is_a
 from mcdist.compiler.numbers import EXACT, Varying, kind_of, operand, types_of, widest
 from mcdist.compiler.scalars import Types
-from mcdist.compiler.values import NOTHING, LoopState, members, outline, rebuild, same, settle
+from mcdist.compiler.stored import Buffer, Stored
+from mcdist.compiler.values import (
+    NOTHING,
+    LoopState,
+    may_be_stored,
+    members,
+    outline,
+    rebuild,
+    same,
+    settle,
+    stored_cases,
+)
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     """`old`, with combine(a, b) in each place where `new` has something else."""
     if new is NOTHING or same(old, new):
         return old
+    if may_be_stored(new) or may_be_stored(old):
+        return combine(old, new)
     old, new = settle(old), settle(new)
     if old is NOTHING and outline(new):
         return rebuild(new, [_differences(combine, NOTHING, part) for part in members(new)])
@@ -24,7 +38,19 @@ def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
         return rebuild(old, [_differences(combine, a, b) for a, b in zip(members(old), members(new), strict=True)])
     if old is NOTHING or (kind_of(old) and kind_of(new)):
         return combine(old, new)
-    raise Unsupported("has a loop that changes a variable's form, such as the length of a list")
+    raise _changed_form()
+
+
+def _changed_form() -> Unsupported:
+    return Unsupported("has a loop that changes a variable's form, such as the length of a list")
+
+
+def _cases(*values: Any) -> list[moves.Cases]:
+    """Of long lists or arrays that a loop is to carry in one place."""
+    found = [[] if value is NOTHING else stored_cases(value) for value in values]
+    if None in found or len({moves.form_of(option) for cases in found for _, option in cases or ()}) != 1:
+        raise _changed_form()
+    return [cases or [] for cases in found]
 
 
 def _replaced(old: Any, new: Any) -> list[Any]:
@@ -51,9 +77,36 @@ class _Attempt:
 
     def __init__(self) -> None:
         self.slots: dict[int, Varying] = {}  # by the number of the register that is read from each
+        self.rooms: dict[
+            Buffer, Types
+        ] = {}  # the same for long lists and arrays, with the types that they have room for
+        self.moves: list[tuple[Stored, moves.Cases]] = []
         self.holds = True
 
+    def _open_room(self, first: Any, later: Any) -> Stored:
+        firsts, laters = _cases(first, later)
+        room = moves.room_for([option for _, option in (*firsts, *laters)])
+        memory.put(room.buffer, 0, 0)  # so that it is kept from here on, even with nothing in it
+        moves.move_all([(room, firsts)])
+        self.rooms[room.buffer] = room.buffer.types
+        return room
+
+    def _store_in_room(self, old: Any, new: Any) -> Stored:
+        olds, news = _cases(old, new)
+        wider = moves.room_for([option for _, option in (*olds, *news)])
+        is_open = isinstance(old, Stored) and self.rooms.get(old.buffer) == wider.buffer.types
+        self.holds &= is_open
+        self.moves.append((old, news))
+        return old if is_open else wider
+
+    def close_rooms(self) -> None:
+        self.holds &= all(buffer.types == types for buffer, types in self.rooms.items())
+        if self.holds:
+            moves.move_all(self.moves)
+
     def open_slot(self, first: Any, later: Any) -> Any:
+        if isinstance(later, Stored):
+            return self._open_room(first, later)
         if not kind_of(later):
             return later
         first = numbers.labelled(0, types_of(later)) if first is NOTHING else first
@@ -63,6 +116,8 @@ class _Attempt:
         return value
 
     def store(self, old: Any, new: Any) -> Any:
+        if may_be_stored(old) or may_be_stored(new):
+            return self._store_in_room(old, new)
         if not kind_of(new):
             self.holds = False
             return new
@@ -91,14 +146,15 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
     Which numbers the body changes, and to what kind, is found by writing it again until nothing more shows.
     """
     code, owned = current(), dict(current().owned)
-    containers = [container for container, _ in owned.values()]
+    containers = [container for container, _ in owned.values() if not isinstance(container, Buffer)]
+    buffers = {each: dataclasses.replace(each) for each, _ in owned.values() if isinstance(each, Buffer)}
     before = later = (variables, _contents(containers))
     written: list[list[Any]] = [code.instructions, code.faults, code.tables]
     lengths = [len(part) for part in written]
     outer, aliased = code.mask, False
 
     def enter(form: Any) -> Any:
-        variables, held = _differences(lambda _, carried: carried, before, form)  # a copy, for the body to change
+        variables, held = _differences(lambda _, carried: own(carried), before, form)  # a copy, for the body to change
         _fill(containers, held)
         if aliased:
             share(_replaced(before, (variables, held)))
@@ -122,16 +178,27 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         attempt.holds &= shared == owned.keys() & code.shared
         code.mask = mask
         later = _differences(attempt.store, form, after)
+        widened = {
+            each: each.types for each, old in buffers.items() if (each.types, each.region) != (old.types, old.region)
+        }
+        attempt.holds &= not widened
+        code.mask = outer  # with the lanes that have just left
+        attempt.close_rooms()
         code.owned = dict(owned)
         _fill(containers, before[1])
         if attempt.holds:
             code.add("repeat", operand(mask, bool))
             code.expire(first_of_body)
-            code.mask = outer
             return enter(form)
         code.expire(lengths[0])
         for part, length in zip(written, lengths, strict=True):
             del part[length:]
+        for buffer, types in widened.items():  # before the loop, and not in each round
+            old = buffers[buffer]
+            buffer.types, buffer.region, buffer.constants = old.types, old.region, old.constants
+            memory.prepare(buffer, types)
+            buffers[buffer] = dataclasses.replace(buffer)
+        lengths = [len(part) for part in written]
 
 
 def _contents(containers: list[Any]) -> tuple[Any, ...]:

@@ -443,6 +443,14 @@ def converted(value: Any, to: type) -> Any:
     return labelled(_single(value) if to is np.float32 else value, frozenset([to]))
 
 
+def held_as(value: Any, types: Types) -> Any:
+    """As an array holds it, whose type is one of these."""
+    held = [converted(value, each) for each in sorted(types, key=str)]
+    for other in held[1:]:
+        fail_if(other != held[0], "writes to an array that only sometimes holds floats (give it a dtype)")
+    return labelled(held[0], types)
+
+
 def typed(real: Callable[..., Any], function: Callable[..., Any], *operands: Any) -> Any:
     """real(*operands). `function` does the same to Python's own numbers, and this adds the rules of NumPy's types."""
     given = [[to(1) for to in each.types] if isinstance(each, Varying) else [each] for each in operands]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mcdist.compiler import items, library, mappings, values
+from mcdist.compiler import items, library, mappings, memory, queues, values
 from mcdist.compiler.aliases import own, root_of, share
 from mcdist.compiler.code import Unsupported, current
 from mcdist.compiler.known import (
@@ -26,6 +26,7 @@ from mcdist.compiler.known import (
     unknown_type,
 )
 from mcdist.compiler.numbers import kind_of
+from mcdist.compiler.stored import Stored
 from mcdist.compiler.values import NOTHING, Picked, each_case
 
 _COPYING = [f"__{name}__" for name in "copy deepcopy reduce reduce_ex".split()]
@@ -138,6 +139,8 @@ def is_tree(value: Any, admits: Callable[[type], bool], seen: set[int]) -> bool:
         if id(root_of(value)) in seen:
             return False
         seen.add(id(root_of(value)))
+    if isinstance(value, Stored):
+        return True
     if is_a(value, np.ndarray):
         return is_table(value) or all(map(kind_of, value.flat))
     if is_a(value, tuple, list, set) or type(value) is deque:
@@ -162,6 +165,10 @@ def _copy(value: Any, copy_part: Callable[[Any], Any] = lambda part: part) -> An
     value = values.settle(value)
     if kind_of(value) or is_symbol(value) or is_a(value, set):  # compiled code changes no set
         return value
+    if isinstance(value, Stored):
+        return memory.copy_of(value) if value.window.flags.c_contiguous else library.call(np.copy, value)
+    if type(value) is deque:
+        return queues.make(value, value.maxlen)
     if is_a(value, np.ndarray):
         return library.call(np.copy, value)
     if is_a(value, tuple, list):

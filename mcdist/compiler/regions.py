@@ -54,7 +54,7 @@ def without_copies(routine: Routine) -> Routine:
     while found := _needless_copy(instructions):
         place, gone, kept = found
         instructions = [_renamed(each, gone, kept) for each in (*instructions[:place], *instructions[place + 1 :])]
-    return routine._replace(instructions=instructions)
+    return routine._replace(instructions=instructions).pruned()
 
 
 def _needless_copy(instructions: list[Instruction]) -> tuple[int, Region, Region] | None:

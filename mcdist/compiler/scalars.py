@@ -15,6 +15,19 @@ from mcdist.compiler.known import OPERATOR_METHODS, overrides
 
 Types = frozenset[Any]  # of types
 _NUMPYS: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+NUMPY_TYPES = (
+    np.bool_,
+    np.int8,
+    np.uint8,
+    np.int16,
+    np.uint16,
+    np.int32,
+    np.uint32,
+    np.int64,
+    np.uint64,
+    np.float32,
+    np.float64,
+)
 _CONVERSIONS = [f"__{name}__" for name in "bool int float index round trunc floor ceil hash getattribute".split()]
 
 

@@ -1,19 +1,21 @@
 """Iteration, and the builtins that work on sequences."""
 
+import contextlib
 import copy
 import functools
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import mappings, numbers, values
+from mcdist.compiler import loops, mappings, memory, numbers, queues, values
 from mcdist.compiler.aliases import contents, is_owned, mask_for_writing, own, parts_of, references, snapshot
 from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.code import Unsupported, current
+from mcdist.compiler.code import MAX_ITEMS, Dead, Unsupported, current
 from mcdist.compiler.comparing import contains, equal_items, ordered, truth
 from mcdist.compiler.constants import constant
 from mcdist.compiler.items import get, item, set_item
@@ -29,6 +31,7 @@ from mcdist.compiler.known import (
     unknown_type,
 )
 from mcdist.compiler.numbers import both, either, negate
+from mcdist.compiler.stored import Stored, is_stored
 from mcdist.compiler.values import NOTHING, Picked, apply, select, varies
 
 
@@ -76,6 +79,8 @@ def _readable(value: Any, within: tuple[int, ...] = ()) -> list[Any]:
     """All that can be read through a value, and that traced code could change."""
     if id(value) in within or (is_a(value, list, np.ndarray, dict) and not is_owned(value)):
         return []
+    if isinstance(value, Stored):
+        return [value.buffer.version]
     parts = tuple(value.flat) if is_a(value, np.ndarray) else parts_of(value)
     if isinstance(value, Picked):
         parts = value.index, *parts
@@ -139,6 +144,56 @@ def _view(method: Callable[[Any], Any], mapping: Any) -> Any:
     return View(method, mapping) if is_owned(mapping) else getattr(mapping, method.__name__)()
 
 
+class Walk(Reading):
+    """`zip`, `enumerate` or `reversed` of what is in memory. A loop reads only the items of its round."""
+
+    def __init__(self, function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> None:
+        self.function, self.keywords, self.arguments = function, keywords, arguments
+        self.columns = arguments if function is zip else arguments[:1]
+        lengths = [each.length if isinstance(each, Walk) else length_of(each) for each in self.columns]
+        function(*[()] * len(lengths), *arguments[len(lengths) :], **keywords)  # which checks the other arguments
+        if keywords.get("strict"):
+            is_even = functools.reduce(both, [length == lengths[0] for length in lengths])
+            numbers.fail_unless(is_even, "zips sequences of different lengths")
+        self.length = smallest(lengths)
+
+    def at(self, position: Any) -> Any:
+        if self.function is reversed:
+            position = self.length - 1 - position
+        row = tuple(_at(column, position) for column in self.columns)
+        if self.function is enumerate:
+            return position + [*self.arguments[1:], *self.keywords.values(), 0][0], row[0]
+        return row if self.function is zip else row[0]
+
+    def _read(self) -> list[Any]:
+        if varies(self.length) or self.length > MAX_ITEMS:
+            raise Unsupported(
+                "makes a list from a deque, or from zip or enumerate of very long arrays", "Write a loop over it."
+            )
+        return [self.at(position) for position in range(self.length)]
+
+
+def _at(items: Any, position: Any) -> Any:
+    if isinstance(items, Walk):
+        return items.at(position)
+    if isinstance(items, Span | range):
+        return items.start + position * items.step
+    return item(items.anew() if isinstance(items, Reading) else items, position)
+
+
+def _start_reading(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Reading:
+    given = [_gathered_early(each) for each in arguments]
+    columns = given if function is zip else given[:1]
+    can_walk = all(isinstance(each, Walk | Span) or _can_be_indexed(each) for each in columns)
+    if function in (zip, enumerate, reversed) and can_walk and any(map(_is_in_memory, columns)):
+        return Walk(function, given, keywords)
+    return Reading(function, *given, **keywords)
+
+
+def _is_in_memory(items: Any) -> bool:
+    return isinstance(items, Walk) or values.may_be_stored(items)
+
+
 class Cursor(values.LoopState):
     """Where a `for` loop has got to. All its lanes keep in step."""
 
@@ -146,11 +201,12 @@ class Cursor(values.LoopState):
         self.inputs, self.frozen = (items,), _frozen(items)
         self.at_first = _readable(self.frozen)
         self.items = _gathered_early(_view(dict.keys, items) if type(items) is dict else items)
-        if not (isinstance(self.items, Span | Picked | Reading | range) or is_sequence(self.items)):
+        if not (isinstance(self.items, Span | Picked | Reading | Stored | range) or is_sequence(self.items)):
             self.items = elements(self.items)
         if isinstance(self.items, Picked) and not all(map(_can_be_indexed, self.items.held())):
             self.items = apply(lambda case: tuple(elements(case)), self.items)
         self.position = box(0)
+        self.is_within = False  # whether every lane that comes is known to have another round
 
     def held(self) -> tuple[Any, ...]:
         """An iterator's inputs, and whatever it has given of them or made from them."""
@@ -164,14 +220,14 @@ class Cursor(values.LoopState):
 
     @property
     def length(self) -> Any:
-        if isinstance(self.items, Reading):
+        if isinstance(self.items, Reading) and not isinstance(self.items, Walk):
             return len(self.items.anew())
-        return self.items.length if isinstance(self.items, Span) else length_of(self.items)
+        return self.items.length if isinstance(self.items, Span | Walk) else length_of(self.items)
 
     @property
     def reads_names(self) -> bool:
         """Whether its items hold texts or records, which a loop that is not unrolled would have to pick among."""
-        if not (isinstance(self.items, Reading) or is_a(self.items, tuple, list)):
+        if isinstance(self.items, Walk) or not (isinstance(self.items, Reading) or is_a(self.items, tuple, list)):
             return False
         return any(map(_holds_names, elements(self.items)[:1]))
 
@@ -183,18 +239,19 @@ class Cursor(values.LoopState):
         if len(now) != len(self.at_first) or not all(map(values.same, now, self.at_first)):
             numbers.fail_if(True, "changes what an iterator is reading (make a list of it first)")
         position, length = self.position[0], self.length
-        more = position < length
+        more = self.is_within or position < length
         if more is False:
             return NOTHING, False
         position = numbers.narrowed(position, Bounds(0, max(numbers.bounds_of(length).high - 1, 0)))
         self.position[0] = position + 1
         if isinstance(self.items, Span | range):
-            return self.items.start + position * self.items.step, more
-        with numbers.only_where(more):
-            return item(self.items.anew() if isinstance(self.items, Reading) else self.items, position), more
+            return _at(self.items, position), more
+        with numbers.only_where(more), contextlib.suppress(Dead):
+            return _at(self.items, position), more
+        return NOTHING, False  # no lane can have an item
 
     def finish(self) -> None:
-        self.items, self.position = [], Private([0])
+        self.items, self.position, self.is_within = [], Private([0]), False
 
 
 def _holds_names(value: Any) -> bool:
@@ -204,18 +261,22 @@ def _holds_names(value: Any) -> bool:
 def _frozen(items: Any) -> tuple[Any, ...]:
     if isinstance(items, Picked):
         return tuple(map(_frozen, items.held()))
+    if is_stored(items, deque):
+        return (items,)
     return items.frozen if isinstance(items, Iterator) else ()
 
 
 def _can_be_indexed(items: Any) -> bool:
     if isinstance(items, Picked):
         return all(map(_can_be_indexed, items.held()))
-    return is_sequence(items) or type(items) in (str, range)
+    return is_sequence(items) or type(items) in (str, range, Stored)
 
 
 def length_of(items: Any) -> Any:
     if isinstance(items, Span):
         return select(items.length > 0, items.length, 0)
+    if is_stored(items, deque):
+        return queues.length(items)
     if isinstance(items, View):
         return len(items.anew())
     if isinstance(items, Instance):
@@ -264,6 +325,9 @@ def elements(items: Any) -> list[Any]:
     items = listed(items)
     if isinstance(items, Picked) and values.common_length(items.options) is None:
         items = values.settle(items)
+    if is_stored(items, np.ndarray) and len(items.shape) > 1:
+        return [item(items, row) for row in range(len(items))]
+    items = values.apart(items)
     if isinstance(items, Picked) and (length := values.common_length(items.options)) is not None:
         return [items.column(place) for place in range(length)]
     if isinstance(items, Instance):
@@ -286,6 +350,8 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
     if isinstance(items, Picked):
         return apply(lambda each: fold(combine, each, total, enough), items)
     items = items.read() if isinstance(items, Iterator) else items
+    if isinstance(items, Walk) or (isinstance(items, Stored) and memory.is_long(items)):
+        return _fold_in_a_loop(combine, items, total)
     if not isinstance(items, Generator):
         return functools.reduce(combine, elements(items), total)
     so_far = box(total)
@@ -296,6 +362,21 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
 
     items.run(consume, False)
     return so_far[0]
+
+
+def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | Walk, total: Any) -> Any:
+    """The first item is taken before the loop, as it may give the total another type."""
+    code, lanes = current(), current().mask
+    length = items.length if isinstance(items, Walk) else length_of(items)
+
+    def take(position: Any, so_far: Any) -> tuple[Any, Any]:
+        code.mask, has_one = lanes, True if varies(position) and not varies(length) else position < length
+        position = numbers.narrowed(position, Bounds(0, max(numbers.bounds_of(length).high - 1, 0)))
+        with numbers.only_where(has_one), contextlib.suppress(Dead):
+            so_far = select(has_one, values.attempt(lambda: combine(so_far, _at(items, position))), so_far)
+        return position + 1, so_far
+
+    return loops.roll(take(0, total), lambda now: both(lanes, now[0] < length), lambda now: take(*now))[1]
 
 
 def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None, default: Any = NOTHING) -> Any:
@@ -361,7 +442,7 @@ def _converted(kind: type, items: Any = ()) -> Any:
 
 def _reading(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
     frozen = tuple(map(_frozen, arguments))
-    return Iterator(lambda: Reading(function, *arguments, **keywords), arguments, frozen)
+    return Iterator(lambda: _start_reading(function, arguments, keywords), arguments, frozen)
 
 
 def _iterated(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:

@@ -29,6 +29,7 @@ class _Analysis:
     def __init__(self, routine: Routine) -> None:
         self.instructions = routine.instructions
         self.defined = {each.result.number: place for place, each in enumerate(self.instructions) if each.result}
+        self.left_behind: set[int] = set()  # the registers that are of no use after the skip that they are in
         self.implied: dict[Fact, Facts] = {}
         for instruction in self.instructions:
             if instruction.result and instruction.result.kind is bool:
@@ -101,7 +102,7 @@ class _Analysis:
         place, outside_loops = start, []
         while place < stop:
             ends = self.ends[place].items()
-            stretches = [(min(end, stop), fact) for fact, end in ends if self.defined[fact.number] < place]
+            stretches = [(min(end, stop), fact) for fact, end in ends if self._is_at_hand(fact, place)]
             end, fact = max((each for each in stretches if each[1] not in known), default=(place, Fact(0, True)))
             instruction = self.instructions[place]
             if instruction.operation != "load" and self.costs[end] - self.costs[place] >= least_cost:
@@ -122,6 +123,9 @@ class _Analysis:
             yield instruction
             place += 1
 
+    def _is_at_hand(self, fact: Fact, place: int) -> bool:
+        return self.defined[fact.number] < place and fact.number not in self.left_behind
+
     def _join(self, start: int, stop: int, missing: Fact) -> Instruction:
         """It names the stretch's results that are used later, and has what stands for each after a skip."""
         substitutes: dict[int, Operand] = {}
@@ -133,6 +137,8 @@ class _Analysis:
                 substitutes[result.number] = substitutes.get(found.number, found) if type(found) is Register else found
                 if self.last_use[result.number] >= stop:
                     results.append(result)
+                else:
+                    self.left_behind.add(result.number)
         return Instruction("join", tuple(substitutes[each.number] for each in results), detail=tuple(results))
 
 

@@ -3,6 +3,7 @@
 import builtins
 import functools
 import operator
+from collections import deque
 from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from mcdist.compiler.items import item, set_item
 from mcdist.compiler.known import is_a, is_table, own_method
 from mcdist.compiler.library import OPERATORS, operate
 from mcdist.compiler.sequences import Cursor, elements, has, listed
+from mcdist.compiler.stored import Stored, is_stored
 from mcdist.compiler.values import NOTHING, Picked, apply, dtype_of
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
@@ -215,6 +217,8 @@ class Stack:
     def _in_place(self, function: Any, left: Any, right: Any) -> Any:
         if isinstance(left, Picked) and not is_table(left.options):
             return values.each_case(lambda case: self._in_place(function, case, right), left)
+        if is_stored(left, list, deque):
+            left.refuse()
         if is_a(left, list):
             if function is not operator.add or is_a(values.settle(right), np.ndarray):
                 raise Unsupported("changes a list by *=, or by += with an array")
@@ -222,7 +226,7 @@ class Stack:
             return left
         if type(left) is numbers.ZeroDimensional and self._names(left) > 1:
             raise Unsupported("changes an array with no axes that has two names", "Write float() around it.")
-        is_array = isinstance(left, Picked) or is_a(left, np.ndarray)
+        is_array = isinstance(left, Picked | Stored) or is_a(left, np.ndarray)
         if not is_array and hasattr(type(left), f"__i{function.__name__.rstrip('_')}__"):
             raise Unsupported(f"changes a {type(left).__name__}, whereas all that changes must be in the state")
         result = apply(self._operate, function, left, right)

@@ -10,7 +10,7 @@ from mcdist.compiler.values import select
 
 _IS_COMPENSATED = sys.version_info >= (3, 12)
 _PYTHONS = {bool, int, float}
-_STRANDS, _BLOCK = 8, 128
+STRANDS, BLOCK = 8, 128
 
 
 def _agreeing(comparison: Callable[[Any, Any], Any]) -> Callable[["_Either", Any], Any]:
@@ -71,13 +71,13 @@ def in_turn(items: list[Any]) -> Any:
 
 def pairwise(items: list[Any]) -> Any:
     """NumPy's sum of numbers that lie side by side: eight strands within a block, and blocks by halves."""
-    if len(items) < _STRANDS:
+    if len(items) < STRANDS:
         return in_turn(items)
-    if len(items) > _BLOCK:
-        half = len(items) // 2 // _STRANDS * _STRANDS
+    if len(items) > BLOCK:
+        half = len(items) // 2 // STRANDS * STRANDS
         return pairwise(items[:half]) + pairwise(items[half:])
-    whole = len(items) - len(items) % _STRANDS
-    sums = [in_turn(items[strand:whole:_STRANDS]) for strand in range(_STRANDS)]
+    whole = len(items) - len(items) % STRANDS
+    sums = [in_turn(items[strand:whole:STRANDS]) for strand in range(STRANDS)]
     while len(sums) > 1:
         sums = list(map(operator.add, sums[::2], sums[1::2]))
     return in_turn([*sums, *items[whole:]])

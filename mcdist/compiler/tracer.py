@@ -211,6 +211,8 @@ class Frame:
             return tuple(map(take, ends))
 
         self.rolling += 1
+        if cursor is not None:
+            cursor.is_within = not isinstance(cursor.length, Varying)
         self.code.mask = self.waiting[header].mask
         self._locate(line)
         put_back(loops.roll(tuple(map(take, ends)), going, body))

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import lookups, numbers, scalars
+from mcdist.compiler import lookups, memory, moves, numbers, scalars
 from mcdist.compiler.aliases import OneOf, is_owned, own, snapshot
-from mcdist.compiler.code import CompilerFault, Dead, Misuse, Unsupported, current
+from mcdist.compiler.code import MAX_ITEMS, CompilerFault, Dead, Misuse, Unsupported, current
 from mcdist.compiler.known import (
     DICT_VIEWS,
     Instance,
@@ -25,9 +25,9 @@ from mcdist.compiler.known import (
     unknown_type,
 )
 from mcdist.compiler.numbers import EXACT, Varying, both, cast, kind_of, labelled, types_of
+from mcdist.compiler.stored import Stored
 
 NOTHING: Any = object()  # stands where no lane will look
-MAX_ITEMS = 1024  # in a list or array that is taken apart
 _PYTHONS_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, NameError, TypeError, ValueError)
 
 
@@ -80,8 +80,14 @@ def same(a: Any, b: Any) -> bool:
     return is_constant and type(a) is type(b) and repr(a) == repr(b) and bool(a == b or a != a)
 
 
+def apart(value: Any) -> Any:
+    """For reading only: what is in memory, as a list or an array of its numbers."""
+    return memory.taken_apart(value) if isinstance(value, Stored) else value
+
+
 def objects(items: Any) -> np.ndarray:
     """A copy with the dtype `object`, in which a table's entries keep their type."""
+    items = apart(items)
     if is_table(items):
         return np.fromiter(items.flat, object).reshape(items.shape)
     if is_a(items, tuple, list) or type(items) is range:
@@ -93,7 +99,8 @@ def objects(items: Any) -> np.ndarray:
 
 def entries(items: Any) -> np.ndarray:
     """As `objects`, with the one type that NumPy would give them all."""
-    made = objects(flattened(items))
+    items = flattened(items)
+    made = objects(items)
     numbers.widest(False, *made.flat)
     if not is_table(items):
         types = scalars.promoted(map(types_of, made.flat))
@@ -102,7 +109,9 @@ def entries(items: Any) -> np.ndarray:
     return made
 
 
-def dtype_of(items: np.ndarray) -> np.dtype[Any]:
+def dtype_of(items: np.ndarray | Stored) -> np.dtype[Any]:
+    if isinstance(items, Stored):
+        return items.dtype
     if is_table(items) or not items.size:
         return items.dtype if is_table(items) else np.dtype(float)
     return np.dtype(scalars.widest_type(scalars.promoted(map(types_of, items.flat))))
@@ -203,7 +212,49 @@ def select(flag: Any, yes: Any, no: Any) -> Any:
         return numbers.choose(flag, yes, no)
     if is_a(yes, tuple) and type(yes) is type(no) and len(yes) == len(no):
         return rebuild(yes, [select(flag, a, b) for a, b in zip(yes, no, strict=True)])
+    if not set(map(id, _held_by(yes))).isdisjoint(map(id, _held_by(no))):
+        return _one_pick(flag, yes, no)
     return Picked([no, yes], cast(flag, int))
+
+
+def _is_of_a_list(value: Any) -> bool:
+    return isinstance(value, Picked) and type(value.options) is list
+
+
+def _held_by(value: Any) -> list[Any]:
+    return [each for option in value.options for each in _held_by(option)] if _is_of_a_list(value) else [value]
+
+
+def _one_pick(flag: Varying, yes: Any, no: Any) -> Any:
+    """With each option once. Picks among picks of the same things would double in size with each swap."""
+    distinct = {id(each): each for each in (*_held_by(no), *_held_by(yes))}
+    places = {key: place for place, key in enumerate(distinct)}
+
+    def place_of(value: Any) -> Any:
+        if not _is_of_a_list(value):
+            return places[id(value)]
+        found = [place_of(option) for option in value.options]
+        return value.index if not varies(found) and found == [*range(len(found))] else pick(found, value.index)
+
+    index, held = select(flag, place_of(yes), place_of(no)), list(distinct.values())
+    return Picked(held, index) if isinstance(index, Varying) else held[index]
+
+
+def options(value: Any) -> list[Any]:
+    """All that it may be. A table stands for its rows."""
+    return [each for case in value.held() for each in options(case)] if isinstance(value, Picked) else [value]
+
+
+def may_be_stored(value: Any) -> bool:
+    return any(isinstance(each, Stored) for each in options(value))
+
+
+def stored_cases(value: Any) -> moves.Cases | None:
+    """As lists or arrays in memory, if each thing that the value may be can be one."""
+    cases = _cases(value)
+    if not all(memory.is_storable(option) for _, option in cases):
+        return None
+    return [(flag, memory.stored(option)) for flag, option in cases if flag is not False]
 
 
 def common_length(options: Any) -> int | None:
@@ -256,6 +307,10 @@ def settle(value: Any) -> Any:
     """For reading only: a pick among sequences or records becomes one that holds picks."""
     if not isinstance(value, Picked):
         return value
+    if may_be_stored(value):
+        cases = stored_cases(value)
+        is_one = cases and moves.are_alike([option for _, option in cases])
+        return snapshot(moves.merged(cases), value) if cases and is_one else value
     length = common_length(value.options)
     if length is not None and (is_table(value.options) or _are_alike(value.options)):
         return snapshot(rebuild(value.options[0], [value.column(place) for place in range(length)]), value)
@@ -264,7 +319,7 @@ def settle(value: Any) -> Any:
 
 def flattened(value: Any) -> Any:
     """Settled at any depth, for reading its numbers."""
-    value = settle(value)
+    value = apart(settle(value))
     if is_a(value, tuple, list):
         items = [flattened(part) for part in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):

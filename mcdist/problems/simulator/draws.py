@@ -12,6 +12,7 @@ import numpy as np
 
 from mcdist.compiler import library, replacements, values
 from mcdist.compiler.arrays import rank
+from mcdist.compiler.code import current
 from mcdist.compiler.constants import constant
 from mcdist.compiler.instructions import Word
 from mcdist.compiler.items import set_item
@@ -178,10 +179,13 @@ class Random:
             return _position(self, count, chances)
         shape = _shape(size)
         if replace:
-            return np.array([_position(self, count, chances) for _ in range(math.prod(shape))], int).reshape(shape)
+            return _many(self, lambda _: _position(self, count, chances), shape, int)
         if chances is not None:
             return _distinct_positions(self, count, chances, math.prod(shape)).reshape(shape)
         return _first_of_an_order(self, count, math.prod(shape)).reshape(shape)
+
+    def _loops_over(self, count: int) -> bool:
+        return False
 
     def _options(self, given: Any) -> Any:
         """NumPy chooses among the rows of an array, whatever it is given."""
@@ -231,9 +235,24 @@ def _draw(
     if size is None and all([isinstance(parameter, _NUMBERS) for parameter in parameters]):  # noqa: C419
         return dtype(distribution(rng.unit, *map(values.native, parameters)))
     shape = np.broadcast_shapes(*[np.shape(each) for each in parameters]) if size is None else _shape(size)
-    columns = [_spread(parameter, shape).tolist() for parameter in parameters]
-    drawn = [distribution(rng.unit, *row) for row in zip(*columns, strict=True)]
-    return dtype(drawn[0]) if size is None and not shape else np.array(drawn, dtype).reshape(shape)
+    columns = [each if isinstance(each, _NUMBERS) else _spread(each, shape) for each in parameters]
+
+    def one(place: int) -> float:
+        row = [values.native(each if isinstance(each, _NUMBERS) else each[place]) for each in columns]
+        return distribution(rng.unit, *row)
+
+    return dtype(one(0)) if size is None and not shape else _many(rng, one, shape, dtype)
+
+
+def _many(rng: Random, one: Callable[[int], float], shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """An array of draws. Compiled, a few are written out, and many are a loop."""
+    count = math.prod(shape)
+    if not rng._loops_over(count):
+        return np.array([one(place) for place in range(count)], dtype).reshape(shape)
+    drawn: np.ndarray = np.empty(count, dtype)
+    for place in range(count):
+        drawn[place] = one(place)
+    return drawn.reshape(shape)
 
 
 @values.direct
@@ -312,6 +331,10 @@ def _is_a_thing(value: Any) -> bool:
 
 class VaryingRandom(Random):
     """The same generator in every lane of compiled code. Only the lanes that draw move on."""
+
+    @values.direct
+    def _loops_over(self, count: int) -> bool:
+        return count >= current().long
 
     @values.direct
     def _options(self, given: Any) -> Any:

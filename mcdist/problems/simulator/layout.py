@@ -1,17 +1,22 @@
 """How an episode's Progress lies in the columns of a row."""
 
 import itertools
+import math
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.compiler import aliases, numbers, scalars, values
-from mcdist.compiler.code import Dead, Unsupported
+from mcdist.compiler import aliases, memory, moves, numbers, queues, scalars, values
+from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.instructions import Region
 from mcdist.compiler.known import Instance, class_of, is_a, is_frozen
-from mcdist.compiler.numbers import Varying, kind_of, labelled, types_of
+from mcdist.compiler.numbers import EXACT, Varying, kind_of, labelled, types_of
 from mcdist.compiler.objects import is_symbol
-from mcdist.compiler.values import Picked, each_case
+from mcdist.compiler.stored import ENDS, MAX_SIZE, Buffer, Stored, new_window
+from mcdist.compiler.values import Picked, each_case, options
 from mcdist.problems.simulator import states
 from mcdist.problems.simulator.game import Progress
 from mcdist.problems.simulator.states import State, fields, filled, leaves, parts, rebuilt, traced
@@ -24,9 +29,14 @@ Number = Any  # Python's own, or one that varies
 class Numbers(frozenset[type]):
     """A leaf of a form that is a number, of one of these types."""
 
+    width = 1
+
     @property
     def types(self) -> scalars.Types:
         return frozenset(self)
+
+    def widened(self, other: "Numbers") -> "Numbers":
+        return Numbers(self | other)
 
     def traced(self, column: Varying, symbols: list[State]) -> State:
         return labelled(column, self.types)
@@ -38,7 +48,10 @@ class Numbers(frozenset[type]):
 class Symbols(frozenset[int]):
     """A leaf that is a text, None or a member of an enum. Its column holds one of these places among the symbols."""
 
-    types = frozenset([int])
+    types, width = frozenset([int]), 1
+
+    def widened(self, other: "Symbols") -> "Symbols":
+        return Symbols(self | other)
 
     def traced(self, column: Varying, symbols: list[State]) -> State:
         codes = sorted(self)
@@ -50,15 +63,51 @@ class Symbols(frozenset[int]):
         return symbols[int(column)]
 
 
+@dataclass(frozen=True)
+class Items(states.Leaf):
+    """A leaf that is a long list or array, or a deque. It has a column for each number, and is changed in place."""
+
+    cls: type
+    shape: tuple[int, ...]
+    types: scalars.Types
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    def widened(self, other: "Items") -> "Items":
+        return replace(self, types=self.types | other.types)
+
+    def traced(self, region: Region, symbols: list[State]) -> State:
+        buffer = Buffer(self.width, self.types, EXACT, region)
+        current().owned[id(buffer)] = buffer, True  # all lanes can see it, also those of another form
+        return Stored(self.cls, buffer, new_window(self.shape))
+
+    def real(self, columns: np.ndarray, symbols: list[State]) -> State:
+        number = scalars.widest_type(self.types or frozenset([int]))
+        if self.cls is np.ndarray:
+            return columns.astype(number).reshape(self.shape)
+        return queues.real(columns.tolist(), number) if self.cls is deque else [*map(number, columns.tolist())]
+
+
+class Part(NamedTuple):
+    """Where a leaf lies among the columns of a Progress."""
+
+    column: int
+    kind: type
+    width: int | None = None  # of Items
+
+
 class Layout:
-    """`forms` are the ways to pack a Progress (its state as a tuple, say), with Numbers or Symbols as leaves.
+    """`forms` are the ways to pack a Progress (its state as a tuple, say), with Numbers, Symbols or Items as leaves.
 
     They share their columns. If there are several, a last column tells which one an episode has.
     """
 
     def __init__(self) -> None:
         self.forms: list[Progress] = []
-        self.kinds: list[type] = []  # of the columns
+        self.parts: list[Part] = []
+        self.width = 0
         self.symbols: list[State] = []
         self.shared: set[Path] = set()  # the lists, arrays and records that may have another name
         self._read_only: set[int] = set()  # the ids of those, in the step that is being traced
@@ -67,14 +116,23 @@ class Layout:
         """All that tracing a step can add to."""
         return [set(self.shared), *map(leaves, self.forms)]
 
-    def real(self, columns: Sequence[float]) -> Progress:
+    @property
+    def has_items(self) -> bool:
+        return any(part.width for part in self.parts)
+
+    def real(self, words: np.ndarray) -> Progress:
         """As plain Python would have it."""
+        by_kind = {int: words.view(np.int64), bool: words.view(np.int64), float: words.view(np.float64)}
+        columns = [
+            by_kind[kind][column : column + width] if width else by_kind[kind][column].item()
+            for column, kind, width in self.parts
+        ]
         form = self.forms[int(columns[-1]) if len(self.forms) > 1 else 0]
         found = (leaf.real(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
         progress: Progress = filled(form, found, rebuilt)
         return progress
 
-    def traced(self, form: Progress, columns: Sequence[Varying]) -> Progress:
+    def traced(self, form: Progress, columns: Sequence[Varying | Region]) -> Progress:
         """As the compiler takes it."""
         found = (leaf.traced(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
         progress: Progress = filled(form, found, traced)
@@ -84,30 +142,47 @@ class Layout:
         return progress
 
     def numbered_state(self) -> State:
-        """The first form's state, with each leaf's column in its place."""
-        return filled(self.forms[0], itertools.count(), rebuilt).state
+        """The first form's state, with each leaf's place among the parts for that leaf."""
+        form = self.forms[0]
+        if isinstance(form.state, Items):
+            return [None] * form.state.shape[0]
+        return filled(form, itertools.count(), rebuilt).state
 
     def flattened(self, progress: Progress) -> tuple[Number, ...]:
-        """Its columns, and last the place of its form."""
+        """Its leaves as they are stored, and last the place of its form."""
         first = self.forms[0].state if self.forms else None
         suspects = aliases.named_twice(progress.state) | self._read_only
         state = self._storable(progress.state, first, (), suspects)
         flat: tuple[Number, ...] = self._noted(progress._replace(state=state))
-        columns = zip(*map(leaves, self.forms), strict=True)
-        types = [frozenset().union(*(leaf.types for leaf in column)) for column in columns]
-        self.kinds = [scalars.kind_of_type(scalars.widest_type(each)) for each in types]
-        if len(self.forms) > 1:
-            self.kinds.append(int)
+        self._arrange()
         return flat
+
+    def _arrange(self) -> None:
+        self.parts, self.width = [], 0
+        for alike in zip(*map(leaves, self.forms), strict=True):
+            types = frozenset().union(*(leaf.types for leaf in alike))
+            if isinstance(alike[0], Items):
+                self.parts.append(Part(self.width, memory.storage_kind(types), alike[0].width))
+            else:
+                self.parts.append(Part(self.width, scalars.kind_of_type(scalars.widest_type(types))))
+            self.width += alike[0].width
+        first = self.forms[0].state
+        if (size := sum(leaf.width for leaf in leaves(first))) > MAX_SIZE:
+            raise Unsupported(f"has a state of {size:,} numbers, where the limit is {MAX_SIZE:,}")
+        if len(self.forms) > 1:
+            self.parts.append(Part(self.width, int))
+            self.width += 1
 
     def _storable(self, value: State, first: State, path: Path, suspects: set[int]) -> State:
         """With the parts that the first state has. Lanes that have other parts are at fault."""
         if any(id(each) in suspects or not aliases.is_owned(each) for each in _containers(value)):
             self.shared.add(path)
-        value = values.settle(value)
+        value = value if any(map(_belongs_in_memory, options(value))) else values.settle(value)
         if isinstance(value, Picked):
             return each_case(lambda case: self._storable(case, first, path, suspects), value)
+        value = _in_memory(value) if _belongs_in_memory(value) else values.apart(value)
         _check_type(value)
+        _check_length(value, first)
         is_over = value is None and not path and isinstance(first, Numbers)  # as a last step may return
         if is_over or (first is not None and _outline(value) != _outline(first)):
             numbers.fail_if(True, f"has a state of another form than its first: {_change(first, value)}")
@@ -121,21 +196,24 @@ class Layout:
     def _noted(self, progress: Progress) -> Any:
         found = leaves(progress)
         for at, leaf in enumerate(found):
-            if isinstance(leaf, Picked) and not all(map(is_symbol, _options(leaf))):
+            if isinstance(leaf, Picked) and not _is_one_leaf(options(leaf)):
                 return each_case(lambda case: self._noted(_with(progress, at, case)), leaf)  # noqa: B023
         if self.forms and _shape(progress) != _shape(self.forms[0]):
             raise Unsupported("has states of different lengths or keys", "Give all states the same parts.")
         form = filled(progress, map(self._leaf, found), rebuilt)
         return *map(self._column, found), self._place_of(form)
 
-    def _leaf(self, value: State) -> Numbers | Symbols:
-        return Numbers(types_of(value)) if kind_of(value) else Symbols(map(self._column, _options(value)))
+    def _leaf(self, value: State) -> Numbers | Symbols | Items:
+        if values.may_be_stored(value):
+            types = frozenset().union(*[each.buffer.types for each in options(value)])
+            return Items(*moves.form_of(options(value)[0]), types)
+        return Numbers(types_of(value)) if kind_of(value) else Symbols(map(self._column, options(value)))
 
     def _column(self, leaf: State) -> Number:
+        if kind_of(leaf) or values.may_be_stored(leaf):
+            return leaf
         if isinstance(leaf, Picked):
             return each_case(self._column, leaf)
-        if kind_of(leaf):
-            return leaf
         known = [(type(symbol), symbol) for symbol in self.symbols]
         if (type(leaf), leaf) in known:
             return known.index((type(leaf), leaf))
@@ -150,7 +228,7 @@ class Layout:
         if _packing(form) in packings:
             place = packings.index(_packing(form))
             pairs = zip(leaves(form), leaves(self.forms[place]), strict=True)
-            self.forms[place] = filled(form, (type(new)(new | old) for new, old in pairs), rebuilt)
+            self.forms[place] = filled(form, (new.widened(old) for new, old in pairs), rebuilt)
             return place
         if len(packings) == MAX_FORMS:
             raise Unsupported(
@@ -161,17 +239,40 @@ class Layout:
         return len(packings)
 
 
-def _options(value: State) -> list[State]:
-    """All that it may be."""
-    return [each for case in value.held() for each in _options(case)] if isinstance(value, Picked) else [value]
+def _belongs_in_memory(value: State) -> bool:
+    return type(value) is deque or memory.is_long(value)
+
+
+def _in_memory(value: State) -> Stored:
+    return queues.make(value, value.maxlen) if type(value) is deque else memory.stored(value)
+
+
+def _is_one_leaf(held: list[State]) -> bool:
+    """Whether one leaf of a form can stand for any of these."""
+    return all(map(is_symbol, held)) or (all(isinstance(each, Stored) for each in held) and moves.are_alike(held))
+
+
+def _check_length(value: State, first: State) -> None:
+    """A tuple, say, is never in memory, and so cannot share the columns of an array that is."""
+    if (
+        first is not None
+        and isinstance(value, Stored) != isinstance(first, Items)
+        and _outline(value) == _outline(first)
+    ):
+        raise Unsupported(
+            f"has a state with {_described(value)} where the first has {_described(first)}",
+            "Give reset and step the same kind of list or array.",
+        )
 
 
 def _containers(value: State) -> list[State]:
     """What a write to the value itself, and not to one of its parts, may change."""
     found = []
-    for option in _options(value):
+    for option in options(value):
         is_fixed = is_a(option, tuple) or is_frozen(class_of(option))
-        if not is_fixed and (is_a(option, list, np.ndarray) or states.has_fields(option)):
+        if not is_fixed and (
+            is_a(option, list, np.ndarray) or type(option) in (Stored, deque) or states.has_fields(option)
+        ):
             found.append(option.fields if isinstance(option, Instance) else aliases.root_of(option))
     return found
 
@@ -184,7 +285,7 @@ def _part_at(state: State, path: Path) -> State:
 
 def _check_type(value: State) -> None:
     name = class_of(value).__name__
-    if parts(value) is None and not (kind_of(value) or is_symbol(value)):
+    if parts(value) is None and not (kind_of(value) or is_symbol(value) or isinstance(value, Stored)):
         raise Unsupported(
             f"has a {name} in its state",
             "A state holds numbers, texts and enums, in tuples, lists, arrays, dicts and objects. For a set, keep a "
@@ -199,6 +300,8 @@ def _check_type(value: State) -> None:
 
 
 def _outline(value: State) -> object:
+    if isinstance(value, Stored | Items):
+        return (deque, value.shape) if value.cls is deque else value.shape[0]
     named, inner = fields(value), parts(value)
     if named is not None:
         return set(map(repr, named))
@@ -206,6 +309,8 @@ def _outline(value: State) -> object:
 
 
 def _shape(value: State) -> object:
+    if isinstance(value, Stored | Items) or values.may_be_stored(value):
+        return _outline(options(value)[0]), options(value)[0].shape
     return _outline(value), *map(_shape, parts(value) or ())
 
 
@@ -218,6 +323,8 @@ def _change(first: State, value: State) -> str:
 
 
 def _described(value: State) -> str:
+    if isinstance(value, Stored | Items):
+        return f"a {value.cls.__name__} of {value.shape[0] - ENDS * (value.cls is deque)}"
     inner = parts(value)
     return "a single value" if inner is None else f"a {class_of(value).__name__} of {len(inner)}"
 
@@ -232,5 +339,7 @@ def _packing(form: State) -> object:
     """Its containers, the order of its dicts' keys, the types that its arrays hold, and which leaves are symbols."""
     if isinstance(form, np.ndarray):
         return set(form.flat)
+    if isinstance(form, Items):
+        return form if form.cls is np.ndarray else form.cls
     order = list(form) if type(form) is dict else None
     return type(form), order, *map(_packing, parts(form) or ())

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import aliases, numbers, values
+from mcdist.compiler import aliases, code, moves, numbers, values
 from mcdist.compiler.bounds import FLAG, Bounds
 from mcdist.compiler.code import Code, Dead, Unsupported, current, show, writing
-from mcdist.compiler.instructions import Word
+from mcdist.compiler.instructions import Region, Word
 from mcdist.compiler.known import Private
-from mcdist.compiler.numbers import EXACT, Varying, operand
+from mcdist.compiler.numbers import EXACT, operand
+from mcdist.compiler.stored import Buffer, Stored, new_window
 from mcdist.compiler.tracer import call
 from mcdist.errors import McdistError
 from mcdist.problems.simulator.draws import VaryingRandom
 from mcdist.problems.simulator.game import Game, Progress
-from mcdist.problems.simulator.layout import Layout
+from mcdist.problems.simulator.layout import Layout, Part
 from mcdist.problems.simulator.stage import Stage
 from mcdist.problems.simulator.wave import ALWAYS_CARRIED, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED
 
@@ -33,10 +34,9 @@ class Program:
     """The stages that begin an episode and take its steps, and the layout of the rows that they work on."""
 
     def __init__(self, game: Game) -> None:
-        self.layout, self.chances = Layout(), 0
         try:
             with np.errstate(all="ignore"):
-                self._compile(game)
+                self._compile_either_way(game)
         except Unsupported as refusal:
             raise McdistError(
                 f"{game.simulator.title} cannot be compiled: it {refusal.reason}."
@@ -47,25 +47,31 @@ class Program:
 
     def progress(self, lane: np.ndarray) -> Progress:
         """As plain Python would have it."""
-        words = lane[PROGRESS : self.carried]
-        both = zip(self.layout.kinds, words.view(np.float64).tolist(), words.view(np.int64).tolist(), strict=True)
-        return self.layout.real([real if kind is float else whole for kind, real, whole in both])
+        return self.layout.real(lane[PROGRESS : self.carried])
 
-    def _compile(self, game: Game) -> None:
-        begin, advance, start = Code(), Code(), None
+    def _compile_either_way(self, game: Game) -> None:
+        """Arrays in memory take fewer of Python's forms. Where one is refused, all that can be are taken apart."""
+        try:
+            self._compile(game, code.LONG)
+        except Unsupported:
+            self._compile(game, code.MAX_ITEMS + 1)
+
+    def _compile(self, game: Game, long: int) -> None:
+        self.layout, self.chances = Layout(), 0
+        begin, advance, start = Code(long), Code(long), None
         with _function(begin) as (rng, _):
             begun = call(game.begin, rng)
             with _at_start_of(game.simulator.reset):
                 start = self.layout.flattened(begun)
         known = None
         while self.layout.forms and known != self.layout.findings():  # a step may bring new forms and types
-            advance, known = Code(), self.layout.findings()
+            advance, known = Code(long), self.layout.findings()
             with _function(advance) as streams:
                 self._trace_advance(game, streams)
         if start is not None:  # or else no episode gets that far
             with writing(begin):
                 self._store_progress(start)
-        self.carried = PROGRESS + len(self.layout.kinds)
+        self.carried = PROGRESS + self.layout.width
         self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
         self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
         _ = self.begin.machine, self.advance.machine  # now, so that a failure of LLVM's is explained too
@@ -73,7 +79,7 @@ class Program:
     def _trace_advance(self, game: Game, streams: list[VaryingRandom]) -> None:
         layout = self.layout
         bounds = dict(zip(game.named_parts(layout.numbered_state()), game.ranges, strict=True))
-        loaded = [_load(PROGRESS + at, kind, bounds.get(at)) for at, kind in enumerate(layout.kinds)]
+        loaded = [_load_part(part, bounds.get(at)) for at, part in enumerate(layout.parts)]
 
         def advance(form: Progress) -> Any:
             later, step = call(game.advance, layout.traced(form, loaded), *streams)
@@ -94,20 +100,29 @@ class Program:
         _store(TERMINATED, step.terminated, int)
         _store(PAIR, step.pair, int)
         _store(REWARD, step.reward, float)
-        for column, chance in enumerate(step.chances, PROGRESS + len(loaded)):
+        for column, chance in enumerate(step.chances, PROGRESS + layout.width):
             _store(column, chance, float)
         self.chances = len(step.chances)
 
-    def _store_progress(self, flat: tuple[Any, ...], loaded: Sequence[Varying] = ()) -> None:
-        for at, (number, kind) in enumerate(zip(flat, self.layout.kinds, strict=False)):
-            if not (at < len(loaded) and operand(number, kind) == loaded[at].register):
-                _store(PROGRESS + at, numbers.within(number, EXACT), kind)
+    def _store_progress(self, flat: tuple[Any, ...], loaded: Sequence[Any] = ()) -> None:
+        arrays = []
+        for at, (leaf, part) in enumerate(zip(flat, self.layout.parts, strict=False)):
+            if part.width:
+                cases = values.stored_cases(leaf) or []
+                arrays.append((_home(loaded[at] if at < len(loaded) else _load_part(part), cases[0][1]), cases))
+            elif not (at < len(loaded) and operand(leaf, part.kind) == loaded[at].register):
+                _store(PROGRESS + part.column, numbers.within(leaf, EXACT), part.kind)
+        moves.move_all(arrays)
+
+
+def _home(region: Region, like: Stored) -> Stored:
+    return Stored(like.cls, Buffer(region.size, like.buffer.types, EXACT, region), new_window(like.shape))
 
 
 @contextlib.contextmanager
-def _function(code: Code) -> Iterator[list[VaryingRandom]]:
+def _function(function: Code) -> Iterator[list[VaryingRandom]]:
     """Write a function's body, given the env's and the policy's streams. If it always fails, it ends there."""
-    with writing(code), contextlib.suppress(Dead):
+    with writing(function), contextlib.suppress(Dead):
         words = [_load(STREAMS + at, Word) for at in range(4)]
         streams = [VaryingRandom(aliases.own(Private(words[:2]))), VaryingRandom(aliases.own(Private(words[2:])))]
         yield streams
@@ -119,10 +134,16 @@ def _function(code: Code) -> Iterator[list[VaryingRandom]]:
 @contextlib.contextmanager
 def _at_start_of(function: Any) -> Iterator[None]:
     """Faults are put down to this function, which has returned by now."""
-    code = getattr(function, "__code__", None)
-    current().places = ((code.co_filename, code.co_firstlineno),) if code else ()
+    source = getattr(function, "__code__", None)
+    current().places = ((source.co_filename, source.co_firstlineno),) if source else ()
     yield
     current().places = ()
+
+
+def _load_part(part: Part, inside: range | None = None) -> Any:
+    if part.width:
+        return current().region(part.kind, part.width, PROGRESS + part.column)
+    return _load(PROGRESS + part.column, part.kind, inside)
 
 
 def _load(column: int, kind: Any, inside: range | None = None) -> Any:

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler import mappings, objects, values
-from mcdist.compiler.known import Instance, StandIn, class_of, fields_of, is_plain_class, is_sequence
+from mcdist.compiler.code import Unsupported
+from mcdist.compiler.known import Instance, StandIn, class_of, fields_of, is_plain_class, is_sequence, is_table
 from mcdist.compiler.numbers import Varying, kind_of
+from mcdist.compiler.stored import Stored, Version
 from mcdist.compiler.values import Picked, direct
 
 State = Any  # whatever the user's `reset` gives
@@ -20,9 +22,13 @@ MOST_WATCHED = 1024  # of a container's items, as a state in plain Python may re
 _FIXED = frozenset([bool, int, float, str, np.int64, np.float64, np.bool_])
 
 
+class Leaf:
+    """An object of ours that stands in a tree, and is not looked into."""
+
+
 @functools.lru_cache(maxsize=256)
 def _has_fields(cls: type) -> bool:
-    return cls in (dict, Instance) or (is_plain_class(cls) and not issubclass(cls, Varying | StandIn))
+    return cls in (dict, Instance) or (is_plain_class(cls) and not issubclass(cls, Varying | StandIn | Leaf))
 
 
 def has_fields(state: State) -> bool:
@@ -43,20 +49,22 @@ def in_order(keys: dict[Any, State]) -> list[Any]:
 
 def parts(state: State) -> list[State] | None:
     """None for a leaf."""
-    if is_sequence(state):
+    if is_sequence(state) or type(state) is deque:
         return list(state)
     named = fields(state)
     return None if named is None else [named[key] for key in in_order(named)]
 
 
 def leaves(state: State) -> list[State]:
+    if is_table(state):
+        return list(state.flat)
     inner = None if type(state) in _FIXED else parts(state)
     return [state] if inner is None else [leaf for part in inner for leaf in leaves(part)]
 
 
 def filled(like: State, new_leaves: Iterator[State], rebuild: Rebuild) -> State:
     """A state of the same form, with these leaves for its own."""
-    inner = parts(like)
+    inner = None if type(like) in _FIXED else parts(like)
     if inner is None:
         return next(new_leaves)
     return rebuild(like, [filled(part, new_leaves, rebuild) for part in inner])
@@ -71,6 +79,8 @@ def rebuilt(like: State, items: list[State]) -> State:
     """A real sequence, dict or object of the same type, with these parts."""
     if isinstance(like, np.ndarray):
         return np.array(items)
+    if isinstance(like, deque):
+        return deque(items, like.maxlen)
     if isinstance(like, tuple | list):
         return like._make(items) if hasattr(like, "_make") else type(like)(items)
     named = _by_key(fields_of(like), items)
@@ -115,7 +125,7 @@ def contents(state: State) -> list[State]:
     found, waiting, seen = [], [state], set()
     while waiting:
         part = waiting.pop()
-        if type(part) in _FIXED or kind_of(part) or isinstance(part, Picked) or objects.is_symbol(part):
+        if type(part) in _FIXED or kind_of(part) or isinstance(part, Picked | Version) or objects.is_symbol(part):
             found.append(part)
         elif id(part) not in seen:
             seen.add(id(part))
@@ -128,6 +138,8 @@ def contents(state: State) -> list[State]:
 def _held(part: State) -> list[State]:
     if isinstance(part, np.ndarray):
         return list(part.flat) if part.dtype == object else [hash(part.flat[: 16 * MOST_WATCHED].tobytes())]
+    if isinstance(part, Stored):
+        return [part.buffer.version]
     if isinstance(part, tuple | list | set | deque):
         return list(part)
     if has_fields(part):
@@ -140,7 +152,10 @@ def altered(before: list[State], after: list[State]) -> list[tuple[State, State]
     """Of two such contents, the pairs that may differ."""
     if len(before) != len(after):
         return [(len(before), len(after))]
-    return [(old, new) for old, new in zip(before, after, strict=True) if old is not new]
+    pairs = [(old, new) for old, new in zip(before, after, strict=True) if old is not new]
+    if any(isinstance(old, Version) for old, _ in pairs):
+        raise Unsupported("has a policy that writes to the state, which only step may do", "Let it work on a copy.")
+    return pairs
 
 
 def shown(state: State) -> str:

@@ -187,3 +187,11 @@ def play(
                 return NO_ROOM, 0
             _record(rows, live, record, steps)
         steps += live
+
+
+@kernel
+def repeat(advance: np.ndarray, row: np.ndarray, steps: int) -> None:
+    """Take so many steps of the episode that fills this row, which is known to have taken them before."""
+    for _ in range(steps):
+        if call_rows(advance, row, 1):
+            return

@@ -20,7 +20,7 @@ from mcdist.problems.simulator.plain import in_python, lane_of, last_return, see
 from mcdist.problems.simulator.program import Program, compiler_failed
 from mcdist.problems.simulator.stage import Call, Stage
 from mcdist.problems.simulator.states import State, filled, leaves, rebuilt, shown
-from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED, Block
+from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED, Block, repeat
 
 FIRST_EPISODES, FIRST_STEPS = 8, 64
 STEPS_OF_A_BRANCH = 16
@@ -88,7 +88,7 @@ class Witness:
         elif (began := time.time()) > self._next_sample:  # it reports only because time has passed
             self._next_sample = math.inf  # for the other threads
             with self._alone(stage) as call:
-                self._check(call, lane_of(rows, first), block)
+                self._check(call, self._before(stage, lane_of(rows, first), block), block)
             self._next_sample = began + (time.time() - began) / SAMPLED_SHARE
 
     def _check_branches(self, stage: Stage, rows: np.ndarray, block: Block, first: int, taken: np.ndarray) -> None:
@@ -99,7 +99,7 @@ class Witness:
                 lane = lane_of(rows, first + offset)
                 if branches.any() and self._is_new(stage, lane, block):
                     began = time.perf_counter()
-                    self._check(call, lane, block)
+                    self._check(call, self._before(stage, lane, block), block)
                     self._seconds += time.perf_counter() - began
                     wanted[branches] -= 1 if self._seconds < PATIENCE else STEPS_OF_A_BRANCH
 
@@ -109,6 +109,18 @@ class Witness:
         is_new = step not in self._seen
         self._seen.add(step)
         return is_new
+
+    def _before(self, stage: Stage, lane: np.ndarray, block: Block) -> np.ndarray:
+        """A lane in mid-step, as it was before. Long arrays are changed in place, so their episode is played again."""
+        if stage is self.program.begin or not self.program.layout.has_items:
+            return lane
+        start = lane_of(seeded(block._replace(first=block.first + int(lane[EPISODE])), 1, len(lane)), 0)
+        start[EPISODE] = lane[EPISODE]
+        row = np.repeat(start[:, None], LANES, axis=1)
+        with self._alone(self.program.begin) as begin, self._alone(stage) as advance:
+            begin.run(row, 1)
+            repeat(advance.addresses, row.ravel(), int(lane.view(np.float64)[PROGRESS]))
+        return row[:, 0]
 
     @contextlib.contextmanager
     def _alone(self, stage: Stage) -> Iterator[Call]:
@@ -150,7 +162,7 @@ class Witness:
     def explain(self, stage: Stage, result: int, rows: np.ndarray, block: Block) -> NoReturn:
         """Raise the error for a fault of compiled code."""
         fault, number = stage.fault(result)
-        lane = lane_of(rows, number)
+        lane = self._before(stage, lane_of(rows, number), block)
         if isinstance(fault, Mistake):
             when = self._when(stage, lane, block)
             raise UserCodeError(f"{self.game.simulator.title} {fault.reason}, {when}.{show(fault.places)}")
