@@ -8,10 +8,10 @@ stamp=".venv/installed-$kind-$(cat pyproject.toml scripts/pins.txt | cksum | cut
 
 echo "Installing into .venv. This takes a minute or two, once." >&2
 if [[ ! -x .venv/bin/python ]]; then
-  for python in ${PYTHON:-python3 python3.13 python3.12 python3.11} none; do
-    "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null && break
+  for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11} none; do
+    "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null && break
   done
-  [[ $python != none ]] || { echo "mcdist needs Python 3.11, 3.12 or 3.13. Set PYTHON to one." >&2; exit 1; }
+  [[ $python != none ]] || { echo "mcdist needs Python 3.11 to 3.14. Set PYTHON to one." >&2; exit 1; }
   "$python" -m venv .venv
 fi
 install=(.venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint scripts/pins.txt)

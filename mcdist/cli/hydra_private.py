@@ -1,5 +1,6 @@
 """All use of Hydra's private parts. pyproject.toml bounds Hydra's version for their sake."""
 
+import argparse
 import contextlib
 import os
 from collections.abc import Callable, Iterator
@@ -34,6 +35,14 @@ def _watching_returns(on_return: Callable[[Any], Any]) -> Iterator[None]:
         del plugins.instantiate_launcher
 
 
+def _parser() -> argparse.ArgumentParser:
+    """Hydra makes one flag's help only when that is shown, which argparse refuses from Python 3.14."""
+    from unittest.mock import patch
+
+    with patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True):
+        return get_args_parser()
+
+
 def run_hydra(words: list[str], conf: str, run: Callable[[Any], Any], on_return: Callable[[Any], Any]) -> None:
     """As `hydra.main`, on these words. In a sweep, the sweeper gets `on_return` of each job's return value."""
 
@@ -42,7 +51,7 @@ def run_hydra(words: list[str], conf: str, run: Callable[[Any], Any], on_return:
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # else Hydra prints errors in its own way, and exits
     version.setbase("1.3")
-    parser = get_args_parser()
+    parser = _parser()
     parser.prog = "mcdist"
     with _watching_returns(on_return):
         _run_hydra(parser.parse_args(words), parser, job, conf, "config")

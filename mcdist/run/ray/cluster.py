@@ -93,27 +93,41 @@ class Cluster:
 
     def __init__(self, address: str | None) -> None:
         self.address = address
-        self.owned = "ray" not in sys.modules or not sys.modules["ray"].is_initialized()
+        self.owned = not (sys.modules.get("ray") and sys.modules["ray"].is_initialized())
         self.private = self.owned and address is None
-        self._folder: str | None = None
         self._undo = contextlib.ExitStack()
+        try:
+            self._connect()
+        except BaseException:
+            self._undo.close()
+            raise
         if self.owned:
-            self._set_environment(_ALWAYS)
-        if self.private:
-            self._set_environment({**_PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)})
-        import ray
-
-        self.ray = ray
-        if ray.util.client.ray.is_connected():
-            raise McdistError(f"This program is connected through ray://, which mcdist cannot use. {_FROM_OUTSIDE}")
-        if self.owned:
-            with _own_signal_handlers():
-                self._start_private() if self.private else self._join()
             atexit.register(self.close)
         # A task that waited for actors to get CPUs would wait for ever, if tasks hold them all.
         self.nested = private.inside_task()
         cpus = 0 if self.private or self.nested else 1
-        self._actor = ray.remote(num_cpus=cpus, scheduling_strategy="SPREAD", concurrency_groups={"pulse": 1})(Actor)
+        options = {"num_cpus": cpus, "scheduling_strategy": "SPREAD", "concurrency_groups": {"pulse": 1}}
+        self._actor = self.ray.remote(**options)(Actor)
+
+    def _connect(self) -> None:
+        """Each step leaves in `_undo` what reverses it."""
+        if self.owned:
+            self._set_environment(_ALWAYS)
+        if self.private:
+            self._set_environment({**_PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)})
+        try:
+            import ray
+        except ImportError as error:
+            raise McdistError(f"Ray cannot be imported here: {error}. Use executor=local.") from None
+        self.ray = ray
+        self._undo.callback(private.forget_token)  # the next cluster has another token
+        if ray.util.client.ray.is_connected():
+            raise McdistError(f"This program is connected through ray://, which mcdist cannot use. {_FROM_OUTSIDE}")
+        with _own_signal_handlers():
+            if self.private:
+                self._try_private()
+            elif self.owned:
+                self._join()
 
     def _set_environment(self, values: dict[str, str]) -> None:
         for name, value in values.items():
@@ -123,22 +137,33 @@ class Cluster:
                 self._undo.callback(os.environ.pop, name, None)
             os.environ[name] = value
 
-    def _start_private(self) -> None:
-        # Sockets have short paths, so the folder cannot be just anywhere.
-        self._folder = tempfile.mkdtemp(prefix="mcdist-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
-        self._undo.enter_context(private.loopback_only())
-        roomy = shutil.disk_usage(self._folder).free > 2 << 30
-        private.start(self._folder, cpu_count(), object_store_memory=1 << 30 if roomy else None)
-        self._leave_janitor()
+    def _try_private(self) -> None:
+        try:
+            self._start_private()
+        except Exception as error:  # of which Ray raises every kind, a plain Exception too
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            raise McdistError(f"A private Ray cannot start here: {cause}. Use executor=local, or an address.") from None
 
-    def _leave_janitor(self) -> None:
+    def _start_private(self) -> None:
+        if not shutil.which("sh"):  # as on Windows
+            raise FileNotFoundError("there is no sh, which would clean up after it")
+        # Sockets have short paths, so the folder cannot be just anywhere.
+        folder = tempfile.mkdtemp(prefix="mcdist-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp")
+        self._undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._undo.enter_context(private.loopback_only())
+        roomy = shutil.disk_usage(folder).free > 2 << 30
+        self._undo.callback(private.stop)
+        private.start(folder, cpu_count(), object_store_memory=1 << 30 if roomy else None)
+        self._leave_janitor(folder)
+
+    def _leave_janitor(self, folder: str) -> None:
         """If this process is killed, most of Ray dies with it, but its agents would linger for a minute."""
         import psutil
 
         children = psutil.Process(private.raylet_pid()).children()
         agents = [str(child.pid) for child in children if "agent" in " ".join(child.cmdline()).lower()]
         script = 'read _; folder=$1; shift; kill -9 "$@"; sleep 1; rm -rf "$folder"'
-        command = ["sh", "-c", script, "sh", str(self._folder), *agents]
+        command = ["sh", "-c", script, "sh", folder, *agents]
         quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
         janitor = self._undo.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **quiet))
         self._undo.callback(janitor.kill)
@@ -221,12 +246,11 @@ class Cluster:
     def close(self) -> None:
         global _current
         atexit.unregister(self.close)
-        if self.owned:
-            self.ray.shutdown(**({"wait_for_processes": True} if self.private else {}))
+        if self.private:
+            private.stop()  # while the janitor still stands by
+        elif self.owned:
+            self.ray.shutdown()
         self._undo.close()
-        private.forget_token()  # the next cluster has another token
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
         _current = None
 
 
@@ -234,9 +258,11 @@ class Cluster:
 def _own_signal_handlers() -> Iterator[None]:
     """Ray replaces the handler for SIGTERM with one that dumps the stack."""
     previous = signal.getsignal(signal.SIGTERM)
-    yield
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, previous)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, previous)
 
 
 def disconnect() -> None:

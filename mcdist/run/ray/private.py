@@ -37,6 +37,18 @@ def start(folder: str, cpus: int, object_store_memory: int | None) -> None:
         )
 
 
+def stop() -> None:
+    """Stop the Ray that `start` began, and wait for its processes, which older versions of Ray cannot be told to."""
+    import ray
+    from ray._private import worker
+
+    started = worker._global_node.all_processes.values() if worker._global_node else ()
+    processes = [each.process for of_one_kind in started for each in of_one_kind]
+    ray.shutdown()
+    for process in processes:
+        process.wait()
+
+
 def raylet_pid() -> int:
     from ray._private import worker
 
