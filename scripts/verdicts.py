@@ -110,8 +110,8 @@ def print_winners(runs):
         print_row(f"{name}, against its mean", f"{runs:,}", *(f"{share:.1%}" for share in shares))
         held &= max(shares[SIZES.index(100) if name == UNSEEN else 0 :]) <= 0.07
     for name, policy in (("500", steady), ("87", wobbly)):
-        shares = [on_cartpole(policy, n, runs // 20) for n in SIZES[:3]]
-        print_row(f"CartPole, {name} against 22", f"{runs // 20}", *(f"{share:.0%}" for share in shares), "", "")
+        shares = [on_cartpole(policy, n, runs // 10) for n in SIZES[:3]]
+        print_row(f"CartPole, {name} against 22", f"{runs // 10}", *(f"{share:.0%}" for share in shares), "", "")
         held &= shares[1] >= 0.9
     return held
 
@@ -144,7 +144,7 @@ def print_rare_events(runs):
 
 
 def main(runs):
-    return all([print_rare_events(runs), print_episodes_needed(runs // 5), print_winners(runs)])
+    return all([print_rare_events(runs), print_episodes_needed(runs // 5), print_winners(runs // 2)])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What real clusters, launchers and stores do."""
 
+import functools
 import logging
 import os
 import pickle
@@ -19,7 +20,8 @@ from werkzeug.serving import make_server
 import mcdist
 from mcdist import envs
 from mcdist.io.locations import Location
-from mcdist.run.ray import cluster
+from mcdist.run import executor
+from mcdist.run.ray import cluster, private
 
 
 class Store:
@@ -147,3 +149,23 @@ def test_a_programs_own_client_connection_gets_a_message(monkeypatch):
     monkeypatch.setattr(ray.util.client.RayAPIStub, "is_connected", lambda _: True)
     with refused("connected through ray://"):
         mcdist.evaluate(envs.blackjack(), executor="ray")
+
+
+@pytest.mark.parametrize("lack", ["sh", "a start", "the package"])
+def test_where_a_private_ray_cannot_start_auto_finishes_here(lack, monkeypatch):
+    def fail(*_, **__):
+        raise Exception("The current node timed out during startup.\nMore lines follow.")
+
+    cluster.disconnect()
+    monkeypatch.setattr(private, "start", fail)
+    if lack == "sh":
+        monkeypatch.setenv("PATH", "")
+    elif lack == "the package":
+        monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setattr(executor.Forecast, "ray_pays", lambda _, position, *__: position > 0)
+    run = functools.partial(mcdist.evaluate, envs.gym("CartPole-v1"), target="uniform", episodes=40, shard_size=10)
+    result = run()
+    assert result.executor["kind"] == "local" and answer(result) == answer(run(executor="local"))
+    with refused("(cannot start|cannot be imported) here: .*Use executor=local"):
+        run(executor="ray")
+    assert "RAY_AUTH_TOKEN" not in os.environ
