@@ -100,7 +100,7 @@ class Executor:
     def _try_ray(
         self, job: Job, plan: Plan, position: int, snapshot: Snapshot | None
     ) -> Generator[tuple[Shard, Any], None, bool]:
-        """Nobody asked for Ray, so the job stays here if it cannot travel, or Ray cannot start. Returns whether it went."""
+        """Nobody asked for Ray, so the job stays here if it cannot travel or Ray cannot start. Says if it went."""
         try:
             results = self.map(job, plan, position, snapshot)
             first = next(results)
