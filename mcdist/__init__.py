@@ -7,6 +7,7 @@ solve      gives exact values, where the problem has a table
 rollouts   streams the episodes themselves
 load       opens the result in a run's folder
 batched    marks a policy that takes many states at once, such as a neural network
+agent      makes a policy of a trained model, with choices, or of its file
 greedy     makes a policy of the action that a fitted model predicts
 
 Problems come from `mcdist.envs`, or are your own `Simulator`, `Model`, Gymnasium env, file or data frame.
@@ -19,10 +20,9 @@ from mcdist.errors import CheckFailed, McdistError, UserCodeError
 
 __version__ = "0.3.0"
 __all__ = [
-    "Batch", "CheckFailed",
-    "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random", "Result", "Simulator",
-    "Solution", "Study", "UserCodeError", "batched", "control", "envs", "evaluate", "greedy", "load", "rollouts",
-    "solve", "study",
+    "Batch", "CheckFailed", "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random",
+    "Result", "Simulator", "Solution", "Study", "UserCodeError", "agent", "batched", "control", "envs", "evaluate",
+    "greedy", "load", "rollouts", "solve", "study",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from mcdist.core.model import Model
     from mcdist.estimators.base import Estimator
     from mcdist.estimators.terms.batch import Batch
+    from mcdist.policies.agents import agent
     from mcdist.policies.batched import batched, greedy
     from mcdist.problems.simulator.rules import Random, Simulator
     from mcdist.results.base import Result
@@ -45,6 +46,7 @@ else:
         "Result": "results.base",
         **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),
         **dict.fromkeys(("batched", "greedy"), "policies.batched"),
+        "agent": "policies.agents",
         "Batch": "estimators.terms.batch",
         "Estimator": "estimators.base",
         "Model": "core.model",

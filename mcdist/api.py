@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from mcdist.envs import Env
     from mcdist.estimators.base import Estimator
+    from mcdist.policies.agents import Agent
     from mcdist.results.base import Result
     from mcdist.results.tasks import Control, Evaluation, Solution, Study
 
@@ -46,6 +47,12 @@ class Model(Protocol):
     def fit(self, X: Any, y: Any) -> Any: ...
 
 
+class Predictor(Protocol):
+    """A model of Stable-Baselines3, or any other with the same `predict`."""
+
+    def predict(self, observation: Any, state: Any, episode_start: Any, deterministic: bool) -> tuple[Any, Any]: ...
+
+
 class GymnasiumEnv(Protocol):
     @property
     def unwrapped(self) -> Any: ...
@@ -53,7 +60,9 @@ class GymnasiumEnv(Protocol):
 
 Place: TypeAlias = "str | os.PathLike[str]"
 EnvLike: TypeAlias = "Env | GymnasiumEnv | Mapping[str, Any]"
-PolicyLike: TypeAlias = "Place | Frame | Callable[..., Any] | Mapping[Any, Any] | Sequence[Any] | np.ndarray"
+PolicyLike: TypeAlias = (
+    "Place | Frame | Agent | Predictor | Callable[..., Any] | Mapping[Any, Any] | Sequence[Any] | np.ndarray"
+)
 EstimatorLike: TypeAlias = "str | Callable[..., Any] | Estimator"
 Task = TypeVar("Task", bound=Callable[..., Any])
 
@@ -130,6 +139,8 @@ def evaluate(
     max_steps: float | Literal["auto"] | None = "auto",
     episodes: float | None = None,
     seed: int = 0,
+    seeds: Sequence[int] | None = None,
+    episode_timeout: float | None = None,
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
     states_of: EnvLike | None = None,
     estimators: Sequence[EstimatorLike] = ("ordinary", "weighted"),
@@ -154,7 +165,7 @@ def evaluate(
     workers: int | None = None,
     address: str | None = None,
     shard_size: float | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     save: Place | None = None,
     save_format: SaveFormat = "arrow",
     out: Place | None = None,
@@ -194,6 +205,7 @@ def study(
     columns: Mapping[str, str | None] | None = None,
     episodes: float | None = None,
     seed: int = 0,
+    episode_timeout: float | None = None,
     estimators: Sequence[EstimatorLike] = ("ordinary", "weighted"),
     visits: Literal["first", "every", "both"] = "first",
     step_size: float | None = None,
@@ -205,7 +217,7 @@ def study(
     workers: int | None = None,
     address: str | None = None,
     shard_size: float | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     save: Place | None = None,
     save_format: SaveFormat = "arrow",
     out: Place | None = None,
@@ -249,6 +261,7 @@ def control(
     max_steps: float | Literal["auto"] | None = "auto",
     episodes: float | None = None,
     seed: int = 0,
+    episode_timeout: float | None = None,
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
     states_of: EnvLike | None = None,
     confidence: float = 0.95,
@@ -257,7 +270,7 @@ def control(
     workers: int | None = None,
     address: str | None = None,
     shard_size: float | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     save: Place | None = None,
     save_format: SaveFormat = "arrow",
     out: Place | None = None,
@@ -295,7 +308,7 @@ def solve(
     confidence: float = 0.95,
     precision: float | None = None,
     executor: Literal["auto", "local"] = "auto",
-    progress: bool = False,
+    progress: bool | None = None,
     out: Place | None = None,
     report: bool = True,
     plot_format: PlotFormat = "png",
@@ -326,6 +339,9 @@ def rollouts(
     max_steps: float | Literal["auto"] | None = "auto",
     episodes: float | None = None,
     seed: int = 0,
+    seeds: Sequence[int] | None = None,
+    only: Sequence[int] | None = None,
+    episode_timeout: float | None = None,
     executor: ExecutorName = "auto",
     workers: int | None = None,
     address: str | None = None,

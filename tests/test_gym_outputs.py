@@ -2,12 +2,14 @@
 
 import gymnasium
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from gymnasium import spaces
 from helpers import refused
 from hypothesis import given
 from hypothesis import strategies as st
-from test_vector_envs import MODES, register
+from test_vector_envs import MODES, leaning, register
 
 import mcdist
 from mcdist import envs
@@ -98,3 +100,49 @@ def test_a_vector_forms_info_reads_as_each_envs_own(values):
         merged = vector._add_info(merged, info, slot)
     reader = InfoReader("env", ["flat", "outer.inner"], ["flat", "outer.inner"])
     np.testing.assert_array_equal(reader.of_slots(merged, np.arange(len(infos))), reader.of_each(infos))
+
+
+def test_the_worst_episode_is_played_again_from_its_seed():
+    def policy(observation):
+        return int(observation[2] > 0)
+
+    cartpole = envs.gym("CartPole-v1")
+    rows = mcdist.evaluate(cartpole, target=policy, episodes=30, seed=3).per_episode.to_pylist()
+    worst = min(rows, key=lambda row: row["return"])
+    steps = mcdist.rollouts(cartpole, target=policy, seed=3, only=[worst["episode"]]).read_all().to_pydict()
+    assert sum(steps["reward"]) == worst["return"] and set(steps["seed"]) == {worst["seed"]}
+    env = gymnasium.make("CartPole-v1")
+    observation, _ = env.reset(seed=worst["seed"])
+    for seen, action in zip(steps["observation"], steps["action"], strict=True):
+        assert observation.tolist() == seen
+        observation, _, ended, _, _ = env.step(action)
+    assert ended
+
+
+@pytest.mark.filterwarnings("ignore:These episodes depend")
+@pytest.mark.parametrize(
+    ("make", "target"),
+    [
+        (envs.blackjack, "uniform"),
+        (envs.blackjack_cards, "uniform"),
+        (lambda: envs.gym("Blackjack-v1"), "uniform"),
+        (lambda: envs.gym("CartPole-v1", vector="sync", num_envs=16), leaning),
+        (lambda: envs.gym("CartPole-v1", vector="native", num_envs=16), leaning),
+        (lambda: envs.gym("CartPole-v1", vector="envpool", num_envs=16), leaning),
+    ],
+)
+def test_only_gives_those_episodes_of_the_whole_run(make, target):
+    settings = {"target": target, "episodes": 70, "shard_size": 32}
+    whole = mcdist.rollouts(make(), **settings).read_all()
+    some = mcdist.rollouts(make(), **settings, only=[69, 3, 40, 41, 3]).read_all()
+    expected = whole.filter(pc.is_in(whole["episode"], pa.array([3, 40, 41, 69])))
+    assert some.select(whole.column_names).to_pydict() == expected.to_pydict()
+
+
+def test_only_refuses_what_could_be_other_episodes():
+    with refused("numbered from 0"):
+        mcdist.rollouts(envs.blackjack(), episodes=10, only=[10])
+    with refused("env.vector=native for the first"):
+        mcdist.rollouts(envs.gym("CartPole-v1"), target=leaning, only=[0])
+    with pytest.warns(UserWarning, match="same episodes and shard_size"):
+        mcdist.rollouts(envs.gym("CartPole-v1", vector="native"), target=leaning, episodes=9, only=[0])

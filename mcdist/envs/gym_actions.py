@@ -17,6 +17,40 @@ if TYPE_CHECKING:
 MOST_COMBINATIONS = 1 << 16  # of the parts of a MultiDiscrete or MultiBinary action
 
 
+def _sizes(space: Space) -> list[int]:
+    """How many choices each part of an action has."""
+    if not space.shape:
+        return [int(space.n)]
+    return list(np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist())
+
+
+class MaskLayout:
+    """A mask has a flag for each choice of each part of an action: in one flat array, or in an array for each part."""
+
+    def __init__(self, space: Space) -> None:
+        sizes = _sizes(space)
+        self.width, self.has_parts = sum(sizes), bool(space.shape)
+        self._firsts = np.cumsum([0, *sizes[:-1]]) - np.ravel(getattr(space, "start", 0))
+
+    def flags(self, masks: Sequence[object] | np.ndarray) -> np.ndarray:
+        """By [row, flag], from the env's mask for each row."""
+        flags = np.array(list(map(_flat, masks)) if self.has_parts else masks, bool)
+        if flags.shape != (len(masks), self.width):
+            what = "choices of the parts of an action" if self.has_parts else "actions"
+            raise McdistError(f"The action_mask must have a flag for each of the {self.width} {what}.")
+        return flags
+
+    def places(self, actions: np.ndarray) -> np.ndarray:
+        """Those of each action's flags, by [action, part]."""
+        return np.asarray(actions.reshape(len(actions), -1) + self._firsts)
+
+
+def _flat(mask: object) -> np.ndarray:
+    if isinstance(mask, tuple | list):
+        return np.concatenate([_flat(part) for part in mask])
+    return np.ravel(np.asarray(mask))
+
+
 class NumberedActions:
     """The actions of a Discrete space. `values` has each as the env takes it."""
 
@@ -28,44 +62,28 @@ class NumberedActions:
         """A quick function from one action's number to what step() takes."""
         return list(self.values.tolist()).__getitem__
 
-    def legal(self, masks: Sequence[object] | np.ndarray) -> np.ndarray:
-        """By [row, action], from the env's `action_mask` for each row."""
-        legal = np.array(masks, bool)
-        if legal.shape != (len(masks), len(self.values)):
-            raise McdistError(f'info["action_mask"] must have a flag for each of the {len(self.values)} actions.')
-        return legal
+    def legal(self, flags: np.ndarray) -> np.ndarray:
+        """By [row, action], from the flags of each row's mask."""
+        return flags
 
 
 class CombinedActions(NumberedActions):
     """Every combination of the parts of a MultiDiscrete or MultiBinary action, with a label such as (0, 2)."""
 
     def __init__(self, space: Space) -> None:
-        sizes = np.ravel(getattr(space, "nvec", np.full(space.shape, 2))).tolist()
+        sizes = _sizes(space)
         if math.prod(sizes) > MOST_COMBINATIONS:
             raise McdistError(
                 f"{space} has {math.prod(sizes):,} actions, and at most {MOST_COMBINATIONS:,} can be listed. With "
-                "more, a function runs on-policy, with no mask, control or values=actions."
+                "more, a function or an agent runs on-policy, with no control or values=actions."
             )
         choices = np.indices(sizes).reshape(len(sizes), -1).T  # by [action, part]
         self.values = (choices.reshape(-1, *space.shape) + getattr(space, "start", 0)).astype(space.dtype)
         self.labels = Labels({"action": list(map(label_text, self.values.tolist()))})
-        self._flags = sum(sizes)
-        self._places = choices + np.cumsum([0, *sizes[:-1]])  # of each action's flags in a mask
+        self._places = MaskLayout(space).places(self.values)
 
     def value_of(self) -> Callable[[int], object]:
         return lambda number: self.values[number].copy()
 
-    def legal(self, masks: Sequence[object] | np.ndarray) -> np.ndarray:
-        """A mask has a flag for each choice of each part: in one flat array, or in an array for each part."""
-        rows = list(map(_flat, masks))
-        if any(len(row) != self._flags for row in rows):
-            raise McdistError(
-                f'info["action_mask"] must have a flag for each choice of each part of an action, {self._flags} in all.'
-            )
-        return np.asarray(np.array(rows, bool)[:, self._places].all(axis=2))
-
-
-def _flat(mask: object) -> np.ndarray:
-    if isinstance(mask, tuple | list):
-        return np.concatenate([_flat(part) for part in mask])
-    return np.ravel(np.asarray(mask))
+    def legal(self, flags: np.ndarray) -> np.ndarray:
+        return np.asarray(flags[:, self._places].all(axis=2))

@@ -19,7 +19,7 @@ from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import Model
 from mcdist.core.observations import Observation
 from mcdist.envs.blackjack import LAYOUT, blackjack_table
-from mcdist.envs.gym_actions import CombinedActions, NumberedActions
+from mcdist.envs.gym_actions import CombinedActions, MaskLayout, NumberedActions
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, load_module, user_code
 
@@ -70,6 +70,7 @@ class GymEnv:
     discrete: bool  # whether observations serve as states
     state_count: int | None  # if the states are the numbers from 0
     has_arrays: bool  # whether observations are arrays, or tuples and dicts of them
+    has_mask_method: bool  # action_masks(), which a vector form would lack
     state_of: Callable[[Observation], object] | None
     spec: EnvSpec | None = (
         None  # its registration, if it was given by name and has no wrappers, which a vector form would lack
@@ -91,6 +92,16 @@ class GymEnv:
     def actions(self) -> Labels:
         """One stands for all, where they are not numbered."""
         return self.numbered.labels if self.numbered else _ANY_ACTION
+
+    @functools.cached_property
+    def mask_layout(self) -> MaskLayout:
+        return MaskLayout(self.action_space)
+
+    @functools.cached_property
+    def with_masks(self) -> GymEnv:
+        options = replace(self.options, mask=True)
+        _check_actions(self.name, self.action_space, options)
+        return replace(self, options=options)
 
     @functools.cached_property
     def with_numbered_actions(self) -> GymEnv:
@@ -257,7 +268,10 @@ def _describe(env: Env, options: GymOptions, **making: Any) -> Model | GymEnv:
     from gymnasium import spaces
 
     if hasattr(env, "num_envs"):
-        raise McdistError("This is a vector env. Give one env, or its name.")
+        raise McdistError(
+            "This is a vector env. Give one env, its name, or a function that makes one, with mcdist.envs.python. If "
+            "an agent needs this one's VecNormalize, give that as mcdist.agent(model, normalize=vec_normalize)."
+        )
     name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
     actions, observations = env.action_space, env.observation_space
     _check_actions(name, actions, options)
@@ -275,6 +289,7 @@ def _describe(env: Env, options: GymOptions, **making: Any) -> Model | GymEnv:
         discrete=_consists_of(observations, _countable(), (spaces.Tuple,)),
         state_count=int(observations.n) if counts_states else None,
         has_arrays=_consists_of(observations, (spaces.Box, *_countable()), (spaces.Tuple, spaces.Dict)),
+        has_mask_method=any(hasattr(type(layer), "action_masks") for layer in _layers(env)),
         state_of=load_function(options.state_of) if options.state_of else None,
         layout=LAYOUT if is_blackjack else None,
         yardstick=_blackjack_table(env.sab) if is_blackjack else None,

@@ -47,6 +47,8 @@ class Seen:
     label: Callable[[Observation], str] = label_text  # of an observation's state
     rng: Rng = None  # for a batched policy that draws
     rngs: Callable[[], Iterable[Rng]] = tuple  # each row's own, for a plain one
+    masks: np.ndarray | None = None  # as the env gives them: by [row, choice], for each part of an action in turn
+    starts: np.ndarray | None = None  # by row: whether this is its episode's first step
 
     @functools.cached_property
     def labels(self) -> list[str]:

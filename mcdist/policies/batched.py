@@ -73,6 +73,12 @@ def loaded(given: Any) -> Any:
     return load_object(given) if names_function(given) and not Location.of(given).is_file() else given
 
 
+def as_batch(states: Observations) -> Observations:
+    """A tuple of numbers becomes [n, parts], as the states of a table or a log are given."""
+    is_flat = isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states)
+    return np.column_stack(states) if is_flat else states
+
+
 def _rows(states: Observations, rows: slice) -> Observations:
     """A copy of some rows of arrays, or of a data frame."""
     return join(lambda parts: parts[0][rows].copy(), [states])
@@ -100,10 +106,8 @@ class BatchedPolicy(FunctionPolicy):
 
     def answers(self, states: Observations, rng: Rng = None, function: UserFunction | None = None) -> np.ndarray:
         """The function gets a copy of the states, and its answer is copied, as either side may reuse its arrays."""
-        if isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states):
-            states = np.column_stack(states)  # as the states of a table or a log are given
         function = self.function if function is None else function
-        own = _rows(states, slice(None))
+        own = _rows(as_batch(states), slice(None))
         with user_code("The policy"):
             answers = function(own, rng=rng) if self.takes_rng else function(own)
             if isinstance(answers, tuple) and answers[-1] is None:
@@ -177,6 +181,9 @@ class BatchedPolicy(FunctionPolicy):
             return _one_hot(reader, answers)
         raise reader.wrong(f"gave the shape {answers.shape} for {count} states")
 
+    def chances_at(self, reader: Reader, seen: Seen) -> np.ndarray:
+        return self.read(reader, self.answers_to(seen), seen.count)
+
     def _tabulated(self, states: list[Observation], reader: Reader) -> np.ndarray:
         tables = []
         for first in range(0, len(states), TABULATED):
@@ -200,7 +207,7 @@ class _BatchAsker(Asker):
         self.policy, self.reader = policy, reader
 
     def batch(self, seen: Seen) -> np.ndarray:
-        return self.policy.read(self.reader, self.policy.answers_to(seen), seen.count)
+        return self.policy.chances_at(self.reader, seen)
 
     def single(self, label: str, observation: Observation, rng: Rng) -> list[float]:
         (chances,) = self.batch(Seen(join(np.array, [observation]), 1, None, rng=rng)).tolist()

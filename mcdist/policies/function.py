@@ -34,6 +34,7 @@ class FunctionPolicy(Policy):
     runs_user_code = True
     draws_globally = False  # until its answers show that it does
     gives_arrays = False  # as its actions, which have no probabilities
+    takes_masks = False  # and keeps to them itself
     sampled = 32  # states of each kind, to ask about again
 
     def __init__(self, given: UserFunction, keywords: Mapping[str, object]) -> None:

@@ -44,6 +44,16 @@ class PolicyGroup:
         return any(function.remembers for function in self.functions)
 
     @property
+    def resets(self) -> bool:
+        """Whether any has a reset(), which starts all the episodes that it follows at once."""
+        return any(function.reset for function in self.functions)
+
+    @property
+    def mask_takers(self) -> int:
+        """How many of the parts must be given the env's masks."""
+        return sum(function.takes_masks for function in self.functions)
+
+    @property
     def follows_one_episode(self) -> bool:
         """Whether any has a single memory, so that episodes cannot be played side by side."""
         return any(function.remembers and not isinstance(function, BatchedPolicy) for function in self.functions)

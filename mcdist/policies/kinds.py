@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcdist.errors import McdistError
+from mcdist.policies.agents import AgentPolicy
 from mcdist.policies.array import ArrayPolicy
 from mcdist.policies.base import Context, Policy
 from mcdist.policies.batched import BatchedPolicy
@@ -11,7 +12,7 @@ from mcdist.policies.frames import OnStateColumns
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.listed import ListedPolicy
 
-KINDS: list[type[Policy]] = [ArrayPolicy, OnStateColumns, BatchedPolicy, FunctionPolicy, ListedPolicy]
+KINDS: list[type[Policy]] = [ArrayPolicy, AgentPolicy, OnStateColumns, BatchedPolicy, FunctionPolicy, ListedPolicy]
 
 
 def recognise_policy(given: Any, context: Context, own: Sequence[type[Policy]] = ()) -> Policy | None:

@@ -10,6 +10,7 @@ import numpy as np
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space
 from mcdist.errors import McdistError, unknown
+from mcdist.policies.agents import Agent, is_agent
 from mcdist.policies.base import UNIFORM, Context, Policy
 from mcdist.policies.batched import Greedy
 from mcdist.policies.function import FunctionPolicy
@@ -187,4 +188,8 @@ def _given_targets(settings: PolicySettings) -> dict[str, object]:
 
 
 def _name(given: object) -> str | None:
-    return str(plain(given)) if isinstance(given, str | os.PathLike) or callable(given) else None
+    if isinstance(given, str | os.PathLike):
+        return str(plain(given))
+    if is_agent(given):
+        return given.name if isinstance(given, Agent) else type(given).__name__
+    return str(plain(given)) if callable(given) else None

@@ -50,6 +50,8 @@ def recognise_problem(given: Any, settings: Settings, workers: Workers) -> Probl
         raise McdistError(f'There is no file or folder {given}. For a Gymnasium env, give mcdist.envs.gym("{given}").')
     problem = LogProblem(given, settings, workers) if is_log else _recognise(given, settings, workers)
     problem.began = began
+    if not isinstance(problem, GymProblem):
+        settings.refuse(["seeds", "episode_timeout"], "is for a Gymnasium env that runs through its own step().")
     if problem.stored:
         problem.about = {"data": "<dict>" if isinstance(given, Mapping) else plain(given)}
     else:

@@ -148,6 +148,10 @@ class Source:
         """On the learner: its own number for each of a worker's states, if they differ."""
         return None
 
+    def reached(self) -> int:
+        """From any thread: the position up to which this process has played, where shards take long."""
+        return 0
+
     def check_finished(self) -> None:
         """On the learner: refuse whatever only all the episodes together show."""
 

@@ -93,6 +93,9 @@ class Together(Source):
         for player in self._players:
             player.warm_up()
 
+    def reached(self) -> int:
+        return sum(player.reached() for player in self._players) // len(self._players)
+
     def check_finished(self) -> None:
         for player in self._players:
             player.check_finished()

@@ -1,38 +1,73 @@
-"""How far a run has come: a bar on a terminal, and a line now and then in a log."""
+"""How far a run has come: a bar in a terminal or a notebook, and a line now and then in a log."""
 
 import sys
+import threading
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
-if TYPE_CHECKING:
-    from tqdm import tqdm
+LINE_SECONDS, BAR_SECONDS = 5.0, 0.2  # between two lines, and between two updates of a bar
+QUIET_SECONDS = 3.0  # for which a run shows nothing, unless it was asked to
+STYLE: dict[str, Any] = {"unit": " episodes", "unit_scale": True}
 
-LINE_SECONDS = 5.0
+
+def _is_watched() -> bool:
+    """Whether standard error is a terminal or a notebook's cell."""
+    return sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
 
 
 class Progress:
-    def __init__(self, total: int, done: int, shown: bool) -> None:
-        self.total, self.done, self.shown = total, done, shown
-        self._initial = done
-        self._began = time.monotonic()
-        self._due = 0.0  # for the next line
-        self._bar: tqdm | None = None
+    """With `shown` None, it shows in a terminal or a notebook, once the run has lasted some seconds.
+
+    A slow env takes long over one shard, so a thread looks at `reached`: the episodes played, merged or not.
+    """
+
+    def __init__(self, total: int, done: int, shown: bool | None, reached: Callable[[], int] = int) -> None:
+        self.total, self.done, self.reached = total, done, reached
+        self._initial, self._began = done, time.monotonic()
+        self._is_over = threading.Event()
+        self._thread: threading.Thread | None = None
+        if shown or (shown is None and _is_watched()):
+            quiet = BAR_SECONDS if shown else QUIET_SECONDS
+            self._thread = threading.Thread(target=self._show, args=(quiet,), daemon=True)
+            self._thread.start()
 
     def add(self, episodes: int) -> None:
         self.done += episodes
-        if self._bar is not None:
-            self._bar.update(episodes)
-        elif self.shown and episodes and self.done < self.total and time.monotonic() >= self._due:
-            from tqdm import tqdm
 
-            style = {"unit": " episodes", "unit_scale": True, "initial": self._initial}
-            if sys.stderr.isatty():
-                self._bar = tqdm(total=self.total, leave=False, **{**style, "initial": self.done})
-            else:
-                elapsed = time.monotonic() - self._began
-                self._due = time.monotonic() + LINE_SECONDS
-                print(tqdm.format_meter(self.done, self.total, elapsed, ncols=0, **style), file=sys.stderr)
+    def _count(self) -> int:
+        reached = self.reached()
+        return max(self.done, reached) if reached <= self.total else self.done
+
+    def _show(self, quiet: float) -> None:
+        if self._is_over.wait(quiet):
+            return
+        if _is_watched():
+            self._show_bar()
+        else:
+            self._show_lines()
+
+    def _show_bar(self) -> None:
+        from tqdm import tqdm
+
+        with tqdm(total=self.total, initial=self._count(), leave=False, miniters=0, **STYLE) as bar:
+            while not self._is_over.wait(BAR_SECONDS):
+                bar.update(max(self._count() - bar.n, 0))
+
+    def _show_lines(self) -> None:
+        from tqdm import tqdm
+
+        while self._count() == self._initial:
+            if self._is_over.wait(BAR_SECONDS):
+                return
+        while self._count() < self.total:
+            elapsed = time.monotonic() - self._began
+            line = tqdm.format_meter(self._count(), self.total, elapsed, ncols=0, initial=self._initial, **STYLE)
+            print(line, file=sys.stderr)
+            if self._is_over.wait(LINE_SECONDS):
+                return
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self._is_over.set()
+        if self._thread:
+            self._thread.join()

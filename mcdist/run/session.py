@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from mcdist.core.model import fingerprint
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, UserCodeError
 from mcdist.problems.source import Shard, Snapshot
 from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
@@ -145,7 +145,7 @@ class Session:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if kind and issubclass(kind, KeyboardInterrupt | OSError) and not self._busy:
+            if kind and issubclass(kind, KeyboardInterrupt | OSError | UserCodeError) and not self._busy:
                 self._busy = True
                 with contextlib.suppress(OSError):  # on a full disk, the last checkpoint stands
                     self._checkpoint()

@@ -1,5 +1,6 @@
 """Checks of one setting. Each takes its name and its value, and returns the value in its usual type."""
 
+import collections
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -94,6 +95,17 @@ def list_of(check_item: Check) -> Check:
         if not items:
             raise McdistError(f"{name} must list at least one item.")
         return [check_item(name, item) for item in items]
+
+    return check
+
+
+def distinct(check_item: Check) -> Check:
+    def check(name: str, value: object) -> list[object]:
+        items: list[object] = list_of(check_item)(name, value)
+        item, count = collections.Counter(items).most_common(1)[0]
+        if count > 1:
+            raise McdistError(f"{name} lists {item} more than once.")
+        return items
 
     return check
 

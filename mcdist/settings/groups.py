@@ -22,10 +22,21 @@ SaveFormat = Literal["arrow", "parquet"]
 OF_A_LOG = ("states_of", "by", "features", "behavior_estimated", "min_behavior_prob")
 UNLESS_SAVED = {"gamma": 1.0, "minimize": False}  # the defaults of the settings that saved episodes bring along
 DEFAULT_EPISODES = 1_000_000
+STEPPED_EPISODES = 1000  # the default of evaluate, where each step is a call of a Gymnasium env
 DEFAULT_EPSILON = 0.1
 MAX_EPISODES = 1 << 46  # in a run, and in a whole study
 # These say how a run is carried out, and may differ when it resumes.
-MAY_DIFFER = ("executor", "workers", "address", "out", "report", "plot_format", "overwrite", "progress")
+MAY_DIFFER = (
+    "executor",
+    "workers",
+    "address",
+    "out",
+    "report",
+    "plot_format",
+    "overwrite",
+    "progress",
+    "episode_timeout",
+)
 
 _count = checks.whole(1, MAX_EPISODES)
 
@@ -52,8 +63,15 @@ class ProblemSettings:
     max_steps: Any = setting("auto", checks.step_limit, 200,
         "Where episodes are cut. `auto` is the env's own limit, and null is none.")
     episodes: int | None = setting(None, _count, 10_000_000,
-        "A million by default, or all of the data. In a study, of each run; under `precision`, the most to draw.")
+        "A million by default, or all of the data; 1,000 in `evaluate` on a stepped Gymnasium env, without "
+        "`precision`. In a study, of each run; under `precision`, the most to draw.")
     seed: int = setting(0, checks.whole(0, (1 << 63) - 1), 7, "Chooses the episodes.")
+    seeds: list[int] | None = setting(None, checks.distinct(checks.whole(0, (1 << 32) - 1)), [11, 12, 13],
+        "A fixed test set for a Gymnasium env: the seeds to give `reset`, one episode each.")
+    only: list[int] | None = setting(None, checks.list_of(checks.whole(0, MAX_EPISODES - 1)), [17, 4031],
+        "Plays just these episodes again, by their numbers from 0.")
+    episode_timeout: float | None = setting(None, checks.positive, 60,
+        "Seconds. The run stops if a Gymnasium env takes longer over one episode.")
     columns: dict[str, Any] = setting({}, checks.columns, {"episode": "patient"},
         "What a log or a model's file calls each column, or null where it has none. A state may be a list of them.")
     states_of: Any = setting(None, checks.anything, {"name": "blackjack"},
@@ -210,7 +228,9 @@ class ExecutionSettings:
     address: str | None = setting(None, checks.text, "head:6379",
         "The Ray cluster to join; by default `RAY_ADDRESS`. Without one, `ray` starts a private Ray.")
     shard_size: int | None = setting(None, _count, 100_000, "Episodes in a shard. By default it follows the problem.")
-    progress: bool = setting(False, checks.flag, True, "Shows how far the run has come. The command does by default.")
+    progress: bool | None = setting(None, checks.flag, False,
+        "Shows how far the run has come. The command does by default, and so does Python in a terminal or a notebook, "
+        "after three seconds.")
 
 
 @dataclass(frozen=True)

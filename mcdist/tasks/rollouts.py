@@ -13,7 +13,7 @@ from mcdist.core.episodes import Episodes
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies, choose_policies
-from mcdist.problems.base import Problem
+from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.gym.problem import doubts_of_table
 from mcdist.problems.source import BLOCK_STEPS, Needs, Shard, Snapshot, Source
 from mcdist.run.executor import Executor
@@ -33,12 +33,32 @@ def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
     for doubt in [*sampling.origin.seed_doubts, *doubts_of_table(problem)]:  # there is no verdict to say it
         warnings.warn(doubt, stacklevel=5)
     source, episodes = sampling.source, problem.episodes
+    if settings.problem.only is not None:
+        return _replayed(sampling, settings, episodes)
     job = Job(source, functools.partial(_Encoding, sampling.columns(episodes, None)))
     # Few shards are in flight, so short ones bound the memory.
     plan = Plan.of(source, 0, episodes, settings.execution.shard_size, most=source.block_size(BLOCK_STEPS))
     batches = _batches(Executor(settings.execution, source, episodes), job, plan)
     first = next(batches)
     return pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], batches))
+
+
+def _replayed(sampling: Sampling, settings: Settings, episodes: int) -> pa.RecordBatchReader:
+    """The episodes that `only` names, in the order of their numbers. They are few, so this process plays them."""
+    source, only = sampling.source, sorted(set(settings.problem.only or ()))
+    if only[-1] >= episodes and settings.problem.episodes is not None:
+        raise McdistError(f"only names episode {only[-1]:,}, but the {episodes:,} episodes are numbered from 0.")
+    episodes = max(episodes, only[-1] + 1)
+    encoder = Encoder(sampling.columns(episodes, None))
+    plan = Plan.of(source, 0, episodes, settings.execution.shard_size)
+    batches = []
+    with contextlib.closing(source):
+        for block in source.replay(only, plan.shards()):
+            batch = encoder.encode(block, source.state_labels(), Scratch())
+            if sampling.reset_seeds:
+                batch = batch.append_column("seed", sampling.reset_seeds(block.first, 1).repeat(len(batch)))
+            batches.append(batch)
+    return pa.RecordBatchReader.from_batches(batches[0].schema, batches)
 
 
 def _batches(executor: Executor, job: Job, plan: Plan) -> Iterator[pa.RecordBatch]:

@@ -127,7 +127,7 @@ class Run(Generic[R]):
             self.shared.append((saving.working, saving.manifest["token"]))
             run_length = source.run_length if self.kind.task == "study" else None
             self.saver = Saver(saving.working, output.save_format, self.sampling.columns(self.episodes, run_length))
-        progress = Progress(self.episodes, checkpoint.get("done", 0), execution.progress)
+        progress = Progress(self.episodes, checkpoint.get("done", 0), execution.progress, source.reached)
         executor = Executor(execution, source, self.episodes)
         return Session(executor, progress, folder, saving, checkpoint, self.user_code)
 

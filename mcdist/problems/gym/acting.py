@@ -185,9 +185,17 @@ class ArrayActing(GymActing):
             raise McdistError(f"The policy gave the action {answers[wrong.nonzero()[0][0]]}, which is not in {space}.")
         return answers.astype(space.dtype)
 
+    def _check_legal(self, actions: np.ndarray, masks: np.ndarray) -> None:
+        is_legal = np.take_along_axis(masks, self.env.mask_layout.places(actions), axis=1).all(axis=1)
+        if not is_legal.all():
+            row = is_legal.argmin()
+            raise McdistError(f"The policy took {actions[row]}, which its mask forbids.")
+
     def act(self, seen: Seen, draw: Draw) -> Steps:
         with user_code("The policy"):
             actions = np.array([self._checked(act(seen), seen.count) for act in self._actors])
+        if seen.masks is not None:
+            self._check_legal(actions[0], seen.masks)
         followed = draw(np.tile(self._shares, (seen.count, 1)))
         return {
             "action": actions[followed, np.arange(seen.count)],

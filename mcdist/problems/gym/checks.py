@@ -68,7 +68,8 @@ class SeedChecks:
         (env,) = copies.open(1, max_steps)
         may_have_drawn = copies.env.given is None and (copies.drew_when_built or contents.builds_with_a_generator(env))
         with user_code(f"The env {self.name}"), borrowed():
-            _check_reset(env, seeds[0], self.name)
+            with copies.timing([env]) as (timed,):
+                _check_reset(timed, env.unwrapped, seeds[0], self.name)
             copies.unreached = self._unreached(env, seeds)
             if contents.holds_unseedable_generators(env, copies.unreached):
                 self.find_unrepeatable()
@@ -174,11 +175,11 @@ def _spoken(name: str) -> str:
     return ".".join(keys).replace("_np_random", "np_random")
 
 
-def _check_reset(env: Env, seed: int, name: str) -> None:
+def _check_reset(env: Env, unwrapped: Env, seed: int, name: str) -> None:
     try:
         outcome = env.reset(seed=seed)
     except TypeError:
-        takes = inspect.signature(env.unwrapped.reset).parameters
+        takes = inspect.signature(unwrapped.reset).parameters
         if "seed" in takes or any(each.kind is each.VAR_KEYWORD for each in takes.values()):
             raise
         raise old_gym(name, "its reset() takes no seed") from None

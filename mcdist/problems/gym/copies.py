@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from mcdist.core.generators import Generators, Seedable, borrowed, global_generators, seed_each, seedable, watching
@@ -12,6 +12,7 @@ from mcdist.core.reach import Route, follow, route_name
 from mcdist.envs.gym_env import GymEnv, time_limits, without_bookkeeping
 from mcdist.io.usercode import user_code
 from mcdist.problems.gym.seeding import SeededEnvs, Seeding
+from mcdist.problems.gym.timeouts import TimedEnv, Watchdog
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -22,8 +23,8 @@ T = TypeVar("T")
 class Copies:
     """Each process has its own, and makes each when it is first played."""
 
-    def __init__(self, env: GymEnv, seed: int, unreached: Sequence[Route] = ()) -> None:
-        self.env, self.seed = env, seed
+    def __init__(self, env: GymEnv, seed: int, timeout: float | None, unreached: Sequence[Route] = ()) -> None:
+        self.env, self.seed, self.timeout = env, seed, timeout
         self.seeding = Seeding()
         self.unreached = unreached  # the env's own generators that the seed of reset() leaves alone
         self.drew_when_built = False  # from a global generator
@@ -33,7 +34,7 @@ class Copies:
         self._generators: list[Generators] = []
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Copies, (self.env, self.seed, self.unreached)
+        return Copies, (self.env, self.seed, self.timeout, self.unreached)
 
     def __len__(self) -> int:
         return len(self._played)
@@ -83,8 +84,19 @@ class Copies:
         with user_code(f"The env {self.env.name}"):
             self._generators += [self._own_generators(env) for env in envs[len(self._generators) :]]
             common = {**global_generators(), **(of_policies or {})}
-            with_generators = list(zip(envs, self._generators, strict=False))
-            return self.seeding.play(play, with_generators, common, seed, apart or count > 1)
+            with self.timing(envs) as timed:
+                with_generators = list(zip(timed, self._generators, strict=False))
+                return self.seeding.play(play, with_generators, common, seed, apart or count > 1)
+
+    @contextlib.contextmanager
+    def timing(self, envs: list[Env]) -> Iterator[list[Env]]:
+        """The envs, which within this may take no longer over an episode than the timeout."""
+        if self.timeout is None:
+            yield envs
+            return
+        watchdog = Watchdog(self.timeout)
+        with watchdog.watching():
+            yield [TimedEnv(env, watchdog) for env in envs]
 
     def _own_generators(self, env: Env) -> Generators:
         found = {route: _generator_at(env, route) for route in self.unreached}

@@ -13,6 +13,7 @@ from mcdist.core.generators import by_name, held_generators, seed_each
 from mcdist.core.observations import Observations, join, take, unstack
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError
+from mcdist.problems.gym.masks import mask_of, shown_mask
 from mcdist.problems.gym.outputs import Info, InfoReader
 from mcdist.problems.gym.seeding import SeededEnvs
 
@@ -67,12 +68,6 @@ class VectorForm:
         self.env.close()
 
 
-def mask_in(info: Info) -> np.ndarray:
-    if "action_mask" not in info:
-        raise McdistError('env.mask=true needs info["action_mask"] from reset() and step(), and this env gives none.')
-    return info["action_mask"]
-
-
 def _spec(env: GymEnv) -> EnvSpec:
     if env.spec is None:
         raise McdistError(
@@ -104,29 +99,35 @@ class Sync(VectorForm):
         self.ordinary, self.envs = ordinary, ordinary.envs
         self.observations = [None] * len(seeds)
         self.infos: list[Info] = [{}] * len(seeds)
+        self.seeds = list(seeds)  # by slot
         self.restart(np.arange(len(seeds)), seeds)
 
     def show(self, slots: np.ndarray) -> Observations:
         return join(np.array, [self.observations[slot] for slot in slots.tolist()])
 
     def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
-        return [mask_in(self.infos[slot]) for slot in slots.tolist()]
+        return [mask_of(self.envs[slot], self.observations[slot], self.infos[slot]) for slot in slots.tolist()]
 
     def step(self, slots: np.ndarray, actions: np.ndarray, reader: InfoReader | None = None) -> StepResults:
         rewards, ends, stops = [], [], []
-        with self.ordinary.stepping():
+        ordinary = self.ordinary
+        with ordinary.stepping():
             for slot, action in zip(slots.tolist(), unstack(actions), strict=True):
+                ordinary.playing = self.seeds[slot]
                 self.observations[slot], reward, ended, stopped, self.infos[slot] = self.envs[slot].step(action)
                 rewards.append(reward if type(reward) is float else np.asarray(reward, float).item())
                 ends.append(bool(ended))
                 stops.append(bool(stopped))
+        ordinary.playing = None
         outputs = reader.of_each([self.infos[slot] for slot in slots.tolist()]) if reader else None
         return StepResults(np.array(rewards), np.array(ends), np.array(stops), outputs)
 
     def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
         with self.ordinary.resetting():
             for slot, seed in zip(slots.tolist(), seeds, strict=True):
+                self.ordinary.playing = self.seeds[slot] = seed
                 self.observations[slot], self.infos[slot] = self.envs[slot].reset(seed=seed)
+        self.ordinary.playing = None
 
     def close(self) -> None:
         """The copies serve the whole run."""
@@ -141,7 +142,7 @@ class Native(VectorForm):
         import gymnasium
 
         spec = _spec(env)
-        self.masked_actions = env.with_numbered_actions.numbered if env.options.mask else None
+        self.masked = env.with_numbered_actions if env.options.mask else None
         if spec.vector_entry_point is None:
             raise McdistError(f"{spec.id} has no vector form of its own. Use env.vector=sync.")
         has_limit = spec.max_episode_steps or "max_episode_steps" in _keywords_of_vector_form(spec)
@@ -177,12 +178,18 @@ class Native(VectorForm):
         return live.nonzero()[0]
 
     def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
-        return np.asarray(mask_in(self.info))[slots]
+        return self._all_masks()[slots]
+
+    def _all_masks(self) -> np.ndarray:
+        masks = shown_mask(self.observations, self.info)
+        if masks is None:
+            raise McdistError("The vector form has no action_mask in its info or observation. Use env.vector=sync.")
+        return np.asarray(masks)
 
     def step(self, slots: np.ndarray, actions: np.ndarray, reader: InfoReader | None = None) -> StepResults:
-        if self.masked_actions:  # so that idle slots take legal actions too
-            first_legal = self.masked_actions.legal(mask_in(self.info)).argmax(axis=1)
-            self.actions[:] = self.masked_actions.values[first_legal]
+        if self.masked and self.masked.numbered:  # so that idle slots take legal actions too
+            legal = self.masked.numbered.legal(self.masked.mask_layout.flags(self._all_masks()))
+            self.actions[:] = self.masked.numbered.values[legal.argmax(axis=1)]
         self.actions[slots] = actions
         self.observations, reward, ended, stopped, self.info = self.env.step(self.actions.copy())
         ended, stopped = np.asarray(ended, bool), np.asarray(stopped, bool)
@@ -194,10 +201,10 @@ class Native(VectorForm):
         return results
 
     def _reset_finished(self) -> None:
-        kept = np.array(mask_in(self.info)) if self.masked_actions else None
+        kept = self._all_masks().copy() if self.masked else None
         self.observations, self.info = self.env.reset(options={"reset_mask": self.over.copy()})
         if kept is not None:  # a reset tells only of its own slots
-            self.info = {"action_mask": np.where(self.over[:, None], mask_in(self.info), kept)}
+            self.info = {"action_mask": np.where(self.over[:, None], self._all_masks(), kept)}
 
     def can_restart(self, slots: np.ndarray) -> np.ndarray:
         return slots[self.over[slots]]

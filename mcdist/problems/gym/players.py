@@ -19,7 +19,8 @@ from mcdist.policies.base import Seen
 from mcdist.policies.group import PolicyGroup
 from mcdist.problems.gym.acting import GymActing, NumberedActing, StateChances, Steps
 from mcdist.problems.gym.copies import Copies
-from mcdist.problems.gym.forms import Sync, VectorForm, mask_in
+from mcdist.problems.gym.forms import Sync, VectorForm
+from mcdist.problems.gym.masks import mask_of
 from mcdist.problems.gym.outputs import InfoReader
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.stream import STREAM, EpisodeSpan, SlotDraws
@@ -49,9 +50,10 @@ class Player:
     form: type[VectorForm] = Sync
     expects_no_cuts = False  # from a vector form, but for those at the run's limit
     interleaves = has_copies = in_waves = False
+    ended = 0  # episodes of the block that it is playing, to show progress
 
-    def __init__(self, copies: Copies, max_steps: int | None) -> None:
-        self.copies, self.env = copies, copies.env
+    def __init__(self, env: GymEnv, copies: Copies, max_steps: int | None) -> None:
+        self.env, self.copies = env, copies
         self.max_steps = max_steps
         self.limit = max_steps or MAX_STEPS
 
@@ -72,6 +74,7 @@ class Player:
         rewards, masks, outputs, stops, ends = [], [], [], [], []
         legal = None
         for episode, (seed, draws) in enumerate(zip(span.env_seeds(), span.draws(), strict=True)):
+            ordinary.playing, self.ended = seed, episode
             observation, info = env.reset(seed=seed)
             acting.group.start_episode()
             rng = span.generator(episode) if acting.draws else None
@@ -79,7 +82,7 @@ class Player:
                 if keeps_seen:
                     observations.append(copy.deepcopy(observation))
                 if has_mask:
-                    legal = actions.legal([mask_in(info)])[0]
+                    legal = actions.legal(self.env.mask_layout.flags([mask_of(env, observation, info)]))[0]
                     masks.append(legal)
                 state = acting.at(observation, legal, rng)
                 number = bisect.bisect_right(state.cumulative, draw)
@@ -150,16 +153,17 @@ class VectorPlayer(Player):
 
     Whether an episode counts is thus settled before it starts, so short ones are not favoured.
     Compared policies meet the same luck only if each slot plays one episode between seeds, `in_waves`.
-    A batched policy that draws then also needs each episode to keep its row, `aligned`. One that remembers needs both.
+    A batched policy with a reset() needs that too. Each episode keeps its row in the batch if a policy remembers, or
+    draws in waves.
     """
 
     pilot, interleaves = 8, True
 
     def __init__(
-        self, copies: Copies, max_steps: int | None, form: type[VectorForm], slots: int, in_waves: bool, aligned: bool
+        self, env: GymEnv, copies: Copies, max_steps: int | None, form: type[VectorForm], slots: int, in_waves: bool
     ) -> None:
-        super().__init__(copies, max_steps)
-        self.form, self.slots, self.in_waves, self.aligned = form, slots, in_waves, aligned
+        super().__init__(env, copies, max_steps)
+        self.form, self.slots, self.in_waves = form, slots, in_waves
         self.cost = form.cost
         self.stream = f"{STREAM}, {form.__name__.lower()}/1"
         self.has_copies = form is Sync and slots > 1
@@ -194,10 +198,12 @@ class VectorPlayer(Player):
         """Returns how many episodes have started in all."""
         size = playing = len(slot_draws.episode)
         live = np.ones(size, bool)
-        acting.group.start_episode()
+        group = acting.group
+        keeps_rows = group.remembers or (self.in_waves and group.is_batched and group.draws)
+        group.start_episode()
         while playing:
             slots = envs.ready(live)
-            step = self._act(acting, envs, slots, slot_draws, "label" in kept.wanted.columns)
+            step = self._act(acting, envs, slots, slot_draws, "label" in kept.wanted.columns, keeps_rows)
             step["reward"], step["ended"], stopped, step["outputs"] = envs.step(
                 slots, step["action"], kept.wanted.reader
             )
@@ -216,10 +222,11 @@ class VectorPlayer(Player):
             if len(again):
                 envs.restart(again, seeds[slot_draws.started : slot_draws.started + len(again)])
                 slot_draws.restart(again)
-                acting.group.start_episode()
+                group.start_episode()
             live[over] = False
             live[again] = True
             playing += len(again) - len(over)
+            self.ended = slot_draws.started - playing
         return slot_draws.started
 
     def _refuse_own_cuts(self, lengths: np.ndarray) -> None:
@@ -232,25 +239,33 @@ class VectorPlayer(Player):
             )
 
     def _act(
-        self, acting: GymActing, envs: VectorForm, slots: np.ndarray, slot_draws: SlotDraws, labelled: bool
+        self,
+        acting: GymActing,
+        envs: VectorForm,
+        slots: np.ndarray,
+        slot_draws: SlotDraws,
+        labelled: bool,
+        keeps_rows: bool,
     ) -> Steps:
         shown = slots
-        if self.aligned:  # the rows of episodes that have ended show one that has not
+        if keeps_rows:  # the rows of episodes that have ended show one that has not
             shown = np.full(len(slot_draws.episode), slots[0])
             shown[slots] = slots
-        legal = None
+        masks = legal = None
         if self.env.options.mask:
-            assert isinstance(acting, NumberedActing)
-            legal = acting.actions.legal(envs.masks(shown))
+            masks = self.env.mask_layout.flags(envs.masks(shown))
+            legal = self.env.numbered.legal(masks) if self.env.numbered else None
         own_rngs = functools.partial(map, slot_draws.generator, shown)
-        seen = Seen(envs.show(shown), len(shown), legal, acting.label, slot_draws.rng, own_rngs)
+        seen = Seen(envs.show(shown), len(shown), legal, acting.label, slot_draws.rng, own_rngs, masks)
+        if keeps_rows:
+            seen.starts = slot_draws.age[shown] == 0
         step = acting.act(seen, functools.partial(slot_draws.draw, shown))
         step["seen"] = seen.observations
         if legal is not None:
             step["legal"] = legal
         if labelled:
             step["label"] = np.array(seen.labels, object)
-        return take(step, slots) if self.aligned else step
+        return take(step, slots) if keeps_rows else step
 
 
 def choose_player(
@@ -258,13 +273,11 @@ def choose_player(
 ) -> Player:
     """The loop that suits these policies. With `paired`, others play the same episodes and are compared with them."""
     if _is_plain(env, group):
-        return Player(copies, max_steps)
+        return Player(env, copies, max_steps)
     slots = _count_slots(env, group, form)
-    draws_by_row = paired and group.is_batched and group.draws
-    remembers_by_row = group.remembers and slots > 1
-    aligned = draws_by_row or remembers_by_row
-    in_waves = aligned or (paired and form is not Sync)
-    return VectorPlayer(copies, max_steps, form, slots, in_waves, aligned)
+    shares_luck_by_row = paired and (form is not Sync or (group.is_batched and group.draws))
+    resets_together = group.resets and slots > 1
+    return VectorPlayer(env, copies, max_steps, form, slots, in_waves=shares_luck_by_row or resets_together)
 
 
 def _is_plain(env: GymEnv, group: PolicyGroup) -> bool:

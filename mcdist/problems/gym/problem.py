@@ -32,7 +32,7 @@ from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.source import GymRun, GymSource
 from mcdist.problems.gym.stream import env_seeds
 from mcdist.problems.source import Needs
-from mcdist.settings.groups import Settings
+from mcdist.settings.groups import DEFAULT_EPISODES, STEPPED_EPISODES, ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 
 DRAWS = "The policy's answers vary at random. If they are not meant to, see to dropout with model.eval()."
@@ -51,6 +51,11 @@ def _needs_steps(given: object) -> bool:
     """Whether a policy is plainly one without a table. A class is not built to find out."""
     given = unmarked(loaded(given))
     return has_reset(given) or (callable(given) and not inspect.isclass(given) and FunctionPolicy(given, {}).draws)
+
+
+def _is_stepped_on_request(settings: ProblemSettings) -> bool:
+    """Whether a setting speaks of the calls of reset() and step() in each episode."""
+    return settings.seeds is not None or settings.episode_timeout is not None
 
 
 def _estimates_by_table(settings: Settings) -> bool:
@@ -73,16 +78,21 @@ class GymProblem(Problem):
     def __init__(self, env: GymEnv, settings: Settings) -> None:
         super().__init__(settings.problem)
         self.env, self.name, self.own_limit = env, env.name, env.max_steps
-        self.copies = Copies(env, settings.problem.seed)
+        self.copies = Copies(env, settings.problem.seed, settings.problem.episode_timeout)
         self.checks = SeedChecks(self.copies)
         self.estimates_by_table = _estimates_by_table(settings)
         self.keeps_episodes = settings.output.save is not None or settings.task == "rollouts"
-        self.replays = False
+        self.replays = settings.problem.only is not None
+        self.task = settings.task
+        self.keeps_usual_episodes = settings.task != "evaluate" or settings.estimates.precision is not None
+        self._check_seeds()
 
     @classmethod
     def recognise(cls, given: Any, settings: Settings) -> Problem | None:
         may_step = isinstance(given, GymTable) and settings.task != "solve" and settings.problem.start is None
-        if may_step and not _estimates_by_table(settings) and any(map(_needs_steps, settings.policies.given())):
+        if may_step and _is_stepped_on_request(settings.problem):
+            given = given.stepped
+        elif may_step and not _estimates_by_table(settings) and any(map(_needs_steps, settings.policies.given())):
             given = given.stepped
         return cls(given, settings) if isinstance(given, GymEnv) else None
 
@@ -95,6 +105,18 @@ class GymProblem(Problem):
         stepped = cls(table.stepped, settings)
         stepped.about, stepped.began = problem.about, problem.began
         return stepped
+
+    def _check_seeds(self) -> None:
+        seeds, episodes = self.settings.seeds, self.settings.episodes
+        if _is_stepped_on_request(self.settings) and self.env.options.vector not in ("auto", "sync"):
+            raise McdistError("seeds and episode_timeout need an env for each episode. Use env.vector=sync.")
+        if seeds and episodes and episodes > len(seeds):
+            raise McdistError(f"There are {len(seeds):,} seeds, too few for {episodes:,} episodes. Leave out episodes.")
+
+    @property
+    def episodes(self) -> int:
+        usual = DEFAULT_EPISODES if self.keeps_usual_episodes else STEPPED_EPISODES
+        return self.settings.episodes or len(self.settings.seeds or ()) or usual
 
     def yardstick(self) -> tuple[Process, list[str] | None] | None:
         if self.env.yardstick is None:
@@ -122,11 +144,12 @@ class GymProblem(Problem):
 
     def _env_for(self, group: PolicyGroup, needs: Needs) -> GymEnv:
         """Actions that have several parts stay arrays, unless the run needs a probability for each combination."""
+        env = self.env.with_masks if group.mask_takers else self.env
         is_off_policy = len(group.policies) > 1
-        has_tables = (
-            needs.values == "actions" or self.estimates_by_table or not all(map(ArrayActing.can_play, group.parts))
-        )
-        return self.env.with_numbered_actions if is_off_policy or has_tables or self.env.options.mask else self.env
+        has_tables = needs.values == "actions" or self.estimates_by_table
+        is_listed = not all(map(ArrayActing.can_play, group.parts))
+        is_scaled_to_masks = env.options.mask and group.mask_takers < len(group.parts)
+        return env.with_numbered_actions if is_off_policy or has_tables or is_listed or is_scaled_to_masks else env
 
     def _check_arrays(self, group: PolicyGroup) -> None:
         """A policy that is an array by state must have a row for each of the env's observations."""
@@ -145,9 +168,17 @@ class GymProblem(Problem):
         self._check_arrays(group)
         env = self._env_for(group, needs)
         if env.options.vector != "envpool":
-            self.checks.look_inside(limit, env_seeds(self.settings.seed, 0, 2))
+            self.checks.look_inside(limit, [*(self.settings.seeds or ())[:2], *env_seeds(self.settings.seed, 0, 2)])
 
-        run = GymRun(self.settings.seed, self.checks, self.keeps_episodes, self.replays)
+        can_be_replayed = self.task in ("evaluate", "rollouts")
+        run = GymRun(
+            self.settings.seed,
+            self.settings.seeds or (),
+            self.checks,
+            self.keeps_episodes,
+            self.replays,
+            can_be_replayed,
+        )
 
         def player_of(form: type[VectorForm]) -> Player:
             return choose_player(env, self.copies, group, limit, form, needs.paired)
@@ -159,7 +190,7 @@ class GymProblem(Problem):
             return source
 
         player = player_of(FORMS.get(env.options.vector, Sync))
-        if not self._may_try_its_vector_form(player, group, needs):
+        if not self._may_try_its_vector_form(env, player, group, needs):
             return source_of(player)
         native = player_of(Native)
         if is_known_twin(env) or self._shows_the_same_game(source_of(player), native):
@@ -175,9 +206,11 @@ class GymProblem(Problem):
             return False
         return type(player) is not Player or not env.states_are_observations or PolicyGroup([behavior]).remembers
 
-    def _may_try_its_vector_form(self, player: Player, group: PolicyGroup, needs: Needs) -> bool:
-        options = self.env.options
+    def _may_try_its_vector_form(self, env: GymEnv, player: Player, group: PolicyGroup, needs: Needs) -> bool:
+        options = env.options
         if options.vector != "auto" or needs.paired or not group.is_batched:
+            return False
+        if _is_stepped_on_request(self.settings) or (options.mask and env.has_mask_method):
             return False
         has_all_its_slots = player.slots > 1 or options.num_envs == 1
         return has_all_its_slots and Native.takes_the_same_keywords(self.env, player.max_steps)
@@ -190,7 +223,7 @@ class GymProblem(Problem):
         limit = native.max_steps
 
         def replay(_: SeededEnvs) -> bool:
-            with contextlib.closing(NativeAlone(self.env, limit)) as alone:
+            with contextlib.closing(NativeAlone(native.env, limit)) as alone:
                 return all(replays(alone, episode, nearly, cut_at=limit) for episode in episodes)
 
         native.expects_no_cuts = not any(each.steps[-1].stopped and len(each.steps) != limit for each in episodes)
@@ -245,7 +278,7 @@ class GymProblem(Problem):
         if group.draws:
             raise McdistError("Control needs a behavior that gives the chances of the actions, and takes no rng.")
         self._check_arrays(group)
-        chooses_its_player = group.is_batched or (group.remembers and not self.env.options.is_plain)
+        chooses_its_player = group.is_batched or (group.resets and not self.env.options.is_plain)
         source = self._learning_source(behavior if chooses_its_player else UNIFORM, UNIFORM)
         source.kept_behavior = behavior
         return Sampling(source, {}, self._origin(source))

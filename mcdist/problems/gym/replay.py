@@ -72,6 +72,9 @@ class Recorder:
             self.episode.observations.append(list(_numbers(observation)))
         return outcome
 
+    def get_wrapper_attr(self, name: str) -> object:
+        return self.env.get_wrapper_attr(name)
+
 
 def recording(seeded: SeededEnvs, episodes: dict[int, RecordedEpisode], name: str) -> SeededEnvs:
     return SeededEnvs([Recorder(env, seeded, episodes, name) for env in seeded.envs])

@@ -32,6 +32,9 @@ class SeededEnv:
         self.states = [generator.get_state() for generator in self.swapped]
         return outcome
 
+    def get_wrapper_attr(self, name: str) -> object:
+        return self.env.get_wrapper_attr(name)
+
     def _step_in_own_place(self, action: object) -> object:
         for generator, state in zip(self.swapped, self.states, strict=True):
             generator.set_state(state)
@@ -42,6 +45,8 @@ class SeededEnv:
 
 class SeededEnvs:
     """The envs of one block. Where they are kept apart, reset and step them within `resetting` and `stepping`."""
+
+    playing: int | None = None  # the seed of the episode whose env is being called, for a message if that fails
 
     def __init__(self, envs: list[Env], in_resets: Sequence[Seedable] = (), in_steps: Sequence[Seedable] = ()) -> None:
         self.envs, self._in_resets, self._in_steps = envs, in_resets, in_steps

@@ -29,6 +29,7 @@ from mcdist.problems.gym.replay import RecordedEpisode, recording
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.states import ListedStates, MetChances, StateNumbers
 from mcdist.problems.gym.stream import EpisodeSpan, env_seeds
+from mcdist.problems.gym.timeouts import Overdue
 from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot, Source
 
 WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
@@ -40,9 +41,11 @@ class GymRun(NamedTuple):
     """What all the sources of one run share."""
 
     seed: int
+    given_seeds: Sequence[int]  # for reset(), in place of those that follow from `seed`
     checks: SeedChecks
     is_kept: bool  # its episodes are saved, or handed to the user
     replays: bool  # it plays only some episodes of another run again
+    can_be_replayed: bool  # by rollouts
 
 
 class GymSource(Source):
@@ -51,6 +54,7 @@ class GymSource(Source):
     python, fixed_states = True, False
     notes: Sequence[str] = ()  # for the result
     caveats: Sequence[str] = ()  # for its verdict
+    _playing_from: int | None = None  # the first episode of the latest block
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
@@ -135,15 +139,15 @@ class GymSource(Source):
         self._listed.refuse_unmatched(self._chances.by_state)
 
     def reset_seeds(self, first: int, count: int) -> np.ndarray:
-        return np.array(env_seeds(self.seed, first, count), np.int64)
+        return np.array(self._span(first, count).env_seeds(), np.int64)
 
     def _span(self, first: int, count: int) -> EpisodeSpan:
-        return EpisodeSpan(self.seed, first, count, self.run_length)
+        return EpisodeSpan(self.seed, first, count, self.run_length, self.run.given_seeds)
 
     def _wanted(self, keep: bool, reader: InfoReader | None = None) -> StepsWanted:
         """With `keep`, the steps have all that saving needs."""
         columns = {"chances"}
-        if self.env.options.mask:
+        if self.env.options.mask and self.env.numbered:
             columns.add("legal")
         if self._needs_labels:
             columns.add("label")
@@ -158,7 +162,13 @@ class GymSource(Source):
 
         def play(ordinary: SeededEnvs) -> Steps:
             ordinary = ordinary if recorded is None else recording(ordinary, recorded, self.env.name)
-            return player.play(ordinary, self.acting, span, wanted)
+            try:
+                return player.play(ordinary, self.acting, span, wanted)
+            except McdistError:
+                raise
+            except (Exception, Overdue) as error:
+                error.add_note(self._whereabouts(span, ordinary.playing))
+                raise
 
         seed = env_seeds(self.seed, first, 1)[0] + 1
         is_pilot = recorded is not None
@@ -173,6 +183,19 @@ class GymSource(Source):
             error.policy.draws_globally = True
             self.acting = self._first_acting = acting_of(self.env, self.acting.group, self.labelled)
             return self._play(first, count, wanted, recorded)
+
+    def _whereabouts(self, span: EpisodeSpan, seed: int | None) -> str:
+        """Says which episode has failed, from the seed that its reset() got, and how to play it again."""
+        first = span.first % self.run_length
+        if seed is None:
+            return f"That was in one of the episodes {first} to {first + span.size - 1}, which were played together."
+        episode = first + span.env_seeds().index(seed)
+        where = f"That was in episode {episode}, which began with reset(seed={seed})."
+        if not self.run.can_be_replayed:
+            return where
+        seeds = ", seeds=seeds" if self.run.given_seeds else ""
+        command = f"mcdist.rollouts(env, target=policy, seed={self.seed}{seeds}, only=[{episode}])"
+        return f"{where} With this run's env and policies, this plays it again:\n  {command}"
 
     def record(self, count: int) -> list[RecordedEpisode]:
         """The first episodes, as the env saw them."""
@@ -239,8 +262,13 @@ class GymSource(Source):
         return super().blocks(shard, scratch)
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
+        self.player.ended, self._playing_from = 0, first
         steps = self._play(first, count, self._wanted(self.needs.observations, self.outputs.reader))
+        self.player.ended = count
         return self._block(first, count, steps, scratch)
+
+    def reached(self) -> int:
+        return 0 if self._playing_from is None else self._playing_from + self.player.ended
 
     @property
     def follows_blocks(self) -> bool:

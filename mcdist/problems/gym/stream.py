@@ -1,7 +1,7 @@
 """The random numbers of episodes that are played in Python: a seed for the env, and a draw for each action."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,9 +45,11 @@ class EpisodeSpan(NamedTuple):
     first: int
     size: int
     run_length: int
+    given_seeds: Sequence[int] = ()  # the user's own, for the first episodes of the run
 
     def env_seeds(self) -> list[int]:
-        return env_seeds(self.seed, self.first, self.size)
+        given = list(self.given_seeds[self.first : self.first + self.size])
+        return given + env_seeds(self.seed, self.first, self.size)[len(given) :]
 
     def generator(self, episode: int) -> np.random.Generator:
         """The episode's own, for a plain policy that draws."""
@@ -119,7 +121,7 @@ class SlotDraws:
 
     def draw(self, slots: np.ndarray, chances: np.ndarray) -> np.ndarray:
         chosen = np.empty(len(slots), np.uint32)
-        _draw(chances, slots, self.episode, self.age, self._words, tuple(self.span), chosen)
+        _draw(chances, slots, self.episode, self.age, self._words, self.span[:4], chosen)
         return chosen
 
     def generator(self, slot: int) -> np.random.Generator:

@@ -99,6 +99,9 @@ class ObservedFiles(SavedFiles):
     def _chances(self, group: PolicyGroup, batch: pa.RecordBatch) -> Iterator[np.ndarray]:
         """A policy that remembers follows each episode from its start, a step at a time."""
         ask = GroupAsker(group, self.actions).batch
+        if group.remembers and not group.resets:  # an agent's first answer shows whether it does
+            group.start_episode()
+            ask(_seen(batch.slice(0, 1)))
         if not group.remembers:
             yield from (ask(_seen(batch.slice(row, ASKED))) for row in range(0, len(batch), ASKED))
             return

@@ -8,6 +8,7 @@ from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
+from mcdist.policies.agents import is_agent
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Context, Policy, RowPolicy
 from mcdist.policies.batched import BatchedPolicy, loaded
@@ -108,7 +109,9 @@ class SavedProblem(SavedFolder):
 def _reads_observations(columns: list[str], settings: Settings) -> bool:
     """Otherwise the states say all that is needed, and a log's reader also gives tables of values."""
     given = settings.policies.given()
-    needs_them = any(BatchedPolicy.recognise(policy, Context()) or has_reset(loaded(policy)) for policy in given)
+    needs_them = any(
+        is_agent(policy) or BatchedPolicy.recognise(policy, Context()) or has_reset(loaded(policy)) for policy in given
+    )
     return needs_them or "action_mask" in columns or not {"state", "behavior_prob"}.issubset(columns)
 
 
