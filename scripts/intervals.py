@@ -18,7 +18,7 @@ from mcdist.estimators.kinds import BUILT_IN
 SIZES = [100, 1000, 10_000]
 EVERYDAY_SIZES = [30, 50, 100, 300, 1000, 10_000]
 UNSEEN = "a crash in 20"  # which a fifth of all samples of 30 lack, so that no test can tell them from Gaussian ones
-ALL = [name for name, estimator in BUILT_IN.items() if not estimator.solves_a_model]
+ALL = [name for name in BUILT_IN if name not in ("model_based", "control_variates")]  # which have their own scripts
 MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
 
 

@@ -1,5 +1,6 @@
 """Metrics, warm-up, control variates and the table of episodes, on tables and logs."""
 
+import metrics as known_answers
 import numpy as np
 import pandas as pd
 import pytest
@@ -192,3 +193,20 @@ def test_bad_metrics_are_refused(settings, message):
     log = shop_log(0, 100)
     with refused(message):
         mcdist.evaluate(log.assign(late=log.sold.where(log.episode > 0), note="fine"), **settings)
+
+
+def test_the_steady_wait_of_a_queue_is_erlang_s():
+    wait = known_answers.steady_wait(2000)
+    assert abs(wait.value - known_answers.erlang_wait()) < 4 * wait.stderr < 0.05
+
+
+def test_the_geometric_option_takes_most_of_the_asian_one_s_variance():
+    estimates = known_answers.controlled_option(10_000)
+    plain, controlled = estimates["weighted"], estimates["control_variates"]
+    assert plain.stderr**2 > 500 * controlled.stderr**2 and abs(plain.value - controlled.value) < 4 * plain.stderr
+
+
+@pytest.mark.parametrize("off_policy", [False, True])
+def test_a_simulator_s_intervals_are_near_the_truth(off_policy):
+    for (low, high), truth in known_answers.stall_intervals(off_policy, 20_000, seed=0):
+        assert abs((low + high) / 2 - truth) < high - low  # which is four standard errors

@@ -1,6 +1,7 @@
 """What every kind of problem answers."""
 
 import copy
+import functools
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -58,7 +59,7 @@ class Doubts:
     policy_columns: Mapping[str, Column] = field(default_factory=dict)  # those that targets read
     fitted_behavior: RowPolicy | None = None
 
-    @property
+    @functools.cached_property
     def unsupported(self) -> list[float | None]:
         return [pairs and float(pairs.mass.sum()) + pairs.unlisted_mass for pairs in self.never_logged]
 

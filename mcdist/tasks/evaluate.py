@@ -67,7 +67,7 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
         if released.lacks_metrics(run.session.restored):
             questions = replace(questions, metrics=(), per_episode=False)
         questions = questions.fitted(run.first_pass, policies.behavior)
-        learner = EvaluationLearner(problem, questions, run.folder and run.folder.state)
+        learner = EvaluationLearner(problem, questions, run.folder.state if run.folder else None)
         learner.learn(run)
         sampling.caveats += learner.diagnose()
         return run.finish(learner.answer(), learner.tables())

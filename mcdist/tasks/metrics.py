@@ -30,7 +30,7 @@ class _OfMetrics(Target):
     def of(cls, target: Target) -> "_OfMetrics":
         questions, variances = target.questions.of_metrics, target.exact.variances
         settings = replace(questions.settings, confidence=target.settings.confidence)
-        own = cls(**vars(target) | {"exact": Exact(), "questions": questions, "settings": settings})
+        own = cls(target.number, Exact(), target.sampling, questions, settings, target.stop)
         own.has_finite_weights = variances is None or bool(np.isfinite(variances.weight_square))
         return own
 
