@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,6 +56,14 @@ def test_the_picture_of_segments_is_of_the_value(sales):
     result = mcdist.evaluate(sales.assign(shop=sales.episode % 2), metrics=["sold"], by="shop")
     drawn = [line.get_xdata()[0] for line in result.plot("segments").axes[0].lines if line.get_marker() == "o"]
     assert drawn == pytest.approx(sales.groupby(sales.episode % 2).reward.mean().tolist())
+
+
+@pytest.mark.parametrize("scale", [1, 0.1])
+def test_the_verdict_gives_the_envs_own_score_where_that_is_not_the_value(scale):
+    recorded = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("CartPole-v1"))
+    env = gymnasium.wrappers.TransformReward(recorded, lambda reward: scale * reward)
+    result = mcdist.evaluate(env, target="uniform", episodes=100, executor="local")
+    assert (f"episode.r, uniform gets {result.value / scale:.1f}" in result.verdict) == (scale != 1)
 
 
 def test_a_few_long_runs_are_advised_to_be_more_and_shorter():

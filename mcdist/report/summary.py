@@ -79,6 +79,8 @@ def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Pieces:
     if target.unsupported_mass:
         mass = f"{target.unsupported_mass:.2%} of the target's probability"
         yield f"Unsupported mass: {mass} is on actions never logged in their state."
+    if target.unsupported_rows:
+        yield f"In {words.counted(target.unsupported_rows, 'row')}, it takes an action that the whole log lacks."
 
 
 def _difference(result: Evaluation, name: str, target: Comparison) -> Pieces:
