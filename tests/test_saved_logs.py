@@ -179,3 +179,15 @@ def test_a_sweep_reads_its_log_once(swept, reads, monkeypatch):
     for job in Path("apart").glob("[0-9]*"):
         assert answer(Path("shared", job.name)) == answer(job)
     assert main.run([*words, "out=shared"]) == 0  # so sharing changed no run's checksum of its inputs
+
+
+def test_metrics_of_a_log_and_of_its_saved_form():
+    log = random_log(0, shuffled=True).assign(cost=lambda rows: (rows.step + 1.0).where(rows.step != 1))
+    metrics = {"cost": "cost", "last": "last:cost", "a step": "reward/length"}
+    by_episode = log.sort_values("step").groupby("episode")
+    expected = [by_episode.cost.sum().mean(), by_episode.cost.last().mean(), log.reward.mean()]
+    for data, save in ((log.drop(columns="target_prob"), "saved"), ("saved", None)):
+        result = mcdist.evaluate(data, metrics=metrics, save=save)
+        assert [result.metrics[name].value for name in metrics] == pytest.approx(expected)
+    with refused("row 1, column state: 's.' is not a finite number"):
+        mcdist.evaluate(log, metrics=["state"])
