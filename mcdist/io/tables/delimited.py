@@ -1,7 +1,5 @@
 """Tables whose cells are all text: CSV and JSON Lines."""
 
-import codecs
-import contextlib
 import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -23,33 +21,20 @@ from mcdist.io.tables.wanted import UNNAMED, Wanted
 if TYPE_CHECKING:
     from pyarrow.csv import InvalidRow
 
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]
 LONGEST_LINE = 1 << 16  # bytes, where a file is cut into parts
 HEADER_SEARCH = 50  # lines
-BINARY_SEARCH = 1000  # characters, among which a zero shows that a file is not text
-
-
-def _encoding(file: Location, head: bytes) -> str:
-    """Text in UTF-8 is seldom so by chance, and Windows-1252 takes nearly any bytes."""
-    if head.startswith(codecs.BOM_UTF8):
-        candidates = ["utf-8-sig"]
-    elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        candidates = ["utf-16"]
-    elif head[1:2] == b"\0":
-        candidates = ["utf-16-le"]
-    else:
-        candidates = ["utf-8", "cp1252"]
-    for encoding in candidates:
-        with contextlib.suppress(UnicodeError):
-            text = codecs.getincrementaldecoder(encoding)().decode(head, final=len(head) < blocks.BLOCK_BYTES)
-            if "\0" not in text[:BINARY_SEARCH]:
-                return encoding
-    raise McdistError(f"{file} is not text in an encoding that mcdist reads. Save it as CSV in UTF-8.")
 
 
 def head_of(file: Location, stream: pa.NativeFile) -> tuple[str, list[str]]:
     """The file's encoding and first lines."""
+    import chardet
+
     head = stream.read(blocks.BLOCK_BYTES)
-    encoding = _encoding(file, head)
+    encoding = chardet.detect(head, max_bytes=blocks.BLOCK_BYTES, include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
+        raise McdistError(f"{file} is not text. Save it as CSV in UTF-8.")
+    encoding = encoding.replace("ascii", "utf-8")  # accents may come after the head
     return encoding, re.split(r"\r\n?|\n", head.decode(encoding, "replace"), maxsplit=HEADER_SEARCH)[:HEADER_SEARCH]
 
 
