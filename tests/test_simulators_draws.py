@@ -5,10 +5,12 @@ import math
 import numpy as np
 import pytest
 from helpers import refused
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 from test_simulators_language import returns
 
-from mcdist.problems.simulator import distributions
+from mcdist.problems.simulator import counts, distributions
 from mcdist.problems.simulator.draws import Random
 
 DRAWS = 200_000
@@ -76,21 +78,19 @@ def test_a_draw_follows_its_law(name, parameters, law):
 
 def test_choices_and_orders():
     chances = np.array([0, 0.1, 0, 0.6, 0.3, 0])
-    counts = np.bincount(returns(lambda rng: rng.choice(6, p=chances), True, DRAWS).astype(int), minlength=6)
-    assert (
-        not counts[chances == 0].any() and stats.chisquare(counts[chances > 0], DRAWS * chances[chances > 0])[1] > 1e-3
-    )
+    seen = np.bincount(returns(lambda rng: rng.choice(6, p=chances), True, DRAWS).astype(int), minlength=6)
+    assert not seen[chances == 0].any() and stats.chisquare(seen[chances > 0], DRAWS * chances[chances > 0])[1] > 1e-3
     orders = returns(lambda rng: rng.permutation(4) @ np.array([1, 4, 16, 64]), True, DRAWS)
-    counts = np.unique(orders, return_counts=True)[1]
-    assert len(counts) == 24 and stats.chisquare(counts).pvalue > 1e-3
+    seen = np.unique(orders, return_counts=True)[1]
+    assert len(seen) == 24 and stats.chisquare(seen).pvalue > 1e-3
 
 
 def test_counts_of_several_outcomes():
     chances = [0.1, 0.0, 0.55, 0.35]
     codes = returns(lambda rng: rng.multinomial(5, chances) @ np.array([1, 6, 36, 216]), True, DRAWS).astype(int)
-    found, counts = np.unique(codes, return_counts=True)
+    found, seen = np.unique(codes, return_counts=True)
     expected = DRAWS * stats.multinomial(5, chances).pmf(found[:, None] // [1, 6, 36, 216] % 6)
-    assert len(found) == 21 and stats.chisquare(counts, expected, sum_check=False).pvalue > 1e-3
+    assert len(found) == 21 and stats.chisquare(seen, expected, sum_check=False).pvalue > 1e-3
     assert (
         fit(returns(lambda rng: rng.multinomial(10**6, [0.05] * 20)[17], True, DRAWS), stats.binom(10**6, 0.05)) > 1e-4
     )
@@ -112,9 +112,9 @@ def test_distinct_choices_go_by_the_chances_that_are_left():
     chances = np.array([0.5, 0.0, 0.3, 0.15, 0.05])
     codes = returns(lambda rng: rng.choice(5, 2, replace=False, p=chances) @ np.array([5, 1]), True, DRAWS).astype(int)
     expected = (np.outer(chances / (1 - chances), chances) * (1 - np.eye(5))).ravel()
-    counts = np.bincount(codes, minlength=25)
-    assert not counts[expected == 0].any()
-    assert stats.chisquare(counts[expected > 0], DRAWS * expected[expected > 0]).pvalue > 1e-3
+    seen = np.bincount(codes, minlength=25)
+    assert not seen[expected == 0].any()
+    assert stats.chisquare(seen[expected > 0], DRAWS * expected[expected > 0]).pvalue > 1e-3
 
 
 def test_draws_in_a_row_and_in_neighbouring_episodes_are_independent():
@@ -128,8 +128,8 @@ def test_draws_in_a_row_and_in_neighbouring_episodes_are_independent():
 
 def test_draws_at_the_ends_of_their_ranges():
     def certain(rng):
-        counts = rng.poisson(0) + rng.binomial(0, 0.5) + rng.binomial(7, 0) + rng.binomial(7, 1) + rng.geometric(1)
-        return counts + rng.normal(2, 0) + rng.gamma(0) + rng.exponential(0) + rng.integers(3, 3, endpoint=True)
+        seen = rng.poisson(0) + rng.binomial(0, 0.5) + rng.binomial(7, 0) + rng.binomial(7, 1) + rng.geometric(1)
+        return seen + rng.normal(2, 0) + rng.gamma(0) + rng.exponential(0) + rng.integers(3, 3, endpoint=True)
 
     assert set(returns(certain, True)) == {13}
 
@@ -147,6 +147,34 @@ def test_draws_at_the_ends_of_their_ranges():
 def test_a_bad_draw_is_shown_with_its_line(function, pattern):
     with refused(rf"(?s)lambda rng: rng\..*{pattern}"):
         returns(function, True, DRAWS)
+
+
+UNITS = st.integers(0, 2**52 - 1).map(lambda bits: bits * 2.0**-52)
+
+
+@given(UNITS, st.floats(0, 80) | st.floats(0, 9e11), st.floats(1, 1.1))
+def test_a_poisson_draw_never_falls_as_its_mean_rises(drawn, mean, factor):
+    drawn = min(drawn, 1 - 1e-12)  # beyond which a sum of chances has no digits left
+    assert counts.poisson(lambda: drawn, mean) <= counts.poisson(lambda: drawn, mean * factor)
+
+
+@given(UNITS, st.integers(0, 200) | st.integers(0, 10**11), st.floats(0, 1), st.integers(0, 3), st.floats(0, 0.1))
+def test_a_binomial_draw_never_falls_as_n_or_p_rises(drawn, n, p, more, rise):
+    drawn = min(max(drawn, 1e-12), 1 - 1e-12)
+    assert counts.binomial(lambda: drawn, n, p) <= counts.binomial(lambda: drawn, n + more, min(p + rise, 1))
+
+
+@pytest.mark.parametrize("given", [(30,), (77.7,), (3000,), (60, 0.5), (100, 0.3), (301, 0.9), (10**12, 1e-10)])
+def test_a_large_count_is_the_quantile_on_both_sides_of_each_step(given):
+    law, draw = (stats.poisson(*given), counts.poisson) if len(given) == 1 else (stats.binom(*given), counts.binomial)
+    for count in range(int(law.ppf(1e-11)), int(law.isf(1e-9))):
+        step, gap = law.cdf(count), 1e-4 * min(law.pmf(count), law.pmf(count + 1))
+        assert [draw(lambda side=side: step + side * gap, *given) for side in (-1, 1)] == [count, count + 1]  # noqa: B023
+
+
+def test_the_normal_quantile_is_accurate():
+    chances = np.concatenate([2.0 ** -np.linspace(1, 53, 500), np.linspace(0.01, 0.99, 99)])
+    assert list(map(counts.normal_quantile, chances.tolist())) == pytest.approx(stats.norm.ppf(chances), abs=3e-9)
 
 
 def test_the_logarithm_is_accurate():

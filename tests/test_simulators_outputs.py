@@ -13,6 +13,7 @@ from mcdist.problems.simulator.acting import NoActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.outputs import Outputs
 from mcdist.problems.simulator.source import SimulatorSource
+from mcdist.problems.simulator.wave import Block
 from mcdist.problems.source import Shard
 
 BOTH_WAYS = pytest.mark.parametrize("compiled", [True, False])
@@ -83,3 +84,26 @@ def test_a_bad_output_is_named(step, pattern, compiled):
 def test_an_episode_must_outlast_its_warmup(compiled):
     with refused("ended after 4 steps, within the warmup of 4"):
         source_of(day, compiled, [], warmup=4).sample(0, 100, Scratch(), 5000)
+
+
+def test_outputs_are_held_to_python():
+    prices = [1.0]
+
+    def step(state, action, rng):
+        return 0, 0.0, True, {"price": prices[0]}
+
+    source = source_of(step, True, ["price"])
+    prices[0] = 2.0
+    with refused(r"what the episode keeps of its outputs is \(1.0,\) compiled and \(2.0,\) in Python"):
+        source.player.check(Block(0, 0, source.run_length))
+
+
+@BOTH_WAYS
+def test_each_output_is_a_metric_unless_others_are_asked_for(compiled):
+    simulator = mcdist.Simulator(reset=lambda rng: 0, step=day, compile=compiled)
+    assert set(mcdist.evaluate(simulator, episodes=100).metrics) == {"square", "gain"}
+    ratio = mcdist.evaluate(simulator, episodes=2000, metrics={"variance": "square/length"}).metrics["variance"]
+    assert abs(ratio.value - 1) < 4 * ratio.stderr
+    late = mcdist.Simulator(reset=lambda rng: 0, step=seldom([{"a": 1}], [{"a": 1, "b": 2}]), compile=compiled)
+    with refused("output 'b'"):
+        mcdist.evaluate(late, episodes=2000)

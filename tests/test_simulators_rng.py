@@ -6,10 +6,11 @@ import enum
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import refused
+from helpers import near, refused
 from programs import forms, rewards
 from scipy import stats
 
+import mcdist
 from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.generator import FullRandom
 
@@ -210,6 +211,45 @@ RARER = """
     bit_generator.random_raw() ; random(2, np.float32) ; choice(BOARD, axis=1) ; permutation(BOARD, axis=1)
     multivariate_normal([0, 1], COV, method="eigh") ; standard_exponential(method="inv")
 """
+
+
+def test_a_named_stream_is_not_moved_by_the_others():
+    def step_with(extra):
+        def step(state, action, rng):
+            for _ in range(extra):
+                rng.stream("lead time").gamma(0.5 + rng.random())
+            return 0, rng.stream("demand").random(), False
+
+        return step
+
+    def reset(rng):
+        return rng.stream("demand").integers(2)
+
+    runs = [rewards(reset, step_with(extra), compiled, 50, 4) for extra in (0, 2) for compiled in (True, False)]
+    assert all(run.tolist() == runs[0].tolist() for run in runs) and len(set(runs[0])) == 200
+
+
+def test_named_streams_are_independent():
+    def cell(rng):
+        chosen = rng.stream(("a", "b")[rng.choice(2)])
+        streams = rng, rng.stream(0), rng.stream((0,)), rng.stream("a"), chosen
+        return sum([4**place * stream.integers(4) for place, stream in enumerate(streams)])
+
+    cells = once(cell, True, 100_000)
+    assert stats.chisquare(np.bincount(cells.astype(int))).pvalue > 1e-3
+    assert cells[:50].tolist() == once(cell, False, 50).tolist()
+    with refused("names a stream by a number that varies"):
+        once(lambda rng: rng.stream(rng.integers(3)).random(), True)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_policy_has_named_streams_of_its_own(compiled):
+    def step(state, action, rng):
+        return 0, (action - rng.stream("noise").random()) ** 2, True
+
+    simulator = mcdist.Simulator(reset=lambda rng: 0, step=step, compile=compiled)
+    result = mcdist.evaluate(simulator, target=lambda state, rng: rng.stream("noise").random(), episodes=2000)
+    assert near(result.estimates["weighted"], 1 / 6)
 
 
 def test_plain_python_has_every_draw_of_numpys():

@@ -2,16 +2,15 @@
 
 import math
 
+from mcdist.problems.simulator.counts import binomial, poisson
 from mcdist.problems.simulator.distributions import (
     Unit,
-    _gamma_parts,
-    binomial,
     exponential,
     gamma,
+    gamma_parts,
     integers,
     log,
     normal,
-    poisson,
 )
 
 _SLACK = 1e-12  # by which NumPy lets chances add up to more than 1
@@ -124,7 +123,7 @@ def dirichlet(unit: Unit, shapes: list[float]) -> list[float]:
     draws, powers = [0.0] * len(shapes), [-math.inf] * len(shapes)
     for place in range(len(shapes)):
         if shapes[place] > 0:
-            draws[place], powers[place] = _gamma_parts(unit, shapes[place])
+            draws[place], powers[place] = gamma_parts(unit, shapes[place])
     highest, total = max(powers), 0.0
     for place in range(len(shapes)):
         if powers[place] < highest:

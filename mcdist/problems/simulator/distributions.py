@@ -10,11 +10,9 @@ from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.exponentials import near_one
 from mcdist.compiler.numbers import Varying, both, cast, fail_unless, narrowed
 from mcdist.compiler.uniform import Uniform
-from mcdist.compiler.values import direct, varies
+from mcdist.compiler.values import direct
 
 Unit = Callable[[], float]
-SMALL_MEAN = 30  # below this, counting up from 0 is faster than rejection
-NEGLIGIBLE = 1e-25
 _ATANH = tuple(1 / (2 * k + 1) for k in range(11))
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 
@@ -25,12 +23,6 @@ def _odd_series(coefficients: tuple[float, ...], x: float) -> float:
     for coefficient in coefficients[-2::-1]:
         total = total * square + coefficient
     return total * x
-
-
-@direct
-def _known_below(count: int, limit: int) -> int:
-    """Tells the compiler what it cannot see through a loop."""
-    return narrowed(count, Bounds(0, limit - 1))
 
 
 @direct
@@ -98,7 +90,7 @@ def lognormal(unit: Unit, mean: float, sigma: float) -> float:
     return math.exp(normal(unit, mean, sigma))
 
 
-def _gamma_parts(unit: Unit, shape: float) -> tuple[float, float]:
+def gamma_parts(unit: Unit, shape: float) -> tuple[float, float]:
     """(x, y), where x exp(y) is the draw, which itself may underflow. Marsaglia and Tsang's method."""
     d = shape + (shape < 1) - 1 / 3
     c = 1 / math.sqrt(9 * d)
@@ -115,14 +107,14 @@ def gamma(unit: Unit, shape: float, scale: float) -> float:
         raise ValueError("rng.gamma needs shape >= 0 and scale >= 0")
     if shape == 0:
         return 0.0
-    x, y = _gamma_parts(unit, shape)
+    x, y = gamma_parts(unit, shape)
     return scale * (x * math.exp(y) if shape < 1 else x)
 
 
 def beta(unit: Unit, a: float, b: float) -> float:
     if not (0 < a < math.inf and 0 < b < math.inf):
         raise ValueError("rng.beta needs a > 0 and b > 0")
-    (first, first_log), (second, second_log) = _gamma_parts(unit, a), _gamma_parts(unit, b)
+    (first, first_log), (second, second_log) = gamma_parts(unit, a), gamma_parts(unit, b)
     if first_log < second_log:
         first *= math.exp(first_log - second_log)
     elif second_log < first_log:
@@ -134,78 +126,3 @@ def geometric(unit: Unit, p: float) -> int:
     if not 0 < p <= 1:
         raise ValueError("rng.geometric needs 0 < p <= 1")
     return 1 if p == 1 else 1 + int(exponential(unit, 1.0) / -math.log1p(-p))
-
-
-def poisson(unit: Unit, mean: float) -> int:
-    if not 0 <= mean <= 1e12:
-        raise ValueError("rng.poisson needs lam from 0 to 1e12")
-    if mean >= SMALL_MEAN:
-        return _large_poisson(unit, mean)
-    return _count_up(unit(), mean, math.exp(-mean), lambda k: mean * (1 / k))
-
-
-@direct
-def _usual_count(mean: float) -> int:
-    return 8 if varies(mean) else int(mean + 3.5 * math.sqrt(mean)) + 1
-
-
-def _count_up(drawn: float, mean: float, chance: float, growth: Callable[[float], float]) -> int:
-    """Inversion. `chance` is that of 0, and growth(k) is the chance of k over that of k - 1."""
-    count, total = 0, chance
-    for k in range(1, _usual_count(mean) + 1):  # the same as the loop below, but with no branch to mispredict
-        count += drawn >= total
-        chance *= growth(k)
-        total += chance
-    while drawn >= total and chance > NEGLIGIBLE:
-        count += 1
-        chance *= growth(count)
-        total += chance
-    return _known_below(count, 10 * SMALL_MEAN)  # where any chance is negligible
-
-
-def _large_poisson(unit: Unit, mean: float) -> int:
-    """Hörmann's transformed rejection, PTRS."""
-    b = 0.931 + 2.53 * math.sqrt(mean)
-    a = -0.059 + 0.02483 * b
-    while True:
-        u, v = unit() - 0.5, 1 - unit()
-        edge = max(0.5 - abs(u), 1e-9)
-        k = (2 * a / edge + b) * u + mean + 0.43
-        if edge >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
-            return int(k)
-        if k >= 0 and (edge >= 0.013 or v <= edge):
-            height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b)
-            if log(height) <= int(k) * log(mean) - mean - math.lgamma(int(k) + 1):
-                return int(k)
-
-
-def binomial(unit: Unit, n: int, p: float) -> int:
-    if not (0 <= n <= 1e12 and n == int(n) and 0 <= p <= 1):
-        raise ValueError("rng.binomial needs a whole n from 0 to 1e12, and p from 0 to 1")
-    rarer = min(p, 1 - p)
-    count = _small_binomial(unit, n, rarer) if n * rarer < SMALL_MEAN else _large_binomial(unit, n, rarer)
-    return count if p <= 0.5 else int(n) - count
-
-
-def _small_binomial(unit: Unit, n: int, p: float) -> int:
-    none, odds = math.exp(n * math.log1p(-p)), p / (1 - p)
-    return min(_count_up(unit(), n * p, none, lambda k: odds * (n + 1 - k) * (1 / k)), int(n))
-
-
-def _large_binomial(unit: Unit, n: int, p: float) -> int:
-    """Hörmann's transformed rejection, BTRS."""
-    deviation, mode = math.sqrt(n * p * (1 - p)), int((n + 1) * p)
-    b = 1.15 + 2.53 * deviation
-    a = -0.0873 + 0.0248 * b + 0.01 * p
-    while True:
-        u, v = unit() - 0.5, 1 - unit()
-        edge = max(0.5 - abs(u), 1e-9)
-        k = (2 * a / edge + b) * u + n * p + 0.5
-        if edge >= 0.07 and v <= 0.92 - 4.2 / b:
-            return int(k)
-        if 0 <= k < n + 1:
-            height = v * (2.83 + 5.1 / b) * deviation / (a / (edge * edge) + b)
-            at_mode = math.lgamma(mode + 1) + math.lgamma(n - mode + 1)
-            at_k = math.lgamma(int(k) + 1) + math.lgamma(n - int(k) + 1)
-            if log(height) <= at_mode - at_k + (int(k) - mode) * log(p / (1 - p)):
-                return int(k)

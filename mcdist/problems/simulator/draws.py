@@ -12,7 +12,7 @@ import numpy as np
 
 from mcdist.compiler import library, replacements, values
 from mcdist.compiler.arrays import rank
-from mcdist.compiler.code import current
+from mcdist.compiler.code import Unsupported, current
 from mcdist.compiler.constants import constant
 from mcdist.compiler.instructions import Word
 from mcdist.compiler.items import set_item
@@ -21,9 +21,10 @@ from mcdist.compiler.numbers import compute, kind_of
 from mcdist.compiler.uniform import Uniform
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
-from mcdist.problems.simulator import derived, distributions
+from mcdist.problems.simulator import counts, derived, distributions, named_streams
+from mcdist.problems.simulator.named_streams import MAX_STREAMS, Name
 
-STREAM = "xoroshiro128+/1"  # change it whenever a seed would give other episodes
+STREAM = "xoroshiro128+/2"  # change it whenever a seed would give other episodes
 Size = int | tuple[int, ...] | None
 Parameter = Any  # a number or an array, or in compiled code what stands for one
 Drawn = Any  # a number, or an array where there is a size or a parameter is one
@@ -34,8 +35,17 @@ _NUMBERS: Any = (int, float, np.number, np.bool_)
 class Random:
     """The episode's own random stream. Its methods take the arguments of NumPy's `Generator`, and give its types."""
 
-    def __init__(self, words: list[Any]) -> None:
+    def __init__(self, words: list[Any], family: "Random | None" = None) -> None:
         self.words = words
+        self.origin: tuple[Any, ...] = family.origin if family else tuple(words)
+        self.named: dict[Name, Random] = family.named if family else {}
+
+    def stream(self, name: Name) -> "Random":
+        """The episode's generator of that name. What other streams draw does not move it."""
+        name = named_streams.checked_name(name)
+        if name not in self.named:
+            self.named[name] = type(self)(named_streams.first_words(self.origin, name, named_streams.in_python), self)
+        return self.named[name]
 
     def unit(self) -> float:
         """Uniform on [0, 1), in steps of 2^-52."""
@@ -89,10 +99,10 @@ class Random:
         return _draw(distributions.beta, self, size, a, b)
 
     def poisson(self, lam: Parameter = 1.0, size: Size = None) -> Drawn:
-        return _draw(distributions.poisson, self, size, lam, dtype=int)
+        return _draw(counts.poisson, self, size, lam, dtype=int)
 
     def binomial(self, n: Parameter, p: Parameter, size: Size = None) -> Drawn:
-        return _draw(distributions.binomial, self, size, n, p, dtype=int)
+        return _draw(counts.binomial, self, size, n, p, dtype=int)
 
     def geometric(self, p: Parameter, size: Size = None) -> Drawn:
         return _draw(distributions.geometric, self, size, p, dtype=int)
@@ -142,9 +152,9 @@ class Random:
     def multinomial(self, n: Parameter, pvals: Parameter, size: Size = None) -> Drawn:
         outcomes = np.shape(pvals)[-1]
         shape = np.broadcast_shapes(np.shape(n), np.shape(pvals)[:-1]) if size is None else _shape(size)
-        counts = _spread(n, shape).tolist()
+        trials = _spread(n, shape).tolist()
         rows = _spread(pvals, (*shape, outcomes)).reshape(-1, outcomes).tolist()
-        drawn = [derived.multinomial(self.unit, count, row) for count, row in zip(counts, rows, strict=True)]
+        drawn = [derived.multinomial(self.unit, count, row) for count, row in zip(trials, rows, strict=True)]
         return np.array(drawn, int).reshape(*shape, outcomes)
 
     def dirichlet(self, alpha: Parameter, size: Size = None) -> Drawn:
@@ -192,7 +202,7 @@ class Random:
         return _checked_options(np.asarray(given), given)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "words":
+        if name.startswith("_") or name in ("words", "origin", "named"):
             raise AttributeError(name)
         raise AttributeError(_instead_of(name))
 
@@ -203,7 +213,7 @@ def _instead_of(name: str) -> str:
         return f"rng is a NumPy Generator, which has no {name}. {'. '.join(advice)}."
     if hasattr(np.random.Generator, name):
         return f"rng.{name} has no compiled form. Give the Simulator compile=False, and rng has all of NumPy's draws."
-    return str(unknown("draw", name, [key for key in dir(np.random.Generator) if key[0] != "_"]))
+    return str(unknown("draw", name, [key for key in (*dir(np.random.Generator), "stream") if key[0] != "_"]))
 
 
 def _rotate(word: int, count: int) -> int:
@@ -331,6 +341,20 @@ def _is_a_thing(value: Any) -> bool:
 
 class VaryingRandom(Random):
     """The same generator in every lane of compiled code. Only the lanes that draw move on."""
+
+    @values.direct
+    def stream(self, name: Name) -> Random:
+        """One that is new is noted, with this one in its place, and the program is then traced again."""
+
+        def found(case: Any) -> Random:
+            if values.varies(case):
+                raise Unsupported("names a stream by a number that varies", "Name it by a text: NAMES[number].")
+            if len(self.named) > MAX_STREAMS:
+                raise Unsupported(f"draws from more than {MAX_STREAMS} streams", "Let several things share one.")
+            return self.named.setdefault(named_streams.checked_name(case), self)
+
+        stream: Random = values.apply(found, name)
+        return stream
 
     @values.direct
     def _loops_over(self, count: int) -> bool:

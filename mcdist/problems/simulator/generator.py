@@ -16,9 +16,7 @@ class FullRandom(Random, np.random.Generator):  # type: ignore[misc]
     All others come from a generator of NumPy's, which the episode's stream seeds when it is first needed.
     """
 
-    def __init__(self, words: list[int], numpys: np.random.Generator | None = None) -> None:
-        Random.__init__(self, words)
-        self._numpys = numpys
+    _numpys: np.random.Generator | None = None
 
     def _others(self) -> np.random.Generator:
         if self._numpys is None:
@@ -30,7 +28,10 @@ class FullRandom(Random, np.random.Generator):  # type: ignore[misc]
         return self._others().bit_generator
 
     def __reduce__(self) -> tuple[object, ...]:  # type: ignore[override]
-        return FullRandom, (self.words, self._numpys)
+        return FullRandom, (self.words,), vars(self)
+
+    def __setstate__(self, state: dict[str, object]) -> None:  # type: ignore[override]
+        vars(self).update(state)
 
     __repr__, __str__ = object.__repr__, object.__str__  # NumPy's would ask for the bit generator
 

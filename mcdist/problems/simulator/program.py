@@ -11,13 +11,16 @@ from mcdist.compiler.bounds import FLAG, Bounds
 from mcdist.compiler.code import Code, Dead, Unsupported, current, show, writing
 from mcdist.compiler.instructions import Region, Word
 from mcdist.compiler.known import Private
-from mcdist.compiler.numbers import EXACT, operand
+from mcdist.compiler.numbers import EXACT, Varying, operand
 from mcdist.compiler.stored import Buffer, Stored, new_window
 from mcdist.compiler.tracer import call
 from mcdist.errors import McdistError
-from mcdist.problems.simulator.draws import VaryingRandom
+from mcdist.problems.simulator import named_streams
+from mcdist.problems.simulator.draws import Random, VaryingRandom
 from mcdist.problems.simulator.game import Game, Progress
 from mcdist.problems.simulator.layout import Layout, Part
+from mcdist.problems.simulator.named_streams import Name
+from mcdist.problems.simulator.plain import streams
 from mcdist.problems.simulator.stage import Stage
 from mcdist.problems.simulator.wave import ALWAYS_CARRIED, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED
 
@@ -34,6 +37,7 @@ class Program:
     """The stages that begin an episode and take its steps, and the layout of the rows that they work on."""
 
     def __init__(self, game: Game) -> None:
+        self.named: list[tuple[int, Name]] = []  # the streams of the env (0) and the policy (1), whose words come last
         try:
             with np.errstate(all="ignore"):
                 self._compile_either_way(game)
@@ -49,6 +53,21 @@ class Program:
         """As plain Python would have it."""
         return self.layout.real(lane[PROGRESS : self.carried])
 
+    def streams(self, lane: np.ndarray) -> tuple[Random, Random]:
+        """The env's and the policy's, in an episode that has begun."""
+        generators = streams(lane)
+        for (whose, name), column in zip(self.named, self._named_columns(), strict=True):
+            generators[whose].stream(name).words = lane[column : column + 2].tolist()
+        return generators
+
+    def words(self, lane: np.ndarray) -> list[int]:
+        """Those of all its streams, the named ones last."""
+        return [*lane[STREAMS:PROGRESS].tolist(), *lane[self._named_columns().start : self.carried].tolist()]
+
+    def _named_columns(self) -> range:
+        first = PROGRESS + self.layout.width
+        return range(first, first + 2 * len(self.named), 2)
+
     def _compile_either_way(self, game: Game) -> None:
         """Arrays in memory take fewer of Python's forms. Where one is refused, all that can be are taken apart."""
         try:
@@ -57,32 +76,58 @@ class Program:
             self._compile(game, code.MAX_ITEMS + 1)
 
     def _compile(self, game: Game, long: int) -> None:
+        known = None
+        while known != self.named:
+            known = list(self.named)
+            begin, advance = self._trace(game, long)
+        self.carried = self._named_columns().stop
+        self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
+        self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
+        _ = self.begin.machine, self.advance.machine  # now, so that a failure of LLVM's is explained too
+
+    def _trace(self, game: Game, long: int) -> tuple[Code, Code]:
         self.layout, self.chances = Layout(), 0
         begin, advance, start = Code(long), Code(long), None
-        with _function(begin) as (rng, _):
+        with _function(begin) as first_streams:
+            for whose, name in self.named:
+                rng = first_streams[whose]
+                rng.named[name] = _stream(named_streams.first_words(rng.origin, name, _on_words), rng)
+            rng = first_streams[0]
             begun = call(game.begin, rng)
             with _at_start_of(game.simulator.reset):
                 start = self.layout.flattened(begun)
         known = None
         while self.layout.forms and known != self.layout.findings():  # a step may bring new forms and types
             advance, known = Code(long), self.layout.findings()
-            with _function(advance) as streams:
-                self._trace_advance(game, streams)
+            with _function(advance) as generators:
+                self._load_named(generators)
+                self._trace_advance(game, generators)
+                self._store_named(generators)
         if start is not None:  # or else no episode gets that far
             with writing(begin):
                 self._store_progress(start)
-        self.carried = PROGRESS + self.layout.width
-        self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
-        self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
-        _ = self.begin.machine, self.advance.machine  # now, so that a failure of LLVM's is explained too
+                self._store_named(first_streams)
+        return begin, advance
 
-    def _trace_advance(self, game: Game, streams: list[VaryingRandom]) -> None:
+    def _load_named(self, generators: list[VaryingRandom]) -> None:
+        for (whose, name), column in zip(self.named, self._named_columns(), strict=True):
+            generators[whose].named[name] = _stream([_load(column, Word), _load(column + 1, Word)], generators[whose])
+
+    def _store_named(self, generators: list[VaryingRandom]) -> None:
+        """And note those that are new."""
+        for (whose, name), column in zip(self.named, self._named_columns(), strict=True):
+            for at, word in enumerate(generators[whose].named.get(name, generators[whose]).words):
+                _store(column + at, word, Word)
+        met = [(whose, name) for whose, rng in enumerate(generators) for name in rng.named]
+        self.named = list(dict.fromkeys([*self.named, *met]))
+
+    def _trace_advance(self, game: Game, generators: list[VaryingRandom]) -> None:
         layout = self.layout
         bounds = dict(zip(game.named_parts(layout.numbered_state()), game.ranges, strict=True))
         loaded = [_load_part(part, bounds.get(at)) for at, part in enumerate(layout.parts)]
 
         def advance(form: Progress) -> Any:
-            later, step = call(game.advance, layout.traced(form, loaded), *streams)
+            later, step = call(game.advance, layout.traced(form, loaded), *generators)
             with numbers.only_where(step.going), _at_start_of(game.simulator.step):
                 with contextlib.suppress(Dead):
                     return layout.flattened(later), step
@@ -100,7 +145,7 @@ class Program:
         _store(TERMINATED, step.terminated, int)
         _store(PAIR, step.pair, int)
         _store(REWARD, step.reward, float)
-        for column, chance in enumerate(step.chances, PROGRESS + layout.width):
+        for column, chance in enumerate(step.chances, self._named_columns().stop):
             _store(column, chance, float)
         self.chances = len(step.chances)
 
@@ -119,14 +164,22 @@ def _home(region: Region, like: Stored) -> Stored:
     return Stored(like.cls, Buffer(region.size, like.buffer.types, EXACT, region), new_window(like.shape))
 
 
+def _stream(words: list[Varying], family: Random | None = None) -> VaryingRandom:
+    return VaryingRandom(aliases.own(Private(words)), family)
+
+
+def _on_words(operation: str, a: Varying, b: Varying | int) -> Varying:
+    return numbers.compute(operation, Word, a, b)
+
+
 @contextlib.contextmanager
 def _function(function: Code) -> Iterator[list[VaryingRandom]]:
     """Write a function's body, given the env's and the policy's streams. If it always fails, it ends there."""
     with writing(function), contextlib.suppress(Dead):
         words = [_load(STREAMS + at, Word) for at in range(4)]
-        streams = [VaryingRandom(aliases.own(Private(words[:2]))), VaryingRandom(aliases.own(Private(words[2:])))]
-        yield streams
-        for at, word in enumerate(streams[0].words + streams[1].words):
+        generators = [_stream(words[:2]), _stream(words[2:])]
+        yield generators
+        for at, word in enumerate(generators[0].words + generators[1].words):
             if word is not words[at]:
                 _store(STREAMS + at, word, Word)
 

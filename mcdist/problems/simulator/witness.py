@@ -20,7 +20,7 @@ from mcdist.problems.simulator.plain import in_python, lane_of, last_return, see
 from mcdist.problems.simulator.program import Program, compiler_failed
 from mcdist.problems.simulator.stage import Call, Stage
 from mcdist.problems.simulator.states import State, filled, leaves, rebuilt, shown
-from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED, Block, repeat
+from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, TERMINATED, Block, repeat
 
 FIRST_EPISODES, FIRST_STEPS = 8, 64
 STEPS_OF_A_BRANCH = 16
@@ -34,6 +34,7 @@ class Move(NamedTuple):
 
     step: Step | None
     state: State
+    figures: tuple[float, ...]
     words: list[int]  # of the random streams
 
     @property
@@ -50,6 +51,7 @@ class Move(NamedTuple):
             "the action's probabilities": self.step.chances,
             "the reward": self.step.reward,
             "terminated": self.step.terminated,
+            "what the episode keeps of its outputs": self.figures,
         } | state
 
 
@@ -142,7 +144,7 @@ class Witness:
         return row[:, 0], plain
 
     def _plain_move(self, stage: Stage, lane: np.ndarray, own: State = None) -> Move:
-        rng, policy_rng = streams(lane)
+        rng, policy_rng = generators = streams(lane) if stage is self.program.begin else self.program.streams(lane)
         if stage is self.program.begin:
             now, step = self.game.begin(rng), None
         else:
@@ -150,14 +152,16 @@ class Witness:
             if own is not None:
                 now = now._replace(state=filled(own, map(_rounded_alike, leaves(own), leaves(now.state)), rebuilt))
             now, step = self.game.advance(now, rng, policy_rng)
-        return Move(step, now.state, rng.words + policy_rng.words)
+        named = [word for whose, name in self.program.named for word in generators[whose].stream(name).words]
+        return Move(step, now.state, now.figures, rng.words + policy_rng.words + named)
 
     def _compiled_move(self, stage: Stage, lane: np.ndarray, going: bool) -> Move:
         floats = lane.view(np.float64).tolist()
         chances = tuple(floats[self.program.carried :][: self.program.chances])
         step = Step(going, bool(lane[TERMINATED]), int(lane[PAIR]), floats[REWARD], chances)
         state = self.program.progress(lane).state if going else None
-        return Move(None if stage is self.program.begin else step, state, lane[STREAMS:PROGRESS].tolist())
+        figures = tuple(floats[PROGRESS + 2 + self.game.acting.weights :][: len(self.game.outputs.carried)])
+        return Move(None if stage is self.program.begin else step, state, figures, self.program.words(lane))
 
     def explain(self, stage: Stage, result: int, rows: np.ndarray, block: Block) -> NoReturn:
         """Raise the error for a fault of compiled code."""
@@ -195,7 +199,7 @@ def _rounded_alike(own: State, compiled: State) -> State:
 
 def _difference(plain: Move, compiled: Move, tolerance: float) -> str | None:
     has_same_state = not plain.going or leaves(plain.state) == leaves(compiled.state)
-    if has_same_state and plain.step == compiled.step and plain.words == compiled.words:
+    if has_same_state and plain._replace(state=None) == compiled._replace(state=None):
         return None
     for (name, theirs), ours in zip(plain.parts().items(), compiled.parts().values(), strict=True):
         a, b = leaves(theirs), leaves(ours)
