@@ -22,6 +22,7 @@ from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Workspace
 from mcdist.kernels import lanes
 from mcdist.kernels.lanes import Scratch, load, store
 from mcdist.kernels.philox import philox
+from mcdist.problems import played
 from mcdist.problems import source as base
 from mcdist.problems.table import summed
 from mcdist.problems.table.source import TableSource
@@ -174,7 +175,7 @@ def test_summed_blocks_equal_those_with_steps(settings, limit, monkeypatch):
 
     monkeypatch.setattr(TableSource, "measure", lambda *_: None)  # so the first buffers are too short
     monkeypatch.setattr(summed, "play_waves", functools.partial(given_up_past, limit, summed.play_waves))
-    monkeypatch.setattr(base, "MAX_BLOCK_STEPS", limit)
+    monkeypatch.setattr(played, "MAX_BLOCK_STEPS", limit)
     together = run()
     monkeypatch.setattr(TableSource, "summed_blocks", lambda *_: None)
     apart = run()
@@ -202,7 +203,7 @@ def test_carrying_forward_gives_the_sums_of_the_backward_pass(
     (sums,) = source.summed_blocks(shard, Scratch(), gamma)
     block = source.sample(shard.first, count, Scratch(), 200_000)
     assert sums.steps == block.steps and (sums.cut == block.cut).all()
-    batch = Batch(block, 0, Workspace(EpisodeFacts(gamma, 2, True), source.run_length, source.policy, source.departure))
+    batch = Batch(block, 0, Workspace(EpisodeFacts(gamma, 2, True), source.run_length, source.policy))
     assert sums.outcomes.reward == pytest.approx(batch.gain, rel=1e-12, abs=1e-12)
     weight, exponent = sums.outcomes.ratio(0), sums.outcomes.exponent
     log_weights = np.zeros(count) if weight is None else np.log2(weight) + (0 if exponent is None else exponent)

@@ -29,7 +29,7 @@ from mcdist.estimators.tallies.base import Part, Tally
 from mcdist.estimators.tallies.covariance import PairedTally
 from mcdist.estimators.terms.batch import Batch, EpisodeFacts
 from mcdist.exact.variance import Variances
-from mcdist.policies.base import RowPolicy, Sliced
+from mcdist.policies.base import NEEDS_TABLE, RowPolicy, Sliced
 from mcdist.settings.groups import EstimateSettings
 
 ASSUMES = "The model assumes that the state holds all that matters."
@@ -56,6 +56,12 @@ class ModelBased(Estimator):
         return self
 
     def fitted(self, fitting: Fitting) -> Estimator:
+        for target, on_policy in zip(fitting.row_policies, fitting.on_policy, strict=False):
+            is_table_or_blend = (
+                target.table is not None and not target.computed and target.shares.keys() <= {"behavior"}
+            )
+            if not (on_policy or is_table_or_blend):
+                raise McdistError(NEEDS_TABLE)
         return ModelBased(fitting.row_policies, fitting.on_policy)
 
     def tally(self, slot: Slot, facts: EpisodeFacts) -> Tally:
@@ -88,8 +94,8 @@ class TransitionTally(PairedTally):
     def add(self, batch: Batch) -> None:
         steps, starts = records_of_block(batch.block, batch.outcome_ratios(), batch.work.scratch)
         self._waiting += [steps, starts]
-        table = None if batch.on_policy else batch.work.departure(batch.target)  # which refuses a target that has none
-        if table is not None and self.target is None:
+        if self.target is None and not batch.on_policy:
+            table = batch.work.policy(batch.target)
             visited = np.unique(split(steps[:, KEY])[0] // self.facts.actions)
             self._waiting.append(_chances(table, visited))
         if len(self.records) < max(MANY_RECORDS, sum(map(len, self._waiting))):

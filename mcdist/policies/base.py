@@ -15,6 +15,7 @@ from mcdist.errors import McdistError
 
 ANY_STATE = "*"
 ALL_STATES = slice(None)
+NEEDS_TABLE = "This estimator needs the whole target policy, not one probability a row. Give target=FILE."
 ONE_PROBABILITY = (
     "This needs the whole target policy, not one probability a row. Give target=FILE, action:COLUMN or probs:PREFIX."
 )

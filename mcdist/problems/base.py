@@ -1,11 +1,10 @@
 """What every kind of problem answers."""
 
-import copy
 import functools
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from mcdist.errors import McdistError, unknown
 from mcdist.estimators.rounded import LeastWeights, WeightBound
 from mcdist.exact.answers import Exact, check_and_solve
 from mcdist.exact.best import optimal_policy
-from mcdist.exact.discount import discount_cut, discount_horizon
 from mcdist.io.locations import Location
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy
@@ -28,8 +26,6 @@ from mcdist.problems.source import Needs, Source
 from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 from mcdist.store.shards import Columns
-
-SHORTEST_DISCOUNT_CUT = 1000  # without a table, so that the episodes of most tasks that do end stay whole
 
 
 class NeverLogged(NamedTuple):
@@ -82,6 +78,7 @@ class Sampling:
     reset_seeds: Callable[[int, int], np.ndarray] | None = None  # of so many episodes from a first, given to reset()
     is_tabulated: bool = False  # its policies were made into tables, which the source's identity holds
     further_columns: frozenset[str] = frozenset()  # the names in its blocks' `Outcomes.columns`
+    segments: Labels | None = None  # what the numbers in its blocks' `segment` stand for
     row_policies: tuple[RowPolicy, ...] = ()  # a log's targets
 
     def __post_init__(self) -> None:
@@ -92,7 +89,7 @@ class Sampling:
         source, origin = self.source, self.origin
         longest = origin.max_steps or (MAX_BLOCK_STEPS if source.recurs else len(source.space.states))
         fixed_outcomes = origin.process is not None and origin.behavior is not None
-        return Columns(source.actions, episodes, longest, run_length, source.fixed_states, fixed_outcomes)
+        return Columns(source.actions, episodes, longest, run_length, source.numbering.is_fixed, fixed_outcomes)
 
     @property
     def counted_steps(self) -> int | None:
@@ -127,10 +124,6 @@ class Problem:
         """For control: a source under the uniform policy, which `follow` then changes."""
         raise NotImplementedError
 
-    def learning_from(self, behavior: Policy) -> Sampling:
-        """For off-policy control under a given behavior. Where it is a table by state, `follow` brings it."""
-        return self.learning(off_policy=True)
-
     @property
     def space(self) -> Space | None:
         """None if the states are not known before the episodes are."""
@@ -146,11 +139,6 @@ class Problem:
         return (self.process, None) if self.process else None
 
     @property
-    def may_loop(self) -> bool:
-        """Whether a poor policy might never end."""
-        return True
-
-    @property
     def max_steps(self) -> int | None:
         return self.settings.step_limit(self.own_limit)
 
@@ -161,16 +149,6 @@ class Problem:
     @property
     def states(self) -> Labels | None:
         return self.space.states if self.space else None
-
-    def changed(self, **settings: Any) -> Self:
-        """The same problem under other settings."""
-        other = copy.copy(self)
-        other.settings = replace(self.settings, **settings)
-        return other
-
-    def without_exploring_starts(self) -> Self:
-        """The problem that a learned policy is judged on."""
-        return self.changed(start=None) if is_exploring(self.settings.start) else self
 
     def close(self) -> None:
         """Give back whatever sampling opened."""
@@ -215,23 +193,3 @@ class Problem:
             refuse_cuts=needs.by_visit and has_unchosen_limit,
             return_range=needs.return_range,
         )
-
-    def sampling_limit(self, needs: Needs) -> tuple[int | None, int | None]:
-        """Without a table: where to cut episodes, and the horizon if that is only because the rest cannot matter."""
-        gamma = self.settings.gamma
-        if self.max_steps is not None or gamma > 1 - 1e-5:
-            return self.max_steps, None
-        return max(discount_cut(gamma, needs.by_visit) or 0, SHORTEST_DISCOUNT_CUT), discount_horizon(gamma)
-
-
-def is_exploring(start: Any) -> bool:
-    return isinstance(start, str) and start == "exploring"
-
-
-def start_distribution(start: Any, space: Space, playable: np.ndarray) -> np.ndarray:
-    if isinstance(start, str) and start in ("uniform", "exploring"):
-        return playable / playable.sum()
-    state = space.states.find(start, "state")
-    if not space.available[state].any():
-        raise McdistError(f"No action can be taken in state {space.states.name(state)}, so no episode can start there.")
-    return np.bincount([state], minlength=len(playable)).astype(float)

@@ -1,20 +1,20 @@
 """What the engine needs of a source of episodes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcdist.core.columns import Column
-from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes
+from mcdist.core.episodes import Episodes
 from mcdist.core.labels import Labels
 from mcdist.core.metrics import Metrics
 from mcdist.core.model import Space
-from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.kernels.philox import STREAM
-from mcdist.policies.base import ANY_STATE
+from mcdist.problems.numbering import Numbering
 from mcdist.settings.groups import MAX_EPISODES
 
 BLOCK_STEPS = 1 << 18  # Python's share of a block is then small, and saved blocks compress fastest
@@ -76,7 +76,7 @@ class Snapshot:
 class Source:
     """Episodes, a shard at a time. It must pickle, and unless `python` is set, be safe to share between threads.
 
-    A new one needs `sample`, or `blocks` for stored episodes, and `identity`.
+    A new one needs `blocks` and `identity`.
     """
 
     space: Space
@@ -84,26 +84,14 @@ class Source:
     stream = STREAM  # names the random stream
     run_length = MAX_EPISODES
     length = 1.0  # steps an episode, roughly
-    block_steps = BLOCK_STEPS
     cost = 1.0  # of a step, where a table's is 1
     python = False  # runs the user's Python at every step
-    fixed_states = True  # or else they are numbered as they are met
     recurs = True  # whether an episode may visit a state twice
     start_state: int | None = None  # if there is only one
     shard_starts: Sequence[int] | None = None  # where the data fix them
     shard_stops: Sequence[int] | None = None  # where they are best stopped, if other sizes serve too
-    cell_pairs: np.ndarray | None = None  # the pairs of a table of action values, where it has only those that occur
-    column_labels: Mapping[
-        str, Labels
-    ] = {}  # for each of `Needs.columns` that holds labels, what its numbers stand for
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
-        size = self.block_size(self.block_steps)
-        for first in range(shard.first, shard.stop, size):
-            yield from self._fitting(first, min(size, shard.stop - first), scratch)
-
-    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
-        """These episodes, or None if they need buffers of more than `room` steps."""
         raise NotImplementedError
 
     def identity(self) -> list[Any]:
@@ -111,12 +99,8 @@ class Source:
         raise NotImplementedError
 
     def policy(self, target: int) -> np.ndarray:
-        """For doubly robust: a target's probabilities, by state and action."""
+        """For estimators that model the problem: a target's probabilities, by state and action."""
         raise NotImplementedError
-
-    def departure(self, target: int) -> np.ndarray:
-        """The same, but it may leave out a share that is known only as the behavior's."""
-        return self.policy(target)
 
     def follow(self, snapshot: Snapshot) -> None:
         """For control: sample under new policies from now on."""
@@ -125,11 +109,6 @@ class Source:
     def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
         """The same episodes, each summed into one step, if the source can make those faster."""
         return None
-
-    def replay(self, episodes: Sequence[int], shards: Iterable[Shard]) -> Iterator[Episodes]:
-        """A block for each of these episodes, as a run with these shards played it."""
-        for episode in episodes:
-            yield from self.blocks(Shard(episode, 1), Scratch())
 
     # Between the learner and its workers.
 
@@ -140,23 +119,19 @@ class Source:
     def prepare_to_travel(self) -> None:
         """On the learner, before the source is sent to Ray's actors."""
 
-    def shard_notes(self) -> dict[str, Any]:
-        """On a worker, after a shard: what `number_states` needs."""
-        return {}
-
-    def number_states(self, notes: dict[str, Any]) -> np.ndarray | None:
-        """On the learner: its own number for each of a worker's states, if they differ."""
-        return None
+    def warm_up(self) -> None:
+        """On an actor, as it loads the source."""
 
     def reached(self) -> int:
         """From any thread: the position up to which this process has played, where shards take long."""
         return 0
 
-    def check_finished(self) -> None:
-        """On the learner: refuse whatever only all the episodes together show."""
-
     def close(self) -> None:
         """When its run is over, on the learner and on each actor. It may be called twice."""
+
+    @functools.cached_property
+    def numbering(self) -> Numbering:
+        return Numbering(self.space)
 
     @property
     def players(self) -> Sequence["Source"]:
@@ -166,68 +141,6 @@ class Source:
     @property
     def actions(self) -> Labels:
         return self.space.actions
-
-    @property
-    def state_names(self) -> list[str]:
-        """The states that the learner has numbered so far, unless they are fixed."""
-        return []
-
-    def state_labels(self) -> Labels | None:
-        """On a worker: the labels of the states in its blocks."""
-        return self.space.states
-
-    @property
-    def has_states(self) -> bool:
-        labels = self.state_labels()
-        return labels is not None and labels.keys[:2].to_pylist() != [ANY_STATE]
-
-    def listing(self) -> tuple[Space, np.ndarray]:
-        """The states in the order that a user expects, and the number of each."""
-        return self.space, np.arange(len(self.space.states))
-
-    @property
-    def pairs(self) -> int:
-        """How many pairs of a state and an action a shard may touch, as far as is known."""
-        return self.space.available.size if self.fixed_states else 0
-
-    def block_size(self, steps: int) -> int:
-        episodes = max(steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
-        return 1 << int(np.log2(episodes) + 0.5)
-
-    def measure(self, by_visit: bool = False) -> None:
-        """Set `length` from the first few episodes, so that it follows from the settings alone."""
-        if by_visit:  # which takes more buffers by step, and they must stay in the cache
-            self.block_steps = BLOCK_STEPS // (4 if self.recurs else 2)
-        for count in (4, 256):
-            steps = sum(len(block.episode) for block in self._fitting(0, count, Scratch()))
-            self.length = steps / count
-            if self.length * self.cost > 1000:
-                break
-
-    def warm_up(self) -> None:
-        """On an actor, as it loads the source: load the sampler's kernels."""
-        if type(self).blocks is Source.blocks:
-            next(self._fitting(0, 1, Scratch()))
-
-    def room_for(self, count: int, scratch: Scratch) -> int:
-        return min(max(scratch.room, int(count * (1.25 * self.length + 1)) + 64), MAX_BLOCK_STEPS)
-
-    def _fitting(self, first: int, count: int, scratch: Scratch) -> Iterator[Episodes]:
-        """The block, halved until it fits. Its bounds depend on the episodes alone, not on the buffers."""
-        room = self.room_for(count, scratch)
-        while (block := self.sample(first, count, scratch, room)) is None and room < MAX_BLOCK_STEPS:
-            scratch.room = room = min(4 * room, MAX_BLOCK_STEPS)
-        if block is not None:
-            yield block
-        elif count == 1:
-            raise endless(MAX_BLOCK_STEPS)
-        else:
-            yield from self._fitting(first, count // 2, scratch)
-            yield from self._fitting(first + count // 2, count - count // 2, scratch)
-
-
-def endless(limit: int) -> McdistError:
-    return McdistError(f"An episode has not ended after {limit:,} steps, the limit. Set max_steps.")
 
 
 def only_state(starts: np.ndarray | None) -> int | None:

@@ -4,12 +4,13 @@ import threading
 
 import numpy as np
 
-from mcdist.problems.source import Snapshot, Source
+from mcdist.problems.played import PlayedSource
+from mcdist.problems.source import Snapshot
 
 _following = threading.Lock()  # threads share one source
 
 
-class TabularSource(Source):
+class TabularSource(PlayedSource):
     behavior: np.ndarray
     targets: list[np.ndarray | None]  # None where it is the behavior
     round = -1

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.episodes import Episodes
+from mcdist.core.labels import Labels
+from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.numbering import Notes, Numbering
 from mcdist.problems.source import Needs, Shard, Source
 
 STRETCH = 1 << 20  # episodes that one player plays before the next does, as the first one's returns are kept
@@ -40,6 +43,24 @@ def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool
     )
 
 
+class _Numberings(Numbering):
+    """Each player numbers its own states. Their spaces are alike, so the first speaks for all."""
+
+    def __init__(self, each: Sequence[Numbering]) -> None:
+        super().__init__(each[0].space)
+        self.each, self.is_fixed = each, each[0].is_fixed
+
+    def labels(self) -> Labels | None:
+        return self.each[0].labels()
+
+    def notes(self) -> Notes:
+        return {"players": [numbering.notes() for numbering in self.each]}
+
+    def check_finished(self) -> None:
+        for numbering in self.each:
+            numbering.check_finished()
+
+
 class Together(Source):
     """A stretch of episodes is played by the player `first`, which the others are compared with, and then by those."""
 
@@ -48,7 +69,8 @@ class Together(Source):
         self.order = sorted(range(len(players)), key=lambda player: player != first)
         self.on_policy = tuple(player.on_policy[0] for player in players)
         self.length, self.cost = sum(player.length for player in players), one.cost
-        self.stream, self.python, self.fixed_states = one.stream, one.python, one.fixed_states
+        self.stream, self.python = one.stream, one.python
+        self.numbering = _Numberings([player.numbering for player in players])
         self.recurs, self.start_state = one.recurs, one.start_state
 
     @property
@@ -56,7 +78,7 @@ class Together(Source):
         return self._players
 
     @property
-    def space(self) -> Any:  # type: ignore[override]
+    def space(self) -> Space:  # type: ignore[override]
         return self._players[0].space
 
     def _played(self, shard: Shard, play: Callable[[Source, Shard], Iterator[Episodes]]) -> Iterator[Episodes]:
@@ -82,9 +104,6 @@ class Together(Source):
     def policy(self, target: int) -> np.ndarray:
         return self._players[target].policy(0)
 
-    def shard_notes(self) -> dict[str, Any]:
-        return {"players": [player.shard_notes() for player in self._players]}
-
     def prepare_to_travel(self) -> None:
         for player in self._players:
             player.prepare_to_travel()
@@ -96,17 +115,13 @@ class Together(Source):
     def reached(self) -> int:
         return sum(player.reached() for player in self._players) // len(self._players)
 
-    def check_finished(self) -> None:
-        for player in self._players:
-            player.check_finished()
-
     def close(self) -> None:
         for player in self._players:
             player.close()
 
 
-def number_states(source: Source, notes: dict[str, Any]) -> list[np.ndarray | None]:
+def number_states(source: Source, notes: Notes) -> list[np.ndarray | None]:
     """For each player: the learner's number for each of a worker's states, if they differ."""
     return [
-        player.number_states(own) for player, own in zip(source.players, notes.get("players", [notes]), strict=True)
+        player.numbering.merge(own) for player, own in zip(source.players, notes.get("players", [notes]), strict=True)
     ]

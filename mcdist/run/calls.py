@@ -5,9 +5,14 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from mcdist.core.episodes import Episodes
+from mcdist.core.labels import Labels
+from mcdist.core.model import Space
 from mcdist.io.tables.folders import TableFile
 from mcdist.kernels.lanes import Scratch
+from mcdist.policies.base import ANY_STATE
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.executor import Executor, executor_kind
 from mcdist.run.plan import Plan
@@ -23,6 +28,7 @@ class _Calls(Source, Generic[T]):
 
     def __init__(self, calls: Sequence[Callable[[], T]]) -> None:
         self.calls = calls
+        self.space = Space(Labels({"state": [ANY_STATE]}), Labels({"action": [0]}), np.ones((1, 1), bool))
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         return iter(())

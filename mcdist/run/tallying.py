@@ -37,7 +37,7 @@ class TallyReducer(Reducer):
     def __init__(self, tallying: Tallying, source: Source) -> None:
         self.tallying, self.request, self.source = tallying, tallying.request, source
         self.totals, self.scratch = Totals(self.request), Scratch()
-        self.work = Workspace(self.request.facts, source.run_length, source.policy, source.departure)
+        self.work = Workspace(self.request.facts, source.run_length, source.policy)
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.ends = self.tallying.ends(shard, self.source.run_length)

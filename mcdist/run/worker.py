@@ -79,9 +79,9 @@ class Worker:
                 for block in self._blocks(shard):
                     if summed is None:
                         self.reducer.add(block)
-                    writer.add(block, source.state_labels())
+                    writer.add(block, source.numbering.labels())
             saved["saved"] = writer.entry
         elif summed is None:
             for block in self._blocks(shard):
                 self.reducer.add(block)
-        return self.reducer.finish(source.shard_notes() | saved)
+        return self.reducer.finish(source.numbering.notes() | saved)

@@ -78,7 +78,7 @@ def _has_covariates(questions: Questions) -> bool:
     if all(questions.on_policy) or all(estimator.solves_a_model for estimator in questions.estimators):
         return False
     is_tested_by_state = not sampling.doubts.estimated or any(target.computed for target in sampling.row_policies)
-    return bool(sampling.doubts.features) or (sampling.source.has_states and is_tested_by_state)
+    return bool(sampling.doubts.features) or (sampling.source.numbering.has_states and is_tested_by_state)
 
 
 def diagnose(questions: Questions, totals: Totals) -> tuple[dict[int, Diagnosis], list[str]]:
@@ -229,7 +229,7 @@ class _Examination:
     def covariates(self) -> Covariates:
         source, features = self.sampling.source, self.rows.features
         columns = [_covariate(feature, column) for feature, column in features.items()] if features else []
-        if source.has_states:
+        if source.numbering.has_states:
             columns.append(Covariate.of_categories("the state", self.rows.state, source.space.states.name))
         return Covariates([*columns, *self._fitted_chances()], self.times)
 

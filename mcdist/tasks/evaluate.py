@@ -56,8 +56,8 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
     sampling, questions, user_code = prepare(problem, policies, settings)
     if policies.reference is not None:
         questions = replace(questions, reference=policies.reference)
-    if settings.estimates.by:
-        tables.check_segments(sampling.source)
+    if sampling.segments is not None:
+        tables.check_segments(sampling.segments)
     questions = replace(questions, per_episode=per_episode.is_wanted(settings.estimates, sampling, problem.episodes))
     questions = replace(questions, diagnostics=diagnostic_request(questions, problem.episodes))
     names = _table_names(questions)
@@ -137,7 +137,7 @@ class EvaluationLearner:
         source, precision, shard_size = self.source, self.settings.precision, run.settings.execution.shard_size
         job = run.job(source, Tallying(self.questions.request, self.marks))
         run.session.follow(self, job)
-        cells = 0 if self.settings.values == "start" else source.pairs
+        cells = 0 if self.settings.values == "start" else source.numbering.pairs
         most = self.episodes.most_episodes if self.episodes else None
         plan = Plan.of(
             source, 0, run.episodes, shard_size, cells=cells, fine=bool(precision), stops=self.stops, most=most
@@ -196,7 +196,7 @@ class EvaluationLearner:
         return {
             "position": self.position,
             "totals": self.totals.state(),
-            "known": [player.state_names for player in self.source.players],
+            "known": [player.numbering.names for player in self.source.players],
             "snapshots": self.snapshots,
             "episode_rows": self.episodes.spool.flush() if self.episodes else [],
             "history": [[np.concatenate(rows)] if rows else [] for rows in self.history.values()],
@@ -209,7 +209,7 @@ class EvaluationLearner:
             self.episodes.spool.parts = state["episode_rows"]
         self.history.update(zip(self.history, state["history"], strict=False))  # format 1 may end in a spare
         for player, names in zip(self.source.players, state["known"], strict=False):  # format 1 lists none
-            player.number_states({"known": 0, "met": names})
+            player.numbering.restore(names)
 
     def answer(self) -> Evaluation:
         totals, counts, minimize = self.totals, self.totals.counts, self.problem.settings.minimize
@@ -258,7 +258,7 @@ class EvaluationLearner:
         if not (is_asked or self.sampling.further_columns & {"cluster", "count", "features"}):
             by_state = [target for target in self.targets.values() if doubts is None or target.unsupported is not None]
             by_state = [target for target in by_state if not target.diagnosis.doubt]
-            if any(target.doubt_of_weights(totals) for target in by_state) and self.source.has_states:
+            if any(target.doubt_of_weights(totals) for target in by_state) and self.source.numbering.has_states:
                 yield OFFER
 
     def tables(self) -> dict[str, Callable[[], pa.Table] | Spool]:
@@ -267,9 +267,10 @@ class EvaluationLearner:
             "values": lambda: self._by_target(values_table, self.totals),
             "returns": lambda: self._by_target(tables.returns_table, self.totals),
             "unsupported": lambda: tables.unsupported_table(self.sampling),
-            "segments": lambda: tables.segments_table(self.targets, self.reference, self.totals, self.source),
             "snapshots": lambda: pa.concat_tables(map(self._snapshot, self.snapshots)),
         }
+        if (segments := self.sampling.segments) is not None:
+            makers["segments"] = lambda: tables.segments_table(self.targets, self.reference, self.totals, segments)
         if self.episodes:
             makers["per_episode"] = self.episodes.spool
         names = _table_names(self.questions)

@@ -92,7 +92,7 @@ def make_questions(
     estimators = tuple(estimator.configured(settings, exact_q) for estimator in estimators)
     if settings.by_visit and settings.values == "start" and source.recurs and source.start_state is None:
         raise McdistError("visits=every averages the visits to one state. Give start=STATE, or values=states.")
-    if any(estimator.solves_a_model for estimator in estimators) and not source.players[0].has_states:
+    if any(estimator.solves_a_model for estimator in estimators) and not source.numbering.has_states:
         raise McdistError("model_based needs states: a log's columns.state, env.state_of, or a simulator's states.")
     limit = None if sampling.horizon else sampling.origin.max_steps
     facts = EpisodeFacts(
@@ -103,7 +103,7 @@ def make_questions(
         counted_steps=sampling.counted_steps,
         limit=None if limit is None else limit - settings.warmup,
         apart=source.players[0] is not source,
-        cell_pairs=source.cell_pairs,
+        cell_pairs=source.numbering.cell_pairs,
     )
     questions = Questions(estimators, settings, facts, sampling)
     return replace(questions, reference=questions.behavior)

@@ -15,6 +15,7 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.gym.problem import doubts_of_table
+from mcdist.problems.played import PlayedSource
 from mcdist.problems.source import BLOCK_STEPS, Needs, Shard, Snapshot, Source
 from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
@@ -37,6 +38,7 @@ def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
         return _replayed(sampling, settings, episodes)
     job = Job(source, functools.partial(_Encoding, sampling.columns(episodes, None)))
     # Few shards are in flight, so short ones bound the memory.
+    assert isinstance(source, PlayedSource)
     plan = Plan.of(source, 0, episodes, settings.execution.shard_size, most=source.block_size(BLOCK_STEPS))
     batches = _batches(Executor(settings.execution, source, episodes), job, plan)
     first = next(batches)
@@ -51,10 +53,11 @@ def _replayed(sampling: Sampling, settings: Settings, episodes: int) -> pa.Recor
     episodes = max(episodes, only[-1] + 1)
     encoder = Encoder(sampling.columns(episodes, None))
     plan = Plan.of(source, 0, episodes, settings.execution.shard_size)
+    assert isinstance(source, PlayedSource)
     batches = []
     with contextlib.closing(source):
         for block in source.replay(only, plan.shards()):
-            batch = encoder.encode(block, source.state_labels(), Scratch())
+            batch = encoder.encode(block, source.numbering.labels(), Scratch())
             if sampling.reset_seeds:
                 batch = batch.append_column("seed", sampling.reset_seeds(block.first, 1).repeat(len(batch)))
             batches.append(batch)
@@ -79,7 +82,8 @@ class _Encoding(Reducer):
         self.batches: list[pa.RecordBatch] = []
 
     def add(self, block: Episodes) -> None:
-        self.batches.append(self.encoder.encode(block, self.source.state_labels(), Scratch()))  # the user keeps these
+        fresh = Scratch()  # as the user keeps the batch
+        self.batches.append(self.encoder.encode(block, self.source.numbering.labels(), fresh))
 
     def finish(self, notes: dict[str, Any]) -> pa.Table:
         return pa.Table.from_batches(self.batches)

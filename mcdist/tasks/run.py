@@ -149,7 +149,7 @@ class Run(Generic[R]):
     def finish(self, answer: R, tables: Mapping[str, Any]) -> R:
         """The task's answer, with what every result says of its run, and written to `out`."""
         source = self.sampling.source
-        source.check_finished()
+        source.numbering.check_finished()
         self._sampling.close()
         if self.saving:
             self.saving.commit(self.session.entries)

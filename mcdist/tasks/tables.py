@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
+from mcdist.core.labels import Labels
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
 from mcdist.estimators.tallies.histogram import HIGH, LOW, TOTAL, WEIGHT
 from mcdist.problems.base import Sampling
-from mcdist.problems.source import Source
 from mcdist.results.estimates import Estimate
 from mcdist.results.record import Row, strict
 from mcdist.run.totals import Totals
@@ -72,15 +72,14 @@ def unsupported_table(sampling: Sampling) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def check_segments(source: Source) -> None:
-    labels = source.column_labels["by"]
+def check_segments(labels: Labels) -> None:
     if len(labels) > MOST_SEGMENTS:
         raise McdistError(f"by makes {len(labels):,} segments, and {MOST_SEGMENTS:,} is the most. Bin its columns.")
     for name in labels.columns.keys() & set(SEGMENTS.names):
         raise McdistError(f"The table of segments has a column {name} of its own. Rename that of by.")
 
 
-def segments_table(targets: dict[str, Target], reference: Target | None, totals: Totals, source: Source) -> pa.Table:
+def segments_table(targets: dict[str, Target], reference: Target | None, totals: Totals, segments: Labels) -> pa.Table:
     """Each segment is read as a log of its own would be."""
 
     def within(target: Target) -> Target:
@@ -98,7 +97,7 @@ def segments_table(targets: dict[str, Target], reference: Target | None, totals:
     estimates = pa.Table.from_pylist(strict(rows), SEGMENTS)
     if not has_metrics:
         estimates = estimates.drop_columns("metric")
-    labels = source.column_labels["by"].take(np.array(numbers))
+    labels = segments.take(np.array(numbers))
     return pa.table({**labels, **dict(zip(estimates.column_names, estimates.columns, strict=True))})
 
 

@@ -15,8 +15,8 @@ def values_table(target: Target, totals: Totals) -> pa.Table:
     questions, exact, process = target.questions, target.exact, target.sampling.origin.process
     players = target.sampling.source.players
     source = players[target.number % len(players)]
-    (space, numbers), by_action = source.listing(), questions.settings.values == "actions"
-    pairs = source.cell_pairs if by_action else None
+    (space, numbers), by_action = source.numbering.listing(), questions.settings.values == "actions"
+    pairs = source.numbering.cell_pairs if by_action else None
     width = len(space.actions) if by_action else 1
     size = len(numbers) * width if pairs is None else len(pairs)
     first_visits = resized(totals[questions.weights(target.number, questions.settings.values)], size)

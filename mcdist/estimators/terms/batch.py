@@ -64,7 +64,6 @@ class Workspace:
     facts: EpisodeFacts
     run_length: int
     policy: Callable[[int], np.ndarray]  # a target's table
-    departure: Callable[[int], np.ndarray]  # the same, less any share that is the behavior's
     scratch: Scratch = field(default_factory=Scratch)
     references: dict[str, Reference] = field(default_factory=lambda: defaultdict(Reference))  # by estimator
     kept: dict[Any, Any] = field(default_factory=dict)  # whatever an estimator wants to keep between blocks

@@ -24,7 +24,7 @@ from mcdist.problems.gym.masks import mask_of
 from mcdist.problems.gym.outputs import InfoReader
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.stream import STREAM, EpisodeSpan, SlotDraws
-from mcdist.problems.source import endless
+from mcdist.problems.played import endless
 
 MAX_STEPS = 1_000_000  # in one episode
 

@@ -22,6 +22,7 @@ from mcdist.policies.group import PolicyGroup
 from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.env import EnvProblem
 from mcdist.problems.gym.acting import ArrayActing
 from mcdist.problems.gym.checks import BUILT, SeedChecks
 from mcdist.problems.gym.copies import Copies
@@ -72,7 +73,7 @@ def doubts_of_table(problem: Problem) -> list[str]:
     return [BUILT.format(env=table.name)] if table and table.is_drawn else []
 
 
-class GymProblem(Problem):
+class GymProblem(EnvProblem):
     runs_user_code = True
 
     def __init__(self, env: GymEnv, settings: Settings) -> None:

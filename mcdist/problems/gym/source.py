@@ -3,16 +3,14 @@
 import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from mcdist.core.coverage import Coverage, gaps_between
 from mcdist.core.episodes import Episodes, Outcomes, counting, in_order, look_up
-from mcdist.core.labels import Labels, sorted_labels
-from mcdist.core.model import MAX_REWARD, Space, check_size
+from mcdist.core.labels import Labels
+from mcdist.core.model import MAX_REWARD, Space
 from mcdist.core.observations import take, to_arrow
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError, UserCodeError
@@ -27,13 +25,13 @@ from mcdist.problems.gym.outputs import InfoOutputs, InfoReader
 from mcdist.problems.gym.players import Player, StepsWanted, checksum
 from mcdist.problems.gym.replay import RecordedEpisode, recording
 from mcdist.problems.gym.seeding import SeededEnvs
-from mcdist.problems.gym.states import ListedStates, MetChances, StateNumbers
+from mcdist.problems.gym.states import ListedStates, MetChances, MetStates
 from mcdist.problems.gym.stream import EpisodeSpan, env_seeds
 from mcdist.problems.gym.timeouts import Overdue
-from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot, Source
+from mcdist.problems.played import PlayedSource
+from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot
 
 WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
-PATIENCE = 32  # shards, after which a policy that has matched no state is refused
 KEPT_BYTES = 1 << 28  # of observations and probabilities, in a block
 
 
@@ -48,10 +46,11 @@ class GymRun(NamedTuple):
     can_be_replayed: bool  # by rollouts
 
 
-class GymSource(Source):
+class GymSource(PlayedSource):
     """States are numbered as they are met, and only where the run needs them. The target None is the behavior."""
 
-    python, fixed_states = True, False
+    python = True
+    numbering: MetStates
     notes: Sequence[str] = ()  # for the result
     caveats: Sequence[str] = ()  # for its verdict
     _playing_from: int | None = None  # the first episode of the latest block
@@ -77,29 +76,16 @@ class GymSource(Source):
             )
         self._needs_labels = self.labelled or bool(self._listed.listings)
         self.acting = self._first_acting = acting_of(env, group, self.labelled)
-        self._states = StateNumbers()
         self._chances = MetChances(may_vary=env.options.mask or not env.states_are_observations)
-        self._shards = 0  # that the learner has merged
+        self.numbering = MetStates(env, self.labelled, self._listed, self._chances)
 
     @property
     def actions(self) -> Labels:
         return self.env.actions
 
     @property
-    def state_names(self) -> list[str]:
-        return list(self._states.learners.numbers)
-
-    @property
     def space(self) -> Space:  # type: ignore[override]
-        states = Labels({"state": pa.array(self.state_names, pa.string())})
-        return Space(states, self.actions, np.ones((len(states), len(self.actions)), bool), layout=self.env.layout)
-
-    def listing(self) -> tuple[Space, np.ndarray]:
-        states, number = sorted_labels("state", self.state_names)
-        return replace(self.space, states=states), np.argsort(number)
-
-    def state_labels(self) -> Labels | None:
-        return Labels({"state": self._states.labels()}) if self.labelled else None
+        return self.numbering.space
 
     def policy(self, target: int) -> np.ndarray:
         """It has 0 in the states that this worker has not met."""
@@ -112,31 +98,8 @@ class GymSource(Source):
                 "Let env.state_of tell apart all that the policies and the mask go by."
             )
         unmet = np.zeros((len(self.acting.group.policies), len(self.actions)))
-        by_state = [self._chances.by_state.get(state, unmet) for state in self._states.labels()]
+        by_state = [self._chances.by_state.get(state, unmet) for state in self.numbering.in_blocks()]
         return np.array([chances[self._places[target]] for chances in by_state])
-
-    def shard_notes(self) -> dict[str, Any]:
-        return {
-            "known": len(self._states.learners.numbers),
-            "met": list(self._states.met.numbers),
-            "matched": self._listed.matched_by(self._chances),
-        }
-
-    def number_states(self, notes: dict[str, Any]) -> np.ndarray | None:
-        """The notes of a run that resumes have only its states."""
-        self._listed.unmatched -= set(notes.get("matched", self._listed.unmatched))
-        self._shards += 1
-        if self._shards == PATIENCE:
-            self.check_finished()
-        if not notes["met"]:
-            return None
-        learners = self._states.learners
-        numbers = learners.number(notes["met"])
-        check_size(len(learners.numbers), len(self.actions), "Group observations with env.state_of.")
-        return np.append(np.arange(notes["known"]), numbers)
-
-    def check_finished(self) -> None:
-        self._listed.refuse_unmatched(self._chances.by_state)
 
     def reset_seeds(self, first: int, count: int) -> np.ndarray:
         return np.array(self._span(first, count).env_seeds(), np.int64)
@@ -258,7 +221,7 @@ class GymSource(Source):
         return 1 << int(np.log2(max(SHARD_WORK / self.cost / self.length, 1)))
 
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
-        self._states.begin_shard()
+        self.numbering.begin_shard()
         return super().blocks(shard, scratch)
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
@@ -311,8 +274,8 @@ class GymSource(Source):
         if self._needs_labels:
             self._chances.note(steps["label"].tolist(), chances)
         if self.labelled:
-            pair = pair + self._states.number(steps["label"].tolist()) * np.uint32(actions)
-        states = max(len(self._states), 1)
+            pair = pair + self.numbering.number(steps["label"].tolist()) * np.uint32(actions)
+        states = max(len(self.numbering), 1)
         outcomes = Outcomes(pair, (states, actions), self._checked(steps["reward"]), taken[0], targets)
         outcomes.legal = steps.get("legal")
         if self.outputs.reader:
@@ -371,8 +334,8 @@ class GymSource(Source):
         return [self.env.name, self.player.max_steps, *self.player.identity()]
 
     def follow(self, snapshot: Snapshot) -> None:
-        self._states.learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
-        numbers = self._states.learners.numbers
+        self.numbering.learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
+        numbers = self.numbering.learners.numbers
         behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
         targets = [] if snapshot.target is None else [LearnedPolicy(numbers, snapshot.target)]
         self.acting = acting_of(self.env, PolicyGroup([behavior, *targets]), labelled=True)

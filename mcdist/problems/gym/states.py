@@ -1,37 +1,19 @@
 """The states of a stepped env, which are numbered as they are met, and the policies' probabilities in them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from mcdist.core.labels import Interner
-from mcdist.core.model import TOLERANCE
+from mcdist.core.labels import Interner, Labels, sorted_labels
+from mcdist.core.model import TOLERANCE, Space, check_size
+from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError, listing
 from mcdist.policies.group import PolicyGroup
+from mcdist.problems.numbering import Notes, Numbering
 
-
-class StateNumbers:
-    """The learner numbers the states. A worker numbers those that it meets beyond them, anew in each shard."""
-
-    def __init__(self) -> None:
-        self.learners = Interner()
-        self.met = Interner()
-
-    def begin_shard(self) -> None:
-        self.met = Interner()
-
-    def __len__(self) -> int:
-        return len(self.learners.numbers) + len(self.met.numbers)
-
-    def labels(self) -> list[str]:
-        """Those of all the states in a worker's blocks."""
-        return [*self.learners.numbers, *self.met.numbers]
-
-    def number(self, labels: list[str]) -> np.ndarray:
-        known = self.learners.numbers
-        numbers = np.array([known.get(label, -1) for label in labels])
-        numbers[numbers < 0] = len(known) + self.met.number([label for label in labels if label not in known])
-        return numbers.astype(np.uint32)
+PATIENCE = 32  # shards, after which a policy that has matched no state is refused
 
 
 class MetChances:
@@ -72,3 +54,71 @@ class ListedStates:
         examples = list(met)
         instead = f" It met {listing(examples, 3)}." if examples else ""
         raise McdistError(f"No episode came to any state that the policy lists: {listing(listed, 3)}.{instead}")
+
+
+class MetStates(Numbering):
+    """The learner numbers the states. A worker numbers those that it meets beyond them, anew in each shard."""
+
+    is_fixed = False
+
+    def __init__(self, env: GymEnv, is_labelled: bool, listed: ListedStates, chances: MetChances) -> None:
+        self.actions, self.layout, self.is_labelled = env.actions, env.layout, is_labelled
+        self.listed, self.chances = listed, chances
+        self.learners = Interner()
+        self.met = Interner()
+        self._shards = 0  # that the learner has merged
+
+    def begin_shard(self) -> None:
+        self.met = Interner()
+
+    def __len__(self) -> int:
+        return len(self.learners.numbers) + len(self.met.numbers)
+
+    def in_blocks(self) -> list[str]:
+        """The labels of all the states in a worker's blocks."""
+        return [*self.learners.numbers, *self.met.numbers]
+
+    def number(self, labels: list[str]) -> np.ndarray:
+        known = self.learners.numbers
+        numbers = np.array([known.get(label, -1) for label in labels])
+        numbers[numbers < 0] = len(known) + self.met.number([label for label in labels if label not in known])
+        return numbers.astype(np.uint32)
+
+    def labels(self) -> Labels | None:
+        return Labels({"state": self.in_blocks()}) if self.is_labelled else None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.learners.numbers)
+
+    @property
+    def space(self) -> Space:  # type: ignore[override]
+        states = Labels({"state": pa.array(self.names, pa.string())})
+        return Space(states, self.actions, np.ones((len(states), len(self.actions)), bool), layout=self.layout)
+
+    def listing(self) -> tuple[Space, np.ndarray]:
+        states, number = sorted_labels("state", self.names)
+        return replace(self.space, states=states), np.argsort(number)
+
+    def notes(self) -> Notes:
+        matched = self.listed.matched_by(self.chances)
+        return {"known": len(self.learners.numbers), "met": list(self.met.numbers), "matched": matched}
+
+    def merge(self, notes: Notes) -> np.ndarray | None:
+        self.listed.unmatched -= set(notes["matched"])
+        self._shards += 1
+        if self._shards == PATIENCE:
+            self.check_finished()
+        if not notes["met"]:
+            return None
+        numbers = self.learners.number(notes["met"])
+        check_size(len(self.learners.numbers), len(self.actions), "Group observations with env.state_of.")
+        return np.append(np.arange(notes["known"]), numbers)
+
+    def restore(self, names: list[str]) -> None:
+        self.listed.unmatched.clear()  # the shards that matched them may be past
+        if names:
+            self.learners.number(names)
+
+    def check_finished(self) -> None:
+        self.listed.refuse_unmatched(self.chances.by_state)

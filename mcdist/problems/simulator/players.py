@@ -10,6 +10,7 @@ import numpy as np
 from mcdist.compiler.calls import GENERATORS
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
+from mcdist.problems.played import endless
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.game import Game, Progress, Step
 from mcdist.problems.simulator.generator import FullRandom
@@ -17,7 +18,6 @@ from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams
 from mcdist.problems.simulator.program import Program
 from mcdist.problems.simulator.wave import LANES, PROGRESS, Block, Record, Totals
 from mcdist.problems.simulator.witness import Witness
-from mcdist.problems.source import endless
 
 REPEATED_EPISODES, REPEATED_STEPS = 16, 128
 WAVE_BYTES = 32_000  # the live rows stay in the first cache

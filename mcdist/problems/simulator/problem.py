@@ -12,7 +12,8 @@ from mcdist.exact.answers import Exact
 from mcdist.policies.base import Policy
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling, is_exploring, start_distribution
+from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.env import EnvProblem, is_exploring, start_distribution
 from mcdist.problems.pairs import PairPolicies, off_policy
 from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, NoActing, TableActing
 from mcdist.problems.simulator.game import Game
@@ -31,7 +32,7 @@ def _no_action(state: object) -> None:
     return None
 
 
-class SimulatorProblem(Problem):
+class SimulatorProblem(EnvProblem):
     runs_user_code = True
 
     def __init__(self, simulator: Simulator, settings: ProblemSettings) -> None:

@@ -11,12 +11,13 @@ from mcdist.core.episodes import Episodes, Outcomes, SummedOutcomes, counting
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import WORD_LANES, Scratch
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
+from mcdist.problems.played import PlayedSource
 from mcdist.problems.simulator.acting import TableActing, cumulative
 from mcdist.problems.simulator.draws import STREAM
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
 from mcdist.problems.simulator.wave import NO_RECORD, Block, Record, Totals
-from mcdist.problems.source import SUMMED_STEPS, Shard, Source
+from mcdist.problems.source import SUMMED_STEPS, Shard
 from mcdist.problems.tabular import TabularSource
 
 SUMMED_EPISODES = 1 << 16  # at most, in a block that keeps no record of its steps
@@ -27,7 +28,7 @@ NO_PROBABILITIES = (
 )
 
 
-class SimulatorSource(Source):
+class SimulatorSource(PlayedSource):
     stream = STREAM
     cost = 0.5
 

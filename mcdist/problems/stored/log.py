@@ -218,7 +218,7 @@ class LogProblem(StoredProblem):
         source, judged = log_source(log, behavior, targets, self._is_counted, self._stored())
         self._refuse_lacking_states(judged)
         if SPARSE * len(log.pairs) < log.space.available.size and not self.process:
-            source.cell_pairs = log.pairs
+            source.numbering.cell_pairs = log.pairs
         if needs.probabilities:
             self._check_coverage(source, judged, needs.cover_everywhere)
         by_name = {name: target or behavior for name, target in zip(policies.targets, targets, strict=False)}
@@ -230,6 +230,7 @@ class LogProblem(StoredProblem):
         origin = self._save_with(source) if self.options.saving else self.origin
         sampling = Sampling(source, exact, origin, self.horizon, doubts=doubts, notes=notes, outputs=None)
         sampling.further_columns = frozenset(self.options.further)
+        sampling.segments = log.column_labels.get("by")
         sampling.row_policies = tuple(by_name.values())
         return sampling
 

@@ -10,7 +10,7 @@ from mcdist.core.episodes import Episodes, NeverTaken, Outcomes, in_order, look_
 from mcdist.core.features import Features
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.base import RowPolicy, Sliced
+from mcdist.policies.base import NEEDS_TABLE, RowPolicy, Sliced
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.store.stored import StoredEpisodes, StoredRows
@@ -73,7 +73,7 @@ class StoredSource(Source):
         self.python = stored.runs_user_code
         self.recurs, self.start_state = stored.recurs, stored.start_state
         self.shard_starts, self.shard_stops = stored.shard_starts, stored.shard_stops
-        self.column_labels, self.features = stored.column_labels, stored.features
+        self.features = stored.features
         self.on_policy = tuple(target is None for target in policies.targets)
         self.checks: list[Callable[[Episodes], None]] = []  # each may refuse a block
         self.behavior, self.usual, self.is_steady = policies.behavior, policies.usual, policies.is_steady
@@ -113,7 +113,7 @@ class StoredSource(Source):
             first += len(rows.lengths)
 
     def _outcomes(self, first: int, rows: StoredRows) -> Outcomes:
-        if self._by_pair and self.cell_pairs is None:
+        if self._by_pair and self.numbering.cell_pairs is None:
             return PairOutcomes(rows.pair, rows.reward, self._by_pair)
         chances = dict(rows.chances)
         if "behavior" not in chances and self.usual is not None:
@@ -122,11 +122,11 @@ class StoredSource(Source):
             chances["behavior"], _ = self._chances(self.behavior, first, rows, chances)
         answers = [self._chances(target, first, rows, chances) if target else (None, None) for target in self.targets]
         targets = [of_action for of_action, _ in answers]
-        if self.cell_pairs is None:
+        if self.numbering.cell_pairs is None:
             outcomes = Outcomes(rows.pair, self.space.shape, rows.reward, chances["behavior"], targets)
         else:
             outcomes = _SparseOutcomes(rows.pair, self.space.shape, rows.reward, chances["behavior"], targets)
-            outcomes.cell_pairs = self.cell_pairs
+            outcomes.cell_pairs = self.numbering.cell_pairs
         outcomes.never_taken = {target: beyond for target, (_, beyond) in enumerate(answers) if beyond}
         return outcomes
 
@@ -160,15 +160,8 @@ class StoredSource(Source):
     def policy(self, target: int) -> np.ndarray:
         policy = self.targets[target] or self.behavior
         if policy.table is None or policy.by_row:
-            raise McdistError(
-                "This estimator needs the whole target policy, not one probability a row. Give target=FILE."
-            )
+            raise McdistError(NEEDS_TABLE)
         return policy.table
-
-    def departure(self, target: int) -> np.ndarray:
-        policy = self.targets[target] or self.behavior
-        is_blend = policy.shares.keys() == {"behavior"} and not policy.computed
-        return policy.table if is_blend and policy.table is not None else self.policy(target)
 
     def identity(self) -> list[object]:
         return list(self.checksum())

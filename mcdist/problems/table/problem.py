@@ -7,14 +7,15 @@ from mcdist.errors import McdistError
 from mcdist.exact.answers import with_discount_cut
 from mcdist.exact.discount import discount_horizon
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling, is_exploring, start_distribution
+from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.env import EnvProblem, is_exploring, start_distribution
 from mcdist.problems.source import Needs
 from mcdist.problems.table.source import TableSource
 from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 
 
-class TableProblem(Problem):
+class TableProblem(EnvProblem):
     def __init__(self, model: Model, settings: ProblemSettings) -> None:
         super().__init__(settings)
         self.model, self.name, self.own_limit = model, model.name, model.max_steps

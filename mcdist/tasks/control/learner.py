@@ -89,17 +89,17 @@ class ControlLearner:
             target=self.values.greedy if self.rule.method == OFF_POLICY else None,
             starts=self.state.starts,
             length=self.state.length,
-            state_names=self.source.state_names,
+            state_names=self.source.numbering.names,
             changed=self._changed,
             bootstrap=self.values.best if self.rule.method == Q_LEARNING else None,
         )
 
     def stored(self) -> StoredLearner:
-        return self.state.stored(self.source.state_names)
+        return self.state.stored(self.source.numbering.names)
 
     def restore(self, stored: StoredLearner) -> None:
         self.state = LearnerState.restored(stored, self.values)
-        self.source.number_states({"known": 0, "met": stored["labels"]})
+        self.source.numbering.restore(stored["labels"])
 
     def learn(self, session: Session, job: Job, episodes: int) -> None:
         size = self.round_size
@@ -151,7 +151,7 @@ class ControlLearner:
         """Yields once, after improving, so that the caller's own changes share the round's checkpoint."""
         state = self.state
         self.source.length = state.length
-        plan = Plan.of(self.source, first, stop, self.shard_size, cells=self.source.pairs)
+        plan = Plan.of(self.source, first, stop, self.shard_size, cells=self.source.numbering.pairs)
         for shard, result in session.results(job, plan, state.position, self.snapshot()):
             samples = self._merge(result)
             state.position = shard.stop
@@ -165,7 +165,7 @@ class ControlLearner:
     def _merge(self, result: ShardResult) -> Part:
         """Take in all but the samples, which it returns under the learner's numbers for their pairs."""
         state, parts = self.state, RoundParts(*result.parts)
-        numbers = self.source.number_states(result.notes)
+        numbers = self.source.numbering.merge(result.notes)
         if numbers is not None:
             self._grow(int(numbers.max()) + 1)
             parts = _renumbered(parts, numbers, len(self.source.actions))

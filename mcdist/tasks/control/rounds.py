@@ -176,7 +176,7 @@ class RoundReducer(Reducer):
 
     def __init__(self, rule: UpdateRule, keeps_returns: bool, source: Source) -> None:
         self.rule, self.keeps_returns = rule, keeps_returns
-        self.counts_transitions = rule.looks_ahead and source.recurs and source.pairs <= MAX_LOOKAHEAD_PAIRS
+        self.counts_transitions = rule.looks_ahead and source.recurs and source.numbering.pairs <= MAX_LOOKAHEAD_PAIRS
         self.finds_visits = source.recurs and rule.method != Q_LEARNING
         self.scratch, self.cells, self.transitions = Scratch(), Cells(), TransitionCounter()
         self._reward = self._gain = np.zeros(0)

@@ -38,7 +38,7 @@ class Scorer:
         """The learner's row for each of the table's states, or -1."""
         if self.labels is None:
             return np.arange(len(self.process.starts))
-        number = {label: row for row, label in enumerate(source.state_names)}
+        number = {label: row for row, label in enumerate(source.numbering.names)}
         return np.array([number.get(label, -1) for label in self.labels])
 
     def by_table_state(self, source: Source, actions: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from mcdist.estimators.terms.backward import Steps
 from mcdist.estimators.terms.visits import Visits, visit_buffers
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
-from mcdist.problems.source import endless
+from mcdist.problems.played import endless
 from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import TableSource, refresh
 from mcdist.run.totals import Counts

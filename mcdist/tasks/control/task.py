@@ -12,7 +12,6 @@ from mcdist.estimators.importance import ORDINARY, WEIGHTED
 from mcdist.estimators.intervals.gate import figures
 from mcdist.problems.base import Problem, Sampling
 from mcdist.problems.source import Needs
-from mcdist.problems.stored.log import LogProblem
 from mcdist.results.estimates import Estimate, Learned
 from mcdist.results.record import strict
 from mcdist.results.tasks import Control
@@ -25,7 +24,7 @@ from mcdist.tasks.control.safe import improve_safely
 from mcdist.tasks.control.scoring import Scorer
 from mcdist.tasks.control.state import CurvePoint, StoredLearner
 from mcdist.tasks.control.trained import TrainedPolicy
-from mcdist.tasks.control.training import EnvTraining, HeldOut, LogTraining, Training
+from mcdist.tasks.control.training import HeldOut, Training, training_on
 from mcdist.tasks.preparing import make_questions
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import check_range, targets_of
@@ -52,7 +51,7 @@ def control(problem: Problem, settings: Settings) -> Control:
         return improve_safely(problem, settings)
     if settings.output.save and problem.episodes > MAX_SAVED_ROUNDS * (settings.control.round_size or math.inf):
         raise McdistError(f"Each round is saved as a file, and the limit is {MAX_SAVED_ROUNDS:,}. Raise round_size.")
-    training = LogTraining(problem, settings) if isinstance(problem, LogProblem) else EnvTraining(problem, settings)
+    training = training_on(problem, settings)
     methods = [method for method in (settings.control.method, settings.control.baseline) if method]
     attempts = list(itertools.product(range(settings.study.runs or 1), methods))
     samplings = [training.sampling(method, run) for run, method in attempts]
@@ -126,7 +125,7 @@ def _learner(training: Training, rule: UpdateRule, sampling: Sampling, settings:
         starts=sampling.starts if is_focused else None,
         curve_point=functools.partial(_curve_point, training),
     )
-    if rule.keeps_behavior and training.behavior and source.fixed_states:
+    if rule.keeps_behavior and training.behavior and source.numbering.is_fixed:
         learner.values.behavior[:] = training.behavior.table(source.space)
     return learner
 

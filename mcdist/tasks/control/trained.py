@@ -32,7 +32,7 @@ class TrainedPolicy:
 
     def policy_rows(self, with_fallback: bool) -> pa.Table:
         """With a fallback, the states where nothing was learned are left to the row *."""
-        space, rows = self.source.listing()
+        space, rows = self.source.numbering.listing()
         policy = self.table()[rows]
         no_row_is_always_legal = space.closed and not space.available.all()
         if not with_fallback or no_row_is_always_legal:
@@ -42,7 +42,7 @@ class TrainedPolicy:
 
     def value_rows(self, scorer: Scorer | None) -> pa.Table:
         """Q with its counts. It has no error bars: the policy changed while it was averaged."""
-        space, rows = self.source.listing()
+        space, rows = self.source.numbering.listing()
         listed = self.counts[rows] > 0
         if scorer and scorer.labels is None:
             listed |= space.available & scorer.process.model.playable[:, None]

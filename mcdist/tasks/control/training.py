@@ -11,6 +11,7 @@ from mcdist.policies.base import Policy
 from mcdist.policies.listed import ListedPolicy
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.env import EnvProblem
 from mcdist.problems.source import Needs
 from mcdist.problems.stored.log import LogProblem
 from mcdist.run.session import Session
@@ -54,7 +55,7 @@ def _given_behavior(problem: Problem, settings: Settings) -> Policy | None:
 
 
 def _as_policy(trained: TrainedPolicy) -> Policy:
-    if trained.source.fixed_states:
+    if trained.source.numbering.is_fixed:
         return KnownPolicy(trained.table())
     return ListedPolicy(trained.policy_rows(with_fallback=True), None)
 
@@ -62,7 +63,7 @@ def _as_policy(trained: TrainedPolicy) -> Policy:
 class EnvTraining:
     """Learns from `episodes` that it plays, each cut at `limit`."""
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: EnvProblem, settings: Settings) -> None:
         self.problem = problem
         self.behavior = _given_behavior(problem, settings)  # for off_policy to follow
         self.episodes = self.most_positions = problem.episodes
@@ -152,3 +153,10 @@ class LogTraining:
 
 
 Training = EnvTraining | LogTraining
+
+
+def training_on(problem: Problem, settings: Settings) -> Training:
+    if isinstance(problem, EnvProblem):
+        return EnvTraining(problem, settings)
+    assert isinstance(problem, LogProblem), "control reads saved episodes as a log"
+    return LogTraining(problem, settings)

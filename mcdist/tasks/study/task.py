@@ -228,4 +228,4 @@ class StudyLearner:
         self.totals.counts = Counts(**state["counts"])
         self.spool.parts = state["parts"]
         for player in self.source.players:
-            player.number_states({"known": 0, "met": []})
+            player.numbering.restore([])

@@ -1,0 +1,57 @@
+"""What the problems that play new episodes share: tables, simulators and Gymnasium envs."""
+
+import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from mcdist.core.model import Space
+from mcdist.errors import McdistError
+from mcdist.exact.discount import discount_cut, discount_horizon
+from mcdist.policies.base import Policy
+from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.source import Needs
+
+SHORTEST_DISCOUNT_CUT = 1000  # without a table, so that the episodes of most tasks that do end stay whole
+
+
+class EnvProblem(Problem):
+    def learning_from(self, behavior: Policy) -> Sampling:
+        """For off-policy control under a given behavior. Where it is a table by state, `follow` brings it."""
+        return self.learning(off_policy=True)
+
+    @property
+    def may_loop(self) -> bool:
+        """Whether a poor policy might never end."""
+        return True
+
+    def changed(self, **settings: Any) -> Self:
+        """The same problem under other settings."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, **settings)
+        return other
+
+    def without_exploring_starts(self) -> Self:
+        """The problem that a learned policy is judged on."""
+        return self.changed(start=None) if is_exploring(self.settings.start) else self
+
+    def sampling_limit(self, needs: Needs) -> tuple[int | None, int | None]:
+        """Without a table: where to cut episodes, and the horizon if that is only because the rest cannot matter."""
+        gamma = self.settings.gamma
+        if self.max_steps is not None or gamma > 1 - 1e-5:
+            return self.max_steps, None
+        return max(discount_cut(gamma, needs.by_visit) or 0, SHORTEST_DISCOUNT_CUT), discount_horizon(gamma)
+
+
+def is_exploring(start: Any) -> bool:
+    return isinstance(start, str) and start == "exploring"
+
+
+def start_distribution(start: Any, space: Space, playable: np.ndarray) -> np.ndarray:
+    if isinstance(start, str) and start in ("uniform", "exploring"):
+        return playable / playable.sum()
+    state = space.states.find(start, "state")
+    if not space.available[state].any():
+        raise McdistError(f"No action can be taken in state {space.states.name(state)}, so no episode can start there.")
+    return np.bincount([state], minlength=len(playable)).astype(float)
