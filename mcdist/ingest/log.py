@@ -45,6 +45,7 @@ class CheckedLog(StoredEpisodes):
     """`read.py` fills it: `add` for each part and `settle_labels` in either order, and then `finish`."""
 
     cost = 4.0
+    block_rows = 0  # to read at once, where more than usual pay
 
     def __init__(self, data: TableSource, options: ReadOptions, parser: Parser, is_sorted: bool) -> None:
         self.data = data
@@ -157,7 +158,7 @@ class CheckedLog(StoredEpisodes):
         pieces = self._pieces[begin:end]
         if pieces[-1].opens and self._firsts[begin + len(pieces) - 1] == stop:
             pieces.pop()
-        return Stretch(pieces, first - self._firsts[begin], stop - first, len(self.space.actions))
+        return Stretch(pieces, first - self._firsts[begin], stop - first, len(self.space.actions), self.block_rows)
 
     @staticmethod
     def read(stretch: Stretch) -> Iterator[StoredRows]:

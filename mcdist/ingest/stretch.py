@@ -30,9 +30,10 @@ class Stretch(NamedTuple):
     skipped: int  # episodes that start in the pieces before these
     episodes: int
     actions: int  # how many the log has
+    fewest_rows: int = 0  # of a batch, where larger ones than usual pay
 
     def batches(self) -> Iterator[StoredRows]:
-        for chunks in gathered(self.chunks(), BLOCK_ROWS // 2):
+        for chunks in gathered(self.chunks(), max(BLOCK_ROWS // 2, self.fewest_rows)):
             yield _as_stored(joined(chunks), self.actions)
 
     def chunks(self) -> Iterator[Chunk]:

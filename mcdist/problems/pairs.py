@@ -7,6 +7,8 @@ import numpy as np
 
 from mcdist.core.episodes import Outcomes, look_up
 
+KEPT_RATIOS = 1 << 23  # of a block, whose segments each ask for every target's again
+
 
 def ratio_table(target: np.ndarray, behavior: np.ndarray) -> np.ndarray:
     return np.divide(target, behavior, out=np.zeros(target.shape), where=behavior > 0)
@@ -52,7 +54,7 @@ class PairOutcomes(Outcomes):
         return None if table is None else look_up(table, self.pair)
 
     def ratio(self, index: int) -> np.ndarray | None:
-        if index not in self._ratios:
+        if index not in self._ratios and len(self._ratios) * len(self.pair) > KEPT_RATIOS:
             self._ratios.clear()  # or a thousand targets would each keep an array by step
         return super().ratio(index)
 

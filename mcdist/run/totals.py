@@ -92,15 +92,22 @@ class ShardResult:
 
     def to_arrow(self) -> pa.RecordBatch:
         """One row, with a list of keys and a list of numbers for each tally. Nothing is copied."""
-        results = filter(None, (self, *self.segments.values(), self.diagnostics))
+        results = filter(None, (self, self.diagnostics))
         parts = [part for result in results for part in result.parts]
+        of_segments = [part for segment in self.segments.values() for part in segment.parts]
+        if of_segments:  # which are many and small, so they share one pair of lists
+            keys = np.concatenate([part.keys for part in of_segments])
+            parts.append(Part(keys, np.concatenate([part.records.ravel() for part in of_segments])))
         lists = [_as_list(array) for part in parts for array in part]
         names = [str(place) for place in range(len(lists))]
         return pa.record_batch(lists, names, metadata={"header": json.dumps(self._header())})
 
     def _header(self) -> dict[str, Any]:
         widths = [part.records.shape[1] for part in self.parts]
-        segments = [[number, segment._header()] for number, segment in self.segments.items()]
+        segments = [
+            [number, vars(segment.counts), [[len(part.keys), *part.records.shape] for part in segment.parts]]
+            for number, segment in self.segments.items()
+        ]
         header = {"counts": vars(self.counts), "widths": widths, "notes": self.notes, "segments": segments}
         return header | {"diagnostics": self.diagnostics and self.diagnostics._header()}
 
@@ -114,9 +121,16 @@ class ShardResult:
         for width in header["widths"]:
             keys, numbers = _from_list(next(lists), np.int64), _from_list(next(lists), float)
             parts.append(Part(keys, numbers.reshape(-1, width)))
-        segments = {number: cls._read(own, lists) for number, own in header["segments"]}
         diagnostics = header["diagnostics"] and cls._read(header["diagnostics"], lists)
-        return cls(Counts(**header["counts"]), parts, header["notes"], segments, diagnostics)
+        result = cls(Counts(**header["counts"]), parts, header["notes"], diagnostics=diagnostics)
+        if header["segments"]:
+            keys, numbers = _from_list(next(lists), np.int64), _from_list(next(lists), float)
+            for number, counts, shapes in header["segments"]:
+                result.segments[number] = segment = cls(Counts(**counts), [])
+                for length, rows, width in shapes:
+                    segment.parts.append(Part(keys[:length], numbers[: rows * width].reshape(rows, width)))
+                    keys, numbers = keys[length:], numbers[rows * width :]
+        return result
 
 
 def _as_list(array: np.ndarray) -> pa.Array:

@@ -1,6 +1,8 @@
 """An evaluation's tables, but for that of values."""
 
+import functools
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,7 @@ import pyarrow as pa
 from mcdist.core.labels import Labels
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
+from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.histogram import HIGH, LOW, TOTAL, WEIGHT
 from mcdist.problems.base import Sampling
 from mcdist.results.estimates import Estimate
@@ -79,18 +82,36 @@ def check_segments(labels: Labels) -> None:
         raise McdistError(f"The table of segments has a column {name} of its own. Rename that of by.")
 
 
+class _OfSegment(Target):
+    """A target within one segment. It reads each tally once, though values and differences all ask for it."""
+
+    @functools.cached_property
+    def _starts(self) -> dict[Slot | None, Reading]:
+        return {}
+
+    def start(self, totals: Totals, slot: Slot | None = None) -> Reading:
+        if slot not in self._starts:
+            self._starts[slot] = super().start(totals, slot)
+        reading = self._starts[slot]
+        return replace(reading, vetoes=list(reading.vetoes))  # the caller may add its own
+
+
 def segments_table(targets: dict[str, Target], reference: Target | None, totals: Totals, segments: Labels) -> pa.Table:
     """Each segment is read as a log of its own would be."""
 
     def within(target: Target) -> Target:
         return target.unsolved(questions=target.questions.of_segment)
 
+    targets = {name: within(target) for name, target in targets.items()}
+    reference = reference and within(reference)
     numbers, rows = [], []
     for number, segment in sorted(totals.segments.items()):
         if not segment.counts.episodes:
             continue
+        compared = reference and _OfSegment(**vars(reference))
         for name, target in targets.items():
-            for row in _segment_rows(within(target), reference and within(reference), segment):
+            of_value = _value_rows(_OfSegment(**vars(target)), compared, segment)
+            for row in (*of_value, *_metric_rows(target, reference, segment)):
                 rows.append({"target": name, "episodes": segment.counts.episodes, **row})
                 numbers.append(number)
     has_metrics = any(target.questions.metrics for target in targets.values())
@@ -101,11 +122,13 @@ def segments_table(targets: dict[str, Target], reference: Target | None, totals:
     return pa.table({**labels, **dict(zip(estimates.column_names, estimates.columns, strict=True))})
 
 
-def _segment_rows(target: Target, reference: Target | None, totals: Totals) -> Iterator[Row]:
-    """One for each estimator of the value, and then one for each metric."""
+def _value_rows(target: Target, reference: Target | None, totals: Totals) -> Iterator[Row]:
     gains = differences(target, reference, totals) if reference else {}
     for estimator, estimate in target.estimates(totals).items():
         yield {"estimator": estimator, **_figures(estimate, gains.get(estimator))}
+
+
+def _metric_rows(target: Target, reference: Target | None, totals: Totals) -> Iterator[Row]:
     for name, metric in metric_estimates(target, reference, totals).items():
         yield {"metric": name, "estimator": "weighted", **_figures(metric, metric.difference)}
 

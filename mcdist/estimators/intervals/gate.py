@@ -150,7 +150,7 @@ class Gate:
             "undersampled": ~flat & (judged.stderr**2 * judged.count < exact / 2),
             "undersampled_weights": weights.weight_square < exact_square / 2,
         }
-        return {test: failed[test] for test in REASONS if failed[test].any()}
+        return {test: failed[test] for test in REASONS if np.count_nonzero(failed[test])}
 
     @np.errstate(all="ignore")
     def explain(self, test: str, rows: list[int] | np.ndarray) -> list[str]:

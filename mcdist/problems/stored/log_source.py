@@ -15,6 +15,10 @@ from mcdist.problems.stored.evidence import Judged, judge
 from mcdist.problems.stored.source import SlicedAtPairs, StoredPolicies, StoredSource
 from mcdist.store.stored import StoredEpisodes
 
+SEGMENT_ROWS = 2000  # in a block, beside which the calls for a segment cost little
+BLOCK_CELLS = 1 << 23
+OWN_COLUMNS = 8  # that any block has, beside its features and its targets' ratios
+
 
 def by_pair(log: CheckedLog, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
     """A table by state and action, from a value for each pair that the log has."""
@@ -79,9 +83,16 @@ def log_source(
             target = replace(target, table=_with_entries(log, target.table, verdict.chances))
         judged.append(verdict)
         looked_up.append(target)
+    log.block_rows = _block_rows(log, len(targets))
     varies = (log.counts.least < log.counts.greatest).any() or behavior.computed or log.is_summed
     policies = StoredPolicies(behavior, looked_up, by_pair(log, _usual_chances(log, behavior)), is_steady=not varies)
     return StoredSource(episodes or log, policies, functools.partial(_identity, log, policies, judged)), judged
+
+
+def _block_rows(log: CheckedLog, targets: int) -> int:
+    """Each segment of a block is tallied by itself, so many segments need large blocks."""
+    segments = len(log.column_labels.get("by", ()))
+    return min(SEGMENT_ROWS * segments, BLOCK_CELLS // (OWN_COLUMNS + len(log.features) + targets))
 
 
 def _usual_chances(log: CheckedLog, behavior: RowPolicy) -> np.ndarray:
