@@ -156,6 +156,7 @@ def evaluate(
     warmup: float = 0,
     known_means: Mapping[str, float] | None = None,
     per_episode: bool | None = None,
+    paths: bool = False,
     by: str | Sequence[str] | None = None,
     precision: float | None = None,
     q_hat: QHat | str | Model = "fitted",

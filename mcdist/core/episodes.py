@@ -36,6 +36,7 @@ class Outcomes:
     next_state: np.ndarray | None = None  # a state's number, or -1 where it is not known
     policy_columns: Mapping[str, np.ndarray] = {}  # those that a target reads its probabilities from
     outputs: Mapping[str, np.ndarray] = {}  # floats by outcome, for metrics, with NaN at a step that gave none
+    state_parts: Mapping[str, Any] = {}  # for saving: Arrow arrays of the parts of a state that its label lacks
     # For saving: more columns, as batches by outcome. They replace the usual ones, and None leaves one out.
     saved_columns: Mapping[str, Any] = {}
 

@@ -44,6 +44,7 @@ class Needs:
     states: bool = False  # each step's state
     use_model: bool = False  # a table's exact variances and bounds
     return_range: Sequence[float] | None = None
+    saving: bool = False  # all that saved episodes show of each step
     observations: bool = False  # each step's observation, to save
     paired: bool = False  # other policies play the same episodes, and are compared with this one
     columns: Mapping[str, Column] = field(default_factory=dict)  # of a log, for `Outcomes.columns`
@@ -88,6 +89,7 @@ class Source:
     python = False  # runs the user's Python at every step
     recurs = True  # whether an episode may visit a state twice
     start_state: int | None = None  # if there is only one
+    recording: "Source | None" = None  # plays the same episodes for saving, where these blocks lack some of that
     shard_starts: Sequence[int] | None = None  # where the data fix them
     shard_stops: Sequence[int] | None = None  # where they are best stopped, if other sizes serve too
 

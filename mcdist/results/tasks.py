@@ -26,7 +26,7 @@ class Evaluation(Result, TargetValue):
     """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
 
     task = "evaluate"
-    pictures = ("comparison", "metrics", "segments", "returns", "weights", "convergence", "values")
+    pictures = ("comparison", "metrics", "segments", "returns", "weights", "convergence", "values", "paths")
 
     target: str  # the target's name
     episodes: int  # for each target, where each plays its own
@@ -49,6 +49,7 @@ class Evaluation(Result, TargetValue):
     snapshots = table("snapshots", "The values at earlier checkpoints.", 'Ask for values="states" and checkpoints.')
     returns = table("returns", "The distribution of the return.", "Ask for quantiles.")
     segments = table("segments", "The estimates within each segment of a log.", "Name its columns with by.")
+    paths = table("paths", "Each part of the state and each output, over time.", "Set paths.")
     per_episode = table("per_episode", "A row for each episode and target.", "Set per_episode.")
     unsupported = table("unsupported", "Where a target goes, and the log never did.", "No target leaves a log.")
 

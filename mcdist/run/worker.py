@@ -58,8 +58,8 @@ class Worker:
         with cancelled_by(self.cancelled):
             return self._run(shard, snapshot)
 
-    def _blocks(self, shard: Shard) -> Iterator[Episodes]:
-        for block in self.job.source.blocks(shard, self.scratch):
+    def _blocks(self, source: Source, shard: Shard) -> Iterator[Episodes]:
+        for block in source.blocks(shard, self.scratch):
             check_cancelled()
             yield block
 
@@ -69,19 +69,19 @@ class Worker:
             source.follow(snapshot)
         self.reducer.begin(shard, snapshot)
         summed = self.reducer.summed_blocks(shard) if self.job.may_sum else None
-        for block in summed or ():
-            check_cancelled()
-            self.reducer.add(block)
+        # Where saving needs other blocks, it plays the shard again, so that it cannot change a bit of the result.
+        in_one_pass = saver is not None and summed is None and source.recording is None
+        if not in_one_pass:
+            for block in summed or self._blocks(source, shard):
+                check_cancelled()
+                self.reducer.add(block)
         saved = {}
         if saver:
+            recording = source.recording or source
             with saver.writing(shard.first, shard.count, self.scratch) as writer:
-                # Saving samples a summed shard again, so that it cannot change a bit of the result.
-                for block in self._blocks(shard):
-                    if summed is None:
+                for block in self._blocks(recording, shard):
+                    if in_one_pass:
                         self.reducer.add(block)
-                    writer.add(block, source.numbering.labels())
+                    writer.add(block, recording.numbering.labels())
             saved["saved"] = writer.entry
-        elif summed is None:
-            for block in self._blocks(shard):
-                self.reducer.add(block)
         return self.reducer.finish(source.numbering.notes() | saved)

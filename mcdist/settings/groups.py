@@ -161,6 +161,8 @@ class EstimateSettings:
         "Metrics whose true mean you know. They serve as control variates for the value, which then leads.")
     per_episode: bool | None = setting(None, checks.flag, True,
         "Adds the table `per_episode`. By default a stepped Gymnasium env has it, up to 100,000 episodes.")
+    paths: bool = setting(False, checks.flag, True,
+        "Adds the table `paths` and its plot: each part of the state and each output over time, under each target.")
     by: list[str] | None = setting(None, checks.column_names, ["position"],
         "Columns of a log. Adds the table `segments`, with the estimates for each of their values.")
     precision: float | None = setting(None, checks.positive, 0.001,

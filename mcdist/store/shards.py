@@ -136,6 +136,7 @@ class Encoder:
         for name, labels in states.columns.items() if states else ():
             fixed = self.columns.fixed_states
             lookups[name] = _label_column(labels, outcomes.state) if fixed else labels.take(outcomes.state).take
+        lookups |= {name: part.take for name, part in outcomes.state_parts.items()}
         action = outcomes.pair % np.uint32(outcomes.actions)
         lookups["action"] = _label_column(self.columns.actions.columns["action"], action)
         numbers = {"reward": outcomes.reward, "behavior_prob": outcomes.behavior(), "target_prob": outcomes.target(0)}
@@ -143,7 +144,8 @@ class Encoder:
             if values is not None:
                 lookups[name] = functools.partial(look_up, _narrowed(values) if self.columns.fixed_outcomes else values)
         for name, values in outcomes.outputs.items():
-            lookups[output_column(name, states)] = pa.array(values, from_pandas=True).take  # NaN becomes null
+            column = OUTPUT_MARK + name if name in outcomes.state_parts else output_column(name, states)
+            lookups[column] = pa.array(values, from_pandas=True).take  # NaN becomes null
         for name, batch in outcomes.saved_columns.items():
             if batch is None:
                 lookups.pop(name, None)

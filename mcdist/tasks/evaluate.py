@@ -32,6 +32,7 @@ from mcdist.tasks.diagnose import diagnose, diagnostic_request
 from mcdist.tasks.differences import guaranteed_difference, intervals_for_precision
 from mcdist.tasks.disagreement import poor_fit, with_disagreement
 from mcdist.tasks.metrics import metric_estimates
+from mcdist.tasks.paths import paths_table
 from mcdist.tasks.per_episode import EpisodeTable
 from mcdist.tasks.preparing import prepare
 from mcdist.tasks.questions import Questions
@@ -68,6 +69,9 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
             questions = replace(questions, metrics=(), per_episode=False)
         questions = questions.fitted(run.first_pass, policies.behavior)
         learner = EvaluationLearner(problem, questions, run.folder.state if run.folder else None)
+        if settings.estimates.paths:  # first, so that a failure costs no long run
+            learner.paths, notes = paths_table(problem, policies, settings.estimates)
+            sampling.notes += notes
         learner.learn(run)
         sampling.caveats += learner.diagnose()
         return run.finish(learner.answer(), learner.tables())
@@ -83,6 +87,7 @@ def _table_names(questions: Questions) -> list[str]:
         "unsupported": sampling.doubts and any(sampling.doubts.unsupported),
         "segments": settings.by,
         "per_episode": questions.per_episode,
+        "paths": settings.paths,
         "snapshots": settings.values != "start",
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
@@ -107,6 +112,7 @@ class EvaluationLearner:
         by_stretch = (slot for slot, tally in self.totals.tallies.items() if isinstance(tally, StartMoments))
         self.history: dict[Any, list[np.ndarray]] = {slot: [] for slot in by_stretch}
         self.snapshots: list[dict[str, Any]] = []
+        self.paths: pa.Table | None = None
         self.episodes = EpisodeTable(questions, Spool(scratch_folder)) if questions.per_episode else None
         # Where the differences are from one of the targets, `precision` applies to them.
         self.compares_targets = questions.reference is not None and questions.reference < len(sampling.exact) > 1
@@ -267,6 +273,7 @@ class EvaluationLearner:
             "values": lambda: self._by_target(values_table, self.totals),
             "returns": lambda: self._by_target(tables.returns_table, self.totals),
             "unsupported": lambda: tables.unsupported_table(self.sampling),
+            "paths": lambda: self.paths,
             "snapshots": lambda: pa.concat_tables(map(self._snapshot, self.snapshots)),
         }
         if (segments := self.sampling.segments) is not None:

@@ -51,7 +51,8 @@ def _needs(settings: Settings, estimators: tuple[Estimator, ...], metrics: Metri
     return Needs(
         values=estimates.values,
         by_visit=estimates.by_visit,
-        states=settings.output.save is not None or estimates.values != "start" or reads_states,
+        states=estimates.values != "start" or reads_states,
+        saving=settings.output.save is not None,
         use_model=estimates.use_model,
         return_range=estimates.return_range,
         probabilities=not all(counting),

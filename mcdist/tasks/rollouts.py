@@ -30,7 +30,8 @@ def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
     policies = choose_policies(problem, settings.policies)
     if settings.policies.target is None and settings.policies.behavior is not None:
         policies = Policies.only(policies.behavior)  # so that it need cover no other
-    sampling = problem.sampling(policies, Needs(states=True))
+    sampling = problem.sampling(policies, Needs(saving=True))
+    sampling.source = sampling.source.recording or sampling.source
     for doubt in [*sampling.origin.seed_doubts, *doubts_of_table(problem)]:  # there is no verdict to say it
         warnings.warn(doubt, stacklevel=5)
     source, episodes = sampling.source, problem.episodes

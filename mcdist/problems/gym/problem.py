@@ -185,7 +185,7 @@ class GymProblem(EnvProblem):
             return choose_player(env, self.copies, group, limit, form, needs.paired)
 
         def source_of(player: Player) -> GymSource:
-            own = replace(needs, observations=self._keeps_observations(player, behavior))
+            own = replace(needs, observations=self._keeps_observations(player, behavior, needs))
             source = GymSource(env, player, run, behavior, targets, own)
             source.measure()
             return source
@@ -200,11 +200,11 @@ class GymProblem(EnvProblem):
             return source_of(native)
         return source_of(player_of(Sync))
 
-    def _keeps_observations(self, player: Player, behavior: Policy) -> bool:
+    def _keeps_observations(self, player: Player, behavior: Policy, needs: Needs) -> bool:
         """Whether saved episodes need them, as their states do not show all that the behavior saw."""
         env = self.env
-        if not (self.keeps_episodes and env.has_arrays):
-            return False
+        if not (self.keeps_episodes and env.has_arrays) or needs.observations:
+            return needs.observations and env.has_arrays
         return type(player) is not Player or not env.states_are_observations or PolicyGroup([behavior]).remembers
 
     def _may_try_its_vector_form(self, env: GymEnv, player: Player, group: PolicyGroup, needs: Needs) -> bool:

@@ -64,7 +64,7 @@ class GymSource(PlayedSource):
         self.outputs = InfoOutputs(env.name, needs.metrics, needs.usual_metrics)
         self.stream = player.stream
         self.on_policy = tuple(target is None for target in targets)
-        self.labelled = needs.states and env.has_states
+        self.labelled = (needs.states or needs.saving) and env.has_states
         group = PolicyGroup([behavior, *filter(None, targets)])
         others = itertools.count(1)
         self._places = [0 if same else next(others) for same in self.on_policy]  # of the targets in the group

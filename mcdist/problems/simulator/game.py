@@ -37,6 +37,7 @@ class Progress(NamedTuple):
     figures: Figures  # for the metrics
     discount: float
     state: State
+    action: State = ()  # the latest, only where it is to be saved and has no number
 
 
 class Step(NamedTuple):

@@ -18,6 +18,7 @@ from mcdist.problems.pairs import PairPolicies, off_policy
 from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, NoActing, TableActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.outputs import Outputs
+from mcdist.problems.simulator.recording import recording_of
 from mcdist.problems.simulator.rules import Simulator
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
 from mcdist.problems.source import Needs
@@ -77,7 +78,7 @@ class SimulatorProblem(EnvProblem):
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
         limit, horizon = self.sampling_limit(needs)
         if needs.states:
-            self._need("states", "tables of values, doubly_robust and saved episodes need")
+            self._need("states", "tables of values, doubly_robust and model_based need")
         outputs = Outputs(aggregates_of(needs.metrics.values()), needs.warmup)
         source, origin = self._source(policies, needs, limit, outputs)
         usual = {name: Metric(Aggregate(name)) for name in outputs.met} if needs.usual_metrics else {}
@@ -85,8 +86,18 @@ class SimulatorProblem(EnvProblem):
             outputs = Outputs(aggregates_of([*needs.metrics.values(), *usual.values()]), needs.warmup, are_all=True)
             source, origin = self._source(policies, needs, limit, outputs)
         source.measure(needs.by_visit)
+        if needs.saving:
+            source.recording = recording_of(source, self._acting_to_save(source, policies))
         exact = dict.fromkeys(policies.targets, Exact())
         return Sampling(source, exact, origin, horizon, usual_metrics=usual, outputs=list(outputs.met))
+
+    def _acting_to_save(self, source: SimulatorSource, policies: Policies) -> Acting:
+        """It takes the same actions as the source's, and gives their probabilities wherever there are any."""
+        acting = source.game.acting
+        has_chances = self.simulator.actions is not None and policies.have_chances
+        if has_chances and not (acting.chances or isinstance(acting, TableActing)):
+            return FunctionActing(self.simulator, [policies.behavior] * 2)  # they are kept only beside a target
+        return acting
 
     def _source(
         self, policies: Policies, needs: Needs, limit: int | None, outputs: Outputs
@@ -106,9 +117,9 @@ class SimulatorProblem(EnvProblem):
         tables = PairPolicies(behavior, targets if exploring else off_policy(targets, behavior))
         coverage = TableCoverage.of(space, behavior, tables.targets, needs.cover_everywhere, exploring)
         others = [target for target in tables.targets if target is not None]
-        needs_steps = needs.states or coverage.gaps or len(others) > MOST_CARRIED
+        needs_steps = needs.states or needs.saving or coverage.gaps or len(others) > MOST_CARRIED
         game = self._game(TableActing(space, tables, exploring, carried=[] if needs_steps else others), limit, outputs)
-        if needs.states:  # saved episodes keep the named policies
+        if needs.saving:  # saved episodes keep the named policies
             named = {name: policy.table(space) for name, policy in self.named.items() if not policy.draws}
             space = replace(space, policies=named)
         origin = Origin(space, None, behavior, targets[0], exploring, limit)

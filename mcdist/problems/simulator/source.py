@@ -23,7 +23,7 @@ from mcdist.problems.tabular import TabularSource
 SUMMED_EPISODES = 1 << 16  # at most, in a block that keeps no record of its steps
 PYTHON_COST, PYTHON_BLOCK_STEPS = 5000.0, 1 << 12
 NO_PROBABILITIES = (
-    "doubly_robust and saved episodes need the policy's probabilities. "
+    "doubly_robust and model_based need the policy's probabilities. "
     "Declare the simulator's `actions`, and let the policy return probabilities instead of drawing from rng."
 )
 
@@ -60,9 +60,13 @@ class SimulatorSource(PlayedSource):
         steps, totals = self._play(first, count, record, scratch)
         if steps is None:
             return None
-        outcomes = self._outcomes(pair[:steps], record.reward[:steps], chances[:, :steps])
+        outcomes = self.outcomes(pair[:steps], record.reward[:steps], chances[:, :steps])
         block = Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.sums[0].max()), outcomes)
+        self.check(block)
         return self._with_aggregates(block, totals)
+
+    def check(self, block: Episodes) -> None:
+        """Refuse what only its steps show."""
 
     def _with_aggregates(self, block: Episodes, totals: Totals) -> Episodes:
         figures = totals.sums[2 + self.game.acting.weights :]
@@ -73,7 +77,7 @@ class SimulatorSource(PlayedSource):
         others = iter(rows)
         return [None if same else next(others) for same in self.on_policy]
 
-    def _outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
+    def outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
         if len(chances):
             return Outcomes(pair, self.space.shape, reward, chances[0], self._by_target(chances[1:]))
         return _OnPolicy(pair, self.space.shape, reward, np.empty(0), [None] * len(self.on_policy))
@@ -109,13 +113,11 @@ class TabularSimulatorSource(TabularSource, SimulatorSource):
         self.tables, self.behavior, self.targets = tables, tables.behavior, list(tables.targets)
         super().__init__(game, [target is None for target in tables.targets], seed)
 
-    def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
-        block = super().sample(first, count, scratch, room)
-        if block and self.coverage:
+    def check(self, block: Episodes) -> None:
+        if self.coverage:
             self.coverage.check(block)
-        return block
 
-    def _outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
+    def outcomes(self, pair: np.ndarray, reward: np.ndarray, chances: np.ndarray) -> Outcomes:
         return PairOutcomes(pair, reward, self.tables, chances[0] if len(chances) else None)
 
     def identity(self) -> list[object]:

@@ -53,6 +53,7 @@ class Record(NamedTuple):
     pair: np.ndarray
     reward: np.ndarray
     chances: np.ndarray  # [policy, step]
+    first_column: int = -1  # if given, `chances` gets a lane's columns from this one on instead
 
 
 NO_RECORD = Record(0, np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0), np.empty((0, 0)))
@@ -119,6 +120,7 @@ def _pad(rows: Rows, words: np.ndarray, lanes: int) -> None:
 @inline
 def _record(rows: Rows, live: int, record: Record, steps: int) -> None:
     floats = rows.live.view(np.float64)
+    first = rows.carried if record.first_column < 0 else record.first_column
     for lane in range(0, live, LANES):
         row = lane * rows.columns
         store(record.episode, steps + lane, load_halves(rows.live, row + EPISODE * LANES)[0])
@@ -126,7 +128,7 @@ def _record(rows: Rows, live: int, record: Record, steps: int) -> None:
         for half in range(0, LANES, FLOAT_LANES):
             store(record.reward, steps + lane + half, load(floats, row + REWARD * LANES + half))
             for k in range(len(record.chances)):
-                store(record.chances[k], steps + lane + half, load(floats, row + (rows.carried + k) * LANES + half))
+                store(record.chances[k], steps + lane + half, load(floats, row + (first + k) * LANES + half))
 
 
 @inline

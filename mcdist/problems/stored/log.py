@@ -43,6 +43,7 @@ from mcdist.problems.stored.repeated import RepeatedLog
 from mcdist.problems.stored.source import StoredSource
 from mcdist.settings.groups import Settings, plain
 from mcdist.store.manifest import LogRecord, Manifest, Origin, open_saved
+from mcdist.store.shards import OUTPUT_MARK
 from mcdist.store.stored import StoredEpisodes
 
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
@@ -169,7 +170,9 @@ class LogProblem(StoredProblem):
             if header == self.settings.columns.get("state"):
                 raise McdistError(f"columns.next_state cannot be the state's own column. Minari's is next_{header}.")
             columns["next_state"] = Column((header,) if isinstance(header, str) else tuple(header), "state")
-        columns |= {OUTPUT + name: Column((name,), "output") for name in outputs_of(needs.metrics.values())}
+        for name in outputs_of(needs.metrics.values()):
+            is_marked = options.is_saved and OUTPUT_MARK + name in self.table.headers  # another column has its name
+            columns[OUTPUT + name] = Column((OUTPUT_MARK + name if is_marked else name,), "output")
         if not columns.items() <= options.further.items():
             options.further = {**options.further, **columns}
             self._log = None

@@ -48,7 +48,7 @@ class StoredProblem(Problem):
         saved = manifest["settings"] if manifest else {}
         settings.take_from_saved(saved)
         super().__init__(settings.problem)
-        settings.refuse(["behavior_epsilon", "behavior_kwargs", "start", "seed"], ALREADY_MADE)
+        settings.refuse(["behavior_epsilon", "behavior_kwargs", "start", "seed", "paths"], ALREADY_MADE)
         if manifest and origin.log is None:
             settings.refuse(["save"], "does not apply to episodes that are saved already. Copy their folder.")
         if not wants_estimate(settings):
