@@ -8,13 +8,7 @@ from stable_baselines3 import A2C, PPO
 
 import mcdist
 
-
-def greedy(agent):
-    return mcdist.batched(lambda observations: agent.predict(observations, deterministic=True)[0])
-
-
 if __name__ == "__main__":
     agents = {kind.__name__: kind("MlpPolicy", "CartPole-v1", seed=0, device="cpu").learn(4096) for kind in (A2C, PPO)}
-    targets = {name: greedy(agent) for name, agent in agents.items()}
-    result = mcdist.evaluate(mcdist.envs.gym("CartPole-v1"), targets=targets, episodes=500, quantiles=[0.05])
+    result = mcdist.evaluate(mcdist.envs.gym("CartPole-v1"), targets=agents, episodes=500, quantiles=[0.05])
     print(result)

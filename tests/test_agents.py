@@ -179,7 +179,7 @@ def test_a_model_gets_its_normalisation():
         return mcdist.evaluate(envs.gym("CartPole-v1"), target=target, episodes=10, max_steps=40).value
 
     trained = Leaner(-1)
-    trained._last_original_obs = np.zeros(4)
+    trained._last_original_obs, trained._last_obs = np.ones(4), -np.ones(4)
     Path("mirror.pkl").write_bytes(pickle.dumps(Mirror()))
     assert (
         value(mcdist.agent(trained, normalize=Mirror())) == value(mcdist.agent(trained, normalize="mirror.pkl")) == 40
@@ -187,6 +187,8 @@ def test_a_model_gets_its_normalisation():
     assert value(mcdist.agent(trained, normalize=False)) < 20
     with refused("trained under VecNormalize"):
         value(trained)
+    trained.buffer_size = 100  # as DQN has, which keeps the observation before the last under that name
+    assert value(trained) < 20
     trained.get_vec_normalize_env = Mirror
     assert value(trained) == 40
     with refused("normalize=vec_normalize"):

@@ -97,6 +97,17 @@ def is_agent(given: object) -> bool:
     return isinstance(given, Agent) or _names_file(given) or _predicts(given) or _is_module(given)
 
 
+def _was_normalized(model: object) -> bool:
+    """An on-policy model keeps its last observation as the env gave it too, if a VecNormalize changed that.
+
+    One with a replay buffer always keeps a second observation, so nothing shows there.
+    """
+    original = getattr(model, "_last_original_obs", None)
+    if original is None or hasattr(model, "buffer_size"):
+        return False
+    return not _is_close(original, getattr(model, "_last_obs", None))
+
+
 def _refuse_bare_path(given: object) -> None:
     if not (isinstance(given, str | os.PathLike) and os.fspath(given).endswith(".zip")):
         return
@@ -140,7 +151,7 @@ class AgentPolicy(BatchedPolicy):
         normalizer = self.given.normalize
         if isinstance(normalizer, SavedObject):
             normalizer = agent_files.load_normalizer(normalizer)
-        if normalizer is None and getattr(self.network, "_last_original_obs", None) is not None:
+        if normalizer is None and _was_normalized(self.network):
             raise McdistError(
                 f"{self.given.name} was trained under VecNormalize, and needs its statistics. Give "
                 "mcdist.agent(model, normalize=FILE), or target_kwargs.normalize=FILE on the command line. If only "
@@ -264,7 +275,7 @@ def _count(observations: Observations) -> int:
 
 
 def _is_close(one: Memory, other: Memory) -> bool:
-    """A state that is not made of arrays of numbers cannot be compared, and passes."""
+    """What is not made of arrays of numbers cannot be compared, and passes."""
     verdicts: list[bool] = []
     with contextlib.suppress(TypeError, ValueError, RuntimeError):
         join(lambda parts: verdicts.append(np.allclose(parts[0], parts[1], atol=1e-4, equal_nan=True)), [one, other])
