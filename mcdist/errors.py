@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mcdist.io.secrets import without_secrets
+from mcdist.secrets import without_secrets
 
 
 class McdistError(ValueError):

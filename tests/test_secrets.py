@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mcdist.cli import job, main
 from mcdist.io.locations import Location
-from mcdist.io.secrets import without_secrets
+from mcdist.secrets import without_secrets
 
 NOWHERE = "endpoint_override=127.0.0.1:9&scheme=http&region=none"
 URIS = [

@@ -19,7 +19,7 @@ from mcdist.api import KEYWORDS, check_settings
 from mcdist.cli.sweep import Outcome
 from mcdist.errors import CheckFailed, McdistError, printable, unknown
 from mcdist.io.locations import Location, extend, is_uri
-from mcdist.io.secrets import without_secrets
+from mcdist.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS, SETTINGS
 from mcdist.store.packing import Document
 from mcdist.store.places import permanent

@@ -26,7 +26,7 @@ from mcdist.cli.secrets import discreet_output
 from mcdist.cli.sweep import Sweep
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_uri
-from mcdist.io.secrets import without_secrets
+from mcdist.secrets import without_secrets
 from mcdist.settings.groups import DEFAULTS
 from mcdist.store.places import permanent
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import TextIO, cast
 
-from mcdist.io.secrets import LOGIN, SECRET_PARAMETER, without_secrets
+from mcdist.secrets import LOGIN, SECRET_PARAMETER, without_secrets
 
 
 class Vault:

@@ -12,8 +12,8 @@ import pyarrow as pa
 from mcdist.cli.arguments import Arguments
 from mcdist.errors import McdistError, listing
 from mcdist.io.locations import Location, is_uri
-from mcdist.io.secrets import without_secrets
 from mcdist.io.tables.write import csv_bytes
+from mcdist.secrets import without_secrets
 from mcdist.settings.describe import spelt
 from mcdist.settings.groups import plain
 from mcdist.store.packing import Document

@@ -1,7 +1,5 @@
 """Arrays that users give: checked, and kept where nothing can change them."""
 
-from typing import Any
-
 import numpy as np
 
 from mcdist.errors import McdistError
@@ -21,11 +19,11 @@ class ReadOnlyArrays:
     def __post_init__(self) -> None:
         self.__setstate__(vars(self))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update({name: _read_only(value) for name, value in state.items()})
 
 
-def _read_only(value: Any) -> Any:
+def _read_only(value: object) -> object:
     if isinstance(value, dict):
         return {key: _read_only(item) for key, item in value.items()}
     if isinstance(value, np.ndarray) and value.flags.writeable:
@@ -33,7 +31,7 @@ def _read_only(value: Any) -> Any:
     return value
 
 
-def numbers(given: Any, what: str) -> np.ndarray:
+def numbers(given: object, what: str) -> np.ndarray:
     """An array of booleans, integers or floats. None becomes NaN."""
     try:
         array = np.asarray(given)

@@ -1,11 +1,14 @@
 """Reachability and cycles in a graph of states, given as a sparse matrix in compressed rows."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:  # SciPy is slow to import, and many runs need none of it
+    from scipy.sparse import csr_array
 
-def reachable(graph: Any, marked: np.ndarray) -> np.ndarray:
+
+def reachable(graph: "csr_array", marked: np.ndarray) -> np.ndarray:
     """The marked states, and all that a path leads to from them."""
     from scipy.sparse import csgraph, csr_array
 
@@ -17,7 +20,7 @@ def reachable(graph: Any, marked: np.ndarray) -> np.ndarray:
     return seen[:size]
 
 
-def leading_to(graph: Any, marked: np.ndarray) -> np.ndarray:
+def leading_to(graph: "csr_array", marked: np.ndarray) -> np.ndarray:
     """The marked states, and all that a path leads from to them."""
     from scipy.sparse import csc_array
 
@@ -27,12 +30,12 @@ def leading_to(graph: Any, marked: np.ndarray) -> np.ndarray:
     return reachable(backwards.tocsr(), marked)
 
 
-def components(graph: Any) -> np.ndarray:
+def components(graph: "csr_array") -> np.ndarray:
     """For each state, the number of its strongly connected component."""
     from scipy.sparse import csgraph
 
     return np.asarray(csgraph.connected_components(graph, connection="strong")[1])
 
 
-def has_cycle(graph: Any) -> bool:
+def has_cycle(graph: "csr_array") -> bool:
     return bool(graph.diagonal().any() or components(graph).max() + 1 < graph.shape[0])

@@ -1,8 +1,8 @@
 """What users call states and actions. Inside, both are numbered from 0."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, SupportsIndex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +23,18 @@ FIGURES = (
 class Labels:
     """One row per state or action, in one or more columns."""
 
-    originals: Mapping[str, Any] = {}  # by key: what a log had for the label, where that is known
+    originals: Mapping[str, object] = {}  # by key: what a log had for the label, where that is known
 
-    def __init__(self, columns: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, columns: Mapping[str, pa.Array | Iterable[object]], defaults: Mapping[str, object] | None = None
+    ) -> None:
         self.columns = {name: v if isinstance(v, pa.Array) else pa.array(v) for name, v in columns.items()}
         self.defaults = dict(defaults or {})  # trailing columns that a user may leave out
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {"columns": self.columns, "defaults": self.defaults}
 
     def value(self, index: SupportsIndex) -> Any:
@@ -54,14 +56,14 @@ class Labels:
         more = f" and {len(indices) - 3:,} more" if len(indices) > 3 else ""
         return listing([self.name(index) for index in indices[:3]]) + more
 
-    def take(self, indices: np.ndarray) -> dict[str, Any]:
+    def take(self, indices: np.ndarray) -> dict[str, pa.Array]:
         return {name: column.take(indices) for name, column in self.columns.items()}
 
-    def beside_figures(self, indices: np.ndarray) -> dict[str, Any]:
+    def beside_figures(self, indices: np.ndarray) -> dict[str, pa.Array]:
         """For a table of results, where a part of a state must not take the name of another column."""
         return {f"state_{name}" if name in FIGURES else name: part for name, part in self.take(indices).items()}
 
-    def keys_of(self, columns: Mapping[str, Any]) -> Any:
+    def keys_of(self, columns: Mapping[str, pa.Array]) -> pa.Array:
         """One text per row of some of our columns, equal exactly where the labels match."""
         parts = []
         for name, values in columns.items():
@@ -71,15 +73,15 @@ class Labels:
         return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, "\x1f")
 
     @functools.cached_property
-    def keys(self) -> Any:
+    def keys(self) -> pa.Array:
         return self.keys_of(self.columns)
 
-    def locate(self, columns: Mapping[str, Any]) -> np.ndarray:
+    def locate(self, columns: Mapping[str, pa.Array]) -> np.ndarray:
         """Each row's number, or -1."""
         keys = self.keys_of({name: columns[name] for name in self.columns})
         return np.asarray(pc.index_in(keys, self.keys).fill_null(-1))
 
-    def find(self, label: Any, kind: str) -> int:
+    def find(self, label: object, kind: str) -> int:
         if isinstance(label, Mapping):
             label = [{**self.defaults, **label}.get(name) for name in self.columns]
         label = label_value(label) if len(self.columns) > 1 else label
@@ -99,14 +101,14 @@ class Labels:
         return f"The {kind}s are {listing(shown)}{', ...' if len(self) > 10 else '.'}"
 
 
-def sorted_labels(name: str, texts: Sequence[str] | Any) -> tuple[Labels, np.ndarray]:
+def sorted_labels(name: str, texts: Sequence[str] | pa.Array) -> tuple[Labels, np.ndarray]:
     """Labels in order, by number if all are integers, and the new number of each text."""
     text = pa.array(texts, pa.string())
     order = np.asarray(pc.sort_indices(as_integers(text)))
     return Labels({name: typed(text).take(order)}), np.argsort(order).astype(np.uint32)
 
 
-def missing_label(labels: Any, markers: Sequence[str] = NULLS, listed: Collection[str] = ()) -> str | None:
+def missing_label(labels: pa.Array, markers: Sequence[str] = NULLS, listed: Collection[str] = ()) -> str | None:
     """A label that is not `listed`, and is one of the `markers` of a missing value. Among numbers, so is None or NA."""
     texts = as_text(labels)
     is_marked = pc.is_in(texts, pa.array([*NO_VALUE, "?", ".", "-"]))
@@ -116,7 +118,7 @@ def missing_label(labels: Any, markers: Sequence[str] = NULLS, listed: Collectio
     return next((text for text in marked if text in markers), None)
 
 
-def look_alikes(seen: Any, listed: Any) -> tuple[str, str] | None:
+def look_alikes(seen: pa.Array, listed: pa.Array) -> tuple[str, str] | None:
     """A label that is not `listed`, and another that differs from it only in case or Unicode form."""
     labels = pa.concat_arrays([listed, seen]).unique()
     folded = np.asarray(pc.utf8_lower(pc.utf8_normalize(labels, "NFKC")).dictionary_encode().indices)
@@ -153,7 +155,7 @@ class Interner:
     def number(self, texts: list[str]) -> np.ndarray:
         return np.array([self.numbers.setdefault(text, len(self.numbers)) for text in texts], np.int32)
 
-    def encode(self, labels: Any) -> np.ndarray:
+    def encode(self, labels: pa.Array) -> np.ndarray:
         """Number what `Rows.coded_labels` gave."""
         if pa.types.is_integer(labels.type):
             values, numbers = as_numpy(labels), empty(len(labels), np.int32)
@@ -175,7 +177,7 @@ class Interner:
                 break
         return True
 
-    def merge(self, other: Any) -> np.ndarray:
+    def merge(self, other: Self) -> np.ndarray:
         """Our number for each of another's."""
         return self.number(list(other.numbers))
 
@@ -213,10 +215,10 @@ class StateInterner(Interner):
 
     def __init__(self) -> None:
         super().__init__()
-        self._originals: dict[str, Any] = {}
+        self._originals: dict[str, object] = {}
         self._are_text = False
 
-    def merge(self, other: Any) -> np.ndarray:
+    def merge(self, other: Self) -> np.ndarray:
         self._originals = other._originals | self._originals
         self._are_text |= other._are_text
         return super().merge(other)
@@ -242,7 +244,7 @@ class StateInterner(Interner):
         return labels, numbers
 
 
-def _own_value(cell: Any) -> Any:
+def _own_value(cell: object) -> object:
     if isinstance(cell, list):
         return tuple(map(_own_value, cell))
     return cell.strip() if isinstance(cell, str) else cell

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.typing import ArrayLike
 
 from mcdist.core import graph
 from mcdist.core.arrays import ReadOnlyArrays, frozen, is_index, numbers
@@ -26,7 +27,7 @@ LARGE = 1 << 22  # outcomes, from which the memory that work on a model leaves b
 COLUMNS = ("state", "action", "next_state", "probability", "reward", "terminated")
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*parts: object) -> str:
     """A checksum of nested lists of arrays, bytes and plain values."""
     digest = xxhash.xxh3_128()
     for part in parts:
@@ -62,7 +63,7 @@ class Space(ReadOnlyArrays):
     def uniform(self) -> np.ndarray:
         return self.available / np.maximum(self.available.sum(axis=1, keepdims=True), 1)
 
-    def checked_policy(self, table: Any, origin: str, optional: np.ndarray | bool = False) -> np.ndarray:
+    def checked_policy(self, table: ArrayLike, origin: str, optional: np.ndarray | bool = False) -> np.ndarray:
         """A new table of probabilities by [state, action], from such a table or from one row for all states.
 
         Rows of states without actions become 0. The `optional` states may have a row of 0 too.
@@ -94,11 +95,11 @@ class Space(ReadOnlyArrays):
             raise McdistError(f"{origin} takes action {action} in state {where}, where the model does not have it.")
         return table
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [self.states.keys.buffers()[-1].to_pybytes(), self.actions.keys.to_pylist()]
 
 
-def _labels(given: Labels | Mapping[str, Sequence[Any]] | Sequence[Any] | int, name: str) -> Labels:
+def _labels(given: Labels | Mapping[str, Sequence[object]] | Sequence[object] | int, name: str) -> Labels:
     if isinstance(given, Labels):
         return given
     if isinstance(given, Integral):
@@ -176,7 +177,7 @@ def _table(name: str, space: Space, columns: dict[str, Any]) -> Table:
     return Table(*map(frozen, (offsets, next_state.astype(np.int32, copy=False), probability, reward)))
 
 
-def _checked_starts(name: str, given: Any, playable: np.ndarray) -> np.ndarray:
+def _checked_starts(name: str, given: ArrayLike, playable: np.ndarray) -> np.ndarray:
     starts = numbers(given, f"{name}: starts").astype(float)
     if starts.shape != playable.shape or not (starts >= 0).all():
         raise McdistError(f"{name}: starts must give a probability for each of the {len(playable):,} states.")
@@ -226,15 +227,15 @@ class Model(ReadOnlyArrays):
     def build(
         cls,
         *,
-        states: Labels | Mapping[str, Sequence[Any]] | Sequence[Any] | int,
-        actions: Labels | Sequence[Any] | int,
-        state: Any,
-        action: Any,
-        next_state: Any,
-        probability: Any,
-        reward: Any,
-        terminated: Any,
-        starts: Any = None,
+        states: Labels | Mapping[str, Sequence[object]] | Sequence[object] | int,
+        actions: Labels | Sequence[object] | int,
+        state: ArrayLike,
+        action: ArrayLike,
+        next_state: ArrayLike,
+        probability: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        starts: ArrayLike | None = None,
         max_steps: int | None = None,
         policies: Mapping[str, np.ndarray] | None = None,
         layout: Mapping[str, Any] | None = None,
@@ -252,7 +253,9 @@ class Model(ReadOnlyArrays):
         )
 
     @classmethod
-    def from_columns(cls, name: str, space: Space, columns: dict[str, Any], starts: Any, max_steps: Any) -> "Model":
+    def from_columns(
+        cls, name: str, space: Space, columns: dict[str, Any], starts: ArrayLike | None, max_steps: Any
+    ) -> "Model":
         """Like `build`, but it takes the columns out of the dict, so that a large model is never held twice."""
         _check_outcomes(name, space, columns)
         table = _table(name, space, columns)
@@ -339,7 +342,7 @@ class Model(ReadOnlyArrays):
     def digest(self) -> str:
         return fingerprint(self.space.identity(), *self.table)
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [self.digest]
 
     def with_first_step_apart(self) -> "Model":
@@ -392,5 +395,5 @@ class Process:
     def unroll_target(self, policy: np.ndarray) -> np.ndarray:
         return np.vstack([policy, policy]) if self.exploring else policy
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [self.model.digest, self.starts, self.max_steps, self.exploring]

@@ -16,7 +16,7 @@ import pyarrow.fs as pafs
 import xxhash
 
 from mcdist.errors import McdistError
-from mcdist.io.secrets import LOGIN, without_secrets
+from mcdist.secrets import LOGIN, without_secrets
 
 PARTIAL = ".partial-"  # readers of a folder skip names that start with a dot
 S3_ATTEMPTS = 12  # the waits double from 25 ms, so they come to 100 s

@@ -17,17 +17,17 @@ COLUMNS = (
 )
 
 
-def anything(name: str, value: Any) -> Any:
+def anything(name: str, value: object) -> object:
     return value
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise McdistError(f"{name} must be true or false, not {value!r}.")
     return value
 
 
-def text(name: str, value: Any) -> str:
+def text(name: str, value: object) -> str:
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
@@ -68,12 +68,12 @@ def whole(least: int, most: int) -> Check:
     return check
 
 
-def step_limit(name: str, value: Any) -> Any:
+def step_limit(name: str, value: object) -> object:
     return value if value in (None, "auto") else whole(1, 1 << 25)(name, value)
 
 
 def one_of(literal: Any) -> Check:
-    def check(name: str, value: Any) -> Any:
+    def check(name: str, value: object) -> object:
         if not isinstance(value, str) or value not in get_args(literal):
             raise unknown(f"value of {name}", value, get_args(literal))
         return value
@@ -114,15 +114,15 @@ def rising(check_item: Check) -> Check:
     return lambda name, value: sorted(set(list_of(check_item)(name, value)))
 
 
-def column_names(name: str, value: Any) -> list[str]:
+def column_names(name: str, value: object) -> list[str]:
     return list(dict.fromkeys(list_of(text)(name, value)))
 
 
-def list_or_names(name: str, value: Any) -> Any:
+def list_or_names(name: str, value: object) -> Any:
     return value if isinstance(value, Mapping) and value else list_of(anything)(name, value)
 
 
-def metrics(name: str, value: Any) -> list[str] | dict[str, str]:
+def metrics(name: str, value: object) -> list[str] | dict[str, str]:
     """None at all is an empty list."""
     is_empty = isinstance(value, list | tuple | Mapping) and not value
     given = [] if is_empty else list_or_names(name, value)
@@ -132,24 +132,24 @@ def metrics(name: str, value: Any) -> list[str] | dict[str, str]:
     return {str(key): metric for key, metric in given.items()} if isinstance(given, Mapping) else given
 
 
-def numbers_by_name(name: str, value: Any) -> dict[str, float]:
+def numbers_by_name(name: str, value: object) -> dict[str, float]:
     return {str(key): number(f"{name}.{key}", item) for key, item in keywords(name, value).items()}
 
 
-def bounds(name: str, value: Any) -> list[float]:
+def bounds(name: str, value: object) -> list[float]:
     ends = list_of(number)(name, value)
     if len(ends) != 2 or ends[0] > ends[1]:
         raise McdistError(f"{name} must be [low,high], not {ends}.")
     return ends
 
 
-def keywords(name: str, value: Any) -> dict[str, Any]:
+def keywords(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping | None):
         raise McdistError(f"Name each entry of {name} apart, as in {name}.NAME=VALUE.")
     return dict(value or {})
 
 
-def columns(name: str, value: Any) -> dict[str, Any]:
+def columns(name: str, value: object) -> dict[str, Any]:
     for key in keywords(name, value).keys() - COLUMNS:
         raise unknown("column", key, COLUMNS)
     return keywords(name, value)

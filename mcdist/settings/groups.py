@@ -7,7 +7,7 @@ from dataclasses import MISSING, Field, dataclass, field, fields, replace
 from typing import Any, Literal, get_args
 
 from mcdist.errors import McdistError
-from mcdist.io.secrets import without_secrets
+from mcdist.secrets import without_secrets
 from mcdist.settings import checks
 
 Method = Literal["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning", "safe"]
@@ -41,7 +41,7 @@ MAY_DIFFER = (
 _count = checks.whole(1, MAX_EPISODES)
 
 
-def setting(default: Any, check: checks.Check, example: Any, meaning: str) -> Any:
+def setting(default: object, check: checks.Check, example: object, meaning: str) -> Any:
     about = {"check": check, "example": example, "meaning": meaning}
     if default == {}:
         return field(default_factory=dict, metadata=about)
@@ -151,7 +151,7 @@ class EstimateSettings:
         "The lowest and highest possible return, for the guaranteed interval. A table gives them itself.")
     quantiles: list[float] | None = setting(None, checks.rising(checks.inner_share), [0.05, 0.5],
         "Adds these quantiles of the return, the mean of the returns below each (CVaR), and the table `returns`.")
-    metrics: Any = setting(None, checks.metrics, {"fill": "sold/demand", "peak": "max:queue"},
+    metrics: list[str] | dict[str, str] | None = setting(None, checks.metrics, {"fill": "sold/demand"},
         "More figures to estimate, as a list or by name. An output such as `sold` is summed over each episode; "
         "`last:`, `max:`, `min:` and `mean:` take that of its steps, and `a/b` is the ratio of two means. By default, "
         "all that a simulator's dict has, and for a stepped env `length`, `is_success` and `episode.r`.")
@@ -281,12 +281,12 @@ DEFAULTS: dict[str, Any] = {
 }
 
 
-def asks_for_the_book(record: Mapping[str, Any]) -> bool:
+def asks_for_the_book(record: Mapping[str, object]) -> bool:
     """Whether these settings of control ask for the book's updates, in place of those that adapt to the problem."""
     return any(record[name] is not None for name in ("visits", "step_size", "round_size"))
 
 
-def usual_lookahead(record: Mapping[str, Any]) -> bool | None:
+def usual_lookahead(record: Mapping[str, object]) -> bool | None:
     """Planning would hide what the book's algorithm does, and how two methods differ."""
     if record["method"] == "safe":
         return None
@@ -315,7 +315,10 @@ class Settings:
         self.control: ControlSettings = group(ControlSettings)
         self.execution: ExecutionSettings = group(ExecutionSettings)
         self.output: OutputSettings = group(OutputSettings)
-        self._refuse_contradictions()
+        self._check_policies()
+        self._check_estimates()
+        self._check_control()
+        self._check_running()
 
     def take_from_saved(self, saved: Mapping[str, Any]) -> None:
         """Saved episodes keep their discount and sign, unless the user gave others."""
@@ -341,8 +344,9 @@ class Settings:
             if name in self.record and self.record[name] != DEFAULTS[name]:
                 raise McdistError(f"{name} {why}")
 
-    def _refuse_contradictions(self) -> None:
-        methods = {self.control.method, self.control.baseline or self.control.method}
+    # Each of these refuses settings that contradict one another.
+
+    def _check_policies(self) -> None:
         if self.policies.targets is not None:
             self.refuse(["target", "blend"], "and targets exclude each other: give one or the other.")
         if not self.policies.several:
@@ -350,6 +354,10 @@ class Settings:
             self.refuse(["margin", "fail_if"], "is about a comparison. Give targets, which on a log may be just one.")
         if self.policies.behavior is None:
             self.refuse(["behavior_kwargs"], "needs a behavior that is a function.")
+        if self.policies.behavior is not None:
+            self.refuse(["behavior_estimated"], "speaks of the log's own probabilities, which behavior replaces.")
+
+    def _check_estimates(self) -> None:
         if self.problem.columns.get("count"):
             self.refuse(["episodes", "precision"], "reads only the first rows. Under columns.count they mislead.")
         if self.estimates.visits == "both" and self.task != "study":
@@ -358,8 +366,11 @@ class Settings:
             self.refuse(["q_hat"], "is for doubly_robust, which is not among the estimators.")
         if self.estimates.q_hat not in get_args(QHat) and not self.policies.features:
             raise McdistError("A regressor as q_hat is fitted on a log's features. Name them with features.")
-        if self.policies.behavior is not None:
-            self.refuse(["behavior_estimated"], "speaks of the log's own probabilities, which behavior replaces.")
+        if self.task == "study" and self.record["runs"] is None:
+            raise McdistError("runs must be a whole number.")
+
+    def _check_control(self) -> None:
+        methods = {self.control.method, self.control.baseline or self.control.method}
         if self.control.method != "exploring_starts":
             self.refuse(["focus"], "moves exploring starts, so it needs method=exploring_starts.")
         if "glie" not in methods:
@@ -370,10 +381,10 @@ class Settings:
             self.refuse(["behavior_epsilon"], "needs a behavior. Without one, control explores by epsilon.")
         if self.task == "control" and self.policies.behavior is not None and methods == {"off_policy"}:
             self.refuse(["epsilon", "final_epsilon"], "does not apply to a given behavior. Use behavior_epsilon.")
-        if self.task == "study" and self.record["runs"] is None:
-            raise McdistError("runs must be a whole number.")
         if methods == {"q_learning"}:
             self.refuse(["visits"], "does not apply to method=q_learning, which learns from every step.")
+
+    def _check_running(self) -> None:
         if self.execution.executor == "local":
             self.refuse(["address"], "names a Ray cluster, which executor=local does not use.")
         if not (self.output.out and self.output.report):
@@ -382,6 +393,6 @@ class Settings:
             self.refuse(["save_format"], "needs save=FOLDER.")
 
 
-def _checked(name: str, value: Any) -> Any:
+def _checked(name: str, value: object) -> Any:
     spec = SETTINGS[name]
     return None if value is None and spec.default is None else spec.metadata["check"](name, value)

@@ -2,14 +2,15 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mcdist.errors import CheckFailed, McdistError
+from mcdist.errors import CheckFailed
+from mcdist.estimators.base import Slot
 from mcdist.estimators.control_variates import ControlVariates
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, PlannedStop, StopAtPrecision
@@ -19,6 +20,7 @@ from mcdist.io.locations import Location
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem
 from mcdist.problems.together import number_states
+from mcdist.results.estimates import Interval
 from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
@@ -27,11 +29,10 @@ from mcdist.settings.groups import Settings
 from mcdist.store import released
 from mcdist.store.spool import Spool
 from mcdist.tasks import per_episode, tables
-from mcdist.tasks.comparing import compare
+from mcdist.tasks.answer import Answer
 from mcdist.tasks.diagnose import diagnose, diagnostic_request
 from mcdist.tasks.differences import guaranteed_difference, intervals_for_precision
 from mcdist.tasks.disagreement import poor_fit, with_disagreement
-from mcdist.tasks.metrics import metric_estimates
 from mcdist.tasks.paths import paths_table
 from mcdist.tasks.per_episode import EpisodeTable
 from mcdist.tasks.preparing import prepare
@@ -39,10 +40,6 @@ from mcdist.tasks.questions import Questions
 from mcdist.tasks.run import Run
 from mcdist.tasks.targets import Target, check_range, given, targets_of
 from mcdist.tasks.values import values_table
-from mcdist.tasks.verdicts import Goal
-
-MANY_STARTS = "Episodes start in several states, so the start value takes first visits; the table takes every visit."
-OFFER = "estimators=[model_based] may give an interval, but it assumes that the state holds all that matters."
 
 
 def evaluate(problem: Problem, settings: Settings) -> Evaluation:
@@ -104,18 +101,22 @@ class EvaluationLearner:
     def __init__(self, problem: Problem, questions: Questions, scratch_folder: Location | None) -> None:
         sampling, settings = questions.sampling, questions.settings
         self.problem, self.sampling, self.questions, self.settings = problem, sampling, questions, settings
-        self.source, self.totals, self.position = sampling.source, Totals(questions.request), 0
+        self.source = sampling.source
+        self.totals = Totals(questions.request)
+        self.position = 0
         self.marks = log_spaced(problem.episodes, 10)
         self.stops = [n for n in settings.checkpoints or () if n < problem.episodes]
         if settings.values == "start":
-            self.marks, self.stops = np.union1d(self.marks, self.stops).astype(np.int64), []
+            self.marks = np.union1d(self.marks, self.stops).astype(np.int64)
+            self.stops = []
         by_stretch = (slot for slot, tally in self.totals.tallies.items() if isinstance(tally, StartMoments))
-        self.history: dict[Any, list[np.ndarray]] = {slot: [] for slot in by_stretch}
+        self.history: dict[Slot, list[np.ndarray]] = {slot: [] for slot in by_stretch}
         self.snapshots: list[dict[str, Any]] = []
         self.paths: pa.Table | None = None
         self.episodes = EpisodeTable(questions, Spool(scratch_folder)) if questions.per_episode else None
         # Where the differences are from one of the targets, `precision` applies to them.
-        self.compares_targets = questions.reference is not None and questions.reference < len(sampling.exact) > 1
+        is_a_target = questions.reference not in (None, questions.behavior)
+        self.compares_targets = is_a_target and questions.targets > 1
         self._ask(questions)
 
     def _ask(self, questions: Questions) -> None:
@@ -123,8 +124,8 @@ class EvaluationLearner:
         self.questions = questions
         self.targets = targets_of(self.sampling, questions, self.settings, self._stop())
         targets = list(self.targets.values())
-        self.behavior = targets[0].unsolved(number=len(questions.on_policy) - 1)
-        self.reference = None if questions.reference is None else [*targets, self.behavior][questions.reference]
+        behavior = targets[0].unsolved(number=len(questions.on_policy) - 1)
+        self.reference = None if questions.reference is None else [*targets, behavior][questions.reference]
 
     def _stop(self) -> AnyStop:
         questions, precision, exact = self.questions, self.settings.precision, self.sampling.exact.values()
@@ -159,7 +160,8 @@ class EvaluationLearner:
         self.totals.merge(result, number_states(self.source, result.notes))
         check_range(self.totals.counts, self.settings.return_range)
         ends = result.parts[0].keys
-        self.position, marked = int(ends[-1]), np.isin(ends, self.marks, kind="sort")
+        self.position = int(ends[-1])
+        marked = np.isin(ends, self.marks, kind="sort")
         for slot, part in zip(self.questions.request.slots, result.parts, strict=True):
             if slot in self.history and marked.any():
                 self.history[slot].append(part.records[marked])
@@ -186,7 +188,7 @@ class EvaluationLearner:
         intervals = [ends for target in self.targets.values() for ends in self._intervals(target)]
         return max(math.inf if ends is None else (ends[1] - ends[0]) / 2 for ends in intervals)
 
-    def _intervals(self, target: Target) -> list[Any]:
+    def _intervals(self, target: Target) -> list[Interval | None]:
         totals, other = self.totals, self.reference if self.compares_targets else None
         sure = guaranteed_difference(target, other, totals) if other else given(target.guaranteed(totals))
         is_of_return = any(estimator.name in BUILT_IN for estimator in self.questions.estimators)
@@ -218,54 +220,11 @@ class EvaluationLearner:
             player.numbering.restore(names)
 
     def answer(self) -> Evaluation:
-        totals, counts, minimize = self.totals, self.totals.counts, self.problem.settings.minimize
-        if not counts.episodes:
-            raise McdistError("columns.count is 0 in every row, so the log has no episodes.")
-        name, first = next(iter(self.targets.items()))
-        answer = Evaluation(
-            **vars(first.value(totals, minimize)),
-            target=name,
-            episodes=counts.episodes,
-            steps=counts.steps,
-            truncated=counts.truncated,
-            truncated_share=counts.truncated / counts.episodes / len(self.source.players),
-            max_steps=self.problem.max_steps,
-            horizon=self.sampling.horizon,
-            behavior_estimated=first.behavior_estimated,
-        )
-        if self.questions.behavior is not None:
-            answer.behavior = first.estimate("weighted", self.behavior.start(totals)).document
-        if self.reference:
-            compare(answer, self.targets, self.reference, totals, Goal(minimize, self.settings.margin))
-        for name, comparison in answer.targets.items():
-            comparison.metrics = metric_estimates(self.targets[name], self.reference, totals)
-        answer.metrics = metric_estimates(first, self.reference, totals)
-        if self.settings.precision:
-            answer.precision = {"half_width": self.half_width(), "reached": self.half_width() < self.settings.precision}
-        if sums := self.questions.by_cluster(self.questions.weights(0)):
-            answer.clusters = len(totals[sums])
-        answer.notes += self._notes(answer)
+        answer = Answer(self.problem, self.questions, self.totals, self.targets, self.reference).evaluation()
+        if goal := self.settings.precision:
+            half_width = self.half_width()
+            answer.precision = {"half_width": half_width, "reached": half_width < goal}
         return answer
-
-    def _notes(self, answer: Evaluation) -> Iterator[str]:
-        questions, totals, doubts = self.questions, self.totals, self.sampling.doubts
-        if any(estimate.passes_cuts for estimate in answer.estimates.values()):
-            yield "Only model_based, and its difference, go on past the cuts. All else stops at them."
-        if answer.clusters:
-            yield f"Errors allow for {answer.clusters:,} clusters, under which none is guaranteed."
-        if "every" in questions.visits and questions.facts.recurs and questions.facts.start_state is None:
-            yield MANY_STARTS
-        for name, target in self.targets.items():
-            if (bounds := target.guaranteed(totals)) is not None and np.isnan(bounds).any():
-                yield f"No interval is guaranteed for {name}: its mean weight is too far from 1."
-        if doubts and any(doubts.unsupported):
-            yield "The table unsupported lists the states and actions where a target goes, and the log never did."
-        is_asked = any(estimator.solves_a_model for estimator in questions.estimators)
-        if not (is_asked or self.sampling.further_columns & {"cluster", "count", "features"}):
-            by_state = [target for target in self.targets.values() if doubts is None or target.unsupported is not None]
-            by_state = [target for target in by_state if not target.diagnosis.doubt]
-            if any(target.doubt_of_weights(totals) for target in by_state) and self.source.numbering.has_states:
-                yield OFFER
 
     def tables(self) -> dict[str, Callable[[], pa.Table] | Spool]:
         makers: dict[str, Callable[[], pa.Table] | Spool] = {
@@ -283,7 +242,7 @@ class EvaluationLearner:
         names = _table_names(self.questions)
         return {name: makers[name] for name in names if name != "snapshots" or self.snapshots}
 
-    def _by_target(self, make: Callable[..., pa.Table], *arguments: Any) -> pa.Table:
+    def _by_target(self, make: Callable[..., pa.Table], *arguments: object) -> pa.Table:
         parts = []
         for name, target in self.targets.items():
             table = make(target, *arguments)
@@ -295,7 +254,7 @@ class EvaluationLearner:
         table = self._by_target(values_table, totals)
         return table.append_column("episodes", pa.repeat(totals.counts.episodes, len(table)))
 
-    def _whole_history(self) -> dict[Any, np.ndarray]:
+    def _whole_history(self) -> dict[Slot, np.ndarray]:
         if self.position in self.marks:
             return {slot: np.concatenate(rows) for slot, rows in self.history.items()}
         return {slot: np.concatenate([*rows, self.totals[slot]]) for slot, rows in self.history.items()}

@@ -1,6 +1,7 @@
 """From the tallies to what is said of each target."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +41,9 @@ UNSUPPORTED = (
 )
 
 
+RecordsBySlot = Totals | Mapping[Slot, np.ndarray]
+
+
 def is_outside(value: float, return_range: list[float] | None) -> bool:
     low, high = return_range or (-np.inf, np.inf)
     slack = 1e-9 * max(abs(low), abs(high))
@@ -55,7 +59,7 @@ def check_range(counts: Counts, return_range: list[float] | None) -> None:
             )
 
 
-def nullable(values: Any) -> Any:
+def nullable(values: np.ndarray) -> pa.Array:
     return pa.array(values, mask=~np.isfinite(values))
 
 
@@ -106,7 +110,7 @@ class Target:
         kept = tuple(each for each in self.questions.estimators if each.name == estimator)
         return replace(self, questions=replace(self.questions, estimators=kept))
 
-    def guaranteed(self, records: Any, among: int = 1, ended: bool = True) -> np.ndarray | None:
+    def guaranteed(self, records: RecordsBySlot, among: int = 1, ended: bool = True) -> np.ndarray | None:
         """[low, high] for each record, or NaN. `records` is by slot; `among` intervals are to hold together."""
         if self.return_range is None or self.behavior_estimated or self.questions.clustered:
             return None
@@ -126,7 +130,7 @@ class Target:
             bounds[shows_false_probabilities & (weights.count >= 50)] = np.nan
         return bounds
 
-    def weights(self, records: Any) -> Figures:
+    def weights(self, records: RecordsBySlot) -> Figures:
         return figures(records[self.questions.weights(self.number)])
 
     def is_users(self, slot: Slot) -> bool:

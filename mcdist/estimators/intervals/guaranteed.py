@@ -8,6 +8,7 @@ Which bets are allowed depends on how the number of episodes came about.
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class StopAtPrecision(AnyStop):
 
     precision: float
     most_episodes: int
-    history: Mapping[Hashable, Sequence[np.ndarray]]  # the run's records at the end of each stretch so far
+    history: Mapping[Any, Sequence[np.ndarray]]  # the run's records at the end of each stretch so far
 
     constant_share = SPARE
 

@@ -32,7 +32,7 @@ class Slots(NamedTuple):
     threshold_bits: int
 
 
-class Rows(NamedTuple):
+class StateRows(NamedTuple):
     """What rows are built from. Row r's action a has the outcomes from offsets[r * actions + a]."""
 
     address: np.ndarray
@@ -76,7 +76,7 @@ def _set(slots: Slots, slot: int, share: float, first: int, second: int) -> None
 
 
 @inline
-def fill_row(slots: Slots, rows: Rows, row: int, policy: np.ndarray) -> None:
+def fill_row(slots: Slots, rows: StateRows, row: int, policy: np.ndarray) -> None:
     """Vose's method."""
     mass, stack, choice = rows.mass, rows.stack, rows.choice
     address = signed(rows.address[row])

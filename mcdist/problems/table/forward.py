@@ -28,7 +28,7 @@ class Effects(NamedTuple):
     log_ratio_bound: float
 
 
-class Room(NamedTuple):
+class WaveBuffers(NamedTuple):
     """The buffers of a wave."""
 
     front: np.ndarray
@@ -38,11 +38,11 @@ class Room(NamedTuple):
     exponent: np.ndarray  # by episode: the power of two that was taken out of its weight
 
 
-def make_room(scratch: Scratch) -> Room:
+def make_room(scratch: Scratch) -> WaveBuffers:
     live, drawn = (scratch(name, ROOM, np.uint32) for name in ("live", "drawn"))
     by_lane = scratch("lane gain", ROOM), scratch("lane weight", ROOM)
     front, exponent = scratch("front", FRONT, np.uint32), scratch("exponent", ROOM, np.int32)
-    return Room(front, live, drawn, by_lane, exponent)
+    return WaveBuffers(front, live, drawn, by_lane, exponent)
 
 
 class Played(NamedTuple):
@@ -77,7 +77,7 @@ def _into_window(live: np.ndarray, weight: np.ndarray, exponent: np.ndarray, sca
 
 
 @inline
-def _put_away(room: Room, by_episode: Carried, lanes: int, rows: int) -> None:
+def _put_away(room: WaveBuffers, by_episode: Carried, lanes: int, rows: int) -> None:
     for row in range(rows):
         own, by_lane = by_episode[row], room.by_lane[row]
         for lane in range(lanes):
@@ -85,7 +85,7 @@ def _put_away(room: Room, by_episode: Carried, lanes: int, rows: int) -> None:
 
 
 @inline
-def _take_up(room: Room, by_episode: Carried, lanes: int, rows: int) -> None:
+def _take_up(room: WaveBuffers, by_episode: Carried, lanes: int, rows: int) -> None:
     for row in range(rows):
         own, by_lane = by_episode[row], room.by_lane[row]
         for i in range(0, lanes, FLOAT_LANES):
@@ -93,7 +93,7 @@ def _take_up(room: Room, by_episode: Carried, lanes: int, rows: int) -> None:
 
 
 @inline
-def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: Room, by_episode: Carried) -> Played:
+def play(walk: Walk, wave: Wave, size: int, effects: Effects, room: WaveBuffers, by_episode: Carried) -> Played:
     """Fill in `by_episode` and the room's `exponent` for so many episodes."""
     front, live, drawn, rows = room.front, room.live, room.drawn, effects.by_outcome.shape[1]
     length = begin_wave(walk, front, live[:size], signed(0))

@@ -75,7 +75,7 @@ class TableOutcomes(Outcomes):
 
 @kernel
 def refresh(
-    slots: alias.Slots, rows: alias.Rows, states: np.ndarray, behavior: np.ndarray, target: Any, ratio: Any
+    slots: alias.Slots, rows: alias.StateRows, states: np.ndarray, behavior: np.ndarray, target: Any, ratio: Any
 ) -> None:
     """Rebuild what depends on the policies, for these states only."""
     actions = behavior.shape[1]
@@ -132,7 +132,7 @@ class TableSource(TabularSource):
         leads_to = np.append(model.next_state, self.openings)  # each start is an outcome too, after the model's
         address, self.slots, widest = alias.lay_out(np.append(sizes, len(self.openings)), leads_to, len(model.reward))
         room = np.empty(widest), np.empty(widest, np.int64), np.empty(widest, np.int64)
-        self.rows = alias.Rows(address, model.offsets, model.probability, 0, *room)
+        self.rows = alias.StateRows(address, model.offsets, model.probability, 0, *room)
         refresh(self.slots, self.rows, np.flatnonzero(self.behavior.any(axis=1)), self.behavior, None, None)
         self._set_starts(starts)
         self.outcomes = TableOutcomes(model, self.space.shape, PairPolicies(self.behavior, self.targets, self.changing))

@@ -12,7 +12,7 @@ from mcdist.problems.table import forward
 from mcdist.problems.table.wavefront import Walk, Wave
 
 
-class Sums(NamedTuple):
+class EpisodeSums(NamedTuple):
     """By episode. Whole vectors are written past the ends of the first two."""
 
     gain: np.ndarray
@@ -22,15 +22,15 @@ class Sums(NamedTuple):
     cut: np.ndarray
 
 
-def make_sums(scratch: Scratch, episodes: int) -> Sums:
+def make_sums(scratch: Scratch, episodes: int) -> EpisodeSums:
     gain, weight = (scratch(name, episodes + WORD_LANES)[:episodes] for name in ("summed gain", "summed weight"))
     product, exponent = scratch("summed product", episodes), scratch("summed exponent", episodes, np.int32)
-    return Sums(gain, weight, product, exponent, scratch("cut", episodes, bool))
+    return EpisodeSums(gain, weight, product, exponent, scratch("cut", episodes, bool))
 
 
 @kernel
 def play_waves(
-    walk: Walk, effects: forward.Effects, room: forward.Room, wave_size: int, first: int, out: Sums
+    walk: Walk, effects: forward.Effects, room: forward.WaveBuffers, wave_size: int, first: int, out: EpisodeSums
 ) -> tuple[int, bool]:
     """Returns the steps, or -1 if a wave has more than a block may, and whether `exponent` was filled in."""
     done, steps, scaled = 0, 0, False

@@ -45,7 +45,7 @@ class Walk(NamedTuple):
     run_length: int
 
 
-class Room(NamedTuple):
+class BlockBuffers(NamedTuple):
     """The buffers of a block."""
 
     front: np.ndarray
@@ -54,9 +54,9 @@ class Room(NamedTuple):
     cut: np.ndarray
 
 
-def make_room(scratch: Scratch, episodes: int, steps: int) -> Room:
+def make_room(scratch: Scratch, episodes: int, steps: int) -> BlockBuffers:
     episode, outcome = scratch("episode", steps, np.uint32), scratch("outcome", steps, np.uint32)
-    return Room(scratch("front", FRONT, np.uint32), episode, outcome, scratch("cut", episodes, bool))
+    return BlockBuffers(scratch("front", FRONT, np.uint32), episode, outcome, scratch("cut", episodes, bool))
 
 
 class Wave(NamedTuple):

@@ -23,8 +23,8 @@ class TableArrays(NamedTuple):
     """A table source, as the kernel takes it."""
 
     walk: wavefront.Walk
-    rows: alias.Rows
-    block: wavefront.Room
+    rows: alias.StateRows
+    block: wavefront.BlockBuffers
     reward: np.ndarray
     pair: np.ndarray
 
