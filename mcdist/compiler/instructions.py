@@ -57,11 +57,12 @@ class Routine(NamedTuple):
     outputs: dict[int, Operand]  # by column
     ended: Operand
     columns: int
+    counts_idle: bool = True  # whether its loops count the lanes that wait for others
 
     def watching(self, branches: Container[int]) -> "Routine":
-        """With no reports of the other branches."""
+        """With no reports of the other branches, and no count of idle lanes."""
         kept = [each for each in self.instructions if each.operation != "watch" or each.detail in branches]
-        return self._replace(instructions=kept).pruned()
+        return self._replace(instructions=kept, counts_idle=False).pruned()
 
     def pruned(self) -> "Routine":
         """Without the instructions that nothing needs. A loop may need what comes later in it, hence the rounds."""

@@ -18,7 +18,8 @@ ENDED = 2  # the address of a bit for each lane, which is set where the episode 
 WANTED = 3  # the address of a word for each branch, which is positive while lanes that take it are to be reported
 TAKEN = 4  # the address of a word for each branch, with a bit for each such lane, counted from the one reported
 SCRATCH = 5  # the address of the regions that are not in the row
-TABLES = 6
+IDLE = 6  # counts the instructions of loops, once for each lane that had no use for them
+TABLES = 7
 
 STOPPED = -1
 LOOP_WORK = 10**10  # the instructions after which one loop counts as endless: some seconds
@@ -31,6 +32,8 @@ entry:
 %clock = alloca i64
 %rewound = alloca i64
 %noted = alloca i64
+%idle = alloca i64
+store i64 0, ptr %idle
 %saved = getelementptr i64, ptr %context, i64 {clock}
 %resumed = load i64, ptr %saved
 store i64 %resumed, ptr %clock
@@ -54,6 +57,11 @@ br i1 %more, label %begin, label %done
 done:
 %time = load i64, ptr %clock
 store i64 %time, ptr %saved
+%counter = getelementptr i64, ptr %context, i64 {idle}
+%earlier = load i64, ptr %counter
+%lately = load i64, ptr %idle
+%all = add i64 %earlier, %lately
+store i64 %all, ptr %counter
 ret i64 0
 stopped:
 ret i64 {stopped}
@@ -103,6 +111,7 @@ class Lowering:
             lanes=self.forms.lanes,
             last_lane=ROW_LANES - 1,
             clock=CLOCK,
+            idle=IDLE,
             stopped=STOPPED,
         )
 
@@ -261,6 +270,10 @@ class Lowering:
     def _close_loop(self, lanes: Operand) -> None:
         """`lanes` are those that took this round."""
         work = self.position - self.loops[-1].first_instruction
+        if self.routine.counts_idle and self._forms_of(lanes) is not self.single:
+            busy = self.code.call("i64", "llvm.ctpop.i64", ("i64", self.forms.lane_bits(lanes)))
+            idle = self.emit(f"sub i64 {self.forms.lanes}, {busy}")
+            self.code.update("%idle", "add", self.emit(f"mul i64 {idle}, {work}"))
         if self.loops[-1].fault is None:
             self.code.update("%clock", "add", work)
         else:

@@ -9,7 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from mcdist.compiler.forms import Avx2, Portable, WideFlags
+from mcdist.compiler.forms import Avx2, Portable, Single, WideFlags
 from mcdist.compiler.instructions import ROW_LANES, Routine
 from mcdist.compiler.lowering import Lowering
 from mcdist.compiler.skips import with_skips
@@ -18,6 +18,8 @@ from mcdist.kernels.cpu import InstructionSet, instruction_set, target_machine
 _SLOW_OPERATIONS = ("div", "sqrt", "call")
 _INSTRUCTIONS_OF_A_WAIT = 128  # so many others for each slow operation keep the CPU busy meanwhile
 SKIPPED_COST = {1: 12, 4: 24, 8: 40, 16: 40}  # by lanes: the least that is worth a branch, which may be mispredicted
+_LANES_OF_A_REGISTER = dict.fromkeys(InstructionSet, 2) | {InstructionSet.AVX2: 4, InstructionSet.AVX512: 8}
+_COST_OF_ONE = 0.9  # the registers' worth of useful lanes that it takes to match code for one, which can branch
 _compiling = threading.Lock()
 
 
@@ -39,7 +41,8 @@ def forms_for(routine: Routine) -> Portable:
 class Machine:
     """Machine code, which is freed with this object."""
 
-    def __init__(self, text: str, may_combine: bool) -> None:
+    def __init__(self, text: str, may_combine: bool, lanes: int) -> None:
+        self.lanes = lanes
         target, context = target_machine(), llvm.create_context()
         module = llvm.parse_assembly(text, context)
         module.verify()
@@ -68,9 +71,14 @@ def _free(engine: Any, context: Any) -> None:
 _recent = functools.lru_cache(maxsize=8)(Machine)
 
 
-def machine(routine: Routine) -> Machine:
+def is_better_alone(busy_share: float) -> bool:
+    """Whether to play one episode at a time, where only this share of the lanes' work is of use."""
+    return busy_share * _LANES_OF_A_REGISTER[instruction_set()] < _COST_OF_ONE
+
+
+def machine(routine: Routine, is_alone: bool = False) -> Machine:
     """The text is all that the code depends on, so equal texts can share it."""
-    forms = forms_for(routine)
+    forms = Single() if is_alone else forms_for(routine)
     text = Lowering(with_skips(routine, SKIPPED_COST[forms.lanes]), forms).text()
     with _compiling:
-        return _recent(text, forms.may_combine)
+        return _recent(text, forms.may_combine, forms.lanes)

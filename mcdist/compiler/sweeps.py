@@ -23,20 +23,20 @@ def sweep(count: Any, body: Callable[..., Sequence[Any] | None], *firsts: Any) -
     most = numbers.bounds_of(count).high
     counter = Varying(code.register(int, Bounds(0, most)))
     carried = [Varying(code.register(widest(each), _CARRIED_BOUNDS[widest(each)]), types_of(each)) for each in firsts]
-    is_wanted = numbers.emit("any", bool, code.mask.register) if isinstance(code.mask, Varying) else code.mask
+    lanes = operand(code.mask, bool)
+    is_wanted = numbers.emit("any", bool, lanes) if isinstance(code.mask, Varying) else code.mask
     _write([counter, *carried], [0, *firsts])
     code.add("loop")
     for slot in (counter, *carried):
         code.add("read", result=slot.register, detail=slot.register.number)
-    going = operand(both(is_wanted, counter < count), bool)
-    code.add("while", going)
+    code.add("while", operand(both(is_wanted, counter < count), bool))
     first_of_body, index = len(code.instructions), numbers.narrowed(counter, Bounds(0, max(most - 1, 0)))
     try:
         later = body(index, *carried)
         _write(carried, later if carried and later else ())
     finally:  # an error here is a fault of the lanes that get here, and tracing goes on
         _write([counter], [index + 1])
-        code.add("repeat", going)
+        code.add("repeat", lanes)
         code.expire(first_of_body)
     return carried
 

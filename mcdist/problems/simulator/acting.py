@@ -1,22 +1,27 @@
 """How policies act in a simulator. `choose` is plain Python, and is compiled with the user's `step`."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.known import Live
+from mcdist.compiler.numbers import narrowed
 from mcdist.compiler.sums import in_turn
-from mcdist.compiler.values import by_case
+from mcdist.compiler.values import by_case, direct
 from mcdist.core import coverage
 from mcdist.core.labels import Labels, label_text, label_value
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.policies.base import Policy, StateFunction
+from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.group import Mix, PolicyGroup
 from mcdist.policies.reader import SEQUENCES, Reader
 from mcdist.problems.pairs import PairPolicies, ratio_table
 from mcdist.problems.simulator.draws import Random
+from mcdist.problems.simulator.parameters import Parameterized
 from mcdist.problems.simulator.rules import NUMBERS, Simulator, action_label
 
 
@@ -29,6 +34,12 @@ class Choice(NamedTuple):
 
 class Acting:
     weights = chances = 0  # how many ratios and chances a choice has
+    inputs: Sequence[Live] = ()  # what compiled code reads in place, so that another acting's may stand there
+    form: Hashable = None  # equal for two that differ in nothing but their inputs
+
+    def opened(self, is_first: bool) -> Iterator["Acting"]:
+        """Copies with inputs and a form, those with the most inputs first."""
+        return iter(())
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         """`state` is the number of the state that the policy sees as `seen`. `first` marks an episode's first step."""
@@ -46,6 +57,12 @@ def cumulative(chances: np.ndarray) -> np.ndarray:
     """Running sums that reach exactly 1 at the last entry that can be drawn."""
     sums = chances.cumsum(axis=-1)
     return np.where((sums >= sums[..., -1:]) & (sums > 0), 1.0, sums)
+
+
+@direct
+def _at_most(action: int, last: int) -> int:
+    """Tells the compiler what it cannot see in a table that is read in place."""
+    return cast(int, narrowed(action, Bounds(0, last)))
 
 
 class TableActing(Acting):
@@ -74,6 +91,17 @@ class TableActing(Acting):
         self.ratios = [ratio_table(target, rows).ravel().view(Live) for target in targets]
         self.weights, self.chances = len(targets), int(exploring)
 
+    def opened(self, is_first: bool) -> Iterator[Acting]:
+        """The first of a problem keeps its shortcuts as constants, which are a little faster."""
+        if not is_first:
+            other = copy.copy(self)
+            other.only_sums, other.inputs = None, [self.sums, self.table, *self.ratios]
+            if self.only_action is not None:
+                other.only_action = self.only_action.view(Live)
+                other.inputs = [*other.inputs, other.only_action]
+            other.form = self.exploring, self.lacks_states, self.weights, len(other.inputs)
+            yield other
+
     def refresh(self, states: np.ndarray, rows: np.ndarray) -> None:
         """Take the behavior's new probabilities in these states."""
         self.sums.reshape(-1, 1 << self.depth)[states, : self.actions] = cumulative(rows)
@@ -82,7 +110,10 @@ class TableActing(Acting):
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         row = state + self.states * first if self.exploring else state
-        action = self._draw(row, rng) if self.only_action is None else int(self.only_action[row])
+        if self.only_action is None:
+            action = self._draw(row, rng)
+        else:
+            action = _at_most(int(self.only_action[row]), self.actions if self.lacks_states else self.actions - 1)
         if self.lacks_states and action == self.actions:
             raise self._lacking(state)
         pair = row * self.actions + action
@@ -148,7 +179,21 @@ class FunctionActing(Acting):
         self.chances = len(policies) if self.weights else 0
         group = PolicyGroup(policies)
         self.functions = [part.as_function(simulator.space.actions, self._uniform) for part in group.parts]
-        self.mixes = group.mixes
+        self.mixes, self.parts = group.mixes, group.parts
+
+    def opened(self, is_first: bool) -> Iterator[Acting]:
+        """With all the policies' numbers as inputs, and then with only their floats."""
+        for kinds in ((bool, int, float), (float,)):
+            own = {part: Parameterized(part, kinds) for part in self.parts if type(part) is FunctionPolicy}
+            other = copy.copy(self)
+            other.functions = [
+                own.get(part, function) for part, function in zip(self.parts, self.functions, strict=True)
+            ]
+            other.inputs = [cell for function in own.values() for cell in function.inputs]
+            forms = tuple(own[part].form if part in own else id(part) for part in self.parts)
+            other.form = type(self), tuple(map(tuple, self.mixes)), forms
+            if other.inputs:
+                yield other
 
     def choose(self, seen: Any, state: int, first: bool, weights: tuple[float, ...], rng: Random) -> Choice:
         answers = [self._ask(function, seen) for function in self.functions]

@@ -1,5 +1,6 @@
 """Plays a game's episodes, as plain Python or compiled."""
 
+import copy
 import gc
 import math
 import pickle
@@ -89,6 +90,13 @@ class CompiledPlayer:
     def __init__(self, game: Game) -> None:
         self.game, self.program = game, Program(game)
         self.witness = Witness(game, self.program)
+
+    def beside(self, game: Game) -> "CompiledPlayer":
+        """A player with the same program, for a game that differs from this one's only in its acting's inputs."""
+        other = copy.copy(self)
+        other.game, other.witness = game, self.witness.beside(game)
+        game.outputs.met.update(self.game.outputs.met)
+        return other
 
     def play(self, block: Block, totals: Totals, record: Record, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""

@@ -20,6 +20,7 @@ from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.outputs import Outputs
 from mcdist.problems.simulator.recording import recording_of
 from mcdist.problems.simulator.rules import Simulator
+from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
 from mcdist.problems.source import Needs
 from mcdist.settings.groups import ProblemSettings, Settings
@@ -41,6 +42,7 @@ class SimulatorProblem(EnvProblem):
         self.simulator = replace(simulator)  # a copy, which remembers nothing of earlier calls
         self.name, self.own_limit = simulator.name, self.simulator.max_steps
         self.named = {name: FunctionPolicy(function, {}) for name, function in simulator.policies.items()}
+        self.programs = Programs()
         self.no_policy = FunctionPolicy(_no_action, {})
 
     @classmethod
@@ -106,7 +108,7 @@ class SimulatorProblem(EnvProblem):
         if has_chances and self.space:
             return self._table_source(policies, needs, limit, outputs)
         acting, on_policy = self._function_acting(policies, needs, has_chances)
-        source = SimulatorSource(self._game(acting, limit, outputs), on_policy, self.settings.seed)
+        source = SimulatorSource(self._game(acting, limit, outputs), on_policy, self.settings.seed, self.programs)
         return source, Origin(self.space, max_steps=limit)
 
     def _table_source(
@@ -123,7 +125,7 @@ class SimulatorProblem(EnvProblem):
             named = {name: policy.table(space) for name, policy in self.named.items() if not policy.draws}
             space = replace(space, policies=named)
         origin = Origin(space, None, behavior, targets[0], exploring, limit)
-        return TabularSimulatorSource(game, tables, self.settings.seed, coverage), origin
+        return TabularSimulatorSource(game, tables, self.settings.seed, coverage, self.programs), origin
 
     def _function_acting(self, policies: Policies, needs: Needs, has_chances: bool) -> tuple[Acting, list[bool]]:
         """With whether each target is the behavior."""

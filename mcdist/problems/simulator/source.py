@@ -16,6 +16,7 @@ from mcdist.problems.simulator.acting import TableActing, cumulative
 from mcdist.problems.simulator.draws import STREAM
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
+from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.wave import NO_RECORD, Block, Record, Totals
 from mcdist.problems.source import SUMMED_STEPS, Shard
 from mcdist.problems.tabular import TabularSource
@@ -32,13 +33,16 @@ class SimulatorSource(PlayedSource):
     stream = STREAM
     cost = 0.5
 
-    def __init__(self, game: Game, on_policy: Sequence[bool], seed: int) -> None:
+    def __init__(self, game: Game, on_policy: Sequence[bool], seed: int, programs: Programs | None = None) -> None:
         self.game, self.on_policy, self.seed = game, tuple(on_policy), seed
         self.space, self.start_state = game.simulator.space, game.start_state
-        self.player = CompiledPlayer(game) if game.simulator.compile else PlainPlayer(game)
-        if not game.simulator.compile:
+        first = Block(seed, 0, self.run_length)
+        if game.simulator.compile:
+            self.player: CompiledPlayer | PlainPlayer = (programs or Programs()).player(game, first)
+        else:
+            self.player = PlainPlayer(game)
             self.python, self.cost, self.block_steps = True, PYTHON_COST, PYTHON_BLOCK_STEPS
-        self.player.check(Block(seed, 0, self.run_length))
+            self.player.check(first)
 
     def identity(self) -> list[object]:
         return [repr(self.game.simulator.ranges), self.game.starts, self.game.max_steps]
@@ -108,10 +112,17 @@ class _OnPolicy(Outcomes):
 class TabularSimulatorSource(TabularSource, SimulatorSource):
     """Its policies are tables, which control can change."""
 
-    def __init__(self, game: Game, tables: PairPolicies, seed: int, coverage: TableCoverage | None = None) -> None:
+    def __init__(
+        self,
+        game: Game,
+        tables: PairPolicies,
+        seed: int,
+        coverage: TableCoverage | None = None,
+        programs: Programs | None = None,
+    ) -> None:
         self.coverage = coverage
         self.tables, self.behavior, self.targets = tables, tables.behavior, list(tables.targets)
-        super().__init__(game, [target is None for target in tables.targets], seed)
+        super().__init__(game, [target is None for target in tables.targets], seed, programs)
 
     def check(self, block: Episodes) -> None:
         if self.coverage:

@@ -10,13 +10,14 @@ import numpy as np
 from mcdist.compiler import lowering
 from mcdist.compiler.code import Code, Fault
 from mcdist.compiler.instructions import ROW_LANES
-from mcdist.compiler.machine import Machine, machine
+from mcdist.compiler.machine import Machine, is_better_alone, machine
 from mcdist.compiler.regions import scratch_size, without_copies
 from mcdist.core.cancelling import check_cancelled
 from mcdist.kernels.lanes import aligned
 
 REPORT_WORK = 1 << 25  # instructions between two reports: some milliseconds
 PAYING_PASSES = 1 << 21  # over a routine, in which looking out for its branches costs about what compiling it does
+TELLING_WORK = 1 << 20  # instructions, after which the share of idle lanes is known well enough
 _Report = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 Listener = Callable[[int, np.ndarray], None]  # takes a lane, and by branch, a bit for each lane from it that took that
 
@@ -29,25 +30,31 @@ class Stage:
         self.scratch = scratch_size(self.routine.instructions)
         self.branches = len(code.branches)
         self.clock = -REPORT_WORK  # as the last call left it, so that short calls report too
-        self.work = 0  # the instructions done since it was last compiled, roughly
+        self.work = 0  # the instructions done since it was last compiled
+        self.idle = 0  # of those, summed over the lanes that had no use for them
+        self.is_alone = False  # whether it is compiled for one lane
         self._watched = self.branches
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("machine", "table_addresses")}
+        return {name: value for name, value in vars(self).items() if name != "machine"}
 
     @functools.cached_property
     def machine(self) -> Machine:
-        return machine(self.routine)
+        return machine(self.routine, self.is_alone)
 
     def watch_only(self, branches: Collection[int]) -> None:
-        """Compile again without the reports of the others, once that would have paid."""
-        if len(branches) < self._watched and self.work > PAYING_PASSES * len(self.routine.instructions):
-            self.work, self._watched = 0, len(branches)
-            self.machine = machine(self.routine.watching(branches))
+        """Compile again without the reports of the others, once that would have paid.
 
-    @functools.cached_property
-    def table_addresses(self) -> list[int]:
-        return [table.ctypes.data for table in self.tables]
+        It pays at once where most lanes wait in loops for a few. The code is then for one lane.
+        """
+        lanes_are_wasted = self.work > TELLING_WORK and is_better_alone(
+            1 - self.idle / (self.work * self.machine.lanes)
+        )
+        has_paid = len(branches) < self._watched and self.work > PAYING_PASSES * len(self.routine.instructions)
+        if lanes_are_wasted or has_paid:
+            self.is_alone |= lanes_are_wasted
+            self.work, self.idle, self._watched = 0, 0, len(branches)
+            self.machine = machine(self.routine.watching(branches), self.is_alone)
 
     def fault(self, result: int) -> tuple[Fault, int]:
         """From a positive result: the check that failed, and the first lane in which it did."""
@@ -59,9 +66,17 @@ class Call:
     """What one thread needs to run a stage. Leaving it raises whatever has stopped the stage, such as Ctrl-C.
 
     `wanted` is positive for the branches that the listener is to hear of. `ended` gets a bit for each lane.
+    `tables` stand in for those of the stage.
     """
 
-    def __init__(self, stage: Stage, ended: np.ndarray, wanted: np.ndarray, listener: Listener | None = None) -> None:
+    def __init__(
+        self,
+        stage: Stage,
+        ended: np.ndarray,
+        wanted: np.ndarray,
+        listener: Listener | None = None,
+        tables: list[np.ndarray] | None = None,
+    ) -> None:
         self.stage, self.ended, self._wanted, self._listener = stage, ended, wanted, listener
         self._taken = np.zeros(stage.branches, np.int64)
         self._error: BaseException | None = None
@@ -69,10 +84,11 @@ class Call:
         next(self._reports)
         self._report = _Report(self._reports.send)
         self._machine = stage.machine  # the stage may let go of its own
-        self.addresses = np.array([self._machine.address, *[0] * lowering.TABLES, *stage.table_addresses], np.int64)
+        addresses = [table.ctypes.data for table in tables or stage.tables]
+        self.addresses = np.array([self._machine.address, *[0] * lowering.TABLES, *addresses], np.int64)
         self._context = self.addresses[1:]
         self._context[lowering.REPORT] = ctypes.c_int64.from_buffer(self._report).value
-        self._context[lowering.CLOCK] = stage.clock
+        self._context[lowering.CLOCK] = self._noted = stage.clock
         self._context[lowering.ENDED] = ended.ctypes.data
         self._context[lowering.WANTED] = wanted.ctypes.data
         self._context[lowering.TAKEN] = self._taken.ctypes.data
@@ -98,11 +114,16 @@ class Call:
     def _hear(self, lane: int) -> None:
         check_cancelled()
         if self._context[lowering.CLOCK] >= 0:
-            self._context[lowering.CLOCK] = -REPORT_WORK
-            self.stage.work += REPORT_WORK
+            self._note_work()
+            self._context[lowering.CLOCK] = self._noted = -REPORT_WORK
         if self._listener:
             self._listener(lane, self._taken)
         self._taken[:] = 0
+
+    def _note_work(self) -> None:
+        self.stage.work += int(self._context[lowering.CLOCK]) - self._noted
+        self.stage.idle += int(self._context[lowering.IDLE])
+        self._context[lowering.IDLE] = 0
 
     def _raise_error(self) -> None:
         error, self._error = self._error, None
@@ -113,6 +134,7 @@ class Call:
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self._note_work()
         self.stage.clock = int(self._context[lowering.CLOCK])
         self._reports.close()
         self._raise_error()

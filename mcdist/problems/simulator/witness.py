@@ -5,10 +5,12 @@ They are taken on copies, so which ones they are never changes an answer.
 """
 
 import contextlib
+import copy
 import functools
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -55,6 +57,12 @@ class Move(NamedTuple):
         } | state
 
 
+@dataclass
+class _Spent:
+    seconds: float = 0.0  # on the steps of branches
+    next_sample: float = 0.0  # its time
+
+
 class Witness:
     """Threads share one, and what a race between them can do is to take a step more."""
 
@@ -64,7 +72,18 @@ class Witness:
         self._seen: set[tuple[int, int]] = set()  # the position of an episode, and the number of its step
         operations = {each.operation for stage in self.wanted for each in stage.routine.instructions}
         self._tolerance = CLOSE_IN_FLOAT32 if "single" in operations else CLOSE
-        self._seconds = self._next_sample = 0.0
+        self._spent = _Spent()
+        self._tables = {stage: stage.tables for stage in self.wanted}
+
+    def beside(self, game: Game) -> "Witness":
+        """For another game with the same program. What either has seen counts for both."""
+        other = copy.copy(self)
+        inputs = dict(zip(map(id, self.game.acting.inputs), game.acting.inputs, strict=True))
+        other.game = game
+        other._tables = {
+            stage: [inputs.get(id(each), each) for each in tables] for stage, tables in self._tables.items()
+        }
+        return other
 
     def check_first_steps(self, block: Block) -> None:
         """Python keeps its own state from step to step, but for rounding, which must not build up."""
@@ -82,16 +101,17 @@ class Witness:
     def watching(self, stage: Stage, rows: np.ndarray, ended: np.ndarray, block: Block) -> Call:
         """A call that has steps of these rows checked as it runs."""
         stage.watch_only(set(np.flatnonzero(self.wanted[stage] > 0).tolist()))
-        return Call(stage, ended, self.wanted[stage], functools.partial(self._hear, stage, rows, block))
+        listener = functools.partial(self._hear, stage, rows, block)
+        return Call(stage, ended, self.wanted[stage], listener, self._tables[stage])
 
     def _hear(self, stage: Stage, rows: np.ndarray, block: Block, first: int, taken: np.ndarray) -> None:
         if taken.any():
             self._check_branches(stage, rows, block, first, taken)
-        elif (began := time.time()) > self._next_sample:  # it reports only because time has passed
-            self._next_sample = math.inf  # for the other threads
+        elif (began := time.time()) > self._spent.next_sample:  # it reports only because time has passed
+            self._spent.next_sample = math.inf  # for the other threads
             with self._alone(stage) as call:
                 self._check(call, self._before(stage, lane_of(rows, first), block), block)
-            self._next_sample = began + (time.time() - began) / SAMPLED_SHARE
+            self._spent.next_sample = began + (time.time() - began) / SAMPLED_SHARE
 
     def _check_branches(self, stage: Stage, rows: np.ndarray, block: Block, first: int, taken: np.ndarray) -> None:
         wanted = self.wanted[stage]
@@ -102,8 +122,8 @@ class Witness:
                 if branches.any() and self._is_new(stage, lane, block):
                     began = time.perf_counter()
                     self._check(call, self._before(stage, lane, block), block)
-                    self._seconds += time.perf_counter() - began
-                    wanted[branches] -= 1 if self._seconds < PATIENCE else STEPS_OF_A_BRANCH
+                    self._spent.seconds += time.perf_counter() - began
+                    wanted[branches] -= 1 if self._spent.seconds < PATIENCE else STEPS_OF_A_BRANCH
 
     def _is_new(self, stage: Stage, lane: np.ndarray, block: Block) -> bool:
         """The first episodes are played more than once, and spare lanes hold copies."""
@@ -127,7 +147,8 @@ class Witness:
     @contextlib.contextmanager
     def _alone(self, stage: Stage) -> Iterator[Call]:
         """A call for single lanes, which reports nothing."""
-        with Call(stage, np.zeros(1, np.uint64), np.zeros(stage.branches, np.int64)) as call, np.errstate(all="ignore"):
+        ended, unwanted = np.zeros(1, np.uint64), np.zeros(stage.branches, np.int64)
+        with Call(stage, ended, unwanted, tables=self._tables[stage]) as call, np.errstate(all="ignore"):
             yield call
 
     def _check(self, call: Call, lane: np.ndarray, block: Block, own: State = None) -> tuple[np.ndarray, Move]:
