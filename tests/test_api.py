@@ -124,7 +124,7 @@ def test_a_setting_is_used_or_refused(task, settings, pattern):
         getattr(mcdist, task)(envs.blackjack(), **settings)
 
 
-@pytest.mark.parametrize("settings", [{"seed": 1}, {"shard_size": 10}, {"columns": {"reward": "step"}}, {"start": 0}])
+@pytest.mark.parametrize("settings", [{"seed": 1}, {"save": "again"}, {"columns": {"reward": "step"}}, {"start": 0}])
 def test_saved_episodes_refuse_what_they_cannot_use(settings):
     with refused(next(iter(settings))):
         mcdist.evaluate(DATA / "format_1/arrow", **settings)

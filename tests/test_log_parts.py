@@ -71,7 +71,7 @@ def is_read_in_parts(data):
 
 FORMS = ["frame", "csv", "parquet"]
 IDS = [int, "a long name, {:+04}".format, lambda number: str(number) if number < 20 else f"é{number}"]
-SETTINGS = [{}, {"target": TARGET, "gamma": 0.9, "values": "actions", "step_size": 0.1}, {"episodes": 11}]
+SETTINGS = [{}, {"target": TARGET, "gamma": 0.9, "values": "actions", "step_size": 0.001}, {"episodes": 11}]
 
 
 @pytest.mark.parametrize(("form", "ids"), [*zip(FORMS, IDS, strict=True), ("csv", int), ("csv", IDS[2])])

@@ -41,7 +41,7 @@ def _kind(rows: Rows, name: str) -> Kind:
 
 
 @dataclass
-class _Column:
+class _FeatureCells:
     """What the rows so far show of one header."""
 
     kind: Kind | None = None  # until a value comes
@@ -86,7 +86,7 @@ class _Column:
             raise rows.error(0, name, f"it has over {MOST_TEXTS:,} different texts, the limit for a feature.")
         return text_codes(texts)[np.asarray(coded.indices)]
 
-    def merge(self, later: "_Column") -> None:
+    def merge(self, later: "_FeatureCells") -> None:
         if len({self.kind, later.kind} - {None}) > 1 or len({self.width, later.width} - {0}) > 1:
             raise NeedsWhole
         self.kind = self.kind or later.kind
@@ -135,7 +135,7 @@ def _spelt_numbers(texts: Sequence[str]) -> tuple[float, ...] | None:
         numbers[is_filled] = rows.where(is_filled).numbers("")
         rows.spelling.refuse_ambiguous()
         spelt = set(numbers[is_filled].tolist())
-        is_false_alike = spelt <= {0, 1} and len(spelt) < len({texts[i].lower() for i in np.flatnonzero(is_filled)})
+        is_false_alike = spelt <= {0, 1} and len(spelt) < len({texts[i].lower() for i in np.flatnonzero(is_filled).tolist()})
         return None if is_false_alike or not spelt else tuple(numbers.tolist())  # as F and N are, for two labels
     return None
 
@@ -144,7 +144,7 @@ class FeatureReader:
     """Each part of a log has its own, and the learner merges them."""
 
     def __init__(self, headers: Sequence[str]) -> None:
-        self.columns = {header: _Column() for header in headers}
+        self.columns = {header: _FeatureCells() for header in headers}
 
     def read(self, rows: Rows, prefix: str) -> np.ndarray:
         """`prefix` stands before each header in the rows' names."""

@@ -72,6 +72,11 @@ class CheckedLog(StoredEpisodes):
             return self.parser.notes
         return [*self.parser.notes, "The log has no end flags, so its episodes are taken as complete."]
 
+    @property
+    def outcome_headers(self) -> list[str]:
+        """What it calls its action and its reward."""
+        return [self.parser.headers[name] for name in ("action", "reward") if name in self.parser.headers]
+
     def add(self, part: Grouping, readers: list[ChunkReader], numbering: Numbering) -> None:
         if not part.sizes:
             return

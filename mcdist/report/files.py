@@ -78,12 +78,12 @@ def _write_parquet(file: Location, parts: Iterator[pa.Table]) -> None:
 def write(result: Result, folder: RunFolder, output: OutputSettings) -> None:
     sources = result.tables.sources
     spooled = [name for name, source in sources.items() if isinstance(source, Spool)]
-    for name in list(sources):
+    for name, source in list(sources.items()):
         file = folder.staged(_file(name))
         if name == "policy":
             file.write(csv_bytes(result.tables[name]))
         else:
-            _write_parquet(file, sources[name].tables() if name in spooled else iter([result.tables[name]]))
+            _write_parquet(file, source.tables() if isinstance(source, Spool) else iter([result.tables[name]]))
     folder.staged(RESULT).write(json.dumps(result.document, indent=1, allow_nan=False).encode())
     folder.replace_result([_file(name) for name in sources])
     sources |= {name: _reader(folder.place, name) for name in spooled}

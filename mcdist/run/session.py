@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError, UserCodeError
@@ -30,11 +30,14 @@ def _checksum(result: ShardResult) -> str:
     return fingerprint(vars(result.counts), [part.records for part in result.parts])
 
 
-class Learner(Protocol):
-    def state(self) -> Document:
+State = TypeVar("State")
+
+
+class Learner(Protocol[State]):
+    def state(self) -> State:
         """All that it needs to go on from the last shard that it merged: plain data and arrays."""
 
-    def restore(self, state: Document) -> None: ...
+    def restore(self, state: State) -> None: ...
 
 
 class Session:
@@ -48,7 +51,7 @@ class Session:
         runs_user_code: bool,
     ) -> None:
         self.executor, self.progress, self.folder, self.saving = executor, progress, folder, saving
-        self.state: Callable[[], Document] | None = None
+        self.state: Callable[[], object] | None = None
         self.restored = checkpoint.get("learner")
         self.entries: list[Entry] = checkpoint.get("entries", [])  # of saved shards
         self.shards = self.resumed = checkpoint.get("shards", 0)
@@ -59,7 +62,7 @@ class Session:
         self._busy = False  # the learner's state is not whole
         self._stopped = 0  # how many signals have come
 
-    def follow(self, learner: Learner, job: Job, snapshot: Snapshot | None = None) -> None:
+    def follow(self, learner: Learner[State], job: Job, snapshot: Snapshot | None = None) -> None:
         """Checkpoint this learner from now on, after restoring it if the run resumes. `job` gave the first shards."""
         if self.restored is not None:
             self._replay(job, snapshot)

@@ -35,7 +35,8 @@ from mcdist.policies.logged import LogPolicy, columns_of, on_rows
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Sampling
 from mcdist.problems.source import Needs
-from mcdist.problems.stored import evidence
+from mcdist.problems.stored import evidence, log_checks
+from mcdist.problems.stored.log_options import STATED, add_needs, add_policies, options_of
 from mcdist.problems.stored.evidence import Judged
 from mcdist.problems.stored.log_source import CountedBehavior, by_pair, log_source
 from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
@@ -46,32 +47,7 @@ from mcdist.store.manifest import LogRecord, Manifest, Origin, open_saved
 from mcdist.store.shards import OUTPUT_MARK
 from mcdist.store.stored import StoredEpisodes
 
-NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
 SPARSE = 16  # a log with under one in so many of all pairs keeps tables of only its own
-STATED = ColumnPolicy("stated")
-
-
-def named_columns(table: LogTable, settings: Settings) -> dict[str, Column]:
-    """The further columns that the settings name, and those that may show clusters where they name none."""
-    cluster, count = table.columns.get("cluster"), table.columns.get("count")
-    watches_users = settings.task == "evaluate" and "cluster" not in table.columns
-    others = [header for name, header in table.columns.items() if name != "state" and isinstance(header, str)]
-    further = {
-        "cluster": Column((cluster,) if cluster else (), "labels"),
-        "count": Column((count,) if count else (), "numbers"),
-        "by": Column(tuple(settings.estimates.by or ()), "labels"),
-        "features": Column(tuple(settings.policies.features or ()), "features"),
-        "users": Column(user_headers(table.headers, others) if watches_users else (), "users"),
-    }
-    return {name: column for name, column in further.items() if column.headers}
-
-
-def _order_matters(settings: Settings) -> bool:
-    """A product and a sum need no order. Later runs on a saved log may."""
-    estimates = settings.estimates
-    are_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
-    is_start_value = settings.task == "evaluate" and not (estimates.by_visit or estimates.by)
-    return settings.problem.gamma < 1 or settings.output.save is not None or not (are_plain and is_start_value)
 
 
 def _fits_q(settings: Settings) -> bool:
@@ -108,27 +84,13 @@ class LogProblem(StoredProblem):
             settings.refuse(["episodes", "precision"], "reads only the first rows. Under columns.count they mislead.")
         is_estimated = wants_estimate(settings)
         self.behavior: LogPolicy = CountedBehavior(self.checked) if is_estimated else ColumnPolicy("behavior")
-        self.is_fitted_by_user = settings.policies.behavior_estimated or bool(
-            origin.log and origin.log.behavior_estimated
-        )
+        was_saved_as_fitted = origin.log is not None and origin.log.behavior_estimated
+        self.is_fitted_by_user = settings.policies.behavior_estimated or was_saved_as_fitted
         self.modelled = self.is_fitted_by_user and not is_estimated
         if is_estimated and settings.policies.features:
             self.behavior = FittedBehavior(settings.policies.behavior)
             self.modelled = True
-        saving = settings.output.save is not None
-        self.options = ReadOptions(
-            self.table.columns,
-            self.space,
-            named_columns(self.table, settings),
-            needs_behavior=not is_estimated,
-            needs_states=is_estimated or saving or settings.task == "control" or settings.estimates.by_visit,
-            order_matters=_order_matters(settings),
-            digesting=bool(settings.output.out or saving),
-            is_saved=manifest is not None and origin.log is None,
-            saving=saving,
-            renamed=origin.log.renamed if origin.log else {},
-            min_behavior_prob=settings.policies.min_behavior_prob,
-        )
+        self.options = options_of(settings, self.table, origin, is_saved=manifest is not None)
         if is_estimated or self.modelled:
             settings.refuse(["min_behavior_prob"], "speaks of true probabilities, and this log's are estimated.")
         self.is_cross_fitted = isinstance(self.behavior, FittedBehavior) or _fits_q(settings)
@@ -163,28 +125,12 @@ class LogProblem(StoredProblem):
         return super().states or Labels({name: pa.array([], pa.string()) for name in self.options.state_columns})
 
     def require(self, needs: Needs) -> None:
-        """Say what to read, before the log is first used: whatever is asked for later makes it be read again."""
-        options, columns = self.options, dict(needs.columns)
-        header = options.columns.get("next_state")
-        if header and (needs.next_states or options.saving):
-            if header == self.settings.columns.get("state"):
-                raise McdistError(f"columns.next_state cannot be the state's own column. Minari's is next_{header}.")
-            columns["next_state"] = Column((header,) if isinstance(header, str) else tuple(header), "state")
-        for name in outputs_of(needs.metrics.values()):
-            is_marked = options.is_saved and OUTPUT_MARK + name in self.table.headers  # another column has its name
-            columns[OUTPUT + name] = Column((OUTPUT_MARK + name if is_marked else name,), "output")
-        if not columns.items() <= options.further.items():
-            options.further = {**options.further, **columns}
-            self._log = None
-        options.needs_states |= needs.states
-        reductions = {aggregate.reduction for aggregate in aggregates_of(needs.metrics.values())}
-        options.order_matters |= needs.warmup > 0 or Reduction.LAST in reductions
-        if not (needs.probabilities or self.table.has("behavior_prob", "behavior_logp")):
-            options.needs_behavior = False
+        """Say what to read, before the log is first used: a column that is asked for later makes it be read again."""
+        add_needs(self.options, self.table, needs)
 
     def checked(self, more_actions: Sequence[str] = ()) -> CheckedLog:
         """The log is read once, when first needed. By then any policy that names further actions is known."""
-        if self._log is None:
+        if self._log is None or self._log.options.further != self.options.further:
             self._log = read_log(self.table.data, self.options, self.workers, more_actions)
         return self._log
 
@@ -214,12 +160,15 @@ class LogProblem(StoredProblem):
         return np.asarray(by_pair(log, log.counts.rows)[:])
 
     def sampling(self, policies: Policies, needs: Needs) -> Sampling:
-        log = self._checked_for(policies, needs)
-        self._check_policies(log, list(policies.parts()), needs)
+        self.require(needs)
+        add_policies(self.options, self.table, policies, needs, self.modelled)
+        log = self.checked([action for part in policies.parts() for action in part.listed("action")])
+        log_checks.refuse_outcomes_as_causes(log, self._outcome_headers())
+        log_checks.check_policies(log, policies, needs)
         behavior = self.behavior.on_rows(log.space)
         targets = policies.for_source(lambda target: None if target is self.behavior else on_rows(target, log.space))
         source, judged = log_source(log, behavior, targets, self._is_counted, self._stored())
-        self._refuse_lacking_states(judged)
+        log_checks.refuse_lacking_states(log, judged)
         if SPARSE * len(log.pairs) < log.space.available.size and not self.process:
             source.numbering.cell_pairs = log.pairs
         if needs.probabilities:
@@ -237,66 +186,9 @@ class LogProblem(StoredProblem):
         sampling.row_policies = tuple(by_name.values())
         return sampling
 
-    def _checked_for(self, policies: Policies, needs: Needs) -> CheckedLog:
-        parts, options = list(policies.parts()), self.options
-        self.require(needs)
-        for part in parts:
-            self.require(Needs(states=part.needs_state, columns=columns_of(part, self.table.headers)))
-        needs_rows = (
-            options.order_matters or options.needs_states or options.further or needs.return_range or needs.metrics
-        )
-        options.needs_stated = STATED in parts
-        options.is_on_policy = all(part is self.behavior for part in parts) and not self.modelled
-        by_action = needs.values == "actions" or not options.needs_behavior or not self.table.has("reward")
-        options.needs_actions = by_action or not all(map(self._is_one_chance, parts))
-        options.summing = not needs_rows and all(x in (self.behavior, STATED) for x in policies.targets.values())
-        return self.checked([action for part in parts for action in part.listed("action")])
-
-    def _is_one_chance(self, part: Policy) -> bool:
-        """Whether it speaks of the logged action alone, whatever that is."""
-        return part is self.behavior or part is STATED or isinstance(part, ChanceColumn)
-
-    def _check_policies(self, log: CheckedLog, parts: list[Policy], needs: Needs) -> None:
-        if not all(map(self._is_one_chance, parts)):
-            evidence.refuse_continuous(log)
-        refuse_returns_as_steps(log)
-        self._refuse_outcomes_as_causes()
-        has_table, has_features = needs.values != "start", "features" in self.options.further
-        check_labels(log, parts, by_state=has_table or any(part.needs_state for part in parts))
-        if log.has_states:
-            return
-        observes = any(part.needs_state and part.runs_user_code for part in parts)
-        if observes and not has_features:
-            raise McdistError(
-                "A fitted model or a batched function needs its columns: list them with features=[...]. "
-                f"A function of the state {NEEDS_STATES}"
-            )
-        if has_table or observes or any(part.listed(self.options.state_columns[0]) for part in parts):
-            hint = " A function of features must be marked with mcdist.batched." if has_features else ""
-            raise McdistError(f"A table of values, or a policy by state, {NEEDS_STATES}{hint}")
-
     def _outcome_headers(self) -> list[str]:
-        """What the log calls its action and its reward."""
-        if self.origin.log:
-            return self.origin.log.outcomes
-        headers = self.checked().parser.headers
-        return [headers[name] for name in ("action", "reward") if name in headers]
-
-    def _refuse_outcomes_as_causes(self) -> None:
-        """Weights are right only for segments and models that rest on what was known before the action."""
-        outcomes = set(map(plain_name, self._outcome_headers()))
-        causes = {"features"} if self.options.is_on_policy else {"features", "by"}
-        for setting in self.options.further.keys() & causes:
-            for header in self.options.further[setting].headers:
-                is_saved_outcome = header not in self.options.renamed and self._is_saved_outcome(header)
-                if plain_name(header) in outcomes or is_saved_outcome:
-                    raise McdistError(
-                        f"{setting} lists {header}, which was not known before the action. "
-                        "That would bias the estimate, so leave it out."
-                    )
-
-    def _is_saved_outcome(self, header: str) -> bool:
-        return self.origin.log is not None and plain_name(header) in ("action", "reward")
+        """What the log called its action and its reward, before it was saved."""
+        return self.origin.log.outcomes if self.origin.log else self.checked().outcome_headers
 
     def _check_coverage(self, source: StoredSource, judged: list[Judged | None], everywhere: bool) -> None:
         """Have the source refuse the gaps that the log proves."""
@@ -328,10 +220,7 @@ class LogProblem(StoredProblem):
 
     def learning(self, off_policy: bool) -> Sampling:
         log = self.checked()
-        evidence.refuse_continuous(log)
-        check_labels(log, [], by_state=True)
-        if not log.has_states:
-            raise McdistError(f"Control {NEEDS_STATES}")
+        log_checks.check_for_control(log)
         source, _ = log_source(log, self.behavior.on_rows(log.space), [on_rows(UNIFORM, log.space)])
         return Sampling(source, {}, notes=self._notes())
 
@@ -367,14 +256,6 @@ class LogProblem(StoredProblem):
             policy_columns=read_by_targets,
             fitted_behavior=self.behavior.on_rows(log.space) if isinstance(self.behavior, FittedBehavior) else None,
         )
-
-    def _refuse_lacking_states(self, judged: list[Judged | None]) -> None:
-        log = self.checked()
-        for verdict in filter(None, judged):
-            is_lacking = (log.visits > 0) & (verdict.gaps == coverage.UNDEFINED)
-            if is_lacking.any():
-                state = int(is_lacking.argmax())
-                raise log.refuse_state(state, coverage.lacking("target", log.space.states.name(state)))
 
     def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
         if self.process is None or target.table is None or target.by_row:

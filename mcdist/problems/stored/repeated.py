@@ -16,7 +16,7 @@ from mcdist.store.stored import StoredEpisodes, StoredRows
 MOST_ROWS = 1 << 30
 
 
-class _Copies(NamedTuple):
+class _RepeatedStretch(NamedTuple):
     """Some episodes of the repeated log."""
 
     stretch: Stretch  # those that they are copies of
@@ -45,13 +45,13 @@ class RepeatedLog(StoredEpisodes):
         self.recurs, self.start_state = self.steps > self.episodes, log.start_state
         self.features = log.features
 
-    def stretch(self, first: int, stop: int) -> _Copies:
+    def stretch(self, first: int, stop: int) -> _RepeatedStretch:
         begin, last = np.searchsorted(self.ends, [first, stop - 1], "right").tolist()
         before = int(self.ends[begin - 1]) if begin else 0
-        return _Copies(self.log.stretch(begin, last + 1), first - before, stop - first)
+        return _RepeatedStretch(self.log.stretch(begin, last + 1), first - before, stop - first)
 
     @staticmethod
-    def read(copies: _Copies) -> Iterator[StoredRows]:
+    def read(copies: _RepeatedStretch) -> Iterator[StoredRows]:
         first, stop = copies.skipped, copies.skipped + copies.episodes  # among the copies of the batch at hand
         for rows in copies.stretch.batches():
             assert rows.count is not None

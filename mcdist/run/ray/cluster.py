@@ -16,18 +16,24 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from mcdist.errors import McdistError
+from mcdist.io.locations import Location
 from mcdist.io.usercode import own_modules
 from mcdist.problems.source import Shard, Snapshot
 from mcdist.run.ray import private
 from mcdist.run.threads import cpu_count
-from mcdist.run.worker import Job, Worker
+from mcdist.run.worker import Job, Reduced, Worker
 from mcdist.store.manifest import check_shared
 
+# Two types of Ray's, which is imported only once a run needs it.
+ActorHandle: TypeAlias = Any
+ObjectRef: TypeAlias = Any
+About = TypeVar("About")
+Answer = TypeVar("Answer")
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -64,12 +70,12 @@ class Actor:
         if hasattr(self, "worker"):
             self.worker.job.source.close()
 
-    def run(self, shards: list[Shard], snapshot: bytes | None) -> tuple[float, list[Any]]:
+    def run(self, shards: list[Shard], snapshot: bytes | None) -> tuple[float, list[Reduced]]:
         """The seconds taken, and each shard's tally."""
         if self.trouble:
             return 0.0, [self.trouble]
         began = time.perf_counter()
-        results: list[Any] = []
+        results: list[Reduced] = []
         policies: Snapshot | None = pickle.loads(snapshot) if snapshot else None
         try:
             for shard in shards:
@@ -79,7 +85,7 @@ class Actor:
         return time.perf_counter() - began, results
 
 
-def _unshared(folders: list[Any]) -> McdistError | None:
+def _unshared(folders: list[tuple[Location, str]]) -> McdistError | None:
     for folder, token in folders:
         if trouble := check_shared(folder, token):
             return McdistError(
@@ -182,26 +188,26 @@ class Cluster:
             return 1
         return int(self.ray.cluster_resources().get("CPU", 0))
 
-    def spawn(self) -> Any:
+    def spawn(self) -> ActorHandle:
         return self._actor.remote()
 
-    def kill(self, actor: Any) -> None:
+    def kill(self, actor: ActorHandle) -> None:
         self.ray.kill(actor)
 
-    def hello(self, actor: Any) -> Future[str]:
+    def hello(self, actor: ActorHandle) -> Future[str]:
         """Answered even while the actor works, so silence means that it is frozen or cut off."""
         return actor.hello.options(concurrency_group="pulse").remote().future()
 
-    def load(self, actor: Any, job: Any) -> Future[Exception | None]:
+    def load(self, actor: ActorHandle, job: ObjectRef) -> Future[Exception | None]:
         return actor.load.remote(job).future()
 
-    def release(self, actor: Any) -> Future[None]:
+    def release(self, actor: ActorHandle) -> Future[None]:
         return actor.release.remote().future()
 
-    def run(self, actor: Any, shards: list[Shard], snapshot: Any) -> Future[Any]:
+    def run(self, actor: ActorHandle, shards: list[Shard], snapshot: ObjectRef) -> Future[tuple[float, list[Reduced]]]:
         return actor.run.remote(shards, snapshot).future()
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: object) -> ObjectRef:
         """Pickled by us, so that arrays arrive writable and the user's own modules travel with them."""
         cloudpickle = self.ray.cloudpickle
         modules = own_modules()
@@ -225,18 +231,18 @@ class Cluster:
             error, errors.RayTaskError | errors.RuntimeEnvSetupError
         )
 
-    def check_folders(self, folders: list[Any]) -> None:
+    def check_folders(self, folders: list[tuple[Location, str]]) -> None:
         """Ask every node, before any work. Nodes that join later are asked as their actors load."""
         for error in filter(None, self.ask_nodes(_unshared, folders, "CPU") if folders else ()):
             raise error
 
-    def ask_nodes(self, question: Callable[[Any], Any], about: Any, resource: str = "memory") -> Iterator[Any]:
+    def ask_nodes(self, question: Callable[[About], Answer], about: About, resource: str = "memory") -> Iterator[Answer]:
         """The answer of each node that has the resource."""
         if self.private:
             return
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as OnNode
 
-        probe: Callable[..., Any] = self.ray.remote(num_cpus=0, max_retries=0)(question).options
+        probe = self.ray.remote(num_cpus=0, max_retries=0)(question).options
         nodes = [n["NodeID"] for n in self.ray.nodes() if n["Alive"] and n["Resources"].get(resource)]
         asked = [probe(scheduling_strategy=OnNode(node, soft=False)).remote(about) for node in nodes]
         for answer in self.ray.wait(asked, num_returns=len(asked), timeout=20)[0] if asked else ():
