@@ -153,13 +153,15 @@ def simulators(_):
         began = time.process_time()
         trial = mcdist.evaluate(simulator, **settings, episodes=1000)
         compiling = time.process_time() - began
-        speed = rate(evaluating(simulator, "steps", **settings, episodes=2e6))
+        many = min(2 * 10**6, 10**7 * trial.episodes // trial.steps)
+        speed = rate(evaluating(simulator, "steps", **settings, episodes=many))
         episodes = int(speed * trial.episodes / trial.steps)
         ours, theirs, ratio = compare(
             evaluating(simulator, "steps", **settings, episodes=episodes),
             lambda loop=loop, episodes=episodes: loop(episodes // 4, 0)[0],
         )
-        values = f"{mcdist.evaluate(simulator, **settings, episodes=1e6).value:.4g}, {loop(10**6, 1)[1]:.4g}"
+        some = min(episodes, 10**6)
+        values = f"{mcdist.evaluate(simulator, **settings, episodes=some).value:.4g}, {loop(some, 1)[1]:.4g}"
         row(name, short(ours), short(theirs), f"{ratio:.2f}", values, f"{compiling:.2f}")
     print()
     queues, settings, _ = WORKLOADS["queues"]

@@ -1,7 +1,8 @@
 """Simulators as a user writes them, and for each the loop that an expert writes by hand.
 
 `WORKLOADS[name]` has the simulator, its target, and the loop, which takes an episode count and a seed, and returns
-(steps, the mean return). The compiler was tuned mainly on the first five.
+(steps, the mean return). The compiler was tuned mainly on the first five, and on `asian`, `reorder`, `servers` and
+`calls`. Those four and the last three are beside the same functions under Numba. Nothing was tuned on the last three.
 """
 
 import math
@@ -24,6 +25,7 @@ HOLES[0, 0] = False
 DOWN, RIGHT = np.array([0, 1, 0, -1]), np.array([1, 0, -1, 0])
 DRIFT, SPREAD, DISCOUNT = 0.03 / 52, 0.2 / math.sqrt(52), math.exp(-0.05)
 SERVERS, ROOM = 100, 256
+HISTORY = np.random.default_rng(1).normal(0.004, 0.03, 600)
 
 
 def queues_step(state, action, rng):
@@ -158,6 +160,61 @@ def calls_step(state, action, rng):
     else:
         busy -= 1
     return (now, busy, head, waiting, came), late / 2000, False
+
+
+def repairs_step(state, action, rng):
+    """Sixty machines and three repairers. A machine's next event is its failure, or the end of its repair."""
+    now, events, broken, waiting = state
+    machine = np.argmin(events)
+    down, elapsed = broken.sum(), events[machine] - now
+    now = events[machine]
+    if not broken[machine]:
+        broken[machine] = 1
+        if down < 3:
+            events[machine] = now + rng.gamma(2.0, 0.5)
+        else:
+            events[machine], waiting[machine] = math.inf, now
+    else:
+        broken[machine] = 0
+        events[machine] = now + 25 * rng.exponential(1.0) ** 0.5
+        if down > 3:
+            first = np.argmin(waiting)
+            events[first], waiting[first] = now + rng.gamma(2.0, 0.5), math.inf
+    return (now, events, broken, waiting), down * elapsed / 400, False
+
+
+def repairs_reset(rng):
+    return 0.0, rng.uniform(0.0, 25.0, 60), np.zeros(60, np.int64), np.full(60, np.inf)
+
+
+def insurer_step(state, action, rng):
+    """A year of claims, of which the insurer pays up to 20 each, and the return on a block of months from a history."""
+    capital, year = state
+    for _ in range(rng.poisson(40.0 if rng.random() < 0.1 else 8.0)):
+        capital -= min(rng.lognormal(0.0, 1.2), 20.0)
+    start = rng.integers(0, len(HISTORY) - 12)
+    capital = (capital + 23.0) * (1 + HISTORY[start : start + 12]).prod()
+    return (capital, year + 1), 1.0 * (capital < 0), capital < 0
+
+
+def herd_step(state, action, rng):
+    """A day among 200 animals in a row of pens, each of which may infect its neighbours, and one other anywhere."""
+    day, sick_for = state
+    new = 0
+    for animal in range(200):
+        if 0 < sick_for[animal] <= 7:
+            sick_for[animal] += 1
+            other = rng.integers(0, 200) if rng.random() < 0.1 else (animal + (1 if rng.random() < 0.5 else -1)) % 200
+            if sick_for[other] == 0 and rng.random() < 0.6:
+                sick_for[other] = 1
+                new += 1
+    return (day + 1, sick_for), 1.0 * new, False
+
+
+def herd_reset(rng):
+    sick_for = np.zeros(200, np.int64)
+    sick_for[::40] = 1
+    return 0, sick_for
 
 
 @njit(inline="always")
@@ -412,4 +469,7 @@ WORKLOADS = {
     "reorder": beside_numba(lambda rng: 60, reorder_step, 120, lambda stock: 60 - stock if stock < 20 else 0),
     "servers": beside_numba(lambda rng: (0.0, np.zeros(SERVERS)), servers_step, 2000),
     "calls": beside_numba(lambda rng: (0.0, 0, 0, 0, np.zeros(ROOM)), calls_step, 4000),
+    "repairs": beside_numba(repairs_reset, repairs_step, 2000),
+    "insurer": beside_numba(lambda rng: (60.0, 0), insurer_step, 30),
+    "herd": beside_numba(herd_reset, herd_step, 60),
 }
