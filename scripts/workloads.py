@@ -17,6 +17,7 @@ SOFT_TAXI = f"{TAXI} target=optimal behavior_epsilon=0.2"
 RANDOM = "env=python env.factory=workloads:random_table behavior=uniform"
 DAM = "env=python env.factory=workloads:dam"
 DRONE = "env=python env.factory=workloads:drone target=workloads:hover"
+BAKERY = "env=python env.factory=workloads:bakery target=workloads:bake"
 POLE = "env=gym env.id=CartPole-v1"
 CLINIC = "data=clinic.parquet target=clinic_policy.csv"
 ADVERTS = "data=adverts.parquet columns.episode=null"
@@ -38,6 +39,8 @@ ROWS = {
     "Taxi, quantiles": (2e6, f"{SOFT_TAXI} quantiles=[0.05,0.5]"),
     "Taxi, three targets off-policy": (2e6, f"{SOFT_TAXI} blend=[0,0.5,1]"),
     "Taxi, two targets paired": (5e5, f"{TAXI} targets=[optimal,uniform]"),
+    "Taxi, 100 targets off-policy": (1e5, f"{SOFT_TAXI} blend=[{','.join(str(k / 100) for k in range(100))}]"),
+    "Taxi, two metrics": (2e6, f"{SOFT_TAXI} metrics=[reward/length,min:reward]"),
     "Taxi, study of 100 runs": (1e5, f"task=study {SOFT_TAXI}"),
     "Taxi, solve": (None, f"task=solve {SOFT_TAXI}"),
     **{f"Taxi, control, {method}": (3e6, f"task=control {TAXI} method={method}") for method in METHODS},
@@ -59,11 +62,25 @@ ROWS = {
     "simulator, dam, control": (5e5, f"task=control {DAM}"),
     "simulator, dam, compile=False": (None, f"{DAM} env.kwargs.compile=false episodes=1000"),
     "simulator, drone, continuous actions": (5e5, DRONE),
+    "simulator, bakery, a dict as its state": (1e6, f"{BAKERY} metrics=[]"),
+    "simulator, bakery, three metrics": (1e6, f"{BAKERY} metrics=[sold/demand,max:stale,mean:stale]"),
+    "simulator, bakery, warmup": (1e6, f"{BAKERY} metrics=[reward/length] warmup=10"),
+    "simulator, bakery, known_means": (1e6, f"{BAKERY} known_means.demand=2400"),
+    "simulator, bakery, per_episode": (1e6, f"{BAKERY} per_episode=true"),
+    "simulator, bakery, paths": (1e6, f"{BAKERY} paths=true"),
+    "simulator, bakery, two scenarios": (5e5, f"{BAKERY} scenarios.usual.busy=60 scenarios.fair.busy=66"),
+    "simulator, bakery, select of 60": (
+        None,
+        f"task=select {BAKERY} grid.loaves=[{','.join(map(str, range(40, 100)))}]",
+    ),
+    "simulator, orchard, 500 trees": (2e4, "env=python env.factory=workloads:orchard"),
     "Gymnasium, Blackjack-v1": (3e4, "env=gym env.id=Blackjack-v1"),
     "Gymnasium, Taxi, mask": (None, f"{TAXI} env.mask=true episodes=100"),
     "Gymnasium, CartPole, network, native": (3e4, f"{POLE} target=workloads:network"),
     "Gymnasium, CartPole, network, sync": (2e3, f"{POLE} target=workloads:network env.vector=sync"),
     "Gymnasium, CartPole, two networks": (2e3, f"{POLE} targets=[workloads:network,workloads:other_network]"),
+    "Gymnasium, CartPole, an agent": (2e3, f"{POLE} target=workloads:agent"),
+    "Gymnasium, CartPole, an agent with memory": (2e3, f"{POLE} target=workloads:remembering_agent"),
     "Gymnasium, Pendulum, batched": (None, "env=gym env.id=Pendulum-v1 target=workloads:brake episodes=200"),
     "saved episodes": (2e7, "data=saved"),
     "log, Parquet": (2e5, "data=log.parquet target=uniform"),
@@ -79,12 +96,18 @@ ROWS = {
     "clinic, quantiles": (2e5, f"{CLINIC} quantiles=[0.05,0.5]"),
     "clinic, doubly_robust": (2e5, f"{CLINIC} estimators=[doubly_robust]"),
     "clinic, model_based": (2e5, f"{CLINIC} estimators=[model_based]"),
+    "clinic, two metrics": (2e5, f"{CLINIC} metrics=[reward/length,max:reward]"),
     "clinic, safe": (2e5, "task=control data=clinic.parquet"),
     "clinic, segments, report=true": (2e5, f"{CLINIC} by=[site] report=true"),
     "adverts, target by column": (1e6, f"{ADVERTS} target=action:choice"),
     "adverts, segments": (1e6, f"{ADVERTS} target=action:choice by=[position]"),
     "adverts, clusters": (1e6, f"{ADVERTS} target=action:choice columns.cluster=user"),
     "adverts, counts": (None, f"{ADVERTS} target=action:choice columns.count=repeats"),
+    "adverts, counts, doubly_robust": (
+        None,
+        f"{ADVERTS} target=action:choice columns.count=repeats estimators=[doubly_robust]",
+    ),
+    "adverts, min_behavior_prob": (1e6, f"{ADVERTS} target=action:choice return_range=[0,1] min_behavior_prob=0.005"),
     "adverts, batched target": (1e6, f"{FEATURES} target=workloads:bidder"),
     "adverts, fitted models": (2e4, f"{FEATURES} target=workloads:bidder behavior=estimate estimators=[doubly_robust]"),
 }
@@ -132,6 +155,53 @@ def drone():
 
 def hover(state):
     return 9.8 + 2.0 * (5.0 - state[0]) - state[1]
+
+
+def bakery(busy=60):
+    """Yesterday's bread sells at half price, and then is thrown away."""
+
+    def step(shelf, loaves, rng):
+        demand = rng.poisson(busy)
+        fresh = min(loaves, demand)
+        old = min(shelf["stale"], demand - fresh)
+        shelf["stale"] = loaves - fresh
+        takings = 2.0 * fresh + old - 0.9 * loaves - rng.weibull(1.5)
+        return shelf, takings, False, {"sold": fresh + old, "demand": demand, "stale": shelf["stale"]}
+
+    return mcdist.Simulator(reset=lambda rng: {"stale": 0}, step=step, max_steps=40)
+
+
+def bake(shelf, loaves=65):
+    return loaves - shelf["stale"] // 2
+
+
+def orchard(trees=500):
+    """Blight lands on one tree a day, and passes to its neighbour if that is struck already."""
+
+    def step(blight, action, rng):
+        tree = rng.integers(trees - 1)
+        blight[tree + (blight[tree] > 0)] += rng.triangular(0.1, 0.2, 1.0)
+        return blight, -blight[tree], False
+
+    return mcdist.Simulator(reset=lambda rng: np.zeros(trees), step=step, max_steps=1000)
+
+
+class Agent:
+    """It has the `predict` of Stable-Baselines3's models. With memory, it goes by a running mean of the angle."""
+
+    def __init__(self, has_memory):
+        self.has_memory = has_memory
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        lean = observation[:, 2] + 0.02 * observation[:, 3]
+        if not self.has_memory:
+            return (lean > 0).astype(int), None
+        if state is not None:
+            lean = lean + np.where(episode_start, 0, 0.1 * state[0][0, :, 0])
+        return (lean > 0).astype(int), (lean[None, :, None],)
+
+
+agent, remembering_agent = Agent(has_memory=False), Agent(has_memory=True)
 
 
 def _network(seed):
