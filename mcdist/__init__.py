@@ -1,6 +1,7 @@
 """Distributed Monte Carlo rollouts for episodic reinforcement learning.
 
 evaluate   estimates a policy's value, from an env or a log
+select     finds the best of many policies
 study      repeats an evaluation, for its bias, error and coverage
 control    learns a policy
 solve      gives exact values, where the problem has a table
@@ -21,13 +22,13 @@ from mcdist.errors import CheckFailed, McdistError, UserCodeError
 __version__ = "0.3.0"
 __all__ = [
     "Batch", "CheckFailed", "Control", "Estimate", "Estimator", "Evaluation", "McdistError", "Model", "Random",
-    "Result", "Simulator", "Solution", "Study", "UserCodeError", "agent", "batched", "control", "envs", "evaluate",
-    "greedy", "load", "rollouts", "solve", "study",
+    "Result", "Selection", "Simulator", "Solution", "Study", "UserCodeError", "agent", "batched", "control", "envs",
+    "evaluate", "greedy", "load", "rollouts", "select", "solve", "study",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from mcdist import envs
-    from mcdist.api import control, evaluate, load, rollouts, solve, study
+    from mcdist.api import control, evaluate, load, rollouts, select, solve, study
     from mcdist.core.model import Model
     from mcdist.estimators.base import Estimator
     from mcdist.estimators.terms.batch import Batch
@@ -36,12 +37,12 @@ if TYPE_CHECKING:
     from mcdist.problems.simulator.rules import Random, Simulator
     from mcdist.results.base import Result
     from mcdist.results.estimates import Estimate
-    from mcdist.results.tasks import Control, Evaluation, Solution, Study
+    from mcdist.results.tasks import Control, Evaluation, Selection, Solution, Study
 else:
     # Loaded on first use, so that `mcdist --help` and a mistyped setting do not wait for Numba.
     _HOMES = {
-        **dict.fromkeys(("control", "evaluate", "load", "rollouts", "solve", "study"), "api"),
-        **dict.fromkeys(("Control", "Evaluation", "Solution", "Study"), "results.tasks"),
+        **dict.fromkeys(("control", "evaluate", "load", "rollouts", "select", "solve", "study"), "api"),
+        **dict.fromkeys(("Control", "Evaluation", "Selection", "Solution", "Study"), "results.tasks"),
         "Estimate": "results.estimates",
         "Result": "results.base",
         **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),

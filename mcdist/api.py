@@ -7,7 +7,7 @@ import functools
 import importlib
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 from mcdist.errors import McdistError
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from mcdist.estimators.base import Estimator
     from mcdist.policies.agents import Agent
     from mcdist.results.base import Result
-    from mcdist.results.tasks import Control, Evaluation, Solution, Study
+    from mcdist.results.tasks import Control, Evaluation, Selection, Solution, Study
 
 
 class Frame(Protocol):
@@ -101,8 +101,8 @@ def _run(task: str, arguments: dict[str, Any]) -> Any:
     settings = Settings(task, {name: arguments[name] for name in KEYWORDS[task]})
     recipe = getattr(importlib.import_module(f"mcdist.tasks.{task}"), task)
     from mcdist.policies.audit import NoTable
-    from mcdist.problems.gym.problem import GymProblem
     from mcdist.problems.kinds import recognise_problem
+    from mcdist.problems.scenarios import stepped_instead
     from mcdist.run.calls import CallWorkers
 
     readers = CallWorkers(settings.execution)
@@ -110,7 +110,7 @@ def _run(task: str, arguments: dict[str, Any]) -> Any:
         try:
             return recipe(problem, settings)
         except NoTable:
-            if (stepped := GymProblem.instead_of(problem, settings)) is None:
+            if (stepped := stepped_instead(problem, settings)) is None:
                 raise
     with contextlib.closing(stepped):
         return recipe(stepped, settings)
@@ -118,11 +118,12 @@ def _run(task: str, arguments: dict[str, Any]) -> Any:
 
 @_task
 def evaluate(
-    problem: EnvLike | Place | Frame,
+    problem: EnvLike | Place | Frame | Callable[..., Any],
     /,
     *,
     target: PolicyLike | Model | None = None,
     targets: Sequence[PolicyLike | Model] | Mapping[str, PolicyLike | Model] | None = None,
+    scenarios: Mapping[str, Mapping[str, Any]] | None = None,
     compare_to: str | None = None,
     blend: Sequence[float] | None = None,
     behavior: PolicyLike | Model | None = None,
@@ -181,6 +182,51 @@ def evaluate(
     -0.4
     """
     return _run("evaluate", locals())
+
+
+@_task
+def select(
+    problem: EnvLike,
+    /,
+    *,
+    targets: Sequence[PolicyLike] | Mapping[str, PolicyLike] | None = None,
+    target: PolicyLike | None = None,
+    grid: Mapping[str, Collection[Any]] | Sequence[Mapping[str, Any]] | None = None,
+    target_epsilon: float = 0.0,
+    target_kwargs: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    confidence: float = 0.95,
+    minimize: bool | None = None,
+    metrics: str | Sequence[str] | Mapping[str, str] | None = None,
+    subject_to: Mapping[str, str | Sequence[str]] | None = None,
+    return_range: Sequence[float] | None = None,
+    warmup: float = 0,
+    start: Any = None,
+    gamma: float | None = None,
+    max_steps: float | Literal["auto"] | None = "auto",
+    columns: Mapping[str, str | None] | None = None,
+    episodes: float | None = None,
+    seed: int = 0,
+    episode_timeout: float | None = None,
+    use_model: bool = True,
+    executor: ExecutorName = "auto",
+    workers: int | None = None,
+    address: str | None = None,
+    shard_size: float | None = None,
+    progress: bool | None = None,
+    out: Place | None = None,
+    report: bool = True,
+    plot_format: PlotFormat = "png",
+    overwrite: bool = False,
+) -> Selection:
+    """Find the best of `targets`, or of one `target` over a `grid`, in a race. The winner is then judged afresh.
+
+    >>> def stick(state, at):
+    ...     return "stick" if state[0] >= at else "hit"
+    >>> mcdist.select(mcdist.envs.blackjack(), target=stick, grid={"at": [16, 20, 21]}).parameters
+    {'at': 16}
+    """
+    return _run("select", locals())
 
 
 @_task

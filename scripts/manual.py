@@ -88,14 +88,16 @@ def reference():
     members = {name: getattr(mcdist.Result, name) for name in METHODS}
     methods = [f"| `{name}{'()' * callable(one)}` | {one.__doc__} |" for name, one in members.items()]
     parts += ["## Results", *result_section("mcdist.Result", mcdist.Result, more=methods)]
-    for name in ("Evaluation", "Study", "Control", "Solution"):
+    for name in ("Evaluation", "Selection", "Study", "Control", "Solution"):
         parts += result_section(f"mcdist.{name}", getattr(mcdist, name), mcdist.Result)
     parts += result_section("mcdist.Estimate", mcdist.Estimate)
     parts += [*result_section("Comparison", Comparison, mcdist.Evaluation), *result_section("Quantile", Quantile)]
     parts += ["## Problems and policies", *section("Simulator", mcdist.Simulator)]
     parts += ["### mcdist.Random", prose(mcdist.Random), "[Simulators](simulators.md#random-draws) lists them."]
     parts += ["### mcdist.Model", signature("Model.build", mcdist.Model.build), prose(mcdist.Model.build)]
-    parts += [*section("batched", mcdist.batched), *section("greedy", mcdist.greedy), "### mcdist.envs", prose(envs)]
+    for name in ("batched", "greedy", "agent"):
+        parts += section(name, getattr(mcdist, name))
+    parts += ["### mcdist.envs", prose(envs)]
     for name in [*envs.MAKERS, "arrays"]:
         parts += [signature(f"envs.{name}", getattr(envs, name)), prose(getattr(envs, name))]
     classes = {"Estimators": ["Estimator", "Batch"], "Errors": ["McdistError", "UserCodeError", "CheckFailed"]}

@@ -1,7 +1,9 @@
 """The command line as people type it, rewritten as Hydra needs it."""
 
 import itertools
+import math
 import re
+from decimal import Decimal
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -9,6 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from mcdist.cli.secrets import Vault
 from mcdist.errors import McdistError, unknown
 from mcdist.io.locations import is_uri
+from mcdist.settings.checks import MOST_CANDIDATES
 from mcdist.settings.describe import unknown_setting
 from mcdist.settings.groups import SETTINGS
 
@@ -17,12 +20,16 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 KEYS = ["task", "experiment", "env", "data", *(name for name in SETTINGS if name != "states_of")]
 _FLAGS_WITH_VALUES = "--cfg -c --package -p --config-path -cp --config-name -cn --config-dir -cd --info -i".split()
 _TEXT = re.compile(
-    r"data|targets?(\..*)?|behavior|compare_to|start|out|save|address|(env\.)?columns\..*|env\.(id|path|starts|factory|state_of)"
+    r"data|targets?(\..*)?|behavior|compare_to|subject_to\..*|start|out|save|address|(env\.)?columns\..*|env\.(id|path|starts|factory|state_of)"
 )
 _NAME_LISTS = ("targets", "columns.state", "columns.next_state")
 _FUNCTION = re.compile(r"(choice|glob|range|interval|tag|sort|shuffle)\(")  # Hydra's, for sweeps
-_KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs|behavior_kwargs)(\..*)?")  # they reach the user's code unchecked
+_KEYWORDS = re.compile(
+    r"(env\.kwargs|target_kwargs|behavior_kwargs|grid|scenarios)(\..*)?"
+)  # they reach the user's code unchecked
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|(?<=[{,]) *\w+:|[^,()\[\]{}]+""")  # quoted text, a dict's key, or a value
+_NUMBER = r" *(-?\d+(?:\.\d+)?) *"
+_RANGE = re.compile(rf"range\({_NUMBER},{_NUMBER}(?:,{_NUMBER})?\)")
 _LIKE = "with no spaces round the =, such as task=control or data=log.csv. See mcdist --help."
 _BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
@@ -39,8 +46,9 @@ def _as_text(key: str, value: str, sweeping: bool) -> str:
     """Paths and labels may hold anything, and 007 must not become 7."""
     if value == "null" or value[:1] in ("'", '"', "{") or _FUNCTION.match(value):
         return value
-    if value.startswith("[") and key in ("start", "target", "behavior", *_NAME_LISTS):
-        flat = key in _NAME_LISTS and not re.search(r"""['"\[\]]""", value[1:-1])
+    lists_texts = key in _NAME_LISTS or key.startswith("subject_to.")
+    if value.startswith("[") and (lists_texts or key in ("start", "target", "behavior")):
+        flat = lists_texts and not re.search(r"""['"\[\]]""", value[1:-1])
         return f"[{','.join(quoted(item.strip()) for item in value[1:-1].split(','))}]" if flat else value
     items = value.split(",") if sweeping and key not in ("out", "save") else [value]
     return ",".join("null" if item == "null" else quoted(item) for item in items)
@@ -49,6 +57,15 @@ def _as_text(key: str, value: str, sweeping: bool) -> str:
 def _with_booleans(value: str) -> str:
     """To Hydra, no and off are text, which is true. Read them as YAML does; in quotes they stay text."""
     return _PIECE.sub(lambda piece: _BOOLEANS.get(piece[0].strip().lower(), piece[0]), value)
+
+
+def _listed(word: str, first: str, stop: str, step: str) -> str:
+    """In a grid, range() lists the values of one run. It is not Hydra's sweep over them."""
+    begin, size = Decimal(first), Decimal(step)
+    count = math.ceil((Decimal(stop) - begin) / size) if size else 0
+    if not 0 < count <= MOST_CANDIDATES:
+        raise McdistError(f"{word} must give from 1 to {MOST_CANDIDATES:,} values.")
+    return f"[{','.join(format(begin + place * size, 'f') for place in range(count))}]"
 
 
 def _check_choice(group: str, name: str) -> None:
@@ -100,6 +117,8 @@ class Arguments:
         value = self.vault.hide(value)
         if _TEXT.fullmatch(key) or is_uri(value):
             value = _as_text(key, value, self.sweeping)
+        elif top == "grid" and (numbers := _RANGE.fullmatch(value)):
+            value = self.typed[key] = _listed(word, *numbers.groups("1"))
         elif not self.sweeping and _FUNCTION.match(value):
             raise McdistError(f"{word} is for a sweep. Add -m.")
         elif not self.sweeping and "," in value and value[0] not in "[{'\"":

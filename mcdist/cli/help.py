@@ -21,6 +21,7 @@ Monte Carlo rollouts for episodic reinforcement learning.
 Tasks (task=)
   evaluate  estimate a policy's value (the default)    study  many runs: bias, error, coverage
   control   learn a policy from episodes               solve  exact values and variances
+  select    find the best of many policies, in a race
 
 Envs (env=), or data=FILE|FOLDER|URI for saved episodes or a log
   blackjack (env.naturals=ignore|win), blackjack_cards, infinite_variance, self_loop, icu_sepsis,

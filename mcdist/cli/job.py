@@ -24,7 +24,7 @@ from mcdist.settings.groups import DEFAULTS, SETTINGS
 from mcdist.store.packing import Document
 from mcdist.store.places import permanent
 
-TASKS = ("evaluate", "study", "control", "solve")
+TASKS = ("evaluate", "select", "study", "control", "solve")
 
 
 @functools.cache
@@ -83,7 +83,7 @@ def _enter_out(options: Document, launched_in: str) -> None:
     for name in ("out", "save", "data"):
         if options[name] and not is_uri(options[name]):
             options[name] = Location.of(permanent(str(options[name]))).path
-    for name in ("env", "target", "targets", "behavior", "target_kwargs", "behavior_kwargs"):
+    for name in ("env", "target", "targets", "behavior", "target_kwargs", "behavior_kwargs", "grid", "scenarios"):
         options[name] = _anchored(options[name])
     out = Location.of(options["out"])
     if not out.local:
@@ -122,7 +122,7 @@ class Runner:
             result = self._run(config, hydra.job.num)
             outcome.rows, outcome.leads = result.rows(), result.leads()
             outcome.failed_check = _has_failed(result)
-            if isinstance(result, mcdist.Evaluation):
+            if isinstance(result, mcdist.Evaluation | mcdist.Selection):
                 outcome.metrics = list(result.metric_columns.values())
             outcome.text += f"\n{result}\nResults are in {result.out}"
         except Exception as error:  # a failing job must not lose the others

@@ -1,6 +1,6 @@
 """A metric, estimated as a return is: ΣWx / ΣW for a mean, and ΣWx / ΣWd for a ratio of two."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -88,11 +88,11 @@ def asked_for(label: str, metric: Metric) -> MetricMean:
     return MetricMean(label, metric) if metric.denominator is None else MetricRatio(label, metric)
 
 
-def named_metrics(settings: EstimateSettings) -> dict[str, Metric]:
-    """Those that the settings ask for, or give the mean of."""
+def named_metrics(settings: EstimateSettings, bounded: Iterable[str] = ()) -> dict[str, Metric]:
+    """Those that the settings ask for, or give the mean of, and those that are `bounded` by constraints."""
     given = settings.metrics or {}
     texts = dict(given) if isinstance(given, Mapping) else {text: text for text in given}
-    texts |= {name: name for name in settings.known_means if name not in texts}
+    texts |= {name: name for name in (*settings.known_means, *bounded) if name not in texts}
     if len(texts) > MOST_METRICS:
         raise McdistError(f"There are {len(texts):,} metrics, and {MOST_METRICS} is the most.")
     return {name: Metric.parse(text) for name, text in texts.items()}

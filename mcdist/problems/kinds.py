@@ -12,11 +12,13 @@ from mcdist.ingest.workers import Workers
 from mcdist.io.tables.read import is_table
 from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import GymProblem
+from mcdist.problems.scenarios import Scenarios, env_settings, with_keywords
 from mcdist.problems.simulator.problem import SimulatorProblem
 from mcdist.problems.stored.log import LogProblem
 from mcdist.problems.stored.problem import find_place
 from mcdist.problems.stored.saved import SavedProblem
 from mcdist.problems.table.problem import TableProblem
+from mcdist.problems.together import played_by
 from mcdist.settings.groups import OF_A_LOG, Settings, plain
 
 KINDS: list[type[Problem]] = [GymProblem, TableProblem, SimulatorProblem, SavedProblem]
@@ -41,6 +43,18 @@ def _recognise(given: Any, settings: Settings, workers: Workers) -> Problem:
 
 def recognise_problem(given: Any, settings: Settings, workers: Workers) -> Problem:
     """The `workers` read it, if it is a log."""
+    if not settings.problem.scenarios:
+        return _single_problem(given, settings, workers)
+    began, env, problems = time.perf_counter(), env_settings(given), {}
+    for name, keywords in settings.problem.scenarios.items():
+        with played_by(name):
+            problems[name] = _single_problem(with_keywords(env, keywords), settings, workers)
+    scenarios = Scenarios(problems)
+    scenarios.began, scenarios.about = began, {"env": plain(env)}
+    return scenarios
+
+
+def _single_problem(given: Any, settings: Settings, workers: Workers) -> Problem:
     began = time.perf_counter()
     is_log = is_table(given) and not _names_an_env(given)
     is_model_file = _names_an_env(given) and given["name"] == "table"

@@ -1,5 +1,6 @@
 """Several targets that each play their own episodes, on the same random numbers."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,16 @@ from mcdist.problems.source import Needs, Shard, Source
 STRETCH = 1 << 20  # episodes that one player plays before the next does, as the first one's returns are kept
 
 
+@contextlib.contextmanager
+def played_by(name: str) -> Iterator[None]:
+    """An error then says which of many targets or scenarios it is about."""
+    try:
+        yield
+    except McdistError as error:
+        error.args = (f"With {name}: {error}",)
+        raise
+
+
 def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool) -> Sampling:
     """Episodes of the behavior or, if there is none, of each target."""
     if not policies.play_apart:
@@ -26,7 +37,10 @@ def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool
     if saving:
         raise McdistError("save keeps one behavior's episodes. Set behavior=average, or save one target at a time.")
     paired = replace(needs, paired=True)
-    own = [problem.sampling(Policies(target, {name: target}), paired) for name, target in policies.targets.items()]
+    own = []
+    for name, target in policies.targets.items():
+        with played_by(name):
+            own.append(problem.sampling(Policies(target, {name: target}), paired))
     longest = max(own, key=lambda sampling: sampling.horizon or 0)
     source = Together([sampling.source for sampling in own], first=policies.reference or 0)
     exact = {name: exact for each in own for name, exact in each.exact.items()}
@@ -43,7 +57,7 @@ def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool
     )
 
 
-class _Numberings(Numbering):
+class Numberings(Numbering):
     """Each player numbers its own states. Their spaces are alike, so the first speaks for all."""
 
     def __init__(self, each: Sequence[Numbering]) -> None:
@@ -69,8 +83,8 @@ class Together(Source):
         self.order = sorted(range(len(players)), key=lambda player: player != first)
         self.on_policy = tuple(player.on_policy[0] for player in players)
         self.length, self.cost = sum(player.length for player in players), one.cost
-        self.stream, self.python = one.stream, one.python
-        self.numbering = _Numberings([player.numbering for player in players])
+        self.stream, self.python = one.stream, any(player.python for player in players)
+        self.numbering = Numberings([player.numbering for player in players])
         self.recurs, self.start_state = one.recurs, one.start_state
 
     @property

@@ -46,9 +46,9 @@ STYLE = """
 
 
 def _figure(result: Result, name: str) -> "Figure | None":
-    from mcdist.report import canvas, comparison, curves, maps, paths
+    from mcdist.report import canvas, comparison, curves, maps, paths, race
 
-    draw = next(getattr(module, name) for module in (comparison, curves, maps, paths) if hasattr(module, name))
+    draw = next(getattr(module, name) for module in (comparison, curves, maps, race, paths) if hasattr(module, name))
     with np.errstate(all="ignore"):
         drawn = draw(result)
     return drawn and canvas.styled(drawn)

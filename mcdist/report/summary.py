@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from mcdist.errors import listing, printable
-from mcdist.report import words
+from mcdist.report import selection, words
 from mcdist.report.judgement import has_many
 from mcdist.report.pieces import DIGITS, Heading, Pieces, Remark, Table
 from mcdist.report.ranking import ranking
@@ -13,7 +13,7 @@ from mcdist.report.verdict import reasons_given, verdict
 from mcdist.report.words import called, error_of, interval, level, number, rounded, subject, within, yardstick
 from mcdist.results.base import Result
 from mcdist.results.estimates import Comparison, Estimate, Learned, TargetValue
-from mcdist.results.tasks import Control, Evaluation, Precision, Solution, Study
+from mcdist.results.tasks import Control, Evaluation, Precision, Selection, Solution, Study
 
 
 @functools.singledispatch
@@ -95,10 +95,18 @@ def _difference(result: Evaluation, name: str, target: Comparison) -> Pieces:
 def _size_of_run(result: Evaluation) -> str:
     if words.unit(result) == "row":
         return words.counted(result.episodes, "row")
-    each = " for each target" if result.targets and not result.behavior else ""
+    whom = "scenario" if result.settings.get("scenarios") else "target"
+    each = f" for each {whom}" if result.targets and not result.behavior else ""
     if each and not result.seed_doubts:
         each += ", on the same random numbers"
     return f"{result.episodes:,} episodes{each}, {result.steps:,} steps"
+
+
+def _pairing(result: Evaluation) -> Pieces:
+    gains = sorted(target.pairing_gain for target in result.compared.values() if target.pairing_gain)
+    if gains:
+        times = " to ".join(dict.fromkeys(map(words.roughly, (gains[0], gains[-1]))))
+        yield f"Pairing: separate runs would need {times} times the episodes, for differences as sharp."
 
 
 def _precision(goal: float, precision: Precision) -> str:
@@ -122,6 +130,7 @@ def _evaluation(result: Evaluation) -> Pieces:
         yield f"Value of {words.behavior_name(result)}: {value}, {interval(behavior.interval, DIGITS)}"
     if result.precision:
         yield _precision(result.settings["precision"], result.precision)
+    yield from _pairing(result)
     if has_many(result):
         yield from ranking(result, what)
     elif result.targets:
@@ -133,6 +142,21 @@ def _evaluation(result: Evaluation) -> Pieces:
     else:
         yield Heading(f"{what} of {called(result.target)}")
         yield from _target(result, result)
+
+
+@_pieces.register
+def _selection(result: Selection) -> Pieces:
+    if result.best is not None:
+        yield Heading(f"{subject(result)}: {called(result.best)}, on {result.fresh_episodes:,} fresh episodes")
+        if result.guaranteed:
+            yield f"Guaranteed {level(result)} interval: {interval(result.guaranteed, DIGITS)}"
+        if result.exact is not None:
+            yield f"Exact value: {number(result.exact)}"
+        own = {"cost" if result.minimize else "return": result.leading_estimate(result.estimates)}
+        yield from _estimates(result, own, "mean")
+    if result.metrics:
+        yield from _metrics(result, result.metrics, "metric", "")
+    yield from selection.race(result)
 
 
 @_pieces.register

@@ -5,12 +5,12 @@ import math
 import re
 from collections.abc import Iterator
 
-from mcdist.report import words
+from mcdist.report import selection, words
 from mcdist.report.judgement import FEW, judgement, spoken_of
 from mcdist.report.words import called, counted, error_of, interval, level, number, rounded, within
 from mcdist.results.base import Result
 from mcdist.results.estimates import Estimate, Estimated, TargetValue, unseen_share
-from mcdist.results.tasks import Control, Evaluation, Solution, Study
+from mcdist.results.tasks import Control, Evaluation, Selection, Solution, Study
 
 OWN_SCORE = "episode.r"  # the metric in which Gymnasium and Stable-Baselines3 record the return before any wrapper
 FEW_EPISODES, LONG = 50, 1000  # episodes, and steps in each
@@ -60,9 +60,9 @@ def _with_any_interval(result: Result, value: float, estimate: Estimate) -> str:
     return f"{rounded(value, estimate.sample_stderr)} (with no error bar)"
 
 
-def _metrics(result: Evaluation) -> Iterator[str]:
+def _metrics(result: Evaluation | Selection) -> Iterator[str]:
     """A sentence on the first few metrics, if the user named them."""
-    if not result.settings.get("metrics"):
+    if not (result.settings.get("metrics") or result.settings.get("subject_to")):
         return
     parts = []
     for name, metric in list(result.metrics.items())[:FEW]:
@@ -148,6 +148,15 @@ def _evaluation(result: Evaluation) -> list[str]:
         lines += _metrics(result)
         leads = [result.leading_estimate(result.estimates)]
     return [*lines, *_own_scores(result), *_reasons(result), *_advice(result, leads), *_grounds(result, leads)]
+
+
+@_answer.register
+def _selection(result: Selection) -> list[str]:
+    lines = list(selection.standing(result))
+    if result.best is not None:
+        lines.append(_worth(result, "Played afresh, it", result, result.fresh_episodes))
+        lines += _metrics(result)
+    return [*lines, *selection.grounds(result)]
 
 
 def _safely_improved(result: Control) -> list[str]:

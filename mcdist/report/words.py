@@ -108,7 +108,8 @@ def called(policy: str) -> str:
 
 def subject(result: Result) -> str:
     env = result.settings.get("env") or {}
-    return str(result.settings.get("data") or env.get("id") or env.get("factory") or env.get("path") or env["name"])
+    made_by = env.get("factory") and called(str(env["factory"]))
+    return str(result.settings.get("data") or env.get("id") or made_by or env.get("path") or env["name"])
 
 
 def behavior_name(result: Evaluation) -> str:

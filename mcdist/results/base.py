@@ -145,13 +145,16 @@ class Result(Record):
         """The figures of the whole run."""
         return {name: getattr(self, name, None) for name in ("episodes", "steps", "truncated", "seconds")}
 
+    def _frame_rows(self) -> list[Row]:
+        return self.rows()
+
     def to_pandas(self) -> "pandas.DataFrame":
-        """A data frame with a row for each target and estimator."""
+        """A data frame with a row for each target and estimator. A selection gives its `ranking`."""
         try:
             import pandas
         except ImportError:
             raise McdistError("to_pandas needs pandas: pip install pandas. `rows()` gives plain dicts.") from None
-        return pandas.DataFrame(self.rows())
+        return pandas.DataFrame(self._frame_rows())
 
     def plot(self, picture: str | None = None) -> "Figure":
         """A Matplotlib figure, by a name in `pictures`; by default the first that this result has."""

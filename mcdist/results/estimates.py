@@ -136,6 +136,7 @@ class Comparison(TargetValue):
     difference: dict[str, Estimate] = field(default_factory=dict)  # by estimator, each an `Estimate`
     guaranteed_difference: Interval | None = None  # holds even under infinite variance
     relative_difference: float | None = None  # the leading difference over the size of the other's value, if not near 0
+    pairing_gain: float | None = None  # where each plays its own episodes: separate runs would need so many times more
     verdict: Verdict | None = None  # better, worse, undecided or, under a `margin`, same
     verdict_interval: Interval | None = None  # the bounds that the verdict follows from; all targets' hold together
     verdict_basis: Basis | None = None  # where those come from: `interval`, `guaranteed` or `sample`

@@ -1,18 +1,21 @@
 """Each task's own result."""
 
 from dataclasses import dataclass, field
-from typing import TypedDict, get_args
+from typing import Literal, TypedDict, get_args
 
 from mcdist.results.base import Result, table
 from mcdist.results.estimates import Comparison, Estimate, Interval, Learned, TargetValue, Verdict, ends, in_rank
 from mcdist.results.record import Row
 
+Status = Literal["best", "contender", "close", "beaten", "infeasible"]  # of a candidate, at the end of a race
+STATUSES = get_args(Status)
 # The names that an evaluation's rows, `to_dict` and a sweep's summary use for themselves.
 OWN_COLUMNS = (
     *("target", "estimator", "value", "stderr", "exact", "low", "high", "guaranteed_low", "guaranteed_high"),
     *("withheld", "impossible", "difference", "difference_low", "difference_high", "relative_difference", "verdict"),
     *("episodes_needed", "best", "contender", "failed", *get_args(Verdict), "best_value", "contenders"),
     *("episodes", "steps", "truncated", "seconds", "job", "error"),
+    *("decided", "tolerance", "candidates", "rounds", "fresh_episodes"),
 )
 
 
@@ -22,7 +25,30 @@ class Precision(TypedDict):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Evaluation(Result, TargetValue):
+class WithMetrics(Result, TargetValue):
+    """A result whose rows have columns for metrics."""
+
+    def _metric_cells(self, target: TargetValue) -> Row:
+        cells: Row = {}
+        for name, column in self.metric_columns.items():
+            cells |= target.metrics[name].cells(column)
+        return cells
+
+    @property
+    def metric_columns(self) -> dict[str, str]:
+        """Each metric's column in `rows()`: its name, with metric_ before it if any of its columns is taken."""
+        taken, columns = set(OWN_COLUMNS), {}
+        for name, metric in self.metrics.items():
+            column = name
+            while not taken.isdisjoint(metric.cells(column)):
+                column = f"metric_{column}"
+            taken |= metric.cells(column).keys()
+            columns[name] = column
+        return columns
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Evaluation(WithMetrics):
     """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
 
     task = "evaluate"
@@ -69,24 +95,6 @@ class Evaluation(Result, TargetValue):
                 gain = {"difference": difference.value, **ends("difference_", difference.interval)}
                 rows.append(row | gain | standing | self._metric_cells(target))
         return rows
-
-    def _metric_cells(self, target: TargetValue) -> Row:
-        cells: Row = {}
-        for name, column in self.metric_columns.items():
-            cells |= target.metrics[name].cells(column)
-        return cells
-
-    @property
-    def metric_columns(self) -> dict[str, str]:
-        """Each metric's column in `rows()`: its name, with metric_ before it if any of its columns is taken."""
-        taken, columns = set(OWN_COLUMNS), {}
-        for name, metric in self.metrics.items():
-            column = name
-            while not taken.isdisjoint(metric.cells(column)):
-                column = f"metric_{column}"
-            taken |= metric.cells(column).keys()
-            columns[name] = column
-        return columns
 
     def leads(self) -> list[Row]:
         policies: dict[str, TargetValue] = {**self.targets} or {self.target: self}
@@ -144,6 +152,48 @@ class Evaluation(Result, TargetValue):
     @property
     def passes_cuts(self) -> bool:
         return self.leading_estimate(self.estimates).passes_cuts
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Selection(WithMetrics):
+    """The result of `select`. Its estimates and metrics are the winner's, from fresh episodes."""
+
+    task = "select"
+    pictures = ("candidates", "effort")
+
+    best: str | None = None  # the winner's name; None if no candidate seems to meet the constraints
+    parameters: Row = field(default_factory=dict)  # the winner's point of the `grid`
+    decided: bool  # whether the guarantee holds. If not, `episodes` ended the race
+    contenders: list[str] = field(default_factory=list)  # the winner, and any that may beat it by over `tolerance`
+    tolerance: float | None  # as given or chosen; None if the candidates never differed
+    shown_feasible: bool  # whether the winner was shown to meet the constraints
+    did_alike: bool  # whether the episodes gave nothing to tell the candidates apart by
+    ranges_known: bool  # whether a table or `return_range` let the race allow for outcomes that it never saw
+    candidates: int  # how many there were
+    episodes: int  # in the race, of all candidates together
+    fresh_episodes: int  # that the winner played afterwards
+    steps: int  # in all
+    truncated: int  # how many of the race's episodes were cut
+    rounds: int  # of the race
+    max_steps: int | None  # where episodes were cut
+    horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
+    grid_columns: dict[str, str] = field(default_factory=dict)  # each keyword's column in `ranking`
+    ranked_metrics: dict[str, str] = field(default_factory=dict)  # each metric's column there
+
+    ranking = table("ranking", "A row for each candidate, with the winner first.")
+
+    def rows(self) -> list[Row]:
+        (row,) = self.estimate_rows(self.best or "", best=self.best, decided=self.decided, tolerance=self.tolerance)
+        for name, value in self.parameters.items():
+            row[f"grid.{name}"] = value
+        return [row | self._metric_cells(self)]
+
+    def _totals(self) -> Row:
+        counts = {"candidates": self.candidates, "contenders": len(self.contenders), "rounds": self.rounds}
+        return super()._totals() | counts | {"fresh_episodes": self.fresh_episodes}
+
+    def _frame_rows(self) -> list[Row]:
+        return list(self.ranking.to_pylist())
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -242,4 +292,4 @@ class Solution(Result):
         return [{"target": self.target, "estimator": name, **common, "variance": x} for name, x in variances.items()]
 
 
-RESULTS: dict[str, type[Result]] = {kind.task: kind for kind in (Evaluation, Study, Control, Solution)}
+RESULTS: dict[str, type[Result]] = {kind.task: kind for kind in (Evaluation, Selection, Study, Control, Solution)}

@@ -58,12 +58,19 @@ class Session:
         # The bounds and checksums of the first shards:
         self.witnesses: list[tuple[int, int, str]] = checkpoint.get("first_shards", []) if runs_user_code else []
         self._witnessing = runs_user_code and folder is not None and not checkpoint
+        self._first_round: Plan | None = None
         self._due = time.monotonic() + CHECKPOINT_SECONDS
         self._busy = False  # the learner's state is not whole
         self._stopped = 0  # how many signals have come
 
-    def follow(self, learner: Learner[State], job: Job, snapshot: Snapshot | None = None) -> None:
-        """Checkpoint this learner from now on, after restoring it if the run resumes. `job` gave the first shards."""
+    def follow(
+        self, learner: Learner[State], job: Job, snapshot: Snapshot | None = None, first_round: Plan | None = None
+    ) -> None:
+        """Checkpoint this learner from now on, after restoring it if the run resumes. `job` gave the first shards.
+
+        Where each shard runs only some of the user's code, all of a `first_round` is replayed on resuming.
+        """
+        self._first_round = first_round
         if self.restored is not None:
             self._replay(job, snapshot)
             learner.restore(self.restored)
@@ -73,8 +80,9 @@ class Session:
         """Code cannot be compared, so before resuming, it must give the first shards again."""
         # A table's sums round otherwise than its steps, and a checkpoint may hold the checksum of either.
         workers = [Worker(replace(job, saver=None, may_sum=may_sum)) for may_sum in (True, False)]
+        planned = {shard.first: shard for shard in self._first_round.shards()} if self._first_round else {}
         for first, count, checksum in self.witnesses:
-            shard = job.source.load(Shard(first, count))
+            shard = job.source.load(planned.get(first, Shard(first, count)))
             results = (ShardResult.from_arrow(worker.run(shard, snapshot)) for worker in workers)
             if checksum not in map(_checksum, results):
                 raise McdistError(
@@ -95,6 +103,8 @@ class Session:
                     if self._witnessing:
                         self.witnesses.append((shard.first, shard.count, _checksum(result)))
                         is_early = self.shards < WITNESS_SHARDS and shard.stop < WITNESS_EPISODES
+                        if self._first_round:
+                            is_early = shard.stop < self._first_round.end
                         self._witnessing = is_early and snapshot is None  # a round's policies change what follows
                     if self.saving and "saved" in result.notes:
                         self.saving.check_entry(result.notes["saved"])

@@ -51,6 +51,10 @@ class TallyReducer(Reducer):
 
     def add(self, block: Episodes) -> None:
         self.totals.add(block, self.work)
+        self.check_cuts(block)
+
+    def check_cuts(self, block: Episodes) -> None:
+        """Refuse a cut for the discount, if the rewards have not faded by then."""
         if self.doubts_cut and block.cut.any():
             self.doubts_cut = False  # once in each shard
             self._check_cut(block)

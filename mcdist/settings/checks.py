@@ -3,14 +3,16 @@
 import collections
 import math
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from numbers import Real
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import names_function
 
 Check = Callable[[str, Any], Any]
+MOST_CANDIDATES, MOST_SCENARIOS = 100_000, 1000
 COLUMNS = (
     *("episode", "step", "time", "state", "action", "reward", "behavior_prob", "behavior_logp", "target_prob"),
     *("terminated", "truncated", "probability", "next_state", "cluster", "count"),
@@ -147,6 +149,62 @@ def keywords(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping | None):
         raise McdistError(f"Name each entry of {name} apart, as in {name}.NAME=VALUE.")
     return dict(value or {})
+
+
+def _grid_values(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str | Mapping) or not isinstance(value, Collection):
+        raise McdistError(f"{name} must list its values, as in [1,2,3]. For a single value, use target_kwargs.")
+    if not 0 < len(value) <= MOST_CANDIDATES:
+        raise McdistError(f"{name} must list from 1 to {MOST_CANDIDATES:,} values, not {len(value):,}.")
+    values = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+    return [_python_value(item) for item in values]
+
+
+def _python_value(value: Any) -> Any:
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def grid(name: str, value: Any) -> dict[str, list[Any]] | list[dict[str, Any]]:
+    """The values of each keyword, or a list of points."""
+    if isinstance(value, Mapping | None):
+        return {str(key): _grid_values(f"{name}.{key}", values) for key, values in keywords(name, value).items()}
+    if not (isinstance(value, list | tuple) and all(isinstance(point, Mapping) and point for point in value)):
+        raise McdistError(
+            f"{name} must give the values of each keyword, as in {name}.s=[10,20], or be a list of dicts."
+        )
+    return [{str(key): _python_value(item) for key, item in point.items()} for point in _grid_values(name, value)]
+
+
+class Bound(NamedTuple):
+    """On the mean of a metric."""
+
+    is_lower: bool
+    value: float
+
+    def __str__(self) -> str:
+        return f"{'>=' if self.is_lower else '<='}{self.value:.15g}"
+
+    @classmethod
+    def parse(cls, given: Any, name: str = "A constraint") -> "Bound":
+        found = re.fullmatch(r"\s*([<>]=?|[≤≥])\s*(.+?)\s*(%?)\s*", str(given))
+        if not found:
+            raise McdistError(f"{name} must be a bound, such as '>=0.95' or '<=3', not {given!r}.")
+        sign, digits, percent = found.groups()
+        return cls(sign[0] in ">≥", number(f"The bound in {name}", digits) / (100 if percent else 1))
+
+
+def constraints(name: str, value: Any) -> dict[str, list[str]]:
+    def bound(name: str, given: Any) -> str:
+        return str(Bound.parse(given, name))
+
+    return {str(key): rising(bound)(f"{name}.{key}", item) for key, item in keywords(name, value).items()}
+
+
+def scenarios(name: str, value: Any) -> dict[str, dict[str, Any]]:
+    given = {str(key): keywords(f"{name}.{key}", item) for key, item in keywords(name, value).items()}
+    if len(given) == 1 or len(given) > MOST_SCENARIOS:
+        raise McdistError(f"{name} must name from 2 to {MOST_SCENARIOS:,} settings of the env, not {len(given):,}.")
+    return given
 
 
 def columns(name: str, value: object) -> dict[str, Any]:

@@ -63,8 +63,9 @@ class ProblemSettings:
     max_steps: Any = setting("auto", checks.step_limit, 200,
         "Where episodes are cut. `auto` is the env's own limit, and null is none.")
     episodes: int | None = setting(None, _count, 10_000_000,
-        "A million by default, or all of the data; 1,000 in `evaluate` on a stepped Gymnasium env, without "
-        "`precision`. In a study, of each run; under `precision`, the most to draw.")
+        "A million by default, or all of the data; 1,000 in `evaluate` and `select` on a stepped Gymnasium env, "
+        "without `precision`. In a study, of each run; in `select`, the most for one candidate; "
+        "under `precision`, the most to draw.")
     seed: int = setting(0, checks.whole(0, (1 << 63) - 1), 7, "Chooses the episodes.")
     seeds: list[int] | None = setting(None, checks.distinct(checks.whole(0, (1 << 32) - 1)), [11, 12, 13],
         "A fixed test set for a Gymnasium env: the seeds to give `reset`, one episode each.")
@@ -76,6 +77,9 @@ class ProblemSettings:
         "What a log or a model's file calls each column, or null where it has none. A state may be a list of them.")
     states_of: Any = setting(None, checks.anything, {"name": "blackjack"},
         "The env whose state columns a log uses. On the command line, give `env` beside `data`.")
+    scenarios: dict[str, dict[str, Any]] = setting({}, checks.scenarios, {"calm": {"rate": 9}, "busy": {"rate": 9.5}},
+        "Keywords for the env's factory or for `gymnasium.make`, by name. The target plays each scenario on the same "
+        "random numbers, and they are compared as targets are.")
 
     @property
     def sign(self) -> int:
@@ -193,6 +197,19 @@ class StudySettings:
 
 
 @dataclass(frozen=True)
+class SelectSettings:
+    """Selecting"""
+
+    grid: Any = setting({}, checks.grid, {"s": [10, 20, 30], "up_to": [50, 60]},
+        "The values of each keyword of `target`. Every combination is a candidate. In Python, also a list of dicts.")
+    tolerance: float | None = setting(None, checks.not_negative, 0.05,
+        "With `confidence`, the winner is within this of the best. By default, 1% of the distance between the highest "
+        "and the lowest of the candidates' first estimates.")
+    subject_to: dict[str, list[str]] = setting({}, checks.constraints, {"fill": ">=0.95"},
+        "Bounds on the means of metrics, which the winner must be shown to meet. A metric may have a list of two.")
+
+
+@dataclass(frozen=True)
 class ControlSettings:
     """Control"""
 
@@ -251,7 +268,8 @@ class OutputSettings:
 
 
 GROUPS = (
-    ProblemSettings, PolicySettings, EstimateSettings, StudySettings, ControlSettings, ExecutionSettings, OutputSettings
+    ProblemSettings, PolicySettings, EstimateSettings, SelectSettings, StudySettings, ControlSettings,
+    ExecutionSettings, OutputSettings,
 )  # fmt: skip
 SETTINGS: dict[str, Field[Any]] = {spec.name: spec for group in GROUPS for spec in fields(group)}
 
@@ -311,6 +329,7 @@ class Settings:
         self.problem: ProblemSettings = group(ProblemSettings)
         self.policies: PolicySettings = group(PolicySettings)
         self.estimates: EstimateSettings = group(EstimateSettings)
+        self.select: SelectSettings = group(SelectSettings)
         self.study: StudySettings = group(StudySettings)
         self.control: ControlSettings = group(ControlSettings)
         self.execution: ExecutionSettings = group(ExecutionSettings)
@@ -346,10 +365,21 @@ class Settings:
 
     # Each of these refuses settings that contradict one another.
 
+    def _check_candidates(self) -> None:
+        if self.policies.targets is not None:
+            self.refuse(["grid"], "varies the keywords of one target. Give target and grid, or else targets.")
+        elif not self.select.grid:
+            raise McdistError("select needs candidates: give targets, or a target and a grid of its keywords.")
+
     def _check_policies(self) -> None:
         if self.policies.targets is not None:
             self.refuse(["target", "blend"], "and targets exclude each other: give one or the other.")
-        if not self.policies.several:
+        if self.task == "select":
+            self._check_candidates()
+        if self.problem.scenarios:
+            of_several = ["targets", "blend", "behavior", "behavior_epsilon", "save"]
+            self.refuse(of_several, "does not go with scenarios, in which one target plays its own episodes.")
+        elif not self.policies.several:
             self.refuse(["compare_to"], "names one of several targets. Give targets.")
             self.refuse(["margin", "fail_if"], "is about a comparison. Give targets, which on a log may be just one.")
         if self.policies.behavior is None:

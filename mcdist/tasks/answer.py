@@ -9,7 +9,7 @@ from mcdist.errors import McdistError
 from mcdist.problems.base import Problem
 from mcdist.results.tasks import Evaluation
 from mcdist.run.totals import Totals
-from mcdist.tasks.comparing import compare
+from mcdist.tasks.comparing import advice_on_streams, compare
 from mcdist.tasks.metrics import metric_estimates
 from mcdist.tasks.questions import Questions
 from mcdist.tasks.targets import Target
@@ -55,7 +55,7 @@ class Answer:
         answer.metrics = metric_estimates(first, self.reference, totals)
         if sums := self.questions.by_cluster(self.questions.weights(0)):
             answer.clusters = len(totals[sums])
-        answer.notes += self._notes(answer)
+        answer.notes += [*self._notes(answer), *advice_on_streams(answer, self.questions.sampling.source)]
         return answer
 
     def _notes(self, answer: Evaluation) -> Iterator[str]:

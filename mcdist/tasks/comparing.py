@@ -1,10 +1,15 @@
 """Compares an evaluation's targets: each with the policy that differences are taken from, and all for the best."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from mcdist.estimators.importance import WEIGHTED
+from mcdist.estimators.intervals.gate import ALIKE, figures
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.kinds import BUILT_IN
+from mcdist.problems.simulator.source import SimulatorSource
+from mcdist.problems.source import Source
 from mcdist.results.estimates import Comparison, Interval, in_rank, leading
 from mcdist.results.tasks import Evaluation
 from mcdist.run.totals import Totals
@@ -16,6 +21,11 @@ CLEAR_OF_ZERO = 4  # standard errors, for a value that a gain is given as a shar
 # Of the chance of an error, what verdicts on targets that play their own episodes may use. From few episodes their
 # approximate intervals miss a little too often, and the bounds from the sample add to that.
 PLAYED_APART = 0.8
+LITTLE_GAIN = 10  # from pairing
+STREAMS = (
+    "Pairing gained little. If a draw is made only after some actions, it shifts all later ones. Give each source of "
+    'luck a stream of its own, as in rng.stream("demand").poisson(4), and the same luck meets each policy.'
+)
 
 
 def compare(answer: Evaluation, targets: Mapping[str, Target], other: Target, totals: Totals, goal: Goal) -> None:
@@ -41,9 +51,29 @@ def compare(answer: Evaluation, targets: Mapping[str, Target], other: Target, to
             continue
         decide(comparison, _of_difference(surer[name], surer_other, totals), goal, levels)
         comparison.relative_difference = _relative(comparison, other, totals)
+        comparison.pairing_gain = _pairing_gain(target, other, totals)
         gains[name] = comparison.verdict_interval
     values = {name: _of_value(surer[name], totals).bounds() for name in unbeaten(gains, goal)}
     _name_the_best(answer, unbeaten(values, goal), goal)
+
+
+def _pairing_gain(target: Target, other: Target, totals: Totals) -> float | None:
+    """The variance of the difference between two separate runs, over that of the paired difference."""
+    slot = target.questions.difference(target.number, WEIGHTED)
+    if slot not in totals.tallies:
+        return None
+    own, others = target.weights(totals), other.weights(totals)
+    paired = figures(totals[slot]).stderr[0]
+    if not paired * math.sqrt(own.count[0]) > ALIKE * abs(own.value[0]):  # the difference never varies
+        return None
+    return float((own.stderr[0] ** 2 + others.stderr[0] ** 2) / paired**2)
+
+
+def advice_on_streams(answer: Evaluation, source: Source) -> Iterator[str]:
+    """For a simulator in which even the two most alike policies gain little from pairing."""
+    gains = [each.pairing_gain for each in answer.compared.values() if each.pairing_gain]
+    if gains and max(gains) < LITTLE_GAIN and isinstance(source.players[0], SimulatorSource):
+        yield STREAMS
 
 
 def _name_the_best(answer: Evaluation, contenders: list[str], goal: Goal) -> None:

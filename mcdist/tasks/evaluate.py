@@ -17,8 +17,8 @@ from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, PlannedSto
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.tallies.averages import StartMoments
 from mcdist.io.locations import Location
-from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem
+from mcdist.problems.scenarios import policies_in
 from mcdist.problems.together import number_states
 from mcdist.results.estimates import Interval
 from mcdist.results.tasks import Evaluation
@@ -50,7 +50,7 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
 
 
 def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
-    policies = choose_policies(problem, settings.policies)
+    policies = policies_in(problem, settings.policies)
     sampling, questions, user_code = prepare(problem, policies, settings)
     if policies.reference is not None:
         questions = replace(questions, reference=policies.reference)

@@ -30,7 +30,8 @@ ENDLESS = "needs episodes that end. These are cut only where the discount has fa
 def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[Sampling, Questions, bool]:
     """The episodes, what to tally of them, and whether the user's code takes part."""
     estimates = settings.estimates
-    estimators, metrics = recognise_estimators(estimates.estimators), named_metrics(estimates)
+    estimators = recognise_estimators(estimates.estimators)
+    metrics = named_metrics(estimates, bounded=settings.select.subject_to)
     needs = _needs(settings, estimators, metrics)
     sampling = sampling_of(problem, policies, needs, saving=settings.output.save is not None)
     if estimates.warmup:

@@ -85,7 +85,8 @@ class GymProblem(EnvProblem):
         self.keeps_episodes = settings.output.save is not None or settings.task == "rollouts"
         self.replays = settings.problem.only is not None
         self.task = settings.task
-        self.keeps_usual_episodes = settings.task != "evaluate" or settings.estimates.precision is not None
+        is_evaluating = settings.task in ("evaluate", "select")
+        self.keeps_usual_episodes = not is_evaluating or settings.estimates.precision is not None
         self._check_seeds()
 
     @classmethod

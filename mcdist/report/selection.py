@@ -1,0 +1,112 @@
+"""What is said of a race: its winner, how sure that is, and the first rows of its ranking."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from mcdist.errors import listing
+from mcdist.report import words
+from mcdist.report.pieces import Heading, Pieces
+from mcdist.report.words import called, counted, level, number, rounded
+from mcdist.results.estimates import unseen_share
+from mcdist.results.record import Row
+from mcdist.results.tasks import Selection
+
+MOST_ROWS, MOST_NAMED = 15, 3
+FATES = {
+    "beaten": "shown to be worse",
+    "close": "shown to be no better by more than the tolerance",
+    "infeasible": "shown to break a constraint",
+    "contender": "still in the race",
+}
+
+
+def _names(names: list[str]) -> str:
+    """The names of a grid's points have commas of their own."""
+    return listing([f"({name})" if ", " in name else called(name) for name in names], MOST_NAMED)
+
+
+def _constraints(result: Selection) -> str:
+    bounds = result.settings.get("subject_to") or {}
+    return words.joined([f"{name}{bound}" for name, own in bounds.items() for bound in own]) if bounds else ""
+
+
+def _most_played(result: Selection) -> str:
+    return f"{pc.max(result.ranking['episodes']).as_py():,} episodes"
+
+
+def _without_a_winner(result: Selection) -> str:
+    none = f"None of the {result.candidates:,} candidates"
+    if result.decided:
+        return f"{none} meets {_constraints(result)}, with {level(result)} confidence."
+    return (
+        f"{none} seems to meet {_constraints(result)}, but after {_most_played(result)} "
+        f"{_names(result.contenders)} still might. Raise episodes, or loosen the bounds."
+    )
+
+
+def _undecided(result: Selection) -> Iterator[str]:
+    rivals = result.contenders[1:]
+    if result.did_alike:
+        yield f"Nothing tells the {result.candidates:,} candidates apart: they did alike in {_most_played(result)}."
+        return
+    yield f"{result.best} leads the {result.candidates:,} candidates, but {_most_played(result)} did not decide it."
+    if rivals:
+        yield (
+            f"{_names(rivals)} could still be better by more than {result.tolerance or 0:.3g}. "
+            "Raise episodes or tolerance."
+        )
+    if not result.shown_feasible:
+        yield f"It seems to meet {_constraints(result)}, but that has not been shown. Raise episodes, or loosen that."
+
+
+def standing(result: Selection) -> Iterator[str]:
+    if result.best is None:
+        yield _without_a_winner(result)
+    elif result.decided:
+        among = f"the best that meets {_constraints(result)}" if _constraints(result) else "the best"
+        claim = f"within {result.tolerance:.3g} of {among}" if result.tolerance else among
+        also = "meets the constraints and " if _constraints(result) else ""
+        yield (
+            f"Choose {result.best}. With {level(result)} confidence it {also}is {claim}, "
+            f"among {result.candidates:,} candidates."
+        )
+    else:
+        yield from _undecided(result)
+
+
+def grounds(result: Selection) -> Iterator[str]:
+    if result.best is not None and result.decided and not result.ranges_known:
+        rarity = words.may_have_missed(unseen_share(pc.min(result.ranking["episodes"]).as_py(), result.confidence))
+        yield f"{rarity} for the candidates that left first. It is taken to be no larger than those that were seen."
+    if result.truncated and result.truncated < result.episodes and not result.horizon:
+        stopped = f"{100 * result.truncated / result.episodes:.3g}% of episodes"
+        yield f"These are values up to {result.max_steps or 0:,} steps, where {stopped} were stopped."
+
+
+def _cells(result: Selection, row: Row) -> list[str]:
+    cells = [called(row["target"]), row["status"], f"{row['episodes']:,}", rounded(row["value"], row["stderr"])]
+    cells.append(rounded(row["stderr"], row["stderr"]))
+    if "exact" in row:
+        cells.append(number(row["exact"]))
+    return cells + [rounded(row[column], None, 3) for column in result.ranked_metrics.values()]
+
+
+def race(result: Selection) -> Pieces:
+    table = result.ranking
+    fates = Counter(table["status"].to_pylist())
+    yield Heading(f"The race: {result.episodes:,} episodes in {counted(result.rounds, 'round')}")
+    yield (
+        "Of the others: " + words.joined([f"{fates[key]:,} {fate}" for key, fate in FATES.items() if fates[key]]) + "."
+    )
+    longest = sorted(table["episodes"].to_pylist())[-2]
+    saving = longest * result.candidates / (result.episodes + result.fresh_episodes)
+    if saving >= 2:
+        yield f"Playing all as long as the last two would have taken {words.about(saving)} times the episodes."
+    headings = ["candidate", "status", "episodes", "cost" if result.minimize else "value", "stderr"]
+    headings += ["exact"] * ("exact" in table.column_names)
+    yield [[*headings, *result.ranked_metrics], *(_cells(result, row) for row in table[:MOST_ROWS].to_pylist())]
+    if len(table) > MOST_ROWS:
+        yield f"The other {len(table) - MOST_ROWS:,} are in the table ranking."
+    yield "Each estimate is from that candidate's own episodes. The race goes by paired differences, which are sharper."

@@ -1,0 +1,67 @@
+"""The policies that a race is among: `targets`, or one target at each point of a `grid`."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from mcdist.errors import McdistError
+from mcdist.policies.roles import Policies, choose_policies
+from mcdist.problems.base import Problem
+from mcdist.settings.checks import MOST_CANDIDATES
+from mcdist.settings.describe import spelt
+from mcdist.settings.groups import Settings, plain
+
+MOST_TABLE_ENTRIES = 200_000_000  # over all candidates, as each keeps tables of its own
+
+Point = dict[str, object]  # a candidate's keywords
+
+
+class Entrants(NamedTuple):
+    policies: Policies
+    points: list[Point]  # by candidate, and all empty without a grid
+
+
+def entrants(problem: Problem, settings: Settings) -> Entrants:
+    given, grid = settings.policies, settings.select.grid
+    if not grid:
+        _check_count(len(given.targets), problem)
+        policies = choose_policies(problem, given)
+        return Entrants(policies, [{}] * len(policies.targets))
+    points = _points(grid, problem)
+    (target,) = choose_policies(problem, given).targets.values()
+    if not any(part.runs_user_code for _, part in target.parts()):
+        raise McdistError("grid gives keywords to a target that is a function or a class. Name one with target.")
+    targets = {}
+    for point in points:
+        if twice := point.keys() & given.target_kwargs.keys():
+            raise McdistError(f"{min(twice)} is in both grid and target_kwargs. Leave it out of one.")
+        name = ", ".join(f"{key}={spelt(plain(value))}" for key, value in point.items())
+        if name in targets:
+            raise McdistError(f"The grid has {name} twice, or two values that are written alike.")
+        own = replace(given, target_kwargs={**given.target_kwargs, **point})
+        (targets[name],) = choose_policies(problem, own).targets.values()
+    return Entrants(Policies(targets[name], targets, play_apart=True, reference=0), points)
+
+
+def _points(grid: Mapping[str, Sequence[object]] | Sequence[Point], problem: Problem) -> list[Point]:
+    if not isinstance(grid, Mapping):
+        _check_count(len(grid), problem)
+        return list(grid)
+    _check_count(math.prod(map(len, grid.values())), problem)
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def _check_count(count: int, problem: Problem) -> None:
+    if count < 2:
+        raise McdistError("select needs at least two candidates. For one policy, use evaluate.")
+    most = MOST_CANDIDATES
+    if problem.space:
+        outcomes = len(problem.process.model.reward) if problem.process else 0
+        most = min(most, max(MOST_TABLE_ENTRIES // (problem.space.available.size + outcomes), 2))
+    if count > most:
+        raise McdistError(
+            f"There are {count:,} candidates, and {most:,} is the most for this problem. "
+            "Search a coarse grid first, and then a fine one around its winner."
+        )
