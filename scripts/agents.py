@@ -127,7 +127,7 @@ def bare_loop(model, steps):
 
 def compare_with_a_bare_loop(model):
     cartpole_by_name = mcdist.envs.gym("CartPole-v1", vector="sync")
-    result, ours = timed(lambda: mcdist.evaluate(cartpole_by_name, target=model, episodes=2000, executor="local"))
+    result, ours = timed(lambda: mcdist.evaluate(cartpole_by_name, target=model, episodes=4096, executor="local"))
     _, bare = timed(lambda: bare_loop(model, result.steps))
     print(f"PPO on 256 copies of CartPole makes {bare / ours:.2f} of a bare loop's steps a CPU-second.")
 

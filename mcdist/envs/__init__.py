@@ -21,7 +21,7 @@ from mcdist.problems.simulator.rules import Simulator
 Env = Model | Simulator | GymEnv
 
 
-def as_env(thing: Any) -> Env | None:
+def as_env(thing: object) -> Env | None:
     """An env from itself, from a Gymnasium env, or from its settings. Anything else is none."""
     if isinstance(thing, Env):
         return thing

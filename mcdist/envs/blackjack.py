@@ -26,7 +26,9 @@ def add_card(total: int, usable_ace: bool, card: int) -> tuple[int, bool]:
 def _dealer(total: int, soft: bool, cards: int) -> dict[int, float]:
     """The chance of each final score."""
     if total >= 17:
-        return {BUST if total > 21 else NATURAL if (total, cards) == (21, 2) else total: 1.0}
+        if total > 21:
+            return {BUST: 1.0}
+        return {NATURAL if (total, cards) == (21, 2) else total: 1.0}
     scores: dict[int, float] = defaultdict(float)
     for card, chance in CARDS.items():
         for score, later in _dealer(*add_card(total, soft, card), cards + 1).items():
@@ -58,7 +60,9 @@ def blackjack_table(naturals: str, lowest: int) -> Model:
         raise unknown("value of env.naturals", naturals, ["ignore", "win"])
     wins = naturals == "win"
     hands = [(total, soft, False) for soft in (False, True) for total in range(12 if soft else lowest, 22)]
-    states = list(itertools.product(hands + [(21, True, True)] * wins, CARDS))
+    if wins:
+        hands.append((21, True, True))
+    states = list(itertools.product(hands, CARDS))
     number = {state: index for index, state in enumerate(states)}
     outcomes: dict[tuple[int, int, int, int], float] = defaultdict(float)  # state, action, next state or -1, reward
     starts = np.zeros(len(states))
@@ -68,10 +72,11 @@ def blackjack_table(naturals: str, lowest: int) -> Model:
             outcomes[index, 0, -1, (margin > 0) - (margin < 0)] += chance
         for card, chance in CARDS.items():
             after = number.get(((*add_card(total, soft, card), False), shown), -1)
-            outcomes[index, 1, after, -(after < 0)] += chance
+            reward = -1 if after < 0 else 0
+            outcomes[index, 1, after, reward] += chance
     for ((total, soft, natural), chance), shown in itertools.product(_deal(0, False, 0, lowest).items(), CARDS):
         starts[number[(total, soft, natural and wins), shown]] += chance * CARDS[shown]
-    state, action, next_state, reward = np.array(list(outcomes)).T
+    state, action, next_state, rewards = np.array(list(outcomes)).T
     sums = np.array([hand[0] for hand, _ in states])
     columns = {"sum": sums, "dealer": [shown for _, shown in states], "usable_ace": [hand[1] for hand, _ in states]}
     if wins:
@@ -84,7 +89,7 @@ def blackjack_table(naturals: str, lowest: int) -> Model:
         action=action,
         next_state=next_state,
         probability=list(outcomes.values()),
-        reward=reward,
+        reward=rewards,
         terminated=next_state < 0,
         starts=starts,
         policies={"stick_20": np.column_stack([sums >= 20, sums < 20]).astype(float)},

@@ -24,12 +24,13 @@ def _probabilities(rows: Rows) -> np.ndarray:
     return chances
 
 
-def _starts(source: Any, states: Labels, columns: Mapping[str, str | None]) -> np.ndarray:
+def _starts(source: object, states: Labels, columns: Mapping[str, str | None]) -> np.ndarray:
     if isinstance(source, Mapping) and not is_table(source):
         source = pa.table({"state": list(map(label_text, source)), "probability": list(map(str, source.values()))})
     if not (is_table(source) or isinstance(source, str | os.PathLike)):
         raise McdistError("starts must be a file or frame of state and probability, or a dict {state: probability}.")
-    starts, aliases = np.zeros(len(states)), {name: (header,) for name, header in columns.items() if header}
+    starts = np.zeros(len(states))
+    aliases = {name: (header,) for name, header in columns.items() if header}
     for rows in read_all(source, Wanted(named("state", "probability"), aliases=aliases)):
         state = states.locate({"state": rows.labels("state")})
         rows.refuse(state < 0, "state", "the model has no actions in state {}.")
@@ -48,9 +49,10 @@ def _wanted(columns: Mapping[str, str | None]) -> Wanted:
     return Wanted(required, optional, advice, aliases={"terminated": ("done", "terminal")})
 
 
-def _read(path: Any, wanted: Wanted) -> tuple[dict[str, Any], Labels, Labels, bool]:
+def _read(path: object, wanted: Wanted) -> tuple[dict[str, np.ndarray], Labels, Labels, bool]:
     """The columns, the labels of states and of actions, and whether the table says where episodes end."""
-    states, actions, flagged = Interner(), Interner(), False
+    states, actions = Interner(), Interner()
+    flagged = False
     buffers = {name: bytearray() for name in COLUMNS}  # which grow in place, where a list of parts would be copied
     for rows in within(read_rows(path, wanted), MAX_OUTCOMES):
         flagged |= "terminated" in rows
@@ -65,7 +67,8 @@ def _read(path: Any, wanted: Wanted) -> tuple[dict[str, Any], Labels, Labels, bo
     if not states.numbers:
         raise McdistError(f"{describe(path)} has no rows.")
     columns = {name: np.frombuffer(buffer, TYPES[name]) for name, buffer in buffers.items()}
-    (state_labels, state_number), (action_labels, action_number) = states.finish("state"), actions.finish("action")
+    state_labels, state_number = states.finish("state")
+    action_labels, action_number = actions.finish("action")
     for name, number in (("state", state_number), ("next_state", state_number), ("action", action_number)):
         columns[name][:] = number[columns[name]]
     return columns, state_labels, action_labels, flagged
@@ -124,7 +127,8 @@ def arrays(transitions: Any, rewards: Any, starts: Any = None, max_steps: int | 
 
     try:
         moves = [coo_array(matrix, dtype=float) for matrix in transitions]
-        size, by_move = moves[0].shape[0], issparse(rewards[0]) or np.ndim(rewards[0]) == 2
+        size = moves[0].shape[0]
+        by_move = issparse(rewards[0]) or np.ndim(rewards[0]) == 2
         paid = [csr_array(matrix) for matrix in rewards] if by_move else np.asarray(rewards, float)
     except (TypeError, ValueError, IndexError, KeyError) as error:
         raise McdistError(f"P and R must be arrays of numbers: {error}") from None

@@ -15,7 +15,8 @@ from mcdist.io.locations import Location
 from mcdist.io.usercode import user_code
 
 _LIBRARIES = ("stable_baselines3", "sb3_contrib")
-_NO_BUFFER = {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}  # which only training needs
+# In place of a replay buffer, which only training needs.
+_NO_BUFFER: dict[str, object] = {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
 
 
 @dataclass(frozen=True, eq=False)

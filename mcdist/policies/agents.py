@@ -122,7 +122,7 @@ def _refuse_bare_path(given: object) -> None:
 class AgentPolicy(BatchedPolicy):
     """An agent, asked about a batch at each step. A kind needs `function`, which is given masks if it takes them."""
 
-    given: Agent
+    given: Agent  # type: ignore[assignment]
 
     @classmethod
     def recognise(cls, given: Any, context: Context) -> Policy | None:
@@ -190,7 +190,7 @@ class PredictingPolicy(AgentPolicy):
         return super().__getstate__() | {"_is_recurrent": self._is_recurrent}
 
     @property
-    def takes_rng(self) -> bool:  # type: ignore[override]
+    def takes_rng(self) -> bool:
         return not self.given.deterministic
 
     @functools.cached_property
@@ -198,7 +198,7 @@ class PredictingPolicy(AgentPolicy):
         return "action_masks" in _parameters(self.network)
 
     @property
-    def remembers(self) -> bool:  # type: ignore[override]
+    def remembers(self) -> bool:
         return self._is_recurrent is not False
 
     def start_episode(self) -> None:
@@ -230,7 +230,7 @@ class PredictingPolicy(AgentPolicy):
         self._is_recurrent = answer[1] is not None
         return answer
 
-    def function(self, states: Observations, rng: Rng = None) -> Answer:  # type: ignore[override]
+    def function(self, states: Observations, rng: Rng = None) -> Answer:
         """The actions at the first step of an episode. For a model without memory, that is any step."""
         return self._predict(states, None, np.ones(_count(states), bool), rng)[0]
 
@@ -289,13 +289,13 @@ class ModulePolicy(AgentPolicy):
     _gives_chances: bool | None = None  # and not logits, as its first answer shows
 
     @functools.cached_property
-    def reset(self) -> Callable[[], object] | None:  # type: ignore[override]
+    def reset(self) -> Callable[[], object] | None:
         return user_code("The policy's reset()")(self.network.reset) if has_reset(self.network) else None
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_gives_chances": self._gives_chances}
 
-    def function(self, states: Observations) -> Answer:  # type: ignore[override]
+    def function(self, states: Observations) -> Answer:
         torch = sys.modules["torch"]
         weights = next(iter(self.network.parameters()), torch.zeros(0))
 

@@ -203,7 +203,7 @@ class Policy:
         return []
 
 
-class Uniform(Policy):
+class UniformPolicy(Policy):
     """Equal chances for the actions that a state has."""
 
     needs_state = False
@@ -218,7 +218,7 @@ class Uniform(Policy):
         return uniform
 
 
-UNIFORM = Uniform()
+UNIFORM = UniformPolicy()
 
 
 def part_of(space: Space, states: States) -> Space:

@@ -8,6 +8,7 @@ from mcdist.core.generators import Generators, Seedable
 from mcdist.core.labels import Labels
 from mcdist.core.observations import Observation
 from mcdist.errors import McdistError
+from mcdist.policies.agents import AgentPolicy
 from mcdist.policies.base import Policy, Rng, Seen
 from mcdist.policies.batched import BatchedPolicy
 from mcdist.policies.function import FunctionPolicy
@@ -33,6 +34,10 @@ class PolicyGroup:
     def is_batched(self) -> bool:
         """Whether any is meant to be asked about many observations at once."""
         return any(isinstance(part, BatchedPolicy) for part in self.parts)
+
+    @property
+    def has_agents(self) -> bool:
+        return any(isinstance(part, AgentPolicy) for part in self.parts)
 
     @property
     def draws(self) -> bool:

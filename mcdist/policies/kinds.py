@@ -1,7 +1,6 @@
 """Recognises what a user gives as a policy."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from mcdist.errors import McdistError
 from mcdist.policies.agents import AgentPolicy
@@ -15,7 +14,7 @@ from mcdist.policies.listed import ListedPolicy
 KINDS: list[type[Policy]] = [ArrayPolicy, AgentPolicy, OnStateColumns, BatchedPolicy, FunctionPolicy, ListedPolicy]
 
 
-def recognise_policy(given: Any, context: Context, own: Sequence[type[Policy]] = ()) -> Policy | None:
+def recognise_policy(given: object, context: Context, own: Sequence[type[Policy]] = ()) -> Policy | None:
     """None for a name, which only the problem knows. The problem's `own` kinds come first."""
     for kind in (*own, *KINDS):
         if policy := kind.recognise(given, context):

@@ -32,7 +32,8 @@ from mcdist.policies.base import (
 
 def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarray:
     """Each row's action, given by its name or, for an env, by its index or in another case."""
-    numbers, text = action_numbers(actions, by_index=closed), as_text(rows.labels("action"))
+    numbers = action_numbers(actions, by_index=closed)
+    text = as_text(rows.labels("action"))
     names = pa.array(list(numbers), pa.string())
     found = pc.index_in(text, names)
     if closed:
@@ -64,7 +65,7 @@ class ListedPolicy(Policy):
         self.needs_state = firsts != {ANY_STATE}
 
     @classmethod
-    def recognise(cls, given: Any, context: Context) -> Policy | None:
+    def recognise(cls, given: object, context: Context) -> Policy | None:
         is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and any(mark in given for mark in "./"))
         if is_path or is_table(given) or isinstance(given, Mapping):
             return cls(given, context.states, context.columns)
@@ -77,16 +78,18 @@ class ListedPolicy(Policy):
         texts = self._texts(column) if column in self.batches[0] else []
         return [text for text in texts if text != ANY_STATE]
 
-    def _keys(self, rows: Rows, states: Labels) -> Any:
+    def _keys(self, rows: Rows, states: Labels) -> pa.Array:
         own = np.asarray(pc.not_equal(as_text(rows.labels(self.columns[0])), ANY_STATE))
         keys = states.keys_of({name: rows.where(own).labels(name) for name in self.columns})
         return pc.replace_with_mask(pa.repeat(ANY_STATE, len(rows)), own, keys)
 
-    def _keys_of(self, states: Labels) -> Any:
+    def _keys_of(self, states: Labels) -> pa.Array:
         """The key of each of a problem's states, in the columns that this policy has."""
         return states.keys_of({name: states.columns[name] for name in self.columns})
 
-    def _distributions(self, states: Labels, actions: Labels, closed: bool) -> tuple[Any, Callable[[Any], np.ndarray]]:
+    def _distributions(
+        self, states: Labels, actions: Labels, closed: bool
+    ) -> tuple[pa.Array, Callable[[np.ndarray], np.ndarray]]:
         """The keys of the states listed, and a function from some of their places to their action probabilities."""
         keys = pa.concat_arrays([self._keys(rows, states) for rows in self.batches]).dictionary_encode()
         action = np.concatenate([locate_actions(rows, actions, closed) for rows in self.batches])
@@ -94,11 +97,12 @@ class ListedPolicy(Policy):
         names = _shown(keys.dictionary)
         cell = np.asarray(keys.indices, np.int64) * len(actions) + action
         order = np.argsort(cell)
-        (state, action), chance = np.divmod(cell[order], len(actions)), chance[order]
-        for i in np.flatnonzero(np.diff(cell[order]) == 0):
-            raise McdistError(
-                f"{self.origin} lists action {actions.name(action[i])} twice for state {names[state[i]]}."
-            )
+        state, action = np.divmod(cell[order], len(actions))
+        chance = chance[order]
+        repeats = np.flatnonzero(np.diff(cell[order]) == 0)
+        if len(repeats):
+            name, where = actions.name(action[repeats[0]]), names[state[repeats[0]]]
+            raise McdistError(f"{self.origin} lists action {name} twice for state {where}.")
 
         def checked(places: np.ndarray) -> np.ndarray:
             table = dense_rows(state, action, chance, places, len(actions))
@@ -111,7 +115,8 @@ class ListedPolicy(Policy):
 
     def _by_state(self, space: Space) -> Callable[[States], np.ndarray]:
         keys, chances = self._distributions(space.states, space.actions, space.closed)
-        own, listed = self._keys_of(space.states), keys.filter(pc.not_equal(keys, ANY_STATE))
+        own = self._keys_of(space.states)
+        listed = keys.filter(pc.not_equal(keys, ANY_STATE))
         strays = listed.filter(pc.invert(pc.is_in(listed, own)))
         # A log need not have every state. But with none of them, the row * would stand in for the whole policy.
         if len(strays) and (space.closed or (self.has_fallback and len(strays) == len(listed))):
@@ -147,7 +152,7 @@ class ListedPolicy(Policy):
         return LabelAsker(look_up)
 
 
-def _shown(keys: Any) -> Any:
+def _shown(keys: pa.Array) -> pa.Array:
     return pc.replace_substring(keys, "\x1f", ",")
 
 
@@ -173,7 +178,8 @@ def _from_mapping(policy: Mapping[Any, Any], columns: list[str]) -> pa.Table:
         if len(parts) > len(columns):
             raise McdistError(f"The policy's state {label_text(state)} has too many parts for {', '.join(columns)}.")
         labels = {name: label_text(part) for name, part in zip(columns, parts, strict=False)}
-        for action, chance in choice.items() if isinstance(choice, Mapping) else [(choice, 1)]:
+        chances = choice.items() if isinstance(choice, Mapping) else [(choice, 1)]
+        for action, chance in chances:
             written = str(float(chance) if isinstance(chance, Real) else chance)
             rows.append({**labels, "action": label_text(action), "probability": written})
     return pa.Table.from_pylist(rows)

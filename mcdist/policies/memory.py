@@ -13,14 +13,16 @@ _ADDS = {"append", "extend", "add"}  # as to a log
 _BY_TEXT = {"__dict__", "vars", "getattr", "setattr", "delattr", "hasattr", "globals"}  # may reach any name
 
 
-def has_reset(given: Any) -> bool:
+def has_reset(given: object) -> bool:
     """Whether an object, or those of a class, can be reset with no arguments. One that names nothing does nothing."""
     reset = getattr(given, "reset", None)
     if not (callable(given) and callable(reset)):
         return False
+    takes_self = inspect.isclass(given) and inspect.isfunction(reset)
+    arguments = [given] if takes_self else []
     try:
         with contextlib.suppress(ValueError):  # a built-in method may have no signature
-            inspect.signature(reset).bind(*[given] * (inspect.isclass(given) and inspect.isfunction(reset)))
+            inspect.signature(reset).bind(*arguments)
     except TypeError:
         return False
     code = getattr(reset, "__code__", None)
@@ -43,10 +45,12 @@ def _read_by(function: FunctionType) -> set[str]:
 
 def only_keeps_books(model: Any) -> bool:
     """Whether its source shows that nothing which its reset() names is ever read for an answer."""
-    kind, (reset, call) = type(model), (getattr(each, "__func__", None) for each in (model.reset, model.__call__))
+    kind = type(model)
+    reset, call = getattr(model.reset, "__func__", None), getattr(model.__call__, "__func__", None)
     if not (isinstance(reset, FunctionType) and isinstance(call, FunctionType) and is_users(reset) and is_users(call)):
         return False
-    cleared, used = named_in(kind, "reset"), {"__call__", *named_in(kind, "__call__")}
+    cleared = named_in(kind, "reset")
+    used = {"__call__", *named_in(kind, "__call__")}
     if any(isinstance(reset.__globals__.get(name), FunctionType) for name in cleared) or _BY_TEXT & (cleared | used):
         return False
     modules = {name for name in cleared if isinstance(reset.__globals__.get(name), ModuleType)}

@@ -1,6 +1,6 @@
 """Reads what the user's policy returns. This is plain Python that also compiles, with a simulator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import McdistError, listing
-from mcdist.policies.base import action_numbers
+from mcdist.policies.base import Answer, action_numbers
 
 SEQUENCES = (tuple, list, np.ndarray)
 
@@ -23,20 +23,20 @@ class Reader:
         self.numbers: dict[Any, int] = action_numbers(actions, by_index)
         self.has_tuples = any(name.startswith("(") for name in self.names)
 
-    def key(self, action: Any) -> Any:
+    def key(self, action: Answer) -> Hashable:
         """The action, as `numbers` has it."""
         text = label_text(action)
         return text if text in self.numbers else {"false": "0", "true": "1"}.get(text, text)
 
-    def number(self, action: Any) -> int:
+    def number(self, action: Answer) -> int:
         key = self.key(action)
         if key not in self.numbers:
             raise self.wrong(f"returned {action}, but the action {action} does not exist")
         return self.numbers[key]
 
-    def chances(self, answer: Any) -> Sequence[float]:
+    def chances(self, answer: Answer) -> Sequence[float]:
         """From probabilities by action, {action: probability}, or one action."""
-        chances: Any = answer
+        chances: Answer = answer
         if not isinstance(answer, SEQUENCES) or (self.has_tuples and self.key(answer) in self.numbers):
             chances = [0.0] * len(self.names)
             if not isinstance(answer, Mapping):

@@ -14,7 +14,7 @@ from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
 from mcdist.policies.audit import Disagreement, unsteady
-from mcdist.policies.base import ANY_STATE, Asker, LabelAsker, Policy, Rng, Seen, Uniform
+from mcdist.policies.base import ANY_STATE, Asker, LabelAsker, Policy, Rng, Seen, UniformPolicy
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.group import GroupAsker, PolicyGroup
 
@@ -152,7 +152,7 @@ class ArrayActing(GymActing):
 
     @staticmethod
     def can_play(part: Policy) -> bool:
-        return isinstance(part, Uniform | FunctionPolicy)
+        return isinstance(part, UniformPolicy | FunctionPolicy)
 
     def _actor(self, part: Policy) -> Callable[[Seen], np.ndarray]:
         if not self.can_play(part):

@@ -27,6 +27,8 @@ from mcdist.problems.gym.stream import STREAM, EpisodeSpan, SlotDraws
 from mcdist.problems.played import endless
 
 MAX_STEPS = 1_000_000  # in one episode
+# Longer blocks than copies usually play. Each ends in calls for few rows, which cost an agent as much as full ones.
+AGENT_COST = 8.0
 
 
 def checksum(batch: Observations) -> str:
@@ -277,7 +279,10 @@ def choose_player(
     slots = _count_slots(env, group, form)
     shares_luck_by_row = paired and (form is not Sync or (group.is_batched and group.draws))
     resets_together = group.resets and slots > 1
-    return VectorPlayer(env, copies, max_steps, form, slots, in_waves=shares_luck_by_row or resets_together)
+    player = VectorPlayer(env, copies, max_steps, form, slots, in_waves=shares_luck_by_row or resets_together)
+    if group.has_agents and form is Sync and slots > 1:
+        player.cost = AGENT_COST
+    return player
 
 
 def _is_plain(env: GymEnv, group: PolicyGroup) -> bool:
