@@ -135,7 +135,9 @@ def _spelt_numbers(texts: Sequence[str]) -> tuple[float, ...] | None:
         numbers[is_filled] = rows.where(is_filled).numbers("")
         rows.spelling.refuse_ambiguous()
         spelt = set(numbers[is_filled].tolist())
-        is_false_alike = spelt <= {0, 1} and len(spelt) < len({texts[i].lower() for i in np.flatnonzero(is_filled).tolist()})
+        is_false_alike = spelt <= {0, 1} and len(spelt) < len(
+            {texts[i].lower() for i in np.flatnonzero(is_filled).tolist()}
+        )
         return None if is_false_alike or not spelt else tuple(numbers.tolist())  # as F and N are, for two labels
     return None
 

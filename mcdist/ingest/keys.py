@@ -1,5 +1,6 @@
 """Episode ids as keys: a row of words for each, which sort as the ids do."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from mcdist.core.episodes import look_up
 from mcdist.ingest.chunks import copied
 from mcdist.io.tables.memory import as_numpy, empty
 from mcdist.io.tables.text import as_integers
-from mcdist.kernels.jit import inline, kernel
+from mcdist.kernels.jit import inline, kernel, signed
 
 CLOSE = 4  # keys that span at most so many numbers a row are ranked without hashing
+HASHED_AT_ONCE = 1024
 _LOW_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 _SIGN = np.uint64(1 << 63)
 
@@ -70,7 +72,7 @@ def key_order(keys: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _rank_close(keys: np.ndarray, lowest: int, rank: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
+def _rank_close(keys: np.ndarray, lowest: Any, rank: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
     rank[:] = 0
     for i in range(len(keys)):
         rank[keys[i] - lowest] = 1
@@ -102,32 +104,39 @@ def _slot(keys: np.ndarray, row: Any, words: int, slots: int) -> Any:
 @kernel
 def _hash(
     keys: np.ndarray, each: tuple[int, ...], slots: np.ndarray, distinct: np.ndarray, numbers: np.ndarray,
-    missed: np.ndarray,
+    scratch: np.ndarray,
 ) -> int:  # fmt: skip
     """Number the keys as they first come. Returns how many there are, or 0 if they crowd the `slots`.
 
     Those are a hash table of numbers, where 0 also stands for none.
     """
     found, words = 1, len(each)
+    first_slot, missed = scratch[0], scratch[1]
     slots[:] = 0
     for word in range(words):
         distinct[0, word] = keys[0, word]
-    for first in range(0, len(keys), len(missed)):
+    for first in range(np.uint64(0), np.uint64(len(keys)), np.uint64(len(missed))):
         if 2 * (found + len(missed)) > len(slots):
             return 0
-        # Most keys are in their first slot. With no branch, many of those look-ups wait for memory at once.
+        # Most keys are in their first slot. In short loops with no branch, many look-ups wait for memory at once.
+        rows = np.uint64(min(len(missed), len(keys) - signed(first)))
+        for j in range(rows):
+            first_slot[j] = _slot(keys, first + j, words, len(slots))
+        for j in range(rows):
+            numbers[first + j] = slots[first_slot[j]]
         misses = np.uint64(0)
-        for i in range(np.uint64(first), np.uint64(min(first + len(missed), len(keys)))):
-            numbers[i], missed[misses] = slots[_slot(keys, i, words, len(slots))], i
-            misses += np.uint64(_differ(keys, i, distinct, numbers[i], words))
-        for i in missed[:misses]:
-            slot = _slot(keys, i, words, len(slots))
+        for j in range(rows):
+            missed[misses] = j
+            misses += np.uint64(_differ(keys, first + j, distinct, numbers[first + j], words))
+        for j in missed[:misses]:
+            i, slot = first + j, np.uint64(first_slot[j])
             while slots[slot] and _differ(keys, i, distinct, slots[slot], words):
                 slot = slot - np.uint64(1) if slot else np.uint64(len(slots) - 1)
             if not slots[slot] and _differ(keys, i, distinct, 0, words):
                 for word in range(words):
                     distinct[found, word] = keys[i, word]
-                slots[slot], found = found, found + 1
+                slots[slot] = found
+                found += 1
             numbers[i] = slots[slot]
     return found
 
@@ -135,13 +144,17 @@ def _hash(
 def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys, and each row's place among them."""
     distinct, numbers = empty(keys.shape, np.uint64), empty(len(keys), np.uint32)
-    if keys.shape[1] == 1 and (span := int(keys.max() - (lowest := keys.min()))) < CLOSE * len(keys):
-        found = _rank_close(keys[:, 0], lowest, empty(span + 1, np.uint32), distinct[:, 0], numbers)
+    lowest = keys.min() if keys.shape[1] == 1 else None
+    span = math.inf if lowest is None else int(keys.max() - lowest)
+    if span < CLOSE * len(keys):
+        found = _rank_close(keys[:, 0], lowest, empty(int(span) + 1, np.uint32), distinct[:, 0], numbers)
     else:
-        found, missed, slots = 0, np.empty(256, np.uint32), len(keys) // 2 + 1024
-        while not found:  # a small table first, as it may stay in the cache
-            found = _hash(keys, words_of(keys), empty(slots, np.uint32), distinct, numbers, missed)
-            slots *= 4
+        scratch = np.empty((2, HASHED_AT_ONCE), np.uint32)
+        slots = len(keys) + 4 * HASHED_AT_ONCE  # too few if half of the keys differ, but then it may stay in the cache
+        found = 0
+        while not found:
+            found = _hash(keys, words_of(keys), empty(slots, np.uint32), distinct, numbers, scratch)
+            slots *= 3
     return copied(distinct[:found]), numbers
 
 

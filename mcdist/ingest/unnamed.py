@@ -188,6 +188,8 @@ class Unnamed:
         """The rows with each known column under its role. The first batch decides which columns are what."""
         if not self._has_chosen:
             self._choose(rows)
+        if not any(name.startswith(UNNAMED) for name in rows.columns):
+            return rows
         columns, headers = dict(rows.columns), dict(rows.headers)
         for role, name in self._known(rows).items():  # one that comes late shows that the files differ
             columns[role], headers[role] = columns[name], headers[name]

@@ -51,10 +51,18 @@ def is_numeric(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
+@kernel
+def _has_byte(text: np.ndarray, byte: np.uint8) -> bool:
+    found = np.uint8(0)
+    for i in range(len(text)):
+        found = np.uint8(found | (text[i] == byte))
+    return bool(found)
+
+
 def may_hold(text: pa.Array, character: str) -> bool:
     """A look at a column's bytes, many times as fast as a search of its cells."""
     data = text.buffers()[2]
-    return data is not None and bool((np.frombuffer(data, np.uint8) == ord(character)).any())
+    return data is not None and _has_byte(np.frombuffer(data, np.uint8), np.uint8(ord(character)))
 
 
 def _is_graphic(text: pa.Array) -> bool:

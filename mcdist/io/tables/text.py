@@ -190,10 +190,10 @@ def _in_brackets(text: pa.Array) -> pa.Array:
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:
-    """False for no text at all. The first few cells mostly show that not all match."""
-    return len(text) > 0 and all(
-        pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:16], text)
-    )
+    """False for no text at all. The first cell mostly shows that not all match, for much less than Arrow takes."""
+    if not len(text) or (text[0].is_valid and not re.search(pattern, text[0].as_py())):
+        return False
+    return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:16], text))
 
 
 def as_integers(text: pa.Array) -> pa.Array:

@@ -9,42 +9,35 @@ import pyarrow as pa
 
 from mcdist import envs
 from mcdist.core import coverage
-from mcdist.core.columns import Column
 from mcdist.core.labels import Labels
-from mcdist.core.metrics import Reduction, aggregates_of, outputs_of
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
-from mcdist.ingest.labels import check_labels
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.opening import BLACKJACK, LogTable
-from mcdist.ingest.options import OUTPUT, ReadOptions
 from mcdist.ingest.read import read_log
-from mcdist.ingest.returns import refuse_returns_as_steps, with_returns
+from mcdist.ingest.returns import with_returns
 from mcdist.ingest.saving import LogColumns, columns_for_saved
-from mcdist.ingest.users import user_headers
 from mcdist.ingest.workers import Workers
 from mcdist.io.locations import Location
 from mcdist.io.tables.read import TableSource
-from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.base import UNIFORM, Policy, RowPolicy
 from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
 from mcdist.policies.features import FittedBehavior, OnFeatures
 from mcdist.policies.listed import ListedPolicy
-from mcdist.policies.logged import LogPolicy, columns_of, on_rows
+from mcdist.policies.logged import LogPolicy, on_rows
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Doubts, Sampling
 from mcdist.problems.source import Needs
 from mcdist.problems.stored import evidence, log_checks
-from mcdist.problems.stored.log_options import STATED, add_needs, add_policies, options_of
 from mcdist.problems.stored.evidence import Judged
+from mcdist.problems.stored.log_options import STATED, add_needs, add_policies, options_of
 from mcdist.problems.stored.log_source import CountedBehavior, by_pair, log_source
 from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
 from mcdist.problems.stored.repeated import RepeatedLog
 from mcdist.problems.stored.source import StoredSource
 from mcdist.settings.groups import Settings, plain
 from mcdist.store.manifest import LogRecord, Manifest, Origin, open_saved
-from mcdist.store.shards import OUTPUT_MARK
 from mcdist.store.stored import StoredEpisodes
 
 SPARSE = 16  # a log with under one in so many of all pairs keeps tables of only its own

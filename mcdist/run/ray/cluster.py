@@ -236,7 +236,9 @@ class Cluster:
         for error in filter(None, self.ask_nodes(_unshared, folders, "CPU") if folders else ()):
             raise error
 
-    def ask_nodes(self, question: Callable[[About], Answer], about: About, resource: str = "memory") -> Iterator[Answer]:
+    def ask_nodes(
+        self, question: Callable[[About], Answer], about: About, resource: str = "memory"
+    ) -> Iterator[Answer]:
         """The answer of each node that has the resource."""
         if self.private:
             return
