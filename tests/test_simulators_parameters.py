@@ -1,6 +1,11 @@
 """A simulator is compiled once for all values of its policy's numbers, and gives what constants would."""
 
+import dataclasses
 import functools
+import itertools
+import os
+import types
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -9,6 +14,7 @@ from helpers import refused
 import mcdist
 from mcdist.compiler import machine
 from mcdist.problems.simulator import program
+from mcdist.problems.simulator.reach import reach_of
 
 PRICE = 3.0
 
@@ -80,3 +86,68 @@ def test_a_fault_is_explained_with_the_candidates_own_numbers():
     targets = {str(size): functools.partial(lambda stock, size: 6 // size, size=size) for size in (2, 1, 0)}
     with refused("ZeroDivisionError"):
         mcdist.evaluate(shop(), targets=targets)
+
+
+@dataclasses.dataclass
+class Terms:
+    costs: np.ndarray
+    tax = 0.0
+
+    def __getstate__(self):
+        return {}
+
+
+class Offer(NamedTuple):
+    prices: list
+
+
+TERMS, OFFER, SETTINGS = Terms(np.ones(2)), Offer([1.0]), types.ModuleType("settings")
+SETTINGS.fee = 0.0
+
+
+def bonus(extra=0.0):
+    return extra + os.environ.get("SHOP_BONUS", "").count("+")
+
+
+def changing_shop():
+    discounts = {"all": 0.0}
+
+    def rarely(amount=0.0):
+        return amount + TERMS.costs[1] + TERMS.tax + OFFER.prices[0] + SETTINGS.fee + discounts["all"] + PRICE
+
+    def step(stock, order, rng):
+        return stock, rarely() if stock == 5 else 0.0, True
+
+    return mcdist.Simulator(reset=lambda rng: 5, step=step), discounts, rarely
+
+
+def test_a_later_call_is_not_traced_until_something_has_changed(monkeypatch):
+    env, discounts, rarely = changing_shop()
+    stages, levels = count_calls(program, "Stage", monkeypatch), itertools.count()
+
+    def again():
+        return value(env, target=reorder, target_kwargs={"level": next(levels)})
+
+    assert again() == again() == 5 and len(stages) == 2
+    changes = [
+        lambda: monkeypatch.setattr(TERMS, "costs", np.full(2, 2.0)),
+        lambda: TERMS.costs.fill(3),
+        lambda: monkeypatch.setattr(Terms, "tax", 1.0),
+        lambda: monkeypatch.setitem(globals(), "OFFER", Offer([2.0])),
+        lambda: OFFER.prices.insert(0, 3.0),
+        lambda: monkeypatch.setattr(SETTINGS, "fee", 1.0),
+        lambda: discounts.update(all=1.0),
+        lambda: setattr(rarely, "__defaults__", (1.0,)),
+    ]
+    for expected, change in enumerate(changes, 6):
+        change()
+        assert again() == expected
+
+
+def test_what_may_change_unseen_has_no_digest():
+    def imports():
+        import math
+
+        return math.pi
+
+    assert reach_of(step) is not None and reach_of(bonus) is None and reach_of(imports) is None

@@ -103,7 +103,7 @@ def _reduce(function: Any, items: Any, axis: Any = None) -> Any:
     if not is_of_all and (len(items.shape) != 2 or axis not in (-2, -1, 0, 1)):
         return NotImplemented
     add = pairwise if is_of_all or axis in (1, -1) or items.shape[1] == 1 else in_turn
-    reduce = REDUCTIONS.get(function) or functools.partial(SUMMATIONS[function], add=add)
+    reduce = REDUCTIONS.get(function) or (lambda line: SUMMATIONS[function](line, add))
     return values.array(reduce(_flat(items))) if is_of_all else _by_line(items, axis, reduce)
 
 

@@ -1,7 +1,7 @@
 """How policies act in a simulator. `choose` is plain Python, and is compiled with the user's `step`."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -35,7 +35,8 @@ class Choice(NamedTuple):
 class Acting:
     weights = chances = 0  # how many ratios and chances a choice has
     inputs: Sequence[Live] = ()  # what compiled code reads in place, so that another acting's may stand there
-    form: Hashable = None  # equal for two that differ in nothing but their inputs
+    sources: Sequence[object] = ()  # the user's functions, with their constant arguments
+    form: object = None  # equal for two that differ in nothing but their inputs
 
     def opened(self, is_first: bool) -> Iterator["Acting"]:
         """Copies with inputs and a form, those with the most inputs first."""
@@ -184,12 +185,15 @@ class FunctionActing(Acting):
     def opened(self, is_first: bool) -> Iterator[Acting]:
         """With all the policies' numbers as inputs, and then with only their floats."""
         for kinds in ((bool, int, float), (float,)):
-            own = {part: Parameterized(part, kinds) for part in self.parts if type(part) is FunctionPolicy}
+            own: dict[Policy, Parameterized] = {
+                part: Parameterized(part, kinds) for part in self.parts if type(part) is FunctionPolicy
+            }
             other = copy.copy(self)
             other.functions = [
                 own.get(part, function) for part, function in zip(self.parts, self.functions, strict=True)
             ]
             other.inputs = [cell for function in own.values() for cell in function.inputs]
+            other.sources = [(each.function, each.leading, each.constants) for each in own.values()]
             forms = tuple(own[part].form if part in own else id(part) for part in self.parts)
             other.form = type(self), tuple(map(tuple, self.mixes)), forms
             if other.inputs:

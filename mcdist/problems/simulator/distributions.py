@@ -5,6 +5,7 @@ The common paths use only arithmetic, which has vector instructions and the same
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.exponentials import near_one
@@ -39,7 +40,7 @@ def _known_within(number: float, low: float, high: float) -> float:
 
 
 @direct
-def _near_one(x: float) -> tuple[float, int]:
+def _near_one(x: Any) -> tuple[Any, Any]:
     """(m, k), where x is m 2^k, and m is as near to 1 as can be."""
     if isinstance(x, Varying):
         fail_unless(both(x >= 2.0**-1022, x < math.inf), "takes the logarithm of 0, or of an extreme")

@@ -2,13 +2,13 @@
 
 import functools
 import types
-from collections.abc import Hashable
 
 import numpy as np
 
 from mcdist.compiler.bounds import INT32
 from mcdist.compiler.known import Live
-from mcdist.compiler.scalars import NUMPY_TYPES, kind_of_type
+from mcdist.compiler.numbers import kind_of
+from mcdist.compiler.scalars import NUMPY_TYPES
 from mcdist.policies.base import Answer, Rng
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.states import State
@@ -22,7 +22,7 @@ class Parameterized:
     def __init__(self, policy: FunctionPolicy, kinds: tuple[type, ...]) -> None:
         self.function, self.takes_rng = policy.function, policy.takes_rng
         self.leading: tuple[object, ...] = ()
-        keywords = {}
+        keywords: dict[str, object] = {}
         while type(self.function) is functools.partial:
             self.leading, keywords = (*self.function.args, *self.leading), self.function.keywords | keywords
             self.function = self.function.func
@@ -36,7 +36,7 @@ class Parameterized:
         return [cell for _, _, cell in self.readings]
 
     @property
-    def form(self) -> Hashable:
+    def form(self) -> object:
         """Equal for two that compile alike. Both must be alive, as objects go by their ids."""
         constants = tuple(map(_identity, (self.function, *self.leading, *self.constants.values())))
         return constants, len(self.leading), tuple(self.order), tuple((name, to) for name, to, _ in self.readings)
@@ -50,16 +50,16 @@ class Parameterized:
 
 
 def _can_be_an_input(value: object, kinds: tuple[type, ...]) -> bool:
-    if type(value) not in _NUMBERS or kind_of_type(type(value)) not in kinds:
+    if type(value) not in _NUMBERS or kind_of(value) not in kinds:
         return False
     return not isinstance(value, int | np.integer) or INT32.low < int(value) <= INT32.high
 
 
 def _cell(number: object) -> Live:
-    return np.array([number], float if kind_of_type(type(number)) is float else np.int64).view(Live)
+    return np.array([number], float if kind_of(number) is float else np.int64).view(Live)
 
 
-def _identity(value: object) -> Hashable:
+def _identity(value: object) -> object:
     """A method is made anew each time that it is looked up."""
     if type(value) in (*_NUMBERS, str, type(None)):
         return type(value), repr(value)

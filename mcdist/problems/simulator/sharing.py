@@ -2,13 +2,20 @@
 
 import contextlib
 import copy
+import dataclasses
+import threading
 from collections.abc import Hashable
 
 from mcdist.errors import McdistError
 from mcdist.problems.simulator.acting import Acting
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.players import CompiledPlayer
+from mcdist.problems.simulator.reach import Reach, reach_of
 from mcdist.problems.simulator.wave import Block
+
+MOST_RECENT = 4  # programs that outlive their call, for an optimizer's next one
+_recent: dict[Hashable, tuple[Reach, CompiledPlayer]] = {}
+_recalling = threading.Lock()
 
 
 class Programs:
@@ -31,10 +38,28 @@ class Programs:
                 return self._players[form].beside(opened)
             if form not in self._refused:
                 with contextlib.suppress(McdistError):
-                    self._players[form] = _checked(opened, block)
+                    self._players[form] = _recalled_or_made(form, opened, block)
                     return self._players[form]
                 self._refused[form] = acting
         return _checked(game, block)
+
+
+def _recalled_or_made(form: Hashable, game: Game, block: Block) -> CompiledPlayer:
+    """An earlier call's program serves, if nothing that the user's functions could read has changed since."""
+    rules = [getattr(game.simulator, field.name) for field in dataclasses.fields(game.simulator)]
+    reach = reach_of(rules, game.starts, game.acting.sources) if game.acting.sources else None
+    if reach is None:
+        return _checked(game, block)
+    with _recalling:
+        _, earlier = _recent.get((form, reach.digest), (None, None))
+    if earlier:
+        return earlier.beside(game)
+    player = _checked(game, block)
+    with _recalling:
+        _recent[form, reach.digest] = reach, player
+        if len(_recent) > MOST_RECENT:
+            del _recent[next(iter(_recent))]
+    return player
 
 
 def _checked(game: Game, block: Block) -> CompiledPlayer:

@@ -7,7 +7,6 @@ They are taken on copies, so which ones they are never changes an answer.
 import contextlib
 import copy
 import functools
-import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -108,7 +107,7 @@ class Witness:
         if taken.any():
             self._check_branches(stage, rows, block, first, taken)
         elif (began := time.time()) > self._spent.next_sample:  # it reports only because time has passed
-            self._spent.next_sample = math.inf  # for the other threads
+            self._spent.next_sample = began + PATIENCE  # for the other threads
             with self._alone(stage) as call:
                 self._check(call, self._before(stage, lane_of(rows, first), block), block)
             self._spent.next_sample = began + (time.time() - began) / SAMPLED_SHARE
@@ -119,18 +118,16 @@ class Witness:
             for offset in range(int(taken.max()).bit_length()):
                 branches = ((taken >> offset) & 1 == 1) & (wanted > 0)
                 lane = lane_of(rows, first + offset)
-                if branches.any() and self._is_new(stage, lane, block):
+                if branches.any() and (step := self._step_of(stage, lane, block)) not in self._seen:
                     began = time.perf_counter()
                     self._check(call, self._before(stage, lane, block), block)
+                    self._seen.add(step)
                     self._spent.seconds += time.perf_counter() - began
                     wanted[branches] -= 1 if self._spent.seconds < PATIENCE else STEPS_OF_A_BRANCH
 
-    def _is_new(self, stage: Stage, lane: np.ndarray, block: Block) -> bool:
+    def _step_of(self, stage: Stage, lane: np.ndarray, block: Block) -> tuple[int, int]:
         """The first episodes are played more than once, and spare lanes hold copies."""
-        step = block.first + int(lane[EPISODE]), -1 if stage is self.program.begin else int(lane[PROGRESS])
-        is_new = step not in self._seen
-        self._seen.add(step)
-        return is_new
+        return block.first + int(lane[EPISODE]), -1 if stage is self.program.begin else int(lane[PROGRESS])
 
     def _before(self, stage: Stage, lane: np.ndarray, block: Block) -> np.ndarray:
         """A lane in mid-step, as it was before. Long arrays are changed in place, so their episode is played again."""
