@@ -1,5 +1,7 @@
 """A simulator's targets get the same weights, whether episodes carry them or they are looked up afterwards."""
 
+import functools
+
 import numpy as np
 import pytest
 from helpers import refused, values_of
@@ -13,6 +15,10 @@ def step(place, action, rng):
     return place, float(place == 6), place == 0 or place == 6
 
 
+def leaning(place, right):
+    return 1 - right, right
+
+
 WALK = mcdist.Simulator(reset=lambda rng: 3, step=step, actions=2, states=7, legal=lambda place, action: 0 < place < 6)
 TARGETS = {f"{right:.3f}": np.tile([1 - right, right], (7, 1)) for right in np.linspace(0.3, 0.7, 4 * MOST_CARRIED)}
 
@@ -24,6 +30,23 @@ def test_one_of_many_targets_has_the_value_that_it_has_alone(start):
     for name in (min(TARGETS), max(TARGETS)):
         alone = mcdist.evaluate(WALK, target=TARGETS[name], **settings)
         assert values_of(together.targets[name]) == pytest.approx(values_of(alone), rel=1e-12)
+
+
+@pytest.mark.parametrize("estimators", [["weighted"], ["weighted", "per_decision"]])
+def test_many_functions_give_what_their_tables_give(estimators):
+    def counted(place, action, rng):
+        return *step(place, action, rng), {"rights": action}
+
+    names = list(TARGETS)[: 2 * MOST_CARRIED + 3]
+    functions = {name: functools.partial(leaning, right=TARGETS[name][0, 1]) for name in names}
+    settings = {"targets": functions, "behavior": "uniform", "episodes": 3000, "estimators": estimators}
+    ours, tabled = (
+        mcdist.evaluate(mcdist.Simulator(reset=WALK.reset, step=counted, actions=2, states=states), **settings)
+        for states in (None, 7)
+    )
+    for name in names:
+        assert values_of(ours.targets[name]) == pytest.approx(values_of(tabled.targets[name]), rel=1e-12)
+        assert ours.targets[name].metrics["rights"].value == pytest.approx(tabled.targets[name].metrics["rights"].value)
 
 
 def test_a_gap_counts_only_where_the_target_can_come_to_it():

@@ -17,6 +17,7 @@ from mcdist.problems.env import EnvProblem, is_exploring, start_distribution
 from mcdist.problems.pairs import PairPolicies, off_policy
 from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, NoActing, TableActing
 from mcdist.problems.simulator.game import Game
+from mcdist.problems.simulator.many_targets import ManyTargetsSource
 from mcdist.problems.simulator.outputs import Outputs
 from mcdist.problems.simulator.recording import recording_of
 from mcdist.problems.simulator.rules import Simulator
@@ -107,9 +108,12 @@ class SimulatorProblem(EnvProblem):
         has_chances = self.simulator.actions is not None and policies.have_chances
         if has_chances and self.space:
             return self._table_source(policies, needs, limit, outputs)
-        acting, on_policy = self._function_acting(policies, needs, has_chances)
-        source = SimulatorSource(self._game(acting, limit, outputs), on_policy, self.settings.seed, self.programs)
-        return source, Origin(self.space, max_steps=limit)
+        (acting, *later), on_policy = self._function_actings(policies, needs, has_chances)
+        games = [self._game(acting, limit, outputs), *(self._game(each, limit, Outputs()) for each in later)]
+        origin = Origin(self.space, max_steps=limit)
+        if later:
+            return ManyTargetsSource(games, on_policy, self.settings.seed, self.programs), origin
+        return SimulatorSource(games[0], on_policy, self.settings.seed, self.programs), origin
 
     def _table_source(
         self, policies: Policies, needs: Needs, limit: int | None, outputs: Outputs
@@ -127,8 +131,8 @@ class SimulatorProblem(EnvProblem):
         origin = Origin(space, None, behavior, targets[0], exploring, limit)
         return TabularSimulatorSource(game, tables, self.settings.seed, coverage, self.programs), origin
 
-    def _function_acting(self, policies: Policies, needs: Needs, has_chances: bool) -> tuple[Acting, list[bool]]:
-        """With whether each target is the behavior."""
+    def _function_actings(self, policies: Policies, needs: Needs, has_chances: bool) -> tuple[list[Acting], list[bool]]:
+        """An acting for each group of targets, and whether each target is the behavior."""
         parts = list(policies.behavior.parts())
         targets = policies.for_source(lambda target: None if list(target.parts()) == parts else target)
         if not has_chances and (any(targets) or is_exploring(self.settings.start)):
@@ -144,9 +148,15 @@ class SimulatorProblem(EnvProblem):
             self._need("actions", "uniform and the ε settings need. Give target, a function of the state")
         # For one function alone, both kinds take the same actions, and the second needs no probability for each.
         kind = FunctionActing if has_chances and (any(targets) or len(parts) > 1) else DrawingActing
-        acting = kind(self.simulator, [policies.behavior, *filter(None, targets)])
         on_policy = [target is None for target in targets]
-        return NoActing() if policies.behavior is self.no_policy else acting, on_policy
+        if policies.behavior is self.no_policy:
+            return [NoActing()], on_policy
+        others = [target for target in targets if target is not None]
+        groups = [others]
+        size = max(MOST_CARRIED, len(parts))  # each group asks all the parts of the behavior again
+        if len(others) > size and self.simulator.compile and not needs.saving:
+            groups = [others[first : first + size] for first in range(0, len(others), size)]
+        return [kind(self.simulator, [policies.behavior, *group]) for group in groups], on_policy
 
     def learning(self, off_policy: bool) -> Sampling:
         self._need("states", "control needs, as it learns a table")

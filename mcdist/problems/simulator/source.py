@@ -36,6 +36,7 @@ class SimulatorSource(PlayedSource):
     def __init__(self, game: Game, on_policy: Sequence[bool], seed: int, programs: Programs | None = None) -> None:
         self.game, self.on_policy, self.seed = game, tuple(on_policy), seed
         self.space, self.start_state = game.simulator.space, game.start_state
+        self.weights, self.chances = game.acting.weights, game.acting.chances  # how many an episode and a step have
         first = Block(seed, 0, self.run_length)
         if game.simulator.compile:
             self.player: CompiledPlayer | PlainPlayer = (programs or Programs()).player(game, first)
@@ -57,7 +58,7 @@ class SimulatorSource(PlayedSource):
         return steps, totals
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
-        size, policies = room + WORD_LANES, self.game.acting.chances
+        size, policies = room + WORD_LANES, self.chances
         episode, pair = (scratch(name, size, np.uint32) for name in ("episode", "pair"))
         chances = scratch("chances", policies * size).reshape(policies, size)
         record = Record(room, episode, pair, scratch("reward", size), chances)
@@ -73,7 +74,7 @@ class SimulatorSource(PlayedSource):
         """Refuse what only its steps show."""
 
     def _with_aggregates(self, block: Episodes, totals: Totals) -> Episodes:
-        figures = totals.sums[2 + self.game.acting.weights :]
+        figures = totals.sums[2 + self.weights :]
         return replace(block, aggregates=self.game.outputs.by_aggregate(totals.sums[0], figures))
 
     def _by_target(self, rows: np.ndarray) -> list[np.ndarray | None]:
@@ -87,7 +88,7 @@ class SimulatorSource(PlayedSource):
         return _OnPolicy(pair, self.space.shape, reward, np.empty(0), [None] * len(self.on_policy))
 
     def summed_blocks(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes] | None:
-        has_weights = self.game.acting.weights == self.on_policy.count(False)
+        has_weights = self.weights == self.on_policy.count(False)
         return self._summed(shard, scratch) if has_weights and gamma == self.game.gamma else None
 
     def _summed(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
@@ -95,7 +96,7 @@ class SimulatorSource(PlayedSource):
         for first in range(shard.first, shard.stop, size):
             count = min(size, shard.stop - first)
             steps, totals = self._play(first, count, NO_RECORD, scratch)
-            gain, weights = totals.sums[1], totals.sums[2 : 2 + self.game.acting.weights]
+            gain, weights = totals.sums[1], totals.sums[2 : 2 + self.weights]
             if weights.max(initial=0) < 1 / SMALLEST_WEIGHT:
                 assert steps is not None  # without a record, there is always room
                 block = SummedOutcomes(gain, self._by_target(weights)).block(first, totals.cut, steps)
