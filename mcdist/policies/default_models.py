@@ -36,11 +36,10 @@ class DefaultModel:
     def fit(self, features: Features, y: np.ndarray, held_out: np.ndarray) -> ScikitModel:
         """The model takes `features.numbers()`. The rows `held_out` stop the trees, and choose between the kinds."""
         x = features.numbers()
-        is_text = np.array([not feature.is_number for feature in features.columns])
-        linear = _encoding_for(self.linear(), is_text)
+        linear = _Encoded(self.linear(), features)
         if self.takes_trees is False:
             return linear.fit(x, y)
-        trees = _fitted_trees(self.trees(), x, y, held_out, is_text)
+        trees = _fitted_trees(self.trees(), x, y, held_out, linear.is_text)
         if self.takes_trees is None:
             linear.fit(x[~held_out], y[~held_out])
             self.takes_trees = self.loss(trees, x[held_out], y[held_out]) < self.loss(linear, x[held_out], y[held_out])
@@ -79,18 +78,50 @@ class DefaultRegressor(DefaultModel):
         return float(np.square(model.predict(x) - y).mean())
 
 
-def _encoding_for(linear: ScikitModel, is_text: np.ndarray) -> ScikitModel:
-    """A column for each text, and the mean for a missing number, beside a column that marks it."""
-    from sklearn.compose import make_column_transformer
-    from sklearn.impute import SimpleImputer
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+class _Encoded:
+    """A linear model on standard scores, with a column for each text, and one that marks each number that is missing.
 
-    numbers = SimpleImputer(add_indicator=True, keep_empty_features=True), StandardScaler()
-    if not is_text.any():
-        return make_pipeline(*numbers, linear)
-    texts = OneHotEncoder(handle_unknown="ignore")
-    return make_pipeline(make_column_transformer((make_pipeline(*numbers), ~is_text), (texts, is_text)), linear)
+    scikit-learn's pipeline for this checks its input at every stage, which takes longer than the model does.
+    """
+
+    def __init__(self, model: ScikitModel, features: Features) -> None:
+        self.model = model
+        self.is_text = np.array([not feature.is_number for feature in features.columns])
+        self.texts = [len(feature.texts) for feature in features.columns if not feature.is_number]
+
+    def fit(self, x: np.ndarray, y: np.ndarray) -> "_Encoded":
+        numbers = np.ma.masked_invalid(x[:, ~self.is_text].T.copy())
+        self.mean = numbers.mean(axis=1).filled(0)
+        spread = numbers.std(axis=1).filled(0)
+        self.spread = np.where(spread > 1e-12 * np.abs(self.mean), spread, 1)  # or else it is constant
+        self.is_marked = np.ma.getmaskarray(numbers).any(axis=1)
+        self.model.fit(self._encoded(x), y)
+        return self
+
+    def _encoded(self, x: np.ndarray) -> Any:
+        from scipy import sparse
+
+        scores = ((x[:, ~self.is_text] if self.texts else x) - self.mean) / self.spread
+        is_missing = np.isnan(scores)
+        scores[is_missing] = 0
+        if self.is_marked.any():
+            scores = np.hstack([scores, is_missing[:, self.is_marked]])
+        if not self.texts:
+            return scores
+        columns = [sparse.csr_array(scores)]
+        for texts, places in zip(self.texts, x[:, self.is_text].T, strict=True):
+            columns.append(sparse.eye_array(texts + 1, format="csr")[np.nan_to_num(places, nan=texts).astype(int)])
+        return sparse.hstack(columns, format="csr")
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.asarray(self.model.classes_)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self.model.predict(self._encoded(x)))
+
+    def predict_proba(self, x: np.ndarray) -> np.ndarray:
+        return np.asarray(self.model.predict_proba(self._encoded(x)))
 
 
 def _fitted_trees(
