@@ -161,8 +161,9 @@ def test_four_rows_can_stand_for_billions():
     assert (result.value, result.estimates["weighted"].stderr) == pytest.approx((0.2, np.sqrt(0.16 / 1e10)))
 
 
-@pytest.mark.parametrize("columns", [{}, {"cluster": "family"}, {"count": "times"}])
+@pytest.mark.parametrize("columns", [{}, {"cluster": "family"}, {"count": "times", "state": None}])
 def test_a_segment_is_a_log_of_its_own(columns):
+    """The counts are random, and so do not follow the probabilities. By state, the log would show that."""
     log, settings = steps_log(3, 4000), {"targets": TARGETS, "estimators": BY_EPISODE, "columns": columns}
     log["half"] = log.episode % 2
     result = mcdist.evaluate(log, by=["ward", "half"], shard_size=900, **settings)
