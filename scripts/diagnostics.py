@@ -204,4 +204,4 @@ def report_guarantees(runs):
 if __name__ == "__main__":
     runs = int(sys.argv[1]) if len(sys.argv) > 1 else 200
     sound, faulty = report("Sound log", SOUND, runs), report("Faulty log", FAULTY, runs)
-    sys.exit(not all([sound[:, 1].max() <= 0.1, faulty[:, 0].max() <= 0.5, *report_guarantees(runs)]))
+    sys.exit(not all([sound[:, 1].max() <= 0.05, faulty[:, 0].max() <= 0.2, *report_guarantees(runs)]))

@@ -42,6 +42,7 @@ def test_a_sound_log_keeps_its_interval(name):
         ("1.4% never treated, by one feature", r"x is at most -2\.2"),
         ("the same, where the other feature sways the action", r"z is at least 2\.2"),
         ("2.5% never treated, by two features", r"x is at most -1.* and z is at least 1|z is at least 1.* and x is at"),
+        ("2.4% never treated, by their sum", r"[xz] \+ (0\.[89]|1)\d* [xz] is at most -2\.[6-9]"),
     ],
 )
 def test_a_group_that_was_never_treated_withholds_the_verdict(name, where):

@@ -53,7 +53,6 @@ class Doubts:
     features: tuple[Feature, ...] = ()
     users: tuple[str, ...] = ()  # the columns that may show recurring users
     policy_columns: Mapping[str, Column] = field(default_factory=dict)  # those that targets read
-    fitted_behavior: RowPolicy | None = None
 
     @functools.cached_property
     def unsupported(self) -> list[float | None]:

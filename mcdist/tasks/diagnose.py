@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +23,7 @@ from mcdist.estimators.diagnostics.never_logged import (
 )
 from mcdist.estimators.diagnostics.overlap import Entered, Hole, entered, find_holes
 from mcdist.estimators.diagnostics.sample import LogSample, SampleLayout, SampleSlot
+from mcdist.estimators.diagnostics.scores import linear_scores
 from mcdist.estimators.diagnostics.significance import threshold
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.training_rows import steps_of
@@ -34,7 +34,6 @@ from mcdist.tasks.questions import Questions
 
 FEW_ROWS = 0.05  # the share of a target's probability that may lie on actions which the log never took
 NOTABLE_EFFECT = 1.15  # a variance that much larger makes a 95% interval miss 7% of the time
-MOST_FITTED_CHANCES = 8  # actions whose fitted chance is searched as a covariate too
 
 NO_OVERLAP = (
     "The log cannot judge this target. It never took the action {action} where {where} ({rows} of its rows), "
@@ -231,15 +230,9 @@ class _Examination:
         columns = [_covariate(feature, column) for feature, column in features.items()] if features else []
         if source.numbering.has_states:
             columns.append(Covariate.of_categories("the state", self.rows.state, source.space.states.name))
-        return Covariates([*columns, *self._fitted_chances()], self.times)
-
-    def _fitted_chances(self) -> Iterator[Covariate]:
-        """They show a rule that goes by a score of several features, which no few conditions describe."""
-        behavior, actions = self.doubts.fitted_behavior, self.sampling.source.actions
-        if behavior is None or len(actions) > MOST_FITTED_CHANCES:
-            return
-        for action, chances in enumerate(behavior.distribution(self.rows, len(actions)).T):
-            yield Covariate.of_numbers(f"the fitted chance of {actions.name(action)}", chances)
+        if self.doubts.estimated:  # else balance is tested too, which needs columns that the actions did not shape
+            columns += list(linear_scores(columns, self.rows.action))
+        return Covariates(columns, self.times)
 
 
 def _covariate(feature: Feature, column: np.ndarray) -> Covariate:

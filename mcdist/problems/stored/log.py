@@ -247,7 +247,6 @@ class LogProblem(StoredProblem):
             features=log.features,
             users=further["users"].headers if "users" in further else (),
             policy_columns=read_by_targets,
-            fitted_behavior=self.behavior.on_rows(log.space) if isinstance(self.behavior, FittedBehavior) else None,
         )
 
     def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
