@@ -70,6 +70,12 @@ def test_control_on_counts_is_control_on_the_shuffled_repeated_log(more, splits)
     assert counted.episodes + counted.fresh_episodes == log.filter(step=0)["n"].sum()
 
 
+def test_safe_needs_no_probabilities_beside_counts(splits):
+    log = counted_log().drop("behavior_prob")
+    counted = mcdist.control(log, **COUNTED)
+    assert same(counted, mcdist.control(repeated(log, [subset.count for subset in splits[0]]))) == []
+
+
 @pytest.mark.parametrize("more", [{}, {"values": "actions"}, {"by": ["team"]}, {"blend": [0.5, 1]}])
 def test_the_counted_model_of_counts_is_that_of_the_repeated_log(more):
     log = counted_log()

@@ -290,7 +290,7 @@ def test_a_policy_may_draw_and_actions_may_be_floats():
     with refused("only on-policy, in a Simulator"):
         value(envs.blackjack(), target=coin)
     with refused("need the policy's probabilities"):
-        value(counting, target=coin, save="episodes")
+        value(counting, target=coin, estimators=["doubly_robust"])
 
 
 def test_the_policys_draws_leave_the_envs_alone():
@@ -304,7 +304,7 @@ def test_the_policys_draws_leave_the_envs_alone():
     ("settings", "pattern"),
     [
         ({"values": "states"}, "declares no `states`"),
-        ({"save": "episodes"}, "declares no `states`"),
+        ({"estimators": ["doubly_robust"], "save": "episodes"}, "declares no `states`"),
         ({"start": 0}, "declares no `states`"),
         ({"target": {0: "on", "*": "back"}}, "as a function"),
     ],

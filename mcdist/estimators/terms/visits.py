@@ -93,13 +93,15 @@ def find_steps(outcome: np.ndarray, cell_of: np.ndarray, cell: int, steps: np.nd
 
 @kernel
 def take_samples(steps: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
+    """One array at a time, which keeps more of it in the cache."""
     for k in range(len(steps)):
-        i = steps[k]
-        out.x[k] = x[i]
-        if d is not None:
-            out.d[k] = d[i]
-        if exponent is not None:
-            out.exponent[k] = exponent[i]
+        out.x[k] = x[steps[k]]
+    if d is not None:
+        for k in range(len(steps)):
+            out.d[k] = d[steps[k]]
+    if exponent is not None:
+        for k in range(len(steps)):
+            out.exponent[k] = exponent[steps[k]]
 
 
 @kernel

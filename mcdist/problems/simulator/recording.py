@@ -58,7 +58,8 @@ class RecordingGame(Game):
     def _choose(self, now: Progress, number: int, rng: Random) -> Choice:
         """The action travels to `advance` after the chances."""
         choice = Game._choose(self, now, number, rng)
-        return choice._replace(chances=(*choice.chances, choice.action if self.keeps_actions else ()))
+        action: State = choice.action if self.keeps_actions else ()
+        return choice._replace(chances=(*choice.chances, action))
 
 
 class PlainStep(NamedTuple):
@@ -151,7 +152,7 @@ class CompiledRecording(RecordingSource):
             pair[:steps],
             record.reward[:steps],
             chances,
-            [after[layout.parts[place].column] for place in numbered.figures],
+            [after[layout.parts[int(place)].column] for place in numbered.figures],
             lambda: LaneReader(layout, after).array(numbered.action),
         )
         block = Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.sums[0].max()), outcomes)
@@ -162,11 +163,11 @@ class CompiledRecording(RecordingSource):
     def _state_parts(self, words: np.ndarray) -> dict[str, pa.Array]:
         layout = self.player.program.layout
         state = LaneReader.numbered(layout).state
-        parts = {None: state, **(named_parts(state) or {})}
+        parts = named_parts(state) or {}
         is_one_long_sequence = isinstance(layout.forms[0].state, Items)
         names = column_names([] if is_one_long_sequence else state, self.game.names)
         reader = LaneReader(layout, words)
-        return {name: reader.array(parts[key]) for key, name in names.items()}
+        return {name: reader.array(state if key is None else parts[key]) for key, name in names.items()}
 
     def _before(self, block: Episodes, after: np.ndarray) -> np.ndarray:
         """The words before each step: those after its episode's last, or of its start."""

@@ -150,7 +150,7 @@ class SafeLearner:
             others = self.counted([other for other in self.folds if other is not fold])
             by_free_pairs: dict[int, float] = {}  # counts that free as many pairs free the same ones
             for place, min_count in enumerate(MIN_COUNTS):
-                free = np.count_nonzero(others.count >= min_count)
+                free = int(np.count_nonzero(others.count >= min_count))
                 if free not in by_free_pairs:
                     policy, _ = self.improved(others, min_count)
                     by_free_pairs[free] = from_start(own.starts, PolicyChain(own, policy[self.places(own)]).v)

@@ -15,6 +15,7 @@ from mcdist.problems.source import Needs
 from mcdist.results.estimates import Estimate, Learned
 from mcdist.results.record import strict
 from mcdist.results.tasks import Control
+from mcdist.run.worker import Job
 from mcdist.settings.groups import Settings
 from mcdist.tasks.control.improve import EXPLORING_STARTS, METHODS, UpdateRule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner
@@ -84,7 +85,8 @@ def control(problem: Problem, settings: Settings) -> Control:
 def _learn(
     training: Training, rules: ChosenRules, samplings: list[Sampling], settings: Settings, run: Run[Control]
 ) -> list[TrainedPolicy]:
-    learners, jobs = [], []
+    learners: list[ControlLearner] = []
+    jobs: list[Job] = []
     for rule, sampling in zip(rules.by_learner, samplings, strict=True):
         learners.append(_learner(training, rule, sampling, settings))
         reducer = training.reducer(functools.partial(RoundReducer, rule, training.scorer is None))
