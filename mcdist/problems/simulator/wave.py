@@ -28,6 +28,7 @@ DONE, NO_ROOM, FAULT_AT_START, FAULT_AT_STEP = range(4)
 TERMINATED, PAIR, REWARD, EPISODE, STREAMS = range(5)
 PROGRESS = STREAMS + 4
 ALWAYS_CARRIED = PROGRESS + 3
+MANY_COLUMNS = 64
 
 
 class Block(NamedTuple):
@@ -111,6 +112,23 @@ def _move(rows: Rows, source: np.ndarray, lane: int, target: np.ndarray, to: int
 
 
 @inline
+def _can_move_a_row(others: int, bit: int, taken: int, waiting: int) -> bool:
+    """Whether the lane of this bit is a row's last, all its others have ended too, and a whole fresh row is next."""
+    if bit % LANES != LANES - 1 or taken % LANES or taken + LANES > waiting:
+        return False
+    return signed(others >> uint64(bit - LANES + 1)) == (1 << (LANES - 1)) - 1
+
+
+@inline
+def _move_row(rows: Rows, fresh: int, live: int) -> None:
+    """What moving its lanes one by one would do, which reads every cache line of a long state once for each."""
+    source, target = rows.fresh[fresh * rows.columns :], rows.live[live * rows.columns :]
+    for column in range(EPISODE, rows.carried):
+        for lane in range(LANES):
+            target[uint64(column * LANES + LANES - 1 - lane)] = source[uint64(column * LANES + lane)]
+
+
+@inline
 def _pad(rows: Rows, words: np.ndarray, lanes: int) -> None:
     """Fill the last row with copies of an episode, so that compiled code need not ask which lanes are in use."""
     for spare in range(lanes, (lanes + LANES - 1) & -LANES):
@@ -146,7 +164,7 @@ def _total(rows: Rows, lane: int, totals: Totals) -> None:
 def play(
     begin: np.ndarray, advance: np.ndarray, block: Block, rows: Rows, totals: Totals, record: Record
 ) -> tuple[int, int]:
-    """DONE and the steps taken, or a fault and its function's result. The lane at fault is as it was before."""
+    """DONE and the steps taken, or a fault and its result. The lane at fault has changed only its long arrays."""
     episodes, width = len(totals.cut), len(rows.live) // rows.columns
     begun = taken = waiting = steps = 0
     live = min(width, episodes)
@@ -171,7 +189,13 @@ def play(
                     if result:
                         return FAULT_AT_START, result
                     begun += waiting
-                if taken < waiting:
+                if rows.carried > MANY_COLUMNS and _can_move_a_row(bits, bit, taken, waiting):
+                    for other in range(lane - LANES + 1, lane if steps else 0):
+                        _total(rows, other, totals)
+                    _move_row(rows, taken, lane - LANES + 1)
+                    bits &= (uint64(1) << uint64(bit - LANES + 1)) - uint64(1)
+                    taken += LANES
+                elif taken < waiting:
                     _move(rows, rows.fresh, taken, rows.live, lane)
                     taken += 1
                 else:
