@@ -126,6 +126,13 @@ def test_a_mask_that_the_state_does_not_show_is_refused(more):
         mcdist.control(envs.gym(MoodyLadder(), mask=True), episodes=200, max_steps=3, **more)
 
 
+@pytest.mark.parametrize("method", ["safe", "off_policy"])
+def test_saved_episodes_with_such_a_mask_are_refused_too(method):
+    mcdist.evaluate(envs.gym(MoodyLadder(), mask=True), target="uniform", episodes=100, max_steps=9, save="saved")
+    with refused(r"The state \d came with the masks"):
+        mcdist.control("saved", method=method)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_control_learns_actions_of_several_parts(method):
     result = mcdist.control(Dials(), method=method, episodes=1000, out="out", report=False)

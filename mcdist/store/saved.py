@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.labels import Labels
+from mcdist.core.masks import two_masks
 from mcdist.core.model import Space
+from mcdist.core.observations import from_arrow
 from mcdist.io.locations import Location
 from mcdist.io.tables.rows import is_numeric
 from mcdist.store.manifest import Manifest
@@ -37,6 +39,22 @@ class SavedBatch(NamedTuple):
 
 def saved_schema(folder: Location, manifest: Manifest) -> pa.Schema:
     return next(read_batches(folder, manifest["shards"][0], [])).schema
+
+
+def check_masks(folder: Location, manifest: Manifest) -> None:
+    """For control: refuse episodes in which a state came with two masks."""
+    names = set(saved_schema(folder, manifest).names)
+    wanted = {"state", "action_mask"}
+    if not wanted <= names:
+        return
+    first_masks: dict[str, np.ndarray] = {}
+    for entry in manifest["shards"]:
+        for rows in read_batches(folder, entry, without=list(names - wanted)):
+            states, masks = rows["state"].dictionary_encode(), from_arrow(rows["action_mask"])
+            _, distinct = np.unique(np.column_stack([states.indices, masks]), axis=0, return_index=True)
+            for state, mask in zip(states.take(distinct).to_pylist(), masks[distinct], strict=True):
+                if not np.array_equal(first_masks.setdefault(state, mask), mask):
+                    raise two_masks(state, first_masks[state], mask)
 
 
 def output_columns(schema: pa.Schema) -> dict[str, str]:

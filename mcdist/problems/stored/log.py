@@ -38,6 +38,7 @@ from mcdist.problems.stored.repeated import RepeatedLog
 from mcdist.problems.stored.source import StoredSource
 from mcdist.settings.groups import Settings, plain
 from mcdist.store.manifest import LogRecord, Manifest, Origin, open_saved
+from mcdist.store.saved import check_masks
 from mcdist.store.stored import StoredEpisodes
 
 SPARSE = 16  # a log with under one in so many of all pairs keeps tables of only its own
@@ -94,6 +95,8 @@ class LogProblem(StoredProblem):
         record, given = self.origin.log, self.settings.columns
         if record is None or plain(self.settings.states_of) != manifest["settings"]["states_of"]:
             settings.refuse(["states_of"], "describes a log. Saved episodes know their own env.")
+        if settings.task == "control":
+            check_masks(folder, manifest)
         if record is None:
             return LogTable.of_saved(folder, manifest, given)
         with_returns(record.columns, record.headers, self.settings.gamma)  # which refuses to discount whole returns

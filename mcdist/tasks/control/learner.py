@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from mcdist.core.masks import two_masks
 from mcdist.counted.transitions import renumbered_keys, renumbered_pairs
-from mcdist.errors import McdistError
 from mcdist.estimators.intervals.gate import figures
 from mcdist.estimators.tallies import moments
 from mcdist.estimators.tallies.base import Part
@@ -198,7 +198,7 @@ class ControlLearner:
         differs = (available[states] != legal).any(axis=1)
         if differs.any():
             place = differs.argmax()
-            raise _two_masks(self.source.space.states.name(states[place]), available[states[place]], legal[place])
+            raise two_masks(self.source.space.states.name(states[place]), available[states[place]], legal[place])
 
     def _improve(self, samples: Part) -> None:
         counts = self.state.this_round
@@ -259,14 +259,6 @@ def _renumbered(parts: RoundParts, numbers: np.ndarray, actions: int) -> RoundPa
         samples=Part(renumbered_pairs(samples.keys, numbers, actions), samples.records),
         transitions=Part(renumbered_keys(transitions.keys, numbers, actions), transitions.records),
         masks=masks and Part(numbers[masks.keys], masks.records),
-    )
-
-
-def _two_masks(state: str, one: np.ndarray, other: np.ndarray) -> McdistError:
-    return McdistError(
-        f"The state {state[:80]} came with the masks {one.astype(int)} and {other.astype(int)}. Control learns one "
-        "action for each state, so the state must show which are legal. Put what the mask depends on into the "
-        "observation, and into env.state_of if you give that."
     )
 
 
