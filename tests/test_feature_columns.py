@@ -106,6 +106,28 @@ def test_behavior_and_q_are_fitted_on_text_and_missing_values(own):
     assert near(result.estimates["doubly_robust"], -0.9, errors=3) and result.estimates["doubly_robust"].stderr < 0.05
 
 
+@pytest.mark.parametrize("features", [[*COLUMNS, "dose"], ["age", "dose"], ["dose"]])
+def test_a_feature_may_be_missing_in_all_the_rows_of_an_action(features):
+    log = clinic(600).assign(dose=lambda log: np.where(log.action, np.nan, log.visits), reward=lambda log: log.action)
+    result = mcdist.evaluate(log, columns=ONE_STEP, features=features, target=[0, 1], estimators=["doubly_robust"])
+    assert result.value == pytest.approx(1)
+
+
+def test_a_feature_that_is_listed_twice_comes_twice():
+    log = clinic(100)
+    target = mcdist.batched(lambda x: (x[:, 0] == x[:, 1]) & (x[:, 2] <= 1))
+    result = mcdist.evaluate(log, columns=ONE_STEP, features=["visits", "visits", "smoker"], target=target)
+    assert result.value == pytest.approx(mcdist.evaluate(log, columns=ONE_STEP, target=[0, 1]).value)
+
+
+def test_a_function_need_not_know_of_another_targets_new_action():
+    log = clinic(1000).assign(new=[2] + [1] * 999)
+    halves = mcdist.batched(lambda x: np.full((len(x), 2), 0.5))
+    result = mcdist.evaluate(log, columns=ONE_STEP, features=["age"], targets=[halves, "uniform", "action:new"])
+    function, uniform, new = result.targets.values()
+    assert function.estimates == uniform.estimates and (function.unsupported_rows, new.unsupported_rows) == (None, 1)
+
+
 def test_a_regressor_gets_the_step_by_name():
     log = confounded_log(0, 300, steps=2)
     by_name = make_pipeline(make_column_transformer(("passthrough", [*FEATURES, "step"])), LinearRegression())

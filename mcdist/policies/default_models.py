@@ -37,9 +37,10 @@ class DefaultModel:
         """The model takes `features.numbers()`. The rows `held_out` stop the trees, and choose between the kinds."""
         x = features.numbers()
         linear = _Encoded(self.linear(), features)
-        if self.takes_trees is False:
+        is_seen = ~np.isnan(x[~held_out]).all(axis=0)  # scikit-learn's trees fail on a column without any value
+        if self.takes_trees is False or not is_seen.any():
             return linear.fit(x, y)
-        trees = _fitted_trees(self.trees(), x, y, held_out, linear.is_text)
+        trees = _fitted_trees(self.trees(), x, y, held_out, linear.is_text, is_seen)
         if self.takes_trees is None:
             linear.fit(x[~held_out], y[~held_out])
             self.takes_trees = self.loss(trees, x[held_out], y[held_out]) < self.loss(linear, x[held_out], y[held_out])
@@ -125,17 +126,17 @@ class _Encoded:
 
 
 def _fitted_trees(
-    trees: ScikitModel, x: np.ndarray, y: np.ndarray, held_out: np.ndarray, is_text: np.ndarray
+    trees: ScikitModel, x: np.ndarray, y: np.ndarray, held_out: np.ndarray, is_text: np.ndarray, is_seen: np.ndarray
 ) -> ScikitModel:
     from sklearn.compose import make_column_transformer
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OrdinalEncoder
 
-    if not is_text.any():
+    if is_seen.all() and not is_text.any():
         return trees.fit(x[~held_out], y[~held_out], X_val=x[held_out], y_val=y[held_out])
     texts = OrdinalEncoder(max_categories=MOST_CATEGORIES, handle_unknown="use_encoded_value", unknown_value=np.nan)
-    encoder = make_column_transformer((texts, is_text), remainder="passthrough")
+    encoder = make_column_transformer((texts, is_text & is_seen), ("passthrough", ~is_text & is_seen))
     x = encoder.fit_transform(x)  # which puts the texts first
-    trees.set_params(categorical_features=np.arange(is_text.sum()))
+    trees.set_params(categorical_features=(is_text & is_seen).sum() > np.arange(x.shape[1]))
     trees.fit(x[~held_out], y[~held_out], X_val=x[held_out], y_val=y[held_out])
     return make_pipeline(encoder, trees)
