@@ -101,7 +101,7 @@ def ratios(folder, rows=4_000_000, rounds=5):
 
 
 def scaling(folder, executor, sizes, workers=(1, 2), rounds=3):
-    """Print how many times as fast more workers are than one. `sizes` are of the ordered and the shuffled log."""
+    """Print how many times as fast more workers are than one. `sizes` are of an ordered log, then a shuffled one."""
     for shuffled, rows in enumerate(sizes):
         write_large(path := folder / "large.parquet", rows, shuffled)
         works = [functools.partial(with_mcdist, path, executor=executor, workers=count) for count in workers]
@@ -141,7 +141,7 @@ def memory(folder, rows=100_000_000):
 if __name__ == "__main__":
     counts = [2**power for power in range(os.cpu_count().bit_length())]
     threads = functools.partial(scaling, executor="local", sizes=(100_000_000, 40_000_000), workers=counts)
-    nodes = functools.partial(scaling, executor="ray", sizes=(1_000_000_000, 40_000_000), rounds=1)
+    nodes = functools.partial(scaling, executor="ray", sizes=(1_000_000_000,), rounds=1)
     measures = {"ratios": ratios, "threads": threads, "nodes": nodes, "memory": memory}
     with tempfile.TemporaryDirectory() as temporary:
         measures[sys.argv[1] if sys.argv[1:] else "ratios"](Path(temporary))

@@ -16,7 +16,7 @@ from mcdist.ingest.parse import Parser
 from mcdist.ingest.unnamed import none_advice, watched_values
 from mcdist.io.tables.read import TableSource, first_rows
 from mcdist.io.tables.rows import Rows
-from mcdist.io.tables.wanted import UNNAMED, Candidates, Wanted, plain_name
+from mcdist.io.tables.wanted import UNNAMED, ColumnPattern, Wanted, plain_name
 
 SHORTEST_LIMIT = 3  # a mark in every other row is taken for something else
 FEW_VALUES = 4  # as a flag has, or a step's type
@@ -49,7 +49,7 @@ def refuse_unnamed_limit(data: TableSource, parser: Parser) -> None:
 def _other_columns(data: TableSource, headers: dict[str, str]) -> Rows | None:
     """The first rows of the end flags, and of the columns that have no meaning yet."""
     taken = "|".join([_LARGE, *(re.escape(plain_name(header)) for header in headers.values())])
-    wanted = Wanted({"terminated": headers["terminated"]}, candidates=[Candidates("", f"(?!({taken})$).+")])
+    wanted = Wanted({"terminated": headers["terminated"]}, candidates=[ColumnPattern("", f"(?!({taken})$).+")])
     with contextlib.suppress(McdistError):  # a column that nobody asked for must not stop the run
         rows = first_rows(data, wanted)
         rows.flags("terminated")

@@ -8,7 +8,7 @@ from mcdist.core.columns import Column
 from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.io.tables.read import Wanted, named
-from mcdist.io.tables.wanted import Candidates
+from mcdist.io.tables.wanted import ColumnPattern
 
 FURTHER = "+"  # starts the name of a column that an estimator or a policy asked for
 CONTINUOUS_ACTION = FURTHER + "action"  # its numbers, which only saving needs
@@ -69,20 +69,26 @@ class ReadOptions:
     def state_names(self) -> list[str]:
         return ["state"] if self.state_columns == ["state"] else [STATE + header for header in self.state_columns]
 
-    def wanted(self, candidates: Sequence[Candidates] = ()) -> Wanted:
-        given = {name: header for name, header in self.columns.items() if name in READ}
-        names = {ours: theirs for ours, theirs in (named(*READ) | {"time": None} | given).items() if theirs is not None}
+    def _headers(self, given: ColumnNames) -> dict[str, str]:
+        """The header of each usual column that may be read, by our name."""
+        names = {ours: theirs for ours, theirs in {**named(*READ), "time": None, **given}.items() if theirs is not None}
         if given.get("behavior_logp"):
             names.pop("behavior_prob", None)
         if self.state_columns != ["state"]:
             names.pop("state", None)
         if "episode" not in names:
             names.pop("step", None)
+        for ours, theirs in names.items():
+            if isinstance(theirs, list | tuple):
+                raise McdistError(f"columns.{ours} names one column, not a list.")
+        return names
+
+    def wanted(self, candidates: Sequence[ColumnPattern] = ()) -> Wanted:
+        given = {name: header for name, header in self.columns.items() if name in READ}
         needed = ("action", "reward") if self.needs_actions else ("reward",)
+        names = self._headers(given)
         if missing := set(needed) - names.keys():
             raise McdistError(f"A log needs columns.{missing.pop()}.")
-        if lists := [ours for ours, theirs in names.items() if isinstance(theirs, list | tuple)]:
-            raise McdistError(f"columns.{lists[0]} names one column, not a list.")
         required = {ours: theirs for ours, theirs in names.items() if ours in (*needed, *given)}
         if self.state_columns != ["state"]:
             required |= {STATE + header: self.renamed.get(header, header) for header in self.state_columns}

@@ -18,7 +18,7 @@ from mcdist.ingest.checksums import checksums, joint_checksums
 from mcdist.ingest.options import ColumnNames
 from mcdist.ingest.times import has_year_last, holds_dates, legible_dates, times
 from mcdist.io.tables.rows import NO_VALUE, Rows, as_flags, is_numeric
-from mcdist.io.tables.wanted import UNNAMED, Candidates, plain_name
+from mcdist.io.tables.wanted import UNNAMED, ColumnPattern, plain_name
 
 DONE = ("dones", "done", "is_done")  # which Gym sets at a cut too
 # As RLlib, D4RL, d3rlpy, Minari, RLDS, Stable-Baselines3 and Tianshou write them. The first that a log has is used.
@@ -165,23 +165,23 @@ class Unnamed:
         return ({plain_name(following): plain_name(state)} if are_named else {}) | SEEN
 
     @property
-    def candidates(self) -> list[Candidates]:
+    def candidates(self) -> list[ColumnPattern]:
         candidates = [
-            Candidates(SETTING[role], f"{_any_of(*KNOWN.get(role, ()))}|{WATCHED.get(role, '(?!)')}", role == "time")
+            ColumnPattern(SETTING[role], f"{_any_of(*KNOWN.get(role, ()))}|{WATCHED.get(role, '(?!)')}", role == "time")
             for role in self.roles
             if role not in ("last", "first")
         ]
         if not {"step", "time"} & self.columns.keys():
-            candidates.append(Candidates("step", f"{EVENTS}|{INDEX}" if self.roles else EVENTS))
+            candidates.append(ColumnPattern("step", f"{EVENTS}|{INDEX}" if self.roles else EVENTS))
         if "terminated" in self.roles:
-            candidates.append(Candidates("step", OWNERS))
+            candidates.append(ColumnPattern("step", OWNERS))
         if "last" in self.roles:
             bounds = f"{_any_of(*KNOWN['last'], *KNOWN['first'])}|{WATCHED['last']}|{WATCHED['terminated']}"
-            candidates.append(Candidates("episode", bounds))
+            candidates.append(ColumnPattern("episode", bounds))
             needless = _any_of("truncated", *KNOWN["truncated"], *KNOWN["first"])
             for after, before in self._seen_headers.items():
                 names = f"({_any_of(after, before)}){_PART}"
-                candidates.append(Candidates("episode", names, beside=re.escape(after) + _PART, unless=needless))
+                candidates.append(ColumnPattern("episode", names, beside=re.escape(after) + _PART, unless=needless))
         return candidates
 
     def name_known(self, rows: Rows) -> Rows:

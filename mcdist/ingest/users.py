@@ -11,7 +11,7 @@ from mcdist.ingest.checksums import checksums
 from mcdist.ingest.unnamed import PEOPLE
 from mcdist.io.tables.memory import as_numpy
 from mcdist.io.tables.rows import NO_VALUE, Rows
-from mcdist.io.tables.wanted import Candidates, plain_name
+from mcdist.io.tables.wanted import ColumnPattern, plain_name
 
 _ID = "_?(id|idx|index|no|num|number|key|uuid|guid|hash)"
 USERS = (
@@ -32,9 +32,9 @@ def user_headers(headers: Sequence[str], taken: Collection[str]) -> tuple[str, .
     )[:MOST_COLUMNS]
 
 
-def candidates(headers: Sequence[str]) -> list[Candidates]:
+def candidates(headers: Sequence[str]) -> list[ColumnPattern]:
     """Asks for these columns of the files that have them."""
-    return [Candidates("cluster", re.escape(plain_name(header))) for header in headers]
+    return [ColumnPattern("cluster", re.escape(plain_name(header))) for header in headers]
 
 
 def user_numbers(rows: Rows, header: str) -> np.ndarray:

@@ -34,7 +34,7 @@ class _Calls(Source, Generic[T]):
         return iter(())
 
 
-class _Caller(Reducer):
+class _CallReducer(Reducer):
     def __init__(self, source: Source) -> None:
         assert isinstance(source, _Calls)
         self.calls = source.calls
@@ -51,7 +51,7 @@ def _answers(settings: ExecutionSettings, calls: Sequence[Callable[[], T]]) -> G
     plan = Plan(0, len(calls), least=1, most=1)
     with (
         contextlib.closing(Executor(settings, source, len(calls))) as executor,
-        contextlib.closing(executor.map(Job(source, _Caller), plan)) as results,
+        contextlib.closing(executor.map(Job(source, _CallReducer), plan)) as results,
     ):
         for _, answer in results:
             yield answer

@@ -29,8 +29,8 @@ def lacks(origin: str, missing: Mapping[str, str], headers: list[str], advice: s
     return McdistError(f"{origin} has no column {' or '.join(missing.values())}; it has: {has}. {advice}".strip())
 
 
-class Candidates(NamedTuple):
-    """Columns that may stand in for one that the table lacks. They are read as UNNAMED + their plain names."""
+class ColumnPattern(NamedTuple):
+    """The columns that may stand in for one that the table lacks. They are read as UNNAMED + their plain names."""
 
     lacking: str  # our name
     names: str  # a pattern
@@ -56,7 +56,7 @@ class Wanted:
     required: Mapping[str, str]
     optional: Mapping[str, str] = field(default_factory=dict)
     advice: str = ""
-    candidates: Collection[Candidates] = ()
+    candidates: Collection[ColumnPattern] = ()
     in_folders: Collection[str] = ()  # the columns that the file's path gives, which so it may lack
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to look for, in this order
     batch_scale: int = 1
