@@ -195,6 +195,14 @@ def test_a_model_gets_its_normalisation():
         mcdist.evaluate(gymnasium.make_vec("CartPole-v1", 2), target=trained)
 
 
+@pytest.mark.parametrize("trained_on", [spaces.Discrete(2), spaces.Box(-1, 1, (1,))])
+def test_a_model_that_was_trained_on_other_actions_is_refused(trained_on):
+    model = Leaner()
+    model.action_space = trained_on
+    with refused("was trained on the actions"):
+        mcdist.evaluate(envs.gym("Pendulum-v1"), target=model)
+
+
 def test_a_bare_path_is_never_loaded():
     with zipfile.ZipFile("model.zip", "w") as file:
         file.writestr("data", "{}")

@@ -108,6 +108,14 @@ def _was_normalized(model: object) -> bool:
     return not _is_close(original, getattr(model, "_last_obs", None))
 
 
+def _takes_the_same_actions(own: Any, space: Any) -> bool:
+    """A Box without bounds, as under ClipAction, takes those of any other."""
+    if not (hasattr(own, "low") and hasattr(space, "low") and own.shape == space.shape):
+        return bool(own == space)
+    is_unbounded = np.isinf([space.low, space.high]).all()
+    return bool(is_unbounded or np.allclose([own.low, own.high], [space.low, space.high]))
+
+
 def _refuse_bare_path(given: object) -> None:
     if not (isinstance(given, str | os.PathLike) and os.fspath(given).endswith(".zip")):
         return
@@ -162,6 +170,15 @@ class AgentPolicy(BatchedPolicy):
         if not hasattr(type(normalizer), "normalize_obs"):
             raise McdistError(f"normalize must be a VecNormalize or its file, not {type(normalizer).__name__}.")
         return normalizer
+
+    def check_actions(self, space: Any) -> None:
+        """Refuse an env whose actions are not those that the model was trained on, if it says which they are."""
+        own = getattr(self.network, "action_space", None)
+        if type(own).__module__.startswith("gymnasium.") and not _takes_the_same_actions(own, space):
+            raise McdistError(
+                f"{self.given.name} was trained on the actions {own}, and this env has {space}. "
+                "Give the env with the wrappers that it had in training."
+            )
 
     def _normalized(self, observations: Observations) -> Observations:
         return observations if self._normalizer is None else self._normalizer.normalize_obs(observations)

@@ -18,6 +18,7 @@ from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.tallies.averages import StartMoments
 from mcdist.io.locations import Location
 from mcdist.problems.base import Problem
+from mcdist.problems.env import EnvProblem
 from mcdist.problems.scenarios import policies_in
 from mcdist.problems.together import number_states
 from mcdist.results.estimates import Interval
@@ -25,7 +26,7 @@ from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying
 from mcdist.run.totals import ShardResult, Totals
-from mcdist.settings.groups import Settings
+from mcdist.settings.groups import DEFAULT_EPISODES, Settings
 from mcdist.store import released
 from mcdist.store.spool import Spool
 from mcdist.tasks import per_episode, tables
@@ -64,6 +65,9 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
             return run.finished
         if released.lacks_metrics(run.session.restored):
             questions = replace(questions, metrics=(), per_episode=False)
+            if isinstance(problem, EnvProblem) and settings.problem.episodes is None:  # then a million on any env
+                problem = problem.changed(episodes=DEFAULT_EPISODES)
+                run.episodes = run.session.progress.total = DEFAULT_EPISODES
         questions = questions.fitted(run.first_pass, policies.behavior)
         learner = EvaluationLearner(problem, questions, run.folder.state if run.folder else None)
         if settings.estimates.paths:  # first, so that a failure costs no long run

@@ -14,6 +14,7 @@ from mcdist.envs.gym_actions import CombinedActions
 from mcdist.envs.gym_env import GymEnv, GymTable
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.exact.answers import Exact
+from mcdist.policies.agents import AgentPolicy
 from mcdist.policies.array import ArrayPolicy
 from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.batched import loaded, unmarked
@@ -153,9 +154,11 @@ class GymProblem(EnvProblem):
         is_scaled_to_masks = env.options.mask and group.mask_takers < len(group.parts)
         return env.with_numbered_actions if is_off_policy or has_tables or is_listed or is_scaled_to_masks else env
 
-    def _check_arrays(self, group: PolicyGroup) -> None:
-        """A policy that is an array by state must have a row for each of the env's observations."""
+    def _check_fit(self, group: PolicyGroup) -> None:
+        """An agent must know the env's actions, and an array by state must have a row for each observation."""
         for part in group.parts:
+            if isinstance(part, AgentPolicy):
+                part.check_actions(self.env.action_space)
             if not (isinstance(part, ArrayPolicy) and part.needs_state):
                 continue
             if self.env.state_count is None:
@@ -167,7 +170,7 @@ class GymProblem(EnvProblem):
     def _source(self, behavior: Policy, targets: Sequence[Policy | None], limit: int | None, needs: Needs) -> GymSource:
         self._refuse_what_it_lacks(needs)
         group = PolicyGroup([behavior, *filter(None, targets)])
-        self._check_arrays(group)
+        self._check_fit(group)
         env = self._env_for(group, needs)
         if env.options.vector != "envpool":
             self.checks.look_inside(limit, [*(self.settings.seeds or ())[:2], *env_seeds(self.settings.seed, 0, 2)])
@@ -279,7 +282,7 @@ class GymProblem(EnvProblem):
         group = PolicyGroup([behavior])
         if group.draws:
             raise McdistError("Control needs a behavior that gives the chances of the actions, and takes no rng.")
-        self._check_arrays(group)
+        self._check_fit(group)
         chooses_its_player = group.is_batched or (group.resets and not self.env.options.is_plain)
         source = self._learning_source(behavior if chooses_its_player else UNIFORM, UNIFORM)
         source.kept_behavior = behavior
