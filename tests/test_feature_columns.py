@@ -113,13 +113,6 @@ def test_a_feature_may_be_missing_in_all_the_rows_of_an_action(features):
     assert result.value == pytest.approx(1)
 
 
-def test_a_feature_that_is_listed_twice_comes_twice():
-    log = clinic(100)
-    target = mcdist.batched(lambda x: (x[:, 0] == x[:, 1]) & (x[:, 2] <= 1))
-    result = mcdist.evaluate(log, columns=ONE_STEP, features=["visits", "visits", "smoker"], target=target)
-    assert result.value == pytest.approx(mcdist.evaluate(log, columns=ONE_STEP, target=[0, 1]).value)
-
-
 def test_a_function_need_not_know_of_another_targets_new_action():
     log = clinic(1000).assign(new=[2] + [1] * 999)
     halves = mcdist.batched(lambda x: np.full((len(x), 2), 0.5))

@@ -146,23 +146,23 @@ class FeatureReader:
     """Each part of a log has its own, and the learner merges them."""
 
     def __init__(self, headers: Sequence[str]) -> None:
-        self.columns = [(header, _FeatureCells()) for header in headers]
+        self.columns = {header: _FeatureCells() for header in headers}
 
     def read(self, rows: Rows, prefix: str) -> np.ndarray:
         """`prefix` stands before each header in the rows' names."""
-        return np.hstack([column.read(rows, prefix + header) for header, column in self.columns])
+        return np.hstack([column.read(rows, prefix + header) for header, column in self.columns.items()])
 
     def merge(self, later: "FeatureReader") -> None:
-        for (_, column), (_, later_column) in zip(self.columns, later.columns, strict=True):
-            column.merge(later_column)
+        for header, column in self.columns.items():
+            column.merge(later.columns[header])
 
     def finish(self) -> tuple[Feature, ...]:
-        return tuple(feature for header, column in self.columns for feature in column.features(header))
+        return tuple(feature for header, column in self.columns.items() for feature in column.features(header))
 
     @property
     def widths(self) -> list[int]:
         """By header: how many features it makes. A list makes one of each entry."""
-        return [column.width for _, column in self.columns]
+        return [column.width for column in self.columns.values()]
 
 
 def to_save(features: Features, widths: Sequence[int]) -> Iterator[pa.Array]:
