@@ -27,6 +27,7 @@ class Text:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.latest_label = 0  # its place among the lines
         self.preamble: list[str] = []  # run once, before the first lanes
         self.declarations: dict[str, str] = {}
         self._numbers = itertools.count()
@@ -53,6 +54,7 @@ class Text:
         return self.emit(f"call {result} @{function}({', '.join(map(' '.join, arguments))})")
 
     def label(self, name: str) -> None:
+        self.latest_label = len(self.lines)
         self.write(f"{name[1:]}:")
 
     def go_on(self, label: str) -> None:

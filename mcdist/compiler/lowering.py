@@ -23,6 +23,7 @@ TABLES = 7
 
 STOPPED = -1
 LOOP_WORK = 10**10  # the instructions after which one loop counts as endless: some seconds
+LONGEST_BLOCK = 600  # lines with no branch. The time that LLVM takes over a block grows faster than its length
 _RARELY = ', !prof !{!"branch_weights", i32 1, i32 100000}'
 
 _FUNCTION = """
@@ -102,6 +103,8 @@ class Lowering:
             self.position += 1
             self._load(instruction.operands)
             self._lower(instruction)
+            if len(self.code.lines) - self.code.latest_label > LONGEST_BLOCK:
+                self._report_if(self._is_due(1))  # a branch that LLVM cannot take away
         self._finish()
         return _FUNCTION.format(
             declarations="\n".join(self.code.declarations.values()),
