@@ -83,6 +83,14 @@ def test_a_picture_is_left_out_and_the_metrics_name_the_outputs():
     assert any("leaves out observation.picture" in note for note in result.notes)
 
 
+def test_each_scenario_has_its_paths():
+    def climbing(rate):
+        return mcdist.Simulator(reset=lambda rng: 0.0, step=lambda x, _, rng: (x + rate, x, False), max_steps=3)
+
+    result = mcdist.evaluate(climbing, scenarios={"slow": {"rate": 1.0}, "fast": {"rate": 5.0}}, episodes=9, paths=True)
+    assert series(result, "state", step=2).select("target", "mean").rows() == [("slow", 2), ("fast", 10)]
+
+
 def test_data_has_no_paths():
     with refused("paths does not apply to data"):
         mcdist.evaluate(DATA / "clinic.csv", paths=True)

@@ -160,3 +160,16 @@ def test_the_command_keeps_the_saved_discount_and_its_page_reproduces_the_run():
     assert kept.value == pytest.approx(live.value) and kept.minimize and other.value > 5 and not other.minimize
     assert "<code>mcdist data=saved</code>" in Path("kept/report.html").read_text()
     assert "<code>mcdist data=saved gamma=1.0 minimize=false</code>" in Path("other/report.html").read_text()
+
+
+def test_a_part_of_a_state_is_not_taken_for_a_logs_column_of_that_name():
+    def step(state, _, rng):
+        later = state | {"time": state["time"] - rng.random(), "t": state["t"] + 1}
+        return later, rng.random() + state["user"], state["t"] == 4
+
+    def reset(rng):
+        return {"time": 0.0, "t": 0, "user": rng.integers(5), "done": True, "timeout": True, "prob": 3.0}
+
+    result = mcdist.evaluate(mcdist.Simulator(reset=reset, step=step), episodes=200, save="saved")
+    again = mcdist.evaluate("saved")
+    assert (again.steps, again.truncated) == (1000, 0) and again.interval == pytest.approx(result.interval)

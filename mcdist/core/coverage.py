@@ -148,6 +148,8 @@ def _state_namer(states: Labels, block: Episodes) -> Callable[[int], str]:
 
 def check_model(process: Process, target: np.ndarray, behavior: np.ndarray) -> None:
     """Each policy must say something wherever it can go, and the behavior must take all that the target can."""
+    if (gaps_between(target, behavior) == COVERED).all():  # then it does not matter where they go
+        return
     if np.array_equal(behavior, target):
         _reached_by(process, "target", target)
         return

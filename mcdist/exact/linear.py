@@ -151,6 +151,8 @@ def _witnesses(matrix: Sparse) -> np.ndarray:
 
 def diverging(matrix: Sparse) -> np.ndarray:
     """The states of those components whose spectral radius is 1 or more, or too near 1 to tell."""
+    if (1 + MARGIN) * matrix.sum(axis=1).max() < 1:  # which bounds every radius
+        return np.zeros(matrix.shape[0], bool)
     component = graph.components(matrix)
     inner = matrix.copy()
     stays_inside = np.repeat(component, np.diff(inner.indptr)) == component[inner.indices]

@@ -139,7 +139,8 @@ def paths_table(problem: Problem, policies: Policies, settings: EstimateSettings
     needs = Needs(saving=True, observations=True, paired=policies.play_apart, metrics=named_metrics(settings))
     tables, left_out = [], dict[str, None]()
     for name, target in policies.targets.items():
-        paths = _paths_of(problem.sampling(Policies.only(target), needs), min(problem.episodes, EPISODES))
+        sampling = problem.sampling(Policies(target, {name: target}), needs)
+        paths = _paths_of(sampling, min(problem.episodes, EPISODES))
         tables.append(paths.table(name))
         left_out |= paths.left_out
     notes = (

@@ -67,7 +67,8 @@ class Run(Generic[R]):
     ) -> None:
         """`tables` are those that it may write. `user_code` says that its policies or estimators are the user's."""
         self.kind, self.problem, self.sampling, self.settings = kind, problem, sampling, settings
-        self.episodes, self.tables, self.user_code = episodes, tables, user_code or problem.runs_user_code
+        self.episodes, self.tables = episodes, tables
+        self.user_code = user_code or problem.runs_user_code
         self.record = {"task": kind.task, **problem.about, **settings.record}
         self.finished: R | None = None
         self.folder: RunFolder | None = None
@@ -146,6 +147,13 @@ class Run(Generic[R]):
         """What models are fitted on: at most so many of the first episodes."""
         return self.tally_aside(self.sampling.source, request, Subset(0, min(self.episodes, most)))
 
+    def _versions(self) -> dict[str, str]:
+        packages = ["mcdist", "numpy", "numba", "pyarrow"]
+        if self.session.executor.kind == "ray":
+            packages.append("ray")
+        versions = {name: _version(name) for name in packages}
+        return versions | {"python": platform.python_version(), "stream": self.sampling.source.stream}
+
     def finish(self, answer: R, tables: Mapping[str, Any]) -> R:
         """The task's answer, with what every result says of its run, and written to `out`."""
         source = self.sampling.source
@@ -153,8 +161,6 @@ class Run(Generic[R]):
         self._sampling.close()
         if self.saving:
             self.saving.commit(self.session.entries)
-        packages = ["mcdist", "numpy", "numba", "pyarrow", *(["ray"] if self.session.executor.kind == "ray" else [])]
-        versions = {name: _version(name) for name in packages}
         about_the_run = {
             "format": FORMAT,
             "notes": [*self.sampling.notes, *answer.notes, *(self.saving.notes() if self.saving else ())],
@@ -163,7 +169,7 @@ class Run(Generic[R]):
             "layout": source.space.layout,
             "settings": self.record,
             "saved_with": self.problem.saved_with,
-            "versions": {**versions, "python": platform.python_version(), "stream": source.stream},
+            "versions": self._versions(),
             "seconds": time.perf_counter() - self.problem.began,
             "executor": self.session.describe(),
             "saved": self.saving and str(self.saving.folder),

@@ -23,25 +23,26 @@ def options_of(settings: Settings, table: LogTable, origin: Origin, is_saved: bo
     """All that the settings alone decide. `is_saved` says that mcdist wrote the table."""
     is_estimated = wants_estimate(settings)
     saving = settings.output.save is not None
+    is_played = is_saved and origin.log is None  # by mcdist, so that the episodes are independent
     return ReadOptions(
         table.columns,
         origin.space,
-        _named_columns(table, settings),
+        _named_columns(table, settings, is_played),
         needs_behavior=not is_estimated,
         needs_states=is_estimated or saving or settings.task == "control" or settings.estimates.by_visit,
         order_matters=_order_matters(settings),
         digesting=bool(settings.output.out or saving),
-        is_saved=is_saved and origin.log is None,
+        is_saved=is_played,
         saving=saving,
         renamed=origin.log.renamed if origin.log else {},
         min_behavior_prob=settings.policies.min_behavior_prob,
     )
 
 
-def _named_columns(table: LogTable, settings: Settings) -> dict[str, Column]:
+def _named_columns(table: LogTable, settings: Settings, is_played: bool) -> dict[str, Column]:
     """The further columns that the settings name, and those that may show clusters where they name none."""
     cluster, count = table.columns.get("cluster"), table.columns.get("count")
-    watches_users = settings.task == "evaluate" and "cluster" not in table.columns
+    watches_users = settings.task == "evaluate" and "cluster" not in table.columns and not is_played
     others = [header for name, header in table.columns.items() if name != "state" and isinstance(header, str)]
     further = {
         "cluster": Column((cluster,) if cluster else (), "labels"),
