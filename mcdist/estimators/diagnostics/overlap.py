@@ -135,4 +135,4 @@ def entered(holes: Sequence[Hole], chances: np.ndarray, times: np.ndarray, usual
     is_lacking = np.zeros(chances.shape, bool)
     for number in counted:
         is_lacking[holes[number].rows, holes[number].action] = True
-    return Entered(holes[masses.argmax()], (chances * is_lacking).sum(axis=1))
+    return Entered(holes[int(masses.argmax())], (chances * is_lacking).sum(axis=1))
