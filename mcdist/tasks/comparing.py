@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.intervals.gate import ALIKE, figures
+from mcdist.estimators.intervals.gate import ALIKE, figures, normal_quantile
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.problems.simulator.source import SimulatorSource
 from mcdist.problems.source import Source
-from mcdist.results.estimates import Comparison, Interval, in_rank, leading
+from mcdist.results.estimates import Comparison, Estimate, Interval, in_rank, leading
 from mcdist.results.tasks import Evaluation
 from mcdist.run.totals import Totals
 from mcdist.tasks.differences import difference_range, difference_readings, differences, guaranteed_difference
@@ -106,11 +106,21 @@ def _evidence(
     """By the leading one of these estimators."""
     estimates = {name: target.estimate(name, reading) for name, reading in readings.items()}
     name = leading(estimates, BUILT_IN)
+    if target.questions.facts.apart:
+        _undo_narrowing(estimates[name], target.settings.confidence)
     if name not in BUILT_IN or estimates[name].passes_cuts:  # the guarantee is of the return, up to any cut
         guaranteed = None
     episodes, reading = totals.counts.episodes, readings[name]
     sample, confidence = reading.plain_sample(), target.settings.confidence
     return Evidence(estimates[name], episodes, confidence, guaranteed, sample, stated_range, reading.slack)
+
+
+def _undo_narrowing(estimate: Estimate, confidence: float) -> None:
+    """The correction for skew shortens one side of a small sample's interval. Between like policies, skew is luck."""
+    if estimate.interval and estimate.value is not None and estimate.stderr:
+        low, high = estimate.interval
+        reach = normal_quantile(confidence) * estimate.stderr
+        estimate.interval = [min(low, estimate.value - reach), max(high, estimate.value + reach)]
 
 
 def _relative(comparison: Comparison, other: Target, totals: Totals) -> float | None:
