@@ -15,7 +15,7 @@ import numpy as np
 from programs import forms, rewards, unwitnessed
 
 import mcdist
-from mcdist.compiler import library
+from mcdist.compiler import equivalents, library
 
 # Arguments, from a float x in (0, 1), an integer n from 1 to 4, and arrays: floats v, integers k and a matrix m.
 ARGUMENTS = """
@@ -24,7 +24,7 @@ ARGUMENTS = """
     m, 0, 1 ; v, float ; 3, x ; m, -1 ; k - n, ; n > 2 ; x, int ; x, "real" ; operator.add, k ; [n, 2], [1, n]
     [(1, x)] ; {1: x} ; {1: x}, n, 0.5 ; [n, 2], 0, x ; v[:1] ; k, 9 ; v, (2, 3) ; abs, n ; 7 * x - 3 ; 7 * x - 3, 1
     25 * n, -1 ; m, m ; 2, 3 ; np.cumsum(v), v ; k.astype(np.uint8) ; v.astype(np.float32) ; np.float32(x), n ; v > 0.5
-    2.5 ; m.T ; 3 ; {1: x}, {1: n, 2: x}
+    2.5 ; m.T ; 3 ; {1: x}, {1: n, 2: x} ; [2, n], n
 """
 CONSTANT_ARGUMENTS = """
     "a b" ; "a b", "a" ; "a b", 5 ; "a b", "a", "c" ; 97 ; "a" ; {1, 2}, {2} ; frozenset([1]), {2} ; range(4), 2
@@ -36,7 +36,8 @@ MAKERS = {
     form: eval(f"lambda x, n, v, k, m: [{form}]", {"np": np, "operator": operator})
     for form in forms(ARGUMENTS) + forms(CONSTANT_ARGUMENTS)
 }
-ON_VARYING = [*library._ALWAYS, *library._VARYING]
+ON_VARYING = [*library._ALWAYS, *library._VARYING, *equivalents.ON_VARYING]
+CALLED_AS = {next: lambda items, *default: next((item for item in items if item > 0.5), *default)}
 NEEDS_KEYWORDS = {np.bincount: {"minlength": 9}}
 
 
@@ -64,7 +65,10 @@ READERS = {
     **dict.fromkeys((zip, enumerate, reversed, range, dict.keys, dict.values, dict.items), list),
     **dict.fromkeys((itertools.product, itertools.chain, itertools.pairwise), list),
     **dict.fromkeys((itertools.combinations, itertools.permutations), list),
-    **dict.fromkeys((list.append, list.extend, list.insert, list.reverse, list.sort, dict.update), lambda result: 0),
+    **dict.fromkeys(
+        (list.append, list.extend, list.insert, list.reverse, list.sort, list.remove, list.clear, dict.update),
+        lambda result: 0,
+    ),
     **dict.fromkeys((np.empty, np.empty_like), np.shape),
     **dict.fromkeys((dict, dict.copy), lambda made: list(made.items())),
     type: lambda cls: cls is float,
@@ -76,11 +80,12 @@ READERS = {
 def outcomes(function):
     """Each kind of arguments that both Python and compiled code take, and whether the two agree on it."""
     read, keywords = READERS.get(function, lambda result: result), NEEDS_KEYWORDS.get(function, {})
+    called = CALLED_AS.get(function, function)
     for form, make in MAKERS.items():
 
         def step(state, action, rng, make=make):
             arguments = make(*drawn(rng))
-            result = digest(read(function(*arguments, **keywords)))
+            result = digest(read(called(*arguments, **keywords)))
             return 0, result + (digest(arguments[0]) if isinstance(arguments[0], (list, np.ndarray, dict)) else 0), True
 
         try:

@@ -319,6 +319,52 @@ LONG_FORMS = r"""
     r = [0] * 40\nfor n in range(#):\n    r[n] += 0.5\nx = r[@] ; w = v[(n := 2 * @) : n + 35] ; v[(n := @) : n + 2] = #
 """
 
+GROWING_PRELUDE = """
+import copy, heapq
+from collections import deque
+import numpy as np
+
+def reset(rng):
+    return {"q": [3, 1], "d": deque(), "h": [(0.5, "b", None)], "t": (), "mode": "up"}
+
+def digest(items):
+    total = 0.0
+    for k, item in enumerate(items):
+        total += (k + 1) * item
+    return total
+
+def step(state, action, rng):
+    q, d, h, t, mode, b = state["q"], state["d"], state["h"], state["t"], state["mode"], 0.0
+    q.append(rng.choice(4))
+"""
+GROWING_ENDING = """
+    total = b + digest(q) + 3 * digest(d) + 5 * digest(t) + len(mode) + rng.random()
+    for k, (time, kind, who) in enumerate(h):
+        total += (k + 1) * (time + len(kind) + (7 if who is None else who))
+    return {"q": q, "d": d, "h": h, "t": t, "mode": mode}, total, False
+"""
+GROWING_STATEMENTS = """
+    q.append(#) ; if q:\\n    b += q.pop(0) ; if len(q) > 2:\\n    b += q.pop(@ - 1) ; q.insert(# - 2, #)
+    q.extend([#, 1]) ; if 2 in q:\\n    q.remove(2) ; b += q.count(#) + (1 in q and q.index(1)) ; q.reverse()
+    q.sort(key=lambda k: k % 2) ; q = sorted(q, reverse=True) ; q = [k + 1 for k in q if k != #] ; q = q[1:] + [#]
+    q = q[: @ - 1] ; q = q[::-1] ; q += [#] ; q = [#] + q ; if q:\\n    q[-1] += # ; if q:\\n    del q[0]
+    b += sum(q) + max(q, default=9) + any(q) ; r = q.copy()\\nr.append(9)\\nb += sum(r) ; r = q\\nr.append(#)
+    q = copy.deepcopy(state)["q"] ; q = [*q, #] ; q.clear() ; while sum(q) < 6:\\n    q.append(1 + #)
+    b += sum(k * n for k, n in zip(q, reversed(d))) ; d.append(~) ; q = list(q) ; d.appendleft(#)
+    b += d.popleft() if d else 0 ; b += d.pop() + len(d) if d else 1 ; d.extend(q) ; d = deque(q)
+    b += d[0] - d[-1] if d else 0 ; heapq.heappush(h, (~, "abc", #)) ; heapq.heappush(h, (~, mode, None))
+    if h:\\n    b += heapq.heappop(h)[0] ; h = [e for e in h if e[0] > ~] ; h.sort(key=lambda e: -e[0]) ; t = t + (#,)
+    b += min(h, key=lambda e: e[0])[0] if h else 0 ; heapq.heapify(q) ; heapq.heappush(q, #) ; t = tuple(q) ; t = t[1:]
+    b += np.mean(q) + np.argmax(q) if q else 0 ; b += rng.exponential(2, size=#).sum()
+    b += (rng.random(#) < 0.5).sum() ; r = rng.integers(1, 7, #)\\nb += np.sum(r[r > 2] * 2) + r.size
+    b += np.maximum(rng.normal(0, 1, 1 + #), 0).max() ; b += digest(sorted(rng.poisson(3, @)))
+    r = [~ for _ in range(#)]\\nb += digest(r) ; b += isinstance(q, list)
+    r = []\\nwhile ?:\\n    r.append((#, ~))\\nb += sum(k * x for k, x in r) ; b += next((k for k in q if k > 1), 9)
+    while ?:\\n    mode = "down" if mode == "up" else "up" ; b += sum(filter(None, q)) + np.sum(np.array(q) > 1)
+    r = None\\nwhile ?:\\n    r = ~ if r is None else r + 1\\nb += r or 5 ; mode = f"{mode[:2]}{1:>2}"
+    q = sorted(q + q)[:4]
+"""
+
 
 def forms(text):
     return [form.strip().replace("\\n", "\n") for line in text.strip().split("\n") for form in line.split(" ; ")]
@@ -375,6 +421,18 @@ def long_program(statements, choose=None):
     return LONG_PRELUDE + body + LONG_ENDING
 
 
+def growing_program(statements, seed):
+    """The text of a module whose `step` has these forms on lists of varying length. Seed 0 puts each in an `if`."""
+    choose = random.Random(seed)
+    parts = {"@": "rng.choice(3)", "#": "rng.choice(4)", "?": "rng.random() < 0.5", "~": "rng.normal()"}
+    lines = []
+    for form in statements:
+        head = choose.choice(["if ?:", "for _ in range(@):", "if True:"]) if seed else "if ?:"
+        lines += [head, *[f"    {line}" for line in form.split("\n")]]
+    body = re.sub("[#@?~]", lambda match: parts[match[0]], "\n".join(f"    {line}" for line in lines))
+    return GROWING_PRELUDE + body + GROWING_ENDING
+
+
 @contextlib.contextmanager
 def in_memory(long=code.LONG):
     """Lists and arrays of so many numbers are in memory, and none is taken apart instead where that is refused."""
@@ -429,7 +487,13 @@ def judge(text, **size):
 
 
 def tried(seed):
-    """A program, the verdict and its message. One in four has long arrays, and another keeps short ones in memory."""
+    """A program, the verdict and its message.
+
+    One in four has long arrays, another keeps short ones in memory, and one in eight has lists whose lengths vary.
+    """
+    if seed % 8 == 1:
+        text = growing_program(random.Random(seed).sample(forms(GROWING_STATEMENTS), 5), seed)
+        return text, *judge(text, episodes=32, steps=5)
     if seed % 4 == 3:
         choose = random.Random(seed)
         text = long_program(choose.sample(forms(LONG_FORMS), 4), choose)

@@ -239,12 +239,11 @@ def test_a_deque(maxlen, first):
 @pytest.mark.parametrize(
     ("start", "step", "pattern"),
     [
-        (lambda: deque(), lambda queue: queue.append(1), r"no constant maxlen.*deque\(maxlen=1000\)"),
+        (lambda: deque(maxlen=0), lambda queue: queue.append(1), "Give it a constant maxlen, or none"),
         (lambda: deque(maxlen=3), lambda queue: queue.popleft(), "pop from an empty deque"),
         (lambda: deque(maxlen=3), lambda queue: queue.append((1, 2)), "one list or deque for each part"),
         (lambda: deque(maxlen=3), lambda queue: queue.rotate(), "A deque has append"),
         (lambda: deque([1], 3), lambda queue: sum(queue.pop() for _ in queue), "mutated during iteration"),
-        (lambda: [1.0], lambda events: heapq.heappush(events, 2.0), "heapreplace.*np.argmin"),
     ],
 )
 def test_a_queue_that_is_refused_shows_the_way(start, step, pattern):

@@ -86,6 +86,12 @@ def serve(state, _, rng):
 
 KINDS = {
     "a queue": (lambda rng: (collections.deque(maxlen=3), np.zeros(40, int)), serve, None, ["state_0", "state_1"]),
+    "a growing list": (
+        lambda rng: {"times": [], "day": 0},
+        lambda s, _, rng: ({"times": s["times"] + [rng.random()], "day": s["day"] + 1}, 1.0, rng.random() < 0.3),
+        None,
+        ["times", "day"],
+    ),
     "a grid": (
         lambda rng: np.zeros((6, 8)),
         lambda s, _, rng: (s + rng.random(), s[1, 2], s[0, 0] > 2),

@@ -17,7 +17,11 @@ From Python to instructions:
     mappings.py      the entries of dicts; objects.py has dataclasses and other plain objects, and copies
     stored.py        long lists and arrays, which are in memory; memory.py reads and writes them, in sweeps.py's loops
     long_arrays.py   what functions do to those, with long_items.py, long_reductions.py and moves.py
-    queues.py        deques; heaps.py has heapq
+    queues.py        deques with a maxlen; heaps.py has heapq
+    growing.py       lists whose length varies; growing_methods.py has their methods, and growth.py finds them
+    symbols.py       texts, None and enums as numbers, for loops and such lists
+    equivalents.py   functions that are compiled from plain Python; pandas_series.py has a Series
+    replacements.py  what a message offers in place of a call that does not compile
     positions.py     indices and slices that vary
     aliases.py       which lists, arrays and dicts may be written to
     numbers.py       arithmetic on numbers that differ from lane to lane, with lookups.py and uniform.py

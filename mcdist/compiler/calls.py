@@ -2,21 +2,35 @@
 
 import functools
 import inspect
+import math
 import random
 import sys
 from collections import deque
 from collections.abc import Callable
 from enum import EnumType
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
-from typing import Any, cast
+from typing import Any
 
 import numba
 import numpy as np
 
-from mcdist.compiler import arrays, heaps, library, objects, queues, sequences, values
+from mcdist.compiler import (
+    arrays,
+    equivalents,
+    growing,
+    growing_methods,
+    heaps,
+    library,
+    objects,
+    pandas_series,
+    queues,
+    replacements,
+    sequences,
+    values,
+)
 from mcdist.compiler.aliases import references, share
 from mcdist.compiler.code import LIBRARIES, Unsupported, current
-from mcdist.compiler.constants import constant
+from mcdist.compiler.constants import constant, on_constants
 from mcdist.compiler.known import (
     Instance,
     Private,
@@ -38,7 +52,11 @@ _CACHE = type(functools.cache(len))
 _OF_ARRAYS = ("shape", "ndim", "size", "T")
 _OF_NAMED_TUPLES = ("_make", "_replace", "_asdict")
 _OF_OBJECTS = set(map(id, objects.FUNCTIONS))
-_OF_HEAPS = set(map(id, heaps.FUNCTIONS))
+_ON_GROWING = set(map(id, growing_methods.FUNCTIONS))
+_EQUIVALENTS = set(map(id, equivalents.ON_VARYING))
+_READ_ALL = (zip, enumerate, reversed)
+_READ_FIRST = (sum, any, all, math.prod)
+_CHANGE_LENGTH = ("append", "clear", "extend", "insert", "pop", "remove")
 
 Enter = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -54,14 +72,16 @@ class Caller:
             return each_case(lambda case: self.call(case, *arguments, **keywords), function)
         if _draws_elsewhere(function):
             reason = "draws from another random generator, so no seed could repeat a run"
-            raise Unsupported(reason, "Draw only from rng.")
-        if function is map:
-            return self.enter(cast(FunctionType, _map), arguments, keywords)
+            is_pythons = isinstance(getattr(function, "__self__", None), random.Random)
+            raise Unsupported(reason, replacements.instead_of_draw(function.__name__, is_pythons))
+        if id(function) in _ON_GROWING and any(map(growing.may_be_growing, arguments)):
+            return self._call_on_growing(function, arguments, keywords)
+        if id(function) in _WRITTEN_IN_PYTHON:
+            return self.call(_WRITTEN_IN_PYTHON[id(function)], *arguments, **keywords)
+        if id(function) in _EQUIVALENTS:
+            return self._call_equivalent(function, arguments, keywords)
         if function is deque:
             return _make_deque(*arguments, **keywords)
-        heaps.refuse_growth(function)
-        if id(function) in _OF_HEAPS:
-            return self.call(heaps.FUNCTIONS[function], *arguments, **keywords)
         if library.knows(function):
             return self._call_listed(function, arguments, keywords)
         if _is_direct(function) or is_tuple_type(function):
@@ -81,11 +101,33 @@ class Caller:
         inner, leading, named = _unwrapped(function)
         return self.call(inner, *leading, *arguments, **(named | keywords))
 
+    def _call_on_growing(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        for place, argument in enumerate(arguments):
+            if isinstance(argument, Picked) and growing.may_be_growing(argument):
+                before, after = arguments[:place], arguments[place + 1 :]
+                return each_case(lambda case: self.call(function, *before, case, *after, **keywords), argument)  # noqa: B023
+        library.check_arguments(function, growing_methods.FUNCTIONS[function], arguments, keywords)
+        return self.call(growing_methods.FUNCTIONS[function], *arguments, **keywords)
+
+    def _call_equivalent(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if not varies((arguments, keywords)):
+            return on_constants(function, *arguments, **keywords)
+        library.check_arguments(function, equivalents.ON_VARYING[function], arguments, keywords)
+        return self.call(equivalents.ON_VARYING[function], *arguments, **keywords)
+
     def _call_listed(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if getattr(function, "__objclass__", None) is list and arguments and growing.is_growing(arguments[0]):
+            return self.call(self.attribute(arguments[0], function.__name__), *arguments[1:], **keywords)
+        if function in _READ_ALL:
+            arguments = tuple(map(growing.iterated, arguments))
+        elif arguments and (function in _READ_FIRST or (function in (min, max) and len(arguments) == 1)):
+            arguments = growing.iterated(arguments[0]), *arguments[1:]
         if function is functools.reduce:
             arguments = functools.partial(self.call, arguments[0]), *arguments[1:]
         if function in (min, max, sorted, list.sort) and keywords.get("key") is not None:
             keywords["key"] = functools.partial(self.call, keywords["key"])
+        if any(map(pandas_series.is_series, arguments)) and varies(arguments):
+            return pandas_series.call(function, *arguments, **keywords)
         return library.call(function, *arguments, **keywords)
 
     def _call_cached(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -93,7 +135,9 @@ class Caller:
         streams = [(each, tuple(each)) for each, _ in current().owned.values() if type(each) is Private]
         result = self.call(function, *arguments, **keywords)
         if not all(values.same(old, new) for stream, words in streams for old, new in zip(words, stream, strict=True)):
-            raise Unsupported("draws in a function that has a cache")
+            raise Unsupported(
+                "draws in a function that has a cache", "Take the cache off, as each call should draw anew."
+            )
         share(references(result))
         return result
 
@@ -103,6 +147,10 @@ class Caller:
                 holder = values.settle(holder)  # of which no copy can go stale
             if isinstance(holder, Picked):
                 return each_case(lambda case: self.attribute(case, name), holder)
+        if pandas_series.is_modelled(holder):
+            return pandas_series.attribute(holder, name)
+        if growing.is_growing(holder) and hasattr(holder.cls.python, name) and not hasattr(holder.cls, name):
+            raise unknown_type(holder)
         if isinstance(holder, Instance):
             return objects.attribute(self, holder, name)
         if isinstance(holder, Stored):
@@ -129,6 +177,15 @@ class Caller:
 def _map(function: Callable[..., Any], *columns: Any) -> Any:
     for row in zip(*columns, strict=False):
         yield function(*row)
+
+
+def _filter(function: Callable[[Any], Any] | None, items: Any) -> Any:
+    for item in items:
+        if item if function is None else function(item):
+            yield item
+
+
+_WRITTEN_IN_PYTHON = {id(real): ours for real, ours in {map: _map, filter: _filter, **heaps.FUNCTIONS}.items()}
 
 
 def _draws_elsewhere(function: Any) -> bool:
@@ -166,7 +223,7 @@ def _unwrapped(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     if type(own_call) is FunctionType and not _is_in_library(own_call):
         return own_call, (function,), {}
     name = getattr(function, "__name__", type(function).__name__)
-    raise Unsupported(f"calls {name}(), which has no compiled form")
+    raise Unsupported(f"calls {name}(), which has no compiled form", replacements.instead_of(name))
 
 
 def _method(bound: Any) -> Any:
@@ -188,7 +245,7 @@ def _call_of_named_tuple(holder: Any, name: str, /, *arguments: Any, **keywords:
 
 def _attribute_of_number(number: Any, name: str) -> Any:
     if name not in ("item", "copy"):
-        raise Unsupported(f"asks a number for .{name}")
+        raise Unsupported(f"asks a number for .{name}", "Write a function such as int() or float() around it instead.")
     return values.direct(lambda: values.native(number) if name == "item" else number)
 
 
@@ -196,12 +253,14 @@ def _attribute_of_array(items: np.ndarray, name: str) -> Any:
     if name == "dtype":
         return values.dtype_of(items) if varies(items) else constant(items).dtype
     if name not in _OF_ARRAYS and not callable(getattr(items, name)):
-        raise Unsupported(f"asks an array for .{name}")
+        raise Unsupported(f"asks an array for .{name}", "Use its .shape, .T or .ravel(), or index it.")
     return getattr(items, name)
 
 
 def _attribute_of_stored(items: Stored, name: str) -> Any:
     method = getattr(items.cls, name)
+    if items.cls is list and name in _CHANGE_LENGTH and items.size <= growing.CAPACITY:
+        current().promote([items])
     if name in _OF_ARRAYS:
         return items.seen_as(items.window.T) if name == "T" else getattr(items.window, name)
     if name == "dtype":
@@ -212,7 +271,7 @@ def _attribute_of_stored(items: Stored, name: str) -> Any:
 
 
 def _make_deque(iterable: Any = (), maxlen: Any = None) -> Any:
-    return apply(lambda items: queues.make(sequences.elements(items), maxlen), sequences.listed(iterable))
+    return apply(lambda items: objects.make_deque(sequences.elements(items), maxlen), sequences.listed(iterable))
 
 
 def _attribute_of_deque(queue: Stored, name: str) -> Any:

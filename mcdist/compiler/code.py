@@ -6,13 +6,15 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.growth import Growth
 from mcdist.compiler.instructions import Constant, Instruction, Operand, Region, Register, Routine
 
 MAX_INSTRUCTIONS = 60_000
@@ -32,6 +34,13 @@ class Unsupported(Exception):
         self, reason: str, way_out: str = "Give the Simulator compile=False to run it as plain Python."
     ) -> None:
         self.reason, self.way_out, self.places = reason, way_out, current().places
+
+
+class Crash(Exception):
+    """The compiler itself has failed, at these places. Its error is the cause."""
+
+    def __init__(self) -> None:
+        self.places = current().places
 
 
 class Misuse(TypeError):
@@ -67,8 +76,12 @@ def show(places: Places) -> str:
 class Code:
     """A function of a row's columns, which stops at the first fault."""
 
-    def __init__(self, long: int = LONG) -> None:
-        self.long = long
+    def __init__(self, long: int = LONG, growth: Growth | None = None) -> None:
+        self.long, self.growth = long, growth or Growth()
+        self.births: dict[int, tuple[Any, Hashable]] = {}  # each list, with its birthplace or None
+        self.site: tuple[Hashable, ...] = ()  # the present operation of each call, also of the compiler's own
+        self.before_loop: set[int] = set()  # of the containers that were made before the present compiled loop
+        self.sizes = Counter[Places]()  # the instructions that each line has written
         self.instructions: list[Instruction] = []
         self.outputs: dict[int, Operand] = {}
         self.ended: Operand = Constant(bool, False)
@@ -100,12 +113,16 @@ class Code:
                 self.origin(operand)
         instruction = Instruction(operation, operands, result, detail)
         self.instructions.append(instruction)
+        self.sizes[self.places] += 1
         if result:
             self.origins[result.number] = instruction
 
     def origin(self, register: Register) -> Instruction:
         if register.number not in self.origins:
-            raise Unsupported("takes a number out of a loop inside a function, an iterator or a dict")
+            raise Unsupported(
+                "takes a number out of a loop inside a function, an iterator or a dict",
+                "Give the variable that takes it out a value of the same form before the loop.",
+            )
         return self.origins[register.number]
 
     def expire(self, first: int) -> None:
@@ -113,6 +130,23 @@ class Code:
         for instruction in self.instructions[first:]:
             if instruction.result:
                 self.origins.pop(instruction.result.number, None)
+
+    def check_size(self) -> None:
+        if len(self.instructions) > MAX_INSTRUCTIONS:
+            self.places, size = max(self.sizes.items(), key=lambda item: (bool(item[0]), item[1]))
+            raise Unsupported(
+                f"comes to more than {MAX_INSTRUCTIONS:,} instructions, {size / self.sizes.total():.0%} of them here",
+                "A comprehension, or a loop that appends, is written out for each round. Make the list first, as in "
+                "np.zeros(n), and fill it in a `for` loop, which is compiled once.",
+            )
+
+    def inherit(self, made: Any, source: Any) -> None:
+        """Give a list the birthplace of the one that it is a copy of."""
+        self.births[id(made)] = made, self.births.get(id(source), (None, None))[1]
+
+    def promote(self, lists: Iterable[Any]) -> None:
+        """Start again, with lengths that vary for these lists. It returns where that cannot be done."""
+        self.growth.promote(filter(None, [self.births.get(id(each), (None, None))[1] for each in lists]))
 
     def fault(self, reason: str, kind: type[Fault] = Fault) -> int:
         """The number of a new check, at the present line."""

@@ -1,5 +1,6 @@
 """Truth, identity, equality, order and membership, for values of any form."""
 
+import contextlib
 import functools
 import operator
 from collections import deque
@@ -10,12 +11,22 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler import mappings, memory, numbers, queues
-from mcdist.compiler.code import Unsupported
+from mcdist.compiler.code import Dead, Unsupported
 from mcdist.compiler.constants import constant
-from mcdist.compiler.known import COMPARISONS, DICT_VIEWS, Instance, StandIn, class_of, is_a, overrides, unknown_type
+from mcdist.compiler.known import (
+    COMPARISONS,
+    DICT_VIEWS,
+    Growing,
+    Instance,
+    StandIn,
+    class_of,
+    is_a,
+    overrides,
+    unknown_type,
+)
 from mcdist.compiler.numbers import Varying, both, cast, either, kind_of, types_of
 from mcdist.compiler.stored import Stored
-from mcdist.compiler.values import Picked, apart, apply, each_case, options, select, varies
+from mcdist.compiler.values import Picked, apart, apply, attempt, each_case, options, select, varies
 
 Comparison = Callable[[Any, Any], Any]
 _EQUALITY = ["__eq__", "__ne__"]
@@ -30,6 +41,10 @@ def truth(value: Any) -> Any:
             if value.cls is deque
             else truth(value.size if value.cls is list else apart(value))
         )
+    if isinstance(value, Instance) and issubclass(value.cls, Growing):
+        if value.cls.python is np.ndarray:
+            raise unknown_type(value)
+        return truth(value.fields["ring"])
     if isinstance(value, Instance) and not overrides(value.cls, object, ["__bool__", "__len__"]):
         return True
     return cast(mappings.whole(value), bool)
@@ -134,8 +149,8 @@ def _first_difference(comparison: Comparison, a: Any, b: Any) -> Any:
         with numbers.only_where(alike_so_far):
             alike = equal_items(x, y)
         if alike is not True:
-            with numbers.only_where(both(alike_so_far, numbers.negate(alike))):
-                decisions.append((alike, ordered(comparison, x, y)))
+            with numbers.only_where(both(alike_so_far, numbers.negate(alike))), contextlib.suppress(Dead):
+                decisions.append((alike, attempt(ordered, comparison, x, y)))  # at fault only where it comes to them
         alike_so_far = both(alike_so_far, alike)
         if alike_so_far is False:
             break

@@ -1,5 +1,6 @@
-"""A function's bytecode as blocks and loops, in one form for Python 3.11, 3.12 and 3.13."""
+"""A function's bytecode as blocks and loops, in one form for Python 3.11 to 3.14."""
 
+import builtins
 import dis
 import functools
 import re
@@ -8,12 +9,14 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 RETURNED = -1  # the label that every return leads to
-_IGNORED = ("RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "TO_BOOL")
+_IGNORED = ("RESUME", "NOP", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "TO_BOOL", "NOT_TAKEN")
 _RENAMED = {
     "LOAD_FAST_AND_CLEAR": "HIDE_FAST",
     "LOAD_CLOSURE": "LOAD_CELL_OR_FAST",
     "LOAD_FAST_CHECK": "LOAD_FAST",
     "RETURN_GENERATOR": "PUSH_NULL",
+    "POP_ITER": "POP_TOP",
+    "LOAD_SMALL_INT": "LOAD_CONST",
     "DICT_MERGE": "DICT_UPDATE",
     "INTRINSIC_LIST_TO_TUPLE": "LIST_TO_TUPLE",
     "INTRINSIC_UNARY_POSITIVE": "UNARY_POSITIVE",
@@ -25,6 +28,7 @@ class Operation(NamedTuple):
     name: str
     argument: Any
     line: int
+    site: tuple[str, int, int]  # its function's name, its line and its place in the bytecode
 
 
 @dataclass
@@ -67,7 +71,7 @@ class Flow:
 
 
 def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
-    name, value, flag = step.opname, step.argval, bool((step.arg or 0) & 1)
+    name, value, flag = step.opname.replace("_BORROW", ""), step.argval, bool((step.arg or 0) & 1)
     if name in _IGNORED:
         return []
     if parts := re.fullmatch(r"(\w+_FAST)_(\w+_FAST)", name):
@@ -96,7 +100,17 @@ def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
         case "BINARY_SLICE" | "STORE_SLICE":
             return [("BUILD_SLICE", 2), (name.replace("SLICE", "SUBSCR"), None)]
         case "BINARY_OP":
-            return [(name, step.argrepr)]
+            return [("BINARY_SUBSCR", None) if step.argrepr == "[]" else (name, step.argrepr)]
+        case "LOAD_COMMON_CONSTANT":
+            return [("LOAD_CONST", vars(builtins)[step.argrepr.removeprefix("<built-in function ").rstrip(">")])]
+        case "CALL_FUNCTION_EX":  # whether keywords are on the stack. From Python 3.14 they are, or else NULL
+            return [(name, flag or step.arg is None)]
+        case "FORMAT_VALUE":
+            conversion, has_spec = value
+            converting = [("SWAP", 1 + has_spec), ("CONVERT_VALUE", conversion), ("SWAP", 1 + has_spec)]
+            return [*(converting if conversion else []), ("FORMAT", has_spec)]
+        case "FORMAT_SIMPLE" | "FORMAT_WITH_SPEC":
+            return [("FORMAT", name == "FORMAT_WITH_SPEC")]
         case "COMPARE_OP":
             return [("BINARY_OP", value)]
         case "KW_NAMES":
@@ -124,7 +138,7 @@ def _blocks(code: CodeType) -> dict[int, Block]:
                 block.following = step.offset
             block = blocks[step.offset] = Block(line)
         for name, argument in _operations(step, code):
-            block.add(Operation(name, argument, line))
+            block.add(Operation(name, argument, line, (code.co_qualname, line, step.offset)))
         if step.opcode in dis.hasjrel:
             block.target = step.argval
         ended = block.target is not None or block.has(*_NO_WAY_ON)
@@ -163,7 +177,7 @@ def _live(blocks: dict[int, Block], always: tuple[str, ...]) -> dict[int, list[s
         changed = False
         for label, block in reversed(blocks.items()):
             needed = set[str]().union(*(live[successor] for successor in block.successors))
-            for name, variable, _ in reversed(block.operations):
+            for name, variable, *_ in reversed(block.operations):
                 if name in ("STORE_FAST", "STORE_NEW_LIST", "DELETE_FAST"):
                     needed.discard(variable)
                 elif name in ("LOAD_FAST", "LOAD_CELL_OR_FAST", "HIDE_FAST", "LOAD_APPEND"):

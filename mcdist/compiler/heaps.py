@@ -1,4 +1,4 @@
-"""The functions of `heapq` that keep a list's length, in plain Python that is traced with the user's.
+"""The functions of `heapq`, in plain Python that is traced with the user's.
 
 They leave the items where `heapq` does, also among equals.
 """
@@ -6,8 +6,6 @@ They leave the items where `heapq` does, also among equals.
 import heapq
 from collections.abc import Callable
 from typing import Any
-
-from mcdist.compiler.code import Unsupported
 
 
 def _settle(heap: list[Any], top: int, item: Any) -> None:
@@ -21,6 +19,10 @@ def _settle(heap: list[Any], top: int, item: Any) -> None:
     if 2 * gap + 1 < len(heap):
         heap[gap] = heap[-1]
         gap = len(heap) - 1
+    _rise(heap, top, gap, item)
+
+
+def _rise(heap: list[Any], top: int, gap: int, item: Any) -> None:
     while gap > top:
         parent = heap[(gap - 1) >> 1]
         if not item < parent:
@@ -42,6 +44,18 @@ def _replace(heap: list[Any], item: Any, /) -> Any:
     return smallest
 
 
+def _push(heap: list[Any], item: Any, /) -> None:
+    _checked(heap)
+    heap.append(item)
+    _rise(heap, 0, len(heap) - 1, item)
+
+
+def _pop(heap: list[Any], /) -> Any:
+    _checked(heap)
+    last = heap.pop()
+    return _replace(heap, last) if heap else last
+
+
 def _push_and_pop(heap: list[Any], item: Any, /) -> Any:
     _checked(heap)
     return _replace(heap, item) if len(heap) and heap[0] < item else item
@@ -54,16 +68,9 @@ def _arrange(heap: list[Any], /) -> None:
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    heapq.heappush: _push,
+    heapq.heappop: _pop,
     heapq.heapreplace: _replace,
     heapq.heappushpop: _push_and_pop,
     heapq.heapify: _arrange,
 }
-
-
-def refuse_growth(function: Any) -> None:
-    if function is heapq.heappush or function is heapq.heappop:
-        raise Unsupported(
-            f"calls {function.__name__}(), which changes the length of a list",
-            "Where each event brings on the next, heapq.heapreplace(events, later) compiles. Otherwise keep the times "
-            "in np.full(100, np.inf): np.argmin(times) is the next event, and np.argmax(times) a free place.",
-        )

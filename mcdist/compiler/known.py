@@ -44,7 +44,10 @@ class StandIn:
 
     def refusal(self) -> Unsupported:
         """Of a use that has no compiled form."""
-        return Unsupported("uses an iterator, a range or a value that varies in a way that has no compiled form")
+        return Unsupported(
+            "uses an iterator, a range or a value that varies in a way that has no compiled form",
+            "Write a loop over it, or an `if` for each case. Or give the Simulator compile=False.",
+        )
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise unknown_type(self)
@@ -67,6 +70,12 @@ class Instance(Modelled):
 
     def held(self) -> tuple[Any, ...]:
         return (self.fields,)
+
+
+class Growing:
+    """An Instance of a subclass stands for a list or the like whose length varies. `python` is that type."""
+
+    python: Any
 
 
 @dataclass(eq=False)
@@ -177,6 +186,11 @@ def is_table(value: Any) -> bool:
 def unknown_type(value: Any) -> Exception:
     if value is None:  # Python's own error, and so no fault where a test has kept the lanes away, as in `x or 0`
         return TypeError("None is no number")
+    if isinstance(value, Instance) and issubclass(value.cls, Growing):
+        return Unsupported(
+            f"uses a {value.cls.python.__name__} whose length varies in a way that has no compiled form",
+            "Write a loop over it. Or give it a fixed length, or the Simulator compile=False.",
+        )
     if isinstance(value, Instance):
         return Unsupported(
             f"uses a whole {value.cls.__name__} in an operator, a comparison or a function that is not yours",

@@ -19,6 +19,7 @@ from mcdist.compiler import (
     mappings,
     memory,
     numbers,
+    replacements,
     scalars,
     sequences,
     values,
@@ -31,6 +32,7 @@ from mcdist.compiler.comparing import contains, equal, identical, ordered, truth
 from mcdist.compiler.constants import constant, on_constants
 from mcdist.compiler.known import (
     OPERATOR_METHODS,
+    Growing,
     Instance,
     Modelled,
     StandIn,
@@ -197,7 +199,7 @@ def _log(value: Any, base: Any = None) -> Any:
 
 def _of_type(question: Callable[[type], Any], value: Any) -> Any:
     if isinstance(value, Modelled):
-        return question(value.cls)
+        return question(value.cls.python if issubclass(value.cls, Growing) else value.cls)
     if isinstance(value, StandIn):
         raise unknown_type(value)
     answers = {question(each) for each in (value.types if isinstance(value, Varying) else [type(value)])}
@@ -322,7 +324,8 @@ def _call_on_short(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if not varies(given):
             return _on_constants(function, *given[: len(arguments)], **named)
         if function not in _VARYING:
-            raise Unsupported(f"calls {function.__name__}() on numbers that vary, for which it has no compiled form")
+            reason = f"calls {function.__name__}() on numbers that vary, for which it has no compiled form"
+            raise Unsupported(reason, replacements.instead_of(function.__name__))
         _check_numeric(given)
         if getattr(function, "__module__", None) == "math":
             given = tuple(map(native, given))
@@ -343,12 +346,23 @@ def _signature(form: Callable[..., Any]) -> inspect.Signature | None:
 
 def call_form(function: Any, form: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """`form` is the compiled form of the function, which may take fewer arguments."""
-    try:
-        if signature := _signature(form):
-            signature.bind(*arguments, **keywords)
-    except TypeError:
-        raise Unsupported(f"gives {function.__name__}() an argument for which it has no compiled form") from None
+    check_arguments(function, form, arguments, keywords)
     return form(*arguments, **keywords)
+
+
+def check_arguments(
+    function: Any, form: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> None:
+    if not (signature := _signature(form)):
+        return
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError:
+        names = ", ".join(signature.parameters)
+        raise Unsupported(
+            f"gives {function.__name__}() an argument for which it has no compiled form",
+            f"It compiles as {function.__name__}({names}). Or give the Simulator compile=False.",
+        ) from None
 
 
 def _on_constants(function: Any, /, *arguments: Any, **keywords: Any) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from mcdist.compiler import memory, moves, numbers
+from mcdist.compiler import memory, moves, numbers, symbols
 from mcdist.compiler.aliases import contents, named_twice, own, references, refill, share
 from mcdist.compiler.bounds import FLAG, UNKNOWN
 from mcdist.compiler.code import Mistake, Unsupported, current
@@ -31,6 +31,11 @@ def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
         return old
     if may_be_stored(new) or may_be_stored(old):
         return combine(old, new)
+    given = [new] if old is NOTHING else [old, new]
+    if all(map(symbols.is_scalar, given)) and (form := symbols.scalar_form(*given)).symbols:
+        old_place, old_number = (NOTHING, NOTHING) if old is NOTHING else form.split(old)
+        new_place, new_number = form.split(new)
+        return form.joined(combine(old_place, new_place), _differences(combine, old_number, new_number))
     old, new = settle(old), settle(new)
     if old is NOTHING and outline(new):
         return rebuild(new, [_differences(combine, NOTHING, part) for part in members(new)])
@@ -42,7 +47,10 @@ def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
 
 
 def _changed_form() -> Unsupported:
-    return Unsupported("has a loop that changes a variable's form, such as the length of a list")
+    return Unsupported(
+        "has a loop that changes a variable's form, such as the length of a tuple or the keys of a dict",
+        "Give the variable its whole form before the loop. Build a list with `append` or a comprehension in brackets.",
+    )
 
 
 def _cases(*values: Any) -> list[moves.Cases]:
@@ -151,7 +159,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
     before = later = (variables, _contents(containers))
     written: list[list[Any]] = [code.instructions, code.faults, code.tables]
     lengths = [len(part) for part in written]
-    outer, aliased = code.mask, False
+    outer, aliased, before_outer_loop = code.mask, False, code.before_loop
 
     def enter(form: Any) -> Any:
         variables, held = _differences(lambda _, carried: own(carried), before, form)  # a copy, for the body to change
@@ -170,7 +178,9 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         mask = going(entering)
         code.add("while", operand(mask, bool))
         shared, first_of_body = owned.keys() & code.shared, len(code.instructions)
+        code.before_loop = set(code.owned)
         after = body(entering), _contents(containers)
+        code.before_loop = before_outer_loop
         replaced = _replaced(before, after)
         if replaced and (aliased or _has_other_names(replaced, (*before[0], *after[0]))):
             share(replaced)

@@ -4,13 +4,12 @@ import copy
 import dataclasses
 from collections import deque
 from collections.abc import Callable
-from enum import Enum
 from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
 
-from mcdist.compiler import items, library, mappings, memory, queues, values
+from mcdist.compiler import growing, growing_methods, items, library, mappings, memory, queues, values
 from mcdist.compiler.aliases import own, root_of, share
 from mcdist.compiler.code import Unsupported, current
 from mcdist.compiler.known import (
@@ -27,6 +26,7 @@ from mcdist.compiler.known import (
 )
 from mcdist.compiler.numbers import kind_of
 from mcdist.compiler.stored import Stored
+from mcdist.compiler.symbols import is_symbol
 from mcdist.compiler.values import NOTHING, Picked, each_case
 
 _COPYING = [f"__{name}__" for name in "copy deepcopy reduce reduce_ex".split()]
@@ -87,6 +87,8 @@ def _store(tracing: Tracing, holder: Any, name: Any, value: Any) -> None:
     if isinstance(name, Picked):
         each_case(lambda case: _store(tracing, holder, case, value), name)
         return
+    if holder is None:
+        raise AttributeError(f"None has no attribute {name!r}")
     if not isinstance(holder, Instance):
         raise Unsupported(
             f"changes a {type(holder).__name__} that all episodes share",
@@ -116,11 +118,6 @@ def _replace(tracing: Tracing, holder: Any, /, **changes: Any) -> Any:
         raise TypeError("dataclasses.replace was given a name that is no field")
     kept = {name: tracing.attribute(holder, name) for name in names if name not in changes}
     return tracing.call(class_of(holder), **kept, **changes)
-
-
-def is_symbol(value: Any) -> bool:
-    """Whether it is a text, None or an enum's member that is no number."""
-    return value is None or type(value) in (str, np.str_) or (isinstance(value, Enum) and not kind_of(value))
 
 
 def is_tree(value: Any, admits: Callable[[type], bool], seen: set[int]) -> bool:
@@ -168,7 +165,9 @@ def _copy(value: Any, copy_part: Callable[[Any], Any] = lambda part: part) -> An
     if isinstance(value, Stored):
         return memory.copy_of(value) if value.window.flags.c_contiguous else library.call(np.copy, value)
     if type(value) is deque:
-        return queues.make(value, value.maxlen)
+        return make_deque(value, value.maxlen)
+    if growing.is_growing(value):
+        copy_part = _copy  # its items are in an attribute
     if is_a(value, np.ndarray):
         return library.call(np.copy, value)
     if is_a(value, tuple, list):
@@ -179,11 +178,18 @@ def _copy(value: Any, copy_part: Callable[[Any], Any] = lambda part: part) -> An
     return fields if type(value) is dict else Instance(class_of(value), fields)
 
 
+def make_deque(items: Any, maxlen: Any) -> Any:
+    if maxlen is None:
+        return growing.make(growing_methods.Deque, (current().site, id(items) if type(items) is deque else 0), items)
+    return queues.make(items, maxlen)
+
+
 def _deep_copy(value: Any) -> Any:
     def copy_part(part: Any) -> Any:
         if isinstance(part, Picked) and not is_table(part.options):
             return each_case(copy_part, part)
         made = _copy(part, copy_part)
+        current().inherit(made, part)
         original, copied = (each.fields if isinstance(each, Instance) else each for each in (part, made))
         if id(root_of(original)) in current().shared:  # so Python's copy, too, may have another name
             share([root_of(copied)])

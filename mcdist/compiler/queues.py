@@ -39,10 +39,10 @@ def _address(queue: Stored, offset: Any) -> Any:
 
 
 def make(items: Iterable[Any], maxlen: Any) -> Stored:
-    if maxlen is None or isinstance(maxlen, Varying) or maxlen == 0:
+    if isinstance(maxlen, Varying) or maxlen == 0:
         raise Unsupported(
-            "has a deque with no constant maxlen",
-            "Write deque(maxlen=1000), with more room than it will need, since a full deque drops its oldest item.",
+            "has a deque whose maxlen varies, or is 0",
+            "Give it a constant maxlen, or none.",
         )
     if maxlen < 0:
         raise ValueError("maxlen must be non-negative")

@@ -1,4 +1,4 @@
-"""What to write with `rng` for the draws of Python's `random` and of NumPy's old `np.random`, whose rules differ."""
+"""What to write in place of a call that does not compile, or of a draw that `rng` does not have."""
 
 OF_PYTHON = {
     "randint": "random.randint(a, b) includes b: write rng.integers(a, b + 1)",
@@ -31,3 +31,38 @@ OF_OTHERS = {
     "erlang": "For the sum of k exponential times of one mean, write rng.gamma(k, mean)",
     "seed": "mcdist seeds each episode itself: give the run a seed instead",
 }
+
+# For functions that do not compile, by their names.
+_BY_COUNTS = "For numbers below n, np.bincount(items, minlength=n) counts each"
+_BY_ERF = "For the normal distribution, write 0.5 * (1 + math.erf(x / math.sqrt(2)))"
+OF_FUNCTIONS = {
+    "Counter": _BY_COUNTS,
+    "unique": _BY_COUNTS,
+    "defaultdict": "Give a dict all its keys at first: {key: 0 for key in KEYS}",
+    "set": f"{_BY_COUNTS}, and np.count_nonzero of that is len(set(items))",
+    "add": "For a set of numbers below n, keep n flags: seen[item] = True",
+    "cdf": _BY_ERF,
+    "ndtr": _BY_ERF,
+    "erfc": "Write 1 - math.erf(x)",
+    "gamma": "Write math.exp(math.lgamma(x))",
+    "expit": "Write 1 / (1 + np.exp(-x))",
+    "rvs": "Draw from rng, as in rng.gamma(shape, scale)",
+    "fsum": "Write sum",
+    **dict.fromkeys(("mean", "fmean"), "Write np.mean"),
+    **dict.fromkeys(("percentile", "quantile"), "Take an item of np.sort(items)"),
+    "insort": "Write items.append(item), and then items.sort()",
+    "print": "Return what you want to see in step's dict of outputs",
+    "super": "Call the base class by its name: Base.method(self)",
+}
+
+
+def instead_of(name: str) -> str:
+    """The way out of a call that does not compile."""
+    form = OF_FUNCTIONS.get(name, "Work it out beforehand, or write it with loops, `math` and NumPy's common functions")
+    return f"{form}. Or give the Simulator compile=False to run it as plain Python."
+
+
+def instead_of_draw(name: str, is_pythons: bool) -> str:
+    """The way out of a draw from another generator."""
+    advice = (OF_PYTHON if is_pythons else OF_NUMPY).get(name) or OF_OTHERS.get(name)
+    return f"Draw only from rng. {advice}." if advice else "Draw only from rng, which has NumPy's draws."

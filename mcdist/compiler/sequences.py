@@ -185,13 +185,15 @@ def _start_reading(function: Callable[..., Any], arguments: tuple[Any, ...], key
     given = [_gathered_early(each) for each in arguments]
     columns = given if function is zip else given[:1]
     can_walk = all(isinstance(each, Walk | Span) or _can_be_indexed(each) for each in columns)
-    if function in (zip, enumerate, reversed) and can_walk and any(map(_is_in_memory, columns)):
+    if function in (zip, enumerate, reversed) and can_walk and any(map(_needs_a_walk, columns)):
         return Walk(function, given, keywords)
     return Reading(function, *given, **keywords)
 
 
-def _is_in_memory(items: Any) -> bool:
-    return isinstance(items, Walk) or values.may_be_stored(items)
+def _needs_a_walk(items: Any) -> bool:
+    """Whether it is in memory, or its length varies."""
+    has_lengths = isinstance(items, Picked) and values.common_length(items.options) is None
+    return has_lengths or isinstance(items, Walk | Span) or values.may_be_stored(items)
 
 
 class Cursor(values.LoopState):
@@ -333,16 +335,21 @@ def elements(items: Any) -> list[Any]:
     if isinstance(items, Instance):
         raise unknown_type(items)
     if isinstance(items, StandIn):
-        raise Unsupported("makes a sequence whose length varies")
+        current().promote(values.options(items))
+        raise Unsupported("makes a sequence whose length varies", "Write a loop, or a comprehension in brackets.")
     if hasattr(items, "__next__"):
         raise Unsupported("reads from an iterator that was made elsewhere")
     return list(mappings.whole(items))
 
 
 def grow(method: Callable[..., Any], items: list[Any], *arguments: Any) -> Any:
-    """A method that changes a list as a whole."""
+    """A method that changes a list's length."""
     if mask_for_writing(items) is not True:
-        raise Unsupported("changes the length of a list in some episodes only")
+        current().promote([items])
+        raise Unsupported(
+            "changes the length of a list in some episodes only, where its origin is not known",
+            "Make the list with [] or list().",
+        )
     return method(items, *arguments)
 
 
@@ -350,7 +357,7 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
     if isinstance(items, Picked):
         return apply(lambda each: fold(combine, each, total, enough), items)
     items = items.read() if isinstance(items, Iterator) else items
-    if isinstance(items, Walk) or (isinstance(items, Stored) and memory.is_long(items)):
+    if isinstance(items, Walk | Span) or (isinstance(items, Stored) and memory.is_long(items)):
         return _fold_in_a_loop(combine, items, total)
     if not isinstance(items, Generator):
         return functools.reduce(combine, elements(items), total)
@@ -364,7 +371,7 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
     return so_far[0]
 
 
-def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | Walk, total: Any) -> Any:
+def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | Walk | Span, total: Any) -> Any:
     """The first item is taken before the loop, as it may give the total another type."""
     code, lanes = current(), current().mask
     length = items.length if isinstance(items, Walk) else length_of(items)
@@ -481,6 +488,45 @@ def has(items: Any, value: Any) -> Any:
     return apply(contains, listed(items), value)
 
 
+def _next(items: Any, default: Any = NOTHING, /) -> Any:
+    """It counts as a reading of the whole iterator, so only the first item can be had."""
+
+    def keep_first(first: Any, value: Any) -> Any:
+        return select(first[0], first, (True, value))
+
+    if not isinstance(items, Iterator):
+        raise unknown_type(items)
+    is_found, first = fold(keep_first, items, (False, NOTHING), enough=lambda first: first[0])
+    numbers.fail_unless(either(is_found, default is not NOTHING), "takes the next item of nothing")
+    if is_found is False and default is NOTHING:
+        raise Dead
+    return select(is_found, first, default)
+
+
+def _remove(items: list[Any], value: Any, /) -> None:
+    place = _index(items, value)
+    if varies(place):
+        current().promote([items])
+    grow(list.pop, items, place)
+
+
+def _pop(items: list[Any], *place: Any) -> Any:
+    if varies(place):
+        current().promote([items])
+    return grow(list.pop, items, *place)
+
+
+def _insert(items: list[Any], place: Any, value: Any, /) -> None:
+    if varies(place):
+        current().promote([items])
+    grow(list.insert, items, place, value)
+
+
+def _rearrange(items: list[Any], order: list[Any]) -> None:
+    for place, value in enumerate(order):
+        set_item(items, place, value)
+
+
 def _any(items: Any) -> Any:
     return fold(lambda found, value: either(found, truth(value)), items, False, enough=truth)
 
@@ -511,9 +557,15 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     dict.update: _update,
     **{method: functools.partial(_view, method) for method in (dict.keys, dict.values, dict.items)},
     list.extend: lambda items, more: grow(list.extend, items, elements(more)),
-    list.sort: lambda items, **how: grow(list.__setitem__, items, slice(None), sort(items, **how)),
+    list.sort: lambda items, **how: _rearrange(items, sort(items, **how)),
+    list.reverse: lambda items: _rearrange(items, elements(items)[::-1]),
     list.copy: lambda items: own(items.copy()),
-    **{method: functools.partial(grow, method) for method in (list.append, list.pop, list.insert, list.reverse)},
+    list.append: functools.partial(grow, list.append),
+    list.clear: functools.partial(grow, list.clear),
+    list.pop: _pop,
+    list.insert: _insert,
+    list.remove: _remove,
+    next: _next,
     **dict.fromkeys((tuple.count, list.count), lambda items, value: sum(equal_items(x, value) for x in items)),
     **dict.fromkeys((tuple.index, list.index), _index),
     **{function: functools.partial(_iterated, function) for function in _ITERATORS},

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import itertools
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -10,22 +11,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.compiler import library, mappings, numbers, objects, values
-from mcdist.compiler.aliases import mask_for_writing, own
+from mcdist.compiler import growing, growing_methods, library, mappings, numbers, objects, pandas_series, values
+from mcdist.compiler.aliases import is_owned, mask_for_writing, own, root_of
 from mcdist.compiler.calls import Caller
 from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.comparing import truth
 from mcdist.compiler.items import item, set_item
-from mcdist.compiler.known import is_a, is_table, own_method
+from mcdist.compiler.known import is_a, is_table, own_method, unknown_type
 from mcdist.compiler.library import OPERATORS, operate
 from mcdist.compiler.sequences import Cursor, elements, has, listed
 from mcdist.compiler.stored import Stored, is_stored
+from mcdist.compiler.symbols import is_symbol
 from mcdist.compiler.values import NOTHING, Picked, apply, dtype_of
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
-_UNARY = {"NEGATIVE": operator.neg, "POSITIVE": operator.pos, "NOT": operator.not_, "INVERT": operator.invert}
+_UNARY = {"NEGATIVE": operator.neg, "POSITIVE": operator.pos, "INVERT": operator.invert}
 _REFUSED = {
-    "STORE_GLOBAL": "changes a global variable, whereas all that changes must be in the state",
-    "STORE_DEREF": "changes a variable of an outer function, whereas all that changes must be in the state",
+    "STORE_GLOBAL": ("changes a global variable", "Keep all that changes in the state."),
+    "STORE_DEREF": ("changes a variable of an outer function", "Return the new value, or keep it in a dict or a list."),
+    "LOAD_BUILD_CLASS": ("defines a class", "Define it outside the simulator's functions."),
+    "LOAD_SUPER_ATTR": ("calls super()", "Call the base class by its name: Base.method(self)."),
+    "GET_YIELD_FROM_ITER": ("uses `yield from`", "Write a `for` loop that yields each item."),
+    **dict.fromkeys(
+        ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"),
+        ("matches a pattern of several parts", "Unpack the value, and write `if` and `elif`."),
+    ),
 }
 _DEFAULTS, _KEYWORD_DEFAULTS, _ANNOTATIONS, _CLOSURE = 1, 2, 4, 8  # flags of MAKE_FUNCTION
 
@@ -86,7 +96,9 @@ class Stack:
                 self.variables[argument] = Variable()
             case "STORE_SUBSCR":
                 value, container, key = self.take(3)
-                set_item(container, key, value)
+                self._on_growing(operator.setitem, set_item, container, key, value)
+            case "DELETE_SUBSCR":
+                self._on_growing(operator.delitem, _delete, *self.take(2))
             case "STORE_ATTR":
                 value, holder = self.take(2)
                 objects.assign(self.caller, holder, argument, value)
@@ -95,8 +107,8 @@ class Stack:
             case "UNPACK_EX":
                 items.extend(reversed(_unpacked(_unpack_starred, items.pop(), *divmod(argument, 256))))
             case "LIST_APPEND" | "LIST_EXTEND":
-                more = [items.pop()] if name == "LIST_APPEND" else library.call(tuple, items.pop())
-                items[-argument] = _extended(items[-argument], more)
+                more = (items.pop(),) if name == "LIST_APPEND" else pandas_series.iterated(items.pop())
+                items[-argument] = self._extend(items[-argument], more)
             case "MAP_ADD" | "DICT_UPDATE":
                 entries = dict([self.take(2)]) if name == "MAP_ADD" else items.pop()
                 items[-argument] = apply(
@@ -147,18 +159,20 @@ class Stack:
             case "LOAD_ATTR":
                 return self.attribute(items.pop(), argument)
             case "BINARY_SUBSCR":
-                return item(*self.take(2))
+                return self._item(*self.take(2))
             case "BINARY_OP" if argument in OPERATORS:
-                return apply(self._operate, OPERATORS[argument], *self.take(2))
+                return self._binary(OPERATORS[argument], *self.take(2))
             case "BINARY_OP":
                 return self._in_place(OPERATORS[argument[:-1]], *self.take(2))
             case "IS_OP":
                 return apply(operate, operator.is_not if argument else operator.is_, *self.take(2))
             case "CONTAINS_OP":
-                found = has(items.pop(), items.pop())
+                found = self._on_growing(operator.contains, has, items.pop(), items.pop())
                 return numbers.negate(found) if argument else found
-            case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_NOT" | "UNARY_INVERT":
-                return apply(self._operate, _UNARY[name.removeprefix("UNARY_")], items.pop())
+            case "UNARY_NOT":
+                return numbers.negate(truth(items.pop()))
+            case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_INVERT":
+                return self._binary(_UNARY[name.removeprefix("UNARY_")], items.pop())
             case "BUILD_TUPLE":
                 return tuple(self.take(argument))
             case "BUILD_LIST":
@@ -173,16 +187,19 @@ class Stack:
             case "BUILD_CONST_KEY_MAP":
                 return own(dict(zip(items.pop(), self.take(argument), strict=True)))
             case "LIST_TO_TUPLE":
-                return apply(tuple, items.pop())
+                return self.call(tuple, items.pop())
             case "GET_ITER":
-                return items.pop() if isinstance(items[-1], Cursor) else Cursor(items.pop())
+                source = items.pop()
+                return (
+                    source if isinstance(source, Cursor) else Cursor(growing.iterated(pandas_series.iterated(source)))
+                )
             case "CALL" | "CALL_KW":
                 names, self.keywords = items.pop() if name == "CALL_KW" else self.keywords, ()
                 keywords = dict(zip(names, self.take(len(names)), strict=True))
                 return self._call(self.take(argument - len(names)), keywords)
             case "CALL_FUNCTION_EX":
-                keywords = items.pop() if argument else {}
-                return self._call(elements(items.pop()), keywords)
+                keywords = items.pop() if argument else NULL
+                return self._call(elements(items.pop()), {} if keywords is NULL else keywords)
             case "MAKE_FUNCTION":
                 code = items.pop()
                 made = FunctionType(
@@ -195,7 +212,49 @@ class Stack:
             case "SET_FUNCTION_ATTRIBUTE":
                 part, made = self.take(2)
                 return _with_part(made, argument, part)
-        raise Unsupported(_REFUSED.get(name, "uses a form of Python that has no compiled counterpart"))
+            case "FORMAT":
+                spec = items.pop() if argument else ""
+                return apply(_formatted, items.pop(), spec)
+            case "CONVERT_VALUE":
+                return apply(lambda value: argument(_constant_part(value)), items.pop())
+            case "BUILD_STRING":
+                return apply(lambda *parts: "".join(parts), *self.take(argument))
+        raise Unsupported(*_REFUSED.get(name, ["uses a form of Python that has no compiled counterpart"]))
+
+    def note_birth(self, made: int) -> None:
+        """Of a list that an operation has left, if it is among the last so many containers to be made."""
+        code, value = current(), self.items[-1] if self.items else None
+        if not (type(value) is list or is_stored(value, list)) or id(value) in code.births:
+            return
+        is_new = is_owned(value) and id(root_of(value)) in itertools.islice(reversed(code.owned), max(made, 0))
+        code.births[id(value)] = value, code.site if is_new else None
+        if is_new and code.site in code.growth.families:
+            self.items[-1] = growing.make(growing_methods.List, code.site, elements(value))
+
+    def _item(self, container: Any, key: Any) -> Any:
+        if growing.may_be_growing(container):
+            return self._on_growing(operator.getitem, item, container, key)
+        return pandas_series.item(container, key) if pandas_series.is_modelled(container) else item(container, key)
+
+    def _on_growing(self, function: Any, usual: Callable[..., Any], container: Any, *more: Any) -> Any:
+        """function(container, *more) if the container's length varies, and else its usual form."""
+        if isinstance(container, Picked) and growing.may_be_growing(container):
+            return values.each_case(lambda case: self._on_growing(function, usual, case, *more), container)
+        if growing.is_growing(container):
+            return self.call(growing_methods.FUNCTIONS[function], container, *more)
+        return usual(container, *more)
+
+    def _extend(self, items: Any, more: Any) -> Any:
+        """A list that no one else has yet, with more items."""
+        if growing.may_be_growing(items) or growing.may_be_growing(more):
+            self.call(list.extend, items, more)
+            return items
+        return _extended(items, more if type(more) is tuple else library.call(tuple, more))
+
+    def _binary(self, function: Any, *operands: Any) -> Any:
+        if any(map(growing.may_be_growing, operands)):
+            return self.call(function, *operands)
+        return apply(self._operate, function, *operands)
 
     def _read(self, name: str) -> Any:
         variable = self.variable(name)
@@ -204,12 +263,14 @@ class Stack:
 
     def _operate(self, function: Any, *operands: Any) -> Any:
         """A named tuple's own operator is traced like any other method."""
+        if any(map(pandas_series.is_series, operands)) and values.varies(operands):
+            return pandas_series.call(function, *operands)
         name = function.__name__.rstrip("_")
         methods = [(own_method(operands[0], f"__{name}__"), operands)]
         if len(operands) == 2 and numbers.kind_of(operands[0]) and numbers.types_of(operands[0]) <= {bool, int, float}:
             methods.append((own_method(operands[1], f"__r{name}__"), operands[::-1]))
         for method, given in methods:
-            is_overruled = len(given) == 2 and type(given[1]) in type(given[0]).__subclasses__()
+            is_overruled = len(given) == 2 and type(given[1]) in type.__subclasses__(type(given[0]))
             if method and not is_overruled and values.varies(operands):
                 return apply(_implemented, self.call(method, *given))
         return operate(function, *operands)
@@ -217,11 +278,22 @@ class Stack:
     def _in_place(self, function: Any, left: Any, right: Any) -> Any:
         if isinstance(left, Picked) and not is_table(left.options):
             return values.each_case(lambda case: self._in_place(function, case, right), left)
+        if function is operator.add and (
+            growing.is_growing(left) or (is_a(left, list) and growing.may_be_growing(right))
+        ):
+            return self.call(operator.iadd, left, right)
+        if growing.is_growing(left) or (
+            not numbers.kind_of(left) and type(left) is not tuple and growing.may_be_growing(right)
+        ):
+            raise unknown_type(left if growing.is_growing(left) else right)
         if is_stored(left, list, deque):
+            current().promote([left])
             left.refuse()
         if is_a(left, list):
             if function is not operator.add or is_a(values.settle(right), np.ndarray):
-                raise Unsupported("changes a list by *=, or by += with an array")
+                raise Unsupported(
+                    "changes a list by *=, or by += with an array", "Make it an array, or write x = x + y."
+                )
             library.call(list.extend, left, right)
             return left
         if type(left) is numbers.ZeroDimensional and self._names(left) > 1:
@@ -229,7 +301,7 @@ class Stack:
         is_array = isinstance(left, Picked | Stored) or is_a(left, np.ndarray)
         if not is_array and hasattr(type(left), f"__i{function.__name__.rstrip('_')}__"):
             raise Unsupported(f"changes a {type(left).__name__}, whereas all that changes must be in the state")
-        result = apply(self._operate, function, left, right)
+        result = self._binary(function, left, right)
         if not is_array:
             return result
         apply(_check_cast, result, left)
@@ -242,7 +314,7 @@ class Stack:
 
     def _append(self, name: str, value: Any) -> None:
         variable = self.variable(name)
-        self.variables[name] = variable._replace(value=_extended(variable.value, [value]))
+        self.variables[name] = variable._replace(value=self._extend(variable.value, (value,)))
         self._fill_cells()
 
     def _call(self, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -282,11 +354,37 @@ def _check_cast(result: Any, target: np.ndarray) -> None:
 
 
 def _extended(items: Any, more: Any) -> Any:
-    """A list that no one else has yet. An `if` gives it several lengths."""
+    """An `if` gives the list several lengths, and a compiled loop a length that varies."""
+    code = current()
+    code.promote(each for each in values.options(items) if id(root_of(each)) in code.before_loop)
     if isinstance(items, list) and not isinstance(more, Picked) and mask_for_writing(items) is True:
         items.extend(more)
         return items
-    return apply(lambda first, second: own([*first, *second]), items, more)
+    made = apply(lambda first, second: own([*first, *second]), items, more)
+    for each in values.options(made):
+        code.inherit(each, values.options(items)[0])
+    return made
+
+
+def _delete(container: Any, key: Any) -> None:
+    if isinstance(container, Picked):
+        values.each_case(lambda case: _delete(case, key), container)
+    elif is_a(container, list) and numbers.kind_of(key):
+        library.call(list.pop, container, key)
+    else:
+        current().promote([container] if is_stored(container, list) else [])
+        raise Unsupported("deletes a key or a slice", "Set the entry to 0 or None, or pop the items one by one.")
+
+
+def _constant_part(value: Any) -> Any:
+    """Of an f-string."""
+    if values.varies(value) or not (numbers.kind_of(value) or is_symbol(value)):
+        raise Unsupported("makes a text from a number that varies, or an object", "Look it up instead: NAMES[number].")
+    return value
+
+
+def _formatted(value: Any, spec: str) -> str:
+    return format(_constant_part(value), spec)
 
 
 def _unpacked(function: Callable[..., tuple[Any, ...]], items: Any, *counts: int) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mcdist.compiler import loops, numbers, values
 from mcdist.compiler.aliases import guarding_snapshots
 from mcdist.compiler.calls import Caller
-from mcdist.compiler.code import MAX_INSTRUCTIONS, PACKAGE, Dead, Unsupported, current
+from mcdist.compiler.code import PACKAGE, Dead, Unsupported, current
 from mcdist.compiler.comparing import truth
 from mcdist.compiler.flow import RETURNED, Block, Operation, flow_of
 from mcdist.compiler.numbers import Varying, both, either, negate
@@ -75,23 +75,26 @@ class Frame:
         self.stack = Stack(function, arguments, _CALLER)
         self.code = current()
         self.outer_mask, self.outer_places = self.code.mask, self.code.places
+        self.outer_site = self.code.site
         self.waiting: dict[int, Lanes] = {}
         self.unrolled, self.rolling = unrolled, 0
 
     def run(self) -> Any:
         if len(self.outer_places) > MAX_DEPTH:
             self.code.places = self.outer_places[-1:]
-            raise Unsupported("calls itself with no constant limit")
+            raise Unsupported("calls itself with no constant limit", "Write a `while` loop in its place.")
         self.code.frames.append(None if self.file.startswith(PACKAGE) else self.stack)
         try:
             if self.flow.handles_errors:
                 self._locate(self.stack.function.__code__.co_firstlineno)
-                raise Unsupported("uses `try` or `with`")
+                raise Unsupported(
+                    "uses `try` or `with`", "Test with an `if` beforehand, or give the Simulator compile=False."
+                )
             self._branch(0, self.outer_mask)
             self._run_blocks(self.flow.order)
         finally:
             self.code.frames.pop()
-            self.code.mask, self.code.places = self.outer_mask, self.outer_places
+            self.code.mask, self.code.places, self.code.site = self.outer_mask, self.outer_places, self.outer_site
         if RETURNED not in self.waiting:
             raise Dead
         returned = self.waiting[RETURNED]
@@ -137,11 +140,11 @@ class Frame:
         paths_have_met = not self.waiting and not self.rolling
         self.code.mask = self.outer_mask if paths_have_met else lanes.mask
         self.stack.resume(dict(zip(self.flow.live[label], lanes.variables, strict=True)), list(lanes.stack))
-        if len(self.code.instructions) > MAX_INSTRUCTIONS:
-            raise Unsupported("is too large")
+        self.code.check_size()
         with contextlib.suppress(Dead):
             for operation in block.operations:
                 self._locate(operation.line)
+                self.code.site = (*self.outer_site, operation.site)
                 with guarding_snapshots(self.stack.items):
                     values.attempt(self._execute, operation, block)
             if block.target is None and block.following is not None:
@@ -170,7 +173,10 @@ class Frame:
                 if self.code.mask is False:
                     raise Dead
             case _:
+                owned = len(self.code.owned)
                 self.stack.execute(operation.name, operation.argument)
+                self.code.site = (*self.outer_site, operation.site)
+                self.stack.note_birth(len(self.code.owned) - owned)
 
     def _run_loop(self, header: int) -> None:
         labels = [label for label in self.flow.order if label in self.flow.loops[header]]

@@ -11,7 +11,8 @@ import numpy as np
 
 from mcdist.compiler import lookups, memory, moves, numbers, scalars
 from mcdist.compiler.aliases import OneOf, is_owned, own, snapshot
-from mcdist.compiler.code import MAX_ITEMS, CompilerFault, Dead, Misuse, Unsupported, current
+from mcdist.compiler.code import MAX_ITEMS, CompilerFault, Crash, Dead, Misuse, Unsupported, current
+from mcdist.compiler.growth import Again
 from mcdist.compiler.known import (
     DICT_VIEWS,
     Instance,
@@ -341,6 +342,10 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         reason = f"{type(error).__name__}: {error}".replace(Varying.__name__, "number")
         code.add("fail", numbers.operand(code.mask, bool), detail=code.fault(reason, CompilerFault))
         raise Dead from None
+    except (Again, Crash, Dead, Unsupported):
+        raise
+    except Exception as error:
+        raise Crash from error
 
 
 def each_case(function: Callable[[Any], Any], picked: Picked) -> Any:

@@ -6,18 +6,18 @@ Their states are the episode's Philox outputs 0 and 1.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from mcdist.compiler import library, replacements, values
+from mcdist.compiler import growing_methods, library, replacements, values
 from mcdist.compiler.arrays import rank
 from mcdist.compiler.code import Unsupported, current
 from mcdist.compiler.constants import constant
 from mcdist.compiler.instructions import Word
 from mcdist.compiler.items import set_item
 from mcdist.compiler.known import is_a, is_sequence
-from mcdist.compiler.numbers import compute, kind_of
+from mcdist.compiler.numbers import Varying, compute, kind_of
 from mcdist.compiler.uniform import Uniform
 from mcdist.core.model import TOLERANCE
 from mcdist.errors import unknown
@@ -244,6 +244,9 @@ def _draw(
     """One of Python's numbers, or an array if there is a size or any parameter is one."""
     if size is None and all([isinstance(parameter, _NUMBERS) for parameter in parameters]):  # noqa: C419
         return dtype(distribution(rng.unit, *map(values.native, parameters)))
+    if _is_drawn(size, *parameters):
+        entry = np.dtype(dtype).type
+        return growing_methods.array_of(size, lambda: entry(distribution(rng.unit, *map(values.native, parameters))))
     shape = np.broadcast_shapes(*[np.shape(each) for each in parameters]) if size is None else _shape(size)
     columns = [each if isinstance(each, _NUMBERS) else _spread(each, shape) for each in parameters]
 
@@ -252,6 +255,12 @@ def _draw(
         return distribution(rng.unit, *row)
 
     return dtype(one(0)) if size is None and not shape else _many(rng, one, shape, dtype)
+
+
+@values.direct
+def _is_drawn(size: Size, *parameters: Parameter) -> TypeGuard[int]:
+    """Whether the size varies in compiled code, and the parameters are numbers."""
+    return isinstance(size, Varying) and all(map(kind_of, parameters))
 
 
 def _many(rng: Random, one: Callable[[int], float], shape: tuple[int, ...], dtype: type) -> np.ndarray:

@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.compiler import aliases, memory, moves, numbers, queues, scalars, values
+from mcdist.compiler import aliases, growing, growing_methods, memory, moves, numbers, queues, scalars, values
 from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.growth import Growth
 from mcdist.compiler.instructions import Region
-from mcdist.compiler.known import Instance, class_of, is_a, is_frozen
+from mcdist.compiler.known import Growing, Instance, class_of, is_a, is_frozen
 from mcdist.compiler.numbers import EXACT, Varying, kind_of, labelled, types_of
-from mcdist.compiler.objects import is_symbol
 from mcdist.compiler.stored import ENDS, MAX_SIZE, Buffer, Stored, new_window
+from mcdist.compiler.symbols import MAX_SYMBOLS, is_symbol
 from mcdist.compiler.values import Picked, each_case, options
 from mcdist.problems.simulator import states
 from mcdist.problems.simulator.game import Progress
 from mcdist.problems.simulator.states import State, fields, filled, leaves, parts, rebuilt, traced
 
-MAX_FORMS, MAX_SYMBOLS = 16, 256
+MAX_FORMS = 16
 Path = tuple[int, ...]  # to a part of the state, by its place within each that holds it
 Number = Any  # Python's own, or one that varies
 
@@ -104,7 +105,8 @@ class Layout:
     They share their columns. If there are several, a last column tells which one an episode has.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, growth: Growth) -> None:
+        self.growth = growth
         self.forms: list[Progress] = []
         self.parts: list[Part] = []
         self.width = 0
@@ -129,8 +131,12 @@ class Layout:
         ]
         form = self.forms[int(columns[-1]) if len(self.forms) > 1 else 0]
         found = (leaf.real(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
-        progress: Progress = filled(form, found, rebuilt)
+        progress: Progress = filled(form, found, self._real)
         return progress
+
+    def _real(self, like: State, items: list[State]) -> State:
+        made = rebuilt(like, items)
+        return growing.real(made, self.growth) if isinstance(made, Growing) else made
 
     def traced(self, form: Progress, columns: Sequence[Varying | Region]) -> Progress:
         """As the compiler takes it."""
@@ -138,6 +144,7 @@ class Layout:
         progress: Progress = filled(form, found, traced)
         shared = [each for path in self.shared for each in _containers(_part_at(progress.state, path))]
         aliases.share(shared)
+        _note_births(progress.state, ())
         self._read_only = set(map(id, shared))
         return progress
 
@@ -177,6 +184,10 @@ class Layout:
         """With the parts that the first state has. Lanes that have other parts are at fault."""
         if any(id(each) in suspects or not aliases.is_owned(each) for each in _containers(value)):
             self.shared.add(path)
+        if _varies_in_length(value, first, path):
+            self.growth.promote([("state", path)])
+        if ("state", path) in self.growth.families:
+            value = self._grown(value, path)
         value = value if any(map(_belongs_in_memory, options(value))) else values.settle(value)
         if isinstance(value, Picked):
             return each_case(lambda case: self._storable(case, first, path, suspects), value)
@@ -192,6 +203,18 @@ class Layout:
             return value
         firsts = parts(first) or [None] * len(inner)
         return traced(value, [self._storable(inner[at], firsts[at], (*path, at), suspects) for at in range(len(inner))])
+
+    def _grown(self, value: State, path: Path) -> State:
+        """As a list of the family that stands at this place."""
+        if isinstance(value, Picked):
+            return each_case(lambda case: self._grown(case, path), value)
+        if path in self.shared:
+            self.shared |= {(*path, 0), (*path, 1)}  # its attributes
+        if growing.is_growing(value):
+            growing.unite([self.growth.family(("state", path)), growing.family_of(value)])
+        elif class_of(value) in growing_methods.CLASSES and getattr(value, "maxlen", None) is None:
+            return growing.make(growing_methods.CLASSES[class_of(value)], ("state", path), values.apart(value))
+        return value
 
     def _noted(self, progress: Progress) -> Any:
         found = leaves(progress)
@@ -237,6 +260,23 @@ class Layout:
             )
         self.forms.append(form)
         return len(packings)
+
+
+def _varies_in_length(value: State, first: State, path: Path) -> bool:
+    """A tuple that is the whole state must keep its length."""
+    held = options(value)
+    if any(growing.is_growing(each) or (type(each) is deque and each.maxlen is None) for each in held):
+        return True
+    kinds = (list, tuple) if path else (list,)
+    sequences = [each for each in (*held, first) if (each.cls if isinstance(each, Items) else class_of(each)) in kinds]
+    return len(set(map(_outline, sequences))) > 1
+
+
+def _note_births(state: State, path: Path) -> None:
+    if class_of(state) is list:
+        current().births[id(state)] = state, ("state", path)
+    for place, part in enumerate(parts(state) or ()):
+        _note_births(part, (*path, place))
 
 
 def _belongs_in_memory(value: State) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 
 from mcdist.compiler import aliases, code, moves, numbers, values
 from mcdist.compiler.bounds import FLAG, Bounds
-from mcdist.compiler.code import Code, Dead, Unsupported, current, show, writing
+from mcdist.compiler.code import Code, Crash, Dead, Unsupported, current, show, writing
+from mcdist.compiler.growth import Again, Growth
 from mcdist.compiler.instructions import Region, Word
 from mcdist.compiler.known import Private
 from mcdist.compiler.numbers import EXACT, Varying, operand
@@ -46,6 +47,9 @@ class Program:
                 f"{game.simulator.title} cannot be compiled: it {refusal.reason}."
                 f"{show(refusal.places)}\n{refusal.way_out}"
             ) from None
+        except Crash as crash:
+            cause, where = crash.__cause__, f".{show(crash.places)}"
+            raise compiler_failed(game.simulator.title, f"{type(cause).__name__}: {cause}", where) from cause
         except Exception as error:
             raise compiler_failed(game.simulator.title, f"{type(error).__name__}: {error}") from error
 
@@ -76,18 +80,20 @@ class Program:
             self._compile(game, code.MAX_ITEMS + 1)
 
     def _compile(self, game: Game, long: int) -> None:
-        known = None
+        known, growth = None, Growth()
         while known != self.named:
-            known = list(self.named)
-            begin, advance = self._trace(game, long)
+            with contextlib.suppress(Again):
+                named = list(self.named)
+                begin, advance = self._trace(game, long, growth)
+                known = named
         self.carried = self._named_columns().stop
         self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
         self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
         _ = self.begin.machine, self.advance.machine  # now, so that a failure of LLVM's is explained too
 
-    def _trace(self, game: Game, long: int) -> tuple[Code, Code]:
-        self.layout, self.chances = Layout(), 0
-        begin, advance, start = Code(long), Code(long), None
+    def _trace(self, game: Game, long: int, growth: Growth) -> tuple[Code, Code]:
+        self.layout, self.chances = Layout(growth), 0
+        begin, advance, start = Code(long, growth), Code(long, growth), None
         with _function(begin) as first_streams:
             for whose, name in self.named:
                 rng = first_streams[whose]
@@ -98,7 +104,7 @@ class Program:
                 start = self.layout.flattened(begun)
         known = None
         while self.layout.forms and known != self.layout.findings():  # a step may bring new forms and types
-            advance, known = Code(long), self.layout.findings()
+            advance, known = Code(long, growth), self.layout.findings()
             with _function(advance) as generators:
                 self._load_named(generators)
                 self._trace_advance(game, generators)

@@ -5,13 +5,15 @@ import functools
 import itertools
 import numbers
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mcdist.compiler.known import Growing
 from mcdist.compiler.stored import ENDS
+from mcdist.compiler.symbols import Form, Row
 from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES
@@ -35,6 +37,8 @@ def named_parts(state: State) -> dict[str, State] | None:
 
 
 def _fields(value: State) -> dict[str, State] | None:
+    if isinstance(value, Growing):
+        return None
     named = value._asdict() if hasattr(value, "_fields") else states.fields(value)
     return None if named is None else {str(key): part for key, part in named.items()}
 
@@ -72,6 +76,8 @@ class LaneReader:
 
     def array(self, numbered: State) -> pa.Array:
         """Of any part of the numbered Progress."""
+        if isinstance(numbered, Growing):
+            return self._growing(**vars(numbered))
         named = _fields(numbered)
         items = states.parts(numbered)
         if items is None:
@@ -83,6 +89,15 @@ class LaneReader:
             return pa.StructArray.from_arrays(list(arrays.values()), list(arrays))
         by_lane = np.arange(len(items) * self.words.shape[1]).reshape(len(items), -1).T.ravel()
         return pa.FixedSizeListArray.from_arrays(pa.concat_arrays(list(arrays.values())).take(by_lane), len(items))
+
+    def _growing(self, ring: int, family: int) -> pa.Array:
+        """A list whose length varies, from the places of its two leaves."""
+        (code,) = self._leaves[0][family]
+        form, words = self.layout.growth.forms[self.layout.symbols[code]], self._leaf(ring)
+        if form is None:  # it is always empty
+            return words
+        by_item = words.values.to_numpy().reshape(-1, form.width)
+        return pa.ListArray.from_arrays(words.offsets.to_numpy() // form.width, _decoded(form, iter(by_item.T)))
 
     def _leaf(self, place: int) -> pa.Array:
         """A leaf that may be None has nulls, and one that may be a text is text throughout."""
@@ -123,6 +138,21 @@ def _items(leaf: Items, held: np.ndarray) -> pa.Array:
     lane = np.repeat(np.arange(len(held)), length)
     place = (head[lane] + np.arange(len(lane)) - offsets[lane]) % size
     return pa.ListArray.from_arrays(offsets.astype(np.int32), held[lane, place])
+
+
+def _decoded(form: Form, words: Iterator[np.ndarray]) -> pa.Array:
+    """Items of this form, from their words."""
+    if isinstance(form, Row):
+        parts = [_decoded(part, words) for part in form.parts]
+        return pa.StructArray.from_arrays(parts, list(getattr(form.cls, "_fields", _by_place(parts))))
+    if not form.symbols:
+        return pa.array(next(words))
+    places = next(words).astype(np.int64)
+    texts = pa.array([*(_text(symbol) for _, symbol in form.symbols), None], pa.string()).take(places)
+    if not form.types:
+        return texts
+    held = pa.array(next(words), mask=places < len(form.symbols))
+    return held if form.symbols == ((type(None), None),) else pc.coalesce(texts, held.cast(pa.string()))
 
 
 def _text(symbol: object) -> str | None:

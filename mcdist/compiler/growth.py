@@ -1,0 +1,39 @@
+"""Which lists have a length that varies, and what they hold. Tracing finds that out, and then starts again."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NoReturn
+
+
+class Again(Exception):
+    """More is now known of the lists, so all that has been traced must be traced anew."""
+
+
+class Growth:
+    """A list's birthplace is the operation that made it, or its place in the state.
+
+    Those from the same birthplace are of one family, as are any that meet in one variable. A family has a name, which
+    its lists carry, and one form for all its items.
+    """
+
+    def __init__(self) -> None:
+        self.families: dict[Hashable, str] = {}  # by birthplace
+        self.forms: dict[str, Any] = {}  # by family. It is None until an item has been put in
+
+    def family(self, birthplace: Hashable) -> str:
+        name = self.families.setdefault(birthplace, f"list {len(self.families)}")
+        self.forms.setdefault(name, None)
+        return name
+
+    def promote(self, birthplaces: Iterable[Hashable]) -> None:
+        """Have the lengths of these lists vary from their start. It returns only if that is no news."""
+        new = [each for each in birthplaces if each not in self.families]
+        for birthplace in new:
+            self.family(birthplace)
+        if new:
+            raise Again
+
+    def unite(self, names: list[str], form: Any) -> NoReturn:
+        """Make one family of these, with items of this form."""
+        self.families = {place: names[0] if name in names else name for place, name in self.families.items()}
+        self.forms[names[0]] = form
+        raise Again
