@@ -14,11 +14,14 @@ from test_envs import Corridor, lean
 from test_own_estimators import ByDecision, clipped
 from test_played_env import Tally
 from test_policies import Threshold
+from test_scenarios import RATES
+from test_select import SIZES, buy, stall, stick
 
 import mcdist
 from examples.racetrack import racetrack
 from mcdist import envs
 from mcdist.run.ray.cluster import Cluster
+from scripts.selecting import queue
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +72,14 @@ RUNS = {
         lambda: envs.gym("Taxi-v4"),
         {"method": "off_policy", "episodes": 1e4, "shard_size": 200},
     ),
+    "a race on a table": (mcdist.select, envs.blackjack, {"target": stick, "grid": {"at": range(14, 19)}}),
+    "a race on a simulator": (mcdist.select, stall, {"target": buy, "grid": SIZES, "subject_to": {"sold": ">=4"}}),
+    "a race on a stepped env": (
+        mcdist.select,
+        lambda: envs.gym("Blackjack-v1"),
+        {"target": Threshold, "grid": {"threshold": [13, 17, 21]}, "episodes": 200, "shard_size": 40},
+    ),
+    "scenarios": (mcdist.evaluate, lambda: queue, {"scenarios": RATES, "episodes": 500, "shard_size": 100}),
     "simulator": (mcdist.control, racetrack, {"episodes": 5000, "shard_size": 100}),
     "gymnasium": (
         mcdist.evaluate,

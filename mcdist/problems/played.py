@@ -33,14 +33,14 @@ class PlayedSource(Source):
         episodes = max(steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
         return 1 << int(np.log2(episodes) + 0.5)
 
-    def measure(self, by_visit: bool = False) -> None:
+    def measure(self, by_visit: bool = False, briefly: bool = False) -> None:
         """Set `length` from the first few episodes, so that it follows from the settings alone."""
         if by_visit:  # which takes more buffers by step, and they must stay in the cache
             self.block_steps = BLOCK_STEPS // (4 if self.recurs else 2)
         for count in (4, 256):
             steps = sum(len(block.episode) for block in self._fitting(0, count, Scratch()))
             self.length = steps / count
-            if self.length * self.cost > 1000:
+            if briefly or self.length * self.cost > 1000:
                 break
 
     def warm_up(self) -> None:

@@ -47,6 +47,7 @@ class Needs:
     saving: bool = False  # all that saved episodes show of each step
     observations: bool = False  # each step's observation, to save
     paired: bool = False  # other policies play the same episodes, and are compared with this one
+    racing: bool = False  # it may be one of thousands that play only a few episodes, so it must cost little to set up
     columns: Mapping[str, Column] = field(default_factory=dict)  # of a log, for `Outcomes.columns`
     probabilities: bool = True  # or else a log may lack them
     next_states: bool = False  # a log's column of them, if it has one

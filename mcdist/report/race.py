@@ -1,8 +1,11 @@
 """Pictures of a race: each candidate's value, and where the episodes went. Over a grid, they are curves or maps."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 
@@ -10,10 +13,32 @@ from mcdist.report.canvas import COLOURS, Picture, column, panels, shortened
 from mcdist.report.words import subject
 from mcdist.results.tasks import Selection
 
-MOST_ROWS, MOST_TICKS = 30, 12
+MOST_ROWS, MOST_TICKS, MOST_COUNTS = 30, 12, 6
 MOST_CELLS = 1_000_000  # of a map. Points that lie on no grid would need one for each pair of them
 STATUS_COLOURS = {"contender": COLOURS[4], "close": COLOURS[2], "beaten": COLOURS[0], "infeasible": "0.6"}
-WINNER = {"marker": "*", "markersize": 17, "color": COLOURS[1], "markeredgecolor": "white", "linestyle": "none"}
+
+
+class Measure(NamedTuple):
+    """What a picture shows of each candidate."""
+
+    title: str
+    label: str
+    values: np.ndarray  # in the order of the ranking
+    is_count: bool  # of episodes, which take a logarithmic scale
+
+
+def _count_along(axis: Axis, measure: Measure) -> None:
+    """Ticks at counts that occur, written out."""
+    counts = np.unique(measure.values)
+    ticks = counts[:: -(-len(counts) // MOST_COUNTS)]
+    axis.set_ticks(ticks, [f"{count:,.0f}" for count in ticks])
+    axis.set_ticks([], minor=True)
+
+
+def _star(panel: Axes, result: Selection, x: float, y: float) -> None:
+    if result.best is not None:
+        label = "winner" if result.decided else "leader"
+        panel.plot(x, y, "*", markersize=17, color=COLOURS[1], markeredgecolor="white", label=label)
 
 
 def _places(table: pa.Table, name: str) -> tuple[np.ndarray, list[str]]:
@@ -40,81 +65,91 @@ def _dots(panel: Axes, result: Selection, x: np.ndarray, y: np.ndarray) -> None:
     for name, colour in STATUS_COLOURS.items():
         if (own := status == name).any():
             panel.plot(x[own], y[own], "o", color=colour, markersize=6 if len(x) < 100 else 3, label=name)
-    if result.best is not None:
-        panel.plot(x[0], y[0], label="winner" if result.decided else "leader", **WINNER)
+    _star(panel, result, x[0], y[0])
 
 
-def _by_rank(result: Selection, title: str, label: str, figure_of: np.ndarray, is_log: bool) -> Figure:
+def _by_rank(result: Selection, measure: Measure) -> Figure:
     names = result.ranking["target"].to_pylist()[:MOST_ROWS]
-    shown = title if len(names) == result.candidates else f"{title} (the first {len(names)} of {result.candidates:,})"
-    figure = Picture(shown, (8.5, 2.1 + 0.3 * len(names)))
+    which = "" if len(names) == result.candidates else f" (the first {len(names)} of {result.candidates:,})"
+    figure = Picture(measure.title + which, (8.5, 2.1 + 0.3 * len(names)))
     panel = figure.subplots()
     rows = np.arange(len(names))
-    if not is_log:
+    if not measure.is_count:
         errors = column(result.ranking, "stderr")[:MOST_ROWS]
-        panel.errorbar(figure_of[:MOST_ROWS], rows, xerr=errors, fmt="none", color="0.5", label="± 1 standard error")
-    _dots(panel, result, figure_of[:MOST_ROWS], rows)
+        panel.errorbar(
+            measure.values[:MOST_ROWS], rows, xerr=errors, fmt="none", color="0.5", label="± 1 standard error"
+        )
+    _dots(panel, result, measure.values[:MOST_ROWS], rows)
     panel.set_yticks(rows, map(shortened, names))
-    panel.set(ylim=(len(names) - 0.4, -0.6), xlabel=label, xscale="log" if is_log else "linear")
+    panel.set(ylim=(len(names) - 0.4, -0.6), xlabel=measure.label)
+    if measure.is_count:
+        panel.set_xscale("log")
+        _count_along(panel.xaxis, measure)
     return figure
 
 
-def _curve(result: Selection, title: str, label: str, figure_of: np.ndarray, is_log: bool) -> Figure:
+def _curve(result: Selection, measure: Measure) -> Figure:
     ((key, name),) = _varying(result).items()
-    figure, (panel,) = panels(title)
+    figure, (panel,) = panels(measure.title)
     kind = result.ranking[name].type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         x = column(result.ranking, name)
-        panel.plot(np.sort(x), figure_of[np.argsort(x)], color="0.8", linewidth=1)
+        panel.plot(np.sort(x), measure.values[np.argsort(x)], color="0.8", linewidth=1)
     else:
         x, labels = _places(result.ranking, name)
         panel.set_xticks(*_ticks(labels))
-    _dots(panel, result, x, figure_of)
-    panel.set(xlabel=shortened(key), ylabel=label, yscale="log" if is_log else "linear")
+    _dots(panel, result, x, measure.values)
+    panel.set(xlabel=shortened(key), ylabel=measure.label)
+    if measure.is_count:
+        panel.set_yscale("log")
+        _count_along(panel.yaxis, measure)
     return figure
 
 
-def _map(result: Selection, title: str, label: str, figure_of: np.ndarray, is_log: bool) -> Figure:
+def _map(result: Selection, measure: Measure) -> Figure:
     """Over the first two parameters. Where there are more, a cell shows its first candidate in the ranking."""
     (across, x_name), (up, y_name), *others = _varying(result).items()
     (x, x_labels), (y, y_labels) = _places(result.ranking, x_name), _places(result.ranking, y_name)
     if len(x_labels) * len(y_labels) > MOST_CELLS:
-        return _by_rank(result, title, label, figure_of, is_log)
+        return _by_rank(result, measure)
     _, shown = np.unique(y * len(x_labels) + x, return_index=True)
     cells = np.full((len(y_labels), len(x_labels)), np.nan)
-    cells[y[shown], x[shown]] = figure_of[shown]
-    figure, (panel,) = panels(f"{title}, at the best of the other parameters" if others else title, height=5.6)
-    if is_log:
+    cells[y[shown], x[shown]] = measure.values[shown]
+    figure, (panel,) = panels(measure.title + ", at the best of the other parameters" * bool(others), height=5.6)
+    norm: Normalize
+    if measure.is_count:
         norm, colours, extend = LogNorm(), "viridis", "neither"
     else:  # a few very poor candidates would leave one colour for all the good ones
         low, high = np.nanquantile(cells, [0, 0.9] if result.minimize else [0.1, 1])
         norm = Normalize(low, high)
         colours, extend = ("viridis_r", "max") if result.minimize else ("viridis", "min")
     image = panel.imshow(cells, origin="lower", aspect="auto", norm=norm, cmap=colours, interpolation="nearest")
-    figure.colorbar(image, ax=panel, label=label, extend=extend)
+    bar = figure.colorbar(image, ax=panel, label=measure.label, extend=extend)
+    if measure.is_count:
+        _count_along(bar.ax.yaxis, measure)
     status = np.array(result.ranking["status"].to_pylist())[shown]
     for name, marker in {"infeasible": "x", "contender": "o"}.items():
         if len(own := shown[status == name]):
             size = min(120 / max(cells.shape), 6)
             panel.plot(x[own], y[own], marker, color="0.55", markersize=size, markerfacecolor="none", label=name)
-    if result.best is not None:
-        panel.plot(x[0], y[0], label="winner" if result.decided else "leader", **WINNER)
+    _star(panel, result, x[0], y[0])
     panel.set_xticks(*_ticks(x_labels))
     panel.set_yticks(*_ticks(y_labels))
     panel.set(xlabel=shortened(across), ylabel=shortened(up))
     return figure
 
 
-def _picture(result: Selection, title: str, label: str, figure_of: np.ndarray, is_log: bool) -> Figure:
+def _picture(result: Selection, measure: Measure) -> Figure:
     draw = (_by_rank, _curve, _map)[min(len(_varying(result)), 2)]
-    return draw(result, title, label, figure_of, is_log)
+    return draw(result, measure)
 
 
 def candidates(result: Selection) -> Figure:
     what = "Cost" if result.minimize else "Value"
     title = f"{what} of each candidate on {shortened(subject(result))}"
-    return _picture(result, title, what, column(result.ranking, "value"), is_log=False)
+    return _picture(result, Measure(title, what, column(result.ranking, "value"), is_count=False))
 
 
 def effort(result: Selection) -> Figure:
-    return _picture(result, "Where the episodes went", "Episodes", column(result.ranking, "episodes"), is_log=True)
+    episodes = column(result.ranking, "episodes")
+    return _picture(result, Measure("Where the episodes went", "Episodes", episodes, is_count=True))

@@ -15,9 +15,9 @@ from mcdist.results.tasks import Selection
 
 MOST_ROWS, MOST_NAMED = 15, 3
 FATES = {
-    "beaten": "shown to be worse",
-    "close": "shown to be no better by more than the tolerance",
-    "infeasible": "shown to break a constraint",
+    "beaten": "worse",
+    "close": "at most the tolerance better",
+    "infeasible": "infeasible",
     "contender": "still in the race",
 }
 
@@ -65,13 +65,12 @@ def standing(result: Selection) -> Iterator[str]:
     if result.best is None:
         yield _without_a_winner(result)
     elif result.decided:
-        among = f"the best that meets {_constraints(result)}" if _constraints(result) else "the best"
-        claim = f"within {result.tolerance:.3g} of {among}" if result.tolerance else among
-        also = "meets the constraints and " if _constraints(result) else ""
-        yield (
-            f"Choose {result.best}. With {level(result)} confidence it {also}is {claim}, "
-            f"among {result.candidates:,} candidates."
-        )
+        claim = f"is within {result.tolerance:.3g} of the best" if result.tolerance else "is the best"
+        if constraints := _constraints(result):
+            claim = f"meets {constraints}, and {claim} that does, among {result.candidates:,} candidates"
+        else:
+            claim += f" of the {result.candidates:,} candidates"
+        yield f"Choose {result.best}. With {level(result)} confidence, it {claim}."
     else:
         yield from _undecided(result)
 
@@ -98,7 +97,11 @@ def race(result: Selection) -> Pieces:
     fates = Counter(table["status"].to_pylist())
     yield Heading(f"The race: {result.episodes:,} episodes in {counted(result.rounds, 'round')}")
     yield (
-        "Of the others: " + words.joined([f"{fates[key]:,} {fate}" for key, fate in FATES.items() if fates[key]]) + "."
+        "Of the others, "
+        + words.joined(
+            [f"{fates[key]:,} {'is' if fates[key] == 1 else 'are'} {fate}" for key, fate in FATES.items() if fates[key]]
+        )
+        + "."
     )
     longest = sorted(table["episodes"].to_pylist())[-2]
     saving = longest * result.candidates / (result.episodes + result.fresh_episodes)

@@ -61,6 +61,7 @@ def _needs(settings: Settings, estimators: tuple[Estimator, ...], metrics: Metri
         metrics={**metrics, **lengths},
         usual_metrics=settings.task == "evaluate" and estimates.metrics is None,
         warmup=estimates.warmup,
+        racing=settings.task == "select",
     )
 
 

@@ -166,7 +166,7 @@ class GymSource(PlayedSource):
         self._play(0, count, self._wanted(keep=False), recorded)
         return list(recorded.values())
 
-    def measure(self, by_visit: bool = False) -> None:
+    def measure(self, by_visit: bool = False, briefly: bool = False) -> None:
         player = self.player
         if not self.checks.is_repeatable:
             self._give_up_copies()

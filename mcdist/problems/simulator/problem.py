@@ -88,7 +88,7 @@ class SimulatorProblem(EnvProblem):
         if usual:  # whose names only making a source has shown
             outputs = Outputs(aggregates_of([*needs.metrics.values(), *usual.values()]), needs.warmup, are_all=True)
             source, origin = self._source(policies, needs, limit, outputs)
-        source.measure(needs.by_visit)
+        source.measure(needs.by_visit, briefly=needs.racing)
         if needs.saving:
             source.recording = recording_of(source, self._acting_to_save(source, policies))
         exact = dict.fromkeys(policies.targets, Exact())

@@ -40,7 +40,7 @@ def _parameter(values: list[object]) -> pa.Array:
 
 def order_of(statuses: Sequence[Status], gains: np.ndarray) -> np.ndarray:
     """The candidates by their status, and then with the best estimate first."""
-    return np.lexsort((-gains, [STATUSES.index(status) for status in statuses]))
+    return np.lexsort((-gains, np.array([STATUSES.index(status) for status in statuses])))
 
 
 def ranking_table(
