@@ -96,6 +96,17 @@ def test_targets_on_a_gymnasium_env():
     assert result.ranking["status"].to_pylist() == ["best", "beaten", "beaten"]
 
 
+def test_a_class_is_built_for_each_point():
+    class Sticking:
+        def __init__(self, at):
+            self.at = at
+
+        def __call__(self, state):
+            return stick(state, self.at)
+
+    assert mcdist.select(envs.blackjack(), target=Sticking, grid={"at": [21, 16]}).parameters == {"at": 16}
+
+
 def test_too_few_episodes_leave_contenders():
     result = mcdist.select(stall(compile=False), target=buy, grid={"order": [5, 6, 7, 90]}, episodes=100, tolerance=0)
     assert not result.decided and sorted(result.contenders) == ["order=5", "order=6", "order=7"]

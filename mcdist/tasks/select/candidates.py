@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mcdist.errors import McdistError
+from mcdist.io.usercode import names_function
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem
 from mcdist.settings.checks import MOST_CANDIDATES
@@ -30,8 +31,7 @@ def entrants(problem: Problem, settings: Settings) -> Entrants:
         policies = choose_policies(problem, given)
         return Entrants(policies, [{}] * len(policies.targets))
     points = _points(grid, problem)
-    (target,) = choose_policies(problem, given).targets.values()
-    if not any(part.runs_user_code for _, part in target.parts()):
+    if not (callable(given.target) or names_function(given.target)):
         raise McdistError("grid gives keywords to a target that is a function or a class. Name one with target.")
     targets = {}
     for point in points:
