@@ -1,6 +1,5 @@
 """A function's bytecode as blocks and loops, in one form for Python 3.11 to 3.14."""
 
-import builtins
 import dis
 import functools
 import re
@@ -101,8 +100,8 @@ def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
             return [("BUILD_SLICE", 2), (name.replace("SLICE", "SUBSCR"), None)]
         case "BINARY_OP":
             return [("BINARY_SUBSCR", None) if step.argrepr == "[]" else (name, step.argrepr)]
-        case "LOAD_COMMON_CONSTANT":
-            return [("LOAD_CONST", vars(builtins)[step.argrepr.removeprefix("<built-in function ").rstrip(">")])]
+        case "LOAD_COMMON_CONSTANT":  # for `raise`, or to see if `any` or the like may be a loop. It is told no
+            return [("LOAD_CONST", object())]
         case "CALL_FUNCTION_EX":  # whether keywords are on the stack. From Python 3.14 they are, or else NULL
             return [(name, flag or step.arg is None)]
         case "FORMAT_VALUE":
