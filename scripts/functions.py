@@ -71,6 +71,7 @@ READERS = {
     ),
     **dict.fromkeys((np.empty, np.empty_like), np.shape),
     **dict.fromkeys((dict, dict.copy), lambda made: list(made.items())),
+    set: len,
     type: lambda cls: cls is float,
     slice: lambda part: (5, 6, 7, 8, 9)[part],
     functools.partial: lambda function: function(),

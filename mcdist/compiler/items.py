@@ -38,6 +38,8 @@ from mcdist.compiler.values import (
     varies,
 )
 
+_BY_WHERE = "Write items[:] = np.where(mask, new, items), or a loop over the indices."
+
 
 def _position(key: Varying, container: Any, length: int) -> Any:
     return positions.position(key, length, _is_array(container))
@@ -155,7 +157,7 @@ def _item_by_axes(container: np.ndarray, key: tuple[Any, ...]) -> Any:
     if len(key) == 1 or all(map(_is_integer, key)) or (len(key) == 2 and _is_integer(key[0])):
         return functools.reduce(item, key, container)
     if not all(_is_integer(part) or isinstance(part, slice) for part in key):
-        raise Unsupported("indexes an array in a way that has no compiled form")
+        raise Unsupported("indexes an array in a way that has no compiled form", "Index one axis at a time, in a loop.")
     if _is_integer(key[0]):
         return item(item(container, key[0]), key[1:])
     if is_table(container) and not varies(key[0]):  # which may be large, and whose views never change
@@ -261,7 +263,7 @@ def set_item(container: Any, key: Any, value: Any) -> None:
         each_case(lambda place: set_item(container, place, value), places)
     elif isinstance(container, list):
         if isinstance(key, slice):
-            raise Unsupported("assigns to a slice of a list")
+            raise Unsupported("assigns to a slice of a list", "Assign item by item, or make the list an array.")
         container[key] = select(mask, value, container[key])
     else:
         apply(_set_in_array, container, key, flattened(value))
@@ -294,7 +296,7 @@ def _set_varying_items(container: np.ndarray, key: Any, value: Any, mask: Any) -
     elif is_a(key, tuple) and all(_is_integer(part) or isinstance(part, slice) for part in key):
         set_item(item(container, key), ..., value)
     elif not is_a(key, list, np.ndarray) or not kind_of(value):
-        raise Unsupported("writes to a varying number of items of an array")
+        raise Unsupported("writes to a varying number of items of an array", _BY_WHERE)
     elif numbers.widest(*(key := entries(key)).flat) is not bool:
         for position in key.flat:
             set_item(container, position, value)
@@ -302,7 +304,7 @@ def _set_varying_items(container: np.ndarray, key: Any, value: Any, mask: Any) -
         for place, flag in enumerate(key.flat):
             _overwrite(container, place, both(mask, flag), value)
     else:
-        raise Unsupported("writes to a varying number of items of an array")
+        raise Unsupported("writes to a varying number of items of an array", _BY_WHERE)
 
 
 def _overwrite(container: np.ndarray, place: int, flag: Any, new: Any) -> None:

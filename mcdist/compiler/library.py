@@ -266,6 +266,7 @@ _VARYING: dict[Any, Callable[..., Any]] = {
     divmod: lambda a, b: (operate(operator.floordiv, a, b), operate(operator.mod, a, b)),
     np.array_equal: arrays.are_equal,
     math.comb: _combinations,
+    set: lambda items: sequences.Distinct(sequences.elements(items)),
     int: lambda x: cast(x, int),
     float: lambda x: cast(x, float),
     round: _round,
@@ -317,7 +318,7 @@ def _call_on_short(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if function in _ALWAYS:
         return call_form(function, _ALWAYS[function], arguments, keywords)
     if "out" in keywords:
-        raise Unsupported("gives NumPy an `out` array")
+        raise Unsupported("gives NumPy an `out` array", "Assign the result instead: items[:] = ...")
 
     def settled(*given: Any) -> Any:
         named = dict(zip(keywords, given[len(arguments) :], strict=True))

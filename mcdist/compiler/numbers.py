@@ -521,7 +521,11 @@ class Varying:
         return typed(operator.invert, lambda a: -1 - a, self)
 
     def _refuse(self) -> Any:
-        raise Unsupported("needs a constant, such as a length or a shape, but has a number that varies")
+        raise Unsupported(
+            "needs a constant, such as a length or a shape, but has a number that varies",
+            "Keep a fixed size out of the state, as a global. Build a list whose length varies with `append`. "
+            "Or give the Simulator compile=False.",
+        )
 
     __bool__ = __index__ = __float__ = __hash__ = _refuse
 

@@ -39,7 +39,6 @@ OF_FUNCTIONS = {
     "Counter": _BY_COUNTS,
     "unique": _BY_COUNTS,
     "defaultdict": "Give a dict all its keys at first: {key: 0 for key in KEYS}",
-    "set": f"{_BY_COUNTS}, and np.count_nonzero of that is len(set(items))",
     "add": "For a set of numbers below n, keep n flags: seen[item] = True",
     "cdf": _BY_ERF,
     "ndtr": _BY_ERF,

@@ -51,6 +51,20 @@ class Span(StandIn):
 
 
 @dataclass(eq=False)
+class Distinct(StandIn):
+    """The set of these numbers, which can only be counted."""
+
+    items: list[Any]
+
+    def count(self) -> Any:
+        repeats = [[equal_items(new, old) for old in self.items[:place]] for place, new in enumerate(self.items)]
+        return sum(negate(functools.reduce(either, flags, False)) for flags in repeats)
+
+    def refusal(self) -> Unsupported:
+        return Unsupported("uses a set of numbers that vary for more than its len()", "Use `in` on the list itself.")
+
+
+@dataclass(eq=False)
 class Generator(StandIn):
     """`run(consume, unrolled)` calls `consume` on each value, which returns whether it has had enough."""
 
@@ -279,6 +293,8 @@ def length_of(items: Any) -> Any:
         return select(items.length > 0, items.length, 0)
     if is_stored(items, deque):
         return queues.length(items)
+    if isinstance(items, Distinct):
+        return items.count()
     if isinstance(items, View):
         return len(items.anew())
     if isinstance(items, Instance):
