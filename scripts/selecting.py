@@ -232,7 +232,7 @@ def queue(rate):
 
 
 def gradient(episodes=20_000):
-    print("| Rates | Slope, paired | Slope, from two seeds | Episodes saved |\n|---|---|---|---|")
+    print("| Rates | Slope, paired | Slope, from two seeds | Gain |\n|---|---|---|---|")
     for step in (0.5, 0.1, 0.05, 0.01):
         scenarios = {"base": {"rate": 9}, "busy": {"rate": 9 + step}}
         paired = mcdist.evaluate(queue, scenarios=scenarios, episodes=episodes).targets["busy"].difference["weighted"]
@@ -245,7 +245,7 @@ def gradient(episodes=20_000):
             f"{gain / step:.3f} ± {off / step:.3f}"
             for gain, off in [(paired.value, paired.stderr), (busy.value - base.value, error)]
         ]
-        print(f"| 9 and {9 + step:g} | {' | '.join(slopes)} | {(error / paired.stderr) ** 2:,.0f} times |", flush=True)
+        print(f"| 9 and {9 + step:g} | {' | '.join(slopes)} | {(error / paired.stderr) ** 2:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
