@@ -12,9 +12,12 @@ _Optional = np.ndarray | None
 
 
 @kernel
-def _survey(place: np.ndarray, count: _Optional, least: _Optional, greatest: _Optional, seen: np.ndarray) -> None:
-    for i in range(len(place)):
-        cell = seen[np.uint64(place[i])]
+def _survey(
+    state: _Optional, action: np.ndarray, actions: int, count: _Optional, least: _Optional, greatest: _Optional,
+    seen: np.ndarray,
+) -> None:  # fmt: skip
+    for i in range(len(action)):
+        cell = seen[np.uint64(action[i] if state is None else state[i] * actions + action[i])]
         cell[0] += 1 if count is None else count[i]
         if least is not None:
             cell[1] = min(cell[1], least[i])
@@ -35,19 +38,21 @@ class PairCounts(NamedTuple):
     def of(
         cls,
         shape: tuple[int, int],
-        state: np.ndarray,
+        state: _Optional,
         action: np.ndarray,
         rows: _Optional,
         least: _Optional,
         greatest: _Optional,
     ) -> "PairCounts":
-        """From entries in which a pair may repeat. `rows` is None for one each."""
+        """From entries in which a pair may repeat. `state` is None without states, and `rows` for one each."""
         size = shape[0] * shape[1]
-        pairs, place = None, state * np.int32(shape[1]) + action
-        if size > DENSE:
-            pairs, place = np.unique(place, return_inverse=True)
+        pairs = None
+        if size > DENSE:  # then each pair that occurs stands as an action of one state
+            place = action if state is None else state * np.int32(shape[1]) + action
+            pairs, action = np.unique(place, return_inverse=True)
+            state = None
         seen = np.tile([0, np.inf, 0], (size if pairs is None else len(pairs), 1))
-        _survey(place.astype(np.int32, copy=False), rows, least, greatest, seen)
+        _survey(state, action.astype(np.int32, copy=False), shape[1], rows, least, greatest, seen)
         found = np.flatnonzero(seen[:, 0])
         pairs = (found if pairs is None else pairs).astype(np.int32)
         return cls(*np.divmod(pairs, np.int32(shape[1])), *seen[found].T.copy())

@@ -173,7 +173,7 @@ class Parser:
             if self.options.summing:
                 cells.take_ratio(batch, self.actions.have_densities)
             else:
-                chances, state = batch.get("behavior"), batch.get("state", np.int32(0))
+                chances, state = batch.get("behavior"), batch.get("state")
                 self.counter.add(PairCounts.of(self.shape, state, batch["action"], None, chances, chances), self.shape)
             yield batch
         if self.is_whole:

@@ -33,7 +33,8 @@ class Stretch(NamedTuple):
     fewest_rows: int = 0  # of a batch, where larger ones than usual pay
 
     def batches(self) -> Iterator[StoredRows]:
-        for chunks in gathered(self.chunks(), max(BLOCK_ROWS // 2, self.fewest_rows)):
+        # A chunk often has just under half of BLOCK_ROWS, and should then not be copied again.
+        for chunks in gathered(self.chunks(), max(BLOCK_ROWS * 3 // 8, self.fewest_rows)):
             yield _as_stored(joined(chunks), self.actions)
 
     def chunks(self) -> Iterator[Chunk]:
