@@ -31,7 +31,7 @@ class Operation(NamedTuple):
 
 
 @dataclass
-class Block:
+class BasicBlock:
     line: int  # its first
     operations: list[Operation] = field(default_factory=list)
     target: int | None = None  # where its last operation may jump to
@@ -56,7 +56,7 @@ class Block:
 
 @dataclass
 class Flow:
-    blocks: dict[int, Block]
+    blocks: dict[int, BasicBlock]
     order: list[int]  # each block comes after those that lead to it, but for a loop's way back
     loops: dict[int, set[int]]  # the blocks of each loop, by its first
     live: dict[int, list[str]]  # the variables that each block may need
@@ -127,15 +127,15 @@ def _variable(name: str, variable: str, code: CodeType) -> tuple[str, str]:
     return name.replace("DEREF", "FAST") if is_own_cell else name, variable
 
 
-def _blocks(code: CodeType) -> dict[int, Block]:
-    blocks, line = {0: Block(code.co_firstlineno)}, code.co_firstlineno
+def _blocks(code: CodeType) -> dict[int, BasicBlock]:
+    blocks, line = {0: BasicBlock(code.co_firstlineno)}, code.co_firstlineno
     block, ended = blocks[0], False
     for step in dis.get_instructions(code):
         line = (step.positions and step.positions.lineno) or line
         if ended or (step.is_jump_target and step.offset):
             if not block.has(*_NO_WAY_ON):
                 block.following = step.offset
-            block = blocks[step.offset] = Block(line)
+            block = blocks[step.offset] = BasicBlock(line)
         for name, argument in _operations(step, code):
             block.add(Operation(name, argument, line, (code.co_qualname, line, step.offset)))
         if step.opcode in dis.hasjrel:
@@ -144,7 +144,7 @@ def _blocks(code: CodeType) -> dict[int, Block]:
     return blocks
 
 
-def _search(blocks: dict[int, Block]) -> tuple[list[int], list[tuple[int, int]]]:
+def _search(blocks: dict[int, BasicBlock]) -> tuple[list[int], list[tuple[int, int]]]:
     """The blocks that can be reached, in order, and each jump that closes a loop."""
     finished: list[int] = []
     ways_back, path = [], [(0, sorted(blocks[0].successors))]
@@ -159,7 +159,7 @@ def _search(blocks: dict[int, Block]) -> tuple[list[int], list[tuple[int, int]]]
     return finished[::-1], ways_back
 
 
-def _loops(blocks: dict[int, Block], ways_back: list[tuple[int, int]]) -> dict[int, set[int]]:
+def _loops(blocks: dict[int, BasicBlock], ways_back: list[tuple[int, int]]) -> dict[int, set[int]]:
     loops: dict[int, set[int]] = {}
     for last, first in ways_back:
         body, found = loops.setdefault(first, {first}), {last}
@@ -169,7 +169,7 @@ def _loops(blocks: dict[int, Block], ways_back: list[tuple[int, int]]) -> dict[i
     return loops
 
 
-def _live(blocks: dict[int, Block], always: tuple[str, ...]) -> dict[int, list[str]]:
+def _live(blocks: dict[int, BasicBlock], always: tuple[str, ...]) -> dict[int, list[str]]:
     live: dict[int, set[str]] = {label: set() for label in blocks}
     changed = True
     while changed:
@@ -186,7 +186,7 @@ def _live(blocks: dict[int, Block], always: tuple[str, ...]) -> dict[int, list[s
     return {label: sorted({*needed, *always}) for label, needed in live.items()} | {RETURNED: sorted(always)}
 
 
-def _raising(blocks: dict[int, Block]) -> set[int]:
+def _raising(blocks: dict[int, BasicBlock]) -> set[int]:
     raising: set[int] = set()
     for label, block in reversed(blocks.items()):
         if block.has("RAISE_VARARGS") or (block.successors and block.successors <= raising):

@@ -17,7 +17,7 @@ from mcdist.compiler.growth import Growth
 from mcdist.compiler.items import item
 from mcdist.compiler.known import Growing, Instance, is_a, unknown_type
 from mcdist.compiler.numbers import kind_of
-from mcdist.compiler.sequences import Iterator, Walk, check_sortable, length_of
+from mcdist.compiler.sequences import IndexedItems, Iterator, check_sortable, length_of
 from mcdist.compiler.values import Picked, direct, each_case, options
 
 CAPACITY = 1024  # items
@@ -194,7 +194,7 @@ def _in_each_case(ours: Callable[..., Any], usual: Callable[..., Any], items: An
     return (ours if is_growing(items) else usual)(items, *more)
 
 
-class _Items(Walk):
+class _Items(IndexedItems):
     def __init__(self, items: Any) -> None:
         self.items, self.arguments = items, [items]
         self.length = _in_each_case(length, length_of, items)

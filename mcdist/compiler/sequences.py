@@ -121,7 +121,7 @@ def _gathered_early(items: Any) -> Any:
     return found
 
 
-class Reading(StandIn):
+class LazyItems(StandIn):
     """What `zip` and its like give. A loop reads it anew in each round, as it may have written to what lies ahead."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
@@ -140,7 +140,7 @@ class Reading(StandIn):
         return found
 
 
-class View(Reading):
+class View(LazyItems):
     """The keys, values or items of a dict that may be written to. It can be read any number of times."""
 
     def __init__(self, method: Callable[[Any], Any], mapping: dict[Any, Any]) -> None:
@@ -158,13 +158,13 @@ def _view(method: Callable[[Any], Any], mapping: Any) -> Any:
     return View(method, mapping) if is_owned(mapping) else getattr(mapping, method.__name__)()
 
 
-class Walk(Reading):
+class IndexedItems(LazyItems):
     """`zip`, `enumerate` or `reversed` of what is in memory. A loop reads only the items of its round."""
 
     def __init__(self, function: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> None:
         self.function, self.keywords, self.arguments = function, keywords, arguments
         self.columns = arguments if function is zip else arguments[:1]
-        lengths = [each.length if isinstance(each, Walk) else length_of(each) for each in self.columns]
+        lengths = [each.length if isinstance(each, IndexedItems) else length_of(each) for each in self.columns]
         function(*[()] * len(lengths), *arguments[len(lengths) :], **keywords)  # which checks the other arguments
         if keywords.get("strict"):
             is_even = functools.reduce(both, [length == lengths[0] for length in lengths])
@@ -188,26 +188,26 @@ class Walk(Reading):
 
 
 def _at(items: Any, position: Any) -> Any:
-    if isinstance(items, Walk):
+    if isinstance(items, IndexedItems):
         return items.at(position)
     if isinstance(items, Span | range):
         return items.start + position * items.step
-    return item(items.anew() if isinstance(items, Reading) else items, position)
+    return item(items.anew() if isinstance(items, LazyItems) else items, position)
 
 
-def _start_reading(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Reading:
+def _start_reading(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> LazyItems:
     given = [_gathered_early(each) for each in arguments]
     columns = given if function is zip else given[:1]
-    can_walk = all(isinstance(each, Walk | Span) or _can_be_indexed(each) for each in columns)
+    can_walk = all(isinstance(each, IndexedItems | Span) or _can_be_indexed(each) for each in columns)
     if function in (zip, enumerate, reversed) and can_walk and any(map(_needs_a_walk, columns)):
-        return Walk(function, given, keywords)
-    return Reading(function, *given, **keywords)
+        return IndexedItems(function, given, keywords)
+    return LazyItems(function, *given, **keywords)
 
 
 def _needs_a_walk(items: Any) -> bool:
     """Whether it is in memory, or its length varies."""
     has_lengths = isinstance(items, Picked) and values.common_length(items.options) is None
-    return has_lengths or isinstance(items, Walk | Span) or values.may_be_stored(items)
+    return has_lengths or isinstance(items, IndexedItems | Span) or values.may_be_stored(items)
 
 
 class Cursor(values.LoopState):
@@ -217,7 +217,7 @@ class Cursor(values.LoopState):
         self.inputs, self.frozen = (items,), _frozen(items)
         self.at_first = _readable(self.frozen)
         self.items = _gathered_early(_view(dict.keys, items) if type(items) is dict else items)
-        if not (isinstance(self.items, Span | Picked | Reading | Stored | range) or is_sequence(self.items)):
+        if not (isinstance(self.items, Span | Picked | LazyItems | Stored | range) or is_sequence(self.items)):
             self.items = elements(self.items)
         if isinstance(self.items, Picked) and not all(map(_can_be_indexed, self.items.held())):
             self.items = apply(lambda case: tuple(elements(case)), self.items)
@@ -226,7 +226,7 @@ class Cursor(values.LoopState):
 
     def held(self) -> tuple[Any, ...]:
         """An iterator's inputs, and whatever it has given of them or made from them."""
-        is_gathered = self.items is not self.inputs[0] and not isinstance(self.items, Reading)
+        is_gathered = self.items is not self.inputs[0] and not isinstance(self.items, LazyItems)
         return (*self.inputs, *parts_of(self.items)) if is_gathered else self.inputs
 
     def restarted(self) -> "Cursor":
@@ -236,14 +236,16 @@ class Cursor(values.LoopState):
 
     @property
     def length(self) -> Any:
-        if isinstance(self.items, Reading) and not isinstance(self.items, Walk):
+        if isinstance(self.items, LazyItems) and not isinstance(self.items, IndexedItems):
             return len(self.items.anew())
-        return self.items.length if isinstance(self.items, Span | Walk) else length_of(self.items)
+        return self.items.length if isinstance(self.items, Span | IndexedItems) else length_of(self.items)
 
     @property
     def reads_names(self) -> bool:
         """Whether its items hold texts or records, which a loop that is not unrolled would have to pick among."""
-        if isinstance(self.items, Walk) or not (isinstance(self.items, Reading) or is_a(self.items, tuple, list)):
+        if isinstance(self.items, IndexedItems) or not (
+            isinstance(self.items, LazyItems) or is_a(self.items, tuple, list)
+        ):
             return False
         return any(map(_holds_names, elements(self.items)[:1]))
 
@@ -328,7 +330,7 @@ def gathered(items: Any, at_each_yield: Callable[[Any], None] = lambda value: No
 
 def _gathered_case(items: Any) -> Any:
     found = gathered(items)
-    if isinstance(found, Reading):  # which a pick cannot read anew
+    if isinstance(found, LazyItems):  # which a pick cannot read anew
         return snapshot(found.anew(), found.arguments)
     return found
 
@@ -336,7 +338,7 @@ def _gathered_case(items: Any) -> Any:
 def listed(items: Any) -> Any:
     """A sequence, or a pick among several, for one who reads all of it at once."""
     items = gathered(items)
-    return tuple(items.anew()) if isinstance(items, Reading) else items
+    return tuple(items.anew()) if isinstance(items, LazyItems) else items
 
 
 def elements(items: Any) -> list[Any]:
@@ -373,7 +375,7 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
     if isinstance(items, Picked):
         return apply(lambda each: fold(combine, each, total, enough), items)
     items = items.read() if isinstance(items, Iterator) else items
-    if isinstance(items, Walk | Span) or (isinstance(items, Stored) and memory.is_long(items)):
+    if isinstance(items, IndexedItems | Span) or (isinstance(items, Stored) and memory.is_long(items)):
         return _fold_in_a_loop(combine, items, total)
     if not isinstance(items, Generator):
         return functools.reduce(combine, elements(items), total)
@@ -387,10 +389,10 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
     return so_far[0]
 
 
-def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | Walk | Span, total: Any) -> Any:
+def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | IndexedItems | Span, total: Any) -> Any:
     """The first item is taken before the loop, as it may give the total another type."""
     code, lanes = current(), current().mask
-    length = items.length if isinstance(items, Walk) else length_of(items)
+    length = items.length if isinstance(items, IndexedItems) else length_of(items)
 
     def take(position: Any, so_far: Any) -> tuple[Any, Any]:
         code.mask, has_one = lanes, True if varies(position) and not varies(length) else position < length

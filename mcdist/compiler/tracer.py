@@ -11,7 +11,7 @@ from mcdist.compiler.aliases import guarding_snapshots
 from mcdist.compiler.calls import Caller
 from mcdist.compiler.code import PACKAGE, Dead, Unsupported, current
 from mcdist.compiler.comparing import truth
-from mcdist.compiler.flow import RETURNED, Block, Operation, flow_of
+from mcdist.compiler.flow import RETURNED, BasicBlock, Operation, flow_of
 from mcdist.compiler.numbers import Varying, both, either, negate
 from mcdist.compiler.sequences import Cursor, Generator, Iterator
 from mcdist.compiler.stack import Stack, Variable
@@ -24,7 +24,7 @@ _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class Lanes(NamedTuple):
+class WaitingLanes(NamedTuple):
     """Those that wait at the start of a block, with the block's live variables."""
 
     mask: Any
@@ -46,12 +46,12 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
         bound.apply_defaults()
         given = bound.arguments
     if not code.co_flags & inspect.CO_GENERATOR:
-        return Frame(function, given).run()
+        return CallFrame(function, given).run()
 
     def run(consume: Callable[[Any], Any], unrolled: bool) -> None:
         """Each branch that reads the generator reads it from the start."""
         fresh = {name: value.restarted() for name, value in given.items() if isinstance(value, Cursor)}
-        Frame(function, given | fresh, consume, unrolled).run()
+        CallFrame(function, given | fresh, consume, unrolled).run()
 
     inputs = function, *given.values()
     return Iterator(lambda: Generator(run), inputs, frozen=inputs)
@@ -61,7 +61,7 @@ _CALLER = Caller(_enter)
 call = _CALLER.call
 
 
-class Frame:
+class CallFrame:
     """One call of a function. `consume` takes what a generator yields."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Frame:
         self.code = current()
         self.outer_mask, self.outer_places = self.code.mask, self.code.places
         self.outer_site = self.code.site
-        self.waiting: dict[int, Lanes] = {}
+        self.waiting: dict[int, WaitingLanes] = {}
         self.unrolled, self.rolling = unrolled, 0
 
     def run(self) -> Any:
@@ -121,11 +121,11 @@ class Frame:
             numbers.fail_if(mask, "raises an exception")
             return
         variables = tuple(map(self.stack.variable, self.flow.live[label]))
-        lanes = Lanes(mask, variables, tuple(self.stack.items if stack is None else stack))
+        lanes = WaitingLanes(mask, variables, tuple(self.stack.items if stack is None else stack))
         if earlier := self.waiting.get(label):
             with self.code.merging(mask, earlier.mask):
                 merged = select(mask, lanes[1:], earlier[1:])
-            lanes = Lanes(either(mask, earlier.mask), *merged)
+            lanes = WaitingLanes(either(mask, earlier.mask), *merged)
         self.waiting[label] = lanes
 
     def _run_blocks(self, labels: list[int], header: int | None = None) -> None:
@@ -150,7 +150,7 @@ class Frame:
             if block.target is None and block.following is not None:
                 self._send(block.following, self.code.mask)
 
-    def _execute(self, operation: Operation, block: Block) -> None:
+    def _execute(self, operation: Operation, block: BasicBlock) -> None:
         items, mask = self.stack.items, self.code.mask
         match operation.name:
             case "JUMP":
@@ -198,19 +198,21 @@ class Frame:
         ends = [header, *sorted(exits), RETURNED]
         at_header = dict(zip(self.flow.live[header], self.waiting[header].variables, strict=True))
 
-        def take(label: int) -> Lanes:
-            nobody = Lanes(False, tuple(at_header.get(name, Variable()) for name in self.flow.live[label]), NOTHING)
+        def take(label: int) -> WaitingLanes:
+            nobody = WaitingLanes(
+                False, tuple(at_header.get(name, Variable()) for name in self.flow.live[label]), NOTHING
+            )
             return self.waiting.pop(label, nobody)
 
-        def put_back(carried: tuple[Lanes, ...]) -> None:
+        def put_back(carried: tuple[WaitingLanes, ...]) -> None:
             for label, lanes in zip(ends, carried, strict=True):
                 if lanes.mask is not False:
                     self.waiting[label] = lanes
 
-        def going(carried: tuple[Lanes, ...]) -> Any:
+        def going(carried: tuple[WaitingLanes, ...]) -> Any:
             return both(carried[0].mask, cursor is None or cursor.has_more())
 
-        def body(carried: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
+        def body(carried: tuple[WaitingLanes, ...]) -> tuple[WaitingLanes, ...]:
             put_back(carried)
             self._run_blocks(labels, header)
             self._locate(line)

@@ -28,7 +28,7 @@ SMALLEST_WEIGHT = 1e-90  # a smaller one becomes NaN, before the next ratio can 
 _RETURNS = "step must return (state, reward, terminated)"
 
 
-class Progress(NamedTuple):
+class LiveEpisode(NamedTuple):
     """All that an episode carries from step to step, but for its random streams."""
 
     length: float
@@ -67,14 +67,14 @@ class Game:
         self.start_state = only_state(starts)
         self.starts = None if starts is None else cumulative(starts).view(Live)
 
-    def begin(self, rng: Random) -> Progress:
+    def begin(self, rng: Random) -> LiveEpisode:
         state = self.simulator.reset(rng) if self.starts is None else self._given_start(self.starts, rng)
         if states.can_be_shared(state):  # as a constant is, that every start returns
             state = copy.deepcopy(state)
         self._check_state(state)
-        return Progress(0.0, 0.0, (1.0,) * self.acting.weights, self.outputs.at_first, 1.0, state)
+        return LiveEpisode(0.0, 0.0, (1.0,) * self.acting.weights, self.outputs.at_first, 1.0, state)
 
-    def advance(self, now: Progress, rng: Random, policy_rng: Random) -> tuple[Progress, Step]:
+    def advance(self, now: LiveEpisode, rng: Random, policy_rng: Random) -> tuple[LiveEpisode, Step]:
         number = self._number(now.state)
         choice = self._choose(now, number, policy_rng)
         result = self.simulator.step(_copied(now.state), self.simulator.given(choice.action), rng)
@@ -96,7 +96,7 @@ class Game:
                 f"An episode ended after {now.length + 1:,.0f} steps, within the warmup of {self.outputs.warmup:,}. "
                 "Give a shorter warmup, or longer episodes."
             )
-        later = Progress(now.length + 1, gain, weights, figures, discount, state)
+        later = LiveEpisode(now.length + 1, gain, weights, figures, discount, state)
         return later, Step(going, ended, number * self.actions + choice.number, reward, choice.chances)
 
     def _read(self, result: State) -> tuple[State, float, bool, Figures]:
@@ -113,7 +113,7 @@ class Game:
             numbers = self.outputs.numbers(float(reward), result[3] if len(result) == 4 else {})
         return state, float(reward), bool(ended), numbers
 
-    def _choose(self, now: Progress, number: int, rng: Random) -> Choice:
+    def _choose(self, now: LiveEpisode, number: int, rng: Random) -> Choice:
         if self.ranges:
             parts = self.named_parts(now.state)
             seen = parts if len(parts) > 1 else parts[0]

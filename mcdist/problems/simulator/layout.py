@@ -1,4 +1,4 @@
-"""How an episode's Progress lies in the columns of a row."""
+"""How a LiveEpisode lies in the columns of a row."""
 
 import itertools
 import math
@@ -19,7 +19,7 @@ from mcdist.compiler.stored import ENDS, MAX_SIZE, Buffer, Stored, new_window
 from mcdist.compiler.symbols import MAX_SYMBOLS, is_symbol
 from mcdist.compiler.values import Picked, each_case, options
 from mcdist.problems.simulator import states
-from mcdist.problems.simulator.game import Progress
+from mcdist.problems.simulator.game import LiveEpisode
 from mcdist.problems.simulator.states import State, fields, filled, leaves, parts, rebuilt, traced
 
 MAX_FORMS = 16
@@ -91,8 +91,8 @@ class Items(states.Leaf):
         return queues.real(columns.tolist(), number) if self.cls is deque else [*map(number, columns.tolist())]
 
 
-class Part(NamedTuple):
-    """Where a leaf lies among the columns of a Progress."""
+class Placement(NamedTuple):
+    """Where a leaf lies among the columns of a LiveEpisode."""
 
     column: int
     kind: type
@@ -100,15 +100,15 @@ class Part(NamedTuple):
 
 
 class Layout:
-    """`forms` are the ways to pack a Progress (its state as a tuple, say), with Numbers, Symbols or Items as leaves.
+    """`forms` are the ways to pack a LiveEpisode (its state as a tuple, say), with Numbers, Symbols or Items as leaves.
 
     They share their columns. If there are several, a last column tells which one an episode has.
     """
 
     def __init__(self, growth: Growth) -> None:
         self.growth = growth
-        self.forms: list[Progress] = []
-        self.parts: list[Part] = []
+        self.forms: list[LiveEpisode] = []
+        self.parts: list[Placement] = []
         self.width = 0
         self.symbols: list[State] = []
         self.shared: set[Path] = set()  # the lists, arrays and records that may have another name
@@ -122,7 +122,7 @@ class Layout:
     def has_items(self) -> bool:
         return any(part.width for part in self.parts)
 
-    def real(self, words: np.ndarray) -> Progress:
+    def real(self, words: np.ndarray) -> LiveEpisode:
         """As plain Python would have it."""
         by_kind = {int: words.view(np.int64), bool: words.view(np.int64), float: words.view(np.float64)}
         columns = [
@@ -131,17 +131,17 @@ class Layout:
         ]
         form = self.forms[int(columns[-1]) if len(self.forms) > 1 else 0]
         found = (leaf.real(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
-        progress: Progress = filled(form, found, self._real)
+        progress: LiveEpisode = filled(form, found, self._real)
         return progress
 
     def _real(self, like: State, items: list[State]) -> State:
         made = rebuilt(like, items)
         return growing.real(made, self.growth) if isinstance(made, Growing) else made
 
-    def traced(self, form: Progress, columns: Sequence[Varying | Region]) -> Progress:
+    def traced(self, form: LiveEpisode, columns: Sequence[Varying | Region]) -> LiveEpisode:
         """As the compiler takes it."""
         found = (leaf.traced(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
-        progress: Progress = filled(form, found, traced)
+        progress: LiveEpisode = filled(form, found, traced)
         shared = [each for path in self.shared for each in _containers(_part_at(progress.state, path))]
         aliases.share(shared)
         _note_births(progress.state, ())
@@ -155,7 +155,7 @@ class Layout:
             return [None] * form.state.shape[0]
         return filled(form, itertools.count(), rebuilt).state
 
-    def flattened(self, progress: Progress) -> tuple[Number, ...]:
+    def flattened(self, progress: LiveEpisode) -> tuple[Number, ...]:
         """Its leaves as they are stored, and last the place of its form."""
         first = self.forms[0].state if self.forms else None
         suspects = aliases.named_twice(progress.state) | self._read_only
@@ -169,15 +169,15 @@ class Layout:
         for alike in zip(*map(leaves, self.forms), strict=True):
             types = frozenset().union(*(leaf.types for leaf in alike))
             if isinstance(alike[0], Items):
-                self.parts.append(Part(self.width, memory.storage_kind(types), alike[0].width))
+                self.parts.append(Placement(self.width, memory.storage_kind(types), alike[0].width))
             else:
-                self.parts.append(Part(self.width, scalars.kind_of_type(scalars.widest_type(types))))
+                self.parts.append(Placement(self.width, scalars.kind_of_type(scalars.widest_type(types))))
             self.width += alike[0].width
         first = self.forms[0].state
         if (size := sum(leaf.width for leaf in leaves(first))) > MAX_SIZE:
             raise Unsupported(f"has a state of {size:,} numbers, where the limit is {MAX_SIZE:,}")
         if len(self.forms) > 1:
-            self.parts.append(Part(self.width, int))
+            self.parts.append(Placement(self.width, int))
             self.width += 1
 
     def _storable(self, value: State, first: State, path: Path, suspects: set[int]) -> State:
@@ -216,7 +216,7 @@ class Layout:
             return growing.make(growing_methods.CLASSES[class_of(value)], ("state", path), values.apart(value))
         return value
 
-    def _noted(self, progress: Progress) -> Any:
+    def _noted(self, progress: LiveEpisode) -> Any:
         found = leaves(progress)
         for at, leaf in enumerate(found):
             if isinstance(leaf, Picked) and not _is_one_leaf(options(leaf)):
@@ -245,7 +245,7 @@ class Layout:
         self.symbols.append(leaf)
         return len(known)
 
-    def _place_of(self, form: Progress) -> int:
+    def _place_of(self, form: LiveEpisode) -> int:
         """Among the forms, which are widened to hold this one."""
         packings = [*map(_packing, self.forms)]
         if _packing(form) in packings:

@@ -12,7 +12,7 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import SimulatorSource
-from mcdist.problems.simulator.wave import Record, Totals
+from mcdist.problems.simulator.wave import EpisodeTotals, StepRecord
 from mcdist.problems.source import SUMMED_STEPS
 
 BLOCK_NUMBERS = 1 << 23  # at most, of the targets' weights or probabilities in a block
@@ -31,7 +31,7 @@ class ManyTargetsSource(SimulatorSource):
         numbers = self.weights * (1 if steps == SUMMED_STEPS else self.length)  # of an episode
         return min(super().block_size(steps), 1 << int(np.log2(max(BLOCK_NUMBERS / numbers, 1))))
 
-    def _play(self, first: int, count: int, record: Record, scratch: Scratch) -> tuple[int | None, Totals]:
+    def _play(self, first: int, count: int, record: StepRecord, scratch: Scratch) -> tuple[int | None, EpisodeTotals]:
         own = self.game.acting.weights
         steps, totals = super()._play(first, count, record._replace(chances=record.chances[: 1 + own]), scratch)
         if steps is None:
@@ -48,18 +48,18 @@ class ManyTargetsSource(SimulatorSource):
                 its_order = _by_episode(its_record, steps, count)
                 record.chances[row : row + source.weights, order] = its_record.chances[1:, its_order]
             weights += list(its_totals.sums[2 : 2 + source.weights].copy())
-        return steps, Totals(cut, np.vstack([sums[: 2 + own], *weights, sums[2 + own :]]))
+        return steps, EpisodeTotals(cut, np.vstack([sums[: 2 + own], *weights, sums[2 + own :]]))
 
 
-def _like(record: Record, policies: int) -> Record:
+def _like(record: StepRecord, policies: int) -> StepRecord:
     """An empty record with as much room, for so many policies."""
     if not record.room:
         return record
     episode, pair, reward = map(np.empty_like, (record.episode, record.pair, record.reward))
-    return Record(record.room, episode, pair, reward, np.empty((policies, len(reward))))
+    return StepRecord(record.room, episode, pair, reward, np.empty((policies, len(reward))))
 
 
-def _by_episode(record: Record, steps: int, episodes: int) -> np.ndarray:
+def _by_episode(record: StepRecord, steps: int, episodes: int) -> np.ndarray:
     """The places of the recorded steps, one episode's after another's."""
     order = np.empty(steps if record.room else 0, np.uint32)
     sort_by_episode(record.episode[: len(order)], order, np.empty(episodes + 1, np.uint32))

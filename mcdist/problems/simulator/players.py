@@ -13,11 +13,11 @@ from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.played import endless
 from mcdist.problems.simulator import wave
-from mcdist.problems.simulator.game import Game, Progress, Step
+from mcdist.problems.simulator.game import Game, LiveEpisode, Step
 from mcdist.problems.simulator.generator import FullRandom
 from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams
 from mcdist.problems.simulator.program import Program
-from mcdist.problems.simulator.wave import LANES, PROGRESS, Block, Record, Totals
+from mcdist.problems.simulator.wave import LANES, PROGRESS, Block, EpisodeTotals, StepRecord
 from mcdist.problems.simulator.witness import Witness
 
 REPEATED_EPISODES, REPEATED_STEPS = 16, 128
@@ -39,8 +39,8 @@ class PlainPlayer:
     def __init__(self, game: Game) -> None:
         self.game = game
 
-    def _episode(self, lane: np.ndarray, most: float = math.inf) -> tuple[Progress, list[Step]]:
-        def play() -> tuple[Progress, list[Step]]:
+    def _episode(self, lane: np.ndarray, most: float = math.inf) -> tuple[LiveEpisode, list[Step]]:
+        def play() -> tuple[LiveEpisode, list[Step]]:
             rng, policy_rng = streams(lane, FullRandom)
             now, steps, going = self.game.begin(rng), [], True
             while going and now.length < most:
@@ -51,7 +51,7 @@ class PlainPlayer:
 
         return in_python(self.game, play)
 
-    def play(self, block: Block, totals: Totals, record: Record, scratch: Scratch) -> int | None:
+    def play(self, block: Block, totals: EpisodeTotals, record: StepRecord, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""
         generators, count, taken = _other_generators(self.game), len(totals.cut), 0
         rows = seeded(block, count, PROGRESS)
@@ -98,12 +98,12 @@ class CompiledPlayer:
         game.outputs.met.update(self.game.outputs.met)
         return other
 
-    def play(self, block: Block, totals: Totals, record: Record, scratch: Scratch) -> int | None:
+    def play(self, block: Block, totals: EpisodeTotals, record: StepRecord, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""
         program, columns = self.program, self.program.columns
         width = max(WAVE_BYTES // (8 * columns * LANES), 2) * LANES
         live, fresh = (scratch(name, width * columns, np.uint64) for name in ("live lanes", "fresh lanes"))
-        rows = wave.Rows(live, fresh, scratch("ended lanes", width // 64 + 1, np.uint64), columns, program.carried)
+        rows = wave.LaneRows(live, fresh, scratch("ended lanes", width // 64 + 1, np.uint64), columns, program.carried)
         live, fresh = live.reshape(-1, columns, LANES), fresh.reshape(-1, columns, LANES)
         with (
             self.witness.watching(program.begin, fresh, rows.ended, block) as begin,

@@ -18,8 +18,8 @@ from mcdist.compiler.tracer import call
 from mcdist.errors import McdistError
 from mcdist.problems.simulator import named_streams
 from mcdist.problems.simulator.draws import Random, VaryingRandom
-from mcdist.problems.simulator.game import Game, Progress
-from mcdist.problems.simulator.layout import Layout, Part
+from mcdist.problems.simulator.game import Game, LiveEpisode
+from mcdist.problems.simulator.layout import Layout, Placement
 from mcdist.problems.simulator.named_streams import Name
 from mcdist.problems.simulator.plain import streams
 from mcdist.problems.simulator.stage import Stage
@@ -53,7 +53,7 @@ class Program:
         except Exception as error:
             raise compiler_failed(game.simulator.title, f"{type(error).__name__}: {error}") from error
 
-    def progress(self, lane: np.ndarray) -> Progress:
+    def progress(self, lane: np.ndarray) -> LiveEpisode:
         """As plain Python would have it."""
         return self.layout.real(lane[PROGRESS : self.carried])
 
@@ -132,7 +132,7 @@ class Program:
         bounds = dict(zip(game.named_parts(layout.numbered_state()), game.ranges, strict=True))
         loaded = [_load_part(part, bounds.get(at)) for at, part in enumerate(layout.parts)]
 
-        def advance(form: Progress) -> Any:
+        def advance(form: LiveEpisode) -> Any:
             later, step = call(game.advance, layout.traced(form, loaded), *generators)
             with numbers.only_where(step.going), _at_start_of(game.simulator.step):
                 with contextlib.suppress(Dead):
@@ -199,7 +199,7 @@ def _at_start_of(function: Any) -> Iterator[None]:
     current().places = ()
 
 
-def _load_part(part: Part, inside: range | None = None) -> Any:
+def _load_part(part: Placement, inside: range | None = None) -> Any:
     if part.width:
         return current().region(part.kind, part.width, PROGRESS + part.column)
     return _load(PROGRESS + part.column, part.kind, inside)

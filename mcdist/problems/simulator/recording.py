@@ -18,7 +18,7 @@ from mcdist.problems.numbering import Numbering
 from mcdist.problems.played import PlayedSource, endless
 from mcdist.problems.simulator.acting import Acting, Choice, NoActing
 from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.game import Game, Progress, Step
+from mcdist.problems.simulator.game import Game, LiveEpisode, Step
 from mcdist.problems.simulator.generator import FullRandom
 from mcdist.problems.simulator.layout import Items
 from mcdist.problems.simulator.outputs import Outputs
@@ -27,7 +27,7 @@ from mcdist.problems.simulator.players import CompiledPlayer
 from mcdist.problems.simulator.source import SimulatorSource, TabularSimulatorSource
 from mcdist.problems.simulator.state_columns import LaneReader, PlainColumn, column_names, named_parts, plain_data
 from mcdist.problems.simulator.states import State
-from mcdist.problems.simulator.wave import PROGRESS, Block, Record, Totals
+from mcdist.problems.simulator.wave import PROGRESS, Block, EpisodeTotals, StepRecord
 from mcdist.problems.source import BLOCK_STEPS, Source
 
 BLOCK_WORDS, MOST_WORDS = 1 << 22, 1 << 26  # of lanes, that a block keeps as a rule and at the most
@@ -48,14 +48,14 @@ class RecordingGame(Game):
         self.outputs = Outputs([Aggregate(name, Reduction.LAST) for name in game.outputs.met], are_all=True)
         self.keeps_actions = self.simulator.actions is None and not isinstance(acting, NoActing)
 
-    def begin(self, rng: Random) -> Progress:
+    def begin(self, rng: Random) -> LiveEpisode:
         return Game.begin(self, rng)._replace(action=self.first_action)
 
-    def advance(self, now: Progress, rng: Random, policy_rng: Random) -> tuple[Progress, Step]:
+    def advance(self, now: LiveEpisode, rng: Random, policy_rng: Random) -> tuple[LiveEpisode, Step]:
         later, step = Game.advance(self, now, rng, policy_rng)
         return later._replace(action=step.chances[-1]), step._replace(chances=step.chances[:-1])
 
-    def _choose(self, now: Progress, number: int, rng: Random) -> Choice:
+    def _choose(self, now: LiveEpisode, number: int, rng: Random) -> Choice:
         """The action travels to `advance` after the chances."""
         choice = Game._choose(self, now, number, rng)
         action: State = choice.action if self.keeps_actions else ()
@@ -134,8 +134,8 @@ class CompiledRecording(RecordingSource):
         size = min(room, most_steps) + WORD_LANES
         episode, pair = (scratch(name, size, np.uint32) for name in ("episode", "pair"))
         words = np.empty((words_a_step, size))
-        record = Record(size - WORD_LANES, episode, pair, scratch("reward", size), words, first_column=PROGRESS)
-        totals = Totals(np.empty(count, bool), np.empty((2, count)))
+        record = StepRecord(size - WORD_LANES, episode, pair, scratch("reward", size), words, first_column=PROGRESS)
+        totals = EpisodeTotals(np.empty(count, bool), np.empty((2, count)))
         steps = self.player.play(self._block(first), totals, record, scratch)
         if steps is None and count == 1 and room >= most_steps:
             raise McdistError(

@@ -17,7 +17,7 @@ from mcdist.problems.simulator.draws import STREAM
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
 from mcdist.problems.simulator.sharing import Programs
-from mcdist.problems.simulator.wave import NO_RECORD, Block, Record, Totals
+from mcdist.problems.simulator.wave import NO_RECORD, Block, EpisodeTotals, StepRecord
 from mcdist.problems.source import SUMMED_STEPS, Shard
 from mcdist.problems.tabular import TabularSource
 
@@ -51,9 +51,9 @@ class SimulatorSource(PlayedSource):
     def policy(self, target: int) -> np.ndarray:
         raise McdistError(NO_PROBABILITIES)
 
-    def _play(self, first: int, count: int, record: Record, scratch: Scratch) -> tuple[int | None, Totals]:
+    def _play(self, first: int, count: int, record: StepRecord, scratch: Scratch) -> tuple[int | None, EpisodeTotals]:
         width = 2 + self.game.acting.weights + len(self.game.outputs.carried)
-        totals = Totals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
+        totals = EpisodeTotals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
         steps = self.player.play(Block(self.seed, first, self.run_length), totals, record, scratch)
         return steps, totals
 
@@ -61,7 +61,7 @@ class SimulatorSource(PlayedSource):
         size, policies = room + WORD_LANES, self.chances
         episode, pair = (scratch(name, size, np.uint32) for name in ("episode", "pair"))
         chances = scratch("chances", policies * size).reshape(policies, size)
-        record = Record(room, episode, pair, scratch("reward", size), chances)
+        record = StepRecord(room, episode, pair, scratch("reward", size), chances)
         steps, totals = self._play(first, count, record, scratch)
         if steps is None:
             return None
@@ -73,7 +73,7 @@ class SimulatorSource(PlayedSource):
     def check(self, block: Episodes) -> None:
         """Refuse what only its steps show."""
 
-    def _with_aggregates(self, block: Episodes, totals: Totals) -> Episodes:
+    def _with_aggregates(self, block: Episodes, totals: EpisodeTotals) -> Episodes:
         figures = totals.sums[2 + self.weights :]
         return replace(block, aggregates=self.game.outputs.by_aggregate(totals.sums[0], figures))
 

@@ -18,7 +18,7 @@ from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES
 from mcdist.problems.simulator import states
-from mcdist.problems.simulator.game import Progress
+from mcdist.problems.simulator.game import LiveEpisode
 from mcdist.problems.simulator.layout import Items, Layout, Numbers
 from mcdist.problems.simulator.states import State
 from mcdist.store.shards import RESERVED
@@ -63,19 +63,19 @@ def _free_name(key: str, labelled: Sequence[str]) -> str:
 
 
 class LaneReader:
-    """Reads the Progress of many lanes, from their `words` by [column, lane]."""
+    """Reads the LiveEpisode of many lanes, from their `words` by [column, lane]."""
 
     def __init__(self, layout: Layout, words: np.ndarray) -> None:
         self.layout, self.words = layout, words
 
     @staticmethod
-    def numbered(layout: Layout) -> Progress:
-        """A Progress that has, for each leaf, its place among the layout's parts."""
-        progress: Progress = states.filled(layout.forms[0], itertools.count(), states.rebuilt)
+    def numbered(layout: Layout) -> LiveEpisode:
+        """A LiveEpisode that has, for each leaf, its place among the layout's parts."""
+        progress: LiveEpisode = states.filled(layout.forms[0], itertools.count(), states.rebuilt)
         return progress
 
     def array(self, numbered: State) -> pa.Array:
-        """Of any part of the numbered Progress."""
+        """Of any part of the numbered LiveEpisode."""
         if isinstance(numbered, Growing):
             return self._growing(**vars(numbered))
         named = _fields(numbered)

@@ -24,7 +24,7 @@ from mcdist.kernels.philox import philox, stretch
 DONE, NO_ROOM, FAULT_AT_START, FAULT_AT_STEP = range(4)
 
 # A row has a column of 16 words for each number. After the two random streams come the numbers of the episode's
-# Progress, which start with its length, gain and weights, and then the chances of its latest action.
+# LiveEpisode, which start with its length, gain and weights, and then the chances of its latest action.
 TERMINATED, PAIR, REWARD, EPISODE, STREAMS = range(5)
 PROGRESS = STREAMS + 4
 ALWAYS_CARRIED = PROGRESS + 3
@@ -39,14 +39,14 @@ class Block(NamedTuple):
     run_length: int
 
 
-class Totals(NamedTuple):
+class EpisodeTotals(NamedTuple):
     """By episode."""
 
     cut: np.ndarray
     sums: np.ndarray  # rows of lengths, returns and weights
 
 
-class Record(NamedTuple):
+class StepRecord(NamedTuple):
     """By step. Each array has room for a row of lanes more than `room`."""
 
     room: int
@@ -57,10 +57,10 @@ class Record(NamedTuple):
     first_column: int = -1  # if given, `chances` gets a lane's columns from this one on instead
 
 
-NO_RECORD = Record(0, np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0), np.empty((0, 0)))
+NO_RECORD = StepRecord(0, np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0), np.empty((0, 0)))
 
 
-class Rows(NamedTuple):
+class LaneRows(NamedTuple):
     """Rows of lanes, as flat words."""
 
     live: np.ndarray
@@ -101,7 +101,7 @@ def seed_rows(rows: np.ndarray, columns: int, block: Block, begun: int, lanes: i
 
 
 @inline
-def _move(rows: Rows, source: np.ndarray, lane: int, target: np.ndarray, to: int) -> None:
+def _move(rows: LaneRows, source: np.ndarray, lane: int, target: np.ndarray, to: int) -> None:
     at, to = _place(lane, rows.columns), _place(to, rows.columns)
     for column in range(EPISODE, ALWAYS_CARRIED):  # a constant count, which LLVM unrolls
         target[uint64(to + column * LANES)] = source[uint64(at + column * LANES)]
@@ -120,7 +120,7 @@ def _can_move_a_row(others: int, bit: int, taken: int, waiting: int) -> bool:
 
 
 @inline
-def _move_row(rows: Rows, fresh: int, live: int) -> None:
+def _move_row(rows: LaneRows, fresh: int, live: int) -> None:
     """What moving its lanes one by one would do, which reads every cache line of a long state once for each."""
     source, target = rows.fresh[fresh * rows.columns :], rows.live[live * rows.columns :]
     for column in range(EPISODE, rows.carried):
@@ -129,14 +129,14 @@ def _move_row(rows: Rows, fresh: int, live: int) -> None:
 
 
 @inline
-def _pad(rows: Rows, words: np.ndarray, lanes: int) -> None:
+def _pad(rows: LaneRows, words: np.ndarray, lanes: int) -> None:
     """Fill the last row with copies of an episode, so that compiled code need not ask which lanes are in use."""
     for spare in range(lanes, (lanes + LANES - 1) & -LANES):
         _move(rows, words, lanes - 1, words, spare)
 
 
 @inline
-def _record(rows: Rows, live: int, record: Record, steps: int) -> None:
+def _record(rows: LaneRows, live: int, record: StepRecord, steps: int) -> None:
     floats = rows.live.view(np.float64)
     first = rows.carried if record.first_column < 0 else record.first_column
     for lane in range(0, live, LANES):
@@ -150,7 +150,7 @@ def _record(rows: Rows, live: int, record: Record, steps: int) -> None:
 
 
 @inline
-def _total(rows: Rows, lane: int, totals: Totals) -> None:
+def _total(rows: LaneRows, lane: int, totals: EpisodeTotals) -> None:
     at, floats = _place(lane, rows.columns), rows.live.view(np.float64)
     episode = rows.live[uint64(at + EPISODE * LANES)]
     totals.cut[episode] = rows.live[uint64(at + TERMINATED * LANES)] == 0
@@ -162,7 +162,7 @@ def _total(rows: Rows, lane: int, totals: Totals) -> None:
 
 @kernel
 def play(
-    begin: np.ndarray, advance: np.ndarray, block: Block, rows: Rows, totals: Totals, record: Record
+    begin: np.ndarray, advance: np.ndarray, block: Block, rows: LaneRows, totals: EpisodeTotals, record: StepRecord
 ) -> tuple[int, int]:
     """DONE and the steps taken, or a fault and its result. The lane at fault has changed only its long arrays."""
     episodes, width = len(totals.cut), len(rows.live) // rows.columns
