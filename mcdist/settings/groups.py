@@ -388,8 +388,6 @@ class Settings:
             self.refuse(["behavior_estimated"], "speaks of the log's own probabilities, which behavior replaces.")
 
     def _check_estimates(self) -> None:
-        if self.problem.columns.get("count"):
-            self.refuse(["episodes", "precision"], "reads only the first rows. Under columns.count they mislead.")
         if self.estimates.visits == "both" and self.task != "study":
             raise McdistError("visits=both is for task=study. Choose first or every.")
         if "doubly_robust" not in self.estimates.estimators:
