@@ -37,7 +37,7 @@ STYLE = """
 .mcdist .notes { font-size: .9rem; opacity: .8; margin-top: 1.5rem; }
 .mcdist img { max-width: 100%; display: block; margin: 1.2rem 0; }
 .mcdist .scroll { overflow-x: auto; margin: .5rem 0; }
-.mcdist table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap; }
+.mcdist table { border-collapse: collapse; font-size: .9em; font-variant-numeric: tabular-nums; white-space: nowrap; }
 .mcdist td, .mcdist th { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #8884; }
 .mcdist th { white-space: normal; overflow-wrap: normal; }
 .mcdist td:first-child, .mcdist th:first-child { text-align: left; padding-left: 0; }

@@ -1,7 +1,7 @@
 """The table of many targets, with the best first. It stands in for the tables of each."""
 
 from mcdist.report import words
-from mcdist.report.pieces import Heading, Pieces, Remark
+from mcdist.report.pieces import Heading, Pieces, Remark, Table
 from mcdist.report.words import called, error_of, interval, level, number, rounded, yardstick
 from mcdist.results.estimates import Estimate
 from mcdist.results.tasks import Evaluation
@@ -53,7 +53,7 @@ def _cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
     if name == result.best:
         standing = "yes" if result.contenders == [name] else "leads"
     is_weighted = target.effective_episodes not in (None, result.episodes)
-    cells = [
+    return [
         ("target", called(name)),
         ("best", standing),
         ("cost" if result.minimize else "value", _value(own)),
@@ -63,7 +63,12 @@ def _cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
         ("exact", number(target.exact, "")),
         (f"effective {words.unit(result)}s", f"{target.effective_episodes:,.0f}" if is_weighted else ""),
     ]
-    cells += [(label, _with_error(metric)) for label, metric in target.metrics.items()]
+
+
+def _further_cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
+    """A target's row of metrics and quantiles."""
+    target = result.targets[name]
+    cells = [("target", called(name)), *((label, _with_error(metric)) for label, metric in target.metrics.items())]
     for share, quantile in target.quantiles.items():
         cells.append((f"quantile {share:g}", rounded(quantile.value, error_of(quantile.interval))))
     return cells
@@ -86,14 +91,21 @@ def _remarks(result: Evaluation, names: list[str]) -> Pieces:
         yield Remark("Where other intervals are blank, result.json has the reason, as withheld.", "", "")
 
 
+def _table(rows: list[list[tuple[str, str]]]) -> Table:
+    """Without the columns that are blank in every row."""
+    columns = [column for column in zip(*rows, strict=True) if any(text for _, text in column)]
+    headings = [column[0][0] for column in columns]
+    return [headings, *([text for _, text in row] for row in zip(*columns, strict=True))]
+
+
 def ranking(result: Evaluation, what: str) -> Pieces:
     """`what` names the figure that the targets are sorted by."""
     names = shown_targets(result, MOST_ROWS)
-    rows = [_cells(result, name) for name in names]
-    columns = [column for column in zip(*rows, strict=True) if any(text for _, text in column)]
-    headings = [column[0][0] for column in columns]
     yield Heading(f"{what} of each target, with the best first")
-    yield [headings, *([text for _, text in row] for row in zip(*columns, strict=True))]
+    yield _table([_cells(result, name) for name in names])
+    if result.metrics or result.quantiles:
+        yield Heading("Further figures, in the same order")
+        yield _table([_further_cells(result, name) for name in names])
     if left_out := len(result.targets) - len(names):
         yield f"The other {left_out:,} are in result.json, and in to_pandas()."
     yield from _remarks(result, names)
