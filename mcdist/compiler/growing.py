@@ -87,7 +87,7 @@ def like(items: Instance) -> Instance:
 @direct
 def new(cls: type[Growing]) -> Instance:
     """An empty one, whose birthplace is the user's operation that asks for it."""
-    return make(cls, (current().site, cls))
+    return make(cls, (current().site, cls.__name__))
 
 
 @direct

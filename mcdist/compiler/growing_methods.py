@@ -16,7 +16,7 @@ class Tuple(Growing):
     python: Any = tuple
 
     def count(self, value: Any, /) -> int:
-        return sum(1 for item in self if [item] == [value])  # type: ignore[attr-defined]
+        return sum([item] == [value] for item in self)  # type: ignore[attr-defined]
 
     def index(self, value: Any, /) -> int:
         for place in range(length(self)):

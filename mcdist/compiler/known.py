@@ -129,8 +129,10 @@ def class_of(value: Any) -> Any:
 
 def fields_of(value: Any) -> dict[Any, Any]:
     """The entries of a dict, or the attributes of an object of a plain class, traced or real."""
-    if type(value) is dict or isinstance(value, Instance):
-        return value if type(value) is dict else value.fields
+    if type(value) is dict:
+        return value
+    if isinstance(value, Instance):
+        return value.fields
     found = dict(getattr(value, "__dict__", {}))
     for cls in type(value).__mro__:
         for name, member in vars(cls).items():

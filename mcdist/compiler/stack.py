@@ -198,8 +198,8 @@ class Stack:
                 keywords = dict(zip(names, self.take(len(names)), strict=True))
                 return self._call(self.take(argument - len(names)), keywords)
             case "CALL_FUNCTION_EX":
-                keywords = items.pop() if argument else NULL
-                return self._call(elements(items.pop()), {} if keywords is NULL else keywords)
+                named: Any = items.pop() if argument else NULL
+                return self._call(elements(items.pop()), {} if named is NULL else named)
             case "MAKE_FUNCTION":
                 code = items.pop()
                 made = FunctionType(

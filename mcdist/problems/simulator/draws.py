@@ -6,7 +6,7 @@ Their states are the episode's Philox outputs 0 and 1.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -244,7 +244,7 @@ def _draw(
     """One of Python's numbers, or an array if there is a size or any parameter is one."""
     if size is None and all([isinstance(parameter, _NUMBERS) for parameter in parameters]):  # noqa: C419
         return dtype(distribution(rng.unit, *map(values.native, parameters)))
-    if _is_drawn(size, *parameters):
+    if isinstance(size, int | np.integer) and _is_drawn(size, *parameters):
         entry = np.dtype(dtype).type
         return growing_methods.array_of(size, lambda: entry(distribution(rng.unit, *map(values.native, parameters))))
     shape = np.broadcast_shapes(*[np.shape(each) for each in parameters]) if size is None else _shape(size)
@@ -258,7 +258,7 @@ def _draw(
 
 
 @values.direct
-def _is_drawn(size: Size, *parameters: Parameter) -> TypeGuard[int]:
+def _is_drawn(size: Size, *parameters: Parameter) -> bool:
     """Whether the size varies in compiled code, and the parameters are numbers."""
     return isinstance(size, Varying) and all(map(kind_of, parameters))
 

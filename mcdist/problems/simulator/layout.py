@@ -332,7 +332,7 @@ def _check_type(value: State) -> None:
             "flag for each member that it could have. Or give the Simulator compile=False to run it as plain Python.",
         )
     is_constant_object = states.has_fields(value) and not isinstance(value, dict | Instance)
-    if is_constant_object and not states.goes_by_value(type(value)):
+    if is_constant_object and not states.goes_by_value(class_of(value)):
         raise Unsupported(
             f"has a {name} in its state that all episodes would share",
             "Make it in reset, make its class a dataclass, or keep it out of the state.",
