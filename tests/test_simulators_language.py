@@ -364,7 +364,7 @@ def test_sines_have_pythons_bits(function):
 @pytest.mark.parametrize(
     ("function", "argument"),
     [
-        (math.exp, lambda rng: rng.uniform(-0.34, 0.34)),
+        (math.exp, lambda rng: rng.uniform(-0.25, 0.25)),
         (math.exp, lambda rng: 50 - rng.exponential() * 10.0 ** rng.integers(-9, 4) - 50 * rng.integers(2)),
         (math.log, lambda rng: rng.integers(2) + 2.0 ** min(rng.normal() * 10.0 ** rng.integers(-9, 3), 70)),
         (math.log, lambda rng: rng.uniform(0.5, 2)),

@@ -4,7 +4,6 @@ glibc's exp is within 0.511 units in the last place, and its log within 0.52.
 """
 
 import math
-from typing import Any
 
 from mcdist.compiler import numbers
 from mcdist.compiler.bounds import Bounds
@@ -13,10 +12,10 @@ from mcdist.compiler.series import ROUNDING, called_unless, polynomial, sum_if_c
 
 LOG_2, LOG_2_REST = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # the first has 32 bits
 EXP_DOUBT, LOG_DOUBT = 0.012, 0.025  # in units of the last place
-_SMALL = 0.347  # just over half of log(2)
-_NEGLIGIBLE = 1e-19
+_SMALL = 0.25
+_CUT_OFF = 2e-19  # more than the terms that a series for exp leaves out
 _SHIFT = 1.5 * 2.0**52  # a sum with this is whole, and its low bits are the integer's
-_EXP = [1 / math.factorial(k) for k in range(3, 16)]
+_EXP = [1 / math.factorial(k) for k in range(15)]
 _ATANH = [2 / (2 * k + 1) for k in range(1, 12)]
 _ROOT_OF_HALF = 0x3FE6A09E667F3BCD  # its bits
 
@@ -27,33 +26,36 @@ def _high_half(x: Varying) -> Varying:
 
 
 def exp(power: Varying) -> Varying:
-    """2^k exp(x), for a small x. Where bounds show that the power is small itself, k is 0."""
+    """2^k exp(x), for a small x."""
     power = numbers.cast(power, float)
     size = numbers.bounds_of(power).size
     if size <= _SMALL:
-        value, is_clear = _small_exp(power, None, size)
-        return narrowed(called_unless(is_clear, value, "exp", power), Bounds(0.7, 1.5))
+        return narrowed(_exp_of_a_small(power), Bounds(0.7, 1.3))
     shifted = times_plus(power, 1 / math.log(2), _SHIFT)
     k = shifted - _SHIFT
-    value, is_clear = _small_exp(times_plus(k, -LOG_2, power), k * LOG_2_REST, _SMALL)
+    near, rest = times_plus(k, -LOG_2, power), k * LOG_2_REST
+    x = near - rest
+
+    # exp(x) is 1 + x + x^2 / 2 + curve. Of that, head + lost is exact.
+    high, line = _high_half(near), 1 + near
+    half_high = 0.5 * high
+    head = times_plus(half_high, high, line)
+    lost = ((1 - line) + near) + times_plus(half_high, high, line - head)
+    curve = (x * x * x) * polynomial(_EXP[3:], x)
+    tail = curve + times_plus((near - high) - rest, times_plus(0.5, x, half_high), lost - rest)
+    value, is_clear = sum_if_clear(head, tail, times_plus(10 * ROUNDING, abs(curve), _CUT_OFF), EXP_DOUBT)
+
     scaled = compute("add", int, reinterpreted(value, int), compute("shl", int, reinterpreted(shifted, int), 52))
     result = called_unless(both(is_clear, abs(power) < 700), reinterpreted(scaled, float), "exp", power)
     return narrowed(result, Bounds(0.0, 2 * math.exp(size))) if size < 700 else result
 
 
-def _small_exp(near: Varying, rest: Varying | None, size: float) -> tuple[Varying, Any]:
-    """exp(near - rest), and whether that is clear. It is 1 + x + x^2 / 2 + curve, of which head + lost is exact."""
-    x = near if rest is None else near - rest
-    high, line = _high_half(near), 1 + near
-    half_high = 0.5 * high
-    head = times_plus(half_high, high, line)
-    lost, low = ((1 - line) + near) + times_plus(half_high, high, line - head), near - high
-    if rest is not None:
-        lost, low = lost - rest, low - rest
-    terms = [each for k, each in enumerate(_EXP) if k < 2 or each * size ** (k + 3) > _NEGLIGIBLE]
-    curve = (x * x * x) * polynomial(terms, x)
-    tail = curve + times_plus(low, times_plus(0.5, x, half_high), lost)
-    return sum_if_clear(head, tail, times_plus(10 * ROUNDING, abs(curve), 2 * _NEGLIGIBLE), EXP_DOUBT)
+def _exp_of_a_small(x: Varying) -> Varying:
+    """As of a day's return. Such a power is mostly far below its bounds, so that its square needs no special care."""
+    head, curve = 1 + x, (x * x) * polynomial(_EXP[2:14], x)
+    error = times_plus(6 * ROUNDING, curve, _CUT_OFF)
+    value, is_clear = sum_if_clear(head, curve + ((1 - head) + x), error, EXP_DOUBT)
+    return called_unless(is_clear, value, "exp", x)
 
 
 def near_one(number: Varying) -> tuple[Varying, Varying]:

@@ -1,5 +1,7 @@
 """What the vector forms of the C library's functions share: a series, and a test of its last bit."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 from mcdist.compiler import numbers
@@ -20,6 +22,20 @@ def polynomial(coefficients: list[Any], x: Varying) -> Varying:
         pairs = [times_plus(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
         terms, power = pairs + terms[2 * len(pairs) :], power * power
     return times_plus(terms[0], x, coefficients[0])
+
+
+def shortened(coefficients: list[Fraction], reach: Fraction, count: int) -> tuple[float, ...]:
+    """Fewer coefficients, for nearly the same polynomial from 0 to `reach`.
+
+    Each highest power goes with a multiple of Chebyshev's polynomial, which is the smallest that has that power.
+    """
+    kept = list(coefficients)
+    while (degree := len(kept) - 1) >= count:
+        chebyshev = [
+            (-4 / reach) ** k * math.comb(degree + k, 2 * k) * degree / (degree + k) for k in range(degree + 1)
+        ]
+        kept = [each - kept[-1] * term / chebyshev[-1] for each, term in zip(kept[:-1], chebyshev, strict=False)]
+    return tuple(map(float, kept))
 
 
 def sum_if_clear(head: Varying, tail: Varying, error: Varying, doubt: Any) -> tuple[Varying, Any]:

@@ -5,17 +5,22 @@ The common paths use only arithmetic, which has vector instructions and the same
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.exponentials import near_one
 from mcdist.compiler.numbers import Varying, both, cast, fail_unless, narrowed
+from mcdist.compiler.series import shortened
 from mcdist.compiler.uniform import Uniform
 from mcdist.compiler.values import direct
 
 Unit = Callable[[], float]
-_ATANH = tuple(1 / (2 * k + 1) for k in range(11))
-_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
+# 2 atanh(x) / x and sin(pi x) / x, in powers of x^2, as far as a float can tell.
+_ATANH = shortened([Fraction(2, 2 * k + 1) for k in range(12)], Fraction(295, 10_000), 7)
+_SINE = shortened(
+    [(-1) ** k * Fraction(math.pi) ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(12)], Fraction(1, 4), 8
+)
 
 
 @direct
@@ -51,7 +56,7 @@ def _near_one(x: Any) -> tuple[Any, Any]:
 
 def log(x: float) -> float:
     mantissa, exponent = _near_one(x)
-    return 2 * _odd_series(_ATANH, (mantissa - 1) / (mantissa + 1)) + exponent * math.log(2)
+    return _odd_series(_ATANH, (mantissa - 1) / (mantissa + 1)) + exponent * math.log(2)
 
 
 def integers(unit: Unit, low: int, high: int, endpoint: bool) -> int:
@@ -84,7 +89,7 @@ def normal(unit: Unit, mean: float, deviation: float) -> float:
     if not deviation >= 0:
         raise ValueError("rng.normal and rng.lognormal need a standard deviation >= 0")
     radius = math.sqrt(exponential(unit, 2.0))
-    return mean + deviation * radius * _known_within(_odd_series(_SINE, math.pi * (unit() - 0.5)), -1.01, 1.01)
+    return mean + deviation * radius * _known_within(_odd_series(_SINE, unit() - 0.5), -1.01, 1.01)
 
 
 def lognormal(unit: Unit, mean: float, sigma: float) -> float:
