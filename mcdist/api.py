@@ -41,7 +41,7 @@ class Frame(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
 
 
-class Model(Protocol):
+class ScikitEstimator(Protocol):
     """An estimator of scikit-learn."""
 
     def fit(self, X: Any, y: Any) -> Any: ...
@@ -121,12 +121,12 @@ def evaluate(
     problem: EnvLike | Place | Frame | Callable[..., Any],
     /,
     *,
-    target: PolicyLike | Model | None = None,
-    targets: Sequence[PolicyLike | Model] | Mapping[str, PolicyLike | Model] | None = None,
+    target: PolicyLike | ScikitEstimator | None = None,
+    targets: Sequence[PolicyLike | ScikitEstimator] | Mapping[str, PolicyLike | ScikitEstimator] | None = None,
     scenarios: Mapping[str, Mapping[str, Any]] | None = None,
     compare_to: str | None = None,
     blend: Sequence[float] | None = None,
-    behavior: PolicyLike | Model | None = None,
+    behavior: PolicyLike | ScikitEstimator | None = None,
     behavior_estimated: bool = False,
     min_behavior_prob: float | None = None,
     features: str | Sequence[str] | None = None,
@@ -160,7 +160,7 @@ def evaluate(
     paths: bool = False,
     by: str | Sequence[str] | None = None,
     precision: float | None = None,
-    q_hat: QHat | str | Model = "fitted",
+    q_hat: QHat | str | ScikitEstimator = "fitted",
     use_model: bool = True,
     checkpoints: Sequence[float] | None = None,
     executor: ExecutorName = "auto",

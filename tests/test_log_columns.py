@@ -11,7 +11,7 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.policies.base import UNIFORM, RowPolicy
 from mcdist.policies.logged import LogPolicy
 from mcdist.policies.roles import Policies
-from mcdist.problems.source import Needs, Shard
+from mcdist.problems.source import Requirements, Shard
 from mcdist.problems.stored.log import LogProblem
 from mcdist.settings.groups import Settings
 
@@ -46,7 +46,7 @@ class Advised(LogPolicy):
 def test_further_columns_arrive_by_row(order):
     problem = LogProblem(pa.table(LOG).take(order), Settings("evaluate", {}), ONE_THREAD)
     policies = Policies(problem.fixed_behavior(), {"": Advised()})
-    sampling = problem.sampling(policies, Needs(columns=COLUMNS, probabilities=False))
+    sampling = problem.sampling(policies, Requirements(columns=COLUMNS, probabilities=False))
     source = sampling.source
     blocks = [block.outcomes for block in source.blocks(source.load(Shard(0, 2)), Scratch())]
     columns = {name: np.concatenate([block.policy_columns[name] for block in blocks]) for name in COLUMNS}
@@ -68,4 +68,6 @@ def test_further_columns_arrive_by_row(order):
 def test_further_columns_are_checked(blood, message):
     problem = LogProblem(pa.table(LOG | {"blood": blood}), Settings("evaluate", {}), ONE_THREAD)
     with pytest.raises(McdistError, match=message):
-        problem.sampling(Policies(problem.fixed_behavior(), {"": UNIFORM}), Needs(columns=COLUMNS, probabilities=False))
+        problem.sampling(
+            Policies(problem.fixed_behavior(), {"": UNIFORM}), Requirements(columns=COLUMNS, probabilities=False)
+        )

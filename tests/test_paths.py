@@ -13,7 +13,7 @@ from test_simulators_saved import fill_up, rows_of, shop
 
 import mcdist
 from mcdist import envs
-from mcdist.tasks import paths
+from mcdist.tasks.evaluate import paths
 
 
 def series(result, name, **where):

@@ -194,7 +194,7 @@ def _in_each_case(ours: Callable[..., Any], usual: Callable[..., Any], items: An
     return (ours if is_growing(items) else usual)(items, *more)
 
 
-class _Items(IndexedItems):
+class _GrowingItems(IndexedItems):
     def __init__(self, items: Any) -> None:
         self.items, self.arguments = items, [items]
         self.length = _in_each_case(length, length_of, items)
@@ -209,4 +209,4 @@ def iterated(items: Any) -> Any:
         return items
     if not all(is_growing(case) or is_a(case, list, tuple) for case in options(items)):
         raise unknown_type(next(filter(is_growing, options(items))))
-    return Iterator(lambda: _Items(items), (items,), frozen=(items,))
+    return Iterator(lambda: _GrowingItems(items), (items,), frozen=(items,))

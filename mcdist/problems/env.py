@@ -10,8 +10,9 @@ from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.exact.discount import discount_cut, discount_horizon
 from mcdist.policies.base import Policy
-from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.source import Needs
+from mcdist.problems.base import Problem
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements
 
 SHORTEST_DISCOUNT_CUT = 1000  # without a table, so that the episodes of most tasks that do end stay whole
 
@@ -36,7 +37,7 @@ class EnvProblem(Problem):
         """The problem that a learned policy is judged on."""
         return self.changed(start=None) if is_exploring(self.settings.start) else self
 
-    def sampling_limit(self, needs: Needs) -> tuple[int | None, int | None]:
+    def sampling_limit(self, needs: Requirements) -> tuple[int | None, int | None]:
         """Without a table: where to cut episodes, and the horizon if that is only because the rest cannot matter."""
         gamma = self.settings.gamma
         if self.max_steps is not None or gamma > 1 - 1e-5:

@@ -10,9 +10,10 @@ from mcdist.io.usercode import names_function
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Policy
 from mcdist.policies.roles import Policies, choose_policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import GymProblem, doubts_of_table
-from mcdist.problems.source import Needs
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements
 from mcdist.settings.groups import PolicySettings, Settings
 
 EnvSettings = dict[str, object]  # as the command gives them
@@ -72,7 +73,7 @@ class Scenarios(Problem):
     def named_policy(self, name: str, behavior: Policy | None) -> Policy:
         return self.first.named_policy(name, behavior)
 
-    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+    def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
         """Of the scenario that its one target is named after."""
         if needs.states or needs.by_visit:
             raise McdistError(

@@ -36,7 +36,7 @@ class Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     """What a run wants of its episodes, beyond rewards and ratios."""
 
     values: str = "start"

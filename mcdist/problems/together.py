@@ -13,9 +13,10 @@ from mcdist.core.model import Space
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.numbering import Notes, Numbering
-from mcdist.problems.source import Needs, Shard, Source
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements, Shard, Source
 
 STRETCH = 1 << 20  # episodes that one player plays before the next does, as the first one's returns are kept
 
@@ -30,7 +31,7 @@ def played_by(name: str) -> Iterator[None]:
         raise
 
 
-def sampling_of(problem: Problem, policies: Policies, needs: Needs, saving: bool) -> Sampling:
+def sampling_of(problem: Problem, policies: Policies, needs: Requirements, saving: bool) -> Sampling:
     """Episodes of the behavior or, if there is none, of each target."""
     if not policies.play_apart:
         return problem.sampling(policies, needs)

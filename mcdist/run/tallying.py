@@ -1,5 +1,6 @@
 """The reducer of evaluations and studies: it fills the tallies of a request."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -71,3 +72,9 @@ class TallyReducer(Reducer):
 
     def finish(self, notes: dict[str, Any]) -> Any:
         return self.totals.drain(notes).to_arrow()
+
+
+def log_spaced(last: int, per_decade: int) -> np.ndarray:
+    """Marks from 1 to `last`."""
+    marks = np.round(10 ** (np.arange(per_decade * math.log10(last)) / per_decade)).astype(np.int64)
+    return np.unique(np.append(marks[marks < last], last))

@@ -13,10 +13,11 @@ from mcdist.core.episodes import Episodes
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies, choose_policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import doubts_of_table
 from mcdist.problems.played import PlayedSource
-from mcdist.problems.source import BLOCK_STEPS, Needs, Shard, Snapshot, Source
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import BLOCK_STEPS, Requirements, Shard, Snapshot, Source
 from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
 from mcdist.run.worker import Job, Reducer
@@ -30,7 +31,7 @@ def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
     policies = choose_policies(problem, settings.policies)
     if settings.policies.target is None and settings.policies.behavior is not None:
         policies = Policies.only(policies.behavior)  # so that it need cover no other
-    sampling = problem.sampling(policies, Needs(saving=True))
+    sampling = problem.sampling(policies, Requirements(saving=True))
     sampling.source = sampling.source.recording or sampling.source
     for doubt in [*sampling.origin.seed_doubts, *doubts_of_table(problem)]:  # there is no verdict to say it
         warnings.warn(doubt, stacklevel=5)

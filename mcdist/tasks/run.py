@@ -13,8 +13,9 @@ from typing import Any, Generic, Self, TypeVar
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import doubts_of_table
+from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Source
 from mcdist.problems.together import number_states
 from mcdist.report import files

@@ -17,12 +17,13 @@ from mcdist.exact.values import from_start, policy_values
 from mcdist.exact.variance import SecondMoments, tail_index
 from mcdist.policies.listed import policy_rows
 from mcdist.policies.roles import choose_policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
+from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Source
 from mcdist.results.tasks import Solution
 from mcdist.settings.groups import Settings
+from mcdist.tasks.estimating.targets import nullable
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import nullable
 
 WITH_EQUATIONS = ("ordinary", "weighted", "per_decision")
 USUAL_PRECISION = 0.01

@@ -22,7 +22,7 @@ from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.group import PolicyGroup
 from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.env import EnvProblem
 from mcdist.problems.gym.acting import ArrayActing
 from mcdist.problems.gym.checks import BUILT, SeedChecks
@@ -33,7 +33,8 @@ from mcdist.problems.gym.replay import nearly, replays
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.source import GymRun, GymSource
 from mcdist.problems.gym.stream import env_seeds
-from mcdist.problems.source import Needs
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements
 from mcdist.settings.groups import DEFAULT_EPISODES, STEPPED_EPISODES, ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 
@@ -128,7 +129,7 @@ class GymProblem(EnvProblem):
         assert model.starts is not None
         return Process(model, model.starts, self.max_steps), labels
 
-    def _refuse_what_it_lacks(self, needs: Needs) -> None:
+    def _refuse_what_it_lacks(self, needs: Requirements) -> None:
         if self.settings.start is not None:
             raise McdistError(
                 f"{self.name} runs through its own reset(), which chooses the start. "
@@ -145,7 +146,7 @@ class GymProblem(EnvProblem):
                 "control and values=actions need."
             )
 
-    def _env_for(self, group: PolicyGroup, needs: Needs) -> GymEnv:
+    def _env_for(self, group: PolicyGroup, needs: Requirements) -> GymEnv:
         """Actions that have several parts stay arrays, unless the run needs a probability for each combination."""
         env = self.env.with_masks if group.mask_takers else self.env
         is_off_policy = len(group.policies) > 1
@@ -167,7 +168,9 @@ class GymProblem(EnvProblem):
                 )
             part.table(make_space(self.env.state_count, self.env.with_numbered_actions.actions))
 
-    def _source(self, behavior: Policy, targets: Sequence[Policy | None], limit: int | None, needs: Needs) -> GymSource:
+    def _source(
+        self, behavior: Policy, targets: Sequence[Policy | None], limit: int | None, needs: Requirements
+    ) -> GymSource:
         self._refuse_what_it_lacks(needs)
         group = PolicyGroup([behavior, *filter(None, targets)])
         self._check_fit(group)
@@ -204,14 +207,14 @@ class GymProblem(EnvProblem):
             return source_of(native)
         return source_of(player_of(Sync))
 
-    def _keeps_observations(self, player: Player, behavior: Policy, needs: Needs) -> bool:
+    def _keeps_observations(self, player: Player, behavior: Policy, needs: Requirements) -> bool:
         """Whether saved episodes need them, as their states do not show all that the behavior saw."""
         env = self.env
         if not (self.keeps_episodes and env.has_arrays) or needs.observations:
             return needs.observations and env.has_arrays
         return type(player) is not Player or not env.states_are_observations or PolicyGroup([behavior]).remembers
 
-    def _may_try_its_vector_form(self, env: GymEnv, player: Player, group: PolicyGroup, needs: Needs) -> bool:
+    def _may_try_its_vector_form(self, env: GymEnv, player: Player, group: PolicyGroup, needs: Requirements) -> bool:
         options = env.options
         if options.vector != "auto" or needs.paired or not group.is_batched:
             return False
@@ -249,7 +252,7 @@ class GymProblem(EnvProblem):
             seed_doubts=self.checks.sentences(),
         )
 
-    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+    def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
         behavior = policies.behavior
         limit, horizon = self.sampling_limit(needs)
         targets = policies.for_source(lambda target: None if target is behavior else target)
@@ -289,7 +292,7 @@ class GymProblem(EnvProblem):
         return Sampling(source, {}, self._origin(source))
 
     def _learning_source(self, behavior: Policy, target: Policy | None) -> GymSource:
-        needs = Needs(values="actions", by_visit=True, states=True)
+        needs = Requirements(values="actions", by_visit=True, states=True)
         return self._source(behavior, [target], self.max_steps, needs)
 
     def close(self) -> None:

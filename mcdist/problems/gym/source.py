@@ -29,7 +29,7 @@ from mcdist.problems.gym.states import ListedStates, MetChances, MetStates
 from mcdist.problems.gym.stream import EpisodeSpan, env_seeds
 from mcdist.problems.gym.timeouts import Overdue
 from mcdist.problems.played import PlayedSource
-from mcdist.problems.source import SHARD_WORK, Needs, Shard, Snapshot
+from mcdist.problems.source import SHARD_WORK, Requirements, Shard, Snapshot
 
 WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
 KEPT_BYTES = 1 << 28  # of observations and probabilities, in a block
@@ -57,7 +57,13 @@ class GymSource(PlayedSource):
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
-        self, env: GymEnv, player: Player, run: GymRun, behavior: Policy, targets: Sequence[Policy | None], needs: Needs
+        self,
+        env: GymEnv,
+        player: Player,
+        run: GymRun,
+        behavior: Policy,
+        targets: Sequence[Policy | None],
+        needs: Requirements,
     ) -> None:
         self.env, self.player, self.run, self.behavior, self.needs = env, player, run, behavior, needs
         self.seed, self.checks = run.seed, run.checks

@@ -12,9 +12,10 @@ from mcdist.exact.answers import Exact
 from mcdist.policies.base import Policy
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.env import EnvProblem, is_exploring, start_distribution
 from mcdist.problems.pairs import PairPolicies, off_policy
+from mcdist.problems.sampling import Sampling
 from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, NoActing, TableActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.many_targets import ManyTargetsSource
@@ -23,7 +24,7 @@ from mcdist.problems.simulator.recording import recording_of
 from mcdist.problems.simulator.rules import Simulator
 from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
-from mcdist.problems.source import Needs
+from mcdist.problems.source import Requirements
 from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 
@@ -78,7 +79,7 @@ class SimulatorProblem(EnvProblem):
     def _game(self, acting: Acting, limit: int | None, outputs: Outputs) -> Game:
         return Game(self.simulator, acting, self._starts(), limit, self.settings.gamma, outputs)
 
-    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+    def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
         limit, horizon = self.sampling_limit(needs)
         if needs.states:
             self._need("states", "tables of values, doubly_robust and model_based need")
@@ -103,7 +104,7 @@ class SimulatorProblem(EnvProblem):
         return acting
 
     def _source(
-        self, policies: Policies, needs: Needs, limit: int | None, outputs: Outputs
+        self, policies: Policies, needs: Requirements, limit: int | None, outputs: Outputs
     ) -> tuple[SimulatorSource, Origin]:
         has_chances = self.simulator.actions is not None and policies.have_chances
         if has_chances and self.space:
@@ -116,7 +117,7 @@ class SimulatorProblem(EnvProblem):
         return SimulatorSource(games[0], on_policy, self.settings.seed, self.programs), origin
 
     def _table_source(
-        self, policies: Policies, needs: Needs, limit: int | None, outputs: Outputs
+        self, policies: Policies, needs: Requirements, limit: int | None, outputs: Outputs
     ) -> tuple[SimulatorSource, Origin]:
         space, exploring = self.simulator.space, is_exploring(self.settings.start)
         behavior, targets = policies.behavior.table(space), policies.tables(space)
@@ -131,7 +132,9 @@ class SimulatorProblem(EnvProblem):
         origin = Origin(space, None, behavior, targets[0], exploring, limit)
         return TabularSimulatorSource(game, tables, self.settings.seed, coverage, self.programs), origin
 
-    def _function_actings(self, policies: Policies, needs: Needs, has_chances: bool) -> tuple[list[Acting], list[bool]]:
+    def _function_actings(
+        self, policies: Policies, needs: Requirements, has_chances: bool
+    ) -> tuple[list[Acting], list[bool]]:
         """An acting for each group of targets, and whether each target is the behavior."""
         parts = list(policies.behavior.parts())
         targets = policies.for_source(lambda target: None if list(target.parts()) == parts else target)

@@ -110,7 +110,7 @@ def _as_its_base(value: Any) -> object:
     return list(dict.items(value) if isinstance(value, dict) else bases[0].__iter__(value))
 
 
-class _Reader(pickle.Pickler):
+class _ReachWalker(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.places: dict[int, int] = {}
@@ -131,7 +131,7 @@ class _Reader(pickle.Pickler):
 def reach_of(*values: object) -> Reach | None:
     """None if they hold something whose state cannot be read."""
     file = io.BytesIO()
-    reader = _Reader(file)
+    reader = _ReachWalker(file)
     reader.waiting.append(values)
     try:
         while reader.waiting and file.tell() < MOST_BYTES:

@@ -17,7 +17,7 @@ from mcdist.ingest.cells import FEW_ACTIONS
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.options import FURTHER
 from mcdist.policies.base import RowPolicy, Sliced
-from mcdist.problems.base import NeverLogged
+from mcdist.problems.sampling import NeverLogged
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
 MOST_DECIMALS = 6

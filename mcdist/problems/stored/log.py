@@ -27,8 +27,8 @@ from mcdist.policies.features import FittedBehavior, OnFeatures
 from mcdist.policies.listed import ListedPolicy
 from mcdist.policies.logged import LogPolicy, on_rows
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Doubts, Sampling
-from mcdist.problems.source import Needs
+from mcdist.problems.sampling import LogUncertainty, Sampling
+from mcdist.problems.source import Requirements
 from mcdist.problems.stored import evidence, log_checks
 from mcdist.problems.stored.evidence import Judged
 from mcdist.problems.stored.log_options import STATED, add_needs, add_policies, options_of
@@ -120,7 +120,7 @@ class LogProblem(StoredProblem):
         """Without an env, only their columns are known beforehand."""
         return super().states or Labels({name: pa.array([], pa.string()) for name in self.options.state_columns})
 
-    def require(self, needs: Needs) -> None:
+    def require(self, needs: Requirements) -> None:
         """Say what to read, before the log is first used: a column that is asked for later makes it be read again."""
         add_needs(self.options, self.table, needs)
 
@@ -155,7 +155,7 @@ class LogProblem(StoredProblem):
         log = self.checked()
         return np.asarray(by_pair(log, log.counts.rows)[:])
 
-    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+    def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
         self.require(needs)
         add_policies(self.options, self.table, policies, needs, self.modelled)
         log = self.checked([action for part in policies.parts() for action in part.listed("action")])
@@ -220,7 +220,7 @@ class LogProblem(StoredProblem):
         source, _ = log_source(log, self.behavior.on_rows(log.space), [on_rows(UNIFORM, log.space)])
         return Sampling(source, {}, notes=self._notes())
 
-    def held_out(self, learned: Policy, needs: Needs) -> Sampling:
+    def held_out(self, learned: Policy, needs: Requirements) -> Sampling:
         """For control: the same episodes, with the learned policy as the target."""
         log = self.checked()
         targets = [on_rows(learned, log.space)]
@@ -234,13 +234,15 @@ class LogProblem(StoredProblem):
         """Whether the behavior is known only from the log's counts."""
         return not (self.modelled or self.options.needs_behavior)
 
-    def _doubts(self, targets: Sequence[RowPolicy | None], judged: list[Judged | None], needs: Needs) -> Doubts:
+    def _doubts(
+        self, targets: Sequence[RowPolicy | None], judged: list[Judged | None], needs: Requirements
+    ) -> LogUncertainty:
         estimated = self.modelled or self._is_counted
         unsupported = [verdict.never_logged if verdict else None for verdict in judged]
         rounding = evidence.rounding(self.checked(), targets) if needs.return_range and not estimated else None
         log, further, least = self.checked(), self.options.further, self.options.min_behavior_prob
         read_by_targets = {name: each for name, each in further.items() if each.kind in ("action", "probabilities")}
-        return Doubts(
+        return LogUncertainty(
             estimated,
             unsupported,
             rounding,
@@ -252,7 +254,7 @@ class LogProblem(StoredProblem):
             policy_columns=read_by_targets,
         )
 
-    def _exact(self, target: RowPolicy, needs: Needs) -> Exact:
+    def _exact(self, target: RowPolicy, needs: Requirements) -> Exact:
         if self.process is None or target.table is None or target.by_row:
             return Exact()
         return self.solved(self.process, target.table[:], None, needs)

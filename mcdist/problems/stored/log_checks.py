@@ -7,7 +7,7 @@ from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.returns import refuse_returns_as_steps
 from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.roles import Policies
-from mcdist.problems.source import Needs
+from mcdist.problems.source import Requirements
 from mcdist.problems.stored import evidence
 from mcdist.problems.stored.evidence import Judged
 from mcdist.problems.stored.log_options import any_chooses
@@ -15,7 +15,7 @@ from mcdist.problems.stored.log_options import any_chooses
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
 
 
-def check_policies(log: CheckedLog, policies: Policies, needs: Needs) -> None:
+def check_policies(log: CheckedLog, policies: Policies, needs: Requirements) -> None:
     if any_chooses(policies):
         evidence.refuse_continuous(log)
     refuse_returns_as_steps(log)

@@ -10,7 +10,7 @@ from mcdist.policies.base import Policy
 from mcdist.policies.column import ChanceColumn, ColumnPolicy
 from mcdist.policies.logged import columns_of
 from mcdist.policies.roles import Policies
-from mcdist.problems.source import Needs
+from mcdist.problems.source import Requirements
 from mcdist.problems.stored.problem import wants_estimate
 from mcdist.settings.groups import Settings
 from mcdist.store.manifest import Origin
@@ -62,7 +62,7 @@ def _order_matters(settings: Settings) -> bool:
     return settings.problem.gamma < 1 or settings.output.save is not None or not (are_plain and is_start_value)
 
 
-def add_needs(options: ReadOptions, table: LogTable, needs: Needs) -> None:
+def add_needs(options: ReadOptions, table: LogTable, needs: Requirements) -> None:
     columns = dict(needs.columns)
     header = options.columns.get("next_state")
     if header and (needs.next_states or options.saving):
@@ -80,11 +80,13 @@ def add_needs(options: ReadOptions, table: LogTable, needs: Needs) -> None:
         options.needs_behavior = False
 
 
-def add_policies(options: ReadOptions, table: LogTable, policies: Policies, needs: Needs, modelled: bool) -> None:
+def add_policies(
+    options: ReadOptions, table: LogTable, policies: Policies, needs: Requirements, modelled: bool
+) -> None:
     """Read what these policies need, and no more. `modelled` says that the behavior's probabilities are fitted."""
     parts, behavior = list(policies.parts()), policies.behavior
     for part in parts:
-        add_needs(options, table, Needs(states=part.needs_state, columns=columns_of(part, table.headers)))
+        add_needs(options, table, Requirements(states=part.needs_state, columns=columns_of(part, table.headers)))
     options.needs_stated = STATED in parts
     options.is_on_policy = all(part is behavior for part in parts) and not modelled
     by_action = needs.values == "actions" or not options.needs_behavior or not table.has("reward")

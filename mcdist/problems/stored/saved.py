@@ -15,9 +15,10 @@ from mcdist.policies.batched import BatchedPolicy, loaded
 from mcdist.policies.column import ColumnPolicy
 from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.pairs import off_policy
-from mcdist.problems.source import Needs, Source, only_state
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements, Source, only_state
 from mcdist.problems.stored.observed import ObservedFiles
 from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
 from mcdist.problems.stored.source import StoredPolicies, StoredSource
@@ -36,7 +37,7 @@ class SavedFolder(StoredProblem):
     def available(self) -> int:
         return int(self.manifest["episodes"])
 
-    def _outputs(self, needs: Needs) -> dict[str, str]:
+    def _outputs(self, needs: Requirements) -> dict[str, str]:
         """The column of each output that the metrics are made from."""
         wanted = outputs_of(needs.metrics.values())
         columns = output_columns(saved_schema(self.folder, self.manifest)) if wanted else {}
@@ -82,14 +83,14 @@ class SavedProblem(SavedFolder):
         assert self.origin.target is not None
         return "the saved target", KnownPolicy(self.origin.target)
 
-    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+    def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
         exact = dict.fromkeys(policies.targets, Exact())
         if self.process:
             for name, target in policies.targets.items():
                 exact[name] = self.solved(self.process, target.table(self.space), self.origin.behavior, needs)
         return self._sampling(self._source(policies.tables(self.space), needs), exact)
 
-    def _source(self, targets: list[np.ndarray | None], needs: Needs) -> StoredSource:
+    def _source(self, targets: list[np.ndarray | None], needs: Requirements) -> StoredSource:
         behavior, exploring = self.origin.behavior, self.origin.exploring
         assert behavior is not None
         files = LabelledFiles(self.folder, self.manifest, self._outputs(needs), self.space, reads_behavior=exploring)
@@ -135,7 +136,7 @@ class ObservedProblem(SavedFolder):
             return "target_prob", ColumnPolicy("target_prob")
         return "the logged behavior", self.behavior
 
-    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+    def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
         if needs.states:
             raise McdistError("These episodes are read by their observations, so nothing can be estimated by state.")
         targets = policies.for_source(lambda target: None if target is self.behavior else target)

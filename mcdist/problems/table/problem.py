@@ -7,9 +7,10 @@ from mcdist.errors import McdistError
 from mcdist.exact.answers import with_discount_cut
 from mcdist.exact.discount import discount_horizon
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.env import EnvProblem, is_exploring, start_distribution
-from mcdist.problems.source import Needs
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements
 from mcdist.problems.table.source import TableSource
 from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
@@ -47,7 +48,7 @@ class TableProblem(EnvProblem):
         has_no_start = judged.settings.start is None and self.model.starts is None
         return judged.changed(start="uniform") if has_no_start else judged
 
-    def sampling(self, policies: Policies, needs: Needs) -> Sampling:
+    def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
         space, gamma = self.space, self.settings.gamma
         behavior = policies.behavior.table(space)
         targets = {name: target.table(space) for name, target in policies.targets.items()}

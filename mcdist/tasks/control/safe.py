@@ -22,17 +22,17 @@ from mcdist.exact.values import from_start, start_value
 from mcdist.policies.base import Policy, Sliced, States
 from mcdist.policies.listed import policy_rows
 from mcdist.problems.base import Problem
-from mcdist.problems.source import Needs
+from mcdist.problems.source import Requirements
 from mcdist.problems.stored.log import LogProblem
 from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Control
 from mcdist.run.totals import Totals
 from mcdist.settings.groups import Settings
-from mcdist.tasks.preparing import make_questions
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.preparing import make_questions
+from mcdist.tasks.estimating.questions import Questions
+from mcdist.tasks.estimating.targets import check_range, nullable, targets_of
 from mcdist.tasks.run import Run
 from mcdist.tasks.subsets import Splitter, Subset
-from mcdist.tasks.targets import check_range, nullable, targets_of
 
 FOLDS, HELD_OUT = 3, 3  # the log's last third judges the policy, and the rest is cut in three to choose min_count
 MIN_COUNTS = (80, 40, 20, 10)
@@ -98,7 +98,7 @@ class SafeLearner:
     """Its policies have a probability for each pair of the whole log."""
 
     def __init__(
-        self, problem: LogProblem, splitter: Splitter, settings: Settings, needs: Needs, run: Run[Control]
+        self, problem: LogProblem, splitter: Splitter, settings: Settings, needs: Requirements, run: Run[Control]
     ) -> None:
         self.problem, self.settings, self.needs, self.run = problem, settings, needs, run
         self.space, self.sign = run.sampling.source.space, problem.settings.sign
@@ -245,7 +245,9 @@ def improve_safely(problem: Problem, settings: Settings) -> Control:
     if not isinstance(problem, LogProblem):
         raise McdistError("method=safe improves on the behavior of a log, so it needs data.")
     settings.refuse(SETTINGS_OF_OTHERS, "does not apply to method=safe, which solves the model of a log's counts.")
-    needs = Needs(states=True, return_range=settings.estimates.return_range, probabilities=False, next_states=True)
+    needs = Requirements(
+        states=True, return_range=settings.estimates.return_range, probabilities=False, next_states=True
+    )
     problem.require(needs)
     sampling = problem.learning(off_policy=True)
     splitter = Splitter(sampling.source, problem.episodes)

@@ -10,8 +10,9 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators.importance import ORDINARY, WEIGHTED
 from mcdist.estimators.intervals.gate import figures
-from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.source import Needs
+from mcdist.problems.base import Problem
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements
 from mcdist.results.estimates import Estimate, Learned
 from mcdist.results.record import strict
 from mcdist.results.tasks import Control
@@ -26,9 +27,9 @@ from mcdist.tasks.control.scoring import Scorer
 from mcdist.tasks.control.state import CurvePoint, StoredLearner
 from mcdist.tasks.control.trained import TrainedPolicy
 from mcdist.tasks.control.training import HeldOut, Training, training_on
-from mcdist.tasks.preparing import make_questions
+from mcdist.tasks.estimating.preparing import make_questions
+from mcdist.tasks.estimating.targets import check_range, targets_of
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import check_range, targets_of
 
 MAX_SAVED_ROUNDS = 10_000
 LARGE_TABLE = 100_000  # outcomes, from which scoring a policy takes a while
@@ -187,7 +188,7 @@ def _judge(
     if scorer and scorer.optimum:
         learned.optimal = trained.sign * scorer.optimum.value
         learned.optimal_policy_value = trained.sign * scorer.optimum.policy_value
-    held_out = training.held_out(trained, Needs(use_model=True, return_range=settings.estimates.return_range))
+    held_out = training.held_out(trained, Requirements(use_model=True, return_range=settings.estimates.return_range))
     if isinstance(held_out, str):
         return _without_estimates(learned, held_out)
     return _with_estimates(learned, held_out, problem, settings, run)

@@ -7,7 +7,7 @@ from mcdist.policies.listed import policy_rows
 from mcdist.tasks.control.improve import METHODS, OFF_POLICY, UNTRIED
 from mcdist.tasks.control.learner import ControlLearner
 from mcdist.tasks.control.scoring import Scorer, as_table
-from mcdist.tasks.targets import nullable
+from mcdist.tasks.estimating.targets import nullable
 
 UNKNOWN = -1  # in place of whether an action is optimal
 

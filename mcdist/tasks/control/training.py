@@ -10,9 +10,10 @@ from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Policy
 from mcdist.policies.listed import ListedPolicy
 from mcdist.policies.roles import Policies, choose_policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
 from mcdist.problems.env import EnvProblem
-from mcdist.problems.source import Needs
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements
 from mcdist.problems.stored.log import LogProblem
 from mcdist.run.session import Session
 from mcdist.run.worker import Job
@@ -90,7 +91,7 @@ class EnvTraining:
     def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
         learner.learn(session, job, self.episodes)
 
-    def held_out(self, trained: TrainedPolicy, needs: Needs) -> HeldOut | str:
+    def held_out(self, trained: TrainedPolicy, needs: Requirements) -> HeldOut | str:
         """Episodes to judge the learned policy on, or the reason why there are none."""
         exact = trained.curve[-1].exact
         if exact is not None and math.isnan(exact):
@@ -143,7 +144,7 @@ class LogTraining:
     def learn(self, learner: ControlLearner, session: Session, job: Job) -> None:
         learner.learn_from_log(session, job, self.learned_from.end)
 
-    def held_out(self, trained: TrainedPolicy, needs: Needs) -> HeldOut | str:
+    def held_out(self, trained: TrainedPolicy, needs: Requirements) -> HeldOut | str:
         if self.total < ENOUGH_TO_HOLD_OUT:
             return f"The log has {self.total:,} episodes; from {ENOUGH_TO_HOLD_OUT}, some are kept to judge the policy."
         if not self.kept_back.episodes:

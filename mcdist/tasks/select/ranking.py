@@ -10,8 +10,8 @@ from mcdist.exact.answers import Exact
 from mcdist.results.tasks import STATUSES, Status
 from mcdist.settings.describe import spelt
 from mcdist.settings.groups import plain
+from mcdist.tasks.estimating.targets import nullable
 from mcdist.tasks.select.candidates import Point
-from mcdist.tasks.targets import nullable
 
 OWN_COLUMNS = ("target", "episodes", "value", "stderr", "exact", "status")
 

@@ -14,7 +14,8 @@ from mcdist.estimators.tallies.averages import KeyedMoments
 from mcdist.estimators.tallies.base import Tally
 from mcdist.estimators.tallies.stretches import HIGHEST, LOWEST, SUM, StretchSums
 from mcdist.estimators.terms.batch import EpisodeFacts
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
+from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import SHARD_WORK, Shard, Source
 from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Selection
@@ -22,9 +23,10 @@ from mcdist.run.plan import Plan
 from mcdist.run.totals import Counts, Request, ShardResult
 from mcdist.settings.groups import Settings, plain
 from mcdist.store.packing import Document
-from mcdist.tasks.metrics import metric_estimates
-from mcdist.tasks.preparing import make_questions, prepare
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.metrics import metric_estimates
+from mcdist.tasks.estimating.preparing import make_questions, prepare
+from mcdist.tasks.estimating.questions import Questions
+from mcdist.tasks.estimating.targets import check_range, targets_of
 from mcdist.tasks.run import Run
 from mcdist.tasks.select import ranking
 from mcdist.tasks.select.candidates import Point, entrants
@@ -33,7 +35,6 @@ from mcdist.tasks.select.heats import Candidates, HeatTallying, Round
 from mcdist.tasks.select.race import Race, Rules, Standing
 from mcdist.tasks.select.stages import Stages
 from mcdist.tasks.subsets import Subset
-from mcdist.tasks.targets import check_range, targets_of
 
 FEWEST_FIRST, MOST_FIRST = 32, 4096  # episodes in the first stage
 NO_WINNER = "No candidate seems to meet the constraints."

@@ -14,7 +14,7 @@ from mcdist.run.tallying import Tallying, TallyReducer
 from mcdist.run.totals import Request, Totals
 from mcdist.run.worker import Reducer
 from mcdist.settings.groups import MAX_EPISODES
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.questions import Questions
 
 
 @dataclass

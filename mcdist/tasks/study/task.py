@@ -13,21 +13,22 @@ from mcdist.estimators.intervals.guaranteed import PlannedStop
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.averages import StartMoments
 from mcdist.policies.roles import choose_policies
-from mcdist.problems.base import Problem, Sampling
+from mcdist.problems.base import Problem
+from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Shard
 from mcdist.problems.together import number_states
 from mcdist.results.tasks import Study
 from mcdist.run.plan import Plan
+from mcdist.run.tallying import log_spaced
 from mcdist.run.totals import Counts, ShardResult, Totals
 from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES, Settings
 from mcdist.store.spool import Spool
-from mcdist.tasks.evaluate import log_spaced
-from mcdist.tasks.preparing import prepare
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.preparing import prepare
+from mcdist.tasks.estimating.questions import Questions
+from mcdist.tasks.estimating.targets import check_range, nullable, targets_of
 from mcdist.tasks.run import Run
 from mcdist.tasks.study.errors import ErrorSums
 from mcdist.tasks.study.rereading import StudyTallying
-from mcdist.tasks.targets import check_range, nullable, targets_of
 
 STRETCHES, AFRESH_STRETCHES = 1 << 15, 1 << 8  # at most, in a shard
 MAX_READINGS = 1 << 32

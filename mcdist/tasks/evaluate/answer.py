@@ -9,11 +9,11 @@ from mcdist.errors import McdistError
 from mcdist.problems.base import Problem
 from mcdist.results.tasks import Evaluation
 from mcdist.run.totals import Totals
-from mcdist.tasks.comparing import advice_on_streams, compare
-from mcdist.tasks.metrics import metric_estimates
-from mcdist.tasks.questions import Questions
-from mcdist.tasks.targets import Target
-from mcdist.tasks.verdicts import Goal
+from mcdist.tasks.estimating.metrics import metric_estimates
+from mcdist.tasks.estimating.questions import Questions
+from mcdist.tasks.estimating.targets import Target
+from mcdist.tasks.evaluate.comparing import advice_on_streams, compare
+from mcdist.tasks.evaluate.verdicts import Goal
 
 MANY_STARTS = "Episodes start in several states, so the start value takes first visits; the table takes every visit."
 OFFER = "estimators=[model_based] may give an interval, but it assumes that the state holds all that matters."

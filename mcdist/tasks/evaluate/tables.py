@@ -12,13 +12,13 @@ from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.histogram import HIGH, LOW, TOTAL, WEIGHT
-from mcdist.problems.base import Sampling
+from mcdist.problems.sampling import Sampling
 from mcdist.results.estimates import Estimate
 from mcdist.results.record import Row, strict
 from mcdist.run.totals import Totals
-from mcdist.tasks.differences import differences
-from mcdist.tasks.metrics import metric_estimates
-from mcdist.tasks.targets import Target, nullable
+from mcdist.tasks.estimating.differences import differences
+from mcdist.tasks.estimating.metrics import metric_estimates
+from mcdist.tasks.estimating.targets import Target, nullable
 
 MOST_SEGMENTS = 10_000
 SEGMENTS = pa.schema(

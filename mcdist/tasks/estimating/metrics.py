@@ -10,8 +10,8 @@ from mcdist.estimators.intervals.reading import Reading
 from mcdist.exact.answers import Exact
 from mcdist.results.estimates import Estimate, MetricEstimate
 from mcdist.run.totals import Totals
-from mcdist.tasks.differences import differences
-from mcdist.tasks.targets import Target
+from mcdist.tasks.estimating.differences import differences
+from mcdist.tasks.estimating.targets import Target
 
 CUT_FOR_DISCOUNT = "Episodes were cut only where the discount had faded, and a metric is not discounted. Set max_steps."
 UNSUPPORTED = (

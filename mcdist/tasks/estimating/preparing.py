@@ -14,11 +14,12 @@ from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
 from mcdist.policies.features import samples_a_classifier
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.source import Needs
+from mcdist.problems.base import Problem
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements
 from mcdist.problems.together import sampling_of
 from mcdist.settings.groups import EstimateSettings, Settings
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.questions import Questions
 
 SAMPLED = (
     "For {names}, each action is drawn with the chance that predict_proba gives it. "
@@ -44,12 +45,12 @@ def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[S
     return sampling, questions, asks_policies or any_own(estimators) or settings.policies.features is not None
 
 
-def _needs(settings: Settings, estimators: tuple[Estimator, ...], metrics: Metrics) -> Needs:
+def _needs(settings: Settings, estimators: tuple[Estimator, ...], metrics: Metrics) -> Requirements:
     estimates = settings.estimates
     reads_states = any(estimator.reads_states for estimator in estimators)
     counting = [estimator.solves_a_model for estimator in estimators]
     lengths = {"": Metric(Aggregate(LENGTH))} if estimates.per_episode else {}
-    return Needs(
+    return Requirements(
         values=estimates.values,
         by_visit=estimates.by_visit,
         states=estimates.values != "start" or reads_states,

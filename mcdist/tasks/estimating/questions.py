@@ -18,7 +18,7 @@ from mcdist.estimators.terms.batch import EpisodeFacts
 from mcdist.estimators.training_rows import training_rows
 from mcdist.policies.base import Policy
 from mcdist.policies.features import FittedBehavior
-from mcdist.problems.base import Sampling
+from mcdist.problems.sampling import Sampling
 from mcdist.run.totals import Request, Totals
 from mcdist.settings.groups import EstimateSettings
 

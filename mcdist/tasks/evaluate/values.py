@@ -6,7 +6,7 @@ import pyarrow as pa
 from mcdist.estimators.intervals.gate import figures
 from mcdist.estimators.tallies.moments import COUNT, CUT, resized
 from mcdist.run.totals import Totals
-from mcdist.tasks.targets import CUT_HERE, Target, nullable
+from mcdist.tasks.estimating.targets import CUT_HERE, Target, nullable
 
 GAP = "From here the target goes where the behavior does not, or never ends."
 

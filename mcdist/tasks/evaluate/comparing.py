@@ -13,9 +13,14 @@ from mcdist.problems.source import Source
 from mcdist.results.estimates import Comparison, Estimate, Interval, in_rank, leading
 from mcdist.results.tasks import Evaluation
 from mcdist.run.totals import Totals
-from mcdist.tasks.differences import difference_range, difference_readings, differences, guaranteed_difference
-from mcdist.tasks.targets import Target, given
-from mcdist.tasks.verdicts import Evidence, Goal, Levels, decide, unbeaten
+from mcdist.tasks.estimating.differences import (
+    difference_range,
+    difference_readings,
+    differences,
+    guaranteed_difference,
+)
+from mcdist.tasks.estimating.targets import Target, given
+from mcdist.tasks.evaluate.verdicts import Evidence, Goal, Levels, decide, unbeaten
 
 CLEAR_OF_ZERO = 4  # standard errors, for a value that a gain is given as a share of
 # Of the chance of an error, what verdicts on targets that play their own episodes may use. From few episodes their

@@ -22,11 +22,11 @@ from mcdist.estimators.kinds import BUILT_IN
 from mcdist.estimators.tallies import histogram
 from mcdist.estimators.tallies.moments import WITH_WEIGHT
 from mcdist.exact.answers import Exact
-from mcdist.problems.base import Sampling
+from mcdist.problems.sampling import Sampling
 from mcdist.results.estimates import Estimate, Quantile, TargetValue
 from mcdist.run.totals import Counts, Totals
 from mcdist.settings.groups import EstimateSettings
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.questions import Questions
 
 BOUND_SHARE = 0.25  # of the chance of a miss: what the interval from a bound on the weights gets
 NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."

@@ -24,23 +24,23 @@ from mcdist.problems.together import number_states
 from mcdist.results.estimates import Interval
 from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
-from mcdist.run.tallying import Tallying
+from mcdist.run.tallying import Tallying, log_spaced
 from mcdist.run.totals import ShardResult, Totals
 from mcdist.settings.groups import DEFAULT_EPISODES, Settings
 from mcdist.store import released
 from mcdist.store.spool import Spool
-from mcdist.tasks import per_episode, tables
-from mcdist.tasks.answer import Answer
-from mcdist.tasks.diagnose import diagnose, diagnostic_request
-from mcdist.tasks.differences import guaranteed_difference, intervals_for_precision
-from mcdist.tasks.disagreement import poor_fit, with_disagreement
-from mcdist.tasks.paths import paths_table
-from mcdist.tasks.per_episode import EpisodeTable
-from mcdist.tasks.preparing import prepare
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.differences import guaranteed_difference, intervals_for_precision
+from mcdist.tasks.estimating.preparing import prepare
+from mcdist.tasks.estimating.questions import Questions
+from mcdist.tasks.estimating.targets import Target, check_range, given, targets_of
+from mcdist.tasks.evaluate import per_episode, tables
+from mcdist.tasks.evaluate.answer import Answer
+from mcdist.tasks.evaluate.diagnose import diagnose, diagnostic_request
+from mcdist.tasks.evaluate.disagreement import poor_fit, with_disagreement
+from mcdist.tasks.evaluate.paths import paths_table
+from mcdist.tasks.evaluate.per_episode import EpisodeTable
+from mcdist.tasks.evaluate.values import values_table
 from mcdist.tasks.run import Run
-from mcdist.tasks.targets import Target, check_range, given, targets_of
-from mcdist.tasks.values import values_table
 
 
 def evaluate(problem: Problem, settings: Settings) -> Evaluation:
@@ -92,11 +92,6 @@ def _table_names(questions: Questions) -> list[str]:
         "snapshots": settings.values != "start",
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
-
-
-def log_spaced(last: int, per_decade: int) -> np.ndarray:
-    marks = np.round(10 ** (np.arange(per_decade * math.log10(last)) / per_decade)).astype(np.int64)
-    return np.unique(np.append(marks[marks < last], last))
 
 
 class EvaluationLearner:

@@ -5,11 +5,11 @@ import pyarrow as pa
 
 from mcdist.core.metrics import LENGTH, Aggregate, aggregates_of
 from mcdist.estimators.tallies.episodes import AGGREGATES, CUT, RETURN, STEPS, WEIGHT
-from mcdist.problems.base import Sampling
+from mcdist.problems.sampling import Sampling
 from mcdist.run.totals import ShardResult
 from mcdist.settings.groups import EstimateSettings
 from mcdist.store.spool import Spool
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.questions import Questions
 
 USUAL_EPISODES = 100_000  # at most, for an env whose episodes can be played again from their seeds
 SHARD_ROWS = 1 << 18

@@ -12,7 +12,7 @@ from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.covariance import PairedTally
 from mcdist.results.estimates import Estimate, Interval
 from mcdist.run.totals import Totals
-from mcdist.tasks.targets import Target, given
+from mcdist.tasks.estimating.targets import Target, given
 
 NOT_PAIRED = "A paired error needs first visits, and weights within 2^±128."
 

@@ -28,9 +28,9 @@ from mcdist.estimators.diagnostics.significance import threshold
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.training_rows import steps_of
 from mcdist.policies.base import RowPolicy
-from mcdist.problems.base import Doubts, Sampling
+from mcdist.problems.sampling import LogUncertainty, Sampling
 from mcdist.run.totals import Request, Totals
-from mcdist.tasks.questions import Questions
+from mcdist.tasks.estimating.questions import Questions
 
 FEW_ROWS = 0.05  # the share of a target's probability that may lie on actions which the log never took
 NOTABLE_EFFECT = 1.15  # a variance that much larger makes a 95% interval miss 7% of the time
@@ -99,7 +99,9 @@ def diagnose(questions: Questions, totals: Totals) -> tuple[dict[int, Diagnosis]
     return diagnoses, caveats
 
 
-def _bounded(questions: Questions, doubts: Doubts, slot: NeverLoggedSlot, kept: Totals) -> tuple[Diagnosis, str]:
+def _bounded(
+    questions: Questions, doubts: LogUncertainty, slot: NeverLoggedSlot, kept: Totals
+) -> tuple[Diagnosis, str]:
     """For a target that takes actions which the log never took. It is refused unless it does so seldom."""
     (sums,), counts = kept[slot], kept.counts
     actions = questions.sampling.source.actions.keys
@@ -123,7 +125,7 @@ def _bounded(questions: Questions, doubts: Doubts, slot: NeverLoggedSlot, kept: 
 class _Examination:
     """The tests that read a sample of the log's rows."""
 
-    def __init__(self, questions: Questions, doubts: Doubts, sample: LogSample) -> None:
+    def __init__(self, questions: Questions, doubts: LogUncertainty, sample: LogSample) -> None:
         self.questions, self.doubts, self.sample = questions, doubts, sample
         self.sampling: Sampling = questions.sampling
         self.rows = sample.rows

@@ -14,8 +14,9 @@ from mcdist.errors import listing
 from mcdist.estimators.metrics import named_metrics
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies
-from mcdist.problems.base import Problem, Sampling
-from mcdist.problems.source import Needs, Shard
+from mcdist.problems.base import Problem
+from mcdist.problems.sampling import Sampling
+from mcdist.problems.source import Requirements, Shard
 from mcdist.settings.groups import EstimateSettings
 from mcdist.store.shards import RESERVED, Encoder
 
@@ -136,7 +137,7 @@ def _paths_of(sampling: Sampling, episodes: int) -> Paths:
 
 def paths_table(problem: Problem, policies: Policies, settings: EstimateSettings) -> tuple[pa.Table, list[str]]:
     """With notes for the result. Of Gymnasium's `info`, it follows the keys that the metrics name."""
-    needs = Needs(saving=True, observations=True, paired=policies.play_apart, metrics=named_metrics(settings))
+    needs = Requirements(saving=True, observations=True, paired=policies.play_apart, metrics=named_metrics(settings))
     tables, left_out = [], dict[str, None]()
     for name, target in policies.targets.items():
         sampling = problem.sampling(Policies(target, {name: target}), needs)

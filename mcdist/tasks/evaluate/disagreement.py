@@ -11,8 +11,8 @@ from mcdist.estimators.diagnostics.diagnosis import Diagnosis
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.results.estimates import Estimate
 from mcdist.run.totals import Totals
-from mcdist.tasks.differences import differences
-from mcdist.tasks.targets import Target
+from mcdist.tasks.estimating.differences import differences
+from mcdist.tasks.estimating.targets import Target
 
 # Standard errors, taken as if the two were independent. They rise and fall together, so that is on the safe side.
 TOO_FAR = 3

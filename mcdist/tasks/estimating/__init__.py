@@ -1,0 +1,1 @@
+"""What the tasks that estimate share: from the settings to questions, and from the tallies to estimates."""
