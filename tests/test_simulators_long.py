@@ -264,3 +264,13 @@ def test_a_heap(size):
         return events, second + math.log1p(sum(k * time for k, time in enumerate(events))), False
 
     check(reset, step)
+
+
+def test_an_episode_that_skips_a_loop_keeps_what_that_would_replace():
+    def step(state, action, rng):
+        prices = state if rng.random() < 0.5 else np.full(40, 2.0)
+        while rng.random() < 0.05:
+            prices = prices + 1
+        return state, prices[7], False
+
+    check(lambda rng: np.arange(40.0), step, episodes=200, steps=2)

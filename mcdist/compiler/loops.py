@@ -80,14 +80,20 @@ def _has_other_names(containers: list[Any], groups: tuple[Any, ...]) -> bool:
     return any(key in names or key in code.shared or key not in code.owned for key in map(id, containers))
 
 
+def _move_in_all_lanes(wanted: list[tuple[Stored, moves.Cases]]) -> None:
+    """A lane that never enters the loop also reads what the loop carries, once that is over."""
+    code = current()
+    outer, code.mask = code.mask, True
+    moves.move_all(wanted)
+    code.mask = outer
+
+
 class _Attempt:
     """One try at writing a loop. It holds if its body changes nothing but the numbers that were given slots."""
 
     def __init__(self) -> None:
         self.slots: dict[int, Varying] = {}  # by the number of the register that is read from each
-        self.rooms: dict[
-            Buffer, Types
-        ] = {}  # the same for long lists and arrays, with the types that they have room for
+        self.rooms: dict[Buffer, Types] = {}  # the same for long lists and arrays, with the types they have room for
         self.moves: list[tuple[Stored, moves.Cases]] = []
         self.holds = True
 
@@ -95,7 +101,7 @@ class _Attempt:
         firsts, laters = _cases(first, later)
         room = moves.room_for([option for _, option in (*firsts, *laters)])
         memory.put(room.buffer, 0, 0)  # so that it is kept from here on, even with nothing in it
-        moves.move_all([(room, firsts)])
+        _move_in_all_lanes([(room, firsts)])
         self.rooms[room.buffer] = room.buffer.types
         return room
 
@@ -110,7 +116,7 @@ class _Attempt:
     def close_rooms(self) -> None:
         self.holds &= all(buffer.types == types for buffer, types in self.rooms.items())
         if self.holds:
-            moves.move_all(self.moves)
+            _move_in_all_lanes(self.moves)
 
     def open_slot(self, first: Any, later: Any) -> Any:
         if isinstance(later, Stored):
