@@ -30,11 +30,11 @@ if TYPE_CHECKING:
     from mcdist import envs
     from mcdist.api import control, evaluate, load, rollouts, select, solve, study
     from mcdist.core.model import Model
+    from mcdist.envs.simulator.rules import Random, Simulator
     from mcdist.estimators.base import Estimator
     from mcdist.estimators.terms.batch import Batch
     from mcdist.policies.agents import agent
     from mcdist.policies.batched import batched, greedy
-    from mcdist.problems.simulator.rules import Random, Simulator
     from mcdist.results.base import Result
     from mcdist.results.estimates import Estimate
     from mcdist.results.tasks import Control, Evaluation, Selection, Solution, Study
@@ -45,7 +45,7 @@ else:
         **dict.fromkeys(("Control", "Evaluation", "Selection", "Solution", "Study"), "results.tasks"),
         "Estimate": "results.estimates",
         "Result": "results.base",
-        **dict.fromkeys(("Random", "Simulator"), "problems.simulator.rules"),
+        **dict.fromkeys(("Random", "Simulator"), "envs.simulator.rules"),
         **dict.fromkeys(("batched", "greedy"), "policies.batched"),
         "agent": "policies.agents",
         "Batch": "estimators.terms.batch",

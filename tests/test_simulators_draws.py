@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from test_simulators_language import returns
 
-from mcdist.problems.simulator import counts, distributions
-from mcdist.problems.simulator.draws import Random
+from mcdist.envs.simulator import counts, distributions
+from mcdist.envs.simulator.draws import Random
 
 DRAWS = 200_000
 CASES = [

@@ -11,8 +11,8 @@ from programs import forms, rewards
 from scipy import stats
 
 import mcdist
-from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.generator import FullRandom
+from mcdist.envs.simulator.draws import Random
+from mcdist.envs.simulator.generator import FullRandom
 
 Mode, Level = enum.Enum("Mode", "calm storm"), enum.IntEnum("Level", "low high")
 BOARD, COV = np.arange(6).reshape(3, 2), [[2, 1], [1, 2]]

@@ -13,10 +13,10 @@ from mcdist.envs.files import arrays as arrays
 from mcdist.envs.files import table
 from mcdist.envs.gym_env import GymEnv, GymOptions, gym, made_by
 from mcdist.envs.sepsis import icu_sepsis
+from mcdist.envs.simulator.rules import Simulator
 from mcdist.envs.small import infinite_variance, self_loop
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, load_object, user_code
-from mcdist.problems.simulator.rules import Simulator
 
 Env = Model | Simulator | GymEnv
 

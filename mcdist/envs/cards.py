@@ -3,7 +3,7 @@
 import functools
 
 from mcdist.envs.blackjack import ACTIONS, LAYOUT
-from mcdist.problems.simulator.rules import Random, Simulator
+from mcdist.envs.simulator.rules import Random, Simulator
 
 Hand = tuple[int, int, bool, int]  # sum, the dealer's open card, usable ace; and the hidden hole card
 

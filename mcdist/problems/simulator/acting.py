@@ -14,15 +14,15 @@ from mcdist.compiler.values import by_case, direct
 from mcdist.core import coverage
 from mcdist.core.labels import Labels, label_text, label_value
 from mcdist.core.model import Space
+from mcdist.envs.simulator.draws import Random
+from mcdist.envs.simulator.rules import NUMBERS, Simulator, action_label
 from mcdist.errors import McdistError
 from mcdist.policies.base import Policy, StateFunction
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.group import Mix, PolicyGroup
 from mcdist.policies.reader import SEQUENCES, Reader
 from mcdist.problems.pairs import PairPolicies, ratio_table
-from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.parameters import Parameterized
-from mcdist.problems.simulator.rules import NUMBERS, Simulator, action_label
 
 
 class Choice(NamedTuple):

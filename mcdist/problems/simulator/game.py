@@ -13,13 +13,13 @@ from mcdist.compiler.values import always, by_case, direct
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD
+from mcdist.envs.simulator.draws import Random
+from mcdist.envs.simulator.rules import INTEGERS, NUMBERS, Simulator
 from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES, BrokenRule
 from mcdist.problems.simulator import states
 from mcdist.problems.simulator.acting import Acting, Choice, cumulative
-from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.outputs import Figures, Outputs, without_axes
-from mcdist.problems.simulator.rules import INTEGERS, NUMBERS, Simulator
 from mcdist.problems.simulator.states import State
 from mcdist.problems.source import only_state
 

@@ -8,9 +8,9 @@ import numpy as np
 from mcdist.compiler.values import by_case, direct
 from mcdist.core.metrics import LENGTH, REWARD, Aggregate, Reduction
 from mcdist.core.model import MAX_REWARD
+from mcdist.envs.simulator.rules import NUMBERS
 from mcdist.errors import unknown
 from mcdist.policies.reader import BrokenRule
-from mcdist.problems.simulator.rules import NUMBERS
 
 Figures = tuple[float, ...]
 _AT_FIRST = {Reduction.SUM: 0.0, Reduction.LAST: 0.0, Reduction.MAX: -math.inf, Reduction.MIN: math.inf}

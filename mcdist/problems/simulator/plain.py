@@ -9,12 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from mcdist.compiler.code import LIBRARIES, PACKAGE, Places, show
+from mcdist.envs.simulator.draws import Random
 from mcdist.errors import UserCodeError
 from mcdist.io.usercode import user_code
 from mcdist.policies.reader import BrokenRule
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.acting import NoActing
-from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.wave import LANES, PROGRESS, STREAMS, Block
 

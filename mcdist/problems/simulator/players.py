@@ -9,12 +9,12 @@ import random
 import numpy as np
 
 from mcdist.compiler.calls import GENERATORS
+from mcdist.envs.simulator.generator import FullRandom
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.played import endless
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.game import Game, LiveEpisode, Step
-from mcdist.problems.simulator.generator import FullRandom
 from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams
 from mcdist.problems.simulator.program import Program
 from mcdist.problems.simulator.wave import LANES, PROGRESS, Block, EpisodeTotals, StepRecord

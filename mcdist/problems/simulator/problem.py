@@ -7,6 +7,7 @@ import numpy as np
 from mcdist.core.coverage import TableCoverage
 from mcdist.core.metrics import Aggregate, Metric, aggregates_of
 from mcdist.core.model import Space
+from mcdist.envs.simulator.rules import Simulator
 from mcdist.errors import McdistError, unknown
 from mcdist.exact.answers import Exact
 from mcdist.policies.base import Policy
@@ -21,7 +22,6 @@ from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.many_targets import ManyTargetsSource
 from mcdist.problems.simulator.outputs import Outputs
 from mcdist.problems.simulator.recording import recording_of
-from mcdist.problems.simulator.rules import Simulator
 from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
 from mcdist.problems.source import Requirements

@@ -15,12 +15,12 @@ from mcdist.compiler.known import Private
 from mcdist.compiler.numbers import EXACT, Varying, operand
 from mcdist.compiler.stored import Buffer, Stored, new_window
 from mcdist.compiler.tracer import call
+from mcdist.envs.simulator import named_streams
+from mcdist.envs.simulator.draws import Random, VaryingRandom
+from mcdist.envs.simulator.named_streams import Name
 from mcdist.errors import McdistError
-from mcdist.problems.simulator import named_streams
-from mcdist.problems.simulator.draws import Random, VaryingRandom
 from mcdist.problems.simulator.game import Game, LiveEpisode
 from mcdist.problems.simulator.layout import Layout, Placement
-from mcdist.problems.simulator.named_streams import Name
 from mcdist.problems.simulator.plain import streams
 from mcdist.problems.simulator.stage import Stage
 from mcdist.problems.simulator.wave import ALWAYS_CARRIED, PAIR, PROGRESS, REWARD, STREAMS, TERMINATED

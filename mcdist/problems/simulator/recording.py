@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from mcdist.core.episodes import Episodes, Outcomes, counting, in_order
 from mcdist.core.metrics import Aggregate, Reduction
+from mcdist.envs.simulator.draws import Random
+from mcdist.envs.simulator.generator import FullRandom
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import WORD_LANES, Scratch
 from mcdist.problems.numbering import Numbering
 from mcdist.problems.played import PlayedSource, endless
 from mcdist.problems.simulator.acting import Acting, Choice, NoActing
-from mcdist.problems.simulator.draws import Random
 from mcdist.problems.simulator.game import Game, LiveEpisode, Step
-from mcdist.problems.simulator.generator import FullRandom
 from mcdist.problems.simulator.layout import Items
 from mcdist.problems.simulator.outputs import Outputs
 from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams

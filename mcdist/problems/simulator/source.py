@@ -8,12 +8,12 @@ import numpy as np
 
 from mcdist.core.coverage import TableCoverage
 from mcdist.core.episodes import Episodes, Outcomes, SummedOutcomes, counting
+from mcdist.envs.simulator.draws import STREAM
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import WORD_LANES, Scratch
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.played import PlayedSource
 from mcdist.problems.simulator.acting import TableActing, cumulative
-from mcdist.problems.simulator.draws import STREAM
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
 from mcdist.problems.simulator.sharing import Programs

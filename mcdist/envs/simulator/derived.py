@@ -2,8 +2,8 @@
 
 import math
 
-from mcdist.problems.simulator.counts import binomial, poisson
-from mcdist.problems.simulator.distributions import (
+from mcdist.envs.simulator.counts import binomial, poisson
+from mcdist.envs.simulator.distributions import (
     Unit,
     exponential,
     gamma,

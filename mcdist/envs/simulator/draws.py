@@ -20,9 +20,9 @@ from mcdist.compiler.known import is_a, is_sequence
 from mcdist.compiler.numbers import Varying, compute, kind_of
 from mcdist.compiler.uniform import Uniform
 from mcdist.core.model import TOLERANCE
+from mcdist.envs.simulator import counts, derived, distributions, named_streams
+from mcdist.envs.simulator.named_streams import MAX_STREAMS, Name
 from mcdist.errors import unknown
-from mcdist.problems.simulator import counts, derived, distributions, named_streams
-from mcdist.problems.simulator.named_streams import MAX_STREAMS, Name
 
 STREAM = "xoroshiro128+/2"  # change it whenever a seed would give other episodes
 Size = int | tuple[int, ...] | None

@@ -15,11 +15,11 @@ from mcdist.compiler.numbers import labelled
 from mcdist.compiler.values import direct
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, checked_limit, make_space
+from mcdist.envs.simulator.draws import Random
+from mcdist.envs.simulator.index import Index, Probe
 from mcdist.errors import McdistError
 from mcdist.io.usercode import user_code
 from mcdist.policies.reader import BrokenRule
-from mcdist.problems.simulator.draws import Random
-from mcdist.problems.simulator.index import Index, Probe
 
 INTEGERS = (int, np.integer, np.bool_)
 NUMBERS = (*INTEGERS, float, np.floating)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.numbers import narrowed
 from mcdist.compiler.values import direct, varies
-from mcdist.problems.simulator.distributions import Unit, log
+from mcdist.envs.simulator.distributions import Unit, log
 
 SMALL_MEAN = 30  # below this, counting up from 0 is faster
 NEGLIGIBLE = 1e-25

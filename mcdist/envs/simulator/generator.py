@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mcdist.problems.simulator.draws import Random
+from mcdist.envs.simulator.draws import Random
 
 _NARROWER = "random standard_normal standard_exponential standard_gamma choice permutation shuffle multivariate_normal"
 
