@@ -144,7 +144,7 @@ def loops(folder):
 
 
 def simulators(_):
-    """Each run of mcdist takes about a second, its checks and the reading of its policy included."""
+    """Each run of mcdist takes about a second, or five times its compiling. That and its checks are included."""
     from simulators import WORKLOADS
 
     mcdist.evaluate(envs.blackjack_cards(), episodes=1000)  # loads the kernels that all simulators share
@@ -153,9 +153,9 @@ def simulators(_):
         began = time.process_time()
         trial = mcdist.evaluate(simulator, **settings, episodes=1000)
         compiling = time.process_time() - began
-        many = min(2 * 10**6, 10**7 * trial.episodes // trial.steps)
-        speed = rate(evaluating(simulator, "steps", **settings, episodes=many))
-        episodes = int(speed * trial.episodes / trial.steps)
+        episodes, seconds = 10**7 * trial.episodes // trial.steps, max(1, 5 * compiling)
+        for _ in range(2):  # the first is too short to show the rate
+            episodes = int(seconds * rate(evaluating(simulator, "episodes", **settings, episodes=episodes)))
         ours, theirs, ratio = compare(
             evaluating(simulator, "steps", **settings, episodes=episodes),
             lambda loop=loop, episodes=episodes: loop(episodes // 4, 0)[0],
