@@ -46,7 +46,7 @@ def test_on_policy_the_interval_is_that_of_order_statistics():
     assert result.quantiles[0.001].interval is None and "too few" in repr(result)
 
 
-@pytest.mark.parametrize("law", [stats.norm(), stats.norm(1e8), stats.cauchy(), stats.pareto(1.5)], ids=str)
+@pytest.mark.parametrize("law", [stats.norm(), stats.norm(1e8), stats.cauchy(), stats.pareto(1.5)])
 def test_many_returns_take_bounded_room_and_keep_their_detail(law):
     returns = law.rvs(10**6, random_state=0)
     runs = [quantiles(one_step(returns), [0.05, 0.5], shard_size=90_000, workers=n) for n in (1, 3)]
