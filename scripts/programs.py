@@ -277,6 +277,7 @@ ODD_STATEMENTS = """
     p.items = ys ; setattr(p, "count", #) ; b = getattr(Order(#), ("size", "due")[@ % 2]) ; g = p.add\\ng(@)
     b = dataclasses.replace(Order(1), due=#).due ; g = Clerk(#)\\nb = g.wage + g.rank ; b = int(isinstance(p, Bin))
     g = None if ? else Order(#)\\nb = g.size if g else 0 ; for g in (o, p):\\n    g.add(1) ; name = "high"
+    b = Mode(1 + @).value + Level(1 + @)
 """
 
 
@@ -321,7 +322,7 @@ LONG_FORMS = r"""
 
 GROWING_PRELUDE = """
 import copy, heapq
-from collections import deque
+from collections import Counter, deque
 import numpy as np
 
 def reset(rng):
@@ -363,6 +364,9 @@ GROWING_STATEMENTS = """
     while ?:\\n    mode = "down" if mode == "up" else "up" ; b += sum(filter(None, q)) + np.sum(np.array(q) > 1)
     r = None\\nwhile ?:\\n    r = ~ if r is None else r + 1\\nb += r or 5 ; mode = f"{mode[:2]}{1:>2}"
     q = sorted(q + q)[:4]
+    b += np.max(q, initial=1) + rng.random(#).min(initial=0.5) ; b += np.bincount([k % 3 for k in q], minlength=3)[1]
+    b += sum(k * n for k, n in Counter(q).most_common(2)) + max(Counter([#, #, #]).values())
+    r = rng.normal(size=3)\\nb += r[r > 0].max(initial=0)
 """
 
 

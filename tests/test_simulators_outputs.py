@@ -66,7 +66,6 @@ def seldom(usual, rare):
     [
         (seldom([{"sold": 1}], [{}]), "output 'sold'.*Each step must return every output"),
         (seldom([{"sold": 1}], []), "output 'sold'.*Each step must return every output"),
-        (seldom([{"sould": 1}], [{"sould": 2}]), "output 'sold'. Did you mean sould"),
         (seldom([{"sold": 1}], [{"sold": "all"}]), "gave all for the output 'sold'"),
         (seldom([{"sold": 1}], [{"sold": None}]), "gave None for the output 'sold'"),
         (seldom([{"sold": 1}], [{"sold": math.nan}]), "gave nan for the output 'sold'"),
@@ -78,6 +77,12 @@ def seldom(usual, rare):
 def test_a_bad_output_is_named(step, pattern, compiled):
     with refused(f"(?s){pattern}.*return lambda state"):
         source_of(step, compiled, ["sold"]).sample(0, 2000, Scratch(), 2000)
+
+
+@BOTH_WAYS
+def test_a_misspelt_metric_blames_no_line(compiled):
+    with refused(r"^Unknown output 'sqare'. Did you mean square\? Choose from: square, gain, reward, length.$"):
+        source_of(day, compiled, ["sqare"])
 
 
 @BOTH_WAYS

@@ -212,3 +212,19 @@ def test_a_model_needs_no_policy(compiled):
     assert near(mcdist.evaluate(simulator, episodes=2000).estimates["weighted"], 1.5)
     with refused("The action is None, as the simulator declares no `actions` and no target was given"):
         value(lambda rng: 0, lambda state, action, rng: (state + action, 0, True), compiled)
+
+
+@BOTH_WAYS
+def test_a_step_may_take_no_action(compiled):
+    def step(state, rng, bonus=0.0):
+        return Phase(1 + rng.integers(2)), (state is Phase.up) + bonus, False
+
+    expected = value(lambda rng: Phase.up, lambda state, action, rng: step(state, rng), compiled)
+    assert value(lambda rng: Phase.up, step, compiled) == expected == pytest.approx(3, abs=0.3)
+    simulator = mcdist.Simulator(reset=lambda rng: Phase.up, step=step, max_steps=5, compile=compiled)
+    assert mcdist.evaluate(simulator, episodes=200).verdict.startswith("The model is worth")
+    assert mcdist.rollouts(simulator, episodes=3).read_all().num_rows == 15
+    with refused("step takes no action"):
+        mcdist.evaluate(simulator, target=lambda state: 1)
+    with refused(r"called as step\(state, action, rng\), but it takes \(state, rng\)"):
+        mcdist.Simulator(reset=lambda rng: 0, step=lambda state, rng: 0, actions=2)

@@ -5,7 +5,7 @@ import inspect
 import math
 import random
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from enum import EnumType
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType
@@ -31,6 +31,7 @@ from mcdist.compiler import (
 from mcdist.compiler.aliases import references, share
 from mcdist.compiler.code import LIBRARIES, Unsupported, current
 from mcdist.compiler.constants import constant, on_constants
+from mcdist.compiler.items import item
 from mcdist.compiler.known import (
     Instance,
     Private,
@@ -80,6 +81,8 @@ class Caller:
             return self.call(_WRITTEN_IN_PYTHON[id(function)], *arguments, **keywords)
         if id(function) in _EQUIVALENTS:
             return self._call_equivalent(function, arguments, keywords)
+        if function is Counter and len(arguments) == 1 and not keywords and _is_counted(arguments[0]):
+            return objects.make(self, equivalents.Counts, arguments[0])
         if function is deque:
             return _make_deque(*arguments, **keywords)
         if library.knows(function):
@@ -93,12 +96,14 @@ class Caller:
         if is_plain_class(function) and not _is_in_library(function.__init__):
             return objects.make(self, function, *arguments, **keywords)
         if isinstance(function, EnumType):
-            return apply(function, *arguments)
+            return apply(functools.partial(_member, function), *arguments)
         if type(function) is FunctionType and not _is_in_library(function):
             return self.enter(function, arguments, keywords)
         if type(function) is _CACHE:
             return self._call_cached(function.__wrapped__, arguments, keywords)
         inner, leading, named = _unwrapped(function)
+        if leading and growing.is_growing(leading[0]) and type(function) is MethodType:
+            library.check_arguments(inner, inner, (*leading, *arguments), keywords)
         return self.call(inner, *leading, *arguments, **(named | keywords))
 
     def _call_on_growing(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -118,6 +123,8 @@ class Caller:
     def _call_listed(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if getattr(function, "__objclass__", None) is list and arguments and growing.is_growing(arguments[0]):
             return self.call(self.attribute(arguments[0], function.__name__), *arguments[1:], **keywords)
+        if function in (np.max, np.min) and len(arguments) == 1 and list(keywords) == ["initial"] and varies(arguments):
+            return self.call(equivalents.with_initial, function, keywords["initial"], arguments[0])
         if function in _READ_ALL:
             arguments = tuple(map(growing.iterated, arguments))
         elif arguments and (function in _READ_FIRST or (function in (min, max) and len(arguments) == 1)):
@@ -174,15 +181,26 @@ class Caller:
         return getattr(holder, name)
 
 
+def _is_counted(things: Any) -> bool:
+    """Whether they vary, and are no mapping, whose values a Counter would take for the counts."""
+    return varies(things) and not any(is_a(option, dict) for option in values.options(things))
+
+
+def _member(enum: Any, value: Any) -> Any:
+    if not isinstance(value, Varying):
+        return enum(value)
+    return item({member.value: member for member in enum}, value)
+
+
 def _map(function: Callable[..., Any], *columns: Any) -> Any:
     for row in zip(*columns, strict=False):
         yield function(*row)
 
 
 def _filter(function: Callable[[Any], Any] | None, items: Any) -> Any:
-    for item in items:
-        if item if function is None else function(item):
-            yield item
+    for each in items:
+        if each if function is None else function(each):
+            yield each
 
 
 _WRITTEN_IN_PYTHON = {id(real): ours for real, ours in {map: _map, filter: _filter, **heaps.FUNCTIONS}.items()}

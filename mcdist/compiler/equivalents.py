@@ -5,10 +5,13 @@ Each takes the arguments of the real one, or fewer. Python takes the real one, s
 
 import bisect
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from mcdist.compiler.values import by_case
 
 _FACTORIALS = np.array([math.factorial(n) for n in range(21)])
 
@@ -77,6 +80,47 @@ def _is_in(element: Any, test_elements: Any) -> Any:
     for each in np.array(test_elements).ravel():
         found = np.logical_or(found, np.array(element) == each)
     return found
+
+
+@by_case
+def with_initial(reduction: Callable[[Any], Any], initial: Any, a: Any) -> Any:
+    """np.max(a, initial=initial), or the same for np.min."""
+    items = np.array(a).flatten()
+    return reduction(np.concatenate([np.full(1, initial, items.dtype), items]))
+
+
+class Counts:
+    """A `collections.Counter` of things that vary, for its methods that give them all."""
+
+    python = Counter
+
+    def __init__(self, things: Any) -> None:
+        self.pairs: list[tuple[Any, int]] = []
+        for thing in things:
+            place = 0
+            while place < len(self.pairs) and [self.pairs[place][0]] != [thing]:
+                place += 1
+            if place < len(self.pairs):
+                self.pairs[place] = self.pairs[place][0], self.pairs[place][1] + 1
+            else:
+                self.pairs.append((thing, 1))
+
+    def __len__(self) -> int:
+        """Never called: an object that has it is refused as a test, and not taken for true."""
+        return len(self.pairs)
+
+    def keys(self) -> Any:
+        return [thing for thing, _ in self.pairs]
+
+    def values(self) -> Any:
+        return [count for _, count in self.pairs]
+
+    def items(self) -> Any:
+        return list(self.pairs)
+
+    def most_common(self, n: int | None = None) -> Any:
+        ranked = sorted(self.pairs, key=lambda pair: pair[1], reverse=True)
+        return ranked if n is None else ranked[: max(n, 0)]
 
 
 ON_VARYING: dict[Any, Callable[..., Any]] = {

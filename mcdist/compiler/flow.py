@@ -70,7 +70,7 @@ class Flow:
 
 
 def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
-    name, value, flag = step.opname.replace("_BORROW", ""), step.argval, bool((step.arg or 0) & 1)
+    name, value = step.opname.replace("_BORROW", ""), step.argval
     if name in _IGNORED:
         return []
     if parts := re.fullmatch(r"(\w+_FAST)_(\w+_FAST)", name):
@@ -84,6 +84,12 @@ def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
         return [("JUMP_OR_POP_IF", "TRUE" in name)]
     if name.startswith("JUMP"):
         return [("JUMP", None)]
+    return _reshaped(name, step, code) or [(_RENAMED.get(name, name), value)]
+
+
+def _reshaped(name: str, step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]] | None:
+    """The operations of an instruction whose arguments or effects differ between versions of Python."""
+    value, flag = step.argval, bool((step.arg or 0) & 1)
     match name:
         case "FOR_ITER":  # how much it leaves on the stack when the loop ends
             return [(name, 1 + dis.stack_effect(step.opcode, step.arg, jump=True))]
@@ -115,8 +121,8 @@ def _operations(step: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
         case "KW_NAMES":
             return [(name, code.co_consts[step.arg or 0])]
         case "CALL_INTRINSIC_1":
-            name = step.argrepr
-    return [(_RENAMED.get(name, name), value)]
+            return [(_RENAMED.get(step.argrepr, step.argrepr), value)]
+    return None
 
 
 def _variable(name: str, variable: str, code: CodeType) -> tuple[str, str]:

@@ -101,11 +101,22 @@ class Array(Growing):
     def mean(self) -> Any:
         return self.sum() / length(self)
 
-    def max(self) -> Any:
-        return get(self, self.argmax())
+    def max(self, *, initial: Any = None) -> Any:
+        items = self._after(initial)
+        return get(items, items.argmax())
 
-    def min(self) -> Any:
-        return get(self, self.argmin())
+    def min(self, *, initial: Any = None) -> Any:
+        items = self._after(initial)
+        return get(items, items.argmin())
+
+    def _after(self, first: Any) -> Any:
+        if first is None:
+            return self
+        made = growing.like(self)
+        growing.append(made, np.full(1, first, np.array([growing.zero(self)]).dtype)[0])
+        for item in self:  # type: ignore[attr-defined]
+            growing.append(made, item)
+        return made
 
     def argmax(self) -> Any:
         return np.int64(max(range(length(self)), key=lambda place: growing.sortable(get(self, place))))
@@ -232,8 +243,21 @@ def _add(left: Any, right: Any) -> Any:
     return made
 
 
+def _as_array(items: Any) -> Any:
+    return items if isinstance(items, np.ndarray) else _array(items)
+
+
 def _reduction(name: str) -> Callable[[Any], Any]:
-    return lambda items: getattr(items if isinstance(items, np.ndarray) else _array(items), name)()
+    return lambda items: getattr(_as_array(items), name)()
+
+
+def _bincount(items: Any, /, *, minlength: int) -> Any:
+    counts = np.zeros(minlength, int)
+    for item in items:
+        if not 0 <= item < minlength:
+            raise ValueError("compiled, bincount needs numbers below minlength")
+        counts[item] += 1
+    return counts
 
 
 _ADD = _elementwise(operator.add)
@@ -258,8 +282,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     operator.iadd: _extended,
     list.extend: lambda items, more: _Sequence.extend(items, more),
     np.array: _array,
+    np.bincount: _bincount,
+    np.max: lambda items, *, initial=None: _as_array(items).max(initial=initial),
+    np.min: lambda items, *, initial=None: _as_array(items).min(initial=initial),
     np.sort: lambda items: _array(_sorted(items)),
     np.count_nonzero: lambda items: np.int64(sum(1 for item in items if item)),
-    **{getattr(np, name): _reduction(name) for name in "sum prod mean max min argmax argmin any all".split()},
+    **{getattr(np, name): _reduction(name) for name in "sum prod mean argmax argmin any all".split()},
     **{function: _elementwise(function) for function in _ELEMENTWISE},
 }

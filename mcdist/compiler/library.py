@@ -14,6 +14,7 @@ import numpy as np
 from mcdist.compiler import (
     arrays,
     constants,
+    equivalents,
     exponentials,
     long_arrays,
     mappings,
@@ -199,7 +200,7 @@ def _log(value: Any, base: Any = None) -> Any:
 
 def _of_type(question: Callable[[type], Any], value: Any) -> Any:
     if isinstance(value, Modelled):
-        return question(value.cls.python if issubclass(value.cls, Growing) else value.cls)
+        return question(value.cls.python if issubclass(value.cls, Growing | equivalents.Counts) else value.cls)
     if isinstance(value, StandIn):
         raise unknown_type(value)
     answers = {question(each) for each in (value.types if isinstance(value, Varying) else [type(value)])}

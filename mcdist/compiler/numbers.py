@@ -527,7 +527,14 @@ class Varying:
             "Or give the Simulator compile=False.",
         )
 
-    __bool__ = __index__ = __float__ = __hash__ = _refuse
+    __bool__ = __index__ = __float__ = _refuse
+
+    def __hash__(self) -> int:
+        raise Unsupported(
+            "makes a set, or a dict's key, of a number that varies",
+            "For numbers below n, keep a list of n flags or counts, as in seen[number] = True. "
+            "Or give the Simulator compile=False.",
+        )
 
 
 class ZeroDimensional(Varying):

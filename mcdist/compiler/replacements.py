@@ -36,7 +36,7 @@ OF_OTHERS = {
 _BY_COUNTS = "For numbers below n, np.bincount(items, minlength=n) counts each"
 _BY_ERF = "For the normal distribution, write 0.5 * (1 + math.erf(x / math.sqrt(2)))"
 OF_FUNCTIONS = {
-    "Counter": _BY_COUNTS,
+    "Counter": f"{_BY_COUNTS}. Otherwise give a dict all its keys at first",
     "unique": _BY_COUNTS,
     "defaultdict": "Give a dict all its keys at first: {key: 0 for key in KEYS}",
     "add": "For a set of numbers below n, keep n flags: seen[item] = True",

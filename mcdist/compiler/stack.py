@@ -25,6 +25,7 @@ from mcdist.compiler.symbols import is_symbol
 from mcdist.compiler.values import NOTHING, Picked, apply, dtype_of
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
+_OF_ANOTHER_KIND = object()
 _UNARY = {"NEGATIVE": operator.neg, "POSITIVE": operator.pos, "INVERT": operator.invert}
 _REFUSED = {
     "STORE_GLOBAL": ("changes a global variable", "Keep all that changes in the state."),
@@ -124,6 +125,13 @@ class Stack:
 
     def _value(self, name: str, argument: Any) -> Any:
         """Of an operation that leaves one."""
+        for kind in (self._loaded, self._operated, self._built, self._called):
+            if (value := kind(name, argument)) is not _OF_ANOTHER_KIND:
+                return value
+        raise Unsupported(*_REFUSED.get(name, ["uses a form of Python that has no compiled counterpart"]))
+
+    def _loaded(self, name: str, argument: Any) -> Any:
+        """A constant, a variable or a module."""
         items = self.items
         match name:
             case "LOAD_CONST":
@@ -156,6 +164,12 @@ class Stack:
                 return values.direct(functools.partial(self._append, argument))
             case "LOAD_APPEND":
                 return self.attribute(self._read(argument), "append")
+        return _OF_ANOTHER_KIND
+
+    def _operated(self, name: str, argument: Any) -> Any:
+        """An attribute, an item or an operator's result."""
+        items = self.items
+        match name:
             case "LOAD_ATTR":
                 return self.attribute(items.pop(), argument)
             case "BINARY_SUBSCR":
@@ -173,6 +187,12 @@ class Stack:
                 return numbers.negate(truth(items.pop()))
             case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_INVERT":
                 return self._binary(_UNARY[name.removeprefix("UNARY_")], items.pop())
+        return _OF_ANOTHER_KIND
+
+    def _built(self, name: str, argument: Any) -> Any:
+        """A new container or text."""
+        items = self.items
+        match name:
             case "BUILD_TUPLE":
                 return tuple(self.take(argument))
             case "BUILD_LIST":
@@ -188,11 +208,22 @@ class Stack:
                 return own(dict(zip(items.pop(), self.take(argument), strict=True)))
             case "LIST_TO_TUPLE":
                 return self.call(tuple, items.pop())
+            case "FORMAT":
+                spec = items.pop() if argument else ""
+                return apply(_formatted, items.pop(), spec)
+            case "CONVERT_VALUE":
+                return apply(lambda value: argument(_constant_part(value)), items.pop())
+            case "BUILD_STRING":
+                return apply(lambda *parts: "".join(parts), *self.take(argument))
+        return _OF_ANOTHER_KIND
+
+    def _called(self, name: str, argument: Any) -> Any:
+        """An iterator, a call's result or a new function."""
+        items = self.items
+        match name:
             case "GET_ITER":
-                source = items.pop()
-                return (
-                    source if isinstance(source, Cursor) else Cursor(growing.iterated(pandas_series.iterated(source)))
-                )
+                source = growing.iterated(pandas_series.iterated(items.pop()))
+                return source if isinstance(source, Cursor) else Cursor(source)
             case "CALL" | "CALL_KW":
                 names, self.keywords = items.pop() if name == "CALL_KW" else self.keywords, ()
                 keywords = dict(zip(names, self.take(len(names)), strict=True))
@@ -212,14 +243,7 @@ class Stack:
             case "SET_FUNCTION_ATTRIBUTE":
                 part, made = self.take(2)
                 return _with_part(made, argument, part)
-            case "FORMAT":
-                spec = items.pop() if argument else ""
-                return apply(_formatted, items.pop(), spec)
-            case "CONVERT_VALUE":
-                return apply(lambda value: argument(_constant_part(value)), items.pop())
-            case "BUILD_STRING":
-                return apply(lambda *parts: "".join(parts), *self.take(argument))
-        raise Unsupported(*_REFUSED.get(name, ["uses a form of Python that has no compiled counterpart"]))
+        return _OF_ANOTHER_KIND
 
     def note_birth(self, made: int) -> None:
         """Of a list that an operation has left, if it is among the last so many containers to be made."""

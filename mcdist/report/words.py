@@ -103,7 +103,7 @@ def within(max_steps: int | None) -> str:
 
 def called(policy: str) -> str:
     """A policy's name, without what Python adds to that of a script's function."""
-    return policy.replace("__main__:", "").replace("<lambda>", "the policy")
+    return re.sub(r"([\w.]+:)?<lambda>", "the policy", policy.replace("__main__:", ""))
 
 
 def subject(result: Result) -> str:

@@ -103,8 +103,9 @@ def _large_count(drawn: float, mean: float, p: float, most: float, rise: Callabl
     reach = (2 + square) * inverse
     error = 0.001 * reach * reach * reach + 5e-9 * deviation
     count = int(min(max(quantile, 0.0), most))
-    if deviation < WIDE and not error < quantile - count < 1 - error:
-        count = _searched(drawn, count, rise)
+    is_in_doubt = deviation < WIDE and not error < quantile - count < 1 - error
+    while is_in_doubt:  # unlike an `if` with loops in it, this costs compiled code nothing where no lane enters
+        count, is_in_doubt = _searched(drawn, count, rise), False
     return _known_below(count, 2**41)
 
 

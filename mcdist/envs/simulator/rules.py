@@ -27,11 +27,30 @@ _PARAMETERS = {"reset": "rng", "step": "state, action, rng", "legal": "state, ac
 
 
 def _check_function(name: str, function: Any, parameters: str) -> None:
+    if not _takes(function, parameters):
+        given = f"takes ({', '.join(_parameter_names(function))})" if callable(function) else f"is {function!r}"
+        raise McdistError(f"The simulator's {name} must be a function, called as {name}({parameters}), but it {given}.")
+
+
+def _takes(function: Any, parameters: str) -> bool:
     try:
         with contextlib.suppress(ValueError):  # a built-in function may have no signature
             inspect.signature(function, follow_wrapped=False).bind(*parameters.split(", "))
     except TypeError:
-        raise McdistError(f"The simulator's {name} must be a function, called as {name}({parameters}).") from None
+        return False
+    return True
+
+
+def _parameter_names(function: Any) -> list[str]:
+    with contextlib.suppress(TypeError, ValueError):
+        return list(inspect.signature(function).parameters)
+    return []
+
+
+def _takes_an_action(step: Any) -> bool:
+    """Not step(state, rng), also where further parameters have defaults."""
+    is_rng_second = _parameter_names(step)[1:2] == ["rng"]
+    return not _takes(step, "state, rng") or (_takes(step, _PARAMETERS["step"]) and not is_rng_second)
 
 
 @direct
@@ -46,7 +65,8 @@ class Simulator:
 
     Attributes:
         reset: `reset(rng)` gives a state: numbers and texts, alone or in a tuple, array, dict or dataclass.
-        step: `step(state, action, rng)` gives (state, reward, terminated), and perhaps a dict of outputs.
+        step: `step(state, action, rng)` gives (state, reward, terminated), and perhaps a dict of outputs. A model
+            without decisions may have `step(state, rng)`.
         actions: their names, or how many there are; `step` gets the index. With None it gets what the
             policy returns, or None if there is no target.
         states: names the state's leading parts, keys or attributes, each with its range or `bool`. Policies see only
@@ -60,7 +80,7 @@ class Simulator:
     """
 
     reset: Callable[[Random], Any]
-    step: Callable[[Any, Any, Random], tuple[Any, float, bool] | tuple[Any, float, bool, Mapping[str, float]]]
+    step: Callable[..., tuple[Any, float, bool] | tuple[Any, float, bool, Mapping[str, float]]]
     actions: Sequence[Any] | type[Enum] | int | None = None
     states: Mapping[str, range | type[bool]] | int | None = None
     legal: Callable[[Any, Any], bool] | None = None
@@ -72,7 +92,9 @@ class Simulator:
     compile: bool = True
 
     def __post_init__(self) -> None:
-        for name, parameters in _PARAMETERS.items():
+        self.takes_action = self.actions is not None or _takes_an_action(self.step)
+        wanted = _PARAMETERS if self.takes_action else _PARAMETERS | {"step": "state, rng"}
+        for name, parameters in wanted.items():
             if (function := getattr(self, name)) is not None or name in ("reset", "step"):
                 _check_function(name, function, parameters)
         for name, function in self.policies.items():

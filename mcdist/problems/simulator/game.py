@@ -77,7 +77,10 @@ class Game:
     def advance(self, now: LiveEpisode, rng: Random, policy_rng: Random) -> tuple[LiveEpisode, Step]:
         number = self._number(now.state)
         choice = self._choose(now, number, policy_rng)
-        result = self.simulator.step(_copied(now.state), self.simulator.given(choice.action), rng)
+        if self.simulator.takes_action:
+            result = self.simulator.step(_copied(now.state), self.simulator.given(choice.action), rng)
+        else:
+            result = self.simulator.step(_copied(now.state), rng)
         state, reward, ended, numbers = self._read(result)
         going = (not ended) & (now.length + 1 < self.limit)
         if going:

@@ -1,5 +1,6 @@
 """The dict of numbers that a step may return, and the figures that an episode keeps of them. This compiles too."""
 
+import difflib
 import math
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +10,7 @@ from mcdist.compiler.values import by_case, direct
 from mcdist.core.metrics import LENGTH, REWARD, Aggregate, Reduction
 from mcdist.core.model import MAX_REWARD
 from mcdist.envs.simulator.rules import NUMBERS
-from mcdist.errors import unknown
+from mcdist.errors import listing, unknown
 from mcdist.policies.reader import BrokenRule
 
 Figures = tuple[float, ...]
@@ -48,7 +49,7 @@ class Outputs:
         if not isinstance(given, Mapping):
             raise BrokenRule(f"The fourth item that step returns must be a dict of numbers, not {str(given)[:200]}.")
         self._meet(given)
-        return tuple([_number(name, reward, given) for name in self.names])
+        return tuple([self._number(name, reward, given) for name in self.names])
 
     @direct
     def _meet(self, given: Mapping[str, float]) -> None:
@@ -67,17 +68,20 @@ class Outputs:
         rows = zip(self.carried, figures, latest, strict=True)
         return tuple([_combined(aggregate.reduction, figure, number) for aggregate, figure, number in rows])
 
-
-def _number(name: str, reward: float, given: Mapping[str, float]) -> float:
-    if name in (REWARD, LENGTH):
-        return reward if name == REWARD else 1.0
-    if name not in given:
-        lack = unknown("output", name, [*given, REWARD, LENGTH])
-        raise BrokenRule(f"{lack} Each step must return every output, if only as 0, and this one does not.")
-    number = without_axes(given[name])
-    if not isinstance(number, NUMBERS) or not abs(float(number)) <= MAX_REWARD:
-        raise BrokenRule(f"step gave {str(number)[:200]} for the output {name!r}, which must be a finite number.")
-    return float(number)
+    def _number(self, name: str, reward: float, given: Mapping[str, float]) -> float:
+        if name in (REWARD, LENGTH):
+            return reward if name == REWARD else 1.0
+        if name not in given:
+            if name not in self.met and difflib.get_close_matches(name, self.met):  # the metric is misspelt
+                raise unknown("output", name, [*self.met, REWARD, LENGTH])
+            raise BrokenRule(
+                f"A metric needs the output {name!r}, but this step returns {listing(list(given)) or 'none'}. "
+                "Each step must return every output, if only as 0."
+            )
+        number = without_axes(given[name])
+        if not isinstance(number, NUMBERS) or not abs(float(number)) <= MAX_REWARD:
+            raise BrokenRule(f"step gave {str(number)[:200]} for the output {name!r}, which must be a finite number.")
+        return float(number)
 
 
 def without_axes(number: float | np.ndarray) -> float | np.ndarray:

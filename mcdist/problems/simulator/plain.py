@@ -67,6 +67,6 @@ def in_python(game: Game, part: Callable[[], T]) -> T:
         except BrokenRule as error:
             raise UserCodeError(f"{error}{show(last_return(part))}") from None
         except (TypeError, LookupError) as error:
-            if isinstance(game.acting, NoActing):
+            if isinstance(game.acting, NoActing) and game.simulator.takes_action:
                 error.add_note("The action is None, as the simulator declares no `actions` and no target was given.")
             raise

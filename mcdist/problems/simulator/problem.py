@@ -29,7 +29,7 @@ from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 
 MOST_CARRIED = 16  # targets whose weights an episode carries. Each adds to the code, and more are slow to compile
-NO_POLICY = "no policy"  # the target of a simulator that has no actions, unless one is given
+NO_POLICY = "The model"  # the target of a simulator that has no actions, unless one is given
 
 
 def _no_action(state: object) -> None:
@@ -136,6 +136,10 @@ class SimulatorProblem(EnvProblem):
         self, policies: Policies, needs: Requirements, has_chances: bool
     ) -> tuple[list[Acting], list[bool]]:
         """An acting for each group of targets, and whether each target is the behavior."""
+        if not self.simulator.takes_action and policies.behavior is not self.no_policy:
+            raise McdistError(
+                "The simulator's step takes no action, so it has no policy. Write step(state, action, rng)."
+            )
         parts = list(policies.behavior.parts())
         targets = policies.for_source(lambda target: None if list(target.parts()) == parts else target)
         if not has_chances and (any(targets) or is_exploring(self.settings.start)):
