@@ -88,6 +88,14 @@ def normal_quantile(chance: float) -> float:
 
 
 def _large_count(drawn: float, mean: float, p: float, most: float, rise: Callable[[float], float]) -> int:
+    """A loop of one round, which compiled code skips where no lane has a large mean. It cannot skip over loops."""
+    while True:
+        count = _expanded(drawn, mean, p, most, rise)
+        if count >= 0:
+            return _known_below(count, 2**41)
+
+
+def _expanded(drawn: float, mean: float, p: float, most: float, rise: Callable[[float], float]) -> int:
     """Cornish and Fisher's expansion of a binomial quantile, with Sheppard's correction. For Poisson's law p is 0.
 
     Its whole part is the draw, unless it lies within its own error of a whole number. rise(k) / k is the chance of k
@@ -103,10 +111,9 @@ def _large_count(drawn: float, mean: float, p: float, most: float, rise: Callabl
     reach = (2 + square) * inverse
     error = 0.001 * reach * reach * reach + 5e-9 * deviation
     count = int(min(max(quantile, 0.0), most))
-    is_in_doubt = deviation < WIDE and not error < quantile - count < 1 - error
-    while is_in_doubt:  # unlike an `if` with loops in it, this costs compiled code nothing where no lane enters
-        count, is_in_doubt = _searched(drawn, count, rise), False
-    return _known_below(count, 2**41)
+    if deviation < WIDE and not error < quantile - count < 1 - error:
+        return _searched(drawn, count, rise)
+    return count
 
 
 def _searched(drawn: float, start: int, rise: Callable[[float], float]) -> int:
