@@ -1,4 +1,4 @@
-"""How often `select` errs, and what it costs. It prints the tables of docs/selecting.md.
+"""How often `select` errs, and what it costs. It prints the tables of docs/selecting-reference.md.
 
 python scripts/selecting.py rates [RUNS]   the race's own rule, on returns drawn by NumPy
 python scripts/selecting.py whole [RUNS]   all of `select`, on a simulator and a table whose values are known

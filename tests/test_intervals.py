@@ -15,7 +15,7 @@ import mcdist
 from mcdist import envs
 from mcdist.estimators.intervals.guaranteed import SPARE
 
-# The share of runs that get their interval at 10,000 episodes, from docs/methods.md. The rest have heavy tails.
+# The share of runs that get their interval at 10,000 episodes, from docs/error-rates.md. Others have heavy tails.
 GIVEN = dict.fromkeys(intervals.scenarios(), 0) | {
     "example 5.4": 0.86,
     "self-loop, every visit": 0.77,

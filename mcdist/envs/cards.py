@@ -48,6 +48,7 @@ def stick_20(state: tuple[int, int, bool]) -> str:
 
 @functools.cache
 def blackjack_cards() -> Simulator:
+    """The book's blackjack as a simulator that deals each card, and so has no table."""
     return Simulator(
         name="blackjack_cards",
         reset=reset,

@@ -14,6 +14,7 @@ PATIENT_STATES = 713  # the three after them end the episode
 
 @functools.cache
 def icu_sepsis() -> Model:
+    """The ICU-Sepsis benchmark as a table, with its policy `expert`. It needs `mcdist[sepsis]`."""
     # Importing the package would load the unmaintained `gym`; only its data is needed.
     package = importlib.util.find_spec("icu_sepsis")
     if package is None:

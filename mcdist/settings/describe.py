@@ -35,7 +35,8 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 def command_example(name: str) -> str:
     example = {name: SETTINGS[name].metadata["example"]}
-    return " ".join(f"{key}={spelt(value)}" for key, value in flattened(example))
+    words = [f"{key}={spelt(value)}" for key, value in flattened(example)]
+    return " ".join(f"'{word}'" if "<" in word or ">" in word else word for word in words)  # or a shell would redirect
 
 
 def python_example(name: str) -> str:

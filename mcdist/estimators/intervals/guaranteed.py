@@ -1,4 +1,4 @@
-"""Intervals for the start value that hold even with infinite variance. docs/methods.md has the proofs.
+"""Intervals for the start value that hold even with infinite variance. docs/proofs.md has the proofs.
 
 With u = (G - low) / (high - low), y = W u is never negative. A mean m is ruled out once bets on y - m have multiplied
 their stake by e^level. That gives the lower end, and the mirror image, y = W (1 - u), gives the upper.

@@ -1,4 +1,4 @@
-"""Asks whether a log can answer for each target, and says why not. docs/diagnostics.md has the rules."""
+"""Asks whether a log can answer for each target, and says why not. docs/diagnostics.md describes that."""
 
 import functools
 import math
