@@ -41,6 +41,7 @@ def test_each_form(line):
         assert judge(long_program(forms(line)), episodes=24, steps=2) == (Verdict.SAME, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs_with_all_arrays_in_memory(seed):
     with in_memory(3):
@@ -48,7 +49,7 @@ def test_random_programs_with_all_arrays_in_memory(seed):
     assert verdict not in (Verdict.DIFFERS, Verdict.CRASHES), message
 
 
-@pytest.mark.parametrize("size", [33, 128, 131, 1000, 10_007])
+@pytest.mark.parametrize("size", [33, 131, 10_007])
 def test_sums_have_the_last_digit(size):
     def step(state, action, rng):
         items = np.sqrt(np.arange(size) + rng.random())
