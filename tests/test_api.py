@@ -227,7 +227,7 @@ def test_an_error_while_streaming_is_mcdists():
     count = iter(range(10**9))
     with refused("ZeroDivisionError"):
         mcdist.rollouts(
-            envs.gym("CartPole-v1"), target=lambda _: int(1 / (next(count) < 60_000)), episodes=1e5
+            envs.gym("CartPole-v1"), target=lambda _: int(1 / (next(count) < 30_000)), episodes=1e5, executor="local"
         ).read_all()
 
 

@@ -192,10 +192,12 @@ def test_without_a_table_the_policy_has_a_row_for_unseen_states():
 
 
 def test_gymnasiums_blackjack_is_scored_on_a_table():
-    result = mcdist.control(envs.gym("Blackjack-v1"), baseline="q_learning", episodes=10_000)
+    result = mcdist.control(envs.gym("Blackjack-v1"), baseline="q_learning", episodes=10_000, executor="local")
     assert result.optimal == pytest.approx(-0.043113, abs=1e-6) and result.baseline["exact"] > -0.15
     assert near(
-        mcdist.evaluate(envs.gym("Blackjack-v1"), target=result.policy, episodes=30_000).estimates["weighted"],
+        mcdist.evaluate(envs.gym("Blackjack-v1"), target=result.policy, episodes=30_000, executor="local").estimates[
+            "weighted"
+        ],
         result.exact,
     )
 

@@ -273,7 +273,12 @@ class Idle(Bookkeeper):
 def test_caches_counters_and_logs_change_nothing(kind):
     for env, more in ((envs.gym("CartPole-v1"), {"behavior_epsilon": 0.1}), (envs.blackjack(), {})):
         ours, plain = (mcdist.evaluate(env, target=target, episodes=100, **more) for target in (kind(), lean))
-        assert answer(ours) | {"target": None} == answer(plain) | {"target": None}
+        assert nameless(answer(ours)) == nameless(answer(plain))
+
+
+def nameless(found):
+    found["tables"].get("per_episode", {}).pop("target", None)
+    return found | {"target": None}
 
 
 def test_a_reset_that_does_nothing_keeps_the_table():

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import gymnasium
+import metrics
 import numpy as np
 import polars as pl
 import pytest
@@ -80,6 +81,17 @@ RUNS = {
         {"target": Threshold, "grid": {"threshold": [13, 17, 21]}, "episodes": 200, "shard_size": 40},
     ),
     "scenarios": (mcdist.evaluate, lambda: queue, {"scenarios": RATES, "episodes": 500, "shard_size": 100}),
+    "metrics": (
+        mcdist.evaluate,
+        metrics.stall,
+        {
+            "targets": ["uniform", [0.4, 0.6]],
+            "known_means": {"demand": 8},
+            "per_episode": True,
+            "episodes": 2e4,
+            "shard_size": 3000,
+        },
+    ),
     "simulator": (mcdist.control, racetrack, {"episodes": 5000, "shard_size": 100}),
     "gymnasium": (
         mcdist.evaluate,

@@ -18,6 +18,7 @@ STORED = DATA / "format_1"
 COMMANDS = json.loads((STORED / "commands.json").read_text())
 LATER = DATA / "format_1_of_0.2"
 LATER_COMMANDS = json.loads((LATER / "commands.json").read_text())
+OF_SIMULATORS = [name for name in LATER_COMMANDS if name.startswith("simulator")]
 
 
 @pytest.fixture
@@ -98,7 +99,21 @@ def test_a_run_on_a_log_is_computed_again_unless_an_input_is_newer(stage, newer,
         assert result.value == pytest.approx(stored.value)
 
 
-@pytest.mark.parametrize("name", LATER_COMMANDS)
+@pytest.mark.parametrize("name", OF_SIMULATORS)
+def test_a_simulator_s_run_of_0_2_is_kept_and_gives_its_answer_again(name, capsys):
+    """Simulators have another random stream now. It has the same draws where Poisson's means are small."""
+    words = [*LATER_COMMANDS[name].split(), "out=out", "report=false", "executor=local"]
+    shutil.copytree(LATER / "stopped" / name, "out")
+    checkpoint = Path("out/.mcdist/checkpoint.npz").read_bytes()
+    assert main.run(words) == 1 and "random stream" in capsys.readouterr().err
+    assert Path("out/.mcdist/checkpoint.npz").read_bytes() == checkpoint
+    assert main.run([*words, "overwrite=true"]) == 0
+    stored, result = answer(LATER / "finished" / name), answer("out")
+    result["notes"] = result["notes"][: len(stored["notes"])]  # a comparison may now add advice on streams
+    assert differences(stored, result) == []
+
+
+@pytest.mark.parametrize("name", [name for name in LATER_COMMANDS if name not in OF_SIMULATORS])
 def test_a_run_that_0_2_stopped_resumes_to_the_answer_that_it_gave(name):
     for file in ("clinic.csv", "clinic_policy.csv"):
         shutil.copy(DATA / file, file)

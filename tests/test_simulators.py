@@ -413,7 +413,7 @@ def test_episodes_do_not_depend_on_where_a_block_begins():
 def test_machine_code_is_freed():
     for price in range(30):
         assert value(once(lambda action, rng, price=price: price, actions=1)) == price
-    cycle = [Machine("define i64 @run() { ret i64 0 }", True)]
+    cycle = [Machine("define i64 @run() { ret i64 0 }", True, 1)]
     cycle.append(cycle)
     del cycle
     gc.collect()

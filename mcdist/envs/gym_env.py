@@ -273,8 +273,9 @@ def _describe(env: Env, options: GymOptions, **making: Any) -> Model | GymEnv:
             "an agent needs this one's VecNormalize, give that as mcdist.agent(model, normalize=vec_normalize)."
         )
     name = getattr(env.unwrapped.spec, "id", None) or type(env.unwrapped).__name__
-    actions, observations = env.action_space, env.observation_space
+    actions = env.action_space
     _check_actions(name, actions, options)
+    observations = env.observation_space
     limit = min((layer._max_episode_steps for layer in time_limits(env)), default=None)
     env = without_bookkeeping(env)
     game = _toy_text_game(env, options)

@@ -133,6 +133,6 @@ def entered(holes: Sequence[Hole], chances: np.ndarray, times: np.ndarray, usual
     if not len(counted):
         return None
     is_lacking = np.zeros(chances.shape, bool)
-    for number in counted:
+    for number in counted.tolist():
         is_lacking[holes[number].rows, holes[number].action] = True
     return Entered(holes[int(masses.argmax())], (chances * is_lacking).sum(axis=1))

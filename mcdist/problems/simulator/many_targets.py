@@ -37,7 +37,7 @@ class ManyTargetsSource(SimulatorSource):
         if steps is None:
             return None, totals
         cut, sums = totals.cut.copy(), totals.sums.copy()  # the later games use the same buffers
-        weights = []
+        weights: list[np.ndarray] = []
         order = _by_episode(record, steps, count)
         for source in self.later:
             source.run_length = self.run_length

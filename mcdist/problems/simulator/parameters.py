@@ -2,6 +2,7 @@
 
 import functools
 import types
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,9 @@ class Parameterized:
             self.function = self.function.func
         opened = {name: value for name, value in keywords.items() if _can_be_an_input(value, kinds)}
         self.constants = {name: value for name, value in keywords.items() if name not in opened}
-        self.readings = [(name, type(value), _cell(value)) for name, value in opened.items()]
+        self.readings: list[tuple[str, type[Any], np.ndarray]] = [
+            (name, type(value), _cell(value)) for name, value in opened.items()
+        ]
         self.order = list(keywords)
 
     @property

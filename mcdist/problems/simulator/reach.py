@@ -25,12 +25,14 @@ MOST_BYTES = 1 << 24  # beyond them, compiling again is as quick
 _IMPORT = dis.opmap["IMPORT_NAME"]
 _BASES = (tuple, list, dict, set, frozenset, int, float, str)
 _CACHE = type(functools.cache(len))
-_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType, type(NamedTuple("Pair", [("first", int)]).first))
 
 
 class Reach(NamedTuple):
     digest: bytes
     kept: list[object]  # what went by its id, and so must stay alive
+
+
+_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType, type(vars(Reach)["digest"]))  # the last, of named tuples
 
 
 def _is_users(module: str | None) -> bool:
@@ -96,7 +98,7 @@ def _parts(value: Any) -> object:
 
 def _as_its_base(value: Any) -> object:
     """All that an object of the user's class holds beside its attributes."""
-    bases = [
+    bases: list[Any] = [
         cls
         for cls in type(value).__mro__[:-1]
         if not _is_users(cls.__module__) and cls.__module__ not in ("enum", "typing", "abc")
