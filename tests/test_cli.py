@@ -46,6 +46,7 @@ SHORTENED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", arguments.choices("experiment"))
 def test_every_preset_runs_and_its_page_reproduces_it(preset):
     words, pictures = SHORTENED[preset]
@@ -86,6 +87,7 @@ def test_paths_with_spaces_accents_and_commas():
     assert main.run(words) == 0 and len(result("ré sultat")["targets"]) == 2
 
 
+@pytest.mark.slow
 def test_a_users_module_and_its_changes():
     Path("my_policy.py").write_text("def bold(state):\n    return 'hit' if state[0] < 18 else 'stick'\n")
     words = [*COMMAND, "target=my_policy:bold", "episodes=100", "out=out", "report=false"]

@@ -191,6 +191,7 @@ def test_without_a_table_the_policy_has_a_row_for_unseen_states():
     assert near(result.estimates["weighted"], mcdist.solve(envs.blackjack(), target="out/policy.csv").exact)
 
 
+@pytest.mark.slow
 def test_gymnasiums_blackjack_is_scored_on_a_table():
     result = mcdist.control(envs.gym("Blackjack-v1"), baseline="q_learning", episodes=10_000, executor="local")
     assert result.optimal == pytest.approx(-0.043113, abs=1e-6) and result.baseline["exact"] > -0.15
@@ -321,6 +322,7 @@ class Corridor(gymnasium.Env):
         return self.cell, float(self.cell == 0), self.cell == 0, False, {}
 
 
+@pytest.mark.slow
 def test_ties_are_broken_where_states_are_numbered_as_they_are_met():
     result = mcdist.control(envs.gym(Corridor()), method="q_learning", episodes=1000, shard_size=1)
     assert actions_of(result)[:4] == ["2"] * 4

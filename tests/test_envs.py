@@ -25,6 +25,7 @@ def identity(observation):
     return observation
 
 
+@pytest.mark.slow
 def test_step_agrees_with_the_table():
     table, stepped = envs.gym("FrozenLake-v1"), envs.gym("FrozenLake-v1", state_of=identity)
     settings = {"target": mcdist.solve(table).policy, "behavior_epsilon": 0.05, "max_steps": 40, "values": "states"}

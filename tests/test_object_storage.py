@@ -31,6 +31,7 @@ def s3():
     server.stop()
 
 
+@pytest.mark.slow
 def test_a_run_saves_resumes_and_is_read_back(s3):
     settings = {**MAIN, "episodes": 5000, "shard_size": 1000}
     expected = mcdist.evaluate(envs.blackjack(), **settings)

@@ -241,6 +241,7 @@ def test_cut_episodes_give_the_value_up_to_the_limit():
     assert "5-step value" in repr(result)
 
 
+@pytest.mark.slow
 def test_an_episode_too_long_to_hold_is_refused():
     with refused("has not ended after"):
         mcdist.evaluate(one_state("slow", 1, [(0, 1 - 1e-11, 0, False), (0, 1e-11, 1, True)]), episodes=10)

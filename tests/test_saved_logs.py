@@ -157,6 +157,7 @@ def test_saving_resumes_and_keeps_out_of_its_own_log():
         mcdist.control("log", save="learned")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("swept", "reads"),
     [

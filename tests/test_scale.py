@@ -1,5 +1,6 @@
 """The real scheduler on a virtual clock, with costs of the order that scripts/scale.py measures."""
 
+import pytest
 from scale import Costs, simulate
 
 from mcdist.run.plan import Plan
@@ -9,6 +10,7 @@ SHARD = 1 << 25
 PLAN = Plan(0, 1 << 46, SHARD, SHARD)
 
 
+@pytest.mark.slow
 def test_a_small_tally_keeps_a_thousand_workers_busy():
     used, _ = simulate(1000, PLAN, Costs(episode=0.2 / SHARD, call=2.5e-3, shard=9e-5, nbytes=1100), 200)
     assert used > 0.9

@@ -50,6 +50,7 @@ def test_a_uri_that_cannot_be_opened(place):
     assert "HUSH" not in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uri", URIS)
 @pytest.mark.parametrize(
     "words",

@@ -59,6 +59,7 @@ def fit(drawn, law):
     return stats.chisquare(np.bincount(np.searchsorted(edges, drawn), minlength=len(expected)), expected).pvalue
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "parameters", "law"), CASES, ids=[f"{name}{given}" for name, given, _ in CASES])
 def test_a_draw_follows_its_law(name, parameters, law):
     method = getattr(Random, name)

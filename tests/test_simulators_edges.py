@@ -54,6 +54,7 @@ def test_a_refusal_names_its_cause(form, pattern):
     assert verdict is Verdict.REFUSED and re.search(f"(?s){pattern}", message) and 'File "<program>"' in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs(seed):
     verdict, message = judge(program(seed))

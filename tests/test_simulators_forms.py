@@ -121,6 +121,7 @@ def test_an_index_in_an_idle_lane_stays_in_its_table(forms, monkeypatch):
     assert set(found) <= set(TABLE) and (found[0], found[7]) == (TABLE[5], TABLE[99])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [for_loops, integer_arithmetic, float_arithmetic, tables, draws])
 def test_whole_programs(function, monkeypatch):
     results = []

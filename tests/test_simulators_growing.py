@@ -8,6 +8,7 @@ from helpers import refused
 from programs import GROWING_STATEMENTS, Verdict, forms, growing_program, judge, rewards
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, len(forms(GROWING_STATEMENTS)), 6))
 def test_each_statement_does_what_python_does(first):
     assert judge(growing_program(forms(GROWING_STATEMENTS)[first : first + 6], seed=0)) == (Verdict.SAME, "")

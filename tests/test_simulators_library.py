@@ -14,6 +14,7 @@ from mcdist.compiler.sequences import Iterator, elements
 from mcdist.compiler.values import apart
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ON_VARYING, ids=name_of)
 def test_on_numbers_that_vary(function):
     form, agrees = next(outcomes(function))

@@ -28,6 +28,7 @@ def arms(count):
     return {f"arm {arm}": {0: arm} for arm in range(count)}
 
 
+@pytest.mark.slow
 def test_without_a_real_difference_few_runs_name_a_winner_among_many_targets():
     runs, named = 200, 0
     for seed in range(runs):
