@@ -12,6 +12,7 @@ from test_resume import stop_after
 import mcdist
 from mcdist import envs
 from mcdist.cli import main
+from mcdist.ingest import stretch
 from mcdist.ingest.parse import Parser
 from mcdist.io.locations import Location
 from mcdist.io.tables import parts
@@ -72,7 +73,9 @@ def test_workers_read_a_log_in_the_bucket_themselves(s3, monkeypatch):
 
 @pytest.mark.slow
 def test_a_frame_is_read_here_and_sent(s3, monkeypatch):
+    block_rows = stretch.BLOCK_ROWS
     cut_small(monkeypatch)
+    monkeypatch.setattr(stretch, "BLOCK_ROWS", block_rows)  # actors make the blocks, and no patch reaches them
     log = random_log(0)
     assert answer(mcdist.evaluate(log, target=TARGET, executor="ray")) == answer(mcdist.evaluate(log, target=TARGET))
 

@@ -64,5 +64,7 @@ def test_random_programs(seed):
 @pytest.mark.slow
 def test_each_odd_statement():
     verdicts = {form: judge(in_a_branch(form))[0] for form in forms(ODD_STATEMENTS)}
+    # That look-up adds a key to a global, so plain Python may be stopped too, for remembering.
+    assert verdicts.pop("b = FALLBACK[@] + len(FALLBACK)") in (Verdict.REFUSED, Verdict.RAISES)
     assert {form for form, verdict in verdicts.items() if verdict not in (Verdict.SAME, Verdict.REFUSED)} == set()
     assert list(verdicts.values()).count(Verdict.SAME) > 0.7 * len(verdicts)
