@@ -15,6 +15,8 @@ from mcdist.problems.table.source import TableSource
 from mcdist.settings.groups import ProblemSettings, Settings
 from mcdist.store.manifest import Origin
 
+SUMMED_COST = 0.35  # of a step that is not recorded, where a recorded one's is 1
+
 
 class TableProblem(EnvProblem):
     def __init__(self, model: Model, settings: ProblemSettings) -> None:
@@ -57,6 +59,8 @@ class TableProblem(EnvProblem):
         source = TableSource(process, behavior, policies.tables(space), self.settings.seed)
         source.may_sum = not (needs.metrics or needs.warmup)
         source.measure(needs.by_visit)
+        if source.may_sum and not (needs.by_visit or needs.states):
+            source.cost = SUMMED_COST
         origin = Origin(space, process, behavior, next(iter(targets.values())), process.exploring, process.max_steps)
         horizon = None if process.max_steps == self.max_steps else discount_horizon(gamma)
         return Sampling(source, exact, origin, horizon, is_tabulated=True)
