@@ -3,6 +3,7 @@
 python scripts/metrics.py [RUNS]
 """
 
+import functools
 import math
 import sys
 import time
@@ -72,6 +73,7 @@ def controlled_option(episodes, seed=0):
     return mcdist.evaluate(asian_option(), known_means=known, episodes=episodes, seed=seed).estimates
 
 
+@functools.cache
 def stall():
     """Sells from a stock of 1 or 2 each day. Demand is Poisson with the mean 0.8."""
 
@@ -81,6 +83,10 @@ def stall():
         return day + 1, 3.0 * sold - extra, day == DAYS - 1, {"sold": sold, "demand": demand}
 
     return mcdist.Simulator(reset=lambda rng: 0, step=step, actions=2)
+
+
+def stock_up(day, chance):
+    return 1 - chance, chance
 
 
 def stall_truth(chance):
@@ -93,7 +99,7 @@ def stall_truth(chance):
 def stall_intervals(off_policy, episodes, seed):
     """Each interval with its truth: the value, the fill rate, its paired difference, and the controlled value."""
     behavior = {"behavior": "uniform"} if off_policy else {}
-    targets = {"even": [0.5, 0.5], "more": [0.4, 0.6]}
+    targets = {"even": functools.partial(stock_up, chance=0.5), "more": functools.partial(stock_up, chance=0.6)}
     settings = {"metrics": {"fill": "sold/demand"}, "known_means": {"demand": 0.8 * DAYS}, "compare_to": "even"}
     more = mcdist.evaluate(stall(), targets=targets, episodes=episodes, seed=seed, **behavior, **settings).targets[
         "more"
