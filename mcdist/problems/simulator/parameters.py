@@ -29,7 +29,7 @@ class Parameterized:
             self.function = self.function.func
         opened = {name: value for name, value in keywords.items() if _can_be_an_input(value, kinds)}
         self.constants = {name: value for name, value in keywords.items() if name not in opened}
-        self.readings: list[tuple[str, type[Any], np.ndarray]] = [
+        self.readings: list[tuple[str, type[Any], Live]] = [
             (name, type(value), _cell(value)) for name, value in opened.items()
         ]
         self.order = list(keywords)
