@@ -280,7 +280,9 @@ def call_of(words, folder):
                 WRITERS[name](folder / name)
     settings = OmegaConf.to_container(OmegaConf.from_dotlist([re.sub("^env=", "env.name=", word) for word in words]))
     task = getattr(mcdist, settings.pop("task", "evaluate"))
-    problem = settings.pop("data", None) or envs.make(**settings.pop("env"))
+    problem = settings.pop("data", None) or settings.pop("env")
+    if isinstance(problem, dict) and "scenarios" not in settings:  # those make their own envs
+        problem = envs.make(**problem)
 
     def call(**more):
         out = tempfile.mkdtemp(dir=folder) if settings.get("report") else None
