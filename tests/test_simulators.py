@@ -447,8 +447,10 @@ def test_the_benchmarks_loops_agree_with_their_simulators():
     from simulators import WORKLOADS
 
     for env, settings, loop in WORKLOADS.values():
-        estimate = mcdist.evaluate(env, **settings, episodes=5e4).estimates["weighted"]
-        assert near(estimate, loop(200_000, 0)[1], errors=5)
+        length = loop(100, 0)[0] / 100
+        episodes = int(min(max(2e6 / length, 3000), 50_000))
+        estimate = mcdist.evaluate(env, **settings, episodes=episodes).estimates["weighted"]
+        assert near(estimate, loop(4 * episodes, 0)[1], errors=5)
 
 
 @pytest.mark.parametrize("method", ["epsilon_soft", "exploring_starts", "off_policy", "q_learning"])

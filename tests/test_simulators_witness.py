@@ -149,10 +149,10 @@ def test_ctrl_c_stops_an_endless_loop(workers, monkeypatch):
     monkeypatch.setattr(lowering, "LOOP_WORK", 2**62)
     env = simulator(lambda state, action, rng: (0, restock(0 if rng.random() < 1e-4 else 3, rng), True))
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-    hear = stage.Call._hear
+    hear, once = stage.Call._hear, threading.Lock()
 
     def hearing(call, lane):
-        if call.stage.work > 20 * stage.REPORT_WORK and not timer.ident:
+        if call.stage.work > 20 * stage.REPORT_WORK and once.acquire(blocking=False):
             timer.start()
         hear(call, lane)
 
