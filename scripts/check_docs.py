@@ -1,6 +1,7 @@
 """Runs the `sh` and `python` blocks of the README and the manual as written, in a scratch folder.
 
 A block titled with a file name is saved under it. `console` blocks need a cluster or a fresh clone, and are left out.
+Name pages to run only those.
 """
 
 import os
@@ -8,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -20,13 +22,15 @@ environment |= {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 environment.pop("RAY_ADDRESS", None)
-failures = 0
-for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+BLOCK = re.compile(r'(?ms)^```(sh|python)(?: title="(.*?)")?\n(.*?)^```')
+
+
+def failures_of(page):
+    """A page's blocks run in order, in a folder of its own."""
+    failures = 0
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "examples").symlink_to(ROOT / "examples")
-        for language, title, code in re.findall(
-            r'(?ms)^```(sh|python)(?: title="(.*?)")?\n(.*?)^```', page.read_text()
-        ):
+        for language, title, code in BLOCK.findall(page.read_text()):
             if title:
                 Path(folder, title).write_text(code)
                 continue
@@ -36,4 +40,9 @@ for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
             if done.returncode:
                 failures += 1
                 print(done.stderr)
-sys.exit(bool(failures))
+    return failures
+
+
+pages = list(map(Path, sys.argv[1:])) or [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+with ThreadPoolExecutor(2) as pool:
+    sys.exit(any(list(pool.map(failures_of, pages))))
