@@ -296,3 +296,9 @@ def test_the_design_effect_of_counts_is_that_of_the_repeated_terms(rows):
     terms, group, times = np.array(rows).T
     repeated = design_effect(1.0 * terms.repeat(times), group.repeat(times), np.ones(times.sum()))
     assert design_effect(1.0 * terms, group, 1.0 * times) == pytest.approx(repeated)
+
+
+@pytest.mark.parametrize("share", [1, 0.05])
+def test_three_copies_of_each_term_triple_the_variance_whatever_share_was_sampled(share):
+    terms = np.tile([-1.0, 1.0], 50)
+    assert design_effect(terms, np.arange(100), np.full(100, 3.0), share).factor == pytest.approx(3)

@@ -16,6 +16,7 @@ def design_effect(terms: np.ndarray, group: np.ndarray, times: np.ndarray, share
     """`terms` have the mean 0, and groups count from 0.
 
     Where each term was sampled with the chance `share`, a pair is that much rarer than a single term.
+    The copies of a term are drawn together, so their pairs are not.
     """
     squares = times * terms**2
     sums, sums_of_squares = np.bincount(group, times * terms), np.bincount(group, squares)
@@ -25,4 +26,5 @@ def design_effect(terms: np.ndarray, group: np.ndarray, times: np.ndarray, share
         return DesignEffect(1.0, 0.0)
     freedom = 2 * independent**2 / variance
     score = chi_square_score(freedom * clustered / independent, freedom)
-    return DesignEffect(1 + (clustered / independent - 1) / share, float(score))
+    of_copies = (times * squares).sum()
+    return DesignEffect((of_copies + (clustered - of_copies) / share) / independent, float(score))
