@@ -21,6 +21,7 @@ BAKERY = "env=python env.factory=workloads:bakery target=workloads:bake"
 POLE = "env=gym env.id=CartPole-v1"
 CLINIC = "data=clinic.parquet target=clinic_policy.csv"
 ADVERTS = "data=adverts.parquet columns.episode=null"
+GROUPED = "data=grouped.parquet columns.episode=null columns.count=repeats target=action:choice"
 FEATURES = f"{ADVERTS} features=[x0,x1,x2,x3]"
 ESTIMATORS = "per_decision weighted_per_decision discounting_aware weighted_discounting_aware doubly_robust".split()
 TABLES = ["values=states", "values=actions", "values=states visits=every", "values=actions visits=every"]
@@ -102,11 +103,8 @@ ROWS = {
     "adverts, target by column": (1e6, f"{ADVERTS} target=action:choice"),
     "adverts, segments": (1e6, f"{ADVERTS} target=action:choice by=[position]"),
     "adverts, clusters": (1e6, f"{ADVERTS} target=action:choice columns.cluster=user"),
-    "adverts, counts": (None, f"{ADVERTS} target=action:choice columns.count=repeats"),
-    "adverts, counts, doubly_robust": (
-        None,
-        f"{ADVERTS} target=action:choice columns.count=repeats estimators=[doubly_robust]",
-    ),
+    "adverts, counts": (None, GROUPED),
+    "adverts, counts, doubly_robust": (None, f"{GROUPED} estimators=[doubly_robust]"),
     "adverts, min_behavior_prob": (1e6, f"{ADVERTS} target=action:choice return_range=[0,1] min_behavior_prob=0.005"),
     "adverts, batched target": (1e6, f"{FEATURES} target=workloads:bidder"),
     "adverts, fitted models": (2e4, f"{FEATURES} target=workloads:bidder behavior=estimate estimators=[doubly_robust]"),
@@ -300,4 +298,5 @@ WRITERS = {
     "clinic.parquet": lambda path: pq.write_table(_clinic(), path),
     "clinic_policy.csv": lambda path: pyarrow.csv.write_csv(_clinic_policy(), path),
     "adverts.parquet": lambda path: pq.write_table(_adverts(), path),
+    "grouped.parquet": lambda path: pq.write_table(_adverts().drop_columns("user"), path),
 }
