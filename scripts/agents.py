@@ -114,7 +114,7 @@ def from_files(model, folder):
     model.save(folder / "model.zip")
     if own := model.get_vec_normalize_env():
         own.save(folder / "statistics.pkl")
-    return mcdist.agent(folder / "model.zip", normalize=folder / "statistics.pkl" if own else None)
+    return mcdist.agent(folder / "model.zip", normalize=folder / "statistics.pkl" if own else False)
 
 
 def bare_loop(model, steps):

@@ -188,7 +188,16 @@ def test_a_model_gets_its_normalisation():
     with refused("trained under VecNormalize"):
         value(trained)
     trained.buffer_size = 100  # as DQN has, which keeps the observation before the last under that name
+    with refused("does not show whether it was trained under VecNormalize"):
+        value(trained)
+    assert value(mcdist.agent(trained, normalize=False)) < 20
+    trained.env = "its training env, without VecNormalize"
     assert value(trained) < 20
+    assert mcdist.agent(trained).normalize is False
+    last, trained._last_obs = trained._last_obs, None  # as loading it with a new env does
+    with refused("does not show whether it was trained under VecNormalize"):
+        value(trained)
+    trained._last_obs = last
     trained.get_vec_normalize_env = Mirror
     assert value(trained) == 40
     with refused("normalize=vec_normalize"):

@@ -69,6 +69,8 @@ def agent(model: Any, deterministic: bool = True, normalize: Any = None) -> Agen
         normalize = SavedObject.read(os.fspath(normalize))
     if normalize is None and hasattr(model, "get_vec_normalize_env"):
         normalize = model.get_vec_normalize_env()
+    if normalize is None and _hides_its_normalizer(model) and _has_its_training_env(model):
+        normalize = False  # decided here, as the env does not travel to an actor
     return Agent(model, deterministic, normalize)
 
 
@@ -97,15 +99,20 @@ def is_agent(given: object) -> bool:
     return isinstance(given, Agent) or _names_file(given) or _predicts(given) or _is_module(given)
 
 
-def _was_normalized(model: object) -> bool:
-    """An on-policy model keeps its last observation as the env gave it too, if a VecNormalize changed that.
+def _has_its_training_env(model: object) -> bool:
+    """Loading a model with a new env clears its last observation."""
+    return getattr(model, "env", None) is not None and getattr(model, "_last_obs", None) is not None
 
-    One with a replay buffer always keeps a second observation, so nothing shows there.
-    """
+
+def _hides_its_normalizer(model: object) -> bool:
+    """A trained model with a replay buffer keeps a second observation, with or without VecNormalize."""
+    return hasattr(model, "buffer_size") and getattr(model, "_last_original_obs", None) is not None
+
+
+def _was_normalized(model: object) -> bool:
+    """An on-policy model keeps its last observation as the env gave it too, if a VecNormalize changed that."""
     original = getattr(model, "_last_original_obs", None)
-    if original is None or hasattr(model, "buffer_size"):
-        return False
-    return not _is_close(original, getattr(model, "_last_obs", None))
+    return original is not None and not _is_close(original, getattr(model, "_last_obs", None))
 
 
 def _takes_the_same_actions(own: Any, space: Any) -> bool:
@@ -159,6 +166,12 @@ class AgentPolicy(BatchedPolicy):
         normalizer = self.given.normalize
         if isinstance(normalizer, SavedObject):
             normalizer = agent_files.load_normalizer(normalizer)
+        if normalizer is None and _hides_its_normalizer(self.network):
+            raise McdistError(
+                f"{self.given.name} does not show whether it was trained under VecNormalize. If it was, give "
+                "mcdist.agent(model, normalize=FILE), and otherwise normalize=False. On the command line, the "
+                "setting is target_kwargs.normalize."
+            )
         if normalizer is None and _was_normalized(self.network):
             raise McdistError(
                 f"{self.given.name} was trained under VecNormalize, and needs its statistics. Give "
