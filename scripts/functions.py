@@ -15,7 +15,7 @@ import numpy as np
 from programs import forms, rewards, unwitnessed
 
 import mcdist
-from mcdist.compiler import equivalents, library
+from mcdist.compiler.functions import equivalents, library
 
 # Arguments, from a float x in (0, 1), an integer n from 1 to 4, and arrays: floats v, integers k and a matrix m.
 ARGUMENTS = """

@@ -17,7 +17,7 @@ import mcdist
 from examples import inventory
 from examples.racetrack import racetrack
 from mcdist import envs
-from mcdist.compiler.machine import Machine
+from mcdist.compiler.backend.machine import Machine
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.acting import DrawingActing

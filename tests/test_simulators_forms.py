@@ -9,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_simulators_language import draws, float_arithmetic, for_loops, integer_arithmetic, returns, tables
 
-from mcdist.compiler import machine, numbers, values
+from mcdist.compiler.arithmetic import numbers
+from mcdist.compiler.backend import machine
+from mcdist.compiler.backend.forms import Avx2, Portable, Single, WideFlags
 from mcdist.compiler.bounds import UNKNOWN, Bounds
 from mcdist.compiler.code import Code, writing
-from mcdist.compiler.forms import Avx2, Portable, Single, WideFlags
-from mcdist.compiler.tracer import call
+from mcdist.compiler.containers import values
+from mcdist.compiler.frontend.tracer import call
 from mcdist.kernels.cpu import InstructionSet, instruction_set
 from mcdist.problems.simulator.stage import Call, Stage
 

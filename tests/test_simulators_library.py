@@ -7,11 +7,12 @@ import pytest
 from functions import MAKERS, ON_VARYING, drawn, name_of, outcomes
 from programs import rewards
 
-from mcdist.compiler import arrays, constants, library
 from mcdist.compiler.code import Code, writing
-from mcdist.compiler.constants import constant
-from mcdist.compiler.sequences import Iterator, elements
-from mcdist.compiler.values import apart
+from mcdist.compiler.containers import constants
+from mcdist.compiler.containers.constants import constant
+from mcdist.compiler.containers.sequences import Iterator, elements
+from mcdist.compiler.containers.values import apart
+from mcdist.compiler.functions import arrays, library
 
 
 @pytest.mark.slow

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from programs import LONG_FORMS, Verdict, forms, in_memory, judge, long_program, program, rewards, unwitnessed
 
 import mcdist
-from mcdist.compiler import forms as cpu_forms
-from mcdist.compiler import long_reductions, machine, memory
+from mcdist.compiler.backend import forms as cpu_forms
+from mcdist.compiler.backend import machine
+from mcdist.compiler.functions import long_reductions
+from mcdist.compiler.storage import memory
 from mcdist.problems.simulator import program as programs
 
 RETURNS = np.random.default_rng(0).normal(0.01, 0.05, (500, 3))

@@ -12,7 +12,7 @@ import pytest
 from helpers import refused
 
 import mcdist
-from mcdist.compiler import machine
+from mcdist.compiler.backend import machine
 from mcdist.problems.simulator import program
 from mcdist.problems.simulator.reach import reach_of
 

@@ -10,7 +10,10 @@ from helpers import answer, refused
 from programs import unwitnessed
 
 import mcdist
-from mcdist.compiler import forms, items, library, lowering, numbers
+from mcdist.compiler.arithmetic import numbers
+from mcdist.compiler.backend import forms, lowering
+from mcdist.compiler.containers import items
+from mcdist.compiler.functions import library
 from mcdist.problems.simulator import stage, witness
 
 

@@ -6,9 +6,9 @@ Two scenarios that differ in a parameter therefore draw nearly the same counts, 
 import math
 from collections.abc import Callable
 
+from mcdist.compiler.arithmetic.numbers import narrowed
 from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.numbers import narrowed
-from mcdist.compiler.values import direct, varies
+from mcdist.compiler.containers.values import direct, varies
 from mcdist.envs.simulator.distributions import Unit, log
 
 SMALL_MEAN = 30  # below this, counting up from 0 is faster

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
+from mcdist.compiler.arithmetic.exponentials import near_one
+from mcdist.compiler.arithmetic.numbers import Varying, both, cast, fail_unless, narrowed
+from mcdist.compiler.arithmetic.polynomials import shortened
+from mcdist.compiler.arithmetic.uniform import Uniform
 from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.exponentials import near_one
-from mcdist.compiler.numbers import Varying, both, cast, fail_unless, narrowed
-from mcdist.compiler.series import shortened
-from mcdist.compiler.uniform import Uniform
-from mcdist.compiler.values import direct
+from mcdist.compiler.containers.values import direct
 
 Unit = Callable[[], float]
 # 2 atanh(x) / x and sin(pi x) / x, in powers of x^2, as far as a float can tell.

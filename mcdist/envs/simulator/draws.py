@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import growing_methods, library, replacements, values
-from mcdist.compiler.arrays import rank
+from mcdist.compiler.arithmetic.numbers import Varying, compute, kind_of
+from mcdist.compiler.arithmetic.uniform import Uniform
 from mcdist.compiler.code import Unsupported, current
-from mcdist.compiler.constants import constant
+from mcdist.compiler.containers import values
+from mcdist.compiler.containers.constants import constant
+from mcdist.compiler.containers.items import set_item
+from mcdist.compiler.functions import growing_methods, library, replacements
+from mcdist.compiler.functions.arrays import rank
 from mcdist.compiler.instructions import Word
-from mcdist.compiler.items import set_item
 from mcdist.compiler.known import is_a, is_sequence
-from mcdist.compiler.numbers import Varying, compute, kind_of
-from mcdist.compiler.uniform import Uniform
 from mcdist.core.model import TOLERANCE
 from mcdist.envs.simulator import counts, derived, distributions, named_streams
 from mcdist.envs.simulator.named_streams import MAX_STREAMS, Name

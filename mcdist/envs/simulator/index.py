@@ -10,8 +10,8 @@ from enum import Enum
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
+from mcdist.compiler.arithmetic.scalars import Tagged
 from mcdist.compiler.code import Misuse
-from mcdist.compiler.scalars import Tagged
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler.numbers import labelled
-from mcdist.compiler.values import direct
+from mcdist.compiler.arithmetic.numbers import labelled
+from mcdist.compiler.containers.values import direct
 from mcdist.core.labels import Labels
 from mcdist.core.model import Space, check_size, checked_limit, make_space
 from mcdist.envs.simulator.draws import Random

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from mcdist.compiler.arithmetic.numbers import narrowed
 from mcdist.compiler.bounds import Bounds
+from mcdist.compiler.containers.values import by_case, direct
+from mcdist.compiler.functions.sums import in_turn
 from mcdist.compiler.known import Live
-from mcdist.compiler.numbers import narrowed
-from mcdist.compiler.sums import in_turn
-from mcdist.compiler.values import by_case, direct
 from mcdist.core import coverage
 from mcdist.core.labels import Labels, label_text, label_value
 from mcdist.core.model import Space

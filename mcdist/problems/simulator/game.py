@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.compiler.arrays import rank
+from mcdist.compiler.containers.values import always, by_case, direct
+from mcdist.compiler.functions.arrays import rank
 from mcdist.compiler.known import Live, class_of
-from mcdist.compiler.values import always, by_case, direct
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
 from mcdist.core.model import MAX_REWARD

@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mcdist.compiler import aliases, growing, growing_methods, memory, moves, numbers, queues, scalars, values
+from mcdist.compiler.arithmetic import numbers, scalars
+from mcdist.compiler.arithmetic.numbers import EXACT, Varying, kind_of, labelled, types_of
 from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.containers import values
+from mcdist.compiler.containers.symbols import MAX_SYMBOLS, is_symbol
+from mcdist.compiler.containers.values import Picked, each_case, options
+from mcdist.compiler.functions import growing, growing_methods
 from mcdist.compiler.growth import Growth
 from mcdist.compiler.instructions import Region
 from mcdist.compiler.known import Growing, Instance, class_of, is_a, is_frozen
-from mcdist.compiler.numbers import EXACT, Varying, kind_of, labelled, types_of
-from mcdist.compiler.stored import ENDS, MAX_SIZE, Buffer, Stored, new_window
-from mcdist.compiler.symbols import MAX_SYMBOLS, is_symbol
-from mcdist.compiler.values import Picked, each_case, options
+from mcdist.compiler.storage import aliases, memory, moves, queues
+from mcdist.compiler.storage.stored import ENDS, MAX_SIZE, Buffer, Stored, new_window
 from mcdist.problems.simulator import states
 from mcdist.problems.simulator.game import LiveEpisode
 from mcdist.problems.simulator.states import State, fields, filled, leaves, parts, rebuilt, traced

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mcdist.compiler.values import by_case, direct
+from mcdist.compiler.containers.values import by_case, direct
 from mcdist.core.metrics import LENGTH, REWARD, Aggregate, Reduction
 from mcdist.core.model import MAX_REWARD
 from mcdist.envs.simulator.rules import NUMBERS

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from mcdist.compiler.arithmetic.numbers import kind_of
+from mcdist.compiler.arithmetic.scalars import NUMPY_TYPES
 from mcdist.compiler.bounds import INT32
 from mcdist.compiler.known import Live
-from mcdist.compiler.numbers import kind_of
-from mcdist.compiler.scalars import NUMPY_TYPES
 from mcdist.policies.base import Answer, Rng
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.states import State

@@ -8,7 +8,7 @@ import random
 
 import numpy as np
 
-from mcdist.compiler.calls import GENERATORS
+from mcdist.compiler.frontend.calls import GENERATORS
 from mcdist.envs.simulator.generator import FullRandom
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch

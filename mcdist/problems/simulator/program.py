@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import aliases, code, moves, numbers, values
+from mcdist.compiler import code
+from mcdist.compiler.arithmetic import numbers
+from mcdist.compiler.arithmetic.numbers import EXACT, Varying, operand
 from mcdist.compiler.bounds import FLAG, Bounds
 from mcdist.compiler.code import Code, Crash, Dead, Unsupported, current, show, writing
+from mcdist.compiler.containers import values
+from mcdist.compiler.frontend.tracer import call
 from mcdist.compiler.growth import Again, Growth
 from mcdist.compiler.instructions import Region, Word
 from mcdist.compiler.known import Private
-from mcdist.compiler.numbers import EXACT, Varying, operand
-from mcdist.compiler.stored import Buffer, Stored, new_window
-from mcdist.compiler.tracer import call
+from mcdist.compiler.storage import aliases, moves
+from mcdist.compiler.storage.stored import Buffer, Stored, new_window
 from mcdist.envs.simulator import named_streams
 from mcdist.envs.simulator.draws import Random, VaryingRandom
 from mcdist.envs.simulator.named_streams import Name

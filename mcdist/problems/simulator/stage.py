@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import lowering
+from mcdist.compiler.backend import lowering
+from mcdist.compiler.backend.machine import Machine, is_better_alone, machine
+from mcdist.compiler.backend.regions import scratch_size, without_copies
 from mcdist.compiler.code import Code, Fault
 from mcdist.compiler.instructions import ROW_LANES
-from mcdist.compiler.machine import Machine, is_better_alone, machine
-from mcdist.compiler.regions import scratch_size, without_copies
 from mcdist.core.cancelling import check_cancelled
 from mcdist.kernels.lanes import aligned
 

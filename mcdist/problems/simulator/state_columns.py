@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mcdist.compiler.containers.symbols import Form, Row
 from mcdist.compiler.known import Growing
-from mcdist.compiler.stored import ENDS
-from mcdist.compiler.symbols import Form, Row
+from mcdist.compiler.storage.stored import ENDS
 from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler import mappings, objects, values
+from mcdist.compiler.arithmetic.numbers import Varying, kind_of
 from mcdist.compiler.code import Unsupported
+from mcdist.compiler.containers import mappings, values
+from mcdist.compiler.containers.values import Picked, direct
+from mcdist.compiler.functions import objects
 from mcdist.compiler.known import Instance, StandIn, class_of, fields_of, is_plain_class, is_sequence, is_table
-from mcdist.compiler.numbers import Varying, kind_of
-from mcdist.compiler.stored import Stored, Version
-from mcdist.compiler.values import Picked, direct
+from mcdist.compiler.storage.stored import Stored, Version
 
 State = Any  # whatever the user's `reset` gives
 Rebuild = Callable[[State, list[State]], State]

@@ -1,0 +1,1 @@
+"""From instructions to machine code, through LLVM."""

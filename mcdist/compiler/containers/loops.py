@@ -1,0 +1,228 @@
+"""Loops that compiled code runs, as their number of rounds is large or differs from lane to lane."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from mcdist.compiler.arithmetic import numbers
+from mcdist.compiler.arithmetic.numbers import EXACT, Varying, kind_of, operand, types_of, widest
+from mcdist.compiler.arithmetic.scalars import Types
+from mcdist.compiler.bounds import FLAG, UNKNOWN
+from mcdist.compiler.code import Mistake, Unsupported, current
+from mcdist.compiler.containers import symbols
+from mcdist.compiler.containers.values import (
+    NOTHING,
+    LoopState,
+    may_be_stored,
+    members,
+    outline,
+    rebuild,
+    same,
+    settle,
+    stored_cases,
+)
+from mcdist.compiler.known import is_a
+from mcdist.compiler.storage import memory, moves
+from mcdist.compiler.storage.aliases import contents, named_twice, own, references, refill, share
+from mcdist.compiler.storage.stored import Buffer, Stored
+
+
+def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
+    """`old`, with combine(a, b) in each place where `new` has something else."""
+    if new is NOTHING or same(old, new):
+        return old
+    if may_be_stored(new) or may_be_stored(old):
+        return combine(old, new)
+    given = [new] if old is NOTHING else [old, new]
+    if all(map(symbols.is_scalar, given)) and (form := symbols.scalar_form(*given)).symbols:
+        old_place, old_number = (NOTHING, NOTHING) if old is NOTHING else form.split(old)
+        new_place, new_number = form.split(new)
+        return form.joined(combine(old_place, new_place), _differences(combine, old_number, new_number))
+    old, new = settle(old), settle(new)
+    if old is NOTHING and outline(new):
+        return rebuild(new, [_differences(combine, NOTHING, part) for part in members(new)])
+    if outline(old) and outline(old) == outline(new):
+        return rebuild(old, [_differences(combine, a, b) for a, b in zip(members(old), members(new), strict=True)])
+    if old is NOTHING or (kind_of(old) and kind_of(new)):
+        return combine(old, new)
+    raise _changed_form()
+
+
+def _changed_form() -> Unsupported:
+    return Unsupported(
+        "has a loop that changes a variable's form, such as the length of a tuple or the keys of a dict",
+        "Give the variable its whole form before the loop. Build a list with `append` or a comprehension in brackets.",
+    )
+
+
+def _cases(*values: Any) -> list[moves.Cases]:
+    """Of long lists or arrays that a loop is to carry in one place."""
+    found = [[] if value is NOTHING else stored_cases(value) for value in values]
+    if None in found or len({moves.form_of(option) for cases in found for _, option in cases or ()}) != 1:
+        raise _changed_form()
+    return [cases or [] for cases in found]
+
+
+def _replaced(old: Any, new: Any) -> list[Any]:
+    """The lists and arrays in the places where the two differ. The loop carries a copy for each such place."""
+    if new is NOTHING or isinstance(new, LoopState) or same(old, new):
+        return []
+    if old is NOTHING and is_a(new, tuple):
+        old = (NOTHING,) * len(new)
+    if is_a(old, tuple) and is_a(new, tuple) and len(old) == len(new):
+        return [found for a, b in zip(old, new, strict=True) for found in _replaced(a, b)]
+    return references((old, new))
+
+
+def _has_other_names(containers: list[Any], groups: tuple[Any, ...]) -> bool:
+    """If none has, the copies are as good as the originals. `groups` are the variables of different lanes."""
+    code = current()
+    names = {id(found) for frame in code.frames[:-1] if frame for found in references((frame.variables, frame.items))}
+    names = names.union(*map(named_twice, groups))
+    return any(key in names or key in code.shared or key not in code.owned for key in map(id, containers))
+
+
+def _move_in_all_lanes(wanted: list[tuple[Stored, moves.Cases]]) -> None:
+    """A lane that never enters the loop also reads what the loop carries, once that is over."""
+    code = current()
+    outer, code.mask = code.mask, True
+    moves.move_all(wanted)
+    code.mask = outer
+
+
+class _Attempt:
+    """One try at writing a loop. It holds if its body changes nothing but the numbers that were given slots."""
+
+    def __init__(self) -> None:
+        self.slots: dict[int, Varying] = {}  # by the number of the register that is read from each
+        self.rooms: dict[Buffer, Types] = {}  # the same for long lists and arrays, with the types they have room for
+        self.moves: list[tuple[Stored, moves.Cases]] = []
+        self.holds = True
+
+    def _open_room(self, first: Any, later: Any) -> Stored:
+        firsts, laters = _cases(first, later)
+        room = moves.room_for([option for _, option in (*firsts, *laters)])
+        memory.put(room.buffer, 0, 0)  # so that it is kept from here on, even with nothing in it
+        _move_in_all_lanes([(room, firsts)])
+        self.rooms[room.buffer] = room.buffer.types
+        return room
+
+    def _store_in_room(self, old: Any, new: Any) -> Stored:
+        olds, news = _cases(old, new)
+        wider = moves.room_for([option for _, option in (*olds, *news)])
+        is_open = isinstance(old, Stored) and self.rooms.get(old.buffer) == wider.buffer.types
+        self.holds &= is_open
+        self.moves.append((old, news))
+        return old if is_open else wider
+
+    def close_rooms(self) -> None:
+        self.holds &= all(buffer.types == types for buffer, types in self.rooms.items())
+        if self.holds:
+            _move_in_all_lanes(self.moves)
+
+    def open_slot(self, first: Any, later: Any) -> Any:
+        if isinstance(later, Stored):
+            return self._open_room(first, later)
+        if not kind_of(later):
+            return later
+        first = numbers.labelled(0, types_of(later)) if first is NOTHING else first
+        value = _unknown(widest(first, later), types_of(first, later), first)
+        self.slots[value.register.number] = value
+        self.store(value, first)
+        return value
+
+    def store(self, old: Any, new: Any) -> Any:
+        if may_be_stored(old) or may_be_stored(new):
+            return self._store_in_room(old, new)
+        if not kind_of(new):
+            self.holds = False
+            return new
+        kind = widest(new) if old is NOTHING else widest(old, new)
+        types = types_of(new) if old is NOTHING else types_of(old, new)
+        if isinstance(old, Varying) and old.register.number in self.slots and old.types == types:
+            current().add("write", operand(numbers.within(new, old.register.bounds), kind), detail=old.register.number)
+            return old
+        self.holds = False
+        return _unknown(kind, types, 0)
+
+    def load(self) -> None:
+        for number, value in self.slots.items():
+            current().add("read", result=value.register, detail=number)
+
+
+def _unknown(kind: type, types: Types, first: Any) -> Varying:
+    """A number that a loop carries from round to round."""
+    bounds = EXACT.union(numbers.bounds_of(first)) if kind is int else FLAG if kind is bool else UNKNOWN
+    return Varying(current().register(kind, bounds), types)
+
+
+def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
+    """While going(variables) holds in any lane, variables = body(variables).
+
+    Which numbers the body changes, and to what kind, is found by writing it again until nothing more shows.
+    """
+    code, owned = current(), dict(current().owned)
+    containers = [container for container, _ in owned.values() if not isinstance(container, Buffer)]
+    buffers = {each: dataclasses.replace(each) for each, _ in owned.values() if isinstance(each, Buffer)}
+    before = later = (variables, _contents(containers))
+    written: list[list[Any]] = [code.instructions, code.faults, code.tables]
+    lengths = [len(part) for part in written]
+    outer, aliased, before_outer_loop = code.mask, False, code.before_loop
+
+    def enter(form: Any) -> Any:
+        variables, held = _differences(lambda _, carried: own(carried), before, form)  # a copy, for the body to change
+        _fill(containers, held)
+        if aliased:
+            share(_replaced(before, (variables, held)))
+        return variables
+
+    while True:
+        attempt = _Attempt()
+        code.mask = outer
+        form = _differences(attempt.open_slot, before, later)
+        code.add("loop", detail=code.fault("has a loop that does not end", Mistake))
+        attempt.load()
+        entering = enter(form)
+        mask = going(entering)
+        code.add("while", operand(mask, bool))
+        shared, first_of_body = owned.keys() & code.shared, len(code.instructions)
+        code.before_loop = set(code.owned)
+        after = body(entering), _contents(containers)
+        code.before_loop = before_outer_loop
+        replaced = _replaced(before, after)
+        if replaced and (aliased or _has_other_names(replaced, (*before[0], *after[0]))):
+            share(replaced)
+            attempt.holds, aliased = aliased, True
+        attempt.holds &= shared == owned.keys() & code.shared
+        code.mask = mask
+        later = _differences(attempt.store, form, after)
+        widened = {
+            each: each.types for each, old in buffers.items() if (each.types, each.region) != (old.types, old.region)
+        }
+        attempt.holds &= not widened
+        code.mask = outer  # with the lanes that have just left
+        attempt.close_rooms()
+        code.owned = dict(owned)
+        _fill(containers, before[1])
+        if attempt.holds:
+            code.add("repeat", operand(mask, bool))
+            code.expire(first_of_body)
+            return enter(form)
+        code.expire(lengths[0])
+        for part, length in zip(written, lengths, strict=True):
+            del part[length:]
+        for buffer, types in widened.items():  # before the loop, and not in each round
+            old = buffers[buffer]
+            buffer.types, buffer.region, buffer.constants = old.types, old.region, old.constants
+            memory.prepare(buffer, types)
+            buffers[buffer] = dataclasses.replace(buffer)
+        lengths = [len(part) for part in written]
+
+
+def _contents(containers: list[Any]) -> tuple[Any, ...]:
+    return tuple(map(contents, containers))
+
+
+def _fill(containers: list[Any], held: tuple[Any, ...]) -> None:
+    for container, items in zip(containers, held, strict=True):
+        refill(container, items)

@@ -1,0 +1,1 @@
+"""The compiled forms of Python's and NumPy's functions and methods. `library.py` lists them."""
