@@ -12,17 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, ca
 
 from mcdist.errors import McdistError
 from mcdist.settings import describe
-from mcdist.settings.groups import (
-    SETTINGS,
-    ExecutorName,
-    FailIf,
-    Method,
-    PlotFormat,
-    QHat,
-    SaveFormat,
-    Settings,
-    Values,
-)
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import SETTINGS, ExecutorName, FailIf, Method, PlotFormat, QHat, SaveFormat, Values
 
 if TYPE_CHECKING:
     import numpy as np

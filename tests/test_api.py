@@ -22,7 +22,8 @@ from mcdist import api, envs
 from mcdist.cli import main
 from mcdist.cli.help import task_help
 from mcdist.settings import describe
-from mcdist.settings.groups import DEFAULTS, SETTINGS, Settings, plain
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import DEFAULTS, SETTINGS, plain
 
 TASKS = {
     "evaluate": {**MAIN, "episodes": 5e4, "values": "states"},

@@ -13,7 +13,7 @@ from mcdist.policies.logged import LogPolicy
 from mcdist.policies.roles import Policies
 from mcdist.problems.source import Requirements, Shard
 from mcdist.problems.stored.log import LogProblem
-from mcdist.settings.groups import Settings
+from mcdist.settings.checked import Settings
 
 LOG = {
     "episode": [0, 0, 1],

@@ -16,7 +16,8 @@ from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.roles import Policies
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Requirements
-from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings
 
 
 class Problem:

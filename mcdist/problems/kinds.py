@@ -19,7 +19,8 @@ from mcdist.problems.stored.problem import find_place
 from mcdist.problems.stored.saved import SavedProblem
 from mcdist.problems.table.problem import TableProblem
 from mcdist.problems.together import played_by
-from mcdist.settings.groups import OF_A_LOG, Settings, plain
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import OF_A_LOG, plain
 
 KINDS: list[type[Problem]] = [GymProblem, TableProblem, SimulatorProblem, SavedProblem]
 

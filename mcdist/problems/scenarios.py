@@ -14,7 +14,8 @@ from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import GymProblem, doubts_of_table
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Requirements
-from mcdist.settings.groups import PolicySettings, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import PolicySettings
 
 EnvSettings = dict[str, object]  # as the command gives them
 

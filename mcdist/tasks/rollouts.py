@@ -21,7 +21,7 @@ from mcdist.problems.source import BLOCK_STEPS, Requirements, Shard, Snapshot, S
 from mcdist.run.executor import Executor
 from mcdist.run.plan import Plan
 from mcdist.run.worker import Job, Reducer
-from mcdist.settings.groups import Settings
+from mcdist.settings.checked import Settings
 from mcdist.store.shards import Columns, Encoder
 
 

@@ -29,7 +29,8 @@ from mcdist.run.session import Session
 from mcdist.run.tallying import Tallying
 from mcdist.run.totals import Request, Totals
 from mcdist.run.worker import Job, Reducer
-from mcdist.settings.groups import MAY_DIFFER, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import MAY_DIFFER
 from mcdist.store.folder import FORMAT, STATE, RunFolder, locked
 from mcdist.store.manifest import SaveFolder
 from mcdist.store.ownership import named_files, recorded_files

@@ -21,7 +21,7 @@ from mcdist.problems.base import Problem
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Source
 from mcdist.results.tasks import Solution
-from mcdist.settings.groups import Settings
+from mcdist.settings.checked import Settings
 from mcdist.tasks.estimating.targets import nullable
 from mcdist.tasks.run import Run
 

@@ -35,7 +35,8 @@ from mcdist.problems.gym.source import GymRun, GymSource
 from mcdist.problems.gym.stream import env_seeds
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Requirements
-from mcdist.settings.groups import DEFAULT_EPISODES, STEPPED_EPISODES, ProblemSettings, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import DEFAULT_EPISODES, STEPPED_EPISODES, ProblemSettings
 from mcdist.store.manifest import Origin
 
 DRAWS = "The policy's answers vary at random. If they are not meant to, see to dropout with model.eval()."

@@ -25,7 +25,8 @@ from mcdist.problems.simulator.recording import recording_of
 from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
 from mcdist.problems.source import Requirements
-from mcdist.settings.groups import ProblemSettings, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import ProblemSettings
 from mcdist.store.manifest import Origin
 
 MOST_CARRIED = 16  # targets whose weights an episode carries. Each adds to the code, and more are slow to compile

@@ -36,7 +36,8 @@ from mcdist.problems.stored.log_source import CountedBehavior, by_pair, log_sour
 from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
 from mcdist.problems.stored.repeated import RepeatedLog
 from mcdist.problems.stored.source import StoredSource
-from mcdist.settings.groups import Settings, plain
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import plain
 from mcdist.store.manifest import LogRecord, Manifest, Origin, open_saved
 from mcdist.store.saved import check_masks
 from mcdist.store.stored import StoredEpisodes

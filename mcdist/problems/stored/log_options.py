@@ -12,7 +12,7 @@ from mcdist.policies.logged import columns_of
 from mcdist.policies.roles import Policies
 from mcdist.problems.source import Requirements
 from mcdist.problems.stored.problem import wants_estimate
-from mcdist.settings.groups import Settings
+from mcdist.settings.checked import Settings
 from mcdist.store.manifest import Origin
 from mcdist.store.shards import OUTPUT_MARK
 

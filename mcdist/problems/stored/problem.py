@@ -7,8 +7,9 @@ from mcdist.core.model import Process, Space
 from mcdist.errors import McdistError
 from mcdist.exact.discount import discount_horizon
 from mcdist.problems.base import Problem
+from mcdist.settings.checked import Settings
 from mcdist.settings.describe import spelt
-from mcdist.settings.groups import UNLESS_SAVED, Settings
+from mcdist.settings.groups import UNLESS_SAVED
 from mcdist.store.manifest import Manifest, Origin
 from mcdist.store.places import find_input
 

@@ -22,7 +22,8 @@ from mcdist.problems.source import Requirements, Source, only_state
 from mcdist.problems.stored.observed import ObservedFiles
 from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
 from mcdist.problems.stored.source import StoredPolicies, StoredSource
-from mcdist.settings.groups import OF_A_LOG, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import OF_A_LOG
 from mcdist.store.manifest import Manifest, Origin, open_saved
 from mcdist.store.saved import LabelledFiles, output_columns, saved_schema
 

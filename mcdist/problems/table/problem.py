@@ -12,7 +12,8 @@ from mcdist.problems.env import EnvProblem, is_exploring, start_distribution
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Requirements
 from mcdist.problems.table.source import TableSource
-from mcdist.settings.groups import ProblemSettings, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import ProblemSettings
 from mcdist.store.manifest import Origin
 
 SUMMED_COST = 0.35  # of a step that is not recorded, where a recorded one's is 1

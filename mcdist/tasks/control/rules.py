@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from mcdist.settings.groups import DEFAULT_EPSILON, Settings, asks_for_the_book
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import DEFAULT_EPSILON, asks_for_the_book
 from mcdist.tasks.control.improve import FORGETTING, METHODS, Q_FORGETTING, UpdateRule
 from mcdist.tasks.control.state import StoredLearner
 from mcdist.tasks.control.training import Training

@@ -27,7 +27,7 @@ from mcdist.problems.stored.log import LogProblem
 from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Control
 from mcdist.run.totals import Totals
-from mcdist.settings.groups import Settings
+from mcdist.settings.checked import Settings
 from mcdist.tasks.estimating.preparing import make_questions
 from mcdist.tasks.estimating.questions import Questions
 from mcdist.tasks.estimating.targets import check_range, nullable, targets_of

@@ -17,7 +17,7 @@ from mcdist.results.estimates import Estimate, Learned
 from mcdist.results.record import strict
 from mcdist.results.tasks import Control
 from mcdist.run.worker import Job
-from mcdist.settings.groups import Settings
+from mcdist.settings.checked import Settings
 from mcdist.tasks.control.improve import EXPLORING_STARTS, METHODS, UpdateRule
 from mcdist.tasks.control.learner import LEARNING_LIMIT, ControlLearner
 from mcdist.tasks.control.rounds import RoundReducer

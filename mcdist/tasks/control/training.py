@@ -17,7 +17,8 @@ from mcdist.problems.source import Requirements
 from mcdist.problems.stored.log import LogProblem
 from mcdist.run.session import Session
 from mcdist.run.worker import Job
-from mcdist.settings.groups import MAX_EPISODES, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import MAX_EPISODES
 from mcdist.tasks.control.learner import LEARNING_LIMIT, MAX_SWEEPS, ControlLearner
 from mcdist.tasks.control.scoring import Scorer
 from mcdist.tasks.control.trained import TrainedPolicy

@@ -18,7 +18,8 @@ from mcdist.problems.base import Problem
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Requirements
 from mcdist.problems.together import sampling_of
-from mcdist.settings.groups import EstimateSettings, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import EstimateSettings
 from mcdist.tasks.estimating.questions import Questions
 
 SAMPLED = (

@@ -26,7 +26,8 @@ from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import Tallying, log_spaced
 from mcdist.run.totals import ShardResult, Totals
-from mcdist.settings.groups import DEFAULT_EPISODES, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import DEFAULT_EPISODES
 from mcdist.store import released
 from mcdist.store.spool import Spool
 from mcdist.tasks.estimating.differences import guaranteed_difference, intervals_for_precision

@@ -10,9 +10,10 @@ from mcdist.errors import McdistError
 from mcdist.io.usercode import names_function
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem
+from mcdist.settings.checked import Settings
 from mcdist.settings.checks import MOST_CANDIDATES
 from mcdist.settings.describe import spelt
-from mcdist.settings.groups import Settings, plain
+from mcdist.settings.groups import plain
 
 MOST_TABLE_ENTRIES = 200_000_000  # over all candidates, as each keeps tables of its own
 

@@ -21,7 +21,8 @@ from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Selection
 from mcdist.run.plan import Plan
 from mcdist.run.totals import Counts, Request, ShardResult
-from mcdist.settings.groups import Settings, plain
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import plain
 from mcdist.store.packing import Document
 from mcdist.tasks.estimating.metrics import metric_estimates
 from mcdist.tasks.estimating.preparing import make_questions, prepare

@@ -21,7 +21,8 @@ from mcdist.results.tasks import Study
 from mcdist.run.plan import Plan
 from mcdist.run.tallying import log_spaced
 from mcdist.run.totals import Counts, ShardResult, Totals
-from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES, Settings
+from mcdist.settings.checked import Settings
+from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES
 from mcdist.store.spool import Spool
 from mcdist.tasks.estimating.preparing import prepare
 from mcdist.tasks.estimating.questions import Questions
