@@ -68,6 +68,26 @@ def test_the_usual_tolerance_is_a_hundredth_of_the_first_spread():
     assert finished.tolerance == pytest.approx(0.06)
 
 
+@pytest.mark.parametrize("absurd", [[-3000], [-3000, -4000, -1e9]])
+def test_absurd_candidates_do_not_let_any_good_one_win(absurd):
+    values = np.array([-0.3, -0.2, 0, *absurd])[:, None]
+
+    def draw(rng, episodes):
+        return values + rng.standard_normal((len(values), episodes))
+
+    for seed in range(5):
+        finished = race(Case(draw, [2]), seed, None)
+        assert finished.tolerance < 0.1 and finished.standing()[:2] == (2, True)
+
+
+def test_rivals_that_tie_with_the_leader_leave_a_tolerance_that_ends_the_race():
+    values = np.array([[5.0], [5], [5], [4], [-3000]])
+    constant = race(Case(lambda rng, episodes: values + np.zeros(episodes), [0]), 0, None)
+    assert constant.tolerance == pytest.approx(0.1) and constant.standing().decided
+    noisy = race(Case(lambda rng, episodes: values + 2 * rng.standard_normal(episodes), [0]), 0, None)
+    assert 0.01 < noisy.tolerance < 0.03 and noisy.standing().decided
+
+
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.sampled_from([32, 256]), st.integers(2, 10**7), st.integers(1, 200), st.integers(1, 10**5), st.randoms())
 def test_a_rounds_heats_play_each_stage_once_and_in_order(first, most, candidates, size, random):

@@ -12,6 +12,7 @@ from test_resume import stop_after
 import mcdist
 from mcdist import envs
 from mcdist.cli import main
+from mcdist.run import progress
 
 SIZES = {"order": [2, 4, 6, 8, 10]}
 PRICE = [1]
@@ -206,3 +207,17 @@ def test_data_and_a_false_range_are_refused():
         mcdist.select(DATA / "clinic.csv", targets=["uniform", DATA / "clinic_policy.csv"])
     with refused("outside return_range"):
         mcdist.select(stall(), target=buy, grid=SIZES, return_range=[0, 100])
+
+
+def test_progress_is_of_each_round_and_reaches_its_end(monkeypatch):
+    cover, shown = progress.Progress.cover, []
+
+    def noting(self, begin, end, label=""):
+        shown.append((self.done, begin, end, label))
+        cover(self, begin, end, label)
+
+    monkeypatch.setattr(progress.Progress, "cover", noting)
+    result = mcdist.select(stall(), target=buy, grid=SIZES, tolerance=0.05)
+    done, begins, ends, labels = zip(*shown[1:], strict=True)
+    assert done == begins == (0, *ends[:-1]) and ends[-1] == result.episodes
+    assert labels[0] == "Round 1, 5 of 5 candidates" and len(labels) == result.rounds

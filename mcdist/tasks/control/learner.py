@@ -119,6 +119,8 @@ class ControlLearner:
         self.rule = self.rule._replace(forgetting=np.inf)
         state = self.state
         while state.rounds < MAX_SWEEPS and not state.settled:
+            begin = session.progress.done - state.position
+            session.progress.cover(begin, begin + stop, f"Sweep {state.rounds + 1}")
             before = self.values.greedy.copy()
             for _ in self._round(session, job, 0, stop):
                 self._review()

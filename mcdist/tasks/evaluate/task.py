@@ -68,7 +68,8 @@ def _evaluated(problem: Problem, settings: Settings) -> Evaluation:
             questions = replace(questions, metrics=(), per_episode=False)
             if isinstance(problem, EnvProblem) and settings.problem.episodes is None:  # then a million on any env
                 problem = problem.changed(episodes=DEFAULT_EPISODES)
-                run.episodes = run.session.progress.total = DEFAULT_EPISODES
+                run.episodes = DEFAULT_EPISODES
+                run.session.progress.cover(0, DEFAULT_EPISODES)
         questions = questions.fitted(run.first_pass, policies.behavior)
         learner = EvaluationLearner(problem, questions, run.folder.state if run.folder else None)
         if settings.estimates.paths:  # first, so that a failure costs no long run

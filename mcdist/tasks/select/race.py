@@ -23,6 +23,7 @@ from mcdist.tasks.select.stages import Means, Stages
 
 GAIN = 0  # the first figure of an episode. The others are its surpluses over the constraints
 USUAL_TOLERANCE = 0.01  # of the spread of the first estimates
+NEAR_SHARE, FAR = 0.25, 10  # that spread counts up to 10 times the distance within which a quarter of the rivals lie
 THOROUGH = 16  # times the first stage's episodes: the least for the winner, and for differences that never vary
 EARLY = 512  # after n episodes, an outcome may lie beyond all that were seen by EARLY / n times their range
 ROUNDING = 1e-11  # differences that vary by less than this share of the returns have not varied
@@ -205,13 +206,30 @@ class Race:
         searching = -math.log(self.miss) * loss / margin if margin else np.inf
         return float(max(self.thorough, min(searching, LONGEST_SEARCH)))
 
+    def _usual_tolerance(self, leader: int) -> float | None:
+        """A share of the spread of the estimates, or None while they are all alike.
+
+        An absurd candidate would make it so large that any good one could win, so the spread is capped by the leader's
+        distance from its nearer rivals. Those may be close by luck, so the cap is at least the standard deviation of
+        the leader's returns, which keeps the race short.
+        """
+        spread = float(np.ptp(self.gains))
+        if spread <= ALIKE * np.abs(self.gains).max():
+            return None
+        distances = np.abs(np.delete(self.gains, leader) - self.gains[leader])
+        rounding = ALIKE / 2 * abs(self.gains[leader])
+        deviation = self._own_means(GAIN).stderr[leader] * math.sqrt(self.episodes[leader])
+        if deviation <= rounding:  # the cap must then come from the rivals that differ
+            distances = distances[distances > rounding]
+        near = np.quantile(distances, NEAR_SHARE, method="lower")
+        return USUAL_TOLERANCE * min(spread, float(max(FAR * near, deviation)))
+
     def next_stages(self) -> dict[int, int]:
         """The candidates of the next round, and the stage that each plays. With none, the race is over."""
         self._take_stock()
-        spread = float(np.ptp(self.gains))
-        if self.tolerance is None and spread > ALIKE * np.abs(self.gains).max():
-            self.tolerance = USUAL_TOLERANCE * spread
         leader = self.leader = self._choose_leader()
+        if self.tolerance is None:
+            self.tolerance = self._usual_tolerance(int(self.gains.argmax()) if leader is None else leader)
         plays = ~self.feasibility.shown_not_to if leader is None else self._players_beside(leader)
         if self.is_blind:
             plays &= self.episodes < LONGEST_SEARCH

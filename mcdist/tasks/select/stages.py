@@ -18,6 +18,7 @@ class Means(NamedTuple):
     """Of some rows of sums, with all that their bounds follow from."""
 
     value: np.ndarray
+    stderr: np.ndarray
     sampling_reach: np.ndarray  # Student's t, times the standard error
     unseen_share: np.ndarray  # an outcome that is rarer than this may be missing
 
@@ -58,8 +59,8 @@ class Stages:
         deviations = sums / episodes - np.outer(value, shares)
         variance = (deviations**2).sum(axis=1) / (1 - (shares**2).sum())
         freedom = (shares**2).sum() ** 2 / (shares**4).sum() - 1
-        reach = -stdtrit(freedom, miss) * np.sqrt(variance)
-        return Means(value, reach, np.full(len(value), -math.log(miss) / episodes))
+        stderr = np.sqrt(variance)
+        return Means(value, stderr, -stdtrit(freedom, miss) * stderr, np.full(len(value), -math.log(miss) / episodes))
 
 
 def _cut(begin: int, end: int) -> np.ndarray:

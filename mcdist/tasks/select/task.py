@@ -104,6 +104,8 @@ class SelectionLearner:
         job = run.job(self.source, HeatTallying(self.request))
         run.session.follow(self, job, first_round=self.round)
         while self.round.heats:
+            label = f"Round {self.rounds + 1}, {len(self.stage_of):,} of {len(self.points):,} candidates"
+            run.session.progress.cover(self.round.begin, self.round.end, label)
             for heat, result in run.session.results(job, self.round, self.position):
                 self.merge(heat, result)
 
