@@ -21,3 +21,9 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def never_recalled(monkeypatch):
+    """For tests that change the compiler: no program of another call may serve them, or be left by them."""
+    monkeypatch.setattr("mcdist.problems.simulator.sharing.digest_of", lambda *values: None)

@@ -405,7 +405,7 @@ class TestLabels:
         assert {repr(labels.value(index)) for index in range(2)} == set(map(repr, states))
 
     def test_digits_that_a_frame_holds_as_text_stay_text(self):
-        assert stage(one_step_log(state=["1", "2"])).space.states.value(0) == "1"
+        assert stage(one_step_log(state=["1", "2"])).space.states.values()[0] == "1"
 
 
 DUCKDB_CELLS = """

@@ -19,6 +19,7 @@ from mcdist.compiler.frontend.tracer import call
 from mcdist.kernels.cpu import InstructionSet, instruction_set
 from mcdist.problems.simulator.stage import Call, Stage
 
+pytestmark = pytest.mark.usefixtures("never_recalled")
 FORMS = [(Portable, 16), (WideFlags, 8), (Single, 1)]
 if instruction_set() in (InstructionSet.AVX2, InstructionSet.AVX512):
     FORMS += [(Avx2, 4), (Avx2, 16)]

@@ -18,6 +18,7 @@ from mcdist.compiler.functions import long_reductions
 from mcdist.compiler.storage import memory
 from mcdist.problems.simulator import program as programs
 
+pytestmark = pytest.mark.usefixtures("never_recalled")
 RETURNS = np.random.default_rng(0).normal(0.01, 0.05, (500, 3))
 MONTHS = RETURNS[:, 0].tolist()
 NAMES = tuple("abcdefghij")

@@ -10,13 +10,19 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from helpers import refused
+from programs import unwitnessed
 
 import mcdist
 from mcdist.compiler.backend import machine
-from mcdist.problems.simulator import program
-from mcdist.problems.simulator.reach import reach_of
+from mcdist.problems.simulator import program, sharing, witness
+from mcdist.problems.simulator.digest import Digest, digest_of
 
 PRICE = 3.0
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_programs(monkeypatch):
+    monkeypatch.setattr(sharing, "_recent", {})
 
 
 def step(stock, order, rng):
@@ -121,12 +127,13 @@ def changing_shop():
     return mcdist.Simulator(reset=lambda rng: 5, step=step), discounts, rarely
 
 
-def test_a_later_call_is_not_traced_until_something_has_changed(monkeypatch):
+@pytest.mark.parametrize("has_keywords", [True, False])
+def test_a_later_call_is_not_traced_until_something_has_changed(has_keywords, monkeypatch):
     env, discounts, rarely = changing_shop()
     stages, levels = count_calls(program, "Stage", monkeypatch), itertools.count()
 
     def again():
-        return value(env, target=reorder, target_kwargs={"level": next(levels)})
+        return value(env, target=reorder, target_kwargs={"level": next(levels)}) if has_keywords else value(env)
 
     assert again() == again() == 5 and len(stages) == 2
     changes = [
@@ -144,10 +151,46 @@ def test_a_later_call_is_not_traced_until_something_has_changed(monkeypatch):
         assert again() == expected
 
 
+def test_a_later_call_is_checked_as_the_first_was(monkeypatch):
+    stages, checks = count_calls(program, "Stage", monkeypatch), count_calls(witness.Witness, "_check", monkeypatch)
+    monkeypatch.setattr(witness, "PATIENCE", 1e9)
+    first = value(shop(states=21, actions=13))
+    checked = len(checks)
+    assert value(shop(states=21, actions=13)) == first
+    assert len(stages) == 2 and len(checks) == 2 * checked
+
+
+def test_a_program_that_fails_its_check_is_compiled_again(monkeypatch):
+    monkeypatch.setattr(sharing, "digest_of", lambda constants: Digest(b"blind to all changes", []))
+    value(shop(actions=13))
+    monkeypatch.setitem(globals(), "PRICE", 4.0)
+    assert value(shop(actions=13)) == value(shop(actions=13, compile=False))
+
+
+def tilted(level):
+    return np.array([[0.5, 0.5] if stock < level else [1, 0] for stock in range(21)])
+
+
+@pytest.mark.parametrize("declared", [{"actions": 2}, {"states": 21, "actions": 2}])
+def test_a_program_serves_no_call_with_other_settings(declared):
+    calls = [{}, {"gamma": 0.9}, {"max_steps": 5}, {"warmup": 2}, {"target": [0.2, 0.8]}, {"target": [0.3, 0.7]}]
+    calls += [{"target": lambda stock: int(stock < 3), "target_epsilon": epsilon} for epsilon in (0.1, 0.2)]
+    if "states" in declared:
+        calls += [{"start": 3}, {"start": 4}, {"target": tilted(4)}, {"target": tilted(5)}]
+    for settings in calls:
+        plain = mcdist.evaluate(shop(**declared, compile=False), episodes=8, **settings).value
+        with unwitnessed():  # which would have a wrong program compiled again
+            assert mcdist.evaluate(shop(**declared), episodes=8, **settings).value == pytest.approx(plain)
+
+
+def test_much_data_has_no_digest():
+    assert digest_of(np.broadcast_to(0.0, 1 << 40)) is None and digest_of([0.5] * 10**6) is None
+
+
 def test_what_may_change_unseen_has_no_digest():
     def imports():
         import math
 
         return math.pi
 
-    assert reach_of(step) is not None and reach_of(bonus) is None and reach_of(imports) is None
+    assert digest_of(step) is not None and digest_of(bonus) is None and digest_of(imports) is None

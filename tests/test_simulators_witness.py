@@ -16,6 +16,8 @@ from mcdist.compiler.containers import items
 from mcdist.compiler.functions import library
 from mcdist.problems.simulator import stage, witness
 
+pytestmark = pytest.mark.usefixtures("never_recalled")
+
 
 def simulator(step, **more):
     return mcdist.Simulator(**{"reset": lambda rng: 0, "step": step, "actions": 1, **more})

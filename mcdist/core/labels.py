@@ -37,12 +37,14 @@ class Labels:
     def __getstate__(self) -> dict[str, object]:
         return {"columns": self.columns, "defaults": self.defaults}
 
-    def value(self, index: SupportsIndex) -> Any:
-        """The label as a user's function receives it: one value, or a tuple."""
-        parts = tuple(column[index].as_py() for column in self.columns.values())
+    def values(self, indices: np.ndarray | None = None) -> list[Any]:
+        """These labels, or all, as a user's function receives them: each is one value, or a tuple."""
+        indices = np.arange(len(self)) if indices is None else indices
+        parts = [column.to_pylist() for column in self.take(indices).values()]
         if len(parts) > 1:
-            return parts
-        return label_value(self.originals.get(self.keys[index].as_py(), parts[0]))
+            return list(zip(*parts, strict=True))
+        keys = self.keys.take(indices).to_pylist()
+        return [label_value(self.originals.get(key, part)) for key, part in zip(keys, parts[0], strict=True)]
 
     def name(self, index: SupportsIndex) -> str:
         parts = {name: label_text(column[index].as_py()) for name, column in self.columns.items()}

@@ -66,7 +66,7 @@ def named_in(kind: type, method: str) -> set[str]:
     return found
 
 
-def _named_globals(function: FunctionType) -> dict[str, Any]:
+def named_globals(function: FunctionType) -> dict[str, Any]:
     return {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
 
 
@@ -81,7 +81,7 @@ def parts(thing: Any) -> dict[Any, Any]:
     if issubclass(kind, FunctionType):
         closed_over = {name: cell.cell_contents for name, cell in _filled(thing)}
         defaults = {"__defaults__": thing.__defaults__, "__kwdefaults__": thing.__kwdefaults__}
-        return _named_globals(thing) | closed_over | defaults | vars(thing)
+        return named_globals(thing) | closed_over | defaults | vars(thing)
     if issubclass(kind, MethodType | BuiltinFunctionType | staticmethod | classmethod | property):
         return {name: getattr(thing, name, None) for name in ("__self__", "__func__", "fget")}
     if kind is GeneratorType:
@@ -191,7 +191,7 @@ class _Copier:
         twin = self.copies[id(function)] = FunctionType(function.__code__, namespace, function.__name__, None, cells)
         twin.__defaults__, twin.__kwdefaults__ = self(function.__defaults__), self(function.__kwdefaults__)
         vars(twin).update({name: self(part) for name, part in vars(function).items()})
-        namespace.update({name: self(part) for name, part in _named_globals(function).items()})
+        namespace.update({name: self(part) for name, part in named_globals(function).items()})
         for _, cell in _filled(function):
             self.copies[id(cell)].cell_contents = self(cell.cell_contents)
         return twin

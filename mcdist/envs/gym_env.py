@@ -309,8 +309,7 @@ def _consists_of(space: Space, parts: tuple[type, ...], containers: tuple[type[S
 
 def _blackjack_table(naturals_win: bool) -> tuple[Model, list[str]]:
     model = blackjack_table("win" if naturals_win else "ignore", lowest=4)
-    states = model.space.states
-    return model, [label_text(states.value(index)[:3]) for index in range(len(states))]
+    return model, [label_text(state[:3]) for state in model.space.states.values()]
 
 
 def _table(env: Env, stepped: GymEnv) -> Model:

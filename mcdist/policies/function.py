@@ -132,9 +132,8 @@ class FunctionPolicy(Policy):
             )
         space = part_of(space, states)
         playable = np.flatnonzero(space.available.any(axis=1))
-        values = [space.states.value(index) for index in playable]
         table = np.zeros(space.shape)
-        table[playable] = self._tabulated(values, Reader(space.actions, space.closed))
+        table[playable] = self._tabulated(space.states.values(playable), Reader(space.actions, space.closed))
         return space.playable_policy(table, "The policy")
 
     def _tabulated(self, states: list[Observation], reader: Reader) -> list[list[float]] | np.ndarray:

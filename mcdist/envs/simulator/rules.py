@@ -166,7 +166,7 @@ class Simulator:
             return self.probe.run(lambda: [self.allows(state, action) for action in range(len(space.actions))])
 
         with user_code(f"{self.title}'s legal"):
-            available = np.array([allowed(space.states.value(state)) for state in range(len(space.states))])
+            available = np.array([allowed(state) for state in space.states.values()])
         if not available.any():
             raise McdistError(f"{self.title} has no legal action in any state. legal gets the action's index.")
         return available

@@ -35,10 +35,14 @@ class Choice(NamedTuple):
 class Acting:
     weights = chances = 0  # how many ratios and chances a choice has
     inputs: Sequence[Live] = ()  # what compiled code reads in place, so that another acting's may stand there
-    sources: Sequence[object] = ()  # the user's functions, with their constant arguments
+    has_parameters = False  # whether those are the numbers that the user gave a function
     form: object = None  # equal for two that differ in nothing but their inputs
 
-    def opened(self, is_first: bool) -> Iterator["Acting"]:
+    def constants(self) -> list[object]:
+        """All that the compiled form of `choose` is made from, beyond the simulator."""
+        return []
+
+    def with_inputs(self, is_first: bool) -> Iterator["Acting"]:
         """Copies with inputs and a form, those with the most inputs first."""
         return iter(())
 
@@ -92,7 +96,10 @@ class TableActing(Acting):
         self.ratios = [ratio_table(target, rows).ravel().view(Live) for target in targets]
         self.weights, self.chances = len(targets), int(exploring)
 
-    def opened(self, is_first: bool) -> Iterator[Acting]:
+    def constants(self) -> list[object]:
+        return [self.exploring, self.sums, self.table, self.ratios, self.only_action, self.only_sums, self.form]
+
+    def with_inputs(self, is_first: bool) -> Iterator[Acting]:
         """The first of a problem keeps its shortcuts as constants, which are a little faster."""
         if not is_first:
             other = copy.copy(self)
@@ -182,7 +189,10 @@ class FunctionActing(Acting):
         self.functions = [part.as_function(simulator.space.actions, self._uniform) for part in group.parts]
         self.mixes, self.parts = group.mixes, group.parts
 
-    def opened(self, is_first: bool) -> Iterator[Acting]:
+    def constants(self) -> list[object]:
+        return [self.mixes, [*map(_constants_of, self.parts, self.functions)]]
+
+    def with_inputs(self, is_first: bool) -> Iterator[Acting]:
         """With all the policies' numbers as inputs, and then with only their floats."""
         for kinds in ((bool, int, float), (float,)):
             own: dict[Policy, Parameterized] = {
@@ -193,7 +203,7 @@ class FunctionActing(Acting):
                 own.get(part, function) for part, function in zip(self.parts, self.functions, strict=True)
             ]
             other.inputs = [cell for function in own.values() for cell in function.inputs]
-            other.sources = [(each.function, each.leading, each.constants) for each in own.values()]
+            other.has_parameters = True
             forms = tuple(own[part].form if part in own else id(part) for part in self.parts)
             other.form = type(self), tuple(map(tuple, self.mixes)), forms
             if other.inputs:
@@ -244,6 +254,12 @@ class DrawingActing(FunctionActing):
         if not self.simulator.allows(seen, action):
             raise _illegal(self.reader.names[action] if is_numbered else action, seen)
         return Choice(action, action if is_numbered else 0)
+
+
+def _constants_of(part: Policy, function: StateFunction) -> object:
+    if isinstance(function, Parameterized):
+        return function.constants()
+    return (part.function, part.takes_rng) if isinstance(part, FunctionPolicy) else part
 
 
 def _inverse(chances: Sequence[float], drawn: float) -> int:

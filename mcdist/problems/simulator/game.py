@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,17 @@ class Game:
         self.names = list(simulator.ranges)
         self.start_state = only_state(starts)
         self.starts = None if starts is None else cumulative(starts).view(Live)
+
+    @property
+    def rules(self) -> Hashable:
+        """What may differ between the games of one problem, apart from their acting."""
+        outputs = tuple(self.outputs.aggregates), self.outputs.warmup, self.outputs.are_all
+        return self.max_steps, self.gamma, self.starts is None, outputs
+
+    def constants(self) -> list[object]:
+        """All that its compiled code is made from."""
+        declared = [getattr(self.simulator, field.name) for field in dataclasses.fields(self.simulator)]
+        return [type(self), declared, self.rules, self.starts, type(self.acting), self.acting.constants()]
 
     def begin(self, rng: Random) -> LiveEpisode:
         state = self.simulator.reset(rng) if self.starts is None else self._given_start(self.starts, rng)

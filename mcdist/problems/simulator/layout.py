@@ -111,6 +111,7 @@ class Layout:
     def __init__(self, growth: Growth) -> None:
         self.growth = growth
         self.forms: list[LiveEpisode] = []
+        self.leaves: list[list[State]] = []  # by form and part
         self.parts: list[Placement] = []
         self.width = 0
         self.symbols: list[State] = []
@@ -132,9 +133,9 @@ class Layout:
             by_kind[kind][column : column + width] if width else by_kind[kind][column].item()
             for column, kind, width in self.parts
         ]
-        form = self.forms[int(columns[-1]) if len(self.forms) > 1 else 0]
-        found = (leaf.real(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
-        progress: LiveEpisode = filled(form, found, self._real)
+        place = int(columns[-1]) if len(self.forms) > 1 else 0
+        found = (leaf.real(column, self.symbols) for leaf, column in zip(self.leaves[place], columns, strict=False))
+        progress: LiveEpisode = filled(self.forms[place], found, self._real)
         return progress
 
     def _real(self, like: State, items: list[State]) -> State:
@@ -168,8 +169,9 @@ class Layout:
         return flat
 
     def _arrange(self) -> None:
+        self.leaves = [leaves(form) for form in self.forms]
         self.parts, self.width = [], 0
-        for alike in zip(*map(leaves, self.forms), strict=True):
+        for alike in zip(*self.leaves, strict=True):
             types = frozenset().union(*(leaf.types for leaf in alike))
             if isinstance(alike[0], Items):
                 self.parts.append(Placement(self.width, memory.storage_kind(types), alike[0].width))

@@ -28,7 +28,7 @@ class Parameterized:
             self.leading, keywords = (*self.function.args, *self.leading), self.function.keywords | keywords
             self.function = self.function.func
         opened = {name: value for name, value in keywords.items() if _can_be_an_input(value, kinds)}
-        self.constants = {name: value for name, value in keywords.items() if name not in opened}
+        self.fixed = {name: value for name, value in keywords.items() if name not in opened}
         self.readings: list[tuple[str, type[Any], Live]] = [
             (name, type(value), _cell(value)) for name, value in opened.items()
         ]
@@ -38,14 +38,19 @@ class Parameterized:
     def inputs(self) -> list[Live]:
         return [cell for _, _, cell in self.readings]
 
+    def constants(self) -> list[object]:
+        """All of it but the values of its inputs."""
+        types_of_inputs = [(name, to) for name, to, _ in self.readings]
+        return [self.function, self.takes_rng, self.leading, self.fixed, self.order, types_of_inputs]
+
     @property
     def form(self) -> object:
         """Equal for two that compile alike. Both must be alive, as objects go by their ids."""
-        constants = tuple(map(_identity, (self.function, *self.leading, *self.constants.values())))
+        constants = tuple(map(_identity, (self.function, *self.leading, *self.fixed.values())))
         return constants, len(self.leading), tuple(self.order), tuple((name, to) for name, to, _ in self.readings)
 
     def __call__(self, state: State, rng: Rng) -> Answer:
-        found = {**self.constants, **{name: to(cell[0]) for name, to, cell in self.readings}}
+        found = {**self.fixed, **{name: to(cell[0]) for name, to, cell in self.readings}}
         keywords = {name: found[name] for name in self.order}
         if self.takes_rng:
             keywords["rng"] = rng

@@ -98,6 +98,14 @@ class CompiledPlayer:
         game.outputs.met.update(self.game.outputs.met)
         return other
 
+    def afresh(self) -> "CompiledPlayer":
+        """A player with the same code, whose witness has seen nothing. This one must not have played."""
+        other = copy.copy(self)
+        other.program = copy.copy(self.program)
+        other.program.begin, other.program.advance = copy.copy(self.program.begin), copy.copy(self.program.advance)
+        other.witness = Witness(self.game, other.program)
+        return other
+
     def play(self, block: Block, totals: EpisodeTotals, record: StepRecord, scratch: Scratch) -> int | None:
         """The steps taken, or None if the record has no room for them."""
         program, columns = self.program, self.program.columns

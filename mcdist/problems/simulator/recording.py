@@ -23,7 +23,7 @@ from mcdist.problems.simulator.game import Game, LiveEpisode, Step
 from mcdist.problems.simulator.layout import Items
 from mcdist.problems.simulator.outputs import Outputs
 from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams
-from mcdist.problems.simulator.players import CompiledPlayer
+from mcdist.problems.simulator.sharing import recalled_or_compiled
 from mcdist.problems.simulator.source import SimulatorSource, TabularSimulatorSource
 from mcdist.problems.simulator.state_columns import LaneReader, PlainColumn, column_names, named_parts, plain_data
 from mcdist.problems.simulator.states import State
@@ -47,6 +47,9 @@ class RecordingGame(Game):
         self.acting = acting
         self.outputs = Outputs([Aggregate(name, Reduction.LAST) for name in game.outputs.met], are_all=True)
         self.keeps_actions = self.simulator.actions is None and not isinstance(acting, NoActing)
+
+    def constants(self) -> list[object]:
+        return [*super().constants(), self.first_action]
 
     def begin(self, rng: Random) -> LiveEpisode:
         return Game.begin(self, rng)._replace(action=self.first_action)
@@ -123,8 +126,7 @@ class CompiledRecording(RecordingSource):
         if self.game.keeps_actions:
             (first,) = _play_in_python(self.game, lane_of(seeded(self._block(0), 1, PROGRESS), 0), 1, lambda _: {})
             self.game.first_action = first.action
-        self.player = CompiledPlayer(self.game)
-        self.player.check(self._block(0))
+        self.player = recalled_or_compiled(self.game, self._block(0))
         self.block_steps = min(BLOCK_WORDS // self.player.program.columns, BLOCK_STEPS)
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:

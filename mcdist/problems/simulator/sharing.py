@@ -1,20 +1,19 @@
-"""One compiled program for all the games of a problem that differ only in their policies' numbers."""
+"""Spares compiling: one program serves the games that differ only in their policies' numbers, and later calls too."""
 
 import contextlib
 import copy
-import dataclasses
 import threading
 from collections.abc import Hashable
 
 from mcdist.errors import McdistError
 from mcdist.problems.simulator.acting import Acting
+from mcdist.problems.simulator.digest import Digest, digest_of
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.players import CompiledPlayer
-from mcdist.problems.simulator.reach import Reach, reach_of
 from mcdist.problems.simulator.wave import Block
 
-MOST_RECENT = 4  # programs that outlive their call, for an optimizer's next one
-_recent: dict[Hashable, tuple[Reach, CompiledPlayer]] = {}
+MOST_RECENT = 16  # programs that outlive their call
+_recent: dict[bytes, tuple[Digest, CompiledPlayer]] = {}  # the last used is last
 _recalling = threading.Lock()
 
 
@@ -28,41 +27,61 @@ class Programs:
 
     def player(self, game: Game, block: Block) -> CompiledPlayer:
         """A number that must be constant, such as a length, shows itself in that compiling or the check fails."""
-        rules = game.max_steps, game.gamma, tuple(game.outputs.aggregates), game.outputs.warmup, game.outputs.are_all
-        is_first = rules not in self._has_played
-        self._has_played.add(rules)
-        for acting in game.acting.opened(is_first):
-            form, opened = (rules, acting.form), copy.copy(game)
-            opened.acting = acting
+        is_first = game.rules not in self._has_played
+        self._has_played.add(game.rules)
+        for acting in game.acting.with_inputs(is_first):
+            form = game.rules, acting.form
+            variant = copy.copy(game)
+            variant.acting = acting
             if form in self._players:
-                return self._players[form].beside(opened)
+                return self._players[form].beside(variant)
             if form not in self._refused:
                 with contextlib.suppress(McdistError):
-                    self._players[form] = _recalled_or_made(form, opened, block)
+                    self._players[form] = recalled_or_compiled(variant, block)
                     return self._players[form]
                 self._refused[form] = acting
-        return _checked(game, block)
+        return recalled_or_compiled(game, block)
 
 
-def _recalled_or_made(form: Hashable, game: Game, block: Block) -> CompiledPlayer:
-    """An earlier call's program serves, if nothing that the user's functions could read has changed since."""
-    rules = [getattr(game.simulator, field.name) for field in dataclasses.fields(game.simulator)]
-    reach = reach_of(rules, game.starts, game.acting.sources) if game.acting.sources else None
-    if reach is None:
-        return _checked(game, block)
-    with _recalling:
-        _, earlier = _recent.get((form, reach.digest), (None, None))
-    if earlier:
-        return earlier.beside(game)
-    player = _checked(game, block)
-    with _recalling:
-        _recent[form, reach.digest] = reach, player
-        if len(_recent) > MOST_RECENT:
-            del _recent[next(iter(_recent))]
+def recalled_or_compiled(game: Game, block: Block) -> CompiledPlayer:
+    """An earlier call's program serves if nothing that it was compiled from has changed.
+
+    The game's tables must not change afterwards, as they do in control.
+    """
+    digest = digest_of(game.constants())
+    if digest is None:
+        return compiled(game, block)
+    player = _recalled(digest, game, block)
+    if player is None:
+        player = compiled(game, block)
+        _remember(digest, player.afresh())
     return player
 
 
-def _checked(game: Game, block: Block) -> CompiledPlayer:
+def compiled(game: Game, block: Block) -> CompiledPlayer:
     player = CompiledPlayer(game)
     player.check(block)
     return player
+
+
+def _recalled(digest: Digest, game: Game, block: Block) -> CompiledPlayer | None:
+    """It is checked as a new one is."""
+    with _recalling:
+        if digest.key not in _recent:
+            return None
+        _, earlier = _recent[digest.key] = _recent.pop(digest.key)
+    if game.acting.has_parameters:  # an optimizer's calls are witnessed together, as the candidates of one call are
+        return earlier.beside(game)
+    player = earlier.afresh().beside(game)
+    try:
+        player.check(block)
+    except McdistError:  # a new program shows whether that was this one's fault
+        return None
+    return player
+
+
+def _remember(digest: Digest, player: CompiledPlayer) -> None:
+    with _recalling:
+        _recent[digest.key] = digest, player
+        if len(_recent) > MOST_RECENT:
+            del _recent[next(iter(_recent))]

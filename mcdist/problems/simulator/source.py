@@ -16,7 +16,7 @@ from mcdist.problems.played import PlayedSource
 from mcdist.problems.simulator.acting import TableActing, cumulative
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
-from mcdist.problems.simulator.sharing import Programs
+from mcdist.problems.simulator.sharing import Programs, compiled
 from mcdist.problems.simulator.wave import NO_RECORD, Block, EpisodeTotals, StepRecord
 from mcdist.problems.source import SUMMED_STEPS, Shard
 from mcdist.problems.tabular import TabularSource
@@ -30,6 +30,8 @@ NO_PROBABILITIES = (
 
 
 class SimulatorSource(PlayedSource):
+    """Without `programs`, its compiled code is its own, as it must be if its tables are to change."""
+
     stream = STREAM
     cost = 0.5
 
@@ -38,8 +40,9 @@ class SimulatorSource(PlayedSource):
         self.space, self.start_state = game.simulator.space, game.start_state
         self.weights, self.chances = game.acting.weights, game.acting.chances  # how many an episode and a step have
         first = Block(seed, 0, self.run_length)
+        self.player: CompiledPlayer | PlainPlayer
         if game.simulator.compile:
-            self.player: CompiledPlayer | PlainPlayer = (programs or Programs()).player(game, first)
+            self.player = programs.player(game, first) if programs else compiled(game, first)
         else:
             self.player = PlainPlayer(game)
             self.python, self.cost, self.block_steps = True, PYTHON_COST, PYTHON_BLOCK_STEPS

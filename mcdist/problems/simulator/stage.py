@@ -35,6 +35,12 @@ class Stage:
         self.is_alone = False  # whether it is compiled for one lane
         self._watched = self.branches
 
+    def __copy__(self) -> "Stage":
+        """It shares the machine code, which pickling leaves behind."""
+        other = object.__new__(Stage)
+        vars(other).update(vars(self))
+        return other
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "machine"}
 

@@ -1,7 +1,6 @@
 """A simulator's states as Arrow columns: from the words of compiled lanes, or from Python's own values."""
 
 import enum
-import functools
 import itertools
 import numbers
 from collections import deque
@@ -92,7 +91,7 @@ class LaneReader:
 
     def _growing(self, ring: int, family: int) -> pa.Array:
         """A list whose length varies, from the places of its two leaves."""
-        (code,) = self._leaves[0][family]
+        (code,) = self.layout.leaves[0][family]
         form, words = self.layout.growth.forms[self.layout.symbols[code]], self._leaf(ring)
         if form is None:  # it is always empty
             return words
@@ -104,7 +103,7 @@ class LaneReader:
         layout = self.layout
         column, kind, width = layout.parts[place]
         words = self.words.view(np.float64 if kind is float else np.int64)
-        leaves = [of_form[place] for of_form in self._leaves]
+        leaves = [of_form[place] for of_form in layout.leaves]
         if width:
             return _items(leaves[0], words[column : column + width].T)
         held = words[column]
@@ -119,11 +118,6 @@ class LaneReader:
         texts = pa.array([_text(symbol) for symbol in layout.symbols], pa.string())
         symbols = texts.take(pa.array(np.where(is_symbol[form], held, 0).astype(np.int64)))
         return pc.if_else(is_symbol[form], symbols, values.cast(pa.string()))
-
-    @functools.cached_property
-    def _leaves(self) -> list[list[State]]:
-        """By form and column."""
-        return [states.leaves(form) for form in self.layout.forms]
 
 
 def _items(leaf: Items, held: np.ndarray) -> pa.Array:

@@ -6,45 +6,39 @@ While it stays the same, compiling them again would give the same program.
 import dis
 import functools
 import hashlib
-import io
 import pickle
 import sys
-from collections.abc import Iterator
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numba
+import numpy as np
 
 from mcdist.compiler.code import LIBRARIES
 from mcdist.compiler.known import fields_of
+from mcdist.core.reach import named_globals
 from mcdist.io.usercode import is_own
 
 # Modules whose attributes are taken not to change, unlike `os.environ` or `sys.argv`.
 _STEADY = "builtins collections copy dataclasses enum functools heapq itertools math mcdist numba numpy operator typing"
-MOST_BYTES = 1 << 24  # beyond them, compiling again is as quick
+MOST_BYTES, MOST_VALUES = 1 << 24, 1 << 16  # beyond either, compiling again is as quick
 _IMPORT = dis.opmap["IMPORT_NAME"]
 _BASES = (tuple, list, dict, set, frozenset, int, float, str)
 _CACHE = type(functools.cache(len))
+_SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
 
 
-class Reach(NamedTuple):
-    digest: bytes
+class Digest(NamedTuple):
+    key: bytes
     kept: list[object]  # what went by its id, and so must stay alive
 
 
-_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType, type(vars(Reach)["digest"]))  # the last, of named tuples
+_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType, type(vars(Digest)["key"]))  # the last, of named tuples
 
 
 def _is_users(module: str | None) -> bool:
     package = str(module).split(".")[0]
     return package != "mcdist" and (package not in LIBRARIES or is_own(sys.modules.get(package)))
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _imports(code: CodeType) -> bool:
@@ -59,8 +53,7 @@ def _of_function(function: FunctionType) -> list[object]:
         return found
     if _imports(function.__code__):
         raise pickle.PicklingError("what a function imports is known only when it runs")
-    known = function.__globals__
-    return [*found, {name: known[name] for name in _names(function.__code__) if name in known}]
+    return [*found, named_globals(function)]
 
 
 def _attributes(holder: object) -> dict[str, object]:
@@ -112,14 +105,37 @@ def _as_its_base(value: Any) -> object:
     return list(dict.items(value) if isinstance(value, dict) else bases[0].__iter__(value))
 
 
-class _ReachWalker(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
+class _Hasher:
+    """A file that keeps only the hash of what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.size > MOST_BYTES:
+            raise pickle.PicklingError("too many bytes")
+        self.hash.update(data)
+
+
+class _Walker(pickle.Pickler):
+    """Pickles plain data. For a value that has `_parts` it writes a number, and leaves the parts `waiting`."""
+
+    def __init__(self, file: _Hasher) -> None:
         super().__init__(file)
         self.places: dict[int, int] = {}
         self.kept: list[object] = []
         self.waiting: list[object] = []
+        self.values = 0
 
     def persistent_id(self, value: object) -> str | None:
+        self.values += 1
+        is_large_array = issubclass(type(value), np.ndarray) and cast(np.ndarray, value).nbytes > MOST_BYTES
+        if self.values > MOST_VALUES or is_large_array:  # before pickle has made a copy of it
+            raise pickle.PicklingError("too much data")
+        if type(value) in _SCALARS:
+            return None
         if id(value) not in self.places:
             if (parts := _parts(value)) is None:
                 return None
@@ -130,14 +146,14 @@ class _ReachWalker(pickle.Pickler):
         return f"{id(value) if goes_by_id else ''} {self.places[id(value)]}"
 
 
-def reach_of(*values: object) -> Reach | None:
-    """None if they hold something whose state cannot be read."""
-    file = io.BytesIO()
-    reader = _ReachWalker(file)
-    reader.waiting.append(values)
+def digest_of(*values: object) -> Digest | None:
+    """None if they hold something whose state cannot be read, or too much."""
+    file = _Hasher()
+    walker = _Walker(file)
+    walker.waiting.append(values)
     try:
-        while reader.waiting and file.tell() < MOST_BYTES:
-            reader.dump(reader.waiting.pop())
+        while walker.waiting:
+            walker.dump(walker.waiting.pop())
     except Exception:  # as any object's own way of being pickled may raise
         return None
-    return None if reader.waiting else Reach(hashlib.sha256(file.getbuffer()).digest(), reader.kept)
+    return Digest(file.hash.digest(), walker.kept)
