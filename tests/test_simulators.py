@@ -20,6 +20,7 @@ from mcdist import envs
 from mcdist.compiler.backend.machine import Machine
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
+from mcdist.problems.simulator import sharing
 from mcdist.problems.simulator.acting import DrawingActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.source import SimulatorSource
@@ -410,7 +411,9 @@ def test_episodes_do_not_depend_on_where_a_block_begins():
         assert together == [rewards(first + k, 1)[0] for k in range(40)] and len(set(together)) == 40
 
 
-def test_machine_code_is_freed():
+def test_machine_code_is_freed(monkeypatch):
+    sharing._recent.clear()
+    monkeypatch.setattr(sharing, "MOST_RECENT", 4)
     for price in range(30):
         assert value(once(lambda action, rng, price=price: price, actions=1)) == price
     cycle = [Machine("define i64 @run() { ret i64 0 }", True, 1)]
