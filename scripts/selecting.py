@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from simulators import shop_month
 
 import mcdist
 from mcdist.tasks.select.race import Race, Rules
@@ -183,21 +184,9 @@ def whole(runs=200):
 
 
 def month(stock, order, rng):
-    """Law and Kelton's (s, S) shop: orders take half a month to a month, and shortages wait."""
-    cost = 32 + 3 * order if order > 0 else 0.0
+    """Law and Kelton's shop. Lead times have their own stream, so that all rules meet the same customers."""
     arrival = rng.stream("lead time").uniform(0.5, 1.0) if order > 0 else math.inf
-    now, customer = 0.0, rng.exponential(0.1)
-    while now < 1:
-        event = min(customer, arrival, 1.0)
-        cost += (event - now) * (max(stock, 0) + 5 * max(-stock, 0))
-        now = event
-        if now == arrival:
-            stock, arrival = stock + order, math.inf
-        elif now == customer:
-            luck = rng.random()
-            stock -= 1 + (luck > 1 / 6) + (luck > 1 / 2) + (luck > 5 / 6)
-            customer = now + rng.exponential(0.1)
-    return stock, cost / 120, False
+    return shop_month(stock, order, arrival, rng)
 
 
 def reorder(stock, s, up_to):

@@ -118,9 +118,13 @@ def asian_step(state, action, rng):
 
 
 def reorder_step(stock, order, rng):
-    """A month of Law and Kelton's (s, S) shop: orders take half a month to a month, and shortages wait."""
-    cost = 32 + 3 * order if order > 0 else 0.0
     arrival = rng.uniform(0.5, 1.0) if order > 0 else math.inf
+    return shop_month(stock, order, arrival, rng)
+
+
+def shop_month(stock, order, arrival, rng):
+    """A month of Law and Kelton's (s, S) shop, in which the order comes at the time `arrival`, and shortages wait."""
+    cost = 32 + 3 * order if order > 0 else 0.0
     now, customer = 0.0, rng.exponential(0.1)
     while now < 1:
         event = min(customer, arrival, 1.0)
