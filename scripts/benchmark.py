@@ -9,12 +9,9 @@ ONLY=PATTERN keeps the rows of loops, simulators and table whose names match tha
 
 import dataclasses
 import functools
-import json
 import os
 import platform
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,7 +22,7 @@ import gymnasium
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from omegaconf import OmegaConf
+from measuring import command, compare, evaluating, picked, rate, row, short
 from problems import random_model
 
 import mcdist
@@ -34,45 +31,10 @@ from mcdist.kernels.cpu import instruction_set
 
 MAIN = {"target": "stick_20", "behavior": "uniform", "start": (13, 2, True)}
 MAIN_WORDS = "experiment=blackjack_100m"
-COMMAND = [sys.executable, "-m", "mcdist"]
-
-
-def rate(work, clock=time.process_time):
-    began = clock()
-    return work() / (clock() - began)
-
-
-def compare(ours, theirs, repeats=5, clock=time.process_time):
-    """Each returns the units that it did. Gives both rates and their ratio."""
-    ours(), theirs()
-    pairs = [(rate(ours, clock), rate(theirs, clock)) for _ in range(repeats)]
-    return *map(statistics.median, zip(*pairs, strict=True)), statistics.median(a / b for a, b in pairs)
-
-
-def short(value):
-    if value >= 999.5e6:
-        return f"{value / 1e6:,.0f}M"
-    return f"{value / 1e6:.3g}M" if value >= 1e6 else f"{value / 1e3:.3g}k"
-
-
-def row(*cells, header=False):
-    print("| " + " | ".join(map(str, cells)) + " |" + ("\n" + "|---" * len(cells) + "|") * header, flush=True)
-
-
-def milliseconds(seconds):
-    return f"{1e3 * seconds:.{int(seconds < 0.01)}f}"
-
-
-def picked(rows):
-    return [(name, about) for name, about in rows.items() if re.search(os.environ.get("ONLY", ""), name)]
 
 
 def constant_policy(chances):
     return pa.table({"state": ["*"] * len(chances), "action": range(len(chances)), "probability": chances})
-
-
-def evaluating(problem, unit, **settings):
-    return lambda: mcdist.evaluate(problem, **settings).document[unit]
 
 
 def bare_gym(name, episodes):
@@ -144,7 +106,7 @@ def loops(folder):
 
 
 def simulators(_):
-    """Each run of mcdist takes about a second, or five times its compiling. That and its checks are included."""
+    """Each run of mcdist takes about a second, and includes its checks. Only the first call compiles."""
     from simulators import WORKLOADS
 
     mcdist.evaluate(envs.blackjack_cards(), episodes=1000)  # loads the kernels that all simulators share
@@ -153,9 +115,9 @@ def simulators(_):
         began = time.process_time()
         trial = mcdist.evaluate(simulator, **settings, episodes=1000)
         compiling = time.process_time() - began
-        episodes, seconds = 10**7 * trial.episodes // trial.steps, max(1, 5 * compiling)
+        episodes = 10**7 * trial.episodes // trial.steps
         for _ in range(2):  # the first is too short to show the rate
-            episodes = int(seconds * rate(evaluating(simulator, "episodes", **settings, episodes=episodes)))
+            episodes = int(rate(evaluating(simulator, "episodes", **settings, episodes=episodes)))
         ours, theirs, ratio = compare(
             evaluating(simulator, "steps", **settings, episodes=episodes),
             lambda loop=loop, episodes=episodes: loop(episodes // 4, 0)[0],
@@ -211,20 +173,6 @@ def scaling(folder):
         row(kind, f"{size / steps:.2f}", short(written), short(read))
 
 
-def command(words, folder, **environment):
-    """Seconds, peak megabytes and the result of one command."""
-    out, began = tempfile.mkdtemp(dir=folder), time.perf_counter()
-    # A small parent, because a child's peak memory starts from its parent's.
-    peak = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"  # noqa: E501
-    done = subprocess.run(
-        [sys.executable, "-S", "-c", peak, *COMMAND, *words.split(), f"out={out}"],
-        env=os.environ | environment,
-        check=True,
-        capture_output=True,
-    )
-    return time.perf_counter() - began, int(done.stdout) / 1024, json.loads(Path(out, "result.json").read_text())
-
-
 def startup(folder):
     row("Command", "Seconds", "Peak MB", header=True)
     seconds, peak, _ = command(MAIN_WORDS, folder, NUMBA_CACHE_DIR=str(folder / "cold"))
@@ -267,71 +215,10 @@ def memory(folder):
         row(name, f"`{words}`", f"{command(f'{source} {words}', folder)[1]:.0f}")
 
 
-def call_of(words, folder):
-    """A row's words with its inputs written and in place, and the same as a call of the API."""
-    from workloads import WRITERS
-
-    words = words.split()
-    for place, word in enumerate(words):
-        key, _, name = word.partition("=")
-        if name in WRITERS:
-            words[place] = f"{key}={folder / name}"
-            if not (folder / name).exists():
-                WRITERS[name](folder / name)
-    settings = OmegaConf.to_container(OmegaConf.from_dotlist([re.sub("^env=", "env.name=", word) for word in words]))
-    task = getattr(mcdist, settings.pop("task", "evaluate"))
-    problem = settings.pop("data", None) or settings.pop("env")
-    if isinstance(problem, dict) and "scenarios" not in settings:  # those make their own envs
-        problem = envs.make(**problem)
-
-    def call(**more):
-        out = tempfile.mkdtemp(dir=folder) if settings.get("report") else None
-        return task(problem, **settings, **more, out=out)
-
-    return " ".join(words), call
-
-
-def timed(call, **settings):
-    """The wall and CPU seconds and the steps of the faster of two calls. The first may compile, or start Ray."""
-    times = []
-    for _ in range(2):
-        wall, cpu = time.perf_counter(), time.process_time()
-        steps = call(**settings).document.get("steps")
-        times.append((time.perf_counter() - wall, time.process_time() - cpu, steps))
-    return min(times)
-
-
 def table(folder):
-    """Each row at 1,000 episodes and at its full size. With QUICK set, through the API alone."""
-    from workloads import ROWS
+    import timings
 
-    names = ["API, 1e3: ms", "Command, 1e3: s", "Ray, 1e3: ms", "Full size", "API: steps per CPU-second", "API: s"]
-    row("Row", *names, "Command: s", "Ray: s", header=True)
-    quick, scripts = "QUICK" in os.environ, str(Path(__file__).absolute().parent)
-    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), scripts]))
-
-    def by_command(words):
-        return "" if quick else f"{command(f'report=false {words}', folder, PYTHONPATH=path)[0]:.1f}"
-
-    def on_ray(call, form, **size):
-        return "" if quick or "task=solve" in words else form(timed(call, **size, executor="ray")[0])
-
-    for name, (size, words) in picked(ROWS):
-        words, call = call_of(words, folder)
-        small, full = ["", "", ""], {"episodes": size} if size else {}
-        if size:
-            small = [milliseconds(timed(call, episodes=1000)[0]), by_command(f"{words} episodes=1000")]
-            small.append(on_ray(call, milliseconds, episodes=1000))
-        wall, cpu, steps = timed(call, **full)
-        row(
-            name,
-            *small,
-            f"{size:.0e}".replace("e+0", "e") if size else "",
-            short(steps / cpu) if steps else "",
-            f"{wall:.2f}",
-            by_command(f"{words} episodes={size}" if size else words),
-            on_ray(call, "{:.2f}".format, **full),
-        )
+    timings.print_tables(folder)
 
 
 def peers(_):

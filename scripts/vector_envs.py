@@ -12,7 +12,7 @@ import time
 
 import gymnasium
 import numpy as np
-from benchmark import compare, evaluating, row, short
+from measuring import compare, evaluating, row, short
 from threadpoolctl import threadpool_limits
 
 import mcdist

@@ -24,11 +24,11 @@ ADVERTS = "data=adverts.parquet columns.episode=null"
 GROUPED = "data=grouped.parquet columns.episode=null columns.count=repeats target=action:choice"
 FEATURES = f"{ADVERTS} features=[x0,x1,x2,x3]"
 ESTIMATORS = "per_decision weighted_per_decision discounting_aware weighted_discounting_aware doubly_robust".split()
-TABLES = ["values=states", "values=actions", "values=states visits=every", "values=actions visits=every"]
+VALUES = ["values=states", "values=actions", "values=states visits=every", "values=actions visits=every"]
 METHODS = ["epsilon_soft", "exploring_starts", "glie", "off_policy", "q_learning"]
 
 # By name: the full size in episodes, and the command's words. Without a size, a row runs only as its words say.
-ROWS = {
+TABLE_ROWS = {
     "example 5.4": (1e8, MAIN),
     "example 5.4, precision=0.005": (None, f"{MAIN} precision=0.005 episodes=1e10"),
     "example 5.4, report=true": (1e8, f"{MAIN} report=true"),
@@ -36,7 +36,7 @@ ROWS = {
     **{f"Taxi, {name}": (5e6, f"{SOFT_TAXI} estimators=[{name}] gamma=0.99") for name in ESTIMATORS},
     "Taxi, model_based": (1e6, f"{SOFT_TAXI} estimators=[model_based]"),
     "Taxi, own estimator": (2e6, f"{SOFT_TAXI} estimators=[workloads:clipped]"),
-    **{f"Taxi, {words}": (2e6, f"{SOFT_TAXI} {words}") for words in [*TABLES, "step_size=0.01"]},
+    **{f"Taxi, {words}": (2e6, f"{SOFT_TAXI} {words}") for words in [*VALUES, "step_size=0.01"]},
     "Taxi, quantiles": (2e6, f"{SOFT_TAXI} quantiles=[0.05,0.5]"),
     "Taxi, three targets off-policy": (2e6, f"{SOFT_TAXI} blend=[0,0.5,1]"),
     "Taxi, two targets paired": (5e5, f"{TAXI} targets=[optimal,uniform]"),
@@ -53,36 +53,42 @@ ROWS = {
     "random, 100 actions": (5e6, f"{RANDOM} env.kwargs.actions=100"),
     "random, episodes of 2 steps": (5e7, f"{RANDOM} env.kwargs.length=2"),
     "random, episodes of 10,000 steps": (1e4, f"{RANDOM} env.kwargs.length=1e4"),
-    "simulator, blackjack_cards": (2e7, "env=blackjack_cards"),
-    "simulator, dam": (1e6, DAM),
-    "simulator, dam, off-policy": (1e6, f"{DAM} behavior_epsilon=0.02"),
-    "simulator, dam, values=states": (5e5, f"{DAM} values=states"),
-    "simulator, dam, quantiles": (1e6, f"{DAM} quantiles=[0.05,0.5]"),
-    "simulator, dam, two targets": (5e5, f"{DAM} targets=[steady,uniform]"),
-    "simulator, dam, precision=0.2": (None, f"{DAM} precision=0.2 return_range=[-1500,200] episodes=1e9"),
-    "simulator, dam, control": (5e5, f"task=control {DAM}"),
-    "simulator, dam, compile=False": (None, f"{DAM} env.kwargs.compile=false episodes=1000"),
-    "simulator, drone, continuous actions": (5e5, DRONE),
-    "simulator, bakery, a dict as its state": (1e6, f"{BAKERY} metrics=[]"),
-    "simulator, bakery, three metrics": (1e6, f"{BAKERY} metrics=[sold/demand,max:stale,mean:stale]"),
-    "simulator, bakery, warmup": (1e6, f"{BAKERY} metrics=[reward/length] warmup=10"),
-    "simulator, bakery, known_means": (1e6, f"{BAKERY} known_means.demand=2400"),
-    "simulator, bakery, per_episode": (1e6, f"{BAKERY} per_episode=true"),
-    "simulator, bakery, paths": (1e6, f"{BAKERY} paths=true"),
-    "simulator, bakery, two scenarios": (5e5, f"{BAKERY} scenarios.usual.busy=60 scenarios.fair.busy=66"),
-    "simulator, bakery, select of 60": (
+}
+SIMULATOR_ROWS = {
+    "blackjack_cards": (2e7, "env=blackjack_cards"),
+    "dam": (1e6, DAM),
+    "dam, off-policy": (1e6, f"{DAM} behavior_epsilon=0.02"),
+    "dam, values=states": (5e5, f"{DAM} values=states"),
+    "dam, quantiles": (1e6, f"{DAM} quantiles=[0.05,0.5]"),
+    "dam, two targets": (5e5, f"{DAM} targets=[steady,uniform]"),
+    "dam, precision=0.2": (None, f"{DAM} precision=0.2 return_range=[-1500,200] episodes=1e9"),
+    "dam, control": (5e5, f"task=control {DAM}"),
+    "dam, compile=False": (None, f"{DAM} env.kwargs.compile=false episodes=1000"),
+    "drone, continuous actions": (5e5, DRONE),
+    "bakery, a dict as its state": (1e6, f"{BAKERY} metrics=[]"),
+    "bakery, three metrics": (1e6, f"{BAKERY} metrics=[sold/demand,max:stale,mean:stale]"),
+    "bakery, warmup": (1e6, f"{BAKERY} metrics=[reward/length] warmup=10"),
+    "bakery, known_means": (1e6, f"{BAKERY} known_means.demand=2400"),
+    "bakery, per_episode": (1e6, f"{BAKERY} per_episode=true"),
+    "bakery, paths": (1e6, f"{BAKERY} paths=true"),
+    "bakery, two scenarios": (5e5, f"{BAKERY} scenarios.usual.busy=60 scenarios.fair.busy=66"),
+    "bakery, select of 60": (
         None,
         f"task=select {BAKERY} grid.loaves=[{','.join(map(str, range(40, 100)))}]",
     ),
-    "simulator, orchard, 500 trees": (2e4, "env=python env.factory=workloads:orchard"),
-    "Gymnasium, Blackjack-v1": (3e4, "env=gym env.id=Blackjack-v1"),
-    "Gymnasium, Taxi, mask": (None, f"{TAXI} env.mask=true episodes=100"),
-    "Gymnasium, CartPole, network, native": (3e4, f"{POLE} target=workloads:network"),
-    "Gymnasium, CartPole, network, sync": (2e3, f"{POLE} target=workloads:network env.vector=sync"),
-    "Gymnasium, CartPole, two networks": (2e3, f"{POLE} targets=[workloads:network,workloads:other_network]"),
-    "Gymnasium, CartPole, an agent": (2e3, f"{POLE} target=workloads:agent"),
-    "Gymnasium, CartPole, an agent with memory": (2e3, f"{POLE} target=workloads:remembering_agent"),
-    "Gymnasium, Pendulum, batched": (None, "env=gym env.id=Pendulum-v1 target=workloads:brake episodes=200"),
+    "orchard, 500 trees": (2e4, "env=python env.factory=workloads:orchard"),
+}
+GYMNASIUM_ROWS = {
+    "Blackjack-v1": (3e4, "env=gym env.id=Blackjack-v1"),
+    "Taxi, mask": (None, f"{TAXI} env.mask=true episodes=100"),
+    "CartPole, network, native": (3e4, f"{POLE} target=workloads:network"),
+    "CartPole, network, sync": (2e3, f"{POLE} target=workloads:network env.vector=sync"),
+    "CartPole, two networks": (2e3, f"{POLE} targets=[workloads:network,workloads:other_network]"),
+    "CartPole, an agent": (2e3, f"{POLE} target=workloads:agent"),
+    "CartPole, an agent with memory": (2e3, f"{POLE} target=workloads:remembering_agent"),
+    "Pendulum, batched": (None, "env=gym env.id=Pendulum-v1 target=workloads:brake episodes=200"),
+}
+LOG_ROWS = {
     "saved episodes": (2e7, "data=saved"),
     "log, Parquet": (2e5, "data=log.parquet target=uniform"),
     "log, CSV": (2e5, "data=log.csv target=uniform"),
@@ -108,6 +114,12 @@ ROWS = {
     "adverts, min_behavior_prob": (1e6, f"{ADVERTS} target=action:choice return_range=[0,1] min_behavior_prob=0.005"),
     "adverts, batched target": (1e6, f"{FEATURES} target=workloads:bidder"),
     "adverts, fitted models": (2e4, f"{FEATURES} target=workloads:bidder behavior=estimate estimators=[doubly_robust]"),
+}
+GROUPS = {
+    "Transition tables": TABLE_ROWS,
+    "Simulators": SIMULATOR_ROWS,
+    "Gymnasium envs": GYMNASIUM_ROWS,
+    "Logs": LOG_ROWS,
 }
 
 
