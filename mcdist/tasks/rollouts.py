@@ -5,7 +5,6 @@ import functools
 import itertools
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 
@@ -87,5 +86,5 @@ class _Encoding(Reducer):
         fresh = Scratch()  # as the user keeps the batch
         self.batches.append(self.encoder.encode(block, self.source.numbering.labels(), fresh))
 
-    def finish(self, notes: dict[str, Any]) -> pa.Table:
+    def finish(self, notes: dict[str, object]) -> pa.Table:
         return pa.Table.from_batches(self.batches)

@@ -8,7 +8,8 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, Self, TypeVar
+from types import TracebackType
+from typing import Generic, Self, TypeVar
 
 from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError
@@ -34,9 +35,10 @@ from mcdist.settings.groups import MAY_DIFFER
 from mcdist.store.folder import FORMAT, STATE, RunFolder, locked
 from mcdist.store.manifest import SaveFolder
 from mcdist.store.ownership import named_files, recorded_files
+from mcdist.store.packing import Document
 from mcdist.store.places import permanent
 from mcdist.store.shards import Saver
-from mcdist.store.spool import Tables
+from mcdist.store.spool import Spool, TableMaker, Tables
 from mcdist.tasks.subsets import Subset
 
 R = TypeVar("R", bound=Result)
@@ -89,8 +91,10 @@ class Run(Generic[R]):
             self._open = stack.pop_all()
         return self
 
-    def __exit__(self, *error: Any) -> None:
-        self._open.__exit__(*error)
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._open.__exit__(kind, error, traceback)
 
     def _open_folders(self, stack: contextlib.ExitStack) -> None:
         output, source = self.settings.output, self.sampling.source
@@ -111,9 +115,10 @@ class Run(Generic[R]):
             self.saving = SaveFolder(save, identity, output.overwrite, inputs)
 
     def _begin(self) -> Session:
-        folder, saving, source = self.folder, self.saving, self.sampling.source
+        folder, saving = self.folder, self.saving
+        source = self.sampling.source
         execution, output = self.settings.execution, self.settings.output
-        checkpoint: dict[str, Any] = {}
+        checkpoint: Document = {}
         if folder:
             folder.check_room(files.names(self.kind, self.tables, output))
             checkpoint = folder.checkpoint() or {}
@@ -137,6 +142,10 @@ class Run(Generic[R]):
     def job(self, source: Source, reducer: Callable[[Source], Reducer], saving: bool = True) -> Job:
         return Job(source, reducer, self.saver if saving else None, self.shared)
 
+    def spool(self) -> Spool:
+        """Room for a table that may be too long for memory: beside the checkpoint, if there is one."""
+        return Spool(self.folder.state if self.folder else None)
+
     def tally_aside(self, source: Source, request: Request, subset: Subset) -> Totals:
         """A short pass beside the main one, which is neither saved nor checkpointed."""
         totals = Totals(request)
@@ -156,7 +165,7 @@ class Run(Generic[R]):
         versions = {name: _version(name) for name in packages}
         return versions | {"python": platform.python_version(), "stream": self.sampling.source.stream}
 
-    def finish(self, answer: R, tables: Mapping[str, Any]) -> R:
+    def finish(self, answer: R, tables: Mapping[str, TableMaker]) -> R:
         """The task's answer, with what every result says of its run, and written to `out`."""
         source = self.sampling.source
         source.numbering.check_finished()

@@ -25,7 +25,8 @@ def choose_rules(
 ) -> ChosenRules:
     """A checkpoint from before `lookahead` was a setting keeps its rules, as its averages cannot be made again."""
     present = [_rule(training, method, settings) for method in methods]
-    if restored is None or not restored[0].get("earlier_rules", True):
+    is_earlier_checkpoint = restored is not None and restored[0].get("earlier_rules", True)
+    if not is_earlier_checkpoint:
         return ChosenRules(present)
     earlier = [_adapting(training, method, settings) for method in methods]
     return ChosenRules(earlier, are_earlier=earlier != present)
@@ -36,7 +37,9 @@ def _rule(training: Training, method: str, settings: Settings) -> UpdateRule:
     rule = _adapting(training, method, settings)
     if not control.lookahead:
         rule = rule._replace(looks_ahead=False, scouted=0)
-    if not asks_for_the_book(settings.record) or method == "q_learning":  # which must forget the targets of an old Q
+    if not asks_for_the_book(settings.record):
+        return rule
+    if method == "q_learning":  # even the book's must forget the targets that came from an old Q
         return rule
     if method == "exploring_starts" and control.epsilon is None and control.final_epsilon is None:
         rule = rule._replace(epsilon=0.0)
@@ -44,7 +47,7 @@ def _rule(training: Training, method: str, settings: Settings) -> UpdateRule:
 
 
 def _adapting(training: Training, method: str, settings: Settings) -> UpdateRule:
-    """Where states recur, it forgets, explores and looks ahead."""
+    """The rule that adapts to the problem: where states recur, it forgets, explores and looks ahead."""
     control, estimates = settings.control, settings.estimates
     epsilon = DEFAULT_EPSILON if control.epsilon is None else control.epsilon
     final_epsilon = epsilon if control.final_epsilon is None else control.final_epsilon

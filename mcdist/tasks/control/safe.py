@@ -50,8 +50,8 @@ SETTINGS_OF_OTHERS = (
 )
 
 
-def improved(counted: CountedModel, behavior: np.ndarray, min_count: int, sign: int) -> tuple[np.ndarray, int]:
-    """Policy iteration. Rare pairs keep their probability, and the rest goes to the best. Also returns its rounds."""
+def _policy_iteration(counted: CountedModel, behavior: np.ndarray, min_count: int, sign: int) -> tuple[np.ndarray, int]:
+    """The best policy in which rare pairs keep the behavior's probability, and the rounds that it took to find."""
     is_free = counted.count >= min_count
     states, firsts, place = np.unique(counted.state, return_index=True, return_inverse=True)
     free_share = counted.by_state(behavior * is_free)[states]
@@ -84,7 +84,7 @@ class _ByPair(Policy):
 
 
 @dataclass
-class Candidate:
+class Proposal:
     """A policy, with what the episodes kept back say of it."""
 
     policy: np.ndarray
@@ -95,7 +95,7 @@ class Candidate:
 
 
 class SafeLearner:
-    """Its policies have a probability for each pair of the whole log."""
+    """Learns from two thirds of a log, and judges on the rest. A policy has a probability for each logged pair."""
 
     def __init__(
         self, problem: LogProblem, splitter: Splitter, settings: Settings, needs: Requirements, run: Run[Control]
@@ -139,11 +139,11 @@ class SafeLearner:
     def improved(self, counted: CountedModel, min_count: int) -> tuple[np.ndarray, int]:
         policy = self.whole.behavior.copy()
         places = self.places(counted)
-        policy[places], rounds = improved(counted, policy[places], min_count, self.sign)
+        policy[places], rounds = _policy_iteration(counted, policy[places], min_count, self.sign)
         return policy, rounds
 
     def choose_min_count(self) -> int:
-        """The one whose policies are worth most on folds that they did not learn from."""
+        """The `min_count` whose policies are worth most on the folds that they did not learn from."""
         worth = np.zeros(len(MIN_COUNTS))
         for fold in self.folds:
             own = self.counted([fold])
@@ -160,10 +160,11 @@ class SafeLearner:
     def judge(self, policy: np.ndarray) -> TargetValue:
         questions = self.questions(self.policy_of(policy))
         totals = self.tally(questions, self.kept_back)
-        return targets_of(questions.sampling, questions, self.settings.estimates)[""].value(totals)
+        (target,) = targets_of(questions).values()
+        return target.value(totals)
 
     def gain(self, policy: np.ndarray, judged: Estimate) -> Estimate:
-        """Its value minus the behavior's, on the episodes kept back."""
+        """A policy's value minus the behavior's, on the episodes kept back."""
         if np.array_equal(policy, self.whole.behavior):
             return Estimate(withheld="No state has a better action that was logged often enough.")
         own = ModelEstimate(self.held_out, self.policy_of(policy).by_state)
@@ -175,12 +176,12 @@ class SafeLearner:
         reach = normal_quantile(self.settings.estimates.confidence) * error
         return Estimate(gain, error, [gain - reach, gain + reach], assumes=judged.assumes)
 
-    def candidate(self, min_count: int) -> Candidate:
+    def candidate(self, min_count: int) -> Proposal:
         policy, rounds = self.improved(self.training, min_count)
         value = self.judge(policy)
-        return Candidate(policy, min_count, rounds, value, self.gain(policy, value.estimates[ModelBased.name]))
+        return Proposal(policy, min_count, rounds, value, self.gain(policy, value.estimates[ModelBased.name]))
 
-    def choose(self) -> Candidate:
+    def choose(self) -> Proposal:
         """The first candidate whose gain is shown. Failing that, the last one's figures with the behavior as policy."""
         behavior, given = self.whole.behavior, self.settings.control.min_count
         chosen = given or self.choose_min_count()

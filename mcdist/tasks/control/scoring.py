@@ -17,7 +17,10 @@ SAME_VALUE = 1e-7  # as a share of the optimum
 
 @dataclass
 class Scorer:
-    """Its values are gains. `labels` gives the learner's label for each of the table's states, where the two differ."""
+    """Solves a learner's policies exactly. Costs have their sign turned, so more is always better.
+
+    Where the learner numbers its states in its own way, `labels` has its label for each of the table's states.
+    """
 
     process: Process
     gamma: float

@@ -10,6 +10,7 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators.importance import ORDINARY, WEIGHTED
 from mcdist.estimators.intervals.gate import figures
+from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Requirements
@@ -33,6 +34,7 @@ from mcdist.tasks.run import Run
 
 MAX_SAVED_ROUNDS = 10_000
 LARGE_TABLE = 100_000  # outcomes, from which scoring a policy takes a while
+SPACING, WIDE_SPACING = 1.5, 10  # the episodes at one scored point of the curve, over those at the one before
 CURVE = pa.schema(
     {
         "method": pa.string(),
@@ -51,17 +53,22 @@ def control(problem: Problem, settings: Settings) -> Control:
     settings.choose_method("safe" if problem.stored else "epsilon_soft")
     if settings.control.method == "safe":
         return improve_safely(problem, settings)
+    return _learn_in_rounds(problem, settings)
+
+
+def _learn_in_rounds(problem: Problem, settings: Settings) -> Control:
+    """Each method learns once in each run. The first run's policies are judged, and the first of them is returned."""
     if settings.output.save and problem.episodes > MAX_SAVED_ROUNDS * (settings.control.round_size or math.inf):
         raise McdistError(f"Each round is saved as a file, and the limit is {MAX_SAVED_ROUNDS:,}. Raise round_size.")
     training = training_on(problem, settings)
     methods = [method for method in (settings.control.method, settings.control.baseline) if method]
-    attempts = list(itertools.product(range(settings.study.runs or 1), methods))
+    attempts = list(itertools.product(range(settings.study.runs or 1), methods))  # each a run's number and a method
     samplings = [training.sampling(method, run) for run, method in attempts]
     if settings.control.focus:  # the starts move, so no one table describes the saved episodes
         samplings[0].origin = replace(samplings[0].origin, process=None, exploring=False)
 
     positions = training.most_positions * len(attempts)
-    user_code = training.behavior is not None and any(part.runs_user_code for _, part in training.behavior.parts())
+    user_code = training.behavior is not None and Policies.only(training.behavior).run_user_code
     with Run(Control, problem, samplings[0], settings, positions, ["curves", "values", "policy"], user_code) as run:
         if run.finished:
             return run.finished
@@ -101,7 +108,7 @@ def _learn(
 
 @dataclass
 class _Learners:
-    """The method's and the baseline's in each run, which share a checkpoint."""
+    """The learners of the method and of the baseline in each run, which share one checkpoint."""
 
     learners: list[ControlLearner]
     rules: ChosenRules
@@ -137,7 +144,7 @@ def _curve_point(training: Training, learner: ControlLearner) -> CurvePoint | No
     """A point of the learning curve, if one is due."""
     scorer, state = training.scorer, learner.state
     if scorer and state.curve:
-        spacing = 1.5 if len(scorer.process.model.reward) < LARGE_TABLE else 10
+        spacing = SPACING if len(scorer.process.model.reward) < LARGE_TABLE else WIDE_SPACING
         if learner.done < min(spacing * state.curve[-1].episodes, training.episodes):
             return None
     point = CurvePoint(METHODS[learner.rule.method], learner.done, state.rounds)
@@ -149,7 +156,7 @@ def _curve_point(training: Training, learner: ControlLearner) -> CurvePoint | No
 
 
 def _score_curves(scorer: Scorer, policies: list[TrainedPolicy]) -> None:
-    """Only after learning, since on a large table there is no memory for both at once."""
+    """Give each point its exact value. That waits until learning is over, as a large table has no room for both."""
     for trained in policies:
         for point in trained.curve:
             if point.actions is not None:  # an earlier version's checkpoint has them scored
@@ -209,7 +216,8 @@ def _with_estimates(
         )
         return _without_estimates(replace(learned, never_ends=True), why)
     check_range(counts, estimates.return_range)
-    value = targets_of(sampling, questions, estimates)[""].value(totals)
+    (target,) = targets_of(questions).values()
+    value = target.value(totals)
     return replace(learned, fresh_episodes=counts.episodes, estimates=value.estimates, guaranteed=value.guaranteed)
 
 

@@ -13,13 +13,15 @@ UNKNOWN = -1  # in place of whether an action is optimal
 
 
 class TrainedPolicy:
-    """It takes a quarter of the learner's memory, which leaves room to judge the policy of a large table."""
+    """A learner's outcome, in a quarter of its memory. That leaves room to judge the policy of a large table."""
 
     def __init__(self, learner: ControlLearner) -> None:
         state, values, rule = learner.state, learner.values, learner.rule
         self.source = learner.source
-        self.method, self.sign, self.looks_ahead = METHODS[rule.method], rule.sign, rule.looks_ahead
-        self.curve, self.total, self.rounds, self.settled = state.curve, state.total, state.rounds, state.settled
+        self.method = METHODS[rule.method]
+        self.sign, self.looks_ahead = rule.sign, rule.looks_ahead
+        self.curve, self.settled = state.curve, state.settled
+        self.total, self.rounds = state.total, state.rounds
         self.q, self.available = values.q, values.available
         self.counts = values.counts.astype(np.int64)
         self.actions = learner.actions()

@@ -12,13 +12,13 @@ from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.covariance import PairedTally
 from mcdist.results.estimates import Estimate, Interval
 from mcdist.run.totals import Totals
-from mcdist.tasks.estimating.targets import Target, given
+from mcdist.tasks.estimating.targets import Target, as_interval
 
 NOT_PAIRED = "A paired error needs first visits, and weights within 2^±128."
 
 
 def difference_readings(target: Target, other: Target, totals: Totals) -> dict[str, Reading]:
-    """By estimator."""
+    """The target's value minus the other's, by estimator."""
     return {each.name: _difference(target, other, totals, each) for each in target.questions.estimators}
 
 
@@ -29,7 +29,8 @@ def differences(target: Target, other: Target, totals: Totals) -> dict[str, Esti
 
 def _difference(target: Target, other: Target, totals: Totals, estimator: Estimator) -> Reading:
     questions = target.questions
-    slot, others_slot = questions.slot(target.number, "start", estimator), questions.compared_with(estimator)
+    slot = questions.slot(target.number, "start", estimator)
+    others_slot = questions.compared_with(estimator)
     own, base = target.start(totals, slot), other.start(totals, others_slot)
     if tallied := questions.difference(target.number, estimator):
         return _of_paired_returns(tallied, totals, own, base)
@@ -82,7 +83,9 @@ def _of_paired_returns(slot: Slot, totals: Totals, own: Reading, base: Reading) 
 
 def difference_range(target: Target, other: Target) -> Interval:
     """The least and most by which two returns can differ."""
-    (low, high), (others_low, others_high) = target.return_range, other.return_range
+    assert target.return_range and other.return_range
+    low, high = target.return_range
+    others_low, others_high = other.return_range
     return [low - others_high, high - others_low]
 
 
@@ -94,9 +97,9 @@ def guaranteed_difference(target: Target, other: Target, totals: Totals) -> Inte
         return [0.0, 0.0]
     slot = target.questions.difference(target.number, WEIGHTED)
     if slot not in totals.tallies:
-        return given(ours - theirs[:, ::-1])
-    miss = 1 - target.settings.confidence
-    return given(target.stop.at_the_end(slot, totals[slot], difference_range(target, other), miss))
+        return as_interval(ours - theirs[:, ::-1])
+    miss = 1 - target.confidence
+    return as_interval(target.stop.at_the_end(slot, totals[slot], difference_range(target, other), miss))
 
 
 def intervals_for_precision(target: Target, other: Target, totals: Totals) -> list[Interval | None]:

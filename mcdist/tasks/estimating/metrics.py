@@ -1,7 +1,5 @@
 """Reads a target's metrics off the tallies, each as its start value is read."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mcdist.estimators.base import Slot
@@ -28,9 +26,8 @@ class _OfMetrics(Target):
 
     @classmethod
     def of(cls, target: Target) -> "_OfMetrics":
-        questions, variances = target.questions.of_metrics, target.exact.variances
-        settings = replace(questions.settings, confidence=target.settings.confidence)
-        own = cls(target.number, Exact(), target.sampling, questions, settings, target.stop)
+        variances = target.exact.variances
+        own = cls(target.number, Exact(), target.questions.of_metrics, target.confidence, target.stop)
         own.has_finite_weights = variances is None or bool(np.isfinite(variances.weight_square))
         return own
 
@@ -42,7 +39,8 @@ class _OfMetrics(Target):
         return False
 
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
-        reading, counts, doubts = super().read(totals, slot, records, weights), totals.counts, self.sampling.doubts
+        reading = super().read(totals, slot, records, weights)
+        counts, doubts = totals.counts, self.sampling.doubts
         reading.veto(not self.has_finite_weights, REASONS["infinite"])
         if self.sampling.horizon is not None and counts.truncated:
             reading.value = np.full(1, np.nan)

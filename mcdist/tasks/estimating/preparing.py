@@ -29,8 +29,8 @@ SAMPLED = (
 ENDLESS = "needs episodes that end. These are cut only where the discount has faded, so set max_steps."
 
 
-def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[Sampling, Questions, bool]:
-    """The episodes, what to tally of them, and whether the user's code takes part."""
+def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[Questions, bool]:
+    """What to tally, and of which episodes; and whether the user's code takes part."""
     estimates = settings.estimates
     estimators = recognise_estimators(estimates.estimators)
     metrics = named_metrics(estimates, bounded=settings.select.subject_to)
@@ -43,7 +43,7 @@ def prepare(problem: Problem, policies: Policies, settings: Settings) -> tuple[S
     questions = make_questions(sampling, estimators, estimates, settings.problem.gamma)
     questions = replace(questions, metrics=_metric_estimators(metrics, sampling))
     asks_policies = policies.run_user_code and not sampling.is_tabulated
-    return sampling, questions, asks_policies or any_own(estimators) or settings.policies.features is not None
+    return questions, asks_policies or any_own(estimators) or settings.policies.features is not None
 
 
 def _needs(settings: Settings, estimators: tuple[Estimator, ...], metrics: Metrics) -> Requirements:

@@ -48,8 +48,13 @@ class Questions:
 
     @property
     def behavior(self) -> int | None:
-        """Its number, after the targets', if they are compared with it."""
+        """The behavior's number, which follows those of the targets, if they are compared with it."""
         return self.targets if len(self.on_policy) > self.targets else None
+
+    @property
+    def compares_targets(self) -> bool:
+        """Whether differences are taken from one of several targets, and not from the behavior."""
+        return self.reference not in (None, self.behavior) and self.targets > 1
 
     @property
     def visits(self) -> tuple[str, ...]:

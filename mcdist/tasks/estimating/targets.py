@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +22,7 @@ from mcdist.estimators.tallies import histogram
 from mcdist.estimators.tallies.moments import WITH_WEIGHT
 from mcdist.exact.answers import Exact
 from mcdist.problems.sampling import Sampling
-from mcdist.results.estimates import Estimate, Quantile, TargetValue
+from mcdist.results.estimates import Estimate, Interval, Quantile, TargetValue
 from mcdist.run.totals import Counts, Totals
 from mcdist.settings.groups import EstimateSettings
 from mcdist.tasks.estimating.questions import Questions
@@ -60,18 +59,20 @@ def check_range(counts: Counts, return_range: list[float] | None) -> None:
 
 
 def nullable(values: np.ndarray) -> pa.Array:
+    """A table's column, with null for whatever is unknown or infinite."""
     return pa.array(values, mask=~np.isfinite(values))
 
 
-def given(bounds: np.ndarray | None) -> list[float] | None:
+def as_interval(bounds: np.ndarray | None) -> Interval | None:
+    """The first row of some bounds, unless it is withheld."""
     return None if bounds is None or np.isnan(bounds[0]).any() else list(bounds[0])
 
 
-def targets_of(
-    sampling: Sampling, questions: Questions, settings: EstimateSettings, stop: AnyStop = ANY_STOP
-) -> dict[str, "Target"]:
-    numbered = enumerate(sampling.exact.items())
-    return {name: Target(number, exact, sampling, questions, settings, stop) for number, (name, exact) in numbered}
+def targets_of(questions: Questions, stop: AnyStop = ANY_STOP) -> dict[str, "Target"]:
+    """By name. `stop` says how the run came to its end, which the guaranteed interval depends on."""
+    confidence = questions.settings.confidence
+    numbered = enumerate(questions.sampling.exact.items())
+    return {name: Target(number, exact, questions, confidence, stop) for number, (name, exact) in numbered}
 
 
 @dataclass
@@ -80,14 +81,22 @@ class Target:
 
     number: int
     exact: Exact
-    sampling: Sampling
     questions: Questions
-    settings: EstimateSettings
+    confidence: float  # the user's, or a stricter one where several intervals must hold together
     stop: AnyStop
 
     @property
-    def return_range(self) -> Any:
-        return self.settings.return_range or self.exact.return_range
+    def sampling(self) -> Sampling:
+        return self.questions.sampling
+
+    @property
+    def settings(self) -> EstimateSettings:
+        return self.questions.settings
+
+    @property
+    def return_range(self) -> Interval | None:
+        ends = self.settings.return_range or self.exact.return_range
+        return None if ends is None else list(ends)
 
     @property
     def unsupported(self) -> float | None:
@@ -101,9 +110,9 @@ class Target:
     def diagnosis(self) -> Diagnosis:
         return self.questions.diagnoses.get(self.number, Diagnosis())
 
-    def unsolved(self, **changes: Any) -> "Target":
-        """Of other episodes than those that a table was solved for. Only its range holds for them."""
-        return replace(self, exact=Exact(return_range=self.exact.return_range), **changes)
+    def unsolved(self) -> "Target":
+        """Without a table's answers, for another policy or other episodes. Only the range of returns still holds."""
+        return replace(self, exact=Exact(return_range=self.exact.return_range))
 
     def only(self, estimator: str) -> "Target":
         """With just this one of its estimators."""
@@ -116,7 +125,7 @@ class Target:
             return None
         if self.diagnosis.are_probabilities_false:
             return None
-        slot, miss = self.questions.guarantee(self.number), (1 - self.settings.confidence) / among
+        slot, miss = self.questions.guarantee(self.number), (1 - self.confidence) / among
         interval = self.stop.at_the_end if ended else self.stop.on_the_way
         doubts, bounded = self.sampling.doubts, self.questions.bounded_guarantee(self.number)
         if doubts and doubts.weight_bound and bounded and self.diagnosis.is_covered and not self.unsupported:
@@ -138,12 +147,14 @@ class Target:
         return slot.name not in BUILT_IN and any(slot.name == each.name for each in self.questions.estimators)
 
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
-        counts, estimator, on_policy = totals.counts, slot.estimator, self.questions.on_policy[slot.target]
+        """A tally's estimates, with every reason to withhold their intervals that the run and its log give."""
+        counts, estimator = totals.counts, slot.estimator
+        on_policy = self.questions.on_policy[slot.target]
         variances = self.exact.variances if slot.scope == "start" else self.exact.cell_variances
         diagnosis = self.diagnosis if slot.sampled_by == "start" else self.diagnosis.of_a_part()
         if slot.scope == "start":
             weights = diagnosis.with_lost_weight(weights)
-        reading = estimator.read(slot, records, weights, variances, self.settings.confidence)
+        reading = estimator.read(slot, records, weights, variances, self.confidence)
         if self.is_users(slot):  # it may measure anything, so neither the table nor the range speaks of it
             reading.judge_again(truth=None, by_own_terms=True)
         elif slot.scope == "start":
@@ -177,7 +188,9 @@ class Target:
 
     def allow_for_clusters(self, reading: Reading, totals: Totals, slot: Slot, minus: Slot | None = None) -> None:
         """Give a reading the error of a slot's estimate, or of that minus another's."""
-        weights, own, other = map(self.questions.by_cluster, (self.questions.weights(self.number), slot, minus or slot))
+        weights = self.questions.by_cluster(self.questions.weights(self.number))
+        own = self.questions.by_cluster(slot)
+        other = self.questions.by_cluster(minus or slot)
         if not (weights and own and other):
             return reading.veto(True, NOT_FOR_CLUSTERS)
         terms = influence(totals[own]) - influence(totals[other]) if minus else influence(totals[own])
@@ -187,11 +200,12 @@ class Target:
         return {e.name: self.questions.slot(self.number, "start", e) for e in self.questions.estimators}
 
     def start(self, totals: Totals, slot: Slot | None = None) -> Reading:
-        """Of the weighted estimator, unless a slot is given."""
+        """The reading of the start value: by the weighted estimator, unless a slot is given."""
         slot = slot or self.questions.weights(self.number)
         return self.read(totals, slot, totals[slot], self.weights(totals))
 
     def estimate(self, name: str, reading: Reading) -> Estimate:
+        """The estimator `name`'s reading, as a result holds it."""
         value, error = reading.value[0], reading.error[0]
         estimate = Estimate(value, withheld=reading.withheld(0), assumes=reading.assumes, rests_on=reading.assumes)
         estimate.impossible = reading.impossible
@@ -233,7 +247,7 @@ class Target:
         return reading.withheld(0) or self.diagnosis.of_a_part().doubt
 
     def bins(self, totals: Totals) -> np.ndarray:
-        """Of the return. Empty if there is no weight, or more than a float holds."""
+        """The histogram of the return. It is empty if there is no weight, or more than a float holds."""
         bins = totals[self.questions.distribution(self.number)]
         return bins if np.isfinite(bins[:, [histogram.WEIGHT, histogram.TOTAL]]).all() else bins[:0]
 
@@ -241,7 +255,7 @@ class Target:
         doubt = NOT_FOR_CLUSTERS if self.questions.clustered else self.doubt_of_weights(totals)
         if not len(bins := self.bins(totals)):
             return Quantile(withheld=doubt or "The weights are beyond the range of a float.")
-        value, tail_mean, interval, episodes = quantile(bins, share, self.settings.confidence, minimize)
+        value, tail_mean, interval, episodes = quantile(bins, share, self.confidence, minimize)
         if interval is None and not doubt:
             doubt = f"The episodes are worth {episodes:,.0f} here, too few to bound this quantile. Use more."
         return Quantile(value, None if doubt else interval, tail_mean, doubt)
@@ -251,7 +265,7 @@ class Target:
         return TargetValue(
             exact=self.exact.value,
             estimates=self.estimates(totals),
-            guaranteed=given(self.guaranteed(totals)),
+            guaranteed=as_interval(self.guaranteed(totals)),
             return_range=self.return_range,
             effective_episodes=weights.effective[0],
             share_with_weight=totals[self.questions.weights(self.number)][0, WITH_WEIGHT] / weights.count[0],

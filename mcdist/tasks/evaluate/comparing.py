@@ -19,7 +19,7 @@ from mcdist.tasks.estimating.differences import (
     differences,
     guaranteed_difference,
 )
-from mcdist.tasks.estimating.targets import Target, given
+from mcdist.tasks.estimating.targets import Target, as_interval
 from mcdist.tasks.evaluate.verdicts import Evidence, Goal, Levels, decide, unbeaten
 
 CLEAR_OF_ZERO = 4  # standard errors, for a value that a gain is given as a share of
@@ -38,12 +38,12 @@ def compare(answer: Evaluation, targets: Mapping[str, Target], other: Target, to
     answer.compare_to = next((name for name, target in targets.items() if target is other), None)
     # The verdicts hold together, as each gets its share of the chance of an error.
     among = max(sum(target is not other for target in targets.values()), 1)
-    confidence = other.settings.confidence
+    confidence = other.confidence
     miss = (1 - confidence) * (PLAYED_APART if other.questions.facts.apart else 1)
-    joint = replace(other.settings, confidence=1 - miss / among)
+    joint = 1 - miss / among
     levels = Levels(confidence, 1 - (1 - confidence) / among)
-    surer = {name: replace(target, settings=joint) for name, target in targets.items()}
-    surer_other = replace(other, settings=joint)
+    surer = {name: replace(target, confidence=joint) for name, target in targets.items()}
+    surer_other = replace(other, confidence=joint)
     gains: dict[str, Interval | None] = {}
     for name, target in targets.items():
         comparison = answer.targets[name] = Comparison(
@@ -91,7 +91,7 @@ def _name_the_best(answer: Evaluation, contenders: list[str], goal: Goal) -> Non
 
 
 def _of_value(target: Target, totals: Totals) -> Evidence:
-    guaranteed = given(target.guaranteed(totals))
+    guaranteed = as_interval(target.guaranteed(totals))
     return _evidence(target, totals, target.readings(totals), guaranteed, target.settings.return_range)
 
 
@@ -108,16 +108,22 @@ def _evidence(
     guaranteed: Interval | None,
     stated_range: Interval | None,
 ) -> Evidence:
-    """By the leading one of these estimators."""
+    """The evidence of the estimator that leads among these readings."""
     estimates = {name: target.estimate(name, reading) for name, reading in readings.items()}
     name = leading(estimates, BUILT_IN)
     if target.questions.facts.apart:
-        _undo_narrowing(estimates[name], target.settings.confidence)
+        _undo_narrowing(estimates[name], target.confidence)
     if name not in BUILT_IN or estimates[name].passes_cuts:  # the guarantee is of the return, up to any cut
         guaranteed = None
-    episodes, reading = totals.counts.episodes, readings[name]
-    sample, confidence = reading.plain_sample(), target.settings.confidence
-    return Evidence(estimates[name], episodes, confidence, guaranteed, sample, stated_range, reading.slack)
+    return Evidence(
+        estimates[name],
+        totals.counts.episodes,
+        target.confidence,
+        guaranteed=guaranteed,
+        sample=readings[name].plain_sample(),
+        stated_range=stated_range,
+        slack=readings[name].slack,
+    )
 
 
 def _undo_narrowing(estimate: Estimate, confidence: float) -> None:

@@ -92,7 +92,7 @@ def diagnose(questions: Questions, totals: Totals) -> tuple[dict[int, Diagnosis]
             diagnoses[slot.target], caveat = _bounded(questions, doubts, slot, kept)
             caveats.append(caveat)
         if isinstance(slot, SampleSlot) and len(kept[slot]):
-            sample = _Examination(questions, doubts, slot.layout.read(kept[slot], slot.share))
+            sample = _SampleTests(questions, doubts, slot.layout.read(kept[slot], slot.share))
             sample.refuse_recurring_users()
             if _has_covariates(questions):
                 diagnoses = {target: sample.diagnosis(target, so_far) for target, so_far in diagnoses.items()}
@@ -102,8 +102,9 @@ def diagnose(questions: Questions, totals: Totals) -> tuple[dict[int, Diagnosis]
 def _bounded(
     questions: Questions, doubts: LogUncertainty, slot: NeverLoggedSlot, kept: Totals
 ) -> tuple[Diagnosis, str]:
-    """For a target that takes actions which the log never took. It is refused unless it does so seldom."""
-    (sums,), counts = kept[slot], kept.counts
+    """The diagnosis and caveat of a target that takes actions which the log never took. That must be seldom."""
+    (sums,) = kept[slot]
+    counts = kept.counts
     actions = questions.sampling.source.actions.keys
     named = actions.filter(sums[BY_ACTION:] > 0).to_pylist()
     which = f"the action{'s' * (len(named) > 1)} {listing(named)}" if named else "an action"
@@ -119,10 +120,12 @@ def _bounded(
     caveat = f"{fact} Its intervals allow those episodes any return from {low:.4g} to {high:.4g}"
     if questions.settings.return_range is None:
         caveat += ", the least and the most in the log. Give return_range if they could do worse or better"
-    return Diagnosis(None, None, False, rows, sums[MASS] / counts.steps, lost_weight, slack), f"{caveat}."
+    mass = sums[MASS] / counts.steps
+    diagnosis = Diagnosis(never_logged_rows=rows, never_logged_mass=mass, lost_weight=lost_weight, slack=slack)
+    return diagnosis, f"{caveat}."
 
 
-class _Examination:
+class _SampleTests:
     """The tests that read a sample of the log's rows."""
 
     def __init__(self, questions: Questions, doubts: LogUncertainty, sample: LogSample) -> None:

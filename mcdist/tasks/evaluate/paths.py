@@ -136,7 +136,7 @@ def _paths_of(sampling: Sampling, episodes: int) -> Paths:
 
 
 def paths_table(problem: Problem, policies: Policies, settings: EstimateSettings) -> tuple[pa.Table, list[str]]:
-    """With notes for the result. Of Gymnasium's `info`, it follows the keys that the metrics name."""
+    """The table, and any notes for the result. Of Gymnasium's `info`, it follows the keys that the metrics name."""
     needs = Requirements(saving=True, observations=True, paired=policies.play_apart, metrics=named_metrics(settings))
     tables, left_out = [], dict[str, None]()
     for name, target in policies.targets.items():
@@ -144,7 +144,5 @@ def paths_table(problem: Problem, policies: Policies, settings: EstimateSettings
         paths = _paths_of(sampling, min(problem.episodes, EPISODES))
         tables.append(paths.table(name))
         left_out |= paths.left_out
-    notes = (
-        [f"paths follows up to {MOST_SERIES} numbers, so it leaves out {listing(list(left_out))}."] if left_out else []
-    )
-    return pa.concat_tables(tables), notes
+    note = f"paths follows up to {MOST_SERIES} numbers, so it leaves out {listing(list(left_out))}."
+    return pa.concat_tables(tables), [note] if left_out else []

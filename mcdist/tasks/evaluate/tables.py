@@ -1,40 +1,80 @@
-"""An evaluation's tables, but for that of values."""
+"""Which tables an evaluation has, and how the short ones are made."""
 
-import functools
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import Labels
-from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
-from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.histogram import HIGH, LOW, TOTAL, WEIGHT
 from mcdist.problems.sampling import Sampling
-from mcdist.results.estimates import Estimate
-from mcdist.results.record import Row, strict
 from mcdist.run.totals import Totals
-from mcdist.tasks.estimating.differences import differences
-from mcdist.tasks.estimating.metrics import metric_estimates
+from mcdist.store.packing import Document
+from mcdist.store.spool import TableMaker
+from mcdist.tasks.estimating.questions import Questions
 from mcdist.tasks.estimating.targets import Target, nullable
+from mcdist.tasks.evaluate.learner import EvaluationLearner
+from mcdist.tasks.evaluate.segments import segments_table
+from mcdist.tasks.evaluate.targets import Targets
+from mcdist.tasks.evaluate.values import values_table
 
-MOST_SEGMENTS = 10_000
-SEGMENTS = pa.schema(
-    {"target": pa.string(), "metric": pa.string(), "estimator": pa.string(), "episodes": pa.int64()}
-    | dict.fromkeys(("value", "stderr", "difference", "difference_stderr"), pa.float64())
-    | {"withheld": pa.string(), "impossible": pa.bool_()}
-)
+
+def names(questions: Questions) -> list[str]:
+    """The tables that a run may write."""
+    settings, doubts = questions.settings, questions.sampling.doubts
+    wanted = {
+        "curves": True,
+        "values": settings.values != "start",
+        "returns": settings.quantiles,
+        "unsupported": doubts and any(doubts.unsupported),
+        "segments": settings.by,
+        "per_episode": questions.per_episode,
+        "paths": settings.paths,
+        "snapshots": settings.values != "start",
+    }
+    return [name for name, is_wanted in wanted.items() if is_wanted]
+
+
+def makers(targets: Targets, learner: EvaluationLearner, made: Mapping[str, TableMaker]) -> dict[str, TableMaker]:
+    """Each table of a finished run. Those that it has not `made` already are made when they are first asked for."""
+    totals = learner.totals
+    known: dict[str, TableMaker] = {
+        "curves": lambda: _by_target(targets, curves_table, totals, learner.whole_history()),
+        "values": lambda: _by_target(targets, values_table, totals),
+        "returns": lambda: _by_target(targets, returns_table, totals),
+        "unsupported": lambda: unsupported_table(targets.questions.sampling),
+        "segments": lambda: segments_table(targets, totals),
+        **made,
+    }
+    if learner.snapshots:
+        known["snapshots"] = lambda: pa.concat_tables(_snapshot(targets, state) for state in learner.snapshots)
+    return {name: known[name] for name in names(targets.questions) if name in known}
+
+
+def _by_target(targets: Targets, make: Callable[..., pa.Table], *arguments: object) -> pa.Table:
+    """Each target's table, one below another, with the column `target` if they are compared."""
+    parts = []
+    for name, target in targets.by_name.items():
+        table = make(target, *arguments)
+        parts.append(table.append_column("target", pa.repeat(name, len(table))) if targets.reference else table)
+    return pa.concat_tables(parts)
+
+
+def _snapshot(targets: Targets, state: Document) -> pa.Table:
+    totals = Totals(targets.questions.request).restore(state)
+    table = _by_target(targets, values_table, totals)
+    return table.append_column("episodes", pa.repeat(totals.counts.episodes, len(table)))
 
 
 def curves_table(target: Target, totals: Totals, records: Mapping[Slot, np.ndarray]) -> pa.Table:
-    """`records` are those of the run so far, at each of its marks and at its end."""
-    weights, bounds, curves = target.weights(records), target.guaranteed(records, ended=False), []
+    """The estimates as episodes add up. `records` are those of the run at each of its marks, and at its end."""
+    weights = target.weights(records)
+    bounds = target.guaranteed(records, ended=False)
     if bounds is None:
         bounds = np.full((len(weights.count), 2), np.nan)
     else:
         bounds[-1:] = target.guaranteed(totals)
+    curves = []
     for name, slot in target.start_slots().items():
         if slot in records and not target.questions.clustered:
             reading = target.read(totals, slot, records[slot], weights)
@@ -73,73 +113,3 @@ def unsupported_table(sampling: Sampling) -> pa.Table:
             table = pa.table({**labels, **columns, "target": pa.repeat(name, len(pairs.mass))})
             tables.append(table.take(np.argsort(-pairs.mass, kind="stable")))
     return pa.concat_tables(tables)
-
-
-def check_segments(labels: Labels) -> None:
-    if len(labels) > MOST_SEGMENTS:
-        raise McdistError(f"by makes {len(labels):,} segments, and {MOST_SEGMENTS:,} is the most. Bin its columns.")
-    for name in labels.columns.keys() & set(SEGMENTS.names):
-        raise McdistError(f"The table of segments has a column {name} of its own. Rename that of by.")
-
-
-class _OfSegment(Target):
-    """A target within one segment. It reads each tally once, though values and differences all ask for it."""
-
-    @functools.cached_property
-    def _starts(self) -> dict[Slot | None, Reading]:
-        return {}
-
-    def start(self, totals: Totals, slot: Slot | None = None) -> Reading:
-        if slot not in self._starts:
-            self._starts[slot] = super().start(totals, slot)
-        reading = self._starts[slot]
-        return replace(reading, vetoes=list(reading.vetoes))  # the caller may add its own
-
-
-def segments_table(targets: dict[str, Target], reference: Target | None, totals: Totals, segments: Labels) -> pa.Table:
-    """Each segment is read as a log of its own would be."""
-
-    def within(target: Target) -> Target:
-        return target.unsolved(questions=target.questions.of_segment)
-
-    targets = {name: within(target) for name, target in targets.items()}
-    reference = reference and within(reference)
-    numbers, rows = [], []
-    for number, segment in sorted(totals.segments.items()):
-        if not segment.counts.episodes:
-            continue
-        compared = reference and _OfSegment(**vars(reference))
-        for name, target in targets.items():
-            of_value = _value_rows(_OfSegment(**vars(target)), compared, segment)
-            for row in (*of_value, *_metric_rows(target, reference, segment)):
-                rows.append({"target": name, "episodes": segment.counts.episodes, **row})
-                numbers.append(number)
-    has_metrics = any(target.questions.metrics for target in targets.values())
-    estimates = pa.Table.from_pylist(strict(rows), SEGMENTS)
-    if not has_metrics:
-        estimates = estimates.drop_columns("metric")
-    labels = segments.take(np.array(numbers))
-    return pa.table({**labels, **dict(zip(estimates.column_names, estimates.columns, strict=True))})
-
-
-def _value_rows(target: Target, reference: Target | None, totals: Totals) -> Iterator[Row]:
-    gains = differences(target, reference, totals) if reference else {}
-    for estimator, estimate in target.estimates(totals).items():
-        yield {"estimator": estimator, **_figures(estimate, gains.get(estimator))}
-
-
-def _metric_rows(target: Target, reference: Target | None, totals: Totals) -> Iterator[Row]:
-    for name, metric in metric_estimates(target, reference, totals).items():
-        yield {"metric": name, "estimator": "weighted", **_figures(metric, metric.difference)}
-
-
-def _figures(own: Estimate, gain: Estimate | None) -> Row:
-    gain = gain or Estimate()
-    return {
-        "value": own.value,
-        "stderr": own.stderr,
-        "difference": gain.value,
-        "difference_stderr": gain.stderr,
-        "withheld": own.withheld or gain.withheld,
-        "impossible": own.impossible,
-    }

@@ -12,15 +12,18 @@ GAP = "From here the target goes where the behavior does not, or never ends."
 
 
 def values_table(target: Target, totals: Totals) -> pa.Table:
-    questions, exact, process = target.questions, target.exact, target.sampling.origin.process
+    questions, exact = target.questions, target.exact
+    process = target.sampling.origin.process
     players = target.sampling.source.players
     source = players[target.number % len(players)]
-    (space, numbers), by_action = source.numbering.listing(), questions.settings.values == "actions"
+    space, numbers = source.numbering.listing()
+    by_action = questions.settings.values == "actions"
     pairs = source.numbering.cell_pairs if by_action else None
     width = len(space.actions) if by_action else 1
     size = len(numbers) * width if pairs is None else len(pairs)
     first_visits = resized(totals[questions.weights(target.number, questions.settings.values)], size)
-    count, weights = first_visits[:, COUNT], figures(first_visits)
+    count = first_visits[:, COUNT]
+    weights = figures(first_visits)
 
     if pairs is None:
         listed = count.reshape(-1, width)[numbers] > 0
@@ -31,7 +34,8 @@ def values_table(target: Target, totals: Totals) -> pa.Table:
     else:
         cells = np.flatnonzero(count)
         state, action = np.divmod(pairs[cells], width)
-    labels, actions = space.states.beside_figures(state), space.actions.columns["action"]
+    labels = space.states.beside_figures(state)
+    actions = space.actions.columns["action"]
     labels["action"] = actions.take(action) if by_action else pa.nulls(len(cells), actions.type)
 
     parts = []

@@ -20,17 +20,17 @@ MOST_TABLE_ENTRIES = 200_000_000  # over all candidates, as each keeps tables of
 Point = dict[str, object]  # a candidate's keywords
 
 
-class Entrants(NamedTuple):
+class Candidates(NamedTuple):
     policies: Policies
     points: list[Point]  # by candidate, and all empty without a grid
 
 
-def entrants(problem: Problem, settings: Settings) -> Entrants:
+def choose_candidates(problem: Problem, settings: Settings) -> Candidates:
     given, grid = settings.policies, settings.select.grid
     if not grid:
         _check_count(len(given.targets), problem)
         policies = choose_policies(problem, given)
-        return Entrants(policies, [{}] * len(policies.targets))
+        return Candidates(policies, [{}] * len(policies.targets))
     points = _points(grid, problem)
     if not (callable(given.target) or names_function(given.target)):
         raise McdistError("grid gives keywords to a target that is a function or a class. Name one with target.")
@@ -43,7 +43,7 @@ def entrants(problem: Problem, settings: Settings) -> Entrants:
             raise McdistError(f"The grid has {name} twice, or two values that are written alike.")
         own = replace(given, target_kwargs={**given.target_kwargs, **point})
         (targets[name],) = choose_policies(problem, own).targets.values()
-    return Entrants(Policies(targets[name], targets, play_apart=True, reference=0), points)
+    return Candidates(Policies(targets[name], targets, play_apart=True, reference=0), points)
 
 
 def _points(grid: Mapping[str, Sequence[object]] | Sequence[Point], problem: Problem) -> list[Point]:

@@ -81,7 +81,7 @@ class _QuietNumberings(Numberings):
         return {}
 
 
-class Candidates(Together):
+class HeatSource(Together):
     """Plays the legs of a heat, one after another."""
 
     def __init__(self, players: Sequence[Source], names: Sequence[str]) -> None:

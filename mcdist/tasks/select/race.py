@@ -77,8 +77,10 @@ class Race:
     """All candidates play the first stage. After each round, `next_stages` says who plays one more."""
 
     def __init__(self, rules: Rules) -> None:
-        self.rules, self.stages, self.tolerance = rules, rules.stages, rules.tolerance
-        self.size, figures = len(rules.ranges), 1 + rules.constraints
+        self.rules, self.stages = rules, rules.stages
+        self.tolerance = rules.tolerance
+        self.size = len(rules.ranges)
+        figures = 1 + rules.constraints
         self.sums = [np.zeros((figures, 0))] * self.size  # by candidate: [figure, stretch]
         self.lowest = np.full((self.size, figures), np.inf)
         self.highest = np.full((self.size, figures), -np.inf)
@@ -119,7 +121,9 @@ class Race:
         return self._means(self.stage, lambda members, stretches: self._stacked(members, figure, stretches))
 
     def _feasibility(self) -> Feasibility:
-        seems, shown, shown_not = np.ones(self.size, bool), np.ones(self.size, bool), np.zeros(self.size, bool)
+        seems = np.ones(self.size, bool)
+        shown = np.ones(self.size, bool)
+        shown_not = np.zeros(self.size, bool)
         for figure in range(1, 1 + self.rules.constraints):
             surplus = self._own_means(figure)
             lowest, highest = self.lowest[:, figure].min(), self.highest[:, figure].max()
@@ -137,9 +141,9 @@ class Race:
         episodes = self.stages.episodes[shared]
         is_steady = leads.sampling_reach <= ROUNDING * (abs(self.gains[leader]) + np.abs(self.gains))
         is_untried = is_steady & (episodes < self.thorough) & (not self.rules.knows_ranges)
-        return Leads(leads.value, leads.reach(self._upsets(leader, episodes)), is_untried)
+        return Leads(leads.value, leads.reach(self._worst_loss(leader, episodes)), is_untried)
 
-    def _upsets(self, leader: int, episodes: np.ndarray) -> np.ndarray:
+    def _worst_loss(self, leader: int, episodes: np.ndarray) -> np.ndarray:
         """By candidate: how much one episode might cost the leader against it, after so many together.
 
         Where no ranges are known, a rival may gain as much as any candidate has, and the leader as little as it has
@@ -154,7 +158,7 @@ class Race:
         return np.asarray(seen + np.maximum(spreads, spreads[leader]) * EARLY / episodes)
 
     def _may_lead(self) -> np.ndarray:
-        """One that has played all its episodes without being shown feasible gives way to any that has been."""
+        """Those that seem feasible. One that has run out of episodes to show it gives way to any that has shown it."""
         feasibility = self.feasibility
         if not feasibility.shown_to.any():
             return feasibility.seems_to
@@ -237,6 +241,7 @@ class Race:
         return dict(zip(players.tolist(), (self.stage[players] + 1).tolist(), strict=True))
 
     def _players_beside(self, leader: int) -> np.ndarray:
+        """By candidate, the leader too: whether it plays in the next round."""
         leads = self._leads(leader)
         rivals = self._rivals(leader, leads)
         plays = rivals & ((self.stage <= self.stage[leader]) | leads.is_overtaken)  # else it waits for the leader
@@ -246,7 +251,7 @@ class Race:
         return plays
 
     def standing(self) -> Standing:
-        """At the end of a round."""
+        """How the race stands at the end of a round."""
         self._take_stock()
         leader, is_infeasible = self.leader, self.feasibility.shown_not_to
         statuses = np.where(is_infeasible, "infeasible", "contender").astype(object)

@@ -29,7 +29,7 @@ def free_columns(names: Iterable[str], prefix: str, taken: Iterable[str]) -> dic
 
 
 def _parameter(values: list[object]) -> pa.Array:
-    """As text, if the values are of several kinds."""
+    """The column of one of the grid's keywords. It is text if the values are of several kinds."""
     values = [plain(value) for value in values]
     kinds = {type(value) for value in values if value is not None}
     is_number = kinds <= {int, float} and all(abs(value) < 2**53 for value in values if isinstance(value, int))
@@ -51,7 +51,7 @@ def ranking_table(
     metrics: Mapping[str, Figures],
     statuses: Sequence[Status],
 ) -> pa.Table:
-    """In the order of the candidates. `metrics` are by their columns."""
+    """The rows are still in the order of the candidates. `metrics` has the figures for each metric's column."""
     columns = {"target": pa.array(list(exact), pa.string())}
     for key, column in grid_columns.items():
         columns[column] = _parameter([point.get(key) for point in points])

@@ -30,10 +30,10 @@ from mcdist.tasks.estimating.questions import Questions
 from mcdist.tasks.estimating.targets import check_range, targets_of
 from mcdist.tasks.run import Run
 from mcdist.tasks.select import ranking
-from mcdist.tasks.select.candidates import Point, entrants
+from mcdist.tasks.select.candidates import Point, choose_candidates
 from mcdist.tasks.select.constraints import surpluses
-from mcdist.tasks.select.heats import Candidates, HeatTallying, Round
-from mcdist.tasks.select.race import Race, Rules, Standing
+from mcdist.tasks.select.heats import HeatSource, HeatTallying, Round
+from mcdist.tasks.select.race import GAIN, Race, Rules, Standing
 from mcdist.tasks.select.stages import Stages
 from mcdist.tasks.subsets import Subset
 
@@ -46,9 +46,10 @@ def select(problem: Problem, settings: Settings) -> Selection:
         raise McdistError("select plays each candidate, so it needs an env. On data, give targets to evaluate.")
     if problem.episodes < 2:
         raise McdistError("select needs episodes=2 or more, to see how they vary.")
-    policies, points = entrants(problem, settings)
-    sampling, questions, user_code = prepare(problem, policies, settings)
-    sampling.source = Candidates(sampling.source.players, list(sampling.exact))
+    policies, points = choose_candidates(problem, settings)
+    questions, user_code = prepare(problem, policies, settings)
+    sampling = questions.sampling
+    sampling.source = HeatSource(sampling.source.players, list(sampling.exact))
     with Run(Selection, problem, sampling, settings, problem.episodes * len(points), ["ranking"], user_code) as run:
         if run.finished:
             return run.finished
@@ -84,15 +85,15 @@ class SelectionLearner:
         constraints = surpluses(settings.select.subject_to, questions.metrics)
         stages = Stages(first_stage(self.source), problem.episodes)
         ranges = _ranges(self.sampling, settings)
-        self.race = Race(
-            Rules(stages, settings.estimates.confidence, settings.select.tolerance, ranges, len(constraints))
-        )
+        rules = Rules(stages, settings.estimates.confidence, settings.select.tolerance, ranges, len(constraints))
+        self.race = Race(rules)
         ranked = [Slot(0, "start", estimator) for estimator in (WEIGHTED, *questions.metrics)]
         raced = [StretchSlot(0, "start", estimator) for estimator in (WEIGHTED, *constraints)]
         extremes = settings.estimates.return_range is not None
         self.request = Request(questions.facts, [*ranked, *raced], None, extremes, settings.estimates.warmup)
         self.moments = [KeyedMoments() for _ in ranked]  # by candidate
-        self.counts, self.position, self.rounds = Counts(), 0, 0
+        self.counts = Counts()
+        self.position = self.rounds = 0
         self.sizes = Plan.of(self.source.players[0], 0, problem.episodes, settings.execution.shard_size)
         self._plan_round(0, dict.fromkeys(range(len(points)), 0))
 
@@ -116,7 +117,7 @@ class SelectionLearner:
             tally.merge(part)
         records = np.stack([part.records for part in result.parts[len(self.moments) :]])
         if self.settings.problem.minimize:
-            records[0] = -records[0][:, [SUM, HIGHEST, LOWEST]]
+            records[GAIN] = -records[GAIN][:, [SUM, HIGHEST, LOWEST]]  # the highest cost is the lowest gain
         first = 0
         for leg, notes in zip(heat.payload, result.notes["legs"], strict=True):
             self.source.players[leg.candidate].numbering.merge(notes)
@@ -147,7 +148,8 @@ class SelectionLearner:
 
     def _afresh(self, run: Run[Selection], winner: int) -> tuple[TargetValue, Counts]:
         """The race flatters its winner, so it plays episodes that no candidate has: as many as its last rival did."""
-        played, name = self.race.episodes, list(self.sampling.exact)[winner]
+        played = self.race.episodes
+        name = list(self.sampling.exact)[winner]
         episodes = max(np.delete(played, winner).max(), self.race.thorough)
         fresh = Subset(int(played.max()), int(played.max() + episodes))
         alone = replace(self.sampling, source=self.source.players[winner], exact={name: self.sampling.exact[name]})
@@ -155,16 +157,18 @@ class SelectionLearner:
         questions = replace(questions, metrics=self.questions.metrics)
         totals = run.tally_aside(alone.source, questions.request, fresh)
         check_range(totals.counts, self.settings.estimates.return_range)
-        target = targets_of(alone, questions, self.settings.estimates, PlannedStop())[name]
+        target = targets_of(questions, PlannedStop())[name]
         value = target.value(totals)
         value.metrics = metric_estimates(target, None, totals)
         return value, totals.counts
 
     def answer(self, run: Run[Selection]) -> tuple[Selection, pa.Table]:
-        """With its ranking."""
+        """The result, and its table `ranking`."""
         standing = self.race.standing()
-        value, fresh = TargetValue(estimates={WEIGHTED.name: Estimate(withheld=NO_WINNER)}), Counts()
-        if standing.best is not None:
+        if standing.best is None:
+            value = TargetValue(estimates={WEIGHTED.name: Estimate(withheld=NO_WINNER)})
+            fresh = Counts()
+        else:
             value, fresh = self._afresh(run, standing.best)
         keys = dict.fromkeys(key for point in self.points for key in point)
         answer = Selection(

@@ -14,7 +14,6 @@ from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.averages import StartMoments
 from mcdist.policies.roles import choose_policies
 from mcdist.problems.base import Problem
-from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Shard
 from mcdist.problems.together import number_states
 from mcdist.results.tasks import Study
@@ -43,20 +42,20 @@ def study(problem: Problem, settings: Settings) -> Study:
     policies = replace(choose_policies(problem, settings.policies), compared=False)
     if len(policies.targets) > 1:
         settings.refuse(["truth"], "is one target's value, and there are several.")
-    sampling, questions, user_code = prepare(problem, policies, settings)
+    questions, user_code = prepare(problem, policies, settings)
+    sampling = questions.sampling
     sampling.source.run_length = int(marks[-1])
     episodes = settings.study.runs * sampling.source.run_length
     with Run(Study, problem, sampling, settings, episodes, ["curves", "runs", "traces"], user_code) as run:
         if run.finished:
             return run.finished
-        spool = Spool(run.folder.state if run.folder else None)
-        learner = StudyLearner(sampling, questions, marks, settings, spool)
+        learner = StudyLearner(questions, marks, settings, run.spool())
         learner.learn(run)
         return run.finish(*learner.answer(problem.max_steps))
 
 
 def _checkpoints(settings: Settings) -> np.ndarray:
-    """The last is a run's length."""
+    """The numbers of episodes at which each run is read. The last is a run's length."""
     given, runs = settings.estimates.checkpoints, settings.study.runs
     length = settings.problem.episodes or max(given or [DEFAULT_EPISODES])
     if given is None:
@@ -94,11 +93,11 @@ class StoredStudy(TypedDict):
 class StudyLearner:
     """Reads each run at its checkpoints, and sums the errors of each series."""
 
-    def __init__(self, sampling: Sampling, questions: Questions, marks: np.ndarray, settings: Settings, spool: Spool):
-        self.source, self.questions, self.settings = sampling.source, questions, settings
+    def __init__(self, questions: Questions, marks: np.ndarray, settings: Settings, spool: Spool) -> None:
+        self.source, self.questions, self.settings = questions.sampling.source, questions, settings
         self.marks, self.spool = marks, spool
         self.tallying = StudyTallying.of(questions, marks)
-        self.targets = targets_of(sampling, questions, settings.estimates, PlannedStop())
+        self.targets = targets_of(questions, PlannedStop())
         given = settings.study.truth
         self.truths = {name: target.exact.value if given is None else given for name, target in self.targets.items()}
         self.series = [
