@@ -97,7 +97,7 @@ class Labels:
 
     def describe(self, kind: str) -> str:
         if len(self.columns) > 1:
-            example = ",".join(map(label_text, self.value(0)))
+            example = ",".join(map(label_text, self.values(np.arange(1))[0]))
             return f"A {kind} is [{','.join(self.columns)}], such as [{example}]."
         shown = [self.name(index) for index in range(min(len(self), 10))]
         return f"The {kind}s are {listing(shown)}{', ...' if len(self) > 10 else '.'}"
