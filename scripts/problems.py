@@ -1,7 +1,6 @@
 """Problems that the scripts and tests share, and that mcdist was not tuned on."""
 
 import numpy as np
-from scipy import stats
 
 import mcdist
 
@@ -59,6 +58,8 @@ def jackpot():
 
 def everyday_returns():
     """On-policy returns, each as a table of 100,000 equally likely ones."""
+    from scipy import stats  # slow to import, which the benchmark's commands would count
+
     shares = (np.arange(100_000) + 0.5) / 100_000
     normal = stats.norm.ppf(shares)
     return {

@@ -11,7 +11,10 @@ from threadpoolctl import threadpool_limits
 
 import mcdist
 from mcdist import envs
+from mcdist.core.model import Process
 from mcdist.exact import moves
+from mcdist.exact.answers import check_and_solve
+from mcdist.exact.linear import series
 from mcdist.exact.values import policy_values
 
 
@@ -105,9 +108,20 @@ def test_a_long_limit_is_no_limit_and_nothing_beats_the_optimum(seed, gamma):
     assert mcdist.solve(model, target=free.policy, gamma=gamma).exact == pytest.approx(free.optimal)
 
 
-def test_the_iterative_solver_agrees_with_sweeps():
-    model = random_model(5000, length=5)
-    assert mcdist.solve(model).exact == pytest.approx(mcdist.solve(model, max_steps=400).exact, abs=1e-10)
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_the_iterative_solver_agrees_with_sweeps(offset):
+    model = random_model(5000, length=5, offset=offset)
+    policies = tilted(model, 0.3), model.space.uniform()
+    solved, swept = (check_and_solve(Process(model, model.starts, limit), *policies, 1.0) for limit in (None, 400))
+    assert solved.value == pytest.approx(swept.value, rel=1e-11)
+    np.testing.assert_allclose(solved.variances, swept.variances, rtol=1e-10)
+
+
+@pytest.mark.parametrize("guess", [np.inf, np.nan, 1e200, 1.0])
+def test_a_wrong_guess_changes_no_solution(guess):
+    model = random_model(3000, length=3)
+    matrix, b = model.matrix(model.space.uniform()), np.linspace(1, 2, 3000)
+    assert series(matrix, b, near=np.full(3000, guess)) == pytest.approx(series(matrix, b), rel=1e-12)
 
 
 def test_the_optimal_policy_ends_though_looping_ties():

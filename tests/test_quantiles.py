@@ -13,6 +13,7 @@ from scipy import stats
 
 import mcdist
 from mcdist import envs
+from mcdist.estimators.intervals.quantiles import binomial_quantile
 from mcdist.estimators.tallies import histogram
 
 
@@ -95,3 +96,10 @@ def test_each_target_has_its_own():
     assert len(result.plot("returns").legends[0].get_texts()) == 2
     with refused("above 0 and below 1"):
         mcdist.evaluate(envs.blackjack(), quantiles=[5])
+
+
+@pytest.mark.parametrize("trials", [1, 2, 7, 100, 12_345, 10**7, 10**12])
+def test_binomial_quantiles_are_scipys(trials):
+    for level in (0.0005, 0.025, 0.05, 0.95, 0.975, 0.9995):
+        for chance in (0.001, 0.07, 0.5, 0.9):
+            assert binomial_quantile(level, trials, chance) == stats.binom.ppf(level, trials, chance)

@@ -50,6 +50,11 @@ def is_index(array: np.ndarray, size: int) -> np.ndarray:
     return inside & (array == np.floor(array)) if array.dtype.kind == "f" else inside
 
 
+def any_in_row(marked: np.ndarray) -> np.ndarray:
+    """marked.any(axis=1), for booleans. A product is ten times as fast where rows are short, as a policy's are."""
+    return np.asarray(marked @ np.ones(marked.shape[1], bool))
+
+
 def in_slices(states: np.ndarray, actions: int) -> list[np.ndarray]:
     """The states, in runs whose rows of a table are small enough to hold."""
     return np.array_split(states, min(len(states) * actions // SLICE + 1, len(states)))

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from mcdist.core import graph
+from mcdist.core.arrays import any_in_row
 from mcdist.core.episodes import MIN_PROBABILITY, Episodes
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.model import TOLERANCE, Process, Space
@@ -27,7 +28,10 @@ EXPLORE = "Mix in exploration, such as behavior_epsilon=0.1."
 def gaps_between(target: np.ndarray, behavior: np.ndarray) -> np.ndarray:
     """The gap in each row of two tables of probabilities."""
     left_out = (target > 0) & (behavior == 0)
-    return np.select([left_out.any(axis=1), target.any(axis=1)], [left_out.argmax(axis=1), COVERED], UNDEFINED)
+    gaps = np.where(any_in_row(target > 0), COVERED, UNDEFINED)
+    has_gap = any_in_row(left_out)
+    gaps[has_gap] = left_out[has_gap].argmax(axis=1)
+    return gaps
 
 
 def lacking(role: str, state: str) -> str:
@@ -148,14 +152,14 @@ def _state_namer(states: Labels, block: Episodes) -> Callable[[int], str]:
 
 def check_model(process: Process, target: np.ndarray, behavior: np.ndarray) -> None:
     """Each policy must say something wherever it can go, and the behavior must take all that the target can."""
-    if (gaps_between(target, behavior) == COVERED).all():  # then it does not matter where they go
+    gaps = gaps_between(target, behavior)
+    if (gaps == COVERED).all():  # then it does not matter where they go
         return
     if np.array_equal(behavior, target):
         _reached_by(process, "target", target)
         return
     _reached_by(process, "behavior", behavior)
     reached = _reached_by(process, "target", target)
-    gaps = gaps_between(target, behavior)
     states = np.flatnonzero(reached & (gaps != COVERED))
     if len(states):
         space, first = process.model.space, states[0]

@@ -13,7 +13,7 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from mcdist.core import graph
-from mcdist.core.arrays import ReadOnlyArrays, frozen, is_index, numbers
+from mcdist.core.arrays import ReadOnlyArrays, any_in_row, frozen, is_index, numbers
 from mcdist.core.episodes import MAX_BLOCK_STEPS, MIN_PROBABILITY
 from mcdist.core.labels import Labels
 from mcdist.core.table import END, Table, expect, fold
@@ -71,7 +71,7 @@ class Space(ReadOnlyArrays):
         table = numbers(table, origin)
         if table.shape not in (self.shape, self.shape[1:]):
             raise McdistError(f"{origin} must have the shape {self.shape}, not {table.shape}.")
-        acts = np.asarray(self.available.any(axis=1))
+        acts = any_in_row(self.available)
         table = np.where(acts[:, None], table.astype(float), 0.0)
         possible = (table == 0) | ((table >= MIN_PROBABILITY) & np.isfinite(table))
         if not possible.all():
@@ -89,7 +89,7 @@ class Space(ReadOnlyArrays):
 
     def playable_policy(self, table: np.ndarray, origin: str) -> np.ndarray:
         """The table with 0 in the states that have no actions. It must take no action that a state lacks."""
-        table = table * self.available.any(axis=1, keepdims=True)
+        table = table * any_in_row(self.available)[:, None]
         if self.closed and len(wrong := np.argwhere((table > 0) & ~self.available)):
             where, action = self.states.name(wrong[0, 0]), self.actions.name(wrong[0, 1])
             raise McdistError(f"{origin} takes action {action} in state {where}, where the model does not have it.")
@@ -247,7 +247,7 @@ class Model(ReadOnlyArrays):
         model = cls.from_columns(name, space, columns, starts, max_steps)
         if policies is None:
             return model
-        goals = np.asarray(~model.has((model.next_state != END) | (model.reward != 0)).any(axis=1))
+        goals = ~any_in_row(model.has((model.next_state != END) | (model.reward != 0)))
         return replace(
             model, space=replace(model.space, policies=_checked_policies(name, policies, model.space, goals))
         )
@@ -260,7 +260,7 @@ class Model(ReadOnlyArrays):
         _check_outcomes(name, space, columns)
         table = _table(name, space, columns)
         space = replace(space, available=np.diff(table.offsets).reshape(space.shape) > 0)
-        playable = np.asarray(space.available.any(axis=1))
+        playable = any_in_row(space.available)
         if len(stuck := np.unique(table.next_state[~np.append(playable, True)[table.next_state]])):
             raise McdistError(
                 f"{name}: episodes go on into states that have no actions: "
@@ -326,7 +326,7 @@ class Model(ReadOnlyArrays):
 
     def resting(self, taken: np.ndarray) -> np.ndarray:
         """The states from which the `taken` pairs go on for ever, and pay nothing."""
-        eventful = (taken & self.eventful).any(axis=1) | ~taken.any(axis=1)
+        eventful = any_in_row(taken & self.eventful) | ~any_in_row(taken)
         return ~eventful if eventful.all() else ~graph.leading_to(self.matrix(taken), eventful)
 
     def ending_in(self, states: np.ndarray) -> np.ndarray:

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
-from mcdist.kernels.jit import kernel
+from mcdist.kernels.jit import inline, kernel, signed
+from mcdist.kernels.lanes import prefetch
 
 END = -1  # the next state of an episode's last step
+AHEAD = 32  # outcomes
 
 
 class Table(NamedTuple):
@@ -18,29 +21,52 @@ class Table(NamedTuple):
     reward: np.ndarray
 
 
+@inline
+def outcomes_of(table: Table, pair: int) -> range:
+    """Unsigned, so that indexing by them needs no test for a negative number."""
+    return range(uint64(table.offsets[pair]), uint64(table.offsets[pair + 1]))
+
+
+@inline
+def coming_state(table: Table, outcome: int) -> int:
+    """The next state of an outcome a little further on, to prefetch by where a table by state outgrows the cache."""
+    return signed(table.next_state[min(uint64(outcome) + uint64(AHEAD), uint64(len(table.next_state) - 1))])
+
+
 @kernel
 def fold(
     table: Table, weight: np.ndarray, place: np.ndarray, data: np.ndarray, columns: np.ndarray, rows: np.ndarray
 ) -> None:
-    """`place` remembers where each column last stood, so that outcomes with one next state share an entry."""
-    (offsets, next_state, probability, _), used, actions = table, 0, weight.shape[1]
+    """Fill in the compressed rows of Σ weight[s, a] P(s' | s, a), without the endings.
+
+    `place` remembers where each column last stood, so that outcomes with one next state share an entry.
+    """
+    used, actions = 0, weight.shape[1]
     for state in range(len(weight)):
         for action in range(actions):
-            pair = state * actions + action
-            for o in range(offsets[pair], offsets[pair + 1] if weight[state, action] != 0 else 0):
-                after = next_state[o]
-                if after != END:
-                    if place[after] < rows[state]:
-                        place[after], columns[used], data[used] = used, after, 0.0
-                        used += 1
-                    data[place[after]] += weight[state, action] * probability[o]
+            if weight[state, action] == 0:
+                continue
+            for outcome in outcomes_of(table, state * actions + action):
+                prefetch(place, coming_state(table, outcome))
+                if table.next_state[outcome] == END:
+                    continue
+                after = uint64(table.next_state[outcome])
+                chance = weight[state, action] * table.probability[outcome]
+                if place[after] >= rows[state]:
+                    data[uint64(place[after])] += chance
+                else:
+                    place[after], columns[uint64(used)], data[uint64(used)] = used, after, chance
+                    used += 1
         rows[state + 1] = used
 
 
 @kernel
 def expect(table: Table, reward_share: float, later: np.ndarray, out: np.ndarray) -> None:
+    """By pair, the mean of reward_share times the reward, plus `later` of the next state."""
     for pair in range(len(out)):
         mean = 0.0
-        for o in range(table.offsets[pair], table.offsets[pair + 1]):
-            mean += table.probability[o] * (reward_share * table.reward[o] + later[table.next_state[o]])
+        for outcome in outcomes_of(table, pair):
+            prefetch(later, coming_state(table, outcome))
+            worth = reward_share * table.reward[outcome] + later[table.next_state[outcome]]
+            mean += table.probability[outcome] * worth
         out[pair] = mean

@@ -4,24 +4,33 @@ import numpy as np
 
 from mcdist.core import graph
 from mcdist.core.model import Model
-from mcdist.core.table import END, Table
+from mcdist.core.table import END, Table, coming_state, outcomes_of
+from mcdist.exact.memory import remembered
 from mcdist.exact.moves import merged
 from mcdist.kernels.jit import kernel
+from mcdist.kernels.lanes import prefetch
 
 PATIENCE = 2e8  # outcomes looked at before a sum that still grows is taken to have no bound
 
 
 @kernel
-def _best(table: Table, weight: np.ndarray, sign: float, gamma: float, later: np.ndarray, out: np.ndarray) -> None:
+def _best(
+    table: Table, weight: np.ndarray, sign: float, gamma: float, pathless: float, later: np.ndarray, out: np.ndarray
+) -> bool:
+    """One sweep. A state without an allowed action gets `pathless`. Returns whether any value has changed."""
     states, actions = weight.shape
+    changed = False
     for state in range(states):
-        best = -np.inf
+        best, acts = -np.inf, False
         for action in range(actions):
             if weight[state, action] > 0:
-                pair = state * actions + action
-                for o in range(table.offsets[pair], table.offsets[pair + 1]):
+                for o in outcomes_of(table, state * actions + action):
+                    prefetch(later, coming_state(table, o))
                     best = max(best, sign * table.reward[o] + gamma * later[table.next_state[o]])
-        out[state] = best
+                    acts = True
+        out[state] = best if acts and not np.isnan(best) else pathless
+        changed |= out[state] != later[state]
+    return changed
 
 
 def _looping(model: Model, allowed: np.ndarray) -> np.ndarray:
@@ -67,22 +76,21 @@ def _highest(
         is_bound = False
     moves = merged(model, allowed.astype(float, order="C"))
     table = moves.table._replace(reward=moves.highest if sign > 0 else moves.lowest)
-    is_idle = ~allowed.any(axis=1)
+    pathless = 0.0 if is_bound else -np.inf
+    later = np.zeros_like(best)
     for _ in range(steps):
-        later, best = best, np.zeros_like(best)
-        _best(table, moves.weight, sign, gamma, later, best)
-        has_no_path = np.isnan(best[:END]) | is_idle
-        best[:END][has_no_path] = 0 if is_bound else -np.inf
-        if np.array_equal(best, later):
+        later, best = best, later
+        if not _best(table, moves.weight, sign, gamma, pathless, later, best):
             is_bound = True
             break
     return float(best[:END][starts > 0].max()) if is_bound else np.inf
 
 
+@remembered
 def return_range(
     model: Model, allowed: np.ndarray, starts: np.ndarray, gamma: float, max_steps: int | None
 ) -> tuple[float, float] | None:
-    """None if there is no bound on one side."""
+    """None if there is no bound on one side. All the targets that a behavior covers have the same."""
     allowed = allowed & graph.reachable(model.matrix(allowed), starts > 0)[:, None]
     ends = []
     for sign in (-1.0, 1.0):

@@ -4,9 +4,11 @@ import functools
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+from numpy import uint64
 
 from mcdist.core import graph
 from mcdist.errors import McdistError
+from mcdist.kernels.jit import kernel
 
 if TYPE_CHECKING:  # SciPy takes long to import, and many runs never need it
     from scipy.sparse import csr_array
@@ -20,6 +22,30 @@ MEDIUM, NARROW = 100_000, 200  # and up to which it is, if the graph is at most 
 MOST_FILL = 4e9  # states times width, up to which factorising is the last resort
 MARGIN = 1e-12  # a spectral radius this close to 1 counts as 1
 LONG = 1e8  # expected steps beyond which factorising loses half of its digits to cancellation
+
+
+@kernel
+def _sweep(
+    rows: np.ndarray, columns: np.ndarray, data: np.ndarray, b: np.ndarray, x: np.ndarray, out: np.ndarray
+) -> None:
+    for state in range(len(b) - 1, -1, -1):
+        total = 0.0
+        for entry in range(uint64(rows[state]), uint64(rows[state + 1])):
+            total += data[entry] * x[uint64(columns[entry])]
+        out[state] = b[state] + total
+
+
+def sweep(matrix: Sparse, b: np.ndarray, x: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Fill `out` with b + Mx, and return it. Where `out` is x itself, that is a step of Gauss and Seidel's method.
+
+    The last state comes first, since tables mostly number a state before those that follow it.
+    """
+    _sweep(matrix.indptr, matrix.indices, matrix.data, b, x, out)
+    return out
+
+
+def _residual(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return np.asarray(sweep(matrix, b, x, np.empty(len(b))) - x)
 
 
 def _width(matrix: Sparse) -> float:
@@ -59,30 +85,53 @@ def _thread_pools() -> "ThreadpoolController":
 
 
 def _iterated(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Up to 200 steps from x. SciPy's tests for a breakdown are absolute, so b is scaled to 1."""
+    """Up to 200 steps of BiCGSTAB from x, towards the fixed point of a Gauss-Seidel sweep.
+
+    That takes half as many steps as x = b + Mx itself would, at the same cost a step.
+    """
     from scipy.sparse import linalg
 
-    system = linalg.LinearOperator(matrix.shape, lambda y: y - matrix @ y, dtype=float)
-    scale = 2.0 ** np.frexp(np.abs(b).max())[1]
+    zeros = np.zeros(len(b))
+
+    def minus_swept(y: np.ndarray) -> np.ndarray:
+        swept = y.copy()
+        sweep(matrix, zeros, swept, swept)
+        return np.subtract(y, swept, out=swept)
+
+    constant = np.zeros(len(b))
+    sweep(matrix, b, constant, constant)
+    scale = 2.0 ** np.frexp(np.abs(constant).max())[1]  # SciPy's tests for a breakdown are absolute
+    system = linalg.LinearOperator(matrix.shape, minus_swept, dtype=float)
     with _thread_pools().limit(limits=1):  # more threads would only wait for memory, and change the last digits
-        x, _ = linalg.bicgstab(system, b / scale, x0=x / scale, rtol=1e-14, maxiter=200)
+        x, _ = linalg.bicgstab(system, constant / scale, x0=x / scale, rtol=1e-14, maxiter=200)
     return np.nan_to_num(x) * scale
 
 
-def _refined(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, bool]:
+def _refined(matrix: Sparse, b: np.ndarray, x: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, bool]:
     """An iterative solver errs by a share of the largest entry. Each pass gives the tiny ones some 12 more digits.
 
     Also returns whether that was enough for all.
     """
+    own_share = 1 - 2 * np.minimum(matrix.diagonal(), 1)
     for _ in range(12):
-        residual = b + matrix @ x - x
-        terms = np.abs(x) * (1 - 2 * np.minimum(matrix.diagonal(), 1)) + matrix @ np.abs(x)  # |I - M| |x|
-        residual[np.abs(residual) <= 1e-11 * terms + 1e-15 * np.abs(x)] = 0
+        size = np.abs(x)
+        terms = size * own_share + matrix @ size  # |I - M| |x|
+        residual[np.abs(residual) <= 1e-11 * terms + 1e-15 * size] = 0
         if not residual.any():
-            underflows = (x != 0) & (np.abs(x) < 1e-280)
+            underflows = (x != 0) & (size < 1e-280)
             return x, not underflows.any()
         x = x + _iterated(matrix, residual, np.zeros(len(b)))
+        residual = _residual(matrix, b, x)
     return x, False
+
+
+def _first_guess(matrix: Sparse, b: np.ndarray, near: np.ndarray | None) -> np.ndarray:
+    """`near`, if it is any better than 0. Else an uneven guess, since an even one may make BiCGSTAB break down."""
+    if near is not None:
+        near = np.nan_to_num(near, posinf=0, neginf=0)
+        if np.abs(_residual(matrix, b, near)).max() < np.abs(b).max():
+            return near
+    return b * np.linspace(0.5, 1, len(b))
 
 
 @np.errstate(all="ignore")
@@ -95,13 +144,14 @@ def solve(
     """
     if len(b) <= DIRECT or (len(b) <= MEDIUM and _width(matrix) <= NARROW):
         return _factorised(matrix, b, most_steps)
-    x = b * np.linspace(0.5, 1, len(b)) if near is None else np.nan_to_num(near)
+    x = _first_guess(matrix, b, near)
     for attempt in range(5):
         if attempt == 1 and len(b) * _width(matrix) < MOST_FILL:
             return _factorised(matrix, b, most_steps)
         x = _iterated(matrix, b, x)
-        if np.abs(b + matrix @ x - x).max() <= 1e-12 * max(np.abs(x).max(), np.abs(b).max()):
-            x, accurate = _refined(matrix, b, x)
+        residual = _residual(matrix, b, x)
+        if np.abs(residual).max() <= 1e-12 * max(np.abs(x).max(), np.abs(b).max()):
+            x, accurate = _refined(matrix, b, x, residual)
             if accurate or attempt > 0:
                 return x
     return None

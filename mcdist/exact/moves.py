@@ -6,7 +6,7 @@ import numpy as np
 
 from mcdist.core.arrays import frozen
 from mcdist.core.model import Model
-from mcdist.core.table import Table
+from mcdist.core.table import Table, outcomes_of
 from mcdist.kernels.jit import kernel
 
 FEWER = 4  # merging pays for its memory if it leaves so many times fewer outcomes
@@ -31,8 +31,7 @@ def _merge(table: Table, weight: np.ndarray, place: np.ndarray, moves: Moves) ->
         for action in range(actions):
             if not weight[state, action] > 0:
                 continue
-            pair = state * actions + action
-            for o in range(table.offsets[pair], table.offsets[pair + 1]):
+            for o in outcomes_of(table, state * actions + action):
                 after, reward = table.next_state[o], table.reward[o]
                 if place[after] < offsets[state]:
                     place[after], next_state[used] = used, after

@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mcdist.core import graph
+from mcdist.core.arrays import any_in_row
 from mcdist.core.model import Model, Process
 from mcdist.core.table import END
-from mcdist.exact.linear import series
+from mcdist.exact.linear import series, sweep
+from mcdist.kernels.jit import kernel
 
 SETTLED = 1e-15  # a sweep that changes less than this share is the last that matters
 
@@ -31,9 +33,13 @@ def horizon(model: Model, max_steps: int | None) -> int | None:
     return max_steps if max_steps is not None or model.recurs else len(model.playable) + 1
 
 
-@np.errstate(invalid="ignore")
+@kernel
 def settled(new: np.ndarray, old: np.ndarray) -> bool:
-    return not (np.abs(new - old) > SETTLED * np.abs(old)).any()
+    """Whether a sweep has left every entry as it was, but for rounding. One that stays infinite counts as settled."""
+    moved = False
+    for i in range(len(new)):
+        moved |= abs(new[i] - old[i]) > SETTLED * abs(old[i])
+    return not moved
 
 
 def mean_rewards(model: Model) -> np.ndarray:
@@ -51,17 +57,18 @@ def sweeps(model: Model, policy: np.ndarray, gamma: float, steps: int) -> Iterat
     reward = _policy_rewards(model, policy)
     v = np.zeros(len(policy) + 1)
     for _ in range(steps):
-        later, v = v, np.zeros(len(v))
-        v[:END] = reward + moves @ later[:END]
+        later = v
+        v = sweep(moves, reward, later, np.zeros(len(v)))
         yield v, later
 
 
 def may_not_end(model: Model, policy: np.ndarray, at_rest: np.ndarray | bool = False) -> np.ndarray:
     """The states from which an episode goes on for ever with some probability, and never comes `at_rest`."""
-    exits = ((policy > 0) & model.can_end).any(axis=1) | ~policy.any(axis=1) | at_rest
+    taken = policy > 0
+    exits = any_in_row(taken & model.can_end) | ~any_in_row(taken) | at_rest
     if exits.all() or not model.recurs:
         return np.zeros(len(policy), bool)
-    moves = model.matrix(policy > 0)
+    moves = model.matrix(taken)
     return graph.leading_to(moves, ~graph.leading_to(moves, exits))
 
 
@@ -83,11 +90,11 @@ def policy_values(
         v = later = series(model.matrix(gamma * policy), reward, near=near, leak=leak(model, policy, gamma))
         v[np.isinf(v)] = np.nan
     else:
-        for sweep, (v, later) in enumerate(sweeps(model, policy, gamma, steps)):
-            if sweep % 4 == 3 and settled(v, later):  # on a small table, the test costs as much as a sweep
+        for v, later in sweeps(model, policy, gamma, steps):
+            if settled(v, later):
                 break
         v, later = v[:END], later[:END]
-    silent = policy.sum(axis=1) == 0
+    silent = ~any_in_row(policy > 0)
     if silent.any():  # a file may leave out states; no value then depends on them
         unknown = graph.leading_to(model.matrix(policy > 0), silent)
         v[unknown] = later[unknown] = np.nan

@@ -15,18 +15,19 @@ import numpy as np
 
 from mcdist.core import graph
 from mcdist.core.model import Model
-from mcdist.core.table import END
+from mcdist.core.table import END, coming_state, outcomes_of
 from mcdist.exact.linear import DIRECT, Sparse, diverging, series
 from mcdist.exact.moves import Moves, merged, unmerged
 from mcdist.exact.values import from_start, horizon, leak, settled, sweeps
 from mcdist.kernels.jit import inline, kernel
-from mcdist.kernels.lanes import prefetch
+from mcdist.kernels.lanes import aligned, prefetch
 
-U0, U1, U2, W1, W2, M = range(6)
+U0, U1, U2, W1, W2, M, VALUE = range(7)  # a state's row: the unknowns, and v
+WIDTH = 8  # of a row, so that it is one cache line
 DISCOUNTS = (0, 1, 2, 1, 2, 2)  # the power of gamma on each unknown's own term
-STAGES = (U0, M), (U1, W1), (U2, W2)  # each unknown depends on itself, and on those of earlier stages
+STAGES = (U0, M), (W1, U1), (W2, U2)  # each unknown depends on itself, and on those of earlier stages
+POSITIVE = slice(U0, M, 2)  # U0, U2 and W2, whose terms cannot cancel, so that they do settle
 ROUNDING = 1e-13
-AHEAD = 16  # outcomes whose next state is fetched early, where the values do not fit in the cache
 
 
 class Variances(NamedTuple):
@@ -50,21 +51,19 @@ def _square(r: float, gamma: float, zeroth: float, first: float, second: float) 
 
 
 @kernel
-def _backup(moves: Moves, gamma: float, v: np.ndarray, v_later: np.ndarray, later: np.ndarray, out: np.ndarray) -> None:
+def _backup(moves: Moves, gamma: float, v: np.ndarray, later: np.ndarray, out: np.ndarray) -> None:
+    """The rows of states whose values are `v`, from the rows a step `later`."""
     table, weight = moves.table, moves.weight
     states, actions = weight.shape
     for state in range(states):
         u0 = u1 = u2 = w1 = w2 = m = 0.0
         for action in range(actions):
             if weight[state, action] > 0:
-                pair = state * actions + action
-                for o in range(table.offsets[pair], table.offsets[pair + 1]):
-                    coming = table.next_state[min(o + AHEAD, len(table.next_state) - 1)]
-                    prefetch(v_later, coming)
-                    prefetch(later[coming], U0)
-                    prefetch(later[coming], M)
+                for o in outcomes_of(table, state * actions + action):
+                    prefetch(later[coming_state(table, o)], U0)
                     p, r = weight[state, action] * table.probability[o], table.reward[o]
-                    after, ahead = later[table.next_state[o]], gamma * v_later[table.next_state[o]]
+                    after = later[table.next_state[o]]
+                    ahead = gamma * after[VALUE]
                     error = r + ahead - v[state]
                     if abs(error) <= ROUNDING * (abs(r) + abs(ahead)):
                         error = 0.0
@@ -77,6 +76,14 @@ def _backup(moves: Moves, gamma: float, v: np.ndarray, v_later: np.ndarray, late
                     m += p * (moves.variance[o] + r * (r + 2 * ahead) + _times(gamma**2, after[M]))
         row = out[state]
         row[U0], row[U1], row[U2], row[W1], row[W2], row[M] = u0, u1, u2, w1, w2, m
+        row[VALUE] = v[state]
+
+
+def _new_rows(states: int) -> np.ndarray:
+    """All 0, but for the last. That is END's, where the weight is 1."""
+    rows = aligned((states + 1) * WIDTH).reshape(-1, WIDTH)
+    rows[END, U0] = 1
+    return rows
 
 
 def _tilted(target: np.ndarray, behavior: np.ndarray, power: float) -> np.ndarray:
@@ -108,18 +115,20 @@ class SecondMoments:
         self.model, self.gamma = model, gamma
         self.on_policy = np.array_equal(target, behavior)
         weight = np.ascontiguousarray(_tilted(target, behavior, 2))
-        self.moments = self.later = np.zeros((len(target) + 1, 6))
+        self.moments = self.later = _new_rows(len(target))
         self.moments[:, U0] = 1
         if (steps := horizon(model, limit)) is None:
-            self.v = self.v_later = np.append(values, 0.0)
+            self.v = np.append(values, 0.0)
+            self.moments[:, VALUE] = self.v
             self._solve(weight)
             return
         moves = merged(model, weight)
+        self.later = _new_rows(len(target))
         for v, v_later in sweeps(model, target, gamma, steps):
-            self.v, self.v_later = v, v_later
-            self.later = self.moments
-            self.moments = self._backup(moves, v)
-            if settled(v, v_later) and settled(self.moments[:, ::2], self.later[:, ::2]):
+            self.v = v
+            spare, self.later = self.later, self.moments
+            self.moments = self._backup(moves, v, spare)
+            if settled(v, v_later) and settled(self.moments[:, POSITIVE].ravel(), self.later[:, POSITIVE].ravel()):
                 break
 
     def _solve(self, weight: np.ndarray) -> None:
@@ -141,13 +150,22 @@ class SecondMoments:
                 matrix = _discounted(undiscounted, discount)
                 if discount not in wild:
                     wild[discount] = diverging(matrix)
-                self.moments[:END, unknown] = series(matrix, constant, wild[discount])
+                self.moments[:END, unknown] = series(matrix, constant, wild[discount], self._guess(unknown))
 
-    def _backup(self, moves: Moves, v: np.ndarray) -> np.ndarray:
+    @np.errstate(all="ignore")
+    def _guess(self, unknown: int) -> np.ndarray | None:
+        """The moments of G follow from those of G - v. The terms may cancel, so the solver still has the last word."""
+        moments, v = self.moments[:END], self.v[:END]
+        if unknown == U1:
+            return moments[:, W1] + v * moments[:, U0]
+        if unknown == U2:
+            return moments[:, W2] + v * (moments[:, W1] + moments[:, U1])
+        return None
+
+    def _backup(self, moves: Moves, v: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The unknowns of each row of the moves, and last those of END."""
-        out = np.empty((len(moves.weight) + 1, 6))
-        out[END] = self.later[END]
-        _backup(moves, self.gamma, v, self.v_later, self.later, out)
+        out = _new_rows(len(moves.weight)) if out is None else out
+        _backup(moves, self.gamma, v, self.later, out)
         return out
 
     def _variances(self, moments: np.ndarray, v: np.ndarray | float) -> Variances:

@@ -1,5 +1,6 @@
 """Quantiles of the return and their intervals, from its histogram."""
 
+import bisect
 import math
 from typing import NamedTuple
 
@@ -21,8 +22,6 @@ def quantile(bins: np.ndarray, share: float, confidence: float, minimize: bool =
     The interval lies between two order statistics, as if from the number of unweighted episodes that would give the
     share below the quantile the same variance. On-policy that is the exact interval, whatever the distribution.
     """
-    from scipy.stats import binom
-
     weight = bins[:, WEIGHT] / bins[:, WEIGHT].sum()
     cumulative = weight.cumsum()
 
@@ -40,8 +39,19 @@ def quantile(bins: np.ndarray, share: float, confidence: float, minimize: bool =
     episodes = share * (1 - share) * bins[:, WEIGHT].sum() ** 2 / squares
     interval = None
     if math.isfinite(episodes) and (count := math.floor(episodes + 1e-6)):
-        first, last = binom.ppf([(1 - confidence) / 2, (1 + confidence) / 2], count, share) + np.array([0, 1])
+        first = binomial_quantile((1 - confidence) / 2, count, share)
+        last = binomial_quantile((1 + confidence) / 2, count, share) + 1
         if first >= 1 and last <= count:
             interval = [bins[bin_at(first / count), LOW], bins[bin_at(last / count), HIGH]]
     mean = bins[:, TOTAL].sum() / bins[:, WEIGHT].sum()
     return QuantileReading(value, (mean - tail) / (1 - share) if minimize else tail / share, interval, episodes)
+
+
+def binomial_quantile(level: float, trials: int, chance: float) -> int:
+    """The fewest successes whose cumulative probability reaches `level`. scipy.stats takes half a second to import."""
+    from scipy.special import betaincc
+
+    def cumulative(successes: int) -> float:
+        return float(betaincc(successes + 1, trials - successes, chance))
+
+    return bisect.bisect_left(range(trials), level, key=cumulative)
