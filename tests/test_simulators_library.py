@@ -10,7 +10,7 @@ from programs import rewards
 from mcdist.compiler.code import Code, writing
 from mcdist.compiler.containers import constants
 from mcdist.compiler.containers.constants import constant
-from mcdist.compiler.containers.sequences import Iterator, elements
+from mcdist.compiler.containers.iterators import Iterator, elements
 from mcdist.compiler.containers.values import apart
 from mcdist.compiler.functions import arrays, library
 

@@ -24,6 +24,7 @@ from mcdist.compiler.known import (
     StandIn,
     class_of,
     is_a,
+    is_sequence,
     overrides,
     unknown_type,
 )
@@ -160,6 +161,19 @@ def _first_difference(comparison: Comparison, a: Any, b: Any) -> Any:
     for alike, decision in reversed(decisions):
         result = select(alike, result, decision)
     return result
+
+
+def check_sortable(value: Any) -> None:
+    """Where the order is not total, the answer depends on the way of sorting."""
+    if isinstance(value, Picked):
+        apply(check_sortable, value)
+    elif numbers.kind_of(value):
+        numbers.fail_if(value != value, "orders numbers among which is NaN")
+    elif is_sequence(value) and not overrides(type(value), tuple if is_a(value, tuple) else type(value), COMPARISONS):
+        for part in value:
+            check_sortable(part)
+    elif isinstance(value, set | frozenset | tuple):
+        raise unknown_type(value)
 
 
 def contains(container: Any, value: Any) -> Any:

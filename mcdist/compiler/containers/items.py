@@ -28,6 +28,7 @@ from mcdist.compiler.containers.values import (
     look_up,
     may_be_stored,
     objects,
+    options,
     pick,
     rebuild,
     select,
@@ -48,7 +49,7 @@ def _position(key: Varying, container: Any, length: int) -> Any:
 
 
 def _is_array(value: Any) -> bool:
-    return any(map(_is_array, value.held())) if isinstance(value, Picked) else is_a(value, np.ndarray)
+    return any(is_a(case, np.ndarray) for case in options(value))
 
 
 def _is_integer(key: Any) -> bool:
@@ -219,17 +220,17 @@ def kept(items: np.ndarray, flags: Any) -> Any:
 
 
 def _item_of_picked(picked: Picked, key: Any) -> Any:
-    options, length = picked.options, common_length(picked.options)
-    if is_table(options) and is_a(key, tuple) and key and _is_integer(key[0]):
+    rows, length = picked.options, common_length(picked.options)
+    if is_table(rows) and is_a(key, tuple) and key and _is_integer(key[0]):
         if len(key) <= 2 or all(_is_integer(part) or isinstance(part, slice) for part in key):
             return item(item(picked, key[0]), key[1:]) if key[1:] else item(picked, key[0])
     if length is None or not _is_integer(key):
-        if is_table(options):
+        if is_table(rows):
             return item(settle(picked), key)
         return each_case(lambda option: item(option, key), picked)
     if not isinstance(key, Varying):
         return picked.column(key)
-    joined = options.reshape(-1, *options.shape[2:]) if is_table(options) else [*itertools.chain(*options)]
+    joined = rows.reshape(-1, *rows.shape[2:]) if is_table(rows) else [*itertools.chain(*rows)]
     return pick(joined, picked.index * length + _position(key, picked, length))
 
 
@@ -239,11 +240,11 @@ def get(mapping: Any, key: Any, default: Any = None) -> Any:
     if contains(mapping, key) is False:
         return default
     mapping = mappings.whole(mapping)
-    options = list(mapping.values()) if default is NOTHING else [*mapping.values(), default]
-    index: Any = len(options) - 1
+    choices = list(mapping.values()) if default is NOTHING else [*mapping.values(), default]
+    index: Any = len(choices) - 1
     for place, known in enumerate(mapping):
         index = select(equal_items(key, known), place, index)
-    return pick(options, index) if isinstance(index, Varying) else options[index]
+    return pick(choices, index) if isinstance(index, Varying) else choices[index]
 
 
 def set_item(container: Any, key: Any, value: Any) -> None:

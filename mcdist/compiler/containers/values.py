@@ -266,6 +266,11 @@ def common_length(options: Any) -> int | None:
     return lengths.pop() if len(lengths) == 1 else None
 
 
+def has_several_lengths(value: Any) -> bool:
+    """Whether it is a pick among things that are not all sequences of one length."""
+    return isinstance(value, Picked) and common_length(value.options) is None
+
+
 def _cases(value: Any, flag: Any = True) -> list[tuple[Any, Any]]:
     """Each thing that a value may be, with the lanes in which it is."""
     if not isinstance(value, Picked):

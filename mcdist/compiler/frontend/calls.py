@@ -1,4 +1,4 @@
-"""What may be called, and which attributes may be read. Whatever is not listed here or in the library is refused."""
+"""What may be called, and in which way. Whatever is not listed here or in the library is refused."""
 
 import functools
 import inspect
@@ -14,18 +14,19 @@ from typing import Any
 import numba
 import numpy as np
 
-from mcdist.compiler.arithmetic.numbers import Varying, kind_of
+from mcdist.compiler.arithmetic.numbers import Varying
 from mcdist.compiler.code import LIBRARIES, Unsupported, current
-from mcdist.compiler.containers import sequences, values
-from mcdist.compiler.containers.constants import constant, on_constants
+from mcdist.compiler.containers import values
+from mcdist.compiler.containers.constants import on_constants
 from mcdist.compiler.containers.items import item
+from mcdist.compiler.containers.iterators import elements, listed
 from mcdist.compiler.containers.values import Picked, apply, each_case, varies
+from mcdist.compiler.frontend import attributes
 from mcdist.compiler.functions import (
     arrays,
     equivalents,
     growing,
     growing_methods,
-    heaps,
     library,
     objects,
     pandas_series,
@@ -34,29 +35,23 @@ from mcdist.compiler.functions import (
 from mcdist.compiler.known import (
     Instance,
     Private,
-    StandIn,
     class_attribute,
     is_a,
     is_plain_class,
-    is_table,
     is_tuple_type,
-    unknown_type,
 )
-from mcdist.compiler.storage import queues
 from mcdist.compiler.storage.aliases import references, share
-from mcdist.compiler.storage.stored import Stored
 from mcdist.io.usercode import is_own
 
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _CACHE = type(functools.cache(len))
-_OF_ARRAYS = ("shape", "ndim", "size", "T")
-_OF_NAMED_TUPLES = ("_make", "_replace", "_asdict")
+# By their ids, as a user's object may have no hash, or a misleading one.
 _OF_OBJECTS = set(map(id, objects.FUNCTIONS))
 _ON_GROWING = set(map(id, growing_methods.FUNCTIONS))
+_ALWAYS_TRACED = set(map(id, equivalents.ALWAYS))
 _EQUIVALENTS = set(map(id, equivalents.ON_VARYING))
 _READ_ALL = (zip, enumerate, reversed)
 _READ_FIRST = (sum, any, all, math.prod)
-_CHANGE_LENGTH = ("append", "clear", "extend", "insert", "pop", "remove")
 
 Enter = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -76,12 +71,12 @@ class Caller:
             raise Unsupported(reason, replacements.instead_of_draw(function.__name__, is_pythons))
         if id(function) in _ON_GROWING and any(map(growing.may_be_growing, arguments)):
             return self._call_on_growing(function, arguments, keywords)
-        if id(function) in _WRITTEN_IN_PYTHON:
-            return self.call(_WRITTEN_IN_PYTHON[id(function)], *arguments, **keywords)
+        if id(function) in _ALWAYS_TRACED:
+            return self.call(equivalents.ALWAYS[function], *arguments, **keywords)
         if id(function) in _EQUIVALENTS:
             return self._call_equivalent(function, arguments, keywords)
         if function is Counter and len(arguments) == 1 and not keywords and _is_counted(arguments[0]):
-            return objects.make(self, equivalents.Counts, arguments[0])
+            return objects.make(self, equivalents.VaryingCounter, arguments[0])
         if function is deque:
             return _make_deque(*arguments, **keywords)
         if library.knows(function):
@@ -89,9 +84,8 @@ class Caller:
         if _is_direct(function) or is_tuple_type(function):
             return function(*arguments, **keywords)
         if id(function) in _OF_OBJECTS:
-            return library.call_form(
-                function, functools.partial(objects.FUNCTIONS[function], self), arguments, keywords
-            )
+            form = functools.partial(objects.FUNCTIONS[function], self)
+            return library.call_form(function, form, arguments, keywords)
         if is_plain_class(function) and not _is_in_library(function.__init__):
             return objects.make(self, function, *arguments, **keywords)
         if isinstance(function, EnumType):
@@ -148,36 +142,7 @@ class Caller:
         return result
 
     def attribute(self, holder: Any, name: str) -> Any:
-        if isinstance(holder, Picked):
-            if is_table(holder.options) or all(is_a(option, tuple) for option in holder.options):
-                holder = values.settle(holder)  # of which no copy can go stale
-            if isinstance(holder, Picked):
-                return each_case(lambda case: self.attribute(case, name), holder)
-        if pandas_series.is_modelled(holder):
-            return pandas_series.attribute(holder, name)
-        if growing.is_growing(holder) and hasattr(holder.cls.python, name) and not hasattr(holder.cls, name):
-            raise unknown_type(holder)
-        if isinstance(holder, Instance):
-            return objects.attribute(self, holder, name)
-        if isinstance(holder, Stored):
-            return _attribute_of_deque(holder, name) if holder.cls is deque else _attribute_of_stored(holder, name)
-        if isinstance(holder, StandIn):
-            raise unknown_type(holder)
-        if kind_of(holder) and (isinstance(holder, Varying) or name in ("item", "copy")):
-            return _attribute_of_number(holder, name)
-        if is_a(holder, np.ndarray) and not is_table(holder):
-            return _attribute_of_array(holder, name)
-        found = inspect.getattr_static(type(holder), name, None)
-        if type(found) is property:
-            return self.call(found.fget, holder)
-        if is_a(holder, tuple) and name in _OF_NAMED_TUPLES:
-            return values.direct(functools.partial(_call_of_named_tuple, holder, name))
-        if is_tuple_type(holder) and name == "_make":
-            return values.direct(functools.partial(_call_of_named_tuple, holder, name))
-        is_plain = not hasattr(found, "__get__") or isinstance(found, FunctionType | classmethod | staticmethod)
-        if is_a(holder, tuple) and not is_plain and name not in (*getattr(holder, "_fields", ()), "count", "index"):
-            raise unknown_type(found)
-        return getattr(holder, name)
+        return attributes.read(self, holder, name)
 
 
 def _is_counted(things: Any) -> bool:
@@ -189,20 +154,6 @@ def _member(enum: Any, value: Any) -> Any:
     if not isinstance(value, Varying):
         return enum(value)
     return item({member.value: member for member in enum}, value)
-
-
-def _map(function: Callable[..., Any], *columns: Any) -> Any:
-    for row in zip(*columns, strict=False):
-        yield function(*row)
-
-
-def _filter(function: Callable[[Any], Any] | None, items: Any) -> Any:
-    for each in items:
-        if each if function is None else function(each):
-            yield each
-
-
-_WRITTEN_IN_PYTHON = {id(real): ours for real, ours in {map: _map, filter: _filter, **heaps.FUNCTIONS}.items()}
 
 
 def _draws_elsewhere(function: Any) -> bool:
@@ -256,49 +207,5 @@ def _method(bound: Any) -> Any:
     return method if is_known and library.knows(method) else None
 
 
-def _call_of_named_tuple(holder: Any, name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    return getattr(holder, name)(*[library.call(tuple, items) for items in arguments], **keywords)
-
-
-def _attribute_of_number(number: Any, name: str) -> Any:
-    if name not in ("item", "copy"):
-        raise Unsupported(f"asks a number for .{name}", "Write a function such as int() or float() around it instead.")
-    return values.direct(lambda: values.native(number) if name == "item" else number)
-
-
-def _attribute_of_array(items: np.ndarray, name: str) -> Any:
-    if name == "dtype":
-        return values.dtype_of(items) if varies(items) else constant(items).dtype
-    if name not in _OF_ARRAYS and not callable(getattr(items, name)):
-        raise Unsupported(f"asks an array for .{name}", "Use its .shape, .T or .ravel(), or index it.")
-    return getattr(items, name)
-
-
-def _attribute_of_stored(items: Stored, name: str) -> Any:
-    method = getattr(items.cls, name)
-    if items.cls is list and name in _CHANGE_LENGTH and items.size <= growing.CAPACITY:
-        current().promote([items])
-    if name in _OF_ARRAYS:
-        return items.seen_as(items.window.T) if name == "T" else getattr(items.window, name)
-    if name == "dtype":
-        return values.dtype_of(items)
-    if items.cls is np.ndarray and name in arrays.METHODS:
-        method = getattr(np, name)
-    return functools.partial(method, items) if library.knows(method) else items.refuse()
-
-
 def _make_deque(iterable: Any = (), maxlen: Any = None) -> Any:
-    return apply(lambda items: objects.make_deque(sequences.elements(items), maxlen), sequences.listed(iterable))
-
-
-def _attribute_of_deque(queue: Stored, name: str) -> Any:
-    getattr(deque, name)
-    if name == "maxlen":
-        return queues.capacity(queue)
-    if name not in queues.METHODS:
-        queue.refuse()
-    return values.direct(functools.partial(_call_of_deque, name, queue))
-
-
-def _call_of_deque(name: str, queue: Stored, *arguments: Any) -> Any:
-    return apply(functools.partial(queues.METHODS[name], queue), *arguments)
+    return apply(lambda items: objects.make_deque(elements(items), maxlen), listed(iterable))

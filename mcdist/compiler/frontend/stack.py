@@ -4,27 +4,22 @@ import builtins
 import functools
 import itertools
 import operator
-from collections import deque
-from collections.abc import Callable
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.code import Dead, Unsupported, current
 from mcdist.compiler.containers import mappings, values
 from mcdist.compiler.containers.comparing import truth
-from mcdist.compiler.containers.items import item, set_item
-from mcdist.compiler.containers.sequences import Cursor, elements, has, listed
-from mcdist.compiler.containers.symbols import is_symbol
-from mcdist.compiler.containers.values import NOTHING, Picked, apply, dtype_of
+from mcdist.compiler.containers.iterators import elements
+from mcdist.compiler.containers.values import NOTHING, apply
+from mcdist.compiler.frontend import expressions
 from mcdist.compiler.frontend.calls import Caller
-from mcdist.compiler.functions import growing, growing_methods, library, objects, pandas_series
-from mcdist.compiler.functions.library import OPERATORS, operate
-from mcdist.compiler.known import is_a, is_table, own_method, unknown_type
-from mcdist.compiler.storage.aliases import is_owned, mask_for_writing, own, root_of
-from mcdist.compiler.storage.stored import Stored, is_stored
+from mcdist.compiler.frontend.cursor import Cursor
+from mcdist.compiler.functions import growing, growing_methods, objects, pandas_series
+from mcdist.compiler.functions.operators import OPERATORS, operate
+from mcdist.compiler.storage.aliases import is_owned, own, root_of
+from mcdist.compiler.storage.stored import is_stored
 
 NULL = object()  # Python puts one beside each function that is called with no `self`
 _OF_ANOTHER_KIND = object()
@@ -45,7 +40,7 @@ _DEFAULTS, _KEYWORD_DEFAULTS, _ANNOTATIONS, _CLOSURE = 1, 2, 4, 8  # flags of MA
 
 class Variable(NamedTuple):
     value: Any = NOTHING
-    assigned: Any = False
+    assigned: Any = False  # the lanes in which it has a value
     unshared: Any = False  # it is a new list, which has so far only been appended to
 
 
@@ -57,6 +52,8 @@ class Hidden(NamedTuple):
 
 
 class Stack:
+    """The variables of one call, and `items`, the values that it is working on."""
+
     def __init__(self, function: FunctionType, arguments: dict[str, Any], caller: Caller) -> None:
         self.function, self.caller = function, caller
         self.call, self.attribute = caller.call, caller.attribute
@@ -79,12 +76,20 @@ class Stack:
         return taken
 
     def execute(self, name: str, argument: Any) -> None:
+        """Each kind of operation has a method, which gives _OF_ANOTHER_KIND for the others."""
+        for kind in (self._loaded, self._operated, self._called, self._built):
+            if (value := kind(name, argument)) is not _OF_ANOTHER_KIND:
+                self.items.append(value)
+                return
+        for kind in (self._assign, self._rearrange):
+            if kind(name, argument) is not _OF_ANOTHER_KIND:
+                return
+        raise Unsupported(*_REFUSED.get(name, ["uses a form of Python that has no compiled counterpart"]))
+
+    def _assign(self, name: str, argument: Any) -> Any:
+        """Give a variable, an item or an attribute its value, or delete it."""
         items = self.items
         match name:
-            case "POP_TOP":
-                items.pop()
-            case "SWAP":
-                items[-1], items[-argument] = items[-argument], items[-1]
             case "MAKE_CELL":
                 self.own_cells[argument] = CellType(self.variable(argument))
             case "STORE_FAST" if isinstance(items[-1], Hidden):
@@ -99,38 +104,43 @@ class Stack:
                 self.variables[argument] = Variable()
             case "STORE_SUBSCR":
                 value, container, key = self.take(3)
-                self._on_growing(operator.setitem, set_item, container, key, value)
+                expressions.on_items(self.caller, operator.setitem, container, key, value)
             case "DELETE_SUBSCR":
-                self._on_growing(operator.delitem, _delete, *self.take(2))
+                expressions.on_items(self.caller, operator.delitem, *self.take(2))
             case "STORE_ATTR":
                 value, holder = self.take(2)
                 objects.assign(self.caller, holder, argument, value)
+            case _:
+                return _OF_ANOTHER_KIND
+        return None
+
+    def _rearrange(self, name: str, argument: Any) -> Any:
+        """Change what is on the stack, such as a container that is being built."""
+        items = self.items
+        match name:
+            case "POP_TOP":
+                items.pop()
+            case "SWAP":
+                items[-1], items[-argument] = items[-argument], items[-1]
             case "UNPACK_SEQUENCE":
-                items.extend(reversed(_unpacked(_unpack, items.pop(), argument)))
+                items.extend(reversed(expressions.unpacked(items.pop(), argument)))
             case "UNPACK_EX":
-                items.extend(reversed(_unpacked(_unpack_starred, items.pop(), *divmod(argument, 256))))
+                after, before = divmod(argument, 256)
+                items.extend(reversed(expressions.unpacked(items.pop(), before, after)))
             case "LIST_APPEND" | "LIST_EXTEND":
                 more = (items.pop(),) if name == "LIST_APPEND" else pandas_series.iterated(items.pop())
-                items[-argument] = self._extend(items[-argument], more)
+                items[-argument] = expressions.extended(self.caller, items[-argument], more)
             case "MAP_ADD" | "DICT_UPDATE":
                 entries = dict([self.take(2)]) if name == "MAP_ADD" else items.pop()
-                items[-argument] = apply(
-                    lambda old, new: own({**old, **mappings.whole(new)}), items[-argument], entries
-                )
+                items[-argument] = apply(_updated, items[-argument], entries)
             case "SET_ADD" | "SET_UPDATE":
                 more = [items.pop()] if name == "SET_ADD" else elements(items.pop())
                 items[-argument] = apply(lambda old: {*old, *more}, items[-argument])
             case "KW_NAMES":
                 self.keywords = argument
             case _:
-                items.append(self._value(name, argument))
-
-    def _value(self, name: str, argument: Any) -> Any:
-        """Of an operation that leaves one."""
-        for kind in (self._loaded, self._operated, self._built, self._called):
-            if (value := kind(name, argument)) is not _OF_ANOTHER_KIND:
-                return value
-        raise Unsupported(*_REFUSED.get(name, ["uses a form of Python that has no compiled counterpart"]))
+                return _OF_ANOTHER_KIND
+        return None
 
     def _loaded(self, name: str, argument: Any) -> Any:
         """A constant, a variable or a module."""
@@ -175,20 +185,21 @@ class Stack:
             case "LOAD_ATTR":
                 return self.attribute(items.pop(), argument)
             case "BINARY_SUBSCR":
-                return self._item(*self.take(2))
+                return expressions.on_items(self.caller, operator.getitem, *self.take(2))
             case "BINARY_OP" if argument in OPERATORS:
-                return self._binary(OPERATORS[argument], *self.take(2))
+                return expressions.operated(self.caller, OPERATORS[argument], *self.take(2))
             case "BINARY_OP":
-                return self._in_place(OPERATORS[argument[:-1]], *self.take(2))
+                return expressions.in_place(self.caller, OPERATORS[argument[:-1]], *self.take(2))
             case "IS_OP":
                 return apply(operate, operator.is_not if argument else operator.is_, *self.take(2))
             case "CONTAINS_OP":
-                found = self._on_growing(operator.contains, has, items.pop(), items.pop())
+                value, container = self.take(2)
+                found = expressions.on_items(self.caller, operator.contains, container, value)
                 return numbers.negate(found) if argument else found
             case "UNARY_NOT":
                 return numbers.negate(truth(items.pop()))
             case "UNARY_NEGATIVE" | "UNARY_POSITIVE" | "UNARY_INVERT":
-                return self._binary(_UNARY[name.removeprefix("UNARY_")], items.pop())
+                return expressions.operated(self.caller, _UNARY[name.removeprefix("UNARY_")], items.pop())
         return _OF_ANOTHER_KIND
 
     def _built(self, name: str, argument: Any) -> Any:
@@ -212,9 +223,9 @@ class Stack:
                 return self.call(tuple, items.pop())
             case "FORMAT":
                 spec = items.pop() if argument else ""
-                return apply(_formatted, items.pop(), spec)
+                return expressions.formatted(items.pop(), spec)
             case "CONVERT_VALUE":
-                return apply(lambda value: argument(_constant_part(value)), items.pop())
+                return expressions.converted(items.pop(), argument)
             case "BUILD_STRING":
                 return apply(lambda *parts: "".join(parts), *self.take(argument))
         return _OF_ANOTHER_KIND
@@ -227,21 +238,15 @@ class Stack:
                 source = growing.iterated(pandas_series.iterated(items.pop()))
                 return source if isinstance(source, Cursor) else Cursor(source)
             case "CALL" | "CALL_KW":
-                names, self.keywords = items.pop() if name == "CALL_KW" else self.keywords, ()
+                names = items.pop() if name == "CALL_KW" else self.keywords
+                self.keywords = ()
                 keywords = dict(zip(names, self.take(len(names)), strict=True))
                 return self._call(self.take(argument - len(names)), keywords)
             case "CALL_FUNCTION_EX":
                 named: Any = items.pop() if argument else NULL
                 return self._call(elements(items.pop()), {} if named is NULL else named)
             case "MAKE_FUNCTION":
-                code = items.pop()
-                made = FunctionType(
-                    code, self.function.__globals__, closure=tuple(CellType() for _ in code.co_freevars)
-                )
-                for flag in (_CLOSURE, _ANNOTATIONS, _KEYWORD_DEFAULTS, _DEFAULTS):
-                    if (argument or 0) & flag:
-                        made = _with_part(made, flag, items.pop())
-                return made
+                return self._function(items.pop(), argument or 0)
             case "SET_FUNCTION_ATTRIBUTE":
                 part, made = self.take(2)
                 return _with_part(made, argument, part)
@@ -257,94 +262,28 @@ class Stack:
         if is_new and code.site in code.growth.families:
             self.items[-1] = growing.make(growing_methods.List, code.site, elements(value))
 
-    def _item(self, container: Any, key: Any) -> Any:
-        if growing.may_be_growing(container):
-            return self._on_growing(operator.getitem, item, container, key)
-        return pandas_series.item(container, key) if pandas_series.is_modelled(container) else item(container, key)
-
-    def _on_growing(self, function: Any, usual: Callable[..., Any], container: Any, *more: Any) -> Any:
-        """function(container, *more) if the container's length varies, and else its usual form."""
-        if isinstance(container, Picked) and growing.may_be_growing(container):
-            return values.each_case(lambda case: self._on_growing(function, usual, case, *more), container)
-        if growing.is_growing(container):
-            return self.call(growing_methods.FUNCTIONS[function], container, *more)
-        return usual(container, *more)
-
-    def _extend(self, items: Any, more: Any) -> Any:
-        """A list that no one else has yet, with more items."""
-        if growing.may_be_growing(items) or growing.may_be_growing(more):
-            self.call(list.extend, items, more)
-            return items
-        return _extended(items, more if type(more) is tuple else library.call(tuple, more))
-
-    def _binary(self, function: Any, *operands: Any) -> Any:
-        if any(map(growing.may_be_growing, operands)):
-            return self.call(function, *operands)
-        return apply(self._operate, function, *operands)
-
     def _read(self, name: str) -> Any:
         variable = self.variable(name)
         self.variables[name] = variable._replace(unshared=False)
         return _assigned_value(variable, name)
 
-    def _operate(self, function: Any, *operands: Any) -> Any:
-        """A named tuple's own operator is traced like any other method."""
-        if any(map(pandas_series.is_series, operands)) and values.varies(operands):
-            return pandas_series.call(function, *operands)
-        name = function.__name__.rstrip("_")
-        methods = [(own_method(operands[0], f"__{name}__"), operands)]
-        if len(operands) == 2 and numbers.kind_of(operands[0]) and numbers.types_of(operands[0]) <= {bool, int, float}:
-            methods.append((own_method(operands[1], f"__r{name}__"), operands[::-1]))
-        for method, given in methods:
-            is_overruled = len(given) == 2 and type(given[1]) in type.__subclasses__(type(given[0]))
-            if method and not is_overruled and values.varies(operands):
-                return apply(_implemented, self.call(method, *given))
-        return operate(function, *operands)
-
-    def _in_place(self, function: Any, left: Any, right: Any) -> Any:
-        if isinstance(left, Picked) and not is_table(left.options):
-            return values.each_case(lambda case: self._in_place(function, case, right), left)
-        if function is operator.add and (
-            growing.is_growing(left) or (is_a(left, list) and growing.may_be_growing(right))
-        ):
-            return self.call(operator.iadd, left, right)
-        if growing.is_growing(left) or (
-            not numbers.kind_of(left) and type(left) is not tuple and growing.may_be_growing(right)
-        ):
-            raise unknown_type(left if growing.is_growing(left) else right)
-        if is_stored(left, list, deque):
-            current().promote([left])
-            left.refuse()
-        if is_a(left, list):
-            if function is not operator.add or is_a(values.settle(right), np.ndarray):
-                raise Unsupported(
-                    "changes a list by *=, or by += with an array", "Make it an array, or write x = x + y."
-                )
-            library.call(list.extend, left, right)
-            return left
-        if type(left) is numbers.ZeroDimensional and self._names(left) > 1:
-            raise Unsupported("changes an array with no axes that has two names", "Write float() around it.")
-        is_array = isinstance(left, Picked | Stored) or is_a(left, np.ndarray)
-        if not is_array and hasattr(type(left), f"__i{function.__name__.rstrip('_')}__"):
-            raise Unsupported(f"changes a {type(left).__name__}, whereas all that changes must be in the state")
-        result = self._binary(function, left, right)
-        if not is_array:
-            return result
-        apply(_check_cast, result, left)
-        set_item(left, ..., result)
-        return left
-
-    def _names(self, value: Any) -> int:
-        frames = [frame for frame in current().frames if frame]
-        return sum(variable.value is value for frame in frames for variable in frame.variables.values())
-
     def _append(self, name: str, value: Any) -> None:
         variable = self.variable(name)
-        self.variables[name] = variable._replace(value=self._extend(variable.value, (value,)))
+        longer = expressions.extended(self.caller, variable.value, (value,))
+        self.variables[name] = variable._replace(value=longer)
         self._fill_cells()
 
     def _call(self, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         return self.call(*[part for part in self.take(2) if part is not NULL], *arguments, **keywords)
+
+    def _function(self, code: CodeType, flags: int) -> FunctionType:
+        """A new one. Before Python 3.13, the flags say which of its parts are on the stack."""
+        empty_cells = tuple(CellType() for _ in code.co_freevars)
+        made = FunctionType(code, self.function.__globals__, closure=empty_cells)
+        for flag in (_CLOSURE, _ANNOTATIONS, _KEYWORD_DEFAULTS, _DEFAULTS):
+            if flags & flag:
+                made = _with_part(made, flag, self.items.pop())
+        return made
 
     def _fill_cells(self) -> None:
         """Inner functions see the variables of the lanes that are running."""
@@ -359,6 +298,10 @@ def _assigned_value(variable: Variable, name: str) -> Any:
     return variable.value
 
 
+def _updated(mapping: dict[Any, Any], more: Any) -> Any:
+    return own({**mapping, **mappings.whole(more)})
+
+
 def _with_part(function: FunctionType, flag: int, part: Any) -> FunctionType:
     closure = part if flag == _CLOSURE else function.__closure__
     made = FunctionType(function.__code__, function.__globals__, closure=closure)
@@ -366,69 +309,3 @@ def _with_part(function: FunctionType, flag: int, part: Any) -> FunctionType:
     made.__kwdefaults__ = part if flag == _KEYWORD_DEFAULTS else function.__kwdefaults__
     current().functions.add(made)
     return made
-
-
-def _implemented(result: Any) -> Any:
-    if result is NotImplemented:
-        raise Unsupported("has an operator that gives NotImplemented")
-    return result
-
-
-def _check_cast(result: Any, target: np.ndarray) -> None:
-    if not np.can_cast(dtype_of(result), dtype_of(target), "same_kind"):
-        raise TypeError("the array cannot hold the result")
-
-
-def _extended(items: Any, more: Any) -> Any:
-    """An `if` gives the list several lengths, and a compiled loop a length that varies."""
-    code = current()
-    code.promote(each for each in values.options(items) if id(root_of(each)) in code.before_loop)
-    if isinstance(items, list) and not isinstance(more, Picked) and mask_for_writing(items) is True:
-        items.extend(more)
-        return items
-    made = apply(lambda first, second: own([*first, *second]), items, more)
-    for each in values.options(made):
-        code.inherit(each, values.options(items)[0])
-    return made
-
-
-def _delete(container: Any, key: Any) -> None:
-    if isinstance(container, Picked):
-        values.each_case(lambda case: _delete(case, key), container)
-    elif is_a(container, list) and numbers.kind_of(key):
-        library.call(list.pop, container, key)
-    else:
-        current().promote([container] if is_stored(container, list) else [])
-        raise Unsupported("deletes a key or a slice", "Set the entry to 0 or None, or pop the items one by one.")
-
-
-def _constant_part(value: Any) -> Any:
-    """Of an f-string."""
-    if values.varies(value) or not (numbers.kind_of(value) or is_symbol(value)):
-        raise Unsupported("makes a text from a number that varies, or an object", "Look it up instead: NAMES[number].")
-    return value
-
-
-def _formatted(value: Any, spec: str) -> str:
-    return format(_constant_part(value), spec)
-
-
-def _unpacked(function: Callable[..., tuple[Any, ...]], items: Any, *counts: int) -> Any:
-    items = listed(items)
-    if isinstance(items, Picked) and values.common_length(items.options) is None:
-        return apply(function, items, *counts)
-    return function(items, *counts)
-
-
-def _unpack(items: Any, count: int) -> tuple[Any, ...]:
-    found = tuple(elements(items))
-    if len(found) != count:
-        raise ValueError("the wrong number of values to unpack")
-    return found
-
-
-def _unpack_starred(items: Any, after: int, before: int) -> tuple[Any, ...]:
-    found = elements(items)
-    if len(found) < before + after:
-        raise ValueError("too few values to unpack")
-    return *found[:before], own(found[before : len(found) - after]), *found[len(found) - after :]

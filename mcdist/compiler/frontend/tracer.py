@@ -11,9 +11,10 @@ from mcdist.compiler.arithmetic.numbers import Varying, both, either, negate
 from mcdist.compiler.code import PACKAGE, Dead, Unsupported, current
 from mcdist.compiler.containers import loops, values
 from mcdist.compiler.containers.comparing import truth
-from mcdist.compiler.containers.sequences import Cursor, Generator, Iterator
+from mcdist.compiler.containers.iterators import Generator, Iterator
 from mcdist.compiler.containers.values import NOTHING, Picked, each_case, select
 from mcdist.compiler.frontend.calls import Caller
+from mcdist.compiler.frontend.cursor import Cursor
 from mcdist.compiler.frontend.flow import RETURNED, BasicBlock, Operation, flow_of
 from mcdist.compiler.frontend.stack import Stack, Variable
 from mcdist.compiler.storage.aliases import guarding_snapshots

@@ -1,4 +1,4 @@
-"""Functions whose compiled form is plain Python, which is traced in their place where an argument varies.
+"""Functions whose compiled form is plain Python, which is traced in their place.
 
 Each takes the arguments of the real one, or fewer. Python takes the real one, so the two are compared as a run goes.
 """
@@ -12,8 +12,20 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.containers.values import by_case
+from mcdist.compiler.functions import heaps
 
 _FACTORIALS = np.array([math.factorial(n) for n in range(21)])
+
+
+def _map(function: Callable[..., Any], *columns: Any) -> Any:
+    for row in zip(*columns, strict=False):
+        yield function(*row)
+
+
+def _filter(function: Callable[[Any], Any] | None, items: Any) -> Any:
+    for each in items:
+        if each if function is None else function(each):
+            yield each
 
 
 def _bisect_right(a: Any, x: Any) -> Any:
@@ -89,7 +101,7 @@ def with_initial(reduction: Callable[[Any], Any], initial: Any, a: Any) -> Any:
     return reduction(np.concatenate([np.full(1, initial, items.dtype), items]))
 
 
-class Counts:
+class VaryingCounter:
     """A `collections.Counter` of things that vary, for its methods that give them all."""
 
     python = Counter
@@ -123,6 +135,10 @@ class Counts:
         return ranked if n is None else ranked[: max(n, 0)]
 
 
+# Traced whatever their arguments are, as they call a function or change a list.
+ALWAYS: dict[Any, Callable[..., Any]] = {map: _map, filter: _filter, **heaps.FUNCTIONS}
+
+# Traced where an argument varies.
 ON_VARYING: dict[Any, Callable[..., Any]] = {
     bisect.bisect_right: _bisect_right,
     bisect.bisect_left: _bisect_left,

@@ -14,8 +14,9 @@ from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import kind_of
 from mcdist.compiler.code import Dead, Unsupported, current
 from mcdist.compiler.containers import symbols
+from mcdist.compiler.containers.comparing import check_sortable
 from mcdist.compiler.containers.items import item
-from mcdist.compiler.containers.sequences import IndexedItems, Iterator, check_sortable, length_of
+from mcdist.compiler.containers.iterators import IndexedItems, Iterator, length_of
 from mcdist.compiler.containers.values import Picked, direct, each_case, options
 from mcdist.compiler.growth import Growth
 from mcdist.compiler.known import Growing, Instance, is_a, unknown_type

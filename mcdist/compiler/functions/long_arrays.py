@@ -15,8 +15,8 @@ import numpy as np
 from mcdist.compiler.arithmetic import numbers, scalars
 from mcdist.compiler.arithmetic.numbers import Varying, kind_of
 from mcdist.compiler.code import current
-from mcdist.compiler.containers import sequences, values
-from mcdist.compiler.containers.comparing import equal_items
+from mcdist.compiler.containers import values
+from mcdist.compiler.containers.comparing import check_sortable, equal_items
 from mcdist.compiler.containers.constants import constant
 from mcdist.compiler.containers.long_items import as_array, assign
 from mcdist.compiler.containers.values import Picked, varies
@@ -231,7 +231,7 @@ def _search(items: Any, value: Any, side: str = "left") -> Any:
     pairs = items.seen_as(items.window[:-1]), items.seen_as(items.window[1:])
     is_sorted = REDUCTIONS[np.all](arrays.elementwise(operator.le, *pairs))
     numbers.fail_unless(is_sorted, "searches numbers that are not in order")
-    sequences.check_sortable(value)
+    check_sortable(value)
     return values.array(arrays.rank(items, value, side))
 
 

@@ -14,6 +14,7 @@ from mcdist.compiler.containers.constants import constant, on_constants
 from mcdist.compiler.containers.values import Picked, apply, each_case, varies
 from mcdist.compiler.functions import library
 from mcdist.compiler.functions.arrays import rank
+from mcdist.compiler.functions.operators import OPERATORS
 from mcdist.compiler.known import StandIn, is_a
 
 _AS_ARRAY = "Take its .to_numpy(), which goes by position."
@@ -145,7 +146,7 @@ def call(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """An operator or a listed function, where one argument is a Series and something varies."""
     if function in _ITERATE:
         return library.call(function, *map(iterated, arguments), **keywords)
-    is_elementwise = function in _KEEP_LABELS or function in library.OPERATORS.values() or type(function) is np.ufunc
+    is_elementwise = function in _KEEP_LABELS or function in OPERATORS.values() or type(function) is np.ufunc
     if not (is_elementwise or function in _READ_VALUES) or sum(map(is_series, arguments)) > 1:
         raise Unsupported(f"calls {function.__name__}() on a Series, whose labels would count", _AS_ARRAY)
     for series in filter(is_series, arguments):

@@ -9,7 +9,6 @@ import numpy as np
 from mcdist.compiler.arithmetic.scalars import NUMPY_TYPES
 from mcdist.compiler.containers.constants import on_constants
 from mcdist.compiler.containers.items import kept
-from mcdist.compiler.containers.sequences import sort
 from mcdist.compiler.containers.values import array, dtype_of, entries, flattened, native, objects, varies
 from mcdist.compiler.functions.arrays.reductions import (
     REDUCTIONS,
@@ -44,6 +43,7 @@ from mcdist.compiler.functions.arrays.ufuncs import (
     universal,
     where,
 )
+from mcdist.compiler.functions.sequences import sort
 from mcdist.compiler.storage.aliases import snapshot
 
 __all__ = [

@@ -9,9 +9,8 @@ import numpy as np
 
 from mcdist.compiler.arithmetic.numbers import both, typed
 from mcdist.compiler.code import Unsupported
-from mcdist.compiler.containers import sequences
 from mcdist.compiler.containers.comparing import equal, truth
-from mcdist.compiler.containers.sequences import largest, smallest
+from mcdist.compiler.containers.folds import all_of, any_of, largest, smallest
 from mcdist.compiler.containers.values import array, entries, objects
 from mcdist.compiler.functions import sums
 from mcdist.compiler.functions.arrays.searching import sortable
@@ -82,8 +81,8 @@ REDUCTIONS: dict[Any, Callable[..., Any]] = {
     np.max: lambda items: functools.reduce(maximum, items),
     np.argmin: lambda items: smallest(range(len(items)), key=sortable(items).__getitem__),
     np.argmax: lambda items: largest(range(len(items)), key=sortable(items).__getitem__),
-    np.any: sequences.FUNCTIONS[any],
-    np.all: sequences.FUNCTIONS[all],
+    np.any: any_of,
+    np.all: all_of,
     np.count_nonzero: lambda items: sum(map(truth, items)),
 }
 SUMMATIONS: dict[Any, Callable[..., Any]] = {

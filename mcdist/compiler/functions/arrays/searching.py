@@ -10,14 +10,14 @@ import numpy as np
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import both
 from mcdist.compiler.code import Unsupported
-from mcdist.compiler.containers import sequences, values
-from mcdist.compiler.containers.comparing import truth
+from mcdist.compiler.containers import values
+from mcdist.compiler.containers.comparing import check_sortable, truth
 from mcdist.compiler.containers.constants import constant
 from mcdist.compiler.containers.items import item
-from mcdist.compiler.containers.sequences import sort
 from mcdist.compiler.containers.values import array, entries, look_up, objects, select, varies
 from mcdist.compiler.functions.arrays.shapes import array_of
 from mcdist.compiler.functions.arrays.ufuncs import clip, elementwise, where
+from mcdist.compiler.functions.sequences import sort
 from mcdist.compiler.known import Live, is_table
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.stored import Stored
@@ -32,7 +32,7 @@ def search(table: Any, value: Any, side: str = "left") -> Any:
         table = np.asanyarray(constant(table))
         is_sorted = bool((table[:-1] <= table[1:]).all())
     numbers.fail_unless(is_sorted, "searches numbers that are not in order")
-    sequences.check_sortable(value)
+    check_sortable(value)
     return elementwise(lambda each: rank(table, each, side), value)
 
 
@@ -85,7 +85,7 @@ def interpolate(x: Any, xs: Any, ys: Any) -> Any:
 def sortable(items: Any) -> Any:
     if not all(map(numbers.kind_of, items)):
         raise Unsupported("sorts an array that is not flat")
-    sequences.check_sortable(items)
+    check_sortable(items)
     return items
 
 
