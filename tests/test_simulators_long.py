@@ -14,7 +14,7 @@ from programs import LONG_FORMS, Verdict, forms, in_memory, judge, long_program,
 import mcdist
 from mcdist.compiler.backend import forms as cpu_forms
 from mcdist.compiler.backend import machine
-from mcdist.compiler.functions import long_reductions
+from mcdist.compiler.functions.arrays import long_reductions
 from mcdist.compiler.storage import memory
 from mcdist.problems.simulator import program as programs
 

@@ -68,6 +68,14 @@ class CompilerFault(Fault):
     """An error met while tracing, whose text is the reason. It is the compiler's own, unless Python has it too."""
 
 
+class Mark(NamedTuple):
+    """How many of each had been written at some point."""
+
+    instructions: int
+    faults: int
+    tables: int
+
+
 def show(places: Places) -> str:
     lines = [f'\n  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}' for file, line in places]
     return "".join(line.rstrip() for line in lines)
@@ -77,7 +85,8 @@ class Code:
     """A function of a row's columns, which stops at the first fault."""
 
     def __init__(self, long: int = LONG, growth: Growth | None = None) -> None:
-        self.long, self.growth = long, growth or Growth()
+        self.long = long  # the size from which lists and arrays are in memory
+        self.growth = growth or Growth()
         self.births: dict[int, tuple[Any, Hashable]] = {}  # each list, with its birthplace or None
         self.site: tuple[Hashable, ...] = ()  # the present operation of each call, also of the compiler's own
         self.before_loop: set[int] = set()  # of the containers that were made before the present compiled loop
@@ -131,6 +140,14 @@ class Code:
             if instruction.result:
                 self.origins.pop(instruction.result.number, None)
 
+    def mark(self) -> Mark:
+        return Mark(len(self.instructions), len(self.faults), len(self.tables))
+
+    def take_back(self, mark: Mark) -> None:
+        """Drop all that has been written since."""
+        self.expire(mark.instructions)
+        del self.instructions[mark.instructions :], self.faults[mark.faults :], self.tables[mark.tables :]
+
     def check_size(self) -> None:
         if len(self.instructions) > MAX_INSTRUCTIONS:
             self.places, size = max(self.sizes.items(), key=lambda item: (bool(item[0]), item[1]))
@@ -142,11 +159,14 @@ class Code:
 
     def inherit(self, made: Any, source: Any) -> None:
         """Give a list the birthplace of the one that it is a copy of."""
-        self.births[id(made)] = made, self.births.get(id(source), (None, None))[1]
+        self.births[id(made)] = made, self._birthplace(source)
+
+    def _birthplace(self, items: Any) -> Hashable:
+        return self.births[id(items)][1] if id(items) in self.births else None
 
     def promote(self, lists: Iterable[Any]) -> None:
         """Start again, with lengths that vary for these lists. It returns where that cannot be done."""
-        self.growth.promote(filter(None, [self.births.get(id(each), (None, None))[1] for each in lists]))
+        self.growth.promote(filter(None, map(self._birthplace, lists)))
 
     def fault(self, reason: str, kind: type[Fault] = Fault) -> int:
         """The number of a new check, at the present line."""
@@ -158,6 +178,15 @@ class Code:
         if lanes.number not in self._watched:
             self._watched.add(lanes.number)
             self.add("watch", lanes, detail=self.branches.setdefault((self.places, branch), len(self.branches)))
+
+    @contextlib.contextmanager
+    def under(self, mask: Any) -> Iterator[None]:
+        """Within, statements run in these lanes."""
+        outer, self.mask = self.mask, mask
+        try:
+            yield
+        finally:
+            self.mask = outer
 
     @contextlib.contextmanager
     def merging(self, lanes: Any, others: Any) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""exp and log with vector instructions, which give the bits that Python's give, in the way of sines.py.
+"""exp and log with vector instructions, which give the bits that Python's give, in the way of `sines.py`.
 
 glibc's exp is within 0.511 units in the last place, and its log within 0.52.
 """

@@ -37,12 +37,13 @@ def _integer_entry(table: np.ndarray, index: Any) -> Any:
     if len(table) * width >= 63:
         return _fetch(current().copy_of(table, np.int64), index, bounds)
     packed = sum((each - bounds.low) << (place * width) for place, each in enumerate(table.tolist()))  # in one word
-    shifted = compute("lshr", int, packed, numbers.narrowed(cast(index, int), Bounds(0, len(table) - 1)) * width)
+    shifted = compute("lshr", int, packed, numbers.known_below(cast(index, int), len(table)) * width)
     return compute("add", int, shifted & (2**width - 1), bounds.low, bounds=bounds)
 
 
 def _fetch(table: np.ndarray, index: Any, bounds: Bounds) -> Varying:
-    tables, kind = current().tables, float if table.dtype == float else int
+    kind = float if table.dtype == float else int
+    tables = current().tables
     tables.append(table)
     place = compute("clamp", int, index, len(table) - 1)
     return numbers.emit("fetch", kind, place.register, bounds=bounds, detail=len(tables) - 1)

@@ -1,10 +1,14 @@
-"""Python's arithmetic, on numbers that differ from lane to lane. Where 64 bits would give another answer, it stops."""
+"""Python's arithmetic, on numbers that differ from lane to lane. Where 64 bits would give another answer, it stops.
+
+In order: types and bounds; writing instructions; flags and checks; the operators on Python's own numbers; what NumPy's
+types change in those; and `Varying`. It is one file because the operators both make that class and are its methods.
+"""
 
 import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import Any
 
@@ -61,6 +65,7 @@ def labelled(value: Any, types: Types) -> Any:
 
 
 def widest(*values: Any) -> type:
+    """The kind that holds all these numbers."""
     kinds = [kind_of(value) for value in values]
     if None in kinds:
         raise TypeError("a number was expected")
@@ -71,6 +76,12 @@ def bounds_of(value: Any) -> Bounds:
     return value.register.bounds if isinstance(value, Varying) else exactly(widest(value)(value))
 
 
+def are_exact(values: Iterable[Any]) -> bool:
+    """Whether a float could hold each constant integer among them."""
+    integers = [value for value in values if kind_of(value) is int and not isinstance(value, Varying)]
+    return all(EXACT.low <= integer <= EXACT.high for integer in integers)
+
+
 def narrowed(value: Any, bounds: Bounds) -> Any:
     """The same number, for lanes in which it is known to be within these bounds."""
     if not isinstance(value, Varying):
@@ -78,7 +89,13 @@ def narrowed(value: Any, bounds: Bounds) -> Any:
     return Varying(value.register._replace(bounds=value.register.bounds.clipped(bounds)), value.types)
 
 
+def known_below(position: Any, length: Any) -> Any:
+    """The same position, for lanes in which it is known to be from 0 and below the length."""
+    return narrowed(position, Bounds(0, max(bounds_of(length).high - 1, 0)))
+
+
 def operand(value: Any, kind: type) -> Operand:
+    """As an instruction of this kind takes it."""
     if isinstance(value, Varying):
         return value.register if value.kind is kind else operand(cast(value, kind), kind)
     if kind is int and not exactly(int(value)).inside(INT64):
@@ -105,6 +122,7 @@ def reinterpreted(value: "Varying", kind: type) -> "Varying":
 
 
 def cast(value: Any, kind: type) -> Any:
+    """kind(value), for Python's bool, int or float."""
     if not isinstance(value, Varying):
         return kind(value)
     if not _is_plain(value):
@@ -162,6 +180,7 @@ def _chosen_flag(flag: "Varying", yes: Any, no: Any) -> Any:
 
 
 def _exact_where(flag: Any, value: Any) -> Any:
+    """The same number, checked in these lanes to be one that a float can hold."""
     if not isinstance(value, Varying) or value.kind is not int or bounds_of(value).inside(EXACT):
         return value
     with only_where(flag):
@@ -169,6 +188,7 @@ def _exact_where(flag: Any, value: Any) -> Any:
 
 
 def choose(flag: Any, yes: Any, no: Any) -> Any:
+    """`yes if flag else no`, for numbers."""
     if not isinstance(flag, Varying):
         return yes if flag else no
     kind, types = widest(yes, no), types_of(yes, no)
@@ -204,15 +224,10 @@ def negate(flag: Any) -> Any:
     return compute("xor", bool, flag, True) if opposite is None else opposite
 
 
-@contextlib.contextmanager
-def only_where(flag: Any) -> Iterator[None]:
+def only_where(flag: Any) -> contextlib.AbstractContextManager[None]:
+    """Within, statements run only in those of the present lanes whose flag is set."""
     code = current()
-    outer = code.mask
-    code.mask = both(outer, flag)
-    try:
-        yield
-    finally:
-        code.mask = outer
+    return code.under(both(code.mask, flag))
 
 
 def fail_if(flag: Any, reason: str, kind: type[Fault] = Fault) -> None:
@@ -276,7 +291,8 @@ def _floor_quotient(a: Any, b: Any) -> Any:
             return a >> (b.bit_length() - 1)
         shift = (dividend.high * b).bit_length()
         if dividend.low >= 0 and shift < 32:  # the reciprocal, rounded up, is then never off by a whole
-            return (a * -(-(1 << shift) // b)) >> shift
+            reciprocal = ((1 << shift) + b - 1) // b
+            return (a * reciprocal) >> shift
         if not dividend.inside(EXACT):
             downward = compute("ashr", int, a, 63)
             quotient = compute("udiv", int, a ^ downward, b) ^ downward
@@ -297,7 +313,8 @@ def _float_divmod(a: Any, b: Any) -> tuple[Any, Any]:
 def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
     if widest(a, b) is float:
         return _float_divmod(a, b)
-    quotient, divisor = _floor_quotient(a, b), bounds_of(b)
+    quotient = _floor_quotient(a, b)
+    divisor = bounds_of(b)
     rests = Bounds(min(divisor.low + 1, 0), max(divisor.high - 1, 0))
     if not isinstance(b, Varying) and b > 0 and int(b).bit_count() == 1:
         return quotient, compute("and", int, a, b - 1, bounds=rests)
@@ -330,10 +347,14 @@ def _power(base: Any, exponent: Any) -> Any:
     return power
 
 
-def _bitwise(name: str, a: Any, b: Any) -> "Varying":
-    kind = widest(a, b)
-    if kind is float:
+def _kind_with_bits(a: Any, b: Any) -> type:
+    if (kind := widest(a, b)) is float:
         raise TypeError("a float has no bits")
+    return kind
+
+
+def _bitwise(name: str, a: Any, b: Any) -> "Varying":
+    kind = _kind_with_bits(a, b)
     if kind is not int:
         return compute(name, kind, a, b)
     each = bounds_of(a), bounds_of(b)
@@ -348,14 +369,12 @@ def _bitwise(name: str, a: Any, b: Any) -> "Varying":
 def _shift_left(a: Any, count: Any) -> Any:
     if not isinstance(count, Varying):
         return a * (1 << count)
-    if widest(a, count) is float:
-        raise TypeError("a float has no bits")
+    _kind_with_bits(a, count)
     return a * _arithmetic("shl", operator.lshift, int, 1, within(cast(count, int), Bounds(0, 62)))
 
 
 def _shift_right(a: Any, count: Any) -> "Varying":
-    if widest(a, count) is float:
-        raise TypeError("a float has no bits")
+    _kind_with_bits(a, count)
     fail_if(count < 0, "shifts by a negative count")
     count = narrowed(choose(count < 63, abs(count), 63), Bounds(0, 63))
     return _arithmetic("lshr" if bounds_of(a).low >= 0 else "ashr", operator.rshift, int, a, count)
@@ -366,16 +385,18 @@ def compare(comparison: str, a: Any, b: Any) -> Any:
         return flag
     kind = float if widest(a, b) is float else int
     left, right = operand(a, kind), operand(b, kind)
-    for whole, other in ((a, right), (b, left)) if kind is float else ():
-        if kind_of(whole) is int and min(bounds_of(whole).size, other.bounds.size) >= EXACT.high:
-            _check_tie(whole, emit("==", bool, left, right))
+    if kind is float:
+        _check_tie(a, left, right)
+        _check_tie(b, left, right)
     decided = decide(comparison, left.bounds, right.bounds)
     return emit(comparison, bool, left, right) if decided is None else decided
 
 
-def _check_tie(whole: Any, is_equal_as_float: "Varying") -> None:
-    """Python compares an integer with a float exactly."""
-    fail_if(both(is_equal_as_float, either(whole > EXACT.high, whole < EXACT.low)), OVERFLOW)
+def _check_tie(number: Any, left: Operand, right: Operand) -> None:
+    """Python compares an integer with a float exactly. `number` is one of the two that are compared as floats."""
+    if kind_of(number) is int and min(left.bounds.size, right.bounds.size) >= EXACT.high:
+        is_tie = emit("==", bool, left, right)
+        fail_if(both(is_tie, either(number > EXACT.high, number < EXACT.low)), OVERFLOW)
 
 
 def _as_flag(comparison: str, a: Any, b: Any) -> Any:
@@ -445,9 +466,10 @@ def held_as(value: Any, types: Types) -> Any:
 def typed(real: Callable[..., Any], function: Callable[..., Any], *operands: Any) -> Any:
     """real(*operands). `function` does the same to Python's own numbers, and this adds the rules of NumPy's types."""
     given = [[to(1) for to in each.types] if isinstance(each, Varying) else [each] for each in operands]
-    types, plain = scalars.results(real, given), [cast(each, widest(each)) for each in operands]
+    types = scalars.results(real, given)
+    plain = [cast(each, widest(each)) for each in operands]
     result = function(*plain)
-    working = types
+    working = types  # those in which NumPy computes
     if np.float32 in types_of(*operands) and types <= {bool, np.bool_}:  # a comparison
         working = scalars.results(lambda *numbers: sum(numbers), given)
     if np.float32 in working:
@@ -482,7 +504,8 @@ class Varying:
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to us
 
     def __init__(self, register: Register, types: Types | None = None) -> None:
-        self.register, self.kind, self.types = register, register.kind, types or frozenset([register.kind])
+        self.register, self.kind = register, register.kind
+        self.types = types or frozenset([register.kind])
 
     __add__, __radd__ = _operator(operator.add, _sum, "add")
     __sub__, __rsub__ = _operator(operator.sub, _sum, "sub")

@@ -3,9 +3,9 @@
 They use no CPU's own intrinsics, so that a machine with AVX2 can test every form against the portable one.
 """
 
-import itertools
 import struct
 
+from mcdist.compiler.backend.text import Text
 from mcdist.compiler.bounds import INT32, around_zero
 from mcdist.compiler.instructions import Constant, Operand, Register
 
@@ -20,64 +20,6 @@ _SHIFTABLE = around_zero(2**51 - 1)
 
 def _bits(number: float) -> int:
     return int.from_bytes(struct.pack(">d", number))
-
-
-class Text:
-    """The lines of an LLVM function, as they are written."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.latest_label = 0  # its place among the lines
-        self.preamble: list[str] = []  # run once, before the first lanes
-        self.declarations: dict[str, str] = {}
-        self._numbers = itertools.count()
-
-    def name(self) -> str:
-        return f"%v{next(self._numbers)}"
-
-    def write(self, line: str) -> None:
-        self.lines.append(line)
-
-    def emit(self, instruction: str) -> str:
-        name = self.name()
-        self.write(f"{name} = {instruction}")
-        return name
-
-    def once(self, instruction: str) -> str:
-        name = self.name()
-        self.preamble.append(f"{name} = {instruction}")
-        return name
-
-    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
-        """Each argument is a type and a value."""
-        self.declarations[function] = f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})"
-        return self.emit(f"call {result} @{function}({', '.join(map(' '.join, arguments))})")
-
-    def label(self, name: str) -> None:
-        self.latest_label = len(self.lines)
-        self.write(f"{name[1:]}:")
-
-    def go_on(self, label: str) -> None:
-        self.write(f"br label {label}")
-        self.label(label)
-
-    def begin_if(self, condition: str, hint: str = "") -> str:
-        """Begin a block that runs if the condition holds. Gives the label of what follows it."""
-        block, rest = self.name(), self.name()
-        self.write(f"br i1 {condition}, label {block}, label {rest}{hint}")
-        self.label(block)
-        return rest
-
-    def word(self, start: str, index: int | str) -> str:
-        return self.emit(f"getelementptr i64, ptr {start}, i64 {index}")
-
-    def update(self, address: str, opcode: str, value: int | str) -> str:
-        result = self.emit(f"{opcode} i64 {self.emit(f'load i64, ptr {address}')}, {value}")
-        self.write(f"store i64 {result}, ptr {address}")
-        return result
-
-    def lowest_bit(self, bits: str) -> str:
-        return self.call("i64", "llvm.cttz.i64", ("i64", bits), ("i1", "true"))
 
 
 class Portable:
@@ -261,9 +203,8 @@ class WideFlags(Portable):
             low, high = (self.lanes_from(whole, folded, first, lanes) for first in (0, lanes))
             folded = self.emit(f"{'or' if is_set else 'and'} <{lanes} x i64> {low}, {high}")
         signs = self.emit(f"icmp slt <{lanes} x i64> {folded}, zeroinitializer")
-        return self.emit(
-            f"icmp ne i{lanes} {self.emit(f'bitcast <{lanes} x i1> {signs} to i{lanes}')}, {0 if is_set else -1}"
-        )
+        bits = self.emit(f"bitcast <{lanes} x i1> {signs} to i{lanes}")
+        return self.emit(f"icmp ne i{lanes} {bits}, {0 if is_set else -1}")
 
     def select(self, flag: Operand, yes: Operand, no: Operand) -> str:
         if no == Constant(no.kind, 0) and _bits(no.bounds.low) == 0:
@@ -290,11 +231,11 @@ class Avx2(WideFlags):
 
     def compute(self, operation: str, operands: tuple[Operand, ...], result: Register) -> str:
         value = super().compute(operation, operands, result)
-        waits = result.kind is float and any(
-            isinstance(each, Register) and each.number == self._latest for each in operands
-        )
-        self._latest, self._chain = result.number, self._chain + 1 if waits else 0
-        return self._abreast(value) if self.lanes > 4 and self._chain > _CHAIN and self._chain % _CHAIN == 0 else value
+        uses_latest = any(isinstance(each, Register) and each.number == self._latest for each in operands)
+        self._chain = self._chain + 1 if result.kind is float and uses_latest else 0
+        self._latest = result.number
+        is_long_chain = self._chain > _CHAIN and self._chain % _CHAIN == 0
+        return self._abreast(value) if self.lanes > 4 and is_long_chain else value
 
     def _abreast(self, floats: str) -> str:
         """The same, through an empty instruction that needs all of its CPU registers at once.
@@ -303,9 +244,11 @@ class Avx2(WideFlags):
         """
         count, quad = self.lanes // 4, "<4 x double>"
         parts = [f"{quad} {self.lanes_from(self.vector(float), floats, 4 * k, 4)}" for k in range(count)]
-        constraints, struct = ",".join(["=x"] * count + [*map(str, range(count))]), f"{{{', '.join([quad] * count)}}}"
-        tied = self.emit(f'call {struct} asm "", "{constraints}"({", ".join(parts)}) nounwind memory(none)')
-        parts, lanes = [self.emit(f"extractvalue {struct} {tied}, {k}") for k in range(count)], 4
+        constraints = ",".join(["=x"] * count + [*map(str, range(count))])
+        results = f"{{{', '.join([quad] * count)}}}"
+        tied = self.emit(f'call {results} asm "", "{constraints}"({", ".join(parts)}) nounwind memory(none)')
+        parts = [self.emit(f"extractvalue {results} {tied}, {k}") for k in range(count)]
+        lanes = 4
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
             parts = [self.lanes_from(f"<{lanes} x double>", low, 0, 2 * lanes, high) for low, high in pairs]

@@ -86,7 +86,8 @@ class _Skip(NamedTuple):
 
 class Lowering:
     def __init__(self, routine: Routine, forms: Portable) -> None:
-        self.routine, self.forms, self.code, self.emit = routine, forms, forms.text, forms.emit
+        self.routine, self.forms = routine, forms
+        self.text, self.emit = forms.text, forms.emit
         self.single = forms if forms.lanes == 1 else Single(text=forms.text)
         self.common = common_registers(routine.instructions)
         self.columns: dict[int, int] = {}  # of the registers that stand for the row's own numbers
@@ -97,19 +98,19 @@ class Lowering:
         self.wanted, self.taken = self._address(WANTED), self._address(TAKEN)
         self.access = Access(forms, self.single, self._address(SCRATCH), routine.instructions)
 
-    def text(self) -> str:
+    def function(self) -> str:
         self._report_if(self._is_due(len(self.routine.instructions)))
         for instruction in self.routine.instructions:
             self.position += 1
             self._load(instruction.operands)
             self._lower(instruction)
-            if len(self.code.lines) - self.code.latest_label > LONGEST_BLOCK:
+            if len(self.text.lines) - self.text.latest_label > LONGEST_BLOCK:
                 self._report_if(self._is_due(1))  # a branch that LLVM cannot take away
         self._finish()
         return _FUNCTION.format(
-            declarations="\n".join(self.code.declarations.values()),
-            preamble="\n".join(self.code.preamble),
-            body="\n".join(self.code.lines),
+            declarations="\n".join(self.text.declarations.values()),
+            preamble="\n".join(self.text.preamble),
+            body="\n".join(self.text.lines),
             columns=self.routine.columns,
             lanes=self.forms.lanes,
             last_lane=ROW_LANES - 1,
@@ -131,13 +132,13 @@ class Lowering:
         match operation:
             case "write":
                 forms = self.single if detail in self.common else self.forms
-                self.code.write(f"store {forms.typed(*operands)}, ptr {self._slot(detail, forms, operands[0].kind)}")
+                self.text.write(f"store {forms.typed(*operands)}, ptr {self._slot(detail, forms, operands[0].kind)}")
             case "put":
                 self.access.put(detail, *operands)
             case "copy":
-                rest = self.code.begin_if(self._any(*operands))
+                rest = self.text.begin_if(self._any(*operands))
                 self.access.copy(*detail)
-                self.code.go_on(rest)
+                self.text.go_on(rest)
             case "fail":
                 self._fail_if(operands[0], detail)
             case "watch":
@@ -149,9 +150,9 @@ class Lowering:
             case "loop":
                 self._open_loop(detail)
             case "while":
-                body = self.code.name()
-                self.code.write(f"br i1 {self._any(*operands)}, label {body}, label {self.loops[-1].done}")
-                self.code.label(body)
+                body = self.text.name()
+                self.text.write(f"br i1 {self._any(*operands)}, label {body}, label {self.loops[-1].done}")
+                self.text.label(body)
             case _:
                 assert operation == "repeat"
                 self._close_loop(*operands)
@@ -185,36 +186,36 @@ class Lowering:
         return self._forms_of(flag).any(flag)
 
     def _address(self, word: int) -> str:
-        return self.code.once(f"load ptr, ptr {self.code.once(f'getelementptr i64, ptr %context, i64 {word}')}")
+        return self.text.once(f"load ptr, ptr {self.text.once(f'getelementptr i64, ptr %context, i64 {word}')}")
 
     def _slot(self, number: int, forms: Portable, kind: type) -> str:
         if number not in self.slots:
-            self.slots[number] = self.code.once(f"alloca {forms.vector(kind)}")
+            self.slots[number] = self.text.once(f"alloca {forms.vector(kind)}")
         return self.slots[number]
 
     def _load(self, operands: tuple[Operand, ...]) -> None:
         """A column is loaded where it is used, so that it takes no register before."""
         for operand in operands:
             if isinstance(operand, Register) and operand.number in self.columns:
-                address = self.code.word("%row", self.columns[operand.number] * ROW_LANES)
+                address = self.text.word("%row", self.columns[operand.number] * ROW_LANES)
                 load = f"load {self.forms.vector(operand.kind)}, ptr {address}, align 8"
                 self.forms.values[operand.number] = self.emit(load)
 
     def _rarely(self, condition: str) -> str:
-        return self.code.begin_if(condition, _RARELY)
+        return self.text.begin_if(condition, _RARELY)
 
     def _open_skip(self, flag: Operand, wanted: bool) -> None:
         """What follows runs only if the flag is as wanted in some lane."""
-        skipped = self.code.begin_if(self._forms_of(flag).any(flag, wanted))
-        self.skips.append(_Skip(skipped, self.code.name()))
+        skipped = self.text.begin_if(self._forms_of(flag).any(flag, wanted))
+        self.skips.append(_Skip(skipped, self.text.name()))
 
     def _close_skip(self, results: tuple[Register, ...], substitutes: tuple[Operand, ...]) -> None:
-        skip, ran = self.skips.pop(), self.code.name()
-        self.code.go_on(ran)
-        self.code.write(f"br label {skip.joined}")
-        self.code.label(skip.skipped)
+        skip, ran = self.skips.pop(), self.text.name()
+        self.text.go_on(ran)
+        self.text.write(f"br label {skip.joined}")
+        self.text.label(skip.skipped)
         self._load(substitutes)
-        self.code.go_on(skip.joined)
+        self.text.go_on(skip.joined)
         joined = []
         for result, substitute in zip(results, substitutes, strict=True):
             forms = self._forms_of(result)
@@ -224,66 +225,66 @@ class Lowering:
             self._define(result, value)
 
     def _return_fault(self, fault: int, lanes: Operand) -> None:
-        lane = self.emit(f"add i64 %first, {self.code.lowest_bit(self.forms.lane_bits(lanes))}")
-        self.code.write(f"ret i64 {self.emit(f'or i64 {lane}, {(fault + 1) << 32}')}")
+        lane = self.emit(f"add i64 %first, {self.text.lowest_bit(self.forms.lane_bits(lanes))}")
+        self.text.write(f"ret i64 {self.emit(f'or i64 {lane}, {(fault + 1) << 32}')}")
 
     def _fail_if(self, failing: Operand, fault: int) -> None:
         usual = self._rarely(self._any(failing))
         self._return_fault(fault, failing)
-        self.code.label(usual)
+        self.text.label(usual)
 
     def _watch(self, lanes: Operand, branch: int) -> None:
-        wanted = self.emit(f"load i64, ptr {self.code.word(self.wanted, branch)}")
+        wanted = self.emit(f"load i64, ptr {self.text.word(self.wanted, branch)}")
         usual = self._rarely(self.emit(f"icmp sgt i64 {wanted}, 0"))
         bits = self.forms.lane_bits(lanes)
-        self.code.update(self.code.word(self.taken, branch), "or", bits)
-        self.code.update("%noted", "or", bits)
-        self.code.go_on(usual)
+        self.text.update(self.text.word(self.taken, branch), "or", bits)
+        self.text.update("%noted", "or", bits)
+        self.text.go_on(usual)
 
     def _report_if(self, condition: str) -> None:
         usual = self._rarely(condition)
         self._report()
-        self.code.go_on(usual)
+        self.text.go_on(usual)
 
     def _report(self) -> None:
         """Python may run signal handlers meanwhile, and read the row, whose outputs are not yet written."""
         before = self.emit("load i64, ptr %clock")
-        self.code.write(f"store i64 {before}, ptr %saved")
-        report = self.emit(f"load ptr, ptr {self.code.word('%context', REPORT)}")
+        self.text.write(f"store i64 {before}, ptr %saved")
+        report = self.emit(f"load ptr, ptr {self.text.word('%context', REPORT)}")
         must_stop = self.emit(f"icmp ne i64 {self.emit(f'call i64 {report}(i64 %first)')}, 0")
-        going = self.code.name()
-        self.code.write(f"br i1 {must_stop}, label %stopped, label {going}")
-        self.code.label(going)
+        going = self.text.name()
+        self.text.write(f"br i1 {must_stop}, label %stopped, label {going}")
+        self.text.label(going)
         after = self.emit("load i64, ptr %saved")
-        self.code.write(f"store i64 {after}, ptr %clock")
-        self.code.update("%rewound", "add", self.emit(f"sub i64 {before}, {after}"))
+        self.text.write(f"store i64 {after}, ptr %clock")
+        self.text.update("%rewound", "add", self.emit(f"sub i64 {before}, {after}"))
 
     def _time(self) -> str:
         """The clock, as if it had never been set back."""
         return self.emit(f"add i64 {self.emit('load i64, ptr %clock')}, {self.emit('load i64, ptr %rewound')}")
 
     def _is_due(self, instructions: int) -> str:
-        return self.emit(f"icmp sge i64 {self.code.update('%clock', 'add', instructions)}, 0")
+        return self.emit(f"icmp sge i64 {self.text.update('%clock', 'add', instructions)}, 0")
 
     def _open_loop(self, fault: int | None) -> None:
-        loop = _Loop(self.code.name(), self.code.name(), self._time(), fault, self.position)
+        loop = _Loop(self.text.name(), self.text.name(), self._time(), fault, self.position)
         self.loops.append(loop)
-        self.code.go_on(loop.test)
+        self.text.go_on(loop.test)
 
     def _close_loop(self, lanes: Operand) -> None:
         """`lanes` are those that took this round."""
         work = self.position - self.loops[-1].first_instruction
         if self.routine.counts_idle and self._forms_of(lanes) is not self.single:
-            busy = self.code.call("i64", "llvm.ctpop.i64", ("i64", self.forms.lane_bits(lanes)))
+            busy = self.text.call("i64", "llvm.ctpop.i64", ("i64", self.forms.lane_bits(lanes)))
             idle = self.emit(f"sub i64 {self.forms.lanes}, {busy}")
-            self.code.update("%idle", "add", self.emit(f"mul i64 {idle}, {work}"))
+            self.text.update("%idle", "add", self.emit(f"mul i64 {idle}, {work}"))
         if self.loops[-1].fault is None:
-            self.code.update("%clock", "add", work)
+            self.text.update("%clock", "add", work)
         else:
             self._check_time(self._is_due(work), lanes)
         loop = self.loops.pop()
-        self.code.write(f"br label {loop.test}")
-        self.code.label(loop.done)
+        self.text.write(f"br label {loop.test}")
+        self.text.label(loop.done)
 
     def _check_time(self, is_due: str, lanes: Operand) -> None:
         usual = self._rarely(is_due)
@@ -293,9 +294,9 @@ class Lowering:
                 lasted = self.emit(f"sub i64 {time}, {loop.began}")
                 is_sound = self._rarely(self.emit(f"icmp sgt i64 {lasted}, {LOOP_WORK}"))
                 self._return_fault(loop.fault, lanes)
-                self.code.label(is_sound)
+                self.text.label(is_sound)
         self._report()
-        self.code.go_on(usual)
+        self.text.go_on(usual)
 
     def _finish(self) -> None:
         outputs, ended = self.routine.outputs, self.routine.ended
@@ -303,7 +304,7 @@ class Lowering:
         bits = self.emit(f"shl i64 {self.forms.lane_bits(ended)}, {self.emit('and i64 %first, 63')}")
         self._report_if(self.emit(f"icmp ne i64 {self.emit('load i64, ptr %noted')}, 0"))
         for column, value in outputs.items():
-            self.code.write(
-                f"store {self.forms.typed(value)}, ptr {self.code.word('%row', column * ROW_LANES)}, align 8"
+            self.text.write(
+                f"store {self.forms.typed(value)}, ptr {self.text.word('%row', column * ROW_LANES)}, align 8"
             )
-        self.code.update(self.code.word(self._address(ENDED), self.emit("lshr i64 %first, 6")), "or", bits)
+        self.text.update(self.text.word(self._address(ENDED), self.emit("lshr i64 %first, 6")), "or", bits)

@@ -79,6 +79,6 @@ def is_better_alone(busy_share: float) -> bool:
 def machine(routine: Routine, is_alone: bool = False) -> Machine:
     """The text is all that the code depends on, so equal texts can share it."""
     forms = Single() if is_alone else forms_for(routine)
-    text = Lowering(with_skips(routine, SKIPPED_COST[forms.lanes]), forms).text()
+    text = Lowering(with_skips(routine, SKIPPED_COST[forms.lanes]), forms).function()
     with _compiling:
         return _recent(text, forms.may_combine, forms.lanes)

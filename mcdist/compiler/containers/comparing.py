@@ -29,7 +29,7 @@ from mcdist.compiler.known import (
     unknown_type,
 )
 from mcdist.compiler.storage import memory, queues
-from mcdist.compiler.storage.stored import Stored
+from mcdist.compiler.storage.stored import Stored, is_stored
 
 Comparison = Callable[[Any, Any], Any]
 _EQUALITY = ["__eq__", "__ne__"]
@@ -38,12 +38,10 @@ _EQUALITY = ["__eq__", "__ne__"]
 def truth(value: Any) -> Any:
     if isinstance(value, Picked):
         return each_case(truth, value)
+    if is_stored(value, deque):
+        return queues.length(value) != 0
     if isinstance(value, Stored):
-        return (
-            queues.length(value) != 0
-            if value.cls is deque
-            else truth(value.size if value.cls is list else apart(value))
-        )
+        return value.size > 0 if value.cls is list else truth(apart(value))
     if isinstance(value, Instance) and issubclass(value.cls, Growing):
         if value.cls.python is np.ndarray:
             raise unknown_type(value)

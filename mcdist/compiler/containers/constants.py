@@ -11,7 +11,7 @@ import numpy as np
 
 from mcdist.compiler.arithmetic.numbers import kind_of
 from mcdist.compiler.code import MAX_ITEMS
-from mcdist.compiler.containers.values import apart, array
+from mcdist.compiler.containers.values import apart, array, direct
 from mcdist.compiler.known import is_a, is_table
 from mcdist.compiler.storage.aliases import note_layout, own, references, snapshot
 
@@ -56,6 +56,12 @@ def constant(value: Any) -> Any:
         real.flags.writeable = False
         return real
     return type(value)(map(constant, value)) if type(value) in (tuple, list) else value
+
+
+@direct
+def constant_shape(size: Any) -> tuple[int, ...]:
+    """The shape that NumPy takes a size for, checked as NumPy does."""
+    return np.empty(constant(size), "V0").shape  # which takes no memory
 
 
 def on_constants(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -17,7 +17,6 @@ from mcdist.compiler.containers.iterators import (
     IndexedItems,
     Iterator,
     Span,
-    before_end,
     box,
     elements,
     item_at,
@@ -60,7 +59,7 @@ def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | IndexedI
         code.mask = lanes
         is_known_within = varies(position) and not varies(length)  # as the loop's own test has shown
         has_one = is_known_within or position < length
-        position = before_end(position, length)
+        position = numbers.known_below(position, length)
         with numbers.only_where(has_one), contextlib.suppress(Dead):
             so_far = select(has_one, values.attempt(lambda: combine(so_far, item_at(items, position))), so_far)
         return position + 1, so_far
@@ -68,8 +67,8 @@ def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | IndexedI
     return loops.roll(take(0, total), lambda now: both(lanes, now[0] < length), lambda now: take(*now))[1]
 
 
-def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None, default: Any = NOTHING) -> Any:
-    """min or max: the first of the best."""
+def extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    """`min` or `max`: the first of the best."""
 
     def combine(so_far: Any, value: Any) -> Any:
         is_found, best_score, _ = so_far
@@ -83,10 +82,10 @@ def _extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None
     return select(is_found, best, default)
 
 
-smallest = functools.partial(_extreme, operator.lt)
+smallest = functools.partial(extreme, operator.lt)
 
 
-largest = functools.partial(_extreme, operator.gt)
+largest = functools.partial(extreme, operator.gt)
 
 
 def any_of(items: Any) -> Any:

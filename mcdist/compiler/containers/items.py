@@ -27,7 +27,7 @@ from mcdist.compiler.containers.values import (
     flattened,
     look_up,
     may_be_stored,
-    objects,
+    object_array,
     options,
     pick,
     rebuild,
@@ -116,8 +116,7 @@ def _item_of_stored(container: Stored, key: Any) -> Any:
     if container.cls is list or is_a(key, tuple):
         container.refuse()
     if len(container.shape) == 1 and long_items.is_listing(key, int):
-        found = long_items.items_listed(container, key)
-        return found if memory.is_long(found) else array(found)
+        return long_items.apart_if_short(long_items.items_listed(container, key))
     return apply(array, item(apart(container), apart(key)))
 
 
@@ -186,7 +185,7 @@ def _items_listed(container: np.ndarray, key: np.ndarray) -> Any:
         return array([item(container, position) for position in key])
     if key.shape != container.shape[: key.ndim]:
         raise IndexError("the mask does not have the array's shape")
-    return kept(container.reshape(-1, *container.shape[key.ndim :]), key.ravel())
+    return compressed(container.reshape(-1, *container.shape[key.ndim :]), key.ravel())
 
 
 def _slice(length: int, key: slice, take: Callable[[slice], Any]) -> Any:
@@ -211,7 +210,7 @@ def _slice(length: int, key: slice, take: Callable[[slice], Any]) -> Any:
     return apply(lambda start, stop: take(slice(start, stop)), cases(key.start), cases(key.stop))
 
 
-def kept(items: np.ndarray, flags: Any) -> Any:
+def compressed(items: np.ndarray, flags: Any) -> Any:
     """The array of those items whose flag is set."""
     found: Any = ()
     for entry, flag in zip(items, flags, strict=True):
@@ -288,7 +287,7 @@ def _set_in_array(container: np.ndarray, key: Any, value: Any) -> None:
         _set_varying_items(container, key, value, mask)
     else:
         places = np.arange(container.size).reshape(container.shape)[constant(key)]
-        news = np.broadcast_to(objects(value), np.shape(places))
+        news = np.broadcast_to(object_array(value), np.shape(places))
         for place, new in zip(np.ravel(places), news.flat, strict=True):
             _overwrite(container, place, mask, new)
 

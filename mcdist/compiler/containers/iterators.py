@@ -10,7 +10,6 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import both, either, negate
-from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import MAX_ITEMS, Unsupported, current
 from mcdist.compiler.containers import mappings, values
 from mcdist.compiler.containers.comparing import equal_items
@@ -198,11 +197,6 @@ def item_at(items: Any, position: Any) -> Any:
     if isinstance(items, Span | range):
         return items.start + position * items.step
     return items.at(position) if isinstance(items, LazyItems) else item(items, position)
-
-
-def before_end(position: Any, length: Any) -> Any:
-    """The same position, for the lanes in which it is below the length."""
-    return numbers.narrowed(position, Bounds(0, max(numbers.bounds_of(length).high - 1, 0)))
 
 
 def rounds_over(items: Any) -> Any:

@@ -11,7 +11,7 @@ from mcdist.compiler.arithmetic import numbers, scalars
 from mcdist.compiler.arithmetic.numbers import Varying, kind_of, types_of
 from mcdist.compiler.code import Dead
 from mcdist.compiler.containers.constants import constant
-from mcdist.compiler.containers.values import Picked, entries, varies
+from mcdist.compiler.containers.values import Picked, array, entries, varies
 from mcdist.compiler.known import is_a, is_table
 from mcdist.compiler.storage import memory, positions, queues
 from mcdist.compiler.storage.aliases import mask_for_writing, own
@@ -35,6 +35,11 @@ def as_array(items: Any) -> Stored:
         return items
     buffer = dataclasses.replace(items.buffer, types=scalars.in_numpy(items.buffer.types))
     return Stored(np.ndarray, buffer, items.window, items.shift)
+
+
+def apart_if_short(made: Stored) -> Any:
+    """A new array, which leaves memory unless it is long."""
+    return made if memory.is_long(made) else array(made)
 
 
 def _is_basic(part: Any) -> bool:
@@ -130,9 +135,9 @@ def _apart_from(target: Stored, value: Any) -> Stored:
     """As an array that no write to the target changes."""
     source = as_array(value)
     overlaps = source.buffer.region is not None and source.buffer.region == target.buffer.region
-    return (
-        memory.copy_of(source) if overlaps else dataclasses.replace(source, buffer=dataclasses.replace(source.buffer))
-    )
+    if overlaps:
+        return memory.copy_of(source)
+    return dataclasses.replace(source, buffer=dataclasses.replace(source.buffer))  # the target's may yet get a region
 
 
 def assign(target: Stored, value: Any) -> None:

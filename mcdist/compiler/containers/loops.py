@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from mcdist.compiler.arithmetic import numbers
-from mcdist.compiler.arithmetic.numbers import EXACT, Varying, kind_of, operand, types_of, widest
+from mcdist.compiler.arithmetic.numbers import Varying, kind_of, operand, types_of, widest
 from mcdist.compiler.arithmetic.scalars import Types
-from mcdist.compiler.bounds import FLAG, UNKNOWN
 from mcdist.compiler.code import Mistake, Unsupported, current
 from mcdist.compiler.containers import symbols
 from mcdist.compiler.containers.values import (
@@ -25,6 +24,7 @@ from mcdist.compiler.known import is_a
 from mcdist.compiler.storage import memory, moves
 from mcdist.compiler.storage.aliases import contents, named_twice, own, references, refill, share
 from mcdist.compiler.storage.stored import Buffer, Stored
+from mcdist.compiler.storage.sweeps import new_slot
 
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
@@ -58,7 +58,7 @@ def _changed_form() -> Unsupported:
 def _cases(*values: Any) -> list[moves.Cases]:
     """Of long lists or arrays that a loop is to carry in one place."""
     found = [[] if value is NOTHING else stored_cases(value) for value in values]
-    if None in found or len({moves.form_of(option) for cases in found for _, option in cases or ()}) != 1:
+    if None in found or len({moves.class_and_shape(option) for cases in found for _, option in cases or ()}) != 1:
         raise _changed_form()
     return [cases or [] for cases in found]
 
@@ -84,10 +84,8 @@ def _has_other_names(containers: list[Any], groups: tuple[Any, ...]) -> bool:
 
 def _move_in_all_lanes(wanted: list[tuple[Stored, moves.Cases]]) -> None:
     """A lane that never enters the loop also reads what the loop carries, once that is over."""
-    code = current()
-    outer, code.mask = code.mask, True
-    moves.move_all(wanted)
-    code.mask = outer
+    with current().under(True):
+        moves.move_all(wanted)
 
 
 class _Attempt:
@@ -126,7 +124,7 @@ class _Attempt:
         if not kind_of(later):
             return later
         first = numbers.labelled(0, types_of(later)) if first is NOTHING else first
-        value = _unknown(widest(first, later), types_of(first, later), first)
+        value = new_slot(widest(first, later), types_of(first, later), first)
         self.slots[value.register.number] = value
         self.store(value, first)
         return value
@@ -143,17 +141,11 @@ class _Attempt:
             current().add("write", operand(numbers.within(new, old.register.bounds), kind), detail=old.register.number)
             return old
         self.holds = False
-        return _unknown(kind, types, 0)
+        return new_slot(kind, types)
 
     def load(self) -> None:
         for number, value in self.slots.items():
             current().add("read", result=value.register, detail=number)
-
-
-def _unknown(kind: type, types: Types, first: Any) -> Varying:
-    """A number that a loop carries from round to round."""
-    bounds = EXACT.union(numbers.bounds_of(first)) if kind is int else FLAG if kind is bool else UNKNOWN
-    return Varying(current().register(kind, bounds), types)
 
 
 def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
@@ -161,13 +153,14 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
 
     Which numbers the body changes, and to what kind, is found by writing it again until nothing more shows.
     """
-    code, owned = current(), dict(current().owned)
+    code = current()
+    owned = dict(code.owned)
     containers = [container for container, _ in owned.values() if not isinstance(container, Buffer)]
     buffers = {each: dataclasses.replace(each) for each, _ in owned.values() if isinstance(each, Buffer)}
     before = later = (variables, _contents(containers))
-    written: list[list[Any]] = [code.instructions, code.faults, code.tables]
-    lengths = [len(part) for part in written]
-    outer, aliased, before_outer_loop = code.mask, False, code.before_loop
+    start = code.mark()
+    outer, before_outer_loop = code.mask, code.before_loop
+    aliased = False  # whether the loop replaces a container that has another name
 
     def enter(form: Any) -> Any:
         variables, held = _differences(lambda _, carried: own(carried), before, form)  # a copy, for the body to change
@@ -185,20 +178,20 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         entering = enter(form)
         mask = going(entering)
         code.add("while", operand(mask, bool))
-        shared, first_of_body = owned.keys() & code.shared, len(code.instructions)
+        first_of_body = len(code.instructions)
+        shared = owned.keys() & code.shared
         code.before_loop = set(code.owned)
         after = body(entering), _contents(containers)
         code.before_loop = before_outer_loop
         replaced = _replaced(before, after)
         if replaced and (aliased or _has_other_names(replaced, (*before[0], *after[0]))):
             share(replaced)
-            attempt.holds, aliased = aliased, True
+            attempt.holds = aliased  # or else the body may have written to them
+            aliased = True
         attempt.holds &= shared == owned.keys() & code.shared
         code.mask = mask
         later = _differences(attempt.store, form, after)
-        widened = {
-            each: each.types for each, old in buffers.items() if (each.types, each.region) != (old.types, old.region)
-        }
+        widened = [each for each, old in buffers.items() if (each.types, each.region) != (old.types, old.region)]
         attempt.holds &= not widened
         code.mask = outer  # with the lanes that have just left
         attempt.close_rooms()
@@ -208,15 +201,18 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
             code.add("repeat", operand(mask, bool))
             code.expire(first_of_body)
             return enter(form)
-        code.expire(lengths[0])
-        for part, length in zip(written, lengths, strict=True):
-            del part[length:]
-        for buffer, types in widened.items():  # before the loop, and not in each round
-            old = buffers[buffer]
-            buffer.types, buffer.region, buffer.constants = old.types, old.region, old.constants
-            memory.prepare(buffer, types)
-            buffers[buffer] = dataclasses.replace(buffer)
-        lengths = [len(part) for part in written]
+        code.take_back(start)
+        for buffer in widened:
+            buffers[buffer] = _widen_beforehand(buffer, buffers[buffer])
+        start = code.mark()
+
+
+def _widen_beforehand(buffer: Buffer, old: Buffer) -> Buffer:
+    """Do once, before the loop, what its body has done to the buffer's types. Gives a note of how it then is."""
+    types = buffer.types
+    buffer.types, buffer.region, buffer.constants = old.types, old.region, old.constants
+    memory.prepare(buffer, types)
+    return dataclasses.replace(buffer)
 
 
 def _contents(containers: list[Any]) -> tuple[Any, ...]:

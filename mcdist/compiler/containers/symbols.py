@@ -45,12 +45,8 @@ class Scalar:
 
     def split(self, value: Any) -> tuple[Any, Any]:
         """The place of its option, and its number."""
-        held = list(value.options) if isinstance(value, Picked) else []
-        is_laid_out = _keys(held[: len(self.symbols)]) == self.symbols and len(held) == len(self.symbols) + bool(
-            self.types
-        )
-        if is_laid_out and (not self.types or kind_of(held[-1])):
-            return value.index, held[-1] if self.types else NOTHING
+        if isinstance(value, Picked) and self._has_just(list(value.options)):
+            return value.index, value.options[-1] if self.types else NOTHING
         if isinstance(value, Picked):
             found: tuple[Any, Any] = each_case(self.split, value)
             return found
@@ -58,13 +54,18 @@ class Scalar:
             return len(self.symbols), value
         return self.symbols.index((type(value), value)), NOTHING
 
+    def _has_just(self, held: list[Any]) -> bool:
+        """Whether these are its options, in its order."""
+        symbols, rest = held[: len(self.symbols)], held[len(self.symbols) :]
+        ends_alike = len(rest) == 1 and kind_of(rest[0]) is not None if self.types else not rest
+        return _keys(symbols) == self.symbols and ends_alike
+
     def joined(self, place: Any, number: Any) -> Any:
+        """The reverse of `split`."""
         held = [symbol for _, symbol in self.symbols] + ([number] if self.types else [])
-        return (
-            Picked(held, place)
-            if isinstance(place, Varying) and len(held) > 1
-            else held[0 if len(held) == 1 else place]
-        )
+        if len(held) == 1:
+            return held[0]
+        return Picked(held, place) if isinstance(place, Varying) else held[place]
 
     def words(self, value: Any) -> list[Any]:
         """As floats."""

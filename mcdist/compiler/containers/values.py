@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.arithmetic import lookups, numbers, scalars
-from mcdist.compiler.arithmetic.numbers import EXACT, Varying, both, cast, kind_of, labelled, types_of
+from mcdist.compiler.arithmetic.numbers import Varying, both, cast, kind_of, labelled, types_of
+from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import MAX_ITEMS, CompilerFault, Crash, Dead, Misuse, Unsupported, current
 from mcdist.compiler.growth import Again
 from mcdist.compiler.known import (
@@ -87,22 +88,22 @@ def apart(value: Any) -> Any:
     return memory.taken_apart(value) if isinstance(value, Stored) else value
 
 
-def objects(items: Any) -> np.ndarray:
+def object_array(items: Any) -> np.ndarray:
     """A copy with the dtype `object`, in which a table's entries keep their type."""
     items = apart(items)
     if is_table(items):
         return np.fromiter(items.flat, object).reshape(items.shape)
     if is_a(items, tuple, list) or type(items) is range:
-        items = [part if kind_of(part) else objects(part) for part in items]
+        items = [part if kind_of(part) else object_array(part) for part in items]
     elif not (kind_of(items) or is_a(items, np.ndarray)):
         raise TypeError(f"a {type(items).__name__} is no number")
     return np.array(items, object)
 
 
 def entries(items: Any) -> np.ndarray:
-    """As `objects`, with the one type that NumPy would give them all."""
+    """As `object_array`, with the one type that NumPy would give them all."""
     items = flattened(items)
-    made = objects(items)
+    made = object_array(items)
     numbers.widest(False, *made.flat)
     if not is_table(items):
         types = scalars.promoted(map(types_of, made.flat))
@@ -133,6 +134,12 @@ def array(items: Any) -> Any:
 def native(value: Any) -> Any:
     """Python's own number for one of NumPy's."""
     return labelled(value, frozenset(map(scalars.kind_of_type, types_of(value)))) if kind_of(value) else value
+
+
+@direct
+def known_within(number: Any, low: float, high: float) -> Any:
+    """The same number. It tells the compiler of bounds that it cannot see, as through a loop or a series."""
+    return numbers.narrowed(number, Bounds(low, high))
 
 
 @direct
@@ -187,9 +194,7 @@ def pick(options: Any, index: Varying) -> Any:
         return look_up(options, index) if options.ndim == 1 else Picked(options, index)
     options = list(options)
     if all(map(kind_of, options)):
-        if varies(options) or not all(
-            EXACT.low <= option <= EXACT.high for option in options if kind_of(option) is int
-        ):
+        if varies(options) or not numbers.are_exact(options):
             return _chain(options, index)
         kind = numbers.widest(*options)
         return labelled(lookups.entry(np.array([kind(option) for option in options]), index), types_of(*options))
@@ -238,7 +243,8 @@ def _one_pick(flag: Varying, yes: Any, no: Any) -> Any:
         found = [place_of(option) for option in value.options]
         return value.index if not varies(found) and found == [*range(len(found))] else pick(found, value.index)
 
-    index, held = select(flag, place_of(yes), place_of(no)), list(distinct.values())
+    held = list(distinct.values())
+    index = select(flag, place_of(yes), place_of(no))
     return Picked(held, index) if isinstance(index, Varying) else held[index]
 
 
@@ -301,13 +307,17 @@ def _one_for_each_length(picked: Picked) -> Any:
         return _one_record(picked, cases)
     if not _are_alike(option for _, option in cases):
         return picked
-    merged: dict[int, tuple[Any, ...]] = {}
-    examples, index = {len(option): option for _, option in cases}, NOTHING
+    merged: dict[int, tuple[Any, ...]] = {}  # by length
+    index = NOTHING
     for flag, option in cases:
-        merged[len(option)] = select(flag, tuple(option), merged[len(option)]) if len(option) in merged else (*option,)
-        index = select(flag, list(merged).index(len(option)), index)
+        items = tuple(option)
+        merged[len(items)] = select(flag, items, merged.get(len(items), items))
+        index = select(flag, list(merged).index(len(items)), index)
+    examples = {len(option): option for _, option in cases}
     options = [snapshot(rebuild(examples[length], items), picked) for length, items in merged.items()]
-    return Picked(options, index) if isinstance(index, Varying) else options[0 if index is NOTHING else index]
+    if isinstance(index, Varying):
+        return Picked(options, index)
+    return options[0 if index is NOTHING else index]
 
 
 def settle(value: Any) -> Any:
@@ -354,16 +364,18 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         raise Crash from error
 
 
-def each_case(function: Callable[[Any], Any], picked: Picked) -> Any:
-    """function(picked), by calling it on each option in that option's lanes."""
+def each_case(function: Callable[[Any], Any], value: Any) -> Any:
+    """function(value). For a pick, it is called on each option, in that option's lanes."""
+    if not isinstance(value, Picked):
+        return function(value)
     result = NOTHING
-    for place, option in enumerate(picked.options):
-        flag = picked.index == place
+    for place, option in enumerate(value.options):
+        flag = value.index == place
         if flag is False:
             continue
         try:
             with numbers.only_where(flag):
-                case = each_case(function, option) if isinstance(option, Picked) else attempt(function, option)
+                case = attempt(each_case, function, option)
         except Dead:
             continue
         result = select(flag, case, result)

@@ -13,7 +13,6 @@ from mcdist.compiler.containers.iterators import (
     DictView,
     LazyItems,
     Span,
-    before_end,
     box,
     can_be_indexed,
     dict_view,
@@ -78,7 +77,7 @@ class Cursor(values.LoopState):
         more = self.is_within or position < length
         if more is False:
             return NOTHING, False
-        position = before_end(position, length)
+        position = numbers.known_below(position, length)
         self.position[0] = position + 1
         if isinstance(self.items, Span | range):
             return item_at(self.items, position), more

@@ -134,8 +134,10 @@ def _variable(name: str, variable: str, code: CodeType) -> tuple[str, str]:
 
 
 def _blocks(code: CodeType) -> dict[int, BasicBlock]:
-    blocks, line = {0: BasicBlock(code.co_firstlineno)}, code.co_firstlineno
-    block, ended = blocks[0], False
+    line = code.co_firstlineno
+    block = BasicBlock(line)
+    blocks = {0: block}
+    ended = False
     for step in dis.get_instructions(code):
         line = (step.positions and step.positions.lineno) or line
         if ended or (step.is_jump_target and step.offset):
@@ -153,7 +155,8 @@ def _blocks(code: CodeType) -> dict[int, BasicBlock]:
 def _search(blocks: dict[int, BasicBlock]) -> tuple[list[int], list[tuple[int, int]]]:
     """The blocks that can be reached, in order, and each jump that closes a loop."""
     finished: list[int] = []
-    ways_back, path = [], [(0, sorted(blocks[0].successors))]
+    ways_back = []
+    path = [(0, sorted(blocks[0].successors))]  # each block on it, with the successors that are still to be visited
     while path:
         label, unvisited = path[-1]
         if not unvisited:

@@ -64,7 +64,7 @@ call = _CALLER.call
 
 
 class CallFrame:
-    """One call of a function. `consume` takes what a generator yields."""
+    """One call of a function. `consume` takes what a generator yields, and `unrolled` has its loops written out."""
 
     def __init__(
         self,
@@ -73,13 +73,14 @@ class CallFrame:
         consume: Callable[[Any], Any] | None = None,
         unrolled: bool = False,
     ) -> None:
-        self.file, self.flow, self.consume = function.__code__.co_filename, flow_of(function.__code__), consume
+        self.file = function.__code__.co_filename
+        self.flow = flow_of(function.__code__)
         self.stack = Stack(function, arguments, _CALLER)
+        self.consume, self.unrolled = consume, unrolled
         self.code = current()
-        self.outer_mask, self.outer_places = self.code.mask, self.code.places
-        self.outer_site = self.code.site
-        self.waiting: dict[int, WaitingLanes] = {}
-        self.unrolled, self.rolling = unrolled, 0
+        self.outer_mask, self.outer_places, self.outer_site = self.code.mask, self.code.places, self.code.site
+        self.waiting: dict[int, WaitingLanes] = {}  # by block
+        self.rolling = 0  # how many of its compiled loops are open
 
     def run(self) -> Any:
         if len(self.outer_places) > MAX_DEPTH:
@@ -138,7 +139,8 @@ class CallFrame:
                 self._run_block(label)
 
     def _run_block(self, label: int) -> None:
-        block, lanes = self.flow.blocks[label], self.waiting.pop(label)
+        block = self.flow.blocks[label]
+        lanes = self.waiting.pop(label)
         paths_have_met = not self.waiting and not self.rolling
         self.code.mask = self.outer_mask if paths_have_met else lanes.mask
         self.stack.resume(dict(zip(self.flow.live[label], lanes.variables, strict=True)), list(lanes.stack))
@@ -169,7 +171,8 @@ class CallFrame:
             case "RETURN_VALUE":
                 self._send(RETURNED, mask, items[-1:])
             case "YIELD_VALUE" if self.consume:
-                enough, items[-1] = truth(self.consume(items[-1])), None
+                enough = truth(self.consume(items[-1]))
+                items[-1] = None
                 self._send(RETURNED, both(mask, enough), [None])
                 self.code.mask = both(mask, negate(enough))
                 if self.code.mask is False:
@@ -195,16 +198,15 @@ class CallFrame:
             self._roll(header, labels, cursor)
 
     def _roll(self, header: int, labels: list[int], cursor: Cursor | None) -> None:
+        """Compile the remaining rounds as a loop, which carries the lanes that wait at its header and its exits."""
         exits = {successor for label in labels for successor in self.flow.blocks[label].successors} - set(labels)
         line = self.flow.first_line(labels)
         ends = [header, *sorted(exits), RETURNED]
         at_header = dict(zip(self.flow.live[header], self.waiting[header].variables, strict=True))
 
         def take(label: int) -> WaitingLanes:
-            nobody = WaitingLanes(
-                False, tuple(at_header.get(name, Variable()) for name in self.flow.live[label]), NOTHING
-            )
-            return self.waiting.pop(label, nobody)
+            variables = tuple(at_header.get(name, Variable()) for name in self.flow.live[label])
+            return self.waiting.pop(label, WaitingLanes(False, variables, NOTHING))
 
         def put_back(carried: tuple[WaitingLanes, ...]) -> None:
             for label, lanes in zip(ends, carried, strict=True):

@@ -58,7 +58,7 @@ def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) ->
 def _factorial(n: Any) -> Any:
     if n < 0:
         raise ValueError("no factorial of a negative number")
-    return int(_FACTORIALS[n + 0])
+    return int(_FACTORIALS[n + 0])  # NumPy would take a bool for a mask
 
 
 def _running(combine: Callable[[Any, Any], Any], a: Any) -> Any:
@@ -87,8 +87,7 @@ def _average(a: Any, *, weights: Any = None) -> Any:
 
 
 def _is_in(element: Any, test_elements: Any) -> Any:
-    found = np.array(element) != np.array(element)
-    found = np.logical_and(found, False)
+    found = np.logical_and(np.array(element), False)  # of its shape
     for each in np.array(test_elements).ravel():
         found = np.logical_or(found, np.array(element) == each)
     return found

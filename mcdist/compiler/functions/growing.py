@@ -17,7 +17,7 @@ from mcdist.compiler.containers import symbols
 from mcdist.compiler.containers.comparing import check_sortable
 from mcdist.compiler.containers.items import item
 from mcdist.compiler.containers.iterators import IndexedItems, Iterator, length_of
-from mcdist.compiler.containers.values import Picked, direct, each_case, options
+from mcdist.compiler.containers.values import direct, each_case, options
 from mcdist.compiler.growth import Growth
 from mcdist.compiler.known import Growing, Instance, is_a, unknown_type
 from mcdist.compiler.storage import memory, positions, queues
@@ -36,7 +36,8 @@ def may_be_growing(value: Any) -> bool:
 
 
 def make(cls: type[Growing], birthplace: Hashable, items: Iterable[Any] = ()) -> Instance:
-    family, items = current().growth.family(birthplace), list(items)
+    family = current().growth.family(birthplace)
+    items = list(items)
     if len(items) > CAPACITY:
         raise Unsupported(_TOO_LONG)
     _widen(family, items)
@@ -75,10 +76,7 @@ def _widen(family: str, more: list[Any]) -> None:
 
 
 def _on_ring(function: Any, items: Instance, *arguments: Any) -> Any:
-    ring = items.fields["ring"]
-    if isinstance(ring, Picked):
-        return each_case(lambda case: function(case, *arguments), ring)
-    return function(ring, *arguments)
+    return each_case(lambda ring: function(ring, *arguments), items.fields["ring"])
 
 
 @direct
@@ -192,9 +190,7 @@ def real(items: Any, growth: Growth) -> Any:
 
 def _in_each_case(ours: Callable[..., Any], usual: Callable[..., Any], items: Any, *more: Any) -> Any:
     """In some lanes it may be a list whose length is fixed."""
-    if isinstance(items, Picked):
-        return each_case(lambda case: _in_each_case(ours, usual, case, *more), items)
-    return (ours if is_growing(items) else usual)(items, *more)
+    return each_case(lambda case: (ours if is_growing(case) else usual)(case, *more), items)
 
 
 class _GrowingItems(IndexedItems):

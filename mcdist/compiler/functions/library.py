@@ -86,7 +86,7 @@ def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if result is not NotImplemented:
         return result
     result = _call_on_short(function, *arguments, **keywords)
-    return memory.kept(result) if _makes_anew(function, result) else result
+    return memory.stored_if_long(result) if _makes_anew(function, result) else result
 
 
 def _makes_anew(function: Any, result: Any) -> bool:

@@ -16,19 +16,20 @@ from mcdist.compiler.arithmetic import numbers, scalars
 from mcdist.compiler.arithmetic.numbers import Varying, kind_of
 from mcdist.compiler.code import current
 from mcdist.compiler.containers import values
-from mcdist.compiler.containers.comparing import check_sortable, equal_items
-from mcdist.compiler.containers.constants import constant
-from mcdist.compiler.containers.long_items import as_array, assign
+from mcdist.compiler.containers.comparing import equal_items
+from mcdist.compiler.containers.constants import constant, constant_shape
+from mcdist.compiler.containers.long_items import apart_if_short, as_array, assign
 from mcdist.compiler.containers.values import Picked, varies
-from mcdist.compiler.functions import arrays, long_reductions
-from mcdist.compiler.functions.long_reductions import REDUCTIONS, SUMMATIONS, at, in_turn, pairwise
+from mcdist.compiler.functions import arrays
+from mcdist.compiler.functions.arrays import long_reductions
+from mcdist.compiler.functions.arrays.long_reductions import at
+from mcdist.compiler.functions.arrays.reductions import REDUCTIONS, SUMMATIONS, in_turn, pairwise
+from mcdist.compiler.functions.arrays.searching import check_bin, check_searchable
 from mcdist.compiler.known import is_a, is_table
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.aliases import mask_for_writing, root_of
 from mcdist.compiler.storage.stored import Stored, is_stored
 from mcdist.compiler.storage.sweeps import sweep
-
-Form = Callable[..., Any]
 
 
 def _is_long(value: Any) -> bool:
@@ -66,8 +67,8 @@ def _is_by_rows(items: Stored) -> bool:
     return strides == sorted(strides, reverse=True)
 
 
-def elementwise(function: Form, *arguments: Any, **keywords: Any) -> Any:
-    """`function` is one of arrays.py that goes through `arrays.elementwise`, which takes arrays in memory."""
+def elementwise(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """`function` is one of `arrays` that goes through `arrays.elementwise`, which takes arrays in memory."""
 
     def prepared(value: Any) -> Any:
         return value if value is None or kind_of(value) else as_array(value)
@@ -78,10 +79,6 @@ def elementwise(function: Form, *arguments: Any, **keywords: Any) -> Any:
     if any(is_a(each, np.ndarray) and each.ndim > 1 and not each.flags.c_contiguous for each in given):
         return NotImplemented
     return function(*map(prepared, arguments), **{name: prepared(value) for name, value in keywords.items()})
-
-
-def _short_or_long(made: Stored) -> Any:
-    return made if memory.is_long(made) else values.array(memory.taken_apart(made))
 
 
 def _flat(items: Stored) -> Stored:
@@ -96,7 +93,7 @@ def _by_line(items: Stored, axis: int, function: Callable[[Stored], Any]) -> Any
     def of_line(index: Any) -> Any:
         return function(items.seen_as(lines[0], index * lines.strides[0]))
 
-    return _short_or_long(memory.tabulated(len(lines), of_line))
+    return apart_if_short(memory.tabulated(len(lines), of_line))
 
 
 def _reduce(function: Any, items: Any, axis: Any = None) -> Any:
@@ -140,7 +137,7 @@ def _norm(items: Any) -> Any:
     return squares if squares is NotImplemented else arrays.FUNCTIONS[np.sqrt](in_turn(_flat(squares)))
 
 
-def _of_flat(function: Callable[[Stored], Any]) -> Form:
+def _of_flat(function: Callable[[Stored], Any]) -> Callable[..., Any]:
     def form(items: Any) -> Any:
         is_flat = _is_numeric(items) and len((items := as_array(items)).shape) == 1
         return function(items) if is_flat else NotImplemented
@@ -230,8 +227,7 @@ def _search(items: Any, value: Any, side: str = "left") -> Any:
         return NotImplemented
     pairs = items.seen_as(items.window[:-1]), items.seen_as(items.window[1:])
     is_sorted = REDUCTIONS[np.all](arrays.elementwise(operator.le, *pairs))
-    numbers.fail_unless(is_sorted, "searches numbers that are not in order")
-    check_sortable(value)
+    check_searchable(is_sorted, value)
     return values.array(arrays.rank(items, value, side))
 
 
@@ -244,12 +240,11 @@ def _bincount(items: Any, *, minlength: int = 0) -> Any:
 
     def count(index: Any) -> None:
         number = numbers.cast(at(items, index), int)
-        is_below = numbers.both(number >= 0, number < minlength)
-        numbers.fail_unless(is_below, "gives bincount a number that is not below minlength")
+        check_bin(number, minlength)
         memory.put(counts.buffer, number, numbers.narrowed(at(counts, number) + 1, numbers.EXACT))
 
     sweep(items.size, count)
-    return _short_or_long(counts)
+    return apart_if_short(counts)
 
 
 def _where(*arguments: Any) -> Any:
@@ -259,7 +254,7 @@ def _where(*arguments: Any) -> Any:
 _ELEMENTWISE = (*[each for each in arrays.FUNCTIONS if isinstance(each, np.ufunc)], np.clip, np.ndarray.clip, np.round)
 
 # Called where an argument is long, and something varies.
-FUNCTIONS: dict[Any, Form] = {
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(elementwise, arrays.FUNCTIONS[function]) for function in _ELEMENTWISE},
     **{function: functools.partial(_reduce, function) for function in (*REDUCTIONS, *SUMMATIONS)},
     **dict.fromkeys((np.array, np.ndarray.astype), _array),
@@ -300,10 +295,9 @@ def _as_array(items: Stored, dtype: Any = None) -> Any:
 
 
 def _to_list(items: Stored) -> Any:
-    if len(items.shape) != 1 or not memory.is_long(items):
-        return NotImplemented
-    made = memory.copy_of(items)
-    made.cls, made.buffer.types = list, frozenset(map(scalars.kind_of_type, made.buffer.types))
+    made = _list(items)
+    if made is not NotImplemented:
+        made.buffer.types = frozenset(map(scalars.kind_of_type, made.buffer.types))
     return made
 
 
@@ -340,11 +334,11 @@ def _index(items: Stored, value: Any) -> Any:
 
     found = sweep(items.size, look, items.size)[0]
     numbers.fail_unless(found < items.size, "looks for an item that is not there")
-    return numbers.narrowed(found, numbers.Bounds(0, items.size - 1))
+    return numbers.known_below(found, items.size)
 
 
 # Called where the first argument is in memory, whatever it holds, since what they give or change stands for that.
-METHODS: dict[Any, Form] = {
+METHODS: dict[Any, Callable[..., Any]] = {
     **{function: functools.partial(_view, function) for function in (*arrays.VIEWING, np.broadcast_to)},
     **dict.fromkeys((np.ndarray.copy, list.copy), memory.copy_of),
     np.ndarray.flatten: lambda items: _flat(memory.copy_of(items)),
@@ -363,7 +357,7 @@ METHODS: dict[Any, Form] = {
 _OF_LISTS = (list.append, list.extend, list.pop, list.insert, list.sort, list.reverse, list.index, list.count)
 
 
-def _if_it_takes(form: Form, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _if_it_takes(form: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     try:
         inspect.signature(form).bind(*arguments, **keywords)
         if isinstance(form, functools.partial) and form.func is elementwise:
@@ -383,15 +377,15 @@ def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
     if function in _OF_LISTS and isinstance(first, Stored):
         first.refuse()
     if function is np.full and len(arguments) > 1 and isinstance(arguments[1], Varying):
-        shape = np.empty(constant(first), "V0").shape
+        shape = constant_shape(first)
         if np.prod(shape) >= current().long:
             return _if_it_takes(_full, (shape, *arguments[1:]), keywords)
     if function not in FUNCTIONS:
         return NotImplemented
-    given = tuple(map(settled, arguments))
+    given = tuple(map(_settled, arguments))
     return _if_it_takes(FUNCTIONS[function], given, keywords) if need_a_loop(given) else NotImplemented
 
 
-def settled(value: Any) -> Any:
+def _settled(value: Any) -> Any:
     """A pick among arrays in memory becomes one. Any other stays, since it may be a long row of a table."""
     return values.settle(value) if values.may_be_stored(value) else value

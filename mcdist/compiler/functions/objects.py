@@ -107,9 +107,7 @@ def _store(tracing: Tracing, holder: Any, name: Any, value: Any) -> None:
 
 
 def _get(tracing: Tracing, holder: Any, name: Any) -> Any:
-    if isinstance(name, Picked):
-        return each_case(lambda case: tracing.attribute(holder, case), name)
-    return tracing.attribute(holder, name)
+    return each_case(lambda case: tracing.attribute(holder, case), name)
 
 
 def _replace(tracing: Tracing, holder: Any, /, **changes: Any) -> Any:

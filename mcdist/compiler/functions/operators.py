@@ -42,7 +42,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
         return result
     operands = tuple(map(values.apart, operands))
     if any(is_a(operand, np.ndarray) for operand in operands):
-        return memory.kept(_on_arrays(function, *map(flattened, operands)))
+        return memory.stored_if_long(_on_arrays(function, *map(flattened, operands)))
     if function in (operator.lt, operator.le, operator.gt, operator.ge):
         return ordered(function, *operands)
     if function is operator.eq:
@@ -55,7 +55,7 @@ def operate(function: Callable[..., Any], *operands: Any) -> Any:
             _check_count(*operands)
         return function(*operands)
     if _joins_containers(function, operands):
-        return memory.kept(own(function(*map(mappings.whole, operands))))
+        return memory.stored_if_long(own(function(*map(mappings.whole, operands))))
     if varies(operands):
         raise unknown_type(next(operand for operand in operands if not numbers.kind_of(operand)))
     return function(*constant(operands))

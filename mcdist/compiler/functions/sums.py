@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from mcdist.compiler.arithmetic.numbers import Varying, both, fail_if, is_finite, kind_of, labelled, types_of
+import numpy as np
+
+from mcdist.compiler.arithmetic.numbers import Varying, both, fail_if, is_finite, kind_of, labelled, typed, types_of
 from mcdist.compiler.containers.values import select
 
 _IS_COMPENSATED = sys.version_info >= (3, 12)
@@ -60,6 +62,11 @@ class Total(NamedTuple):
         types = types_of(self.rounded)
         careful = labelled(select(is_needed, self.rounded + self.lost, self.rounded), types)
         return careful if types <= _PYTHONS else _Either(self.rounded, careful)
+
+
+def summable(number: Any) -> Any:
+    """NumPy adds up bools and small integers in 64 bits."""
+    return typed(np.sum, lambda x: x, number)
 
 
 def in_turn(items: list[Any]) -> Any:

@@ -42,16 +42,17 @@ def allocate(cls: type, shape: tuple[int, ...], types: Types, bounds: Bounds = E
 
 def is_storable(value: Any) -> bool:
     """Whether it is in memory, or is a list or an array of plain numbers."""
-    if isinstance(value, Stored) or type(value) is Live:
-        return isinstance(value, Stored)
+    if isinstance(value, Stored):
+        return True
+    if type(value) is Live:
+        return False
     if is_table(value):
         is_exact = value.dtype.kind not in "iu" or not value.size or Bounds(value.min(), value.max()).inside(EXACT)
         return value.dtype.type in _STORABLE and value.ndim > 0 and is_exact
     if not (type(value) is list or is_a(value, np.ndarray)):
         return False
     items = _numbers(value)
-    constants = [item for item in items if kind_of(item) is int and not isinstance(item, Varying)]
-    return types_of(*items) <= _STORABLE and all(EXACT.low <= item <= EXACT.high for item in constants)
+    return types_of(*items) <= _STORABLE and numbers.are_exact(items)
 
 
 def is_long(value: Any) -> bool:
@@ -89,7 +90,7 @@ def _bounds_for(items: list[Any]) -> Bounds:
     return Bounds(min(each.low for each in (EXACT, *ranges)), max(each.high for each in (EXACT, *ranges)))
 
 
-def kept(made: Any) -> Any:
+def stored_if_long(made: Any) -> Any:
     """A new list or array, in memory if it is long. A list of mixed types stays as it is, as each item has its own."""
     if isinstance(made, Stored) or not is_long(made) or (isinstance(made, list) and len(types_of(*made)) > 1):
         return made
@@ -160,9 +161,9 @@ def prepare(buffer: Buffer, types: Types) -> None:
     buffer.types |= types
     if buffer.region is None or storage_kind(buffer.types) not in (int, buffer.region.kind):
         buffer.region, buffer.constants = _new_region(buffer.types, buffer.size), None
-        outer, code.mask = code.mask, code.owned[id(buffer)][1]
-        sweep(buffer.size, lambda address: put(buffer, address, get(old, address)))
-        code.mask = outer
+        _, owners = code.owned[id(buffer)]
+        with code.under(owners):
+            sweep(buffer.size, lambda address: put(buffer, address, get(old, address)))
 
 
 def writer(target: Stored, types: Types) -> Callable[[Any, Any], None]:

@@ -12,20 +12,20 @@ from mcdist.compiler.storage.stored import Stored
 Cases = Sequence[tuple[Any, Stored]]  # each thing that a value may be, with the lanes in which it is
 
 
-def form_of(items: Stored) -> tuple[type, tuple[int, ...]]:
+def class_and_shape(items: Stored) -> tuple[type, tuple[int, ...]]:
     return items.cls, items.shape
 
 
 def are_alike(options: Sequence[Stored]) -> bool:
     """Whether one list or array can stand for them all."""
     are_of_one_type = options[0].cls is not np.ndarray or len({each.buffer.types for each in options}) == 1
-    return len(set(map(form_of, options))) == 1 and are_of_one_type
+    return len(set(map(class_and_shape, options))) == 1 and are_of_one_type
 
 
 def room_for(options: Sequence[Stored]) -> Stored:
     types = frozenset().union(*[each.buffer.types for each in options])
     bounds = max((each.buffer.bounds for each in options), key=lambda bounds: bounds.size)
-    return memory.allocate(*form_of(options[0]), types, bounds)
+    return memory.allocate(*class_and_shape(options[0]), types, bounds)
 
 
 def merged(cases: Cases) -> Stored:

@@ -21,7 +21,8 @@ def position(key: Any, length: Any, is_of_array: bool = False) -> Any:
         raise Unsupported("indexes an array by a bool, which NumPy reads as a mask", "Write int() around it.")
     if kind_of(key) is float:
         raise Unsupported("uses as an index a number that is sometimes a float", "Write int() around it.")
-    key, most = cast(key, int), numbers.bounds_of(length).high
+    key = cast(key, int)
+    most = numbers.bounds_of(length).high
     fail_unless(both(-length <= key, key < length), "has an index out of bounds")
     key = numbers.narrowed(key, Bounds(-most, most - 1))
     return numbers.narrowed(numbers.choose(key < 0, key + length, key), Bounds(0, most - 1))

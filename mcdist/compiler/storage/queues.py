@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mcdist.compiler.arithmetic import numbers
-from mcdist.compiler.arithmetic.numbers import Varying, cast, choose, kind_of, narrowed, types_of
+from mcdist.compiler.arithmetic.numbers import Varying, cast, choose, kind_of, known_below, types_of
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import Dead, Unsupported
 from mcdist.compiler.storage import memory, positions
@@ -21,7 +21,7 @@ def capacity(queue: Stored) -> int:
 
 
 def _end(queue: Stored, which: int) -> Any:
-    most = capacity(queue) - (which == _HEAD)
+    most = capacity(queue) - 1 if which == _HEAD else capacity(queue)
     return cast(memory.get(queue.buffer, capacity(queue) + which, Bounds(0, most)), int)
 
 
@@ -35,16 +35,14 @@ def length(queue: Stored) -> Any:
 
 def _address(queue: Stored, offset: Any) -> Any:
     """So many places after the head, which is at most once round."""
+    size = capacity(queue)
     place = _end(queue, _HEAD) + offset
-    return narrowed(choose(place < capacity(queue), place, place - capacity(queue)), Bounds(0, capacity(queue) - 1))
+    return known_below(choose(place < size, place, place - size), size)
 
 
 def make(items: Iterable[Any], maxlen: Any) -> Stored:
     if isinstance(maxlen, Varying) or maxlen == 0:
-        raise Unsupported(
-            "has a deque whose maxlen varies, or is 0",
-            "Give it a constant maxlen, or none.",
-        )
+        raise Unsupported("has a deque whose maxlen varies, or is 0", "Give it a constant maxlen, or none.")
     if maxlen < 0:
         raise ValueError("maxlen must be non-negative")
     queue = memory.allocate(deque, (operator.index(maxlen) + ENDS,), frozenset())
@@ -58,7 +56,8 @@ def make(items: Iterable[Any], maxlen: Any) -> Stored:
 
 
 def _append(queue: Stored, value: Any) -> None:
-    write, count = memory.writer(queue, types_of(value)), length(queue)
+    write = memory.writer(queue, types_of(value))
+    count = length(queue)
     is_full = count == capacity(queue)
     write(_address(queue, count), value)
     _set_end(queue, _HEAD, _address(queue, cast(is_full, int)))
@@ -66,7 +65,8 @@ def _append(queue: Stored, value: Any) -> None:
 
 
 def _append_left(queue: Stored, value: Any) -> None:
-    write, count = memory.writer(queue, types_of(value)), length(queue)
+    write = memory.writer(queue, types_of(value))
+    count = length(queue)
     head = _address(queue, capacity(queue) - 1)
     write(head, value)
     _set_end(queue, _HEAD, head)

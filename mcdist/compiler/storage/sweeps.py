@@ -7,11 +7,16 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import EXACT, Varying, both, operand, types_of, widest
+from mcdist.compiler.arithmetic.scalars import Types
 from mcdist.compiler.bounds import FLAG, UNKNOWN, Bounds
 from mcdist.compiler.code import current
 from mcdist.compiler.storage.stored import Stored
 
-_CARRIED_BOUNDS = {bool: FLAG, int: EXACT, float: UNKNOWN}
+
+def new_slot(kind: type, types: Types, first: Any = 0) -> Varying:
+    """A number that a loop carries from round to round. An integer may start beyond the usual bounds."""
+    bounds = EXACT.union(numbers.bounds_of(first)) if kind is int else FLAG if kind is bool else UNKNOWN
+    return Varying(current().register(kind, bounds), types)
 
 
 def sweep(count: Any, body: Callable[..., Sequence[Any] | None], *firsts: Any) -> list[Varying]:
@@ -20,9 +25,8 @@ def sweep(count: Any, body: Callable[..., Sequence[Any] | None], *firsts: Any) -
     The body is written once. It may change nothing but memory and the numbers that it carries, whose types stay.
     """
     code = current()
-    most = numbers.bounds_of(count).high
-    counter = Varying(code.register(int, Bounds(0, most)))
-    carried = [Varying(code.register(widest(each), _CARRIED_BOUNDS[widest(each)]), types_of(each)) for each in firsts]
+    counter = Varying(code.register(int, Bounds(0, numbers.bounds_of(count).high)))
+    carried = [new_slot(widest(each), types_of(each)) for each in firsts]
     lanes = operand(code.mask, bool)
     is_wanted = numbers.emit("any", bool, lanes) if isinstance(code.mask, Varying) else code.mask
     _write([counter, *carried], [0, *firsts])
@@ -30,7 +34,8 @@ def sweep(count: Any, body: Callable[..., Sequence[Any] | None], *firsts: Any) -
     for slot in (counter, *carried):
         code.add("read", result=slot.register, detail=slot.register.number)
     code.add("while", operand(both(is_wanted, counter < count), bool))
-    first_of_body, index = len(code.instructions), numbers.narrowed(counter, Bounds(0, max(most - 1, 0)))
+    first_of_body = len(code.instructions)
+    index = numbers.known_below(counter, count)
     try:
         later = body(index, *carried)
         _write(carried, later if carried and later else ())

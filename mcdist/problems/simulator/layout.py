@@ -234,7 +234,7 @@ class Layout:
     def _leaf(self, value: State) -> Numbers | Symbols | Items:
         if values.may_be_stored(value):
             types = frozenset().union(*[each.buffer.types for each in options(value)])
-            return Items(*moves.form_of(options(value)[0]), types)
+            return Items(*moves.class_and_shape(options(value)[0]), types)
         return Numbers(types_of(value)) if kind_of(value) else Symbols(map(self._column, options(value)))
 
     def _column(self, leaf: State) -> Number:

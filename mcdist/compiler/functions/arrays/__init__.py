@@ -8,15 +8,14 @@ import numpy as np
 
 from mcdist.compiler.arithmetic.scalars import NUMPY_TYPES
 from mcdist.compiler.containers.constants import on_constants
-from mcdist.compiler.containers.items import kept
-from mcdist.compiler.containers.values import array, dtype_of, entries, flattened, native, objects, varies
+from mcdist.compiler.containers.items import compressed
+from mcdist.compiler.containers.values import array, dtype_of, entries, flattened, native, object_array, varies
 from mcdist.compiler.functions.arrays.reductions import (
     REDUCTIONS,
     SUMMATIONS,
     are_equal,
     norm,
     reduction,
-    summable,
     summation,
 )
 from mcdist.compiler.functions.arrays.searching import argsort, bincount, digitize, interpolate, rank, search, sortable
@@ -36,14 +35,13 @@ from mcdist.compiler.functions.arrays.ufuncs import (
     UNIVERSAL,
     clip,
     elementwise,
-    maximum,
-    minimum,
     round_to,
     rounding,
     universal,
     where,
 )
 from mcdist.compiler.functions.sequences import sort
+from mcdist.compiler.functions.sums import summable
 from mcdist.compiler.storage.aliases import snapshot
 
 __all__ = [
@@ -54,12 +52,9 @@ __all__ = [
     "VIEWS",
     "are_equal",
     "elementwise",
-    "maximum",
-    "minimum",
     "rank",
     "round_to",
     "rounding",
-    "summable",
     "without_axes",
 ]
 
@@ -76,7 +71,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ndarray.clip: lambda items, min=None, max=None: clip(items, min, max),
     np.where: where,
     np.nonzero: where,
-    np.flatnonzero: lambda flags: kept(np.arange(entries(flags).size), entries(flags).ravel()),
+    np.flatnonzero: lambda flags: compressed(np.arange(entries(flags).size), entries(flags).ravel()),
     np.interp: interpolate,
     np.digitize: digitize,
     np.argsort: argsort,
@@ -86,8 +81,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.sort: lambda items: array(sort(sortable(entries(items)))),
     np.searchsorted: search,
     np.full: lambda shape, fill_value, dtype=None: array_of(np.full(shape, entries(fill_value)), dtype),
-    np.zeros_like: lambda like, dtype=None: array_of(np.zeros(objects(like).shape), dtype or dtype_of(entries(like))),
-    np.shape: lambda value: objects(value).shape,
+    np.zeros_like: lambda like, dtype=None: array_of(
+        np.zeros(object_array(like).shape), dtype or dtype_of(entries(like))
+    ),
+    np.shape: lambda value: object_array(value).shape,
     np.broadcast_to: lambda value, shape: snapshot(array(np.broadcast_to(entries(value), shape)), value),
     np.ndarray.flatten: lambda items: array(items.ravel()),
 }

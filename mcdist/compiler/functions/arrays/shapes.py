@@ -9,7 +9,7 @@ from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.containers import values
 from mcdist.compiler.containers.constants import constant, on_constants
-from mcdist.compiler.containers.values import Picked, array, dtype_of, entries, flattened, native, objects, varies
+from mcdist.compiler.containers.values import Picked, array, dtype_of, entries, flattened, native, object_array, varies
 from mcdist.compiler.known import is_a, is_sequence, is_table
 from mcdist.compiler.storage.aliases import has_other_layout, note_layout, own, root_of, snapshot
 
@@ -17,7 +17,7 @@ from mcdist.compiler.storage.aliases import has_other_layout, note_layout, own, 
 def array_of(items: Any, dtype: Any = None) -> Any:
     if dtype is None:
         return array(items)
-    return array(np.frompyfunc(lambda x: numbers.converted(x, np.dtype(dtype).type), 1, 1)(objects(items)))
+    return array(np.frompyfunc(lambda x: numbers.converted(x, np.dtype(dtype).type), 1, 1)(object_array(items)))
 
 
 def to_list(items: np.ndarray) -> Any:
@@ -53,18 +53,21 @@ def as_array(items: Any, dtype: Any = None) -> Any:
 def rearranging(function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy's own function serves, as it never looks at the numbers."""
 
+    joins = function in (np.concatenate, np.stack, np.hstack)
+    takes_two = function in (np.append, np.dot, np.outer)
+
     def rearrange(items: Any, *more: Any, **keywords: Any) -> Any:
-        if keywords.keys() - {"axis", "shift", "n"} or varies((keywords, more[takes_two:])):
+        given, settings = ([items, *more[:1]], more[1:]) if takes_two else ([items], more)
+        if keywords.keys() - {"axis", "shift", "n"} or varies((keywords, settings)):
             raise Unsupported(f"gives {function.__name__}() an argument for which it has no compiled form")
-        given = [*items] if joins else [items, *more[:takes_two]]
+        given = [*items] if joins else given
         parts = [entries(part) for part in given]
-        result = function(parts, *more, **keywords) if joins else function(*parts, *more[takes_two:], **keywords)
+        result = function(parts, *settings, **keywords) if joins else function(*parts, *settings, **keywords)
         empty = [dtype_of(array(part)).type for part, made in zip(given, parts, strict=True) if not made.size]
         if empty:  # which has no entry to bring its type along
             return array_of(result, np.result_type(dtype_of(entries(result)), *empty))
         return array(result)
 
-    joins, takes_two = function in (np.concatenate, np.stack, np.hstack), function in (np.append, np.dot, np.outer)
     return rearrange
 
 

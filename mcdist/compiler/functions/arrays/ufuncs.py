@@ -12,8 +12,8 @@ from mcdist.compiler.arithmetic.numbers import both, by_lane, compute, either, n
 from mcdist.compiler.arithmetic.sines import sine_or_cosine
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.containers.comparing import truth
-from mcdist.compiler.containers.items import kept
-from mcdist.compiler.containers.values import array, dtype_of, entries, objects, select, varies
+from mcdist.compiler.containers.items import compressed
+from mcdist.compiler.containers.values import array, dtype_of, entries, object_array, select, varies
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.stored import Stored
 
@@ -23,7 +23,9 @@ def elementwise(function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments)
     if any(isinstance(each, Stored) for each in arguments):
         return _in_a_loop(function, arguments)
-    columns = np.broadcast_arrays(*[objects(each) if numbers.kind_of(each) else entries(each) for each in arguments])
+    columns = np.broadcast_arrays(
+        *[object_array(each) if numbers.kind_of(each) else entries(each) for each in arguments]
+    )
     if not columns[0].size:  # its type is that which an entry would have
         examples = [each if numbers.kind_of(each) else dtype_of(array(each)).type(1) for each in arguments]
         with numbers.only_where(False):
@@ -55,7 +57,9 @@ def clip(value: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, m
     a_min, a_max = (min, max) if a_min is None and a_max is None else (a_min, a_max)
     if a_min is not None:
         value = universal(np.maximum, value, a_min)
-    return (array(value) if a_min is None else value) if a_max is None else universal(np.minimum, value, a_max)
+    if a_max is not None:
+        value = universal(np.minimum, value, a_max)
+    return array(value) if a_min is None and a_max is None else value
 
 
 def round_to(value: Any, decimals: int = 0) -> Any:
@@ -80,7 +84,7 @@ def where(flags: Any, *choices: Any) -> Any:
     if choices:
         return elementwise(choose, flags, *choices)
     flags = entries(flags)
-    return tuple(kept(places.ravel(), flags.ravel()) for places in np.indices(flags.shape))
+    return tuple(compressed(places.ravel(), flags.ravel()) for places in np.indices(flags.shape))
 
 
 def rounding(name: str) -> Callable[[Any], Any]:

@@ -1,29 +1,25 @@
-"""Sums, extremes and sorting of flat arrays in memory, with the answers that NumPy gives."""
+"""The sums, searches and sorting of flat arrays in memory, which need other methods than those of short arrays."""
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mcdist.compiler.arithmetic import numbers, scalars
-from mcdist.compiler.arithmetic.numbers import both, choose, either, labelled, narrowed, types_of
-from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.containers.comparing import truth
-from mcdist.compiler.functions import arrays, sums
+from mcdist.compiler.arithmetic.numbers import choose, labelled, types_of
+from mcdist.compiler.containers.comparing import check_sortable, truth
+from mcdist.compiler.functions import sums
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.stored import Stored
 from mcdist.compiler.storage.sweeps import each_place, sweep
-
-Adder = Callable[[Stored], Any]
 
 
 def at(items: Stored, index: Any) -> Any:
     return memory.read(items.buffer, items.address(index))
 
 
-def _rest(items: Stored) -> Stored:
+def rest(items: Stored) -> Stored:
     return items.seen_as(items.window[1:])
 
 
@@ -32,10 +28,10 @@ def _is_of(items: Stored, kind: type) -> bool:
 
 
 def in_turn(items: Stored) -> Any:
-    first = arrays.summable(at(items, 0))
+    first = sums.summable(at(items, 0))
     if _is_of(items, bool):
         return labelled(memory.count(items, truth), types_of(first))
-    return memory.reduced(_rest(items), lambda total, item: total + arrays.summable(item), first)
+    return memory.reduced(rest(items), lambda total, item: total + sums.summable(item), first)
 
 
 def _blocks(start: int, length: int, blocks: list[tuple[int, int]], pairs: list[tuple[int, int]]) -> int:
@@ -80,24 +76,7 @@ def _for_each_pair(pairs: np.ndarray, body: Callable[[Any, Any], None]) -> None:
     sweep(len(pairs), lambda index: body(*[numbers.cast(at(each, index), int) for each in (firsts, seconds)]))
 
 
-def mean(items: Stored, add: Adder) -> Any:
-    return add(items) / items.size
-
-
-def variance(items: Stored, add: Adder) -> Any:
-    middle = mean(items, add)
-    return add(memory.computed(items.shape, lambda x: (x - middle) * (x - middle), items)) / items.size
-
-
-def _folded(function: Callable[[Any, Any], Any], items: Stored) -> Any:
-    return memory.reduced(_rest(items), function, at(items, 0))
-
-
-def _product(items: Stored) -> Any:
-    return memory.reduced(_rest(items), lambda total, x: total * arrays.summable(x), arrays.summable(at(items, 0)))
-
-
-def _place_of_best(better: Callable[[Any, Any], Any], items: Stored) -> Any:
+def place_of_best(better: Callable[[Any, Any], Any], items: Stored) -> Any:
     """The first. A sum shows at less cost than a test of each whether there may be a NaN."""
 
     def compare(index: Any, best: Any, place: Any, total: Any) -> list[Any]:
@@ -109,15 +88,11 @@ def _place_of_best(better: Callable[[Any, Any], Any], items: Stored) -> Any:
     if _is_of(items, float):
         with numbers.only_where(total != total):
             _check_ordered(items)
-    return narrowed(place, Bounds(0, items.size - 1))
+    return numbers.known_below(place, items.size)
 
 
 def _check_ordered(items: Stored) -> None:
-    def check(addresses: list[Any]) -> None:
-        item = memory.read(items.buffer, addresses[0])
-        numbers.fail_if(item != item, "orders numbers among which is NaN")
-
-    each_place([items], check)
+    each_place([items], lambda addresses: check_sortable(memory.read(items.buffer, addresses[0])))
 
 
 def _network(size: int) -> np.ndarray:
@@ -153,33 +128,14 @@ def in_order(items: Stored, reverse: bool = False) -> Stored:
 
 
 def running_sums(items: Stored) -> Stored:
-    first = arrays.summable(at(items, 0))
+    first = sums.summable(at(items, 0))
     made = memory.allocate(np.ndarray, items.shape, types_of(first))
 
     def add(index: Any, total: Any) -> list[Any]:
-        total = total + arrays.summable(at(items, index + 1))
+        total = total + sums.summable(at(items, index + 1))
         memory.put(made.buffer, index + 1, total)
         return [total]
 
     memory.put(made.buffer, 0, first)
     sweep(items.size - 1, add, first)
     return made
-
-
-# Of a flat array. The summations also take the way in which NumPy would add it up.
-REDUCTIONS: dict[Any, Callable[[Stored], Any]] = {
-    np.prod: _product,
-    np.min: functools.partial(_folded, arrays.minimum),
-    np.max: functools.partial(_folded, arrays.maximum),
-    np.argmin: functools.partial(_place_of_best, operator.lt),
-    np.argmax: functools.partial(_place_of_best, operator.gt),
-    np.any: lambda items: memory.reduced(items, lambda found, item: either(found, truth(item)), False),
-    np.all: lambda items: memory.reduced(items, lambda holds, item: both(holds, truth(item)), True),
-    np.count_nonzero: lambda items: memory.count(items, truth),
-}
-SUMMATIONS: dict[Any, Callable[[Stored, Adder], Any]] = {
-    np.sum: lambda items, add: add(items),
-    np.mean: mean,
-    np.var: variance,
-    np.std: lambda items, add: arrays.FUNCTIONS[np.sqrt](variance(items, add)),
-}
