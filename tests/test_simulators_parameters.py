@@ -160,11 +160,61 @@ def test_a_later_call_is_checked_as_the_first_was(monkeypatch):
     assert len(stages) == 2 and len(checks) == 2 * checked
 
 
-def test_a_program_that_fails_its_check_is_compiled_again(monkeypatch):
+@pytest.mark.parametrize("settings", [{}, {"target": reorder, "target_kwargs": {"level": 3}}])
+def test_a_program_that_fails_its_check_is_compiled_again(settings, monkeypatch):
     monkeypatch.setattr(sharing, "digest_of", lambda constants: Digest(b"blind to all changes", []))
-    value(shop(actions=13))
+    value(shop(actions=13), **settings)
     monkeypatch.setitem(globals(), "PRICE", 4.0)
-    assert value(shop(actions=13)) == value(shop(actions=13, compile=False))
+    assert value(shop(actions=13), **settings) == value(shop(actions=13, compile=False), **settings)
+
+
+def test_an_earlier_calls_numbers_do_not_decide_what_compiles():
+    env = mcdist.Simulator(reset=lambda rng: 0, step=lambda state, order, rng: (state, order, True))
+
+    def scaled(state, power):
+        return int(16 * 2**power)
+
+    assert [value(env, target=scaled, target_kwargs={"power": power}) for power in (2, -2)] == [64, 4]
+
+
+def test_an_array_that_is_changed_later_does_not_reach_a_kept_program():
+    held = types.SimpleNamespace(prices=np.arange(10_000.0))
+    env = mcdist.Simulator(reset=lambda rng: 0, step=lambda state, rng: (0, held.prices[rng.integers(10_000)], True))
+    first = value(env)
+    held.prices *= 2
+    with unwitnessed():
+        assert value(env) == 2 * first
+        held.prices = np.arange(10_000.0)
+        assert value(env) == first
+    assert len(sharing._recent) == 2
+
+
+class Files:
+    def __getitem__(self, name):
+        return np.load(f"{name}.npy")
+
+
+class Folder:
+    def __getattr__(self, name):
+        return Files()[name] if name == "prices" else object.__getattribute__(self, name)
+
+
+class Market:
+    @functools.cached_property
+    def prices(self):
+        return np.load("prices.npy")
+
+
+@pytest.mark.parametrize("kind", [Files, Folder, Market])
+def test_data_that_is_read_on_demand_is_read_in_each_call(kind):
+    def step(state, rng):
+        return state, (data["prices"] if kind is Files else data.prices)[0], True
+
+    for price in (1.0, 2.0):
+        np.save("prices.npy", [price])
+        data = kind()
+        with unwitnessed():
+            assert value(mcdist.Simulator(reset=lambda rng: 0, step=step)) == price
 
 
 def tilted(level):

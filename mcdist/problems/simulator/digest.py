@@ -1,6 +1,7 @@
 """A digest of all that some functions could read: their code, globals and closures, and whatever those hold.
 
-While it stays the same, compiling them again would give the same program.
+While it stays the same, compiling them again would give the same program. That rests on the compiler's refusing any
+call that could read something else, such as a file. What it leaves Python to compute unseen therefore has no digest.
 """
 
 import dis
@@ -8,7 +9,7 @@ import functools
 import hashlib
 import pickle
 import sys
-from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple, cast
 
 import numba
@@ -20,12 +21,19 @@ from mcdist.core.reach import named_globals
 from mcdist.io.usercode import is_own
 
 # Modules whose attributes are taken not to change, unlike `os.environ` or `sys.argv`.
-_STEADY = "builtins collections copy dataclasses enum functools heapq itertools math mcdist numba numpy operator typing"
+_STEADY = "builtins collections copy dataclasses enum functools heapq itertools math mcdist numpy operator typing"
 MOST_BYTES, MOST_VALUES = 1 << 24, 1 << 16  # beyond either, compiling again is as quick
 _IMPORT = dis.opmap["IMPORT_NAME"]
 _BASES = (tuple, list, dict, set, frozenset, int, float, str)
 _CACHE = type(functools.cache(len))
 _SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
+# The special methods that the compiler traces, or that only make, compare, copy or show an object. Python itself runs
+# any other on a constant, as it does `__getitem__` for DATA["prices"].
+_SAFE_METHODS = """
+    annotate annotate_func call delattr eq format ge getnewargs getstate gt hash init le lt new post_init reduce_ex
+    replace repr setattr setstate str
+""".split()
+_PROTOCOL = 4  # of pickle. The next one writes arrays as buffers, which have no length
 
 
 class Digest(NamedTuple):
@@ -33,7 +41,7 @@ class Digest(NamedTuple):
     kept: list[object]  # what went by its id, and so must stay alive
 
 
-_DESCRIPTORS = (GetSetDescriptorType, MemberDescriptorType, type(vars(Digest)["key"]))  # the last, of named tuples
+_DESCRIPTORS = (MemberDescriptorType, type(vars(Digest)["key"]))  # of slots, and of a named tuple's fields
 
 
 def _is_users(module: str | None) -> bool:
@@ -56,11 +64,17 @@ def _of_function(function: FunctionType) -> list[object]:
     return [*found, named_globals(function)]
 
 
-def _attributes(holder: object) -> dict[str, object]:
-    """Without Python's own notes on a class or a module."""
-    return {
-        name: value for name, value in vars(holder).items() if not name.startswith(("__", "_abc")) or callable(value)
-    }
+def _attributes(holder: type | ModuleType) -> dict[str, object]:
+    """Without Python's own notes on it, such as `__annotations__`."""
+    found = {}
+    for name, value in vars(holder).items():
+        is_special = name.startswith("__") and name.endswith("__")
+        if name == "_abc_impl" or (is_special and not callable(value)):
+            continue
+        if is_special and name.strip("_") not in _SAFE_METHODS:
+            raise pickle.PicklingError(f"{name} may read anything")
+        found[name] = value
+    return found
 
 
 def _parts(value: Any) -> object:
@@ -80,10 +94,14 @@ def _parts(value: Any) -> object:
             return value.__func__, value.__self__
         case property():
             return value.fget, value.fset
+        case functools.cached_property():
+            raise pickle.PicklingError("a cached property may read anything")
         case classmethod() | staticmethod():
             return (value.__func__,)
-    if type(value) is _CACHE or numba.extending.is_jitted(value):
-        return (getattr(value, "py_func", None) or value.__wrapped__,)
+    if type(value) is _CACHE:
+        return vars(value)  # and not its results, as the compiler traces the function itself
+    if numba.extending.is_jitted(value):
+        return (value.py_func,)
     if _is_users(type(value).__module__):
         return type(value), fields_of(value), _as_its_base(value)
     return () if isinstance(value, _DESCRIPTORS) else None
@@ -123,7 +141,7 @@ class _Walker(pickle.Pickler):
     """Pickles plain data. For a value that has `_parts` it writes a number, and leaves the parts `waiting`."""
 
     def __init__(self, file: _Hasher) -> None:
-        super().__init__(file)
+        super().__init__(file, _PROTOCOL)
         self.places: dict[int, int] = {}
         self.kept: list[object] = []
         self.waiting: list[object] = []

@@ -13,6 +13,7 @@ from mcdist.problems.simulator.players import CompiledPlayer
 from mcdist.problems.simulator.wave import Block
 
 MOST_RECENT = 16  # programs that outlive their call
+STEPS_OF_A_REPEAT = 4  # that are checked at the start of a call whose program has served other numbers
 _recent: dict[bytes, tuple[Digest, CompiledPlayer]] = {}  # the last used is last
 _recalling = threading.Lock()
 
@@ -65,17 +66,19 @@ def compiled(game: Game, block: Block) -> CompiledPlayer:
 
 
 def _recalled(digest: Digest, game: Game, block: Block) -> CompiledPlayer | None:
-    """It is checked as a new one is."""
+    """None also if it fails its check. A new program then shows whether that was this one's fault."""
     with _recalling:
         if digest.key not in _recent:
             return None
         _, earlier = _recent[digest.key] = _recent.pop(digest.key)
-    if game.acting.has_parameters:  # an optimizer's calls are witnessed together, as the candidates of one call are
-        return earlier.beside(game)
-    player = earlier.afresh().beside(game)
     try:
-        player.check(block)
-    except McdistError:  # a new program shows whether that was this one's fault
+        if game.acting.has_parameters:  # an optimizer's calls share a witness, as the candidates of one call do
+            player = earlier.beside(game)
+            player.witness.check_first_steps(block, episodes=1, steps=STEPS_OF_A_REPEAT)
+        else:
+            player = earlier.afresh().beside(game)
+            player.check(block)
+    except McdistError:
         return None
     return player
 

@@ -84,12 +84,12 @@ class Witness:
         }
         return other
 
-    def check_first_steps(self, block: Block) -> None:
+    def check_first_steps(self, block: Block, episodes: int = FIRST_EPISODES, steps: int = FIRST_STEPS) -> None:
         """Python keeps its own state from step to step, but for rounding, which must not build up."""
-        left, deadline = FIRST_STEPS, time.perf_counter() + PATIENCE
-        rows = seeded(block, FIRST_EPISODES, self.program.columns)
+        left, deadline = steps, time.perf_counter() + PATIENCE
+        rows = seeded(block, episodes, self.program.columns)
         with self._alone(self.program.begin) as begin, self._alone(self.program.advance) as advance:
-            for episode in range(FIRST_EPISODES):
+            for episode in range(episodes):
                 lane, move = self._check(begin, lane_of(rows, episode), block)
                 while left > 0 and move.going:
                     lane, move = self._check(advance, lane, block, move.state)
