@@ -51,7 +51,7 @@ def test_further_columns_arrive_by_row(order):
     blocks = [block.outcomes for block in source.blocks(source.load(Shard(0, 2)), Scratch())]
     columns = {name: np.concatenate([block.policy_columns[name] for block in blocks]) for name in COLUMNS}
     assert columns["features"].tolist() == [[30, 1, 2], [31, 3, 4], [50, 5, 6]]
-    assert [sampling.segments.value(i) for i in columns["by"]] == [("west", 30), ("west", 31), ("east", 50)]
+    assert sampling.segments.values(columns["by"]) == [("west", 30), ("west", 31), ("east", 50)]
     assert columns["next_state"].tolist() == [0, -1, 2]
     assert np.concatenate([block.target(0) for block in blocks]).tolist() == [0, 1, 0]
     assert np.concatenate([block.behavior() for block in blocks]).tolist() == [0.5, 1, 0.5]

@@ -402,7 +402,7 @@ class TestLabels:
         frame.to_csv("log.csv")
         frame.to_json("log.jsonl", orient="records", lines=True)
         labels = stage(frame if form == "frame" else f"log.{form}").space.states
-        assert {repr(labels.value(index)) for index in range(2)} == set(map(repr, states))
+        assert set(map(repr, labels.values())) == set(map(repr, states))
 
     def test_digits_that_a_frame_holds_as_text_stay_text(self):
         assert stage(one_step_log(state=["1", "2"])).space.states.values()[0] == "1"

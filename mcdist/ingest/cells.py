@@ -12,7 +12,7 @@ from mcdist.errors import McdistError
 from mcdist.ingest.chunks import Parsed
 from mcdist.ingest.retries import NeedsRows
 from mcdist.io.tables.memory import as_numpy, empty
-from mcdist.io.tables.rows import NO_VALUE, Rows, all_within
+from mcdist.io.tables.rows import Rows, all_within
 from mcdist.kernels.jit import kernel
 
 MAX_DENSITY = 1e100
@@ -62,8 +62,10 @@ def are_numbers(rows: Rows, name: str) -> bool:
 
 def steps(rows: Rows) -> np.ndarray:
     given = rows.columns["step"]
-    if given.type == pa.int64() and not given.null_count and all_within(as_numpy(given), 0, 1 << 53):
-        return as_numpy(given)
+    if isinstance(given, pa.Int64Array) and not given.null_count:
+        step = as_numpy(given)
+        if all_within(step, 0, 1 << 53):
+            return step
     step = rows.numbers("step", 2.0**53)
     rows.refuse((step != np.floor(step)) | (step < 0), "step", "{} is not a step number.")
     return step.astype(np.int64)
@@ -71,10 +73,7 @@ def steps(rows: Rows) -> np.ndarray:
 
 def outputs(rows: Rows, name: str) -> np.ndarray:
     """Finite numbers, with NaN where a cell is empty."""
-    values, filled = np.full(len(rows), np.nan), rows.filled(name, NO_VALUE)
-    if filled.any():
-        values[filled] = (rows if filled.all() else rows.where(filled)).numbers(name)
-    return values
+    return rows.read_filled(name, lambda filled: filled.numbers(name), blank=np.nan)
 
 
 @kernel

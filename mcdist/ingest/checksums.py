@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
 from mcdist.ingest.keys import keys_of
-from mcdist.io.tables.rows import Rows
+from mcdist.io.tables.rows import NULLS, Rows
 from mcdist.io.tables.text import NUMBER, as_text, is_list
 from mcdist.kernels.jit import kernel
 
@@ -39,11 +39,16 @@ def of_ids(ids: pa.Array) -> np.ndarray:
 
 def checksums(rows: Rows, name: str, exact: bool = False) -> np.ndarray:
     """Unless `exact`, numbers count in single precision, as one column may hold them so and another not."""
-    sums, alone = np.full(len(rows), BLANK, np.uint64), rows.only(name)
-    if (filled := alone.filled(name)).any():
-        alone = alone if filled.all() else alone.where(filled)
-        sums[filled] = _of_text(alone.columns[name]) if exact else _of_cells(alone, name)
-    return sums
+
+    def read(filled: Rows) -> np.ndarray:
+        return _of_text(filled.columns[name]) if exact else _of_cells(filled, name)
+
+    return rows.only(name).read_filled(name, read, np.uint64(BLANK), NULLS)
+
+
+def checksums_as_floats(rows: Rows, name: str) -> np.ndarray:
+    """Exact checksums, cut to the 53 bits that a float holds, so that NaN can stand beside them."""
+    return (checksums(rows, name, exact=True) >> np.uint64(11)).astype(float)
 
 
 def joint_checksums(rows: Rows, names: list[str]) -> np.ndarray:

@@ -36,8 +36,16 @@ def _room_for(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def copied(*arrays: np.ndarray) -> np.ndarray:
-    """One after another."""
+    """The arrays one after another, in memory of their own."""
     return np.concatenate(arrays, out=_room_for(arrays))
+
+
+def split_like(whole: np.ndarray, arrays: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """The whole in slices, each as long as one of the arrays."""
+    first = 0
+    for array in arrays:
+        yield whole[first : first + len(array)]
+        first += len(array)
 
 
 def column(chunks: list[Chunk], name: str) -> np.ndarray:
@@ -55,7 +63,7 @@ def joined(chunks: list[Chunk]) -> Chunk:
 
 
 def gathered(chunks: Iterable[Chunk], rows: int) -> Iterator[list[Chunk]]:
-    """In runs, of which each but the last has at least so many rows."""
+    """The chunks in runs, of which each but the last has at least so many rows."""
     run, held = [], 0
     for chunk in chunks:
         run.append(chunk)
@@ -69,20 +77,27 @@ def gathered(chunks: Iterable[Chunk], rows: int) -> Iterator[list[Chunk]]:
 
 @kernel
 def _scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
-    for column in range(values.shape[1]):
-        for i in range(len(values)):
-            out[places[i], column] = values[i, column]
+    for i in range(len(values)):
+        out[places[i]] = values[i]
+
+
+@kernel
+def _scatter_rows(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(values)):
+        for entry in range(values.shape[1]):
+            out[places[i], entry] = values[i, entry]
 
 
 def placed(chunks: list[Chunk], places: np.ndarray) -> Chunk:
     """The rows of all the chunks, each moved to its place."""
+    own_places = list(split_like(places, [chunk["reward"] for chunk in chunks]))
     rows = {}
     for name in chunks[0]:
-        arrays, first = [chunk[name] for chunk in chunks], 0
-        rows[name] = _room_for(arrays)
-        for values in arrays:
-            _scatter(values.reshape(len(values), -1), places[first:], rows[name].reshape(len(places), -1))
-            first += len(values)
+        arrays = [chunk[name] for chunk in chunks]
+        rows[name] = out = _room_for(arrays)
+        scatter = _scatter if out.ndim == 1 else _scatter_rows
+        for values, own in zip(arrays, own_places, strict=True):
+            scatter(values, own, out)
     return rows
 
 

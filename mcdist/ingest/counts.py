@@ -51,7 +51,8 @@ class PairCounts(NamedTuple):
             place = action if state is None else state * np.int32(shape[1]) + action
             pairs, action = np.unique(place, return_inverse=True)
             state = None
-        seen = np.tile([0, np.inf, 0], (size if pairs is None else len(pairs), 1))
+        seen = np.zeros((size if pairs is None else len(pairs), 3))  # rows, least and greatest
+        seen[:, 1] = np.inf
         _survey(state, action.astype(np.int32, copy=False), shape[1], rows, least, greatest, seen)
         found = np.flatnonzero(seen[:, 0])
         pairs = (found if pairs is None else pairs).astype(np.int32)
@@ -63,13 +64,16 @@ class PairCounter:
 
     def __init__(self) -> None:
         self.parts = [PairCounts(*np.zeros((2, 0), np.int32), *np.zeros((3, 0)))]
+        self.added = 0  # entries, since they were last added up
 
     def add(self, counts: PairCounts, shape: tuple[int, int]) -> None:
         self.parts.append(counts)
-        if sum(len(part.rows) for part in self.parts) > 2 * len(self.parts[0].rows) + DENSE:
+        self.added += len(counts.rows)
+        if self.added > len(self.parts[0].rows) + DENSE:
             self.total(shape)
 
     def total(self, shape: tuple[int, int]) -> PairCounts:
         columns: Sequence[np.ndarray] = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
         self.parts = [PairCounts.of(shape, *columns)]
+        self.added = 0
         return self.parts[0]

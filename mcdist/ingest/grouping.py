@@ -115,7 +115,7 @@ class Grouping:
         if not len(batch["reward"]):
             return np.zeros(0, np.int64)
         opens = batch["opens"] if self.is_sorted else _openings(batch, self.last, self.parser)
-        starts = np.flatnonzero(opens)
+        (starts,) = opens.nonzero()
         if "episode" in batch and not self.is_sorted:
             self._follow_ids(_Ids.of(batch["episode"], starts))
         if self.parser.options.has_episodes:
@@ -148,23 +148,20 @@ class Grouping:
 
 def _one_row(batch: Parsed, index: int) -> Parsed:
     """A copy, which does not keep its batch alive."""
-    return {
-        name: pa.concat_arrays([x[index : index + 1]]) if name == "episode" else np.array(x[index : index + 1])
-        for name, x in batch.items()
-    }
+    row = {name: values[index : index + 1] for name, values in batch.items()}
+    return {name: pa.concat_arrays([x]) if name == "episode" else np.array(x) for name, x in row.items()}
 
 
 def _openings(batch: Parsed, previous: Parsed | None, parser: Parser) -> np.ndarray:
     """Which rows start an episode."""
-    opens = np.ones(len(batch["reward"]), bool)
-    if "episode" in batch:
-        ids = batch["episode"]
-        if pa.types.is_integer(ids.type):
-            numbers = as_numpy(ids)
-            np.not_equal(numbers[1:], numbers[:-1], out=opens[1:])
-        else:
-            opens[1:] = pc.not_equal(ids[1:], ids[:-1])
-        opens[0] = previous is None or str(previous["episode"][-1]) != str(ids[0])
-    elif parser.by_flags:
-        opens = cuts.openings(batch, previous, parser)
+    if "episode" not in batch:
+        return cuts.openings(batch, previous, parser) if parser.by_flags else np.ones(len(batch["reward"]), bool)
+    ids = batch["episode"]
+    opens = np.empty(len(ids), bool)
+    opens[0] = previous is None or str(previous["episode"][0]) != str(ids[0])
+    if pa.types.is_integer(ids.type):
+        numbers = as_numpy(ids)
+        np.not_equal(numbers[1:], numbers[:-1], out=opens[1:])
+    else:
+        opens[1:] = pc.not_equal(ids[1:], ids[:-1])
     return opens

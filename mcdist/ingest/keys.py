@@ -1,13 +1,12 @@
 """Episode ids as keys: a row of words for each, which sort as the ids do."""
 
-import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from mcdist.core.episodes import look_up
-from mcdist.ingest.chunks import copied
+from mcdist.ingest.chunks import copied, split_like
 from mcdist.io.tables.memory import as_numpy, empty
 from mcdist.io.tables.text import as_integers
 from mcdist.kernels.jit import inline, kernel, signed
@@ -18,13 +17,19 @@ _LOW_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 _SIGN = np.uint64(1 << 63)
 
 
+class NumberedKeys(NamedTuple):
+    distinct: np.ndarray
+    numbers: np.ndarray  # by row: the place of its key among the distinct ones
+
+
 @kernel
 def _pad(offsets: np.ndarray, words_at: np.ndarray, keys: np.ndarray) -> None:
     """`words_at` has the eight bytes from each place in the text."""
-    for i in range(len(keys)):
-        for word in range(keys.shape[1]):
-            first = min(offsets[i] + 8 * word, offsets[i + 1])
-            keys[i, word] = words_at[np.uint64(first)] & _LOW_BYTES[min(offsets[i + 1] - first, 8)]
+    for word in range(keys.shape[1]):
+        for i in range(len(keys)):
+            stop = signed(offsets[i + 1])
+            first = min(offsets[i] + 8 * word, stop)
+            keys[i, word] = words_at[np.uint64(first - offsets[0])] & _LOW_BYTES[np.uint64(min(stop - first, 8))]
 
 
 def keys_of(ids: pa.Array, as_text: bool) -> tuple[np.ndarray, bool]:
@@ -35,9 +40,10 @@ def keys_of(ids: pa.Array, as_text: bool) -> tuple[np.ndarray, bool]:
         numbers = as_numpy(ids.cast(pa.int64())).view(np.uint64)
         return np.bitwise_xor(numbers, _SIGN, out=empty(len(ids), np.uint64))[:, None], False
     offsets = np.frombuffer(ids.buffers()[1], np.int32)[ids.offset :][: len(ids) + 1]
-    text = np.append(np.frombuffer(ids.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))
-    keys = empty((len(ids), (np.diff(offsets).max() + 7) // 8), np.uint64)
-    _pad(offsets - offsets[0], np.ndarray(len(text) - 7, "<u8", text, strides=(1,)), keys)
+    text = copied(np.frombuffer(ids.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))
+    longest = (offsets[1:] - offsets[:-1]).max()
+    keys = empty((len(ids), (longest + 7) // 8), np.uint64)
+    _pad(offsets, np.ndarray(len(text) - 7, "<u8", text, strides=(1,)), keys)
     return keys.byteswap(inplace=True), True  # so that a word's first byte is its highest
 
 
@@ -73,6 +79,7 @@ def key_order(keys: np.ndarray) -> np.ndarray:
 
 @kernel
 def _rank_close(keys: np.ndarray, lowest: Any, rank: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
+    """Number the keys in order, by a `rank` for each number from the lowest on. Returns how many there are."""
     rank[:] = 0
     for i in range(len(keys)):
         rank[keys[i] - lowest] = 1
@@ -103,18 +110,15 @@ def _slot(keys: np.ndarray, row: Any, words: int, slots: int) -> Any:
 
 @kernel
 def _hash(
-    keys: np.ndarray, each: tuple[int, ...], slots: np.ndarray, distinct: np.ndarray, numbers: np.ndarray,
+    keys: np.ndarray, each: tuple[int, ...], slots: np.ndarray, distinct: np.ndarray, found: int, numbers: np.ndarray,
     scratch: np.ndarray,
 ) -> int:  # fmt: skip
-    """Number the keys as they first come. Returns how many there are, or 0 if they crowd the `slots`.
+    """Number the keys as they first come, after those `found`. Returns their count, or 0 if they crowd the `slots`.
 
-    Those are a hash table of numbers, where 0 also stands for none.
+    The slots are a hash table of numbers, where 0 stands for the first key and also for none.
     """
-    found, words = 1, len(each)
+    words = len(each)
     first_slot, missed = scratch[0], scratch[1]
-    slots[:] = 0
-    for word in range(words):
-        distinct[0, word] = keys[0, word]
     for first in range(np.uint64(0), np.uint64(len(keys)), np.uint64(len(missed))):
         if 2 * (found + len(missed)) > len(slots):
             return 0
@@ -141,28 +145,40 @@ def _hash(
     return found
 
 
-def numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct keys, and each row's place among them."""
-    distinct, numbers = empty(keys.shape, np.uint64), empty(len(keys), np.uint32)
-    lowest = keys.min() if keys.shape[1] == 1 else None
-    span = math.inf if lowest is None else int(keys.max() - lowest)
-    if span < CLOSE * len(keys):
-        found = _rank_close(keys[:, 0], lowest, empty(int(span) + 1, np.uint32), distinct[:, 0], numbers)
-    else:
-        scratch = np.empty((2, HASHED_AT_ONCE), np.uint32)
-        slots = len(keys) + 4 * HASHED_AT_ONCE  # too few if half of the keys differ, but then it may stay in the cache
-        found = 0
-        while not found:
-            found = _hash(keys, words_of(keys), empty(slots, np.uint32), distinct, numbers, scratch)
-            slots *= 3
-    return copied(distinct[:found]), numbers
+def _by_hashing(arrays: list[np.ndarray], size: int, distinct: np.ndarray, numbers: np.ndarray) -> int:
+    """Number the keys with a hash table of at least this size. Returns how many there are."""
+    slots, scratch = empty(size + 4 * HASHED_AT_ONCE, np.uint32), np.empty((2, HASHED_AT_ONCE), np.uint32)
+    slots[:] = 0
+    distinct[0] = arrays[0][0]
+    found = 1
+    for keys, own in zip(arrays, split_like(numbers, arrays), strict=True):
+        found = _hash(keys, words_of(keys), slots, distinct, found, own, scratch)
+        if not found:
+            return _by_hashing(arrays, 3 * len(slots), distinct, numbers)
+    return found
 
 
-def ranked(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same, with the distinct keys in order."""
-    distinct, numbers = numbered(keys)
-    if keys.shape[1] == 1 and (distinct[:-1] < distinct[1:]).all():
-        return distinct, numbers
+def numbered(arrays: list[np.ndarray]) -> NumberedKeys:
+    """The keys of all the arrays, which have one width, numbered in any order."""
+    rows, words = sum(map(len, arrays)), arrays[0].shape[1]
+    distinct, numbers = empty((rows, words), np.uint64), empty(rows, np.uint32)
+    if words == 1:
+        keys = copied(*arrays)[:, 0]
+        lowest = keys.min()
+        span = int(keys.max() - lowest)
+        if span < CLOSE * rows:
+            found = _rank_close(keys, lowest, empty(span + 1, np.uint32), distinct[:, 0], numbers)
+            return NumberedKeys(copied(distinct[:found]), numbers)
+    # A slot for each row is too few if half of the keys differ, but so small a table may stay in the cache.
+    found = _by_hashing(arrays, rows, distinct, numbers)
+    return NumberedKeys(copied(distinct[:found]), numbers)
+
+
+def ranked(arrays: list[np.ndarray]) -> NumberedKeys:
+    """The keys of all the arrays, which have one width, numbered from the lowest to the highest."""
+    distinct, numbers = numbered(arrays)
+    if distinct.shape[1] == 1 and (distinct[:-1] < distinct[1:]).all():
+        return NumberedKeys(distinct, numbers)
     order, rank = key_order(distinct), np.empty(len(distinct), np.uint32)
     rank[order] = np.arange(len(distinct))
-    return distinct[order], look_up(rank, numbers)
+    return NumberedKeys(distinct.take(order, axis=0), look_up(rank, numbers))

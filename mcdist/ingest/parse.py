@@ -22,7 +22,7 @@ from mcdist.ingest.times import times
 from mcdist.ingest.unnamed import DONE, PEOPLE, Unnamed, is_end_flag, none_advice
 from mcdist.io.tables.lists import LIST_ENDS, unrolled
 from mcdist.io.tables.read import TableSource, named, peek, read_rows
-from mcdist.io.tables.rows import NO_VALUE, Rows
+from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.spelling import Spelling
 from mcdist.io.tables.wanted import UNNAMED, Wanted, lacks, plain_name
 from mcdist.policies.listed import locate_actions
@@ -142,25 +142,33 @@ class Parser:
         return replace(wanted, optional={**wanted.optional, **named(LIST_ENDS)}, arrange=buffers.arranged)
 
     def rows(self) -> Iterator[Rows]:
+        checked = None
         for given in read_rows(self.data, self._wanted(), self.spelling):
             steps = unrolled(given, "reward", list(filter(is_end_flag, given.columns)))
-            buffers.refuse_lists_of_no_steps(given, steps)
+            if steps is not given:
+                buffers.refuse_lists_of_no_steps(given, steps)
             buffers.refuse_packed(given, steps, self.options.seen_names)
             rows = self.unnamed.name_known(steps)
-            headers = {name: header for name, header in rows.headers.items() if not name.startswith(UNNAMED)}
-            if self.headers and self.headers.keys() != headers.keys():
-                differing = (self.headers | headers)[min(self.headers.keys() ^ headers.keys())]
-                first = next(iter(self.origins))
-                if rows.origin == first:
-                    raise McdistError(f"{first}: only some rows have a value in the column {differing}.")
-                raise McdistError(f"{rows.origin} and {first} differ: only one has the column {differing}.")
-            self.headers = headers
-            if self.options.has_episodes and not headers.keys() & BOUNDS:
-                advice = f"{ADVICE}, or for episodes of one step set columns.episode=null."
-                raise lacks(rows.origin, named("episode"), peek(self.data, headers)[1], advice)
+            if rows.headers != checked:
+                self._check_headers(rows)
+                checked = rows.headers
             self.origins.setdefault(rows.origin, len(self.origins))
             # Saved episodes hold any state as text, so its type is read from how it is spelt.
             yield replace(rows, has_types=False) if self.options.is_saved else rows
+
+    def _check_headers(self, rows: Rows) -> None:
+        """All files must have the same columns, and one that shows where episodes end."""
+        headers = {name: header for name, header in rows.headers.items() if not name.startswith(UNNAMED)}
+        if self.headers and self.headers.keys() != headers.keys():
+            differing = (self.headers | headers)[min(self.headers.keys() ^ headers.keys())]
+            first = next(iter(self.origins))
+            if rows.origin == first:
+                raise McdistError(f"{first}: only some rows have a value in the column {differing}.")
+            raise McdistError(f"{rows.origin} and {first} differ: only one has the column {differing}.")
+        self.headers = headers
+        if self.options.has_episodes and not headers.keys() & BOUNDS:
+            advice = f"{ADVICE}, or for episodes of one step set columns.episode=null."
+            raise lacks(rows.origin, named("episode"), peek(self.data, headers)[1], advice)
 
     def batches(self, keys: Callable[[pa.Array], np.ndarray] | None = None) -> Iterator[Parsed]:
         """With `keys`, a batch has the `key` that it makes of each id, in place of the `episode`."""
@@ -291,10 +299,7 @@ class Parser:
             return self.interners[FURTHER + name].encode_columns(rows, names)
         if kind == "action":
             return self._actions(rows, names[0])
-        states, filled = np.full(len(rows), -1, np.int32), rows.filled(names[0], NO_VALUE)
-        if filled.any():
-            states[filled] = self._states(rows.where(filled), names)
-        return states
+        return rows.read_filled(names[0], lambda filled: self._states(filled, names), blank=np.int32(-1))
 
     def _action_numbers(self, rows: Rows) -> np.ndarray:
         numbers = rows.matrix("action")
@@ -342,12 +347,9 @@ class Parser:
 
     def _flags(self, rows: Rows, name: str) -> np.ndarray:
         """False without the column, and where one that the settings do not name is blank."""
-        flags = np.zeros(len(rows), bool)
-        if name in self.unnamed.used and not (filled := rows.filled(name, NO_VALUE)).all():
-            if filled.any():
-                flags[filled] = rows.only(name).where(filled).flags(name)
-            return flags
-        return rows.flags(name) if name in rows else flags
+        if name in self.unnamed.used:
+            return rows.read_filled(name, lambda filled: filled.flags(name), blank=False)
+        return rows.flags(name) if name in rows else np.zeros(len(rows), bool)
 
     def file_of(self, place: int) -> str:
         return list(self.origins)[place >> FILE_SHIFT]

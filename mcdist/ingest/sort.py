@@ -11,6 +11,7 @@ from mcdist.kernels.jit import kernel
 
 PILE_ROWS = 1 << 18, 1 << 20  # the fewest and the most to aim at
 PILES = 32
+FEWEST_DEALT = 2048  # rows that a pile gets at a time, on average
 SAMPLED = 257  # one id in so many rows helps to choose the ranges
 
 
@@ -70,7 +71,7 @@ def _as_they_come(group: np.ndarray, edges: np.ndarray) -> np.ndarray:
 def dealt(chunks: Iterator[Chunk], lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:
     """Rows keep their order within a pile."""
     alike = (chunk | {"key": widened(chunk["key"], lowest.shape[1])} for chunk in chunks)
-    for run in gathered(alike, 2048 * len(lowest)):  # so that no pile gets mere crumbs
+    for run in gathered(alike, max(PILE_ROWS[0], FEWEST_DEALT * len(lowest))):
         keys = column(run, "key")
         pile = np.zeros(len(keys), np.uint32)
         _find_piles(keys, words_of(lowest), lowest, pile)
@@ -107,7 +108,7 @@ def _places(chunks: list[Chunk], episode: np.ndarray, edges: np.ndarray) -> np.n
 
 def in_order(chunks: list[Chunk], as_text: bool, with_ids: bool) -> Parsed:
     """By episode, and then by step, by time, or as they came. `opens` marks each episode's first row."""
-    keys, episode = ranked(column(chunks, "key"))
+    keys, episode = ranked([chunk["key"] for chunk in chunks])
     edges, opens = _edges(episode, len(keys)), np.zeros(len(episode), bool)
     opens[edges[:-1]] = True
     without_keys = [{name: values for name, values in chunk.items() if name != "key"} for chunk in chunks]

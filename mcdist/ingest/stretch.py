@@ -7,12 +7,12 @@ import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.errors import McdistError
-from mcdist.ingest import groups
-from mcdist.ingest.chunks import Chunk, ChunkReader, Numbering, gathered, joined, renumbered
+from mcdist.ingest.chunks import Chunk, ChunkReader, Numbering, joined, renumbered
 from mcdist.ingest.options import FURTHER, OUTPUT
 from mcdist.store.stored import StoredRows
 
 BLOCK_ROWS = 1 << 17  # about so many are estimated from at once
+MOST_COPIES = 1e12
 
 
 class Piece(NamedTuple):
@@ -34,15 +34,15 @@ class Stretch(NamedTuple):
 
     def batches(self) -> Iterator[StoredRows]:
         # A chunk often has just under half of BLOCK_ROWS, and should then not be copied again.
-        for chunks in gathered(self.chunks(), max(BLOCK_ROWS * 3 // 8, self.fewest_rows)):
-            yield _as_stored(joined(chunks), self.actions)
+        for chunk in self.chunks(max(BLOCK_ROWS * 3 // 8, self.fewest_rows)):
+            yield _as_stored(chunk, self.actions)
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Of whole episodes: the columns by row, and `lengths` and `cut` by episode."""
+    def chunks(self, fewest_rows: int = 0) -> Iterator[Chunk]:
+        """Whole episodes: the columns by row, and `lengths` and `cut` by episode. The last may have fewer rows."""
         skipped, wanted = self.skipped, self.episodes
-        held: list[Chunk] = []  # the rows of an episode whose end is yet to come
+        waiting = _WaitingRows()
         for rows, starts, numbering in self._slices():
-            if held:
+            if waiting.parts:
                 begin, ends = 0, starts
             elif skipped < len(starts):
                 begin, ends = starts[skipped], starts[skipped + 1 :]
@@ -50,18 +50,18 @@ class Stretch(NamedTuple):
                 skipped -= len(starts)
                 continue
             ends = ends[:wanted]
-            offset = _rows_in(held) - begin
-            if len(ends):
-                yield _whole([*held, _rows(rows, begin, ends[-1], numbering)], offset + ends)
+            wanted -= len(ends)
+            waiting.end_episodes(ends - begin)
+            if len(ends) and (waiting.whole_rows >= fewest_rows or not wanted):
+                waiting.add(_rows(rows, begin, ends[-1], numbering))
+                yield waiting.joined()
+                if not wanted:
+                    return
                 begin = ends[-1]
-                held = []
-                wanted -= len(ends)
-            elif offset > MAX_BLOCK_STEPS:
-                raise McdistError(f"An episode of the log is past the limit of {MAX_BLOCK_STEPS:,} steps.")
-            if not wanted:
-                return
-            held.append(_rows(rows, begin, None, numbering))
-        yield _whole(held, np.array([_rows_in(held)]))
+                waiting = _WaitingRows()
+            waiting.add(_rows(rows, begin, None, numbering))
+        waiting.end_episodes(np.zeros(1, np.int64))
+        yield waiting.joined()
 
     def _slices(self) -> Iterator[tuple[Chunk, np.ndarray, Numbering]]:
         """At most BLOCK_ROWS rows at a time, with those among them that start an episode."""
@@ -74,18 +74,36 @@ class Stretch(NamedTuple):
                     yield rows, starts[own] - first, numbering
 
 
-def _rows_in(chunks: list[Chunk]) -> int:
-    return sum(len(chunk["reward"]) for chunk in chunks)
+class _WaitingRows:
+    """Rows that are yet to be handed on, and where the episodes among them end."""
+
+    def __init__(self) -> None:
+        self.parts: list[Chunk] = []
+        self.ends: list[np.ndarray] = []
+        self.rows = 0
+        self.whole_rows = 0  # those of the episodes that have ended
+
+    def add(self, part: Chunk) -> None:
+        self.parts.append(part)
+        self.rows += len(part["reward"])
+
+    def end_episodes(self, ends: np.ndarray) -> None:
+        """`ends` count from the first row of the part that is added next."""
+        if len(ends):
+            self.ends.append(self.rows + ends)
+            self.whole_rows = self.rows + int(ends[-1])
+        elif self.rows - self.whole_rows > MAX_BLOCK_STEPS:
+            raise McdistError(f"An episode of the log is past the limit of {MAX_BLOCK_STEPS:,} steps.")
+
+    def joined(self) -> Chunk:
+        rows, edges = joined(self.parts), np.concatenate([[0], *self.ends])
+        lengths = (edges[1:] - edges[:-1]).astype(np.int32)
+        cut = rows["cut"][edges[1:] - 1] if "cut" in rows else np.zeros(len(lengths), bool)
+        return rows | {"lengths": lengths, "cut": cut}
 
 
 def _rows(chunk: Chunk, begin: int, stop: int | None, numbering: Numbering) -> Chunk:
     return renumbered({name: values[begin:stop] for name, values in chunk.items()}, numbering)
-
-
-def _whole(parts: list[Chunk], ends: np.ndarray) -> Chunk:
-    rows = joined(parts)
-    cut = rows["cut"][ends - 1] if "cut" in rows else np.zeros(len(ends), bool)
-    return rows | {"lengths": np.diff(ends, prepend=0).astype(np.int32), "cut": cut}
 
 
 def _as_stored(chunk: Chunk, actions: int) -> StoredRows:
@@ -99,7 +117,29 @@ def _as_stored(chunk: Chunk, actions: int) -> StoredRows:
     further = {name.removeprefix(FURTHER): values for name, values in chunk.items() if name.startswith(FURTHER)}
     rows = StoredRows(lengths, cut, pair.view(np.uint32), reward, chances, further)
     rows.outputs = {name.removeprefix(OUTPUT): values for name, values in further.items() if name.startswith(OUTPUT)}
-    rows.count = groups.counts(further.get("count"), lengths)
-    rows.cluster = groups.of_episodes("cluster", further.get("cluster"), lengths)
-    rows.segment = groups.of_first_rows(further.get("by"), lengths)
+    if "count" in further:
+        rows.count = _checked_counts(_of_episodes("count", further["count"], lengths))
+    if "cluster" in further:
+        rows.cluster = _of_episodes("cluster", further["cluster"], lengths)
+    if "by" in further:
+        rows.segment = _of_first_rows(further["by"], lengths)
     return rows
+
+
+def _of_first_rows(column: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return column if len(column) == len(lengths) else column[lengths.cumsum() - lengths]
+
+
+def _of_episodes(name: str, column: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """By episode, a column that must not change within one."""
+    values = _of_first_rows(column, lengths)
+    if len(values) < len(column) and (np.repeat(values, lengths) != column).any():
+        raise McdistError(f"columns.{name} changes within an episode. It must be the same in all the episode's rows.")
+    return values
+
+
+def _checked_counts(count: np.ndarray) -> np.ndarray:
+    wrong = count[(count < 0) | (count > MOST_COPIES) | (count != count.round())]
+    if len(wrong):
+        raise McdistError(f"columns.count has {wrong[0]:g}. A count is a whole number from 0 to {MOST_COPIES:g}.")
+    return count

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
-from mcdist.ingest.chunks import Chunk, copied, gathered
-from mcdist.ingest.keys import numbered, ranked, widened
+from mcdist.ingest.chunks import Chunk, copied, gathered, split_like
+from mcdist.ingest.keys import NumberedKeys, numbered, ranked, widened
 from mcdist.ingest.retries import NeedsRows, NeedsWhole
 from mcdist.io.tables.memory import empty
 from mcdist.kernels.jit import inline, kernel
@@ -29,6 +29,7 @@ def _is_safe(weight: float) -> bool:
 def _add_runs(
     edges: np.ndarray, reward: np.ndarray, ratio: np.ndarray | None, gain: np.ndarray, weight: np.ndarray
 ) -> bool:
+    """Sum the rewards and multiply the ratios between each two `edges`. False if a weight was ever not safe."""
     is_safe = True
     for e in range(len(gain)):
         total, product = 0.0, 1.0
@@ -50,7 +51,8 @@ def of_ordered(chunk: Chunk) -> Chunk:
     if not _add_runs(edges, chunk["reward"], chunk.get("ratio"), gain, weight):
         raise NeedsRows
     cut = {"cut": chunk["cut"][edges[1:] - 1]} if "cut" in chunk else {}
-    return {"reward": gain, "stated": weight, "steps": np.diff(edges), "starts": np.arange(goes_on, len(gain)), **cut}
+    steps = edges[1:] - edges[:-1]
+    return {"reward": gain, "stated": weight, "steps": steps, "starts": np.arange(goes_on, len(gain)), **cut}
 
 
 @kernel
@@ -93,14 +95,13 @@ def _add_rows(
     return is_safe
 
 
-def _added(chunks: list[Chunk], number: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> Chunk:
+def _added(chunks: list[Chunk], number: Callable[[list[np.ndarray]], NumberedKeys]) -> Chunk:
     """One row for each key, in the order that `number` gives them."""
     words = max(chunk["key"].shape[1] for chunk in chunks)
-    keys, episode = number(copied(*(widened(chunk["key"], words) for chunk in chunks)))
+    keys, episode = number([widened(chunk["key"], words) for chunk in chunks])
     sums = empty(len(keys), [("reward", float), ("ratio", float), ("marks", np.uint64)])
     sums["reward"], sums["ratio"], sums["marks"] = 0, 1, 0
-    for chunk in chunks:
-        own, episode = np.split(episode, [len(chunk["key"])])
+    for chunk, own in zip(chunks, split_like(episode, [chunk["key"] for chunk in chunks]), strict=True):
         if not _add_rows(own, chunk["reward"], chunk.get("ratio"), chunk["marks"], sums):
             raise NeedsRows
     return {"key": keys} | {name: copied(sums[name]) for name in ("reward", "ratio", "marks")}

@@ -4,6 +4,7 @@ One with a name that a known tool writes is used. Any other is watched, and stop
 """
 
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Mapping
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.errors import McdistError
-from mcdist.ingest.checksums import checksums, joint_checksums
+from mcdist.ingest.checksums import checksums_as_floats, joint_checksums
 from mcdist.ingest.options import ColumnNames
 from mcdist.ingest.times import has_year_last, holds_dates, legible_dates, times
 from mcdist.io.tables.rows import NO_VALUE, Rows, as_flags, is_numeric
@@ -95,20 +96,20 @@ def _any_of(*names: str) -> str:
 
 def watched_values(rows: Rows, name: str, role: str, day_first: bool = False) -> np.ndarray:
     """Times, checksums of ids, or flags as 0 and 1. NaN wherever the column is not what its name suggests."""
-    values, alone = np.full(len(rows), np.nan), rows.only(name)
+    alone = rows.only(name)
     if role == "time":
         return _times_where_given(alone, name, day_first)
-    if not (filled := alone.filled(name, NO_VALUE)).any():
-        return values
-    alone = alone if filled.all() else alone.where(filled)
-    kind = alone.columns[name].type
-    if role == "episode":
-        values[filled] = checksums(alone, name, exact=True) >> np.uint64(11)
-    elif is_numeric(kind) or kind in (pa.bool_(), pa.string()):
-        flags = as_flags(alone.columns[name])
+    read = checksums_as_floats if role == "episode" else _flags_if_all_are
+    return alone.read_filled(name, lambda filled: read(filled, name), blank=np.nan)
+
+
+def _flags_if_all_are(rows: Rows, name: str) -> np.ndarray:
+    values = rows.columns[name]
+    if is_numeric(values.type) or values.type in (pa.bool_(), pa.string()):
+        flags = as_flags(values)
         if not flags.null_count:
-            values[filled] = np.asarray(flags)
-    return values
+            return np.asarray(flags).astype(float)
+    return np.full(len(rows), np.nan)
 
 
 def _times_where_given(rows: Rows, name: str, day_first: bool) -> np.ndarray:
@@ -288,6 +289,7 @@ class Unnamed:
         return f"If this column {_MEANINGS[role]}={self.headers[name]}. {none_advice(role)}"
 
 
+@functools.lru_cache(maxsize=4096)
 def is_end_flag(name: str) -> bool:
     """Whether the column that we call so is or may be a flag of an episode's last row."""
     return (name.startswith(UNNAMED) or name in SETTING) and _role_of(name) in ("terminated", "truncated", "last")

@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mcdist.ingest.checksums import checksums
+from mcdist.ingest.checksums import checksums_as_floats
 from mcdist.ingest.unnamed import PEOPLE
 from mcdist.io.tables.memory import as_numpy
-from mcdist.io.tables.rows import NO_VALUE, Rows
+from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.wanted import ColumnPattern, plain_name
 
 _ID = "_?(id|idx|index|no|num|number|key|uuid|guid|hash)"
@@ -42,17 +42,11 @@ def user_numbers(rows: Rows, header: str) -> np.ndarray:
     name = next((ours for ours, theirs in rows.headers.items() if plain_name(theirs) == plain_name(header)), None)
     if name is None or pa.types.is_nested(rows.columns[name].type):
         return np.full(len(rows), np.nan)
-    is_filled = rows.filled(name, NO_VALUE)
-    if is_filled.all():
-        return _numbers(rows, name)
-    numbers = np.full(len(rows), np.nan)
-    if is_filled.any():
-        numbers[is_filled] = _numbers(rows.only(name).where(is_filled), name)
-    return numbers
+    return rows.only(name).read_filled(name, lambda filled: _numbers(filled, name), blank=np.nan)
 
 
 def _numbers(rows: Rows, name: str) -> np.ndarray:
     with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         rows.columns[name][:1].cast(pa.int64())  # which spares a column of names the search of the rest
         return as_numpy(rows.columns[name].cast(pa.int64()).cast(pa.float64()))  # refused beyond 2^53
-    return (checksums(rows, name, exact=True) >> np.uint64(11)).astype(float)
+    return checksums_as_floats(rows, name)

@@ -37,14 +37,14 @@ def _batch_rows(schema: pa.Schema, headers: dict[str, str], wanted: Wanted) -> i
 def typed_rows(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], wanted: Wanted) -> Iterator[Rows]:
     headers, done = _find(origin, schema, wanted), 0
     size = _batch_rows(schema, headers, wanted)
-    to_convert = [ours for ours, name in headers.items() if not pa.types.is_primitive(schema.field(name).type)]
+    encoded = [ours for ours, name in headers.items() if not pa.types.is_primitive(schema.field(name).type)]
     for whole in batches:
         for begin in range(0, len(whole), size):
-            batch = whole.slice(begin, size)
-            given = {ours: batch[name] for ours, name in headers.items()}
-            columns = {ours: plain(values) if ours in to_convert else values for ours, values in given.items()}
-            coded = {ours: given[ours] for ours in to_convert if pa.types.is_dictionary(given[ours].type)}
-            yield Rows(origin, columns, headers, range(done + 1, done + len(batch) + 1), dictionaries=coded)
+            batch = whole if len(whole) <= size else whole.slice(begin, size)
+            columns = {ours: batch.column(name) for ours, name in headers.items()}
+            dictionaries = {ours: columns[ours] for ours in encoded if pa.types.is_dictionary(columns[ours].type)}
+            columns |= {ours: plain(columns[ours]) for ours in encoded}
+            yield Rows(origin, columns, headers, range(done + 1, done + len(batch) + 1), dictionaries=dictionaries)
             done += len(batch)
 
 

@@ -25,9 +25,8 @@ _LITTER = re.compile(
     | \.(md | ini | crc) $
     """
 )
-_COPY = re.compile(
-    r"(?i)( ?\(\d+\)|[-_. ]+(copy|backup|bak|old)[-_ ]?\(?\d*\)?)$|copy of "
-)  # as browsers and people name one
+# What browsers and people add to the name of a copy.
+_COPY = re.compile(r"(?i)( ?\(\d+\)|[-_. ]+(copy|backup|bak|old)[-_ ]?\(?\d*\)?)$|copy of ")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 

@@ -39,7 +39,8 @@ def read_rows(source: TableSource, wanted: Wanted, shown: Spelling | None = None
     for rows in _frame(source, wanted) if is_table(source) else _files(source, wanted):
         if len(rows):
             spelling.decimal_marks.update(rows.spelling.decimal_marks)
-            yield replace(rows, spelling=spelling)
+            rows.spelling = spelling
+            yield rows
     if shown is None:
         spelling.refuse_ambiguous()
 
@@ -118,7 +119,7 @@ def _files(source: TableSource, wanted: Wanted) -> Iterator[Rows]:
         in_folders = {ours: keys[place] for ours, place in wanted.match(keys).items()}
         try:
             for rows in reader(part, replace(wanted, in_folders=in_folders)):
-                yield _with_partition(rows, in_folders, partition)
+                yield _with_partition(rows, in_folders, partition) if in_folders else rows
         except (pa.ArrowException, OSError, UnicodeError, csv.Error, zipfile.BadZipFile) as error:
             raise unreadable(file, error) from None
 

@@ -1,7 +1,7 @@
 """A batch of a user's rows, and the checks that turn its columns into numbers, flags and labels."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -80,11 +80,12 @@ def may_be_marked(text: pa.Array) -> bool:
 @kernel
 def _has_short_word(offsets: np.ndarray, text: np.ndarray) -> bool:
     for i in range(len(offsets) - 1):
-        length = offsets[i + 1] - offsets[i]
-        if length == 0 or text[offsets[i]] <= 32:
+        start, stop = np.uint64(offsets[i]), np.uint64(offsets[i + 1])
+        if start == stop:
             return True
-        last = text[offsets[i + 1] - 1]
-        if last <= 32 or (length <= 9 and not 48 <= last <= 57):
+        first, last = text[start], text[stop - np.uint64(1)]
+        is_short_word = (stop - start <= 9) & ((last < 48) | (last > 57))
+        if (first <= 32) | (last <= 32) | is_short_word:
             return True
     return False
 
@@ -208,6 +209,8 @@ class Rows:
     def ids(self, name: str) -> pa.Array:
         """Integers or text. Unlike labels, they are mostly distinct, and 1.1 is not 1.10."""
         values = self._present(name)
+        if pa.types.is_integer(values.type):
+            return values
         if pa.types.is_floating(values.type):
             numbers = np.asarray(values)
             self.refuse(np.abs(numbers) > 2 / np.finfo(numbers.dtype).eps, name, _ROUNDED)
@@ -235,8 +238,10 @@ class Rows:
     def floats(self, name: str) -> np.ndarray:
         """Unchecked, for a caller with a narrower check of its own."""
         values = self._present(name)
+        if isinstance(values, pa.DoubleArray):
+            return as_numpy(values)
         if is_numeric(values.type) or pa.types.is_boolean(values.type):
-            return as_numpy(values if values.type == pa.float64() else values.cast(pa.float64(), safe=False))
+            return as_numpy(values.cast(pa.float64(), safe=False))
         if pa.types.is_binary(values.type):
             return self._parse(name, self._as_text(name))
         if not pa.types.is_string(values.type):
@@ -263,18 +268,31 @@ class Rows:
         entries = replace(self, columns={name: values.flatten()}, numbering=np.repeat(self.row_numbers(), width))
         return replace(entries, spelling=Spelling()).matrix(name).reshape(len(self), -1)
 
-    def filled(self, name: str, blanks: Sequence[str] = NULLS) -> np.ndarray:
+    def filled(self, name: str, markers: Sequence[str] = NULLS) -> np.ndarray:
+        """Which cells have a value. `markers` are the texts that stand for a missing one."""
         values = self.columns[name]
         if pa.types.is_string(values.type) and may_be_marked(values):
-            return np.asarray(pc.and_not(values.is_valid(), pc.is_in(self.trimmed(values), pa.array(blanks))))
+            return np.asarray(pc.and_not(values.is_valid(), pc.is_in(self.trimmed(values), pa.array(markers))))
         if values.null_count or pa.types.is_floating(values.type):
             return ~np.asarray(values.is_null(nan_is_null=True))
         return np.ones(len(values), bool)
 
+    def read_filled(
+        self, name: str, read: Callable[["Rows"], np.ndarray], blank: object, markers: Sequence[str] = NO_VALUE
+    ) -> np.ndarray:
+        """What `read` makes of the rows in which this column has a value, and `blank` for each of the others."""
+        is_filled = self.filled(name, markers)
+        if is_filled.all():
+            return read(self)
+        values = np.full(len(self), blank)
+        if is_filled.any():
+            values[is_filled] = read(self.where(is_filled))
+        return values
+
     def _parse(self, name: str, text: pa.Array) -> np.ndarray:
         if len(text) and text[0].as_py().strip().lower() in ("true", "false", "yes", "no"):
             return self.flags(name).astype(float)
-        self._note_mark(name, text[:100], ".")  # which mostly candidates the search of the rest
+        self._note_mark(name, text[:100], ".")  # which mostly spares the search of the rest
         self._note_mark(name, text, ".")
         with contextlib.suppress(pa.ArrowInvalid):
             return np.asarray(pc.cast(text, pa.float64()))

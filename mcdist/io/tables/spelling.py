@@ -33,9 +33,8 @@ class Spelling:
 
     decimal_marks: dict[FileColumn, set[str]] = field(default_factory=lambda: defaultdict(set))  # shown beyond doubt
     ambiguous: dict[tuple[FileColumn, str], AmbiguousNumber] = field(default_factory=dict)  # by column and mark
-    labels: dict[FileColumn, dict[str, str]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )  # how each number is spelt
+    # How each label that is a number is spelt:
+    labels: dict[FileColumn, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
     widths: dict[str, int] = field(default_factory=dict)  # of the columns of lists
 
     def merge(self, later: "Spelling") -> None:
