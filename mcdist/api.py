@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
-from mcdist.errors import McdistError
+from mcdist.errors import McdistError, joined
 from mcdist.settings import describe
 from mcdist.settings.checked import Settings
 from mcdist.settings.groups import SETTINGS, ExecutorName, FailIf, Method, PlotFormat, QHat, SaveFormat, Values
@@ -63,8 +63,7 @@ KEYWORDS: dict[str, dict[str, Any]] = {}  # by task, with their defaults
 def check_settings(task: str, keywords: Mapping[str, Any]) -> Settings:
     for name in keywords.keys() - KEYWORDS[task].keys():
         if name in SETTINGS:
-            *first, last = (other for other, own in KEYWORDS.items() if name in own)
-            others = f"{', '.join(first)} and {last}" if first else last
+            others = joined([other for other, own in KEYWORDS.items() if name in own])
             raise McdistError(f"{name} is a setting of {others}, not of {task}. Leave it out.")
         if name in ("data", "env"):
             raise McdistError(f"In Python the {name} is the first argument: mcdist.{task}({name}, ...).")
@@ -166,7 +165,10 @@ def evaluate(
     plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Evaluation:
-    """Estimate a policy's value. The problem is an env, saved episodes, or a log as a path or a data frame.
+    """Estimate the value of a policy, or compare several policies.
+
+    The problem may be an env, on which episodes are then played. It may also be data: the path of saved episodes, or
+    a log as a path or a data frame.
 
     >>> result = mcdist.evaluate(mcdist.envs.blackjack(), target="stick_20", behavior="uniform")
     >>> round(result.value, 1)
@@ -210,7 +212,11 @@ def select(
     plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Selection:
-    """Find the best of `targets`, or of one `target` over a `grid`, in a race. The winner is then judged afresh.
+    """Find the best of many policies on an env.
+
+    The candidates are the `targets`, or one `target` with each combination of the keywords in `grid`. They race on the
+    same random numbers, and those that fall behind stop playing. The winner's value is then estimated from fresh
+    episodes.
 
     >>> def stick(state, at):
     ...     return "stick" if state[0] >= at else "hit"
@@ -263,7 +269,10 @@ def study(
     plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Study:
-    """Repeat an evaluation on an env, for each estimator's bias, variance, error and coverage as episodes add up.
+    """Measure how good the estimators are, by repeating an evaluation many times on an env.
+
+    At each checkpoint, the study gives each estimator's bias, variance and mean squared error over the runs, and how
+    often its interval covered the true value.
 
     >>> result = mcdist.study(mcdist.envs.blackjack(), behavior="uniform", runs=50, checkpoints=[10, 100])
     >>> result.curves["episodes"].to_pylist()
@@ -316,7 +325,9 @@ def control(
     plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Control:
-    """Learn a policy on an env or from a log. It is then judged on fresh episodes.
+    """Learn a policy, on an env or from a log.
+
+    The learned policy has a row for each state. Its value is then estimated from episodes that it did not learn from.
 
     >>> result = mcdist.control(mcdist.envs.gym("FrozenLake-v1"))
     >>> result.policy.column_names
@@ -352,7 +363,10 @@ def solve(
     plot_format: PlotFormat = "png",
     overwrite: bool = False,
 ) -> Solution:
-    """The exact values of the target and of an optimal policy, and the variances under a behavior. It needs a table.
+    """Compute exact values, without sampling, for a problem that has a transition table.
+
+    It gives the values of the target and of an optimal policy. It also gives the variance of each estimator under the
+    behavior, and from that the number of episodes that sampling would need.
 
     >>> round(mcdist.solve(mcdist.envs.blackjack()).optimal, 4)
     -0.0466
@@ -385,7 +399,9 @@ def rollouts(
     address: str | None = None,
     shard_size: float | None = None,
 ) -> pa.RecordBatchReader:
-    """The episodes that `save` would write, as a stream of Arrow batches. Each holds whole episodes, in order.
+    """Play episodes, and return their steps as a stream of Arrow batches.
+
+    Each batch holds whole episodes in order, with a row for each step. They are the rows that `save` would write.
 
     >>> batches = mcdist.rollouts(mcdist.envs.blackjack(), behavior="uniform", episodes=1000)
     >>> sum(batch["terminated"].true_count for batch in batches)
@@ -395,7 +411,7 @@ def rollouts(
 
 
 def load(folder: Place) -> Result:
-    """The result of the finished run in a folder or URI that was given as `out`.
+    """Read the result of a finished run, from the folder or URI that was its `out`.
 
     >>> _ = mcdist.evaluate(mcdist.envs.blackjack(), episodes=1000, out="run", report=False)
     >>> mcdist.load("run").task

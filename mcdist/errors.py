@@ -9,18 +9,21 @@ from mcdist.secrets import without_secrets
 
 
 class McdistError(ValueError):
-    """A mistake in the settings or the data. The message names the cause and the fix."""
+    """Raised for a mistake in the settings or the data. Its message names the cause and the fix. It is a ValueError."""
 
     def __init__(self, message: str) -> None:
         super().__init__(without_secrets(message))
 
 
 class UserCodeError(McdistError):
-    """An exception in the user's own env or policy. The message holds their traceback."""
+    """Raised when your own env or policy raises an exception. Its message holds that traceback. It is a McdistError."""
 
 
 class CheckFailed(AssertionError):
-    """A target is worse than `fail_if` allows. The run is whole, and `result` is its `Evaluation`."""
+    """Raised when a target is worse than `fail_if` allows. It is an AssertionError.
+
+    The run has finished all the same, and the error's `result` is its `Evaluation`.
+    """
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
@@ -35,6 +38,12 @@ def printable(text: str) -> str:
 def listing(items: Sequence[object], most: int = 10) -> str:
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def joined(parts: Sequence[str]) -> str:
+    """As a sentence lists them: a, b and c."""
+    *first, last = parts
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> McdistError:

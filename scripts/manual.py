@@ -1,6 +1,8 @@
 """Writes the tables of docs/settings.md from the settings, and docs/api.md from the signatures and docstrings."""
 
+import ast
 import inspect
+import itertools
 import re
 import textwrap
 from dataclasses import fields
@@ -9,6 +11,7 @@ from pathlib import Path
 import mcdist
 from mcdist import envs
 from mcdist.api import KEYWORDS
+from mcdist.errors import joined
 from mcdist.results.estimates import Comparison, Quantile
 from mcdist.settings import describe
 from mcdist.settings.groups import DEFAULTS, GROUPS
@@ -28,7 +31,7 @@ def table(group):
         example = (
             describe.python_example(spec.name) if spec.name == "states_of" else describe.command_example(spec.name)
         )
-        lines.append(f"| `{spec.name}` | {default} | {listed} | {spec.metadata['meaning']} `{example}` |")
+        lines.append(f"| `{spec.name}` | {default} | {listed} | {spec.metadata['meaning']} Example: `{example}` |")
     return "\n".join(lines)
 
 
@@ -58,22 +61,33 @@ def prose(thing):
     return re.sub(r"(?m)^Attributes:\n", "", text).replace("\n        ", "\n  ")
 
 
+def one_line(text):
+    return " ".join(text.split())
+
+
+def field_docstrings(kind):
+    """The text that stands below each field in the class's own source."""
+    (definition,) = ast.parse(inspect.getsource(kind)).body
+    for statement, below in itertools.pairwise(definition.body):
+        if isinstance(statement, ast.AnnAssign) and isinstance(below, ast.Expr):
+            yield statement.target.id, one_line(below.value.value)
+
+
 def attributes(kind, beside=object):
-    """A row for each field and table, with its comment, but for those that `kind` shares with the class `beside`."""
+    """A row for each field and table, but for those that `kind` shares with the class `beside`."""
     rows = {}
     for parent in reversed(kind.__mro__[:-1]):
         if parent not in beside.__mro__:
-            source = inspect.getsource(parent)
-            rows |= dict(re.findall(r"(?m)^    (\w+): .*  # (.*)", source))
-            for name in re.findall(r"(?m)^    (\w+) = table\(", source):
-                rows[name] = f"a [table](results.md#tables). {getattr(kind, name).__doc__}"
+            rows |= dict(field_docstrings(parent))
+            for name in re.findall(r"(?m)^    (\w+) = table\(", inspect.getsource(parent)):
+                rows[name] = f"A [table](results.md#tables). {getattr(kind, name).__doc__}"
     return [f"| `{name}` | {meaning} |" for name, meaning in rows.items()]
 
 
 def result_section(name, kind, beside=object, more=()):
     rows = ["| Attribute | Meaning |", "|---|---|", *more, *attributes(kind, beside)]
-    pictures = getattr(kind, "pictures", None)
-    plots = [f"Its `pictures` are {', '.join(f'`{one}`' for one in pictures)}."] if pictures else []
+    pictures = [f"`{one}`" for one in getattr(kind, "pictures", ())]
+    plots = [f"`plot` can draw {joined(pictures)}."] if pictures else []
     return [f"### {name}", prose(kind), "\n".join(rows), *plots]
 
 
@@ -86,7 +100,7 @@ def reference():
     for name in [*KEYWORDS, "load"]:
         parts += section(name, getattr(mcdist, name))
     members = {name: getattr(mcdist.Result, name) for name in METHODS}
-    methods = [f"| `{name}{'()' * callable(one)}` | {one.__doc__} |" for name, one in members.items()]
+    methods = [f"| `{name}{'()' * callable(one)}` | {one_line(one.__doc__)} |" for name, one in members.items()]
     parts += ["## Results", *result_section("mcdist.Result", mcdist.Result, more=methods)]
     for name in ("Evaluation", "Selection", "Study", "Control", "Solution"):
         parts += result_section(f"mcdist.{name}", getattr(mcdist, name), mcdist.Result)

@@ -19,11 +19,13 @@ Monte Carlo rollouts for episodic reinforcement learning.
   mcdist -m task=control method=epsilon_soft,glie seed=0,1,2 out=sweep
 
 Tasks (task=)
-  evaluate  estimate a policy's value (the default)    study  many runs: bias, error, coverage
-  control   learn a policy from episodes               solve  exact values and variances
-  select    find the best of many policies, in a race
+  evaluate  estimate the value of a policy, or compare several (the default)
+  select    find the best of many policies
+  control   learn a policy, on an env or from a log
+  study     repeat an evaluation many times, to measure the estimators' errors
+  solve     compute exact values from a transition table
 
-Envs (env=), or data=FILE|FOLDER|URI for saved episodes or a log
+Envs (env=), each with its own settings. For a log or saved episodes, give data=FILE|FOLDER|URI instead.
   blackjack (env.naturals=ignore|win), blackjack_cards, infinite_variance, self_loop, icu_sepsis,
   gym (env.id, env.kwargs.NAME, env.state_of, env.vector, env.num_envs, env.mask),
   table (env.path, env.starts), python (env.factory, and the same as gym)
@@ -34,9 +36,10 @@ Presets (experiment=)
 Settings, with their defaults. `mcdist task=NAME --help` explains those of one task.
 {settings}
 
--m sweeps over comma-separated values. The same command with the same out resumes a run.
-The exit status is 1 for a mistake, and 3 where the check fail_if fails.
---cfg job prints the settings; --hydra-help lists Hydra's own flags. The manual is in docs/."""
+With -m, a setting may have several values with commas between them, and each combination is run.
+To continue an interrupted run, give the same command with the same out.
+The exit status is 1 after a mistake, and 3 if the check fail_if fails.
+--cfg job prints the settings, and --hydra-help lists Hydra's own flags. The manual is in the repository's docs/."""
 
 
 def _settings() -> Iterator[str]:
@@ -48,9 +51,9 @@ def _settings() -> Iterator[str]:
 
 
 def task_help(task: str) -> str:
-    summary = str(getattr(mcdist, task).__doc__).splitlines()[0]
+    introduction, _, _ = str(getattr(mcdist, task).__doc__).partition("\n\n>>>")
     settings = describe.paragraphs([name for name in KEYWORDS[task] if name in KEYS], describe.command_example)
-    return f"{summary}\n\n{settings.replace('`', '')}"
+    return f"{introduction}\n\n{settings}".replace("`", "")
 
 
 def help_text() -> str:

@@ -241,7 +241,11 @@ class Model(ReadOnlyArrays):
         layout: Mapping[str, Any] | None = None,
         name: str = "model",
     ) -> "Model":
-        """Check and store one row per outcome. `state`, `action` and `next_state` are indices."""
+        """Make a transition table from arrays, which have one entry for each outcome of each action.
+
+        `states` and `actions` give the names of the states and actions, or how many there are. `state`, `action` and
+        `next_state` are indices into those. `starts` has the probability that an episode starts in each state.
+        """
         space = make_space(states, actions, layout=copy.deepcopy(layout))
         columns = dict(zip(COLUMNS, (state, action, next_state, probability, reward, terminated), strict=True))
         model = cls.from_columns(name, space, columns, starts, max_steps)

@@ -38,7 +38,10 @@ def python(
     num_envs: int | None = None,
     mask: bool = False,
 ) -> Env:
-    """The env that module:name names or, if that is a function, returns. For a Gymnasium env, see `gym`."""
+    """Your own env. `factory` is `module:name`, and names the env or a function that returns it.
+
+    That function is called with `kwargs`. The other arguments are for a Gymnasium env, and mean what they do in `gym`.
+    """
     options = GymOptions(state_of, vector, num_envs, mask)
     made = load_object(factory) if isinstance(factory, str) else factory
     if kwargs or not isinstance(made, Env):

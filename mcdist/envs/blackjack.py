@@ -49,7 +49,7 @@ def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[tuple[int, bo
 
 
 def blackjack(naturals: str = "ignore") -> Model:
-    """Sutton and Barto, example 5.1. With naturals="win", a dealt 21 beats a drawn one."""
+    """Sutton and Barto's example 5.1, as a transition table. With naturals="win", a dealt 21 beats a drawn one."""
     return blackjack_table(naturals, lowest=12)
 
 

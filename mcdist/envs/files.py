@@ -93,10 +93,11 @@ def _mistyped(labels: pa.Array, acts: np.ndarray) -> tuple[str, str] | None:
 
 
 def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | None = None) -> Model:
-    """A model from a file or frame of state, action, next_state, probability, reward and terminated.
+    """A transition table from a file or a data frame, which has a row for each outcome of each action.
 
-    `starts` is one of state and probability, or a dict. `columns` gives other names for the columns of both.
-    Without `terminated`, an episode ends where the next state is blank or has no actions.
+    Its columns are `state`, `action`, `next_state`, `probability`, `reward` and `terminated`. Without `terminated`, an
+    episode ends where the next state is blank or has no actions. `starts` says where episodes start: it is a file or a
+    frame with the columns `state` and `probability`, or a dict. `columns` gives other names for the columns of both.
     """
     name = describe(path)
     outcomes, states, actions, flagged = _read(path, _wanted(columns or {}))
@@ -119,9 +120,10 @@ def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | Non
 
 
 def arrays(transitions: Any, rewards: Any, starts: Any = None, max_steps: int | None = None) -> Model:
-    """A model from P[a, s, s'] and R[s], R[s, a] or R[a, s, s'], as the MDP toolboxes have them.
+    """A transition table from the arrays that the MDP toolboxes use.
 
-    Each action's matrix may be sparse. A row of zeros is an action that its state lacks.
+    `transitions` is P[a, s, s'], in which each action's matrix may be sparse. A row of zeros means that the state
+    lacks that action. `rewards` is R[s], R[s, a] or R[a, s, s'].
     """
     from scipy.sparse import coo_array, csr_array, issparse
 

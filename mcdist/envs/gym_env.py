@@ -131,12 +131,11 @@ def gym(
     mask: bool = False,
     **keywords: Any,
 ) -> Model | GymEnv:
-    """A Gymnasium env. `id` is a registered name, module:name, or in Python an env itself, which stays open.
+    """A Gymnasium env. `id` is its registered name or `module:name`. In Python it may be an env, which is left open.
 
-    `kwargs`, and any other keywords, go to `gymnasium.make`.
-    `state_of` maps an observation to a state, for tables and control.
-    `vector` is how `num_envs` episodes are played side by side: sync, native or envpool.
-    With `mask`, only the actions in `info["action_mask"]` are taken.
+    `kwargs`, and any other keywords, are passed to `gymnasium.make`. `state_of` is a function from an observation to a
+    state, which allows value tables and control. `num_envs` episodes are played side by side, and `vector` says how:
+    `auto`, `sync`, `native` or `envpool`. With `mask`, only the actions that `info["action_mask"]` allows are taken.
     """
     options = GymOptions(state_of, vector, num_envs, mask)
     kwargs = {**(kwargs or {}), **keywords}

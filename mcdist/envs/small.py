@@ -6,7 +6,7 @@ from mcdist.core.model import Model
 
 
 def infinite_variance() -> Model:
-    """Sutton and Barto, example 5.5. Going left is worth 1, and ordinary IS has infinite variance."""
+    """Sutton and Barto's example 5.5. Going left is worth 1, and ordinary importance sampling has infinite variance."""
     return Model.build(
         name="infinite_variance",
         states=1,

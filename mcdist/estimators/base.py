@@ -26,14 +26,17 @@ from mcdist.settings.groups import EstimateSettings
 
 
 class Estimator:
-    """An estimate of the form ΣX / ΣD, with one (X, D) for each episode. Define `terms`, and mcdist does the rest.
+    """The base class for an estimator of your own that needs each step of an episode.
+
+    Define `terms`, which takes a `Batch`. It returns an array X with an entry for each episode, or two arrays (X, D).
+    The estimate is the mean of X, or ΣX / ΣD. mcdist adds up the batches, and works out the standard error.
 
     >>> class LastStep(mcdist.Estimator):
     ...     def terms(self, batch):
     ...         last = np.bincount(batch.episode).cumsum() - 1
     ...         return batch.ratio[last] * batch.gain
 
-    Results list it under `name`, which is the class's unless you set it.
+    Results list the estimator under its `name`, which is the name of the class unless you set it.
     """
 
     name: str

@@ -48,13 +48,15 @@ class Agent:
 
 
 def agent(model: Any, deterministic: bool = True, normalize: Any = None) -> Agent:
-    """A trained agent as a policy, with choices. With none to make, give the model itself as the target.
+    """Make a policy of a trained agent. If the defaults suit you, you can give the model itself as the target.
 
-    `model` has Stable-Baselines3's `predict`, or is a torch module that gives logits or actions, or the path of a
-    .zip that Stable-Baselines3 saved. Loading a file runs its code, so give only files that you trust.
-    With `deterministic=False` it samples its actions, from the run's seed.
-    `normalize` is the VecNormalize that it was trained under, or that one's file. By default it is the model's own.
-    With False, the model gets the observations as they are.
+    `model` is an object with Stable-Baselines3's `predict`, or a torch module that returns logits or actions, or the
+    path of a .zip that Stable-Baselines3 saved. Loading a file runs its code, so give only files that you trust.
+
+    With `deterministic=False`, the agent samples its actions, and the samples follow from the run's seed.
+
+    `normalize` is the `VecNormalize` that the agent was trained with, or the file that it was saved in. The default is
+    the model's own. With False, the model gets the observations unchanged.
     """
     if isinstance(model, str | os.PathLike):
         model = SavedObject.read(os.fspath(model))

@@ -26,9 +26,11 @@ KEPT_ROWS, MIXED_ROWS = 64, 4  # of a batch, to ask about again; and so many of 
 
 
 def batched(function: UserFunction) -> UserFunction:
-    """Mark a policy as `f(states)` or `f(states, rng)`, which gives [n, actions] probabilities or n actions.
+    """Mark a policy as one that takes many states at once, as a neural network does.
 
-    `states` has a row for each state. Given a class, mcdist builds it once on each worker, with `target_kwargs`.
+    It is called as `f(states)` or `f(states, rng)`, where `states` has a row for each of n states. It returns n
+    actions, or an array of probabilities with the shape [n, actions]. If you mark a class, each worker builds it once,
+    with `target_kwargs`.
 
     >>> lean = mcdist.batched(lambda states: states[:, 2] + states[:, 3] > 0)
     >>> mcdist.evaluate(mcdist.envs.gym("CartPole-v1"), target=lean, episodes=100).value > 400
@@ -46,9 +48,9 @@ def batched(function: UserFunction) -> UserFunction:
 
 
 def greedy(model: Any) -> "Greedy":
-    """The policy that takes the action which `model.predict` gives.
+    """Make a policy that takes the action which `model.predict` gives.
 
-    A classifier that is given as it is takes each action at random, with the chance that `predict_proba` gives it.
+    Without this, a classifier takes each action at random, with the probability that `predict_proba` gives it.
     """
     if inspect.isclass(model) or not hasattr(model, "predict"):
         name = f"the class {model.__name__}" if inspect.isclass(model) else type(model).__name__

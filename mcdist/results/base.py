@@ -51,34 +51,49 @@ def table(name: str, about: str, advice: str = "") -> pa.Table:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Result(Record):
-    """What every task's result has. Printing it gives the summary, and a notebook shows its page."""
+    """What every task's result has. Printing a result gives its summary, and a notebook shows its report."""
 
     task: ClassVar[str]
-    pictures: ClassVar[tuple[str, ...]]  # the names that `plot` takes
+    pictures: ClassVar[tuple[str, ...]]
+    """The names of the plots that this task can make, which `plot` takes."""
 
-    format: int = 1  # the version of result.json
-    exact: float | None = None  # the true value from the start, where the problem has a table
-    notes: list[str] = field(default_factory=list)  # remarks on how the input was read or the run was made
-    seed_doubts: list[str] = field(default_factory=list)  # where an env's luck did not follow from the seed of reset()
-    caveats: list[str] = field(default_factory=list)  # what else the verdict says of how a policy played
-    layout: Mapping[str, Any] | None = None  # how to draw a map of the states
-    settings: Row = field(default_factory=dict)  # as checked, with a description in place of any object
-    saved_with: Row = field(default_factory=dict)  # of saved `data`: its `gamma` and `minimize`, if unusual
-    versions: dict[str, str] = field(default_factory=dict)  # of the packages, and the name of the random stream
-    seconds: float = 0.0  # the wall time, with reading and solving
-    executor: Execution = field(default_factory=dict)  # type: ignore[assignment]  # its kind, workers and shards
-    saved: str | None = None  # the folder of its episodes
-    tables: Tables = field(default_factory=Tables, init=False)  # by name; each is read when first used
-    out: Location | None = field(default=None, init=False)  # its folder
+    format: int = 1
+    """The version of the format of result.json."""
+    exact: float | None = None
+    """The true value from the start of an episode. It is None unless the problem has a transition table."""
+    notes: list[str] = field(default_factory=list)
+    """Remarks on how the input was read, or how the run was made."""
+    seed_doubts: list[str] = field(default_factory=list)
+    """Warnings that a Gymnasium env's randomness did not follow from the seed that its `reset` was given."""
+    caveats: list[str] = field(default_factory=list)
+    """Further warnings that the verdict gives, such as on how a policy chose its actions."""
+    layout: Mapping[str, Any] | None = None
+    """How the report draws the states as a map, if the problem says so."""
+    settings: Row = field(default_factory=dict)
+    """The run's settings, as they were checked. A Python object among them is replaced by a short description."""
+    saved_with: Row = field(default_factory=dict)
+    """For saved episodes, the `gamma` and `minimize` that they were saved with, where those are not the defaults."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """The versions of Python and the packages, and the name of the random number stream."""
+    seconds: float = 0.0
+    """The wall time of the run, including the time to read the data and to compute exact answers."""
+    executor: Execution = field(default_factory=dict)  # type: ignore[assignment]
+    """Where the run was made: the `kind` of executor, and the numbers of its workers, nodes and shards."""
+    saved: str | None = None
+    """The folder that the episodes were saved in, if you gave `save`."""
+    tables: Tables = field(default_factory=Tables, init=False)
+    """The result's tables, by name. Each is made or read when it is first used."""
+    out: Location | None = field(default=None, init=False)
+    """The run's folder, if it has one."""
     presenter: Presenter = field(init=False)
 
     @property
     def document(self) -> Row:
-        """The contents of result.json."""
+        """The contents of result.json, as a dict."""
         return {"task": self.task, **super().document, "tables": list(self.tables)}
 
     def rows(self) -> list[Row]:
-        """A dict for each target and estimator. Each has `value`, `stderr`, and the interval as `low` and `high`."""
+        """A list with a dict for each target and estimator. Each has `value`, `stderr`, `low` and `high`."""
         raise NotImplementedError
 
     def leading(self, estimates: Mapping[str, Estimate]) -> str:
@@ -104,7 +119,7 @@ class Result(Record):
 
     @property
     def verdict(self) -> str:
-        """The answer, in a sentence or two."""
+        """The answer in words, with which the summary begins."""
         return self.presenter.verdict(self)
 
     @property
@@ -112,14 +127,20 @@ class Result(Record):
         return bool(self.settings.get("minimize"))
 
     @property
+    def is_from_data(self) -> bool:
+        """Whether the episodes came from a log or were saved ones, and were not played on an env."""
+        return "data" in self.settings
+
+    @property
     def value(self) -> float | None:
-        """The leading estimate, unless it is impossible. A study's is the mean over its runs; `solve`'s is exact."""
+        """The answer as one number: the [leading estimate](results.md#the-leading-estimate), or None if that is
+        impossible. For a study it is the mean over the runs, and for `solve` it is the exact value."""
         lead = self.lead()
         return None if lead.get("impossible") else lead["value"]
 
     @property
     def interval(self) -> Interval | None:
-        """The interval around `value`, or None where it is withheld."""
+        """The approximate interval around `value`, as `[low, high]`. It is None if the episodes cannot support one."""
         return None if self.value is None else as_estimate(self.lead()).interval
 
     @property
@@ -127,7 +148,7 @@ class Result(Record):
         return float(self.settings.get("confidence", 0.95))
 
     def to_dict(self) -> dict[str, float]:
-        """Flat names and numbers, [as MLflow, W&B and TensorBoard take them](results.md#tracking)."""
+        """A flat dict of numbers, [as MLflow, W&B and TensorBoard take them](results.md#tracking)."""
         figures = self._figures()
         first = next(iter(figures.values()))
         if len(figures) == 1 and "verdict" not in first:
@@ -149,7 +170,7 @@ class Result(Record):
         return self.rows()
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A data frame with a row for each target and estimator. A selection gives its `ranking`."""
+        """A pandas data frame with a row for each target and estimator. For `select`, it is the table `ranking`."""
         try:
             import pandas
         except ImportError:
@@ -157,7 +178,7 @@ class Result(Record):
         return pandas.DataFrame(self._frame_rows())
 
     def plot(self, picture: str | None = None) -> "Figure":
-        """A Matplotlib figure, by a name in `pictures`; by default the first that this result has."""
+        """A Matplotlib figure. Name one of `pictures`, or else you get the first that this result has."""
         return self.presenter.figure(self, picture)
 
     def __repr__(self) -> str:

@@ -14,18 +14,29 @@ Basis = Literal["interval", "guaranteed", "sample"]
 
 @dataclass
 class Estimate(Record):
-    """One estimator's answer."""
+    """One estimator's answer for one value or difference. A result's `estimates` has one for each estimator."""
 
-    value: float | None = None  # None if no episode has any weight
-    stderr: float | None = None  # the standard error
-    interval: Interval | None = None  # approximate, at the level `confidence`
-    withheld: str | None = None  # why `stderr` and `interval` are None
-    assumes: str | None = None  # what they rest on, where no table could check it
-    impossible: bool = False  # the value lies outside `return_range`, or a difference is taken of one that does
-    rests_on: str | None = None  # the part of `assumes` that is this estimator's own, which the verdict repeats
-    passes_cuts: bool = False  # it is of episodes that go on where the log's were cut, as a model's is
-    rare_event: bool = False  # it is `ordinary` under a behavior that favours the episodes that pay, so it leads
-    sample_stderr: float | None = None  # the error of a mean without weights, where only its returns withhold it
+    value: float | None = None
+    """The estimate. It is None if no episode has any weight."""
+    stderr: float | None = None
+    """The standard error of the estimate."""
+    interval: Interval | None = None
+    """The approximate confidence interval as `[low, high]`, at the level `confidence`."""
+    withheld: str | None = None
+    """If `stderr` and `interval` are None, the reason why the episodes cannot support them."""
+    assumes: str | None = None
+    """What the interval takes for granted, where no transition table could check it."""
+    impossible: bool = False
+    """Whether the estimate lies outside `return_range`. A difference is impossible if either of its sides is."""
+    rests_on: str | None = None
+    """The part of `assumes` that is particular to this estimator. The verdict repeats it."""
+    passes_cuts: bool = False
+    """Whether the estimate is for episodes that go on where the log's were cut. That of `model_based` can be."""
+    rare_event: bool = False
+    """Whether this is the estimator `ordinary` under a behavior that makes a rare reward common. It then leads."""
+    sample_stderr: float | None = None
+    """The sample's own standard error, for an unweighted mean whose interval is withheld only because its returns are
+    too few, too skewed or all alike."""
 
     @property
     def has_error(self) -> bool:
@@ -37,7 +48,8 @@ class Estimate(Record):
 class MetricEstimate(Estimate):
     """A metric's estimate, weighted as the value is."""
 
-    difference: Estimate | None = None  # with several targets: minus that of `compare_to`, or else of the behavior
+    difference: Estimate | None = None
+    """With several targets, the estimate of this metric minus that of the policy which they are compared with."""
 
     def cells(self, column: str) -> Row:
         """Its part of a target's row, where its value stands under `column`."""
@@ -84,21 +96,29 @@ def as_estimate(row: Row) -> Estimate:
 
 @dataclass
 class Quantile(Record):
-    """A quantile of the return."""
+    """A quantile of the return. A result's `quantiles` has one for each share that you asked for."""
 
-    value: float | None = None  # the lowest return with that share of the weight at or below it
-    interval: Interval | None = None  # at the level `confidence`
-    tail_mean: float | None = None  # the mean of the returns up to it, or of costs beyond it (CVaR)
-    withheld: str | None = None  # why `interval` is None
+    value: float | None = None
+    """The lowest return for which that share of the weighted episodes lies at or below it."""
+    interval: Interval | None = None
+    """The confidence interval of the quantile, at the level `confidence`."""
+    tail_mean: float | None = None
+    """The mean of the returns up to the quantile (CVaR). With `minimize`, it is the mean of the costs beyond it."""
+    withheld: str | None = None
+    """If `interval` is None, the reason why."""
 
 
 @dataclass(kw_only=True, eq=False)
 class Estimated(Record):
     """What some episodes say of one policy."""
 
-    exact: float | None = None  # the true value from the start, where the problem has a table
-    estimates: dict[str, Estimate] = field(default_factory=dict)  # by estimator, each an `Estimate`
-    guaranteed: Interval | None = None  # an interval that holds even under infinite variance
+    exact: float | None = None
+    """The true value from the start of an episode. It is None unless the problem has a transition table."""
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    """An `Estimate` from each estimator, by the estimator's name."""
+    guaranteed: Interval | None = None
+    """The guaranteed interval, which needs no approximation and holds even if the variance is infinite. It is None
+    without bounds on the return."""
 
     def estimate_rows(self, target: str, **more: object) -> list[Row]:
         rows = []
@@ -118,31 +138,59 @@ def ends(prefix: str, interval: Interval | None) -> Row:
 class TargetValue(Estimated):
     """A target's estimates, and how its weights behaved."""
 
-    return_range: Interval | None = None  # the lowest and highest possible return
-    effective_episodes: float | None = None  # how many unweighted episodes the sample is worth
-    share_with_weight: float | None = None  # of the episodes, those that the target could have played
-    mean_weight: float | None = None  # near 1, unless the sample has missed heavy weights
-    largest_weight_share: float | None = None  # the heaviest episode's share of all weight
-    unsupported_mass: float | None = None  # the target's probability on actions that a log lacks
-    unsupported_rows: int | None = None  # the rows in which it takes an action that the whole log lacks, if any
-    quantiles: dict[float, Quantile] = field(default_factory=dict)  # by share, each a `Quantile`
-    metrics: dict[str, MetricEstimate] = field(default_factory=dict)  # by name, each a `MetricEstimate`
+    return_range: Interval | None = None
+    """The lowest and the highest possible return, if they are known."""
+    effective_episodes: float | None = None
+    """The effective sample size: how many unweighted episodes the weighted ones are worth."""
+    share_with_weight: float | None = None
+    """The share of the episodes that the target could have played, and that so have a weight above 0."""
+    mean_weight: float | None = None
+    """The mean importance weight. It is near 1, unless the sample has missed rare episodes with large weights."""
+    largest_weight_share: float | None = None
+    """The share of all the weight that lies on the heaviest episode."""
+    unsupported_mass: float | None = None
+    """For a log, the share of the target's probability that lies on actions which were never logged in their state."""
+    unsupported_rows: int | None = None
+    """The number of a log's rows in which the target may take an action that the whole log lacks, or None if there are
+    none."""
+    quantiles: dict[float, Quantile] = field(default_factory=dict)
+    """A `Quantile` for each share in the setting `quantiles`."""
+    metrics: dict[str, MetricEstimate] = field(default_factory=dict)
+    """The estimate of each metric, by its name. It has the attributes of an `Estimate`, and with several targets also
+    its `difference`."""
 
 
 @dataclass(kw_only=True)
 class Comparison(TargetValue):
-    """One of several targets. `difference` is its value minus that of `compare_to`, or else of the behavior."""
+    """One entry of an evaluation's `targets`: a target's own estimates, and how it compares with another policy.
 
-    difference: dict[str, Estimate] = field(default_factory=dict)  # by estimator, each an `Estimate`
-    guaranteed_difference: Interval | None = None  # holds even under infinite variance
-    relative_difference: float | None = None  # the leading difference over the size of the other's value, if not near 0
-    pairing_gain: float | None = None  # where each plays its own episodes: separate runs would need so many times more
-    verdict: Verdict | None = None  # better, worse, undecided or, under a `margin`, same
-    verdict_interval: Interval | None = None  # the bounds that the verdict follows from; all targets' hold together
-    verdict_basis: Basis | None = None  # where those come from: `interval`, `guaranteed` or `sample`
-    unseen_share: float | None = None  # for a verdict from the `sample`: an outcome rarer than this may be missing
-    cost_to_reverse: float | None = None  # what such an outcome would have to cost, to undo the verdict
-    episodes_needed: int | None = None  # how many more would settle it, if the difference is as it now seems
+    The other policy is `compare_to`, or else the behavior. A difference is this target's value minus that policy's.
+    Its own estimates have the same names as an `Evaluation`'s, from `exact` to `metrics`.
+    """
+
+    difference: dict[str, Estimate] = field(default_factory=dict)
+    """An `Estimate` of the difference from each estimator, by the estimator's name."""
+    guaranteed_difference: Interval | None = None
+    """The guaranteed interval for the difference."""
+    relative_difference: float | None = None
+    """The leading estimate of the difference, as a share of the other policy's value. It is None if that value is near
+    0."""
+    pairing_gain: float | None = None
+    """Where each target plays its own episodes: how many times as many episodes two separate runs would need, to give
+    as sharp a difference."""
+    verdict: Verdict | None = None
+    """`better`, `worse` or `undecided`. With a `margin`, it may also be `same`."""
+    verdict_interval: Interval | None = None
+    """The bounds on the difference that the verdict follows from. They are widened so that the bounds of all targets
+    hold together."""
+    verdict_basis: Basis | None = None
+    """Where those bounds come from: `interval`, `guaranteed` or `sample`."""
+    unseen_share: float | None = None
+    """For a verdict from the `sample` alone: an outcome that is rarer than this may not have come up."""
+    cost_to_reverse: float | None = None
+    """How much such an unseen outcome would have to cost, to undo the verdict."""
+    episodes_needed: int | None = None
+    """About how many more episodes would settle an undecided verdict, if the difference is as it now seems."""
 
     def may_be_worse(self, margin: float, minimize: bool) -> bool:
         """Whether it has not been shown to be better, or at most `margin` worse."""
@@ -156,17 +204,34 @@ class Comparison(TargetValue):
 class Learned(Estimated):
     """A method's learned policy, with its estimates on `fresh_episodes` that it did not learn from."""
 
-    method: str  # the one that ran
-    episodes: int  # that it learned from
-    steps: int  # in those episodes
-    truncated: int  # how many of them were cut
-    rounds: int  # how often the policy was improved
-    max_steps: int | None  # where episodes were cut
-    optimal: float | None = None  # the most that any policy earns
-    optimal_policy_value: float | None = None  # the value of the policy `optimal`, a table by state
-    suboptimal_states: int | None = None  # in how many states it does worse than the policy `optimal`
-    never_ends: bool | None = None  # whether some episodes of the learned policy go on for ever
-    settled: bool | None = None  # whether the policy had as good as stopped changing
-    lookahead: bool | None = None  # whether it could plan on counted transitions, as it does where states recur
-    planned_states: int | None = None  # in how many states that planning chose another action than Q would
-    fresh_episodes: int = 0  # how many `estimates` rests on, none of them learned from
+    method: str
+    """The method that learned the policy."""
+    episodes: int
+    """The number of episodes that it learned from."""
+    steps: int
+    """The number of steps in those episodes."""
+    truncated: int
+    """How many of those episodes were cut before they ended."""
+    rounds: int
+    """How many times the policy was improved."""
+    max_steps: int | None
+    """The step limit at which episodes were cut, or None if there was none."""
+    optimal: float | None = None
+    """The highest value that any policy can have. Under a step limit, such a policy may depend on the steps that are
+    left."""
+    optimal_policy_value: float | None = None
+    """The value of the policy named `optimal`, which depends only on the state. Under a step limit it may fall short of
+    `optimal`."""
+    suboptimal_states: int | None = None
+    """The number of states in which the learned policy does worse than the policy named `optimal`."""
+    never_ends: bool | None = None
+    """Whether some episodes of the learned policy would go on for ever."""
+    settled: bool | None = None
+    """Whether the policy hardly changed in the later half of the run."""
+    lookahead: bool | None = None
+    """Whether it planned with counted transitions. That needs the setting `lookahead`, and episodes that can come back
+    to a state."""
+    planned_states: int | None = None
+    """The number of states in which that planning chose another action than the one with the largest Q."""
+    fresh_episodes: int = 0
+    """The number of episodes that `estimates` comes from. The policy did not learn from any of them."""

@@ -49,35 +49,54 @@ class WithMetrics(Result, TargetValue):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Evaluation(WithMetrics):
-    """The result of `evaluate`. Its own estimates are the first target's; with several, `targets` has them all."""
+    """The result of `evaluate`. With several targets, its own estimates are the first's, and `targets` has them all."""
 
     task = "evaluate"
     pictures = ("comparison", "metrics", "segments", "returns", "weights", "convergence", "values", "paths")
 
-    target: str  # the target's name
-    episodes: int  # for each target, where each plays its own
-    steps: int  # in all
-    truncated: int  # how many episodes were cut
-    truncated_share: float  # their share
-    max_steps: int | None  # where they were cut
-    horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
-    behavior_estimated: bool = False  # whether the behavior's probabilities were fitted
-    clusters: int | None = None  # how many clusters, if the log names them
-    behavior: Row | None = None  # with several targets: the behavior's own estimate
-    compare_to: str | None = None  # the target that differences are taken from, if not the behavior
-    targets: dict[str, Comparison] = field(default_factory=dict)  # by name, each a `Comparison`
-    best: str | None = None  # of the `targets`, the one that leads; None if no estimate has an error to go by
-    contenders: list[str] = field(default_factory=list)  # all that could still be the best, in their rank
-    precision: Precision | None = None  # the `half_width` at the end, and whether it `reached` the goal
+    target: str
+    """The name of the target, or of the first of several."""
+    episodes: int
+    """The number of episodes. Where each target plays its own, it is the number for each."""
+    steps: int
+    """The number of steps in all the episodes together."""
+    truncated: int
+    """How many episodes were cut before they ended."""
+    truncated_share: float
+    """The share of the episodes that were cut."""
+    max_steps: int | None
+    """The step limit at which episodes were cut, or None if there was none."""
+    horizon: int | None = None
+    """If episodes that never end were stopped because the discount had faded, the number of steps that still matter."""
+    behavior_estimated: bool = False
+    """Whether the behavior's probabilities were estimated, rather than recorded."""
+    clusters: int | None = None
+    """The number of clusters, if the log has a column that names them."""
+    behavior: Row | None = None
+    """Where targets are compared on the behavior's episodes, the estimate of the behavior's own value, as a dict."""
+    compare_to: str | None = None
+    """The name of the target that the others are compared with. It is None if they are compared with the behavior."""
+    targets: dict[str, Comparison] = field(default_factory=dict)
+    """With `targets`, `blend` or `scenarios`, a `Comparison` for each of them, by its name."""
+    best: str | None = None
+    """The name of the target with the best estimate. It is None if no estimate has a standard error or bounds."""
+    contenders: list[str] = field(default_factory=list)
+    """The names of all the targets that could still be the best, with the best first."""
+    precision: Precision | None = None
+    """If you gave `precision`, a dict with the final `half_width`, and whether that `reached` the goal."""
 
-    curves = table("curves", "The estimates as episodes add up.")
-    values = table("values", "The value of each state or action.", 'Ask for values="states".')
-    snapshots = table("snapshots", "The values at earlier checkpoints.", 'Ask for values="states" and checkpoints.')
-    returns = table("returns", "The distribution of the return.", "Ask for quantiles.")
-    segments = table("segments", "The estimates within each segment of a log.", "Name its columns with by.")
-    paths = table("paths", "Each part of the state and each output, over time.", "Set paths.")
-    per_episode = table("per_episode", "A row for each episode and target.", "Set per_episode.")
-    unsupported = table("unsupported", "Where a target goes, and the log never did.", "No target leaves a log.")
+    curves = table("curves", "It shows how the estimates change as episodes add up.")
+    values = table("values", "It has the value of each state or action.", 'Ask for values="states".')
+    snapshots = table("snapshots", "It has `values` at each checkpoint.", 'Ask for values="states" and checkpoints.')
+    returns = table("returns", "It has the distribution of the return.", "Ask for quantiles.")
+    segments = table("segments", "It has the estimates within each segment of a log.", "Name its columns with by.")
+    paths = table("paths", "It follows each part of the state and each output over time.", "Set paths.")
+    per_episode = table("per_episode", "It has a row for each episode and target.", "Set per_episode.")
+    unsupported = table(
+        "unsupported",
+        "It lists the actions that a target takes in states where the log never did.",
+        "It is made only if a target takes an action in a state where a log never did.",
+    )
 
     def rows(self) -> list[Row]:
         if not self.targets:
@@ -156,31 +175,50 @@ class Evaluation(WithMetrics):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Selection(WithMetrics):
-    """The result of `select`. Its estimates and metrics are the winner's, from fresh episodes."""
+    """The result of `select`. Its estimates and metrics are the winner's, from episodes played after the race."""
 
     task = "select"
     pictures = ("candidates", "effort")
 
-    best: str | None = None  # the winner's name; None if no candidate seems to meet the constraints
-    parameters: Row = field(default_factory=dict)  # the winner's point of the `grid`
-    decided: bool  # whether the guarantee holds. If not, `episodes` ended the race
-    contenders: list[str] = field(default_factory=list)  # the winner, and any that may beat it by over `tolerance`
-    tolerance: float | None  # as given or chosen; None if the candidates never differed
-    shown_feasible: bool  # whether the winner was shown to meet the constraints
-    did_alike: bool  # whether the episodes gave nothing to tell the candidates apart by
-    ranges_known: bool  # whether a table or `return_range` let the race allow for outcomes that it never saw
-    candidates: int  # how many there were
-    episodes: int  # in the race, of all candidates together
-    fresh_episodes: int  # that the winner played afterwards
-    steps: int  # in all
-    truncated: int  # how many of the race's episodes were cut
-    rounds: int  # of the race
-    max_steps: int | None  # where episodes were cut
-    horizon: int | None = None  # where endless episodes were cut for the discount: the steps that matter
-    grid_columns: dict[str, str] = field(default_factory=dict)  # each keyword's column in `ranking`
-    ranked_metrics: dict[str, str] = field(default_factory=dict)  # each metric's column there
+    best: str | None = None
+    """The name of the winner. It is None if no candidate seems to meet the constraints."""
+    parameters: Row = field(default_factory=dict)
+    """The winner's value for each keyword of the `grid`."""
+    decided: bool
+    """Whether the winner was shown to be within `tolerance` of the best. If not, the race ran out of `episodes`."""
+    contenders: list[str] = field(default_factory=list)
+    """The names of the winner, and of any candidates that could still beat it by more than `tolerance`."""
+    tolerance: float | None
+    """The tolerance that you gave, or that the race chose. It is None if the candidates never differed."""
+    shown_feasible: bool
+    """Whether the winner was shown to meet the constraints."""
+    did_alike: bool
+    """Whether the candidates did so alike that the episodes gave nothing to tell them apart by."""
+    ranges_known: bool
+    """Whether a transition table or `return_range` bounded the returns, so that the race could allow for outcomes that
+    it never saw."""
+    candidates: int
+    """The number of candidates."""
+    episodes: int
+    """The number of episodes that all the candidates together played in the race."""
+    fresh_episodes: int
+    """The number of episodes that the winner played after the race. Its estimates come from those."""
+    steps: int
+    """The number of steps in the race and in the winner's fresh episodes."""
+    truncated: int
+    """How many of the race's episodes were cut before they ended."""
+    rounds: int
+    """The number of rounds in the race."""
+    max_steps: int | None
+    """The step limit at which episodes were cut, or None if there was none."""
+    horizon: int | None = None
+    """If episodes that never end were stopped because the discount had faded, the number of steps that still matter."""
+    grid_columns: dict[str, str] = field(default_factory=dict)
+    """For each keyword of the `grid`, the name of its column in `ranking`."""
+    ranked_metrics: dict[str, str] = field(default_factory=dict)
+    """For each metric, the name of its column in `ranking`."""
 
-    ranking = table("ranking", "A row for each candidate, with the winner first.")
+    ranking = table("ranking", "It has a row for each candidate, with the winner first.")
 
     def rows(self) -> list[Row]:
         (row,) = self.estimate_rows(self.best or "", best=self.best, decided=self.decided, tolerance=self.tolerance)
@@ -198,20 +236,26 @@ class Selection(WithMetrics):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Control(Result, Learned):
-    """The result of `control`."""
+    """The result of `control`. Its estimates and `exact` are the value of the learned policy."""
 
     task = "control"
     pictures = ("learning", "gain", "policy")
 
-    baseline: Row | None = None  # the same fields, for the second method
-    min_count: int | None = None  # of method=safe, as given or chosen
-    difference: dict[str, Estimate] = field(default_factory=dict)  # of method=safe: its gain on the behavior
-    changed_states: int | None = None  # of method=safe: how many differ from the behavior; 0 if no gain showed
+    baseline: Row | None = None
+    """If you gave a `baseline`, a dict with the same figures for that method."""
+    min_count: int | None = None
+    """For `method=safe`, the `min_count` that you gave, or that it chose."""
+    difference: dict[str, Estimate] = field(default_factory=dict)
+    """For `method=safe`, an `Estimate` of the learned policy's value minus the behavior's, under the name
+    `model_based`."""
+    changed_states: int | None = None
+    """For `method=safe`, the number of states in which the policy differs from the behavior. It is 0 if no gain was
+    shown."""
 
-    policy = table("policy", "The learned policy, which `target=` takes.")
-    values = table("values", "The learned value of each action.")
-    curves = table("curves", "The policy's worth as episodes add up.")
-    changes = table("changes", "Where the policy departs from the log's behavior.", "They come with method=safe.")
+    policy = table("policy", "It lists the learned policy. You can give it as a `target`.")
+    values = table("values", "It has Q, the learned value of each action in each state.")
+    curves = table("curves", "It shows how the policy improves as episodes add up.")
+    changes = table("changes", "It lists the states where the policy differs from the log's.", "Use method=safe.")
 
     def methods(self) -> list[Learned]:
         return [self, Learned.from_document(self.baseline)] if self.baseline else [self]
@@ -230,19 +274,28 @@ class Study(Result):
     task = "study"
     pictures = ("error", "bias", "coverage", "runs")
 
-    target: str  # the target's name
-    run_count: int = field(metadata={"key": "runs"})  # how many runs; `runs` in result.json
-    episodes: int  # in each run
-    steps: int  # in all
-    truncated: int  # how many episodes were cut
-    max_steps: int | None  # where they were cut
-    truths: dict[str, float | None]  # each target's true value
-    variance: dict[str, float | None] | None  # the exact variance of one episode, by estimator
-    final: list[Row]  # the last rows of `curves`
+    target: str
+    """The name of the target, or of the first of several."""
+    run_count: int = field(metadata={"key": "runs"})
+    """The number of runs. In result.json, its key is `runs`."""
+    episodes: int
+    """The number of episodes in each run."""
+    steps: int
+    """The number of steps in all the runs together."""
+    truncated: int
+    """How many episodes were cut before they ended."""
+    max_steps: int | None
+    """The step limit at which episodes were cut, or None if there was none."""
+    truths: dict[str, float | None]
+    """The true value of each target, by its name, or None where that is unknown."""
+    variance: dict[str, float | None] | None
+    """With a transition table, each estimator's exact variance for one episode."""
+    final: list[Row]
+    """The rows of `curves` for the last checkpoint, as dicts."""
 
-    curves = table("curves", "Bias, variance, error and coverage at each checkpoint.")
-    runs = table("runs", "Every run's estimates at each checkpoint.")
-    traces = table("traces", "The same for the first ten runs.")
+    curves = table("curves", "It has each estimator's bias, variance, error and coverage at each checkpoint.")
+    runs = table("runs", "It has every run's estimates at each checkpoint.")
+    traces = table("traces", "It has the rows of `runs` for the first ten runs.")
 
     def rows(self) -> list[Row]:
         from mcdist.estimators.intervals.gate import normal_quantile
@@ -264,25 +317,38 @@ class Study(Result):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Solution(Result):
-    """The result of `solve`."""
+    """The result of `solve`. Its `exact` and `value` are the true value of the target."""
 
     task = "solve"
     pictures = ("values",)
 
-    target: str  # the target's name
-    max_steps: int | None  # where episodes are cut
-    optimal: float | None = None  # the most that any policy earns
-    optimal_policy_value: float | None = None  # the value of the policy `optimal`, a table by state
-    epsilon: float | None = None  # if given, both optima are of policies that explore by this much
-    variance: dict[str, float | None] = field(default_factory=dict)  # of one episode, by estimator
-    infinite_variance: list[str] = field(default_factory=list)  # the estimators that have it
-    weight_variance: float | None = None  # of an episode's weight
-    tail_index: float | None = None  # below 2, the weights have infinite variance without a limit
-    return_range: Interval | None = None  # the lowest and highest possible return
-    episodes_needed: dict[str, float | None] = field(default_factory=dict)  # by estimator, to reach its `precision`
+    target: str
+    """The name of the target."""
+    max_steps: int | None
+    """The step limit at which episodes are cut, or None if there is none."""
+    optimal: float | None = None
+    """The highest value that any policy can have. Under a step limit, such a policy may depend on the steps that are
+    left."""
+    optimal_policy_value: float | None = None
+    """The value of the policy named `optimal`, which depends only on the state. Under a step limit it may fall short of
+    `optimal`."""
+    epsilon: float | None = None
+    """The setting `epsilon`. If you gave it, both optima are the best among the policies that explore this much."""
+    variance: dict[str, float | None] = field(default_factory=dict)
+    """Each estimator's exact variance for one episode of the behavior."""
+    infinite_variance: list[str] = field(default_factory=list)
+    """The names of the estimators whose variance is infinite."""
+    weight_variance: float | None = None
+    """The variance of an episode's importance weight."""
+    tail_index: float | None = None
+    """How heavy the tail of the weights is. Below 2, their variance is infinite unless episodes are cut."""
+    return_range: Interval | None = None
+    """The lowest and the highest possible return, if they are known."""
+    episodes_needed: dict[str, float | None] = field(default_factory=dict)
+    """For each estimator, how many episodes it needs for an interval of the half-width under the key `precision`."""
 
-    policy = table("policy", "The policy named `optimal`.", "No policy is optimal.")
-    values = table("values", "The target's exact value in each state, or for each action.")
+    policy = table("policy", "It lists the policy named `optimal`.", "No policy is optimal.")
+    values = table("values", "It has the target's exact value in each state, and for each action.")
 
     def rows(self) -> list[Row]:
         exact = self.exact

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from mcdist.errors import McdistError, unknown
@@ -43,10 +43,12 @@ def python_example(name: str) -> str:
     return f"{name}={SETTINGS[name].metadata['example']!r}"
 
 
-def paragraphs(names: Iterable[str], example_of: Any) -> str:
+def paragraphs(names: Iterable[str], example_of: Callable[[str], str]) -> str:
     """Each setting's name, and under it its meaning and an example."""
     lines = []
     for name in names:
-        text = f"{SETTINGS[name].metadata['meaning']} Example: {example_of(name)}"
-        lines += [name, *textwrap.wrap(text, 100, initial_indent="    ", subsequent_indent="    ")]
+        meaning = textwrap.wrap(
+            SETTINGS[name].metadata["meaning"], 100, initial_indent="    ", subsequent_indent="    "
+        )
+        lines += [name, *meaning, f"    Example: {example_of(name)}"]
     return "\n".join(lines)

@@ -61,22 +61,28 @@ def action_label(action: Any) -> Any:
 
 @dataclass(kw_only=True, eq=False)
 class Simulator:
-    """A problem's rules, as plain Python functions that mcdist compiles.
+    """A problem whose rules are plain Python functions, which mcdist compiles. Give each argument by its name.
 
     Attributes:
-        reset: `reset(rng)` gives a state: numbers and texts, alone or in a tuple, array, dict or dataclass.
-        step: `step(state, action, rng)` gives (state, reward, terminated), and perhaps a dict of outputs. A model
-            without decisions may have `step(state, rng)`.
-        actions: their names, or how many there are; `step` gets the index. With None it gets what the
-            policy returns, or None if there is no target.
-        states: names the state's leading parts, keys or attributes, each with its range or `bool`. Policies see only
-            those, and tables of values and control become possible. With None, policies see the whole state.
-        legal: `legal(state, action)` says whether an action may be taken, from what a policy sees.
-        start_at: `start_at(seen, rng)` completes a state that has hidden parts, for `start=` and exploring starts.
-        max_steps: the simulator's own limit on an episode.
-        policies: functions, by the names that `target=` and `behavior=` may then use. The first is the usual target.
-        layout: how the report draws a table of values.
-        compile: False runs any Python, slowly, on the same episodes.
+        reset: `reset(rng)` returns an episode's first state. A state is made of numbers and texts, alone or in a
+            tuple, array, dict or dataclass.
+        step: `step(state, action, rng)` returns `(state, reward, terminated)`, and may add a dict of outputs as a
+            fourth item. If there is nothing to decide, it may be `step(state, rng)`.
+        actions: The names of the actions, or how many there are. `step` then gets an action's index. Without
+            `actions`, it gets whatever the policy returns, or None if there is no target.
+        states: Names the first parts of the state, or some of its keys or attributes, and gives each its `range` or
+            `bool`. Policies then see only those parts, and value tables and control become possible. Without
+            `states`, policies see the whole state.
+        legal: `legal(state, action)` says whether an action may be taken. It gets the state as a policy sees it.
+        start_at: `start_at(seen, rng)` makes a whole state from the parts that a policy sees. If the state has other
+            parts too, the setting `start` and exploring starts need it.
+        max_steps: The simulator's own limit on the steps of an episode.
+        policies: Policies that come with the simulator, by the names that `target` and `behavior` may then use. The
+            first is the default target.
+        layout: How the report draws a value table as a map.
+        name: What the summary and the report call the problem.
+        compile: With False, the functions run as ordinary Python. That is slow, but allows any code, and gives the
+            same episodes.
     """
 
     reset: Callable[[Random], Any]

@@ -71,11 +71,13 @@ class Workspace:
 
 
 class Batch:
-    """Some whole episodes, under one target. Each array is the caller's own copy.
+    """Some whole episodes under one target, as an estimator's `terms` gets them. Each array is the caller's own copy.
 
-    By episode: `weight` and `gain`.
-    By step, with each episode's steps together and in order: `episode`, `step`, `state`, `action`, `reward` and
-    `ratio`. States and actions are numbered from 0, and `episode` is the place in `weight` and `gain`.
+    Two arrays have an entry for each episode: `gain` is its return, and `weight` is its importance weight.
+
+    Six have an entry for each step: `episode`, `step`, `state`, `action`, `reward` and `ratio`. An episode's steps
+    stand together and in order, and `episode` is its index in `gain` and `weight`. States and actions are numbered
+    from 0. `ratio` is the target's probability of the action, divided by the behavior's.
     """
 
     def __init__(
