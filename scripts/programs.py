@@ -10,6 +10,7 @@ import collections
 import contextlib
 import enum
 import linecache
+import math
 import random
 import re
 import sys
@@ -20,6 +21,7 @@ import numpy as np
 
 import mcdist
 from mcdist.compiler import code
+from mcdist.compiler.frontend import comprehensions
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.acting import DrawingActing
@@ -369,6 +371,45 @@ GROWING_STATEMENTS = """
     r = rng.normal(size=3)\\nb += r[r > 0].max(initial=0)
 """
 
+BUILDING_PRELUDE = """
+import math
+import numpy as np
+
+RATES, NAMES, MIXED = [0.5 + k for k in range(9)], tuple("abcdefghi"), [1, 2.5] * 4
+
+def reset(rng):
+    return [3, 1, 4, 1, 5, 0, 2, 6, 5]
+
+def digest(items):
+    return sum((k + 1) * item for k, item in enumerate(items)) + len(items)
+
+def step(xs, action, rng):
+    b, r, v = 0.0, [1], rng.random(9)
+"""
+BUILDING_ENDING = """
+    return [(k + rng.choice(3)) % 7 for k in xs], b + digest(r), False
+"""
+# Lists that are built item by item: by comprehensions that may become loops, and under an `if`.
+BUILDING_FORMS = r"""
+    r = [k + ~ for k in xs] ; r = [rng.choice(3) * k for k in range(9)] ; r = [~ > p for p in v] ; xs = [# for _ in xs]
+    r = [k * ~ if ? else p for k, p in zip(xs, v)] ; r = [rng.gamma(2.0) + n for n, _ in enumerate(reversed(xs))]
+    r = [digest([~ + k for k in range(5)]) for _ in range(5)] ; r = [np.int8(#) * 2 for _ in range(6)]
+    r = [rng.normal(rate) for rate in RATES] ; r = [k * # for k in MIXED] ; r = [~ if k < 3 else 0 for k in range(9)]
+    r = [~ + sum(xs[k : k + 3]) for k in range(9)] ; r = [~ + len(name * 2) for name in NAMES]
+    r = [2**60 + # for _ in range(9)]\nr = [k % 5 for k in r]
+    deck = list(xs)\nr = [deck.pop() + ~ for _ in range(6)]\nb += digest(deck)
+    r = [rng.stream(("pump", k)).normal() for k in range(4)] ; r = [~ for _ in xs]\nr.append(2.0)\nr[@] = 7.0
+    r = [k for k in xs if k > #] ; r = [k for k in range(9) if xs[k] > 2] ; r = [p for p in v if ? if p > 0.2]
+    r = [k * n for k in range(3) for n in xs[:3] if n > k] ; r = [k for k in MIXED if ?] ; r = v[v > 0.5].tolist()
+    r = [len(name) + NAMES.index(name) for name in [name for name in NAMES if ?]] ; r = tuple(k for k in xs if ?)
+    r = [k * p for k, p in [pair for pair in zip(xs, v) if pair[0] > 1]] ; r = sorted([k for k in xs if k != 1])
+    r = []\nfor k in range(9):\n    if xs[k] > 1:\n        r.append(k)\nb += r[rng.choice(len(r))] if r else 0
+    r = []\nfor k in range(6):\n    if ?:\n        r.append(#)\n    elif ?:\n        r.append(9)\n        r.append(k)
+    r = []\nfor k in range(7):\n    if ?:\n        r.append(k)\n    if k == 4:\n        g = r\nb += digest(g)
+    r = []\nfor k in range(7):\n    if ?:\n        r.append(k)\n    if rng.random() < 0.1:\n        break
+    r = [k for k in xs if ?]\nif r:\n    r[0] = 8 ; g = [[k] for k in xs if ?]\nb += g[0][0] if g else 0
+"""
+
 
 def forms(text):
     return [form.strip().replace("\\n", "\n") for line in text.strip().split("\n") for form in line.split(" ; ")]
@@ -427,14 +468,22 @@ def long_program(statements, choose=None):
 
 def growing_program(statements, seed):
     """The text of a module whose `step` has these forms on lists of varying length. Seed 0 puts each in an `if`."""
+    return GROWING_PRELUDE + _in_branches(statements, seed) + GROWING_ENDING
+
+
+def building_program(statements, seed):
+    """The same for lists that are built item by item."""
+    return BUILDING_PRELUDE + _in_branches(statements, seed) + BUILDING_ENDING
+
+
+def _in_branches(statements, seed):
     choose = random.Random(seed)
     parts = {"@": "rng.choice(3)", "#": "rng.choice(4)", "?": "rng.random() < 0.5", "~": "rng.normal()"}
     lines = []
     for form in statements:
         head = choose.choice(["if ?:", "for _ in range(@):", "if True:"]) if seed else "if ?:"
         lines += [head, *[f"    {line}" for line in form.split("\n")]]
-    body = re.sub("[#@?~]", lambda match: parts[match[0]], "\n".join(f"    {line}" for line in lines))
-    return GROWING_PRELUDE + body + GROWING_ENDING
+    return re.sub("[#@?~]", lambda match: parts[match[0]], "\n".join(f"    {line}" for line in lines))
 
 
 @contextlib.contextmanager
@@ -442,6 +491,11 @@ def in_memory(long=code.LONG):
     """Lists and arrays of so many numbers are in memory, and none is taken apart instead where that is refused."""
     with mock.patch.object(Program, "_compile_either_way", lambda program, game: program._compile(game, long)):
         yield
+
+
+def eagerly_rolled():
+    """Each comprehension is then tried as a loop, however cheap it is."""
+    return mock.patch.multiple(comprehensions, LEAST_SAVING=1, COST_OF_AN_ITEM=0, MOST_COST_OF_A_ROUND=math.inf)
 
 
 def rewards(reset, step, compiled, episodes=EPISODES, steps=STEPS):
@@ -493,17 +547,24 @@ def judge(text, **size):
 def tried(seed):
     """A program, the verdict and its message.
 
-    One in four has long arrays, another keeps short ones in memory, and one in eight has lists whose lengths vary.
+    One in four has long arrays, and another keeps short ones in memory and makes loops of comprehensions. One in eight
+    has lists whose lengths vary, and another has lists that are built item by item.
     """
     if seed % 8 == 1:
         text = growing_program(random.Random(seed).sample(forms(GROWING_STATEMENTS), 5), seed)
         return text, *judge(text, episodes=32, steps=5)
+    if seed % 8 == 5:
+        text = building_program(random.Random(seed).sample(forms(BUILDING_FORMS), 2), seed)
+        with eagerly_rolled():
+            return text, *judge(text, episodes=32)
     if seed % 4 == 3:
         choose = random.Random(seed)
         text = long_program(choose.sample(forms(LONG_FORMS), 4), choose)
         return text, *judge(text, episodes=32)
-    with in_memory(3) if seed % 4 == 2 else contextlib.nullcontext():
-        return program(seed), *judge(program(seed))
+    if seed % 4 == 2:
+        with in_memory(3), eagerly_rolled():
+            return program(seed), *judge(program(seed))
+    return program(seed), *judge(program(seed))
 
 
 def main(count=3000, first=0):

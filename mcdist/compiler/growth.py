@@ -1,6 +1,7 @@
 """Which lists have a length that varies, and what they hold. Tracing finds that out, and then starts again."""
 
-from collections.abc import Hashable, Iterable
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NoReturn
 
 
@@ -18,6 +19,7 @@ class Growth:
     def __init__(self) -> None:
         self.families: dict[Hashable, str] = {}  # by birthplace
         self.forms: dict[str, Any] = {}  # by family. It is None until an item has been put in
+        self.written_out: set[Hashable] = set()  # the sites of the comprehensions that cannot be loops
 
     def family(self, birthplace: Hashable) -> str:
         name = self.families.setdefault(birthplace, f"list {len(self.families)}")
@@ -37,3 +39,14 @@ class Growth:
         self.families = {place: names[0] if name in names else name for place, name in self.families.items()}
         self.forms[names[0]] = form
         raise Again
+
+    @contextlib.contextmanager
+    def on_trial(self, site: Hashable, refusal: type[Exception]) -> Iterator[None]:
+        """Within, a comprehension is tried as a loop. If that fails, all that it has found out is forgotten."""
+        families, forms = dict(self.families), dict(self.forms)
+        try:
+            yield
+        except (Again, refusal):
+            self.families, self.forms = families, forms
+            self.written_out.add(site)
+            raise Again from None

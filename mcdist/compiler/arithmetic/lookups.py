@@ -33,6 +33,8 @@ def _integer_entry(table: np.ndarray, index: Any) -> Any:
     bounds = Bounds(int(table.min()), int(table.max()))
     if not bounds.inside(INT64):
         raise Unsupported(numbers.OVERFLOW)
+    if bounds.high - bounds.low == len(table) - 1 and (table[:-1] < table[1:]).all():  # it counts up
+        return compute("add", int, index, bounds.low, bounds=bounds)
     width = (bounds.high - bounds.low).bit_length()
     if len(table) * width >= 63:
         return _fetch(current().copy_of(table, np.int64), index, bounds)

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, cast, fail_unless, kind_of, types_of
 from mcdist.compiler.code import Dead, Unsupported
-from mcdist.compiler.containers import long_items, mappings
+from mcdist.compiler.containers import appending, long_items, mappings
 from mcdist.compiler.containers.comparing import contains, equal_items, truth
 from mcdist.compiler.containers.constants import constant
 from mcdist.compiler.containers.values import (
@@ -214,7 +213,7 @@ def compressed(items: np.ndarray, flags: Any) -> Any:
     """The array of those items whose flag is set."""
     found: Any = ()
     for entry, flag in zip(items, flags, strict=True):
-        found = settle(select(truth(flag), apply(operator.add, found, (entry,)), found))
+        found = settle(appending.as_prefixes(select(truth(flag), appending.joined(found, (entry,)), found)))
     return apply(rebuild, items, found)
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import both, either, negate
 from mcdist.compiler.code import MAX_ITEMS, Unsupported, current
-from mcdist.compiler.containers import mappings, values
+from mcdist.compiler.containers import appending, mappings, values
 from mcdist.compiler.containers.comparing import equal_items
 from mcdist.compiler.containers.items import item, set_item
-from mcdist.compiler.containers.values import Picked, apply, select, varies
+from mcdist.compiler.containers.values import Picked, select, varies
 from mcdist.compiler.known import (
     Instance,
     Private,
@@ -234,7 +234,8 @@ def gathered(items: Any, at_each_yield: Callable[[Any], None] = lambda value: No
         found = box(())
 
         def consume(value: Any) -> None:
-            set_item(found, 0, apply(lambda earlier: (*earlier, value), found[0]))
+            set_item(found, 0, appending.joined(found[0], (value,)))
+            found[0] = appending.as_prefixes(found[0])
             at_each_yield(value)
 
         items.run(consume, True)
@@ -278,7 +279,7 @@ def listed(items: Any) -> Any:
 
 def elements(items: Any) -> list[Any]:
     """All the items, whose number must be the same in every lane."""
-    items = listed(items)
+    items = originals = listed(items)
     if values.has_several_lengths(items):
         items = values.settle(items)
     if is_stored(items, np.ndarray) and len(items.shape) > 1:
@@ -289,7 +290,7 @@ def elements(items: Any) -> list[Any]:
     if isinstance(items, Instance):
         raise unknown_type(items)
     if isinstance(items, StandIn):
-        current().promote(values.options(items))
+        current().promote(values.options(originals))
         raise Unsupported("makes a sequence whose length varies", "Write a loop, or a comprehension in brackets.")
     if hasattr(items, "__next__"):
         raise Unsupported("reads from an iterator that was made elsewhere")

@@ -1,6 +1,7 @@
 """Loops that compiled code runs, as their number of rounds is large or differs from lane to lane."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -26,10 +27,12 @@ from mcdist.compiler.storage.aliases import contents, named_twice, own, referenc
 from mcdist.compiler.storage.stored import Buffer, Stored
 from mcdist.compiler.storage.sweeps import new_slot
 
+ENDLESS = "has a loop that does not end"
+
 
 def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     """`old`, with combine(a, b) in each place where `new` has something else."""
-    if new is NOTHING or same(old, new):
+    if new is NOTHING or same(old, new) or _has_the_same_items(old, new):
         return old
     if may_be_stored(new) or may_be_stored(old):
         return combine(old, new)
@@ -46,6 +49,11 @@ def _differences(combine: Callable[[Any, Any], Any], old: Any, new: Any) -> Any:
     if old is NOTHING or (kind_of(old) and kind_of(new)):
         return combine(old, new)
     raise _changed_form()
+
+
+def _has_the_same_items(old: Any, new: Any) -> bool:
+    """A quick test for the contents of the many containers that a loop does not touch."""
+    return type(old) is type(new) is tuple and len(old) == len(new) and all(map(operator.is_, old, new))
 
 
 def _changed_form() -> Unsupported:
@@ -173,7 +181,7 @@ def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]
         attempt = _Attempt()
         code.mask = outer
         form = _differences(attempt.open_slot, before, later)
-        code.add("loop", detail=code.fault("has a loop that does not end", Mistake))
+        code.add("loop", detail=code.fault(ENDLESS, Mistake))
         attempt.load()
         entering = enter(form)
         mask = going(entering)

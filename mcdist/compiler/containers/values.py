@@ -259,7 +259,7 @@ def may_be_stored(value: Any) -> bool:
 
 def stored_cases(value: Any) -> moves.Cases | None:
     """As lists or arrays in memory, if each thing that the value may be can be one."""
-    cases = _cases(value)
+    cases = cases_of(value)
     if not all(memory.is_storable(option) for _, option in cases):
         return None
     return [(flag, memory.stored(option)) for flag, option in cases if flag is not False]
@@ -277,12 +277,12 @@ def has_several_lengths(value: Any) -> bool:
     return isinstance(value, Picked) and common_length(value.options) is None
 
 
-def _cases(value: Any, flag: Any = True) -> list[tuple[Any, Any]]:
+def cases_of(value: Any, flag: Any = True) -> list[tuple[Any, Any]]:
     """Each thing that a value may be, with the lanes in which it is."""
     if not isinstance(value, Picked):
         return [(flag, value)]
     flags = [both(flag, value.index == place) for place in range(len(value.options))]
-    return [case for option, here in zip(value.options, flags, strict=True) for case in _cases(option, here)]
+    return [case for option, here in zip(value.options, flags, strict=True) for case in cases_of(option, here)]
 
 
 def _are_alike(sequences: Any) -> bool:
@@ -302,7 +302,7 @@ def _one_record(picked: Picked, cases: list[tuple[Any, Any]]) -> Any:
 
 
 def _one_for_each_length(picked: Picked) -> Any:
-    cases = _cases(picked)
+    cases = cases_of(picked)
     if any(is_record(option) and is_owned(fields_of(option)) for _, option in cases):
         return _one_record(picked, cases)
     if not _are_alike(option for _, option in cases):

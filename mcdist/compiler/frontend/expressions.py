@@ -13,7 +13,7 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.code import Unsupported, current
-from mcdist.compiler.containers import values
+from mcdist.compiler.containers import appending, values
 from mcdist.compiler.containers.folds import has
 from mcdist.compiler.containers.items import item, set_item
 from mcdist.compiler.containers.iterators import elements, listed
@@ -152,10 +152,7 @@ def _extended(items: Any, more: Any) -> Any:
     if isinstance(items, list) and not isinstance(more, Picked) and mask_for_writing(items) is True:
         items.extend(more)
         return items
-    made = apply(lambda first, second: own([*first, *second]), items, more)
-    for each in values.options(made):
-        code.inherit(each, values.options(items)[0])
-    return made
+    return appending.joined(items, more)
 
 
 def unpacked(items: Any, before: int, after: int | None = None) -> Any:

@@ -63,6 +63,12 @@ class Flow:
     raising: set[int]  # the blocks from which every way leads to `raise`
     handles_errors: bool
 
+    def appends_once(self, header: int) -> bool:
+        """Whether this loop is that of a list comprehension with one `for` and no `if`."""
+        last_blocks = [self.blocks[label] for label in self.loops[header] if header in self.blocks[label].successors]
+        endings = [[operation[:2] for operation in block.operations[-2:]] for block in last_blocks]
+        return all(ending == [("LIST_APPEND", 2), ("JUMP", None)] for ending in endings)
+
     def first_line(self, labels: list[int]) -> int:
         """Of these blocks. A loop's test may have been moved to its end."""
         blocks = [self.blocks[label] for label in labels]

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, either, negate
-from mcdist.compiler.code import PACKAGE, Dead, Unsupported, current
-from mcdist.compiler.containers import loops, values
+from mcdist.compiler.code import PACKAGE, Dead, Mark, Unsupported, current
+from mcdist.compiler.containers import appending, loops, values
 from mcdist.compiler.containers.comparing import truth
 from mcdist.compiler.containers.iterators import Generator, Iterator
 from mcdist.compiler.containers.values import NOTHING, Picked, each_case, select
 from mcdist.compiler.frontend.calls import Caller
+from mcdist.compiler.frontend.comprehensions import Comprehension
 from mcdist.compiler.frontend.cursor import Cursor
 from mcdist.compiler.frontend.flow import RETURNED, BasicBlock, Operation, flow_of
 from mcdist.compiler.frontend.stack import Stack, Variable
@@ -185,17 +186,47 @@ class CallFrame:
 
     def _run_loop(self, header: int) -> None:
         labels = [label for label in self.flow.order if label in self.flow.loops[header]]
-        blocks, start = [self.flow.blocks[label] for label in labels], len(self.code.instructions)
-        cursor = self.waiting[header].stack[-1] if blocks[0].has("FOR_ITER") else None
-        builds = self.unrolled or any(block.has("LIST_APPEND", "LOAD_APPEND", "MAP_ADD") for block in blocks)
-        builds |= cursor is not None and cursor.reads_names and cursor.length <= UNROLLED_ROUNDS
-        while header in self.waiting and cursor is not None and not isinstance(cursor.length, Varying):
-            short = cursor.length <= UNROLLED_ROUNDS and len(self.code.instructions) - start <= UNROLLED_INSTRUCTIONS
-            if not (short or builds) and cursor.has_more():
-                break
-            self._run_blocks(labels, header)
+        cursor = self.waiting[header].stack[-1] if self.flow.blocks[header].has("FOR_ITER") else None
+        if cursor is not None:
+            self._unroll(header, labels, cursor)
         if header in self.waiting:
             self._roll(header, labels, cursor)
+
+    def _unroll(self, header: int, labels: list[int], cursor: Cursor) -> None:
+        """Write out the rounds of a `for` loop of known length, while they are few or build a container."""
+        builds = any(self.flow.blocks[label].has("LIST_APPEND", "LOAD_APPEND", "MAP_ADD") for label in labels)
+        needs_all = self.unrolled or builds or (cursor.reads_names and cursor.length <= UNROLLED_ROUNDS)
+        first = len(self.code.instructions)
+        while header in self.waiting and not isinstance(cursor.length, Varying):
+            is_short = cursor.length <= UNROLLED_ROUNDS and len(self.code.instructions) - first <= UNROLLED_INSTRUCTIONS
+            if not (is_short or needs_all) and cursor.has_more():
+                return
+            start = self.code.mark()
+            self._run_blocks(labels, header)
+            if header in self.waiting and self.flow.appends_once(header):
+                self._roll_if_costly(header, labels, start)
+            elif header in self.waiting and builds:
+                self._merge_new_lists(header)
+
+    def _merge_new_lists(self, header: int) -> None:
+        """Those that a round has appended to in some lanes only. A comprehension's lies under its cursors."""
+        mask, variables, stack = self.waiting[header]
+        self.code.mask = mask
+        variables = tuple(map(Variable.merged, variables))
+        others = [place for place, each in enumerate(stack) if not isinstance(each, Cursor)]
+        if others:
+            place = others[-1]
+            stack = (*stack[:place], appending.as_prefixes(stack[place]), *stack[place + 1 :])
+        self.waiting[header] = WaitingLanes(mask, variables, stack)
+
+    def _roll_if_costly(self, header: int, labels: list[int], start: Mark) -> None:
+        """The rest of a comprehension, whose latest round began at `start`."""
+        items, cursor = self.waiting[header].stack[-2:]
+        site = (*self.outer_site, self.flow.blocks[header].operations[0].site)
+        comprehension = Comprehension(site, items, cursor, start)
+        if comprehension.is_worth_a_loop():
+            with comprehension.filling():
+                self._roll(header, labels, cursor)
 
     def _roll(self, header: int, labels: list[int], cursor: Cursor | None) -> None:
         """Compile the remaining rounds as a loop, which carries the lanes that wait at its header and its exits."""

@@ -1,0 +1,56 @@
+"""Lists that are built item by item: Python's answers, from code that grows slowly with their length."""
+
+import pytest
+from programs import BUILDING_FORMS, Verdict, building_program, eagerly_rolled, forms, judge, rewards, unwitnessed
+
+from mcdist.problems.simulator import program as programs
+
+pytestmark = pytest.mark.usefixtures("never_recalled")
+
+
+@pytest.fixture
+def size_of(monkeypatch):
+    """The instructions of a step, which must first give Python's rewards."""
+    stages, stage = [], programs.Stage
+    monkeypatch.setattr(programs, "Stage", lambda *given: stages.append(stage(*given)) or stages[-1])
+
+    def size(step):
+        with unwitnessed():
+            compiled = rewards(lambda rng: 0, step, True, 16, 1)
+        assert compiled.tolist() == rewards(lambda rng: 0, step, False, 16, 1).tolist()
+        return len(stages[-1].routine.instructions)
+
+    return size
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", forms(BUILDING_FORMS), ids=lambda form: form[:40])
+def test_each_form(form):
+    with eagerly_rolled():
+        verdict, message = judge(building_program([form], 0), episodes=32)
+    assert verdict is Verdict.SAME, message
+
+
+def test_costly_items_are_one_loop(size_of):
+    def demands(count):
+        return lambda state, action, rng: (0, sum([rng.poisson(1 + rng.random()) for _ in range(count)]), True)
+
+    assert size_of(demands(40)) < 3 * size_of(demands(1))
+
+
+def test_a_loop_that_could_fail_where_python_does_not_is_written_out(size_of):
+    prices = list(range(70))
+
+    def step(state, action, rng):
+        """The last slices run past the end, which a slice from a varying place must not."""
+        return 0, sum([sum(prices[day : day + 3]) + rng.random() for day in range(66, 70)]), True
+
+    written_out = size_of(step)
+    with eagerly_rolled():
+        assert size_of(step) == written_out
+
+
+@pytest.mark.parametrize("gather", ["[x for x in xs if x > 0.5]", "tuple(x for x in xs if x > 0.5)", "xs[xs > 0.5]"])
+def test_a_filter_grows_with_the_square_of_its_length(gather, size_of):
+    last_kept = eval(f"lambda xs: ({gather})[-1]")
+    assert size_of(lambda state, action, rng: (0, last_kept(rng.random(20)), True)) < 6 * 20**2
