@@ -122,3 +122,9 @@ def test_a_run_from_before_lookahead_goes_on_under_its_rules(name, words):
     shutil.copytree(EARLIER / name / "finished", "out")
     stored = Path("out/result.json").read_text()
     assert main.run(words) == 0 and Path("out/result.json").read_text() == stored
+
+
+@pytest.mark.parametrize("make", [envs.blackjack, envs.blackjack_cards])
+def test_where_no_state_recurs_the_result_claims_no_lookahead(make):
+    result = mcdist.control(make(), episodes=1000)
+    assert result.settings["lookahead"] and not result.lookahead and "lookahead" not in repr(result)

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -228,3 +229,18 @@ def test_optuna_outlives_failing_jobs(gammas, some_finish):
     assert mcdist(f"{OPTUNA} 'gamma={gammas}' episodes=100 hydra.sweeper.n_trials=6") == 1
     summary = pl.read_csv("sweep/summary.csv")
     assert summary["job"].n_unique() == 6 and summary["error"].is_null().any() == some_finish
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_has_had_enough_is_no_error(unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run([*COMMAND, "--help"], stdout=writer, stderr=subprocess.PIPE, env=environment)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_help_does_not_wait_for_numba():
+    words = [sys.executable, "-X", "importtime", "-m", "mcdist", "--help"]
+    assert "numba" not in subprocess.run(words, capture_output=True, text=True, check=True).stderr

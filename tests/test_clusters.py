@@ -227,3 +227,11 @@ def test_periods_and_bands_read_as_pandas_prints_them():
     segments = mcdist.evaluate(log, columns=ONE_STEP, by=["month", "right", "left"]).segments.to_pandas()
     labels = segments[["month", "right", "left"]].drop_duplicates().to_numpy().tolist()
     assert labels == [["2024-01", "(-9, 0]", "[-9, 0)"], ["2024-02", "(0, 9]", "[0, 9)"]]
+
+
+def test_the_summary_lists_the_segments():
+    result = mcdist.evaluate(steps_log(3, 4000), targets=TARGETS, by="ward")
+    printed = [line.split() for line in repr(result).splitlines() if line.startswith("  ward ")]
+    rows = result.segments.to_pandas().query("estimator == 'weighted'")
+    assert [(words[1], words[2]) for words in printed] == list(zip(rows.ward.astype(str), rows.target, strict=True))
+    assert [float(words[4]) for words in printed] == pytest.approx(rows.value.tolist(), abs=rows.stderr.max() / 10)

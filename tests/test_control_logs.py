@@ -149,3 +149,10 @@ def test_a_split_deals_every_copy_once(count, shares, clustered):
         assert sum(map(len, owners)) == len(set.union(*owners))
     else:
         assert np.cumsum([part.episodes for part in parts]).tolist() == ends
+
+
+def test_a_logs_steps_are_counted_once_however_many_sweeps_there_are():
+    log = counted_log().drop("n", "team")
+    result = mcdist.control(log, method="off_policy")
+    assert result.rounds > 1
+    assert (result.episodes, result.steps, result.truncated) == (400, len(log), log["truncated"].sum())

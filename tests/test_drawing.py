@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import mcdist
 from mcdist import envs
-from mcdist.report import page
+from mcdist.report import pictures
 
 HOST = {"text.usetex": True, "axes.formatter.use_mathtext": True, "figure.autolayout": True, "font.size": 14}
 RESULTS = {
@@ -26,16 +26,16 @@ def test_a_hosts_settings_do_not_break_drawing_and_nothing_warns(name, monkeypat
     result = RESULTS[name]()
     monkeypatch.setenv("PATH", "")  # no LaTeX
     with matplotlib.rc_context(HOST), warnings.catch_warnings(action="error"):
-        drawn = page.pictures(result)
+        drawn = pictures.encoded(result)
     assert drawn and all(png.startswith(b"\x89PNG") for png in drawn.values())
 
 
 def test_threads_draw_alike_and_the_host_never_sees_a_change():
     result = mcdist.evaluate(envs.blackjack(), episodes=100)
-    expected = page.pictures(result)
+    expected = pictures.encoded(result)
     settings, filters = dict.copy(matplotlib.rcParams), list(warnings.filters)
     with ThreadPoolExecutor(3) as pool:
-        drawings = [pool.submit(page.pictures, result) for _ in range(3)]
+        drawings = [pool.submit(pictures.encoded, result) for _ in range(3)]
         while wait(drawings, timeout=0.005).not_done:
             assert dict.copy(matplotlib.rcParams) == settings
     assert [drawing.result() for drawing in drawings] == [expected] * 3
@@ -44,12 +44,12 @@ def test_threads_draw_alike_and_the_host_never_sees_a_change():
 
 def test_a_picture_by_name():
     result = mcdist.evaluate(envs.blackjack(), episodes=100)
-    assert isinstance(page.figure(result), Figure) and result.plot()._repr_png_().startswith(b"\x89PNG")
-    assert page.figure(result, "convergence").axes[0].get_ylabel() == "Value of the start"
+    assert isinstance(pictures.figure(result), Figure) and result.plot()._repr_png_().startswith(b"\x89PNG")
+    assert pictures.figure(result, "convergence").axes[0].get_ylabel() == "Value of the start"
     with refused("Did you mean convergence"):
-        page.figure(result, "convergance")
+        pictures.figure(result, "convergance")
     with refused("no picture of values"):
-        page.figure(result, "values")
+        pictures.figure(result, "values")
 
 
 def test_differences_are_drawn_without_a_verdict_as_0_1_stored_them():

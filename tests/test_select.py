@@ -221,3 +221,14 @@ def test_progress_is_of_each_round_and_reaches_its_end(monkeypatch):
     done, begins, ends, labels = zip(*shown[1:], strict=True)
     assert done == begins == (0, *ends[:-1]) and ends[-1] == result.episodes
     assert labels[0] == "Round 1, 5 of 5 candidates" and len(labels) == result.rounds
+
+
+def test_a_winner_on_the_edge_of_the_grid_is_pointed_out():
+    inside, edge = (
+        mcdist.select(stall(), target=buy, grid={"order": orders}, tolerance=0.05)
+        for orders in ([2, 6, 10], np.linspace(0.1, 0.4, 4))
+    )
+    assert not inside.notes and edge.notes == [
+        "The winner has the grid's highest order, so a higher one may be better still."
+    ]
+    assert edge.ranking["target"].to_pylist() == ["order=0.4", "order=0.3", "order=0.2", "order=0.1"]

@@ -12,7 +12,7 @@ from test_cli import mcdist as command
 
 import mcdist
 from mcdist import envs
-from mcdist.report import page
+from mcdist.report import pictures
 
 
 def trial(seed, episodes, gains):
@@ -108,7 +108,7 @@ def test_a_sweep_has_a_page_with_the_value_against_what_was_swept():
     ],
 )
 def test_the_page_shows_a_command_only_if_that_repeats_the_run(problem, settings, has_command, monkeypatch):
-    monkeypatch.setattr(page, "pictures", lambda result: {})
+    monkeypatch.setattr(pictures, "encoded", lambda result: {})
     result = mcdist.evaluate(problem(), **settings, episodes=2, out="out")
     text = Path("out/report.html").read_text()
     shown = re.search("<code>mcdist (.*)</code>", text)

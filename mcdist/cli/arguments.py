@@ -24,9 +24,8 @@ _TEXT = re.compile(
 )
 _NAME_LISTS = ("targets", "columns.state", "columns.next_state")
 _FUNCTION = re.compile(r"(choice|glob|range|interval|tag|sort|shuffle)\(")  # Hydra's, for sweeps
-_KEYWORDS = re.compile(
-    r"(env\.kwargs|target_kwargs|behavior_kwargs|grid|scenarios)(\..*)?"
-)  # they reach the user's code unchecked
+# These reach the user's code unchecked:
+_KEYWORDS = re.compile(r"(env\.kwargs|target_kwargs|behavior_kwargs|grid|scenarios)(\..*)?")
 _PIECE = re.compile(r"""'[^']*'|"[^"]*"|(?<=[{,]) *\w+:|[^,()\[\]{}]+""")  # quoted text, a dict's key, or a value
 _NUMBER = r" *(-?\d+(?:\.\d+)?) *"
 _RANGE = re.compile(rf"range\({_NUMBER},{_NUMBER}(?:,{_NUMBER})?\)")
@@ -68,6 +67,11 @@ def _listed(word: str, first: str, stop: str, step: str) -> str:
     return f"[{','.join(format(begin + place * size, 'f') for place in range(count))}]"
 
 
+def _top(key: str) -> str:
+    """The setting that a dotted key belongs to."""
+    return re.split(r"[./@]", key)[0]
+
+
 def _check_choice(group: str, name: str) -> None:
     if name in (*choices(group), "null"):
         return
@@ -104,27 +108,33 @@ class Arguments:
             return
         prefixed, equals, value = word.partition("=")
         key = prefixed.lstrip("+")
-        top = re.split(r"[./@]", key)[0]
         if not equals or not value or is_uri(word):
             raise McdistError(f"{word!r} should be setting=value, {_LIKE}")
-        if top != "hydra" and top not in KEYS:
-            raise unknown_setting(key, KEYS)
-        own_configs = any(flag.startswith(("--config", "-cd", "-cp")) for flag in self.flags)
-        if key in ("env", "experiment") and not own_configs and "(" not in value:
-            for name in value.split(","):
-                _check_choice(key, name)
+        self._check_names(key, value)
         self.typed[key] = value
-        value = self.vault.hide(value)
-        if _TEXT.fullmatch(key) or is_uri(value):
-            value = _as_text(key, value, self.sweeping)
-        elif top == "grid" and (numbers := _RANGE.fullmatch(value)):
-            value = self.typed[key] = _listed(word, *numbers.groups("1"))
-        elif not self.sweeping and _FUNCTION.match(value):
-            raise McdistError(f"{word} is for a sweep. Add -m.")
-        elif not self.sweeping and "," in value and value[0] not in "[{'\"":
-            raise McdistError(f"{word} has several values. Write {key}=[{value}] for a list, or add -m for a sweep.")
-        elif _KEYWORDS.fullmatch(key):
-            value = _with_booleans(value)
-        if top != "hydra":  # whether a key is new to the config is not the user's worry
+        value = self._for_hydra(word, key, self.vault.hide(value))
+        if _top(key) != "hydra":  # whether a key is new to the config is not the user's worry
             prefixed = f"++{key}" if "." in key else key
         self.overrides.append(f"{prefixed}={value}")
+
+    def _check_names(self, key: str, value: str) -> None:
+        """Refuse an unknown setting, env or preset, for which Hydra's own message would be long."""
+        if _top(key) not in ("hydra", *KEYS):
+            raise unknown_setting(key, KEYS)
+        has_own_configs = any(flag.startswith(("--config", "-cd", "-cp")) for flag in self.flags)
+        if key in ("env", "experiment") and not has_own_configs and "(" not in value:
+            for name in value.split(","):
+                _check_choice(key, name)
+
+    def _for_hydra(self, word: str, key: str, value: str) -> str:
+        """The value, written so that Hydra reads it as the user meant it."""
+        if _TEXT.fullmatch(key) or is_uri(value):
+            return _as_text(key, value, self.sweeping)
+        if _top(key) == "grid" and (numbers := _RANGE.fullmatch(value)):
+            self.typed[key] = _listed(word, *numbers.groups("1"))
+            return self.typed[key]
+        if not self.sweeping and _FUNCTION.match(value):
+            raise McdistError(f"{word} is for a sweep. Add -m.")
+        if not self.sweeping and "," in value and value[0] not in "[{'\"":
+            raise McdistError(f"{word} has several values. Write {key}=[{value}] for a list, or add -m for a sweep.")
+        return _with_booleans(value) if _KEYWORDS.fullmatch(key) else value

@@ -99,7 +99,7 @@ class Runner:
     out: str
     tasks: str  # as typed: in a sweep, there may be several
     launched_in: str
-    sign: Path | None  # under a launcher: a file in the sweep's folder, which a node must see
+    marker: Path | None  # under a launcher: a file in the sweep's folder, which a node must see
     error: Exception | None = None
     failed_check: bool = False  # of a single run, under `fail_if`
 
@@ -127,17 +127,17 @@ class Runner:
             outcome.text += f"\n{result}\nResults are in {result.out}"
         except Exception as error:  # a failing job must not lose the others
             outcome.error = explain(error)
-        if self.sign is None:  # else the driver shows it, as a launcher keeps a job's output to itself
+        if self.marker is None:  # else the driver shows it, as a launcher keeps a job's output to itself
             outcome.show()
         return outcome
 
     def _go_home(self) -> None:
         """So that paths and modules mean on a launcher's node what they meant as typed."""
-        if self.sign is None:
+        if self.marker is None:
             return
-        if not (is_uri(self.out) or self.sign.is_file()):
+        if not (is_uri(self.out) or self.marker.is_file()):
             way_out = "Give out a folder that all nodes share, or a URI such as s3://."
-            raise McdistError(f"Node {socket.gethostname()} cannot see {self.sign.parents[1]}. {way_out}")
+            raise McdistError(f"Node {socket.gethostname()} cannot see {self.marker.parents[1]}. {way_out}")
         if Path(self.launched_in).is_dir():
             os.chdir(self.launched_in)
         elif not (is_uri(self.out) or Path(self.out).expanduser().is_absolute()):

@@ -31,16 +31,18 @@ from mcdist.settings.groups import DEFAULTS
 from mcdist.store.places import permanent
 
 CHECK_FAILED = 3  # the exit status under `fail_if`
+MARKER = "marker"  # a file by which a launcher's node can tell that it sees the sweep's folder
 
 
 @contextlib.contextmanager
 def _default_out(arguments: Arguments) -> Iterator[str]:
     """A dated folder, as Hydra names it, but never another run's, and gone again if left empty."""
-    hydras, top = ("hydra.sweep.dir", "multirun") if arguments.sweeping else ("hydra.run.dir", "outputs")
-    given = arguments.typed.get("out") or arguments.typed.get(hydras, "null")
+    hydras_key = "hydra.sweep.dir" if arguments.sweeping else "hydra.run.dir"
+    given = arguments.typed.get("out") or arguments.typed.get(hydras_key, "null")
     if given != "null":
         yield given.strip("'\"")
         return
+    top = "multirun" if arguments.sweeping else "outputs"
     stem = f"{top}/{datetime.datetime.now():%Y-%m-%d/%H-%M-%S}"
     for attempt in itertools.count(1):
         folder = Path(permanent(stem if attempt == 1 else f"{stem}-{attempt}"))
@@ -63,7 +65,7 @@ def _scratch(arguments: Arguments, out: str) -> Iterator[Path]:
         parent = Location.of("." if is_uri(out) else permanent(out))
         parent.make_folder()
     with tempfile.TemporaryDirectory(prefix=".hydra-", dir=parent.path if parent else None) as folder:
-        Path(folder, "sign").touch()
+        Path(folder, MARKER).touch()
         yield Path(folder)
 
 
@@ -88,8 +90,8 @@ def _run(arguments: Arguments, out: str) -> int:
 
         connect(arguments.typed.get("address"))  # else the launcher would start a Ray that reaches out
     with _scratch(arguments, out) as scratch, _shared_reading(arguments):
-        sign = scratch / "sign" if arguments.launching else None
-        runner = Runner(out, arguments.typed.get("task", ""), str(Path.cwd()), sign)
+        marker = scratch / MARKER if arguments.launching else None
+        runner = Runner(out, arguments.typed.get("task", ""), str(Path.cwd()), marker)
         folders = [f"hydra.{kind}.dir={quoted(str(scratch))}" for kind in ("run", "sweep")]
         try:
             run_hydra([*arguments.overrides, *folders, *arguments.flags], str(CONF), runner, sweep.keep)

@@ -1,6 +1,7 @@
 """Keeps the keys in URIs out of Hydra's files and off the screen."""
 
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -32,13 +33,27 @@ class Vault:
         return self.secrets[number]
 
 
+@contextlib.contextmanager
+def _unless_closed(stream: TextIO) -> Iterator[None]:
+    """Once a reader such as `head` has had enough, the rest is thrown away, and the run goes on."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 class _Discreet:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        self._stream.write(without_secrets(text))
+        with _unless_closed(self._stream):
+            self._stream.write(without_secrets(text))
         return len(text)
+
+    def flush(self) -> None:
+        with _unless_closed(self._stream):
+            self._stream.flush()
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
@@ -46,8 +61,9 @@ class _Discreet:
 
 @contextlib.contextmanager
 def discreet_output() -> Iterator[None]:
-    """Whoever prints, be it Hydra, a plugin or a warning."""
+    """Leave keys out of all that is printed, be it by Hydra, a plugin or a warning."""
     out = cast(TextIO, _Discreet(sys.stdout))
     errors = cast(TextIO, _Discreet(sys.stderr))
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(errors):
         yield
+    out.flush()

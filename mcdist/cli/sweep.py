@@ -12,7 +12,6 @@ import pyarrow as pa
 from mcdist.cli.arguments import Arguments
 from mcdist.errors import McdistError, listing
 from mcdist.io.locations import Location, is_uri
-from mcdist.io.tables.write import csv_bytes
 from mcdist.secrets import without_secrets
 from mcdist.settings.describe import spelt
 from mcdist.settings.groups import plain
@@ -112,6 +111,8 @@ class Sweep:
         return ("," in typed and typed[0] != "[") or len({repr(job.overrides.get(key)) for job in self.outcomes}) > 1
 
     def _write_summary(self, swept: list[str]) -> None:
+        from mcdist.io.tables.write import csv_bytes  # which imports Numba, and --help must not wait for that
+
         rows = []
         for outcome in self.outcomes:
             settings = {key: _cell(outcome.overrides.get(key)) for key in swept}

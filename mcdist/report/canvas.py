@@ -1,4 +1,4 @@
-"""What all pictures share. Importing this imports matplotlib, so only a run that draws does."""
+"""What all pictures share."""
 
 import io
 import itertools

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mcdist.estimators.intervals.gate import normal_quantile
-from mcdist.report.canvas import COLOURS, Picture, coloured, groups, shortened
+from mcdist.report.canvas import COLOURS, Picture, coloured, shortened
 from mcdist.report.ranking import shown_targets
+from mcdist.report.segments import Segment, largest_segments
 from mcdist.report.words import behavior_name, level, subject, unit, yardstick
 from mcdist.results.estimates import Comparison, Estimate, Estimated, Interval
 from mcdist.results.tasks import Control, Evaluation
@@ -114,7 +114,7 @@ def metrics(result: Evaluation) -> Figure | None:
 
 
 def gain(result: Control) -> Figure | None:
-    if not result.difference:
+    if result.method != "safe":
         return None
     name = "the learned policy" if result.changed_states else "the best candidate"
     figure, (panel,) = _rows("The gain on the episodes kept back", [name])
@@ -127,30 +127,22 @@ def segments(result: Evaluation) -> Figure | None:
     """The leading estimator's differences, or else its values, in the largest segments."""
     if "segments" not in result.tables:
         return None
-    table = result.segments
-    if result.metrics:
-        table = table.filter(table["metric"].is_null())
-    table = groups(table, "estimator")[result.leading(result.estimates)]
-    keys = table.column_names[: table.column_names.index("target")]
-    names = [", ".join(f"{key} {row[key]}" for key in keys) for row in table.select(keys).to_pylist()]
-    table = table.append_column("segment", [names])
-    largest = table.sort_by([("episodes", "descending")])["segment"].unique().to_pylist()[:MOST_ROWS]
-    shown = [name for name in dict.fromkeys(names) if name in largest]
-    figure, (panel,) = _rows(f"Each segment by itself, with {level(result)} intervals", shown)
+    rows = largest_segments(result)
+    names = list(dict.fromkeys(row.name for row in rows))
+    figure, (panel,) = _rows(f"Each segment by itself, with {level(result)} intervals", names)
     panel.set_xlabel("Value")
-    measure = ["value", "stderr"]
-    if table["difference"].null_count < len(table):
-        measure = ["difference", "difference_stderr"]
+    has_differences = any(row.difference.value is not None for row in rows)
+    if has_differences:
         _of_differences(panel, yardstick(result))
-    targets = {name: rows for name, rows in groups(table, "target").items() if name != result.compare_to}
-    for place, (target, rows, colour) in enumerate(coloured(targets)):
-        offset = 0.5 * ((place + 0.5) / len(targets) - 0.5)
-        for name, value, error in zip(*rows.select(["segment", *measure]).to_pydict().values(), strict=True):
-            if name in shown:
-                margin = normal_quantile(result.confidence) * (error or 0)
-                bounds = None if error is None else [value - margin, value + margin]
-                estimate = Estimate(value, error, bounds)
-                _mark(panel, shown.index(name) + offset, estimate, None, colour, shortened(target))
+    by_target: dict[str, list[Segment]] = {}
+    for row in rows:
+        if row.target != result.compare_to:
+            by_target.setdefault(row.target, []).append(row)
+    for place, (target, own, colour) in enumerate(coloured(by_target)):
+        offset = 0.5 * ((place + 0.5) / len(by_target) - 0.5)
+        for row in own:
+            estimate = row.difference if has_differences else row.value
+            _mark(panel, names.index(row.name) + offset, estimate, None, colour, shortened(target))
     return figure
 
 

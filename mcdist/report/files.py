@@ -92,10 +92,12 @@ def write(result: Result, folder: RunFolder, output: OutputSettings) -> None:
 
 
 def _draw(result: Result, folder: RunFolder, plot_format: str) -> None:
-    pictures = page.pictures(result)
-    beside = pictures if plot_format == "png" else page.pictures(result, plot_format)
+    from mcdist.report import pictures  # which is slow to import
+
+    in_page = pictures.encoded(result)
+    beside = in_page if plot_format == "png" else pictures.encoded(result, plot_format)
     contents = {f"{name}.{plot_format}": content for name, content in beside.items()}
-    contents[PAGE] = page.whole(result, pictures).encode()
+    contents[PAGE] = page.whole(result, in_page).encode()
     free = [name for name in contents if not folder.ledger.is_foreign(name)]
     for name in free:
         folder.staged(name).write(contents[name])
@@ -104,7 +106,7 @@ def _draw(result: Result, folder: RunFolder, plot_format: str) -> None:
 
 def load(place: Location) -> Result:
     if not (place / RESULT).is_file():
-        raise McdistError(f"{place} holds no finished run. Name a folder with a {RESULT}, as a sweep's 0 is.")
+        raise McdistError(f"{place} holds no finished run: it has no {RESULT}. For a sweep, name one job's folder.")
     with stored_json(place / RESULT, ", or is not a result of mcdist.") as document:
         result = RESULTS[document["task"]].from_document(released.result_as_now(document))
         tables = document["tables"]

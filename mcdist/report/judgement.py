@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from mcdist.errors import listing
+from mcdist.errors import joined, listing
 from mcdist.report import words
 from mcdist.report.words import about, called, counted, interval, level, rounded, yardstick
 from mcdist.results.estimates import Comparison, Estimate, Interval
@@ -87,7 +87,7 @@ def _comparison(result: Evaluation, name: str, target: Comparison) -> str:
     if target.unseen_share:
         text += f" {_unseen_outcome(result, name, target)}"
     if target.episodes_needed:
-        more = f"{about(target.episodes_needed)} more {words.unit(result)}{'s' * (target.episodes_needed > 1)}"
+        more = f"{about(target.episodes_needed)} more {words.plural(words.unit(result), target.episodes_needed)}"
         text += f" If the difference is as it now seems, about {more} would settle it."
     return text
 
@@ -116,12 +116,9 @@ def _standing(result: Evaluation) -> str:
 def _totals(result: Evaluation) -> str:
     counts = Counter[str](target.verdict or "undecided" for target in result.compared.values())
     wordings = {"better": "better", "worse": "worse", "same": "the same", "undecided": "undecided"}
-    parts = []
-    for verdict, wording in wordings.items():
-        if counts[verdict]:
-            parts.append(f"{counts[verdict]:,} {'is' if counts[verdict] == 1 else 'are'} {wording}")
+    parts = [words.counted_as(counts[verdict], wording) for verdict, wording in wordings.items() if counts[verdict]]
     margin = f", at the margin of {result.margin:g}" if result.margin else ""
-    return f"Against {yardstick(result)}{margin}, {words.joined(parts)}."
+    return f"Against {yardstick(result)}{margin}, {joined(parts)}."
 
 
 def spoken_of(result: Evaluation) -> dict[str, Comparison]:

@@ -155,7 +155,7 @@ def values(result: Evaluation | Solution) -> Figure | None:
 
 def policy(result: Control) -> Figure | None:
     layout = result.layout
-    if not layout or result.difference:
+    if not layout or result.method == "safe":
         return None
     if layout["kind"] == "grid" and not ("arrows" in layout and pa.types.is_integer(result.values["action"].type)):
         return None

@@ -2,17 +2,9 @@
 
 import base64
 import html
-import inspect
-import re
-import shlex
-import threading
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
-import numpy as np
-
-from mcdist.envs import MAKERS
-from mcdist.errors import McdistError, unknown
+from mcdist.report.command import command_of, given_settings
 from mcdist.report.judgement import has_many
 from mcdist.report.pieces import Heading, Table
 from mcdist.report.summary import details
@@ -20,13 +12,8 @@ from mcdist.report.verdict import verdict
 from mcdist.report.words import subject
 from mcdist.results.base import Result
 from mcdist.results.tasks import Evaluation
-from mcdist.settings.describe import flattened, spelt
-from mcdist.settings.groups import DEFAULTS, MAY_DIFFER, UNLESS_SAVED, usual_lookahead
+from mcdist.settings.describe import spelt
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_DRAWING = threading.Lock()  # Matplotlib is not safe on several threads
 # All under one class, so that a notebook's own styles are left alone.
 STYLE = """
 .mcdist { font: 16px/1.5 system-ui, sans-serif; max-width: 56rem; margin: 1rem auto; overflow-wrap: anywhere; }
@@ -43,39 +30,6 @@ STYLE = """
 .mcdist td:first-child, .mcdist th:first-child { text-align: left; padding-left: 0; }
 .mcdist pre { background: #8882; padding: .8rem; white-space: pre-wrap; font-size: 14px; }
 """
-
-
-def _figure(result: Result, name: str) -> "Figure | None":
-    from mcdist.report import canvas, comparison, curves, maps, paths, race
-
-    draw = next(getattr(module, name) for module in (comparison, curves, maps, race, paths) if hasattr(module, name))
-    with np.errstate(all="ignore"):
-        drawn = draw(result)
-    return drawn and canvas.styled(drawn)
-
-
-def figure(result: Result, name: str | None = None) -> "Figure":
-    """One of `result.pictures`: by default, the first that this result has."""
-    if name is not None and name not in result.pictures:
-        raise unknown("picture", name, result.pictures)
-    names = [name] if name else result.pictures
-    with _DRAWING:
-        for candidate in names:
-            if drawn := _figure(result, candidate):
-                return drawn
-    raise McdistError(
-        f"This result has no picture of {' or '.join(names)}. Maps need values by state, on blackjack or a grid; "
-        "segments need by; returns need quantiles; weights need a behavior; bias and coverage need the true value."
-    )
-
-
-def pictures(result: Result, kind: str = "png") -> dict[str, bytes]:
-    """Every picture that this result has, as the bytes of a file of that kind."""
-    with _DRAWING:
-        from mcdist.report import canvas
-
-        figures = {name: _figure(result, name) for name in result.pictures}
-        return {name: canvas.encoded(drawn, kind) for name, drawn in figures.items() if drawn}
 
 
 def _tagged(tag: str, *texts: str) -> str:
@@ -96,9 +50,8 @@ def image(name: str, png: bytes) -> str:
 def _content(result: Result, drawn: Mapping[str, bytes]) -> list[str]:
     pieces, below = details(result)
     images = [image(name, png) for name, png in drawn.items()]
-    above = (
-        1 if isinstance(result, Evaluation) and has_many(result) else len(images)
-    )  # the ranking belongs near the top
+    has_ranking = isinstance(result, Evaluation) and has_many(result)  # which belongs near the top
+    above = 1 if has_ranking else len(images)
     return [
         f'<div class="verdict">{_tagged("p", *verdict(result))}</div>',
         *images[:above],
@@ -112,9 +65,8 @@ def _styled(parts: Iterable[str]) -> str:
     return "\n".join([f'<style>{STYLE}</style>\n<div class="mcdist">', *parts, "</div>"])
 
 
-def for_notebook(result: Result) -> str:
-    first = list(pictures(result).items())[:1]
-    return _styled(_content(result, dict(first)))
+def for_notebook(result: Result, drawn: Mapping[str, bytes]) -> str:
+    return _styled(_content(result, drawn))
 
 
 def document(title: str, parts: Iterable[str]) -> str:
@@ -129,39 +81,14 @@ def document(title: str, parts: Iterable[str]) -> str:
 """
 
 
-def _given(result: Result) -> dict[str, object]:
-    """The settings that bear on the result and differ from their defaults, under their dotted names."""
-    settings = result.settings
-    defaults = {**DEFAULTS, **UNLESS_SAVED, **result.saved_with, "task": "evaluate"}
-    if result.task != "control":
-        defaults["visits"] = "first"
-    elif "lookahead" in settings:
-        defaults["lookahead"] = usual_lookahead(settings)
-    chosen = {key: value for key, value in settings.items() if key not in MAY_DIFFER and value != defaults.get(key)}
-    if env := chosen.pop("states_of", None):
-        chosen["env"] = env
-    return {key: value for key, value in flattened(chosen) if value is not None or not key.startswith("env.")}
-
-
-def _command(result: Result) -> str | None:
-    """None if the run was given an object of Python, of which the settings hold only a description."""
-    words = [f"{key}={spelt(value)}" for key, value in _given(result).items()]
-    env = result.settings.get("env", {})
-    if list(env) == ["name"]:  # so it was an object, unless that name is all that a built-in env takes
-        if env["name"] not in MAKERS or inspect.signature(MAKERS[env["name"]]).parameters:
-            return None
-    can_be_typed = all(re.match(r"[\w.]+=", word) and not re.search(r"<.*>|__main__:|:\w+\(", word) for word in words)
-    return shlex.join(["mcdist", *words]) if can_be_typed else None
-
-
 def whole(result: Result, drawn: Mapping[str, bytes]) -> str:
-    command = _command(result)
+    command = command_of(result)
     in_python = f"Call mcdist.{result.task} on the same Python objects, with these settings."
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     reproducing = [
         _tagged("h2", "To reproduce it"),
         f"<pre>{_tagged('code', command)}</pre>" if command else as_html(in_python),
-        as_html([["setting", "value"], *([key, spelt(value)] for key, value in _given(result).items())]),
+        as_html([["setting", "value"], *([key, spelt(value)] for key, value in given_settings(result).items())]),
         f'<div class="notes">{_tagged("p", versions)}</div>',
     ]
     return document(f"mcdist {result.task}: {subject(result)}", [*_content(result, drawn), *reproducing])

@@ -18,5 +18,7 @@ class Remark(NamedTuple):
     opening: str = "No error bar for {}: "
 
 
+ASSUMED = "The error bars for {} assume this: "  # the opening of a remark that gives an assumption
+
 Table = list[list[str]]  # the first row has the headings
 Pieces = Iterator[str | Table | Remark]

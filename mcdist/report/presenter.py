@@ -21,7 +21,11 @@ class ReportPresenter:
         return summarise(result)
 
     def html(self, result: Result) -> str:
-        return page.for_notebook(result)
+        from mcdist.report import pictures  # which is slow to import
+
+        return page.for_notebook(result, pictures.encoded(result, most=1))
 
     def figure(self, result: Result, name: str | None) -> "Figure":
-        return page.figure(result, name)
+        from mcdist.report import pictures
+
+        return pictures.figure(result, name)

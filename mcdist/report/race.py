@@ -115,7 +115,8 @@ def _map(result: Selection, measure: Measure) -> Figure:
     _, shown = np.unique(y * len(x_labels) + x, return_index=True)
     cells = np.full((len(y_labels), len(x_labels)), np.nan)
     cells[y[shown], x[shown]] = measure.values[shown]
-    figure, (panel,) = panels(measure.title + ", at the best of the other parameters" * bool(others), height=5.6)
+    title = f"{measure.title}, at the best of the other parameters" if others else measure.title
+    figure, (panel,) = panels(title, height=5.6)
     norm: Normalize
     if measure.is_count:
         norm, colours, extend = LogNorm(), "viridis", "neither"
@@ -140,8 +141,12 @@ def _map(result: Selection, measure: Measure) -> Figure:
 
 
 def _picture(result: Selection, measure: Measure) -> Figure:
-    draw = (_by_rank, _curve, _map)[min(len(_varying(result)), 2)]
-    return draw(result, measure)
+    match len(_varying(result)):
+        case 0:
+            return _by_rank(result, measure)
+        case 1:
+            return _curve(result, measure)
+    return _map(result, measure)
 
 
 def candidates(result: Selection) -> Figure:

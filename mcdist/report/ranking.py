@@ -1,7 +1,7 @@
 """The table of many targets, with the best first. It stands in for the tables of each."""
 
 from mcdist.report import words
-from mcdist.report.pieces import Heading, Pieces, Remark, Table
+from mcdist.report.pieces import ASSUMED, Heading, Pieces, Remark, Table
 from mcdist.report.words import called, error_of, interval, level, number, rounded, yardstick
 from mcdist.results.estimates import Estimate
 from mcdist.results.tasks import Evaluation
@@ -41,8 +41,9 @@ def _cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
     target = result.targets[name]
     own = result.leading_estimate(target.estimates)
     relative = target.relative_difference
+    gain = result.leading_estimate(target.difference)
     against = [
-        (f"minus {yardstick(result)}", _value(gain := result.leading_estimate(target.difference))),
+        (f"minus {yardstick(result)}", _value(gain)),
         (f"{level(result)} interval", _interval(gain)),
         ("relative", "" if relative is None else words.percent(relative, sign="+")),
         ("verdict", target.verdict or ""),
@@ -84,15 +85,15 @@ def _remarks(result: Evaluation, names: list[str]) -> Pieces:
                 reasons.setdefault(estimate.withheld, []).append(name)
                 break
             if estimate.assumes:
-                yield Remark(estimate.assumes, "", "Assumed: ")
+                yield Remark(estimate.assumes, "the targets", ASSUMED)
     for reason, whose in list(reasons.items())[:MOST_REMARKS]:
         yield from (Remark(reason, called(name)) for name in whose)
     if len(reasons) > MOST_REMARKS:
-        yield Remark("Where other intervals are blank, result.json has the reason, as withheld.", "", "")
+        yield Remark("For the other blank intervals, the reason is under withheld in result.json.", "", "")
 
 
 def _table(rows: list[list[tuple[str, str]]]) -> Table:
-    """Without the columns that are blank in every row."""
+    """The rows under their headings, without the columns that are blank in every row."""
     columns = [column for column in zip(*rows, strict=True) if any(text for _, text in column)]
     headings = [column[0][0] for column in columns]
     return [headings, *([text for _, text in row] for row in zip(*columns, strict=True))]

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from mcdist.errors import listing
+from mcdist.errors import joined, listing
 from mcdist.report import words
 from mcdist.report.pieces import Heading, Pieces
 from mcdist.report.words import called, counted, level, number, rounded
+from mcdist.results.base import where_to_find
 from mcdist.results.estimates import unseen_share
 from mcdist.results.record import Row
 from mcdist.results.tasks import Selection
 
 MOST_ROWS, MOST_NAMED = 15, 3
 FATES = {
-    "beaten": "worse",
-    "close": "at most the tolerance better",
-    "infeasible": "infeasible",
-    "contender": "still in the race",
+    "beaten": "were shown to be worse",
+    "close": "cannot be better by more than the tolerance",
+    "infeasible": "break a constraint",
+    "contender": "were still in the race",
 }
 
 
@@ -29,7 +30,7 @@ def _names(names: list[str]) -> str:
 
 def _constraints(result: Selection) -> str:
     bounds = result.settings.get("subject_to") or {}
-    return words.joined([f"{name}{bound}" for name, own in bounds.items() for bound in own]) if bounds else ""
+    return joined([f"{name}{bound}" for name, own in bounds.items() for bound in own]) if bounds else ""
 
 
 def _most_played(result: Selection) -> str:
@@ -78,7 +79,7 @@ def standing(result: Selection) -> Iterator[str]:
 def grounds(result: Selection) -> Iterator[str]:
     if result.best is not None and result.decided and not result.ranges_known:
         rarity = words.may_have_missed(unseen_share(pc.min(result.ranking["episodes"]).as_py(), result.confidence))
-        yield f"{rarity} for the candidates that left first. It is taken to be no larger than those that were seen."
+        yield f"{rarity} for the candidates that left first. The race assumes that it is no larger than those seen."
     if result.truncated and result.truncated < result.episodes and not result.horizon:
         stopped = f"{100 * result.truncated / result.episodes:.3g}% of episodes"
         yield f"These are values up to {result.max_steps or 0:,} steps, where {stopped} were stopped."
@@ -96,20 +97,17 @@ def race(result: Selection) -> Pieces:
     table = result.ranking
     fates = Counter(table["status"].to_pylist())
     yield Heading(f"The race: {result.episodes:,} episodes in {counted(result.rounds, 'round')}")
-    yield (
-        "Of the others, "
-        + words.joined(
-            [f"{fates[key]:,} {'is' if fates[key] == 1 else 'are'} {fate}" for key, fate in FATES.items() if fates[key]]
-        )
-        + "."
-    )
+    for status, meaning in FATES.items():
+        if fates[status]:
+            yield f"Candidates that {meaning} ({status}): {fates[status]:,}"
     longest = sorted(table["episodes"].to_pylist())[-2]
     saving = longest * result.candidates / (result.episodes + result.fresh_episodes)
     if saving >= 2:
-        yield f"Playing all as long as the last two would have taken {words.about(saving)} times the episodes."
+        yield f"Playing them all as long as the last two would have taken {words.about(saving)} times the episodes."
     headings = ["candidate", "status", "episodes", "cost" if result.minimize else "value", "stderr"]
-    headings += ["exact"] * ("exact" in table.column_names)
+    if "exact" in table.column_names:
+        headings.append("exact")
     yield [[*headings, *result.ranked_metrics], *(_cells(result, row) for row in table[:MOST_ROWS].to_pylist())]
     if len(table) > MOST_ROWS:
-        yield f"The other {len(table) - MOST_ROWS:,} are in the table ranking."
-    yield "Each estimate is from that candidate's own episodes. The race goes by paired differences, which are sharper."
+        yield f"The other {len(table) - MOST_ROWS:,} are in {where_to_find('ranking')}."
+    yield "The race goes by paired differences, which are more precise than these standard errors suggest."

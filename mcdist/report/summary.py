@@ -7,13 +7,16 @@ from collections.abc import Iterator, Mapping
 from mcdist.errors import listing, printable
 from mcdist.report import selection, words
 from mcdist.report.judgement import has_many
-from mcdist.report.pieces import DIGITS, Heading, Pieces, Remark, Table
+from mcdist.report.pieces import ASSUMED, DIGITS, Heading, Pieces, Remark, Table
 from mcdist.report.ranking import ranking
-from mcdist.report.verdict import reasons_given, verdict
+from mcdist.report.segments import segment_pieces
+from mcdist.report.verdict import verdict
 from mcdist.report.words import called, error_of, interval, level, number, rounded, subject, within, yardstick
 from mcdist.results.base import Result
 from mcdist.results.estimates import Comparison, Estimate, Learned, TargetValue
 from mcdist.results.tasks import Control, Evaluation, Precision, Selection, Solution, Study
+
+NEEDS_A_RANGE = "it needs the lowest and highest possible return. Give them as return_range=[low,high]."
 
 
 @functools.singledispatch
@@ -35,14 +38,19 @@ def _estimates(
         if estimate.withheld:
             yield Remark(estimate.withheld, whose or name)
         elif estimate.assumes:
-            yield Remark(estimate.assumes, whose or name, "Assumed for {}: ")
+            yield Remark(estimate.assumes, whose or name, ASSUMED)
     yield rows
 
 
 def _metrics(result: Result, estimates: Mapping[str, Estimate], heading: str, whose: str) -> Pieces:
-    """As estimates are shown, but each remark names its metric too."""
+    """A table of metrics. A reason to withhold names its metric and target, and an assumption only the target."""
     for piece in _estimates(result, estimates, heading):
-        yield piece._replace(about=f"{piece.about} of {whose}") if isinstance(piece, Remark) and whose else piece
+        if not (isinstance(piece, Remark) and whose):
+            yield piece
+        elif piece.opening == ASSUMED:
+            yield piece._replace(about=whose)
+        else:
+            yield piece._replace(about=f"{piece.about} of {whose}")
 
 
 def _quantiles(result: Evaluation, target: TargetValue) -> Pieces:
@@ -56,22 +64,29 @@ def _quantiles(result: Evaluation, target: TargetValue) -> Pieces:
     yield rows
 
 
+def _weights(result: Evaluation, target: TargetValue) -> Pieces:
+    unit = words.unit(result)
+    worth = f"Effective {unit}s: {target.effective_episodes or 0:,.1f} of {result.episodes:,}."
+    if target.share_with_weight is not None:
+        worth += f" The target could have played {target.share_with_weight:.2%} of the {unit}s."
+    yield worth
+    mean = "beyond 1e308" if target.mean_weight is None else f"{target.mean_weight:.4g}"
+    spread = f"The mean weight is {mean}."
+    if target.largest_weight_share:
+        spread += f" The heaviest {unit} has {100 * target.largest_weight_share:.3g}% of all the weight."
+    yield spread
+
+
 def _target(result: Evaluation, target: TargetValue, whose: str = "") -> Pieces:
     if target.guaranteed:
         yield f"Guaranteed {level(result)} interval: {interval(target.guaranteed, DIGITS)}"
     elif target.return_range is None and not (result.behavior_estimated or result.clusters):
-        yield Remark("give return_range=[low,high], the bounds on a return, for one.", "", "No guaranteed interval: ")
+        yield Remark(NEEDS_A_RANGE, "", "No guaranteed interval: ")
     if target.exact is not None:
         yield f"Exact value: {number(target.exact)}"
     yield from _estimates(result, target.estimates, whose=whose)
     if target.effective_episodes != result.episodes or target.mean_weight != 1:
-        facts = [f"Effective {words.unit(result)}s {target.effective_episodes or 0:,.1f}"]
-        if target.share_with_weight is not None:
-            facts.append(f"{target.share_with_weight:.2%} have any weight")
-        facts.append(f"mean weight {number(target.mean_weight, 'beyond 1e308')}")
-        if target.largest_weight_share:
-            facts.append(f"the largest is {100 * target.largest_weight_share:.3g}% of all")
-        yield "; ".join(facts)
+        yield from _weights(result, target)
     if target.metrics:
         yield from _metrics(result, target.metrics, "metric", whose)
     if target.quantiles:
@@ -106,7 +121,7 @@ def _pairing(result: Evaluation) -> Pieces:
     gains = sorted(target.pairing_gain for target in result.compared.values() if target.pairing_gain)
     if gains:
         times = " to ".join(dict.fromkeys(map(words.roughly, (gains[0], gains[-1]))))
-        yield f"Pairing: separate runs would need {times} times the episodes, for differences as sharp."
+        yield f"Pairing: separate runs would need {times} times the episodes to measure a difference as precisely."
 
 
 def _precision(goal: float, precision: Precision) -> str:
@@ -142,6 +157,7 @@ def _evaluation(result: Evaluation) -> Pieces:
     else:
         yield Heading(f"{what} of {called(result.target)}")
         yield from _target(result, result)
+    yield from segment_pieces(result)
 
 
 @_pieces.register
@@ -180,37 +196,57 @@ def _optimum(solved: Learned | Solution) -> Pieces:
     if solved.optimal_policy_value is None or best == by_state:
         yield f"The optimal policy: {best}"
     else:
-        yield f"The best possible, heeding the steps that are left: {best}"
-        yield f"The policy optimal, a table by state: {by_state}"
+        yield f"The best possible, for a policy that knows how many steps are left: {best}"
+        yield f"The policy named optimal, which goes by the state alone: {by_state}"
+
+
+def _policy_heading(learned: Learned) -> Heading:
+    if learned.method == "safe":
+        return Heading("The policy that method=safe returns")
+    policy = "policy" if learned.planned_states else "greedy policy"
+    planning = ", with lookahead" if learned.lookahead else ""
+    return Heading(f"The {policy} of {learned.method}{planning}")
+
+
+def _learning(learned: Learned) -> Pieces:
+    """How learning ended, and what a transition table says of the policy."""
+    if learned.planned_states:
+        yield f"States where lookahead chose another action than Q would: {learned.planned_states:,}"
+    if learned.never_ends:
+        yield "It never ends some of its episodes" + (": they are cut at the limit." if learned.max_steps else ".")
+    if learned.exact is not None:
+        yield f"Exact value{within(learned.max_steps)}: {number(learned.exact)}"
+    if learned.optimal is not None:
+        yield from _optimum(learned)
+    if learned.suboptimal_states is not None:
+        yield f"States where it does worse than the policy named optimal: {learned.suboptimal_states:,}"
+    if learned.settled:
+        yield "It has settled: it hardly changed towards the end."
+    elif learned.settled is not None:
+        yield "It has not settled, so more episodes may improve it."
+
+
+def _judged(result: Control, learned: Learned) -> Pieces:
+    if not learned.fresh_episodes:
+        yield str(learned.estimates["weighted"].withheld)
+        return
+    if result.is_from_data:
+        yield f"Its value, from the {words.counted_units(result, learned.fresh_episodes)} that were kept back:"
+    else:
+        yield f"Its value, from {learned.fresh_episodes:,} fresh episodes:"
+    yield from _estimates(result, learned.estimates)
+    if learned.guaranteed:
+        yield f"Guaranteed {level(result)} interval: {interval(learned.guaranteed, DIGITS)}"
 
 
 @_pieces.register
 def _control(result: Control) -> Pieces:
-    yield Heading(f"{subject(result)}: {result.episodes:,} episodes in {result.rounds:,} rounds")
+    learned_from = words.counted_units(result, result.episodes)
+    yield Heading(f"{subject(result)}: learned from {learned_from}, in {words.counted(result.rounds, 'round')}")
     for learned in result.methods():
-        is_greedy = not (result.difference or learned.planned_states)
-        planning = ", with lookahead" if learned.lookahead else ""
-        yield Heading(f"The {'greedy ' if is_greedy else ''}policy of {learned.method}{planning}")
-        if learned.planned_states:
-            yield f"States where lookahead chose another action than Q would: {learned.planned_states:,}"
-        if learned.never_ends:
-            yield "It never ends some of its episodes" + (": they are cut at the limit." if learned.max_steps else ".")
-        if learned.exact is not None:
-            yield f"Exact value{within(learned.max_steps)}: {number(learned.exact)}"
-        if learned.optimal is not None:
-            yield from _optimum(learned)
-        if learned.suboptimal_states is not None:
-            yield f"States where it does worse than the policy named optimal: {learned.suboptimal_states:,}"
-        if learned.settled:
-            yield "It has settled: it hardly changed towards the end."
-        elif learned.settled is not None:
-            yield "It has not settled, so more episodes may improve it."
-        if learned.fresh_episodes:
-            sure = f", guaranteed {level(result)} interval {interval(learned.guaranteed, DIGITS)}"
-            yield f"On {learned.fresh_episodes:,} fresh episodes{sure if learned.guaranteed else ''}:"
-            yield from _estimates(result, learned.estimates)
-        else:
-            yield str(learned.estimates["weighted"].withheld)
+        yield _policy_heading(learned)
+        yield from _learning(learned)
+        yield from _judged(result, learned)
 
 
 def _episodes(needed: float | None) -> str:
@@ -234,8 +270,8 @@ def _solution(result: Solution) -> Pieces:
         rows.append([name, number(variance, unknown), _episodes(result.episodes_needed[name])])
     yield rows
     if result.tail_index:
-        verdict = ", so their variance is infinite." if result.tail_index <= 2 and not result.max_steps else ""
-        yield f"Tail index of the weights without a limit: {result.tail_index:.3f}{verdict}"
+        meaning = ", so their variance is infinite." if result.tail_index <= 2 and not result.max_steps else ""
+        yield f"Tail index of the weights without a limit: {result.tail_index:.3f}{meaning}"
 
 
 def _took(result: Result) -> str:
@@ -257,11 +293,12 @@ def details(result: Result) -> tuple[list[str | Table], list[str]]:
             remarks.setdefault((piece.opening, piece.text), []).append(piece.about)
         else:
             pieces.append(piece)
-    said = reasons_given(result)
+    said = " ".join(verdict(result))
     below = []
     for (opening, text), subjects in remarks.items():
-        if text not in said:
-            below.append(opening.format(listing(list(dict.fromkeys(subjects)))) + words.in_units(result, text))
+        remark = words.in_units(result, text)
+        if called(remark) not in said:
+            below.append(opening.format(listing(list(dict.fromkeys(subjects)))) + remark)
     saved = [f"Episodes are in {result.saved}"] if result.saved else []
     return pieces, [*below, *result.notes, _took(result), *saved]
 

@@ -5,10 +5,11 @@ import math
 import re
 from collections.abc import Iterator
 
+from mcdist.errors import joined
 from mcdist.report import selection, words
 from mcdist.report.judgement import FEW, judgement, spoken_of
 from mcdist.report.words import called, counted, error_of, interval, level, number, rounded, within
-from mcdist.results.base import Result
+from mcdist.results.base import Result, where_to_find
 from mcdist.results.estimates import Estimate, Estimated, TargetValue, unseen_share
 from mcdist.results.tasks import Control, Evaluation, Selection, Solution, Study
 
@@ -43,7 +44,7 @@ def _worth(result: Result, name: str, policy: Estimated, episodes: int, horizon:
         limit = f"It {between}" if between else words.may_have_missed(unseen_share(episodes, result.confidence))
         return f"{name} {scored} in all {episodes:,} {unit}s. {limit}."
     if between:
-        return f"{name} {between}. The {unit}s say no more."
+        return f"{name} {between}. The {unit}s support no narrower interval."
     if estimate.impossible:
         return f"The estimate of {name} is impossible, as it lies outside the range of the returns. Use weighted."
     if estimate.value is None:
@@ -69,7 +70,7 @@ def _metrics(result: Evaluation | Selection) -> Iterator[str]:
         if metric.value is not None:
             parts.append(f"{name} is {_with_any_interval(result, metric.value, metric)}")
     if parts:
-        yield f"Its {words.joined(parts)}."
+        yield f"Its {joined(parts)}."
 
 
 def _own_scores(result: Evaluation) -> Iterator[str]:
@@ -84,14 +85,14 @@ def _own_scores(result: Evaluation) -> Iterator[str]:
         differs |= not math.isclose(score.value, value, rel_tol=1e-5, abs_tol=1e-5)  # monitors round it
         scores.append(f"{name} gets {_with_any_interval(result, score.value, score)}")
     if differs:
-        yield f"That is by the rewards that the env gave. By its own score, {OWN_SCORE}, {words.joined(scores)}."
+        yield f"That is by the rewards that the env gave. By its own score, {OWN_SCORE}, {joined(scores)}."
 
 
 def _advice(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
     """The means of a few long runs may be nearly Gaussian, but nothing in them can show that."""
     is_settled = bool(result.compared) and all(each.verdict != "undecided" for each in result.compared.values())
     length = result.steps / result.episodes / max(len(result.targets), 1)
-    are_few_and_long = result.episodes < FEW_EPISODES and length >= LONG and "data" not in result.settings
+    are_few_and_long = result.episodes < FEW_EPISODES and length >= LONG and not result.is_from_data
     if are_few_and_long and not is_settled and any(estimate.sample_stderr for estimate in leads):
         yield (
             "If these are stretches of a process that never ends, such as a queue, play more and shorter ones: "
@@ -99,10 +100,8 @@ def _advice(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
         )
 
 
-def reasons_given(result: Result) -> dict[str, list[str]]:
+def _reasons_given(result: Evaluation) -> dict[str, list[str]]:
     """Why the estimates that the verdict speaks of have no interval, with the targets that each reason is about."""
-    if not isinstance(result, Evaluation):
-        return {}
     if not result.compared:
         lead = result.leading_estimate(result.estimates)
         return {lead.withheld: [result.target]} if lead.withheld and lead.sample_stderr != 0 else {}
@@ -115,8 +114,8 @@ def reasons_given(result: Result) -> dict[str, list[str]]:
 
 
 def _reasons(result: Evaluation) -> Iterator[str]:
-    for reason, names in reasons_given(result).items():
-        whose = f"For {words.joined(names)}: " if len(result.compared) > 1 else ""
+    for reason, names in _reasons_given(result).items():
+        whose = f"For {joined(names)}: " if len(result.compared) > 1 else ""
         yield whose + words.in_units(result, reason)
 
 
@@ -126,7 +125,7 @@ def _grounds(result: Evaluation, leads: list[Estimate]) -> Iterator[str]:
             "The behavior's probabilities are estimated, so this rests on there being no confounding: "
             "nothing outside the log may have swayed both the action and the outcome."
         )
-    elif "data" in result.settings and any(estimate.interval for estimate in leads):
+    elif result.is_from_data and any(estimate.interval for estimate in leads):
         yield "This rests on the log being true to how the actions were chosen."
     if result.truncated and not (result.horizon or result.passes_cuts or result.all_reach_the_limit):
         limit = f"{result.max_steps:,} steps" if result.max_steps else "the cut"
@@ -154,14 +153,14 @@ def _evaluation(result: Evaluation) -> list[str]:
 def _selection(result: Selection) -> list[str]:
     lines = list(selection.standing(result))
     if result.best is not None:
-        lines.append(_worth(result, "Played afresh, it", result, result.fresh_episodes))
+        lines.append(_worth(result, "On fresh episodes, it", result, result.fresh_episodes))
         lines += _metrics(result)
     return [*lines, *selection.grounds(result)]
 
 
 def _safely_improved(result: Control) -> list[str]:
     (gain,) = result.difference.values()
-    kept_back = f"on the {result.fresh_episodes:,} episodes kept back"
+    kept_back = f"on the {words.counted_units(result, result.fresh_episodes)} kept back"
     if not (result.changed_states and gain.value and gain.interval):
         spread = f"{level(result)} interval for the difference {interval(gain.interval)}"
         why = gain.withheld or f"The best candidate has the {spread}."
@@ -169,14 +168,14 @@ def _safely_improved(result: Control) -> list[str]:
     size = words.with_interval(result, abs(gain.value), sorted(map(abs, gain.interval)))
     return [
         f"The learned policy is better than current practice, by {size} {kept_back}.",
-        f"It differs in {counted(result.changed_states, 'state')}, which the table changes lists.",
+        f"It differs in {counted(result.changed_states, 'state')}. They are listed in {where_to_find('changes')}.",
         str(gain.assumes),
     ]
 
 
 @_answer.register
 def _control(result: Control) -> list[str]:
-    if result.difference:
+    if result.method == "safe":
         return _safely_improved(result)
     if result.exact is None:
         return [_worth(result, "The learned policy", result, result.fresh_episodes), *_planning(result)]
@@ -218,5 +217,5 @@ def _study(result: Study) -> list[str]:
 
 
 def verdict(result: Result) -> list[str]:
-    lines = [re.sub("^the policy", "The policy", called(line)) for line in _answer(result)]
+    lines = [re.sub("^the (?=policy|given )", "The ", called(line)) for line in _answer(result)]
     return [*lines, *result.seed_doubts, *map(called, result.caveats)]

@@ -5,11 +5,11 @@ import re
 
 from mcdist.results.base import Result
 from mcdist.results.estimates import Interval
-from mcdist.results.tasks import Evaluation
+from mcdist.results.tasks import Control, Evaluation
 
 
 def number(value: float | None, missing: str = "none") -> str:
-    """One that has no error to go by."""
+    """A number that has no error to round it by."""
     if value is None:
         return missing
     if value == 0 or 1e-2 <= abs(value) < 1e12:
@@ -65,24 +65,32 @@ def may_have_missed(share: float) -> str:
     return f"An outcome rarer than 1 in {one_in} may not have come up"
 
 
-def joined(parts: list[str]) -> str:
-    *first, last = parts
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def about(count: float) -> str:
     """A count, to two digits."""
     return f"{float(f'{count:.2g}'):,.0f}" if count < 1e12 else f"{count:.1e}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {plural(noun, count)}"
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def counted_as(count: int, state: str) -> str:
+    """Such as "1 is worse" or "3 are worse"."""
+    return f"{count:,} {'is' if count == 1 else 'are'} {state}"
 
 
 def unit(result: Result) -> str:
     """What the run counts. A log whose episodes each have one step is a table of rows to its owner."""
-    is_one_step = isinstance(result, Evaluation) and result.steps == result.episodes
-    return "row" if is_one_step and "data" in result.settings else "episode"
+    is_one_step = isinstance(result, Evaluation | Control) and result.steps == result.episodes
+    return "row" if is_one_step and result.is_from_data else "episode"
+
+
+def counted_units(result: Result, count: int) -> str:
+    return counted(count, unit(result))
 
 
 def in_units(result: Result, reason: str) -> str:
@@ -113,7 +121,7 @@ def subject(result: Result) -> str:
 
 
 def behavior_name(result: Evaluation) -> str:
-    return "current practice" if "data" in result.settings else "the behavior"
+    return "current practice" if result.is_from_data else "the behavior"
 
 
 def yardstick(result: Evaluation) -> str:

@@ -49,6 +49,11 @@ def table(name: str, about: str, advice: str = "") -> pa.Table:
     return property(get, doc=about)
 
 
+def where_to_find(name: str) -> str:
+    """A table, as a message names it to users of Python and of the command."""
+    return f"result.{name} ({name}.parquet)"
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Result(Record):
     """What every task's result has. Printing a result gives its summary, and a notebook shows its report."""

@@ -125,7 +125,7 @@ def list_or_names(name: str, value: object) -> Any:
 
 
 def metrics(name: str, value: object) -> list[str] | dict[str, str]:
-    """None at all is an empty list."""
+    """A list of metrics, or a dict of them by name. Asking for none gives an empty list."""
     is_empty = isinstance(value, list | tuple | Mapping) and not value
     given = [] if is_empty else list_or_names(name, value)
     for metric in given.values() if isinstance(given, Mapping) else given:
@@ -147,7 +147,7 @@ def bounds(name: str, value: object) -> list[float]:
 
 def keywords(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping | None):
-        raise McdistError(f"Name each entry of {name} apart, as in {name}.NAME=VALUE.")
+        raise McdistError(f"{name} must be a dict. On the command line, give each entry as {name}.NAME=VALUE.")
     return dict(value or {})
 
 
@@ -176,7 +176,7 @@ def grid(name: str, value: Any) -> dict[str, list[Any]] | list[dict[str, Any]]:
 
 
 class Bound(NamedTuple):
-    """On the mean of a metric."""
+    """A lower or upper bound on the mean of a metric."""
 
     is_lower: bool
     value: float

@@ -92,7 +92,7 @@ class ProblemSettings:
 
     @property
     def sign(self) -> int:
-        """Times a reward, that is a gain."""
+        """The factor that turns a reward into a gain, of which more is better."""
         return -1 if self.minimize else 1
 
     def step_limit(self, own: int | None) -> int | None:

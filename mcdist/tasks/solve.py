@@ -34,7 +34,7 @@ def solve(problem: Problem, settings: Settings) -> Solution:
     process = None if problem.stored else problem.process
     if process is None:
         raise McdistError(
-            "task=solve needs an env with a table, and no wrapper, mask or vector form. "
+            "task=solve needs an env with a transition table, and no wrapper, mask or vector form. "
             "For any other, or for data, use task=evaluate or task=control."
         )
     if settings.execution.executor == "ray":
@@ -62,7 +62,7 @@ def solve(problem: Problem, settings: Settings) -> Solution:
 
 
 def _add_optimum(answer: Solution, process: Process, behavior: np.ndarray, settings: Settings) -> np.ndarray | None:
-    """Returns the optimal policy, if there is one."""
+    """Fill in the optimal values. Returns the optimal policy, if there is one."""
     gamma, sign, epsilon = settings.problem.gamma, settings.problem.sign, settings.control.epsilon
     preferred = None if settings.policies.behavior is None else behavior
     gains = process.signed(sign)

@@ -27,7 +27,7 @@ REASONS = {
     "infinite": "The table shows that the variance is infinite, where it must be finite: more episodes will not help. "
     "Use a behavior closer to the target, or the guaranteed interval.",
     "few": "There are {count:,.0f} episodes, and {needed:.0f} are needed. Use more.",
-    "weights": "A few weights dominate: the error bar would rest on about {evidence:.0f} episodes, "
+    "weights": "A few weights dominate: the error bar would rest on about {evidence:.0f} of the episodes, "
     "and {needed:.0f} are needed. Try {times:.0f} times as many episodes, or a behavior closer to the target.",
     "mean_weight": f"The mean weight is {{mean_weight:.4g}}, more than {MEAN_WEIGHT_ERRORS} standard errors from 1. "
     "Check the behavior probabilities, and that they cover the target.",

@@ -82,6 +82,10 @@ class ControlLearner:
             self._actions[np.isnan(self.values.q).all(axis=1)] = UNTRIED
         return self._actions
 
+    def has_planned(self) -> bool:
+        """Whether lookahead had a part in its policy. It has none unless some episode came back to a state."""
+        return self._looks_ahead and self._lookahead().counted.recurs
+
     def snapshot(self) -> Snapshot:
         return Snapshot(
             number=self.state.rounds,

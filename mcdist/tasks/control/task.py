@@ -177,14 +177,15 @@ def _judge(
 ) -> Learned:
     """The greedy policy's exact value where there is a table, and its estimates on fresh episodes."""
     scorer, last = training.scorer, trained.curve[-1]
+    sweeps = trained.total.episodes // training.episodes  # a log's episodes are learned from once in each round
     learned = Learned(
         method=trained.method,
         episodes=training.episodes,
-        steps=trained.total.steps,
-        truncated=trained.total.truncated,
+        steps=trained.total.steps // sweeps,
+        truncated=trained.total.truncated // sweeps,
         rounds=trained.rounds,
         settled=trained.settled,
-        lookahead=trained.looks_ahead,
+        lookahead=trained.has_planned,
         planned_states=trained.planned_states,
         max_steps=problem.max_steps,
         exact=last.exact,

@@ -19,7 +19,8 @@ class TrainedPolicy:
         state, values, rule = learner.state, learner.values, learner.rule
         self.source = learner.source
         self.method = METHODS[rule.method]
-        self.sign, self.looks_ahead = rule.sign, rule.looks_ahead
+        self.sign = rule.sign
+        self.has_planned = learner.has_planned()
         self.curve, self.settled = state.curve, state.settled
         self.total, self.rounds = state.total, state.rounds
         self.q, self.available = values.q, values.available

@@ -131,10 +131,8 @@ class LogTraining:
         self.episodes = self.learned_from.episodes
         self.most_positions = MAX_SWEEPS * self.learned_from.end
         if self.kept_back.episodes:
-            which = "the first {:,} episodes" if self.learned_from.count is None else "{:,} episodes, drawn at random"
-            self._sampling.notes.append(
-                f"The policy is learned from {which.format(self.episodes)}, and judged on the rest."
-            )
+            part = "the first part of the log" if self.learned_from.count is None else "a random part of the log"
+            self._sampling.notes.append(f"The policy is learned from {part}, and judged on the rest.")
 
     def sampling(self, method: str, run: int) -> Sampling:
         return self._sampling
@@ -147,7 +145,7 @@ class LogTraining:
 
     def held_out(self, trained: TrainedPolicy, needs: Requirements) -> HeldOut | str:
         if self.total < ENOUGH_TO_HOLD_OUT:
-            return f"The log has {self.total:,} episodes; from {ENOUGH_TO_HOLD_OUT}, some are kept to judge the policy."
+            return f"The log has {self.total:,} episodes. Keeping some back to judge by takes {ENOUGH_TO_HOLD_OUT}."
         if not self.kept_back.episodes:
             return "The log has too few clusters to keep any back, so nothing is left to judge the policy."
         sampling = self.problem.held_out(_as_policy(trained), needs)

@@ -14,7 +14,7 @@ from mcdist.results.estimates import Estimate, Interval
 from mcdist.run.totals import Totals
 from mcdist.tasks.estimating.targets import Target, as_interval
 
-NOT_PAIRED = "A paired error needs first visits, and weights within 2^±128."
+NOT_PAIRED = "A paired error needs visits=first, no step_size, and weights between 2^-128 and 2^128."
 
 
 def difference_readings(target: Target, other: Target, totals: Totals) -> dict[str, Reading]:

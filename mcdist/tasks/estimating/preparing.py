@@ -90,7 +90,7 @@ def make_questions(
 
     def exact_q() -> list[np.ndarray]:
         if process is None:
-            raise McdistError("q_hat=exact needs a table of the problem.")
+            raise McdistError("q_hat=exact needs a problem that has a transition table.")
         tables = map(source.policy, range(len(sampling.exact)))
         return [policy_values(process.model, table, gamma, process.max_steps).q for table in tables]
 

@@ -31,7 +31,7 @@ BOUND_SHARE = 0.25  # of the chance of a miss: what the interval from a bound on
 NO_RARE_RETURNS = "No return is so rare and so large that the sample has missed it."
 TRUE_ESTIMATE = "The estimated behavior is the real one."
 NO_BIAS = "Your estimator is taken to have no bias. A study can measure that."
-NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust, with a fitted q_hat, can have one."
+NOT_ROBUST = "The behavior's probabilities are fitted, so only doubly_robust with a fitted q_hat has an error bar."
 ONLY_WEIGHTS = "Every episode with any weight has the same return, so only the weights vary. Use more episodes."
 CUT_HERE = "Some episodes were cut, so these returns mix horizons. Set max_steps=null, or raise it."
 UNSUPPORTED = (
@@ -125,9 +125,11 @@ class Target:
             return None
         if self.diagnosis.are_probabilities_false:
             return None
-        slot, miss = self.questions.guarantee(self.number), (1 - self.confidence) / among
+        slot = self.questions.guarantee(self.number)
+        miss = (1 - self.confidence) / among
         interval = self.stop.at_the_end if ended else self.stop.on_the_way
-        doubts, bounded = self.sampling.doubts, self.questions.bounded_guarantee(self.number)
+        doubts = self.sampling.doubts
+        bounded = self.questions.bounded_guarantee(self.number)
         if doubts and doubts.weight_bound and bounded and self.diagnosis.is_covered and not self.unsupported:
             by_bound = doubts.weight_bound.interval(records[bounded], self.return_range, BOUND_SHARE * miss)
             bounds = both(by_bound, interval(slot, records[slot], self.return_range, (1 - BOUND_SHARE) * miss))
@@ -172,12 +174,17 @@ class Target:
             self.allow_for_clusters(reading, totals, slot)
         if slot.scope == "start" and slot.visits == "every":
             reading.veto(counts.truncated > 0 and self.sampling.horizon is None, CUT_HERE)
-        if (mass := self.unsupported) and not estimator.solves_a_model:
+        if not estimator.solves_a_model:
+            self.check_support(reading, counts)
+        diagnosis.apply(reading, estimator.solves_a_model)
+        return reading
+
+    def check_support(self, reading: Reading, counts: Counts) -> None:
+        """Withhold an interval if the actions that the log lacks could move its value by a standard error."""
+        if mass := self.unsupported:
             low, high = self.return_range or (counts.lowest, counts.highest)
             reach = min(mass * counts.steps / counts.episodes, 1) * (max(high, 0) - min(low, 0))
             reading.veto(self.behavior_estimated | (reach >= reading.error), UNSUPPORTED.format(mass=mass, reach=reach))
-        diagnosis.apply(reading, estimator.solves_a_model)
-        return reading
 
     def check_known_means(self, reading: Reading, totals: Totals, estimator: ControlVariates) -> None:
         metrics = {metric.label: metric for metric in self.questions.metrics}
@@ -227,7 +234,7 @@ class Target:
         return estimate
 
     def readings(self, totals: Totals) -> dict[str, Reading]:
-        """Of the start value, by estimator."""
+        """Each estimator's reading of the start value."""
         readings = {name: self.start(totals, slot) for name, slot in self.start_slots().items()}
         is_known = self.questions.on_policy[self.number] or self.exact.variances
         if {"ordinary", "weighted"} <= readings.keys() and not is_known:
@@ -257,11 +264,12 @@ class Target:
             return Quantile(withheld=doubt or "The weights are beyond the range of a float.")
         value, tail_mean, interval, episodes = quantile(bins, share, self.confidence, minimize)
         if interval is None and not doubt:
-            doubt = f"The episodes are worth {episodes:,.0f} here, too few to bound this quantile. Use more."
+            doubt = f"The effective sample size is {episodes:,.0f}, too few to bound this quantile. Use more episodes."
         return Quantile(value, None if doubt else interval, tail_mean, doubt)
 
     def value(self, totals: Totals, minimize: bool = False) -> TargetValue:
-        weights, shares = self.weights(totals), self.settings.quantiles or ()
+        weights = self.weights(totals)
+        shares = self.settings.quantiles or ()
         return TargetValue(
             exact=self.exact.value,
             estimates=self.estimates(totals),

@@ -6,6 +6,7 @@ import numpy as np
 
 from mcdist.errors import McdistError
 from mcdist.problems.base import Problem
+from mcdist.results.base import where_to_find
 from mcdist.results.tasks import Evaluation
 from mcdist.run.totals import Totals
 from mcdist.tasks.estimating.metrics import metric_estimates
@@ -14,7 +15,7 @@ from mcdist.tasks.evaluate.precision import half_width
 from mcdist.tasks.evaluate.targets import Targets
 from mcdist.tasks.evaluate.verdicts import Goal
 
-MANY_STARTS = "Episodes start in several states, so the start value takes first visits; the table takes every visit."
+MANY_STARTS = "Episodes start in several states, so visits=every applies to the value table, not to the start value."
 OFFER = "estimators=[model_based] may give an interval, but it assumes that the state holds all that matters."
 
 
@@ -54,16 +55,16 @@ def _notes(answer: Evaluation, targets: Targets, totals: Totals) -> Iterator[str
     questions = targets.questions
     doubts = questions.sampling.doubts
     if any(estimate.passes_cuts for estimate in answer.estimates.values()):
-        yield "Only model_based, and its difference, go on past the cuts. All else stops at them."
+        yield "model_based lets the log's cut episodes go on. All other figures count them only up to their cuts."
     if answer.clusters:
-        yield f"Errors allow for {answer.clusters:,} clusters, under which none is guaranteed."
+        yield f"The error bars allow for {answer.clusters:,} clusters. With clusters, there is no guaranteed interval."
     if "every" in questions.visits and questions.facts.recurs and questions.facts.start_state is None:
         yield MANY_STARTS
     for name, target in targets.by_name.items():
         if (bounds := target.guaranteed(totals)) is not None and np.isnan(bounds).any():
             yield f"No interval is guaranteed for {name}: its mean weight is too far from 1."
     if doubts and any(doubts.unsupported):
-        yield "The table unsupported lists the states and actions where a target goes, and the log never did."
+        yield f"What a target does that the log never did is listed in {where_to_find('unsupported')}."
     if _model_might_help(targets, totals):
         yield OFFER
 

@@ -107,7 +107,8 @@ def _bounded(
     counts = kept.counts
     actions = questions.sampling.source.actions.keys
     named = actions.filter(sums[BY_ACTION:] > 0).to_pylist()
-    which = f"the action{'s' * (len(named) > 1)} {listing(named)}" if named else "an action"
+    noun = "actions" if len(named) > 1 else "action"
+    which = f"the {noun} {listing(named)}" if named else "an action"
     name = list(questions.sampling.exact)[slot.target]
     rows = int(sums[ROWS])
     fact = f"In {rows:,} of the {counts.steps:,} rows, {name} may take {which}, which the log never took."

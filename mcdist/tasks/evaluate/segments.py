@@ -29,9 +29,9 @@ SEGMENTS = pa.schema(
 
 def check_segments(labels: Labels) -> None:
     if len(labels) > MOST_SEGMENTS:
-        raise McdistError(f"by makes {len(labels):,} segments, and {MOST_SEGMENTS:,} is the most. Bin its columns.")
+        raise McdistError(f"by makes {len(labels):,} segments, and the limit is {MOST_SEGMENTS:,}. Bin its columns.")
     for name in labels.columns.keys() & set(SEGMENTS.names):
-        raise McdistError(f"The table of segments has a column {name} of its own. Rename that of by.")
+        raise McdistError(f"The table of segments has a column {name} of its own. Rename that column of the log.")
 
 
 class _OfSegment(Target):

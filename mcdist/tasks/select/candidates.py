@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from mcdist.settings.describe import spelt
 from mcdist.settings.groups import plain
 
 MOST_TABLE_ENTRIES = 200_000_000  # over all candidates, as each keeps tables of its own
+FEWEST_FOR_AN_EDGE = 3  # values of a keyword. Of two, the winner must have the lowest or the highest
 
 Point = dict[str, object]  # a candidate's keywords
 
@@ -38,12 +39,30 @@ def choose_candidates(problem: Problem, settings: Settings) -> Candidates:
     for point in points:
         if twice := point.keys() & given.target_kwargs.keys():
             raise McdistError(f"{min(twice)} is in both grid and target_kwargs. Leave it out of one.")
-        name = ", ".join(f"{key}={spelt(plain(value))}" for key, value in point.items())
+        name = ", ".join(f"{key}={_in_name(value)}" for key, value in point.items())
         if name in targets:
             raise McdistError(f"The grid has {name} twice, or two values that are written alike.")
         own = replace(given, target_kwargs={**given.target_kwargs, **point})
         (targets[name],) = choose_policies(problem, own).targets.values()
     return Candidates(Policies(targets[name], targets, play_apart=True, reference=0), points)
+
+
+def _in_name(value: object) -> str:
+    """A keyword's value, without the rounding errors that np.linspace leaves in a float's last digits."""
+    value = plain(value)
+    return spelt(float(f"{value:.12g}") if isinstance(value, float) else value)
+
+
+def edge_notes(points: Sequence[Point], winner: int) -> Iterator[str]:
+    """A note for each numeric keyword of which the winner has the grid's lowest or highest value."""
+    for key, own in points[winner].items():
+        values = [plain(point.get(key)) for point in points]
+        if not all(type(value) in (int, float) for value in values) or len(set(values)) < FEWEST_FOR_AN_EDGE:
+            continue
+        if own == min(values):
+            yield f"The winner has the grid's lowest {key}, so a lower one may be better still."
+        if own == max(values):
+            yield f"The winner has the grid's highest {key}, so a higher one may be better still."
 
 
 def _points(grid: Mapping[str, Sequence[object]] | Sequence[Point], problem: Problem) -> list[Point]:

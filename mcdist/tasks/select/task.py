@@ -30,7 +30,7 @@ from mcdist.tasks.estimating.questions import Questions
 from mcdist.tasks.estimating.targets import check_range, targets_of
 from mcdist.tasks.run import Run
 from mcdist.tasks.select import ranking
-from mcdist.tasks.select.candidates import Point, choose_candidates
+from mcdist.tasks.select.candidates import Point, choose_candidates, edge_notes
 from mcdist.tasks.select.constraints import surpluses
 from mcdist.tasks.select.heats import HeatSource, HeatTallying, Round
 from mcdist.tasks.select.race import GAIN, Race, Rules, Standing
@@ -45,7 +45,7 @@ def select(problem: Problem, settings: Settings) -> Selection:
     if problem.stored:
         raise McdistError("select plays each candidate, so it needs an env. On data, give targets to evaluate.")
     if problem.episodes < 2:
-        raise McdistError("select needs episodes=2 or more, to see how they vary.")
+        raise McdistError("select needs episodes=2 or more, to see how each candidate's returns vary.")
     policies, points = choose_candidates(problem, settings)
     questions, user_code = prepare(problem, policies, settings)
     sampling = questions.sampling
@@ -194,6 +194,7 @@ class SelectionLearner:
         if standing.best is not None:
             answer.best = answer.contenders[0]
             answer.parameters = {key: plain(value) for key, value in self.points[standing.best].items()}
+            answer.notes += edge_notes(self.points, standing.best)
         return answer, table
 
     def _ranking(self, answer: Selection, standing: Standing) -> pa.Table:

@@ -211,7 +211,7 @@ class StudyLearner:
             final=curves.filter(np.asarray(curves["episodes"]) == self.source.run_length).to_pylist(),
         )
         if self.truths[name] is None:
-            answer.notes.append("There is no table, so bias, error and coverage need truth=VALUE.")
+            answer.notes.append("There is no transition table, so bias, error and coverage need truth=VALUE.")
         return answer, {"curves": curves, "runs": self.spool, "traces": self._traces()}
 
     def state(self) -> StoredStudy:
