@@ -1,5 +1,6 @@
 """Real Ray processes, started by mcdist itself."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -22,6 +23,8 @@ import mcdist
 from examples.racetrack import racetrack
 from mcdist import envs
 from mcdist.run.ray.cluster import Cluster
+from mcdist.run.ray.remote import Pickled
+from scripts.problems import random_model
 from scripts.selecting import queue
 
 pytestmark = pytest.mark.slow
@@ -234,3 +237,13 @@ def test_the_private_ray_keeps_to_itself():
     ]
     done = subprocess.run(probe, env=clean | {"HOME": str(Path.cwd())}, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_models_arrays_are_shared_and_writable_ones_are_copied():
+    model, own = random_model(20_000), np.ones(1 << 18)
+    pickled = Pickled.of((model, own))
+    loaded_model, loaded_own = pickled.load()
+    assert np.shares_memory(loaded_model.reward, model.reward) and not loaded_model.reward.flags.writeable
+    assert loaded_own.flags.writeable and not np.shares_memory(loaded_own, own)
+    run = functools.partial(mcdist.evaluate, model, episodes=2000, shard_size=500)
+    assert answer(run(executor="ray")) == answer(run(executor="local"))

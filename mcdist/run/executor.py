@@ -4,7 +4,6 @@ import contextlib
 import os
 import time
 from collections.abc import Generator
-from typing import Any
 
 from numba.core.event import install_timer
 
@@ -12,10 +11,12 @@ from mcdist.errors import McdistError
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.plan import Plan
 from mcdist.run.ray.actors import Actors
+from mcdist.run.ray.cluster import connect
 from mcdist.run.ray.private import inside_task
 from mcdist.run.threads import Results, Threads, cpu_count
-from mcdist.run.worker import Job
+from mcdist.run.worker import Job, Reduced
 from mcdist.settings.groups import ExecutionSettings
+from mcdist.store.packing import Document
 
 RAY_SECONDS, WARM_RAY_SECONDS = 8.0, 1.0  # to start Ray and its actors, and to send a job to those that are waiting
 ACTOR_SPEED = 0.85  # beside one process that has the machine to itself
@@ -40,7 +41,8 @@ class Forecast:
         self.seconds, self.done = 0.0, 0
 
     def add(self, seconds: float, episodes: int = 0) -> None:
-        self.seconds, self.done = self.seconds + seconds, self.done + episodes
+        self.seconds += seconds
+        self.done += episodes
 
     def ray_pays(self, position: int, may_stop: bool, start_seconds: float) -> bool:
         if self.seconds < TRIAL_SECONDS:
@@ -52,8 +54,11 @@ class Forecast:
 
 
 class Executor:
+    """Runs the shards of one run's jobs."""
+
     def __init__(self, settings: ExecutionSettings, source: Source, episodes: int) -> None:
-        self.settings, self.source, self.kind = settings, source, executor_kind(settings)
+        self.settings, self.source = settings, source
+        self.kind = executor_kind(settings)
         self.threads = Threads(1 if source.python or self.kind == "ray" else settings.workers or cpu_count())
         self.actors: Actors | None = None
         # Python does not run on threads, so such a run may move to Ray once its pace is known.
@@ -61,11 +66,11 @@ class Executor:
         self.forecast = Forecast(episodes, min(settings.workers or cpu_count(), cpu_count())) if may_move else None
 
     def _open_actors(self) -> Actors:
-        from mcdist.run.ray.cluster import connect
-
         cluster = connect(self.settings.address)
         actors = _idle.pop() if _idle else None
-        return (actors if actors and actors.cluster is cluster else Actors(cluster)).open(self.settings.workers)
+        if actors is None or actors.cluster is not cluster:
+            actors = Actors(cluster)
+        return actors.open(self.settings.workers)
 
     def map(
         self, job: Job, plan: Plan, position: int | None = None, snapshot: Snapshot | None = None, aside: bool = False
@@ -88,7 +93,8 @@ class Executor:
         for shard in plan.shards(position):
             start_seconds = WARM_RAY_SECONDS if _idle and _idle[0].members else RAY_SECONDS
             if self.forecast and shard.stop < plan.end and forecast.ray_pays(shard.first, plan.may_stop, start_seconds):
-                self.kind, self.forecast = "ray", None
+                self.kind = "ray"
+                self.forecast = None  # so that Ray is tried only once
                 if (yield from self._try_ray(job, plan, shard.first, snapshot)):
                     return
             began = time.perf_counter()
@@ -99,14 +105,15 @@ class Executor:
 
     def _try_ray(
         self, job: Job, plan: Plan, position: int, snapshot: Snapshot | None
-    ) -> Generator[tuple[Shard, Any], None, bool]:
+    ) -> Generator[tuple[Shard, Reduced], None, bool]:
         """Nobody asked for Ray, so the job stays here if it cannot travel or Ray cannot start. Says if it went."""
         try:
             results = self.map(job, plan, position, snapshot)
             first = next(results)
         except McdistError:
             self._close_actors()
-            self.kind, self.actors = "local", None
+            self.kind = "local"
+            self.actors = None
             return False
         with contextlib.closing(results):
             yield first
@@ -123,7 +130,8 @@ class Executor:
             self.actors.close()
             _idle[:] = [self.actors]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Document:
         used = self.actors or self.threads
-        workers, nodes = max(used.workers, 1), max(len(used.nodes), 1)
+        workers = max(used.workers, 1)
+        nodes = max(len(used.nodes), 1)
         return {"kind": self.kind, "workers": workers, "nodes": nodes, "retried": used.retried}

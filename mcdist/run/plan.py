@@ -15,12 +15,14 @@ FINE_GROWTH, FINEST = 8, 256  # the same while looking for a precision, and the 
 
 @dataclass(frozen=True)
 class Plan:
+    """Shards for the positions from `begin` up to `end`. They grow from `least` episodes to `most`."""
+
     begin: int
     end: int
     least: int
     most: int
-    growth: int = GROWTH
     stops: Sequence[int] = ()  # where a shard must end
+    may_stop: bool = False  # whether the run looks for a precision, and so may end long before the plan does
 
     @classmethod
     def of(
@@ -29,29 +31,34 @@ class Plan:
     ) -> "Plan":  # fmt: skip
         """A tally of many `cells` needs long shards: a worker then does most of the merging, and the learner little."""
         if source.shard_starts is not None:
-            return cls(begin, end, shard_size or end, shard_size or end, stops=sorted({*stops, *source.shard_starts}))
-        if shard_size:
-            return cls(begin, end, shard_size, shard_size, stops=stops)
-        if source.shard_stops is not None and not fine:
-            return cls(begin, end, most or end, most or end, stops=sorted({*stops, *source.shard_stops}))
-        steps = max(SMALLEST / source.cost, 8 * cells), max(LARGEST / source.cost, 64 * cells)
-        least, largest = (min(_power_of_two(count / source.length), most or MAX_EPISODES) for count in steps)
-        return cls(begin, end, min(least, FINEST) if fine else least, largest, FINE_GROWTH if fine else GROWTH, stops)
-
-    @property
-    def may_stop(self) -> bool:
-        """Whether the run looks for a precision, and so may end long before the plan does."""
-        return self.growth == FINE_GROWTH
+            least = largest = shard_size or end
+            stops = sorted({*stops, *source.shard_starts})
+        elif shard_size:
+            least = largest = shard_size
+        elif source.shard_stops is not None and not fine:
+            least = largest = most or end
+            stops = sorted({*stops, *source.shard_stops})
+        else:
+            least = _episodes_in(max(SMALLEST / source.cost, 8 * cells), source, most)
+            largest = _episodes_in(max(LARGEST / source.cost, 64 * cells), source, most)
+            if fine:
+                least = min(least, FINEST)
+        return cls(begin, end, least, largest, stops, may_stop=fine)
 
     def shards(self, position: int | None = None) -> Iterator[Shard]:
         """Lazily, from the start or from the end of any shard."""
+        growth = FINE_GROWTH if self.may_stop else GROWTH
         position = max(self.begin, position or 0)
         while position < self.end:
-            size = min(max(_power_of_two((position - self.begin) / self.growth), self.least), self.most)
+            size = min(max(_power_of_two((position - self.begin) / growth), self.least), self.most)
             later = bisect.bisect_right(self.stops, position)
             stop = min(position + size, self.end, *self.stops[later : later + 1])
             yield Shard(position, stop - position)
             position = stop
+
+
+def _episodes_in(steps: float, source: Source, most: int | None) -> int:
+    return min(_power_of_two(steps / source.length), most or MAX_EPISODES)
 
 
 def _power_of_two(size: float) -> int:

@@ -5,30 +5,22 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Protocol, TypeVar
 
-from mcdist.core.model import fingerprint
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.problems.source import Shard, Snapshot
 from mcdist.run.executor import Executor
+from mcdist.run.first_shards import FirstShards
 from mcdist.run.plan import Plan
 from mcdist.run.progress import Progress
-from mcdist.run.totals import ShardResult
-from mcdist.run.worker import Job, Worker
+from mcdist.run.shard_result import ShardResult
+from mcdist.run.worker import Job
 from mcdist.store.folder import RunFolder
 from mcdist.store.manifest import SaveFolder
 from mcdist.store.packing import Document
 from mcdist.store.shards import Entry
 
 CHECKPOINT_SECONDS = 1.0
-WITNESS_SHARDS, WITNESS_EPISODES = 8, 2000  # at most, to replay when a run of the user's code resumes
-
-
-def _checksum(result: ShardResult) -> str:
-    """Keys are left out, since states that are numbered as they are met may get other numbers."""
-    return fingerprint(vars(result.counts), [part.records for part in result.parts])
-
 
 State = TypeVar("State")
 
@@ -41,6 +33,8 @@ class Learner(Protocol[State]):
 
 
 class Session:
+    """Hands the learner each shard's result, and saves its state now and then, and when the run is stopped."""
+
     def __init__(
         self,
         executor: Executor,
@@ -55,10 +49,8 @@ class Session:
         self.restored = checkpoint.get("learner")
         self.entries: list[Entry] = checkpoint.get("entries", [])  # of saved shards
         self.shards = self.resumed = checkpoint.get("shards", 0)
-        # The bounds and checksums of the first shards:
-        self.witnesses: list[tuple[int, int, str]] = checkpoint.get("first_shards", []) if runs_user_code else []
-        self._witnessing = runs_user_code and folder is not None and not checkpoint
-        self._first_round: Plan | None = None
+        noted = checkpoint.get("first_shards", []) if runs_user_code else []
+        self.first_shards = FirstShards(noted, wants_more=runs_user_code and folder is not None and not checkpoint)
         self._due = time.monotonic() + CHECKPOINT_SECONDS
         self._busy = False  # the learner's state is not whole
         self._stopped = 0  # how many signals have come
@@ -70,26 +62,16 @@ class Session:
 
         Where each shard runs only some of the user's code, all of a `first_round` is replayed on resuming.
         """
-        self._first_round = first_round
+        self.first_shards.first_round = first_round
         if self.restored is not None:
-            self._replay(job, snapshot)
-            learner.restore(self.restored)
-        self.state = learner.state
-
-    def _replay(self, job: Job, snapshot: Snapshot | None) -> None:
-        """Code cannot be compared, so before resuming, it must give the first shards again."""
-        # A table's sums round otherwise than its steps, and a checkpoint may hold the checksum of either.
-        workers = [Worker(replace(job, saver=None, may_sum=may_sum)) for may_sum in (True, False)]
-        planned = {shard.first: shard for shard in self._first_round.shards()} if self._first_round else {}
-        for first, count, checksum in self.witnesses:
-            shard = job.source.load(planned.get(first, Shard(first, count)))
-            results = (ShardResult.from_arrow(worker.run(shard, snapshot)) for worker in workers)
-            if checksum not in map(_checksum, results):
+            if not self.first_shards.come_out_alike(job, snapshot):
                 raise McdistError(
                     f"The run in {self.folder and self.folder.place} cannot continue: its first episodes now come out "
                     "differently. Your code or its data have changed, or it draws without the run's seed. "
                     "Choose another out, or set overwrite=true."
                 )
+            learner.restore(self.restored)
+        self.state = learner.state
 
     def results(
         self, job: Job, plan: Plan, position: int | None = None, snapshot: Snapshot | None = None
@@ -100,12 +82,7 @@ class Session:
                 with self.merging(shard.count):
                     result = ShardResult.from_arrow(batch)
                     self.shards += 1
-                    if self._witnessing:
-                        self.witnesses.append((shard.first, shard.count, _checksum(result)))
-                        is_early = self.shards < WITNESS_SHARDS and shard.stop < WITNESS_EPISODES
-                        if self._first_round:
-                            is_early = shard.stop < self._first_round.end
-                        self._witnessing = is_early and snapshot is None  # a round's policies change what follows
+                    self.first_shards.note(shard, result, snapshot)
                     if self.saving and "saved" in result.notes:
                         self.saving.check_entry(result.notes["saved"])
                         self.entries.append(result.notes["saved"])
@@ -142,7 +119,7 @@ class Session:
     def _checkpoint(self) -> None:
         if self.folder and self.state:
             began = time.monotonic()
-            own = {"entries": self.entries, "shards": self.shards, "first_shards": self.witnesses}
+            own = {"entries": self.entries, "shards": self.shards, "first_shards": self.first_shards.noted}
             self.folder.save_checkpoint({"learner": self.state(), "done": self.progress.done, **own})
             self._due = time.monotonic() + max(CHECKPOINT_SECONDS, 10 * (time.monotonic() - began))
 
@@ -152,8 +129,9 @@ class Session:
             raise KeyboardInterrupt
 
     def __enter__(self) -> "Session":
-        main = threading.current_thread() is threading.main_thread()
-        self._handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGINT, signal.SIGTERM) if main}
+        is_main = threading.current_thread() is threading.main_thread()
+        heard = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in heard}
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from mcdist.core.episodes import Episodes
 from mcdist.estimators.terms.batch import Batch, Workspace
@@ -14,8 +14,9 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.totals import Request, Totals
 from mcdist.run.worker import Reducer
+from mcdist.store.packing import Document
 
-REPLAYED = 64
+REPLAYED = 64  # episodes, to see the rewards of those that were summed
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Tallying:
         return TallyReducer(self, source)
 
     def ends(self, shard: Shard, run_length: int) -> np.ndarray:
+        """The positions at which the shard's stretches end."""
         runs = np.arange(shard.first // run_length, (shard.stop - 1) // run_length + 1)
         ends = (runs[:, None] * run_length + self.marks).ravel()
         return np.append(ends[(ends > shard.first) & (ends < shard.stop)], shard.stop)
@@ -36,8 +38,10 @@ class Tallying:
 
 class TallyReducer(Reducer):
     def __init__(self, tallying: Tallying, source: Source) -> None:
-        self.tallying, self.request, self.source = tallying, tallying.request, source
-        self.totals, self.scratch = Totals(self.request), Scratch()
+        self.tallying, self.source = tallying, source
+        self.request = tallying.request
+        self.totals = Totals(self.request)
+        self.scratch = Scratch()
         self.work = Workspace(self.request.facts, source.run_length, source.policy)
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
@@ -70,7 +74,7 @@ class TallyReducer(Reducer):
             batch = Batch(steps, 0, self.work)
             check_faded(batch.step, batch.reward, self.request.facts.gamma)
 
-    def finish(self, notes: dict[str, Any]) -> Any:
+    def finish(self, notes: Document) -> pa.RecordBatch:
         return self.totals.drain(notes).to_arrow()
 
 

@@ -23,7 +23,8 @@ class Threads:
     retried = 0
 
     def __init__(self, workers: int) -> None:
-        self.workers, self.nodes = workers, {"local"}
+        self.workers = workers
+        self.nodes = {"local"}
         self._pool = ThreadPoolExecutor(workers, "mcdist")
         self._own = threading.local()  # each thread's worker
         self._cancelled = threading.Event()
@@ -47,7 +48,7 @@ class Threads:
                     flying.append((shard, self._pool.submit(self.run, job, shard, snapshot)))
                 if not flying:
                     return
-                wait([flying[0][1]])
+                wait([flying[0][1]])  # in place, so that an interrupt still waits for it below
                 yield flying[0][0], flying.popleft()[1].result()
         finally:
             self._cancelled.set()

@@ -58,11 +58,6 @@ class Worker:
         with cancelled_by(self.cancelled):
             return self._run(shard, snapshot)
 
-    def _blocks(self, source: Source, shard: Shard) -> Iterator[Episodes]:
-        for block in source.blocks(shard, self.scratch):
-            check_cancelled()
-            yield block
-
     def _run(self, shard: Shard, snapshot: Snapshot | None) -> Reduced:
         source, saver = self.job.source, self.job.saver
         if snapshot is not None:
@@ -72,16 +67,16 @@ class Worker:
         # Where saving needs other blocks, it plays the shard again, so that it cannot change a bit of the result.
         in_one_pass = saver is not None and summed is None and source.recording is None
         if not in_one_pass:
-            for block in summed or self._blocks(source, shard):
+            for block in summed or source.blocks(shard, self.scratch):
                 check_cancelled()
                 self.reducer.add(block)
-        saved = {}
-        if saver:
-            recording = source.recording or source
-            with saver.writing(shard.first, shard.count, self.scratch) as writer:
-                for block in self._blocks(recording, shard):
-                    if in_one_pass:
-                        self.reducer.add(block)
-                    writer.add(block, recording.numbering.labels())
-            saved["saved"] = writer.entry
-        return self.reducer.finish(source.numbering.notes() | saved)
+        if saver is None:
+            return self.reducer.finish(source.numbering.notes())
+        recording = source.recording or source
+        with saver.writing(shard.first, shard.count, self.scratch) as writer:
+            for block in recording.blocks(shard, self.scratch):
+                check_cancelled()
+                if in_one_pass:
+                    self.reducer.add(block)
+                writer.add(block, recording.numbering.labels())
+        return self.reducer.finish(source.numbering.notes() | {"saved": writer.entry})

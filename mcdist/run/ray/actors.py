@@ -13,7 +13,7 @@ from typing import Any
 
 from mcdist.errors import McdistError
 from mcdist.problems.source import Shard, Snapshot
-from mcdist.run.ray.cluster import Cluster
+from mcdist.run.ray.cluster import ActorHandle, Cluster
 from mcdist.run.threads import Results
 from mcdist.run.worker import Job, Reduced
 
@@ -21,7 +21,7 @@ DEPTH = 2  # calls sent to an actor at once, so that it never waits for the lear
 ATTEMPTS = 10
 LATE = 2.0  # seconds, and at least 5 times the usual, after which a call is also sent elsewhere
 SILENCE = 10.0  # seconds without a sign of life, after which an actor is replaced
-PATROL = 0.25
+PATROL = 0.25  # seconds between two looks at the actors
 # A call costs the learner a few ms, so each holds this many seconds of work, for every actor that there is.
 BATCH_PER_ACTOR, SHORTEST_BATCH, LONGEST_BATCH = 0.008, 0.04, 8.0
 IN_FLIGHT = 1 << 32  # bytes of tallies on their way, unless the learner merges more in the time that one takes
@@ -29,22 +29,26 @@ IN_FLIGHT = 1 << 32  # bytes of tallies on their way, unless the learner merges 
 
 @dataclass(eq=False)
 class ActorCall:
+    """Some shards that are sent together."""
+
     shards: list[Shard]
     results: list[Reduced] | None = None
-    holders: int = 0
-    failures: int = 0
+    holders: int = 0  # actors that are at work on it
+    failures: int = 0  # actors that died while they were
     sent: float = 0.0
     seconds: float = 0.0  # that the actor took
 
 
 @dataclass(eq=False)
 class Member:
-    handle: Any
+    """What the learner knows of one actor."""
+
+    handle: ActorHandle
     node: str | None = None  # known once Ray has found it a place
     job: Job | None = None  # loaded
     loading: bool = False
     calls: list[ActorCall] = field(default_factory=list)
-    heard: float = 0.0
+    heard: float = 0.0  # when it last answered
     asked: float | None = None  # when a hello went unanswered
     gone: bool = False
 
@@ -81,8 +85,8 @@ class Actors:
             self.fitting = 32  # tallies within IN_FLIGHT, as guessed until one shows its size
             self.quickly_merged = 0  # tallies that the learner can merge in the time that an actor takes for one
         self.snapshot = snapshot and self.cluster.share(snapshot)
-        self.window: collections.deque[ActorCall] = collections.deque()
-        self.orphans: collections.deque[ActorCall] = collections.deque()
+        self.window: collections.deque[ActorCall] = collections.deque()  # sent and not yet delivered, in plan order
+        self.orphans: collections.deque[ActorCall] = collections.deque()  # whose actors were lost
         # An actor stands here once for each call that it has room for.
         self.free = collections.deque(
             m for depth in range(DEPTH) for m in self.members if m.job is job and len(m.calls) <= depth
@@ -123,10 +127,13 @@ class Actors:
         deadline = self.clock() + 0.5
         while any(member.calls for member in self.members) and self.clock() < deadline:
             self._handle_event(0.05)
+        releasing = [self.cluster.release(member.handle) for member in self.members if member.job and not member.calls]
         if self.job and self.job.source.python:  # which may hold an env open
-            wait([self.cluster.release(m.handle) for m in self.members if m.job and not m.calls], timeout=LATE)
-        for member in [m for m in self.members if m.calls or m.node is None or not self.cluster.private]:
-            self._remove(member)  # on a shared cluster, an idle actor would hold a CPU
+            wait(releasing, timeout=LATE)
+        for member in list(self.members):
+            member.job = None
+            if member.calls or member.node is None or not self.cluster.private:
+                self._remove(member)  # on a shared cluster, an idle actor would hold a CPU
         self.job = self.packed = self.snapshot = None
 
     def _watch(self, future: Future[Any], member: Member, then: Callable[[Any], None]) -> None:
@@ -203,8 +210,20 @@ class Actors:
         while not self.events.empty():  # an actor is not late if its answer is waiting for the learner
             self._handle_event(0)
         now = self.patrolled = self.clock()
-        wanted = self.wanted or max(self.cluster.cpus(), 1)
-        batch = self._batch_seconds()
+        batch_seconds = self._batch_seconds()
+        self._resize(self.wanted or max(self.cluster.cpus(), 1))
+        for member in [member for member in self.members if member.node]:
+            if member.asked is None:
+                self._load(member)
+                if now - member.heard > max(LATE, DEPTH * batch_seconds):
+                    self._greet(member)
+            elif now - max(member.asked, member.heard) > self.patience:
+                self.patience *= 1.25  # in case it is the user's code that holds the GIL
+                self._lose(member, "it stopped answering")
+        self._duplicate_late_calls(now)
+        self._say_if_waiting(now)
+
+    def _resize(self, wanted: int) -> None:
         idle = [member for member in reversed(self.members) if not member.calls]
         for member in idle[: max(len(self.members) - wanted, 0)]:
             self._remove(member)
@@ -213,16 +232,6 @@ class Actors:
             member = Member(self.cluster.spawn())
             self.members.append(member)
             self._greet(member)
-        for member in [m for m in self.members if m.node]:
-            if member.asked is None:
-                self._load(member)
-                if now - member.heard > max(LATE, DEPTH * batch):
-                    self._greet(member)
-            elif now - max(member.asked, member.heard) > self.patience:
-                self.patience *= 1.25  # in case it is the user's code that holds the GIL
-                self._lose(member, "it stopped answering")
-        self._duplicate_late_calls(now)
-        self._say_if_waiting(now)
 
     def _greet(self, member: Member) -> None:
         def answered(node: str) -> None:

@@ -14,7 +14,7 @@ from mcdist.problems.source import Snapshot, Source
 from mcdist.problems.table.source import TableSource
 from mcdist.run.plan import Plan
 from mcdist.run.session import Session
-from mcdist.run.totals import Counts, ShardResult
+from mcdist.run.shard_result import Counts, ShardResult
 from mcdist.run.worker import Job
 from mcdist.tasks.control.improve import (
     DONE,

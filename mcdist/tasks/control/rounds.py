@@ -22,7 +22,7 @@ from mcdist.estimators.terms.visits import Visits, find_visits, visit_buffers
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
-from mcdist.run.totals import Counts, ShardResult
+from mcdist.run.shard_result import Counts, ShardResult
 from mcdist.run.worker import Reducer
 from mcdist.tasks.control.improve import AT_LIMIT, Q_LEARNING, UpdateRule
 

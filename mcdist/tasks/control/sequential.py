@@ -14,7 +14,7 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.problems.played import endless
 from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import TableSource, refresh
-from mcdist.run.totals import Counts
+from mcdist.run.shard_result import Counts
 from mcdist.tasks.control.improve import DONE, Q_LEARNING, ActionValues, UpdateRule, improve
 from mcdist.tasks.control.rounds import RoundBuffers, gains, round_buffers, tally_block
 

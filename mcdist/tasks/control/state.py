@@ -9,7 +9,7 @@ from mcdist.counted.counter import TransitionCounter
 from mcdist.counted.transitions import CUT, keys_of, split
 from mcdist.estimators.tallies import moments
 from mcdist.estimators.tallies.cells import Cells
-from mcdist.run.totals import Counts
+from mcdist.run.shard_result import Counts
 from mcdist.store import released
 from mcdist.tasks.control.improve import KEPT, ActionValues
 

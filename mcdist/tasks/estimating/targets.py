@@ -23,7 +23,8 @@ from mcdist.estimators.tallies.moments import WITH_WEIGHT
 from mcdist.exact.answers import Exact
 from mcdist.problems.sampling import Sampling
 from mcdist.results.estimates import Estimate, Interval, Quantile, TargetValue
-from mcdist.run.totals import Counts, Totals
+from mcdist.run.shard_result import Counts
+from mcdist.run.totals import Totals
 from mcdist.settings.groups import EstimateSettings
 from mcdist.tasks.estimating.questions import Questions
 

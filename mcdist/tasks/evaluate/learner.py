@@ -10,8 +10,9 @@ from mcdist.problems.base import Problem
 from mcdist.problems.together import number_states
 from mcdist.results.tasks import Evaluation
 from mcdist.run.plan import Plan
+from mcdist.run.shard_result import ShardResult
 from mcdist.run.tallying import Tallying, log_spaced
-from mcdist.run.totals import ShardResult, Totals
+from mcdist.run.totals import Totals
 from mcdist.store.packing import Document
 from mcdist.tasks.estimating.questions import Questions
 from mcdist.tasks.estimating.targets import check_range

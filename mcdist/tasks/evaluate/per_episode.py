@@ -6,7 +6,7 @@ import pyarrow as pa
 from mcdist.core.metrics import LENGTH, Aggregate, aggregates_of
 from mcdist.estimators.tallies.episodes import AGGREGATES, CUT, RETURN, STEPS, WEIGHT
 from mcdist.problems.sampling import Sampling
-from mcdist.run.totals import ShardResult
+from mcdist.run.shard_result import ShardResult
 from mcdist.settings.groups import EstimateSettings
 from mcdist.store.spool import Spool
 from mcdist.tasks.estimating.questions import Questions

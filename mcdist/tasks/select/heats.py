@@ -15,9 +15,9 @@ from mcdist.estimators.tallies.base import Part
 from mcdist.problems.numbering import Notes
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.problems.together import Numberings, Together, played_by
-from mcdist.run.plan import FINE_GROWTH, GROWTH, Plan
+from mcdist.run.plan import GROWTH, Plan
+from mcdist.run.shard_result import Counts, ShardResult
 from mcdist.run.tallying import Tallying, TallyReducer
-from mcdist.run.totals import Counts, ShardResult
 from mcdist.store.packing import Document
 from mcdist.tasks.select.stages import Stages
 
@@ -50,7 +50,7 @@ class Round(Plan):
         for own in _packed([part for leg in legs for part in _parts(leg, size)], size):
             heats.append(Shard(position, sum(leg.episodes.count for leg in own), own))
             position = heats[-1].stop
-        return cls(begin, position, size, size, FINE_GROWTH, heats=heats)
+        return cls(begin, position, size, size, may_stop=True, heats=heats)
 
     def shards(self, position: int | None = None) -> Iterator[Shard]:
         return (heat for heat in self.heats if heat.first >= (position or 0))

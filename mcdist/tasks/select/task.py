@@ -20,7 +20,8 @@ from mcdist.problems.source import SHARD_WORK, Shard, Source
 from mcdist.results.estimates import Estimate, TargetValue
 from mcdist.results.tasks import Selection
 from mcdist.run.plan import Plan
-from mcdist.run.totals import Counts, Request, ShardResult
+from mcdist.run.shard_result import Counts, ShardResult
+from mcdist.run.totals import Request
 from mcdist.settings.checked import Settings
 from mcdist.settings.groups import plain
 from mcdist.store.packing import Document

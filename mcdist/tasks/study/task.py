@@ -18,8 +18,9 @@ from mcdist.problems.source import Shard
 from mcdist.problems.together import number_states
 from mcdist.results.tasks import Study
 from mcdist.run.plan import Plan
+from mcdist.run.shard_result import Counts, ShardResult
 from mcdist.run.tallying import log_spaced
-from mcdist.run.totals import Counts, ShardResult, Totals
+from mcdist.run.totals import Totals
 from mcdist.settings.checked import Settings
 from mcdist.settings.groups import DEFAULT_EPISODES, MAX_EPISODES
 from mcdist.store.spool import Spool
