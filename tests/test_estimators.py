@@ -9,7 +9,7 @@ from problems import random_model, tilted
 
 import mcdist
 from mcdist import envs
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.estimators.tallies import moments
 from mcdist.estimators.tallies.cells import Cells, add_cells, add_runs
 

@@ -17,7 +17,7 @@ from test_vector_envs import rows_of
 
 import mcdist
 from mcdist import batched, envs
-from mcdist.core.reach import separate_copy
+from mcdist.core.copying import separate_copy
 
 LAST_CUE = None
 

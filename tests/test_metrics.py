@@ -11,7 +11,7 @@ from problems import random_model, tilted
 from test_resume import stop_after
 
 import mcdist
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.estimators.tallies import moments
 
 TARGETS = {"bold": {"*": {0: 0.3, 1: 0.7}}, "shy": {"*": {0: 0.6, 1: 0.4}}}

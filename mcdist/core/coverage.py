@@ -14,7 +14,8 @@ from mcdist.core import graph
 from mcdist.core.arrays import any_in_row
 from mcdist.core.episodes import MIN_PROBABILITY, Episodes
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import TOLERANCE, Process, Space
+from mcdist.core.model import Process
+from mcdist.core.space import TOLERANCE, Space
 from mcdist.errors import McdistError
 from mcdist.kernels.jit import kernel, signed
 

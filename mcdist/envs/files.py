@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import Interner, Labels, label_text, look_alikes, missing_label
-from mcdist.core.model import COLUMNS, MAX_OUTCOMES, MAX_REWARD, TOLERANCE, Model, check_size, make_space
+from mcdist.core.interning import Interner
+from mcdist.core.labels import Labels, label_text, look_alikes, missing_label
+from mcdist.core.model import Model
+from mcdist.core.model_checks import COLUMNS, MAX_OUTCOMES, MAX_REWARD
+from mcdist.core.space import TOLERANCE, check_size, make_space
 from mcdist.errors import McdistError, unknown
 from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all, read_rows, within
 from mcdist.io.tables.rows import NULLS, Rows

@@ -8,7 +8,8 @@ import numpy as np
 from mcdist.core.features import Feature
 from mcdist.core.metrics import Aggregate
 from mcdist.errors import McdistError, UserCodeError
-from mcdist.estimators.intervals.gate import Figures, Gate, figures
+from mcdist.estimators.intervals.figures import Figures, figures
+from mcdist.estimators.intervals.gate import Gate
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.averages import CellMoments, StartMoments
 from mcdist.estimators.tallies.base import Tally
@@ -17,7 +18,8 @@ from mcdist.estimators.tallies.covariance import Covariance
 from mcdist.estimators.tallies.episodes import EpisodeRows
 from mcdist.estimators.tallies.histogram import Histogram
 from mcdist.estimators.tallies.moments import resized
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.terms.samples import Terms
 from mcdist.exact.variance import Variances
 from mcdist.io.usercode import user_code

@@ -3,12 +3,12 @@
 import numpy as np
 
 from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.intervals.gate import Figures
+from mcdist.estimators.intervals.figures import Figures
 from mcdist.estimators.intervals.reading import Reading, judged_by_weights
 from mcdist.estimators.tallies.base import Tally
 from mcdist.estimators.tallies.moments import resized
 from mcdist.estimators.tallies.updates import COUNT, MASS, VALUE, Updates
-from mcdist.estimators.terms.batch import EpisodeFacts
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.exact.variance import Variances
 
 NEVER_SETTLES = "A constant step size never settles, so it has no interval. Leave out step_size for one."

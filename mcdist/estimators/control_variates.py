@@ -13,12 +13,13 @@ import numpy as np
 from mcdist.core.metrics import Metric
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Estimator, Fitting, Slot
-from mcdist.estimators.intervals.gate import Figures
+from mcdist.estimators.intervals.figures import Figures
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.metrics import checked, named_metrics
 from mcdist.estimators.tallies.base import Tally
 from mcdist.estimators.tallies.products import Products
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.terms.samples import Terms
 from mcdist.exact.variance import Variances
 from mcdist.settings.groups import EstimateSettings

@@ -14,12 +14,13 @@ from mcdist.core.columns import LogRows
 from mcdist.estimators.base import Estimator, Fitting, Slot
 from mcdist.estimators.fitted_q import FittedQ, fit_q
 from mcdist.estimators.importance import Backward, Weighted
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.estimators.tallies.averages import KeyedMoments
 from mcdist.estimators.tallies.base import Part, Tally, renumber_cells
 from mcdist.estimators.tallies.moments import resized
 from mcdist.estimators.terms.backward import Variate
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Recurrence
+from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.training_rows import rows_of
 from mcdist.policies.base import RowPolicy
 from mcdist.policies.crossfit import recognise_model, units

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from mcdist.core.metrics import MOST_METRICS, Aggregate, Metric
-from mcdist.core.model import MAX_REWARD
+from mcdist.core.model_checks import MAX_REWARD
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Estimator, Slot
-from mcdist.estimators.intervals.gate import ENOUGH, Figures
+from mcdist.estimators.intervals.figures import Figures
+from mcdist.estimators.intervals.gate import ENOUGH
 from mcdist.estimators.intervals.reading import Reading, enough_evidence
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.samples import Terms

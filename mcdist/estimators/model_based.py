@@ -23,11 +23,12 @@ from mcdist.counted.transitions import (
 )
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Estimator, Fitting, Slot
-from mcdist.estimators.intervals.gate import ROUNDING, Figures
+from mcdist.estimators.intervals.figures import ROUNDING, Figures
 from mcdist.estimators.intervals.reading import Reading, judged_by_weights
 from mcdist.estimators.tallies.base import Part, Tally
 from mcdist.estimators.tallies.covariance import PairedTally
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.exact.variance import Variances
 from mcdist.policies.base import NEEDS_TABLE, RowPolicy, Sliced
 from mcdist.settings.groups import EstimateSettings

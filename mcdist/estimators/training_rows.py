@@ -11,7 +11,8 @@ from mcdist.core.features import Features
 from mcdist.estimators.base import Fitting, Slot
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.tallies.base import Part, Tally
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.policies.base import RowPolicy
 from mcdist.policies.crossfit import TrainingRows, folds, scrambled
 from mcdist.settings.groups import MAX_EPISODES

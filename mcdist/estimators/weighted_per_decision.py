@@ -7,11 +7,11 @@ import numpy as np
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.intervals.gate import Figures
+from mcdist.estimators.intervals.figures import Figures
 from mcdist.estimators.intervals.reading import Reading, judged_by_weights
 from mcdist.estimators.tallies.base import Tally
 from mcdist.estimators.tallies.steps import GROUPS, StepMoments
-from mcdist.estimators.terms.batch import EpisodeFacts
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.exact.variance import Variances
 from mcdist.settings.groups import EstimateSettings
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from mcdist.core.arrays import frozen
 from mcdist.core.labels import Labels
-from mcdist.core.model import Model, Space
+from mcdist.core.model import Model
+from mcdist.core.space import Space
 from mcdist.core.table import END
 from mcdist.kernels.jit import kernel
 

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
-from mcdist.core.model import Model, Process, fingerprint
+from mcdist.core.fingerprint import fingerprint
+from mcdist.core.model import Model, Process
 
 Subject = TypeVar("Subject", bound=Model | Process)
 Arguments = ParamSpec("Arguments")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.episodes import MIN_PROBABILITY
-from mcdist.core.model import TOLERANCE
+from mcdist.core.space import TOLERANCE
 from mcdist.errors import McdistError
 from mcdist.ingest.chunks import Parsed
 from mcdist.ingest.retries import NeedsRows

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdist.core.model import fingerprint
+from mcdist.core.fingerprint import fingerprint
 from mcdist.ingest import cuts, sums
 from mcdist.ingest.checks import SequenceChecks
 from mcdist.ingest.chunks import Parsed

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mcdist.core.labels import Interner, Labels
-from mcdist.core.model import Space, check_size, fingerprint
+from mcdist.core.fingerprint import fingerprint
+from mcdist.core.interning import Interner
+from mcdist.core.labels import Labels
+from mcdist.core.space import Space, check_size
 from mcdist.errors import McdistError
 from mcdist.ingest.chunks import ChunkReader, Numbering
 from mcdist.ingest.counts import PairCounts

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mcdist.core.columns import Column
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.io.tables.read import Wanted, named
 from mcdist.io.tables.wanted import ColumnPattern

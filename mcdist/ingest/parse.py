@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import Interner, JointInterner, StateInterner
-from mcdist.core.model import MAX_PAIRS, MAX_REWARD
+from mcdist.core.interning import Interner, JointInterner, StateInterner
+from mcdist.core.model_checks import MAX_REWARD
+from mcdist.core.space import MAX_PAIRS
 from mcdist.errors import McdistError, listing
 from mcdist.ingest import buffers, cells, repeats, users
 from mcdist.ingest.checksums import checksums, folded, of_ids

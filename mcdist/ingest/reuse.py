@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 
-from mcdist.core.model import fingerprint
+from mcdist.core.fingerprint import fingerprint
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.options import ALIASES, ReadOptions
 from mcdist.io.tables.read import TableSource

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.generators import Generators, borrowed, by_name, global_generators, held_generators, seed_each
-from mcdist.core.model import Space
 from mcdist.core.observations import Observations, join
+from mcdist.core.space import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.io.locations import Location
 from mcdist.io.usercode import names_function, user_code

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space, make_space
+from mcdist.core.space import Space, make_space
 from mcdist.errors import McdistError
 from mcdist.policies.base import Asker, Context, LabelAsker, Policy, States, part_of
 

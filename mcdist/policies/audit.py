@@ -12,9 +12,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from mcdist.core.copying import separate_copy
 from mcdist.core.generators import Generators, borrowed, global_generators, seed_each, watching
 from mcdist.core.observations import Observation
-from mcdist.core.reach import separate_copy
 from mcdist.errors import McdistError
 from mcdist.policies.base import Answer, Rng, UserFunction
 

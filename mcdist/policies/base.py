@@ -9,8 +9,8 @@ import numpy as np
 
 from mcdist.core.columns import LogRows
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import Space
 from mcdist.core.observations import Observation, Observations, unstack
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 
 ANY_STATE = "*"

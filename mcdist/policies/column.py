@@ -6,7 +6,7 @@ import numpy as np
 
 from mcdist.core.columns import Column, LogRows
 from mcdist.core.labels import label_text
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError, listing
 from mcdist.policies.base import ONE_PROBABILITY, Context, Policy, RowPolicy, States, action_numbers
 from mcdist.policies.logged import LogPolicy

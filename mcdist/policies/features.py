@@ -6,8 +6,8 @@ import numpy as np
 
 from mcdist.core.columns import LogRows
 from mcdist.core.features import Features
-from mcdist.core.model import Space
 from mcdist.core.observations import Observations
+from mcdist.core.space import Space
 from mcdist.errors import McdistError, UserCodeError, listing
 from mcdist.policies import crossfit
 from mcdist.policies.base import Context, Policy, RowPolicy

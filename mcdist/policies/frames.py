@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mcdist.core.features import Features
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.base import Context, Policy, States, part_of

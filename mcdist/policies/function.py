@@ -13,8 +13,8 @@ import numpy as np
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.generators import Generators, borrowed, by_name, held_generators
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import Space
 from mcdist.core.observations import Observation, unstack
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.io.usercode import load_function, names_function, user_code

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from mcdist.core.arrays import dense_rows
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import TOLERANCE, Space
+from mcdist.core.space import TOLERANCE, Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.read import Wanted, describe, is_table, named, read_all
 from mcdist.io.tables.rows import Rows, as_text

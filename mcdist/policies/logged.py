@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from mcdist.core.columns import Column
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.policies.base import Policy, RowPolicy, Sliced
 from mcdist.policies.mixture import Mixture
 

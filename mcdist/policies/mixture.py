@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.policies.base import Policy, States
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.model import TOLERANCE
+from mcdist.core.space import TOLERANCE
 from mcdist.errors import McdistError, listing
 from mcdist.policies.base import Answer, action_numbers
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.policies.agents import Agent, is_agent
 from mcdist.policies.base import UNIFORM, Context, Policy

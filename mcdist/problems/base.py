@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.labels import Labels
-from mcdist.core.model import Process, Space
+from mcdist.core.model import Process
+from mcdist.core.space import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.exact.answers import Exact, check_and_solve
 from mcdist.exact.best import optimal_policy

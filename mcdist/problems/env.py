@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.exact.discount import discount_cut, discount_horizon
 from mcdist.policies.base import Policy

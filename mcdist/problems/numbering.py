@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.policies.base import ANY_STATE
 
 Notes = dict[str, Any]  # plain data, which travels with a shard's result

@@ -11,7 +11,7 @@ from mcdist.core.columns import Column
 from mcdist.core.episodes import Episodes
 from mcdist.core.labels import Labels
 from mcdist.core.metrics import Metrics
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.kernels.lanes import Scratch
 from mcdist.kernels.philox import STREAM
 from mcdist.problems.numbering import Numbering

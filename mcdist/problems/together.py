@@ -9,7 +9,7 @@ import numpy as np
 
 from mcdist.core.episodes import Episodes
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.roles import Policies

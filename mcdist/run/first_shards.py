@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mcdist.core.model import fingerprint
+from mcdist.core.fingerprint import fingerprint
 from mcdist.problems.source import Shard, Snapshot
 from mcdist.run.plan import Plan
 from mcdist.run.shard_result import ShardResult

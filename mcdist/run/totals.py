@@ -10,7 +10,8 @@ import numpy as np
 from mcdist.core.episodes import Episodes
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.terms.aggregates import after_warmup
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts, Workspace
+from mcdist.estimators.terms.batch import Batch, Workspace
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.terms.visits import Visits
 from mcdist.run.shard_result import Counts, ShardResult
 from mcdist.store.packing import Document

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
+from mcdist.core.fingerprint import fingerprint
 from mcdist.core.labels import Labels
-from mcdist.core.model import Model, Process, Space, fingerprint
+from mcdist.core.model import Model, Process
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location, is_partial
 from mcdist.store import packing, released

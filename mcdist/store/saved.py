@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from mcdist.core.labels import Labels
 from mcdist.core.masks import two_masks
-from mcdist.core.model import Space
 from mcdist.core.observations import from_arrow
+from mcdist.core.space import Space
 from mcdist.io.locations import Location
 from mcdist.io.tables.rows import is_numeric
 from mcdist.store.manifest import Manifest

@@ -8,7 +8,7 @@ import numpy as np
 
 from mcdist.core.features import Feature
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 
 
 @dataclass

@@ -11,7 +11,7 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
-from mcdist.core.model import fingerprint
+from mcdist.core.fingerprint import fingerprint
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.problems.base import Problem

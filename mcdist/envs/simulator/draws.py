@@ -20,7 +20,7 @@ from mcdist.compiler.functions import growing_methods, library, replacements
 from mcdist.compiler.functions.arrays import rank
 from mcdist.compiler.instructions import Word
 from mcdist.compiler.known import is_a, is_sequence
-from mcdist.core.model import TOLERANCE
+from mcdist.core.space import TOLERANCE
 from mcdist.envs.simulator import counts, derived, distributions, named_streams
 from mcdist.envs.simulator.named_streams import MAX_STREAMS, Name
 from mcdist.errors import unknown

@@ -14,7 +14,8 @@ import numpy as np
 from mcdist.compiler.arithmetic.numbers import labelled
 from mcdist.compiler.containers.values import direct
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space, check_size, checked_limit, make_space
+from mcdist.core.model_checks import checked_limit
+from mcdist.core.space import Space, check_size, make_space
 from mcdist.envs.simulator.draws import Random
 from mcdist.envs.simulator.index import Index, Probe
 from mcdist.errors import McdistError

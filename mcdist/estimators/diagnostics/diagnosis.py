@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from mcdist.estimators.intervals.gate import Figures
+from mcdist.estimators.intervals.figures import Figures
 from mcdist.estimators.intervals.reading import Reading
 
 ONLY_START_VALUES = (

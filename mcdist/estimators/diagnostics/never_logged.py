@@ -4,7 +4,8 @@ import numpy as np
 
 from mcdist.estimators.base import Slot
 from mcdist.estimators.tallies.base import Part, Tally
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.kernels.jit import kernel
 
 # ROWS: those with any probability on such actions. MASS: the sum of that probability.

@@ -13,7 +13,8 @@ from mcdist.core.episodes import Episodes, look_up
 from mcdist.core.features import Feature, Features
 from mcdist.estimators.base import Slot
 from mcdist.estimators.tallies.base import Part, Tally
-from mcdist.estimators.terms.batch import Batch, EpisodeFacts
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.kernels.jit import kernel
 
 USUAL_ROWS = 1 << 16

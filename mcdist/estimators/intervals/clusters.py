@@ -6,7 +6,8 @@ it is squared (Liang and Zeger, 1986), and those sums are judged as a small samp
 
 import numpy as np
 
-from mcdist.estimators.intervals.gate import Figures, Gate, figures
+from mcdist.estimators.intervals.figures import Figures, figures
+from mcdist.estimators.intervals.gate import Gate
 from mcdist.estimators.intervals.reading import Reading, enough_evidence
 from mcdist.estimators.tallies import moments
 from mcdist.estimators.tallies.clusters import EPISODES, D, X

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators.intervals.gate import ENOUGH, Figures, Gate, few_weights_dominate, normal_quantile
+from mcdist.estimators.intervals.figures import Figures
+from mcdist.estimators.intervals.gate import ENOUGH, Gate, few_weights_dominate, normal_quantile
 from mcdist.estimators.intervals.plain import PlainSample, skewed_reach
 from mcdist.exact.variance import Variances
 

@@ -13,6 +13,7 @@ from mcdist.core.metrics import Aggregate
 from mcdist.estimators.terms import backward
 from mcdist.estimators.terms.aggregates import aggregated
 from mcdist.estimators.terms.backward import Steps, Variate
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.terms.samples import Samples, Terms, samples
 from mcdist.estimators.terms.visits import Visits, add_samples, find_steps, find_visits, take_samples, visit_buffers
 from mcdist.kernels.lanes import Scratch
@@ -41,20 +42,6 @@ class Reference:
         if self._pieces:
             self._whole, self._pieces = np.concatenate(self._pieces, axis=1), []
         return self._whole[:, first - self._first :][:, :count]
-
-
-@dataclass(frozen=True, eq=False)
-class EpisodeFacts:
-    """What is known of a run's episodes before any is tallied."""
-
-    gamma: float
-    actions: int
-    recurs: bool  # whether an episode may visit a state twice
-    start_state: int | None = None  # the only one, which every-visit start values need
-    counted_steps: int | None = None  # visits count only before this step, if episodes are cut for the discount
-    limit: int | None = None  # on an episode's steps, where that is part of the problem
-    apart: bool = False  # each target plays its own episodes
-    cell_pairs: np.ndarray | None = None  # if tables of action values have only the pairs that occur
 
 
 @dataclass

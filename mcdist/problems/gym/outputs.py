@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.core.metrics import LENGTH, Aggregate, Metric, Metrics, Reduction, outputs_of
-from mcdist.core.model import MAX_REWARD
+from mcdist.core.model_checks import MAX_REWARD
 from mcdist.errors import UserCodeError
 
 Info = Mapping[str, Any]  # as reset() and step() give it

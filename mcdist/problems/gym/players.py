@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mcdist.core.model import fingerprint
+from mcdist.core.fingerprint import fingerprint
 from mcdist.core.observations import Observation, Observations, join, take
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.core.model import Process, make_space
+from mcdist.core.model import Process
+from mcdist.core.space import make_space
 from mcdist.envs.gym_actions import CombinedActions
 from mcdist.envs.gym_env import GymEnv, GymTable
 from mcdist.errors import McdistError, UserCodeError

@@ -10,8 +10,9 @@ import numpy as np
 from mcdist.core.coverage import Coverage, gaps_between
 from mcdist.core.episodes import Episodes, Outcomes, counting, in_order, look_up
 from mcdist.core.labels import Labels
-from mcdist.core.model import MAX_REWARD, Space
+from mcdist.core.model_checks import MAX_REWARD
 from mcdist.core.observations import take, to_arrow
+from mcdist.core.space import Space
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.kernels.lanes import Scratch

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.labels import Interner, Labels, sorted_labels
-from mcdist.core.model import TOLERANCE, Space, check_size
+from mcdist.core.interning import Interner
+from mcdist.core.labels import Labels, sorted_labels
+from mcdist.core.space import TOLERANCE, Space, check_size
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError, listing
 from mcdist.policies.group import PolicyGroup

@@ -13,7 +13,7 @@ from mcdist.compiler.functions.sums import in_turn
 from mcdist.compiler.known import Live
 from mcdist.core import coverage
 from mcdist.core.labels import Labels, label_text, label_value
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.envs.simulator.draws import Random
 from mcdist.envs.simulator.rules import NUMBERS, Simulator, action_label
 from mcdist.errors import McdistError

@@ -13,7 +13,7 @@ from mcdist.compiler.functions.arrays import rank
 from mcdist.compiler.known import Live, class_of
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
-from mcdist.core.model import MAX_REWARD
+from mcdist.core.model_checks import MAX_REWARD
 from mcdist.envs.simulator.draws import Random
 from mcdist.envs.simulator.rules import INTEGERS, NUMBERS, Simulator
 from mcdist.errors import McdistError

@@ -8,7 +8,7 @@ import numpy as np
 
 from mcdist.compiler.containers.values import by_case, direct
 from mcdist.core.metrics import LENGTH, REWARD, Aggregate, Reduction
-from mcdist.core.model import MAX_REWARD
+from mcdist.core.model_checks import MAX_REWARD
 from mcdist.envs.simulator.rules import NUMBERS
 from mcdist.errors import listing, unknown
 from mcdist.policies.reader import BrokenRule

@@ -6,7 +6,7 @@ import numpy as np
 
 from mcdist.core.coverage import TableCoverage
 from mcdist.core.metrics import Aggregate, Metric, aggregates_of
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.envs.simulator.rules import Simulator
 from mcdist.errors import McdistError, unknown
 from mcdist.exact.answers import Exact

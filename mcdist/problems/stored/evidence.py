@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mcdist.core.coverage import TableCoverage, gaps_between
-from mcdist.core.model import TOLERANCE
+from mcdist.core.space import TOLERANCE
 from mcdist.errors import McdistError
 from mcdist.estimators.rounded import LeastWeights, Rounding, WeightBound
 from mcdist.estimators.terms.batch import Batch, Recurrence

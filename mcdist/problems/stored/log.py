@@ -10,7 +10,7 @@ import pyarrow as pa
 from mcdist import envs
 from mcdist.core import coverage
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.ingest.log import CheckedLog

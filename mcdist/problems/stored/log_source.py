@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mcdist.core.arrays import dense_rows
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.ingest.log import CheckedLog
 from mcdist.policies.base import RowPolicy, Sliced, States
 from mcdist.policies.logged import LogPolicy

@@ -10,8 +10,8 @@ from mcdist.core.coverage import COVERED, Coverage, gaps_between
 from mcdist.core.episodes import Episodes
 from mcdist.core.generators import Generators, borrowed, global_generators, seed_each
 from mcdist.core.labels import Labels
-from mcdist.core.model import Space
 from mcdist.core.observations import from_arrow
+from mcdist.core.space import Space
 from mcdist.io.locations import Location
 from mcdist.policies.base import ANY_STATE, Policy, RowPolicy, Seen
 from mcdist.policies.column import ColumnPolicy

@@ -3,7 +3,8 @@
 import os
 from dataclasses import replace
 
-from mcdist.core.model import Process, Space
+from mcdist.core.model import Process
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.exact.discount import discount_horizon
 from mcdist.problems.base import Problem

@@ -4,7 +4,7 @@ import numpy as np
 
 from mcdist.core.coverage import TableCoverage
 from mcdist.core.metrics import check_outputs, outputs_of
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location

@@ -2,7 +2,8 @@
 
 from typing import Any, Self
 
-from mcdist.core.model import Model, Process, Space
+from mcdist.core.model import Model, Process
+from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.exact.answers import with_discount_cut
 from mcdist.exact.discount import discount_horizon

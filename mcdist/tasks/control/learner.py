@@ -7,7 +7,7 @@ import numpy as np
 
 from mcdist.core.masks import two_masks
 from mcdist.counted.transitions import renumbered_keys, renumbered_pairs
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.estimators.tallies import moments
 from mcdist.estimators.tallies.base import Part
 from mcdist.problems.source import Snapshot, Source

@@ -10,7 +10,7 @@ import numpy as np
 from mcdist.core.table import END
 from mcdist.counted.model import CountedModel
 from mcdist.counted.transitions import COUNT, MEAN
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.exact.induction import Accuracy, Bellman, Induction
 from mcdist.tasks.control.improve import ActionValues
 

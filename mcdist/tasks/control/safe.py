@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.arrays import dense_rows
-from mcdist.core.model import Space
+from mcdist.core.space import Space
 from mcdist.counted.chain import PolicyChain
 from mcdist.counted.errors import VALUE, ModelEstimate
 from mcdist.counted.model import CountedModel

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mcdist.errors import McdistError
 from mcdist.estimators.importance import ORDINARY, WEIGHTED
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem
 from mcdist.problems.sampling import Sampling

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from mcdist.core.model import check_size
+from mcdist.core.space import check_size
 from mcdist.errors import McdistError
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Policy

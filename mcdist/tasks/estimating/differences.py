@@ -7,7 +7,8 @@ import numpy as np
 
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.intervals.gate import ALIKE, Gate, figures
+from mcdist.estimators.intervals.figures import ALIKE, figures
+from mcdist.estimators.intervals.gate import Gate
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.tallies.covariance import PairedTally
 from mcdist.results.estimates import Estimate, Interval

@@ -3,7 +3,8 @@
 import numpy as np
 
 from mcdist.estimators.base import Slot
-from mcdist.estimators.intervals.gate import REASONS, Figures
+from mcdist.estimators.intervals.figures import Figures
+from mcdist.estimators.intervals.gate import REASONS
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.exact.answers import Exact
 from mcdist.results.estimates import Estimate, MetricEstimate

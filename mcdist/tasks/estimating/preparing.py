@@ -9,7 +9,7 @@ from mcdist.errors import McdistError, listing
 from mcdist.estimators.base import Estimator
 from mcdist.estimators.kinds import any_own, recognise_estimators
 from mcdist.estimators.metrics import MetricMean, UsualMetric, asked_for, named_metrics
-from mcdist.estimators.terms.batch import EpisodeFacts
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.exact.answers import Exact
 from mcdist.exact.values import policy_values
 from mcdist.policies.features import samples_a_classifier

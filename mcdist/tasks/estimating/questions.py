@@ -14,7 +14,7 @@ from mcdist.estimators.difference import Difference
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.metrics import MetricMean
 from mcdist.estimators.tallies.averages import StartMoments
-from mcdist.estimators.terms.batch import EpisodeFacts
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.training_rows import training_rows
 from mcdist.policies.base import Policy
 from mcdist.policies.features import FittedBehavior

@@ -13,7 +13,8 @@ from mcdist.estimators.control_variates import ControlVariates
 from mcdist.estimators.diagnostics.diagnosis import Diagnosis
 from mcdist.estimators.importance import ORDINARY
 from mcdist.estimators.intervals.clusters import NOT_FOR_CLUSTERS, allow_for_clusters, influence
-from mcdist.estimators.intervals.gate import Figures, figures, may_lack_heavy_weights, mean_weight_is_off
+from mcdist.estimators.intervals.figures import Figures, figures
+from mcdist.estimators.intervals.gate import may_lack_heavy_weights, mean_weight_is_off
 from mcdist.estimators.intervals.guaranteed import ANY_STOP, AnyStop, both
 from mcdist.estimators.intervals.quantiles import quantile
 from mcdist.estimators.intervals.reading import Reading

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.intervals.gate import ALIKE, figures, normal_quantile
+from mcdist.estimators.intervals.figures import ALIKE, figures
+from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.estimators.intervals.reading import Reading
 from mcdist.estimators.kinds import BUILT_IN
 from mcdist.problems.simulator.source import SimulatorSource

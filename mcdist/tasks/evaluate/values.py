@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.estimators.tallies.moments import COUNT, CUT, resized
 from mcdist.run.totals import Totals
 from mcdist.tasks.estimating.targets import CUT_HERE, Target, nullable

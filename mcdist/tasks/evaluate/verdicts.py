@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mcdist.estimators.intervals.gate import ALIKE, normal_quantile
+from mcdist.estimators.intervals.figures import ALIKE
+from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.estimators.intervals.plain import PlainSample
 from mcdist.estimators.intervals.reading import has_enough_evidence
 from mcdist.results.estimates import Basis, Comparison, Estimate, Interval, Verdict, unseen_share

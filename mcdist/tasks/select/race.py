@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.estimators.intervals.gate import ALIKE
+from mcdist.estimators.intervals.figures import ALIKE
 from mcdist.estimators.tallies.stretches import HIGHEST, LOWEST, SUM
 from mcdist.results.tasks import Status
 from mcdist.store.packing import Document

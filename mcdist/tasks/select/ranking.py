@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mcdist.estimators.intervals.gate import Figures
+from mcdist.estimators.intervals.figures import Figures
 from mcdist.exact.answers import Exact
 from mcdist.results.tasks import STATUSES, Status
 from mcdist.settings.describe import spelt

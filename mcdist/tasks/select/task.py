@@ -8,12 +8,12 @@ import pyarrow as pa
 from mcdist.errors import McdistError
 from mcdist.estimators.base import Slot
 from mcdist.estimators.importance import WEIGHTED
-from mcdist.estimators.intervals.gate import figures
+from mcdist.estimators.intervals.figures import figures
 from mcdist.estimators.intervals.guaranteed import PlannedStop
 from mcdist.estimators.tallies.averages import KeyedMoments
 from mcdist.estimators.tallies.base import Tally
 from mcdist.estimators.tallies.stretches import HIGHEST, LOWEST, SUM, StretchSums
-from mcdist.estimators.terms.batch import EpisodeFacts
+from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.problems.base import Problem
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import SHARD_WORK, Shard, Source
