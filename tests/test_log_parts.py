@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from test_resume import stop_after
 
 import mcdist
+from mcdist.core.distinct import DistinctKeys
 from mcdist.ingest import chunks, counts, keys, read, sort, stretch, sums
 from mcdist.ingest import log as checked
-from mcdist.io.tables import columnar, parts
+from mcdist.io.tables import bare, columnar, parts
 from mcdist.policies import base
 from mcdist.problems.stored import evidence
 from mcdist.problems.stored import log as problem
@@ -141,18 +142,32 @@ def test_keys_rank_as_their_ids_do(ids):
     found, as_text = keys.keys_of(
         pa.array(["x", *ids] if isinstance(ids[0], str) else [0, *ids])[1:], isinstance(ids[0], str)
     )
-    distinct, numbers = keys.ranked(found)
+    distinct, numbers = keys.ranked([found])
     assert keys.ids_of(distinct, as_text).to_pylist() == sorted(set(ids))
     assert numbers.tolist() == [sorted(set(ids)).index(one) for one in ids]
 
 
-def test_more_keys_than_the_first_hash_table_holds():
-    ids = np.random.default_rng(0).integers(1 << 62, size=5000).repeat(2)
-    distinct, numbers = keys.ranked(keys.keys_of(pa.array(ids), False)[0])
-    assert len(distinct) == 5000 and np.array_equal(np.unique(ids)[numbers], ids)
+def test_keys_keep_their_numbers_as_their_table_grows_and_widens():
+    seen, expected, rng = DistinctKeys(), {}, np.random.default_rng(0)
+    for size, words in ((0, 1), (3, 1), (5000, 1), (900, 2), (9000, 1), (2000, 3)):
+        found = rng.integers(1 << 12 // words**2, size=(size, words), dtype=np.uint64)
+        padded = [(*key, 0, 0)[:3] for key in found.tolist()]
+        assert seen.number(found).tolist() == [expected.setdefault(key, len(expected)) for key in padded]
+    assert list(map(tuple, seen.keys.tolist())) == list(expected)
+
+
+def test_long_decimals_are_rounded_as_python_rounds_them():
+    rng = np.random.default_rng(0)
+    numbers = (rng.normal(size=5000) * 10.0 ** rng.integers(-9, 17, 5000)).tolist()
+    cells = [form.format(number) for number in numbers for form in ("{!r}", "{:.17f}", "{:.18g}", "{:.3f}")]
+    cells += [f"{2**power + 1}{tail}" for power in (51, 52, 53) for tail in ("", ".0", ".25", ".5")]  # ties
+    text = np.frombuffer("".join(f"{cell}\n" for cell in cells).encode(), np.uint8)
+    (batch,) = bare.bare_batches(text, ",", 1, {"reward": 0})
+    assert batch.columns["reward"].to_pylist() == list(map(float, cells))
 
 
 CELLS = ["0", "-0", "-3", "007", "1.10", "0.250", "2.500", "-.5", "1.", "1e-3", "", " 4", "a", '"b"', "é", "9" * 17]
+CELLS += ["0.12345678901234567", "1,5", "nan"]
 
 
 @given(st.lists(st.tuples(*[st.sampled_from(CELLS)] * 2), min_size=1, max_size=3), st.sampled_from(["\n", "\r\n"]))

@@ -7,8 +7,8 @@ sums of the episode's past: the total of (ratio - 1) over its earlier steps. Not
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
+from mcdist.core.distinct import distinct_integers
 from mcdist.kernels.jit import inline, kernel
 
 Numbers = TypeVar("Numbers", float, np.ndarray)
@@ -67,17 +67,17 @@ def records_of(
 
 def pooled(records: np.ndarray) -> np.ndarray:
     """One record for each key."""
-    group, pools = _grouped(records[:, KEY].astype(np.int64))
+    group, pools = _grouped(records[:, KEY])
     _pool(records, group, pools)
     return pools
 
 
 def _grouped(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each key's place among empty records. They are in the order of first coming, however states are numbered."""
-    coded = pa.array(keys).dictionary_encode()
-    pools = np.zeros((len(coded.dictionary), WIDTH))
-    pools[:, KEY] = coded.dictionary
-    return np.asarray(coded.indices).view(np.uint32), pools
+    distinct, group = distinct_integers(keys)
+    pools = np.zeros((len(distinct), WIDTH))
+    pools[:, KEY] = distinct
+    return group, pools
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 
 from mcdist.core.arrays import dense_rows, in_slices
 from mcdist.core.columns import LogRows
+from mcdist.core.distinct import distinct_integers
 from mcdist.estimators.base import Estimator, Fitting, Slot
 from mcdist.estimators.fitted_q import FittedQ, fit_q
 from mcdist.estimators.importance import Backward, Weighted
@@ -60,7 +61,9 @@ class QTable:
 
     def at(self, rows: LogRows, wanted: np.ndarray) -> np.ndarray:
         """The action values by [row, action], or 0 where they are not `wanted`."""
-        return wanted * np.where(units(rows)[:, None] & 1, self.rows(1, rows.state), self.rows(0, rows.state))
+        states, place = distinct_integers(rows.state)
+        by_parity = np.concatenate([self.rows(0, states), self.rows(1, states)])
+        return wanted * by_parity.take((units(rows) & 1) * len(states) + place, axis=0)
 
 
 class DoublyRobust(Backward):

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mcdist.core.distinct import widened, words_of
 from mcdist.ingest.chunks import Chunk, Parsed, column, gathered, placed
-from mcdist.ingest.keys import ids_of, key_order, ranked, widened, words_of
+from mcdist.ingest.keys import ids_of, key_order, ranked
 from mcdist.io.tables.memory import empty
 from mcdist.kernels.jit import kernel
 
@@ -25,18 +26,25 @@ def bounds(samples: Sequence[np.ndarray]) -> np.ndarray:
 
 
 @kernel
-def _find_piles(keys: np.ndarray, words: tuple[int, ...], lowest: np.ndarray, pile: np.ndarray) -> None:
-    """A binary search, with no branch, of many keys at once. `pile` starts as zeros."""
+def _search(keys: np.ndarray, words: tuple[int, ...], lowest: np.ndarray, levels: int, pile: np.ndarray) -> None:
+    """A binary search of many keys at once. Each level adds a bit to `pile`, so that it needs no branch."""
     for first in range(0, len(pile), 1024):
-        size = len(lowest)
-        while size > 1:
-            half = size // 2
+        for level in range(levels - 1, -1, -1):
             for i in range(np.uint64(first), np.uint64(min(first + 1024, len(pile)))):
-                bound, reaches = np.uint32(pile[i] + half), True
+                bound, reaches = np.uint32((2 * pile[i] + 1) << level), True
                 for word in range(len(words) - 1, -1, -1):
                     reaches = (keys[i, word] > lowest[bound, word]) | ((keys[i, word] == lowest[bound, word]) & reaches)
-                pile[i] += half * reaches
-            size -= half
+                pile[i] = 2 * pile[i] + reaches
+
+
+def _piles(keys: np.ndarray, lowest: np.ndarray) -> np.ndarray:
+    """For each key, the last pile whose `lowest` it reaches, or else the first."""
+    last = len(lowest) - 1
+    levels = last.bit_length()
+    padded = lowest.take(range(1 << levels), axis=0, mode="clip")
+    pile = np.zeros(len(keys), np.uint32)
+    _search(keys, words_of(lowest), padded, levels, pile)
+    return np.minimum(pile, last, out=pile)
 
 
 @kernel
@@ -72,9 +80,7 @@ def dealt(chunks: Iterator[Chunk], lowest: np.ndarray) -> Iterator[tuple[int, Ch
     """Rows keep their order within a pile."""
     alike = (chunk | {"key": widened(chunk["key"], lowest.shape[1])} for chunk in chunks)
     for run in gathered(alike, max(PILE_ROWS[0], FEWEST_DEALT * len(lowest))):
-        keys = column(run, "key")
-        pile = np.zeros(len(keys), np.uint32)
-        _find_piles(keys, words_of(lowest), lowest, pile)
+        pile = _piles(column(run, "key"), lowest)
         edges = _edges(pile, len(lowest))
         by_pile, firsts = placed(run, _as_they_come(pile, edges)), edges.tolist()
         for number in np.flatnonzero(np.diff(edges)).tolist():

@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
+from mcdist.core.distinct import widened
 from mcdist.ingest.chunks import Chunk, copied, gathered, split_like
-from mcdist.ingest.keys import NumberedKeys, numbered, ranked, widened
+from mcdist.ingest.keys import NumberedKeys, numbered, ranked
 from mcdist.ingest.retries import NeedsRows, NeedsWhole
 from mcdist.io.tables.memory import empty
 from mcdist.kernels.jit import inline, kernel
