@@ -7,6 +7,8 @@ import pytest
 from helpers import refused
 from test_simulators import once, value
 
+import mcdist
+
 Move = enum.Enum("Move", "buy sell")
 PRICES = {0: 1.0, 1: 3.0}
 
@@ -79,3 +81,8 @@ def test_an_index_is_looked_up_among_indices():
     assert (
         value(once(pay, **rules, compile=False)) == value(once(pay, **rules)) == value(once(pay, actions=2, states=1))
     )
+
+
+def test_reset_and_step_may_be_given_by_position():
+    env = mcdist.Simulator(lambda rng: 2, lambda state, rng: (state, 1.5 * state, True))
+    assert mcdist.evaluate(env, episodes=10).value == 3

@@ -10,7 +10,7 @@ from programs import rewards
 from mcdist.compiler.code import Code, writing
 from mcdist.compiler.containers import constants
 from mcdist.compiler.containers.constants import constant
-from mcdist.compiler.containers.iterators import Iterator, elements
+from mcdist.compiler.containers.iterators import TracedIterator, elements
 from mcdist.compiler.containers.values import apart
 from mcdist.compiler.functions import arrays, library
 
@@ -51,7 +51,7 @@ def test_on_constants():
                 expected = function(*given)
                 with writing(Code()):
                     result = library.call(function, *make(*drawn(np.random.default_rng(1))))
-                    result = elements(result) if isinstance(result, Iterator) else apart(result)
+                    result = elements(result) if isinstance(result, TracedIterator) else apart(result)
             except Exception:
                 continue
             expected = list(expected) if hasattr(expected, "__next__") else expected

@@ -49,7 +49,7 @@ class Misuse(TypeError):
     reason: str  # completes "it ..."
 
 
-class Dead(Exception):
+class Unreachable(Exception):
     """Every lane that gets here has a fault."""
 
 
@@ -87,28 +87,34 @@ class Code:
     def __init__(self, long: int = LONG, growth: Growth | None = None) -> None:
         self.long = long  # the size from which lists and arrays are in memory
         self.growth = growth or Growth()
-        self.births: dict[int, tuple[Any, Hashable]] = {}  # each list, with its birthplace or None
-        self.site: tuple[Hashable, ...] = ()  # the present operation of each call, also of the compiler's own
-        self.before_loop: set[int] = set()  # of the containers that were made before the present compiled loop
-        self.sizes = Counter[Places]()  # the instructions that each line has written
+
+        # What has been written.
         self.instructions: list[Instruction] = []
-        self.outputs: dict[int, Operand] = {}
+        self.outputs: dict[int, Operand] = {}  # by column
         self.ended: Operand = Constant(bool, False)
         self.tables: list[np.ndarray] = []
         self.faults: list[Fault] = []
         self.branches: dict[Hashable, int] = {}  # the number of each way through the user's code
+        self.sizes = Counter[Places]()  # the instructions that each line has written
         self.origins: dict[int, Instruction] = {}  # of each register that may be used here
-        self.owned: dict[int, tuple[Any, Any]] = {}  # lists and arrays made here, each with the mask of that time
-        self.shared: dict[int, Any] = {}  # copies of those that had several names, and their originals
-        self.snapshots: list[tuple[Any, Any]] = []  # copies made to be read, each with its originals
-        self.reordered: dict[int, Any] = {}  # arrays that NumPy may lay out otherwise in memory than we do
-        self.functions: set[Any] = set()  # made here, by `def` or `lambda`
-        self.frames: list[Any] = []  # the stack of each call in the user's code
-        self.mask: Any = True  # the lanes that the present statement runs in
-        self.places: Places = ()
         self._copies: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self._watched: set[int] = set()
         self._numbers = itertools.count()
+
+        # Where the tracer is.
+        self.mask: Any = True  # the lanes that the present statement runs in
+        self.places: Places = ()
+        self.site: tuple[Hashable, ...] = ()  # the present operation of each call, also of the compiler's own
+        self.frames: list[Any] = []  # the stack of each call in the user's code
+
+        # What the traced code has made, mostly by `id`. `storage/aliases.py` reads these.
+        self.owned: dict[int, tuple[Any, Any]] = {}  # lists and arrays, each with the mask of that time
+        self.shared: dict[int, Any] = {}  # copies of those that had several names, and their originals
+        self.snapshots: list[tuple[Any, Any]] = []  # copies made to be read, each with its originals
+        self.reordered: dict[int, Any] = {}  # arrays that NumPy may lay out otherwise in memory than we do
+        self.births: dict[int, tuple[Any, Hashable]] = {}  # each list, with its birthplace or None
+        self.before_loop: set[int] = set()  # the containers that were made before the present compiled loop
+        self.functions: set[Any] = set()  # by `def` or `lambda`
 
     def register(self, kind: type, bounds: Bounds) -> Register:
         return Register(kind, next(self._numbers), bounds)

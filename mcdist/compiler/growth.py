@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NoReturn
 
 
-class Again(Exception):
+class Retrace(Exception):
     """More is now known of the lists, so all that has been traced must be traced anew."""
 
 
@@ -32,13 +32,13 @@ class Growth:
         for birthplace in new:
             self.family(birthplace)
         if new:
-            raise Again
+            raise Retrace
 
     def unite(self, names: list[str], form: Any) -> NoReturn:
         """Make one family of these, with items of this form."""
         self.families = {place: names[0] if name in names else name for place, name in self.families.items()}
         self.forms[names[0]] = form
-        raise Again
+        raise Retrace
 
     @contextlib.contextmanager
     def on_trial(self, site: Hashable, refusal: type[Exception]) -> Iterator[None]:
@@ -46,7 +46,7 @@ class Growth:
         families, forms = dict(self.families), dict(self.forms)
         try:
             yield
-        except (Again, refusal):
+        except (Retrace, refusal):
             self.families, self.forms = families, forms
             self.written_out.add(site)
-            raise Again from None
+            raise Retrace from None

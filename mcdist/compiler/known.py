@@ -31,7 +31,7 @@ class Live(np.ndarray):
     """A flat table of ours, which compiled code reads in place and unchecked. It may be changed between calls."""
 
 
-class Private(list[Any]):
+class PrivateList(list[Any]):
     """A list of the compiler's own, such as a generator's words, which the user's code never sees."""
 
 
@@ -79,7 +79,7 @@ class Growing:
 
 
 @dataclass(eq=False)
-class Sometimes(StandIn):
+class PartialEntry(StandIn):
     """An entry that its dict has only in the lanes of `present`."""
 
     present: Any
@@ -91,7 +91,7 @@ class Sometimes(StandIn):
 
 _CONTAINERS: dict[type, type] = {
     tuple: tuple,
-    **dict.fromkeys((list, Private), list),
+    **dict.fromkeys((list, PrivateList), list),
     **dict.fromkeys((np.ndarray, np.memmap, Live), np.ndarray),
     **dict.fromkeys((dict, OrderedDict, defaultdict, Counter, MappingProxyType), dict),
     **dict.fromkeys((set, frozenset), set),
@@ -144,7 +144,7 @@ def fields_of(value: Any) -> dict[Any, Any]:
 def is_record(value: Any) -> bool:
     """Whether it is a dict or a traced object, with the same keys in all lanes."""
     is_keyed = type(value) is dict or isinstance(value, Instance)
-    return is_keyed and not any(isinstance(entry, Sometimes) for entry in fields_of(value).values())
+    return is_keyed and not any(isinstance(entry, PartialEntry) for entry in fields_of(value).values())
 
 
 def own_method(value: Any, name: str) -> Any:

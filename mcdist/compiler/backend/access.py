@@ -12,7 +12,7 @@ from mcdist.compiler.instructions import ROW_LANES, Constant, Instruction, Opera
 
 
 class Access:
-    """`single` has the values that are common to all lanes, and `scratch` is an address."""
+    """Writes such instructions. `single` has the values that are common to all lanes, and `scratch` is an address."""
 
     def __init__(self, forms: Portable, single: Portable, scratch: str, instructions: list[Instruction]) -> None:
         self.forms, self.single, self.scratch = forms, single, scratch

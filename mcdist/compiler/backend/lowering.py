@@ -85,6 +85,8 @@ class _Skip(NamedTuple):
 
 
 class Lowering:
+    """Writes a routine as LLVM text, one instruction after another."""
+
     def __init__(self, routine: Routine, forms: Portable) -> None:
         self.routine, self.forms = routine, forms
         self.text, self.emit = forms.text, forms.emit
@@ -304,7 +306,6 @@ class Lowering:
         bits = self.emit(f"shl i64 {self.forms.lane_bits(ended)}, {self.emit('and i64 %first, 63')}")
         self._report_if(self.emit(f"icmp ne i64 {self.emit('load i64, ptr %noted')}, 0"))
         for column, value in outputs.items():
-            self.text.write(
-                f"store {self.forms.typed(value)}, ptr {self.text.word('%row', column * ROW_LANES)}, align 8"
-            )
+            address = self.text.word("%row", column * ROW_LANES)
+            self.text.write(f"store {self.forms.typed(value)}, ptr {address}, align 8")
         self.text.update(self.text.word(self._address(ENDED), self.emit("lshr i64 %first, 6")), "or", bits)

@@ -4,6 +4,8 @@ import itertools
 
 
 class Text:
+    """Each method that writes an instruction with a result gives the name of that result."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.latest_label = 0  # its place among the lines

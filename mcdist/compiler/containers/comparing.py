@@ -12,7 +12,7 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, cast, either, kind_of, types_of
-from mcdist.compiler.code import Dead, Unsupported
+from mcdist.compiler.code import Unreachable, Unsupported
 from mcdist.compiler.containers import mappings
 from mcdist.compiler.containers.constants import constant
 from mcdist.compiler.containers.values import Picked, apart, apply, attempt, each_case, options, select, varies
@@ -150,7 +150,7 @@ def _first_difference(comparison: Comparison, a: Any, b: Any) -> Any:
         with numbers.only_where(alike_so_far):
             alike = equal_items(x, y)
         if alike is not True:
-            with numbers.only_where(both(alike_so_far, numbers.negate(alike))), contextlib.suppress(Dead):
+            with numbers.only_where(both(alike_so_far, numbers.negate(alike))), contextlib.suppress(Unreachable):
                 decisions.append((alike, attempt(ordered, comparison, x, y)))  # at fault only where it comes to them
         alike_so_far = both(alike_so_far, alike)
         if alike_so_far is False:

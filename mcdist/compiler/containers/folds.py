@@ -8,15 +8,15 @@ from typing import Any
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import both, either, negate
-from mcdist.compiler.code import Dead, current
+from mcdist.compiler.code import Unreachable, current
 from mcdist.compiler.containers import loops, values
 from mcdist.compiler.containers.comparing import contains, equal_items, ordered, truth
 from mcdist.compiler.containers.items import set_item
 from mcdist.compiler.containers.iterators import (
-    Generator,
     IndexedItems,
-    Iterator,
-    Span,
+    TracedGenerator,
+    TracedIterator,
+    VaryingRange,
     box,
     elements,
     item_at,
@@ -24,9 +24,7 @@ from mcdist.compiler.containers.iterators import (
     rounds_over,
 )
 from mcdist.compiler.containers.values import NOTHING, Picked, apply, select, varies
-from mcdist.compiler.known import (
-    unknown_type,
-)
+from mcdist.compiler.known import unknown_type
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.stored import Stored
 
@@ -35,10 +33,10 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
     """functools.reduce. A generator is read no further in the lanes where enough(total) holds."""
     if isinstance(items, Picked):
         return apply(lambda each: fold(combine, each, total, enough), items)
-    items = items.read() if isinstance(items, Iterator) else items
-    if isinstance(items, IndexedItems | Span) or (isinstance(items, Stored) and memory.is_long(items)):
+    items = items.read() if isinstance(items, TracedIterator) else items
+    if isinstance(items, IndexedItems | VaryingRange) or (isinstance(items, Stored) and memory.is_long(items)):
         return _fold_in_a_loop(combine, items, total)
-    if not isinstance(items, Generator):
+    if not isinstance(items, TracedGenerator):
         return functools.reduce(combine, elements(items), total)
     so_far = box(total)
 
@@ -50,7 +48,7 @@ def fold(combine: Callable[[Any, Any], Any], items: Any, total: Any, enough: Cal
     return so_far[0]
 
 
-def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | IndexedItems | Span, total: Any) -> Any:
+def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | IndexedItems | VaryingRange, total: Any) -> Any:
     """The first item is taken before the loop, as it may give the total another type."""
     code, lanes = current(), current().mask
     length = rounds_over(items)
@@ -60,7 +58,7 @@ def _fold_in_a_loop(combine: Callable[[Any, Any], Any], items: Stored | IndexedI
         is_known_within = varies(position) and not varies(length)  # as the loop's own test has shown
         has_one = is_known_within or position < length
         position = numbers.known_below(position, length)
-        with numbers.only_where(has_one), contextlib.suppress(Dead):
+        with numbers.only_where(has_one), contextlib.suppress(Unreachable):
             so_far = select(has_one, values.attempt(lambda: combine(so_far, item_at(items, position))), so_far)
         return position + 1, so_far
 
@@ -83,8 +81,6 @@ def extreme(better: Callable[[Any, Any], Any], *arguments: Any, key: Any = None,
 
 
 smallest = functools.partial(extreme, operator.lt)
-
-
 largest = functools.partial(extreme, operator.gt)
 
 
@@ -98,7 +94,7 @@ def all_of(items: Any) -> Any:
 
 def has(items: Any, value: Any) -> Any:
     """`value in items`, which reads an iterator no further than it must."""
-    if isinstance(items, Iterator):
+    if isinstance(items, TracedIterator):
         return fold(lambda found, each: either(found, equal_items(each, value)), items, False, enough=truth)
     return apply(contains, listed(items), value)
 
@@ -109,10 +105,10 @@ def first_of(items: Any, default: Any = NOTHING, /) -> Any:
     def keep_first(first: Any, value: Any) -> Any:
         return select(first[0], first, (True, value))
 
-    if not isinstance(items, Iterator):
+    if not isinstance(items, TracedIterator):
         raise unknown_type(items)
     is_found, first = fold(keep_first, items, (False, NOTHING), enough=lambda first: first[0])
     numbers.fail_unless(either(is_found, default is not NOTHING), "takes the next item of nothing")
     if is_found is False and default is NOTHING:
-        raise Dead
+        raise Unreachable
     return select(is_found, first, default)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, cast, fail_unless, kind_of, types_of
-from mcdist.compiler.code import Dead, Unsupported
+from mcdist.compiler.code import Unreachable, Unsupported
 from mcdist.compiler.containers import appending, long_items, mappings
 from mcdist.compiler.containers.comparing import contains, equal_items, truth
 from mcdist.compiler.containers.constants import constant
@@ -72,13 +72,20 @@ def item(container: Any, key: Any) -> Any:
     if type(container) is Counter:
         return get(container, key, 0)
     if is_a(container, dict) and (type(container) is not defaultdict or varies(key)):
-        is_there = contains(container, key)
-        fail_unless(is_there, "looks up a key that the dict lacks")
-        if is_there is False:
-            raise Dead
-        return get(container, key, NOTHING)
-    if not varies(key):
-        return _constant_item(container, key)
+        return _entry(container, key)
+    return _varying_item(container, key) if varies(key) else _constant_item(container, key)
+
+
+def _entry(mapping: Any, key: Any) -> Any:
+    is_there = contains(mapping, key)
+    fail_unless(is_there, "looks up a key that the dict lacks")
+    if is_there is False:
+        raise Unreachable
+    return get(mapping, key, NOTHING)
+
+
+def _varying_item(container: Any, key: Any) -> Any:
+    """Of a sequence that is not in memory, by a key that varies."""
     if not (is_a(container, tuple, list, np.ndarray) or type(container) in (str, np.str_, bytes, range)):
         raise unknown_type(container)
     if isinstance(key, Varying):

@@ -15,26 +15,20 @@ from mcdist.compiler.containers import appending, mappings, values
 from mcdist.compiler.containers.comparing import equal_items
 from mcdist.compiler.containers.items import item, set_item
 from mcdist.compiler.containers.values import Picked, select, varies
-from mcdist.compiler.known import (
-    Instance,
-    Private,
-    StandIn,
-    is_sequence,
-    unknown_type,
-)
+from mcdist.compiler.known import Instance, PrivateList, StandIn, is_sequence, unknown_type
 from mcdist.compiler.storage import queues
 from mcdist.compiler.storage.aliases import contents, is_owned, own, references, snapshot
 from mcdist.compiler.storage.stored import Stored, is_stored
 
 
-def box(value: Any) -> Private:
+def box(value: Any) -> PrivateList:
     """A variable of the compiler's own, which branches and loops keep up as they do the user's lists."""
-    made: Private = own(Private([value]))
+    made: PrivateList = own(PrivateList([value]))
     return made
 
 
 @dataclass(eq=False)
-class Span(StandIn):
+class VaryingRange(StandIn):
     """A range whose ends vary."""
 
     start: Any
@@ -57,14 +51,14 @@ class Distinct(StandIn):
 
 
 @dataclass(eq=False)
-class Generator(StandIn):
+class TracedGenerator(StandIn):
     """`run(consume, unrolled)` calls `consume` on each value, which returns whether it has had enough."""
 
     run: Callable[[Callable[[Any], Any], bool], Any]
 
 
-class Iterator(StandIn):
-    """What Python reads once, and only when it must. `start()` gives a list or a Generator, made from `inputs`.
+class TracedIterator(StandIn):
+    """What Python reads once, and only when it must. `start()` gives a list or a TracedGenerator, made from `inputs`.
 
     A loop gets a generator's items all at once, which is right only while what that reads, `frozen`, stays the same.
     """
@@ -159,16 +153,16 @@ class IndexedItems(LazyItems):
         return [self.at(position) for position in range(self.length)]
 
 
-def reading(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
+def reading(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> TracedIterator:
     """`zip` or its like, which reads its arguments only as it is read itself."""
     frozen = tuple(map(frozen_parts, arguments))
-    return Iterator(lambda: _start_reading(function, arguments, keywords), arguments, frozen)
+    return TracedIterator(lambda: _start_reading(function, arguments, keywords), arguments, frozen)
 
 
 def _start_reading(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> LazyItems:
     given = [gathered_early(each) for each in arguments]
     columns = given if function is zip else given[:1]
-    can_walk = all(isinstance(each, IndexedItems | Span) or can_be_indexed(each) for each in columns)
+    can_walk = all(isinstance(each, IndexedItems | VaryingRange) or can_be_indexed(each) for each in columns)
     if function in (zip, enumerate, reversed) and can_walk and any(map(_needs_a_walk, columns)):
         return IndexedItems(function, given, keywords)
     return LazyItems(function, *given, **keywords)
@@ -176,7 +170,9 @@ def _start_reading(function: Callable[..., Any], arguments: tuple[Any, ...], key
 
 def _needs_a_walk(items: Any) -> bool:
     """Whether it is in memory, or its length varies."""
-    return values.has_several_lengths(items) or isinstance(items, IndexedItems | Span) or values.may_be_stored(items)
+    if isinstance(items, IndexedItems | VaryingRange):
+        return True
+    return values.has_several_lengths(items) or values.may_be_stored(items)
 
 
 def can_be_indexed(items: Any) -> bool:
@@ -189,12 +185,12 @@ def frozen_parts(items: Any) -> tuple[Any, ...]:
         return tuple(map(frozen_parts, items.held()))
     if is_stored(items, deque):
         return (items,)
-    return items.frozen if isinstance(items, Iterator) else ()
+    return items.frozen if isinstance(items, TracedIterator) else ()
 
 
 def item_at(items: Any, position: Any) -> Any:
     """What a loop over the items gets in that round."""
-    if isinstance(items, Span | range):
+    if isinstance(items, VaryingRange | range):
         return items.start + position * items.step
     return items.at(position) if isinstance(items, LazyItems) else item(items, position)
 
@@ -205,7 +201,7 @@ def rounds_over(items: Any) -> Any:
 
 
 def length_of(items: Any) -> Any:
-    if isinstance(items, Span):
+    if isinstance(items, VaryingRange):
         return select(items.length > 0, items.length, 0)
     if is_stored(items, deque):
         return queues.length(items)
@@ -222,15 +218,15 @@ def length_of(items: Any) -> Any:
 
 
 def _may_be_an_iterator(items: Any) -> bool:
-    return any(isinstance(case, Iterator) for case in values.options(items))
+    return any(isinstance(case, TracedIterator) for case in values.options(items))
 
 
 def gathered(items: Any, at_each_yield: Callable[[Any], None] = lambda value: None) -> Any:
     """With what an iterator gives in its place."""
     if isinstance(items, Picked) and _may_be_an_iterator(items):
         return values.each_case(_gathered_case, items)
-    items = items.read() if isinstance(items, Iterator) else items
-    if isinstance(items, Generator):
+    items = items.read() if isinstance(items, TracedIterator) else items
+    if isinstance(items, TracedGenerator):
         found = box(())
 
         def consume(value: Any) -> None:
@@ -267,7 +263,7 @@ def gathered_early(items: Any) -> Any:
 
 def _items_of(containers: list[Any]) -> list[tuple[Any, tuple[Any, ...]]]:
     """Each of them that the user's code could write to, with what it now holds."""
-    users = [each for each in containers if is_owned(each) and type(each) is not Private]
+    users = [each for each in containers if is_owned(each) and type(each) is not PrivateList]
     return [(each, contents(each)) for each in users]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers, scalars
 from mcdist.compiler.arithmetic.numbers import Varying, kind_of, types_of
-from mcdist.compiler.code import Dead
+from mcdist.compiler.code import Unreachable
 from mcdist.compiler.containers.constants import constant
 from mcdist.compiler.containers.values import Picked, array, entries, varies
 from mcdist.compiler.known import is_a, is_table
@@ -81,7 +81,7 @@ def _start(container: Stored, length: int, part: Any) -> tuple[Any, Any]:
         start = positions.start_within(part, count, length)
         length -= count - 1
     if length <= 0:
-        raise Dead
+        raise Unreachable
     return start, 0 if isinstance(part, Varying) else slice(count)
 
 

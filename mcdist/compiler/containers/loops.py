@@ -1,4 +1,8 @@
-"""Loops that compiled code runs, as their number of rounds is large or differs from lane to lane."""
+"""Loops that compiled code runs, as their number of rounds is large or differs from lane to lane.
+
+A loop carries each number that it changes in a *slot*, and each long list or array that it replaces in a *room*, which
+is a buffer of its own. Its *form* is its variables with a slot or a room in each such place. Begin with `roll`.
+"""
 
 import dataclasses
 import operator
@@ -156,77 +160,98 @@ class _Attempt:
             current().add("read", result=value.register, detail=number)
 
 
+class _Surroundings:
+    """The variables and the containers as they were before a loop, from which each attempt at it starts."""
+
+    def __init__(self, variables: Any) -> None:
+        self.owned = dict(current().owned)
+        self.containers = [each for each, _ in self.owned.values() if not isinstance(each, Buffer)]
+        self.buffers = {each: dataclasses.replace(each) for each, _ in self.owned.values() if isinstance(each, Buffer)}
+        self.before = self.with_contents(variables)
+        self.is_aliased = False  # whether the loop replaces a container that has another name
+
+    def with_contents(self, variables: Any) -> tuple[Any, tuple[Any, ...]]:
+        """All that a loop may change: these variables, and what each container now holds."""
+        return variables, tuple(map(contents, self.containers))
+
+    def _fill(self, held: tuple[Any, ...]) -> None:
+        for container, items in zip(self.containers, held, strict=True):
+            refill(container, items)
+
+    def enter(self, form: Any) -> Any:
+        """The variables, as copies that a round may change. The containers get their slots too."""
+        variables, held = _differences(lambda _, carried: own(carried), self.before, form)
+        self._fill(held)
+        if self.is_aliased:
+            share(_replaced(self.before, (variables, held)))
+        return variables
+
+    def shared(self) -> set[int]:
+        """The containers that may not be written to."""
+        return self.owned.keys() & current().shared
+
+    def note_aliases(self, after: Any) -> bool:
+        """Whether it is news that a replaced container has another name. The round may then have written to it."""
+        replaced = _replaced(self.before, after)
+        was_known = self.is_aliased
+        if replaced and (was_known or _has_other_names(replaced, (*self.before[0], *after[0]))):
+            share(replaced)
+            self.is_aliased = True
+        return self.is_aliased and not was_known
+
+    def widened(self) -> list[Buffer]:
+        """Those to which a round has given other types."""
+        return [each for each, old in self.buffers.items() if (each.types, each.region) != (old.types, old.region)]
+
+    def widen_beforehand(self, buffer: Buffer) -> None:
+        """Do once, before the loop, what its round has done to the buffer's types."""
+        old, types = self.buffers[buffer], buffer.types
+        buffer.types, buffer.region, buffer.constants = old.types, old.region, old.constants
+        memory.prepare(buffer, types)
+        self.buffers[buffer] = dataclasses.replace(buffer)
+
+    def restore(self) -> None:
+        current().owned = dict(self.owned)
+        self._fill(self.before[1])
+
+
 def roll(variables: Any, going: Callable[[Any], Any], body: Callable[[Any], Any]) -> Any:
     """While going(variables) holds in any lane, variables = body(variables).
 
     Which numbers the body changes, and to what kind, is found by writing it again until nothing more shows.
     """
-    code = current()
-    owned = dict(code.owned)
-    containers = [container for container, _ in owned.values() if not isinstance(container, Buffer)]
-    buffers = {each: dataclasses.replace(each) for each, _ in owned.values() if isinstance(each, Buffer)}
-    before = later = (variables, _contents(containers))
-    start = code.mark()
-    outer, before_outer_loop = code.mask, code.before_loop
-    aliased = False  # whether the loop replaces a container that has another name
-
-    def enter(form: Any) -> Any:
-        variables, held = _differences(lambda _, carried: own(carried), before, form)  # a copy, for the body to change
-        _fill(containers, held)
-        if aliased:
-            share(_replaced(before, (variables, held)))
-        return variables
-
+    code, surroundings = current(), _Surroundings(variables)
+    outer_mask, before_outer_loop = code.mask, code.before_loop
+    later = surroundings.before
     while True:
-        attempt = _Attempt()
-        code.mask = outer
-        form = _differences(attempt.open_slot, before, later)
+        start, attempt = code.mark(), _Attempt()
+        code.mask = outer_mask
+        form = _differences(attempt.open_slot, surroundings.before, later)
         code.add("loop", detail=code.fault(ENDLESS, Mistake))
         attempt.load()
-        entering = enter(form)
+        entering = surroundings.enter(form)
         mask = going(entering)
         code.add("while", operand(mask, bool))
-        first_of_body = len(code.instructions)
-        shared = owned.keys() & code.shared
+
+        first_of_body, shared = len(code.instructions), surroundings.shared()
         code.before_loop = set(code.owned)
-        after = body(entering), _contents(containers)
+        after = surroundings.with_contents(body(entering))
         code.before_loop = before_outer_loop
-        replaced = _replaced(before, after)
-        if replaced and (aliased or _has_other_names(replaced, (*before[0], *after[0]))):
-            share(replaced)
-            attempt.holds = aliased  # or else the body may have written to them
-            aliased = True
-        attempt.holds &= shared == owned.keys() & code.shared
+        attempt.holds &= not surroundings.note_aliases(after)
+        attempt.holds &= shared == surroundings.shared()
+
         code.mask = mask
         later = _differences(attempt.store, form, after)
-        widened = [each for each, old in buffers.items() if (each.types, each.region) != (old.types, old.region)]
+        widened = surroundings.widened()
         attempt.holds &= not widened
-        code.mask = outer  # with the lanes that have just left
+        code.mask = outer_mask  # with the lanes that have just left
         attempt.close_rooms()
-        code.owned = dict(owned)
-        _fill(containers, before[1])
+        surroundings.restore()
         if attempt.holds:
             code.add("repeat", operand(mask, bool))
             code.expire(first_of_body)
-            return enter(form)
+            return surroundings.enter(form)
+
         code.take_back(start)
         for buffer in widened:
-            buffers[buffer] = _widen_beforehand(buffer, buffers[buffer])
-        start = code.mark()
-
-
-def _widen_beforehand(buffer: Buffer, old: Buffer) -> Buffer:
-    """Do once, before the loop, what its body has done to the buffer's types. Gives a note of how it then is."""
-    types = buffer.types
-    buffer.types, buffer.region, buffer.constants = old.types, old.region, old.constants
-    memory.prepare(buffer, types)
-    return dataclasses.replace(buffer)
-
-
-def _contents(containers: list[Any]) -> tuple[Any, ...]:
-    return tuple(map(contents, containers))
-
-
-def _fill(containers: list[Any], held: tuple[Any, ...]) -> None:
-    for container, items in zip(containers, held, strict=True):
-        refill(container, items)
+            surroundings.widen_beforehand(buffer)

@@ -27,9 +27,9 @@ def is_scalar(value: Any) -> bool:
     return all(kind_of(option) or is_symbol(option) for option in options(value))
 
 
-def _keys(values: list[Any]) -> tuple[tuple[type, Any], ...]:
+def _keys(held: list[Any]) -> tuple[tuple[type, Any], ...]:
     """A member of an enum of texts equals its text, and is another symbol all the same."""
-    return tuple(dict.fromkeys((type(value), value) for value in values if is_symbol(value)))
+    return tuple(dict.fromkeys((type(value), value) for value in held if is_symbol(value)))
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,10 @@ class Scalar:
     def words(self, value: Any) -> list[Any]:
         """As floats."""
         place, number = self.split(value)
-        number = 0.0 if number is NOTHING else cast(numbers.within(number, EXACT), float)
-        return [cast(place, float)] * bool(self.symbols) + [number] * bool(self.types)
+        words = [cast(place, float)] if self.symbols else []
+        if self.types:
+            words.append(0.0 if number is NOTHING else cast(numbers.within(number, EXACT), float))
+        return words
 
     def traced(self, words: Iterator[Any]) -> Any:
         place = cast(next(words), int) if self.symbols else 0
@@ -106,9 +108,9 @@ class Row:
 Form = Scalar | Row
 
 
-def scalar_form(*scalars: Any) -> Scalar:
+def scalar_form(*given: Any) -> Scalar:
     """One that holds any of these values."""
-    held = [option for value in scalars for option in options(value)]
+    held = [option for value in given for option in options(value)]
     if len(_keys(held)) > MAX_SYMBOLS:
         raise Unsupported(f"has a variable that may be more than {MAX_SYMBOLS} different texts", "Number them instead.")
     return Scalar(_keys(held), types_of(*filter(kind_of, held)))

@@ -12,8 +12,8 @@ import numpy as np
 from mcdist.compiler.arithmetic import lookups, numbers, scalars
 from mcdist.compiler.arithmetic.numbers import Varying, both, cast, kind_of, labelled, types_of
 from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.code import MAX_ITEMS, CompilerFault, Crash, Dead, Misuse, Unsupported, current
-from mcdist.compiler.growth import Again
+from mcdist.compiler.code import MAX_ITEMS, CompilerFault, Crash, Misuse, Unreachable, Unsupported, current
+from mcdist.compiler.growth import Retrace
 from mcdist.compiler.known import (
     DICT_VIEWS,
     Instance,
@@ -31,6 +31,7 @@ from mcdist.compiler.storage.aliases import OneOf, is_owned, own, snapshot
 from mcdist.compiler.storage.stored import Stored
 
 NOTHING: Any = object()  # stands where no lane will look
+_PYTHONS_NUMBERS = (bool, int, float)
 _PYTHONS_ERRORS = (ArithmeticError, AttributeError, ImportError, LookupError, NameError, TypeError, ValueError)
 
 
@@ -133,6 +134,8 @@ def array(items: Any) -> Any:
 @direct
 def native(value: Any) -> Any:
     """Python's own number for one of NumPy's."""
+    if type(value) in _PYTHONS_NUMBERS:  # as in every step of a simulator that is not compiled
+        return value
     return labelled(value, frozenset(map(scalars.kind_of_type, types_of(value)))) if kind_of(value) else value
 
 
@@ -145,6 +148,8 @@ def known_within(number: Any, low: float, high: float) -> Any:
 @direct
 def always(classes: Any, value: Any) -> Any:
     """isinstance, for a number whose type may differ from lane to lane."""
+    if type(value) in _PYTHONS_NUMBERS:
+        return isinstance(value, classes)
     return apply(lambda case: all(issubclass(each, classes) for each in types_of(case)), value)
 
 
@@ -189,7 +194,7 @@ def _chain(options: Sequence[Any], index: Varying) -> Any:
 def pick(options: Any, index: Varying) -> Any:
     """options[index], for an index that is in range."""
     if not len(options):
-        raise Dead
+        raise Unreachable
     if is_table(options):
         return look_up(options, index) if options.ndim == 1 else Picked(options, index)
     options = list(options)
@@ -357,8 +362,8 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         code = current()
         reason = f"{type(error).__name__}: {error}".replace(Varying.__name__, "number")
         code.add("fail", numbers.operand(code.mask, bool), detail=code.fault(reason, CompilerFault))
-        raise Dead from None
-    except (Again, Crash, Dead, Unsupported):
+        raise Unreachable from None
+    except (Retrace, Crash, Unreachable, Unsupported):
         raise
     except Exception as error:
         raise Crash from error
@@ -376,11 +381,11 @@ def each_case(function: Callable[[Any], Any], value: Any) -> Any:
         try:
             with numbers.only_where(flag):
                 case = attempt(each_case, function, option)
-        except Dead:
+        except Unreachable:
             continue
         result = select(flag, case, result)
     if result is NOTHING:
-        raise Dead
+        raise Unreachable
     return result
 
 

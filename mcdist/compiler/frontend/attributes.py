@@ -13,22 +13,9 @@ from mcdist.compiler.code import Unsupported, current
 from mcdist.compiler.containers import values
 from mcdist.compiler.containers.constants import constant
 from mcdist.compiler.containers.values import Picked, apply, each_case, varies
-from mcdist.compiler.functions import (
-    arrays,
-    growing,
-    library,
-    objects,
-    pandas_series,
-)
+from mcdist.compiler.functions import arrays, growing, library, objects, pandas_series
 from mcdist.compiler.functions.objects import Tracing
-from mcdist.compiler.known import (
-    Instance,
-    StandIn,
-    is_a,
-    is_table,
-    is_tuple_type,
-    unknown_type,
-)
+from mcdist.compiler.known import Instance, StandIn, is_a, is_table, is_tuple_type, unknown_type
 from mcdist.compiler.storage import queues
 from mcdist.compiler.storage.stored import Stored
 

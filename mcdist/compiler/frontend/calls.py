@@ -32,21 +32,13 @@ from mcdist.compiler.functions import (
     pandas_series,
     replacements,
 )
-from mcdist.compiler.known import (
-    Instance,
-    Private,
-    class_attribute,
-    is_a,
-    is_plain_class,
-    is_tuple_type,
-)
+from mcdist.compiler.known import Instance, PrivateList, class_attribute, is_a, is_plain_class, is_tuple_type
 from mcdist.compiler.storage.aliases import references, share
 from mcdist.io.usercode import is_own
 
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 _CACHE = type(functools.cache(len))
 # By their ids, as a user's object may have no hash, or a misleading one.
-_OF_OBJECTS = set(map(id, objects.FUNCTIONS))
 _ON_GROWING = set(map(id, growing_methods.FUNCTIONS))
 _ALWAYS_TRACED = set(map(id, equivalents.ALWAYS))
 _EQUIVALENTS = set(map(id, equivalents.ON_VARYING))
@@ -61,6 +53,8 @@ class Caller:
 
     def __init__(self, enter: Enter) -> None:
         self.enter = enter
+        # Made once, as the library keeps the signature of each form that it is given.
+        self._forms_on_objects = {id(real): functools.partial(form, self) for real, form in objects.FUNCTIONS.items()}
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if isinstance(function, Picked):
@@ -83,9 +77,12 @@ class Caller:
             return self._call_listed(function, arguments, keywords)
         if _is_direct(function) or is_tuple_type(function):
             return function(*arguments, **keywords)
-        if id(function) in _OF_OBJECTS:
-            form = functools.partial(objects.FUNCTIONS[function], self)
-            return library.call_form(function, form, arguments, keywords)
+        if id(function) in self._forms_on_objects:
+            return library.call_form(function, self._forms_on_objects[id(function)], arguments, keywords)
+        return self._call_unlisted(function, arguments, keywords)
+
+    def _call_unlisted(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """One of the user's classes or functions, or something that only wraps a function."""
         if is_plain_class(function) and not _is_in_library(function.__init__):
             return objects.make(self, function, *arguments, **keywords)
         if isinstance(function, EnumType):
@@ -132,7 +129,7 @@ class Caller:
 
     def _call_cached(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """The cache changes nothing, as long as the function draws nothing and its result is left as it is."""
-        streams = [(each, tuple(each)) for each, _ in current().owned.values() if type(each) is Private]
+        streams = [(each, tuple(each)) for each, _ in current().owned.values() if type(each) is PrivateList]
         result = self.call(function, *arguments, **keywords)
         if not all(values.same(old, new) for stream, words in streams for old, new in zip(words, stream, strict=True)):
             raise Unsupported(

@@ -14,7 +14,7 @@ from mcdist.compiler.bounds import INT64
 from mcdist.compiler.code import Mark, Unsupported, current
 from mcdist.compiler.containers.loops import ENDLESS
 from mcdist.compiler.frontend.cursor import Cursor
-from mcdist.compiler.growth import Again
+from mcdist.compiler.growth import Retrace
 from mcdist.compiler.storage import memory
 
 LEAST_SAVING = 1500  # instructions: about a tenth of a second of compiling
@@ -47,7 +47,7 @@ class Comprehension:
         def keep(position: Any, value: Any) -> None:
             nonlocal bounds
             if types_of(value) != types:
-                raise Again
+                raise Retrace
             bounds = bounds.union(numbers.bounds_of(value))
             memory.put(buffer, position, value, code.mask)
 
@@ -56,7 +56,7 @@ class Comprehension:
             self.cursor.keep = keep
             yield
             if len(code.shared) > shared or not self._is_like_its_round(start):
-                raise Again
+                raise Retrace
         later = [memory.get(buffer, position, bounds) for position in range(len(self.items), length)]
         self.items += [numbers.labelled(number, types) for number in later]
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
-from mcdist.compiler.code import Dead
+from mcdist.compiler.code import Unreachable
 from mcdist.compiler.containers import values
 from mcdist.compiler.containers.iterators import (
     DictView,
     LazyItems,
-    Span,
+    VaryingRange,
     box,
     can_be_indexed,
     dict_view,
@@ -24,12 +24,7 @@ from mcdist.compiler.containers.iterators import (
     rounds_over,
 )
 from mcdist.compiler.containers.values import NOTHING, Picked, apply
-from mcdist.compiler.known import (
-    Private,
-    is_a,
-    is_record,
-    is_sequence,
-)
+from mcdist.compiler.known import PrivateList, is_a, is_record, is_sequence
 from mcdist.compiler.storage.aliases import is_owned, parts_of
 from mcdist.compiler.storage.stored import Stored
 
@@ -58,8 +53,8 @@ class Cursor(values.LoopState):
 
     @property
     def length(self) -> Any:
-        """A span's may be negative."""
-        return self.items.length if isinstance(self.items, Span) else rounds_over(self.items)
+        """That of a range whose ends vary may be negative."""
+        return self.items.length if isinstance(self.items, VaryingRange) else rounds_over(self.items)
 
     @property
     def reads_names(self) -> bool:
@@ -81,16 +76,16 @@ class Cursor(values.LoopState):
             return NOTHING, False
         position = numbers.known_below(position, length)
         self.position[0] = position + 1
-        if isinstance(self.items, Span | range):
+        if isinstance(self.items, VaryingRange | range):
             return item_at(self.items, position), more
-        with numbers.only_where(more), contextlib.suppress(Dead):
+        with numbers.only_where(more), contextlib.suppress(Unreachable):
             return item_at(self.items, position), more
         return NOTHING, False  # no lane can have an item
 
     def finish(self) -> None:
         """Let the next round find no item."""
         self.items = []
-        self.position = Private([0])
+        self.position = PrivateList([0])
         self.is_within = False
 
 
@@ -99,7 +94,8 @@ def _by_position(items: Any) -> Any:
     items = gathered_early(dict_view(dict.keys, items) if type(items) is dict else items)
     if isinstance(items, Picked):
         return items if can_be_indexed(items) else apply(lambda case: tuple(elements(case)), items)
-    return items if isinstance(items, Span | LazyItems | Stored | range) or is_sequence(items) else elements(items)
+    has_positions = isinstance(items, VaryingRange | LazyItems | Stored | range) or is_sequence(items)
+    return items if has_positions else elements(items)
 
 
 def _holds_names(value: Any) -> bool:

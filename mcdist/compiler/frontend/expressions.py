@@ -54,7 +54,7 @@ def _method_name(function: Any, prefix: str = "") -> str:
 
 def _is_overruled(left: Any, right: Any = None) -> bool:
     """Python first asks a right operand whose class is derived from the left one's."""
-    return type(right) in type.__subclasses__(type(left))
+    return type(right) is not type(left) and isinstance(right, type(left))
 
 
 def _implemented(result: Any) -> Any:

@@ -8,7 +8,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from mcdist.compiler.arithmetic import numbers
-from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.code import Unreachable, Unsupported, current
 from mcdist.compiler.containers import appending, mappings, values
 from mcdist.compiler.containers.comparing import truth
 from mcdist.compiler.containers.iterators import elements
@@ -300,7 +300,7 @@ class Stack:
 def _assigned_value(variable: Variable, name: str) -> Any:
     numbers.fail_unless(variable.assigned, f"reads {name} before it has a value")
     if variable.assigned is False:
-        raise Dead
+        raise Unreachable
     return variable.value
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, either, negate
-from mcdist.compiler.code import PACKAGE, Dead, Mark, Unsupported, current
+from mcdist.compiler.code import PACKAGE, Mark, Unreachable, Unsupported, current
 from mcdist.compiler.containers import appending, loops, values
 from mcdist.compiler.containers.comparing import truth
-from mcdist.compiler.containers.iterators import Generator, Iterator
+from mcdist.compiler.containers.iterators import TracedGenerator, TracedIterator
 from mcdist.compiler.containers.values import NOTHING, Picked, each_case, select
 from mcdist.compiler.frontend.calls import Caller
 from mcdist.compiler.frontend.comprehensions import Comprehension
@@ -57,7 +57,7 @@ def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[st
         CallFrame(function, given | fresh, consume, unrolled).run()
 
     inputs = function, *given.values()
-    return Iterator(lambda: Generator(run), inputs, frozen=inputs)
+    return TracedIterator(lambda: TracedGenerator(run), inputs, frozen=inputs)
 
 
 _CALLER = Caller(_enter)
@@ -100,7 +100,7 @@ class CallFrame:
             self.code.frames.pop()
             self.code.mask, self.code.places, self.code.site = self.outer_mask, self.outer_places, self.outer_site
         if RETURNED not in self.waiting:
-            raise Dead
+            raise Unreachable
         returned = self.waiting[RETURNED]
         self.stack.resume(dict(zip(self.flow.live[RETURNED], returned.variables, strict=True)), [])  # for its closures
         return returned.stack[0]
@@ -146,7 +146,7 @@ class CallFrame:
         self.code.mask = self.outer_mask if paths_have_met else lanes.mask
         self.stack.resume(dict(zip(self.flow.live[label], lanes.variables, strict=True)), list(lanes.stack))
         self.code.check_size()
-        with contextlib.suppress(Dead):
+        with contextlib.suppress(Unreachable):
             for operation in block.operations:
                 self._locate(operation.line)
                 self.code.site = (*self.outer_site, operation.site)
@@ -177,7 +177,7 @@ class CallFrame:
                 self._send(RETURNED, both(mask, enough), [None])
                 self.code.mask = both(mask, negate(enough))
                 if self.code.mask is False:
-                    raise Dead
+                    raise Unreachable
             case _:
                 owned = len(self.code.owned)
                 self.stack.execute(operation.name, operation.argument)

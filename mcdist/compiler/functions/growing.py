@@ -12,11 +12,11 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import kind_of
-from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.code import Unreachable, Unsupported, current
 from mcdist.compiler.containers import symbols
 from mcdist.compiler.containers.comparing import check_sortable
 from mcdist.compiler.containers.items import item
-from mcdist.compiler.containers.iterators import IndexedItems, Iterator, length_of
+from mcdist.compiler.containers.iterators import IndexedItems, TracedIterator, length_of
 from mcdist.compiler.containers.values import direct, each_case, options
 from mcdist.compiler.growth import Growth
 from mcdist.compiler.known import Growing, Instance, is_a, unknown_type
@@ -102,7 +102,7 @@ def _first_word(items: Instance, index: Any) -> Any:
         raise TypeError("an index must be an integer")
     place = positions.position(index, length(items))
     if _form(items) is None:
-        raise Dead
+        raise Unreachable
     return place * _form(items).width
 
 
@@ -139,13 +139,22 @@ def append_left(items: Instance, value: Any, /) -> None:
         _on_ring(queues.METHODS["appendleft"], items, word)
 
 
-@direct
-def take(items: Instance, from_the_left: bool) -> Any:
-    """Remove the first item or the last, and give it."""
-    taken = get(items, 0 if from_the_left else -1)
+def _take(items: Instance, index: int, method: str) -> Any:
+    """Remove the item at one end, by that method of the ring's, and give it."""
+    taken = get(items, index)
     for _ in range(_form(items).width):
-        _on_ring(queues.METHODS["popleft" if from_the_left else "pop"], items)
+        _on_ring(queues.METHODS[method], items)
     return taken
+
+
+@direct
+def take_first(items: Instance) -> Any:
+    return _take(items, 0, "popleft")
+
+
+@direct
+def take_last(items: Instance) -> Any:
+    return _take(items, -1, "pop")
 
 
 @direct
@@ -208,4 +217,4 @@ def iterated(items: Any) -> Any:
         return items
     if not all(is_growing(case) or is_a(case, list, tuple) for case in options(items)):
         raise unknown_type(next(filter(is_growing, options(items))))
-    return Iterator(lambda: _GrowingItems(items), (items,), frozen=(items,))
+    return TracedIterator(lambda: _GrowingItems(items), (items,), frozen=(items,))

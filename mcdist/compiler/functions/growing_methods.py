@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.functions import growing
-from mcdist.compiler.functions.growing import get, length, put, take
+from mcdist.compiler.functions.growing import get, length, put, take_first, take_last
 from mcdist.compiler.known import Growing
 
 
@@ -26,7 +26,8 @@ class Tuple(Growing):
 
 
 class _Sequence(Tuple):
-    append, clear = growing.append, growing.clear
+    append = growing.append
+    clear = growing.clear
 
     def extend(self, more: Any, /) -> None:
         for item in more:
@@ -71,13 +72,15 @@ class List(_Sequence):
 
 
 class Deque(_Sequence):
-    python, maxlen, appendleft = deque, None, growing.append_left
+    python = deque
+    maxlen = None
+    appendleft = growing.append_left
 
     def pop(self) -> Any:
-        return take(self, False)
+        return take_last(self)
 
     def popleft(self) -> Any:
-        return take(self, True)
+        return take_first(self)
 
 
 class Array(Growing):
@@ -155,10 +158,10 @@ def _pop(items: Any, index: int) -> Any:
     item = get(items, index)
     place = index + length(items) if index < 0 else index
     if place == 0:
-        return take(items, True)
+        return take_first(items)
     for later in range(place + 1, length(items)):
         put(items, later - 1, get(items, later))
-    take(items, False)
+    take_last(items)
     return item
 
 

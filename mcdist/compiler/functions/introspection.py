@@ -11,13 +11,7 @@ from mcdist.compiler.code import Unsupported
 from mcdist.compiler.containers.comparing import contains
 from mcdist.compiler.containers.values import apply
 from mcdist.compiler.functions import equivalents
-from mcdist.compiler.known import (
-    Growing,
-    Instance,
-    Modelled,
-    StandIn,
-    unknown_type,
-)
+from mcdist.compiler.known import Growing, Instance, Modelled, StandIn, unknown_type
 
 
 def _of_type(question: Callable[[type], Any], value: Any) -> Any:

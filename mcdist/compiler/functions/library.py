@@ -19,14 +19,12 @@ from mcdist.compiler.containers import constants, values
 from mcdist.compiler.containers.comparing import truth
 from mcdist.compiler.containers.constants import on_constants
 from mcdist.compiler.containers.folds import fold
-from mcdist.compiler.containers.iterators import Distinct, Iterator, elements, listed
+from mcdist.compiler.containers.iterators import Distinct, TracedIterator, elements, listed
 from mcdist.compiler.containers.values import Picked, apply, array, flattened, native, varies
 from mcdist.compiler.functions import arrays, introspection, long_arrays, maths, replacements, sequences
 from mcdist.compiler.functions.operators import OPERATORS, check_numeric, operate
 from mcdist.compiler.functions.sums import Total
-from mcdist.compiler.known import (
-    is_table,
-)
+from mcdist.compiler.known import is_table
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.aliases import is_owned, note_layout
 
@@ -155,5 +153,5 @@ def _on_constants(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     result = on_constants(function, *arguments, **keywords)
     if hasattr(result, "__next__"):
         items = tuple(result)
-        return Iterator(lambda: items, frozen=arguments)
+        return TracedIterator(lambda: items, frozen=arguments)
     return result

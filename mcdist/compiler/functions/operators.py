@@ -11,18 +11,12 @@ from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import both, negate, types_of
 from mcdist.compiler.code import Mistake, Unsupported
 from mcdist.compiler.containers import mappings, values
-from mcdist.compiler.containers.comparing import equal, identical, ordered, truth
+from mcdist.compiler.containers.comparing import equal, identical, ordered
 from mcdist.compiler.containers.constants import constant, on_constants
 from mcdist.compiler.containers.values import array, flattened, varies
 from mcdist.compiler.functions import arrays, long_arrays
 from mcdist.compiler.functions.arrays import elementwise
-from mcdist.compiler.known import (
-    OPERATOR_METHODS,
-    is_a,
-    is_table,
-    overrides,
-    unknown_type,
-)
+from mcdist.compiler.known import OPERATOR_METHODS, is_a, is_table, overrides, unknown_type
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.aliases import note_layout, own
 from mcdist.compiler.storage.stored import is_stored
@@ -34,8 +28,6 @@ OPERATORS = {symbol: getattr(operator, name) for symbol, name in zip(_SYMBOLS, _
 
 def operate(function: Callable[..., Any], *operands: Any) -> Any:
     """An operator, on operands that are settled."""
-    if function is operator.not_:
-        return negate(truth(*operands))
     if function in (operator.is_, operator.is_not):
         return identical(*operands) == (function is operator.is_)
     if long_arrays.need_a_loop(operands) and (result := _on_long(function, *operands)) is not NotImplemented:

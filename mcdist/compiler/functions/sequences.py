@@ -14,8 +14,8 @@ from mcdist.compiler.containers.constants import constant
 from mcdist.compiler.containers.folds import all_of, any_of, first_of, largest, smallest
 from mcdist.compiler.containers.items import get, set_item
 from mcdist.compiler.containers.iterators import (
-    Iterator,
-    Span,
+    TracedIterator,
+    VaryingRange,
     dict_view,
     elements,
     gathered_early,
@@ -24,9 +24,7 @@ from mcdist.compiler.containers.iterators import (
     reading,
 )
 from mcdist.compiler.containers.values import Picked, apply, select, varies
-from mcdist.compiler.known import (
-    is_a,
-)
+from mcdist.compiler.known import is_a
 from mcdist.compiler.storage.aliases import mask_for_writing, own
 
 
@@ -56,7 +54,7 @@ def sort(items: Any, key: Any = None, reverse: bool = False) -> list[Any]:
     return [value for _, value in pairs]
 
 
-def _range(*ends: Any) -> Span | range:
+def _range(*ends: Any) -> VaryingRange | range:
     if not varies(ends):
         return range(*ends)
     ends = tuple(map(values.native, ends))
@@ -65,7 +63,7 @@ def _range(*ends: Any) -> Span | range:
     start, stop, step = ends if len(ends) == 3 else (*ends, 1)
     if numbers.widest(start, stop) is float:
         raise Unsupported("makes a range from a number that is sometimes a float", "Write int() around it.")
-    return Span(start, operator.index(step), stop - start if step == 1 else -((start - stop) // step))
+    return VaryingRange(start, operator.index(step), stop - start if step == 1 else -((start - stop) // step))
 
 
 def _converted(kind: type, items: Any = ()) -> Any:
@@ -75,10 +73,10 @@ def _converted(kind: type, items: Any = ()) -> Any:
     return own(kind(elements(items)))
 
 
-def _combined(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Iterator:
+def _combined(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> TracedIterator:
     """`itertools.product` or its like, which reads all its arguments at once."""
     items = tuple(function(*[each if numbers.kind_of(each) else elements(each) for each in arguments], **keywords))
-    return Iterator(lambda: items, (items,))
+    return TracedIterator(lambda: items, (items,))
 
 
 def _index(items: Any, value: Any) -> Any:

@@ -15,8 +15,8 @@ _PYTHONS = {bool, int, float}
 STRANDS, BLOCK = 8, 128
 
 
-def _agreeing(comparison: Callable[[Any, Any], Any]) -> Callable[["_Either", Any], Any]:
-    def compare(total: "_Either", other: Any) -> Any:
+def _agreeing(comparison: Callable[[Any, Any], Any]) -> Callable[["_AmbiguousSum", Any], Any]:
+    def compare(total: "_AmbiguousSum", other: Any) -> Any:
         plain, careful = (comparison(each, other) for each in total.candidates)
         fail_if(
             plain != careful, "compares a sum of floats that are only sometimes NumPy's (write float() around each)"
@@ -26,7 +26,7 @@ def _agreeing(comparison: Callable[[Any, Any], Any]) -> Callable[["_Either", Any
     return compare
 
 
-class _Either(Varying):
+class _AmbiguousSum(Varying):
     """A sum whose last digit rests on whose floats its terms are. That matters once it is compared."""
 
     def __init__(self, plain: Varying, careful: Varying) -> None:
@@ -61,7 +61,7 @@ class Total(NamedTuple):
             return self.rounded
         types = types_of(self.rounded)
         careful = labelled(select(is_needed, self.rounded + self.lost, self.rounded), types)
-        return careful if types <= _PYTHONS else _Either(self.rounded, careful)
+        return careful if types <= _PYTHONS else _AmbiguousSum(self.rounded, careful)
 
 
 def summable(number: Any) -> Any:
@@ -76,12 +76,17 @@ def in_turn(items: list[Any]) -> Any:
     return total
 
 
+def first_half(length: int) -> int:
+    """Where NumPy splits so many numbers, if they are more than a block."""
+    return length // 2 // STRANDS * STRANDS
+
+
 def pairwise(items: list[Any]) -> Any:
     """NumPy's sum of numbers that lie side by side: eight strands within a block, and blocks by halves."""
     if len(items) < STRANDS:
         return in_turn(items)
     if len(items) > BLOCK:
-        half = len(items) // 2 // STRANDS * STRANDS
+        half = first_half(len(items))
         return pairwise(items[:half]) + pairwise(items[half:])
     whole = len(items) - len(items) % STRANDS
     sums = [in_turn(items[strand:whole:STRANDS]) for strand in range(STRANDS)]

@@ -54,7 +54,8 @@ def _add_terms(terms: Counter[Hashable], number: Operand, factor: int, depth: in
         _add_terms(terms, operands[0], factor, depth - 1)
         _add_terms(terms, operands[1], factor if operation == "add" else -factor, depth - 1)
     elif depth and operation == "mul" and constants:
-        _add_terms(terms, operands[operands[0] is constants[0]], factor * constants[0].value, depth - 1)
+        other = operands[1] if operands[0] is constants[0] else operands[0]
+        _add_terms(terms, other, factor * constants[0].value, depth - 1)
     else:
         terms[_expression(number, _DEPTH)] += factor
 

@@ -8,7 +8,7 @@ from typing import Any
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, cast, choose, kind_of, known_below, types_of
 from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.code import Dead, Unsupported
+from mcdist.compiler.code import Unreachable, Unsupported
 from mcdist.compiler.storage import memory, positions
 from mcdist.compiler.storage.aliases import mask_for_writing
 from mcdist.compiler.storage.stored import ENDS, Stored
@@ -91,7 +91,7 @@ def _address_of(queue: Stored, key: Any) -> Any:
         raise TypeError("a deque's index must be an integer")
     offset = positions.position(key, length(queue))
     if not queue.buffer.types:  # nothing has been put in it
-        raise Dead
+        raise Unreachable
     return _address(queue, offset)
 
 

@@ -6,10 +6,8 @@ Two scenarios that differ in a parameter therefore draw nearly the same counts, 
 import math
 from collections.abc import Callable
 
-from mcdist.compiler.arithmetic.numbers import narrowed
-from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.containers.values import direct, varies
-from mcdist.envs.simulator.distributions import Unit, log
+from mcdist.compiler.containers.values import direct, known_within, varies
+from mcdist.envs.simulator.distributions import Unit, log, polynomial
 
 SMALL_MEAN = 30  # below this, counting up from 0 is faster
 NEGLIGIBLE = 1e-25
@@ -49,12 +47,6 @@ def binomial(unit: Unit, n: int, p: float) -> int:
 
 
 @direct
-def _known_below(count: int, limit: int) -> int:
-    """Tells the compiler what it cannot see through a loop."""
-    return narrowed(count, Bounds(0, limit - 1))
-
-
-@direct
 def _usual_count(mean: float) -> int:
     return 8 if varies(mean) else int(mean + 3.5 * math.sqrt(mean)) + 1
 
@@ -70,21 +62,13 @@ def _count_up(drawn: float, mean: float, chance: float, growth: Callable[[float]
         count += 1
         chance *= growth(count)
         total += chance
-    return _known_below(count, 10 * SMALL_MEAN)  # where any chance is negligible
-
-
-@direct
-def _polynomial(factors: tuple[float, ...], z: float) -> float:
-    total = factors[-1]
-    for factor in factors[-2::-1]:
-        total = total * z + factor
-    return total
+    return known_within(count, 0, 10 * SMALL_MEAN - 1)  # where any chance is negligible
 
 
 def normal_quantile(chance: float) -> float:
     """Within 3e-9, for a chance from 2^-53 to 1 - 2^-53."""
     depth = -log(4 * chance * (1 - chance))
-    return (2 * chance - 1) * _polynomial(_QUANTILE, 23.5 / (3 + math.sqrt(5 + depth)) - 3.49)
+    return (2 * chance - 1) * polynomial(_QUANTILE, 23.5 / (3 + math.sqrt(5 + depth)) - 3.49)
 
 
 def _large_count(drawn: float, mean: float, p: float, most: float, rise: Callable[[float], float]) -> int:
@@ -92,7 +76,7 @@ def _large_count(drawn: float, mean: float, p: float, most: float, rise: Callabl
     while True:
         count = _expanded(drawn, mean, p, most, rise)
         if count >= 0:
-            return _known_below(count, 2**41)
+            return known_within(count, 0, 2**41 - 1)
 
 
 def _expanded(drawn: float, mean: float, p: float, most: float, rise: Callable[[float], float]) -> int:

@@ -9,11 +9,10 @@ from fractions import Fraction
 from typing import Any
 
 from mcdist.compiler.arithmetic.exponentials import near_one
-from mcdist.compiler.arithmetic.numbers import Varying, both, cast, fail_unless, narrowed
+from mcdist.compiler.arithmetic.numbers import Varying, both, cast, fail_unless
 from mcdist.compiler.arithmetic.polynomials import shortened
 from mcdist.compiler.arithmetic.uniform import Uniform
-from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.containers.values import direct
+from mcdist.compiler.containers.values import direct, known_within
 
 Unit = Callable[[], float]
 # 2 atanh(x) / x and sin(pi x) / x, in powers of x^2, as far as a float can tell.
@@ -24,11 +23,17 @@ _SINE = shortened(
 
 
 @direct
-def _odd_series(coefficients: tuple[float, ...], x: float) -> float:
-    total, square = coefficients[-1], x * x
+def polynomial(coefficients: tuple[float, ...], x: float) -> float:
+    """By Horner's rule, with each product rounded, so that it has the same bits on every CPU."""
+    total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
-        total = total * square + coefficient
-    return total * x
+        total = total * x + coefficient
+    return total
+
+
+@direct
+def _odd_series(coefficients: tuple[float, ...], x: float) -> float:
+    return polynomial(coefficients, x * x) * x
 
 
 @direct
@@ -36,12 +41,6 @@ def _below(drawn: float, count: int) -> int:
     if isinstance(drawn, Uniform):
         return drawn.below(count)
     return cast(drawn * count, int)
-
-
-@direct
-def _known_within(number: float, low: float, high: float) -> float:
-    """Tells the compiler what it cannot see through a series."""
-    return narrowed(number, Bounds(low, high))
 
 
 @direct
@@ -81,7 +80,7 @@ def uniform(unit: Unit, low: float, high: float) -> float:
 def exponential(unit: Unit, scale: float) -> float:
     if not scale >= 0:
         raise ValueError("rng.exponential needs scale >= 0")
-    return scale * _known_within(0.0 - log(1 - unit()), 0.0, 37.0)
+    return scale * known_within(0.0 - log(1 - unit()), 0.0, 37.0)
 
 
 def normal(unit: Unit, mean: float, deviation: float) -> float:
@@ -89,7 +88,7 @@ def normal(unit: Unit, mean: float, deviation: float) -> float:
     if not deviation >= 0:
         raise ValueError("rng.normal and rng.lognormal need a standard deviation >= 0")
     radius = math.sqrt(exponential(unit, 2.0))
-    return mean + deviation * radius * _known_within(_odd_series(_SINE, unit() - 0.5), -1.01, 1.01)
+    return mean + deviation * radius * known_within(_odd_series(_SINE, unit() - 0.5), -1.01, 1.01)
 
 
 def lognormal(unit: Unit, mean: float, sigma: float) -> float:

@@ -10,19 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from mcdist.compiler.arithmetic.numbers import Varying, compute, kind_of
-from mcdist.compiler.arithmetic.uniform import Uniform
-from mcdist.compiler.code import Unsupported, current
+from mcdist.compiler.arithmetic.numbers import Varying, kind_of
 from mcdist.compiler.containers import values
-from mcdist.compiler.containers.constants import constant
-from mcdist.compiler.containers.items import set_item
-from mcdist.compiler.functions import growing_methods, library, replacements
-from mcdist.compiler.functions.arrays import rank
-from mcdist.compiler.instructions import Word
-from mcdist.compiler.known import is_a, is_sequence
-from mcdist.core.space import TOLERANCE
-from mcdist.envs.simulator import counts, derived, distributions, named_streams
-from mcdist.envs.simulator.named_streams import MAX_STREAMS, Name
+from mcdist.compiler.containers.constants import constant, constant_shape
+from mcdist.compiler.functions import growing_methods, replacements
+from mcdist.envs.simulator import choices, counts, derived, distributions, named_streams
+from mcdist.envs.simulator.named_streams import Name
 from mcdist.errors import unknown
 
 STREAM = "xoroshiro128+/2"  # change it whenever a seed would give other episodes
@@ -80,7 +73,8 @@ class Random:
         return self.normal(0.0, 1.0, size)
 
     def multivariate_normal(self, mean: Parameter, cov: Parameter, size: Size = None) -> Drawn:
-        root, shape = _square_root(cov), () if size is None else _shape(size)
+        root = _square_root(cov)
+        shape = () if size is None else constant_shape(size)
         if np.shape(mean) != (len(root),):
             raise ValueError("rng.multivariate_normal needs a flat mean, and a cov with a row for each of its numbers")
         noises = [self.normal(size=len(root)) for _ in range(math.prod(shape))]
@@ -152,7 +146,7 @@ class Random:
 
     def multinomial(self, n: Parameter, pvals: Parameter, size: Size = None) -> Drawn:
         outcomes = np.shape(pvals)[-1]
-        shape = np.broadcast_shapes(np.shape(n), np.shape(pvals)[:-1]) if size is None else _shape(size)
+        shape = np.broadcast_shapes(np.shape(n), np.shape(pvals)[:-1]) if size is None else constant_shape(size)
         trials = _spread(n, shape).tolist()
         rows = _spread(pvals, (*shape, outcomes)).reshape(-1, outcomes).tolist()
         drawn = [derived.multinomial(self.unit, count, row) for count, row in zip(trials, rows, strict=True)]
@@ -161,24 +155,25 @@ class Random:
     def dirichlet(self, alpha: Parameter, size: Size = None) -> Drawn:
         if len(np.shape(alpha)) != 1:
             raise ValueError("rng.dirichlet needs a flat alpha")
-        shape, shapes = () if size is None else _shape(size), np.array(alpha, float).tolist()
-        drawn = [derived.dirichlet(self.unit, shapes) for _ in range(math.prod(shape))]
-        return np.array(drawn, float).reshape(*shape, len(shapes))
+        shape = () if size is None else constant_shape(size)
+        alphas = np.array(alpha, float).tolist()
+        drawn = [derived.dirichlet(self.unit, alphas) for _ in range(math.prod(shape))]
+        return np.array(drawn, float).reshape(*shape, len(alphas))
 
     def choice(self, a: Parameter, size: Size = None, replace: bool = True, p: Parameter = None) -> Drawn:
         if isinstance(a, _NUMBERS):
             return self._positions(a, size, replace, p)
         options = self._options(a)
-        return _taken(options, self._positions(len(options), size, replace, p))
+        return choices.taken(options, self._positions(len(options), size, replace, p))
 
     def permutation(self, x: Parameter) -> Drawn:
         if isinstance(x, _NUMBERS):
-            return _first_of_an_order(self, x, x)
+            return choices.first_of_an_order(self.unit, x, x)
         options = self._options(x)
-        return _taken(options, _first_of_an_order(self, len(options), len(options)))
+        return choices.taken(options, choices.first_of_an_order(self.unit, len(options), len(options)))
 
     def shuffle(self, x: Parameter) -> None:
-        order = _first_of_an_order(self, len(x), len(x))
+        order = choices.first_of_an_order(self.unit, len(x), len(x))
         if isinstance(x, np.ndarray):
             x[:] = x[order]
             return
@@ -187,20 +182,21 @@ class Random:
 
     def _positions(self, count: int, size: Size, replace: bool, chances: Parameter) -> Drawn:
         if size is None:
-            return _position(self, count, chances)
-        shape = _shape(size)
+            return choices.position(self.unit, count, chances)
+        shape = constant_shape(size)
         if replace:
-            return _many(self, lambda _: _position(self, count, chances), shape, int)
+            return _many(self, lambda _: choices.position(self.unit, count, chances), shape, int)
         if chances is not None:
-            return _distinct_positions(self, count, chances, math.prod(shape)).reshape(shape)
-        return _first_of_an_order(self, count, math.prod(shape)).reshape(shape)
+            return choices.distinct_positions(self.unit, count, chances, math.prod(shape)).reshape(shape)
+        return choices.first_of_an_order(self.unit, count, math.prod(shape)).reshape(shape)
 
     def _loops_over(self, count: int) -> bool:
+        """Whether so many draws are compiled as a loop."""
         return False
 
     def _options(self, given: Any) -> Any:
         """NumPy chooses among the rows of an array, whatever it is given."""
-        return _checked_options(np.asarray(given), given)
+        return choices.checked_options(np.asarray(given), given)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("words", "origin", "named"):
@@ -219,11 +215,6 @@ def _instead_of(name: str) -> str:
 
 def _rotate(word: int, count: int) -> int:
     return ((word << count) | (word >> (64 - count))) & _ALL_BITS
-
-
-@values.direct
-def _shape(size: Size) -> tuple[int, ...]:
-    return np.empty(constant(size), "V0").shape  # which takes no memory, and checks a size as NumPy does
 
 
 @values.direct
@@ -248,7 +239,7 @@ def _draw(
     if isinstance(size, int | np.integer) and _is_drawn(size, *parameters):
         entry = np.dtype(dtype).type
         return growing_methods.array_of(size, lambda: entry(distribution(rng.unit, *map(values.native, parameters))))
-    shape = np.broadcast_shapes(*[np.shape(each) for each in parameters]) if size is None else _shape(size)
+    shape = np.broadcast_shapes(*[np.shape(each) for each in parameters]) if size is None else constant_shape(size)
     columns = [each if isinstance(each, _NUMBERS) else _spread(each, shape) for each in parameters]
 
     def one(place: int) -> float:
@@ -288,104 +279,3 @@ def _square_root(cov: Parameter) -> np.ndarray:
     if not (np.abs(rest) <= 1e5 * tiny).all():
         raise ValueError("rng.multivariate_normal needs a symmetric, positive semi-definite cov")
     return root
-
-
-def _position(rng: Random, count: int, chances: Parameter) -> int:
-    if chances is None:
-        return distributions.integers(rng.unit, 0, count, False)
-    return _by_sums(rng, _checked_sums(count, np.asarray(chances)))
-
-
-def _checked_sums(count: int, chances: np.ndarray) -> np.ndarray:
-    sums = np.cumsum(chances)
-    if np.shape(chances) != (count,) or not abs(sums[-1] - 1) <= TOLERANCE or np.min(chances) < 0:
-        raise ValueError("rng.choice needs a probability for each option, and they must sum to 1")
-    return sums
-
-
-def _by_sums(rng: Random, sums: np.ndarray) -> int:
-    return int(rank(sums[:-1], rng.unit() * sums[-1], "right"))
-
-
-def _distinct_positions(rng: Random, count: int, chances: Parameter, wanted: int) -> np.ndarray:
-    """Each is drawn by the chances of those that are left."""
-    left, drawn = np.array(chances, float), np.zeros(wanted, int)
-    _checked_sums(count, left)
-    if np.count_nonzero(left) < wanted:
-        raise ValueError("rng.choice needs at least `size` options whose p is above 0, as replace is False")
-    for place in range(wanted):
-        position = _by_sums(rng, np.cumsum(left))
-        drawn[place], left[position] = position, 0.0
-    return drawn
-
-
-def _first_of_an_order(rng: Random, length: int, count: int) -> np.ndarray:
-    order = list(range(length))
-    for place in range(count):
-        other = distributions.integers(rng.unit, place, length, False)
-        order[place], order[other] = order[other], order[place]
-    return np.array(order[:count], int)
-
-
-def _checked_options(options: Any, given: Any) -> Any:
-    """An array of text would hold "0" for 0, and part of an enum's name for its member."""
-    if options.dtype.kind == "U" and not isinstance(given, np.ndarray) and (options != np.array(given, object)).any():
-        raise ValueError("rng would turn these options into text, as NumPy does. Write items[rng.choice(len(items))]")
-    return options
-
-
-def _taken(options: Any, positions: Any) -> Any:
-    """Never a view, through which the options could be changed."""
-    if isinstance(positions, np.ndarray):
-        return np.asarray(options[positions])
-    taken = options[positions]
-    return taken.copy() if isinstance(options, np.ndarray) and options.ndim > 1 else taken
-
-
-def _is_a_thing(value: Any) -> bool:
-    """Whether it is neither a number nor a sequence."""
-    if isinstance(value, values.Picked):
-        return all(map(_is_a_thing, value.held()))
-    return not (kind_of(value) or is_sequence(value))
-
-
-class VaryingRandom(Random):
-    """The same generator in every lane of compiled code. Only the lanes that draw move on."""
-
-    @values.direct
-    def stream(self, name: Name) -> Random:
-        """One that is new is noted, with this one in its place, and the program is then traced again."""
-
-        def found(case: Any) -> Random:
-            if values.varies(case):
-                raise Unsupported("names a stream by a number that varies", "Name it by a text: NAMES[number].")
-            if len(self.named) > MAX_STREAMS:
-                raise Unsupported(f"draws from more than {MAX_STREAMS} streams", "Let several things share one.")
-            return self.named.setdefault(named_streams.checked_name(case), self)
-
-        stream: Random = values.apply(found, name)
-        return stream
-
-    @values.direct
-    def _loops_over(self, count: int) -> bool:
-        return count >= current().long
-
-    @values.direct
-    def _options(self, given: Any) -> Any:
-        def as_array(items: Any) -> Any:
-            """A list of names or objects that vary has no compiled array, and serves as well as it is."""
-            is_of_things = is_a(items, tuple, list) and all(map(_is_a_thing, items))
-            if is_of_things and values.varies(items):
-                return items
-            return _checked_options(library.call(np.asarray, items), items)
-
-        return values.apply(as_array, given)
-
-    @values.direct
-    def unit(self) -> Any:
-        a, b = self.words
-        output = compute("add", Word, a, b)
-        b ^= a
-        set_item(self.words, 0, compute("rotate", Word, a, 24) ^ b ^ compute("shl", Word, b, 16))
-        set_item(self.words, 1, compute("rotate", Word, b, 37))
-        return Uniform(output)

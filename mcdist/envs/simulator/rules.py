@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import Enum, EnumType
 from typing import Any
 
@@ -60,9 +60,9 @@ def action_label(action: Any) -> Any:
     return str(action) if isinstance(action, Enum) and not isinstance(action, int | str) else action
 
 
-@dataclass(kw_only=True, eq=False)
+@dataclass(eq=False)
 class Simulator:
-    """A problem whose rules are plain Python functions, which mcdist compiles. Give each argument by its name.
+    """A problem whose rules are plain Python functions, which mcdist compiles.
 
     Attributes:
         reset: `reset(rng)` returns an episode's first state. A state is made of numbers and texts, alone or in a
@@ -88,6 +88,7 @@ class Simulator:
 
     reset: Callable[[Random], Any]
     step: Callable[..., tuple[Any, float, bool] | tuple[Any, float, bool, Mapping[str, float]]]
+    _: KW_ONLY
     actions: Sequence[Any] | type[Enum] | int | None = None
     states: Mapping[str, range | type[bool]] | int | None = None
     legal: Callable[[Any, Any], bool] | None = None

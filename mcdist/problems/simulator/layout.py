@@ -11,7 +11,7 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import numbers, scalars
 from mcdist.compiler.arithmetic.numbers import EXACT, Varying, kind_of, labelled, types_of
-from mcdist.compiler.code import Dead, Unsupported, current
+from mcdist.compiler.code import Unreachable, Unsupported, current
 from mcdist.compiler.containers import values
 from mcdist.compiler.containers.symbols import MAX_SYMBOLS, is_symbol
 from mcdist.compiler.containers.values import Picked, each_case, options
@@ -202,7 +202,7 @@ class Layout:
         is_over = value is None and not path and isinstance(first, Numbers)  # as a last step may return
         if is_over or (first is not None and _outline(value) != _outline(first)):
             numbers.fail_if(True, f"has a state of another form than its first: {_change(first, value)}")
-            raise Dead
+            raise Unreachable
         inner = parts(value)
         if inner is None:
             return value

@@ -10,17 +10,18 @@ from mcdist.compiler import code
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import EXACT, Varying, operand
 from mcdist.compiler.bounds import FLAG, Bounds
-from mcdist.compiler.code import Code, Crash, Dead, Unsupported, current, show, writing
+from mcdist.compiler.code import Code, Crash, Unreachable, Unsupported, current, show, writing
 from mcdist.compiler.containers import values
 from mcdist.compiler.frontend.tracer import call
-from mcdist.compiler.growth import Again, Growth
+from mcdist.compiler.growth import Growth, Retrace
 from mcdist.compiler.instructions import Region, Word
-from mcdist.compiler.known import Private
+from mcdist.compiler.known import PrivateList
 from mcdist.compiler.storage import aliases, moves
 from mcdist.compiler.storage.stored import Buffer, Stored, new_window
 from mcdist.envs.simulator import named_streams
-from mcdist.envs.simulator.draws import Random, VaryingRandom
+from mcdist.envs.simulator.draws import Random
 from mcdist.envs.simulator.named_streams import Name
+from mcdist.envs.simulator.varying import VaryingRandom
 from mcdist.errors import McdistError
 from mcdist.problems.simulator.game import Game, LiveEpisode
 from mcdist.problems.simulator.layout import Layout, Placement
@@ -85,7 +86,7 @@ class Program:
     def _compile(self, game: Game, long: int) -> None:
         known, growth = None, Growth()
         while known != self.named:
-            with contextlib.suppress(Again):
+            with contextlib.suppress(Retrace):
                 named = list(self.named)
                 begin, advance = self._trace(game, long, growth)
                 known = named
@@ -138,7 +139,7 @@ class Program:
         def advance(form: LiveEpisode) -> Any:
             later, step = call(game.advance, layout.traced(form, loaded), *generators)
             with numbers.only_where(step.going), _at_start_of(game.simulator.step):
-                with contextlib.suppress(Dead):
+                with contextlib.suppress(Unreachable):
                     return layout.flattened(later), step
                 unchanged = layout.traced(form, loaded).state  # no episode goes on
                 return layout.flattened(later._replace(state=unchanged)), step
@@ -174,7 +175,7 @@ def _home(region: Region, like: Stored) -> Stored:
 
 
 def _stream(words: list[Varying], family: Random | None = None) -> VaryingRandom:
-    return VaryingRandom(aliases.own(Private(words)), family)
+    return VaryingRandom(aliases.own(PrivateList(words)), family)
 
 
 def _on_words(operation: str, a: Varying, b: Varying | int) -> Varying:
@@ -184,7 +185,7 @@ def _on_words(operation: str, a: Varying, b: Varying | int) -> Varying:
 @contextlib.contextmanager
 def _function(function: Code) -> Iterator[list[VaryingRandom]]:
     """Write a function's body, given the env's and the policy's streams. If it always fails, it ends there."""
-    with writing(function), contextlib.suppress(Dead):
+    with writing(function), contextlib.suppress(Unreachable):
         words = [_load(STREAMS + at, Word) for at in range(4)]
         generators = [_stream(words[:2]), _stream(words[2:])]
         yield generators

@@ -10,14 +10,7 @@ from mcdist.compiler.arithmetic.scalars import NUMPY_TYPES
 from mcdist.compiler.containers.constants import on_constants
 from mcdist.compiler.containers.items import compressed
 from mcdist.compiler.containers.values import array, dtype_of, entries, flattened, native, object_array, varies
-from mcdist.compiler.functions.arrays.reductions import (
-    REDUCTIONS,
-    SUMMATIONS,
-    are_equal,
-    norm,
-    reduction,
-    summation,
-)
+from mcdist.compiler.functions.arrays.reductions import REDUCTIONS, SUMMATIONS, are_equal, norm, reduction, summation
 from mcdist.compiler.functions.arrays.searching import argsort, bincount, digitize, interpolate, rank, search, sortable
 from mcdist.compiler.functions.arrays.shapes import (
     REARRANGING,

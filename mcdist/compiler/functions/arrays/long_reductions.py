@@ -39,7 +39,7 @@ def _blocks(start: int, length: int, blocks: list[tuple[int, int]], pairs: list[
     if length <= sums.BLOCK:
         blocks.append((start, length))
         return len(blocks) - 1
-    half = length // 2 // sums.STRANDS * sums.STRANDS
+    half = sums.first_half(length)
     pairs.append((_blocks(start, half, blocks, pairs), _blocks(start + half, length - half, blocks, pairs)))
     return pairs[-1][0]
 

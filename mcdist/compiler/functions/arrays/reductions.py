@@ -26,15 +26,15 @@ Adder = Callable[[Line], Any]
 
 
 def _folded(function: Callable[[Any, Any], Any], line: Line, first: Any) -> Any:
-    return (
-        memory.reduced(line, function, first) if isinstance(line, Stored) else functools.reduce(function, line, first)
-    )
+    if isinstance(line, Stored):
+        return memory.reduced(line, function, first)
+    return functools.reduce(function, line, first)
 
 
 def _first_and_rest(line: Line) -> tuple[Any, Line]:
-    return (
-        (long_reductions.at(line, 0), long_reductions.rest(line)) if isinstance(line, Stored) else (line[0], line[1:])
-    )
+    if isinstance(line, Stored):
+        return long_reductions.at(line, 0), long_reductions.rest(line)
+    return line[0], line[1:]
 
 
 def _mapped(function: Callable[[Any], Any], line: Line) -> Line:
