@@ -114,13 +114,15 @@ class Runner:
                 self.error = error
             return None
         words = [text.lstrip("+") for text in hydra.overrides.task]
-        keys, choices = [word.partition("=")[0].lstrip("~") for word in words], hydra.runtime.choices
+        keys = [word.partition("=")[0].lstrip("~") for word in words]
+        choices = hydra.runtime.choices
         values = {key: choices[key] if key in choices else _plain(OmegaConf.select(config, key)) for key in keys}
         outcome = Outcome(hydra.job.num, values, f"\nJob {hydra.job.num}: {' '.join(map(without_secrets, words))}")
         try:
             self._go_home()
             result = self._run(config, hydra.job.num)
-            outcome.rows, outcome.leads = result.rows(), result.leads()
+            outcome.rows = result.rows()
+            outcome.leads = result.leads()
             outcome.failed_check = _has_failed(result)
             if isinstance(result, mcdist.Evaluation | mcdist.Selection):
                 outcome.metrics = list(result.metric_columns.values())
@@ -151,7 +153,9 @@ class Runner:
                 options[name] = extend(str(options[name]), str(number))
         if HydraConfig.get().job.chdir:
             _enter_out(options, self.launched_in)
-        task, env, data = options.pop("task"), options.pop("env"), options.pop("data")
+        task = options.pop("task")
+        env = options.pop("env")
+        data = options.pop("data")
         if task not in TASKS:
             raise unknown("task", task, TASKS)
         if data is not None and env != {"name": "blackjack", "naturals": "ignore"}:

@@ -59,7 +59,7 @@ def _default_out(arguments: Arguments) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _scratch(arguments: Arguments, out: str) -> Iterator[Path]:
-    """For Hydra's own files, since `out` may be a URI, or hold another run. A launcher's nodes must see them."""
+    """A folder for Hydra's own files, as `out` may be a URI, or hold another run. A launcher's nodes must see it."""
     parent = None
     if arguments.launching:
         parent = Location.of("." if is_uri(out) else permanent(out))

@@ -109,7 +109,7 @@ def styled(figure: Figure) -> Figure:
 
 
 def encoded(figure: Figure, kind: str) -> bytes:
-    """As PNG, PDF or SVG."""
+    """The figure as the bytes of a PNG, PDF or SVG file."""
     buffer = io.BytesIO()
     if kind == "png":  # savefig would lay the figure out twice
         figure.set_dpi(110)

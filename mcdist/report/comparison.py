@@ -101,7 +101,8 @@ def comparison(result: Evaluation) -> Figure:
 
 def metrics(result: Evaluation) -> Figure | None:
     """The first metrics of each target, with the targets in their rank."""
-    labels, names = list(result.metrics)[:MOST_METRICS], shown_targets(result, MOST_ROWS)
+    labels = list(result.metrics)[:MOST_METRICS]
+    names = shown_targets(result, MOST_ROWS)
     if not labels or len(names) < 2:
         return None
     figure, axes = _rows(f"Metrics of each policy on {shortened(subject(result))}", names, len(labels), _pitch(names))

@@ -65,7 +65,8 @@ def _truth(panel: Axes, value: float | None, label: str | None = "exact") -> Non
 
 def _frame(panel: Axes, table: pa.Table, truth: float | None) -> None:
     """Fit the axis to the later half of the curves, on a log scale, so that no early outlier flattens them."""
-    episodes, values = column(table, "episodes"), column(table, "value")
+    episodes = column(table, "episodes")
+    values = column(table, "value")
     values = values[np.isfinite(values) & (episodes >= np.sqrt(episodes.max()) / 3)]
     if not len(values):
         return
@@ -83,7 +84,8 @@ def convergence(result: Evaluation) -> Figure:
         if np.isfinite(low).any():
             panel.fill_between(n, low, high, color="0.9", label=f"guaranteed {level(result)} interval")
         for name, rows, n, colour in _series(table):
-            value, margin = column(rows, "value"), normal_quantile(result.confidence) * column(rows, "stderr")
+            value = column(rows, "value")
+            margin = normal_quantile(result.confidence) * column(rows, "stderr")
             _band(panel, n, value - margin, value, value + margin, colour, name)
         exact = result.targets.get(target, result).exact
         _truth(panel, exact)
@@ -116,7 +118,8 @@ def bias(result: Study) -> Figure | None:
     figure, parts = _by_target(result, f"Bias over {result.run_count:,} runs", sharey=True)
     for panel, _, table in parts:
         for name, rows, n, colour in _series(table):
-            value, margin = column(rows, "bias"), normal_quantile(result.confidence) * column(rows, "bias_stderr")
+            value = column(rows, "bias")
+            margin = normal_quantile(result.confidence) * column(rows, "bias_stderr")
             _band(panel, n, value - margin, value, value + margin, colour, name)
         _truth(panel, 0, None)
         panel.set_ylabel(f"Mean error, with its {level(result)} band")
@@ -189,7 +192,8 @@ def returns(result: Evaluation) -> Figure | None:
     if len(by_target) > len(COLOURS):
         by_target = {name: by_target[name] for name in shown_targets(result, len(COLOURS)) if name in by_target}
     for name, rows, colour in coloured(by_target):
-        value, cumulative = column(rows, "value"), column(rows, "cumulative")
+        value = column(rows, "value")
+        cumulative = column(rows, "cumulative")
         label = shortened(name or result.target)
         panel.step(np.append(value[0], value), np.append(0, cumulative), where="post", color=colour, label=label)
         ends += value[np.searchsorted(cumulative, [TAIL, 1 - TAIL])].tolist()

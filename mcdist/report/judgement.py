@@ -70,7 +70,8 @@ def _unseen_outcome(result: Evaluation, name: str, target: Comparison) -> str:
 
 
 def _comparison(result: Evaluation, name: str, target: Comparison) -> str:
-    other, gain = yardstick(result), result.leading_estimate(target.difference)
+    other = yardstick(result)
+    gain = result.leading_estimate(target.difference)
     margin = f"the margin of {result.margin:g}"
     if target.verdict in ("better", "worse"):
         beyond = f" That is more than {margin}." if result.margin else ""

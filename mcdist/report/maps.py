@@ -22,7 +22,7 @@ Stages = Mapping[str, tuple[pa.Table, np.ndarray]]  # by title: rows, and a numb
 
 
 def _sheet(shape: tuple[int, ...], places: Iterable[np.ndarray], numbers: np.ndarray) -> np.ndarray:
-    """Where rows share a place, as a state's actions do, the largest."""
+    """The numbers at their places. Where rows share a place, as a state's actions do, the largest stands."""
     sheet = np.full(shape, np.nan)
     np.fmax.at(sheet, tuple(places), numbers)
     return sheet
@@ -36,7 +36,8 @@ def _mark_wrong(panel: Axes, optimal: np.ndarray) -> None:
 
 class _Grid:
     def __init__(self, layout: Mapping[str, Any]) -> None:
-        self.layout, self.shape = layout, tuple(layout["shape"])
+        self.layout = layout
+        self.shape = tuple(layout["shape"])
 
     def _cells(self, table: pa.Table, numbers: np.ndarray) -> np.ndarray:
         places = [np.asarray(table[name]) for name in self.layout.get("columns") or ()]
@@ -138,7 +139,8 @@ def values(result: Evaluation | Solution) -> Figure | None:
     label = "Value of the best action"
     stages = {}
     if table["action"].null_count:
-        table, label = table.filter(table["action"].is_null()), "Value"
+        table = table.filter(table["action"].is_null())
+        label = "Value"
     if isinstance(result, Evaluation):
         earlier = groups(_first(result.snapshots), "episodes") if "snapshots" in result.tables else {}
         for episodes, rows in [*list(earlier.items())[-3:], (str(result.episodes), table)]:

@@ -107,9 +107,10 @@ def _curve(result: Selection, measure: Measure) -> Figure:
 
 
 def _map(result: Selection, measure: Measure) -> Figure:
-    """Over the first two parameters. Where there are more, a cell shows its first candidate in the ranking."""
+    """A map over the first two parameters. Where there are more, a cell shows its first candidate in the ranking."""
     (across, x_name), (up, y_name), *others = _varying(result).items()
-    (x, x_labels), (y, y_labels) = _places(result.ranking, x_name), _places(result.ranking, y_name)
+    (x, x_labels) = _places(result.ranking, x_name)
+    (y, y_labels) = _places(result.ranking, y_name)
     if len(x_labels) * len(y_labels) > MOST_CELLS:
         return _by_rank(result, measure)
     _, shown = np.unique(y * len(x_labels) + x, return_index=True)
@@ -119,7 +120,9 @@ def _map(result: Selection, measure: Measure) -> Figure:
     figure, (panel,) = panels(title, height=5.6)
     norm: Normalize
     if measure.is_count:
-        norm, colours, extend = LogNorm(), "viridis", "neither"
+        norm = LogNorm()
+        colours = "viridis"
+        extend = "neither"
     else:  # a few very poor candidates would leave one colour for all the good ones
         low, high = np.nanquantile(cells, [0, 0.9] if result.minimize else [0.1, 1])
         norm = Normalize(low, high)

@@ -74,12 +74,14 @@ def _metrics(result: Evaluation | Selection) -> Iterator[str]:
 
 
 def _own_scores(result: Evaluation) -> Iterator[str]:
-    """Where wrappers clip or scale rewards, the env's own score is the figure that papers give."""
+    """A sentence on the env's own score, which is the figure that papers give, if wrappers clip or scale rewards."""
     shown = [*spoken_of(result), *filter(None, [result.compare_to])]
     policies: dict[str, TargetValue] = {name: result.targets[name] for name in shown} or {result.target: result}
-    scores, differs = [], False
+    scores = []
+    differs = False
     for name, policy in policies.items():
-        score, value = policy.metrics.get(OWN_SCORE), result.leading_estimate(policy.estimates).value
+        score = policy.metrics.get(OWN_SCORE)
+        value = result.leading_estimate(policy.estimates).value
         if score is None or score.value is None or value is None:
             continue
         differs |= not math.isclose(score.value, value, rel_tol=1e-5, abs_tol=1e-5)  # monitors round it
@@ -207,11 +209,12 @@ def _study(result: Study) -> list[str]:
     if not judged:
         return ["The true value is unknown, so only the spread of the runs is shown."]
     best = min(judged, key=lambda row: row["mse"])
+    whose = f" for {best['target']}" if len(result.truths) > 1 else ""
     wrong = max(row["given_and_wrong"] for row in judged)
     any_given = any(row["withheld_share"] < 1 for row in judged)
     return [
-        f"After {result.episodes:,} episodes, {best['estimator']} ({best['visits']} visits) has the smallest mean "
-        f"squared error, {best['mse']:.3g}.",
+        f"After {result.episodes:,} episodes, {best['estimator']} ({best['visits']} visits){whose} has the smallest "
+        f"mean squared error, {best['mse']:.3g}.",
         f"An interval was given and wrong in at most {wrong:.1%} of runs." if any_given else "No run had an error bar.",
     ]
 

@@ -37,7 +37,8 @@ class WithMetrics(Result, TargetValue):
     @property
     def metric_columns(self) -> dict[str, str]:
         """Each metric's column in `rows()`: its name, with metric_ before it if any of its columns is taken."""
-        taken, columns = set(OWN_COLUMNS), {}
+        taken = set(OWN_COLUMNS)
+        columns = {}
         for name, metric in self.metrics.items():
             column = name
             while not taken.isdisjoint(metric.cells(column)):
@@ -101,7 +102,8 @@ class Evaluation(WithMetrics):
     def rows(self) -> list[Row]:
         if not self.targets:
             return [row | self._metric_cells(self) for row in self.estimate_rows(self.target)]
-        contenders, failed = set(self.contenders), set(self.failed)
+        contenders = set(self.contenders)
+        failed = set(self.failed)
         rows = []
         for name, target in self.targets.items():
             standing: Row = {"relative_difference": target.relative_difference, "verdict": target.verdict}
@@ -304,7 +306,8 @@ class Study(Result):
         for final in self.final:
             target = final.get("target", self.target)
             truth = self.truths[target]
-            mean, stderr = final.get("mean"), final["bias_stderr"]
+            mean = final.get("mean")
+            stderr = final["bias_stderr"]
             interval = None
             if truth is not None and final["bias"] is not None:
                 mean = truth + final["bias"]

@@ -94,7 +94,7 @@ class Settings:
             self.refuse(of_several, "does not go with scenarios, in which one target plays its own episodes.")
         elif not self.policies.several:
             self.refuse(["compare_to"], "names one of several targets. Give targets.")
-            self.refuse(["margin", "fail_if"], "is about a comparison. Give targets, which on a log may be just one.")
+            self.refuse(["margin", "fail_if"], "is about a comparison, so it needs targets. On a log, one is enough.")
         if self.policies.behavior is None:
             self.refuse(["behavior_kwargs"], "needs a behavior that is a function.")
         if self.policies.behavior is not None:
@@ -129,7 +129,7 @@ class Settings:
         if self.execution.executor == "local":
             self.refuse(["address"], "names a Ray cluster, which executor=local does not use.")
         if not (self.output.out and self.output.report):
-            self.refuse(["plot_format"], "is for the plots in out, and none are drawn.")
+            self.refuse(["plot_format"], "is for the plots in out, and none are drawn. It needs out and report=true.")
         if self.output.save is None:
             self.refuse(["save_format"], "needs save=FOLDER.")
 

@@ -61,7 +61,7 @@ class ProblemSettings:
         "Treats the rewards as costs, so that lower is better in verdicts, in `select`, for the policy `optimal` and "
         "in control. Values keep their sign. It is false by default, but saved episodes keep the choice that they "
         "were saved with.")
-    max_steps: Any = setting("auto", checks.step_limit, 200,
+    max_steps: int | Literal["auto"] | None = setting("auto", checks.step_limit, 200,
         "Cuts each episode after this many steps. `auto` takes the env's own limit, and null (None in Python) means "
         "no limit.")
     episodes: int | None = setting(None, _count, 10_000_000,
@@ -242,7 +242,7 @@ class StudySettings:
 class SelectSettings:
     """Selecting"""
 
-    grid: Any = setting({}, checks.grid, {"s": [10, 20, 30], "up_to": [50, 60]},
+    grid: dict[str, list[Any]] | list[dict[str, Any]] = setting({}, checks.grid, {"s": [10, 20, 30], "up_to": [50, 60]},
         "The values to try for each keyword of `target`. Every combination of them is a candidate. In Python, you may "
         "instead list the candidates, each as a dict of keywords.")
     tolerance: float | None = setting(None, checks.not_negative, 0.05,

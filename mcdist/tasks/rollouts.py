@@ -48,7 +48,8 @@ def rollouts(problem: Problem, settings: Settings) -> pa.RecordBatchReader:
 
 def _replayed(sampling: Sampling, settings: Settings, episodes: int) -> pa.RecordBatchReader:
     """The episodes that `only` names, in the order of their numbers. They are few, so this process plays them."""
-    source, only = sampling.source, sorted(set(settings.problem.only or ()))
+    source = sampling.source
+    only = sorted(set(settings.problem.only or ()))
     if only[-1] >= episodes and settings.problem.episodes is not None:
         raise McdistError(f"only names episode {only[-1]:,}, but the {episodes:,} episodes are numbered from 0.")
     episodes = max(episodes, only[-1] + 1)
@@ -77,7 +78,8 @@ def _batches(executor: Executor, job: Job, plan: Plan) -> Iterator[pa.RecordBatc
 
 class _Encoding(Reducer):
     def __init__(self, columns: Columns, source: Source) -> None:
-        self.encoder, self.source = Encoder(columns), source
+        self.encoder = Encoder(columns)
+        self.source = source
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.batches: list[pa.RecordBatch] = []

@@ -38,7 +38,8 @@ class Subset:
 
 class _Recounting(Reducer):
     def __init__(self, make: MakeReducer, count: np.ndarray, source: Source) -> None:
-        self.inner, self.count = make(source), count
+        self.inner = make(source)
+        self.count = count
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
         self.inner.begin(shard, snapshot)
@@ -63,7 +64,7 @@ class Splitter:
 
     @property
     def episodes(self) -> int:
-        """With each copy counted."""
+        """The number of episodes, with each copy counted."""
         return self.positions if self.count is None else int(self.count.sum())
 
     def split(self, ends: Sequence[int]) -> list[Subset]:
@@ -79,7 +80,7 @@ class Splitter:
 
 
 def _counts_and_clusters(source: Source, positions: int) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """By position. With clusters there are always counts."""
+    """Each episode's count and cluster, where the source has them. With clusters there are always counts."""
     counts, clusters = [], []
     for block in source.blocks(source.load(Shard(0, positions)), Scratch()):
         if block.count is None and block.cluster is None:
@@ -91,8 +92,9 @@ def _counts_and_clusters(source: Source, positions: int) -> tuple[np.ndarray | N
 
 
 def _deal_copies(count: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """As if the copies were shuffled, and then cut into runs of these sizes."""
-    dealt, left = [], count
+    """The counts in each subset, as if the copies were shuffled and then cut into runs of these sizes."""
+    dealt = []
+    left = count
     for size in sizes[:-1]:
         if left.sum() <= MOST_DEALT_EXACTLY:
             taken = rng.multivariate_hypergeometric(left, size)

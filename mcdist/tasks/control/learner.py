@@ -154,7 +154,7 @@ class ControlLearner:
         return max(FIRST_ROUND, self.done // GROWTH)
 
     def _round(self, session: Session, job: Job, first: int, stop: int) -> Iterator[None]:
-        """Yields once, after improving, so that the caller's own changes share the round's checkpoint."""
+        """Play a round, and improve. It then yields once, so that the caller's changes share the round's checkpoint."""
         state = self.state
         self.source.length = state.length
         plan = Plan.of(self.source, first, stop, self.shard_size, cells=self.source.numbering.pairs)
@@ -170,7 +170,8 @@ class ControlLearner:
 
     def _merge(self, result: ShardResult) -> Part:
         """Take in all but the samples, which it returns under the learner's numbers for their pairs."""
-        state, parts = self.state, RoundParts(*result.parts)
+        state = self.state
+        parts = RoundParts(*result.parts)
         numbers = self.source.numbering.merge(result.notes)
         if numbers is not None:
             self._grow(int(numbers.max()) + 1)
@@ -259,7 +260,7 @@ class ControlLearner:
 
 
 def _renumbered(parts: RoundParts, numbers: np.ndarray, actions: int) -> RoundParts:
-    """From a worker's numbers for the states to the learner's."""
+    """A shard's parts, with the learner's numbers for the states in place of the worker's."""
     samples, transitions, masks = parts.samples, parts.transitions, parts.masks
     return parts._replace(
         samples=Part(renumbered_pairs(samples.keys, numbers, actions), samples.records),
@@ -270,7 +271,8 @@ def _renumbered(parts: RoundParts, numbers: np.ndarray, actions: int) -> RoundPa
 
 def _has_settled(values: ActionValues, halfway: np.ndarray, final: np.ndarray) -> bool:
     """Whether the later half of the episodes changed next to nothing, by Q and over the states as they were visited."""
-    q, states = values.q, np.arange(len(halfway))
+    q = values.q
+    states = np.arange(len(halfway))
     if not len(halfway) or not np.nan_to_num(q).any():
         return False
     stake = np.nan_to_num(np.fmax.reduce(q, axis=1) - np.fmin.reduce(q, axis=1))
@@ -283,7 +285,8 @@ def _focused(values: ActionValues, plain: np.ndarray) -> np.ndarray:
     """Most starts go to the states where the best action is not yet clear of all others."""
     error = np.nan_to_num(figures(values.records()).stderr, nan=np.inf).reshape(values.q.shape)
     error[values.counts < FOCUS_COUNT] = np.inf
-    states, best = np.arange(len(error)), values.greedy.argmax(axis=1)
+    states = np.arange(len(error))
+    best = values.greedy.argmax(axis=1)
     with np.errstate(invalid="ignore", over="ignore"):
         lead = values.q[states, best, None] - values.q
         clear = lead >= FOCUS_ERRORS * np.hypot(error, error[states, best, None])

@@ -44,7 +44,8 @@ class Lookahead:
         # A seldom tried action may look good by luck, so each pays for its error.
         cautious = self._with_bonus(-self._errors(v))
         # A policy cannot heed the steps that are left, so try the best for 1, 2, 4 and on.
-        induction, candidates = Induction(cautious, allowed, self.greedy), [self.greedy]
+        induction = Induction(cautious, allowed, self.greedy)
+        candidates = [self.greedy]
         for _ in induction.doubling(self.steps):
             if not np.array_equal(induction.action, candidates[-1]):
                 candidates.append(induction.action.copy())
@@ -90,7 +91,8 @@ class Lookahead:
 
     def _tied(self) -> np.ndarray:
         """The actions that returns do not show to be worse than the greedy one."""
-        q, returns = self.values.q, figures(self.values.records())
+        q = self.values.q
+        returns = figures(self.values.records())
         greedy = np.arange(len(q))[:, None], self.greedy[:, None]
         with np.errstate(all="ignore"):
             root_samples = np.sqrt(returns.effective).reshape(q.shape)

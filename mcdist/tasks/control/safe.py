@@ -195,7 +195,8 @@ class SafeLearner:
         return replace(candidate, policy=behavior, value=self.judge(behavior))
 
     def learn(self) -> tuple[Control, dict[str, pa.Table]]:
-        problem, chosen = self.problem, self.choose()
+        problem = self.problem
+        chosen = self.choose()
         changed = self.whole.by_state(1.0 * (chosen.policy != self.whole.behavior)) > 0
         answer = Control(
             method="safe",

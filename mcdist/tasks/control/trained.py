@@ -34,7 +34,7 @@ class TrainedPolicy:
         return as_table(self.actions, self.available)
 
     def policy_rows(self, with_fallback: bool) -> pa.Table:
-        """With a fallback, the states where nothing was learned are left to the row *."""
+        """The table `policy`. With a fallback, the states where nothing was learned are left to the row *."""
         space, rows = self.source.numbering.listing()
         policy = self.table()[rows]
         no_row_is_always_legal = space.closed and not space.available.all()

@@ -119,7 +119,8 @@ class LogTraining:
             raise McdistError(f"{method} chooses its own actions, so it cannot use data. Use method=off_policy alone.")
         unused = ["epsilon", "final_epsilon", "behavior_epsilon", "round_size", "runs"]
         settings.refuse(unused, "does not apply to data, where each round sweeps the whole log.")
-        self.problem, self.scorer = problem, _scorer(problem)
+        self.problem = problem
+        self.scorer = _scorer(problem)
         self._sampling = problem.learning(off_policy=True)
         advice = "method=off_policy keeps a value for each. Use method=safe, which keeps only those that the log has."
         check_size(*self._sampling.source.space.shape, advice, MAX_LOG_PAIRS)

@@ -104,7 +104,7 @@ def guaranteed_difference(target: Target, other: Target, totals: Totals) -> Inte
 
 
 def intervals_for_precision(target: Target, other: Target, totals: Totals) -> list[Interval | None]:
-    """By estimator. Differences that seldom vary have no interval, so the two values' own then say when to stop."""
+    """Each estimator's interval for the difference. One that seldom varies has none, so the values' own stand in."""
     intervals = []
     for name, gain in differences(target, other, totals).items():
         interval = gain.interval

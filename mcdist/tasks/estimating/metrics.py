@@ -21,7 +21,7 @@ SPREADS_IN_RANGE = 6  # no range is known for a metric, so it is taken to be so 
 
 
 class _OfMetrics(Target):
-    """The same target, with the metrics as its estimators. A table and a range speak of the return alone."""
+    """A target with its metrics as its estimators. Exact answers and `return_range` hold for the return alone."""
 
     has_finite_weights = True
 
@@ -57,7 +57,7 @@ class _OfMetrics(Target):
 
 
 def metric_estimates(target: Target, reference: Target | None, totals: Totals) -> dict[str, MetricEstimate]:
-    """By name. With a `reference`, each has its paired difference from that."""
+    """A target's metrics, by name. With a `reference`, each has its paired difference from that."""
     if not target.questions.metrics:
         return {}
     own = _OfMetrics.of(target)

@@ -39,7 +39,7 @@ class Questions:
 
     @property
     def on_policy(self) -> tuple[bool, ...]:
-        """By target."""
+        """Whether each target plays its own episodes."""
         return self.sampling.source.on_policy
 
     @property
@@ -183,7 +183,7 @@ class Questions:
         return Fitting(self.facts, self.targets, self.on_policy, self.sampling.row_policies, features, summaries)
 
     def fitted(self, first_pass: Callable[[Request, int], Totals], behavior: Policy | None = None) -> "Questions":
-        """The same, with estimators that are ready to tally. Their passes need a behavior that is fitted first."""
+        """These questions with their estimators fitted. A behavior is fitted first, as they need its weights."""
         fitting = self._fitting(first_pass)
         if isinstance(behavior, FittedBehavior):
             behavior.fit(training_rows(fitting))

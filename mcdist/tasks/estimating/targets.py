@@ -71,7 +71,7 @@ def as_interval(bounds: np.ndarray | None) -> Interval | None:
 
 
 def targets_of(questions: Questions, stop: AnyStop = ANY_STOP) -> dict[str, "Target"]:
-    """By name. `stop` says how the run came to its end, which the guaranteed interval depends on."""
+    """The targets by name. `stop` says how the run came to its end, which the guaranteed interval depends on."""
     confidence = questions.settings.confidence
     numbered = enumerate(questions.sampling.exact.items())
     return {name: Target(number, exact, questions, confidence, stop) for number, (name, exact) in numbered}
@@ -113,11 +113,11 @@ class Target:
         return self.questions.diagnoses.get(self.number, Diagnosis())
 
     def unsolved(self) -> "Target":
-        """Without a table's answers, for another policy or other episodes. Only the range of returns still holds."""
+        """This target for another policy or other episodes. Of its exact answers, only the range of returns holds."""
         return replace(self, exact=Exact(return_range=self.exact.return_range))
 
     def only(self, estimator: str) -> "Target":
-        """With just this one of its estimators."""
+        """This target with just one of its estimators."""
         kept = tuple(each for each in self.questions.estimators if each.name == estimator)
         return replace(self, questions=replace(self.questions, estimators=kept))
 

@@ -29,8 +29,9 @@ CLEAR_OF_ZERO = 4  # standard errors, for a value that a gain is given as a shar
 PLAYED_APART = 0.8
 LITTLE_GAIN = 10  # from pairing
 STREAMS = (
-    "Pairing gained little. If a draw is made only after some actions, it shifts all later ones. Give each source of "
-    'luck a stream of its own, as in rng.stream("demand").poisson(4), and the same luck meets each policy.'
+    "Pairing gained little, which is natural if the policies act very differently. But if a draw is made only after "
+    "some actions, it shifts all later draws. Then give each source of luck a stream of its own, as in "
+    'rng.stream("demand").poisson(4), so that the same luck meets each policy.'
 )
 
 
@@ -76,7 +77,7 @@ def _pairing_gain(target: Target, other: Target, totals: Totals) -> float | None
 
 
 def advice_on_streams(answer: Evaluation, source: Source) -> Iterator[str]:
-    """For a simulator in which even the two most alike policies gain little from pairing."""
+    """The note on named streams, for a simulator in which even the most alike policies gain little from pairing."""
     gains = [each.pairing_gain for each in answer.compared.values() if each.pairing_gain]
     if gains and max(gains) < LITTLE_GAIN and isinstance(source.players[0], SimulatorSource):
         yield STREAMS

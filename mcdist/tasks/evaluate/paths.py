@@ -111,7 +111,7 @@ def _numbers(name: str, column: pa.Array) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _by_step(step: np.ndarray, values: np.ndarray) -> dict[str, np.ndarray]:
-    """Over the episodes that have a finite value at each step. A quantile is one of those values."""
+    """The mean and quantiles of the finite values at each step. A quantile is one of those values."""
     is_known = np.isfinite(values)
     step, values = step[is_known], values[is_known]
     order = np.lexsort((values, step))
@@ -138,7 +138,8 @@ def _paths_of(sampling: Sampling, episodes: int) -> Paths:
 def paths_table(problem: Problem, policies: Policies, settings: EstimateSettings) -> tuple[pa.Table, list[str]]:
     """The table, and any notes for the result. Of Gymnasium's `info`, it follows the keys that the metrics name."""
     needs = Requirements(saving=True, observations=True, paired=policies.play_apart, metrics=named_metrics(settings))
-    tables, left_out = [], dict[str, None]()
+    tables = []
+    left_out = dict[str, None]()
     for name, target in policies.targets.items():
         sampling = problem.sampling(Policies(target, {name: target}), needs)
         paths = _paths_of(sampling, min(problem.episodes, EPISODES))

@@ -105,7 +105,8 @@ def returns_table(target: Target, totals: Totals) -> pa.Table:
 def unsupported_table(sampling: Sampling) -> pa.Table:
     """For each target, the pairs that it takes and a log lacks. Their masses sum to its `unsupported_mass`."""
     assert sampling.doubts is not None
-    space, tables = sampling.source.space, []
+    space = sampling.source.space
+    tables = []
     for name, pairs in zip(sampling.exact, sampling.doubts.never_logged, strict=False):
         if pairs is not None:
             labels = {**space.states.beside_figures(pairs.state), **space.actions.take(pairs.action)}

@@ -40,7 +40,7 @@ def evaluate(problem: Problem, settings: Settings) -> Evaluation:
 
 
 def _completed(questions: Questions, policies: Policies, episodes: int) -> Questions:
-    """With what only `evaluate` asks: differences from a target, a row for each episode, and the tests of a log."""
+    """Add what only `evaluate` asks: differences from a target, a row for each episode, and the tests of a log."""
     if policies.reference is not None:
         questions = replace(questions, reference=policies.reference)
     if questions.sampling.segments is not None:

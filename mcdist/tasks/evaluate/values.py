@@ -11,32 +11,43 @@ from mcdist.tasks.estimating.targets import CUT_HERE, Target, nullable
 GAP = "From here the target goes where the behavior does not, or never ends."
 
 
+class _CellLayout:
+    """Which state, or state and action, each cell of a target's tallies stands for."""
+
+    def __init__(self, target: Target) -> None:
+        players = target.sampling.source.players
+        numbering = players[target.number % len(players)].numbering
+        self.process = target.sampling.origin.process
+        self.space, self.numbers = numbering.listing()
+        self.by_action = target.settings.values == "actions"
+        self.pairs = numbering.cell_pairs if self.by_action else None  # where only those that occur have a cell
+        self.width = len(self.space.actions) if self.by_action else 1
+        self.size = len(self.numbers) * self.width if self.pairs is None else len(self.pairs)
+
+    def listed(self, count: np.ndarray) -> tuple[np.ndarray, dict[str, pa.Array]]:
+        """The cells that get a row, from each one's visits, and the columns that name their states and actions."""
+        if self.pairs is None:
+            is_listed = count.reshape(-1, self.width)[self.numbers] > 0
+            if self.process:  # a transition table's states are listed whether or not any episode came there
+                is_listed |= self.process.model.playable[:, None] & (self.space.available if self.by_action else True)
+            state, action = np.nonzero(is_listed)
+            cells = self.numbers[state] * self.width + action
+        else:
+            cells = np.flatnonzero(count)
+            state, action = np.divmod(self.pairs[cells], self.width)
+        labels = self.space.states.beside_figures(state)
+        actions = self.space.actions.columns["action"]
+        labels["action"] = actions.take(action) if self.by_action else pa.nulls(len(cells), actions.type)
+        return cells, labels
+
+
 def values_table(target: Target, totals: Totals) -> pa.Table:
     questions, exact = target.questions, target.exact
-    process = target.sampling.origin.process
-    players = target.sampling.source.players
-    source = players[target.number % len(players)]
-    space, numbers = source.numbering.listing()
-    by_action = questions.settings.values == "actions"
-    pairs = source.numbering.cell_pairs if by_action else None
-    width = len(space.actions) if by_action else 1
-    size = len(numbers) * width if pairs is None else len(pairs)
-    first_visits = resized(totals[questions.weights(target.number, questions.settings.values)], size)
+    layout = _CellLayout(target)
+    first_visits = resized(totals[questions.weights(target.number, questions.settings.values)], layout.size)
     count = first_visits[:, COUNT]
     weights = figures(first_visits)
-
-    if pairs is None:
-        listed = count.reshape(-1, width)[numbers] > 0
-        if process:  # a table's states are listed whether or not any episode came there
-            listed |= process.model.playable[:, None] & (space.available if by_action else True)
-        state, action = np.nonzero(listed)
-        cells = numbers[state] * width + action
-    else:
-        cells = np.flatnonzero(count)
-        state, action = np.divmod(pairs[cells], width)
-    labels = space.states.beside_figures(state)
-    actions = space.actions.columns["action"]
-    labels["action"] = actions.take(action) if by_action else pa.nulls(len(cells), actions.type)
+    cells, labels = layout.listed(count)
 
     parts = []
     for estimator in questions.estimators:

@@ -24,7 +24,7 @@ class Goal:
     margin: float = 0.0  # a difference smaller than this does not matter
 
     def verdict(self, bounds: Interval | None) -> Verdict:
-        """On a difference that lies within these bounds."""
+        """The verdict on a difference that lies within these bounds."""
         if bounds is None:
             return "undecided"
         low, high = bounds

@@ -46,7 +46,8 @@ class Round(Plan):
         legs = [Leg(candidate, bounds[stage]) for candidate, stage in stage_of.items()]
         episodes = sum(leg.episodes.count for leg in legs)
         size = min(max(episodes // GROWTH, sizes.least), sizes.most)
-        heats, position = [], begin
+        heats = []
+        position = begin
         for own in _packed([part for leg in legs for part in _parts(leg, size)], size):
             heats.append(Shard(position, sum(leg.episodes.count for leg in own), own))
             position = heats[-1].stop
@@ -103,7 +104,7 @@ class HeatSource(Together):
 
 
 class HeatTallying(Tallying):
-    """Its request is of one target, and is filled for each leg in turn."""
+    """Tallies a heat. Its request is of one target, and is filled for each leg in turn."""
 
     def __call__(self, source: Source) -> TallyReducer:
         return _HeatReducer(self, source)
@@ -113,7 +114,8 @@ class _HeatReducer(TallyReducer):
     """Each part of its result has the stretches of all the legs, with their candidates as keys."""
 
     def begin(self, shard: Shard, snapshot: Snapshot | None) -> None:
-        self.legs, self.tallied = iter(shard.payload), list[ShardResult]()
+        self.legs = iter(shard.payload)
+        self.tallied = list[ShardResult]()
         self.left = 0  # of the current leg's episodes
 
     def add(self, block: Episodes) -> None:

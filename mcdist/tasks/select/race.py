@@ -107,7 +107,7 @@ class Race:
         self.feasibility = self._feasibility()
 
     def _means(self, stage: np.ndarray, sums_of: Callable[[np.ndarray, int], np.ndarray]) -> Means:
-        """By candidate, up to its `stage`. `sums_of` gives the first so many stretches of some candidates."""
+        """Each candidate's mean up to its `stage`. `sums_of` gives the first so many stretches of some candidates."""
         columns = np.empty((len(Means._fields), self.size))
         for one in np.unique(stage).tolist():
             members = np.flatnonzero(stage == one)
@@ -158,7 +158,7 @@ class Race:
         return np.asarray(seen + np.maximum(spreads, spreads[leader]) * EARLY / episodes)
 
     def _may_lead(self) -> np.ndarray:
-        """Those that seem feasible. One that has run out of episodes to show it gives way to any that has shown it."""
+        """The candidates that seem feasible. One that has no episodes left to show it gives way to any that has."""
         feasibility = self.feasibility
         if not feasibility.shown_to.any():
             return feasibility.seems_to
@@ -166,7 +166,8 @@ class Race:
 
     def _choose_leader(self) -> int | None:
         """The leader gives way to one that is ahead after as many episodes, or that is shown to be better."""
-        may_lead, leader = self._may_lead(), self.leader
+        may_lead = self._may_lead()
+        leader = self.leader
         if not may_lead.any():
             return None
         if leader is None or not may_lead[leader]:
@@ -189,7 +190,7 @@ class Race:
         return self.tolerance is None or bool(never_varied and not self.rules.knows_ranges)
 
     def _rivals(self, leader: int, leads: Leads) -> np.ndarray:
-        """Those that may be feasible, and better than the leader by more than the tolerance."""
+        """The candidates that may be feasible, and better than the leader by more than the tolerance."""
         rivals = ~self.feasibility.shown_not_to
         if not self.is_blind:
             rivals &= leads.is_untried | (leads.least < -(self.tolerance or 0.0))

@@ -18,7 +18,8 @@ OWN_COLUMNS = ("target", "episodes", "value", "stderr", "exact", "status")
 
 def free_columns(names: Iterable[str], prefix: str, taken: Iterable[str]) -> dict[str, str]:
     """The column for each name: itself, with `prefix` before it if it is taken."""
-    used, columns = set(taken), {}
+    used = set(taken)
+    columns = {}
     for name in names:
         column = name
         while column in used:

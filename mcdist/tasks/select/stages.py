@@ -15,7 +15,7 @@ EARLY_STAGES = 8  # these share half of the chance of an error, and all later on
 
 
 class Means(NamedTuple):
-    """Of some rows of sums, with all that their bounds follow from."""
+    """The mean of each of some rows of sums, with all that their bounds follow from."""
 
     value: np.ndarray
     stderr: np.ndarray
@@ -44,12 +44,12 @@ class Stages:
         self.last = len(self.episodes) - 1
 
     def bounds_of(self, stage: int) -> np.ndarray:
-        """Of the stretches of one stage."""
+        """The episodes at which one stage's stretches begin and end."""
         begin = self.stretches[stage - 1] if stage else 0
         return self.bounds[begin : self.stretches[stage] + 1]
 
     def means(self, sums: np.ndarray, stage: int, miss: float) -> Means:
-        """Of rows of sums up to the end of a stage. A bound fails, at any stage at all, with the chance `miss`."""
+        """The means of rows of sums up to a stage's end. A bound fails, at any stage at all, with the chance `miss`."""
         from scipy.special import stdtrit
 
         miss *= EARLY_STAGES / ((stage + EARLY_STAGES) * (stage + EARLY_STAGES + 1))

@@ -61,7 +61,7 @@ def select(problem: Problem, settings: Settings) -> Selection:
 
 
 def first_stage(source: Source) -> int:
-    """As many episodes as cost next to nothing, since more of them show rarer outcomes."""
+    """The episodes of the first stage: as many as cost next to nothing, since more of them show rarer outcomes."""
     affordable = np.clip(SHARD_WORK / 2 / source.cost / source.length, FEWEST_FIRST, MOST_FIRST)
     return 1 << int(np.log2(affordable))
 
@@ -140,7 +140,9 @@ class SelectionLearner:
         }
 
     def restore(self, state: Document) -> None:
-        self.position, self.rounds, self.counts = state["position"], state["rounds"], Counts(**state["counts"])
+        self.position = state["position"]
+        self.rounds = state["rounds"]
+        self.counts = Counts(**state["counts"])
         begin, stage_of = state["round"]
         self._plan_round(begin, dict(stage_of))
         for tally, records in zip(self.moments, state["moments"], strict=True):
@@ -195,6 +197,7 @@ class SelectionLearner:
         if standing.best is not None:
             answer.best = answer.contenders[0]
             answer.parameters = {key: plain(value) for key, value in self.points[standing.best].items()}
+        if standing.best is not None and not answer.did_alike:
             answer.notes += edge_notes(self.points, standing.best)
         return answer, table
 

@@ -43,7 +43,7 @@ class ErrorSums:
 
     @np.errstate(all="ignore")
     def measures(self, targets: list[int], has_truth: list[bool]) -> dict[str, np.ndarray]:
-        """By [series, checkpoint], from each series' target and whether that has a truth."""
+        """Each measure by [series, checkpoint]. The lists give each series' target, and whether that has a truth."""
         sums = self.sums.transpose(1, 0, 2)
         if_known = np.where(has_truth, 1.0, np.nan)[:, None]
         runs = sums[RUNS]

@@ -196,7 +196,8 @@ class StudyLearner:
 
     def answer(self, max_steps: int | None) -> tuple[Study, dict[str, pa.Table | Spool]]:
         name, first = next(iter(self.targets.items()))
-        curves, counts = self._curves(), self.totals.counts
+        curves = self._curves()
+        counts = self.totals.counts
         variances = first.exact.variances
         asked = [estimator.name for estimator in self.questions.estimators]
         answer = Study(
