@@ -34,7 +34,8 @@ if TYPE_CHECKING:
     from mcdist.estimators.base import Estimator
     from mcdist.estimators.terms.batch import Batch
     from mcdist.policies.agents import agent
-    from mcdist.policies.batched import batched, greedy
+    from mcdist.policies.batched import batched
+    from mcdist.policies.models import greedy
     from mcdist.results.base import Result
     from mcdist.results.estimates import Estimate
     from mcdist.results.tasks import Control, Evaluation, Selection, Solution, Study
@@ -46,7 +47,8 @@ else:
         "Estimate": "results.estimates",
         "Result": "results.base",
         **dict.fromkeys(("Random", "Simulator"), "envs.simulator.rules"),
-        **dict.fromkeys(("batched", "greedy"), "policies.batched"),
+        "batched": "policies.batched",
+        "greedy": "policies.models",
         "agent": "policies.agents",
         "Batch": "estimators.terms.batch",
         "Estimator": "estimators.base",

@@ -24,7 +24,7 @@ from mcdist.compiler import code
 from mcdist.compiler.frontend import comprehensions
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
-from mcdist.problems.simulator.acting import DrawingActing
+from mcdist.problems.simulator.function_acting import DrawingActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.program import Program
 from mcdist.problems.simulator.source import SimulatorSource

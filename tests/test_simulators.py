@@ -21,7 +21,7 @@ from mcdist.compiler.backend.machine import Machine
 from mcdist.kernels.lanes import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator import sharing
-from mcdist.problems.simulator.acting import DrawingActing
+from mcdist.problems.simulator.function_acting import DrawingActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.source import SimulatorSource
 

@@ -9,12 +9,13 @@ from mcdist.core.generators import borrowed
 from mcdist.core.model import Model
 from mcdist.envs.blackjack import blackjack
 from mcdist.envs.cards import blackjack_cards
-from mcdist.envs.files import arrays as arrays
 from mcdist.envs.files import table
-from mcdist.envs.gym_env import GymEnv, GymOptions, gym, made_by
+from mcdist.envs.gym_env import GymEnv, GymOptions
+from mcdist.envs.gym_making import gym, made_by
 from mcdist.envs.sepsis import icu_sepsis
 from mcdist.envs.simulator.rules import Simulator
 from mcdist.envs.small import infinite_variance, self_loop
+from mcdist.envs.toolbox import arrays as arrays
 from mcdist.errors import McdistError, unknown
 from mcdist.io.usercode import load_function, load_object, user_code
 
@@ -70,8 +71,9 @@ def make(name: str, **options: Any) -> Env:
         raise unknown("env", name, MAKERS)
     signature = inspect.signature(MAKERS[name])
     parameters = {key: one for key, one in signature.parameters.items() if one.kind is not one.VAR_KEYWORD}
-    for option in options.keys() - parameters.keys():
-        raise unknown(f"setting of env={name}", option, parameters or ["nothing"])
+    for option in options:
+        if option not in parameters:
+            raise unknown(f"setting of env={name}", option, parameters or ["nothing"])
     for option, parameter in parameters.items():
         if parameter.default is parameter.empty and options.get(option) is None:
             raise McdistError(f"env={name} needs env.{option}.")

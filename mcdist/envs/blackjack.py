@@ -12,8 +12,11 @@ from mcdist.errors import unknown
 
 CARDS = {card: (4 if card == 10 else 1) / 13 for card in range(1, 11)}
 ACTIONS = ("stick", "hit")
+STICK, HIT = range(2)
 LAYOUT = {"kind": "blackjack"}
 BUST, NATURAL = 0, 22  # scores of the dealer, beside 17 to 21
+Hand = tuple[int, bool, bool]  # its sum, whether it has a usable ace, and whether it is a natural
+State = tuple[Hand, int]  # with the dealer's open card
 
 
 def add_card(total: int, usable_ace: bool, card: int) -> tuple[int, bool]:
@@ -37,11 +40,11 @@ def _dealer(total: int, soft: bool, cards: int) -> dict[int, float]:
 
 
 @functools.cache
-def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[tuple[int, bool, bool], float]:
-    """The chance of each first hand that the player decides on: sum, usable ace, natural."""
+def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[Hand, float]:
+    """The chance of each first hand that the player decides on."""
     if cards >= 2 and total >= lowest:
         return {(total, soft, (total, cards) == (21, 2)): 1.0}
-    hands: dict[tuple[int, bool, bool], float] = defaultdict(float)
+    hands: dict[Hand, float] = defaultdict(float)
     for card, chance in CARDS.items():
         for hand, later in _deal(*add_card(total, soft, card), cards + 1, lowest).items():
             hands[hand] += chance * later
@@ -53,9 +56,31 @@ def blackjack(naturals: str = "ignore") -> Model:
     return blackjack_table(naturals, lowest=12)
 
 
+def _outcomes(number: dict[State, int]) -> dict[tuple[int, int, int, int], float]:
+    """The chance of each state, action, next state or -1, and reward. `number` has the states' numbers."""
+    outcomes: dict[tuple[int, int, int, int], float] = defaultdict(float)
+    for ((total, soft, natural), shown), state in number.items():
+        for score, chance in _dealer(*add_card(0, False, shown), 1).items():
+            margin = NATURAL - score if natural else total - min(score, 21)
+            outcomes[state, STICK, -1, (margin > 0) - (margin < 0)] += chance
+        for card, chance in CARDS.items():
+            after = number.get(((*add_card(total, soft, card), False), shown), -1)
+            reward = -1 if after < 0 else 0
+            outcomes[state, HIT, after, reward] += chance
+    return outcomes
+
+
+def _starts(number: dict[State, int], naturals_win: bool, lowest: int) -> np.ndarray:
+    starts = np.zeros(len(number))
+    for (total, soft, natural), chance in _deal(0, False, 0, lowest).items():
+        for shown, its_chance in CARDS.items():
+            starts[number[(total, soft, natural and naturals_win), shown]] += chance * its_chance
+    return starts
+
+
 @functools.cache
 def blackjack_table(naturals: str, lowest: int) -> Model:
-    """The player draws by itself below the sum `lowest`."""
+    """The table of the game in which the player draws without a choice below the sum `lowest`."""
     if naturals not in ("ignore", "win"):
         raise unknown("value of env.naturals", naturals, ["ignore", "win"])
     wins = naturals == "win"
@@ -64,18 +89,7 @@ def blackjack_table(naturals: str, lowest: int) -> Model:
         hands.append((21, True, True))
     states = list(itertools.product(hands, CARDS))
     number = {state: index for index, state in enumerate(states)}
-    outcomes: dict[tuple[int, int, int, int], float] = defaultdict(float)  # state, action, next state or -1, reward
-    starts = np.zeros(len(states))
-    for index, ((total, soft, natural), shown) in enumerate(states):
-        for score, chance in _dealer(*add_card(0, False, shown), 1).items():
-            margin = NATURAL - score if natural else total - min(score, 21)
-            outcomes[index, 0, -1, (margin > 0) - (margin < 0)] += chance
-        for card, chance in CARDS.items():
-            after = number.get(((*add_card(total, soft, card), False), shown), -1)
-            reward = -1 if after < 0 else 0
-            outcomes[index, 1, after, reward] += chance
-    for ((total, soft, natural), chance), shown in itertools.product(_deal(0, False, 0, lowest).items(), CARDS):
-        starts[number[(total, soft, natural and wins), shown]] += chance * CARDS[shown]
+    outcomes = _outcomes(number)
     state, action, next_state, rewards = np.array(list(outcomes)).T
     sums = np.array([hand[0] for hand, _ in states])
     columns = {"sum": sums, "dealer": [shown for _, shown in states], "usable_ace": [hand[1] for hand, _ in states]}
@@ -91,7 +105,7 @@ def blackjack_table(naturals: str, lowest: int) -> Model:
         probability=list(outcomes.values()),
         reward=rewards,
         terminated=next_state < 0,
-        starts=starts,
+        starts=_starts(number, wins, lowest),
         policies={"stick_20": np.column_stack([sums >= 20, sums < 20]).astype(float)},
         layout=LAYOUT,
     )

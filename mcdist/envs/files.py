@@ -44,8 +44,9 @@ def _starts(source: object, states: Labels, columns: Mapping[str, str | None]) -
 
 
 def _wanted(columns: Mapping[str, str | None]) -> Wanted:
-    for name in columns.keys() - set(COLUMNS):
-        raise unknown("column of a model", name, COLUMNS)
+    for name in columns:
+        if name not in COLUMNS:
+            raise unknown("column of a model", name, COLUMNS)
     required = named(*COLUMNS[:-1]) | {name: header for name, header in columns.items() if header}
     optional = {} if "terminated" in columns else named("terminated")
     advice = "Name it with columns.NAME=..., or in Python with envs.table(path, columns={...})."
@@ -62,7 +63,8 @@ def _read(path: object, wanted: Wanted) -> tuple[dict[str, np.ndarray], Labels, 
         ends = rows.flags("terminated") if "terminated" in rows else ~rows.filled("next_state", [""])
         next_state = np.zeros(len(rows), np.int32)  # after an ending it is not read, and may be blank
         next_state[~ends] = states.encode(rows.where(~ends).coded_labels("next_state"))
-        state, action = states.encode(rows.coded_labels("state")), actions.encode(rows.coded_labels("action"))
+        state = states.encode(rows.coded_labels("state"))
+        action = actions.encode(rows.coded_labels("action"))
         parts = state, action, next_state, _probabilities(rows), rows.numbers("reward", MAX_REWARD), ends
         for name, part in zip(COLUMNS, parts, strict=True):
             buffers[name] += np.asarray(part, TYPES[name]).tobytes()
@@ -120,38 +122,3 @@ def table(path: Any, starts: Any = None, columns: Mapping[str, str | None] | Non
     only = 1.0 * acts if acts.sum() == 1 else None
     chances = only if starts is None else _starts(starts, states, columns or {})
     return Model.from_columns(name, space, outcomes, chances, None)
-
-
-def arrays(transitions: Any, rewards: Any, starts: Any = None, max_steps: int | None = None) -> Model:
-    """A transition table from the arrays that the MDP toolboxes use.
-
-    `transitions` is P[a, s, s'], in which each action's matrix may be sparse. A row of zeros means that the state
-    lacks that action. `rewards` is R[s], R[s, a] or R[a, s, s'].
-    """
-    from scipy.sparse import coo_array, csr_array, issparse
-
-    try:
-        moves = [coo_array(matrix, dtype=float) for matrix in transitions]
-        size = moves[0].shape[0]
-        by_move = issparse(rewards[0]) or np.ndim(rewards[0]) == 2
-        paid = [csr_array(matrix) for matrix in rewards] if by_move else np.asarray(rewards, float)
-    except (TypeError, ValueError, IndexError, KeyError) as error:
-        raise McdistError(f"P and R must be arrays of numbers: {error}") from None
-    if by_move:
-        fits = [matrix.shape for matrix in paid] == [(size, size)] * len(moves)
-    else:
-        fits = np.shape(paid) in ((size,), (size, len(moves)))
-    if not fits or any(matrix.shape != (size, size) for matrix in moves):
-        raise McdistError("P must have the shape [actions, states, states], and R that, [states, actions] or [states].")
-    state, next_state, probability = (
-        np.concatenate([getattr(m, name) for m in moves]) for name in ("row", "col", "data")
-    )
-    action = np.repeat(np.arange(len(moves)), [matrix.nnz for matrix in moves])
-    if by_move:
-        reward = np.concatenate([matrix[m.row, m.col] for matrix, m in zip(paid, moves, strict=True) if m.nnz])
-    else:
-        reward = np.broadcast_to(np.reshape(paid, (size, -1)), (size, len(moves)))[state, action]
-    return Model.build(
-        states=size, actions=len(moves), state=state, action=action, next_state=next_state, probability=probability,
-        reward=reward, terminated=~np.isin(next_state, state), starts=starts, max_steps=max_steps,
-    )  # fmt: skip

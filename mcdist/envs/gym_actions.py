@@ -25,15 +25,16 @@ def _sizes(space: Space) -> list[int]:
 
 
 class MaskLayout:
-    """A mask has a flag for each choice of each part of an action: in one flat array, or in an array for each part."""
+    """Reads masks, which have a flag for each choice of each part of an action: in one array, or one for each."""
 
     def __init__(self, space: Space) -> None:
         sizes = _sizes(space)
-        self.width, self.has_parts = sum(sizes), bool(space.shape)
+        self.width = sum(sizes)
+        self.has_parts = bool(space.shape)
         self._firsts = np.cumsum([0, *sizes[:-1]]) - np.ravel(getattr(space, "start", 0))
 
     def flags(self, masks: Sequence[object] | np.ndarray) -> np.ndarray:
-        """By [row, flag], from the env's mask for each row."""
+        """The flags by [row, flag], from the env's mask for each row."""
         flags = np.array(list(map(_flat, masks)) if self.has_parts else masks, bool)
         if flags.shape != (len(masks), self.width):
             what = "choices of the parts of an action" if self.has_parts else "actions"
@@ -41,7 +42,7 @@ class MaskLayout:
         return flags
 
     def places(self, actions: np.ndarray) -> np.ndarray:
-        """Those of each action's flags, by [action, part]."""
+        """The places of each action's flags, by [action, part]."""
         return np.asarray(actions.reshape(len(actions), -1) + self._firsts)
 
 
@@ -63,7 +64,7 @@ class NumberedActions:
         return list(self.values.tolist()).__getitem__
 
     def legal(self, flags: np.ndarray) -> np.ndarray:
-        """By [row, action], from the flags of each row's mask."""
+        """Whether each action is legal, by [row, action], from the flags of each row's mask."""
         return flags
 
 

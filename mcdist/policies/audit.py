@@ -22,6 +22,7 @@ COPIES, COPIES_STATES = 8, 32  # at most: unused copies that are asked, and the 
 LOADING_SECONDS = 0.1  # a first call that takes longer may load a model, which each copy would do again
 LONGEST_STAY = 64  # calls in a row about one state
 FEWEST_STATES = 3  # that even a slow policy is asked about again
+_FAILED = "an error"  # stands for the answer of a call that raised one
 Ask = Callable[[Observation], Answer]
 
 
@@ -30,7 +31,7 @@ class NoTable(McdistError):
 
 
 class DrawsGlobally(NoTable):
-    """Its answers follow from the state and from generators that can be seeded."""
+    """The policy's answers follow from the state and from generators that can be seeded."""
 
     policy: "Audited"
 
@@ -39,6 +40,8 @@ class DrawsGlobally(NoTable):
 
 
 class Disagreement(NamedTuple):
+    """Two answers for one state."""
+
     state: str
     answer: Answer
     other: Answer
@@ -60,6 +63,8 @@ def unsteady(disagreement: Disagreement) -> McdistError:
 
 
 class Audited(Protocol):
+    """What an audit needs of a policy."""
+
     draws_globally: bool
 
     @property
@@ -79,14 +84,14 @@ class Audited(Protocol):
 
 
 class Effort(NamedTuple):
-    """Every state is asked about again, and then more often until either is reached."""
+    """The limits of an audit. It asks about every state again, and then more often until either is reached."""
 
     calls: int
     seconds: float
 
 
 class Audit:
-    """Make it before the policy is first asked, as a policy may keep for ever what it sees first."""
+    """Asks a policy again. Make it before the first answer, as a policy may keep for ever what it sees first."""
 
     def __init__(self, policy: Audited) -> None:
         self.policy = policy
@@ -97,7 +102,7 @@ class Audit:
     def steady_answers(
         self, states: Sequence[Observation], effort: Effort, quick: Callable[[list[Answer]], Ask]
     ) -> list[Answer]:
-        """For a table: the answer for each state. From them, `quick` gives a way to ask again."""
+        """The answer for each state, for a table. From those answers, `quick` gives a way to ask again."""
         with watching(self._generators().items()) as moved:
             answers = [self._timed(self._afresh, states[0]), *map(self._afresh, states[1:])]
             found = self._changed(quick(answers), states, answers, effort)
@@ -106,10 +111,10 @@ class Audit:
         return answers
 
     def examine(self, states: Sequence[Observation], effort: Effort) -> None:
-        """While episodes are played. The first states count most, as a slow policy is asked about only those."""
+        """Audit the policy while episodes are played. A slow one is asked about only the first of these states."""
         may_draw = self.policy.takes_rng or self.policy.draws_globally
         with watching(self._generators().items()) as moved:
-            ask = self._on_the_same_luck() if may_draw else self.policy.answer
+            ask = self._with_fixed_seeds() if may_draw else self.policy.answer
             found = self._differs_within(ask, states, effort)
         self._judge(found, bool(moved) and not may_draw, states, effort)
 
@@ -129,10 +134,11 @@ class Audit:
         return self.policy.answer(state)
 
     def _judge(self, found: Disagreement | None, drew: bool, states: Sequence[Observation], effort: Effort) -> None:
+        """Raise the error that explains a disagreement, if one was found."""
         if found is None:
             return
         with borrowed(self._generators().values()):
-            if drew and not self._differs_within(self._on_the_same_luck(), states, effort):
+            if drew and not self._differs_within(self._with_fixed_seeds(), states, effort):
                 error = DrawsGlobally(
                     f"{found} It draws from a global generator, so it has no probabilities to tabulate, weight by or "
                     f"save, and runs only on-policy in a Gymnasium env. {_RULE} here: {_PROBABILITIES}."
@@ -147,7 +153,7 @@ class Audit:
             )
         raise unsteady(found)
 
-    def _on_the_same_luck(self, function: UserFunction | None = None) -> Ask:
+    def _with_fixed_seeds(self, function: UserFunction | None = None) -> Ask:
         generators = self._generators()
 
         def ask(state: Observation) -> Answer:
@@ -201,7 +207,7 @@ class Audit:
         return self.policy.disagreement(state, answer, other)
 
     def compare_copies(self, states: Sequence[Observation], seconds: float) -> None:
-        """Copies of the policy as it was before its first call must agree, whichever state each meets first."""
+        """Check that copies of the policy from before its first call agree, whichever state each meets first."""
         if self.unused is None:
             return
         order = self.shuffler.sample(range(len(states)), min(len(states), COPIES_STATES))
@@ -209,7 +215,7 @@ class Audit:
         answers: dict[int, Answer] = {}
         with borrowed(self._generators().values()):
             for first in range(min(len(order), COPIES)):
-                ask = self._on_the_same_luck(separate_copy(self.unused))
+                ask = self._with_fixed_seeds(separate_copy(self.unused))
                 for index in order[first:] + order[:first]:
                     answer = _attempt(ask, states[index])
                     if found := self._disagreement(states[index], answers.setdefault(index, answer), answer):
@@ -220,11 +226,8 @@ class Audit:
                     return
 
 
-_FAILED = "an error"
-
-
 def _attempt(ask: Ask, state: Observation) -> Answer:
-    """A sound policy may fail on an earlier state, if it also reads the env."""
+    """The answer, or `_FAILED`. A sound policy may fail on an earlier state, if it also reads the env."""
     try:
         return ask(state)
     except Exception:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcdist.core.columns import LogRows
 from mcdist.core.labels import Labels, label_text
@@ -19,6 +20,7 @@ NEEDS_TABLE = "This estimator needs the whole target policy, not one probability
 ONE_PROBABILITY = (
     "This needs the whole target policy, not one probability a row. Give target=FILE, action:COLUMN or probs:PREFIX."
 )
+NOT_NUMBERED = "This env's states are not numbered in advance. Give the policy as a function, a dict or a file."
 HELD_PAIRS = 1 << 22  # a log's tables are held whole up to this size
 Answer = Any  # whatever the user's policy returns
 UserFunction = Callable[..., Answer]
@@ -177,9 +179,7 @@ class Policy:
     def asker(self, actions: Labels) -> Asker:
         """The policy where the states are not known in advance."""
         if self.needs_state:
-            raise McdistError(
-                "This env's states are not numbered in advance. Give the policy as a function, a dict or a file."
-            )
+            raise McdistError(NOT_NUMBERED)
         return ConstantAsker(self._in_any_state(actions))
 
     def as_function(self, actions: Labels, uniform: StateFunction) -> StateFunction:
@@ -204,7 +204,7 @@ class Policy:
 
 
 class UniformPolicy(Policy):
-    """Equal chances for the actions that a state has."""
+    """A policy with equal chances for the actions that a state has."""
 
     needs_state = False
 
@@ -230,8 +230,16 @@ def part_of(space: Space, states: States) -> Space:
     return Space(labels, space.actions, space.available[states], closed=space.closed)
 
 
+def table_of_playable(space: Space, chances_in: Callable[[np.ndarray], ArrayLike]) -> np.ndarray:
+    """A policy's table, from a function that gives its probabilities in the states that have actions."""
+    playable = np.flatnonzero(space.available.any(axis=1))
+    table = np.zeros(space.shape)
+    table[playable] = chances_in(playable)
+    return space.playable_policy(table, "The policy")
+
+
 def action_numbers(actions: Labels, by_index: bool) -> dict[str, int]:
-    """Each text that names an action. An index does too, unless any index could be taken for another's label."""
+    """The number for each text that names an action. An index is such a text, unless one is another's label."""
     numbers = {label: number for number, label in enumerate(actions.keys.to_pylist())}
     indices = {str(number): number for number in range(len(actions))}
     if by_index and all(numbers.get(text, number) == number for text, number in indices.items()):

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,14 @@ from mcdist.core.generators import watching
 from mcdist.core.labels import Labels, label_text
 from mcdist.core.observations import Observation, Observations, join, unstack
 from mcdist.errors import McdistError
-from mcdist.io.locations import Location
-from mcdist.io.usercode import load_object, names_function, user_code
+from mcdist.io.usercode import user_code
 from mcdist.kernels.jit import kernel
 from mcdist.policies.audit import Disagreement, Effort
-from mcdist.policies.base import Answer, Asker, Context, Policy, Rng, Seen, StateFunction, UserFunction
-from mcdist.policies.function import REPEAT_CALLS, REPEAT_SECONDS, FunctionPolicy
+from mcdist.policies.base import Answer, Asker, Context, Rng, Seen, StateFunction, UserFunction
+from mcdist.policies.function import REPEAT_CALLS, REPEAT_SECONDS, FunctionPolicy, loaded
 from mcdist.policies.reader import Reader
 
-TOLERANCE = 1e-4  # for the sum of probabilities, which a network computes in single precision
+SUM_TOLERANCE = 1e-4  # for the sum of probabilities, which a network computes in single precision
 TABULATED = 1 << 14  # states in one call
 KEPT_ROWS, MIXED_ROWS = 64, 4  # of a batch, to ask about again; and so many of those must differ in other company
 
@@ -47,36 +45,13 @@ def batched(function: UserFunction) -> UserFunction:
     return functools.update_wrapper(marked, function, updated=())
 
 
-def greedy(model: Any) -> "Greedy":
-    """Make a policy that takes the action which `model.predict` gives.
-
-    Without this, a classifier takes each action at random, with the probability that `predict_proba` gives it.
-    """
-    if inspect.isclass(model) or not hasattr(model, "predict"):
-        name = f"the class {model.__name__}" if inspect.isclass(model) else type(model).__name__
-        raise McdistError(f"greedy takes a fitted model that has predict, not {name}.")
-    return Greedy(model)
-
-
-@dataclass(frozen=True, eq=False)
-class Greedy:
-    """What `greedy` returns."""
-
-    model: Any
-
-
 def unmarked(given: Any) -> Any:
     """What `batched` was given, unless its mark has since been bound to an object, or decorated again."""
     return vars(given)["__wrapped__"] if inspect.isfunction(given) and vars(given).get("marker") is given else given
 
 
-def loaded(given: Any) -> Any:
-    """What `module:name` names. Anything else stays as it is."""
-    return load_object(given) if names_function(given) and not Location.of(given).is_file() else given
-
-
 def as_batch(states: Observations) -> Observations:
-    """A tuple of numbers becomes [n, parts], as the states of a table or a log are given."""
+    """The states as a policy gets them. Tuples of numbers become [n, parts], as a table's or a log's states are."""
     is_flat = isinstance(states, tuple) and all(getattr(part, "ndim", None) == 1 for part in states)
     return np.column_stack(states) if is_flat else states
 
@@ -91,23 +66,28 @@ def _label(states: Observations, row: int | np.integer) -> str:
     return label_text(rows[0]) if rows else f"number {row}"
 
 
+def _are_alike(again: np.ndarray, answers: np.ndarray, rtol: float = 1e-5, atol: float = 1e-8) -> np.ndarray:
+    """Whether each entry is the same again. Floats may differ by their rounding."""
+    if answers.dtype.kind == "f":
+        return np.isclose(again, answers, rtol, atol, equal_nan=True)
+    return np.asarray(again == answers)
+
+
 class BatchedPolicy(FunctionPolicy):
+    """The user's function of a batch of states. To an audit, a batch is one state."""
+
     sampled = 4
     _large_batches = 0  # so far
 
     @classmethod
-    def recognise(cls, given: Any, context: Context) -> Policy | None:
+    def recognise(cls, given: object, context: Context) -> "BatchedPolicy | None":
         given = loaded(given)
-        if isinstance(given, Greedy):
-            return ModelPolicy(given.model, context.keywords)
-        if hasattr(given, "predict_proba"):
-            return Classifier(given, context.keywords)
         if getattr(given, "is_batched", None) is not True:
             return None
         return cls(unmarked(given), context.keywords)
 
     def answers(self, states: Observations, rng: Rng = None, function: UserFunction | None = None) -> np.ndarray:
-        """The function gets a copy of the states, and its answer is copied, as either side may reuse its arrays."""
+        """A copy of its answers for a copy of the states, as either side may reuse its arrays."""
         function = self.function if function is None else function
         own = _rows(as_batch(states), slice(None))
         with user_code("The policy"):
@@ -117,18 +97,19 @@ class BatchedPolicy(FunctionPolicy):
             return np.asarray(answers).copy()
 
     def answer(self, state: Observation, rng: Rng = None, function: UserFunction | None = None) -> Answer:
-        return self.answers(state, rng, function)  # to an audit, a batch is one state
+        return self.answers(state, rng, function)
 
     def disagreement(self, state: Observation, answer: Answer, other: Answer) -> Disagreement | None:
         if other.shape != answer.shape or not answer.ndim:
             return None  # refused when it is read
-        same = np.isclose(other, answer, equal_nan=True) if answer.dtype.kind == "f" else other == answer
-        for row in np.argwhere(~same)[:1, 0]:
-            return Disagreement(_label(state, row), answer[row], other[row])
-        return None
+        same = _are_alike(other, answer)
+        if same.all():
+            return None
+        row = np.argwhere(~same)[0, 0]
+        return Disagreement(_label(state, row), answer[row], other[row])
 
     def steady_answers(self, states: Observations, repeats: int = 1) -> np.ndarray:
-        """`answers`, from a function that neither draws in secret nor remembers."""
+        """Its answers, once asking again has shown that it neither draws in secret nor remembers."""
         first = self._kept(states)
         batches = [states, first, _rows(first, slice(None, None, -1))]
         effort = Effort(REPEAT_CALLS if self.remembers else repeats * len(batches), REPEAT_SECONDS)
@@ -153,7 +134,10 @@ class BatchedPolicy(FunctionPolicy):
         return answers
 
     def _refuse_mixed_rows(self, states: Observations) -> None:
-        """A network's arithmetic may vary with the batch, so only clear differences in several states count."""
+        """Refuse a policy whose answer for a state depends on the other rows.
+
+        A network's arithmetic may vary with the batch, so only clear differences in several states count.
+        """
         if self.remembers:
             return
         try:
@@ -163,7 +147,7 @@ class BatchedPolicy(FunctionPolicy):
             apart = np.concatenate(pairs).reshape(together.shape)
         except (ValueError, TypeError):  # it takes only whole batches, or its answer is refused when it is read
             return
-        same = np.isclose(apart, together, 0.02, 0.02, True) if together.dtype.kind == "f" else apart == together
+        same = _are_alike(apart, together, rtol=0.02, atol=0.02)
         rows = np.flatnonzero(~same.reshape(len(same), -1).all(axis=1))
         if len({_label(states, row) for row in rows}) >= MIXED_ROWS and not moved:
             self._audit.examine([states], Effort(32, REPEAT_SECONDS))  # it may rather draw, or remember
@@ -176,11 +160,11 @@ class BatchedPolicy(FunctionPolicy):
     def read(self, reader: Reader, answers: np.ndarray, count: int) -> np.ndarray:
         """Probabilities by [state, action], from the answers for so many states."""
         if answers.shape == (count, len(reader.names)) and answers.dtype.kind in "biuf":
-            return _distributions(reader, answers)
+            return distributions(reader, answers)
         if answers.shape in ((count,), (count, 1)):
-            return _one_hot(reader, answers.reshape(count))
+            return one_hot(reader, answers.reshape(count))
         if reader.has_tuples and answers.ndim > 1 and len(answers) == count:
-            return _one_hot(reader, answers)
+            return one_hot(reader, answers)
         raise reader.wrong(f"gave the shape {answers.shape} for {count} states")
 
     def chances_at(self, reader: Reader, seen: Seen) -> np.ndarray:
@@ -216,33 +200,6 @@ class _BatchAsker(Asker):
         return list(chances)
 
 
-class ModelPolicy(BatchedPolicy):
-    """A fitted model, whose `predict` gives the actions. It names them all in `classes_`, if it has that."""
-
-    reset = None  # a model's would forget what it has learned
-    method = "predict"
-
-    def function(self, states: Observations) -> Answer:
-        rows = states.reshape(len(states), -1) if isinstance(states, np.ndarray) else states
-        keywords = self.keywords if self.model is self.given else {}
-        return getattr(self.model, self.method)(rows, **keywords)
-
-    def listed(self, column: str) -> list[str]:
-        return list(map(label_text, getattr(self.model, "classes_", ()))) if column == "action" else []
-
-
-class Classifier(ModelPolicy):
-    """An object with `predict_proba`, or a class of such. It takes each of its classes with that chance."""
-
-    method = "predict_proba"
-
-    def read(self, reader: Reader, answers: np.ndarray, count: int) -> np.ndarray:
-        classes = np.asarray(getattr(self.model, "classes_", reader.names))
-        if answers.shape != (count, len(classes)):
-            return super().read(reader, answers, count)
-        return np.asarray(_distributions(reader, answers) @ _one_hot(reader, classes))
-
-
 @kernel
 def _normalise(chances: np.ndarray) -> int:
     """Make each row sum to 1. Returns the first that is no distribution, or -1."""
@@ -250,14 +207,15 @@ def _normalise(chances: np.ndarray) -> int:
         total = 0.0
         for action in range(chances.shape[1]):
             total += chances[row, action] if chances[row, action] >= 0 else np.inf
-        if not abs(total - 1) <= TOLERANCE:
+        if not abs(total - 1) <= SUM_TOLERANCE:
             return row
         for action in range(chances.shape[1]):
             chances[row, action] *= (chances[row, action] >= MIN_PROBABILITY) / total
     return -1
 
 
-def _distributions(reader: Reader, answers: np.ndarray) -> np.ndarray:
+def distributions(reader: Reader, answers: np.ndarray) -> np.ndarray:
+    """Rows of probabilities that sum to 1, from rows that nearly do."""
     chances = np.array(answers, float, order="C")
     row = _normalise(chances)
     if row >= 0:
@@ -265,7 +223,7 @@ def _distributions(reader: Reader, answers: np.ndarray) -> np.ndarray:
     return chances
 
 
-def _one_hot(reader: Reader, actions: np.ndarray) -> np.ndarray:
+def one_hot(reader: Reader, actions: np.ndarray) -> np.ndarray:
     """Probabilities of 1 for these actions. One that has several parts is a row."""
     if actions.dtype == object:
         actions = actions.astype(str)

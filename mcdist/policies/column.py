@@ -53,21 +53,22 @@ class ByRow(LogPolicy):
         return type(self).__name__
 
 
-class Spelt(ByRow):
+class ColumnTarget(ByRow):
     """A target that is given as WORD:COLUMN."""
 
     word: str
 
     def __init__(self, text: str) -> None:
-        self.text, self.header = text, text.removeprefix(self.word)
+        self.text = text
+        self.header = text.removeprefix(self.word)
 
     @classmethod
     def recognise(cls, given: object, context: Context) -> Policy | None:
         return cls(given) if isinstance(given, str) and given.startswith(cls.word) else None
 
 
-class ChanceColumn(Spelt):
-    """The chance of the logged action."""
+class ChanceColumn(ColumnTarget):
+    """A target whose column has its probability of the logged action."""
 
     word = "prob:"
 
@@ -79,8 +80,8 @@ class ChanceColumn(Spelt):
         return rows.columns[self.text][:, 0]
 
 
-class ActionColumn(Spelt):
-    """The action to take."""
+class ActionColumn(ColumnTarget):
+    """A target whose column has the action that it takes."""
 
     word = "action:"
 
@@ -94,8 +95,8 @@ class ActionColumn(Spelt):
         return (rows.columns[self.text] == rows.action).astype(float)
 
 
-class ChanceColumns(Spelt):
-    """A column for each action, named by a prefix and the action."""
+class ChanceColumns(ColumnTarget):
+    """A target with a column of probabilities for each action, named by a prefix and the action."""
 
     word = "probs:"
 
@@ -114,14 +115,17 @@ class ChanceColumns(Spelt):
             numbers[label] if label in numbers else space.actions.find(label, "action")
             for label in self.listed("action")
         ]
-        for action in np.setdiff1d(np.flatnonzero(space.available.any(axis=0)), self.places):
-            raise McdistError(f"{self.text} needs a column {self.header}{space.actions.name(action)}, for that action.")
+        lacking = np.setdiff1d(np.flatnonzero(space.available.any(axis=0)), self.places)
+        if len(lacking):
+            name = space.actions.name(lacking[0])
+            raise McdistError(f"{self.text} needs a column {self.header}{name}, for that action.")
         return super().on_rows(space)
 
     def distribution(self, rows: LogRows) -> np.ndarray:
         chances = np.zeros((len(rows.action), len(self.actions)))
         chances[:, self.places] = rows.columns[self.text]
         total = chances.sum(axis=1)
-        for wrong in total[np.abs(total - 1) > ROUNDED_SUM][:1]:
-            raise McdistError(f"The columns {listing(self.headers)} sum to {wrong:g} in a row. They must sum to 1.")
+        wrong = total[np.abs(total - 1) > ROUNDED_SUM]
+        if len(wrong):
+            raise McdistError(f"The columns {listing(self.headers)} sum to {wrong[0]:g} in a row. They must sum to 1.")
         return chances / total[:, None]

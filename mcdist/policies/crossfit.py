@@ -2,16 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from mcdist.core.columns import LogRows
 from mcdist.core.features import Features
+from mcdist.core.thread_pools import one_thread
 from mcdist.errors import McdistError
 from mcdist.io.usercode import load_object, user_code
 from mcdist.policies.default_models import DefaultModel, ScikitModel
@@ -55,6 +54,7 @@ def units(rows: LogRows) -> np.ndarray:
 
 
 def folds(rows: LogRows) -> np.ndarray:
+    """The fold of each row."""
     return (scrambled(~units(rows).astype(np.int64)) * FOLDS).astype(np.int64)
 
 
@@ -74,16 +74,6 @@ def recognise_model(setting: str, given: object, default: str, method: Method) -
     return model
 
 
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def _one_thread(kinds: Sequence[str] = ("openmp", "blas")) -> AbstractContextManager[object]:
-    """On a busy machine, a model's own threads spend their time waiting for each other. They also reorder its sums."""
-    return _thread_pools().select(user_api=list(kinds)).limit(limits=1)
-
-
 @dataclass(eq=False)
 class FittedModel:
     """A model, and the form in which it takes features."""
@@ -94,7 +84,7 @@ class FittedModel:
 
     def __call__(self, features: Features) -> np.ndarray:
         name = type(self.model).__name__
-        with user_code(f"The model {name}"), _one_thread(["openmp"]):  # the limit of BLAS is not by thread
+        with user_code(f"The model {name}"), one_thread("openmp"):  # the limit of BLAS is not by thread
             answers = np.asarray(getattr(self.model, self.method)(self.form(features)), float)
         if not np.isfinite(answers).all():
             raise McdistError(f"The model {name} predicted a number that is not finite.")
@@ -102,7 +92,7 @@ class FittedModel:
 
 
 def fit_classifier(given: ScikitModel | DefaultModel, features: Features, action: np.ndarray) -> FittedModel:
-    """The actions count from 0 with no gap, as XGBoost needs them."""
+    """A classifier of the actions, which must count from 0 with no gap, as XGBoost needs them."""
     from sklearn.dummy import DummyClassifier
 
     first_of_each = np.unique(action, return_index=True)[1]
@@ -126,7 +116,7 @@ def _fit(
 ) -> FittedModel:
     if not isinstance(given, DefaultModel):
         return _fit_users(given, method, features, outcome)
-    with _one_thread():
+    with one_thread():
         return FittedModel(given.fit(features, outcome, held_out), method)
 
 
@@ -135,7 +125,7 @@ def _every_fifth(features: Features) -> np.ndarray:
 
 
 def _fit_users(given: ScikitModel, method: Method, features: Features, outcome: np.ndarray) -> FittedModel:
-    """It gets a frame. One that fails on that, as by indexing x[:, 0], gets an array if the features are numbers."""
+    """The user's model, fitted on a frame. One that fails on that, as x[:, 0] does, gets an array of numbers."""
     try:
         return _fit_copy(FittedModel(given, method, functools.partial(frame_for, given)), features, outcome)
     except McdistError as on_frame:
@@ -148,10 +138,10 @@ def _fit_users(given: ScikitModel, method: Method, features: Features, outcome: 
 
 
 def _fit_copy(unfitted: FittedModel, features: Features, outcome: np.ndarray) -> FittedModel:
-    """Seeds that are unset become 0, so that a run can be repeated."""
+    """A fitted clone of the model. Its seeds that are unset become 0, so that a run can be repeated."""
     from sklearn.base import clone
 
-    with user_code(f"Fitting {type(unfitted.model).__name__}"), _one_thread():
+    with user_code(f"Fitting {type(unfitted.model).__name__}"), one_thread():
         model = clone(unfitted.model)
         unset = [name for name, value in model.get_params().items() if name.endswith("random_state") and value is None]
         model.set_params(**dict.fromkeys(unset, 0))

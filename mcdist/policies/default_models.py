@@ -34,7 +34,7 @@ class DefaultModel:
         raise NotImplementedError
 
     def fit(self, features: Features, y: np.ndarray, held_out: np.ndarray) -> ScikitModel:
-        """The model takes `features.numbers()`. The rows `held_out` stop the trees, and choose between the kinds."""
+        """A model of `features.numbers()`. The rows `held_out` stop the trees, and choose between the kinds."""
         x = features.numbers()
         linear = _Encoded(self.linear(), features)
         is_seen = ~np.isnan(x[~held_out]).all(axis=0)  # scikit-learn's trees fail on a column without any value
@@ -59,7 +59,7 @@ class DefaultClassifier(DefaultModel):
         return HistGradientBoostingClassifier(**TREES)
 
     def loss(self, model: ScikitModel, x: np.ndarray, y: np.ndarray) -> float:
-        """The actions count from 0, and the model knows them all."""
+        """The log loss. The actions count from 0, and the model knows them all."""
         chances = model.predict_proba(x)[np.arange(len(y)), y]
         return float(-np.log(np.maximum(chances, np.finfo(float).eps)).mean())
 
@@ -99,7 +99,7 @@ class _Encoded:
         self.model.fit(self._encoded(x), y)
         return self
 
-    def _encoded(self, x: np.ndarray) -> Any:
+    def _encoded(self, x: np.ndarray) -> object:
         from scipy import sparse
 
         scores = ((x[:, ~self.is_text] if self.texts else x) - self.mean) / self.spread

@@ -11,10 +11,11 @@ from mcdist.core.space import Space
 from mcdist.errors import McdistError, UserCodeError, listing
 from mcdist.policies import crossfit
 from mcdist.policies.base import Context, Policy, RowPolicy
-from mcdist.policies.batched import BatchedPolicy, Classifier, ModelPolicy
+from mcdist.policies.batched import BatchedPolicy
 from mcdist.policies.column import ByRow
 from mcdist.policies.default_models import DefaultClassifier
-from mcdist.policies.frames import OnStateColumns, fitted_names, frame_for, places_of
+from mcdist.policies.frames import FramePolicy, fitted_names, frame_for, places_of
+from mcdist.policies.models import Classifier, ModelPolicy, recognise_batched
 from mcdist.policies.reader import BrokenRule, Reader
 
 
@@ -28,8 +29,8 @@ class OnFeatures(ByRow):
 
     @classmethod
     def recognise(cls, given: object, context: Context) -> Policy | None:
-        batched = BatchedPolicy.recognise(given, context) if context.features else None
-        if not isinstance(batched, BatchedPolicy):
+        batched = recognise_batched(given, context) if context.features else None
+        if batched is None:
             return None
         if batched.draws:
             raise McdistError("A target on a log cannot take rng. Return the probabilities of the actions instead.")
@@ -46,7 +47,7 @@ class OnFeatures(ByRow):
         return True
 
     def _shown(self, features: Features) -> Observations:
-        """A model that was fitted on a frame gets its own columns. Any other gets an array, if all are numbers."""
+        """What the model gets: its own columns if it was fitted on a frame, and else an array if all are numbers."""
         model = self.batched.model
         wanted = fitted_names(model)
         places = places_of(wanted, features.names)
@@ -57,7 +58,7 @@ class OnFeatures(ByRow):
         return features.numbers() if features.are_numbers else frame_for(model, features)
 
     def _frame(self, features: Features) -> Observations:
-        """A model that fails on text such as yes and no gets the numbers that it spells."""
+        """The features as a frame. A model that fails on text such as yes and no gets the numbers that it spells."""
         frame = frame_for(self.batched.model, features)
         if not (features.has_text and features.are_numbers):
             return frame
@@ -67,7 +68,7 @@ class OnFeatures(ByRow):
         return features.as_floats().frame()
 
     def distribution(self, rows: LogRows) -> np.ndarray:
-        """A row in which it names an action that the log lacks has no probability at all."""
+        """The probabilities by [row, action]. A row in which it names an action that the log lacks has only 0."""
         assert rows.features is not None
         is_first = rows.first == 0
         ask = self.batched.steady_answers if is_first else self.batched.answers
@@ -88,7 +89,7 @@ class OnFeatures(ByRow):
         return chances
 
     def _for_all_actions(self, answers: np.ndarray) -> np.ndarray:
-        """A function gives probabilities for the logged actions, and knows of none that another target names."""
+        """The answers with a 0 for each action that only another target names, of which a function knows nothing."""
         is_short = answers.ndim == 2 and 1 < answers.shape[1] == self.is_logged.sum() < len(self.actions)
         if not is_short or isinstance(self.batched, ModelPolicy):
             return answers
@@ -99,7 +100,7 @@ class OnFeatures(ByRow):
 
 def samples_a_classifier(policy: Policy) -> bool:
     """Whether any part of it draws its actions by a model's predict_proba."""
-    parts = (part.batched if isinstance(part, OnFeatures | OnStateColumns) else part for _, part in policy.parts())
+    parts = (part.batched if isinstance(part, OnFeatures | FramePolicy) else part for _, part in policy.parts())
     return any(isinstance(part, Classifier) for part in parts)
 
 
@@ -138,5 +139,5 @@ class FittedBehavior(ByRow):
         return False
 
     def __call__(self, rows: LogRows) -> np.ndarray:
-        """An action that was taken was possible, whatever the model says."""
+        """The probability of each row's action. One that was taken was possible, whatever the model says."""
         return np.maximum(super().__call__(rows), self.floor)

@@ -1,5 +1,6 @@
 """Models that take data frames. One that was fitted on a frame gets its own columns by name, in its own order."""
 
+import functools
 import inspect
 import re
 from collections.abc import Iterator
@@ -11,8 +12,9 @@ from mcdist.core.features import Features
 from mcdist.core.space import Space
 from mcdist.errors import McdistError, listing
 from mcdist.io.tables.wanted import plain_name
-from mcdist.policies.base import Context, Policy, States, part_of
+from mcdist.policies.base import Context, Policy, States, part_of, table_of_playable
 from mcdist.policies.batched import BatchedPolicy
+from mcdist.policies.models import recognise_batched
 from mcdist.policies.reader import Reader
 
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ def frame_for(given: object, features: Features) -> "pandas.DataFrame":
     return features.frame() if packages.isdisjoint(_WITHOUT_TEXT) else features.with_categories().frame()
 
 
-class OnStateColumns(Policy):
+class FramePolicy(Policy):
     """A model that was fitted on a frame, as a policy by state, where it knows the parts of the state by name."""
 
     runs_user_code = True
@@ -77,8 +79,8 @@ class OnStateColumns(Policy):
     def recognise(cls, given: object, context: Context) -> Policy | None:
         if context.states is None or len(context.states.columns) < 2:
             return None
-        batched = BatchedPolicy.recognise(given, context)
-        if not isinstance(batched, BatchedPolicy):
+        batched = recognise_batched(given, context)
+        if batched is None:
             return None
         wanted = fitted_names(batched.model)
         names = list(context.states.columns)
@@ -93,13 +95,13 @@ class OnStateColumns(Policy):
         return self.batched.listed(column)
 
     def tabulate(self, space: Space, states: States) -> np.ndarray:
+        space = part_of(space, states)
+        return table_of_playable(space, functools.partial(self._chances_in, space))
+
+    def _chances_in(self, space: Space, states: np.ndarray) -> np.ndarray:
         import pandas
 
-        space = part_of(space, states)
-        playable = np.flatnonzero(space.available.any(axis=1))
-        parts = [part.to_numpy(zero_copy_only=False) for part in space.states.take(playable).values()]
+        parts = [part.to_numpy(zero_copy_only=False) for part in space.states.take(states).values()]
         frame = pandas.DataFrame({name: parts[place] for name, place in self.places.items()})
         answers = self.batched.steady_answers(frame)
-        table = np.zeros(space.shape)
-        table[playable] = self.batched.read(Reader(space.actions, space.closed), answers, len(playable))
-        return space.playable_policy(table, "The policy")
+        return self.batched.read(Reader(space.actions, space.closed), answers, len(states))

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -17,10 +17,22 @@ from mcdist.core.observations import Observation, unstack
 from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
-from mcdist.io.usercode import load_function, names_function, user_code
+from mcdist.io.usercode import load_function, load_object, names_function, user_code
 from mcdist.policies.audit import Ask, Audit, AuditSchedule, Disagreement, Effort, NoTable
-from mcdist.policies.base import Answer, Asker, Context, Policy, Rng, Seen, StateFunction, States, UserFunction, part_of
-from mcdist.policies.memory import has_reset, only_keeps_books
+from mcdist.policies.base import (
+    Answer,
+    Asker,
+    Context,
+    Policy,
+    Rng,
+    Seen,
+    StateFunction,
+    States,
+    UserFunction,
+    part_of,
+    table_of_playable,
+)
+from mcdist.policies.memory import has_reset, never_reads_its_memory
 from mcdist.policies.reader import BrokenRule, Reader
 
 # A function is asked about every state twice, and then again until either is reached. That shows one that draws.
@@ -28,8 +40,18 @@ REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
 _FIXED = frozenset([bool, int, float, str, *np.sctypeDict.values()]) - {np.void}
 
 
+def _names_code(given: object) -> TypeGuard[str]:
+    """Whether it is `module:name`, and no file has that name."""
+    return isinstance(given, str) and names_function(given) and not Location.of(given).is_file()
+
+
+def loaded(given: object) -> Any:
+    """What `module:name` names. Anything else stays as it is."""
+    return load_object(given) if _names_code(given) else given
+
+
 class FunctionPolicy(Policy):
-    """`given` is a function, or a class whose objects are. Either takes `keywords`."""
+    """The user's function of the state, or a class whose objects are such functions. Either takes `keywords`."""
 
     runs_user_code = True
     draws_globally = False  # until its answers show that it does
@@ -37,17 +59,17 @@ class FunctionPolicy(Policy):
     takes_masks = False  # and keeps to them itself
     sampled = 32  # states of each kind, to ask about again
 
-    def __init__(self, given: UserFunction, keywords: Mapping[str, object]) -> None:
+    def __init__(self, given: Any, keywords: Mapping[str, object]) -> None:
         self.given, self.keywords = given, keywords
 
     @classmethod
-    def recognise(cls, given: Any, context: Context) -> Policy | None:
-        if callable(given) or (names_function(given) and not Location.of(given).is_file()):
+    def recognise(cls, given: object, context: Context) -> Policy | None:
+        if callable(given) or _names_code(given):
             return cls(load_function(given), context.keywords)
         return None
 
     def __getstate__(self) -> dict[str, object]:
-        """Each worker builds its own object."""
+        """What travels, from which each worker builds its own object."""
         return {"given": self.given, "keywords": self.keywords, "draws_globally": self.draws_globally}
 
     @functools.cached_property
@@ -93,10 +115,11 @@ class FunctionPolicy(Policy):
         return AuditSchedule(self.sampled, self._kept)
 
     def _kept(self, state: Observation) -> Observation:
+        """A copy of a state, to ask about again later."""
         return _copied(state)
 
     def start_episode(self) -> None:
-        """Call this before an episode's first step. A batched policy that remembers starts all its rows at once."""
+        """Tell it that an episode begins. A batched policy that remembers starts all its rows at once."""
         if self.reset:
             self.reset()
         else:
@@ -116,7 +139,7 @@ class FunctionPolicy(Policy):
     def as_function(self, actions: Labels, uniform: StateFunction) -> StateFunction:
         if self.reset:
             self.reset()
-            if not only_keeps_books(self.model):
+            if not never_reads_its_memory(self.model):
                 raise McdistError(
                     "The policy may remember until its reset(), and a Simulator plays many episodes at once. Put "
                     "what it remembers in the simulator's state, or play it in a Gymnasium env. If it remembers "
@@ -131,10 +154,8 @@ class FunctionPolicy(Policy):
                 "or a Gymnasium env. Return the probabilities of the actions instead."
             )
         space = part_of(space, states)
-        playable = np.flatnonzero(space.available.any(axis=1))
-        table = np.zeros(space.shape)
-        table[playable] = self._tabulated(space.states.values(playable), Reader(space.actions, space.closed))
-        return space.playable_policy(table, "The policy")
+        reader = Reader(space.actions, space.closed)
+        return table_of_playable(space, lambda playable: self._tabulated(space.states.values(playable), reader))
 
     def _tabulated(self, states: list[Observation], reader: Reader) -> list[list[float]] | np.ndarray:
         def quickest(answers: list[Answer]) -> Ask:
@@ -144,7 +165,7 @@ class FunctionPolicy(Policy):
         return [_chances(reader, *pair) for pair in zip(states, answers, strict=True)]
 
     def audited_answer(self, state: Observation, rng: Rng) -> Answer:
-        """At a step of an episode. A policy that remembers is asked just once, and any other now and then again."""
+        """Its answer at a step. A policy that remembers is asked just once, and any other now and then again."""
         if not self.remembers and (call := self._schedule.meet(state)):
             self._examine([state, *self._schedule.draw()], call)
         return self.answer(state, rng)
@@ -155,7 +176,7 @@ class FunctionPolicy(Policy):
             self._audit.compare_copies(states, REPEAT_SECONDS / 16)
 
     def explain_change(self, state: Observation) -> None:
-        """It has given this state two answers. Raise an error that says why, if asking again shows that."""
+        """Raise an error that says why it has given this state two answers, if asking again shows that."""
         self._audit.examine([state], Effort(REPEAT_CALLS, REPEAT_SECONDS))
 
     def asker(self, actions: Labels) -> Asker:
@@ -166,11 +187,12 @@ class FunctionPolicy(Policy):
         return np.array([self.audited_answer(observation, rng) for observation, rng in self.each_of(seen)])
 
     def each_of(self, seen: Seen) -> Iterator[tuple[Observation, Rng]]:
+        """Each row's observation, with its own generator if the policy takes one."""
         rngs = seen.rngs() if self.takes_rng else itertools.repeat(None)
         return zip(unstack(seen.observations), rngs, strict=False)
 
     def answer(self, state: Observation, rng: Rng = None, function: UserFunction | None = None) -> Answer:
-        """The function gets a copy of the state, and its answer is copied, as either side may reuse its arrays."""
+        """A copy of its answer for a copy of the state, as either side may reuse its arrays."""
         function = self.function if function is None else function
         try:
             answer = function(_copied(state), rng=rng) if self.takes_rng else function(_copied(state))
@@ -207,7 +229,7 @@ def _is_fixed(value: object) -> bool:
     return type(value) in _FIXED or (type(value) is tuple and _FIXED.issuperset(map(type, value)))
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: Observation) -> Observation:
     if _is_fixed(value):
         return value
     if isinstance(value, np.ndarray):

@@ -3,19 +3,30 @@
 from collections.abc import Sequence
 
 from mcdist.errors import McdistError
-from mcdist.policies.agents import AgentPolicy
 from mcdist.policies.array import ArrayPolicy
 from mcdist.policies.base import Context, Policy
 from mcdist.policies.batched import BatchedPolicy
-from mcdist.policies.frames import OnStateColumns
+from mcdist.policies.frames import FramePolicy
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.listed import ListedPolicy
+from mcdist.policies.models import ModelPolicy
+from mcdist.policies.predicting import PredictingPolicy
+from mcdist.policies.torch_modules import ModulePolicy
 
-KINDS: list[type[Policy]] = [ArrayPolicy, AgentPolicy, OnStateColumns, BatchedPolicy, FunctionPolicy, ListedPolicy]
+KINDS: list[type[Policy]] = [
+    ArrayPolicy,
+    PredictingPolicy,
+    ModulePolicy,
+    FramePolicy,
+    ModelPolicy,
+    BatchedPolicy,
+    FunctionPolicy,
+    ListedPolicy,
+]
 
 
 def recognise_policy(given: object, context: Context, own: Sequence[type[Policy]] = ()) -> Policy | None:
-    """None for a name, which only the problem knows. The problem's `own` kinds come first."""
+    """The policy, or None for a name, which only the problem knows. The problem's `own` kinds come first."""
     for kind in (*own, *KINDS):
         if policy := kind.recognise(given, context):
             return policy

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -42,24 +41,38 @@ def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarr
     return np.array(list(numbers.values()), np.int32)[np.asarray(found)]
 
 
+def _read(source: object, origin: str, states: Labels | None, columns: Mapping[str, object]) -> list[Rows]:
+    """A policy's rows. `columns` has the user's own names for the state and the action."""
+    parts = _state_columns(states)
+    table = _from_mapping(source, parts) if isinstance(source, Mapping) else source
+    own_names = {name: columns.get(name) for name in ("state", "action")}
+    aliases = {name: [plain_name(own)] for name, own in own_names.items() if type(own) is str}
+    optional = named(*parts, "probability", "prob", "p")
+    advice = "A policy has a state, an action and perhaps a probability. On a log, name it with columns.NAME=..."
+    batches = read_all(table, Wanted(named("action"), optional, advice, aliases=aliases))
+    first = batches[0]
+    for short in ("prob", "p"):
+        if short in first and "probability" not in first:
+            raise McdistError(f"{origin}: rename the column {first.headers[short]} to probability.")
+    for name in parts:
+        if name not in first and name not in (states.defaults if states else ()):
+            raise McdistError(f"{origin} has no column {name}. It needs {', '.join(parts)} and action.")
+    return batches
+
+
+def _state_columns(states: Labels | None) -> list[str]:
+    return ["state"] if states is None else list(states.columns)
+
+
 class ListedPolicy(Policy):
+    """Rows of a state, an action and perhaps a probability. The state `*` stands for all that are not listed."""
+
     _looked_up: tuple[Space, Callable[[States], np.ndarray]] | None = None
 
-    def __init__(self, source: Any, states: Labels | None, columns: Mapping[str, Any] = {}) -> None:
-        own = list(states.columns) if states is not None else ["state"]
+    def __init__(self, source: object, states: Labels | None, columns: Mapping[str, object] | None = None) -> None:
         self.origin = "The policy" if isinstance(source, Mapping) else describe(source)
-        source = _from_mapping(source, own) if isinstance(source, Mapping) else source
-        aliases = {name: [plain_name(columns[name])] for name in ("state", "action") if type(columns.get(name)) is str}
-        wanted = Wanted(named("action"), named(*own, "probability", "prob", "p"), aliases=aliases)
-        self.batches = read_all(source, wanted)
-        first = self.batches[0]
-        for short in ("prob", "p"):
-            if short in first and "probability" not in first:
-                raise McdistError(f"{self.origin}: rename the column {first.headers[short]} to probability.")
-        for name in own:
-            if name not in first and name not in (states.defaults if states else ()):
-                raise McdistError(f"{self.origin} has no column {name}. It needs {', '.join(own)} and action.")
-        self.columns = [name for name in own if name in first]  # those that make the state
+        self.batches = _read(source, self.origin, states, columns or {})
+        self.columns = [name for name in _state_columns(states) if name in self.batches[0]]
         firsts = set(self._texts(self.columns[0]))
         self.has_fallback = ANY_STATE in firsts
         self.needs_state = firsts != {ANY_STATE}
@@ -101,7 +114,8 @@ class ListedPolicy(Policy):
         chance = chance[order]
         repeats = np.flatnonzero(np.diff(cell[order]) == 0)
         if len(repeats):
-            name, where = actions.name(action[repeats[0]]), names[state[repeats[0]]]
+            name = actions.name(action[repeats[0]])
+            where = names[state[repeats[0]]]
             raise McdistError(f"{self.origin} lists action {name} twice for state {where}.")
 
         def checked(places: np.ndarray) -> np.ndarray:
@@ -164,7 +178,7 @@ def _probabilities(rows: Rows) -> np.ndarray:
     return chances
 
 
-def _from_mapping(policy: Mapping[Any, Any], columns: list[str]) -> pa.Table:
+def _from_mapping(policy: Mapping[object, object], columns: list[str]) -> pa.Table:
     """{state: action} or {state: {action: probability}} as a table."""
     if not policy:
         raise McdistError("The policy is an empty dict. Give {state: action} or {state: {action: probability}}.")
@@ -188,10 +202,12 @@ def _from_mapping(policy: Mapping[Any, Any], columns: list[str]) -> pa.Table:
 def policy_rows(policy: np.ndarray, space: Space, fallback: np.ndarray | None = None) -> pa.Table:
     """The rows of a policy file. `fallback` is for all other states."""
     state, action = np.nonzero(policy)
-    columns, chances = space.states.take(state), policy[state, action]
+    columns = space.states.take(state)
+    chances = policy[state, action]
     if fallback is not None:
         extra = np.flatnonzero(fallback)
         stars = pa.array([ANY_STATE] * len(extra))
         columns = {name: pa.concat_arrays([as_text(values), stars]) for name, values in columns.items()}
-        action, chances = np.append(action, extra), np.append(chances, fallback[extra])
+        action = np.append(action, extra)
+        chances = np.append(chances, fallback[extra])
     return pa.table({**columns, **space.actions.take(action), "probability": chances})

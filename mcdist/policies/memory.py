@@ -43,10 +43,11 @@ def _read_by(function: FunctionType) -> set[str]:
     return {node.id if isinstance(node, ast.Name) else node.attr for node in named if isinstance(node.ctx, ast.Load)}
 
 
-def only_keeps_books(model: Any) -> bool:
+def never_reads_its_memory(model: Any) -> bool:
     """Whether its source shows that nothing which its reset() names is ever read for an answer."""
     kind = type(model)
-    reset, call = getattr(model.reset, "__func__", None), getattr(model.__call__, "__func__", None)
+    reset = getattr(model.reset, "__func__", None)
+    call = getattr(model.__call__, "__func__", None)
     if not (isinstance(reset, FunctionType) and isinstance(call, FunctionType) and is_users(reset) and is_users(call)):
         return False
     cleared = named_in(kind, "reset")

@@ -18,6 +18,8 @@ class BrokenRule(McdistError):
 
 
 class Reader:
+    """Turns a policy's answers into the numbers or the probabilities of actions."""
+
     def __init__(self, actions: Labels, by_index: bool = True) -> None:
         self.names = actions.keys.to_pylist()
         self.numbers: dict[Any, int] = action_numbers(actions, by_index)
@@ -35,7 +37,7 @@ class Reader:
         return self.numbers[key]
 
     def chances(self, answer: Answer) -> Sequence[float]:
-        """From probabilities by action, {action: probability}, or one action."""
+        """The probabilities by action, from an answer that is those, a dict {action: probability}, or one action."""
         chances: Answer = answer
         if not isinstance(answer, SEQUENCES) or (self.has_tuples and self.key(answer) in self.numbers):
             chances = [0.0] * len(self.names)

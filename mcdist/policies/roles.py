@@ -1,9 +1,9 @@
 """The rules that turn the policy settings into one behavior and some targets."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from mcdist.core.space import Space
 from mcdist.errors import McdistError, unknown
 from mcdist.policies.agents import Agent, is_agent
 from mcdist.policies.base import UNIFORM, Context, Policy
-from mcdist.policies.batched import Greedy
 from mcdist.policies.function import FunctionPolicy
 from mcdist.policies.group import PolicyGroup
 from mcdist.policies.kinds import recognise_policy
 from mcdist.policies.mixture import Mixture, mix
+from mcdist.policies.models import Greedy
 from mcdist.settings.groups import PolicySettings, ProblemSettings, plain
 
 T = TypeVar("T")
@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Policies:
+    """The behavior and the targets of a run, and how they are compared."""
+
     behavior: Policy
     targets: dict[str, Policy]
     compared: bool = False  # whether the targets are compared with the behavior, over the same episodes
@@ -80,10 +82,10 @@ class _Recogniser:
         self.problem, self.settings = problem, settings
         self._remembering: dict[int, FunctionPolicy] = {}  # by the id of the user's object
 
-    def policy(self, given: Any, keywords: Mapping[str, object], behavior: Policy | None) -> Policy:
+    def policy(self, given: object, keywords: Mapping[str, object], behavior: Policy | None) -> Policy:
         problem = self.problem
         context = Context(problem.states, keywords, tuple(self.settings.features or ()), problem.settings.columns)
-        policy = recognise_policy(given, context, problem.policy_kinds) or problem.named_policy(given, behavior)
+        policy = recognise_policy(given, context, problem.policy_kinds) or problem.named_policy(str(given), behavior)
         if not (isinstance(policy, FunctionPolicy) and policy.remembers):
             return policy
         first = self._remembering.setdefault(id(policy.model), policy)
@@ -161,7 +163,7 @@ def _reference(compare_to: str | None, targets: Mapping[str, Policy], play_apart
 
 
 def _is_the_behavior(given: object, settings: PolicySettings) -> bool:
-    """Nothing is guessed: it is the same object or the same text, and has no keywords."""
+    """Whether a target is given as the same object or text as the behavior, with no keywords. Nothing is guessed."""
     same_text = isinstance(given, str) and isinstance(settings.behavior, str) and given == settings.behavior
     return (given is settings.behavior or same_text) and not (settings.target_kwargs or settings.behavior_kwargs)
 
@@ -172,14 +174,21 @@ def _check_keywords(name: str, keywords: Mapping[str, object], policies: list[Po
 
 
 def _given_targets(settings: PolicySettings) -> dict[str, object]:
-    if isinstance(settings.target, Greedy) or hasattr(settings.target, "predict_proba"):
-        return {_name(settings.target) or "the model": settings.target}
-    if settings.targets is None:
-        return {} if settings.target is None else {_name(settings.target) or "the given table": settings.target}
-    if isinstance(settings.targets, Mapping):
-        return {str(plain(name)): given for name, given in settings.targets.items()}
+    """What the user gave for each target, by its name."""
+    target, targets = settings.target, settings.targets
+    if isinstance(target, Greedy) or hasattr(target, "predict_proba"):
+        return {_name(target) or "the model": target}
+    if targets is None:
+        return {} if target is None else {_name(target) or "the given table": target}
+    if isinstance(targets, Mapping):
+        return {str(plain(name)): given for name, given in targets.items()}
+    return _by_name(targets)
+
+
+def _by_name(targets: Iterable[object]) -> dict[str, object]:
+    """A list of targets by their own names. One that has none, or has an earlier one's, is named by its place."""
     named: dict[str, object] = {}
-    for place, given in enumerate(settings.targets):
+    for place, given in enumerate(targets):
         name = _name(given)
         if name in named and (named[name] is given or isinstance(given, str | os.PathLike)):
             raise McdistError(f"targets lists {name} twice.")

@@ -22,7 +22,10 @@ from mcdist.settings.groups import DEFAULT_EPISODES, ProblemSettings
 
 
 class Problem:
-    """A new kind needs `recognise` and `sampling`, and a line in `kinds.py`."""
+    """An env or stored episodes, under a run's settings.
+
+    A new kind needs `recognise` and `sampling`, and a line in `kinds.py`.
+    """
 
     name: str
     about: dict[str, Any]  # the env or the data, as the record of a run shows it
@@ -34,14 +37,16 @@ class Problem:
     policy_kinds: tuple[type[Policy], ...] = ()  # that only this kind of problem has
 
     def __init__(self, settings: ProblemSettings) -> None:
-        self.settings, self.began = settings, time.perf_counter()
+        self.settings = settings
+        self.began = time.perf_counter()
 
     @classmethod
-    def recognise(cls, given: Any, settings: Settings) -> "Problem | None":
+    def recognise(cls, given: object, settings: Settings) -> "Problem | None":
         """The problem, if what the user gave is of this kind."""
         raise NotImplementedError
 
     def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
+        """A source of episodes under these policies."""
         raise NotImplementedError
 
     def learning(self, off_policy: bool) -> Sampling:
@@ -50,7 +55,7 @@ class Problem:
 
     @property
     def space(self) -> Space | None:
-        """None if the states are not known before the episodes are."""
+        """The states and actions, or None if the states are not known before the episodes are."""
         return None
 
     @property
@@ -78,9 +83,11 @@ class Problem:
         """Give back whatever sampling opened."""
 
     def fixed_behavior(self) -> Policy | None:
+        """The policy that played the episodes, if they are already made."""
         return None
 
     def usual_target(self) -> tuple[str, Policy]:
+        """The target for a run that gives none, and its name."""
         name = next(iter(self.space.policies if self.space else ()), "uniform")
         return name, self.named_policy(name, None)
 
@@ -101,7 +108,7 @@ class Problem:
         raise unknown("policy", name, [*built_in, *own, "a file", "module:function"])
 
     def taken(self, behavior: Policy | None) -> np.ndarray | None:
-        """Above 0 for the actions that the behavior takes, which `optimal` prefers among ties."""
+        """A table that is above 0 for the actions that the behavior takes, which `optimal` prefers among ties."""
         return behavior.table(self.space) if behavior and self.space else None
 
     def solved(self, process: Process, target: np.ndarray, behavior: np.ndarray | None, needs: Requirements) -> Exact:

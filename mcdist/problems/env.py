@@ -18,8 +18,10 @@ SHORTEST_DISCOUNT_CUT = 1000  # without a table, so that the episodes of most ta
 
 
 class EnvProblem(Problem):
+    """A problem that plays new episodes."""
+
     def learning_from(self, behavior: Policy) -> Sampling:
-        """For off-policy control under a given behavior. Where it is a table by state, `follow` brings it."""
+        """The source for off-policy control under a given behavior. If that is a table, `follow` brings it."""
         return self.learning(off_policy=True)
 
     @property
@@ -45,11 +47,12 @@ class EnvProblem(Problem):
         return max(discount_cut(gamma, needs.by_visit) or 0, SHORTEST_DISCOUNT_CUT), discount_horizon(gamma)
 
 
-def is_exploring(start: Any) -> bool:
+def is_exploring(start: object) -> bool:
     return isinstance(start, str) and start == "exploring"
 
 
-def start_distribution(start: Any, space: Space, playable: np.ndarray) -> np.ndarray:
+def start_distribution(start: object, space: Space, playable: np.ndarray) -> np.ndarray:
+    """The chance of starting in each state, from the setting `start`."""
     if isinstance(start, str) and start in ("uniform", "exploring"):
         return playable / playable.sum()
     state = space.states.find(start, "state")

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from mcdist import envs
 from mcdist.errors import McdistError
@@ -25,13 +24,18 @@ from mcdist.settings.groups import OF_A_LOG, plain
 KINDS: list[type[Problem]] = [GymProblem, TableProblem, SimulatorProblem, SavedProblem]
 
 
-def _names_an_env(given: Any) -> bool:
-    """A log's dict may have a column `name` too."""
-    return isinstance(given, Mapping) and isinstance(given.get("name"), str) and given["name"] in envs.MAKERS
+def _env_name(given: object) -> str | None:
+    """The built-in env that these settings name, if they are an env's. A log's dict may have a column `name` too."""
+    name = given.get("name") if isinstance(given, Mapping) else None
+    return name if isinstance(name, str) and name in envs.MAKERS else None
 
 
-def _recognise(given: Any, settings: Settings, workers: Workers) -> Problem:
-    """A path that no other kind knows is that of a log."""
+def _recognise(given: object, settings: Settings, workers: Workers) -> Problem:
+    """The problem of the first kind that knows it. A path that no other kind knows is that of a log."""
+    if is_table(given) and not _env_name(given):
+        return LogProblem(given, settings, workers)
+    if isinstance(given, str) and re.fullmatch(r"\w+-v\d+", given) and not Path(given).exists():
+        raise McdistError(f'There is no file or folder {given}. For a Gymnasium env, give mcdist.envs.gym("{given}").')
     thing = envs.as_env(given) or given
     for kind in KINDS:
         if problem := kind.recognise(thing, settings):
@@ -42,35 +46,40 @@ def _recognise(given: Any, settings: Settings, workers: Workers) -> Problem:
     raise McdistError(f"Expected an env, a path, or a table of episodes, not {what}.")
 
 
-def recognise_problem(given: Any, settings: Settings, workers: Workers) -> Problem:
-    """The `workers` read it, if it is a log."""
+def recognise_problem(given: object, settings: Settings, workers: Workers) -> Problem:
+    """The problem that the user gave. If it is a log, the `workers` read it."""
     if not settings.problem.scenarios:
         return _single_problem(given, settings, workers)
-    began, env, problems = time.perf_counter(), env_settings(given), {}
+    began = time.perf_counter()
+    env = env_settings(given)
+    problems = {}
     for name, keywords in settings.problem.scenarios.items():
         with played_by(name):
             problems[name] = _single_problem(with_keywords(env, keywords), settings, workers)
     scenarios = Scenarios(problems)
-    scenarios.began, scenarios.about = began, {"env": plain(env)}
+    scenarios.began = began
+    scenarios.about = {"env": plain(env)}
     return scenarios
 
 
-def _single_problem(given: Any, settings: Settings, workers: Workers) -> Problem:
+def _single_problem(given: object, settings: Settings, workers: Workers) -> Problem:
     began = time.perf_counter()
-    is_log = is_table(given) and not _names_an_env(given)
-    is_model_file = _names_an_env(given) and given["name"] == "table"
-    if is_model_file and settings.problem.columns:
+    is_model_file = _env_name(given) == "table"
+    if is_model_file and isinstance(given, Mapping) and settings.problem.columns:
         given = {**given, "columns": settings.problem.columns}
-    if isinstance(given, str) and re.fullmatch(r"\w+-v\d+", given) and not Path(given).exists():
-        raise McdistError(f'There is no file or folder {given}. For a Gymnasium env, give mcdist.envs.gym("{given}").')
-    problem = LogProblem(given, settings, workers) if is_log else _recognise(given, settings, workers)
+    problem = _recognise(given, settings, workers)
     problem.began = began
+    problem.about = _about(given, problem)
     if not isinstance(problem, GymProblem):
         settings.refuse(["seeds", "episode_timeout"], "is for a Gymnasium env that runs through its own step().")
-    if problem.stored:
-        problem.about = {"data": "<dict>" if isinstance(given, Mapping) else plain(given)}
-    else:
+    if not problem.stored:
         of_a_log = OF_A_LOG if is_model_file else ["columns", *OF_A_LOG]
         settings.refuse(of_a_log, "describes a log, so it needs data=...")
-        problem.about = {"env": plain(given) if isinstance(given, Mapping) else {"name": problem.name}}
     return problem
+
+
+def _about(given: object, problem: Problem) -> dict[str, object]:
+    """The env or the data, as the record of a run shows it."""
+    if problem.stored:
+        return {"data": "<dict>" if isinstance(given, Mapping) else plain(given)}
+    return {"env": plain(given) if isinstance(given, Mapping) else {"name": problem.name}}

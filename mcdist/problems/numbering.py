@@ -12,7 +12,7 @@ Notes = dict[str, Any]  # plain data, which travels with a shard's result
 
 
 class Numbering:
-    """The states have their places in a known space. A stepped env's are numbered as they are met instead."""
+    """Numbers the states by their places in a known space. A stepped env's subclass numbers them as they are met."""
 
     is_fixed = True
     cell_pairs: np.ndarray | None = None  # the pairs of a table of action values, where it has only those that occur
@@ -21,7 +21,7 @@ class Numbering:
         self.space = space
 
     def labels(self) -> Labels | None:
-        """On a worker: those of the states in its blocks."""
+        """On a worker: the labels of the states in its blocks."""
         return self.space.states
 
     @property

@@ -20,7 +20,7 @@ def off_policy(targets: Sequence[np.ndarray | None], behavior: np.ndarray) -> li
 
 
 class PairPolicies:
-    """Tables by state and action. A target is None where it is the behavior."""
+    """The behavior and the targets, as tables by state and action. A target is None where it is the behavior."""
 
     def __init__(self, behavior: np.ndarray, targets: Sequence[np.ndarray | None], changing: bool = False) -> None:
         self.behavior, self.targets, self.changing = behavior, targets, changing
@@ -31,19 +31,27 @@ class PairPolicies:
 
     @functools.cached_property
     def log_ratio_bound(self) -> float:
+        """No ratio other than 0 lies beyond 2 to the power of plus or minus this."""
         if self.changing:
             return np.inf
-        return max((float(np.abs(np.log2(r[r > 0])).max(initial=0)) for r in self.ratios if r is not None), default=0.0)
+        logs = (np.log2(ratios[ratios > 0]) for ratios in self.ratios if ratios is not None)
+        return max((float(np.abs(each).max(initial=0)) for each in logs), default=0.0)
 
 
 class PairOutcomes(Outcomes):
-    """`behavior` is given by step where the table does not hold throughout, as with exploring starts."""
+    """Outcomes whose probabilities are looked up by their pairs.
+
+    `behavior` is given by step where the table does not hold throughout, as with exploring starts.
+    """
 
     def __init__(
         self, pair: np.ndarray, reward: np.ndarray, policies: PairPolicies, behavior: np.ndarray | None = None
     ) -> None:
         self.states, self.actions = policies.behavior.shape
-        self.pair, self.reward, self.policies, self.by_step = pair, reward, policies, behavior
+        self.pair = pair
+        self.reward = reward
+        self.policies = policies
+        self.by_step = behavior
         self.log_ratio_bound = policies.log_ratio_bound if behavior is None else np.inf
 
     def behavior(self) -> np.ndarray:

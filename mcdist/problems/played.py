@@ -11,7 +11,7 @@ from mcdist.problems.source import BLOCK_STEPS, LONG_BLOCK_STEPS, Shard, Source
 
 
 class PlayedSource(Source):
-    """A new one needs `sample` and `identity`."""
+    """A source that plays new episodes. A new kind needs `sample` and `identity`."""
 
     block_steps = BLOCK_STEPS
 
@@ -30,6 +30,7 @@ class PlayedSource(Source):
             yield from self.blocks(Shard(episode, 1), Scratch())
 
     def block_size(self, steps: int) -> int:
+        """The episodes in a block of about so many steps, as a power of two."""
         episodes = max(steps / self.length, min(512, LONG_BLOCK_STEPS / self.length), 1)
         return 1 << int(np.log2(episodes) + 0.5)
 
@@ -47,12 +48,13 @@ class PlayedSource(Source):
         """Load the sampler's kernels."""
         next(self._fitting(0, 1, Scratch()))
 
-    def room_for(self, count: int, scratch: Scratch) -> int:
+    def _room_for(self, count: int, scratch: Scratch) -> int:
+        """The steps that buffers should have for so many episodes."""
         return min(max(scratch.room, int(count * (1.25 * self.length + 1)) + 64), MAX_BLOCK_STEPS)
 
     def _fitting(self, first: int, count: int, scratch: Scratch) -> Iterator[Episodes]:
         """The block, halved until it fits. Its bounds depend on the episodes alone, not on the buffers."""
-        room = self.room_for(count, scratch)
+        room = self._room_for(count, scratch)
         while (block := self.sample(first, count, scratch, room)) is None and room < MAX_BLOCK_STEPS:
             scratch.room = room = min(4 * room, MAX_BLOCK_STEPS)
         if block is not None:

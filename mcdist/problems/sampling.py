@@ -85,5 +85,5 @@ class Sampling:
 
     @property
     def counted_steps(self) -> int | None:
-        """Under a cut for the discount, a visit counts only if a whole horizon follows it."""
+        """Under a cut for the discount, the steps whose visits count, as a whole horizon follows them."""
         return None if self.horizon is None else (self.origin.max_steps or 0) - self.horizon

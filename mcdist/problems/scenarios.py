@@ -21,7 +21,7 @@ EnvSettings = dict[str, object]  # as the command gives them
 
 
 def env_settings(given: object) -> EnvSettings:
-    """Of a factory, a Gymnasium name, or the command's env."""
+    """The settings that make an env, from a factory, a Gymnasium name, or the command's env."""
     if isinstance(given, Mapping) and isinstance(given.get("name"), str):
         return dict(given)
     if isinstance(given, str) and re.search(r"-v\d+$", given):
@@ -47,17 +47,20 @@ def _labels(problem: Problem) -> object:
 
 
 class Scenarios(Problem):
-    """The first scenario says what a policy's name means, so that `optimal` is one policy in all of them."""
+    """A problem for each scenario. The first says what a name means, so that `optimal` is one policy in all."""
 
     def __init__(self, problems: Mapping[str, Problem]) -> None:
-        self.problems, self.first = problems, next(iter(problems.values()))
+        self.problems = problems
+        self.first = next(iter(problems.values()))
         super().__init__(self.first.settings)
         for name, problem in problems.items():
             if type(problem) is not type(self.first):
                 raise McdistError(
                     f"The scenario {name} makes another kind of env than the first, so none can be paired."
                 )
-        self.name, self.own_limit, self.policy_kinds = self.first.name, self.first.own_limit, self.first.policy_kinds
+        self.name = self.first.name
+        self.own_limit = self.first.own_limit
+        self.policy_kinds = self.first.policy_kinds
         self.runs_user_code = self.first.runs_user_code
 
     @property
@@ -75,7 +78,7 @@ class Scenarios(Problem):
         return self.first.named_policy(name, behavior)
 
     def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
-        """Of the scenario that its one target is named after."""
+        """The episodes of one scenario, which is the one that the only target is named after."""
         if needs.states or needs.by_visit:
             raise McdistError(
                 "Scenarios may differ in their states, so they give start values only: "
@@ -98,7 +101,7 @@ class Scenarios(Problem):
 
 
 def policies_in(problem: Problem, settings: PolicySettings) -> Policies:
-    """Under scenarios, the target stands once for each, by its name."""
+    """The policies that the settings give. Under scenarios, the target stands once for each, by its name."""
     if not isinstance(problem, Scenarios):
         return choose_policies(problem, settings)
     (target,) = choose_policies(problem, replace(settings, compare_to=None)).targets.values()

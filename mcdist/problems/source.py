@@ -24,7 +24,7 @@ LONG_BLOCK_STEPS = 1 << 21  # for long episodes, since a wave needs some hundred
 
 
 class Shard(NamedTuple):
-    """Episode i of run r has the position r * run_length + i."""
+    """A stretch of episodes that is one job. Episode i of run r has the position r * run_length + i."""
 
     first: int
     count: int  # type: ignore[assignment]
@@ -57,7 +57,7 @@ class Requirements:
 
     @property
     def cover_everywhere(self) -> bool:
-        """A table of values needs the behavior to cover the target even where the target never goes."""
+        """Whether the behavior must cover the target even where that never goes, as for a table of values."""
         return self.values != "start"
 
 
@@ -97,7 +97,7 @@ class Source:
     def blocks(self, shard: Shard, scratch: Scratch) -> Iterator[Episodes]:
         raise NotImplementedError
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         """All the data that the episodes and their ratios depend on, beyond the settings and the user's code."""
         raise NotImplementedError
 
@@ -147,4 +147,5 @@ class Source:
 
 
 def only_state(starts: np.ndarray | None) -> int | None:
+    """The state in which all episodes start, if there is one."""
     return int(starts.argmax()) if starts is not None and np.count_nonzero(starts) == 1 else None

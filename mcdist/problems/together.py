@@ -1,9 +1,8 @@
 """Several targets that each play their own episodes, on the same random numbers."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ STRETCH = 1 << 20  # episodes that one player plays before the next does, as the
 
 @contextlib.contextmanager
 def played_by(name: str) -> Iterator[None]:
-    """An error then says which of many targets or scenarios it is about."""
+    """Make an error say which of many targets or scenarios it is about."""
     try:
         yield
     except McdistError as error:
@@ -38,32 +37,37 @@ def sampling_of(problem: Problem, policies: Policies, needs: Requirements, savin
     if saving:
         raise McdistError("save keeps one behavior's episodes. Set behavior=average, or save one target at a time.")
     paired = replace(needs, paired=True)
-    own = []
+    own = {}
     for name, target in policies.targets.items():
         with played_by(name):
-            own.append(problem.sampling(Policies(target, {name: target}), paired))
-    longest = max(own, key=lambda sampling: sampling.horizon or 0)
-    source = Together([sampling.source for sampling in own], first=policies.reference or 0)
-    exact = {name: exact for each in own for name, exact in each.exact.items()}
-    notes = list(dict.fromkeys(note for each in own for note in each.notes))
-    caveats = [f"{name}: {caveat}" for name, each in zip(policies.targets, own, strict=True) for caveat in each.caveats]
-    origin = replace(longest.origin, seed_doubts=own[-1].origin.seed_doubts)  # the last has all that were found
-    usual = {
-        name: metric
-        for name, metric in longest.usual_metrics.items()
-        if all(name in each.usual_metrics for each in own)
-    }
+            own[name] = problem.sampling(Policies(target, {name: target}), paired)
+    return _combined(own, first=policies.reference or 0)
+
+
+def _combined(by_target: Mapping[str, Sampling], first: int) -> Sampling:
+    """One sampling in which each target plays its own episodes."""
+    samplings = list(by_target.values())
+    longest = max(samplings, key=lambda sampling: sampling.horizon or 0)
+    common = set(longest.usual_metrics).intersection(*(sampling.usual_metrics for sampling in samplings))
+    seed_doubts = samplings[-1].origin.seed_doubts  # the last has all that were found
     return replace(
-        longest, usual_metrics=usual, source=source, exact=exact, notes=notes, caveats=caveats, origin=origin
+        longest,
+        source=Together([sampling.source for sampling in samplings], first),
+        exact={name: sampling.exact[name] for name, sampling in by_target.items()},
+        origin=replace(longest.origin, seed_doubts=seed_doubts),
+        notes=list(dict.fromkeys(note for sampling in samplings for note in sampling.notes)),
+        caveats=[f"{name}: {caveat}" for name, sampling in by_target.items() for caveat in sampling.caveats],
+        usual_metrics={name: metric for name, metric in longest.usual_metrics.items() if name in common},
     )
 
 
 class Numberings(Numbering):
-    """Each player numbers its own states. Their spaces are alike, so the first speaks for all."""
+    """The players' own numberings of their states. Their spaces are alike, so the first speaks for all."""
 
     def __init__(self, each: Sequence[Numbering]) -> None:
         super().__init__(each[0].space)
-        self.each, self.is_fixed = each, each[0].is_fixed
+        self.each = each
+        self.is_fixed = each[0].is_fixed
 
     def labels(self) -> Labels | None:
         return self.each[0].labels()
@@ -77,14 +81,17 @@ class Numberings(Numbering):
 
 
 class Together(Source):
-    """A stretch of episodes is played by the player `first`, which the others are compared with, and then by those."""
+    """Several sources as one. The player `first`, which the others are compared with, plays each stretch first."""
 
     def __init__(self, players: Sequence[Source], first: int) -> None:
-        self._players, one = players, players[first]
+        self._players = players
+        one = players[first]
         self.order = sorted(range(len(players)), key=lambda player: player != first)
         self.on_policy = tuple(player.on_policy[0] for player in players)
-        self.length, self.cost = sum(player.length for player in players), one.cost
-        self.stream, self.python = one.stream, any(player.python for player in players)
+        self.length = sum(player.length for player in players)
+        self.cost = one.cost
+        self.stream = one.stream
+        self.python = any(player.python for player in players)
         self.numbering = Numberings([player.numbering for player in players])
         self.recurs, self.start_state = one.recurs, one.start_state
 
@@ -113,7 +120,7 @@ class Together(Source):
 
         return self._played(shard, play)
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [player.identity() for player in self._players]
 
     def policy(self, target: int) -> np.ndarray:
@@ -137,6 +144,5 @@ class Together(Source):
 
 def number_states(source: Source, notes: Notes) -> list[np.ndarray | None]:
     """For each player: the learner's number for each of a worker's states, if they differ."""
-    return [
-        player.numbering.merge(own) for player, own in zip(source.players, notes.get("players", [notes]), strict=True)
-    ]
+    by_player = notes.get("players", [notes])
+    return [player.numbering.merge(own) for player, own in zip(source.players, by_player, strict=True)]

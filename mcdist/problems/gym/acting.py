@@ -48,7 +48,10 @@ def _hashable(observation: Observation) -> Observation:
 
 
 class GymActing:
-    """The `group` has the behavior, and the targets that differ from it. With `labelled`, states are always named."""
+    """Takes the actions of a `group`'s first policy, the behavior. Its others are the targets that differ from that.
+
+    With `labelled`, states are always named.
+    """
 
     def __init__(self, env: GymEnv, group: PolicyGroup, labelled: bool) -> None:
         self.env, self.group, self.labelled = env, group, labelled
@@ -99,7 +102,7 @@ class NumberedActing(GymActing):
         return {"action": self.actions.values.take(number, axis=0), "number": number, "chances": chances}
 
     def at(self, observation: Observation, legal: np.ndarray | None, rng: Rng) -> StateChances:
-        """For one observation, with no arrays. The user's functions are asked every time, so no draw is ever frozen."""
+        """The chances for one observation. The user's functions are asked every time, so no draw is ever frozen."""
         state = None
         if self.names_states:
             state = observation if self.env.state_of is None else self.env.state_of(observation)
@@ -115,11 +118,7 @@ class NumberedActing(GymActing):
             label = known.label
         else:
             label = label_text(state) if self.names_states else ANY_STATE
-        if legal is None:
-            rows = self._asker.single(label, observation, rng)
-        else:
-            seen = Seen(join(np.array, [observation]), 1, legal[None], self.label, rngs=lambda: [rng])
-            rows = self._asker.batch(seen)[0].tolist()
+        rows = self._asker.single(label, observation, rng) if legal is None else self._masked(observation, legal, rng)
         if known and known.rows == rows:
             return known
         if known and self._must_repeat:
@@ -128,6 +127,10 @@ class NumberedActing(GymActing):
         if len(self._kept) < self._room:
             self._kept[key] = chances
         return chances
+
+    def _masked(self, observation: Observation, legal: np.ndarray, rng: Rng) -> list[list[float]]:
+        seen = Seen(join(np.array, [observation]), 1, legal[None], self.label, rngs=lambda: [rng])
+        return list(self._asker.batch(seen)[0].tolist())
 
     def _changed(self, observation: Observation, known: StateChances, rows: list[list[float]]) -> McdistError:
         for function in self.group.functions:
@@ -171,7 +174,7 @@ class ArrayActing(GymActing):
         return np.asarray(rng.integers(self.low, self.high, self.space.shape, endpoint=True))
 
     def _checked(self, answers: np.ndarray, count: int) -> np.ndarray:
-        """A Box's bounds are left to the env, since many envs clip."""
+        """The answers as actions of the space. A Box's bounds are left to the env, since many envs clip."""
         space = self.space
         shape = (count, *space.shape)
         if answers.shape == (count,) and answers.size == np.prod(shape):

@@ -41,16 +41,18 @@ BUILT = (
 
 
 class SeedChecks:
-    """`look_inside` comes before any episode is played, and the other checks after the first few."""
+    """The checks of one env. `look_inside` comes before any episode, and `allow_copies` after the first few."""
 
     def __init__(self, copies: Copies) -> None:
-        self.copies, self.name = copies, copies.env.name
+        self.copies = copies
+        self.name = copies.env.name
         self.is_repeatable = True  # and the same in each instance, or else only one may play
         self._found: list[str] = []
         self._seen: set[Route] = set()  # generators
         self._has_looked = self._has_looked_again = self._has_replayed = False
 
     def sentences(self) -> list[str]:
+        """What the checks have found, for the user."""
         used = [name for name in map(route_name, self.copies.unreached) if name in self.copies.seeding.used]
         return [*self._found, *(UNREACHED.format(env=self.name, generator=_spoken(name)) for name in used[:1])]
 
@@ -60,7 +62,7 @@ class SeedChecks:
         self.is_repeatable = False
 
     def look_inside(self, max_steps: int | None, seeds: Sequence[int]) -> None:
-        """A rare draw shows in no first episode, so look at what reset() does to each generator that the env holds."""
+        """Look at what reset() does to each generator that the env holds, as a rare draw shows in no first episode."""
         if self._has_looked:
             return
         self._has_looked = True
@@ -81,8 +83,17 @@ class SeedChecks:
         if contents.differing(data, rebuilt) - contents.differing(data, again):
             self.find_unrepeatable(BUILT)
 
-    def look_again(self, max_steps: int | None, seeds: Sequence[int]) -> None:
-        """A generator that only a step makes cannot be seeded beforehand, and each copy may start it alike."""
+    def allow_copies(self, episodes: Sequence[RecordedEpisode], max_steps: int | None, has_copies: bool) -> bool:
+        """Test the env's seeding by its first episodes. False if copies played those, and must not play on."""
+        self._look_again(max_steps, [episode.seed for episode in episodes])
+        self._look_for_a_written_seed(episodes, max_steps)
+        if has_copies:
+            return self.is_repeatable and _copy_replays(self.copies, 0, episodes, max_steps)
+        self._replay(episodes, max_steps)
+        return True
+
+    def _look_again(self, max_steps: int | None, seeds: Sequence[int]) -> None:
+        """Look for a generator that only a step makes. It cannot be seeded, and each copy may start it alike."""
         if self._has_looked_again:
             return
         self._has_looked_again = True
@@ -94,7 +105,7 @@ class SeedChecks:
                 self.find_unrepeatable()
 
     def _unreached(self, env: Env, seeds: Sequence[int]) -> list[Route]:
-        """Of the generators that it has not seen before. Those that reset() sets amiss become doubts."""
+        """The new generators that the seed of reset() does not reach. Those that it sets amiss are noted."""
         held = held_generators(env)
         with borrowed(held.values()):
             first = _after_reset(env, scramble=1, seed=seeds[0])
@@ -114,8 +125,8 @@ class SeedChecks:
         self._seen |= first.keys()
         return unreached
 
-    def look_for_a_written_seed(self, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> None:
-        """An env that makes a generator in reset(), and yet is the same under any seed."""
+    def _look_for_a_written_seed(self, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> None:
+        """Look for an env that makes a generator in reset(), and yet is the same under any seed."""
         (env,) = self.copies.open(1, max_steps)
         if self._found or not contents.resets_with_a_passing_generator(env):
             return
@@ -124,25 +135,28 @@ class SeedChecks:
         if any(contents.differing(first, other) for other in others):
             return
         swapped = [replace(episode, seed=episodes[place - 1].seed) for place, episode in enumerate(episodes)]
-        if copy_replays(self.copies, 0, swapped, max_steps):
+        if _copy_replays(self.copies, 0, swapped, max_steps):
             self._found.append(FIXED.format(env=self.name, generator="in reset()"))
 
-    def replay(self, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> None:
-        """Episodes that the first env played alone: it must give them again, and so must one that is built anew."""
+    def _replay(self, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> None:
+        """Check that the first env gives again the episodes that it played alone, and that a new one does too."""
         if self._has_replayed or not self.is_repeatable:
             return
         self._has_replayed = True
-        if not copy_replays(self.copies, 0, episodes, max_steps):
+        if not _copy_replays(self.copies, 0, episodes, max_steps):
             self.find_unrepeatable()
         elif self.copies.env.given is None:
             if len(self.copies) == 1:
                 self.copies.close()  # first, as some envs allow only one at a time
-            if not copy_replays(self.copies, max(len(self.copies) - 1, 0), episodes, max_steps):
+            if not _copy_replays(self.copies, max(len(self.copies) - 1, 0), episodes, max_steps):
                 self.find_unrepeatable(BUILT)
 
 
-def copy_replays(copies: Copies, number: int, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> bool:
-    """The second episode in full, and the beginnings of the others. The last goes first, to follow another."""
+def _copy_replays(copies: Copies, number: int, episodes: Sequence[RecordedEpisode], max_steps: int | None) -> bool:
+    """Whether this copy gives the second episode again in full, and the beginnings of the others.
+
+    The last goes first, so that each follows another episode than it did.
+    """
 
     def play(seeded: SeededEnvs) -> bool:
         env = seeded.envs[number]

@@ -30,23 +30,25 @@ def _named_in(env: Env, method: str) -> set[str]:
 
 
 def is_of_a_space(route: Route) -> bool:
+    """Whether the route leads to the generator of a Gymnasium space, and not to the env's own."""
     return route[-1] == "_np_random" and any(key not in ("env", "_np_random") for key in route)
 
 
 def builds_with_a_generator(env: Env) -> bool:
+    """Whether the env may draw while it is built."""
     holds_one = any(seedable(thing) and not is_of_a_space(route) for route, thing in reach(env))
     return holds_one or not _DRAWS.isdisjoint(_named_in(env, "__init__"))
 
 
 def resets_with_a_passing_generator(env: Env) -> bool:
-    """Whether reset() makes one that the env does not keep."""
+    """Whether reset() makes a generator that the env does not keep."""
     if _CONSTRUCTORS.isdisjoint(_named_in(env, "reset")):
         return False
     return all(route[-1] == "_np_random" for route in held_generators(env))
 
 
 def holds_unseedable_generators(env: Env, unreached: Sequence[Route]) -> bool:
-    """The system's own, or several in a container that is too long to be looked through."""
+    """Whether it holds the system's own, or several in a container that is too long to be looked through."""
     routes = [route for route in unreached if not is_of_a_space(route)]
     below = collections.Counter(route[:depth] for route in routes for depth in range(len(route)))
     holders = [follow(env, route) for route, count in below.items() if count > 1]
@@ -56,6 +58,7 @@ def holds_unseedable_generators(env: Env, unreached: Sequence[Route]) -> bool:
 
 
 def scramble(env: Env, seed: int) -> None:
+    """Seed every generator that the env could draw from."""
     seed_each(global_generators() | by_name(held_generators(env)), seed)
 
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Copies:
-    """Each process has its own, and makes each when it is first played."""
+    """The instances of an env in one process. Each is made when it is first played."""
 
     def __init__(self, env: GymEnv, seed: int, timeout: float | None, unreached: Sequence[Route] = ()) -> None:
         self.env, self.seed, self.timeout = env, seed, timeout
@@ -40,7 +40,7 @@ class Copies:
         return len(self._played)
 
     def open(self, count: int, max_steps: int | None) -> list[Env]:
-        """Where the run has another limit than their own, that is lifted until the run ends."""
+        """So many instances. Where the run has another limit than their own, that is lifted until the run ends."""
         while len(self._played) < count:
             is_given = self.env.given is not None and not self._played
             self._played.append(without_bookkeeping(self.env.given if is_given else self._build()))
@@ -54,7 +54,7 @@ class Copies:
             layer._max_episode_steps = math.inf
 
     def _build(self) -> Env:
-        """What it draws from a global generator follows from the run's seed, and differs from copy to copy."""
+        """A new instance. What it draws from a global generator follows from the run's seed and its own number."""
         assert self.env.make is not None
         generators = global_generators()
         self._built += 1
@@ -125,6 +125,7 @@ def _generator_at(env: Env, route: Route) -> Seedable | None:
         if state is not None:
             holder.np_random.bit_generator.state = state
 
-    return Seedable(
-        holder, get_state, set_state, lambda seed: set_state(type(holder.np_random.bit_generator)(seed).state)
-    )
+    def seed(number: int) -> None:
+        set_state(type(holder.np_random.bit_generator)(number).state)
+
+    return Seedable(holder, get_state, set_state, seed)

@@ -36,7 +36,7 @@ class StepResults(NamedTuple):
 class VectorForm:
     """Plays an episode in each of its slots. Making one starts an episode for each seed."""
 
-    usual = 1024  # slots
+    usual_slots = 1024
     cost = 2.0  # of a step, as it sizes shards
     env: VectorEnv
     observations: Observations
@@ -45,11 +45,11 @@ class VectorForm:
         raise NotImplementedError
 
     def ready(self, live: np.ndarray) -> np.ndarray:
-        """Those of the live slots that wait for an action: at least one."""
+        """The live slots that wait for an action: at least one."""
         return live.nonzero()[0]
 
     def show(self, slots: np.ndarray) -> Observations:
-        """A copy of their observations."""
+        """A copy of these slots' observations."""
         return take(self.observations, slots)
 
     def masks(self, slots: np.ndarray) -> Sequence[object] | np.ndarray:
@@ -59,6 +59,7 @@ class VectorForm:
         raise NotImplementedError
 
     def can_restart(self, slots: np.ndarray) -> np.ndarray:
+        """Of these slots, whose episodes are over, those that can play another."""
         return slots
 
     def restart(self, slots: np.ndarray, seeds: list[int]) -> None:
@@ -93,10 +94,12 @@ def is_known_twin(env: GymEnv) -> bool:
 class Sync(VectorForm):
     """An ordinary env in each slot. The first is the very one that the user gave. Each episode has its own seed."""
 
-    usual, cost = 256, 64.0
+    usual_slots = 256
+    cost = 64.0
 
     def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
-        self.ordinary, self.envs = ordinary, ordinary.envs
+        self.ordinary = ordinary
+        self.envs = ordinary.envs
         self.observations = [None] * len(seeds)
         self.infos: list[Info] = [{}] * len(seeds)
         self.seeds = list(seeds)  # by slot
@@ -136,7 +139,7 @@ class Sync(VectorForm):
 class Native(VectorForm):
     """The env's own vector form. It steps every slot at once, and restarts those that it has ended itself."""
 
-    usual = 2048
+    usual_slots = 2048
 
     def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
         import gymnasium

@@ -14,7 +14,7 @@ Info = Mapping[str, Any]  # as reset() and step() give it
 USUAL = ("is_success", "episode.r")  # whose last values are metrics by default, where the env gives them
 
 
-def _find(info: object, name: str) -> Any:
+def _find(info: object, name: str) -> object:
     """The value under a key, or under a path such as episode.r. None if there is none."""
     if not isinstance(info, Mapping):
         return None
@@ -25,7 +25,7 @@ def _find(info: object, name: str) -> Any:
 
 
 def _as_number(value: Any) -> float | None:
-    """None unless it is one finite number, perhaps in an array."""
+    """The value as a float, or None unless it is one finite number, perhaps in an array."""
     if type(value) not in (float, int, bool):
         array = np.asarray(value) if hasattr(value, "dtype") else np.empty(0)
         if array.size != 1 or array.dtype.kind not in "biuf":
@@ -93,11 +93,11 @@ class InfoReader:
         return math.nan if number is None else number
 
     def of_each(self, infos: Sequence[Info]) -> np.ndarray:
-        """By [info, output]."""
+        """The outputs by [info, output]."""
         return np.array(list(map(self.of_one, infos)), float).reshape(len(infos), len(self.names))
 
     def of_slots(self, info: Info, slots: np.ndarray) -> np.ndarray:
-        """By [slot, output], from the info of a vector form."""
+        """The outputs by [slot, output], from the info of a vector form."""
         columns = [_plain_column(info, name, slots) for name in self.names]
         plain = [column for column in columns if column is not None]
         if plain and len(plain) == len(columns):
@@ -105,7 +105,7 @@ class InfoReader:
         return self.of_each([_of_slot(info, slot) for slot in slots.tolist()])
 
     def of_step(self, info: Info, slots: np.ndarray, is_over: np.ndarray) -> np.ndarray:
-        """The same, where a slot that `is_over` may have been reset at once. Its step's info is then `final_info`."""
+        """The outputs of a step by [slot, output]. A slot that `is_over` and was reset has them in `final_info`."""
         final = info.get("final_info")
         if final is None:
             return self.of_slots(info, slots)
@@ -143,7 +143,7 @@ class InfoOutputs:
         self.reader: InfoReader | None = None
 
     def settle(self) -> None:
-        """Call this once the survey has seen some episodes."""
+        """Choose the outputs to read, once the survey has seen some episodes."""
         if self.survey is None:
             return
         survey, self.survey = self.survey, None

@@ -5,21 +5,21 @@ import inspect
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from mcdist.core.model import Process
 from mcdist.core.space import make_space
 from mcdist.envs.gym_actions import CombinedActions
-from mcdist.envs.gym_env import GymEnv, GymTable
+from mcdist.envs.gym_env import GymEnv
+from mcdist.envs.toy_text import GymTable
 from mcdist.errors import McdistError, UserCodeError
 from mcdist.exact.answers import Exact
 from mcdist.policies.agents import AgentPolicy
 from mcdist.policies.array import ArrayPolicy
-from mcdist.policies.base import UNIFORM, Policy
-from mcdist.policies.batched import loaded, unmarked
-from mcdist.policies.function import FunctionPolicy
+from mcdist.policies.base import NOT_NUMBERED, UNIFORM, Policy
+from mcdist.policies.batched import unmarked
+from mcdist.policies.function import FunctionPolicy, loaded
 from mcdist.policies.group import PolicyGroup
 from mcdist.policies.memory import has_reset
 from mcdist.policies.roles import Policies
@@ -29,13 +29,16 @@ from mcdist.problems.gym.acting import ArrayActing
 from mcdist.problems.gym.checks import BUILT, SeedChecks
 from mcdist.problems.gym.copies import Copies
 from mcdist.problems.gym.forms import FORMS, Native, NativeAlone, Sync, VectorForm, is_known_twin
-from mcdist.problems.gym.players import Player, choose_player
+from mcdist.problems.gym.players import Player
 from mcdist.problems.gym.replay import nearly, replays
+from mcdist.problems.gym.run import GymRun
 from mcdist.problems.gym.seeding import SeededEnvs
-from mcdist.problems.gym.source import GymRun, GymSource
+from mcdist.problems.gym.source import GymSource
 from mcdist.problems.gym.stream import env_seeds
+from mcdist.problems.gym.vector_player import VectorPlayer, choose_player
 from mcdist.problems.sampling import Sampling
 from mcdist.problems.source import Requirements
+from mcdist.problems.table.problem import TableProblem
 from mcdist.settings.checked import Settings
 from mcdist.settings.groups import DEFAULT_EPISODES, STEPPED_EPISODES, ProblemSettings
 from mcdist.store.manifest import Origin
@@ -67,40 +70,55 @@ def _estimates_by_table(settings: Settings) -> bool:
     return any(name in settings.estimates.estimators for name in ("doubly_robust", "model_based"))
 
 
+def _must_be_stepped(settings: Settings) -> bool:
+    """Whether a toy-text env is to run through its step(), and not as its table."""
+    if settings.task == "solve" or settings.problem.start is not None:
+        return False
+    if _is_stepped_on_request(settings.problem):
+        return True
+    return not _estimates_by_table(settings) and any(map(_needs_steps, settings.policies.given()))
+
+
 def _table_of(problem: Problem) -> GymTable | None:
-    table = getattr(problem, "model", None)
-    return table if isinstance(table, GymTable) else None
+    """The table of a toy-text env, if that is what the problem samples."""
+    return problem.model if isinstance(problem, TableProblem) and isinstance(problem.model, GymTable) else None
 
 
 def doubts_of_table(problem: Problem) -> list[str]:
+    """A caveat if the problem is the table of a toy-text env that was drawn at random."""
     table = _table_of(problem)
     return [BUILT.format(env=table.name)] if table and table.is_drawn else []
 
 
 class GymProblem(EnvProblem):
+    """A Gymnasium env that runs through its own reset() and step()."""
+
     runs_user_code = True
 
     def __init__(self, env: GymEnv, settings: Settings) -> None:
         super().__init__(settings.problem)
-        self.env, self.name, self.own_limit = env, env.name, env.max_steps
+        self.env = env
+        self.name = env.name
+        self.own_limit = env.max_steps
         self.copies = Copies(env, settings.problem.seed, settings.problem.episode_timeout)
         self.checks = SeedChecks(self.copies)
         self.estimates_by_table = _estimates_by_table(settings)
-        self.keeps_episodes = settings.output.save is not None or settings.task == "rollouts"
-        self.replays = settings.problem.only is not None
-        self.task = settings.task
+        self.run = GymRun(
+            seed=settings.problem.seed,
+            given_seeds=settings.problem.seeds or (),
+            checks=self.checks,
+            is_kept=settings.output.save is not None or settings.task == "rollouts",
+            replays=settings.problem.only is not None,
+            can_be_replayed=settings.task in ("evaluate", "rollouts"),
+        )
         is_evaluating = settings.task in ("evaluate", "select")
         self.keeps_usual_episodes = not is_evaluating or settings.estimates.precision is not None
         self._check_seeds()
 
     @classmethod
-    def recognise(cls, given: Any, settings: Settings) -> Problem | None:
-        may_step = isinstance(given, GymTable) and settings.task != "solve" and settings.problem.start is None
-        if may_step and _is_stepped_on_request(settings.problem):
-            given = given.stepped
-        elif may_step and not _estimates_by_table(settings) and any(map(_needs_steps, settings.policies.given())):
-            given = given.stepped
-        return cls(given, settings) if isinstance(given, GymEnv) else None
+    def recognise(cls, given: object, settings: Settings) -> Problem | None:
+        env = given.stepped if isinstance(given, GymTable) and _must_be_stepped(settings) else given
+        return cls(env, settings) if isinstance(env, GymEnv) else None
 
     @classmethod
     def instead_of(cls, problem: Problem, settings: Settings) -> Problem | None:
@@ -149,7 +167,7 @@ class GymProblem(EnvProblem):
             )
 
     def _env_for(self, group: PolicyGroup, needs: Requirements) -> GymEnv:
-        """Actions that have several parts stay arrays, unless the run needs a probability for each combination."""
+        """The env with the masks and actions that the run needs. Actions with parts stay arrays where they can."""
         env = self.env.with_masks if group.mask_takers else self.env
         is_off_policy = len(group.policies) > 1
         has_tables = needs.values == "actions" or self.estimates_by_table
@@ -158,16 +176,14 @@ class GymProblem(EnvProblem):
         return env.with_numbered_actions if is_off_policy or has_tables or is_listed or is_scaled_to_masks else env
 
     def _check_fit(self, group: PolicyGroup) -> None:
-        """An agent must know the env's actions, and an array by state must have a row for each observation."""
+        """Refuse an agent that does not know the env's actions, or an array without a row for each observation."""
         for part in group.parts:
             if isinstance(part, AgentPolicy):
                 part.check_actions(self.env.action_space)
             if not (isinstance(part, ArrayPolicy) and part.needs_state):
                 continue
             if self.env.state_count is None:
-                raise McdistError(
-                    "This env's states are not numbered in advance. Give the policy as a function, a dict or a file."
-                )
+                raise McdistError(NOT_NUMBERED)
             part.table(make_space(self.env.state_count, self.env.with_numbered_actions.actions))
 
     def _source(
@@ -180,22 +196,12 @@ class GymProblem(EnvProblem):
         if env.options.vector != "envpool":
             self.checks.look_inside(limit, [*(self.settings.seeds or ())[:2], *env_seeds(self.settings.seed, 0, 2)])
 
-        can_be_replayed = self.task in ("evaluate", "rollouts")
-        run = GymRun(
-            self.settings.seed,
-            self.settings.seeds or (),
-            self.checks,
-            self.keeps_episodes,
-            self.replays,
-            can_be_replayed,
-        )
-
         def player_of(form: type[VectorForm]) -> Player:
             return choose_player(env, self.copies, group, limit, form, needs.paired)
 
         def source_of(player: Player) -> GymSource:
             own = replace(needs, observations=self._keeps_observations(player, behavior, needs))
-            source = GymSource(env, player, run, behavior, targets, own)
+            source = GymSource(env, player, self.run, behavior, targets, own)
             source.measure()
             return source
 
@@ -204,7 +210,7 @@ class GymProblem(EnvProblem):
             return source_of(player)
         native = player_of(Native)
         if is_known_twin(env) or self._shows_the_same_game(source_of(player), native):
-            if self.replays:
+            if self.run.replays:
                 raise McdistError(WHICH_FORM.format(env=self.name))
             return source_of(native)
         return source_of(player_of(Sync))
@@ -212,9 +218,11 @@ class GymProblem(EnvProblem):
     def _keeps_observations(self, player: Player, behavior: Policy, needs: Requirements) -> bool:
         """Whether saved episodes need them, as their states do not show all that the behavior saw."""
         env = self.env
-        if not (self.keeps_episodes and env.has_arrays) or needs.observations:
-            return needs.observations and env.has_arrays
-        return type(player) is not Player or not env.states_are_observations or PolicyGroup([behavior]).remembers
+        if not env.has_arrays:
+            return False
+        sees_only_states = env.states_are_observations and not PolicyGroup([behavior]).remembers
+        states_show_all = sees_only_states and not isinstance(player, VectorPlayer)
+        return needs.observations or (self.run.is_kept and not states_show_all)
 
     def _may_try_its_vector_form(self, env: GymEnv, player: Player, group: PolicyGroup, needs: Requirements) -> bool:
         options = env.options
@@ -265,7 +273,7 @@ class GymProblem(EnvProblem):
             source = self._source(behavior, targets, limit, needs)  # such a policy is played and saved in another way
             caveats.append(DRAWS)
         caveats += source.caveats
-        if self.replays and source.follows_blocks:
+        if self.run.replays and source.follows_blocks:
             warnings.warn(SAME_BLOCKS, stacklevel=6)
         return Sampling(
             source,

@@ -52,7 +52,10 @@ class Recorder:
     """An env that notes its episodes, by seed. The policy's draws from a shared generator are kept out of them."""
 
     def __init__(self, env: Env, seeded: SeededEnvs, episodes: dict[int, RecordedEpisode], name: str) -> None:
-        self.env, self.seeded, self.episodes, self.name = env, seeded, episodes, name
+        self.env = env
+        self.seeded = seeded
+        self.episodes = episodes
+        self.name = name
 
     def reset(self, seed: int) -> tuple[object, ...]:
         with self.seeded.resetting():
@@ -77,6 +80,7 @@ class Recorder:
 
 
 def recording(seeded: SeededEnvs, episodes: dict[int, RecordedEpisode], name: str) -> SeededEnvs:
+    """The same envs, which now note what they play in `episodes`."""
     return SeededEnvs([Recorder(env, seeded, episodes, name) for env in seeded.envs])
 
 
@@ -85,7 +89,7 @@ def exactly(one: ArrayLike, other: ArrayLike) -> bool:
 
 
 def nearly(one: ArrayLike, other: ArrayLike) -> bool:
-    """Up to the rounding of single precision."""
+    """Whether they agree up to the rounding of single precision."""
     return bool(np.allclose(np.asarray(one, float), other, rtol=1e-4, atol=1e-5, equal_nan=True))
 
 
@@ -95,7 +99,8 @@ def replays(env: Env, episode: RecordedEpisode, same: Same, most: int | None = N
     def shows(observation: Observation, step: int) -> bool:
         if step >= len(episode.observations):
             return True
-        parts, recorded = list(_numbers(observation)), episode.observations[step]
+        parts = list(_numbers(observation))
+        recorded = episode.observations[step]
         return [*map(len, parts)] == [*map(len, recorded)] and all(map(same, parts, recorded))
 
     if not shows(env.reset(seed=episode.seed)[0], 0):
@@ -107,9 +112,10 @@ def replays(env: Env, episode: RecordedEpisode, same: Same, most: int | None = N
             raise
         except Exception:  # the action was legal in the recorded episode
             return False
-        is_last = step.ended or step.stopped or number == cut_at
-        if bool(ended) != step.ended or (bool(stopped) != step.stopped and not step.ended and number != cut_at):
+        if bool(ended) != step.ended or not same(np.asarray(reward, float).item(), step.reward):
             return False
-        if not same(np.asarray(reward, float).item(), step.reward) or not (is_last or shows(observation, number)):
+        if step.ended or number == cut_at:
+            continue
+        if bool(stopped) != step.stopped or not (step.stopped or shows(observation, number)):
             return False
     return True

@@ -73,8 +73,9 @@ class Seeding:
         seed: int,
         apart: bool,
     ) -> T:
-        """Each env comes with its own generators, and may also draw from the `common` ones.
+        """Call `play` until it draws from no generator that is not seeded.
 
+        Each env comes with its own generators, and may also draw from the `common` ones.
         With `apart`, each episode keeps its own place in a shared generator, and the policy has one that `seed` sets.
         """
         named = [*common.items(), *(pair for _, own in envs for pair in own.items())]

@@ -3,15 +3,15 @@
 import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from mcdist.core.coverage import Coverage, gaps_between
 from mcdist.core.episodes import Episodes, Outcomes, counting, in_order, look_up
+from mcdist.core.fingerprint import fingerprint
 from mcdist.core.labels import Labels
 from mcdist.core.model_checks import MAX_REWARD
-from mcdist.core.observations import take, to_arrow
+from mcdist.core.observations import Observations, join, take, to_arrow
 from mcdist.core.space import Space
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError, UserCodeError
@@ -20,11 +20,12 @@ from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
 from mcdist.policies.group import PolicyGroup
 from mcdist.problems.gym.acting import LearnedPolicy, Steps, acting_of
-from mcdist.problems.gym.checks import OUTSIDE, SeedChecks, copy_replays, heeds_actions_outside
+from mcdist.problems.gym.checks import OUTSIDE, heeds_actions_outside
 from mcdist.problems.gym.forms import Native, Sync, is_known_twin
 from mcdist.problems.gym.outputs import InfoOutputs, InfoReader
-from mcdist.problems.gym.players import Player, StepsWanted, checksum
+from mcdist.problems.gym.players import Player, StepsWanted
 from mcdist.problems.gym.replay import RecordedEpisode, recording
+from mcdist.problems.gym.run import GymRun
 from mcdist.problems.gym.seeding import SeededEnvs
 from mcdist.problems.gym.states import ListedStates, MetChances, MetStates
 from mcdist.problems.gym.stream import EpisodeSpan, env_seeds
@@ -32,29 +33,22 @@ from mcdist.problems.gym.timeouts import Overdue
 from mcdist.problems.played import PlayedSource
 from mcdist.problems.source import SHARD_WORK, Requirements, Shard, Snapshot
 
-WITNESS_STEPS, WITNESS_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
+COMPARED_STEPS, COMPARED_EPISODES = 500, 32  # at most, to show that an actor's env is the learner's
 KEPT_BYTES = 1 << 28  # of observations and probabilities, in a block
 
 
-class GymRun(NamedTuple):
-    """What all the sources of one run share."""
-
-    seed: int
-    given_seeds: Sequence[int]  # for reset(), in place of those that follow from `seed`
-    checks: SeedChecks
-    is_kept: bool  # its episodes are saved, or handed to the user
-    replays: bool  # it plays only some episodes of another run again
-    can_be_replayed: bool  # by rollouts
-
-
 class GymSource(PlayedSource):
-    """States are numbered as they are met, and only where the run needs them. The target None is the behavior."""
+    """Plays a Gymnasium env. States are numbered as they are met, and only where the run needs them.
+
+    The target None is the behavior.
+    """
 
     python = True
     numbering: MetStates
     notes: Sequence[str] = ()  # for the result
     caveats: Sequence[str] = ()  # for its verdict
     _playing_from: int | None = None  # the first episode of the latest block
+    _expected: tuple[int, str]  # so many first episodes, and their checksum on the learner
     kept_behavior: Policy | None = None  # in control, in place of the learner's
 
     def __init__(
@@ -66,7 +60,11 @@ class GymSource(PlayedSource):
         targets: Sequence[Policy | None],
         needs: Requirements,
     ) -> None:
-        self.env, self.player, self.run, self.behavior, self.needs = env, player, run, behavior, needs
+        self.env = env
+        self.player = player
+        self.run = run
+        self.behavior = behavior
+        self.needs = needs
         self.seed, self.checks = run.seed, run.checks
         self.outputs = InfoOutputs(env.name, needs.metrics, needs.usual_metrics)
         self.stream = player.stream
@@ -95,7 +93,7 @@ class GymSource(PlayedSource):
         return self.numbering.space
 
     def policy(self, target: int) -> np.ndarray:
-        """It has 0 in the states that this worker has not met."""
+        """A target's probabilities, with 0 in the states that this worker has not met."""
         needed = "doubly_robust and model_based need states, and probabilities that depend on the state alone"
         if not (self.env.has_states and self.acting.has_chances) or self.acting.group.remembers:
             raise McdistError(f"{needed}: no drawing, and no memory.")
@@ -115,7 +113,7 @@ class GymSource(PlayedSource):
         return EpisodeSpan(self.seed, first, count, self.run_length, self.run.given_seeds)
 
     def _wanted(self, keep: bool, reader: InfoReader | None = None) -> StepsWanted:
-        """With `keep`, the steps have all that saving needs."""
+        """What to keep of the steps. With `keep`, that is all that saving needs."""
         columns = {"chances"}
         if self.env.options.mask and self.env.numbered:
             columns.add("legal")
@@ -128,7 +126,8 @@ class GymSource(PlayedSource):
     def _play(
         self, first: int, count: int, wanted: StepsWanted, recorded: dict[int, RecordedEpisode] | None = None
     ) -> Steps:
-        player, span = self.player, self._span(first, count)
+        player = self.player
+        span = self._span(first, count)
 
         def play(ordinary: SeededEnvs) -> Steps:
             ordinary = ordinary if recorded is None else recording(ordinary, recorded, self.env.name)
@@ -137,7 +136,7 @@ class GymSource(PlayedSource):
             except McdistError:
                 raise
             except (Exception, Overdue) as error:
-                error.add_note(self._whereabouts(span, ordinary.playing))
+                error.add_note(self.run.whereabouts(span, ordinary.playing))
                 raise
 
         seed = env_seeds(self.seed, first, 1)[0] + 1
@@ -153,19 +152,6 @@ class GymSource(PlayedSource):
             error.policy.draws_globally = True
             self.acting = self._first_acting = acting_of(self.env, self.acting.group, self.labelled)
             return self._play(first, count, wanted, recorded)
-
-    def _whereabouts(self, span: EpisodeSpan, seed: int | None) -> str:
-        """Says which episode has failed, from the seed that its reset() got, and how to play it again."""
-        first = span.first % self.run_length
-        if seed is None:
-            return f"That was in one of the episodes {first} to {first + span.size - 1}, which were played together."
-        episode = first + span.env_seeds().index(seed)
-        where = f"That was in episode {episode}, which began with reset(seed={seed})."
-        if not self.run.can_be_replayed:
-            return where
-        seeds = ", seeds=seeds" if self.run.given_seeds else ""
-        command = f"mcdist.rollouts(env, target=policy, seed={self.seed}{seeds}, only=[{episode}])"
-        return f"{where} With this run's env and policies, this plays it again:\n  {command}"
 
     def record(self, count: int) -> list[RecordedEpisode]:
         """The first episodes, as the env saw them."""
@@ -188,23 +174,14 @@ class GymSource(PlayedSource):
         episodes = list(recorded.values())
         if player.form is not Sync:
             self._check_vector_form()
-        elif not self._copies_may_play(episodes):
+        elif not self.checks.allow_copies(episodes, player.max_steps, player.has_copies):
             self._give_up_copies()
             self.measure()
         elif self.checks.is_repeatable and heeds_actions_outside(player.copies, episodes, player.max_steps):
             self.caveats = [OUTSIDE.format(space=self.env.action_space, env=self.env.name)]
 
-    def _copies_may_play(self, episodes: list[RecordedEpisode]) -> bool:
-        """Judged by the first episodes, which also test the env's seeding. True if it plays without copies."""
-        checks, limit = self.checks, self.player.max_steps
-        checks.look_again(limit, [episode.seed for episode in episodes])
-        checks.look_for_a_written_seed(episodes, limit)
-        if self.player.has_copies:
-            return checks.is_repeatable and copy_replays(self.player.copies, 0, episodes, limit)
-        checks.replay(episodes, limit)
-        return True
-
     def _check_vector_form(self) -> None:
+        """Find out whether the user's own vector form plays the same episodes twice."""
         is_users = self.player.form is Native and not is_known_twin(self.env)
         if is_users and self._first_episodes(self.player.pilot) != self._first_episodes(self.player.pilot):
             self.checks.find_unrepeatable()
@@ -222,7 +199,7 @@ class GymSource(PlayedSource):
         self.notes = [f"Copies of {self.env.name} differ under the same seeds, so it played one episode at a time."]
 
     def block_size(self, steps: int) -> int:
-        """A native form's episodes depend on their block, so every reader gets the same blocks."""
+        """The episodes in a block, whatever is asked for: a native form's episodes depend on their block."""
         if self.player.in_waves:
             return self.player.slots
         return 1 << int(np.log2(max(SHARD_WORK / self.cost / self.length, 1)))
@@ -232,7 +209,8 @@ class GymSource(PlayedSource):
         return super().blocks(shard, scratch)
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes:
-        self.player.ended, self._playing_from = 0, first
+        self.player.ended = 0
+        self._playing_from = first
         steps = self._play(first, count, self._wanted(self.needs.observations, self.outputs.reader))
         self.player.ended = count
         return self._block(first, count, steps, scratch)
@@ -247,7 +225,7 @@ class GymSource(PlayedSource):
         return self.player.form is not Sync or (group.is_batched and group.draws)
 
     def replay(self, episodes: Sequence[int], shards: Iterable[Shard]) -> Iterator[Episodes]:
-        """Even a network's arithmetic may depend on its batch, so such an episode is played within its whole block."""
+        """A block for each of these episodes. Each is played within its whole block if a batch could affect it."""
         if self.player.form is Sync and not self.acting.group.is_batched:
             yield from super().replay(episodes, shards)
             return
@@ -273,7 +251,8 @@ class GymSource(PlayedSource):
         return block
 
     def _outcomes(self, steps: Steps) -> Outcomes:
-        chances, pair = steps["chances"], steps["number"]
+        chances = steps["chances"]
+        pair = steps["number"]
         _, policies, actions = chances.shape
         cells = counting(len(pair)) * np.uint32(policies * actions) + pair
         taken = [look_up(chances, cells + np.uint32(place * actions)) for place in range(policies)]
@@ -283,12 +262,13 @@ class GymSource(PlayedSource):
         if self.labelled:
             pair = pair + self.numbering.number(steps["label"].tolist()) * np.uint32(actions)
         states = max(len(self.numbering), 1)
-        outcomes = Outcomes(pair, (states, actions), self._checked(steps["reward"]), taken[0], targets)
+        rewards = _checked_rewards(steps["reward"], self.env.name)
+        outcomes = Outcomes(pair, (states, actions), rewards, taken[0], targets)
         outcomes.legal = steps.get("legal")
         if self.outputs.reader:
             outcomes.outputs = dict(zip(self.outputs.reader.names, steps["outputs"].T.copy(), strict=True))
         if self.needs.observations:
-            outcomes.saved_columns = self._columns(steps)
+            outcomes.saved_columns = self._saved_columns(steps)
         return outcomes
 
     def _check_coverage(self, block: Episodes, chances: np.ndarray, labels: np.ndarray | None) -> None:
@@ -301,34 +281,27 @@ class GymSource(PlayedSource):
             if place:
                 coverage.check(block, target, gaps_between(chances[:, place], behavior), name_state)
 
-    def _checked(self, rewards: np.ndarray) -> np.ndarray:
-        rewards = np.asarray(rewards, float)
-        if not -MAX_REWARD <= rewards.min() <= rewards.max() <= MAX_REWARD:
-            name = self.env.name
-            wrong = rewards[~(np.abs(rewards) <= MAX_REWARD)][0]
-            raise UserCodeError(f"{name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")
-        return rewards
-
-    def _columns(self, steps: Steps) -> Steps:
+    def _saved_columns(self, steps: Steps) -> Steps:
         columns = {"observation": steps["seen"], "action_mask": steps.get("legal")}
         if self.acting.has_chances:
             return columns | {"behavior_support": steps["chances"][:, 0] > 0}
         return columns | {"action": steps["action"], "behavior_prob": None}
 
     def _first_episodes(self, count: int) -> str:
+        """A checksum of the first episodes."""
         steps = self._play(0, count, self._wanted(keep=self.env.has_arrays))
         shown = {name: steps[name] for name in ("number", "reward", "ended", "seen") if steps.get(name) is not None}
-        return checksum(shown)
+        return _checksum(shown)
 
     def prepare_to_travel(self) -> None:
         if not self.checks.is_repeatable:  # the actors' copies might share their luck, or each draw a problem
             raise McdistError(f"{self.checks.sentences()[0]} It cannot be played on Ray's actors. Use executor=local.")
         self.acting = self._first_acting  # each shard of control brings its own
-        count = int(np.clip(WITNESS_STEPS / self.length, 1, WITNESS_EPISODES))
-        self._witness = count, self._first_episodes(count)
+        count = int(np.clip(COMPARED_STEPS / self.length, 1, COMPARED_EPISODES))
+        self._expected = count, self._first_episodes(count)
 
     def warm_up(self) -> None:
-        count, on_the_learner = self._witness
+        count, on_the_learner = self._expected
         if self._first_episodes(count) != on_the_learner:
             raise McdistError(
                 f"With the same seeds, {self.env.name} and the policy play other episodes on a Ray actor than here. "
@@ -337,12 +310,12 @@ class GymSource(PlayedSource):
             )
 
     def identity(self) -> list[object]:
-        """Code cannot be compared, so a run that resumes replays its first episodes instead."""
+        """The env's name and how it is played. Its code cannot be compared, so a resumed run replays episodes."""
         return [self.env.name, self.player.max_steps, *self.player.identity()]
 
     def follow(self, snapshot: Snapshot) -> None:
-        self.numbering.learners.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
-        numbers = self.numbering.learners.numbers
+        self.numbering.known.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
+        numbers = self.numbering.known.numbers
         behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
         targets = [] if snapshot.target is None else [LearnedPolicy(numbers, snapshot.target)]
         self.acting = acting_of(self.env, PolicyGroup([behavior, *targets]), labelled=True)
@@ -350,6 +323,18 @@ class GymSource(PlayedSource):
 
     def close(self) -> None:
         self.player.copies.close()
+
+
+def _checksum(batch: Observations) -> str:
+    return fingerprint(repr(join(lambda parts: fingerprint(np.asarray(parts[0])), [batch])))
+
+
+def _checked_rewards(given: np.ndarray, env_name: str) -> np.ndarray:
+    rewards = np.asarray(given, float)
+    if not -MAX_REWARD <= rewards.min() <= rewards.max() <= MAX_REWARD:
+        wrong = rewards[~(np.abs(rewards) <= MAX_REWARD)][0]
+        raise UserCodeError(f"{env_name} gave the reward {wrong}; rewards must be numbers within ±{MAX_REWARD:g}.")
+    return rewards
 
 
 def _blocks_with(episodes: Sequence[int], shards: Iterable[Shard], size: int) -> Iterator[tuple[int, int, list[int]]]:

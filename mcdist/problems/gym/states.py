@@ -26,7 +26,7 @@ class MetChances:
         self.unsteady: str | None = None  # a state in which they have not always been the same
 
     def note(self, labels: list[str], chances: np.ndarray) -> None:
-        """Take in those of some steps."""
+        """Take in the probabilities of some steps."""
         latest = dict(zip(labels, range(len(labels)), strict=True))
         rows = chances[list(latest.values())]
         if self.may_vary and self.unsteady is None:
@@ -58,14 +58,16 @@ class ListedStates:
 
 
 class MetStates(Numbering):
-    """The learner numbers the states. A worker numbers those that it meets beyond them, anew in each shard."""
+    """The states that the learner has numbered, and those that a worker meets beyond them, anew in each shard."""
 
     is_fixed = False
 
     def __init__(self, env: GymEnv, is_labelled: bool, listed: ListedStates, chances: MetChances) -> None:
-        self.actions, self.layout, self.is_labelled = env.actions, env.layout, is_labelled
+        self.actions = env.actions
+        self.layout = env.layout
+        self.is_labelled = is_labelled
         self.listed, self.chances = listed, chances
-        self.learners = Interner()
+        self.known = Interner()  # to the learner
         self.met = Interner()
         self._shards = 0  # that the learner has merged
 
@@ -73,14 +75,14 @@ class MetStates(Numbering):
         self.met = Interner()
 
     def __len__(self) -> int:
-        return len(self.learners.numbers) + len(self.met.numbers)
+        return len(self.known.numbers) + len(self.met.numbers)
 
     def in_blocks(self) -> list[str]:
         """The labels of all the states in a worker's blocks."""
-        return [*self.learners.numbers, *self.met.numbers]
+        return [*self.known.numbers, *self.met.numbers]
 
     def number(self, labels: list[str]) -> np.ndarray:
-        known = self.learners.numbers
+        known = self.known.numbers
         numbers = np.array([known.get(label, -1) for label in labels])
         numbers[numbers < 0] = len(known) + self.met.number([label for label in labels if label not in known])
         return numbers.astype(np.uint32)
@@ -90,7 +92,7 @@ class MetStates(Numbering):
 
     @property
     def names(self) -> list[str]:
-        return list(self.learners.numbers)
+        return list(self.known.numbers)
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -103,7 +105,7 @@ class MetStates(Numbering):
 
     def notes(self) -> Notes:
         matched = self.listed.matched_by(self.chances)
-        return {"known": len(self.learners.numbers), "met": list(self.met.numbers), "matched": matched}
+        return {"known": len(self.known.numbers), "met": list(self.met.numbers), "matched": matched}
 
     def merge(self, notes: Notes) -> np.ndarray | None:
         self.listed.unmatched -= set(notes["matched"])
@@ -112,14 +114,14 @@ class MetStates(Numbering):
             self.check_finished()
         if not notes["met"]:
             return None
-        numbers = self.learners.number(notes["met"])
-        check_size(len(self.learners.numbers), len(self.actions), "Group observations with env.state_of.")
+        numbers = self.known.number(notes["met"])
+        check_size(len(self.known.numbers), len(self.actions), "Group observations with env.state_of.")
         return np.append(np.arange(notes["known"]), numbers)
 
     def restore(self, names: list[str]) -> None:
         self.listed.unmatched.clear()  # the shards that matched them may be past
         if names:
-            self.learners.number(names)
+            self.known.number(names)
 
     def check_finished(self) -> None:
         self.listed.refuse_unmatched(self.chances.by_state)

@@ -52,11 +52,11 @@ class EpisodeSpan(NamedTuple):
         return given + env_seeds(self.seed, self.first, self.size)[len(given) :]
 
     def generator(self, episode: int) -> np.random.Generator:
-        """The episode's own, for a plain policy that draws."""
+        """The episode's own generator, for a plain policy that draws."""
         return np.random.default_rng([self.seed, self.first + episode, 2])
 
     def draws(self) -> Iterator[Iterator[float]]:
-        """For each episode, one for each step."""
+        """For each episode, a uniform draw for each of its steps."""
         for episode, batch in enumerate(self._batches(0, self.size, 0)):
             yield itertools.chain(batch.tolist(), self._later_draws(episode))
 
@@ -80,7 +80,7 @@ def _draw(
     span: tuple[int, ...],
     chosen: np.ndarray,
 ) -> None:
-    """Rounding never picks a choice whose probability is 0."""
+    """Fill in a choice for each row of chances. Rounding never picks one whose probability is 0."""
     bits = words.view(np.uint64)
     seed, first, _, run_length = span
     for row, slot in enumerate(slots):

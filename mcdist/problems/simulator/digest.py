@@ -65,7 +65,7 @@ def _of_function(function: FunctionType) -> list[object]:
 
 
 def _attributes(holder: type | ModuleType) -> dict[str, object]:
-    """Without Python's own notes on it, such as `__annotations__`."""
+    """The attributes of a class or a module, without Python's own notes such as `__annotations__`."""
     found = {}
     for name, value in vars(holder).items():
         is_special = name.startswith("__") and name.endswith("__")
@@ -165,7 +165,7 @@ class _Walker(pickle.Pickler):
 
 
 def digest_of(*values: object) -> Digest | None:
-    """None if they hold something whose state cannot be read, or too much."""
+    """The digest of the values, or None if they hold something whose state cannot be read, or too much."""
     file = _Hasher()
     walker = _Walker(file)
     walker.waiting.append(values)

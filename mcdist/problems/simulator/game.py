@@ -42,6 +42,8 @@ class LiveEpisode(NamedTuple):
 
 
 class Step(NamedTuple):
+    """What a step leaves for the record."""
+
     going: bool
     terminated: bool  # an episode that neither goes on nor has terminated is cut
     pair: int
@@ -50,6 +52,8 @@ class Step(NamedTuple):
 
 
 class Game:
+    """A simulator under some policies and settings. `begin` and `advance` play one of its episodes."""
+
     def __init__(
         self,
         simulator: Simulator,
@@ -63,7 +67,8 @@ class Game:
         self.simulator, self.acting = simulator, acting
         self.outputs = outputs or Outputs()
         self.limit = max_steps or (MAX_BLOCK_STEPS if simulator.compile else MAX_PYTHON_STEPS)
-        self.ranges, self.actions = list(simulator.ranges.values()), len(simulator.space.actions)
+        self.ranges = list(simulator.ranges.values())
+        self.actions = len(simulator.space.actions)
         self.names = list(simulator.ranges)
         self.start_state = only_state(starts)
         self.starts = None if starts is None else cumulative(starts).view(Live)
@@ -105,7 +110,8 @@ class Game:
             if self.gamma == 1:
                 gain += reward
             else:
-                gain, discount = gain + discount * reward, discount * self.gamma
+                gain = gain + discount * reward
+                discount = discount * self.gamma
         elif not going:
             raise McdistError(
                 f"An episode ended after {now.length + 1:,.0f} steps, within the warmup of {self.outputs.warmup:,}. "
@@ -170,7 +176,7 @@ class Game:
         return dataclasses.replace(example, **given)
 
     def named_parts(self, state: State) -> tuple[State, ...]:
-        """Those that `states` names: a sequence's first, or a dict's or an object's of these names."""
+        """The parts that `states` names: a sequence's first, or a dict's or an object's of these names."""
         if not self.names:
             return ()
         if isinstance(state, SEQUENCES):
@@ -221,11 +227,12 @@ def _sequence_like(example: State, items: list[int]) -> State:
 
 
 def _copied(state: State) -> State:
-    """A step may have returned a constant, which the next one must not change for all episodes."""
+    """The state for a step to change. The last step may have returned a constant, which all episodes share."""
     return state.copy() if isinstance(state, (np.ndarray, list)) else state
 
 
 def _weigh(weight: float, ratio: float) -> float:
+    """The weight after a step with this ratio."""
     if ratio == 0 or weight == 0:
         return 0.0
     return weight * ratio if weight >= SMALLEST_WEIGHT else math.nan

@@ -12,14 +12,14 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import SimulatorSource
-from mcdist.problems.simulator.wave import EpisodeTotals, StepRecord
+from mcdist.problems.simulator.wave import FIRST_WEIGHT, EpisodeTotals, StepRecord
 from mcdist.problems.source import SUMMED_STEPS
 
 BLOCK_NUMBERS = 1 << 23  # at most, of the targets' weights or probabilities in a block
 
 
 class ManyTargetsSource(SimulatorSource):
-    """The games differ only in their targets. Those of the later ones stand after the first game's."""
+    """Plays games that differ only in their targets. Those of the later ones stand after the first game's."""
 
     def __init__(self, games: Sequence[Game], on_policy: Sequence[bool], seed: int, programs: Programs) -> None:
         super().__init__(games[0], on_policy, seed, programs)
@@ -47,8 +47,9 @@ class ManyTargetsSource(SimulatorSource):
                 row = 1 + own + len(weights)
                 its_order = _by_episode(its_record, steps, count)
                 record.chances[row : row + source.weights, order] = its_record.chances[1:, its_order]
-            weights += list(its_totals.sums[2 : 2 + source.weights].copy())
-        return steps, EpisodeTotals(cut, np.vstack([sums[: 2 + own], *weights, sums[2 + own :]]))
+            weights += list(its_totals.weights(source.weights).copy())
+        before, figures = np.split(sums, [FIRST_WEIGHT + own])
+        return steps, EpisodeTotals(cut, np.vstack([before, *weights, figures]))
 
 
 def _like(record: StepRecord, policies: int) -> StepRecord:

@@ -18,25 +18,27 @@ _AT_FIRST = {Reduction.SUM: 0.0, Reduction.LAST: 0.0, Reduction.MAX: -math.inf, 
 
 
 def _carried(aggregate: Aggregate) -> Aggregate:
-    """A mean is carried as a sum."""
+    """What an episode carries for this aggregate: for a mean, the sum."""
     return Aggregate(aggregate.output) if aggregate.reduction is Reduction.MEAN else aggregate
 
 
 class Outputs:
-    """`aggregates` are wanted of each episode, without its first `warmup` steps.
+    """Keeps the `aggregates` of each episode's outputs, without its first `warmup` steps.
 
     With `are_all`, they are meant to hold every output, so that one which shows only later is refused.
     """
 
     def __init__(self, aggregates: Sequence[Aggregate] = (), warmup: int = 0, are_all: bool = False) -> None:
-        self.aggregates, self.warmup, self.are_all = list(aggregates), warmup, are_all
+        self.aggregates = list(aggregates)
+        self.warmup = warmup
+        self.are_all = are_all
         self.carried = list(dict.fromkeys(map(_carried, aggregates)))
         self.names = list(dict.fromkeys(aggregate.output for aggregate in aggregates))
         self.at_first = tuple(_AT_FIRST[aggregate.reduction] for aggregate in self.carried)
         self.met: dict[str, None] = {}  # the keys that steps have returned, in Python or while being compiled
 
     def by_aggregate(self, lengths: np.ndarray, figures: np.ndarray) -> dict[Aggregate, np.ndarray]:
-        """From the episodes' lengths, and a row for each of their figures."""
+        """Each aggregate by episode, from the episodes' lengths and a row for each of their figures."""
         found = {}
         for aggregate in self.aggregates:
             row = figures[self.carried.index(_carried(aggregate))]
@@ -45,7 +47,7 @@ class Outputs:
 
     @by_case
     def numbers(self, reward: float, given: Mapping[str, float]) -> Figures:
-        """One for each of `names`, from what a step returned."""
+        """A number for each of `names`, from what a step returned."""
         if not isinstance(given, Mapping):
             raise BrokenRule(f"The fourth item that step returns must be a dict of numbers, not {str(given)[:200]}.")
         self._meet(given)

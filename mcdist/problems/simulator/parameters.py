@@ -25,32 +25,32 @@ class Parameterized:
         self.leading: tuple[object, ...] = ()
         keywords: dict[str, object] = {}
         while type(self.function) is functools.partial:
-            self.leading, keywords = (*self.function.args, *self.leading), self.function.keywords | keywords
+            self.leading = (*self.function.args, *self.leading)
+            keywords = self.function.keywords | keywords
             self.function = self.function.func
         opened = {name: value for name, value in keywords.items() if _can_be_an_input(value, kinds)}
         self.fixed = {name: value for name, value in keywords.items() if name not in opened}
-        self.readings: list[tuple[str, type[Any], Live]] = [
-            (name, type(value), _cell(value)) for name, value in opened.items()
-        ]
+        self.types: dict[str, type[Any]] = {name: type(value) for name, value in opened.items()}
+        self.cells = {name: _cell(value) for name, value in opened.items()}
         self.order = list(keywords)
 
     @property
     def inputs(self) -> list[Live]:
-        return [cell for _, _, cell in self.readings]
+        return list(self.cells.values())
 
     def constants(self) -> list[object]:
-        """All of it but the values of its inputs."""
-        types_of_inputs = [(name, to) for name, to, _ in self.readings]
-        return [self.function, self.takes_rng, self.leading, self.fixed, self.order, types_of_inputs]
+        """All that the policy is made of, but for the values of its inputs."""
+        return [self.function, self.takes_rng, self.leading, self.fixed, self.order, self.types]
 
     @property
     def form(self) -> object:
-        """Equal for two that compile alike. Both must be alive, as objects go by their ids."""
+        """A key that is equal for two policies that compile alike. Both must be alive, as objects go by their ids."""
         constants = tuple(map(_identity, (self.function, *self.leading, *self.fixed.values())))
-        return constants, len(self.leading), tuple(self.order), tuple((name, to) for name, to, _ in self.readings)
+        return constants, len(self.leading), tuple(self.order), tuple(self.types.items())
 
     def __call__(self, state: State, rng: Rng) -> Answer:
-        found = {**self.fixed, **{name: to(cell[0]) for name, to, cell in self.readings}}
+        read = {name: self.types[name](cell[0]) for name, cell in self.cells.items()}
+        found = {**self.fixed, **read}
         keywords = {name: found[name] for name in self.order}
         if self.takes_rng:
             keywords["rng"] = rng
@@ -68,7 +68,7 @@ def _cell(number: object) -> Live:
 
 
 def _identity(value: object) -> object:
-    """A method is made anew each time that it is looked up."""
+    """A key for a constant. A method goes by its parts, as it is made anew each time that it is looked up."""
     if type(value) in (*_NUMBERS, str, type(None)):
         return type(value), repr(value)
     if type(value) is tuple:

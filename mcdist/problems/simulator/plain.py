@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def seeded(block: Block, count: int, columns: int) -> np.ndarray:
-    """[row, column, lane]"""
+    """Lanes for the block's first episodes, with their random streams, by [row, column, lane]."""
     rows = np.zeros((-(-count // LANES), columns, LANES), np.uint64)
     wave.seed_rows(rows.ravel(), columns, block, 0, count)
     return rows
@@ -33,7 +33,7 @@ def lane_of(rows: np.ndarray, lane: int) -> np.ndarray:
 
 
 def streams(lane: np.ndarray, generator: type[Random] = Random) -> tuple[Random, Random]:
-    """The env's and the policy's."""
+    """The lane's random streams: the env's and the policy's."""
     words = lane[STREAMS:PROGRESS].tolist()
     return generator(words[:2]), generator(words[2:])
 

@@ -36,13 +36,17 @@ def _other_generators(game: Game) -> list[object]:
 
 
 class PlainPlayer:
+    """Plays one episode after another, in plain Python."""
+
     def __init__(self, game: Game) -> None:
         self.game = game
 
     def _episode(self, lane: np.ndarray, most: float = math.inf) -> tuple[LiveEpisode, list[Step]]:
         def play() -> tuple[LiveEpisode, list[Step]]:
             rng, policy_rng = streams(lane, FullRandom)
-            now, steps, going = self.game.begin(rng), [], True
+            now = self.game.begin(rng)
+            steps = []
+            going = True
             while going and now.length < most:
                 now, step = self.game.advance(now, rng, policy_rng)
                 steps.append(step)
@@ -52,8 +56,10 @@ class PlainPlayer:
         return in_python(self.game, play)
 
     def play(self, block: Block, totals: EpisodeTotals, record: StepRecord, scratch: Scratch) -> int | None:
-        """The steps taken, or None if the record has no room for them."""
-        generators, count, taken = _other_generators(self.game), len(totals.cut), 0
+        """Fill in `totals` and `record`. Returns the steps taken, or None if the record has no room for them."""
+        generators = _other_generators(self.game)
+        count = len(totals.cut)
+        taken = 0
         rows = seeded(block, count, PROGRESS)
         for episode in range(count):
             now, steps = self._episode(lane_of(rows, episode))
@@ -61,18 +67,20 @@ class PlainPlayer:
             totals.sums[:, episode] = now.length, now.gain, *now.weights, *now.figures
             if totals.cut[episode] and self.game.max_steps is None:
                 raise endless(self.game.limit)
-            own, taken = slice(taken, taken + len(steps)), taken + len(steps)
+            own = slice(taken, taken + len(steps))
+            taken = taken + len(steps)
             if 0 < record.room < taken:
                 return None
             if record.room:
                 _, _, record.pair[own], record.reward[own], chances = zip(*steps, strict=True)
-                record.episode[own], record.chances[:, own] = episode, np.transpose(chances)
+                record.episode[own] = episode
+                record.chances[:, own] = np.transpose(chances)
         if _other_generators(self.game) != generators:  # which another thread may have used
             self.check(block, count, math.inf)
         return taken
 
     def check(self, block: Block, episodes: int = REPEATED_EPISODES, steps: float = REPEATED_STEPS) -> None:
-        """Play the first episodes twice."""
+        """Play the first episodes twice, and refuse a simulator that does not repeat them."""
         rows = seeded(block, episodes, PROGRESS)
         for episode in range(episodes):
             end, first = self._episode(lane_of(rows, episode), steps)
@@ -87,14 +95,18 @@ class PlainPlayer:
 
 
 class CompiledPlayer:
+    """Plays a wave of episodes by the game's program, which its witness holds to Python."""
+
     def __init__(self, game: Game) -> None:
-        self.game, self.program = game, Program(game)
+        self.game = game
+        self.program = Program(game)
         self.witness = Witness(game, self.program)
 
     def beside(self, game: Game) -> "CompiledPlayer":
         """A player with the same program, for a game that differs from this one's only in its acting's inputs."""
         other = copy.copy(self)
-        other.game, other.witness = game, self.witness.beside(game)
+        other.game = game
+        other.witness = self.witness.beside(game)
         game.outputs.met.update(self.game.outputs.met)
         return other
 
@@ -102,13 +114,15 @@ class CompiledPlayer:
         """A player with the same code, whose witness has seen nothing. This one must not have played."""
         other = copy.copy(self)
         other.program = copy.copy(self.program)
-        other.program.begin, other.program.advance = copy.copy(self.program.begin), copy.copy(self.program.advance)
+        other.program.begin = copy.copy(self.program.begin)
+        other.program.advance = copy.copy(self.program.advance)
         other.witness = Witness(self.game, other.program)
         return other
 
     def play(self, block: Block, totals: EpisodeTotals, record: StepRecord, scratch: Scratch) -> int | None:
-        """The steps taken, or None if the record has no room for them."""
-        program, columns = self.program, self.program.columns
+        """Fill in `totals` and `record`. Returns the steps taken, or None if the record has no room for them."""
+        program = self.program
+        columns = self.program.columns
         width = max(WAVE_BYTES // (8 * columns * LANES), 2) * LANES
         live, fresh = (scratch(name, width * columns, np.uint64) for name in ("live lanes", "fresh lanes"))
         rows = wave.LaneRows(live, fresh, scratch("ended lanes", width // 64 + 1, np.uint64), columns, program.carried)

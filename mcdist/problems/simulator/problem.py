@@ -1,6 +1,7 @@
 """A simulator as a problem."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from mcdist.problems.base import Problem
 from mcdist.problems.env import EnvProblem, is_exploring, start_distribution
 from mcdist.problems.pairs import PairPolicies, off_policy
 from mcdist.problems.sampling import Sampling
-from mcdist.problems.simulator.acting import Acting, DrawingActing, FunctionActing, NoActing, TableActing
+from mcdist.problems.simulator.acting import Acting, NoActing, TableActing
+from mcdist.problems.simulator.function_acting import DrawingActing, FunctionActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.many_targets import ManyTargetsSource
 from mcdist.problems.simulator.outputs import Outputs
@@ -43,7 +45,8 @@ class SimulatorProblem(EnvProblem):
     def __init__(self, simulator: Simulator, settings: ProblemSettings) -> None:
         super().__init__(settings)
         self.simulator = replace(simulator)  # a copy, which remembers nothing of earlier calls
-        self.name, self.own_limit = simulator.name, self.simulator.max_steps
+        self.name = simulator.name
+        self.own_limit = self.simulator.max_steps
         self.named = {name: FunctionPolicy(function, {}) for name, function in simulator.policies.items()}
         self.programs = Programs()
         self.no_policy = FunctionPolicy(_no_action, {})
@@ -66,8 +69,9 @@ class SimulatorProblem(EnvProblem):
             raise unknown("policy", name, ["uniform", *self.named, "a file", "module:function"])
         return self.named.get(name) or super().named_policy(name, behavior)
 
-    def _need(self, argument: str, purpose: str) -> None:
-        if not (self.simulator.ranges if argument == "states" else self.simulator.actions is not None):
+    def _need(self, argument: Literal["states", "actions"], purpose: str) -> None:
+        declared = {"states": bool(self.simulator.ranges), "actions": self.simulator.actions is not None}
+        if not declared[argument]:
             raise McdistError(f"{self.simulator.title} declares no `{argument}`, which {purpose}.")
 
     def _starts(self) -> np.ndarray | None:
@@ -76,6 +80,9 @@ class SimulatorProblem(EnvProblem):
         self._need("states", "start= needs. Let reset choose the start")
         space = self.simulator.space
         return start_distribution(self.settings.start, space, np.asarray(space.available.any(axis=1)))
+
+    def _has_chances(self, policies: Policies) -> bool:
+        return self.simulator.actions is not None and policies.have_chances
 
     def _game(self, acting: Acting, limit: int | None, outputs: Outputs) -> Game:
         return Game(self.simulator, acting, self._starts(), limit, self.settings.gamma, outputs)
@@ -97,20 +104,23 @@ class SimulatorProblem(EnvProblem):
         return Sampling(source, exact, origin, horizon, usual_metrics=usual, outputs=list(outputs.met))
 
     def _acting_to_save(self, source: SimulatorSource, policies: Policies) -> Acting:
-        """It takes the same actions as the source's, and gives their probabilities wherever there are any."""
+        """An acting that takes the same actions as the source's, and gives their probabilities if there are any."""
         acting = source.game.acting
-        has_chances = self.simulator.actions is not None and policies.have_chances
-        if has_chances and not (acting.chances or isinstance(acting, TableActing)):
+        if self._has_chances(policies) and not (acting.chances or isinstance(acting, TableActing)):
             return FunctionActing(self.simulator, [policies.behavior] * 2)  # they are kept only beside a target
         return acting
 
     def _source(
         self, policies: Policies, needs: Requirements, limit: int | None, outputs: Outputs
     ) -> tuple[SimulatorSource, Origin]:
-        has_chances = self.simulator.actions is not None and policies.have_chances
-        if has_chances and self.space:
+        if self._has_chances(policies) and self.space:
             return self._table_source(policies, needs, limit, outputs)
-        (acting, *later), on_policy = self._function_actings(policies, needs, has_chances)
+        parts = list(policies.behavior.parts())
+        targets = policies.for_source(lambda target: None if list(target.parts()) == parts else target)
+        on_policy = [target is None for target in targets]
+        others = [target for target in targets if target is not None]
+        self._check_functions(policies, others, needs)
+        acting, *later = self._function_actings(policies, others, needs)
         games = [self._game(acting, limit, outputs), *(self._game(each, limit, Outputs()) for each in later)]
         origin = Origin(self.space, max_steps=limit)
         if later:
@@ -120,8 +130,10 @@ class SimulatorProblem(EnvProblem):
     def _table_source(
         self, policies: Policies, needs: Requirements, limit: int | None, outputs: Outputs
     ) -> tuple[SimulatorSource, Origin]:
-        space, exploring = self.simulator.space, is_exploring(self.settings.start)
-        behavior, targets = policies.behavior.table(space), policies.tables(space)
+        space = self.simulator.space
+        exploring = is_exploring(self.settings.start)
+        behavior = policies.behavior.table(space)
+        targets = policies.tables(space)
         tables = PairPolicies(behavior, targets if exploring else off_policy(targets, behavior))
         coverage = TableCoverage.of(space, behavior, tables.targets, needs.cover_everywhere, exploring)
         others = [target for target in tables.targets if target is not None]
@@ -133,17 +145,13 @@ class SimulatorProblem(EnvProblem):
         origin = Origin(space, None, behavior, targets[0], exploring, limit)
         return TabularSimulatorSource(game, tables, self.settings.seed, coverage, self.programs), origin
 
-    def _function_actings(
-        self, policies: Policies, needs: Requirements, has_chances: bool
-    ) -> tuple[list[Acting], list[bool]]:
-        """An acting for each group of targets, and whether each target is the behavior."""
+    def _check_functions(self, policies: Policies, others: list[Policy], needs: Requirements) -> None:
+        """Refuse what policies cannot do as functions. `others` are the targets that differ from the behavior."""
         if not self.simulator.takes_action and policies.behavior is not self.no_policy:
             raise McdistError(
                 "The simulator's step takes no action, so it has no policy. Write step(state, action, rng)."
             )
-        parts = list(policies.behavior.parts())
-        targets = policies.for_source(lambda target: None if list(target.parts()) == parts else target)
-        if not has_chances and (any(targets) or is_exploring(self.settings.start)):
+        if not self._has_chances(policies) and (others or is_exploring(self.settings.start)):
             raise McdistError(
                 "A policy that draws its own action, or whose actions are not numbered, has no probabilities. "
                 "It runs only on-policy: give one target, and no behavior or exploring starts."
@@ -154,22 +162,27 @@ class SimulatorProblem(EnvProblem):
             raise McdistError(NO_PROBABILITIES)
         if not all(part.runs_user_code for part in policies.parts()):
             self._need("actions", "uniform and the ε settings need. Give target, a function of the state")
-        # For one function alone, both kinds take the same actions, and the second needs no probability for each.
-        kind = FunctionActing if has_chances and (any(targets) or len(parts) > 1) else DrawingActing
-        on_policy = [target is None for target in targets]
-        if policies.behavior is self.no_policy:
-            return [NoActing()], on_policy
-        others = [target for target in targets if target is not None]
+
+    def _function_actings(self, policies: Policies, others: list[Policy], needs: Requirements) -> list[Acting]:
+        """An acting for each group of the `others`, which are the targets that differ from the behavior."""
+        behavior = policies.behavior
+        if behavior is self.no_policy:
+            return [NoActing()]
+        parts = len(list(behavior.parts()))
+        is_one_function = parts == 1 and not others  # both kinds then take the same actions, and this is the faster
+        if is_one_function or not self._has_chances(policies):
+            return [DrawingActing(self.simulator, [behavior])]
+        size = max(MOST_CARRIED, parts)  # each group asks all the parts of the behavior again
         groups = [others]
-        size = max(MOST_CARRIED, len(parts))  # each group asks all the parts of the behavior again
         if len(others) > size and self.simulator.compile and not needs.saving:
             groups = [others[first : first + size] for first in range(0, len(others), size)]
-        return [kind(self.simulator, [policies.behavior, *group]) for group in groups], on_policy
+        return [FunctionActing(self.simulator, [behavior, *group]) for group in groups]
 
     def learning(self, off_policy: bool) -> Sampling:
         self._need("states", "control needs, as it learns a table")
         self._need("actions", "control needs, as it learns a table")
-        space, exploring = self.simulator.space, is_exploring(self.settings.start)
+        space = self.simulator.space
+        exploring = is_exploring(self.settings.start)
         tables = PairPolicies(space.uniform(), [space.uniform() if off_policy else None], changing=True)
         game = self._game(TableActing(space, tables, exploring), self.max_steps, Outputs())
         source = TabularSimulatorSource(game, tables, self.settings.seed)

@@ -27,7 +27,7 @@ from mcdist.problems.simulator.sharing import recalled_or_compiled
 from mcdist.problems.simulator.source import SimulatorSource, TabularSimulatorSource
 from mcdist.problems.simulator.state_columns import LaneReader, PlainColumn, column_names, named_parts, plain_data
 from mcdist.problems.simulator.states import State
-from mcdist.problems.simulator.wave import PROGRESS, Block, EpisodeTotals, StepRecord
+from mcdist.problems.simulator.wave import FIRST_WEIGHT, PROGRESS, Block, EpisodeTotals, StepRecord
 from mcdist.problems.source import BLOCK_STEPS, Source
 
 BLOCK_WORDS, MOST_WORDS = 1 << 22, 1 << 26  # of lanes, that a block keeps as a rule and at the most
@@ -38,7 +38,7 @@ Keep = Callable[[State], dict[str | None, object]]  # what is kept of a state
 
 
 class RecordingGame(Game):
-    """Its figures are the outputs of the latest step. If actions are not numbered, it also carries the latest."""
+    """A game whose figures are the outputs of the latest step. It also carries an action that has no number."""
 
     first_action: State = ()  # stands for that before the first step, and so has the form of a real one
 
@@ -73,7 +73,7 @@ class PlainStep(NamedTuple):
 
 
 class _WithoutLabels(Numbering):
-    """For a simulator that declares no `states`, whose one label would only hide its parts."""
+    """The numbering of a simulator that declares no `states`, whose one label would only hide its parts."""
 
     def labels(self) -> None:
         return None
@@ -83,7 +83,9 @@ class RecordingSource(PlayedSource):
     """The episodes of `source`. Its game acts by `acting`, which takes the same actions and may know more chances."""
 
     def __init__(self, source: SimulatorSource, acting: Acting) -> None:
-        self.source, self.space, self.on_policy = source, source.space, source.on_policy
+        self.source = source
+        self.space = source.space
+        self.on_policy = source.on_policy
         self.stream, self.python, self.length = source.stream, source.python, source.length
         self.cost = COST * source.cost
         self.game = RecordingGame(source.game, acting)
@@ -119,7 +121,7 @@ class RecordingSource(PlayedSource):
 
 
 class CompiledRecording(RecordingSource):
-    """Each step leaves a copy of its lane."""
+    """Records compiled episodes, in which each step leaves a copy of its lane."""
 
     def __init__(self, source: SimulatorSource, acting: Acting) -> None:
         super().__init__(source, acting)
@@ -137,7 +139,7 @@ class CompiledRecording(RecordingSource):
         episode, pair = (scratch(name, size, np.uint32) for name in ("episode", "pair"))
         words = np.empty((words_a_step, size))
         record = StepRecord(size - WORD_LANES, episode, pair, scratch("reward", size), words, first_column=PROGRESS)
-        totals = EpisodeTotals(np.empty(count, bool), np.empty((2, count)))
+        totals = EpisodeTotals(np.empty(count, bool), np.empty((FIRST_WEIGHT, count)))
         steps = self.player.play(self._block(first), totals, record, scratch)
         if steps is None and count == 1 and room >= most_steps:
             raise McdistError(
@@ -157,7 +159,7 @@ class CompiledRecording(RecordingSource):
             [after[layout.parts[int(place)].column] for place in numbered.figures],
             lambda: LaneReader(layout, after).array(numbered.action),
         )
-        block = Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.sums[0].max()), outcomes)
+        block = Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.lengths.max()), outcomes)
         outcomes.state_parts = self._state_parts(self._before(block, after))
         self.source.check(block)
         return block
@@ -182,7 +184,8 @@ class CompiledRecording(RecordingSource):
         return before
 
     def _starts(self, first: int, count: int) -> np.ndarray:
-        program, block = self.player.program, self._block(first)
+        program = self.player.program
+        block = self._block(first)
         rows = seeded(block, count, program.columns)
         ended = np.zeros(len(rows) * WORD_LANES // 64 + 1, np.uint64)
         rows[-1, :, (count - 1) % WORD_LANES :] = lane_of(rows, count - 1)[:, None]  # spare lanes hold copies
@@ -193,6 +196,8 @@ class CompiledRecording(RecordingSource):
 
 
 class PlainRecording(RecordingSource):
+    """Records episodes in plain Python. The first few decide the columns and their types."""
+
     def __init__(self, source: SimulatorSource, acting: Acting) -> None:
         super().__init__(source, acting)
         self.block_steps = source.block_steps
@@ -262,7 +267,7 @@ def _play_in_python(game: RecordingGame, lane: np.ndarray, most: float, keep: Ke
 
 
 def recording_of(source: SimulatorSource, acting: Acting) -> Source | None:
-    """None if the source's own blocks show everything."""
+    """A source that keeps all of each step, or None if this source's own blocks show everything."""
     game = source.game
     if isinstance(source, TabularSimulatorSource) and not game.outputs.met:
         lane = lane_of(seeded(Block(source.seed, 0, source.run_length), 1, PROGRESS), 0)

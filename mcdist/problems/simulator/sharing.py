@@ -19,7 +19,7 @@ _recalling = threading.Lock()
 
 
 class Programs:
-    """Those of one problem, within one call of mcdist, so that no global can have changed between two games."""
+    """The programs of one problem, within one call of mcdist, so that no global can change between two games."""
 
     def __init__(self) -> None:
         self._players: dict[Hashable, CompiledPlayer] = {}
@@ -27,7 +27,10 @@ class Programs:
         self._has_played: set[Hashable] = set()
 
     def player(self, game: Game, block: Block) -> CompiledPlayer:
-        """A number that must be constant, such as a length, shows itself in that compiling or the check fails."""
+        """A player for the game, with as many of its policies' numbers as inputs as can be.
+
+        A number that must be constant, such as a length, shows itself in that compiling or the check fails.
+        """
         is_first = game.rules not in self._has_played
         self._has_played.add(game.rules)
         for acting in game.acting.with_inputs(is_first):
@@ -45,7 +48,7 @@ class Programs:
 
 
 def recalled_or_compiled(game: Game, block: Block) -> CompiledPlayer:
-    """An earlier call's program serves if nothing that it was compiled from has changed.
+    """A player with an earlier call's program if nothing that it was compiled from has changed, or with a new one.
 
     The game's tables must not change afterwards, as they do in control.
     """
@@ -66,7 +69,7 @@ def compiled(game: Game, block: Block) -> CompiledPlayer:
 
 
 def _recalled(digest: Digest, game: Game, block: Block) -> CompiledPlayer | None:
-    """None also if it fails its check. A new program then shows whether that was this one's fault."""
+    """A player with an earlier call's program, if there is one that passes its check."""
     with _recalling:
         if digest.key not in _recent:
             return None
@@ -78,7 +81,7 @@ def _recalled(digest: Digest, game: Game, block: Block) -> CompiledPlayer | None
         else:
             player = earlier.afresh().beside(game)
             player.check(block)
-    except McdistError:
+    except McdistError:  # a new program shows whether that was this one's fault
         return None
     return player
 

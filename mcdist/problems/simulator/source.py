@@ -17,7 +17,7 @@ from mcdist.problems.simulator.acting import TableActing, cumulative
 from mcdist.problems.simulator.game import SMALLEST_WEIGHT, Game
 from mcdist.problems.simulator.players import CompiledPlayer, PlainPlayer
 from mcdist.problems.simulator.sharing import Programs, compiled
-from mcdist.problems.simulator.wave import NO_RECORD, Block, EpisodeTotals, StepRecord
+from mcdist.problems.simulator.wave import FIRST_WEIGHT, NO_RECORD, Block, EpisodeTotals, StepRecord
 from mcdist.problems.source import SUMMED_STEPS, Shard
 from mcdist.problems.tabular import TabularSource
 
@@ -30,14 +30,17 @@ NO_PROBABILITIES = (
 
 
 class SimulatorSource(PlayedSource):
-    """Without `programs`, its compiled code is its own, as it must be if its tables are to change."""
+    """Plays a game. Without `programs`, its compiled code is its own, as it must be if its tables are to change."""
 
     stream = STREAM
     cost = 0.5
 
     def __init__(self, game: Game, on_policy: Sequence[bool], seed: int, programs: Programs | None = None) -> None:
-        self.game, self.on_policy, self.seed = game, tuple(on_policy), seed
-        self.space, self.start_state = game.simulator.space, game.start_state
+        self.game = game
+        self.on_policy = tuple(on_policy)
+        self.seed = seed
+        self.space = game.simulator.space
+        self.start_state = game.start_state
         self.weights, self.chances = game.acting.weights, game.acting.chances  # how many an episode and a step have
         first = Block(seed, 0, self.run_length)
         self.player: CompiledPlayer | PlainPlayer
@@ -45,7 +48,9 @@ class SimulatorSource(PlayedSource):
             self.player = programs.player(game, first) if programs else compiled(game, first)
         else:
             self.player = PlainPlayer(game)
-            self.python, self.cost, self.block_steps = True, PYTHON_COST, PYTHON_BLOCK_STEPS
+            self.python = True
+            self.cost = PYTHON_COST
+            self.block_steps = PYTHON_BLOCK_STEPS
             self.player.check(first)
 
     def identity(self) -> list[object]:
@@ -55,13 +60,14 @@ class SimulatorSource(PlayedSource):
         raise McdistError(NO_PROBABILITIES)
 
     def _play(self, first: int, count: int, record: StepRecord, scratch: Scratch) -> tuple[int | None, EpisodeTotals]:
-        width = 2 + self.game.acting.weights + len(self.game.outputs.carried)
+        width = FIRST_WEIGHT + self.game.acting.weights + len(self.game.outputs.carried)
         totals = EpisodeTotals(scratch("cut", count, bool), scratch("sums", count * width).reshape(width, count))
         steps = self.player.play(Block(self.seed, first, self.run_length), totals, record, scratch)
         return steps, totals
 
     def sample(self, first: int, count: int, scratch: Scratch, room: int) -> Episodes | None:
-        size, policies = room + WORD_LANES, self.chances
+        size = room + WORD_LANES
+        policies = self.chances
         episode, pair = (scratch(name, size, np.uint32) for name in ("episode", "pair"))
         chances = scratch("chances", policies * size).reshape(policies, size)
         record = StepRecord(room, episode, pair, scratch("reward", size), chances)
@@ -69,7 +75,7 @@ class SimulatorSource(PlayedSource):
         if steps is None:
             return None
         outcomes = self.outcomes(pair[:steps], record.reward[:steps], chances[:, :steps])
-        block = Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.sums[0].max()), outcomes)
+        block = Episodes(first, episode[:steps], counting(steps), totals.cut, int(totals.lengths.max()), outcomes)
         self.check(block)
         return self._with_aggregates(block, totals)
 
@@ -77,11 +83,11 @@ class SimulatorSource(PlayedSource):
         """Refuse what only its steps show."""
 
     def _with_aggregates(self, block: Episodes, totals: EpisodeTotals) -> Episodes:
-        figures = totals.sums[2 + self.weights :]
-        return replace(block, aggregates=self.game.outputs.by_aggregate(totals.sums[0], figures))
+        figures = totals.sums[FIRST_WEIGHT + self.weights :]
+        return replace(block, aggregates=self.game.outputs.by_aggregate(totals.lengths, figures))
 
     def _by_target(self, rows: np.ndarray) -> list[np.ndarray | None]:
-        """From a row for each target that is not the behavior."""
+        """A row for each target, or None, from a row for each that is not the behavior."""
         others = iter(rows)
         return [None if same else next(others) for same in self.on_policy]
 
@@ -99,22 +105,24 @@ class SimulatorSource(PlayedSource):
         for first in range(shard.first, shard.stop, size):
             count = min(size, shard.stop - first)
             steps, totals = self._play(first, count, NO_RECORD, scratch)
-            gain, weights = totals.sums[1], totals.sums[2 : 2 + self.weights]
+            weights = totals.weights(self.weights)
             if weights.max(initial=0) < 1 / SMALLEST_WEIGHT:
                 assert steps is not None  # without a record, there is always room
-                block = SummedOutcomes(gain, self._by_target(weights)).block(first, totals.cut, steps)
+                block = SummedOutcomes(totals.gains, self._by_target(weights)).block(first, totals.cut, steps)
                 yield self._with_aggregates(block, totals)
             else:  # a weight is out of a float's range, which the estimators' own pass allows for
                 yield from self.blocks(Shard(first, count), scratch)
 
 
 class _OnPolicy(Outcomes):
+    """The outcomes of a behavior that has no probabilities."""
+
     def behavior(self) -> np.ndarray:
         raise McdistError(NO_PROBABILITIES)
 
 
 class TabularSimulatorSource(TabularSource, SimulatorSource):
-    """Its policies are tables, which control can change."""
+    """Plays a game whose policies are tables, which control can change."""
 
     def __init__(
         self,
@@ -125,7 +133,9 @@ class TabularSimulatorSource(TabularSource, SimulatorSource):
         programs: Programs | None = None,
     ) -> None:
         self.coverage = coverage
-        self.tables, self.behavior, self.targets = tables, tables.behavior, list(tables.targets)
+        self.tables = tables
+        self.behavior = tables.behavior
+        self.targets = list(tables.targets)
         super().__init__(game, [target is None for target in tables.targets], seed, programs)
 
     def check(self, block: Episodes) -> None:

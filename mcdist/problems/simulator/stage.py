@@ -23,10 +23,12 @@ Listener = Callable[[int, np.ndarray], None]  # takes a lane, and by branch, a b
 
 
 class Stage:
-    """It travels as instructions, so that every worker runs the code that was checked, made for its own CPU."""
+    """A compiled function. It travels as instructions, so that each worker runs the checked code, made for its CPU."""
 
     def __init__(self, code: Code, columns: int) -> None:
-        self.routine, self.tables, self.faults = without_copies(code.routine(columns)), code.tables, code.faults
+        self.routine = without_copies(code.routine(columns))
+        self.tables = code.tables
+        self.faults = code.faults
         self.scratch = scratch_size(self.routine.instructions)
         self.branches = len(code.branches)
         self.clock = -REPORT_WORK  # as the last call left it, so that short calls report too
@@ -36,7 +38,7 @@ class Stage:
         self._watched = self.branches
 
     def __copy__(self) -> "Stage":
-        """It shares the machine code, which pickling leaves behind."""
+        """A copy that shares the machine code, which pickling leaves behind."""
         other = object.__new__(Stage)
         vars(other).update(vars(self))
         return other
@@ -59,7 +61,9 @@ class Stage:
         has_paid = len(branches) < self._watched and self.work > PAYING_PASSES * len(self.routine.instructions)
         if lanes_are_wasted or has_paid:
             self.is_alone |= lanes_are_wasted
-            self.work, self.idle, self._watched = 0, 0, len(branches)
+            self.work = 0
+            self.idle = 0
+            self._watched = len(branches)
             self.machine = machine(self.routine.watching(branches), self.is_alone)
 
     def fault(self, result: int) -> tuple[Fault, int]:
@@ -83,7 +87,10 @@ class Call:
         listener: Listener | None = None,
         tables: list[np.ndarray] | None = None,
     ) -> None:
-        self.stage, self.ended, self._wanted, self._listener = stage, ended, wanted, listener
+        self.stage = stage
+        self.ended = ended
+        self._wanted = wanted
+        self._listener = listener
         self._taken = np.zeros(stage.branches, np.int64)
         self._error: BaseException | None = None
         self._reports = self._receive()
@@ -107,7 +114,7 @@ class Call:
         return result
 
     def _receive(self) -> Generator[int, int, None]:
-        """A generator, as a signal's handler may raise at the first instruction, before a function could `try`."""
+        """Receive reports. It is a generator, as a signal's handler may raise before a function could `try`."""
         try:
             while True:
                 self._hear((yield 0))
@@ -139,7 +146,7 @@ class Call:
     def __enter__(self) -> "Call":
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         self._note_work()
         self.stage.clock = int(self._context[lowering.CLOCK])
         self._reports.close()

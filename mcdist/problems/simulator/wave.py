@@ -28,6 +28,7 @@ DONE, NO_ROOM, FAULT_AT_START, FAULT_AT_STEP = range(4)
 TERMINATED, PAIR, REWARD, EPISODE, STREAMS = range(5)
 PROGRESS = STREAMS + 4
 ALWAYS_CARRIED = PROGRESS + 3
+FIRST_WEIGHT = 2  # among the numbers of a LiveEpisode, and the rows of totals
 MANY_COLUMNS = 64
 
 
@@ -40,14 +41,25 @@ class Block(NamedTuple):
 
 
 class EpisodeTotals(NamedTuple):
-    """By episode."""
+    """What is kept of each episode."""
 
     cut: np.ndarray
-    sums: np.ndarray  # rows of lengths, returns and weights
+    sums: np.ndarray  # rows of lengths, returns, weights and figures
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.sums[0]
+
+    @property
+    def gains(self) -> np.ndarray:
+        return self.sums[1]
+
+    def weights(self, count: int) -> np.ndarray:
+        return self.sums[FIRST_WEIGHT : FIRST_WEIGHT + count]
 
 
 class StepRecord(NamedTuple):
-    """By step. Each array has room for a row of lanes more than `room`."""
+    """What is kept of each step. Each array has room for a row of lanes more than `room`."""
 
     room: int
     episode: np.ndarray
@@ -121,7 +133,7 @@ def _can_move_a_row(others: int, bit: int, taken: int, waiting: int) -> bool:
 
 @inline
 def _move_row(rows: LaneRows, fresh: int, live: int) -> None:
-    """What moving its lanes one by one would do, which reads every cache line of a long state once for each."""
+    """Move a whole row. Moving its lanes one by one would read every cache line of a long state once for each."""
     source, target = rows.fresh[fresh * rows.columns :], rows.live[live * rows.columns :]
     for column in range(EPISODE, rows.carried):
         for lane in range(LANES):
@@ -156,7 +168,7 @@ def _total(rows: LaneRows, lane: int, totals: EpisodeTotals) -> None:
     totals.cut[episode] = rows.live[uint64(at + TERMINATED * LANES)] == 0
     totals.sums[0, episode] = floats[uint64(at + PROGRESS * LANES)]
     totals.sums[1, episode] = floats[uint64(at + (PROGRESS + 1) * LANES)]
-    for k in range(2, len(totals.sums)):
+    for k in range(FIRST_WEIGHT, len(totals.sums)):
         totals.sums[k, episode] = floats[uint64(at + (PROGRESS + k) * LANES)]
 
 
@@ -164,7 +176,10 @@ def _total(rows: LaneRows, lane: int, totals: EpisodeTotals) -> None:
 def play(
     begin: np.ndarray, advance: np.ndarray, block: Block, rows: LaneRows, totals: EpisodeTotals, record: StepRecord
 ) -> tuple[int, int]:
-    """DONE and the steps taken, or a fault and its result. The lane at fault has changed only its long arrays."""
+    """Play the block's episodes. Returns DONE and the steps taken, or a fault and its result.
+
+    The lane at fault has changed only its long arrays.
+    """
     episodes, width = len(totals.cut), len(rows.live) // rows.columns
     begun = taken = waiting = steps = 0
     live = min(width, episodes)

@@ -21,7 +21,17 @@ from mcdist.problems.simulator.plain import in_python, lane_of, last_return, see
 from mcdist.problems.simulator.program import Program, compiler_failed
 from mcdist.problems.simulator.stage import Call, Stage
 from mcdist.problems.simulator.states import State, filled, leaves, rebuilt, shown
-from mcdist.problems.simulator.wave import EPISODE, LANES, PAIR, PROGRESS, REWARD, TERMINATED, Block, repeat
+from mcdist.problems.simulator.wave import (
+    EPISODE,
+    FIRST_WEIGHT,
+    LANES,
+    PAIR,
+    PROGRESS,
+    REWARD,
+    TERMINATED,
+    Block,
+    repeat,
+)
 
 FIRST_EPISODES, FIRST_STEPS = 8, 64
 STEPS_OF_A_BRANCH = 16
@@ -43,7 +53,7 @@ class Move(NamedTuple):
         return self.step is None or self.step.going
 
     def parts(self) -> dict[str, object]:
-        """By the words that a message has for each."""
+        """Its parts, by the words that a message has for each."""
         state = {"the next state": self.state if self.going else None}
         if self.step is None:
             return state
@@ -63,7 +73,7 @@ class _Spent:
 
 
 class Witness:
-    """Threads share one, and what a race between them can do is to take a step more."""
+    """Checks a program's steps. Threads share one, and what a race between them can do is to take a step more."""
 
     def __init__(self, game: Game, program: Program) -> None:
         self.game, self.program = game, program
@@ -75,7 +85,7 @@ class Witness:
         self._tables = {stage: stage.tables for stage in self.wanted}
 
     def beside(self, game: Game) -> "Witness":
-        """For another game with the same program. What either has seen counts for both."""
+        """A witness for another game with the same program. What either has seen counts for both."""
         other = copy.copy(self)
         inputs = dict(zip(map(id, self.game.acting.inputs), game.acting.inputs, strict=True))
         other.game = game
@@ -85,8 +95,9 @@ class Witness:
         return other
 
     def check_first_steps(self, block: Block, episodes: int = FIRST_EPISODES, steps: int = FIRST_STEPS) -> None:
-        """Python keeps its own state from step to step, but for rounding, which must not build up."""
-        left, deadline = steps, time.perf_counter() + PATIENCE
+        """Take the first steps in both ways. Python keeps its own state, but for rounding, which must not build up."""
+        left = steps
+        deadline = time.perf_counter() + PATIENCE
         rows = seeded(block, episodes, self.program.columns)
         with self._alone(self.program.begin) as begin, self._alone(self.program.advance) as advance:
             for episode in range(episodes):
@@ -126,7 +137,7 @@ class Witness:
                     wanted[branches] -= 1 if self._spent.seconds < PATIENCE else STEPS_OF_A_BRANCH
 
     def _step_of(self, stage: Stage, lane: np.ndarray, block: Block) -> tuple[int, int]:
-        """The first episodes are played more than once, and spare lanes hold copies."""
+        """A key for the lane's step. The first episodes are played more than once, and spare lanes hold copies."""
         return block.first + int(lane[EPISODE]), -1 if stage is self.program.begin else int(lane[PROGRESS])
 
     def _before(self, stage: Stage, lane: np.ndarray, block: Block) -> np.ndarray:
@@ -144,13 +155,15 @@ class Witness:
     @contextlib.contextmanager
     def _alone(self, stage: Stage) -> Iterator[Call]:
         """A call for single lanes, which reports nothing."""
-        ended, unwanted = np.zeros(1, np.uint64), np.zeros(stage.branches, np.int64)
+        ended = np.zeros(1, np.uint64)
+        unwanted = np.zeros(stage.branches, np.int64)
         with Call(stage, ended, unwanted, tables=self._tables[stage]) as call, np.errstate(all="ignore"):
             yield call
 
     def _check(self, call: Call, lane: np.ndarray, block: Block, own: State = None) -> tuple[np.ndarray, Move]:
         """The lane after its move, and that move in Python. `own` is the state that Python's last move gave."""
-        stage, row = call.stage, np.repeat(lane[:, None], LANES, axis=1)
+        stage = call.stage
+        row = np.repeat(lane[:, None], LANES, axis=1)
         call.ended[0] = 0
         if result := call.run(row, 1):  # before Python, which nothing would stop in an endless loop
             self.explain(stage, result, row[None], block)
@@ -178,7 +191,7 @@ class Witness:
         chances = tuple(floats[self.program.carried :][: self.program.chances])
         step = Step(going, bool(lane[TERMINATED]), int(lane[PAIR]), floats[REWARD], chances)
         state = self.program.progress(lane).state if going else None
-        figures = tuple(floats[PROGRESS + 2 + self.game.acting.weights :][: len(self.game.outputs.carried)])
+        figures = tuple(floats[PROGRESS + FIRST_WEIGHT + self.game.acting.weights :][: len(self.game.outputs.carried)])
         return Move(None if stage is self.program.begin else step, state, figures, self.program.words(lane))
 
     def explain(self, stage: Stage, result: int, rows: np.ndarray, block: Block) -> NoReturn:

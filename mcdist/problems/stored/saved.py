@@ -11,9 +11,10 @@ from mcdist.io.locations import Location
 from mcdist.policies.agents import is_agent
 from mcdist.policies.array import KnownPolicy
 from mcdist.policies.base import Context, Policy, RowPolicy
-from mcdist.policies.batched import BatchedPolicy, loaded
 from mcdist.policies.column import ColumnPolicy
+from mcdist.policies.function import loaded
 from mcdist.policies.memory import has_reset
+from mcdist.policies.models import recognise_batched
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem
 from mcdist.problems.pairs import off_policy
@@ -112,7 +113,7 @@ def _reads_observations(columns: list[str], settings: Settings) -> bool:
     """Otherwise the states say all that is needed, and a log's reader also gives tables of values."""
     given = settings.policies.given()
     needs_them = any(
-        is_agent(policy) or BatchedPolicy.recognise(policy, Context()) or has_reset(loaded(policy)) for policy in given
+        is_agent(policy) or recognise_batched(policy, Context()) or has_reset(loaded(policy)) for policy in given
     )
     return needs_them or "action_mask" in columns or not {"state", "behavior_prob"}.issubset(columns)
 

@@ -1,6 +1,6 @@
 """A model as a problem."""
 
-from typing import Any, Self
+from typing import Self
 
 from mcdist.core.model import Model, Process
 from mcdist.core.space import Space
@@ -23,10 +23,12 @@ SUMMED_COST = 0.35  # of a step that is not recorded, where a recorded one's is 
 class TableProblem(EnvProblem):
     def __init__(self, model: Model, settings: ProblemSettings) -> None:
         super().__init__(settings)
-        self.model, self.name, self.own_limit = model, model.name, model.max_steps
+        self.model = model
+        self.name = model.name
+        self.own_limit = model.max_steps
 
     @classmethod
-    def recognise(cls, given: Any, settings: Settings) -> Problem | None:
+    def recognise(cls, given: object, settings: Settings) -> Problem | None:
         return cls(given, settings.problem) if isinstance(given, Model) else None
 
     @property
@@ -35,7 +37,8 @@ class TableProblem(EnvProblem):
 
     @property
     def process(self) -> Process:
-        model, start = self.model, self.settings.start
+        model = self.model
+        start = self.settings.start
         starts = model.starts if start is None else start_distribution(start, model.space, model.playable)
         if starts is None:
             raise McdistError(
@@ -53,7 +56,8 @@ class TableProblem(EnvProblem):
         return judged.changed(start="uniform") if has_no_start else judged
 
     def sampling(self, policies: Policies, needs: Requirements) -> Sampling:
-        space, gamma = self.space, self.settings.gamma
+        space = self.space
+        gamma = self.settings.gamma
         behavior = policies.behavior.table(space)
         targets = {name: target.table(space) for name, target in policies.targets.items()}
         process = with_discount_cut(self.process, behavior, targets.values(), gamma, needs.by_visit)
@@ -68,12 +72,9 @@ class TableProblem(EnvProblem):
         return Sampling(source, exact, origin, horizon, is_tabulated=True)
 
     def learning(self, off_policy: bool) -> Sampling:
-        process, uniform = self.process, self.space.uniform()
+        process = self.process
+        uniform = self.space.uniform()
         source = TableSource(process, uniform, [uniform if off_policy else None], self.settings.seed, changing=True)
         source.measure(by_visit=True)
-        return Sampling(
-            source,
-            {},
-            Origin(self.space, process, None, None, process.exploring, self.max_steps),
-            starts=process.starts,
-        )
+        origin = Origin(self.space, process, None, None, process.exploring, self.max_steps)
+        return Sampling(source, {}, origin, starts=process.starts)

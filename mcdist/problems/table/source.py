@@ -27,11 +27,13 @@ class TableOutcomes(Outcomes):
 
     def __init__(self, model: Model, shape: tuple[int, int], policies: PairPolicies) -> None:
         self.states, self.actions = shape
-        self.model, self.reward, self.log_ratio_bound = model, model.reward, policies.log_ratio_bound
+        self.model = model
+        self.reward = model.reward
+        self.log_ratio_bound = policies.log_ratio_bound
         self._behavior, self._targets, self._pair_ratios = policies.behavior, policies.targets, policies.ratios
 
     def _pairs(self) -> np.ndarray:
-        """The copies of the states that exploring starts begin in count as the states themselves."""
+        """The number of each pair. The copies of states that exploring starts begin in count as the states."""
         return np.arange(self._behavior.size, dtype=np.uint32) % np.uint32(self.states * self.actions)
 
     @functools.cached_property
@@ -89,7 +91,7 @@ def refresh(
 
 
 class TableSource(TabularSource):
-    """With `changing`, rows have room for any policy that `follow` may bring."""
+    """Samples a model's episodes. With `changing`, rows have room for any policy that `follow` may bring."""
 
     may_sum = True  # summed episodes have their whole return, and no aggregates
 
@@ -113,7 +115,7 @@ class TableSource(TabularSource):
         self._build()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in BUILT}
+        return {name: value for name, value in vars(self).items() if name not in BUILT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -139,8 +141,9 @@ class TableSource(TabularSource):
         model.release_scratch()
 
     def _set_starts(self, starts: np.ndarray) -> None:
-        """The row after the states': one action, whose outcomes lead to the start states."""
-        row, address = len(starts), self.rows.address
+        """Fill the row after the states': one action, whose outcomes lead to the start states."""
+        row = len(starts)
+        address = self.rows.address
         # Read-only like the model's, or `refresh` would be compiled twice.
         offsets = frozen(np.append(np.zeros(row + 1, np.int64), len(self.openings)))
         chances = frozen(starts[self.openings])
@@ -165,7 +168,8 @@ class TableSource(TabularSource):
         return self._summed(shard, scratch, gamma) if has_one_weight and self.may_sum else None
 
     def _summed(self, shard: Shard, scratch: Scratch, gamma: float) -> Iterator[Episodes]:
-        walk, room = self.walk(), forward.make_room(scratch)
+        walk = self.walk()
+        room = forward.make_room(scratch)
         effects = forward.Effects(self.outcomes.effects(), gamma, self.outcomes.log_ratio_bound)
         wave_size = min(wavefront.WAVE, self.block_size(LONG_BLOCK_STEPS))
         size = min(self.block_size(SUMMED_STEPS), SUMMED_EPISODES)
@@ -181,7 +185,7 @@ class TableSource(TabularSource):
             outcomes.exponent = sums.exponent if scaled else None
             yield outcomes.block(first, sums.cut, steps)
 
-    def identity(self) -> list[Any]:
+    def identity(self) -> list[object]:
         return [self.process.identity(), self.behavior, self.targets]
 
     def _refresh(self, states: np.ndarray) -> None:
