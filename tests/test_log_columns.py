@@ -8,9 +8,10 @@ from helpers import ONE_THREAD
 from mcdist import McdistError
 from mcdist.core.columns import Column
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.base import UNIFORM, RowPolicy
+from mcdist.policies.base import UNIFORM
 from mcdist.policies.logged import LogPolicy
 from mcdist.policies.roles import Policies
+from mcdist.policies.rows import RowPolicy
 from mcdist.problems.source import Requirements, Shard
 from mcdist.problems.stored.log import LogProblem
 from mcdist.settings.checked import Settings

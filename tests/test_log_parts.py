@@ -18,7 +18,6 @@ from mcdist.core.distinct import DistinctKeys
 from mcdist.ingest import chunks, counts, keys, read, sort, stretch, sums
 from mcdist.ingest import log as checked
 from mcdist.io.tables import bare, columnar, parts
-from mcdist.policies import base
 from mcdist.problems.stored import evidence
 from mcdist.problems.stored import log as problem
 
@@ -250,7 +249,7 @@ def test_what_only_the_whole_shows(monkeypatch):
 def test_tables_in_slices_give_the_same_bits(behavior, more, monkeypatch):
     log = random_log(3, 40).query("state != 's1' or action != 1").drop(columns=["step", "terminated"])
     whole = mcdist.evaluate(log, behavior=behavior, **more)
-    monkeypatch.setattr(base, "HELD_PAIRS", 4)
+    monkeypatch.setattr("mcdist.policies.rows.HELD_PAIRS", 4)
     monkeypatch.setattr(counts, "DENSE", 4)
     monkeypatch.setattr(evidence, "SLICE", 6)
     assert answer(mcdist.evaluate(log, behavior=behavior, **more)) == answer(whole)

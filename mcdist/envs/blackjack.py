@@ -15,8 +15,8 @@ ACTIONS = ("stick", "hit")
 STICK, HIT = range(2)
 LAYOUT = {"kind": "blackjack"}
 BUST, NATURAL = 0, 22  # scores of the dealer, beside 17 to 21
-Hand = tuple[int, bool, bool]  # its sum, whether it has a usable ace, and whether it is a natural
-State = tuple[Hand, int]  # with the dealer's open card
+PlayerHand = tuple[int, bool, bool]  # its sum, whether it has a usable ace, and whether it is a natural
+TableState = tuple[PlayerHand, int]  # with the dealer's open card
 
 
 def add_card(total: int, usable_ace: bool, card: int) -> tuple[int, bool]:
@@ -40,11 +40,11 @@ def _dealer(total: int, soft: bool, cards: int) -> dict[int, float]:
 
 
 @functools.cache
-def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[Hand, float]:
+def _deal(total: int, soft: bool, cards: int, lowest: int) -> dict[PlayerHand, float]:
     """The chance of each first hand that the player decides on."""
     if cards >= 2 and total >= lowest:
         return {(total, soft, (total, cards) == (21, 2)): 1.0}
-    hands: dict[Hand, float] = defaultdict(float)
+    hands: dict[PlayerHand, float] = defaultdict(float)
     for card, chance in CARDS.items():
         for hand, later in _deal(*add_card(total, soft, card), cards + 1, lowest).items():
             hands[hand] += chance * later
@@ -56,7 +56,7 @@ def blackjack(naturals: str = "ignore") -> Model:
     return blackjack_table(naturals, lowest=12)
 
 
-def _outcomes(number: dict[State, int]) -> dict[tuple[int, int, int, int], float]:
+def _outcomes(number: dict[TableState, int]) -> dict[tuple[int, int, int, int], float]:
     """The chance of each state, action, next state or -1, and reward. `number` has the states' numbers."""
     outcomes: dict[tuple[int, int, int, int], float] = defaultdict(float)
     for ((total, soft, natural), shown), state in number.items():
@@ -70,7 +70,7 @@ def _outcomes(number: dict[State, int]) -> dict[tuple[int, int, int, int], float
     return outcomes
 
 
-def _starts(number: dict[State, int], naturals_win: bool, lowest: int) -> np.ndarray:
+def _starts(number: dict[TableState, int], naturals_win: bool, lowest: int) -> np.ndarray:
     starts = np.zeros(len(number))
     for (total, soft, natural), chance in _deal(0, False, 0, lowest).items():
         for shown, its_chance in CARDS.items():

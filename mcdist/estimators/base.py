@@ -23,7 +23,7 @@ from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.terms.samples import Terms
 from mcdist.exact.variance import Variances
 from mcdist.io.usercode import user_code
-from mcdist.policies.base import RowPolicy
+from mcdist.policies.rows import RowPolicy
 from mcdist.settings.groups import EstimateSettings
 
 

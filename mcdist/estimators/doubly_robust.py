@@ -23,8 +23,8 @@ from mcdist.estimators.terms.backward import Variate
 from mcdist.estimators.terms.batch import Batch, Recurrence
 from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.training_rows import rows_of
-from mcdist.policies.base import RowPolicy
 from mcdist.policies.crossfit import recognise_model, units
+from mcdist.policies.rows import RowPolicy
 from mcdist.settings.groups import EstimateSettings
 
 FIT_EPISODES = 100_000  # the table is fitted on at most this many, the first of the run

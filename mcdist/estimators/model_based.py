@@ -30,7 +30,7 @@ from mcdist.estimators.tallies.covariance import PairedTally
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.exact.variance import Variances
-from mcdist.policies.base import NEEDS_TABLE, RowPolicy, Sliced
+from mcdist.policies.rows import NEEDS_TABLE, LazyTable, RowPolicy
 from mcdist.settings.groups import EstimateSettings
 
 ASSUMES = "The model assumes that the state holds all that matters."
@@ -160,7 +160,7 @@ class TransitionTally(PairedTally):
         places = places[np.argsort(pair[places])]
         state, action = np.divmod(pair[places], self.facts.actions)
         rows = functools.partial(dense_rows, state, action, self.records[places, MEAN], width=self.facts.actions)
-        return Sliced(rows, states)
+        return LazyTable(rows, states)
 
     def difference_variance(self, own: Tally, errors: tuple[float, float]) -> float:
         """Both tallies have been read by now."""

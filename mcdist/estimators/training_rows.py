@@ -13,8 +13,8 @@ from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.tallies.base import Part, Tally
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.facts import EpisodeFacts
-from mcdist.policies.base import RowPolicy
 from mcdist.policies.crossfit import TrainingRows, folds, scrambled
+from mcdist.policies.rows import RowPolicy
 from mcdist.settings.groups import MAX_EPISODES
 
 MOST_ROWS, MOST_NUMBERS = 200_000, 1 << 25

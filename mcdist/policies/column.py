@@ -8,8 +8,9 @@ from mcdist.core.columns import Column, LogRows
 from mcdist.core.labels import label_text
 from mcdist.core.space import Space
 from mcdist.errors import McdistError, listing
-from mcdist.policies.base import ONE_PROBABILITY, Context, Policy, RowPolicy, States, action_numbers
+from mcdist.policies.base import Context, Policy, States, action_numbers
 from mcdist.policies.logged import LogPolicy
+from mcdist.policies.rows import ONE_PROBABILITY, RowPolicy
 
 ROUNDED_SUM = 0.02  # how far from 1 a row of written probabilities may sum
 
@@ -27,7 +28,7 @@ class ColumnPolicy(LogPolicy):
         return RowPolicy(shares={self.column: 1.0})
 
 
-class ByRow(LogPolicy):
+class ComputedPolicy(LogPolicy):
     """A policy that is worked out from each row, on the workers. A kind needs `distribution`."""
 
     written: str | None = None
@@ -53,7 +54,7 @@ class ByRow(LogPolicy):
         return type(self).__name__
 
 
-class ColumnTarget(ByRow):
+class ColumnTarget(ComputedPolicy):
     """A target that is given as WORD:COLUMN."""
 
     word: str

@@ -10,16 +10,17 @@ from mcdist.core.observations import Observations
 from mcdist.core.space import Space
 from mcdist.errors import McdistError, UserCodeError, listing
 from mcdist.policies import crossfit
-from mcdist.policies.base import Context, Policy, RowPolicy
+from mcdist.policies.base import Context, Policy
 from mcdist.policies.batched import BatchedPolicy
-from mcdist.policies.column import ByRow
+from mcdist.policies.column import ComputedPolicy
 from mcdist.policies.default_models import DefaultClassifier
 from mcdist.policies.frames import FramePolicy, fitted_names, frame_for, places_of
 from mcdist.policies.models import Classifier, ModelPolicy, recognise_batched
 from mcdist.policies.reader import BrokenRule, Reader
+from mcdist.policies.rows import RowPolicy
 
 
-class OnFeatures(ByRow):
+class FeaturePolicy(ComputedPolicy):
     """A batched function, or a model that the user has fitted, as a target."""
 
     runs_user_code = True
@@ -100,11 +101,11 @@ class OnFeatures(ByRow):
 
 def samples_a_classifier(policy: Policy) -> bool:
     """Whether any part of it draws its actions by a model's predict_proba."""
-    parts = (part.batched if isinstance(part, OnFeatures | FramePolicy) else part for _, part in policy.parts())
+    parts = (part.batched if isinstance(part, FeaturePolicy | FramePolicy) else part for _, part in policy.parts())
     return any(isinstance(part, Classifier) for part in parts)
 
 
-class FittedBehavior(ByRow):
+class FittedBehavior(ComputedPolicy):
     """The behavior, as a classifier of the logged actions. Each row is scored by the model of its own fold."""
 
     runs_user_code = True

@@ -17,7 +17,6 @@ from mcdist.io.tables.rows import Rows, as_text
 from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.base import (
     ANY_STATE,
-    HELD_PAIRS,
     Asker,
     ConstantAsker,
     Context,
@@ -27,6 +26,7 @@ from mcdist.policies.base import (
     action_numbers,
     part_of,
 )
+from mcdist.policies.rows import HELD_PAIRS
 
 
 def locate_actions(rows: Rows, actions: Labels, closed: bool = True) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 
 from mcdist.core.columns import Column
 from mcdist.core.space import Space
-from mcdist.policies.base import Policy, RowPolicy, Sliced
+from mcdist.policies.base import Policy
 from mcdist.policies.mixture import Mixture
+from mcdist.policies.rows import LazyTable, RowPolicy
 
 
 class LogPolicy(Policy):
@@ -35,8 +36,8 @@ def on_rows(policy: Policy, space: Space) -> RowPolicy:
         return policy.on_rows(space)
     if isinstance(policy, Mixture):
         return _mixture_on_rows(policy, space)
-    if Sliced.is_needed(space):
-        return RowPolicy(Sliced(functools.partial(policy.tabulate, space), len(space.states)))
+    if LazyTable.is_needed(space):
+        return RowPolicy(LazyTable(functools.partial(policy.tabulate, space), len(space.states)))
     return RowPolicy(policy.table(space))
 
 
@@ -55,5 +56,5 @@ def _mixture_on_rows(mixture: Mixture, space: Space) -> RowPolicy:
         return mixture.mixed([(weight, table[states]) for weight, table in tables])
 
     if tables:
-        mixed.table = Sliced.if_large(rows, space)
+        mixed.table = LazyTable.if_large(rows, space)
     return mixed

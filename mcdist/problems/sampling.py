@@ -15,7 +15,7 @@ from mcdist.core.metrics import Metrics
 from mcdist.estimators.rounded import LeastWeights, WeightBound
 from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
-from mcdist.policies.base import RowPolicy
+from mcdist.policies.rows import RowPolicy
 from mcdist.problems.source import Source
 from mcdist.store.manifest import Origin
 from mcdist.store.shards import Columns

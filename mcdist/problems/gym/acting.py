@@ -21,7 +21,7 @@ from mcdist.policies.group import GroupAsker, PolicyGroup
 KEPT_STATES, KEPT_CHANCES = 1 << 18, 1 << 22  # at most, to look up instead of working them out again
 Draw = Callable[[np.ndarray], np.ndarray]  # from probabilities by row to a choice for each
 # Arrays by step. Acting gives the env's `action`, its `number`, and all `chances`, by [policy, number].
-Steps = dict[str, Observations]
+StepArrays = dict[str, Observations]
 
 
 class StateChances(NamedTuple):
@@ -70,7 +70,7 @@ class GymActing:
     def label(self, observation: Observation) -> str:
         return label_text(observation if self.env.state_of is None else self.env.state_of(observation))
 
-    def act(self, seen: Seen, draw: Draw) -> Steps:
+    def act(self, seen: Seen, draw: Draw) -> StepArrays:
         raise NotImplementedError
 
 
@@ -96,7 +96,7 @@ class NumberedActing(GymActing):
     def _asker(self) -> GroupAsker:
         return GroupAsker(self.group, self.env.actions)
 
-    def act(self, seen: Seen, draw: Draw) -> Steps:
+    def act(self, seen: Seen, draw: Draw) -> StepArrays:
         chances = self._asker.batch(seen)
         number = draw(chances[:, 0])
         return {"action": self.actions.values.take(number, axis=0), "number": number, "chances": chances}
@@ -194,7 +194,7 @@ class ArrayActing(GymActing):
             row = is_legal.argmin()
             raise McdistError(f"The policy took {actions[row]}, which its mask forbids.")
 
-    def act(self, seen: Seen, draw: Draw) -> Steps:
+    def act(self, seen: Seen, draw: Draw) -> StepArrays:
         with user_code("The policy"):
             actions = np.array([self._checked(act(seen), seen.count) for act in self._actors])
         if seen.masks is not None:

@@ -1,4 +1,4 @@
-"""The loop that plays an env one episode at a time. That of `vector_player.py` gives the same `Steps`."""
+"""The loop that plays an env one episode at a time. That of `vector_player.py` gives the same `StepArrays`."""
 
 import bisect
 import copy
@@ -10,7 +10,7 @@ import numpy as np
 
 from mcdist.core.observations import Observation, join
 from mcdist.envs.gym_env import GymEnv
-from mcdist.problems.gym.acting import GymActing, NumberedActing, StateChances, Steps
+from mcdist.problems.gym.acting import GymActing, NumberedActing, StateChances, StepArrays
 from mcdist.problems.gym.copies import Copies
 from mcdist.problems.gym.forms import Sync, VectorForm
 from mcdist.problems.gym.masks import mask_of
@@ -43,7 +43,7 @@ class _TakenSteps:
         self.stops: list[int] = []  # by episode: the steps up to its end
         self.ends: list[bool] = []  # by episode: whether it terminated
 
-    def as_arrays(self, acting: NumberedActing) -> Steps:
+    def as_arrays(self, acting: NumberedActing) -> StepArrays:
         actions = acting.actions.values
         chosen = np.array(self.numbers, np.uint32)
         is_end = np.zeros(len(chosen), bool)
@@ -85,7 +85,7 @@ class Player:
         """The number of ordinary envs that it needs for so many episodes."""
         return 1
 
-    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: StepsWanted) -> Steps:
+    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: StepsWanted) -> StepArrays:
         """The steps of the episodes, with at least what is wanted."""
         assert isinstance(acting, NumberedActing)
         env = ordinary.envs[0]

@@ -19,7 +19,7 @@ from mcdist.kernels.lanes import Scratch
 from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
 from mcdist.policies.group import PolicyGroup
-from mcdist.problems.gym.acting import LearnedPolicy, Steps, acting_of
+from mcdist.problems.gym.acting import LearnedPolicy, StepArrays, acting_of
 from mcdist.problems.gym.checks import OUTSIDE, heeds_actions_outside
 from mcdist.problems.gym.forms import Native, Sync, is_known_twin
 from mcdist.problems.gym.outputs import InfoOutputs, InfoReader
@@ -125,11 +125,11 @@ class GymSource(PlayedSource):
 
     def _play(
         self, first: int, count: int, wanted: StepsWanted, recorded: dict[int, RecordedEpisode] | None = None
-    ) -> Steps:
+    ) -> StepArrays:
         player = self.player
         span = self._span(first, count)
 
-        def play(ordinary: SeededEnvs) -> Steps:
+        def play(ordinary: SeededEnvs) -> StepArrays:
             ordinary = ordinary if recorded is None else recording(ordinary, recorded, self.env.name)
             try:
                 return player.play(ordinary, self.acting, span, wanted)
@@ -237,7 +237,7 @@ class GymSource(PlayedSource):
                 alone["episode"][:] = 0
                 yield self._block(first + episode, 1, alone, Scratch())
 
-    def _block(self, first: int, count: int, steps: Steps, scratch: Scratch) -> Episodes:
+    def _block(self, first: int, count: int, steps: StepArrays, scratch: Scratch) -> Episodes:
         outcomes = self._outcomes(steps)
         episode = steps["episode"]
         lengths = np.bincount(episode)
@@ -250,7 +250,7 @@ class GymSource(PlayedSource):
         self._check_coverage(block, steps["chances"], steps.get("label"))
         return block
 
-    def _outcomes(self, steps: Steps) -> Outcomes:
+    def _outcomes(self, steps: StepArrays) -> Outcomes:
         chances = steps["chances"]
         pair = steps["number"]
         _, policies, actions = chances.shape
@@ -281,7 +281,7 @@ class GymSource(PlayedSource):
             if place:
                 coverage.check(block, target, gaps_between(chances[:, place], behavior), name_state)
 
-    def _saved_columns(self, steps: Steps) -> Steps:
+    def _saved_columns(self, steps: StepArrays) -> StepArrays:
         columns = {"observation": steps["seen"], "action_mask": steps.get("legal")}
         if self.acting.has_chances:
             return columns | {"behavior_support": steps["chances"][:, 0] > 0}

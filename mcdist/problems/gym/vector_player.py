@@ -11,7 +11,7 @@ from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError
 from mcdist.policies.base import Seen
 from mcdist.policies.group import PolicyGroup
-from mcdist.problems.gym.acting import GymActing, NumberedActing, Steps
+from mcdist.problems.gym.acting import GymActing, NumberedActing, StepArrays
 from mcdist.problems.gym.copies import Copies
 from mcdist.problems.gym.forms import Sync, VectorForm
 from mcdist.problems.gym.players import Player, StepsWanted
@@ -32,14 +32,14 @@ class _KeptSteps:
             names.append("outputs")
         self.pieces: dict[str, list[Observations]] = {name: [] for name in names}
 
-    def add(self, step: Steps) -> None:
+    def add(self, step: StepArrays) -> None:
         if self.wanted.episodes is not None:
             rows = np.flatnonzero(np.isin(step["episode"], self.wanted.episodes))
             step = {name: take(step[name], rows) for name in self.pieces}
         for name, pieces in self.pieces.items():
             pieces.append(step[name])
 
-    def joined(self) -> Steps:
+    def joined(self) -> StepArrays:
         return {name: join(np.concatenate, pieces) for name, pieces in self.pieces.items()}
 
 
@@ -74,7 +74,7 @@ class VectorPlayer(Player):
         self.slots = 1
         self.has_copies = False
 
-    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: StepsWanted) -> Steps:
+    def play(self, ordinary: SeededEnvs, acting: GymActing, span: EpisodeSpan, wanted: StepsWanted) -> StepArrays:
         takes_one_observation = isinstance(acting, NumberedActing) and not acting.group.is_batched
         if self.form is Sync and self.slots == 1 and takes_one_observation:
             return super().play(ordinary, acting, span, wanted)
@@ -141,7 +141,7 @@ class VectorPlayer(Player):
         slot_draws: SlotDraws,
         labelled: bool,
         keeps_rows: bool,
-    ) -> Steps:
+    ) -> StepArrays:
         shown = slots
         if keeps_rows:  # the rows of episodes that have ended show one that has not
             shown = np.full(len(slot_draws.episode), slots[0])

@@ -20,7 +20,7 @@ from mcdist.errors import McdistError
 from mcdist.policies.reader import SEQUENCES, BrokenRule
 from mcdist.problems.simulator import states
 from mcdist.problems.simulator.acting import Acting, Choice, cumulative
-from mcdist.problems.simulator.outputs import Figures, Outputs, without_axes
+from mcdist.problems.simulator.outputs import EpisodeFigures, Outputs, without_axes
 from mcdist.problems.simulator.states import State
 from mcdist.problems.source import only_state
 
@@ -35,7 +35,7 @@ class LiveEpisode(NamedTuple):
     length: float
     gain: float
     weights: tuple[float, ...]
-    figures: Figures  # for the metrics
+    figures: EpisodeFigures  # for the metrics
     discount: float
     state: State
     action: State = ()  # the latest, only where it is to be saved and has no number
@@ -120,7 +120,7 @@ class Game:
         later = LiveEpisode(now.length + 1, gain, weights, figures, discount, state)
         return later, Step(going, ended, number * self.actions + choice.number, reward, choice.chances)
 
-    def _read(self, result: State) -> tuple[State, float, bool, Figures]:
+    def _read(self, result: State) -> tuple[State, float, bool, EpisodeFigures]:
         """What a step has returned: its state, its reward, whether it has terminated, and the wanted outputs."""
         if not isinstance(result, (tuple, list)) or not 3 <= len(result) <= 4:
             raise BrokenRule(f"{_RETURNS}, and perhaps a dict of numbers, but gave {str(result)[:200]}.")
@@ -129,7 +129,7 @@ class Game:
             raise BrokenRule(f"{_RETURNS}, but terminated is {str(ended)[:200]}.")
         if not isinstance(reward, NUMBERS) or not abs(float(reward)) <= MAX_REWARD:
             raise self._broken(f"gave the reward {str(reward)[:200]}; rewards must be numbers within ±{MAX_REWARD:g}")
-        numbers: Figures = ()
+        numbers: EpisodeFigures = ()
         if len(result) == 4 or self.outputs.names:
             numbers = self.outputs.numbers(float(reward), result[3] if len(result) == 4 else {})
         return state, float(reward), bool(ended), numbers

@@ -13,7 +13,7 @@ from mcdist.envs.simulator.rules import NUMBERS
 from mcdist.errors import listing, unknown
 from mcdist.policies.reader import BrokenRule
 
-Figures = tuple[float, ...]
+EpisodeFigures = tuple[float, ...]
 _AT_FIRST = {Reduction.SUM: 0.0, Reduction.LAST: 0.0, Reduction.MAX: -math.inf, Reduction.MIN: math.inf}
 
 
@@ -46,7 +46,7 @@ class Outputs:
         return found
 
     @by_case
-    def numbers(self, reward: float, given: Mapping[str, float]) -> Figures:
+    def numbers(self, reward: float, given: Mapping[str, float]) -> EpisodeFigures:
         """A number for each of `names`, from what a step returned."""
         if not isinstance(given, Mapping):
             raise BrokenRule(f"The fourth item that step returns must be a dict of numbers, not {str(given)[:200]}.")
@@ -64,7 +64,7 @@ class Outputs:
                 raise BrokenRule(f"step returns the output {key!r} at some steps only. Each must return it.")
             self.met[key] = None
 
-    def added(self, figures: Figures, numbers: Figures) -> Figures:
+    def added(self, figures: EpisodeFigures, numbers: EpisodeFigures) -> EpisodeFigures:
         """The figures after a step that gave these numbers."""
         latest = [numbers[self.names.index(aggregate.output)] for aggregate in self.carried]
         rows = zip(self.carried, figures, latest, strict=True)

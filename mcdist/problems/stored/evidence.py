@@ -16,7 +16,7 @@ from mcdist.estimators.terms.batch import Batch, Recurrence
 from mcdist.ingest.cells import FEW_ACTIONS
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.options import FURTHER
-from mcdist.policies.base import RowPolicy, Sliced
+from mcdist.policies.rows import LazyTable, RowPolicy
 from mcdist.problems.sampling import NeverLogged
 
 EXPECTED_ROWS = 10  # an action that should have had this many has none by chance once in 20,000 times
@@ -62,7 +62,7 @@ class _Largest:
         return NeverLogged._make([*self.columns, float(self.unlisted)])
 
 
-def judge(log: CheckedLog, table: np.ndarray | Sliced, estimated: bool) -> Judged:
+def judge(log: CheckedLog, table: np.ndarray | LazyTable, estimated: bool) -> Judged:
     """With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing."""
     counts = log.counts
     states, actions = log.space.shape

@@ -21,12 +21,13 @@ from mcdist.ingest.saving import LogColumns, columns_for_saved
 from mcdist.ingest.workers import Workers
 from mcdist.io.locations import Location
 from mcdist.io.tables.read import TableSource
-from mcdist.policies.base import UNIFORM, Policy, RowPolicy
+from mcdist.policies.base import UNIFORM, Policy
 from mcdist.policies.column import ActionColumn, ChanceColumn, ChanceColumns, ColumnPolicy
-from mcdist.policies.features import FittedBehavior, OnFeatures
+from mcdist.policies.features import FeaturePolicy, FittedBehavior
 from mcdist.policies.listed import ListedPolicy
 from mcdist.policies.logged import LogPolicy, on_rows
 from mcdist.policies.roles import Policies
+from mcdist.policies.rows import RowPolicy
 from mcdist.problems.sampling import LogUncertainty, Sampling
 from mcdist.problems.source import Requirements
 from mcdist.problems.stored import evidence, log_checks
@@ -61,7 +62,7 @@ def _check_saving(place: str | None, settings: Settings) -> None:
 class LogProblem(StoredProblem):
     """Saved episodes are read in this way too, where their behavior is known only from their rows."""
 
-    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, OnFeatures)
+    policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, FeaturePolicy)
 
     def __init__(self, data: TableSource, settings: Settings, workers: Workers) -> None:
         place = find_place(data)

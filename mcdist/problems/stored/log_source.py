@@ -9,8 +9,9 @@ import numpy as np
 from mcdist.core.arrays import dense_rows
 from mcdist.core.space import Space
 from mcdist.ingest.log import CheckedLog
-from mcdist.policies.base import RowPolicy, Sliced, States
+from mcdist.policies.base import States
 from mcdist.policies.logged import LogPolicy
+from mcdist.policies.rows import LazyTable, RowPolicy
 from mcdist.problems.stored.evidence import Judged, judge
 from mcdist.problems.stored.source import SlicedAtPairs, StoredPolicies, StoredSource
 from mcdist.store.stored import StoredEpisodes
@@ -23,12 +24,12 @@ OWN_COLUMNS = 8  # that any block has, beside its features and its targets' rati
 def by_pair(log: CheckedLog, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
     """A table by state and action, from a value for each pair that the log has."""
     rows = functools.partial(dense_rows, log.counts.state, log.counts.action, values, width=len(log.space.actions))
-    return _with_entries(log, Sliced.if_large(rows, log.space), values)
+    return _with_entries(log, LazyTable.if_large(rows, log.space), values)
 
 
-def _with_entries(log: CheckedLog, table: np.ndarray | Sliced, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
+def _with_entries(log: CheckedLog, table: np.ndarray | LazyTable, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
     """A table that is not held whole is looked up among the pairs that the log has."""
-    return SlicedAtPairs(table, log.pairs, values) if isinstance(table, Sliced) else table
+    return SlicedAtPairs(table, log.pairs, values) if isinstance(table, LazyTable) else table
 
 
 def _shares(log: CheckedLog) -> np.ndarray:
@@ -107,7 +108,7 @@ def _usual_chances(log: CheckedLog, behavior: RowPolicy) -> np.ndarray:
 def _identity(log: CheckedLog, given: StoredPolicies, judged: list[Judged | None]) -> list[object]:
     policies = [given.behavior, *(target or given.behavior for target in given.targets)]
     shares = [[policy.shares.get(name, 0.0) for name in ("behavior", "stated")] for policy in policies]
-    tables = [[policy.table] for policy in policies if not isinstance(policy.table, Sliced)]
+    tables = [[policy.table] for policy in policies if not isinstance(policy.table, LazyTable)]
     verdicts = [[verdict.chances, verdict.gaps, *verdict.never_logged] for verdict in judged if verdict]
     computed = [[share, chances.identity()] for policy in policies for share, chances in policy.computed]
     return [log.identity(), [*shares, *tables, *verdicts], *computed]

@@ -13,9 +13,10 @@ from mcdist.core.labels import Labels
 from mcdist.core.observations import from_arrow
 from mcdist.core.space import Space
 from mcdist.io.locations import Location
-from mcdist.policies.base import ANY_STATE, Policy, RowPolicy, Seen
+from mcdist.policies.base import ANY_STATE, Policy, Seen
 from mcdist.policies.column import ColumnPolicy
 from mcdist.policies.group import GroupAsker, PolicyGroup
+from mcdist.policies.rows import RowPolicy
 from mcdist.problems.stored.source import StoredPolicies
 from mcdist.store.manifest import Manifest
 from mcdist.store.saved import FileStretch, SavedFiles

@@ -10,12 +10,13 @@ from mcdist.exact.answers import Exact
 from mcdist.io.locations import Location
 from mcdist.policies.agents import is_agent
 from mcdist.policies.array import KnownPolicy
-from mcdist.policies.base import Context, Policy, RowPolicy
+from mcdist.policies.base import Context, Policy
 from mcdist.policies.column import ColumnPolicy
 from mcdist.policies.function import loaded
 from mcdist.policies.memory import has_reset
 from mcdist.policies.models import recognise_batched
 from mcdist.policies.roles import Policies
+from mcdist.policies.rows import RowPolicy
 from mcdist.problems.base import Problem
 from mcdist.problems.pairs import off_policy
 from mcdist.problems.sampling import Sampling

@@ -10,16 +10,16 @@ from mcdist.core.episodes import Episodes, NeverTaken, Outcomes, in_order, look_
 from mcdist.core.features import Features
 from mcdist.errors import McdistError
 from mcdist.kernels.lanes import Scratch
-from mcdist.policies.base import NEEDS_TABLE, RowPolicy, Sliced
+from mcdist.policies.rows import NEEDS_TABLE, LazyTable, RowPolicy
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.store.stored import StoredEpisodes, StoredRows
 
 
-class SlicedAtPairs(Sliced):
+class SlicedAtPairs(LazyTable):
     """A table that is too large to hold, with its entries at the sorted `pairs` that occur."""
 
-    def __init__(self, table: Sliced, pairs: np.ndarray, entries: np.ndarray) -> None:
+    def __init__(self, table: LazyTable, pairs: np.ndarray, entries: np.ndarray) -> None:
         super().__init__(table.rows, table.states)
         self.pairs, self.entries = pairs, entries
 

@@ -19,8 +19,9 @@ from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.intervals.gate import normal_quantile
 from mcdist.estimators.model_based import ModelBased
 from mcdist.exact.values import from_start, start_value
-from mcdist.policies.base import Policy, Sliced, States
+from mcdist.policies.base import Policy, States
 from mcdist.policies.listed import policy_rows
+from mcdist.policies.rows import LazyTable
 from mcdist.problems.base import Problem
 from mcdist.problems.source import Requirements
 from mcdist.problems.stored.log import LogProblem
@@ -77,7 +78,7 @@ class _ByPair(Policy):
     def __init__(self, space: Space, pairs: np.ndarray, chances: np.ndarray) -> None:
         state, action = np.divmod(pairs, len(space.actions))
         rows = functools.partial(dense_rows, state, action, chances, width=len(space.actions))
-        self.by_state = Sliced.if_large(rows, space)
+        self.by_state = LazyTable.if_large(rows, space)
 
     def tabulate(self, space: Space, states: States) -> np.ndarray:
         return np.asarray(self.by_state[states])

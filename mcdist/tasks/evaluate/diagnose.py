@@ -27,7 +27,7 @@ from mcdist.estimators.diagnostics.scores import linear_scores
 from mcdist.estimators.diagnostics.significance import threshold
 from mcdist.estimators.importance import WEIGHTED
 from mcdist.estimators.training_rows import steps_of
-from mcdist.policies.base import RowPolicy
+from mcdist.policies.rows import RowPolicy
 from mcdist.problems.sampling import LogUncertainty, Sampling
 from mcdist.run.totals import Request, Totals
 from mcdist.tasks.estimating.questions import Questions
