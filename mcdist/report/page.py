@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from mcdist.report.command import command_of, given_settings
 from mcdist.report.judgement import has_many
-from mcdist.report.pieces import Heading, Table
+from mcdist.report.pieces import Heading, TextTable
 from mcdist.report.summary import details
 from mcdist.report.verdict import verdict
 from mcdist.report.words import subject
@@ -36,7 +36,7 @@ def _tagged(tag: str, *texts: str) -> str:
     return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
 
-def as_html(piece: str | Table) -> str:
+def as_html(piece: str | TextTable) -> str:
     if isinstance(piece, str):
         return _tagged("h2" if isinstance(piece, Heading) else "p", piece)
     cells = "".join(f"<tr>{_tagged('td', *row)}</tr>\n" for row in piece[1:])

@@ -20,5 +20,6 @@ class Remark(NamedTuple):
 
 ASSUMED = "The error bars for {} assume this: "  # the opening of a remark that gives an assumption
 
-Table = list[list[str]]  # the first row has the headings
-Pieces = Iterator[str | Table | Remark]
+TextTable = list[list[str]]  # the first row has the headings
+HeadedCells = list[tuple[str, str]]  # of one row: each cell's heading and text
+Pieces = Iterator[str | TextTable | Remark]

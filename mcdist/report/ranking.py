@@ -1,7 +1,7 @@
 """The table of many targets, with the best first. It stands in for the tables of each."""
 
 from mcdist.report import words
-from mcdist.report.pieces import ASSUMED, Heading, Pieces, Remark, Table
+from mcdist.report.pieces import ASSUMED, HeadedCells, Heading, Pieces, Remark, TextTable
 from mcdist.report.words import called, error_of, interval, level, number, rounded, yardstick
 from mcdist.results.estimates import Estimate
 from mcdist.results.tasks import Evaluation
@@ -36,7 +36,7 @@ def _interval(estimate: Estimate) -> str:
     return interval(estimate.interval) if estimate.interval else ""
 
 
-def _cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
+def _cells(result: Evaluation, name: str) -> HeadedCells:
     """A target's row, as the heading and text of each cell."""
     target = result.targets[name]
     own = result.leading_estimate(target.estimates)
@@ -66,7 +66,7 @@ def _cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
     ]
 
 
-def _further_cells(result: Evaluation, name: str) -> list[tuple[str, str]]:
+def _further_cells(result: Evaluation, name: str) -> HeadedCells:
     """A target's row of metrics and quantiles."""
     target = result.targets[name]
     cells = [("target", called(name)), *((label, _with_error(metric)) for label, metric in target.metrics.items())]
@@ -92,7 +92,7 @@ def _remarks(result: Evaluation, names: list[str]) -> Pieces:
         yield Remark("For the other blank intervals, the reason is under withheld in result.json.", "", "")
 
 
-def _table(rows: list[list[tuple[str, str]]]) -> Table:
+def _table(rows: list[HeadedCells]) -> TextTable:
     """The rows under their headings, without the columns that are blank in every row."""
     columns = [column for column in zip(*rows, strict=True) if any(text for _, text in column)]
     headings = [column[0][0] for column in columns]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from mcdist.errors import listing, printable
 from mcdist.report import selection, words
 from mcdist.report.judgement import has_many
-from mcdist.report.pieces import ASSUMED, DIGITS, Heading, Pieces, Remark, Table
+from mcdist.report.pieces import ASSUMED, DIGITS, Heading, Pieces, Remark, TextTable
 from mcdist.report.ranking import ranking
 from mcdist.report.segments import segment_pieces
 from mcdist.report.verdict import verdict
@@ -284,9 +284,9 @@ def _took(result: Result) -> str:
     return ", ".join([text, *(f"{shards:,} shards {event}" for event, shards in events.items() if shards)]) + "."
 
 
-def details(result: Result) -> tuple[list[str | Table], list[str]]:
+def details(result: Result) -> tuple[list[str | TextTable], list[str]]:
     """The headings, lines and tables; and then the remarks and notes that go below them."""
-    pieces: list[str | Table] = []
+    pieces: list[str | TextTable] = []
     remarks: dict[tuple[str, str], list[str]] = {}
     for piece in _pieces(result):
         if isinstance(piece, Remark):
@@ -303,7 +303,7 @@ def details(result: Result) -> tuple[list[str | Table], list[str]]:
     return pieces, [*below, *result.notes, _took(result), *saved]
 
 
-def _as_text(piece: str | Table) -> Iterator[str]:
+def _as_text(piece: str | TextTable) -> Iterator[str]:
     if isinstance(piece, list):
         widths = [max(map(len, column)) for column in zip(*piece, strict=True)]
         for first, *rest in piece:

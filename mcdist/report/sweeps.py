@@ -1,18 +1,16 @@
 """The table on a sweep's page, which has a row for each job and target."""
 
-from mcdist.report.pieces import Table
+from mcdist.report.pieces import HeadedCells, TextTable
 from mcdist.report.words import called, error_of, interval, percent, rounded
 from mcdist.results.record import Row
 
-Cells = list[tuple[str, str]]  # of one row: each cell's heading and text
 
-
-def _estimate(lead: Row, name: str, prefix: str) -> Cells:
+def _estimate(lead: Row, name: str, prefix: str) -> HeadedCells:
     bounds = None if lead[f"{prefix}low"] is None else [lead[f"{prefix}low"], lead[f"{prefix}high"]]
     return [(name, rounded(lead[name], error_of(bounds))), (f"interval of {name}", interval(bounds))]
 
 
-def cells_of(lead: Row, metrics: list[str]) -> Cells:
+def cells_of(lead: Row, metrics: list[str]) -> HeadedCells:
     """`lead` is a target's row for its leading estimator, and `metrics` are the columns of those in it."""
     cells = [("target", called(lead["target"])), *_estimate(lead, "value", "")]
     if lead.get("verdict"):
@@ -27,7 +25,7 @@ def cells_of(lead: Row, metrics: list[str]) -> Cells:
     return cells
 
 
-def table_of(rows: list[Cells]) -> Table:
+def table_of(rows: list[HeadedCells]) -> TextTable:
     """Rows may lack cells that others have. The fullest sets the order of the columns."""
     fullest_first = sorted(rows, key=len, reverse=True)
     headings = list(dict.fromkeys(heading for row in fullest_first for heading, _ in row))
