@@ -87,6 +87,16 @@ def test_parts_and_workers_change_nothing(form, ids, shuffled, monkeypatch):
         assert values_of(one) == pytest.approx(values_of(whole), rel=1e-11)
 
 
+@pytest.mark.parametrize("ids", [*IDS, lambda number: 2**63 + 9 + int(number), lambda number: 10**18 - 9 + number])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_each_episodes_row_has_its_id(ids, shuffled, monkeypatch):
+    log = random_log(0, ids=ids, shuffled=shuffled)
+    cut_small(monkeypatch)
+    found = mcdist.evaluate(log, per_episode=True).per_episode.to_pydict()
+    returns = log.groupby(log.episode.astype(str)).reward.sum().to_dict()
+    assert dict(zip(map(str, found["id"]), found["return"], strict=True)) == pytest.approx(returns)
+
+
 @settings(max_examples=15)
 @given(st.integers(0, 1000), st.booleans(), st.integers(1, 12))
 def test_sums_by_episode_give_what_rows_give(seed, shuffled, shard_size):

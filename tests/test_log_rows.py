@@ -259,6 +259,14 @@ class TestTimes:
         with refused("goes back here"):
             rewards(write("log.csv", f"{LOG},date", f"0,a,1,1,{late}", f"0,a,2,1,{early}"))
 
+    @pytest.mark.parametrize("row", [2, 3, 17, 29])
+    @pytest.mark.parametrize("mistyped", ["2024-13-01", "2024-02-30", "2o24-01-05", "2024-01-05 10:00:00Z"])
+    def test_a_mistyped_date_is_named(self, row, mistyped):
+        days = [mistyped if number == row else f"2024-01-{number:02}" for number in range(2, 30)]
+        named_row = 3 if row == 2 and mistyped.endswith("Z") else row  # the first date sets the form
+        with refused(f"row {named_row}, column day: '{days[named_row - 2]}' is no clear date"):
+            rewards(write("log.csv", f"{LOG},day", *(f"0,a,1,1,{day}" for day in days)), time="day")
+
 
 class TestStreams:
     ids = np.r_[500:1000, 0:500]

@@ -319,6 +319,11 @@ class TestThousands:
             with refused("a.csv, row 2.*ambiguous"):
                 stage(place)
 
+    @pytest.mark.parametrize("price", ["$12.50", "12,50 €", "-£3"])
+    def test_a_currency_sign_is_named(self, price):
+        with refused("row 3, column reward: .* has a currency sign"):
+            stage(self.log("log.csv", ";", "1|1", f"{price}|1"))
+
     def test_unread_columns_count(self):
         with refused("ambiguous"):
             stage(write("log.tsv", LOG.replace(",", "\t") + "\tdose", "0\ta\t1.500\t1\t2,5"))

@@ -16,11 +16,12 @@ from mcdist.errors import McdistError
 from mcdist.ingest.chunks import ChunkReader, Numbering
 from mcdist.ingest.counts import PairCounts
 from mcdist.ingest.grouping import Grouping
+from mcdist.ingest.keys import key_order, keys_of
 from mcdist.ingest.options import FURTHER, ReadOptions
 from mcdist.ingest.parse import Parser
 from mcdist.ingest.stretch import Piece, Stretch
 from mcdist.io.tables.read import TableSource
-from mcdist.io.tables.text import as_text
+from mcdist.io.tables.text import as_integers, as_text
 from mcdist.store.stored import StoredEpisodes, StoredRows
 
 FEWEST_SHARD_ROWS = 1 << 19  # a shard stops with a part once it has so many
@@ -47,6 +48,7 @@ class CheckedLog(StoredEpisodes):
     """`read.py` fills it: `add` for each part and `settle_labels` in either order, and then `finish`."""
 
     cost = 4.0
+    is_sorted_as_text = False  # by its ids, where the rows had to be sorted
     block_rows = 0  # to read at once, where more than usual pay
 
     def __init__(self, data: TableSource, options: ReadOptions, parser: Parser, is_sorted: bool) -> None:
@@ -78,6 +80,23 @@ class CheckedLog(StoredEpisodes):
     def outcome_headers(self) -> list[str]:
         """What it calls its action and its reward."""
         return [self.parser.headers[name] for name in ("action", "reward") if name in self.parser.headers]
+
+    @property
+    def has_ids(self) -> bool:
+        return "episode" in self.parser.headers
+
+    def episode_ids(self) -> pa.Array:
+        """The id of the episode at each position. Reading keeps none, so this goes through the log again."""
+        batches = [rows.ids("episode").unique().cast(pa.string()) for rows in Parser(self.data, self.options).rows()]
+        ids = pa.chunked_array(batches).unique()
+        if len(ids) != self.episodes:
+            raise McdistError("The log changed while it was read.")
+        if not self._grouping.is_sorted:
+            return as_integers(ids)
+        if not self.is_sorted_as_text:
+            ids = ids.cast(pa.int64())
+        keys, _ = keys_of(ids, self.is_sorted_as_text)
+        return ids.take(key_order(keys))
 
     def add(self, part: Grouping, readers: list[ChunkReader], numbering: Numbering) -> None:
         if not part.sizes:

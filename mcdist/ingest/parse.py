@@ -19,7 +19,7 @@ from mcdist.ingest.features import FeatureReader
 from mcdist.ingest.options import ADVICE, CONTINUOUS_ACTION, FURTHER, ReadOptions
 from mcdist.ingest.repeats import SampledRows, find_restart, find_second_owner, find_twin
 from mcdist.ingest.retries import NeedsWhole
-from mcdist.ingest.times import times
+from mcdist.ingest.times import checked_times
 from mcdist.ingest.unnamed import DONE, PEOPLE, Unnamed, is_end_flag, none_advice
 from mcdist.io.tables.lists import LIST_ENDS, unrolled
 from mcdist.io.tables.read import TableSource, named, peek, read_rows
@@ -242,7 +242,7 @@ class Parser:
             if "action" not in rows and re.fullmatch(TOTALS, str(batch["episode"][-1])):
                 raise rows.error(len(rows) - 1, "episode", "this row seems to sum up the others. Take it out.")
         if "time" in rows and (self.options.columns.get("time") or "time" in self.unnamed.used):
-            batch["time"] = times(rows, "time")
+            batch["time"] = checked_times(rows, "time")
         if "step" in rows:
             batch["step"] = cells.steps(rows)
         if self.options.summing and not self.options.space:

@@ -119,11 +119,13 @@ class _LogReader:
             for pile, reader in chunks:
                 piles[pile].append(reader)
 
-        self._add_sorted(log, piles, as_text=True in are_text)
+        log.is_sorted_as_text = True in are_text
+        self._add_sorted(log, piles)
         log.finish()
         return log
 
-    def _add_sorted(self, log: CheckedLog, piles: list[list[ChunkReader]], as_text: bool) -> None:
+    def _add_sorted(self, log: CheckedLog, piles: list[list[ChunkReader]]) -> None:
+        as_text = log.is_sorted_as_text
         checker, store = log.parser.without_labels(), ChunkStore()
         groups = [piles] if checker.is_whole else [[pile] for pile in piles]
         calls = [partial(passes.sorted_piles, checker, group, as_text, group is groups[0], store) for group in groups]

@@ -3,6 +3,7 @@
 Whole numbers stay whole, and timestamps become nanoseconds, since a float cannot tell those apart.
 """
 
+import bisect
 import contextlib
 import re
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mcdist.errors import McdistError
 from mcdist.io.tables.layout import DATE
 from mcdist.io.tables.rows import MISSING, Rows, may_be_marked
 
@@ -41,7 +43,7 @@ _PADDED = [(r"^(\d{4})-(\d)-", r"\1-0\2-"), (r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2")
 
 
 def times(rows: Rows, name: str, day_first: bool | None = None) -> np.ndarray:
-    """Dates such as 01/02/2024 are read only if it is said whether the day comes first."""
+    """The column's times. Dates such as 01/02/2024 are read only if it is said whether the day comes first."""
     values = rows.columns[name]
     rows.refuse(values.is_null() if values.null_count else False, name, MISSING)
     if pa.types.is_string(values.type):
@@ -52,6 +54,21 @@ def times(rows: Rows, name: str, day_first: bool | None = None) -> np.ndarray:
     if pa.types.is_temporal(values.type) and not pa.types.is_interval(values.type):
         return _nanoseconds(values)
     return replace(rows, advice={name: _advice(rows, name)}).numbers(name)
+
+
+def checked_times(rows: Rows, name: str) -> np.ndarray:
+    """The column's times. Dates are read all at once, so an error takes a search for the first row that has it."""
+
+    def fail_by(row: int) -> bool:
+        with contextlib.suppress(McdistError):
+            times(rows.head(row + 1), name)
+            return False
+        return True
+
+    with contextlib.suppress(McdistError):
+        return times(rows, name)
+    first_wrong = bisect.bisect_left(range(len(rows)), True, key=fail_by)
+    return times(rows.head(first_wrong + 1), name)  # which raises the error
 
 
 def legible_dates(text: pa.Array) -> np.ndarray:
@@ -90,7 +107,7 @@ def _nanoseconds(values: pa.Array) -> np.ndarray:
 
 
 def _from_text(rows: Rows, name: str, day_first: bool | None) -> pa.Array:
-    """Integers or timestamps. Other numbers stay text."""
+    """The column as integers or timestamps. Other numbers stay text. An error blames the last row."""
     text = rows.columns[name]
     text = pc.utf8_trim_whitespace(text) if may_be_marked(text) else text
     first = text[0].as_py()
@@ -105,7 +122,8 @@ def _from_text(rows: Rows, name: str, day_first: bool | None) -> pa.Array:
         if (stamps := _timestamps(_as_iso(text, day_first, is_mixed))) is not None:
             return stamps
     rows.refuse(~rows.filled(name), name, MISSING)
-    raise rows.error(0, name, f"not all of the column is written in one clear way. {_advice(rows, name)}")
+    why = f"{text[-1].as_py()!r} is no clear date, or not in the form of those above it. {_advice(rows, name)}"
+    raise rows.error(len(rows) - 1, name, why)
 
 
 def _durations(text: pa.Array) -> pa.Array | None:

@@ -90,6 +90,7 @@ def none_advice(role: str) -> str:
     return f"If it is something else, set columns.{SETTING[role]}=null."
 
 
+@functools.cache
 def _any_of(*names: str) -> str:
     return "|".join(map(re.escape, names))
 

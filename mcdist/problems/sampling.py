@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mcdist.core.columns import Column
 from mcdist.core.episodes import MAX_BLOCK_STEPS
@@ -68,6 +69,7 @@ class Sampling:
     usual_metrics: Metrics = field(default_factory=dict)  # those that it added to the ones asked for
     outputs: Collection[str] | None = ()  # that its steps have; None if only playing them shows that
     reset_seeds: Callable[[int, int], np.ndarray] | None = None  # of so many episodes from a first, given to reset()
+    episode_ids: Callable[[], pa.Array] | None = None  # of a log that has them, by position
     is_tabulated: bool = False  # its policies were made into tables, which the source's identity holds
     further_columns: frozenset[str] = frozenset()  # the names in its blocks' `Outcomes.columns`
     segments: Labels | None = None  # what the numbers in its blocks' `segment` stand for

@@ -38,7 +38,7 @@ def read_rows(source: TableSource, wanted: Wanted, shown: Spelling | None = None
     spelling = shown or Spelling()
     for rows in _frame(source, wanted) if is_table(source) else _files(source, wanted):
         if len(rows):
-            spelling.decimal_marks.update(rows.spelling.decimal_marks)
+            spelling.merge(rows.spelling)
             rows.spelling = spelling
             yield rows
     if shown is None:

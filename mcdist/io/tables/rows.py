@@ -27,6 +27,7 @@ FORMULA = r"'*[=+\-@\t\r]"  # how text starts that a spreadsheet would run
 PROBABILITIES = ("probability", "behavior_prob", "target_prob")  # which never run into thousands
 MISSING = "the value is missing."
 AMBIGUOUS = "{} is ambiguous. Write one kind of decimal mark, and no thousands separators."
+_CURRENCY = "{} has a currency sign. Save the column as plain numbers, all in one currency."
 _ROUNDED = "{} is too large to be exact as a float, so different ids may have become one. Save ids as integers or text."
 
 
@@ -306,6 +307,7 @@ class Rows:
         valid = pc.match_substring_regex(text, r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
         if not pc.all(valid).as_py() and not (flags := as_flags(text)).null_count:
             return np.asarray(flags).astype(float)
+        self.refuse(pc.match_substring_regex(text, r"\p{Sc}"), name, _CURRENCY)
         self.refuse(pc.invert(valid), name, "{} is not a finite number.")
         return np.asarray(pc.cast(text, pa.float64()))
 

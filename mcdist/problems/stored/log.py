@@ -182,6 +182,8 @@ class LogProblem(StoredProblem):
         sampling.further_columns = frozenset(self.options.further)
         sampling.segments = log.column_labels.get("by")
         sampling.row_policies = tuple(by_name.values())
+        if log.has_ids and self._stored() is log:
+            sampling.episode_ids = log.episode_ids
         return sampling
 
     def _outcome_headers(self) -> list[str]:

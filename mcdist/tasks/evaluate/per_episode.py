@@ -13,7 +13,7 @@ from mcdist.tasks.estimating.questions import Questions
 
 USUAL_EPISODES = 100_000  # at most, for an env whose episodes can be played again from their seeds
 SHARD_ROWS = 1 << 18
-OWN_COLUMNS = ("target", "episode", "return", "length", "cut", "weight", "seed")
+OWN_COLUMNS = ("target", "episode", "return", "length", "cut", "weight", "seed", "id")
 
 
 def is_wanted(settings: EstimateSettings, sampling: Sampling, episodes: int) -> bool:
@@ -28,6 +28,7 @@ class EpisodeTable:
         self.targets = pa.array(list(questions.sampling.exact), pa.string())
         self.most_episodes = max(SHARD_ROWS // len(self.targets), 1)  # in a shard
         self.fields = _fields(questions)
+        self.ids = questions.sampling.episode_ids() if questions.sampling.episode_ids else None
 
     def add(self, result: ShardResult) -> None:
         """The rows are the last parts, one for each target. Each episode's rows stand together."""
@@ -46,6 +47,8 @@ class EpisodeTable:
         }
         if self.reset_seeds:
             columns["seed"] = self.reset_seeds(int(episodes[0]), len(episodes)).repeat(len(parts))
+        if self.ids is not None:
+            columns["id"] = self.ids.take(columns["episode"])
         self.spool.add(pa.record_batch(columns))
 
 
