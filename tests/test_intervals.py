@@ -13,7 +13,7 @@ from scipy import optimize, stats
 
 import mcdist
 from mcdist import envs
-from mcdist.estimators.intervals.guaranteed import SPARE
+from mcdist.estimators.intervals.guaranteed import CONSTANT_SHARE
 
 # The share of runs that get their interval at 10,000 episodes, from docs/error-rates.md. Others have heavy tails.
 GIVEN = dict.fromkeys(intervals.scenarios(), 0) | {
@@ -149,7 +149,7 @@ def test_some_bet_really_wins_against_each_end_of_a_planned_runs_interval(seed, 
             best = optimize.minimize_scalar(
                 lambda bet, x: -np.log1p(bet * x).sum(), bounds=(0, 1), args=(y / mean - 1,)
             )
-            assert -best.fun >= math.log(2 / 0.05 / (1 - SPARE)) - 1e-3
+            assert -best.fun >= math.log(2 / 0.05 / (1 - CONSTANT_SHARE)) - 1e-3
 
 
 @pytest.mark.parametrize("chance", [0.01, 0.3])
@@ -157,7 +157,7 @@ def test_a_planned_runs_interval_for_a_coin_is_chernoffs(chance):
     coin = one_state("coin", 1, [(0, chance, 1, True), (0, 1 - chance, 0, True)])
     result = mcdist.evaluate(coin, episodes=1000)
     evidence = [1000 * stats.entropy([result.value, 1 - result.value], [end, 1 - end]) for end in result.guaranteed]
-    assert evidence == pytest.approx([math.log(2 / 0.05 / (1 - SPARE))] * 2, rel=2e-3)
+    assert evidence == pytest.approx([math.log(2 / 0.05 / (1 - CONSTANT_SHARE))] * 2, rel=2e-3)
 
 
 @pytest.mark.parametrize("stop", [{"episodes": 300}, {"precision": 0.02}])

@@ -144,3 +144,12 @@ def test_alone_it_is_not_called_the_value_and_precision_follows_it():
 
     result = mcdist.evaluate(envs.blackjack(), estimators=[wins], precision=1e-3)
     assert result.verdict.startswith("stick_20 gets, by wins, 0.00") and result.episodes < 1e5
+
+
+def test_a_function_may_write_to_its_arguments():
+    def in_place(weight, gain):
+        gain += 1
+        return weight * (gain - 1)
+
+    result = mcdist.evaluate(envs.blackjack(), **MAIN, estimators=["ordinary", in_place], episodes=1000)
+    assert result.estimates["in_place"].value == pytest.approx(result.estimates["ordinary"].value)

@@ -13,7 +13,7 @@ from scipy import stats
 
 import mcdist
 from mcdist import envs
-from mcdist.estimators.intervals.quantiles import binomial_quantile
+from mcdist.estimators.intervals.quantiles import binomial_quantile, quantile
 from mcdist.estimators.tallies import histogram
 
 
@@ -103,3 +103,9 @@ def test_binomial_quantiles_are_scipys(trials):
     for level in (0.0005, 0.025, 0.05, 0.95, 0.975, 0.9995):
         for chance in (0.001, 0.07, 0.5, 0.9):
             assert binomial_quantile(level, trials, chance) == stats.binom.ppf(level, trials, chance)
+
+
+def test_a_tail_of_tiny_weights_is_worth_more_episodes_than_an_integer_holds():
+    returns, weight = np.arange(3.0), np.array([1e-40, 1e-30, 1])
+    bins = np.column_stack([returns, returns, weight, weight**2 / 1000, weight * returns, np.zeros(3)])
+    assert quantile(bins, 1e-35, 0.95).value == 1

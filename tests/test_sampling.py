@@ -18,8 +18,9 @@ from test_resume import stop_after
 import mcdist
 from mcdist import envs
 from mcdist.core.model import Process
-from mcdist.estimators.terms.batch import Batch, Workspace
+from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.facts import EpisodeFacts
+from mcdist.estimators.terms.workspace import Workspace
 from mcdist.kernels import lanes
 from mcdist.kernels.lanes import Scratch, load, store
 from mcdist.kernels.philox import philox

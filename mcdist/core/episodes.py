@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from mcdist.core.features import Features
 from mcdist.core.metrics import Aggregate
@@ -36,7 +37,7 @@ class Outcomes:
     next_state: np.ndarray | None = None  # a state's number, or -1 where it is not known
     policy_columns: Mapping[str, np.ndarray] = {}  # those that a target reads its probabilities from
     outputs: Mapping[str, np.ndarray] = {}  # floats by outcome, for metrics, with NaN at a step that gave none
-    state_parts: Mapping[str, Any] = {}  # for saving: Arrow arrays of the parts of a state that its label lacks
+    state_parts: Mapping[str, pa.Array] = {}  # for saving: Arrow arrays of the parts of a state that its label lacks
     # For saving: more columns, as batches by outcome. They replace the usual ones, and None leaves one out.
     saved_columns: Mapping[str, Any] = {}
 
@@ -55,6 +56,10 @@ class Outcomes:
     def pair_cells(self) -> tuple[np.ndarray, int]:
         """Each outcome's place in a table by state and action, and the size of that table."""
         return self.pair, self.states * self.actions
+
+    def cells(self, scope: str) -> tuple[np.ndarray, int]:
+        """Each outcome's place in a table of the values of "states" or of "actions", and the size of that table."""
+        return (self.state, self.states) if scope == "states" else self.pair_cells()
 
     def behavior(self) -> np.ndarray:
         """The probability of each outcome's action under the behavior."""
@@ -111,9 +116,7 @@ class Episodes:
 
     def by_episode(self) -> np.ndarray:
         """The places of the steps, one episode's after another's."""
-        order = np.empty(len(self.episode), np.uint32)
-        sort_by_episode(self.episode, order, np.empty(len(self.cut) + 1, np.uint32))
-        return order
+        return _sorted_by(self.episode, len(self.cut))[0]
 
     def dealt(self, folds: int) -> Iterator["Episodes"]:
         """The block once for each fold, with its counts shared out, so that an episode's copies reach every fold."""
@@ -130,22 +133,30 @@ class Episodes:
         """Each segment's number, and a block of its episodes alone."""
         if self.segment is None:
             return
-        numbers, segment = np.unique(self.segment, return_inverse=True)
+        segment = self.segment.astype(np.uint32, copy=False)
+        segments = int(segment.max()) + 1
+        episodes, bounds = _sorted_by(segment, segments)
+        steps, step_bounds = _sorted_by(look_up(segment, self.episode), segments)
         place = np.empty(len(segment), np.uint32)  # of each episode within its segment
-        members = zip(numbers.tolist(), _places(segment), _places(segment[self.episode]), strict=True)
-        for number, episodes, steps in members:
-            place[episodes] = np.arange(len(episodes))
-            own = replace(
-                self,
-                episode=place[self.episode[steps]],
-                outcome=self.outcome[steps],
-                cut=self.cut[episodes],
-                count=None if self.count is None else self.count[episodes],
-                cluster=None if self.cluster is None else self.cluster[episodes],
-                segment=None,
-                aggregates={key: values[episodes] for key, values in self.aggregates.items()},
-            )
-            yield number, own
+        place[episodes] = counting(len(episodes)) - np.repeat(bounds[:-1], np.diff(bounds))
+        ordered = self._only(episodes, look_up(place, look_up(self.episode, steps)), look_up(self.outcome, steps))
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            own = slice(bounds[number], bounds[number + 1])
+            own_steps = slice(step_bounds[number], step_bounds[number + 1])
+            yield number, ordered._only(own, ordered.episode[own_steps], ordered.outcome[own_steps])
+
+    def _only(self, episodes: np.ndarray | slice, episode: np.ndarray, outcome: np.ndarray) -> "Episodes":
+        """A block of some of the episodes, with these steps and no segments."""
+        return replace(
+            self,
+            episode=episode,
+            outcome=outcome,
+            cut=self.cut[episodes],
+            count=None if self.count is None else self.count[episodes],
+            cluster=None if self.cluster is None else self.cluster[episodes],
+            segment=None,
+            aggregates={key: values[episodes] for key, values in self.aggregates.items()},
+        )
 
 
 class SummedOutcomes(Outcomes):
@@ -165,10 +176,17 @@ class SummedOutcomes(Outcomes):
         return Episodes(first, counting(len(cut)), counting(len(cut)), cut, 1, self, steps)
 
 
-def _places(group: np.ndarray) -> list[np.ndarray]:
-    """Where the members of each group stand, in order."""
-    group = group.astype(np.min_scalar_type(group.max()))  # NumPy sorts small types by radix
-    return np.split(np.argsort(group, kind="stable"), np.bincount(group).cumsum()[:-1])
+def _sorted_by(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The places of keys below `size`, in a stable order, and the size + 1 bounds between the keys there."""
+    order = np.empty(len(keys), np.uint32)
+    bounds = np.zeros(size + 2, np.uint32)
+    sort_by_episode(keys, order, bounds[1:])
+    return order, bounds[:-1]
+
+
+def step_numbers(episode: np.ndarray) -> np.ndarray:
+    """For steps that stand one episode's after another's: how many of its episode came before each."""
+    return np.arange(len(episode)) - np.searchsorted(episode, episode)
 
 
 @functools.lru_cache(maxsize=4)

@@ -20,8 +20,9 @@ from mcdist.estimators.tallies.averages import KeyedMoments
 from mcdist.estimators.tallies.base import Part, Tally, renumber_cells
 from mcdist.estimators.tallies.moments import resized
 from mcdist.estimators.terms.backward import Variate
-from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.facts import EpisodeFacts
+from mcdist.estimators.terms.passes import Recurrence
 from mcdist.estimators.training_rows import rows_of
 from mcdist.policies.crossfit import recognise_model, units
 from mcdist.policies.rows import RowPolicy
@@ -115,7 +116,7 @@ class DoublyRobust(Backward):
         for states in in_slices(np.flatnonzero(np.bincount(outcomes.state)), outcomes.actions):
             chances = policy[states]
             by_state[:, states] = [(chances * q_hat.rows(parity, states)).sum(axis=1) for parity in (0, 1)]
-        cell_of, _ = batch.cells("actions")
+        cell_of, _ = batch.block.outcomes.cells("actions")
         v = by_state.take(outcomes.state, axis=1)
         q = q_hat.by_cell.take(cell_of, axis=1, mode="clip")
         if batch.block.cluster is not None or batch.block.segment is not None:  # which have their own order
@@ -190,10 +191,10 @@ class _ParityMoments(KeyedMoments):
         self.estimator = estimator
 
     def add(self, batch: Batch) -> None:
-        pair_of, pairs = batch.cells("actions")
-        steps = batch.first_steps("actions")
-        block = batch.visited
-        terms = batch.terms_of_visits(self.estimator.by_visit(batch, "actions")).take(steps)
+        pair_of, pairs = batch.block.outcomes.cells("actions")
+        steps = batch.visits.first_steps("actions")
+        block = batch.visits.counted
+        terms = batch.visits.counted_terms(self.estimator.by_visit(batch, "actions")).take(steps)
         episode = block.episode[steps]
         unit = episode + np.uint32(batch.first_index & 1) if block.cluster is None else block.cluster[episode]
         keys = 2 * pair_of.take(block.outcome[steps]) + (unit.astype(np.uint32) & np.uint32(1))

@@ -1,14 +1,16 @@
 """Importance sampling, in the forms that one backward pass gives (Sutton and Barto, sections 5.5 to 5.9)."""
 
 from mcdist.estimators.base import Estimator
-from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.passes import Recurrence
 from mcdist.estimators.terms.samples import Terms
 
 
 class Backward(Estimator):
     """An estimator whose terms the backward pass gives."""
 
-    reads_states, is_plain_mean = False, True
+    reads_states = False
+    is_plain_mean = True
     normalised = False  # whether it divides by the sum of the weights, rather than by the number of episodes
 
     def recurrence(self, batch: Batch) -> Recurrence:
@@ -37,7 +39,8 @@ class Weighted(Backward):
     """Σ W G / Σ W."""
 
     name = exact_variance = "weighted"
-    reads_steps, normalised = False, True
+    reads_steps = False
+    normalised = True
 
 
 class PerDecision(Backward):
@@ -58,13 +61,16 @@ class DiscountingAware(Backward):
         return Recurrence(leak=1.0 - batch.gamma)
 
     def simplest(self, on_policy: bool, gamma: float) -> Estimator:
-        if on_policy or gamma == 1:
-            return WEIGHTED if on_policy or self.normalised else ORDINARY
+        if on_policy:
+            return WEIGHTED
+        if gamma == 1:
+            return WEIGHTED if self.normalised else ORDINARY
         return self
 
 
 class WeightedDiscountingAware(DiscountingAware):
-    name, normalised = "weighted_discounting_aware", True
+    name = "weighted_discounting_aware"
+    normalised = True
 
 
 ORDINARY, WEIGHTED = Ordinary(), Weighted()

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
 
 from mcdist.errors import McdistError, unknown
 from mcdist.estimators.base import Estimator
@@ -30,7 +29,7 @@ BUILT_IN: dict[str, Estimator] = {
 }
 
 
-def _own(given: Any) -> Estimator:
+def _own(given: object) -> Estimator:
     given = load_object(given) if isinstance(given, str) else given
     if inspect.isclass(given) and issubclass(given, Estimator):
         with user_code(f"Building the estimator {given.__name__}"):
@@ -42,7 +41,7 @@ def _own(given: Any) -> Estimator:
     return FunctionEstimator(given)
 
 
-def recognise_estimators(listed: Sequence[Any]) -> tuple[Estimator, ...]:
+def recognise_estimators(listed: Sequence[object]) -> tuple[Estimator, ...]:
     estimators: dict[str, Estimator] = {}
     for given in listed:
         if isinstance(given, str) and not names_function(given):

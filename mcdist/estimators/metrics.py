@@ -33,7 +33,8 @@ def checked(batch: Batch, aggregate: Aggregate) -> np.ndarray:
 
 class MetricMean(Estimator):
     reads_steps = reads_states = False  # a source that sums its episodes carries their aggregates too
-    is_plain_mean, is_of_return = True, False
+    is_plain_mean = True
+    is_of_return = False
 
     def __init__(self, label: str, metric: Metric) -> None:
         self.label, self.metric = label, metric

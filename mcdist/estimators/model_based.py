@@ -46,7 +46,8 @@ MANY_RECORDS = 1 << 16  # from so many, a worker pools new ones only once they a
 @dataclass(frozen=True)
 class ModelBased(Estimator):
     name = "model_based"
-    by_stretch, solves_a_model = False, True
+    by_stretch = False
+    solves_a_model = True
 
     row_policies: tuple[RowPolicy, ...] = ()  # the targets of stored episodes
     on_policy: tuple[bool, ...] = ()

@@ -12,7 +12,8 @@ import numpy as np
 
 from mcdist.estimators.importance import WEIGHTED, Backward
 from mcdist.estimators.intervals.guaranteed import by_largest_weight
-from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.passes import Recurrence
 
 
 @dataclass(frozen=True)

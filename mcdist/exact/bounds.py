@@ -53,37 +53,51 @@ def _gains_round_a_loop(model: Model, allowed: np.ndarray, sign: float) -> bool:
     return graph.has_cycle(moves)
 
 
-def _highest(
-    model: Model, allowed: np.ndarray, starts: np.ndarray, sign: float, gamma: float, max_steps: int | None
-) -> float:
-    """The greatest return times `sign`, or inf if no bound is found."""
-    best = np.zeros(len(allowed) + 1)
-    steps = max_steps or len(allowed) + 1
-    is_bound = True  # even if the sweeps do not settle
-    is_endless = max_steps is None and model.recurs
-    if is_endless and gamma < 1:  # from above, every sweep is a bound
-        best[:END] = max(sign * model.reward.max(), sign * model.reward.min(), 0) / (1 - gamma)
-        steps = max(int(PATIENCE / (len(model.reward) + 5000)), 50)
-    elif is_endless:  # from below, only values that have settled are
-        if _gains_round_a_loop(model, allowed, sign):
-            return np.inf
-        rewards = sign * _looping(model, allowed)
-        if (rewards > 0).any():
-            if (rewards >= 0).all():
-                return np.inf
-            steps = min(steps, int(PATIENCE / len(model.reward)))
-        best[:END] = -np.inf
-        is_bound = False
+def _swept(
+    model: Model, allowed: np.ndarray, sign: float, gamma: float, first: float, pathless: float, steps: int
+) -> tuple[np.ndarray, bool]:
+    """By state, the greatest sum after so many sweeps from `first`. Also returns whether it has settled."""
     moves = merged(model, allowed.astype(float, order="C"))
     table = moves.table._replace(reward=moves.highest if sign > 0 else moves.lowest)
-    pathless = 0.0 if is_bound else -np.inf
+    best = np.append(np.full(len(allowed), first), 0.0)
     later = np.zeros_like(best)
     for _ in range(steps):
         later, best = best, later
         if not _best(table, moves.weight, sign, gamma, pathless, later, best):
-            is_bound = True
-            break
-    return float(best[:END][starts > 0].max()) if is_bound else np.inf
+            return best[:END], True
+    return best[:END], False
+
+
+def _undiscounted_sweeps(model: Model, allowed: np.ndarray, sign: float) -> int:
+    """How many sweeps to try on endless episodes, or 0 if a loop shows that there is no bound."""
+    if _gains_round_a_loop(model, allowed, sign):
+        return 0
+    rewards = sign * _looping(model, allowed)
+    if (rewards <= 0).all():
+        return len(allowed) + 1
+    if (rewards >= 0).all():
+        return 0
+    return min(len(allowed) + 1, int(PATIENCE / len(model.reward)))
+
+
+def _highest(
+    model: Model, allowed: np.ndarray, starts: np.ndarray, sign: float, gamma: float, max_steps: int | None
+) -> float:
+    """The greatest return times `sign`, or inf if no bound is found."""
+    if max_steps is not None or not model.recurs:
+        best, _ = _swept(model, allowed, sign, gamma, 0.0, 0.0, max_steps or len(allowed) + 1)
+    elif gamma < 1:  # from above, every sweep is a bound
+        ceiling = max(sign * model.reward.max(), sign * model.reward.min(), 0) / (1 - gamma)
+        steps = max(int(PATIENCE / (len(model.reward) + 5000)), 50)
+        best, _ = _swept(model, allowed, sign, gamma, ceiling, 0.0, steps)
+    else:  # from below, only values that have settled are
+        steps = _undiscounted_sweeps(model, allowed, sign)
+        if not steps:
+            return np.inf
+        best, has_settled = _swept(model, allowed, sign, gamma, -np.inf, -np.inf, steps)
+        if not has_settled:
+            return np.inf
+    return float(best[starts > 0].max())
 
 
 @remembered

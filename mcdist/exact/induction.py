@@ -47,8 +47,11 @@ class Induction:
     """
 
     def __init__(self, bellman: Bellman, allowed: np.ndarray, action: np.ndarray) -> None:
-        self.bellman, self.allowed, self.action = bellman, np.array(allowed), action.copy()
-        self.v, self._later = np.zeros(len(action)), np.zeros(len(action) + 1)
+        self.bellman = bellman
+        self.allowed = np.array(allowed)
+        self.action = action.copy()
+        self.v = np.zeros(len(action))
+        self._later = np.zeros(len(action) + 1)
         self.steps_left = 0
         self.is_settled = False
 

@@ -25,7 +25,8 @@ class Moves(NamedTuple):
 @kernel
 def _merge(table: Table, weight: np.ndarray, place: np.ndarray, moves: Moves) -> None:
     """`place` remembers where each next state last stood."""
-    (offsets, next_state, total, mean), _, variance, lowest, highest = moves
+    offsets, next_state, total, mean = moves.table
+    variance, lowest, highest = moves.variance, moves.lowest, moves.highest
     used, actions = 0, weight.shape[1]
     for state in range(len(weight)):
         for action in range(actions):
@@ -37,7 +38,8 @@ def _merge(table: Table, weight: np.ndarray, place: np.ndarray, moves: Moves) ->
                     place[after], next_state[used] = used, after
                     mean[used] = lowest[used] = highest[used] = reward
                     used += 1
-                i, chance = place[after], weight[state, action] * table.probability[o]
+                i = place[after]
+                chance = weight[state, action] * table.probability[o]
                 lowest[i], highest[i] = min(lowest[i], reward), max(highest[i], reward)
                 if lowest[i] < highest[i] and chance > 0:  # so that equal rewards keep their bits
                     old, new = total[i] / (total[i] + chance), chance / (total[i] + chance)

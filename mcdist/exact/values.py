@@ -15,7 +15,7 @@ from mcdist.kernels.jit import kernel
 SETTLED = 1e-15  # a sweep that changes less than this share is the last that matters
 
 
-class Values(NamedTuple):
+class PolicyValues(NamedTuple):
     """NaN where rewards may go on for ever undiscounted, so that there is no value."""
 
     v: np.ndarray
@@ -80,7 +80,7 @@ def leak(model: Model, policy: np.ndarray, discount: float) -> np.ndarray:
 
 def policy_values(
     model: Model, policy: np.ndarray, gamma: float, max_steps: int | None, near: np.ndarray | None = None
-) -> Values:
+) -> PolicyValues:
     """`near` is a guess at the values, which speeds up a large solve."""
     steps = horizon(model, max_steps)
     if steps is None:
@@ -98,7 +98,7 @@ def policy_values(
     if silent.any():  # a file may leave out states; no value then depends on them
         unknown = graph.leading_to(model.matrix(policy > 0), silent)
         v[unknown] = later[unknown] = np.nan
-    return Values(v, action_values(model, gamma, later))
+    return PolicyValues(v, action_values(model, gamma, later))
 
 
 def start_value(process: Process, policy: np.ndarray, gamma: float) -> float:

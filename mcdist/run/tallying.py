@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.episodes import Episodes
-from mcdist.estimators.terms.batch import Batch, Workspace
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.workspace import Workspace
 from mcdist.exact.discount import check_faded
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source

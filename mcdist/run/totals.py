@@ -10,9 +10,10 @@ import numpy as np
 from mcdist.core.episodes import Episodes
 from mcdist.estimators.base import Estimator, Slot
 from mcdist.estimators.terms.aggregates import after_warmup
-from mcdist.estimators.terms.batch import Batch, Workspace
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.block_visits import BlockVisits
 from mcdist.estimators.terms.facts import EpisodeFacts
-from mcdist.estimators.terms.visits import Visits
+from mcdist.estimators.terms.workspace import Workspace
 from mcdist.run.shard_result import Counts, ShardResult
 from mcdist.store.packing import Document
 
@@ -88,11 +89,11 @@ class Totals:
 
     def _add(self, block: Episodes, work: Workspace) -> None:
         request = self.request
+        visits = BlockVisits(block, work)
         if request.reference is not None and block.player in (None, request.reference):
-            batch = Batch(block, request.reference, work)
+            batch = Batch(block, request.reference, work, visits=visits)
             for name, estimator in request.references.items():
                 work.references[name].put(block.first, estimator.by_episode(batch))
-        visits: dict[str, Visits] = {}  # by scope, which all targets share
         targets = request.by_target if block.player is None else [block.player]
         for target in targets:
             batch = Batch(block, target, work, request.visit_scopes, visits)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mcdist.estimators.base import Slot
-from mcdist.estimators.tallies.base import Part, Tally
+from mcdist.estimators.tallies.base import PlainSums, Tally
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.kernels.jit import kernel
@@ -19,7 +19,7 @@ class NeverLoggedSlot(Slot):
         return _NeverLoggedSums(facts.actions)
 
 
-class _NeverLoggedSums(Tally):
+class _NeverLoggedSums(PlainSums):
     def __init__(self, actions: int) -> None:
         self.records = np.zeros((1, BY_ACTION + actions))
 
@@ -34,12 +34,6 @@ class _NeverLoggedSums(Tally):
         before = weights_before(batch.outcome_ratios(), lengths)
         self.records[0, :BY_ACTION] += times[mass > 0].sum(), mass.sum(), (mass * before)[mass > 0].sum()
         self.records[0, BY_ACTION:] += never_taken.actions
-
-    def drain(self) -> Part:
-        return Part(np.zeros(1, np.int64), self.records.copy())
-
-    def merge(self, part: Part) -> None:
-        self.records += part.records
 
 
 def weights_before(ratio: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Decides whether a normal interval can be trusted, and says why where it cannot."""
 
 import functools
+import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,52 +73,85 @@ class Gate:
     by_own_terms: bool | np.ndarray = False  # whether the estimate's own D are judged, in place of the weights
 
     @property
-    def _weight_evidence(self) -> np.ndarray:
-        return np.where(self.by_own_terms, self.own.weight_evidence, self.weights.weight_evidence)
+    def _judged_weights(self) -> Figures:
+        """The weights, with the evidence of the estimate's own D where those are judged."""
+        if self.by_own_terms is False:
+            return self.weights
+        evidence = np.where(self.by_own_terms, self.own.weight_evidence, self.weights.weight_evidence)
+        return self.weights._replace(weight_evidence=evidence)
 
-    def _exact(self, name: str) -> np.ndarray:
-        return np.broadcast_to(getattr(self.truth, name, np.nan), self.own.value.shape)
+    @property
+    def _sample_variance(self) -> np.ndarray:
+        """Of the estimator whose exact variance it is held to."""
+        judged = self.own if self.estimator else self.weights
+        return np.asarray(judged.stderr**2 * judged.count)
 
     @functools.cached_property
     @np.errstate(all="ignore")
     def failures(self) -> dict[str, np.ndarray]:
         """For each test that any record fails, which do."""
         own, weights = self.own, self.weights
-        exact = self._exact(self.estimator or "weighted")
-        judged = own if self.estimator else weights
-        exact_square = 0.0 if self.estimator else self._exact("weight_square")
-        flat = own.stderr == 0
+        is_flat = own.stderr == 0
+        is_off = mean_weight_is_off(weights)
+        if self.by_own_terms is not False:
+            is_off &= ~(self.by_own_terms & may_lack_heavy_weights(weights))
         failed = {
             "no_weight": np.isnan(own.value) | np.isnan(weights.value),
             "overflow": np.isinf(own.value),
-            "infinite": np.isinf(exact) | np.isinf(exact_square),
             "few": own.count < self.fewest,
-            "weights": few_weights_dominate(weights._replace(weight_evidence=self._weight_evidence), self.fewest),
-            "mean_weight": mean_weight_is_off(weights) & ~(self.by_own_terms & may_lack_heavy_weights(weights)),
-            "no_spread": flat if self.truth is None else flat & (exact > (ROUNDING * own.value) ** 2),
-            "tails": ~flat & ~(own.spread_evidence >= self.evidence),
-            "undersampled": ~flat & (judged.stderr**2 * judged.count < exact / 2),
-            "undersampled_weights": weights.weight_square < exact_square / 2,
+            "weights": few_weights_dominate(self._judged_weights, self.fewest),
+            "mean_weight": is_off,
+            "no_spread": is_flat,
+            "tails": ~(is_flat | (own.spread_evidence >= self.evidence)),
         }
-        return {test: failed[test] for test in REASONS if np.count_nonzero(failed[test])}
+        if self.truth is not None:
+            failed |= self._failures_against(self.truth, is_flat)
+        return {test: failed[test] for test in REASONS if test in failed and np.count_nonzero(failed[test])}
+
+    def _failures_against(self, truth: Variances, is_flat: np.ndarray) -> dict[str, np.ndarray]:
+        """The tests that a table's exact variances add, or change."""
+        exact = getattr(truth, self.estimator or "weighted")
+        exact_square = 0.0 if self.estimator else truth.weight_square
+        return {
+            "infinite": np.full(is_flat.shape, np.isinf(exact) | np.isinf(exact_square)),
+            "no_spread": is_flat & (exact > (ROUNDING * self.own.value) ** 2),
+            "undersampled": ~is_flat & (self._sample_variance < exact / 2),
+            "undersampled_weights": self.weights.weight_square < exact_square / 2,
+        }
+
+    def explain(self, test: str, rows: Sequence[int] | np.ndarray) -> list[str]:
+        """Why each of these records fails the test."""
+        quoted = {name: _at(column, rows) for name, column in self._quoted(test).items()}
+        return [REASONS[test].format_map(_rounded(quoted, place)) for place in range(len(rows))]
 
     @np.errstate(all="ignore")
-    def explain(self, test: str, rows: list[int] | np.ndarray) -> list[str]:
-        own, weights = (Figures(*(column[rows] for column in both)) for both in (self.own, self.weights))
-        judged = own if self.estimator else weights
-        needed = np.broadcast_to(self.evidence if test == "tails" else self.fewest, self.own.value.shape)[rows]
-        evidence = np.nan_to_num(own.spread_evidence if test == "tails" else self._weight_evidence[rows])
-        columns = {
-            "count": own.count,
-            "evidence": np.floor(evidence),
-            "needed": np.ceil(needed),
-            # Evidence grows more slowly than the episodes do, for as long as heavier ones keep coming.
-            "times": 10 ** np.ceil(np.log10(2 * needed / np.maximum(evidence, 1))),
-            "mean_weight": weights.mean_weight,
-            "variance": judged.stderr**2 * judged.count,
-            "exact": self._exact(self.estimator or "weighted")[rows],
-            "square": weights.weight_square,
-            "exact_square": self._exact("weight_square")[rows],
-        }
-        by_row = (dict(zip(columns, row, strict=True)) for row in np.column_stack([*columns.values()]).tolist())
-        return [REASONS[test].format_map(row) for row in by_row]
+    def _quoted(self, test: str) -> dict[str, float | np.ndarray]:
+        """The figures that a test's reason gives. Each is a number, or has one for each record."""
+        if test == "tails":
+            return {"evidence": self.own.spread_evidence, "needed": self.evidence}
+        if test == "weights":
+            return {"evidence": self._judged_weights.weight_evidence, "needed": self.fewest}
+        if test == "undersampled":
+            return {"variance": self._sample_variance, "exact": getattr(self.truth, self.estimator or "weighted")}
+        if test == "undersampled_weights":
+            assert self.truth is not None
+            return {"square": self.weights.weight_square, "exact_square": self.truth.weight_square}
+        return {"count": self.own.count, "needed": self.fewest, "mean_weight": self.weights.mean_weight}
+
+
+def _at(column: float | np.ndarray, rows: Sequence[int] | np.ndarray) -> list[float]:
+    array = np.asarray(column)
+    return list(array[rows].tolist()) if array.ndim else [float(array)] * len(rows)
+
+
+def _rounded(quoted: dict[str, list[float]], place: int) -> dict[str, float]:
+    """One record's figures, rounded so that what it has never reads as enough."""
+    row = {name: column[place] for name, column in quoted.items()}
+    if "evidence" in row:
+        evidence = row["evidence"] if row["evidence"] > 0 else 0  # also for NaN
+        row["evidence"] = math.floor(evidence)
+        # Evidence grows more slowly than the episodes do, for as long as heavier ones keep coming.
+        row["times"] = 10 ** math.ceil(math.log10(2 * row["needed"] / max(evidence, 1)))
+    if "needed" in row:
+        row["needed"] = math.ceil(row["needed"])
+    return row

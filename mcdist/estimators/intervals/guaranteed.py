@@ -19,7 +19,7 @@ from mcdist.kernels.jit import kernel
 CONSTANT_BETS = 0.9 * 2.0 ** -np.arange(20)[:, None, None]
 LARGEST_BET = 0.99  # at 1, a single episode could lose all
 EARLIEST_STOP = 256  # episodes, in the first shard
-SPARE = 0.15  # of the chance of a miss: what constant bets keep where others are allowed
+CONSTANT_SHARE = 0.15  # of the chance of a miss: what constant bets keep where others are allowed
 
 
 class AnyStop:
@@ -46,11 +46,11 @@ ANY_STOP = AnyStop()
 class PlannedStop(AnyStop):
     """Where the episodes are independent and their number was fixed, the bet may be chosen in hindsight."""
 
-    constant_share = SPARE
+    constant_share = CONSTANT_SHARE
 
     def at_the_end(self, slot: Hashable, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         lower = np.zeros((2, len(records)))
-        _by_the_best_bet(_sums(records, bounds).reshape(3, -1), _level(miss * (1 - SPARE)), lower.ravel())
+        _by_the_best_bet(_sums(records, bounds).reshape(3, -1), _level(miss * (1 - CONSTANT_SHARE)), lower.ravel())
         return _ends(lower, bounds)
 
 
@@ -62,11 +62,11 @@ class StopAtPrecision(AnyStop):
     most_episodes: int
     history: Mapping[Any, Sequence[np.ndarray]]  # the run's records at the end of each stretch so far
 
-    constant_share = SPARE
+    constant_share = CONSTANT_SHARE
 
     def at_the_end(self, slot: Hashable, records: np.ndarray, bounds: Sequence[float], miss: float) -> np.ndarray:
         sums = _sums(np.concatenate([*self.history[slot], records]), bounds)
-        aimed = self._by_aimed_bets(sums, bounds[1] - bounds[0], _level(miss * (1 - SPARE)))
+        aimed = self._by_aimed_bets(sums, bounds[1] - bounds[0], _level(miss * (1 - CONSTANT_SHARE)))
         return _ends(np.fmax(aimed, self._by_constant_bets(sums[..., -1:], miss)), bounds)
 
     @np.errstate(all="ignore")
@@ -77,9 +77,8 @@ class StopAtPrecision(AnyStop):
         needed = 2 * level * (deviation.mean(axis=0) * span / self.precision) ** 2
         expected_stop = needed.clip(np.maximum(count, EARLIEST_STOP), self.most_episodes)
         aim = deviation * np.sqrt(2 * level / expected_stop)
-        bets = np.minimum(aim / (variance + aim * total / count), LARGEST_BET)[
-            :, :-1
-        ]  # the best if the mean is off by `aim`
+        best_bets = aim / (variance + aim * total / count)  # if the mean is off by `aim`
+        bets = np.minimum(best_bets[:, :-1], LARGEST_BET)  # each for the stretch after it
 
         mean = (total / count)[:, -1:]
         excess = total - count * mean
@@ -112,7 +111,8 @@ def both(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def _margins_of_constant_bets(count: np.ndarray, spread: np.ndarray, miss: float) -> np.ndarray:
     """How far a true mean may lie from the sample's, in the direction in which no term passes it by more than 1."""
-    level, penalty = _level(miss / len(CONSTANT_BETS)), _penalty(CONSTANT_BETS)
+    level = _level(miss / len(CONSTANT_BETS))
+    penalty = _penalty(CONSTANT_BETS)
     return np.asarray(_first_root(penalty * count, CONSTANT_BETS * count, level + penalty * spread).min(axis=0))
 
 
@@ -168,15 +168,18 @@ def _fill_sums(records: np.ndarray, low: float, high: float, sums: np.ndarray) -
             value, (d, _, d2, zd, z2, _, _, _, _, _) = centred(record)
             scale = power(record[D_EXPONENT]) / (high - low)
             for side in range(2):
-                gap, sign = value - (high if side else low), 1 - 2 * side
-                total, squares = sign * gap * d * scale, (z2 + gap * (2 * zd + gap * d2)) * scale * scale
+                gap = value - (high if side else low)
+                total = (-gap if side else gap) * d * scale
+                squares = (z2 + gap * (2 * zd + gap * d2)) * scale * scale
                 spread = max(squares - total * (total / record[COUNT]), 0.0)
-                sums[1, side, i], sums[2, side, i] = total, spread if math.isfinite(squares) else np.nan
+                sums[1, side, i] = total
+                sums[2, side, i] = spread if math.isfinite(squares) else np.nan
 
 
 def _ends(lower: np.ndarray, bounds: Sequence[float]) -> np.ndarray:
     """[low, high] for each record, from the lower bounds on the mean of y by [side, record]."""
-    (low, high), shares = bounds, np.minimum(np.fmax(lower, 0), 1)
+    low, high = bounds
+    shares = np.minimum(np.fmax(lower, 0), 1)
     ends = np.column_stack([low + (high - low) * shares[0], high - (high - low) * shares[1]])
     ends[ends[:, 0] > ends[:, 1]] = bounds  # the two sides disagree, so one has failed
     return ends

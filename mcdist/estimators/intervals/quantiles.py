@@ -8,6 +8,8 @@ import numpy as np
 
 from mcdist.estimators.tallies.histogram import HIGH, LOW, SQUARES, TOTAL, WEIGHT
 
+MOST_TRIALS = 1 << 53  # up to which floats count exactly
+
 
 class QuantileReading(NamedTuple):
     value: float
@@ -38,7 +40,7 @@ def quantile(bins: np.ndarray, share: float, confidence: float, minimize: bool =
     squares = (1 - share) ** 2 * squares_below + share**2 * (bins[:, SQUARES].sum() - squares_below)
     episodes = share * (1 - share) * bins[:, WEIGHT].sum() ** 2 / squares
     interval = None
-    if math.isfinite(episodes) and (count := math.floor(episodes + 1e-6)):
+    if math.isfinite(episodes) and (count := min(math.floor(episodes + 1e-6), MOST_TRIALS)):
         first = binomial_quantile((1 - confidence) / 2, count, share)
         last = binomial_quantile((1 + confidence) / 2, count, share) + 1
         if first >= 1 and last <= count:

@@ -11,7 +11,7 @@ from mcdist.estimators.intervals.gate import ENOUGH, Gate, few_weights_dominate,
 from mcdist.estimators.intervals.plain import PlainSample, skewed_reach
 from mcdist.exact.variance import Variances
 
-DETAILED = 20_000
+DETAILED = 20_000  # rows of a table whose reason gives its figures
 FEWEST = 30  # episodes, for the interval of a small sample
 # A behavior favours a rare event if the episodes that pay have at most this share of the mean weight, and are common.
 LIGHT, COMMON = 0.1, 0.01
@@ -50,12 +50,15 @@ class Reading:
     def allow_small_samples(self) -> None:
         """For a mean whose weights are all 1: give a wider interval where the normal one has too little evidence."""
         own, weights = self.gate.own, self.gate.weights
-        was_withheld = np.isnan(self.stderr)
         is_plain = np.abs(weights.mean_weight - 1) + np.abs(weights.weight_square - 1) < 1e-12
         self.is_plain = bool(is_plain[-1])
-        if (is_plain & was_withheld).any():
-            evidence = np.where(is_plain, np.minimum(enough_evidence(own.count), ENOUGH), ENOUGH)
-            self.judge_again(fewest=np.where(is_plain, FEWEST, ENOUGH), evidence=evidence)
+        if not np.count_nonzero(is_plain):
+            return
+        was_withheld = np.isnan(self.stderr)
+        if not np.count_nonzero(is_plain & was_withheld):
+            return
+        evidence = np.where(is_plain, np.minimum(enough_evidence(own.count), ENOUGH), ENOUGH)
+        self.judge_again(fewest=np.where(is_plain, FEWEST, ENOUGH), evidence=evidence)
         if (small := was_withheld & (self.stderr > 0)).any():
             self.reach = self.reach.copy()
             self.reach[:, small] = _small_sample_reach(own, small, self.confidence)
@@ -90,7 +93,9 @@ class Reading:
         return PlainSample(*(float(column[0]) for column in columns))
 
     def veto(self, where: bool | np.ndarray, why: str) -> None:
-        self.vetoes.append((np.broadcast_to(where, self.value.shape), why))
+        """Withhold the intervals of these records, for a reason that the tally does not show."""
+        if np.count_nonzero(where):
+            self.vetoes.append((np.full(self.value.shape, where), why))
 
     @property
     def stderr(self) -> np.ndarray:
@@ -101,9 +106,11 @@ class Reading:
         return stderr
 
     def failed_test(self, i: int) -> str | None:
+        """The name of the first of the gate's tests that record i fails."""
         return next((test for test, where in self.failures.items() if where[i]), None)
 
     def withheld(self, i: int) -> str | None:
+        """Why record i has no interval."""
         for where, why in self.vetoes:
             if where[i]:
                 return why
@@ -112,7 +119,8 @@ class Reading:
 
     def reasons(self, rows: np.ndarray) -> pa.Array:
         """`withheld` for many rows. Past DETAILED failures, only the name of the test is given."""
-        texts, text_of = list[str | None]([None]), np.zeros(len(rows), np.int64)
+        texts: list[str | None] = [None]
+        text_of = np.zeros(len(rows), np.int64)  # by row: its place in `texts`
         for where, why in reversed([*self.vetoes, *zip(self.failures.values(), self.failures, strict=True)]):
             text_of[where[rows]] = len(texts)
             texts.append(why)

@@ -20,14 +20,16 @@ class StartMoments(Tally):
         self.records = new_records(1)
 
     def begin(self, ends: np.ndarray) -> None:
-        self.ends, self.records = ends, new_records(len(ends))
+        self.ends = ends
+        self.records = new_records(len(ends))
 
     def add(self, batch: Batch) -> None:
         block = batch.block
         if self.visits == "first":
             terms = self.estimator.by_episode(batch)
         else:
-            terms = batch.visits_to_start(batch.terms_of_visits(self.estimator.by_visit(batch, "states")))
+            by_step = batch.visits.counted_terms(self.estimator.by_visit(batch, "states"))
+            terms = batch.visits.sums_at_start(by_step)
         if block.count is None:
             moments.add_by_stretch(self.records, self.ends, block.first, *terms)
         else:
@@ -52,7 +54,8 @@ class KeyedMoments(Tally):
     """A record for each key that has a sample. They are narrow for as long as they can be."""
 
     def __init__(self) -> None:
-        self.cells, self.records = Cells(), new_records(0, NARROW)
+        self.cells = Cells()  # a worker's
+        self.records = new_records(0, NARROW)  # the learner's
 
     def begin(self, ends: np.ndarray) -> None:
         self.cells.drain()  # an interrupted shard may have left some
@@ -87,25 +90,26 @@ class CellMoments(KeyedMoments):
         self.estimator, self.scope, self.visits, self.counts_cuts = estimator, scope, visits, counts_cuts
 
     def add(self, batch: Batch) -> None:
-        scope, block = self.scope, batch.visited
-        cell_of, size = batch.cells(scope)
-        terms = batch.terms_of_visits(self.estimator.by_visit(batch, scope))
+        scope, visits = self.scope, batch.visits
+        block = visits.counted
+        cell_of, size = block.outcomes.cells(scope)
+        terms = visits.counted_terms(self.estimator.by_visit(batch, scope))
         if batch.work.facts.recurs:
-            of_visits = batch.first_visits if self.visits == "first" else batch.whole_visits
+            of_visits = visits.firsts if self.visits == "first" else visits.sums
             terms = of_visits(terms, scope)
 
         if block.count is not None:
-            steps = batch.first_steps(scope)
+            steps = visits.first_steps(scope)
             self.add_by_key(size, cell_of[block.outcome[steps]], block.count[block.episode[steps]], terms)
         elif batch.work.facts.recurs:
-            visits = batch.visits(scope)
-            add_runs(self.room(size, terms), visits.cells, visits.ends, *terms)
+            runs = visits.by_cell(scope)
+            add_runs(self.room(size, terms), runs.cells, runs.ends, *terms)
         else:
             add_cells(self.room(size, terms), cell_of, block.outcome, *terms)
 
         if self.counts_cuts and block.cut.any():
             cuts = block.cut if block.count is None else block.cut * block.count
-            count_cuts(self.cells.touched, cell_of, block.outcome, block.episode, cuts, batch.first_steps(scope))
+            count_cuts(self.cells.touched, cell_of, block.outcome, block.episode, cuts, visits.first_steps(scope))
 
     def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
         renumber_cells(part, numbers, actions if self.scope == "actions" else 1)

@@ -54,6 +54,16 @@ class Tally:
         return self.records
 
 
+class PlainSums(Tally):
+    """A tally whose records are plain sums, of a size that is known beforehand."""
+
+    def drain(self) -> Part:
+        return Part(np.arange(len(self.records)), self.records.copy())
+
+    def merge(self, part: Part) -> None:
+        self.records += part.records
+
+
 def renumber_cells(part: Part, numbers: np.ndarray, cells_per_state: int) -> None:
     state, rest = np.divmod(part.keys, cells_per_state)
     part.keys[:] = numbers[state] * cells_per_state + rest

@@ -19,6 +19,7 @@ from mcdist.estimators.tallies.moments import (
     new_records,
     widened,
 )
+from mcdist.estimators.terms.samples import MaybeArray
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import seldom
 
@@ -40,13 +41,18 @@ class Cells:
 
     def reserve(self, size: int, width: int) -> Touched:
         """Room for the cells below `size`, in records of at least this width. It takes memory only once it is used."""
-        old, (keys, records) = self.touched, self.listed()
-        if size > len(old.keys) or width > old.records.shape[1]:
-            size, records = max(size, len(old.keys) * 3 // 2), widened(records, width)
-            place = old.place if size <= len(old.place) else np.pad(old.place, (0, size - len(old.place)))
-            new = self.touched = _untouched(place, size, records.shape[1])
-            new.keys[: len(keys)], new.records[: len(keys)], new.used[0] = keys, records, len(keys)
-        return self.touched
+        old = self.touched
+        if size <= len(old.keys) and width <= old.records.shape[1]:
+            return old
+        keys, records = self.listed()
+        records = widened(records, width)
+        size = max(size, len(old.keys) * 3 // 2)
+        place = old.place if size <= len(old.place) else np.pad(old.place, (0, size - len(old.place)))
+        new = self.touched = _untouched(place, size, records.shape[1])
+        new.keys[: len(keys)] = keys
+        new.records[: len(keys)] = records
+        new.used[0] = len(keys)
+        return new
 
     def listed(self) -> tuple[np.ndarray, np.ndarray]:
         """The cells that were touched, and their records."""
@@ -55,7 +61,8 @@ class Cells:
 
     def drain(self) -> tuple[np.ndarray, np.ndarray]:
         """Hand the listed cells over, and start empty."""
-        (keys, records), place = self.listed(), self.touched.place
+        keys, records = self.listed()
+        place = self.touched.place
         place[keys] = 0
         self.touched = _untouched(place, 0, NARROW)
         return keys, records
@@ -97,10 +104,17 @@ def empty(touched: Touched) -> None:
 
 @kernel
 def add_cells(
-    touched: Touched, cell_of: np.ndarray, outcome: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
+    touched: Touched,
+    cell_of: np.ndarray,
+    outcome: np.ndarray,
+    x: np.ndarray,
+    d: MaybeArray,
+    exponent: MaybeArray,
+    shared: bool,
 ) -> None:
     """Add sample i to the cell cell_of[outcome[i]]."""
-    records, in_fours = touched.records, 0
+    records = touched.records
+    in_fours = 0  # the samples that are added four at a time
     if d is None and records.shape[1] == NARROW:
         in_fours = len(outcome) & -4
         for begin in range(0, in_fours, 4):
@@ -118,7 +132,13 @@ def add_cells(
 
 @kernel
 def add_counted_cells(
-    touched: Touched, cell: np.ndarray, count: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
+    touched: Touched,
+    cell: np.ndarray,
+    count: np.ndarray,
+    x: np.ndarray,
+    d: MaybeArray,
+    exponent: MaybeArray,
+    shared: bool,
 ) -> None:
     """Add sample i to cell[i], count[i] times over."""
     for i in range(len(cell)):
@@ -128,14 +148,21 @@ def add_counted_cells(
 
 @kernel
 def add_runs(
-    touched: Touched, cells: np.ndarray, ends: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
+    touched: Touched,
+    cells: np.ndarray,
+    ends: np.ndarray,
+    x: np.ndarray,
+    d: MaybeArray,
+    exponent: MaybeArray,
+    shared: bool,
 ) -> None:
     """Add the samples from ends[r - 1] up to ends[r] to cells[r]."""
     end = signed(0)
     for run in range(len(cells)):
         coming = touched.place[cells[min(run + AHEAD, len(cells) - 1)]]
         fetch_early(touched.records, signed(coming) - 1)
-        record, begin, end = touched.records[row_of(touched, cells[run])], end, signed(ends[run])
+        record = touched.records[row_of(touched, cells[run])]
+        begin, end = end, signed(ends[run])
         if end - begin >= LONG_RUN:
             add_stretch(record, begin, end, x, d, exponent, shared)
         else:

@@ -11,6 +11,7 @@ from mcdist.store import released
 
 # With z = X - VALUE D, and y = X' - OTHER E for the reference: ZY is the sum of z y, DY of D y, and so on.
 COUNT, D, VALUE, OTHER, ZY, DY, E, ZE, DE = range(9)
+WIDTH = 9
 
 
 class PairedTally(Tally):
@@ -25,12 +26,13 @@ class Covariance(PairedTally):
     """Of an estimator's terms with those that the estimator named `reference` has under the policy compared with."""
 
     def __init__(self, estimator: TermSource, reference: str) -> None:
-        self.estimator, self.reference, self.records = estimator, reference, np.zeros((1, 9))
+        self.estimator, self.reference = estimator, reference
+        self.records = np.zeros((1, WIDTH))
 
     def add(self, batch: Batch) -> None:
         x, d = self.estimator.by_episode(batch).plain()
         other, e = batch.reference(self.reference)
-        record = np.empty(self.records.shape[1])
+        record = np.empty(WIDTH)
         _sum_terms(x, d, other, e, batch.block.count, record)
         _absorb(self.records[0], record)
 

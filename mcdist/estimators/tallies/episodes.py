@@ -15,7 +15,8 @@ class EpisodeRows(Tally):
     """A part's keys are the episodes' positions."""
 
     def __init__(self, aggregates: Sequence[Aggregate]) -> None:
-        self.aggregates, self.records = aggregates, np.zeros((0, AGGREGATES + len(aggregates)))
+        self.aggregates = aggregates
+        self.records = np.zeros((0, AGGREGATES + len(aggregates)))
 
     def begin(self, ends: np.ndarray) -> None:
         self.parts: list[Part] = []
@@ -28,7 +29,8 @@ class EpisodeRows(Tally):
             self.parts.append(Part(block.first + np.arange(len(rows)), rows))
 
     def drain(self) -> Part:
-        parts, self.parts = [Part(np.zeros(0, np.int64), self.records), *self.parts], []
+        parts = [Part(np.zeros(0, np.int64), self.records), *self.parts]
+        self.parts = []
         return Part(np.concatenate([part.keys for part in parts]), np.concatenate([part.records for part in parts]))
 
     def merge(self, part: Part) -> None:

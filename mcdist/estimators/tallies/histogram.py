@@ -12,6 +12,7 @@ from mcdist.estimators.terms.batch import Batch
 from mcdist.kernels.jit import kernel
 
 LOW, HIGH, WEIGHT, SQUARES, TOTAL, SHIFT = range(6)  # TOTAL is the sum of W G
+WIDTH = 6
 MOST_BINS = 1 << 15
 SLOT_BITS = 16  # of the workers' hash table, which so is at most half full
 
@@ -36,7 +37,9 @@ def _add(
         if bin_[WEIGHT] == 0:
             if room == 0:
                 return e, 0
-            keys[slot], bin_[LOW], bin_[HIGH], room = key, gain[e], gain[e], room - 1
+            keys[slot] = key
+            bin_[LOW] = bin_[HIGH] = gain[e]
+            room -= 1
         bin_[LOW], bin_[HIGH] = min(bin_[LOW], gain[e]), max(bin_[HIGH], gain[e])
         bin_[WEIGHT] += weight[e]
         bin_[SQUARES] += weight[e] * single[e]
@@ -50,13 +53,15 @@ def _joined(*parts: np.ndarray) -> np.ndarray:
     if not len(bins):
         return bins
     bins = bins[np.argsort(bins[:, LOW], kind="stable")]
-    bits, shift = np.ascontiguousarray(bins[:, LOW]).view(np.uint64), int(bins[:, SHIFT].max())
+    bits = np.ascontiguousarray(bins[:, LOW]).view(np.uint64)
+    shift = int(bins[:, SHIFT].max())
     differing = bits[1:] ^ bits[:-1]
     while np.count_nonzero(differing >> np.uint64(shift)) >= MOST_BINS:
         shift += 1
     starts = np.append(0, 1 + np.flatnonzero(differing >> np.uint64(shift)))
     joined = np.add.reduceat(bins, starts)
-    joined[:, LOW], joined[:, HIGH] = bins[starts, LOW], np.maximum.reduceat(bins[:, HIGH], starts)
+    joined[:, LOW] = bins[starts, LOW]
+    joined[:, HIGH] = np.maximum.reduceat(bins[:, HIGH], starts)
     joined[:, SHIFT] = shift
     return joined
 
@@ -65,14 +70,18 @@ class Histogram(Tally):
     """A worker adds to a hash table, which it empties into the sorted bins whenever it is full."""
 
     def __init__(self) -> None:
-        self.records = np.zeros((0, 6))
+        self.records = np.zeros((0, WIDTH))
 
     def begin(self, ends: np.ndarray) -> None:
-        self.records, self.shift, self.room = np.zeros((0, 6)), 0, MOST_BINS
-        self.table, self.keys = np.zeros((1 << SLOT_BITS, 6)), np.zeros(1 << SLOT_BITS, np.uint64)
+        self.records = np.zeros((0, WIDTH))
+        self.shift = 0
+        self.room = MOST_BINS  # for new bins in the table
+        self.table = np.zeros((1 << SLOT_BITS, WIDTH))
+        self.keys = np.zeros(1 << SLOT_BITS, np.uint64)
 
     def add(self, batch: Batch) -> None:
-        gain, single = batch.gain + 0.0, batch.weight  # adding 0 turns -0 into 0
+        gain = batch.gain + 0.0  # which turns -0 into 0
+        single = batch.weight
         weight = single if batch.block.count is None else batch.block.count * single
         while len(gain):
             added, self.room = _add(self.table, self.keys, self.room, self.shift, gain, weight, single)
@@ -83,7 +92,8 @@ class Histogram(Tally):
     def _empty_table(self) -> None:
         self.table[:, SHIFT] = self.shift
         self.records = _joined(self.records, self.table[self.table[:, WEIGHT] != 0])
-        self.shift, self.room = int(self.records[:, SHIFT].max(initial=0)), MOST_BINS
+        self.shift = int(self.records[:, SHIFT].max(initial=0))
+        self.room = MOST_BINS
         self.table[:] = 0
 
     def drain(self) -> Part:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from mcdist.estimators.terms.samples import at, load_or_ones, power
+from mcdist.estimators.terms.samples import MaybeArray, at, load_or_ones, power
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import FLOAT_LANES as LANES
 from mcdist.kernels.lanes import (
@@ -40,6 +40,8 @@ CHUNK = 2048  # samples summed about one centre: they stay in the L1 cache for t
 RECENTRE = 256.0  # a weight this many times the largest so far moves the centre
 AHEAD = 24  # records to fetch early, where a table may not fit in the cache
 
+PowerSums = tuple[Any, ...]  # in the order of SUMS: floats, or vectors of them
+
 
 def new_records(rows: int, width: int = WIDTH) -> np.ndarray:
     return aligned(rows * width).reshape(rows, width)
@@ -68,14 +70,14 @@ def widened(records: np.ndarray, width: int = WIDTH) -> np.ndarray:
 
 
 @inline
-def _terms(z: Any, d: Any) -> Any:
+def _terms(z: Any, d: Any) -> PowerSums:
     """One sample's share of SUMS."""
     d2, zd, z2 = d * d, z * d, z * z
     return d, z, d2, zd, z2, d2 * d2, zd * d2, z2 * d2, z2 * zd, z2 * z2
 
 
 @inline
-def _plus(a: Any, b: Any) -> Any:
+def _plus(a: PowerSums, b: PowerSums) -> PowerSums:
     return (
         a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3], a[4] + b[4],
         a[5] + b[5], a[6] + b[6], a[7] + b[7], a[8] + b[8], a[9] + b[9],
@@ -83,7 +85,7 @@ def _plus(a: Any, b: Any) -> Any:
 
 
 @inline
-def _get(r: np.ndarray) -> Any:
+def _get(r: np.ndarray) -> PowerSums:
     if len(r) == NARROW:
         return r[D], r[Z], r[D], r[Z], r[Z2], r[D], r[Z], r[Z2], r[Z3D], r[Z4]
     return r[D], r[Z], r[D2], r[ZD], r[Z2], r[D4], r[ZD3], r[Z2D2], r[Z3D], r[Z4]
@@ -98,7 +100,7 @@ def weighing(record: np.ndarray) -> tuple[float, float, float]:
 
 
 @inline
-def _shifted(sums: Any, s: float) -> Any:
+def _shifted(sums: PowerSums, s: float) -> PowerSums:
     """The sums of z + s D, by the binomial theorem."""
     d, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = sums
     return (
@@ -110,7 +112,10 @@ def _shifted(sums: Any, s: float) -> Any:
 
 
 @inline
-def _rescaled(sums: Any, centre: float, top: float, x_shift: float, d_shift: float) -> Any:
+def _rescaled(
+    sums: PowerSums, centre: float, top: float, x_shift: float, d_shift: float
+) -> tuple[PowerSums, float, float]:
+    """The sums, their centre and their largest D, with X and D multiplied by these powers of two."""
     factors = _terms(power(x_shift), power(d_shift))
     return (
         sums[0] * factors[0], sums[1] * factors[1], sums[2] * factors[2], sums[3] * factors[3],
@@ -125,7 +130,9 @@ def _centre(x: float, d: float) -> float:
 
 
 @kernel
-def _absorb(r: np.ndarray, count: float, sums: Any, centre: float, top: float, x_scale: float, d_scale: float) -> None:
+def _absorb(
+    r: np.ndarray, count: float, sums: PowerSums, centre: float, top: float, x_scale: float, d_scale: float
+) -> None:
     """Add the sums of `count` samples, which were taken about another centre and with other exponents."""
     own_count, own_d_scale, own_top = weighing(r)
     if len(r) == WIDTH:
@@ -180,7 +187,7 @@ def accumulate(running: np.ndarray, records: np.ndarray, restarts: np.ndarray) -
 
 
 @inline
-def add_four_plain(records: np.ndarray, rows: Any, xs: np.ndarray, i: int) -> None:
+def add_four_plain(records: np.ndarray, rows: tuple[int, ...], xs: np.ndarray, i: int) -> None:
     """The four samples from i, each to the narrow record in its row, which has its centre. Rows may repeat."""
     a, b, c, d = rows
     z = load_four(xs, i) - join((records[a, CENTRE], records[b, CENTRE], records[c, CENTRE], records[d, CENTRE]))
@@ -194,17 +201,18 @@ def add_four_plain(records: np.ndarray, rows: Any, xs: np.ndarray, i: int) -> No
 
 @inline
 def add_copies(
-    record: np.ndarray, copies: float, i: int, xs: np.ndarray, ds: Any, exponents: Any, shared: bool
+    record: np.ndarray, copies: float, i: int, xs: np.ndarray, ds: MaybeArray, exponents: MaybeArray, shared: bool
 ) -> None:
     """Sample i, so many times over, about its own centre."""
     x, weight, exponent = xs[i], at(ds, i, 1.0), at(exponents, i, 0.0)
     d, z, d2, zd, z2, d4, zd3, z2d2, z3d, z4 = _terms(0.0 if weight > 0 else x, weight)
     sums = copies * d, copies * z, copies * d2, zd, copies * z2, copies * d4, zd3, z2d2, z3d, copies * z4
-    _absorb(record, copies, sums, _centre(x, weight), weight, exponent if shared or x != 0 else 0.0, exponent * shared)
+    x_scale = exponent if shared or x != 0 else 0.0
+    _absorb(record, copies, sums, _centre(x, weight), weight, x_scale, exponent * shared)
 
 
 @inline
-def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: Any, shared: bool) -> None:
+def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: MaybeArray, exponents: MaybeArray, shared: bool) -> None:
     """Sample i. None is D = 1, or exponent 0, and `shared` says that the exponent applies to D too."""
     x, d, exponent = xs[i], at(ds, i, 1.0), at(exponents, i, 0.0)
     if len(record) == NARROW:
@@ -226,7 +234,7 @@ def add_sample(record: np.ndarray, i: int, xs: np.ndarray, ds: Any, exponents: A
 
 
 @inline
-def _sums_about(centre: float, x: np.ndarray, d: Any, d_sum: float, begin: int, end: int) -> Any:
+def _sums_about(centre: float, x: np.ndarray, d: MaybeArray, d_sum: float, begin: int, end: int) -> PowerSums:
     """SUMS over whole vectors of samples, a register's lanes at a time, which changes no bit.
 
     The compiler leaves out the sums that are not returned.
@@ -249,7 +257,7 @@ def _sums_about(centre: float, x: np.ndarray, d: Any, d_sum: float, begin: int, 
 
 
 @inline
-def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) -> None:
+def _add_chunk(record: np.ndarray, x: np.ndarray, d: MaybeArray, begin: int, end: int) -> None:
     """Unscaled samples: one look for the centre, and one for the sums."""
     tail = end - (end - begin) % LANES
     zero = spread(0.0)
@@ -268,7 +276,9 @@ def _add_chunk(record: np.ndarray, x: np.ndarray, d: Any, begin: int, end: int) 
 
 
 @inline
-def add_stretch(record: np.ndarray, begin: int, end: int, x: np.ndarray, d: Any, exponent: Any, shared: bool) -> None:
+def add_stretch(
+    record: np.ndarray, begin: int, end: int, x: np.ndarray, d: MaybeArray, exponent: MaybeArray, shared: bool
+) -> None:
     if exponent is None:
         for chunk in range(begin, end, CHUNK):
             _add_chunk(record, x, d, chunk, min(chunk + CHUNK, end))
@@ -278,7 +288,7 @@ def add_stretch(record: np.ndarray, begin: int, end: int, x: np.ndarray, d: Any,
 
 
 @inline
-def _positives(d: Any, begin: int, end: int) -> int:
+def _positives(d: MaybeArray, begin: int, end: int) -> int:
     if d is None:
         return end - begin
     count = 0
@@ -289,22 +299,30 @@ def _positives(d: Any, begin: int, end: int) -> int:
 
 @kernel
 def add_by_stretch(
-    records: np.ndarray, ends: np.ndarray, first: int, x: np.ndarray, d: Any, exponent: Any, shared: bool
+    records: np.ndarray, ends: np.ndarray, first: int, x: np.ndarray, d: MaybeArray, exponent: MaybeArray, shared: bool
 ) -> None:
     """Add sample i to the first records[k] with first + i < ends[k]."""
-    k, above, end = 0, len(ends), signed(0)  # a literal 0 would compile each part twice
-    while k < above:
+    k, above = 0, len(ends)
+    while k < above:  # a binary search for the first sample's record
         middle = (k + above) // 2
         k, above = (middle + 1, above) if ends[middle] <= first else (k, middle)
+    end = signed(0)  # a literal 0 would compile each part twice
     while end < len(x):
-        record, begin, end, k = records[k], end, min(ends[k] - first, len(x)), k + 1
-        record[WITH_WEIGHT] += _positives(d, begin, end)
-        add_stretch(record, begin, end, x, d, exponent, shared)
+        begin, end = end, min(ends[k] - first, len(x))
+        records[k, WITH_WEIGHT] += _positives(d, begin, end)
+        add_stretch(records[k], begin, end, x, d, exponent, shared)
+        k += 1
 
 
 @kernel
 def add_counted(
-    records: np.ndarray, keys: np.ndarray, count: np.ndarray, x: np.ndarray, d: Any, exponent: Any, shared: bool
+    records: np.ndarray,
+    keys: np.ndarray,
+    count: np.ndarray,
+    x: np.ndarray,
+    d: MaybeArray,
+    exponent: MaybeArray,
+    shared: bool,
 ) -> None:
     """Add sample i to records[keys[i]], count[i] times over."""
     for i in range(len(x)):
@@ -313,7 +331,7 @@ def add_counted(
 
 
 @inline
-def centred(record: np.ndarray) -> Any:
+def centred(record: np.ndarray) -> tuple[float, PowerSums]:
     """The value, and SUMS about it, on the record's scale."""
     off = record[Z] / record[D]
     return record[CENTRE] + off, _shifted(_get(record), -off)

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mcdist.estimators.tallies.base import Part, Tally
+from mcdist.estimators.tallies.base import PlainSums
 from mcdist.estimators.terms.batch import Batch
 
 
-class Products(Tally):
+class Products(PlainSums):
     """A record for each parity of the episodes: a matrix, row after row. `variables` gives [variable, episode]."""
 
     def __init__(self, variables: Callable[[Batch], np.ndarray], width: int) -> None:
-        self.variables, self.records = variables, np.zeros((2, width * width))
+        self.variables = variables
+        self.records = np.zeros((2, width * width))
 
     def add(self, batch: Batch) -> None:
         variables, count = self.variables(batch), batch.block.count
@@ -21,9 +22,3 @@ class Products(Tally):
         for parity in (0, 1):
             own = parities == parity
             self.records[parity] += (counted[:, None, own] * variables[:, own]).sum(axis=2).ravel()
-
-    def drain(self) -> Part:
-        return Part(np.arange(2), self.records.copy())
-
-    def merge(self, part: Part) -> None:
-        self.records += part.records

@@ -35,8 +35,9 @@ class StepMoments(KeyedMoments, PairedTally):
                 f"weighted_per_decision takes episodes of up to {MAX_STEPS:,} steps, and one has {block.longest:,}."
             )
         size = len(block.episode) + len(block.cut)
-        out, cell = samples(scratch, "forward", size), scratch("cell", size, np.uint32)
-        scaled = _forward(batch.steps, batch.outcome_ratios(), batch.first_index, out, cell)
+        out = samples(scratch, "forward", size)
+        cell = scratch("cell", size, np.uint32)
+        scaled = _forward(Steps.of(batch.block), batch.outcome_ratios(), batch.first_index, out, cell)
         count = None if block.count is None else np.append(block.count[block.episode], block.count)
         terms = Terms(out.x, out.d, out.exponent if scaled else None)
         self.add_by_key(2 * GROUPS * (block.longest + 1), cell, count, terms)
@@ -65,7 +66,8 @@ def _forward(steps: Steps, ratio: np.ndarray, first_index: int, out: Samples, ce
         if out_of_window(weight):
             _, weight, exponent = rescale(0.0, weight, exponent, weight)
             scaled = True
-        out.x[i], out.d[i], out.exponent[i], cell[i] = weight * reward[outcome[i]], weight, exponent, cell[own] - 1
+        out.x[i], out.d[i], out.exponent[i] = weight * reward[outcome[i]], weight, exponent
+        cell[i] = cell[own] - 1
         out.d[own], out.exponent[own] = weight, exponent
         cell[own] += 2 * GROUPS
     return scaled
@@ -81,7 +83,8 @@ def _values(records: np.ndarray, gamma: float) -> tuple[float, np.ndarray]:
         logs[..., 1] = np.logaddexp2.accumulate(logs[..., 1])
         weights = np.exp2(logs - logs.max(axis=(1, 2), keepdims=True))
         sums = np.where(live[..., D] > 0, weights[..., 0] * (live[..., CENTRE] + live[..., Z] / live[..., D]), 0)
-        totals, discount = weights.sum(axis=2), gamma ** np.arange(len(cells))
+        totals = weights.sum(axis=2)
+        discount = gamma ** np.arange(len(cells))
         means = sums.sum(axis=1) / totals.sum(axis=1)
         without = (sums.sum(axis=1, keepdims=True) - sums) / (totals.sum(axis=1, keepdims=True) - totals)
     # Once all weights are 0, later steps add nothing.

@@ -4,15 +4,13 @@ Any stretch of samples maps V to KEPT V + VALUE, so shards compose exactly. VALU
 coefficients, and MASS the sum of their sizes. That is at most 1, unless an update with alpha D above 1 has overshot.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mcdist.core.episodes import counting
 from mcdist.estimators.tallies import moments
 from mcdist.estimators.tallies.base import Part, Tally, TermSource, renumber_cells
 from mcdist.estimators.terms.batch import Batch
-from mcdist.estimators.terms.samples import Terms, power
+from mcdist.estimators.terms.samples import MaybeArray, Terms, power
 from mcdist.kernels.jit import kernel
 from mcdist.store import released
 
@@ -26,14 +24,15 @@ def _update(
     cell: np.ndarray,
     order: np.ndarray,
     x: np.ndarray,
-    d: Any,
-    exponent: Any,
+    d: MaybeArray,
+    exponent: MaybeArray,
     alpha: float,
-    mass: Any,
+    mass: MaybeArray,
 ) -> None:
     """`mass` is None, or that of each sample where it stands for many."""
     for i in range(len(order)):
-        record, scale = records[cell[i]], 1.0 if exponent is None else power(exponent[order[i]])
+        record = records[cell[i]]
+        scale = 1.0 if exponent is None else power(exponent[order[i]])
         if record[COUNT] == 0:
             record[KEPT] = 1.0
         kept = 1 - alpha * (1.0 if d is None else d[order[i]] * scale)
@@ -53,7 +52,7 @@ class Updates(Tally):
         self.records = np.zeros((1, WIDTH))
 
     def add(self, batch: Batch) -> None:
-        block = batch.visited
+        block = batch.visits.counted
         if self.scope == "start" and self.visits == "first":
             terms = self.estimator.by_episode(batch)
             order = episode = counting(len(block.cut))
@@ -63,7 +62,7 @@ class Updates(Tally):
         if self.scope == "start":
             cell = np.zeros_like(order)
         else:
-            cell_of, cells = batch.cells(self.scope)
+            cell_of, cells = batch.block.outcomes.cells(self.scope)
             self.records = moments.grown(self.records, cells)
             cell = cell_of[block.outcome[order]]
         mass = None
@@ -75,10 +74,10 @@ class Updates(Tally):
     def _by_visit(self, batch: Batch) -> tuple[Terms, np.ndarray]:
         """The terms by step, and in order the steps that make an update."""
         is_start = self.scope == "start"
-        terms = batch.terms_of_visits(self.estimator.by_visit(batch, "states" if is_start else self.scope))
-        order = batch.visited.by_episode()
+        terms = batch.visits.counted_terms(self.estimator.by_visit(batch, "states" if is_start else self.scope))
+        order = batch.visits.counted.by_episode()
         if is_start or self.visits == "first":
-            updating = batch.steps_at_start() if is_start else batch.first_steps(self.scope)
+            updating = batch.visits.steps_at_start() if is_start else batch.visits.first_steps(self.scope)
             order = order[np.isin(order, updating, kind="table")]
         return terms, order
 

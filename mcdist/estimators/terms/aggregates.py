@@ -19,9 +19,8 @@ def aggregated(block: Episodes, aggregate: Aggregate) -> np.ndarray:
         return block.aggregates[aggregate]
     assert block.summed_steps is None, "a source that sums its episodes must carry their aggregates"
     values, steps = np.zeros(len(block.cut)), np.zeros(len(block.cut))
-    _reduce(
-        block.episode, block.outcome, _by_outcome(block, aggregate.output), _CODES[aggregate.reduction], values, steps
-    )
+    output = _by_outcome(block, aggregate.output)
+    _reduce(block.episode, block.outcome, output, _CODES[aggregate.reduction], values, steps)
     values[steps == 0] = np.nan
     return values / steps if aggregate.reduction is Reduction.MEAN else values
 
@@ -43,7 +42,8 @@ def _reduce(
     steps: np.ndarray,
 ) -> None:
     for i in range(len(episode)):
-        e, value = episode[i], 1.0 if output is None else output[outcome[i]]
+        e = episode[i]
+        value = 1.0 if output is None else output[outcome[i]]
         if np.isnan(value):
             continue
         if code == _SUM:
@@ -59,13 +59,14 @@ def after_warmup(block: Episodes, warmup: int) -> Episodes:
     """The block without the first steps of each episode. A source has left them out of summed episodes itself."""
     if not warmup or block.summed_steps is not None:
         return block
-    lengths, counts = np.zeros(len(block.cut), np.int64), np.empty(len(block.episode), bool)
-    _mark_later_steps(block.episode, warmup, lengths, counts)
+    lengths = np.zeros(len(block.cut), np.int64)
+    is_later = np.empty(len(block.episode), bool)
+    _mark_later_steps(block.episode, warmup, lengths, is_later)
     if lengths.min() <= warmup:
         raise McdistError(
             f"An episode ended after {lengths.min():,} steps, so warmup={warmup:,} leaves nothing of it. Lower warmup."
         )
-    episode, outcome = block.episode[counts], block.outcome[counts]
+    episode, outcome = block.episode[is_later], block.outcome[is_later]
     return replace(block, episode=episode, outcome=outcome, longest=block.longest - warmup, warmup=warmup)
 
 

@@ -10,12 +10,13 @@ plus a control variate, V(s) - rho Q(s, a), at each step. Sutton and Barto, sect
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
 
-from mcdist.estimators.terms.samples import Samples, at, load_or_ones
+from mcdist.core.episodes import Episodes
+from mcdist.estimators.terms.samples import MaybeArray, Samples, at, load_or_ones
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import FLOAT_LANES, WORD_LANES, count, lane_numbers, load, pick, spread, store
 
@@ -30,6 +31,10 @@ class Steps(NamedTuple):
     episode: np.ndarray
     outcome: np.ndarray
     reward: np.ndarray
+
+    @classmethod
+    def of(cls, block: Episodes) -> "Steps":
+        return cls(block.episode, block.outcome, block.outcomes.reward)
 
 
 class Variate(NamedTuple):
@@ -63,7 +68,9 @@ def rescale(x: float, d: float, exponent: int, size: float) -> tuple[float, floa
 
 
 @inline
-def _before_ratio(x: float, d: float, reward: float, gamma: float, leak: Any, unit: float) -> tuple[float, float]:
+def _before_ratio(
+    x: float, d: float, reward: float, gamma: float, leak: float | None, unit: float
+) -> tuple[float, float]:
     """(X, d) without the step's own ratio, which is the sample of its action's value."""
     if leak is not None:
         d = leak * unit + (1 - leak) * d
@@ -71,7 +78,9 @@ def _before_ratio(x: float, d: float, reward: float, gamma: float, leak: Any, un
 
 
 @inline
-def _abreast(steps: Steps, begin: int, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, gains: Any) -> None:
+def _abreast(
+    steps: Steps, begin: int, gamma: float, ratio: MaybeArray, xs: np.ndarray, ds: MaybeArray, gains: MaybeArray
+) -> None:
     """The 16 steps from `begin` as vectors. They must be those of neighbouring episodes, as in a full wave."""
     episode, outcome, reward = steps
     for i in range(begin, begin + WORD_LANES, FLOAT_LANES):
@@ -87,18 +96,22 @@ def _abreast(steps: Steps, begin: int, gamma: float, ratio: Any, xs: np.ndarray,
 
 
 @inline
-def _alone(steps: Steps, i: Any, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, gains: Any) -> None:
+def _alone(
+    steps: Steps, i: uint64, gamma: float, ratio: MaybeArray, xs: np.ndarray, ds: MaybeArray, gains: MaybeArray
+) -> None:
     e, o = steps.episode[i], steps.outcome[i]
     x, d = _before_ratio(xs[e], at(ds, e, 1.0), steps.reward[o], gamma, None, 1.0)
     if ratio is not None:
-        x, ds[e] = ratio[o] * x, ratio[o] * d
+        x, ds[e] = ratio[o] * x, ratio[o] * d  # type: ignore[index]
     xs[e] = x
     if gains is not None:
         gains[i] = x
 
 
 @inline
-def _plain_pass(steps: Steps, gamma: float, ratio: Any, xs: np.ndarray, ds: Any, gains: Any) -> None:
+def _plain_pass(
+    steps: Steps, gamma: float, ratio: MaybeArray, xs: np.ndarray, ds: MaybeArray, gains: MaybeArray
+) -> None:
     """The pass with no leak, variate or exponent. Without `ratio`, `ds` is None too."""
     episode, odd = steps.episode, len(steps.episode) % WORD_LANES
     for begin in range(len(episode) - WORD_LANES, -1, -WORD_LANES):
@@ -112,7 +125,7 @@ def _plain_pass(steps: Steps, gamma: float, ratio: Any, xs: np.ndarray, ds: Any,
 
 
 @kernel
-def on_policy(steps: Steps, gamma: float, returns: np.ndarray, gains: np.ndarray | None) -> None:
+def on_policy(steps: Steps, gamma: float, returns: np.ndarray, gains: MaybeArray) -> None:
     """The case rho = 1, where every estimator is the plain return. `gains` are those from each step on."""
     for e in range(len(returns)):
         returns[e] = 0.0
@@ -120,7 +133,7 @@ def on_policy(steps: Steps, gamma: float, returns: np.ndarray, gains: np.ndarray
 
 
 @inline
-def _note(by_step: Samples | None, i: Any, x: float, d: float, exponent: int, guard: Any) -> None:
+def _note(by_step: Samples | None, i: uint64, x: float, d: float, exponent: int, guard: MaybeArray) -> None:
     if by_step is not None:
         by_step.x[i], by_step.d[i] = x, d
         if guard is not None:
@@ -136,7 +149,7 @@ def off_policy(
     variate: Variate | None,
     xs: np.ndarray,
     ds: np.ndarray,
-    exponents: np.ndarray | None,
+    exponents: MaybeArray,
     of_states: Samples | None,
     of_actions: Samples | None,
 ) -> bool:

@@ -9,6 +9,8 @@ from mcdist.core.episodes import look_up
 from mcdist.kernels.jit import inline
 from mcdist.kernels.lanes import Scratch, load, spread
 
+MaybeArray = np.ndarray | None  # a kernel is compiled apart for None, which so costs nothing
+
 
 class Terms(NamedTuple):
     """The terms of an estimate sum(X) / sum(D), as the kernels take them: X = x 2^exponent."""
@@ -57,13 +59,13 @@ def power(exponent: float) -> float:
 
 
 @inline
-def at(values: Any, i: Any, default: float) -> float:
+def at(values: MaybeArray, i: int | np.uint64, default: float) -> float:
     """values[i], where None stands for an array of the default."""
     return default if values is None else float(values[i])
 
 
 @inline
-def load_or_ones(weights: Any, i: int) -> Any:
+def load_or_ones(weights: MaybeArray, i: int) -> Any:
     if weights is None:
         return spread(1.0)
     return load(weights, i)

@@ -4,17 +4,19 @@ A visit here is all of an episode's steps in one cell. The steps are sorted by c
 run, which is summed as vectors and added to the cell's record at once.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
 
-from mcdist.estimators.terms.samples import Samples, power
+from mcdist.estimators.terms.samples import MaybeArray, Samples, power
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, pick, seldom, spread, store_compressed
 
 
-class Visits(NamedTuple):
+class SortedVisits(NamedTuple):
+    """A block's visits, one cell's after another's."""
+
     first_step: np.ndarray  # by visit
     repeat_step: np.ndarray  # by repeat, which is a step of a visit other than its first
     repeat_visit: np.ndarray
@@ -26,15 +28,22 @@ class Visits(NamedTuple):
     place: np.ndarray  # by cell: where its next step goes in `order`. It is 0 between calls.
 
 
-def visit_buffers(scratch: Scratch, name: str, steps: int, episodes: int, cells: int) -> Visits:
-    sizes = zip(Visits._fields, [steps] * 6 + [episodes, cells], strict=True)
-    return Visits(*(scratch(name + field, size, uint64 if field == "order" else np.uint32) for field, size in sizes))
+def visit_buffers(scratch: Scratch, name: str, steps: int, episodes: int, cells: int) -> SortedVisits:
+    first_step, repeat_step, repeat_visit, run_cells, ends = (
+        scratch(name + field, steps, np.uint32) for field in SortedVisits._fields[:5]
+    )
+    order = scratch(name + "order", steps, uint64)
+    latest = scratch(name + "latest", episodes, np.uint32)
+    place = scratch(name + "place", cells, np.uint32)
+    return SortedVisits(first_step, repeat_step, repeat_visit, run_cells, ends, order, latest, place)
 
 
 @inline
-def _sort_by_cell(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> int:
+def _sort_by_cell(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, visits: SortedVisits) -> int:
     """Fill in `cells` and `order`, and in `ends` where each cell's steps end there. Returns the number of cells."""
-    cell_of_step, place, runs, steps = visits.first_step, visits.place, uint64(0), uint64(0)
+    cell_of_step = visits.first_step  # which is free until the visits are found
+    place = visits.place
+    runs, steps = uint64(0), uint64(0)
     for i in range(len(outcome)):
         cell = cell_of_step[i] = cell_of[outcome[i]]
         earlier = place[cell]
@@ -49,21 +58,24 @@ def _sort_by_cell(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray,
     for i in range(len(outcome)):
         cell = cell_of_step[i]
         k = place[cell]
-        place[cell], visits.order[k] = k + 1, uint64(i) | uint64(episode[i]) << uint64(32)
+        place[cell] = k + 1
+        visits.order[k] = uint64(i) | uint64(episode[i]) << uint64(32)
     for cell in visits.cells[:runs]:
         place[cell] = 0
     return int(runs)
 
 
 @kernel
-def find_visits(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, visits: Visits) -> tuple[int, int]:
+def find_visits(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, visits: SortedVisits) -> tuple[int, int]:
     """Returns the number of runs, and of visits."""
-    runs, latest = _sort_by_cell(episode, outcome, cell_of, visits), visits.latest.view(np.int32)
+    runs = _sort_by_cell(episode, outcome, cell_of, visits)
+    latest = visits.latest.view(np.int32)
     for e in range(len(latest)):
         latest[e] = -1
     found, repeats, end = 0, uint64(0), uint64(0)
     for run in range(runs):
-        earlier, begin, end = found, end, uint64(visits.ends[run])
+        earlier = found  # the visits to other cells
+        begin, end = end, uint64(visits.ends[run])
         for k in range(begin, end):
             step, e = np.uint32(visits.order[k]), visits.order[k] >> uint64(32)
             visit = signed(latest[e])
@@ -72,7 +84,8 @@ def find_visits(episode: np.ndarray, outcome: np.ndarray, cell_of: np.ndarray, v
             visits.repeat_visit[repeats] = visit
             is_repeat = visit >= earlier
             latest[e] = found + is_repeat * (visit - found)
-            found, repeats = found + 1 - is_repeat, repeats + uint64(is_repeat)
+            found = found + 1 - is_repeat
+            repeats += uint64(is_repeat)
         visits.ends[run] = found
     return signed(runs), found
 
@@ -92,7 +105,7 @@ def find_steps(outcome: np.ndarray, cell_of: np.ndarray, cell: int, steps: np.nd
 
 
 @kernel
-def take_samples(steps: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
+def take_samples(steps: np.ndarray, x: np.ndarray, d: MaybeArray, exponent: MaybeArray, out: Samples) -> None:
     """One array at a time, which keeps more of it in the cache."""
     for k in range(len(steps)):
         out.x[k] = x[steps[k]]
@@ -105,7 +118,9 @@ def take_samples(steps: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: S
 
 
 @kernel
-def add_samples(steps: np.ndarray, numbers: np.ndarray, x: np.ndarray, d: Any, exponent: Any, out: Samples) -> None:
+def add_samples(
+    steps: np.ndarray, numbers: np.ndarray, x: np.ndarray, d: MaybeArray, exponent: MaybeArray, out: Samples
+) -> None:
     """Add the sample of each step to the one in `out` that has its number. With d=None, D counts the samples."""
     for k in range(len(steps)):
         i, v, share = steps[k], numbers[k], 1.0

@@ -12,7 +12,8 @@ from mcdist.core.coverage import TableCoverage, gaps_between
 from mcdist.core.space import TOLERANCE
 from mcdist.errors import McdistError
 from mcdist.estimators.rounded import LeastWeights, Rounding, WeightBound
-from mcdist.estimators.terms.batch import Batch, Recurrence
+from mcdist.estimators.terms.batch import Batch
+from mcdist.estimators.terms.passes import Recurrence
 from mcdist.ingest.cells import FEW_ACTIONS
 from mcdist.ingest.log import CheckedLog
 from mcdist.ingest.options import FURTHER

@@ -18,7 +18,7 @@ from mcdist.estimators.tallies.cells import Cells, Touched, add_cells, row_of
 from mcdist.estimators.terms import backward
 from mcdist.estimators.terms.backward import Steps
 from mcdist.estimators.terms.samples import Samples, samples
-from mcdist.estimators.terms.visits import Visits, find_visits, visit_buffers
+from mcdist.estimators.terms.visits import SortedVisits, find_visits, visit_buffers
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
@@ -98,7 +98,7 @@ def _add(
     steps: Steps,
     pair: np.ndarray,
     count: np.ndarray | None,
-    visits: Visits | None,
+    visits: SortedVisits | None,
     buffers: RoundBuffers,
     d: np.ndarray | None,
     exponent: np.ndarray | None,
@@ -150,7 +150,7 @@ def tally_block(
     ratio: np.ndarray | None,
     count: np.ndarray | None,
     best: np.ndarray | None,
-    visits: Visits | None,
+    visits: SortedVisits | None,
     buffers: RoundBuffers,
 ) -> int:
     """`ratio` is for off-policy control, `count` for a log's counts, `best` for Q-learning, and `visits` for where

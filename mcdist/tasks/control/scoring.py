@@ -8,7 +8,7 @@ import numpy as np
 from mcdist.core.model import Process
 from mcdist.errors import McdistError
 from mcdist.exact.best import Best, best, best_actions
-from mcdist.exact.values import Values, from_start, may_not_end, policy_values
+from mcdist.exact.values import PolicyValues, from_start, may_not_end, policy_values
 from mcdist.problems.source import Source
 from mcdist.tasks.control.improve import UNTRIED
 
@@ -54,7 +54,7 @@ class Scorer:
     def never_ends(self, actions: np.ndarray) -> bool:
         return bool(may_not_end(self.process.model, self.table(actions))[self.process.starts > 0].any())
 
-    def values(self, actions: np.ndarray) -> Values:
+    def values(self, actions: np.ndarray) -> PolicyValues:
         return policy_values(self.process.model, self.table(actions), self.gamma, self.process.max_steps)
 
     def score(self, actions: np.ndarray) -> tuple[float, int | None]:

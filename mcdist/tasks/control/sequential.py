@@ -8,7 +8,7 @@ from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.counted.counter import CountedSteps, HashTable, TransitionCounter, count_steps
 from mcdist.estimators.tallies.cells import Cells, empty
 from mcdist.estimators.terms.backward import Steps
-from mcdist.estimators.terms.visits import Visits, visit_buffers
+from mcdist.estimators.terms.visits import SortedVisits, visit_buffers
 from mcdist.kernels.jit import kernel
 from mcdist.kernels.lanes import Scratch
 from mcdist.problems.played import endless
@@ -38,7 +38,7 @@ def _rounds(
     stop: int,
     ratio: np.ndarray | None,
     best: np.ndarray | None,
-    visits: Visits | None,
+    visits: SortedVisits | None,
     buffers: RoundBuffers,
 ) -> tuple[int, int, bool]:
     """Returns the steps, the cut episodes, and whether it stopped at a round that did not fit in the block."""
