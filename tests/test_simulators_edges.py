@@ -68,3 +68,13 @@ def test_each_odd_statement():
     assert verdicts.pop("b = FALLBACK[@] + len(FALLBACK)") in (Verdict.REFUSED, Verdict.RAISES)
     assert {form for form, verdict in verdicts.items() if verdict not in (Verdict.SAME, Verdict.REFUSED)} == set()
     assert list(verdicts.values()).count(Verdict.SAME) > 0.7 * len(verdicts)
+
+
+@pytest.mark.parametrize(
+    "call", ["math.sin(big)", "math.log(-big)", "math.fmod(big, 2)", "math.log(x - x)", "math.exp(x + 800)"]
+)
+def test_outside_a_domain_math_raises_and_numpy_does_not(call):
+    """The result is only compared, so that no NaN reaches the reward."""
+    form = f"big = math.inf * (abs(x) + 1)\nb = int({call} > 0)"
+    assert judge(in_a_branch(form))[0] is Verdict.RAISES
+    assert judge(in_a_branch(form.replace("int(math.", "int(np.")))[0] is Verdict.SAME

@@ -7,11 +7,19 @@ import math
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, compute, narrowed, reinterpreted
-from mcdist.compiler.arithmetic.polynomials import ROUNDING, called_unless, polynomial, sum_if_clear, times_plus
+from mcdist.compiler.arithmetic.polynomials import (
+    LAST_PLACE,
+    ROUNDING,
+    Library,
+    called_unless,
+    polynomial,
+    sum_if_clear,
+    times_plus,
+)
 from mcdist.compiler.bounds import Bounds
 
 LOG_2, LOG_2_REST = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # the first has 32 bits
-EXP_DOUBT, LOG_DOUBT = 0.012, 0.025  # in units of the last place
+EXP_DOUBT, LOG_DOUBT = 0.012 * LAST_PLACE, 0.025 * LAST_PLACE
 _SMALL = 0.25
 _CUT_OFF = 2e-19  # more than the terms that a series for exp leaves out
 _SHIFT = 1.5 * 2.0**52  # a sum with this is whole, and its low bits are the integer's
@@ -25,7 +33,7 @@ def _high_half(x: Varying) -> Varying:
     return reinterpreted(reinterpreted(x, int) & -(1 << 27), float)
 
 
-def exp(power: Varying) -> Varying:
+def exp(library: Library, power: Varying) -> Varying:
     """2^k exp(x), for a small x."""
     power = numbers.cast(power, float)
     size = numbers.bounds_of(power).size
@@ -46,7 +54,7 @@ def exp(power: Varying) -> Varying:
     value, is_clear = sum_if_clear(head, tail, times_plus(10 * ROUNDING, abs(curve), _CUT_OFF), EXP_DOUBT)
 
     scaled = compute("add", int, reinterpreted(value, int), compute("shl", int, reinterpreted(shifted, int), 52))
-    result = called_unless(both(is_clear, abs(power) < 700), reinterpreted(scaled, float), "exp", power)
+    result = called_unless(both(is_clear, abs(power) < 700), reinterpreted(scaled, float), library, "exp", power)
     return narrowed(result, Bounds(0.0, 2 * math.exp(size))) if size < 700 else result
 
 
@@ -55,7 +63,7 @@ def _exp_of_a_small(x: Varying) -> Varying:
     head, curve = 1 + x, (x * x) * polynomial(_EXP[2:14], x)
     error = times_plus(6 * ROUNDING, curve, _CUT_OFF)
     value, is_clear = sum_if_clear(head, curve + ((1 - head) + x), error, EXP_DOUBT)
-    return called_unless(is_clear, value, "exp", x)
+    return called_unless(is_clear, value, numbers.by_lane, "exp", x)
 
 
 def near_one(number: Varying) -> tuple[Varying, Varying]:
@@ -66,7 +74,7 @@ def near_one(number: Varying) -> tuple[Varying, Varying]:
     return narrowed(reinterpreted(compute("sub", int, bits, compute("shl", int, k, 52)), float), Bounds(0.7, 1.5)), k
 
 
-def log(number: Varying) -> Varying:
+def log(library: Library, number: Varying) -> Varying:
     """k log(2) + log(1 + x), for a small x. With s = x / (2 + x), the last is 2 atanh(s)."""
     number = numbers.cast(number, float)
     mantissa, k = near_one(number)
@@ -86,4 +94,4 @@ def log(number: Varying) -> Varying:
 
     value, is_clear = sum_if_clear(head, tail, error, LOG_DOUBT)
     is_ordinary = both(number >= 2.0**-1022, number < 2.0**1023)
-    return called_unless(both(is_clear, is_ordinary), value, "log", number)
+    return called_unless(both(is_clear, is_ordinary), value, library, "log", number)

@@ -166,6 +166,12 @@ def _opposite(flag: "Varying") -> "Varying | None":
     return Varying(operands[0]) if is_negation and isinstance(operands[0], Register) else None
 
 
+def _are_opposite(a: "Varying", b: "Varying") -> bool:
+    """Whether one is `not` the other."""
+    pairs = (_opposite(a), b), (_opposite(b), a)
+    return any(opposite is not None and _is_same(opposite.register, other.register) for opposite, other in pairs)
+
+
 def _chosen_flag(flag: "Varying", yes: Any, no: Any) -> Any:
     """`a and b` and `a or b` come here, and need no select."""
     if isinstance(yes, Varying) and _is_same(yes.register, flag.register):
@@ -208,13 +214,17 @@ def choose(flag: Any, yes: Any, no: Any) -> Any:
 def both(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
         return cast(b, bool) if a else False
-    return compute("and", bool, a, b) if isinstance(b, Varying) else both(b, a)
+    if not isinstance(b, Varying):
+        return both(b, a)
+    return False if _are_opposite(a, b) else compute("and", bool, a, b)
 
 
 def either(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
         return True if a else cast(b, bool)
-    return compute("or", bool, a, b) if isinstance(b, Varying) else either(b, a)
+    if not isinstance(b, Varying):
+        return either(b, a)
+    return True if _are_opposite(a, b) else compute("or", bool, a, b)
 
 
 def negate(flag: Any) -> Any:
@@ -340,7 +350,7 @@ def _power(base: Any, exponent: Any) -> Any:
     whole = widest(base, exponent) is not float
     if not isinstance(exponent, Varying) and (exponent == 2 or (whole and 0 <= exponent < 64)):
         return math.prod([base] * int(exponent), start=1 if whole else 1.0)
-    power = checked(functools.partial(by_lane, "pow"), base, exponent)
+    power = checked_by_lane("pow", base, exponent)
     if whole and isinstance(exponent, Varying):
         fail_if(exponent < 0, "raises an integer to a negative power (write the base as a float, such as 2.0)")
         return cast(power, int)
@@ -406,21 +416,23 @@ def _as_flag(comparison: str, a: Any, b: Any) -> Any:
     return a if (comparison == "==") == (b == 1) else negate(a)
 
 
+def is_finite(value: Any) -> Any:
+    return abs(cast(value, float)) < math.inf
+
+
 def by_lane(function: str, *values: Any) -> "Varying":
     """A function of the C library, which Python calls too."""
     arguments = [operand(value, float) for value in values]
     return emit("call", float, operand(current().mask, bool), *arguments, detail=function)
 
 
-def is_finite(value: Any) -> Any:
-    return abs(cast(value, float)) < math.inf
-
-
-def checked(function: Callable[..., Any], *values: Any) -> Any:
-    """Python raises an error where C makes an infinity or NaN from finite numbers."""
-    result = function(*values)
-    given_finite = functools.reduce(both, map(is_finite, values))
-    fail_if(both(given_finite, negate(is_finite(result))), OUTSIDE_DOMAIN)
+def checked_by_lane(function: str, *values: Any) -> "Varying":
+    """The same, as `math` calls it. That raises an error for a NaN from no NaN, and an infinity from finite numbers."""
+    result = by_lane(function, *values)
+    floats = [cast(value, float) for value in values]
+    is_new_nan = functools.reduce(both, [each == each for each in floats], result != result)
+    is_new_infinity = functools.reduce(both, map(is_finite, floats), abs(result) == math.inf)
+    fail_if(either(is_new_nan, is_new_infinity), OUTSIDE_DOMAIN)
     return result
 
 
@@ -523,7 +535,7 @@ class Varying:
     __le__, __ge__ = _operator(operator.le, compare, "<=")
     __eq__, _ = _operator(operator.eq, compare, "==")
     __ne__, _ = _operator(operator.ne, compare, "!=")
-    __neg__, _ = _operator(operator.neg, lambda a: a * -1 if a.kind is float else 0 - a)
+    __neg__, _ = _operator(operator.neg, lambda a: -0.0 - a if a.kind is float else 0 - a)
     __pos__, _ = _operator(operator.pos, lambda a: a * 1)
     __abs__, _ = _operator(abs, _magnitude)
 

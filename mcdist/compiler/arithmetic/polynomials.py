@@ -1,6 +1,7 @@
 """What the vector forms of the C library's functions share: a series, and a test of its last bit."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -8,6 +9,8 @@ from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, choose, negate, reinterpreted
 
 ROUNDING = 2.0**-53
+LAST_PLACE = 2 * ROUNDING  # a unit in the last place of 1
+Library = Callable[..., Varying]  # `numbers.by_lane`, as NumPy calls the C library, or `checked_by_lane` for `math`
 
 
 def times_plus(a: Any, b: Any, c: Any) -> Varying:
@@ -39,16 +42,16 @@ def shortened(coefficients: list[Fraction], reach: Fraction, count: int) -> tupl
 
 
 def sum_if_clear(head: Varying, tail: Varying, error: Varying, doubt: Any) -> tuple[Varying, Any]:
-    """head + tail, and whether all within the error and `doubt` units of the last place rounds to the same."""
+    """head + tail, and whether all within the error and the doubt rounds to the same. The doubt is relative."""
     power_of_two = reinterpreted(reinterpreted(head + tail, int) & (0x7FF << 52), float)
-    margin = times_plus(doubt * (2 * ROUNDING), power_of_two, error)
+    margin = times_plus(doubt, power_of_two, error)
     value = head + (tail + margin)
     return value, value == head + (tail - margin)
 
 
-def called_unless(is_clear: Any, value: Varying, function: str, argument: Varying) -> Varying:
-    """The value, or in the other lanes what the C library gives."""
+def called_unless(is_clear: Any, value: Varying, library: Library, function: str, argument: Varying) -> Varying:
+    """The value, or in the other lanes what the C library gives. Only those can be outside the function's domain."""
     with numbers.only_where(negate(is_clear)):
-        called = numbers.by_lane(function, argument)
+        called = library(function, argument)
     result: Varying = choose(is_clear, value, called)
     return result

@@ -9,16 +9,24 @@ import math
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, choose, reinterpreted, rounded
-from mcdist.compiler.arithmetic.polynomials import ROUNDING, called_unless, polynomial, sum_if_clear, times_plus
+from mcdist.compiler.arithmetic.polynomials import (
+    LAST_PLACE,
+    ROUNDING,
+    Library,
+    called_unless,
+    polynomial,
+    sum_if_clear,
+    times_plus,
+)
 
 HALF_PI, HALF_PI_REST = 1.57079632673412561417, 6.07710050650619224932e-11  # the first has 33 bits
-DOUBT, DOUBT_IF_SMALL = 0.05, 0.015  # in units of the last place
+DOUBT, DOUBT_IF_SMALL = 0.05 * LAST_PLACE, 0.015 * LAST_PLACE
 SMALL = {"sin": 0.125, "cos": 0.75}
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 10)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(2, 10)]
 
 
-def sine_or_cosine(name: str, angle: Varying) -> Varying:
+def sine_or_cosine(library: Library, name: str, angle: Varying) -> Varying:
     angle = numbers.cast(angle, float)
     turns = rounded("roundeven", angle * (2 / math.pi))
     near, rest = angle - turns * HALF_PI, turns * HALF_PI_REST
@@ -37,4 +45,4 @@ def sine_or_cosine(name: str, angle: Varying) -> Varying:
     value, is_clear = sum_if_clear(head, tail, error, choose(abs(angle) < SMALL[name], DOUBT_IF_SMALL, DOUBT))
     is_ordinary = both(abs(turns) < 2**20, abs(angle) > 1e-100)
     signed = reinterpreted(value, int) ^ numbers.compute("shl", int, quarter & 2, 62)
-    return called_unless(both(is_clear, is_ordinary), reinterpreted(signed, float), name, angle)
+    return called_unless(both(is_clear, is_ordinary), reinterpreted(signed, float), library, name, angle)

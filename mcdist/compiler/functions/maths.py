@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mcdist.compiler.arithmetic import exponentials, numbers
-from mcdist.compiler.arithmetic.numbers import Varying, both, by_lane, cast, compute, rounded
+from mcdist.compiler.arithmetic.numbers import Varying, both, by_lane, cast, checked_by_lane, compute, rounded
 from mcdist.compiler.bounds import Bounds
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.containers import values
@@ -73,7 +73,7 @@ def _square_root(value: Any) -> Any:
 
 
 def _log(value: Any, base: Any = None) -> Any:
-    log = numbers.checked(exponentials.log, value)
+    log = exponentials.log(checked_by_lane, value)
     return log if base is None else log / (_log(base) if varies(base) else math.log(base))
 
 
@@ -86,8 +86,8 @@ def _combinations(n: Any, k: Any) -> Any:
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(math, name): functools.partial(numbers.checked, f) for name, f in arrays.FLOAT_FUNCTIONS.items()},
-    **{f: functools.partial(numbers.checked, functools.partial(by_lane, f.__name__)) for f in (math.erf, math.lgamma)},
+    **{getattr(math, name): form for name, form in arrays.float_functions(checked_by_lane).items()},
+    **{function: functools.partial(checked_by_lane, function.__name__) for function in (math.erf, math.lgamma)},
     int: lambda x: cast(x, int),
     float: lambda x: cast(x, float),
     round: _round,

@@ -24,10 +24,10 @@ from mcdist.compiler.functions.arrays.shapes import (
     without_axes,
 )
 from mcdist.compiler.functions.arrays.ufuncs import (
-    FLOAT_FUNCTIONS,
     UNIVERSAL,
     clip,
     elementwise,
+    float_functions,
     round_to,
     rounding,
     universal,
@@ -38,13 +38,13 @@ from mcdist.compiler.functions.sums import summable
 from mcdist.compiler.storage.aliases import snapshot
 
 __all__ = [
-    "FLOAT_FUNCTIONS",
     "FUNCTIONS",
     "METHODS",
     "VIEWING",
     "VIEWS",
     "are_equal",
     "elementwise",
+    "float_functions",
     "rank",
     "round_to",
     "rounding",

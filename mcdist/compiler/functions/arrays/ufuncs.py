@@ -9,6 +9,7 @@ import numpy as np
 
 from mcdist.compiler.arithmetic import exponentials, numbers, scalars
 from mcdist.compiler.arithmetic.numbers import both, by_lane, compute, either, negate, typed
+from mcdist.compiler.arithmetic.polynomials import Library
 from mcdist.compiler.arithmetic.sines import sine_or_cosine
 from mcdist.compiler.code import Unsupported
 from mcdist.compiler.containers.comparing import truth
@@ -102,18 +103,24 @@ def universal(function: Any, *arguments: Any) -> Any:
 
 
 _IN_C = "tan asin acos atan atan2 sinh cosh tanh expm1 log1p log2 log10 pow hypot cbrt fmod".split()
-FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: functools.partial(by_lane, name) for name in _IN_C},
-    **{name: functools.partial(sine_or_cosine, name) for name in ("sin", "cos")},
-    "exp": exponentials.exp,
-    **{name: functools.partial(compute, name, float) for name in ("sqrt", "fabs", "copysign")},
-}
+
+
+def float_functions(library: Library) -> dict[str, Callable[..., Any]]:
+    """By name, those that both NumPy and `math` have. The two differ in how they call the C library."""
+    return {
+        **{name: functools.partial(library, name) for name in _IN_C},
+        **{name: functools.partial(sine_or_cosine, library, name) for name in ("sin", "cos")},
+        "exp": functools.partial(exponentials.exp, library),
+        **{name: functools.partial(compute, name, float) for name in ("fabs", "copysign")},
+    }
+
 
 # NumPy's functions of single numbers.
 UNIVERSAL: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): function for name, function in FLOAT_FUNCTIONS.items()},
+    **{getattr(np, name): function for name, function in float_functions(by_lane).items()},
     **{getattr(np, name): rounding(name) for name in ("floor", "ceil", "trunc")},
-    np.log: exponentials.log,
+    np.log: functools.partial(exponentials.log, by_lane),
+    np.sqrt: functools.partial(compute, "sqrt", float),
     np.fmod: lambda *both: by_lane("fmod", *[numbers.within(each, numbers.EXACT) for each in both]),
     np.rint: rounding("roundeven"),
     np.abs: abs,
