@@ -22,7 +22,7 @@ import numpy as np
 import mcdist
 from mcdist.compiler import code
 from mcdist.compiler.frontend import comprehensions
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.function_acting import DrawingActing
 from mcdist.problems.simulator.game import Game

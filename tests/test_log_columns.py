@@ -7,7 +7,7 @@ from helpers import ONE_THREAD
 
 from mcdist import McdistError
 from mcdist.core.columns import Column
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.base import UNIFORM
 from mcdist.policies.logged import LogPolicy
 from mcdist.policies.roles import Policies

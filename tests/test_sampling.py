@@ -21,9 +21,9 @@ from mcdist.core.model import Process
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.terms.workspace import Workspace
-from mcdist.kernels import lanes
-from mcdist.kernels.lanes import Scratch, load, store
+from mcdist.kernels.lanes import load, store
 from mcdist.kernels.philox import philox
+from mcdist.kernels.scratch import Scratch, aligned
 from mcdist.problems import played
 from mcdist.problems import source as base
 from mcdist.problems.table import summed
@@ -64,7 +64,7 @@ def test_philox_matches_published_vectors(counter, key, expected):
 
 @given(st.integers(0, 300), st.sampled_from([bool, np.uint32, np.float64]))
 def test_aligned_buffers_have_their_size(size, dtype):
-    buffer = lanes.aligned(size, dtype)
+    buffer = aligned(size, dtype)
     assert len(buffer) == size and (size == 0 or buffer.ctypes.data % 64 == 0)
 
 

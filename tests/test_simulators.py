@@ -18,7 +18,7 @@ from examples import inventory
 from examples.racetrack import racetrack
 from mcdist import envs
 from mcdist.compiler.backend.machine import Machine
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator import sharing
 from mcdist.problems.simulator.function_acting import DrawingActing

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mcdist
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.function_acting import DrawingActing
 from mcdist.problems.simulator.game import Game

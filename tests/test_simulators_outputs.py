@@ -8,7 +8,7 @@ from helpers import refused
 
 import mcdist
 from mcdist.core.metrics import Aggregate
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.simulator.acting import NoActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.outputs import Outputs

@@ -27,7 +27,7 @@ _TUPLE_METHODS = [
 _OBJECT_METHODS = [f"__{name}__" for name in "new del getattr getattribute".split()]
 
 
-class Live(np.ndarray):
+class InputTable(np.ndarray):
     """A flat table of ours, which compiled code reads in place and unchecked. It may be changed between calls."""
 
 
@@ -92,7 +92,7 @@ class PartialEntry(StandIn):
 _CONTAINERS: dict[type, type] = {
     tuple: tuple,
     **dict.fromkeys((list, PrivateList), list),
-    **dict.fromkeys((np.ndarray, np.memmap, Live), np.ndarray),
+    **dict.fromkeys((np.ndarray, np.memmap, InputTable), np.ndarray),
     **dict.fromkeys((dict, OrderedDict, defaultdict, Counter, MappingProxyType), dict),
     **dict.fromkeys((set, frozenset), set),
 }

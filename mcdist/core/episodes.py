@@ -12,7 +12,8 @@ import pyarrow as pa
 from mcdist.core.features import Features
 from mcdist.core.metrics import Aggregate
 from mcdist.kernels.jit import kernel
-from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, load, spread, store_compressed
+from mcdist.kernels.lanes import WORD_LANES, count, lane_numbers, load, spread, store_compressed
+from mcdist.kernels.scratch import Scratch
 
 MAX_BLOCK_STEPS = 1 << 25  # so also the limit on one episode
 MIN_PROBABILITY = 1e-200  # a smaller behavior probability would overflow a ratio

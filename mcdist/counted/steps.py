@@ -9,7 +9,7 @@ from mcdist.core.episodes import Episodes, look_up, sort_by_episode
 from mcdist.core.table import END
 from mcdist.counted.transitions import CHANCE, CUT, SPAN, START, keys_of, records_of
 from mcdist.kernels.jit import kernel, signed
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 
 LARGEST_RATIO = 10.0  # in an episode's past, as a few rows must not decide the test for a memory
 

@@ -20,7 +20,8 @@ from mcdist.exact.linear import DIRECT, Sparse, diverging, series
 from mcdist.exact.moves import Moves, merged, unmerged
 from mcdist.exact.values import from_start, horizon, leak, settled, sweeps
 from mcdist.kernels.jit import inline, kernel
-from mcdist.kernels.lanes import aligned, prefetch
+from mcdist.kernels.lanes import prefetch
+from mcdist.kernels.scratch import aligned
 
 U0, U1, U2, W1, W2, M, VALUE = range(7)  # a state's row: the unknowns, and v
 WIDTH = 8  # of a row, so that it is one cache line

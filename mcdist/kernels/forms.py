@@ -6,10 +6,10 @@ the same bits: tests/test_forms.py holds each to what NumPy gives.
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba.core import cgutils
 
 from mcdist.kernels.cpu import InstructionSet, instruction_set
@@ -22,23 +22,23 @@ def register_floats() -> int:
     return 8 if instruction_set() is InstructionSet.AVX512 else 4
 
 
-def call(builder: Any, name: str, result: ir.Type, *args: Any) -> Any:
+def call(builder: IRBuilder, name: str, result: ir.Type, *args: Value) -> Value:
     """Call one of LLVM's intrinsics."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def shuffle(builder: Any, left: Any, right: Any, lanes: Iterable[int]) -> Any:
+def shuffle(builder: IRBuilder, left: Value, right: Value, lanes: Iterable[int]) -> Value:
     """These lanes of the two vectors, laid end to end."""
     order = list(lanes)
     return builder.shuffle_vector(left, right, ir.VectorType(I32, len(order))(order))
 
 
-def pieces(builder: Any, vector: Any, width: int) -> list[Any]:
+def pieces(builder: IRBuilder, vector: Value, width: int) -> list[Value]:
     return [shuffle(builder, vector, vector, range(i, i + width)) for i in range(0, vector.type.count, width)]
 
 
-def joined(builder: Any, vectors: list[Any]) -> Any:
+def joined(builder: IRBuilder, vectors: list[Value]) -> Value:
     """The reverse of `pieces`."""
     while len(vectors) > 1:
         lanes = range(2 * vectors[0].type.count)
@@ -46,19 +46,19 @@ def joined(builder: Any, vectors: list[Any]) -> Any:
     return vectors[0]
 
 
-def from_scalars(builder: Any, scalars: list[Any]) -> Any:
+def from_scalars(builder: IRBuilder, scalars: list[Value]) -> Value:
     vector = ir.VectorType(scalars[0].type, len(scalars))(None)
     for lane, scalar in enumerate(scalars):
         vector = builder.insert_element(vector, scalar, I32(lane))
     return vector
 
 
-def spread(builder: Any, scalar: Any, lanes: int) -> Any:
+def spread(builder: IRBuilder, scalar: Value, lanes: int) -> Value:
     single = from_scalars(builder, [scalar])
     return shuffle(builder, single, single, [0] * lanes)
 
 
-def unzipped(builder: Any, left: Any, right: Any) -> tuple[Any, Any]:
+def unzipped(builder: IRBuilder, left: Value, right: Value) -> tuple[Value, Value]:
     """The even lanes, and the odd lanes, of words or floats.
 
     Each 128 bits of a result come from the same 128 bits of `left` and then of `right`, which is one quick shuffle.
@@ -69,13 +69,13 @@ def unzipped(builder: Any, left: Any, right: Any) -> tuple[Any, Any]:
     return shuffle(builder, left, right, even), shuffle(builder, left, right, [lane + 1 for lane in even])
 
 
-def transposed(builder: Any, *rows: Any) -> list[Any]:
+def transposed(builder: IRBuilder, *rows: Value) -> list[Value]:
     """The columns of four rows of four floats."""
     upper, lower = unzipped(builder, *rows[:2]), unzipped(builder, *rows[2:])
     return [shuffle(builder, upper[i], lower[i], half) for half in ((0, 1, 4, 5), (2, 3, 6, 7)) for i in (0, 1)]
 
 
-def _masks(builder: Any, flags: Any, width: int) -> list[Any]:
+def _masks(builder: IRBuilder, flags: Value, width: int) -> list[Value]:
     """For each piece of so many flags, the 64-bit number whose bits they are."""
     if instruction_set() is InstructionSet.AVX2:  # where a flag is a whole word, which LLVM would first pack to a byte
         words = builder.sext(flags, ir.VectorType(I32, flags.type.count))
@@ -86,13 +86,13 @@ def _masks(builder: Any, flags: Any, width: int) -> list[Any]:
     return [builder.zext(mask, I64) for mask in masks]
 
 
-def count(builder: Any, flags: Any) -> Any:
+def count(builder: IRBuilder, flags: Value) -> Value:
     """How many of 8 or 16 flags are set."""
     width = 8 if instruction_set() is InstructionSet.AVX2 else flags.type.count
     return functools.reduce(builder.add, [builder.ctpop(mask) for mask in _masks(builder, flags, width)])
 
 
-def look_up(builder: Any, table: Any, places: Any, lanes: int) -> list[Any]:
+def look_up(builder: IRBuilder, table: Value, places: Value, lanes: int) -> list[Value]:
     """table[places[lane]] for each lane, one at a time: on many CPUs the gather instruction is far slower."""
     found = []
     for lane in range(lanes):
@@ -102,7 +102,7 @@ def look_up(builder: Any, table: Any, places: Any, lanes: int) -> list[Any]:
     return found
 
 
-def look_up_pairs(builder: Any, table: Any, places: Any, kind: ir.VectorType) -> tuple[Any, Any]:
+def look_up_pairs(builder: IRBuilder, table: Value, places: Value, kind: ir.VectorType) -> tuple[Value, Value]:
     """The first and the second numbers of the pairs at these places, in a table of pairs of words or of floats.
 
     The pairs are dealt to two vectors, 128 bits at a time, so that `unzipped` leaves them in order.
@@ -116,7 +116,7 @@ def look_up_pairs(builder: Any, table: Any, places: Any, kind: ir.VectorType) ->
     return unzipped(builder, *(builder.bitcast(joined(builder, chunks[side::2]), kind) for side in (0, 1)))
 
 
-def _orders(builder: Any, width: int, parts: int) -> Any:
+def _orders(builder: IRBuilder, width: int, parts: int) -> Value:
     """A constant table. Row m lists the lanes whose bits are set in m, each as `parts` consecutive bytes."""
     name = f"mcdist.orders.{width}.{parts}"
     if name not in builder.module.globals:
@@ -129,21 +129,21 @@ def _orders(builder: Any, width: int, parts: int) -> Any:
     return builder.bitcast(builder.module.globals[name], ir.VectorType(I8, width * parts).as_pointer())
 
 
-def _compressed_avx2(builder: Any, words: Any, mask: Any) -> Any:
+def _compressed_avx2(builder: IRBuilder, words: Value, mask: Value) -> Value:
     order = builder.load(builder.gep(_orders(builder, 8, 1), [mask]))
     return call(builder, "llvm.x86.avx2.permd", words.type, words, builder.zext(order, words.type))
 
 
-def _compressed_neon(builder: Any, words: Any, mask: Any) -> Any:
+def _compressed_neon(builder: IRBuilder, words: Value, mask: Value) -> Value:
     order = builder.load(builder.gep(_orders(builder, 4, 4), [mask]))
     moved = call(builder, "llvm.aarch64.neon.tbl1.v16i8", order.type, builder.bitcast(words, order.type), order)
     return builder.bitcast(moved, words.type)
 
 
-def store_compressed(builder: Any, address: Any, words: Any, flags: Any) -> None:
+def store_compressed(builder: IRBuilder, address: Value, words: Value, flags: Value) -> None:
     """Write the flagged ones of 8 or 16 words side by side, from a word's address. The others' room gets junk."""
 
-    def write(value: Any) -> None:
+    def write(value: Value) -> None:
         builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=4)
 
     if instruction_set() is InstructionSet.AVX512:

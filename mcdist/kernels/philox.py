@@ -3,9 +3,8 @@
 The key is the seed. The counter is (episode, low half; episode, high half; draw; run).
 """
 
-from typing import Any
-
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
 from numba.core import cgutils
 
@@ -19,12 +18,12 @@ ROUNDS = 7
 FACTOR_0, FACTOR_1 = 0xD2511F53, 0xCD9E8D57
 
 
-def _swapped(builder: Any, words: Any) -> Any:
+def _swapped(builder: IRBuilder, words: Value) -> Value:
     """The middle two of each four lanes change places."""
     return forms.shuffle(builder, words, words, (i + j for i in range(0, WORD_LANES, 4) for j in (0, 2, 1, 3)))
 
 
-def _swapped_high_words(builder: Any, words: Any, factor: int) -> Any:
+def _swapped_high_words(builder: IRBuilder, words: Value, factor: int) -> Value:
     """The high words of the products, in the order of `_swapped`, which takes one shuffle where their own takes two."""
     pairs = builder.bitcast(words, ir.VectorType(I64, WORD_LANES // 2))
     halves = builder.and_(pairs, pairs.type(0xFFFFFFFF)), builder.lshr(pairs, pairs.type(32))
@@ -33,7 +32,7 @@ def _swapped_high_words(builder: Any, words: Any, factor: int) -> Any:
 
 
 @operation(lambda seed, c0, c1, c2, c3: types.UniTuple(WORDS, 4)(types.int64, c0, c1, c2, c3))
-def philox(builder: Any, seed: Any, c0: Any, c1: Any, c2: Any, c3: Any) -> Any:
+def philox(builder: IRBuilder, seed: Value, c0: Value, c1: Value, c2: Value, c3: Value) -> Value:
     """Four words for each lane's counter.
 
     The lanes of c1 and c3 stand swapped against those of c0 and c2, and each round swaps them all.

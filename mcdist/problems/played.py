@@ -6,7 +6,7 @@ import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes
 from mcdist.errors import McdistError
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.source import BLOCK_STEPS, LONG_BLOCK_STEPS, Shard, Source
 
 

@@ -12,8 +12,8 @@ from mcdist.core.episodes import Episodes
 from mcdist.core.labels import Labels
 from mcdist.core.metrics import Metrics
 from mcdist.core.space import Space
-from mcdist.kernels.lanes import Scratch
 from mcdist.kernels.philox import STREAM
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.numbering import Numbering
 from mcdist.settings.groups import MAX_EPISODES
 

@@ -10,7 +10,7 @@ from mcdist.core.episodes import Episodes
 from mcdist.core.labels import Labels
 from mcdist.core.space import Space
 from mcdist.errors import McdistError
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem
 from mcdist.problems.numbering import Notes, Numbering

@@ -11,7 +11,7 @@ from mcdist.core.episodes import Episodes
 from mcdist.core.labels import Labels
 from mcdist.core.space import Space
 from mcdist.io.tables.folders import TableFile
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.base import ANY_STATE
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.executor import Executor, executor_kind

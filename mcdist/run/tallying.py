@@ -11,7 +11,7 @@ from mcdist.core.episodes import Episodes
 from mcdist.estimators.terms.batch import Batch
 from mcdist.estimators.terms.workspace import Workspace
 from mcdist.exact.discount import check_faded
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.totals import Request, Totals
 from mcdist.run.worker import Reducer

@@ -8,7 +8,7 @@ from typing import Any
 from mcdist.core.cancelling import cancelled_by, check_cancelled
 from mcdist.core.episodes import Episodes
 from mcdist.io.locations import Location
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.store.packing import Document
 from mcdist.store.shards import Saver

@@ -16,7 +16,7 @@ from mcdist.core.observations import to_arrow
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
 from mcdist.kernels.jit import kernel
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.store.packing import Document
 from mcdist.store.receipts import leave_receipt
 

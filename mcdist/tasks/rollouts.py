@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mcdist.core.episodes import Episodes
 from mcdist.errors import McdistError
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.roles import Policies, choose_policies
 from mcdist.problems.base import Problem
 from mcdist.problems.gym.problem import doubts_of_table

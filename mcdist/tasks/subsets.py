@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.episodes import Episodes
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.worker import Reducer
 

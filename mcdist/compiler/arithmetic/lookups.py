@@ -8,13 +8,13 @@ from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, cast, compute
 from mcdist.compiler.bounds import INT64, UNKNOWN, Bounds, around_zero
 from mcdist.compiler.code import Unsupported, current
-from mcdist.compiler.known import Live
+from mcdist.compiler.known import InputTable
 
 
 def entry(table: np.ndarray, index: Any) -> Any:
     """As Python's own number. Junk in idle lanes reads some entry."""
     kind = numbers.widest(table[0])
-    if isinstance(table, Live):
+    if isinstance(table, InputTable):
         return _fetch(table, index, UNKNOWN if kind is float else around_zero(2**31 - 1))
     if table.tobytes() == table[:1].tobytes() * len(table):
         return table[0].item()

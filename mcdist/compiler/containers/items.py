@@ -34,7 +34,7 @@ from mcdist.compiler.containers.values import (
     settle,
     varies,
 )
-from mcdist.compiler.known import Live, StandIn, is_a, is_table, unknown_type
+from mcdist.compiler.known import InputTable, StandIn, is_a, is_table, unknown_type
 from mcdist.compiler.storage import memory, positions, queues
 from mcdist.compiler.storage.aliases import is_owned, mask_for_writing, own, root_of, snapshot
 from mcdist.compiler.storage.positions import MAX_CASES
@@ -67,7 +67,7 @@ def item(container: Any, key: Any) -> Any:
         return _item_of_stored(container, key)
     if isinstance(key, Stored):
         return _item_of_stored(memory.stored(container), key)
-    if isinstance(container, Live):
+    if isinstance(container, InputTable):
         return look_up(container, key)
     if type(container) is Counter:
         return get(container, key, 0)

@@ -141,7 +141,7 @@ def native(value: Any) -> Any:
 
 @direct
 def known_within(number: Any, low: float, high: float) -> Any:
-    """The same number. It tells the compiler of bounds that it cannot see, as through a loop or a series."""
+    """The same number. It tells the compiler of bounds it cannot see, as through a loop, a series or an input table."""
     return numbers.narrowed(number, Bounds(low, high))
 
 

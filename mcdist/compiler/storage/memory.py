@@ -14,7 +14,7 @@ from mcdist.compiler.arithmetic.scalars import Types
 from mcdist.compiler.bounds import FLAG, Bounds
 from mcdist.compiler.code import MAX_ITEMS, Unsupported, current
 from mcdist.compiler.instructions import Operand, Region
-from mcdist.compiler.known import Live, is_a, is_table
+from mcdist.compiler.known import InputTable, is_a, is_table
 from mcdist.compiler.storage.aliases import mask_for_writing, own, snapshot
 from mcdist.compiler.storage.stored import MAX_SIZE, Buffer, Stored, Version, new_window, plus
 from mcdist.compiler.storage.sweeps import each_place, sweep
@@ -44,7 +44,7 @@ def is_storable(value: Any) -> bool:
     """Whether it is in memory, or is a list or an array of plain numbers."""
     if isinstance(value, Stored):
         return True
-    if type(value) is Live:
+    if type(value) is InputTable:
         return False
     if is_table(value):
         is_exact = value.dtype.kind not in "iu" or not value.size or Bounds(value.min(), value.max()).inside(EXACT)

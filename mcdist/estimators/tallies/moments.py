@@ -14,7 +14,6 @@ from mcdist.estimators.terms.samples import MaybeArray, at, load_or_ones, power
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import FLOAT_LANES as LANES
 from mcdist.kernels.lanes import (
-    aligned,
     join,
     larger,
     largest,
@@ -29,6 +28,7 @@ from mcdist.kernels.lanes import (
     total,
     transposed,
 )
+from mcdist.kernels.scratch import aligned
 
 # The first cache line holds all that changes while every D is 1 and every exponent 0. A narrow record has only that.
 CENTRE, X_EXPONENT, D, Z, Z2, Z3D, Z4, CUT = range(8)

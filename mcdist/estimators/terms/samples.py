@@ -7,7 +7,8 @@ import numpy as np
 
 from mcdist.core.episodes import look_up
 from mcdist.kernels.jit import inline
-from mcdist.kernels.lanes import Scratch, load, spread
+from mcdist.kernels.lanes import load, spread
+from mcdist.kernels.scratch import Scratch
 
 MaybeArray = np.ndarray | None  # a kernel is compiled apart for None, which so costs nothing
 

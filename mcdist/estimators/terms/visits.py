@@ -11,7 +11,8 @@ from numpy import uint64
 
 from mcdist.estimators.terms.samples import MaybeArray, Samples, power
 from mcdist.kernels.jit import inline, kernel, signed
-from mcdist.kernels.lanes import WORD_LANES, Scratch, count, lane_numbers, pick, seldom, spread, store_compressed
+from mcdist.kernels.lanes import WORD_LANES, count, lane_numbers, pick, seldom, spread, store_compressed
+from mcdist.kernels.scratch import Scratch
 
 
 class SortedVisits(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from mcdist.estimators.terms.facts import EpisodeFacts
 from mcdist.estimators.terms.samples import Terms
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 
 
 class ReferenceTerms:

@@ -15,7 +15,7 @@ from mcdist.core.observations import Observations, join, take, to_arrow
 from mcdist.core.space import Space
 from mcdist.envs.gym_env import GymEnv
 from mcdist.errors import McdistError, UserCodeError
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.audit import DrawsGlobally
 from mcdist.policies.base import Policy
 from mcdist.policies.group import PolicyGroup

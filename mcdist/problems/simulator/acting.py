@@ -2,14 +2,12 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.compiler.arithmetic.numbers import narrowed
-from mcdist.compiler.bounds import Bounds
-from mcdist.compiler.containers.values import direct
-from mcdist.compiler.known import Live
+from mcdist.compiler.containers.values import known_within
+from mcdist.compiler.known import InputTable
 from mcdist.core import coverage
 from mcdist.core.space import Space
 from mcdist.envs.simulator.draws import Random
@@ -32,7 +30,7 @@ class Acting:
     """Takes the behavior's actions, and gives the targets' ratios for them."""
 
     weights = chances = 0  # how many ratios and chances a choice has
-    inputs: Sequence[Live] = ()  # what compiled code reads in place, so that another acting's may stand there
+    inputs: Sequence[InputTable] = ()  # what compiled code reads in place, so that another acting's may stand there
     has_parameters = False  # whether those are the numbers that the user gave a function
     form: object = None  # equal for two that differ in nothing but their inputs
 
@@ -62,12 +60,6 @@ def cumulative(chances: np.ndarray) -> np.ndarray:
     return np.where((sums >= sums[..., -1:]) & (sums > 0), 1.0, sums)
 
 
-@direct
-def _at_most(action: int, last: int) -> int:
-    """The same action. It tells the compiler what that cannot see in a table that is read in place."""
-    return cast(int, narrowed(action, Bounds(0, last)))
-
-
 class TableActing(Acting):
     """Acts by tables. Exploring starts use a second one, below the first. Control's tables are read in place.
 
@@ -80,8 +72,8 @@ class TableActing(Acting):
         rows = np.vstack([tables.behavior, space.uniform()]) if exploring else tables.behavior
         self.lacks_states = not rows.any(axis=1).all()
         self.depth = (self.actions - 1 + self.lacks_states).bit_length()  # of a binary search in a row
-        self.sums = np.ones(len(rows) << self.depth).view(Live)
-        self.table = np.empty(rows.size if exploring else 0).view(Live)
+        self.sums = np.ones(len(rows) << self.depth).view(InputTable)
+        self.table = np.empty(rows.size if exploring else 0).view(InputTable)
         self.refresh(np.arange(len(rows)), rows)
 
         self.only_action = self.only_sums = None  # shortcuts, which choose as the search would
@@ -91,7 +83,7 @@ class TableActing(Acting):
             self.only_sums = [total for total in cumulative(rows[0]).tolist() if total < 1]
 
         targets = [np.vstack([target, target]) if exploring else target for target in carried]
-        self.ratios = [ratio_table(target, rows).ravel().view(Live) for target in targets]
+        self.ratios = [ratio_table(target, rows).ravel().view(InputTable) for target in targets]
         self.weights = len(targets)
         self.chances = int(exploring)
 
@@ -105,7 +97,7 @@ class TableActing(Acting):
             other.only_sums = None
             other.inputs = [self.sums, self.table, *self.ratios]
             if self.only_action is not None:
-                other.only_action = self.only_action.view(Live)
+                other.only_action = self.only_action.view(InputTable)
                 other.inputs = [*other.inputs, other.only_action]
             other.form = self.exploring, self.lacks_states, self.weights, len(other.inputs)
             yield other
@@ -121,7 +113,8 @@ class TableActing(Acting):
         if self.only_action is None:
             action = self._draw(row, rng)
         else:
-            action = _at_most(int(self.only_action[row]), self.actions if self.lacks_states else self.actions - 1)
+            last = self.actions if self.lacks_states else self.actions - 1
+            action = known_within(int(self.only_action[row]), 0, last)
         if self.lacks_states and action == self.actions:
             raise self._lacking(state)
         pair = row * self.actions + action

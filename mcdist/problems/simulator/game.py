@@ -10,7 +10,7 @@ import numpy as np
 
 from mcdist.compiler.containers.values import always, by_case, direct
 from mcdist.compiler.functions.arrays import rank
-from mcdist.compiler.known import Live, class_of
+from mcdist.compiler.known import InputTable, class_of
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.core.labels import label_text
 from mcdist.core.model_checks import MAX_REWARD
@@ -71,7 +71,7 @@ class Game:
         self.actions = len(simulator.space.actions)
         self.names = list(simulator.ranges)
         self.start_state = only_state(starts)
-        self.starts = None if starts is None else cumulative(starts).view(Live)
+        self.starts = None if starts is None else cumulative(starts).view(InputTable)
 
     @property
     def rules(self) -> Hashable:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mcdist.core.episodes import sort_by_episode
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import SimulatorSource

@@ -9,7 +9,7 @@ import numpy as np
 from mcdist.compiler.arithmetic.numbers import kind_of
 from mcdist.compiler.arithmetic.scalars import NUMPY_TYPES
 from mcdist.compiler.bounds import INT32
-from mcdist.compiler.known import Live
+from mcdist.compiler.known import InputTable
 from mcdist.policies.base import Answer, Rng
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.states import State
@@ -35,7 +35,7 @@ class Parameterized:
         self.order = list(keywords)
 
     @property
-    def inputs(self) -> list[Live]:
+    def inputs(self) -> list[InputTable]:
         return list(self.cells.values())
 
     def constants(self) -> list[object]:
@@ -63,8 +63,8 @@ def _can_be_an_input(value: object, kinds: tuple[type, ...]) -> bool:
     return not isinstance(value, int | np.integer) or INT32.low < int(value) <= INT32.high
 
 
-def _cell(number: object) -> Live:
-    return np.array([number], float if kind_of(number) is float else np.int64).view(Live)
+def _cell(number: object) -> InputTable:
+    return np.array([number], float if kind_of(number) is float else np.int64).view(InputTable)
 
 
 def _identity(value: object) -> object:

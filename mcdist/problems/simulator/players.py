@@ -11,7 +11,7 @@ import numpy as np
 from mcdist.compiler.frontend.calls import GENERATORS
 from mcdist.envs.simulator.generator import FullRandom
 from mcdist.errors import McdistError
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.played import endless
 from mcdist.problems.simulator import wave
 from mcdist.problems.simulator.game import Game, LiveEpisode, Step

@@ -15,7 +15,8 @@ from mcdist.core.metrics import Aggregate, Reduction
 from mcdist.envs.simulator.draws import Random
 from mcdist.envs.simulator.generator import FullRandom
 from mcdist.errors import McdistError
-from mcdist.kernels.lanes import WORD_LANES, Scratch
+from mcdist.kernels.lanes import WORD_LANES
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.numbering import Numbering
 from mcdist.problems.played import PlayedSource, endless
 from mcdist.problems.simulator.acting import Acting, Choice, NoActing

@@ -10,7 +10,8 @@ from mcdist.core.coverage import TableCoverage
 from mcdist.core.episodes import Episodes, Outcomes, SummedOutcomes, counting
 from mcdist.envs.simulator.draws import STREAM
 from mcdist.errors import McdistError
-from mcdist.kernels.lanes import WORD_LANES, Scratch
+from mcdist.kernels.lanes import WORD_LANES
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.played import PlayedSource
 from mcdist.problems.simulator.acting import TableActing, cumulative

@@ -13,7 +13,7 @@ from mcdist.compiler.backend.regions import scratch_size, without_copies
 from mcdist.compiler.code import Code, Fault
 from mcdist.compiler.instructions import ROW_LANES
 from mcdist.core.cancelling import check_cancelled
-from mcdist.kernels.lanes import aligned
+from mcdist.kernels.scratch import aligned
 
 REPORT_WORK = 1 << 25  # instructions between two reports: some milliseconds
 PAYING_PASSES = 1 << 21  # over a routine, in which looking out for its branches costs about what compiling it does

@@ -9,7 +9,7 @@ from mcdist.core.columns import LogRows
 from mcdist.core.episodes import Episodes, NeverTaken, Outcomes, in_order, look_up
 from mcdist.core.features import Features
 from mcdist.errors import McdistError
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.rows import NEEDS_TABLE, LazyTable, RowPolicy
 from mcdist.problems.pairs import PairOutcomes, PairPolicies
 from mcdist.problems.source import Shard, Snapshot, Source

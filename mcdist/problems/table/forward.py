@@ -11,7 +11,8 @@ import numpy as np
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.estimators.terms.backward import WINDOW, out_of_window, rescale
 from mcdist.kernels.jit import inline, signed
-from mcdist.kernels.lanes import FLOAT_LANES, Scratch, load, pick, pick_pairs, spread, store
+from mcdist.kernels.lanes import FLOAT_LANES, load, pick, pick_pairs, spread, store
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.table.wavefront import FRONT, ROOM, Walk, Wave, begin_wave, squeeze, step
 
 GAIN, WEIGHT = range(2)

@@ -11,7 +11,7 @@ from mcdist.core.arrays import frozen
 from mcdist.core.episodes import MAX_BLOCK_STEPS, Episodes, Outcomes, SummedOutcomes
 from mcdist.core.model import Model, Process
 from mcdist.kernels.jit import kernel
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.pairs import PairPolicies, off_policy
 from mcdist.problems.source import LONG_BLOCK_STEPS, SUMMED_STEPS, Shard, only_state
 from mcdist.problems.table import alias, forward, summed, wavefront

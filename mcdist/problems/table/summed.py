@@ -6,8 +6,9 @@ import numpy as np
 
 from mcdist.core.episodes import MAX_BLOCK_STEPS
 from mcdist.kernels.jit import kernel
-from mcdist.kernels.lanes import WORD_LANES, Scratch
+from mcdist.kernels.lanes import WORD_LANES
 from mcdist.kernels.philox import stretch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.table import forward
 from mcdist.problems.table.wavefront import Walk, Wave
 

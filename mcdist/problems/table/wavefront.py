@@ -13,7 +13,6 @@ import numpy as np
 from mcdist.kernels.jit import inline, kernel, signed
 from mcdist.kernels.lanes import WORD_LANES as LANES
 from mcdist.kernels.lanes import (
-    Scratch,
     count,
     lane_numbers,
     load,
@@ -26,6 +25,7 @@ from mcdist.kernels.lanes import (
     where,
 )
 from mcdist.kernels.philox import philox, stretch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.table.alias import Slots
 
 WAVE = 1024

@@ -20,7 +20,7 @@ from mcdist.estimators.terms.backward import Steps
 from mcdist.estimators.terms.samples import Samples, samples
 from mcdist.estimators.terms.visits import SortedVisits, find_visits, visit_buffers
 from mcdist.kernels.jit import inline, kernel
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.shard_result import Counts, ShardResult
 from mcdist.run.worker import Reducer

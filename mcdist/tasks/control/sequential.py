@@ -10,7 +10,7 @@ from mcdist.estimators.tallies.cells import Cells, empty
 from mcdist.estimators.terms.backward import Steps
 from mcdist.estimators.terms.visits import SortedVisits, visit_buffers
 from mcdist.kernels.jit import kernel
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.problems.played import endless
 from mcdist.problems.table import alias, wavefront
 from mcdist.problems.table.source import TableSource, refresh

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from mcdist.core.cancelling import check_cancelled
 from mcdist.errors import listing
 from mcdist.estimators.metrics import named_metrics
-from mcdist.kernels.lanes import Scratch
+from mcdist.kernels.scratch import Scratch
 from mcdist.policies.roles import Policies
 from mcdist.problems.base import Problem
 from mcdist.problems.sampling import Sampling

@@ -18,7 +18,7 @@ from mcdist.compiler.containers.values import array, entries, look_up, object_ar
 from mcdist.compiler.functions.arrays.shapes import array_of
 from mcdist.compiler.functions.arrays.ufuncs import clip, elementwise, where
 from mcdist.compiler.functions.sequences import sort
-from mcdist.compiler.known import Live, is_table
+from mcdist.compiler.known import InputTable, is_table
 from mcdist.compiler.storage import memory
 from mcdist.compiler.storage.stored import Stored
 
@@ -52,7 +52,7 @@ def rank(table: Any, value: Any, side: str) -> Any:
         return np.asarray(constant(table)).searchsorted(value, side)  # type: ignore[call-overload]
     value = array(value)
     table = entries(table) if varies(table) else np.asanyarray(constant(table))
-    if varies(table) or (len(table) <= 16 and not isinstance(table, Live)):
+    if varies(table) or (len(table) <= 16 and not isinstance(table, InputTable)):
         return sum(passed(entry, value) for entry in table)
     count: Any = 0
     for bit in reversed(range(len(table).bit_length())):
