@@ -9,6 +9,12 @@ import pyarrow as pa
 
 Observation = Any  # what an env shows at a step, or a simulator's state: the user's own type
 Observations = Any  # a batch
+IMMUTABLE_TYPES = frozenset([bool, int, float, str, *np.sctypeDict.values()]) - {np.void}
+
+
+def is_immutable(value: object) -> bool:
+    """Whether it is a number, a text or a flat tuple of such. It then needs no copy, and cannot be changed."""
+    return type(value) in IMMUTABLE_TYPES or (type(value) is tuple and IMMUTABLE_TYPES.issuperset(map(type, value)))
 
 
 def join(function: Callable[[Sequence[Observation]], object], items: Sequence[Observation]) -> Observations:

@@ -73,6 +73,8 @@ def filled_cells(function: FunctionType) -> Iterator[tuple[str, CellType]]:
 def parts(thing: Any) -> dict[Any, Any]:
     """What a thing holds, by key. Of a long container, only the first items."""
     kind = type(thing)  # isinstance would run a proxy's own code
+    if kind in (tuple, list, dict):  # most of what a table in an env is made of, and they have no attributes
+        return _first_items(thing)
     if issubclass(kind, FunctionType):
         closed_over = {name: cell.cell_contents for name, cell in filled_cells(thing)}
         defaults = {"__defaults__": thing.__defaults__, "__kwdefaults__": thing.__kwdefaults__}

@@ -13,7 +13,7 @@ import numpy as np
 from mcdist.core.episodes import MIN_PROBABILITY
 from mcdist.core.generators import Generators, borrowed, by_name, held_generators
 from mcdist.core.labels import Labels, label_text
-from mcdist.core.observations import Observation, unstack
+from mcdist.core.observations import Observation, is_immutable, unstack
 from mcdist.core.space import Space
 from mcdist.errors import McdistError
 from mcdist.io.locations import Location
@@ -37,7 +37,6 @@ from mcdist.policies.reader import BrokenRule, Reader
 
 # A function is asked about every state twice, and then again until either is reached. That shows one that draws.
 REPEAT_CALLS, REPEAT_SECONDS = 20_000, 0.1
-_FIXED = frozenset([bool, int, float, str, *np.sctypeDict.values()]) - {np.void}
 
 
 def _names_code(given: object) -> TypeGuard[str]:
@@ -159,7 +158,7 @@ class FunctionPolicy(Policy):
 
     def _tabulated(self, states: list[Observation], reader: Reader) -> list[list[float]] | np.ndarray:
         def quickest(answers: list[Answer]) -> Ask:
-            return self.function if all(map(_is_fixed, [*states, *answers])) else self.answer
+            return self.function if all(map(is_immutable, [*states, *answers])) else self.answer
 
         answers = self._audit.steady_answers(states, Effort(REPEAT_CALLS, REPEAT_SECONDS), quickest)
         return [_chances(reader, *pair) for pair in zip(states, answers, strict=True)]
@@ -224,13 +223,8 @@ def _differs(answer: Answer, again: Answer) -> bool:
     return repr(again) != repr(answer)  # NaN differs from itself, and is refused later
 
 
-def _is_fixed(value: object) -> bool:
-    """Whether it is flat and cannot be changed, and so needs no copy."""
-    return type(value) in _FIXED or (type(value) is tuple and _FIXED.issuperset(map(type, value)))
-
-
 def _copied(value: Observation) -> Observation:
-    if _is_fixed(value):
+    if is_immutable(value):
         return value
     if isinstance(value, np.ndarray):
         return value.copy()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mcdist.core.generators import borrowed, global_generators, held_generators, same_state
+from mcdist.core.generators import Seedable, borrowed, global_generators, held_generators, same_state
 from mcdist.core.reach import Route, route_name
 from mcdist.envs.gym_env import old_gym
 from mcdist.io.usercode import user_code
@@ -108,9 +108,7 @@ class SeedChecks:
         """The new generators that the seed of reset() does not reach. Those that it sets amiss are noted."""
         held = held_generators(env)
         with borrowed(held.values()):
-            first = _after_reset(env, scramble=1, seed=seeds[0])
-            again = _after_reset(env, scramble=2, seed=seeds[0])
-            other = _after_reset(env, scramble=3, seed=seeds[1])
+            first, again, other = _after_resets(env, held, [seeds[0], seeds[0], seeds[1]])
         unreached = []
         for route in sorted((first.keys() & again.keys() & other.keys()) - self._seen, key=route_name):
             generator, state = first[route]
@@ -201,9 +199,13 @@ def _check_reset(env: Env, unwrapped: Env, seed: int, name: str) -> None:
         raise old_gym(name, "its reset() does not return an observation and a dict")
 
 
-def _after_reset(env: Env, scramble: int, seed: int) -> dict[Route, tuple[object, object]]:
-    """Each generator, and its state, after a reset from states that `scramble` chooses."""
-    contents.scramble(env, scramble)
-    env.reset(seed=seed)
-    generators = {(name,): one for name, one in global_generators().items()} | held_generators(env)
-    return {route: (one.generator, one.get_state()) for route, one in generators.items()}
+def _after_resets(
+    env: Env, held: dict[Route, Seedable], seeds: Sequence[int]
+) -> Iterator[dict[Route, tuple[object, object]]]:
+    """Each generator and its state, after a reset with each seed. Before each, all are put into other states."""
+    for scramble, seed in enumerate(seeds, 1):
+        contents.scramble(held, scramble)
+        env.reset(seed=seed)
+        held = held_generators(env)
+        generators = {(name,): one for name, one in global_generators().items()} | held
+        yield {route: (one.generator, one.get_state()) for route, one in generators.items()}

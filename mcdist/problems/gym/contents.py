@@ -7,12 +7,12 @@ import inspect
 import random
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mcdist.core.generators import by_name, global_generators, held_generators, seed_each, seedable
+from mcdist.core.generators import Seedable, by_name, global_generators, held_generators, seed_each, seedable
 from mcdist.core.reach import MOST_ITEMS, Route, follow, named_in, parts, reach
 from mcdist.problems.gym.replay import exactly
 
@@ -57,9 +57,9 @@ def holds_unseedable_generators(env: Env, unreached: Sequence[Route]) -> bool:
     return any(issubclass(type(thing), random.SystemRandom) for _, thing in reach(env))
 
 
-def scramble(env: Env, seed: int) -> None:
-    """Seed every generator that the env could draw from."""
-    seed_each(global_generators() | by_name(held_generators(env)), seed)
+def scramble(held: Mapping[Route, Seedable], seed: int) -> None:
+    """Seed every generator that an env could draw from: those that it holds, and the global ones."""
+    seed_each(global_generators() | by_name(held), seed)
 
 
 def _is_number(value: object) -> bool:
@@ -68,7 +68,7 @@ def _is_number(value: object) -> bool:
 
 def data_after_reset(env: Env, seed: int) -> Data:
     """The numbers that the env itself holds, but for labels, looks, clock readings, and arrays that may be unfilled."""
-    scramble(env, 0)
+    scramble(held_generators(env), 0)
     env.reset(seed=seed)
     data: Data = {}
     clocks = time.time(), time.perf_counter()

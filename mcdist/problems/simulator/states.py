@@ -16,11 +16,11 @@ from mcdist.compiler.containers.values import Picked, direct
 from mcdist.compiler.functions import objects
 from mcdist.compiler.known import Instance, StandIn, class_of, fields_of, is_plain_class, is_sequence, is_table
 from mcdist.compiler.storage.stored import Stored, Version
+from mcdist.core.observations import IMMUTABLE_TYPES, is_immutable
 
 State = Any  # whatever the user's `reset` gives
 Rebuild = Callable[[State, list[State]], State]
 MOST_WATCHED = 1024  # of a container's items, as a state in plain Python may refer to much data
-_FIXED = frozenset([bool, int, float, str, np.int64, np.float64, np.bool_])
 
 
 class Leaf:
@@ -59,13 +59,13 @@ def parts(state: State) -> list[State] | None:
 def leaves(state: State) -> list[State]:
     if is_table(state):
         return list(state.flat)
-    inner = None if type(state) in _FIXED else parts(state)
+    inner = None if type(state) in IMMUTABLE_TYPES else parts(state)
     return [state] if inner is None else [leaf for part in inner for leaf in leaves(part)]
 
 
 def filled(like: State, new_leaves: Iterator[State], rebuild: Rebuild) -> State:
     """A state of the same form, with these leaves for its own."""
-    inner = None if type(like) in _FIXED else parts(like)
+    inner = None if type(like) in IMMUTABLE_TYPES else parts(like)
     if inner is None:
         return next(new_leaves)
     return rebuild(like, [filled(part, new_leaves, rebuild) for part in inner])
@@ -112,7 +112,7 @@ def goes_by_value(cls: type) -> bool:
 @direct
 def can_be_shared(state: State) -> bool:
     """Whether a step could change it in place, and a deep copy would serve just as well."""
-    if type(state) in _FIXED or (type(state) is tuple and _FIXED.issuperset(map(type, state))):
+    if is_immutable(state):
         return False
     changeable: set[int] = set()
     return objects.is_tree(state, goes_by_value, changeable) and bool(changeable)
@@ -121,12 +121,17 @@ def can_be_shared(state: State) -> bool:
 @direct
 def contents(state: State) -> list[State]:
     """All that a change in place would show in: the sizes of its containers, and its leaves."""
-    if type(state) in _FIXED:
+    if is_immutable(state):
         return []
     found, waiting, seen = [], [state], set()
     while waiting:
         part = waiting.pop()
-        if type(part) in _FIXED or kind_of(part) or isinstance(part, Picked | Version) or objects.is_symbol(part):
+        if (
+            type(part) in IMMUTABLE_TYPES
+            or kind_of(part)
+            or isinstance(part, Picked | Version)
+            or objects.is_symbol(part)
+        ):
             found.append(part)
         elif id(part) not in seen:
             seen.add(id(part))
@@ -134,6 +139,10 @@ def contents(state: State) -> list[State]:
             found.append(len(inner))
             waiting += inner[:MOST_WATCHED]
     return found
+
+
+def _is_traced_leaf(part: State) -> bool:
+    return bool(kind_of(part)) or isinstance(part, Picked | Version) or objects.is_symbol(part)
 
 
 def _held(part: State) -> list[State]:
