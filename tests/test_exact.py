@@ -7,6 +7,7 @@ from helpers import DATA, EXACT, MAIN, near, refused
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import one_state, paid_by_length, random_model, tilted
+from scipy.sparse import eye_array
 from threadpoolctl import threadpool_limits
 
 import mcdist
@@ -15,6 +16,7 @@ from mcdist.core.model import Process
 from mcdist.exact import moves
 from mcdist.exact.answers import check_and_solve
 from mcdist.exact.linear import series
+from mcdist.exact.sweeps import GaussSeidel
 from mcdist.exact.values import policy_values
 
 
@@ -122,6 +124,14 @@ def test_a_wrong_guess_changes_no_solution(guess):
     model = random_model(3000, length=3)
     matrix, b = model.matrix(model.space.uniform()), np.linspace(1, 2, 3000)
     assert series(matrix, b, near=np.full(3000, guess)) == pytest.approx(series(matrix, b), rel=1e-12)
+
+
+@pytest.mark.parametrize("drift", [-1, 1])
+def test_sweeps_run_against_the_flow(drift):
+    """So one sweep solves a chain, whichever way it is numbered."""
+    chain = eye_array(50, k=drift, format="csr")
+    steps_left = GaussSeidel(chain).sweep(np.ones(50), np.zeros(50))
+    assert steps_left[::-drift].tolist() == list(range(1, 51))
 
 
 def test_the_optimal_policy_ends_though_looping_ties():

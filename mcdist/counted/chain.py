@@ -8,7 +8,8 @@ from mcdist.core.model import Model
 from mcdist.core.table import END
 from mcdist.counted.model import CountedModel
 from mcdist.counted.transitions import MEAN
-from mcdist.exact.linear import Sparse, series
+from mcdist.exact.linear import series
+from mcdist.exact.sweeps import Sparse
 from mcdist.exact.values import cut_chance, policy_values, sweeps
 
 EXTRA_VISITS = 0.3

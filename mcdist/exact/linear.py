@@ -1,47 +1,22 @@
 """Sums of the series b + Mb + M²b + ..., for a sparse matrix M with no negative entry."""
 
-import functools
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy import uint64
 
 from mcdist.core import graph
+from mcdist.core.thread_pools import one_thread
 from mcdist.errors import McdistError
-from mcdist.kernels.jit import kernel
+from mcdist.exact.sweeps import GaussSeidel, Sparse, sweep
 
 if TYPE_CHECKING:  # SciPy takes long to import, and many runs never need it
-    from scipy.sparse import csr_array
     from scipy.sparse.linalg import SuperLU
-    from threadpoolctl import ThreadpoolController
-
-Sparse: TypeAlias = "csr_array"
 
 DIRECT = 2000  # states up to which factorising is always cheap
 MEDIUM, NARROW = 100_000, 200  # and up to which it is, if the graph is at most so wide
 MOST_FILL = 4e9  # states times width, up to which factorising is the last resort
 MARGIN = 1e-12  # a spectral radius this close to 1 counts as 1
 LONG = 1e8  # expected steps beyond which factorising loses half of its digits to cancellation
-
-
-@kernel
-def _sweep(
-    rows: np.ndarray, columns: np.ndarray, data: np.ndarray, b: np.ndarray, x: np.ndarray, out: np.ndarray
-) -> None:
-    for state in range(len(b) - 1, -1, -1):
-        total = 0.0
-        for entry in range(uint64(rows[state]), uint64(rows[state + 1])):
-            total += data[entry] * x[uint64(columns[entry])]
-        out[state] = b[state] + total
-
-
-def sweep(matrix: Sparse, b: np.ndarray, x: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Fill `out` with b + Mx, and return it. Where `out` is x itself, that is a step of Gauss and Seidel's method.
-
-    The last state comes first, since tables mostly number a state before those that follow it.
-    """
-    _sweep(matrix.indptr, matrix.indices, matrix.data, b, x, out)
-    return out
 
 
 def _residual(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -77,13 +52,6 @@ def _factorised(matrix: Sparse, b: np.ndarray, most_steps: float | None) -> np.n
     return np.asarray(factors.solve(b))
 
 
-@functools.cache
-def _thread_pools() -> "ThreadpoolController":
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
 def _iterated(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Up to 200 steps of BiCGSTAB from x, towards the fixed point of a Gauss-Seidel sweep.
 
@@ -91,18 +59,17 @@ def _iterated(matrix: Sparse, b: np.ndarray, x: np.ndarray) -> np.ndarray:
     """
     from scipy.sparse import linalg
 
+    gauss_seidel = GaussSeidel(matrix)
     zeros = np.zeros(len(b))
 
     def minus_swept(y: np.ndarray) -> np.ndarray:
-        swept = y.copy()
-        sweep(matrix, zeros, swept, swept)
+        swept = gauss_seidel.sweep(zeros, y.copy())
         return np.subtract(y, swept, out=swept)
 
-    constant = np.zeros(len(b))
-    sweep(matrix, b, constant, constant)
+    constant = gauss_seidel.sweep(b, np.zeros(len(b)))
     scale = 2.0 ** np.frexp(np.abs(constant).max())[1]  # SciPy's tests for a breakdown are absolute
     system = linalg.LinearOperator(matrix.shape, minus_swept, dtype=float)
-    with _thread_pools().limit(limits=1):  # more threads would only wait for memory, and change the last digits
+    with one_thread():  # more threads would only wait for memory, and change the last digits
         x, _ = linalg.bicgstab(system, constant / scale, x0=x / scale, rtol=1e-14, maxiter=200)
     return np.nan_to_num(x) * scale
 

@@ -9,7 +9,8 @@ from mcdist.core import graph
 from mcdist.core.arrays import any_in_row
 from mcdist.core.model import Model, Process
 from mcdist.core.table import END
-from mcdist.exact.linear import series, sweep
+from mcdist.exact.linear import series
+from mcdist.exact.sweeps import sweep
 from mcdist.kernels.jit import kernel
 
 SETTLED = 1e-15  # a sweep that changes less than this share is the last that matters

@@ -16,8 +16,9 @@ import numpy as np
 from mcdist.core import graph
 from mcdist.core.model import Model
 from mcdist.core.table import END, coming_state, outcomes_of
-from mcdist.exact.linear import DIRECT, Sparse, diverging, series
+from mcdist.exact.linear import DIRECT, diverging, series
 from mcdist.exact.moves import Moves, merged, unmerged
+from mcdist.exact.sweeps import Sparse
 from mcdist.exact.values import from_start, horizon, leak, settled, sweeps
 from mcdist.kernels.jit import inline, kernel
 from mcdist.kernels.lanes import prefetch
@@ -122,10 +123,14 @@ class SecondMoments:
             self.v = np.append(values, 0.0)
             self.moments[:, VALUE] = self.v
             self._solve(weight)
-            return
-        moves = merged(model, weight)
+        else:
+            self._sweep(weight, target, steps)
+
+    def _sweep(self, weight: np.ndarray, target: np.ndarray, steps: int) -> None:
+        """Back the unknowns up beside the values, until no steps are left or nothing moves."""
+        moves = merged(self.model, weight)
         self.later = _new_rows(len(target))
-        for v, v_later in sweeps(model, target, gamma, steps):
+        for v, v_later in sweeps(self.model, target, self.gamma, steps):
             self.v = v
             spare, self.later = self.later, self.moments
             self.moments = self._backup(moves, v, spare)
@@ -144,8 +149,9 @@ class SecondMoments:
             return
         wild: dict[float, np.ndarray] = {}
         self.moments[:END, U0] = 0
+        spare = _new_rows(len(weight))
         for stage in STAGES:
-            constants = self._backup(moves, self.v)[:END, stage].T.copy()
+            constants = self._backup(moves, self.v, spare)[:END, stage].T.copy()
             for unknown, constant in zip(stage, constants, strict=True):
                 discount = self.gamma ** DISCOUNTS[unknown]
                 matrix = _discounted(undiscounted, discount)
