@@ -55,7 +55,7 @@ class PolicyChain:
 
     @functools.cached_property
     def _own_q(self) -> np.ndarray:
-        """Of each pair's own rows."""
+        """Each pair's value by its own rows alone."""
         counted = self.counted
         return counted.mean(counted.rows[MEAN] + self.gamma * counted.after(self._later_values()))
 

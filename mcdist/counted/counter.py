@@ -34,7 +34,7 @@ class CountedSteps(NamedTuple):
 
 @inline
 def _add(slots: np.ndarray, key: int, count: float, reward: float) -> bool:
-    """Returns whether the key is new."""
+    """Add to a key's slot. Returns whether the key is new."""
     last = uint64(len(slots) - 1)
     place = (uint64(key) * uint64(GOLDEN) >> uint64(32)) & last
     while slots[place, KEY] != key and slots[place, KEY] != FREE:
@@ -73,7 +73,7 @@ def count_steps(table: HashTable, steps: CountedSteps, count: np.ndarray | None,
 
 
 class TransitionCounter:
-    """By transition: the number of steps, and the sum of their rewards."""
+    """Counts each transition's steps, and takes the sum of their rewards."""
 
     def __init__(self, room: int = 0) -> None:
         self.table = _empty(room)
@@ -102,7 +102,7 @@ class TransitionCounter:
         return slots[:, KEY].astype(np.int64), slots[:, COUNT:].copy()
 
     def records(self) -> np.ndarray:
-        """Records up to MEAN, which make a model without errors."""
+        """The counts as records with the fields up to MEAN, which make a model without errors."""
         records = self._taken()
         records[:, REWARD] /= records[:, COUNT]
         return records

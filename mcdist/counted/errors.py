@@ -79,7 +79,10 @@ class TdErrors:
         self.of_untried = np.sqrt(np.maximum(self.state_variance, self.overall_variance))  # by state
 
     def variance_parts(self, chosen: np.ndarray, left: np.ndarray, guessed: np.ndarray) -> VarianceParts:
-        """Of Q times `chosen`, plus Q times what is `left` to the behavior, whose actions are themselves a sample."""
+        """The variance of Q times `chosen`, plus Q times what is `left` to the behavior.
+
+        The behavior's actions are themselves a sample.
+        """
         counted = self.counted
         rows, pair = counted.rows, counted.pair
         n, state = counted.count[pair], counted.state[pair]
@@ -97,7 +100,10 @@ class TdErrors:
         return VarianceParts(terms, counted.by_pair(weight**2 * second), counted.by_pair(weight**4 * fourth), pull)
 
     def memory(self) -> float:
-        """If the state holds all that matters, then within a pair the TD error does not go with the episode's past."""
+        """The z-score of a test for a memory.
+
+        If the state holds all that matters, then within a pair the TD error does not go with the episode's past.
+        """
         counted = self.counted
         # Cut rows count too, with what follows the pair's others. Without them, late steps would all seem to end.
         going = counted.rows[COUNT] * (counted.next_state != END)
@@ -137,7 +143,7 @@ class ModelEstimate:
 
     @np.errstate(invalid="ignore")
     def of_start(self) -> np.ndarray:
-        """VALUE to MEMORY."""
+        """The FIGURES of the start value."""
         counted, chain = self.counted, self.chain
         value = from_start(counted.starts, chain.v)
         if np.isnan(value):
@@ -160,7 +166,7 @@ class ModelEstimate:
         return np.array([value, error, variance**2 / fourth, guessed, td.memory()])
 
     def difference_variance(self, other: "ModelEstimate") -> float:
-        """Of two start values in the same model, once both have been asked for."""
+        """The variance of the difference of two start values in one model, once both have been asked for."""
         variance = np.square(self.terms - other.terms).sum()
         for ours, theirs in zip(_slices(self.counted, self.policy), _slices(other.counted, other.policy), strict=True):
             our_errors = self.untried_error[ours.states, None] * ours.untried
@@ -170,7 +176,7 @@ class ModelEstimate:
 
     @np.errstate(invalid="ignore")
     def of_cells(self, by_action: bool) -> np.ndarray:
-        """VALUE to MEMORY for each state, or each pair. Each has the errors of the states that it leads to."""
+        """The FIGURES of each state, or each pair. Each has the errors of the states that it leads to."""
         counted, chain = self.counted, self.chain
         values = chain.q() if by_action else chain.v
         figures = np.full((len(values), FIGURES), np.nan)

@@ -11,7 +11,7 @@ from mcdist.counted.transitions import COUNT, CUT, KEY, MEAN, START, split
 
 
 class CountedModel:
-    """Its arrays are by state, by pair or by row. Only the pairs that occurred count: `pairs` lists them in order.
+    """A model whose arrays are by state, by pair or by row. It has only the `pairs` that occurred, in order.
 
     A row is the record of a transition, and `rows` has them by [field, row]. A step that was cut shows only that its
     episode went on, so the other rows of its pair that go on stand in for it. With none, it counts as an ending.
@@ -61,7 +61,7 @@ class CountedModel:
 
     @functools.cached_property
     def table(self) -> Table:
-        """For the kernels that solve a table. Pairs that never occurred have no outcomes."""
+        """The model as a table, for the kernels that solve a table. Pairs that never occurred have no outcomes."""
         offsets = np.searchsorted(self.pairs[self.pair], np.arange(self.states * self.actions + 1))
         columns = offsets, self.next_state.astype(np.int32), self.probability.copy(), self.rows[MEAN].copy()
         return Table(*map(frozen, columns))
@@ -84,13 +84,13 @@ class CountedModel:
         return np.bincount(self.pair, by_row)
 
     def by_state_and_action(self, by_pair: np.ndarray) -> np.ndarray:
-        """With 0 for the pairs that never occurred."""
+        """The values by pair as a table, with 0 for the pairs that never occurred."""
         table = np.zeros((self.states, self.actions))
         table.flat[self.pairs] = by_pair
         return table
 
     def mean(self, by_row: np.ndarray) -> np.ndarray:
-        """By pair."""
+        """Each pair's mean of the values of its rows."""
         return self.by_pair(self.probability * by_row)
 
     def after(self, v: np.ndarray) -> np.ndarray:

@@ -28,11 +28,7 @@ def arranged(
         return given
     shape = rewards.shape[:2]
     by_step = {header: x for header, x in given.items() if getattr(x, "shape", ())[:2] == shape}
-    cells = {
-        ours: by_step[h].reshape(shape)
-        for ours, h in headers.items()
-        if h in by_step and by_step[h].size == rewards.size
-    }
+    cells = _single_cells(headers, by_step, shape)
     flags = {ours: x != 0 for ours, x in cells.items() if _is_bound(ours) and _are_flags(x)}
     counter = cells.get("step", cells.get(UNNAMED + "t"))
     if "episode" in headers:
@@ -52,17 +48,27 @@ def arranged(
         )
     if axis == 0:
         steps = _filled(origin, arrays, shape[0])
-        for header in given.keys() - by_step.keys():
-            if np.shape(given[header]) == shape[:1]:  # alike for all envs
-                by_step[header] = np.repeat(np.asarray(given[header])[:, None], shape[1], axis=1)
-        by_step = {header: x[:steps].swapaxes(0, 1) for header, x in by_step.items()}
+        by_step = _by_env(given, by_step, shape, steps)
         ends = ends[:steps].T
     _refuse_idle_steps(origin, headers, by_step, ends, by_env=axis == 0)
     return given | by_step | {LIST_ENDS: True}
 
 
+def _single_cells(headers: Mapping[str, str], by_step: dict[str, Array], shape: tuple[int, ...]) -> dict[str, Array]:
+    """By our names, the arrays that have one number for each step."""
+    arrays = {ours: by_step[header] for ours, header in headers.items() if header in by_step}
+    return {ours: values.reshape(shape) for ours, values in arrays.items() if values.size == np.prod(shape)}
+
+
+def _by_env(given: dict[str, Array], by_step: dict[str, Array], shape: tuple[int, ...], steps: int) -> dict[str, Array]:
+    """The first `steps` of the arrays whose first axis is time, with a row for each env."""
+    shared = [header for header, x in given.items() if header not in by_step and np.shape(x) == shape[:1]]
+    for_each_env = {header: np.repeat(np.asarray(given[header])[:, None], shape[1], axis=1) for header in shared}
+    return {header: x[:steps].swapaxes(0, 1) for header, x in (by_step | for_each_env).items()}
+
+
 def _refuse_shared_ids(origin: str, ids: np.ndarray, shape: tuple[int, ...]) -> None:
-    """An episode lies along one axis."""
+    """Refuse ids that recur along both axes, since an episode lies along one."""
     if ids.shape[:1] == shape[:1] and shape[1] > 1:
         ids = ids.reshape(shape[0], -1)
         if (ids[1:] == ids[:-1]).any() and (ids.shape[1] == 1 or (ids[:, 1:] == ids[:, :-1]).any()):
@@ -93,7 +99,7 @@ def has_no_single_steps(ends: np.ndarray) -> bool:
 def _time_axis(
     ends: np.ndarray, counter: np.ndarray | None, arrays: Mapping[str, Array], shape: tuple[int, ...], is_replay: bool
 ) -> int | None:
-    """The strongest evidence decides."""
+    """The axis along which steps follow each other, by the strongest evidence that there is."""
     if counter is not None and counter.dtype.kind in "iuf":
         axis = _one_of([(np.diff(counter, axis=a) == 1).mean() > 0.5 for a in (0, 1)])
         if axis is not None:
@@ -134,7 +140,7 @@ def _filled(origin: str, arrays: Mapping[str, Array], rows: int) -> int:
 def _refuse_idle_steps(
     origin: str, headers: Mapping[str, str], turned: dict[str, Array], ends: np.ndarray, by_env: bool
 ) -> None:
-    """Entries that are no steps: padding, the empty part of a buffer, and calls that only reset an env."""
+    """Refuse entries that are no steps: padding, the empty part of a buffer, and calls that only reset an env."""
     pays = turned[headers["reward"]].reshape(ends.shape) != 0
     is_over = np.cumsum(ends, axis=1) - ends > 0  # an episode has ended earlier in the row
     stays_set, is_alone = ends[is_over].all(), not ends[is_over].any()
@@ -156,7 +162,7 @@ def _refuse_idle_steps(
 
 
 def refuse_lists_of_no_steps(rows: Rows, steps: Rows) -> None:
-    """`steps` are the `rows` unrolled. A row may be one step too, with lists by env or by part of the reward."""
+    """Refuse lists by env or by part of the reward, whose row is one step. `steps` are the `rows` unrolled."""
     width, rest = divmod(len(steps), len(rows))
     names = list(filter(is_end_flag, rows.columns))
     if "episode" in rows or LIST_ENDS in rows or rest or width < 2 or len(rows) < 3 or not names:

@@ -30,7 +30,10 @@ class ActionKind:
         self.have_densities = False
 
     def look_at(self, rows: Rows, are_chosen_from: bool) -> None:
-        """Actions that a policy chooses from are a list, however long, until a value above 1 shows otherwise."""
+        """Judge by the first rows.
+
+        Actions that a policy chooses from are a list, however long, until a value above 1 shows otherwise.
+        """
         if self.fractions is not None:
             return
         self.fractions = 0
@@ -44,7 +47,10 @@ class ActionKind:
         self.have_densities = not are_chosen_from and self.fractions > max(0.9 * len(some), FEW_ACTIONS)
 
     def allow_densities(self) -> bool:
-        """Asked at a value above 1. Actions that were rounded do recur, but there are still many."""
+        """Whether a probability above 1 may be a density.
+
+        Actions that were rounded do recur, but there are still many.
+        """
         self.have_densities |= self.are_continuous or (self.fractions or 0) > FEW_ACTIONS
         return self.have_densities
 
@@ -54,7 +60,7 @@ class ActionKind:
 
 
 def are_numbers(rows: Rows, name: str) -> bool:
-    """Or vectors of them."""
+    """Whether the column holds numbers, or vectors of them."""
     with contextlib.suppress(McdistError):
         return rows.only(name).matrix(name).size > 0
     return False
@@ -71,14 +77,9 @@ def steps(rows: Rows) -> np.ndarray:
     return step.astype(np.int64)
 
 
-def outputs(rows: Rows, name: str) -> np.ndarray:
-    """Finite numbers, with NaN where a cell is empty."""
-    return rows.read_filled(name, lambda filled: filled.numbers(name), blank=np.nan)
-
-
 @kernel
 def _divide(stated: np.ndarray, behavior: np.ndarray, ratio: np.ndarray) -> int:
-    """Returns how many rows were certain under the behavior alone."""
+    """Fill in each row's ratio. Returns how many rows were certain under the behavior alone."""
     certain = 0
     for i in range(len(ratio)):
         ratio[i] = stated[i] / behavior[i]
@@ -140,7 +141,10 @@ def behavior_of(rows: Rows, actions: ActionKind, is_on_policy: bool) -> np.ndarr
 
 
 def refuse_below(rows: Rows, chances: np.ndarray, least: float) -> None:
-    """`chances` are the behavior's. One in single precision may fall a little short of the number that was meant."""
+    """Refuse the behavior's `chances` below the least.
+
+    One in single precision may fall a little short of the number that was meant.
+    """
     bar = least * (1 - 1e-6)
     if not all_within(chances, bar, np.inf):
         row = int((chances < bar).argmax())

@@ -23,14 +23,14 @@ def _steps_follow(step: np.ndarray, opens: np.ndarray, first_step: int, before: 
 
 
 def _goes_back(name: str, batch: Parsed, previous: Parsed | None) -> np.ndarray:
-    """Dates such as 01/02/2024 go back if they do in one reading, and go on in neither."""
+    """Which rows go back in time. Dates such as 01/02/2024 go back if they do in one reading, and go on in neither."""
     readings = [(batch[x], shifted(x, batch, previous)) for x in (name, name + OTHER_READING) if x in batch]
     back = np.logical_or.reduce([time < earlier for time, earlier in readings])
     return np.asarray(back & ~np.logical_or.reduce([time >= earlier for time, earlier in readings]))
 
 
 class SequenceChecks:
-    """A fault in rows that are not sorted yet may only be their order."""
+    """Checks steps, times and end flags. A fault in rows that are not sorted yet may only be their order."""
 
     def __init__(self, parser: Parser, is_sorted: bool) -> None:
         self.parser, self.is_sorted = parser, is_sorted
@@ -79,7 +79,10 @@ class SequenceChecks:
                 self._refuse_unended(name, final, np.array([len(final["reward"]) - 1]))
 
     def _error(self, batch: Parsed, index: int, column: str, fault: str, may_be_two: bool = False) -> Exception:
-        """`may_be_two` says that two episodes with one id would cause this fault."""
+        """The error for a row's fault, or the signal to read again.
+
+        `may_be_two` says that two episodes with one id would cause this fault.
+        """
         if self.parser.by_flags:
             return self.parser.error(int(batch["place"][index]), column, f"the episode {fault}")
         if not self.is_sorted:
@@ -142,7 +145,10 @@ class SequenceChecks:
             raise self._error(batch, int(unended[0]), name, fault)
 
     def _find_reused_id(self, batch: Parsed, previous: Parsed | None, opens: np.ndarray) -> Exception | None:
-        """With nothing to order its rows, an episode plainly goes on only from a file's end to the next's start."""
+        """The error for an id that two files use.
+
+        With nothing to order its rows, an episode plainly goes on only from a file's end to the next's start.
+        """
         parser, place, before = self.parser, batch["place"], shifted("place", batch, previous)
         for i in np.flatnonzero((place >> FILE_SHIFT != before >> FILE_SHIFT) & ~opens):
             file = int(place[i]) >> FILE_SHIFT
@@ -160,7 +166,7 @@ class SequenceChecks:
             )
 
     def _refuse_one_id(self, batch: Parsed) -> None:
-        """Files that all hold the same one id are one episode only if they are named as parts of a whole."""
+        """Refuse files that all hold the same one id, unless they are named as parts of a whole."""
         files = list(self.parser.origins)
         if len(files) > 1 and not all(re.search(_PART, file) for file in files):
             raise _in_two_files(batch["episode"][0] if "episode" in batch else "", *files[:2])

@@ -38,7 +38,10 @@ def of_ids(ids: pa.Array) -> np.ndarray:
 
 
 def checksums(rows: Rows, name: str, exact: bool = False) -> np.ndarray:
-    """Unless `exact`, numbers count in single precision, as one column may hold them so and another not."""
+    """A checksum for each cell.
+
+    Unless `exact`, numbers count in single precision, as one column may hold them so and another not.
+    """
 
     def read(filled: Rows) -> np.ndarray:
         return _of_text(filled.columns[name]) if exact else _of_cells(filled, name)
@@ -52,7 +55,7 @@ def checksums_as_floats(rows: Rows, name: str) -> np.ndarray:
 
 
 def joint_checksums(rows: Rows, names: list[str]) -> np.ndarray:
-    """Of several columns together. BLANK where all of them are."""
+    """A checksum for each row of several columns. It is BLANK where all of them are."""
     sums = np.column_stack([checksums(rows, name) for name in names])
     return np.where(sums.any(axis=1), folded(sums), np.uint64(BLANK))
 

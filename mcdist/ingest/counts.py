@@ -8,14 +8,14 @@ import numpy as np
 from mcdist.kernels.jit import kernel
 
 DENSE = 1 << 17  # pairs, up to which each has a place whether or not it occurs
-_Optional = np.ndarray | None
 
 
 @kernel
 def _survey(
-    state: _Optional, action: np.ndarray, actions: int, count: _Optional, least: _Optional, greatest: _Optional,
-    seen: np.ndarray,
+    state: np.ndarray | None, action: np.ndarray, actions: int, count: np.ndarray | None, least: np.ndarray | None,
+    greatest: np.ndarray | None, seen: np.ndarray,
 ) -> None:  # fmt: skip
+    """Add each entry to its pair's row of `seen`: the count, and the least and greatest probability."""
     for i in range(len(action)):
         cell = seen[np.uint64(action[i] if state is None else state[i] * actions + action[i])]
         cell[0] += 1 if count is None else count[i]
@@ -26,7 +26,7 @@ def _survey(
 
 
 class PairCounts(NamedTuple):
-    """In the order of states, and then of actions."""
+    """The rows of each pair that occurs, in the order of states, and then of actions."""
 
     state: np.ndarray
     action: np.ndarray
@@ -38,13 +38,13 @@ class PairCounts(NamedTuple):
     def of(
         cls,
         shape: tuple[int, int],
-        state: _Optional,
+        state: np.ndarray | None,
         action: np.ndarray,
-        rows: _Optional,
-        least: _Optional,
-        greatest: _Optional,
+        rows: np.ndarray | None,
+        least: np.ndarray | None,
+        greatest: np.ndarray | None,
     ) -> "PairCounts":
-        """From entries in which a pair may repeat. `state` is None without states, and `rows` for one each."""
+        """Add up entries in which a pair may repeat. `state` is None without states, and `rows` for one each."""
         size = shape[0] * shape[1]
         pairs = None
         if size > DENSE:  # then each pair that occurs stands as an action of one state
@@ -73,7 +73,8 @@ class PairCounter:
             self.total(shape)
 
     def total(self, shape: tuple[int, int]) -> PairCounts:
-        columns: Sequence[np.ndarray] = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
-        self.parts = [PairCounts.of(shape, *columns)]
-        self.added = 0
+        if len(self.parts) > 1:
+            columns: Sequence[np.ndarray] = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
+            self.parts = [PairCounts.of(shape, *columns)]
+            self.added = 0
         return self.parts[0]

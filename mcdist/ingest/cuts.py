@@ -25,7 +25,7 @@ def openings(batch: Chunk, previous: Chunk | None, parser: Parser) -> np.ndarray
 
 
 def _with_jumps(opens: np.ndarray, batch: Chunk, previous: Chunk | None, parser: Parser) -> np.ndarray:
-    """An episode was cut where its next state is not the state of the next row."""
+    """Add the openings after a cut. An episode was cut where its next state is not the state of the next row."""
     seen, expected = batch["seen"], shifted("next_seen", batch, previous)
     jumps = (seen != expected) & (expected != BLANK) & ~opens
     if not jumps.any():

@@ -19,14 +19,17 @@ from mcdist.io.tables.text import all_match
 LARGEST = np.finfo(float).max
 MOST_TEXTS = 1 << 20  # different ones, in a column
 LIST = r"^\s*[\[(][\s\[(]*[-+.\d]"
-NUMBER = r"^\s*[-+−]?[\d.,'’\s]*\d[.,]?([eE][-+]?\d+)?\s*%?\s*$"  # however a file may spell one
+ANY_NUMBER = r"^\s*[-+−]?[\d.,'’\s]*\d[.,]?([eE][-+]?\d+)?\s*%?\s*$"  # however a file may spell one
 TRUE_OR_FALSE = r"(?i)^\s*(true|false)\s*$"
 
 Kind = Literal["number", "boolean", "text"]
 
 
 def _kind(rows: Rows, name: str) -> Kind:
-    """Of a column without missing values. In a file of text, a stray word among numbers is a fault, and no label."""
+    """The kind of a column without missing values.
+
+    In a file of text, a stray word among numbers is a fault, and no label.
+    """
     values = rows.columns[name]
     if pa.types.is_boolean(values.type):
         return "boolean"
@@ -37,7 +40,7 @@ def _kind(rows: Rows, name: str) -> Kind:
     distinct = values.unique()
     if all_match(distinct, TRUE_OR_FALSE):
         return "boolean"
-    return "number" if np.mean(pc.match_substring_regex(distinct, NUMBER)) >= 0.5 else "text"
+    return "number" if np.mean(pc.match_substring_regex(distinct, ANY_NUMBER)) >= 0.5 else "text"
 
 
 @dataclass
@@ -52,7 +55,7 @@ class _FeatureCells:
     ordered: bool = False
 
     def read(self, rows: Rows, name: str) -> np.ndarray:
-        """By [row, entry], with NaN where a value is missing."""
+        """The column's numbers by [row, entry], with NaN where a value is missing."""
         if self.categories is None and (dictionary := rows.dictionaries.get(name)) is not None:
             self.categories = dictionary.dictionary.to_pylist()
             self.ordered = dictionary.type.ordered
@@ -111,7 +114,7 @@ class _FeatureCells:
 
 
 def _complete(rows: Rows, name: str) -> np.ndarray | None:
-    """The usual column, of floats that are all there and finite, takes one look."""
+    """The column, if it is the usual one of floats that are all there and finite. That takes one look."""
     values = rows.columns[name]
     if values.type != pa.float64() or values.null_count:
         return None
@@ -120,7 +123,7 @@ def _complete(rows: Rows, name: str) -> np.ndarray | None:
 
 
 def _filled(rows: Rows, name: str) -> np.ndarray:
-    """In a table with types, a text such as NA is a label like any other."""
+    """Which cells have a value. In a table with types, a text such as NA is a label like any other."""
     if rows.has_types and pa.types.is_string(rows.columns[name].type):
         return np.asarray(rows.columns[name].is_valid())
     return rows.filled(name, NO_VALUE)
@@ -135,21 +138,20 @@ def _spelt_numbers(texts: Sequence[str]) -> tuple[float, ...] | None:
         numbers[is_filled] = rows.where(is_filled).numbers("")
         rows.spelling.refuse_ambiguous()
         spelt = set(numbers[is_filled].tolist())
-        is_false_alike = spelt <= {0, 1} and len(spelt) < len(
-            {texts[i].lower() for i in np.flatnonzero(is_filled).tolist()}
-        )
-        return None if is_false_alike or not spelt else tuple(numbers.tolist())  # as F and N are, for two labels
+        words = {texts[i].lower() for i in np.flatnonzero(is_filled).tolist()}
+        merges_labels = spelt <= {0, 1} and len(spelt) < len(words)  # as F and N would both be false
+        return None if merges_labels or not spelt else tuple(numbers.tolist())
     return None
 
 
 class FeatureReader:
-    """Each part of a log has its own, and the learner merges them."""
+    """Reads the features of one part of a log, or merges what those of all showed."""
 
     def __init__(self, headers: Sequence[str]) -> None:
         self.columns = {header: _FeatureCells() for header in headers}
 
     def read(self, rows: Rows, prefix: str) -> np.ndarray:
-        """`prefix` stands before each header in the rows' names."""
+        """The features by [row, feature]. `prefix` stands before each header in the rows' names."""
         return np.hstack([column.read(rows, prefix + header) for header, column in self.columns.items()])
 
     def merge(self, later: "FeatureReader") -> None:

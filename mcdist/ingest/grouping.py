@@ -57,7 +57,7 @@ def _never_fall(ids: np.ndarray, starts: np.ndarray) -> bool:
 
 
 def check_first_ids(part: TableSource, options: ReadOptions) -> None:
-    """A few ids show that a log is shuffled, for much less than a whole batch of Parquet would cost."""
+    """Raise Unordered if the first ids show it. That costs much less than a whole batch of Parquet would cost."""
     wanted = options.wanted()
     header = {**wanted.required, **wanted.optional}.get("episode")
     if header is None or not isinstance(part, list) or READERS.get(part[0].suffix) is not parquet_rows:
@@ -102,8 +102,11 @@ class Grouping:
         return self._lighter(chunk)
 
     def _lighter(self, chunk: Parsed) -> Parsed:
-        """Fresh memory is a large part of a log's cost. Labels get their full width back as they are renumbered."""
-        for name, labels in zip(("state", "action"), self.parser.shape, strict=True):
+        """The chunk in less memory.
+
+        Fresh memory is a large part of a log's cost. Labels get their full width back as they are renumbered.
+        """
+        for name, labels in zip(("state", "action"), self.parser.coder.shape, strict=True):
             if name in chunk and labels <= 256 and not (self.is_sorted or self.parser.options.space):
                 chunk[name] = chunk[name].astype(np.uint8)
         chances = chunk.get("behavior")
@@ -147,7 +150,7 @@ class Grouping:
 
 
 def _one_row(batch: Parsed, index: int) -> Parsed:
-    """A copy, which does not keep its batch alive."""
+    """A copy of one row, which does not keep its batch alive."""
     row = {name: values[index : index + 1] for name, values in batch.items()}
     return {name: pa.concat_arrays([x]) if name == "episode" else np.array(x) for name, x in row.items()}
 

@@ -65,7 +65,10 @@ def ids_of(keys: np.ndarray, as_text: bool) -> pa.Array:
 
 
 def key_order(keys: np.ndarray) -> np.ndarray:
-    """NumPy sorts single words with vectors. So while any tie, sort by the rank so far and the next half word."""
+    """The order that sorts the keys.
+
+    NumPy sorts single words with vectors, so while any tie, sort by the rank so far and the next half word.
+    """
     sorted_by = keys[:, 0]
     order = sorted_by.argsort()
     for half in keys[:, 1:].astype(">u8").view(">u4").T:

@@ -27,7 +27,7 @@ def _listed(policies: list[Policy], column: str) -> list[str]:
 
 
 def _refuse_look_alikes(log: CheckedLog, policies: list[Policy], by_state: bool) -> None:
-    """Mild and mild may be one state or two."""
+    """Refuse labels that differ only in their case or form. Mild and mild may be one state or two."""
     for column, labels in (log.space.actions.columns | (log.space.states.columns if by_state else {})).items():
         if not pa.types.is_string(labels.type):
             continue
@@ -39,7 +39,7 @@ def _refuse_look_alikes(log: CheckedLog, policies: list[Policy], by_state: bool)
 
 
 def _refuse_missing(log: CheckedLog, policies: list[Policy]) -> None:
-    """NULL is no action, state or cluster."""
+    """Refuse the markers of a missing value: NULL is no action, state or cluster."""
     for name, column, labels, markers in _columns_of_text(log):
         if label := missing_label(labels, markers, set(_listed(policies, column))):
             why = f"{label!r} stands for a missing value. If it is a real label, rename it or list it in the policy."
@@ -50,7 +50,7 @@ def _refuse_missing(log: CheckedLog, policies: list[Policy]) -> None:
 
 
 def _columns_of_text(log: CheckedLog) -> Iterator[tuple[str, str, pa.Array, Sequence[str]]]:
-    """For each: our name, a policy's name, the labels that rows have, and what marks a missing one."""
+    """For each column of text: our name, a policy's name, the labels that rows have, and what marks a missing one."""
     options, actions = log.options, log.space.actions.columns["action"]
     if pa.types.is_string(actions.type):
         yield "action", "action", actions.take(np.unique(log.counts.action)), NO_ACTION

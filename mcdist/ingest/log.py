@@ -1,7 +1,6 @@
 """A log, checked and in order. Workers read its parts, and what they say of them is joined here."""
 
 import bisect
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mcdist.core.fingerprint import fingerprint
-from mcdist.core.interning import Interner
-from mcdist.core.labels import Labels
 from mcdist.core.space import Space, check_size
 from mcdist.errors import McdistError
 from mcdist.ingest.chunks import ChunkReader, Numbering
+from mcdist.ingest.coding import locate_states
 from mcdist.ingest.counts import PairCounts
 from mcdist.ingest.grouping import Grouping
 from mcdist.ingest.keys import key_order, keys_of
@@ -28,24 +26,11 @@ FEWEST_SHARD_ROWS = 1 << 19  # a shard stops with a part once it has so many
 MOST_SHARD_ROWS = 1 << 22  # and within a part once it has so many
 
 
-def _action_labels(texts: list[str], logged: np.ndarray) -> tuple[Labels, np.ndarray]:
-    """The labels, and each text's number. A policy's false and true match a log of 0 and 1, and the reverse."""
-    taken = {texts[number] for number in np.flatnonzero(np.bincount(logged))}
-    for ours, theirs in itertools.permutations([("0", "1"), ("false", "true")]):
-        if taken and taken <= set(ours):
-            texts = [ours[theirs.index(text)] if text in theirs else text for text in texts]
-    distinct = Interner()
-    places = distinct.number(texts)
-    labels, numbers = distinct.finish("action")
-    if pa.types.is_floating(labels.columns["action"].type):
-        order = np.argsort(labels.columns["action"])
-        labels = Labels(labels.take(order))
-        numbers = np.argsort(order).astype(np.uint32)[numbers]
-    return labels, numbers[places]
-
-
 class CheckedLog(StoredEpisodes):
-    """`read.py` fills it: `add` for each part and `settle_labels` in either order, and then `finish`."""
+    """A log that has been read.
+
+    `read.py` fills it: `add` for each part and `settle_labels` in either order, and then `finish`.
+    """
 
     cost = 4.0
     is_sorted_as_text = False  # by its ids, where the rows had to be sorted
@@ -78,8 +63,13 @@ class CheckedLog(StoredEpisodes):
 
     @property
     def outcome_headers(self) -> list[str]:
-        """What it calls its action and its reward."""
+        """What the log calls its action and its reward."""
         return [self.parser.headers[name] for name in ("action", "reward") if name in self.parser.headers]
+
+    @property
+    def has_densities(self) -> bool:
+        """Whether its actions are continuous, so that their probabilities are densities."""
+        return self.parser.actions.have_densities
 
     @property
     def has_ids(self) -> bool:
@@ -118,53 +108,33 @@ class CheckedLog(StoredEpisodes):
 
     def settle_labels(self, numberings: list[Numbering], more_actions: Sequence[str]) -> None:
         """Put the labels in order, and the parts' numberings in step with that."""
-        parser, own = self.parser, self.options.space
-        if not parser.rows_read:
+        coder = self.parser.coder
+        if not self.parser.rows_read:
             raise McdistError("The log has no rows.")
-        parser.spelling.refuse_ambiguous()
-        counts = parser.counter.total(parser.shape)
-        self._logged_actions = counts.action
-        self.has_states = bool(own or parser.interners["state"].numbers)
-        labels, final = self._final_labels(more_actions)
-        states, actions = labels.pop("state"), labels.pop("action")
-        check_size(len(states), len(actions))
-        self.column_labels = {name.removeprefix(FURTHER): of_column for name, of_column in labels.items()}
-        final = {name: np.append(numbers, -1).astype(np.int32) for name, numbers in final.items()}
+        self.parser.spelling.refuse_ambiguous()
+        self.has_states = coder.has_states
+        found = coder.sorted(more_actions)
+        places = {name: np.append(each.places, -1).astype(np.int32) for name, each in found.items()}
         for numbering in numberings:
-            numbering |= {name: final[parser.coded[name]][numbers] for name, numbers in numbering.items()}
+            numbering |= {column: places[coder.interner_of[column]][own] for column, own in numbering.items()}
         self._digests += [fingerprint(*numbering.values()) for numbering in numberings]
+
+        states, actions = found.pop("state").labels, found.pop("action").labels
+        self.column_labels = {name.removeprefix(FURTHER): each.labels for name, each in found.items()}
         shape = len(states), len(actions)
-        self.counts = PairCounts.of(shape, final["state"][counts.state], final["action"][counts.action], *counts[2:])
+        check_size(*shape)
+        counts = coder.counts()
+        self.counts = PairCounts.of(shape, places["state"][counts.state], places["action"][counts.action], *counts[2:])
         self.visits = np.bincount(self.counts.state, self.counts.rows, len(states))
         self.is_taken = np.bincount(self.counts.action, minlength=len(actions)) > 0
         self.pairs = (self.counts.state * len(actions) + self.counts.action).view(np.uint32)  # that occur, in order
-        self.space = own or Space(states, actions, np.broadcast_to(self.is_taken, shape), closed=False)
-
-    def _final_labels(self, more_actions: Sequence[str]) -> tuple[dict[str, Labels], dict[str, np.ndarray]]:
-        """By interner: its labels in order, and the place among them of each number that it gave out."""
-        interners, own = self.parser.interners, self.options.space
-        if own:
-            found = {
-                "state": (own.states, np.arange(len(own.states))),
-                "action": (own.actions, np.arange(len(own.actions))),
-            }
-        else:
-            any_state = Labels({"state": ["*"]}), np.arange(1)
-            found = {
-                "state": interners["state"].finish("state") if self.has_states else any_state,
-                "action": self._with_actions(more_actions),
-            }
-        for name, column in self.options.further.items():
-            if column.kind == "labels":
-                found[FURTHER + name] = interners[FURTHER + name].finish(name)
-        return {name: pair[0] for name, pair in found.items()}, {name: pair[1] for name, pair in found.items()}
-
-    def _with_actions(self, more_actions: Sequence[str]) -> tuple[Labels, np.ndarray]:
-        return _action_labels([*self.parser.interners["action"].numbers, *more_actions], self._logged_actions)
+        self.space = self.options.space or Space(states, actions, np.broadcast_to(self.is_taken, shape), closed=False)
 
     def has_just_the_actions(self, more_actions: Sequence[str]) -> bool:
         """Whether its actions are those of its rows and these, and no others."""
-        return self.options.space is not None or self._with_actions(more_actions)[0].keys == self.space.actions.keys
+        if self.options.space:
+            return True
+        return bool(self.parser.coder.sorted_actions(more_actions).labels.keys == self.space.actions.keys)
 
     def finish(self) -> None:
         self._grouping.finish()
@@ -206,7 +176,7 @@ class CheckedLog(StoredEpisodes):
         states, names = self.space.states, self.options.state_names
         if self.has_states:
             for rows in Parser(self.data, self.options).rows():
-                found = states.locate(dict(zip(states.columns, map(rows.coded_labels, names), strict=True))) == state
+                found = locate_states(rows, names, states) == state
                 if found.any():
                     return rows.error(int(found.argmax()), names[0], why)
         return McdistError("A policy by state needs a state column in the log. Name it with columns.state=...")

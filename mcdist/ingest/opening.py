@@ -22,7 +22,7 @@ class LogTable:
 
     @classmethod
     def of_user(cls, given: TableSource, place: str | None, columns: ColumnNames, gamma: float) -> "LogTable":
-        """`place` is the path or URI of what was `given`, unless that is in memory."""
+        """Open a user's log. `place` is the path or URI of what was `given`, unless that is in memory."""
         data = (open_minari(Location.of(place)) or place) if place else rereadable(given)
         names = named("state", "action", "reward", *BLACKJACK, "natural")
         found, headers = peek(data, names, {"returns": [*MONITOR, *RETURNS]})  # which help to find the header

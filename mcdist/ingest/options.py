@@ -33,7 +33,10 @@ ColumnNames = Mapping[str, Any]  # the setting `columns`: by our name a header, 
 
 @dataclass
 class ReadOptions:
-    """Any column in `further` is checked, put in order with its row, and carried to the block and to saved files."""
+    """What to read of a log.
+
+    Any column in `further` is checked, put in order with its row, and carried to the block and to saved files.
+    """
 
     columns: ColumnNames
     space: Space | None = None  # an env's own labels, where the log uses them
@@ -62,7 +65,7 @@ class ReadOptions:
 
     @property
     def has_episodes(self) -> bool:
-        """Or else each row is one."""
+        """Whether rows belong to episodes. Otherwise each row is one."""
         return self.columns.get("episode", "episode") is not None
 
     @property

@@ -73,7 +73,7 @@ class OrderedPart:
         return GroupedRows(grouping, _kept(chunks, store))
 
     def survey(self) -> Survey | ReadAgain:
-        """On a node. A signal comes as a value, which Ray neither wraps nor prints."""
+        """Check the part on a node. A signal comes as a value, which Ray neither wraps nor prints."""
         grouping, chunks = self._open()
         small, size = [], 0
         try:
@@ -102,7 +102,7 @@ def with_keys(parser: Parser, part: TableSource, as_text: bool, store: ChunkStor
     def to_deal(batch: Parsed) -> Chunk:
         return sums.marked(batch) if _needs_no_sorting(parser) else _to_sort(batch, parser)
 
-    for chunk in sums.shortened(map(to_deal, parser.batches(keys))):
+    for chunk in sums.partly_summed(map(to_deal, parser.batches(keys))):
         check_cancelled()
         rows.sampled_keys.append(chunk["key"][:: sort.SAMPLED].copy())
         rows.readers.append(store.put(chunk))

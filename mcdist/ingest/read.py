@@ -16,7 +16,7 @@ from mcdist.ingest.parse import Parser
 from mcdist.ingest.passes import GroupedRows, OrderedPart
 from mcdist.ingest.retries import NeedsRows, NeedsWhole, ReadAgain, Unordered
 from mcdist.ingest.workers import Workers
-from mcdist.io.locations import Unreachable
+from mcdist.io.locations import StorageError
 from mcdist.io.tables.parts import split
 from mcdist.io.tables.read import TableSource
 
@@ -45,12 +45,15 @@ class _LogReader:
     workers: Workers
 
     def read(self, parser: Parser, parts: list[TableSource]) -> CheckedLog:
-        """Whatever is wrong in the parts, or between them, the whole log read in one go names or settles."""
+        """Read the log in parts if that serves.
+
+        Whatever is wrong in the parts, or between them, the whole log read in one go names or settles.
+        """
         if len(parts) > 1:
             on_nodes = isinstance(parts[0], list) and self.workers.nodes_see([parts[0][0], parts[-1][-1]])
             try:
                 return self._in_order(parser.for_parts(parts), parts, on_nodes)
-            except Unreachable:
+            except StorageError:
                 raise  # which may pass, and must not decide how the log is cut
             except (McdistError, NeedsWhole):
                 pass

@@ -5,12 +5,13 @@ So they are looked for in whole episodes that are sampled by their ids: in all, 
 """
 
 import re
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mcdist.ingest.checksums import BLANK, checksums, folded
-from mcdist.ingest.chunks import FILE_SHIFT, Chunk, joined
+from mcdist.ingest.checksums import BLANK, checksums, folded, of_ids
+from mcdist.ingest.chunks import FILE_SHIFT, Chunk, Parsed, joined
 from mcdist.ingest.times import DAY
 from mcdist.ingest.unnamed import INDEX, watched_values
 from mcdist.io.tables.rows import Rows
@@ -46,8 +47,9 @@ class SampledRows:
         self.chunks: list[Chunk] = []
         self.rows_seen = 0
 
-    def add(self, rows: Rows, batch: Chunk, units: np.ndarray, stamps: dict[str, str], labels: list[str]) -> None:
-        """Rows are the same if they are in the columns of `labels`, and in those COMPARED."""
+    def add(self, rows: Rows, batch: Parsed, stamps: dict[str, str], labels: list[str]) -> None:
+        """Keep the sampled ones of these rows. Two are the same if the columns of `labels` and those COMPARED are."""
+        units = _units(rows, batch, stamps)
         kept = np.flatnonzero(units <= self.bound)
         while len(kept) + sum(len(chunk["unit"]) for chunk in self.chunks) > self.most_rows:
             self._narrow(self.bound >> np.uint64(1))
@@ -81,9 +83,37 @@ class SampledRows:
         self.rows_seen += later.rows_seen
         self._narrow(min(self.bound, later.bound))
 
+    def first_fault(self, columns: Collection[str], stamps: dict[str, str], ids_may_restart: bool) -> RowFault | None:
+        """What is wrong with the sampled rows of a log that has these `columns`, if anything."""
+        if not self.chunks:
+            return None
+        faults = _faults(joined(self.chunks), columns, stamps, ids_may_restart)
+        return next(filter(None, faults), None)
+
+
+def _faults(
+    rows: Chunk, columns: Collection[str], stamps: dict[str, str], ids_may_restart: bool
+) -> Iterator[RowFault | None]:
+    for name, kind in stamps.items():
+        if kind != "owner":
+            yield _find_twin(rows, name, has_ids="episode" in columns, is_event=kind == "event")
+    if ids_may_restart:
+        yield from (_find_second_owner(rows, name) for name, kind in stamps.items() if kind == "owner")
+        yield _find_restart(rows, has_times="time" in columns, has_actions="action" in columns)
+
+
+def _units(rows: Rows, batch: Parsed, stamps: dict[str, str]) -> np.ndarray:
+    """What each row is sampled by: the checksum of its episode's id or, without one, of a stamp."""
+    if "key" in batch:
+        return folded(batch["key"])
+    if "episode" in batch:
+        return of_ids(batch["episode"])
+    name = min(stamps, key=stamps.__getitem__)  # an event's id, before a time
+    return checksums(rows, name, exact=stamps[name] == "event") if name in rows else np.ones(len(rows), np.uint64)
+
 
 def _stamps(rows: Rows, name: str, kind: str) -> Chunk:
-    """Their checksums, which are BLANK for a row that has none, whether each is coarse, and its time."""
+    """A column of stamps as checksums, which are BLANK for none; whether each is COARSE; and its CLOCK time."""
     no_clock = {CLOCK + name: np.full(len(rows), np.nan)}
     if name not in rows:
         return {name: np.full(len(rows), BLANK, np.uint64), COARSE + name: np.ones(len(rows), bool)} | no_clock
@@ -108,7 +138,7 @@ def _near_ties(units: np.ndarray, clock: np.ndarray) -> int:
     return int(np.count_nonzero(gaps <= NEAR * float(np.gcd.reduce(gaps.astype(np.int64)))))
 
 
-def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> RowFault | None:
+def _find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> RowFault | None:
     """A row that repeats another, stamp and all. If different rows share a stamp too, the stamp proves nothing."""
     stamped = np.flatnonzero(rows[name] != BLANK)
     order = stamped[np.argsort(rows["unit"][stamped] + 2 * rows[name][stamped], kind="stable")]
@@ -136,7 +166,7 @@ def find_twin(rows: Chunk, name: str, has_ids: bool, is_event: bool) -> RowFault
     return RowFault(int(rows["place"][other].min()), name, why)
 
 
-def find_second_owner(rows: Chunk, name: str) -> RowFault | None:
+def _find_second_owner(rows: Chunk, name: str) -> RowFault | None:
     """An id that two envs, seeds or runs have."""
     stamped = np.flatnonzero(rows[name] != BLANK)
     order = stamped[np.argsort(rows["unit"][stamped], kind="stable")]
@@ -148,8 +178,11 @@ def find_second_owner(rows: Chunk, name: str) -> RowFault | None:
     return RowFault(int(rows["place"][changes].min()), name, why)
 
 
-def find_restart(rows: Chunk, has_times: bool, has_actions: bool) -> RowFault | None:
-    """Ids that are given out again pause all together, and come back in the order in which they first came."""
+def _find_restart(rows: Chunk, has_times: bool, has_actions: bool) -> RowFault | None:
+    """The row at which ids start again.
+
+    Ids that are given out again pause all together, and come back in the order in which they first came.
+    """
     order = np.lexsort((rows["moment"], rows["unit"]))
     unit, moment, place = (rows[name][order] for name in ("unit", "moment", "place"))
     opens = np.append(True, unit[1:] != unit[:-1])

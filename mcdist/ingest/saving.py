@@ -33,9 +33,8 @@ class LogColumns:
         self.states, self.actions = _as_written(log.space.states), log.space.actions
         self.has_states = log.has_states
         self.has_actions = "action" in log.parser.headers
-        self.has_behavior = options.needs_behavior and bool(
-            log.parser.headers.keys() & {"behavior_prob", "behavior_logp"}
-        )
+        logs_behavior = not log.parser.headers.keys().isdisjoint({"behavior_prob", "behavior_logp"})
+        self.has_behavior = options.needs_behavior and logs_behavior
         self.state_headers = [] if options.state_columns == ["state"] else options.state_columns
         self.further, self.labels = options.further, log.column_labels
         self.features, self.widths = log.features, log.parser.features.widths
@@ -44,7 +43,7 @@ class LogColumns:
         self.setting = self._setting(log)
 
     def __call__(self, rows: StoredRows) -> dict[str, pa.Array | None]:
-        """By row. None leaves out a column that saved episodes usually have."""
+        """The columns to save of these rows. None leaves out a column that saved episodes usually have."""
         state, action = np.divmod(rows.pair, np.uint32(len(self.actions)))
         replaced = [*self.states.columns, "behavior_prob", "target_prob"]
         replaced += [output_column(name, self.states) for name in rows.outputs]
@@ -68,7 +67,10 @@ class LogColumns:
         return columns
 
     def _under_own_headers(self, rows: StoredRows, state: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
-        """A header may serve twice. The kinds that keep most of it come first, since the others can read those."""
+        """The columns that keep the log's own headers.
+
+        A header may serve twice. The kinds that keep most of it come first, since the others can read those.
+        """
         if self.state_headers:
             yield from self.states.take(state).items()
         for name, column in sorted(self.further.items(), key=lambda item: LOSS.get(item[1].kind, 0)):
@@ -76,19 +78,21 @@ class LogColumns:
 
     def _further(self, name: str, column: Column, values: np.ndarray) -> list[pa.Array]:
         """An array for each of the column's headers."""
-        if column.kind == "labels":
-            return list(self.labels[name].take(values).values())
-        if column.kind == "action":
-            return list(self.actions.take(values).values())
-        if column.kind == "state":
-            return list(self.states.take(pa.array(values, mask=values < 0)).values())
-        if column.kind == "output":
-            return [pa.array(values, from_pandas=True)]
-        if column.kind == "features":
-            return list(to_save(Features(self.features, values), self.widths))
-        if column.kind == "users":
-            return [pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False) for numbers in values.T]
-        return list(map(pa.array, values.reshape(len(values), -1).T))
+        match column.kind:
+            case "labels":
+                return list(self.labels[name].take(values).values())
+            case "action":
+                return list(self.actions.take(values).values())
+            case "state":
+                return list(self.states.take(pa.array(values, mask=values < 0)).values())
+            case "output":
+                return [pa.array(values, from_pandas=True)]
+            case "features":
+                return list(to_save(Features(self.features, values), self.widths))
+            case "users":
+                return [pa.array(numbers, from_pandas=True).cast(pa.int64(), safe=False) for numbers in values.T]
+            case "numbers" | "probabilities":
+                return list(map(pa.array, values.reshape(len(values), -1).T))
 
     def _setting(self, log: CheckedLog) -> ColumnNames:
         """The setting `columns` that reads the saved files, and guesses at nothing."""
@@ -112,7 +116,7 @@ def _numbers(matrix: np.ndarray) -> pa.Array:
 
 
 def _as_written(states: Labels) -> Labels:
-    """States that the log had as text stay text, so that a policy function gets the same again."""
+    """The labels to save. States that the log had as text stay text, so that a policy function gets the same again."""
     texts = [states.originals.get(key) for key in states.keys.to_pylist()] if states.originals else [None]
     return Labels({"state": texts}) if all(isinstance(text, str) for text in texts) else states
 

@@ -77,7 +77,7 @@ def _as_they_come(group: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def dealt(chunks: Iterator[Chunk], lowest: np.ndarray) -> Iterator[tuple[int, Chunk]]:
-    """Rows keep their order within a pile."""
+    """The rows in chunks that each belong to one pile, with its number. Rows keep their order within a pile."""
     alike = (chunk | {"key": widened(chunk["key"], lowest.shape[1])} for chunk in chunks)
     for run in gathered(alike, max(PILE_ROWS[0], FEWEST_DEALT * len(lowest))):
         pile = _piles(column(run, "key"), lowest)
@@ -113,7 +113,7 @@ def _places(chunks: list[Chunk], episode: np.ndarray, edges: np.ndarray) -> np.n
 
 
 def in_order(chunks: list[Chunk], as_text: bool, with_ids: bool) -> Parsed:
-    """By episode, and then by step, by time, or as they came. `opens` marks each episode's first row."""
+    """The rows by episode, and then by step, by time, or as they came. `opens` marks each episode's first row."""
     keys, episode = ranked([chunk["key"] for chunk in chunks])
     edges, opens = _edges(episode, len(keys)), np.zeros(len(episode), bool)
     opens[edges[:-1]] = True

@@ -44,7 +44,7 @@ def _add_runs(
 
 
 def of_ordered(chunk: Chunk) -> Chunk:
-    """From rows whose episodes begin at `starts`."""
+    """The sums by episode of rows whose episodes begin at `starts`."""
     starts = chunk["starts"]
     goes_on = int(not len(starts) or starts[0] > 0)  # the first rows are the rest of an earlier episode
     edges = np.concatenate([np.zeros(goes_on, np.int64), starts, [len(chunk["reward"])]])
@@ -108,14 +108,14 @@ def _added(chunks: list[Chunk], number: Callable[[list[np.ndarray]], NumberedKey
     return {"key": keys} | {name: copied(sums[name]) for name in ("reward", "ratio", "marks")}
 
 
-def shortened(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+def partly_summed(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     """The rows, with those of an episode that lie near each other added up, if they are marked."""
     for run in gathered(chunks, ADDED_ROWS):
         yield from [_added(run, numbered)] if "marks" in run[0] else run
 
 
 def of_marked(chunks: list[Chunk], headers: Collection[str]) -> Chunk:
-    """From all the marked rows of some episodes. `step` is the one that each starts at."""
+    """The sums of some episodes, from all their marked rows. `step` is the one that each starts at."""
     sums = _added(chunks, ranked)
     marks, count = sums["marks"], len(sums["key"])
     episodes = {"reward": sums["reward"], "stated": sums["ratio"], "opens": np.ones(count, bool)}

@@ -72,7 +72,10 @@ def checked_times(rows: Rows, name: str) -> np.ndarray:
 
 
 def legible_dates(text: pa.Array) -> np.ndarray:
-    """NaN for each cell that is no clear, real date. One without a zone is taken as UTC, which is only a guess."""
+    """The dates as numbers, with NaN for each cell that is no clear, real date.
+
+    One without a zone is taken as UTC, which is only a guess.
+    """
     text, moments = _as_iso(pc.utf8_trim_whitespace(text), None, is_mixed=True), np.full(len(text), np.nan)
     is_real, is_zoned = (np.asarray(pc.match_substring_regex(text, pattern)) for pattern in (_REAL_DAY, _ZONED))
     for alike in (is_real & is_zoned, is_real & ~is_zoned):
@@ -96,7 +99,10 @@ def _advice(rows: Rows, name: str) -> str:
 
 
 def _nanoseconds(values: pa.Array) -> np.ndarray:
-    """The files of one log may differ in their unit. Dates beyond the years 1678 to 2261 give floats."""
+    """Timestamps, dates or durations as nanoseconds.
+
+    The files of one log may differ in their unit. Dates beyond the years 1678 to 2261 give floats.
+    """
     if pa.types.is_date(values.type):
         unit = DAY if values.type == pa.date32() else 10**6
     else:
@@ -127,7 +133,7 @@ def _from_text(rows: Rows, name: str, day_first: bool | None) -> pa.Array:
 
 
 def _durations(text: pa.Array) -> pa.Array | None:
-    """As pandas writes them: 0 days 00:01:30."""
+    """Durations as pandas writes them: 0 days 00:01:30."""
     parts = pc.extract_regex(text, r"^(?P<days>\d{1,4}) days? (?P<clock>\d\d:[\d:.]+)$")
     if parts.null_count or (clock := _timestamps(_as_iso(parts.field("clock"), None, False))) is None:
         return None
@@ -155,7 +161,7 @@ def _as_iso(text: pa.Array, day_first: bool | None, is_mixed: bool) -> pa.Array:
 
 
 def _timestamps(text: pa.Array) -> pa.Array | None:
-    """None unless all are dates, and either all or none have a zone."""
+    """The texts as timestamps. None unless all are dates, and either all or none have a zone."""
     if not re.match(_YEAR_FIRST, first := text[0].as_py()):
         return None
     if re.search(r"(?i)[ap]m$", first):

@@ -72,10 +72,15 @@ SEEN = {
 }
 _PART = r"([/_.\[].*|\d+)?"  # ends the name of a part of it, as in obs_0
 OTHER_READING = "/"  # ends the name of a watched column of dates, as read with the day first
+# The setting that settles each role.
 SETTING = {
-    **{"episode": "episode", "time": "step", "terminated": "terminated"},
-    **dict.fromkeys(("truncated", "last", "first"), "truncated"),
-}  # for each role
+    "episode": "episode",
+    "time": "step",
+    "terminated": "terminated",
+    "truncated": "truncated",
+    "last": "truncated",
+    "first": "truncated",
+}
 _MEANINGS = {
     "episode": "tells episodes apart, set columns.episode",
     "time": "orders an episode's rows, set columns.time",
@@ -143,7 +148,9 @@ def _is_plainly(rows: Rows, name: str, role: str) -> bool:
 
 
 @dataclass
-class Unnamed:
+class UnnamedColumns:
+    """Which of a log's columns that the settings do not name are used, and which are watched."""
+
     columns: ColumnNames  # the setting
     order_matters: bool
     used: dict[str, str] = field(default_factory=dict)  # our name for the column that has each role
@@ -155,7 +162,7 @@ class Unnamed:
 
     @property
     def roles(self) -> list[str]:
-        """Those that the settings leave open."""
+        """The roles that the settings leave open."""
         if self.columns.get("episode", "episode") is None:
             return []
         return [role for role, setting in SETTING.items() if not {role, setting} & self.columns.keys()]
@@ -244,24 +251,28 @@ class Unnamed:
     def _consider(self, rows: Rows, name: str, roles: set[str]) -> None:
         """Watch the column, if it may have one of these roles."""
         role = _role_of(name)
-        has_ids, has_ends = "episode" in rows, "terminated" in rows or "terminated" in self.used
-        if has_ids and "step" not in rows and re.fullmatch(OWNERS, name.removeprefix(UNNAMED)):
+        if "episode" in rows and "step" not in rows and re.fullmatch(OWNERS, name.removeprefix(UNNAMED)):
             self.stamps[name] = "owner"
         if role == "event" and "time" not in self.used:
             self.stamps[name] = role
-        if role is None:
-            role = "time" if holds_dates(rows.columns[name]) else ""
-        if role in ("terminated", "truncated") and (has_ends or "last" in self.used):
+        if role is None and holds_dates(rows.columns[name]):
+            role = "time"
+        has_ends = "terminated" in rows or self.used.keys() & {"terminated", "last"}
+        if role in ("terminated", "truncated") and has_ends:
             role = "last"  # an episode that stops without its end flag is cut anyway
-        if role == "last" and (has_ids or not self.infers_cuts(rows)):
+        is_open = self.infers_cuts(rows) if role == "last" else role in roles
+        if role and is_open and _is_plainly(rows, name, role):
+            self._watch(rows, name, role)
+
+    def _watch(self, rows: Rows, name: str, role: str) -> None:
+        if role != "time":
+            self.watched[name] = role
             return
-        if (role in roles or role == "last") and _is_plainly(rows, name, role):
-            if role == "time":
-                self.stamps[name] = role
-            if role != "time" or self.order_matters or not has_ids:  # without ids, the order makes the episodes
-                self.watched[name] = role
-                if role == "time" and has_year_last(rows.columns[name]):
-                    self.watched[name + OTHER_READING] = "other reading"
+        self.stamps[name] = role
+        if self.order_matters or "episode" not in rows:  # without ids, the order makes the episodes
+            self.watched[name] = role
+            if has_year_last(rows.columns[name]):
+                self.watched[name + OTHER_READING] = "other reading"
 
     def infers_cuts(self, names: Rows | Mapping[str, str]) -> bool:
         """Whether a log with these columns has neither ids nor flags to show where an episode was cut."""
@@ -269,7 +280,7 @@ class Unnamed:
         return "last" in self.roles and not is_shown
 
     def values(self, rows: Rows) -> dict[str, np.ndarray]:
-        """Of the watched columns, and the checksums `seen` and `next_seen`."""
+        """The values of the watched columns, and the checksums `seen` and `next_seen`."""
         values = {}
         for name, role in self.watched.items():
             column = name.removesuffix(OTHER_READING)

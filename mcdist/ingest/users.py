@@ -22,7 +22,7 @@ MOST_COLUMNS = 4
 
 
 def user_headers(headers: Sequence[str], taken: Collection[str]) -> tuple[str, ...]:
-    """Those that seem to name a user, but for the ones that are `taken` for something else."""
+    """The headers that seem to name a user, but for the ones that are `taken` for something else."""
     others = set(map(plain_name, taken))
     names = [plain_name(header) for header in headers]
     return tuple(

@@ -22,13 +22,13 @@ PARTIAL = ".partial-"  # readers of a folder skip names that start with a dot
 S3_ATTEMPTS = 12  # the waits double from 25 ms, so they come to 100 s
 
 
-class Unreachable(McdistError):
+class StorageError(McdistError):
     """The trouble is with a file's store, and not with its rows."""
 
 
 def unreadable(origin: object, error: Exception) -> McdistError:
     reason = str(error).partition("\n")[0][:200]
-    kind = Unreachable if isinstance(error, OSError) else McdistError
+    kind = StorageError if isinstance(error, OSError) else McdistError
     return kind(f"Cannot read {origin}: {reason}")
 
 
@@ -41,7 +41,7 @@ def is_uri(text: object) -> bool:
 
 
 def _with_escaped_secret(uri: str) -> str:
-    """Keys often hold a /, at which Arrow would end the host's name."""
+    """The URI with its key escaped. Keys often hold a /, at which Arrow would end the host's name."""
     login = LOGIN.search(uri)
     if login is None or not uri.startswith(("s3:", "abfs")):
         return uri
@@ -53,7 +53,7 @@ def _with_escaped_secret(uri: str) -> str:
 
 @contextlib.contextmanager
 def _hiding_secrets() -> Iterator[None]:
-    """A store's errors may quote the whole address of a request."""
+    """Take keys out of a store's errors, which may quote the whole address of a request."""
     try:
         yield
     except (pa.ArrowException, OSError) as error:
@@ -62,7 +62,7 @@ def _hiding_secrets() -> Iterator[None]:
 
 
 def _check_reachable(fs: pafs.FileSystem, path: str) -> None:
-    """Before the long retries begin, so that a wrong address fails in seconds."""
+    """Try the store before the long retries begin, so that a wrong address fails in seconds."""
     try:
         fs.get_file_info(path)
     except OSError as error:
@@ -102,7 +102,10 @@ class Location:
 
     @classmethod
     def _patient(cls, fs: pafs.FileSystem, path: str, shown: str) -> "Location":
-        """Arrow's own retries end after 6 s, and neither a URI nor a pickle can carry others."""
+        """A location that retries for longer.
+
+        Arrow's own retries end after 6 s, and neither a URI nor a pickle can carry others.
+        """
         if fs.type_name == "s3":
             _, (options,) = fs.__reduce__()
             fs = pafs.S3FileSystem(**options, retry_strategy=pafs.AwsDefaultS3RetryStrategy(S3_ATTEMPTS))
@@ -151,7 +154,7 @@ class Location:
         return float(self._info().mtime_ns / 1e9)
 
     def checksum(self) -> str | None:
-        """Of the file's bytes, or None if there is no such file."""
+        """The checksum of the file's bytes, or None if there is no such file."""
         if not self.is_file():
             return None
         digest = xxhash.xxh3_128()
@@ -186,7 +189,7 @@ class Location:
 
     @_hiding_secrets()
     def stream(self) -> pa.NativeFile:
-        """Its bytes in order, decompressed as its name says."""
+        """The file's bytes in order, decompressed as its name says."""
         return self.fs.open_input_stream(self.path)
 
     @_hiding_secrets()

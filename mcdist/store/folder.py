@@ -36,7 +36,7 @@ def locked(folder: Location) -> Iterator[None]:
 
 
 class RunFolder:
-    """`identity` has the settings, a checksum of the inputs, and the name of the random stream.
+    """A run's folder. Its `identity` has the settings, a checksum of the inputs, and the name of the random stream.
 
     run.json holds the `identity` of the run begun last, that of the `result` that stands, and the checksums of each
     file `written`. A picture that was drawn twice has two.
@@ -81,7 +81,7 @@ class RunFolder:
         self.ledger.check_room(names)
 
     def begin(self, resuming: bool) -> None:
-        """An earlier result stays until `replace_result`."""
+        """Take the folder for this run. An earlier result stays until `replace_result`."""
         self.state.make_folder()
         if not resuming:
             self.clear_state()

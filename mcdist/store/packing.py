@@ -17,7 +17,7 @@ Document = dict[str, Any]  # as JSON gives it. In a packed file it may also hold
 
 @contextlib.contextmanager
 def stored_json(file: Location, if_damaged: str) -> Iterator[Document]:
-    """A key that the block finds missing, or of another type, is reported as damage to the file."""
+    """A stored document. A key that the block finds missing, or of another type, is reported as damage to the file."""
     try:
         document = json.loads(file.read())
         if document["format"] > FORMAT:

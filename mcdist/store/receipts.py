@@ -10,7 +10,7 @@ _RECEIPT = re.compile(re.escape(_PREFIX) + "[0-9a-f]{32}")
 
 
 def leave_receipt(folder: Location, checksum: str) -> None:
-    """Before the file gets its name, so that none stands without one."""
+    """Vouch for a file before it gets its name, so that none stands without one."""
     receipt = folder / f"{_PREFIX}{checksum}"
     if receipt.local:
         Path(receipt.path).touch()  # which, unlike `write`, does not wait for the disk

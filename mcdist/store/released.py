@@ -36,7 +36,10 @@ def lacks_metrics(learner: Document | None) -> bool:
 
 
 def result_as_now(document: Document) -> Document:
-    """Up to 0.2, only its text told what an estimate of `model_based` or of the user's rests on."""
+    """A stored result in today's form.
+
+    Up to 0.2, only its text told what an estimate of `model_based` or of the user's rests on.
+    """
     if "contenders" in document or document["task"] != "evaluate":
         return document
     has_no_limit = document.get("horizon") or not document["max_steps"]
@@ -51,7 +54,7 @@ def result_as_now(document: Document) -> Document:
 
 
 def _of_one_task(stored: Document, now: Document) -> Document:
-    """0.1 recorded the settings of every task."""
+    """The settings of the one task that ran, where 0.1 recorded those of every task."""
     known = DEFAULTS | UNLESS_SAVED | stored
     settings = {name: known.get(name) for name in now}
     for name in ("env", "states_of"):
@@ -75,7 +78,7 @@ def is_same_run_on_a_log(record: Location, stored: Document, now: Document, inpu
 
 
 def _data_is_older(settings: Document, inputs: Sequence[Location], record: Location) -> bool:
-    """Only the times of its files can show that the log is the same."""
+    """Whether the log's files are older than the record. Only that can show that the log is the same."""
     data = settings.get("data")
     if not data or is_uri(data) or data.startswith("<"):  # a frame has no time
         return False
@@ -108,7 +111,10 @@ def _result_files(place: Location, present: list[str]) -> list[str]:
 
 
 def _is_a_results_table(file: Location) -> bool:
-    """Each names its estimator or method. Pandas, Polars and Arrow's own defaults add metadata, and 0.1 did not."""
+    """Whether a file is a table of results.
+
+    Each names its estimator or method. Pandas, Polars and Arrow's own defaults add metadata, and 0.1 did not.
+    """
     import pyarrow.parquet as pq
 
     try:
@@ -128,7 +134,7 @@ def _report_files(place: Location, present: list[str]) -> list[str]:
 
 
 def sweep_checksums(summary: Location, mark: Location) -> list[str]:
-    """A sweep of 0.1 wrote an empty mark, and its summary straight after."""
+    """The checksum of a summary that a sweep of 0.1 left. That wrote an empty mark, and its summary straight after."""
     if mark.size() != 0 or not summary.is_file():
         return []
     is_ours = summary.read().startswith(b'"job",') and summary.modified() < mark.modified() + 2

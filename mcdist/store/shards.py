@@ -155,7 +155,7 @@ class Encoder:
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
-    """Compressing eight bytes costs five times as much as one."""
+    """The values as single bytes, if they fit. Compressing eight bytes costs five times as much as one."""
     small = values.clip(-127, 127).astype(np.int8)
     return small if np.array_equal(values, small) else values
 
@@ -184,7 +184,7 @@ class Saver:
 
 
 class ShardWriter:
-    """Each block becomes one record batch or row group."""
+    """Writes one shard's file. Each block becomes one record batch or row group."""
 
     def __init__(self, saver: Saver, sink: _Checksummed, scratch: Scratch) -> None:
         self.saver, self.sink, self.scratch = saver, sink, scratch

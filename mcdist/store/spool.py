@@ -13,7 +13,7 @@ PART_ROWS = 1 << 19
 
 
 class Spool:
-    """Without a folder, it has a temporary one for as long as it lives."""
+    """A table that is written in parts. Without a folder, it has a temporary one for as long as it lives."""
 
     def __init__(self, folder: Location | None) -> None:
         if folder is None:
@@ -58,7 +58,7 @@ TableMaker: TypeAlias = Spool | Callable[[], pa.Table] | pa.Table
 
 
 class Tables(Mapping[str, pa.Table]):
-    """A source is a table, a function that makes it, or a spool."""
+    """A result's tables by name. The source of each is a table, a function that makes it, or a spool."""
 
     def __init__(self, sources: Mapping[str, TableMaker] | None = None) -> None:
         self.sources = dict(sources or {})

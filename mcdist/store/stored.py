@@ -29,7 +29,10 @@ class StoredRows:
 
 
 class StoredEpisodes:
-    """It stays with the learner. Its `read` travels to each worker once, and a `stretch` with each shard."""
+    """Episodes that stay with the learner.
+
+    Their `read` travels to each worker once, and a `stretch` with each shard.
+    """
 
     space: Space
     episodes: int

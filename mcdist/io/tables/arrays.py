@@ -25,17 +25,12 @@ def flattened(arrays: Mapping[str, Array], prefix: str = "") -> Iterator[tuple[s
 
 
 def from_arrays(arrays: Mapping[str, Array], origin: str, wanted: Wanted) -> pa.Table:
-    """One number or text, in place of an array, holds for every row."""
+    """The wanted arrays as a table. One number or text, in place of an array, holds for every row."""
     names = list(arrays)
     headers = {ours: names[place] for ours, place in wanted.find(origin, names).items()}
     named = [header for ours, header in headers.items() if not ours.startswith(UNNAMED)]
     given = {header: loaded(arrays[header]) for header in named}
-    unnamed = [header for header in headers.values() if header not in named]
-    for header in unnamed:
-        with contextlib.suppress(ValueError, TypeError):  # what nobody named need not be a column
-            values = loaded(arrays[header])
-            if _is_scalar(values) or len(values):
-                given[header] = values
+    given |= _those_that_load(arrays, [header for header in headers.values() if header not in named])
     if wanted.arrange:
         given = wanted.arrange(origin, {ours: x for ours, x in headers.items() if x in given}, given, arrays)
     lengths = {header: len(given[header]) for header in named if not _is_scalar(given[header])}
@@ -48,8 +43,19 @@ def from_arrays(arrays: Mapping[str, Array], origin: str, wanted: Wanted) -> pa.
     return pa.table({header: _column(values, rows, steps) for header, values in columns.items()})
 
 
+def _those_that_load(arrays: Mapping[str, Array], headers: list[str]) -> dict[str, Array]:
+    """The arrays of these names that can be columns. What nobody named need not be one."""
+    found = {}
+    for header in headers:
+        with contextlib.suppress(ValueError, TypeError):
+            values = loaded(arrays[header])
+            if _is_scalar(values) or len(values):
+                found[header] = values
+    return found
+
+
 def loaded(values: Array) -> Array:
-    """As a NumPy array, if it is a tensor, lies in a file, or is a list of lists that have one length."""
+    """The values as a NumPy array, if they come as a tensor, in a file, or as lists that have one length."""
     if hasattr(values, "asstr") and values.dtype.kind in "OS":  # text in HDF5
         return values.asstr()[()]
     is_nested = isinstance(values, list | tuple) and values and isinstance(values[0], list | np.ndarray)
@@ -67,7 +73,10 @@ def _is_scalar(values: Array) -> bool:
 
 
 def _column(values: Array, rows: int, steps: tuple[int, ...] = ()) -> pa.Array:
-    """`steps` has their number, if a row holds several. d3rlpy keeps one number a step as a column of a matrix."""
+    """An array as a column.
+
+    `steps` has their number, if a row holds several. d3rlpy keeps one number a step as a column of a matrix.
+    """
     if _is_scalar(values):
         return pa.repeat(np.asarray(values).item(), rows)
     if not isinstance(values, np.ndarray) or values.ndim < 2:
@@ -81,7 +90,7 @@ def _column(values: Array, rows: int, steps: tuple[int, ...] = ()) -> pa.Array:
 
 @contextlib.contextmanager
 def open_hdf5(file: Location) -> Iterator[dict[str, Array]]:
-    """Its datasets by their paths, not yet read. Links to other files are not followed."""
+    """A file's datasets by their paths, not yet read. Links to other files are not followed."""
     try:
         import h5py
     except ImportError:
@@ -103,7 +112,10 @@ def from_minari(dataset: "MinariDataset", origin: str, wanted: Wanted) -> pa.Tab
 
 
 def _steps(episode: "EpisodeData", wanted: Wanted) -> dict[str, Array]:
-    """Observations and infos have one more entry than there are steps: the first is from `reset`."""
+    """An episode's arrays by step.
+
+    Observations and infos have one more entry than there are steps: the first is from `reset`.
+    """
     count = len(episode)
     steps = {"episode": np.full(count, episode.id), "step": np.arange(count), "rewards": episode.rewards}
     steps |= dict.fromkeys(("terminated", "terminations"), episode.terminations)

@@ -65,7 +65,7 @@ def _long_number(text: np.ndarray, first: uint64, stop: uint64, digits: int, dec
 
 @kernel
 def _sweep(text: np.ndarray, separator: int, starts: np.ndarray, numbers: np.ndarray, kinds: np.ndarray) -> int:
-    """Returns how many rows it read, or 0 if it met anything unusual. The text ends in a line break.
+    """Split and parse lines that end in a break. Returns how many it read, or 0 if it met anything unusual.
 
     A cell that is no plain number gets NaN.
     """

@@ -54,7 +54,7 @@ def _whole_rows(text: bytes, dialect: Dialect) -> int:
 
 
 def _pieces(stream: pa.NativeFile, encoding: str) -> Iterator[tuple[bytes, bool]]:
-    """In UTF-8, each with whether it is the last. The next is read and decompressed meanwhile."""
+    """The stream in pieces of UTF-8, each with whether it is the last. The next is read and decompressed meanwhile."""
     decoder = None if encoding.startswith("utf-8") else codecs.getincrementaldecoder(encoding)()
     piece = stream.read(BLOCK_BYTES)
     with ThreadPoolExecutor(1, "mcdist") as pool:

@@ -50,7 +50,7 @@ def typed_rows(origin: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 
 @functools.lru_cache(maxsize=4)
 def footer(file: Location, stamp: object) -> "FileMetaData":
-    """It grows with the file, so it is not read again for each part."""
+    """A Parquet file's metadata. It grows with the file, so it is not read again for each part."""
     import pyarrow.parquet as pq
 
     return pq.read_metadata(file.open())

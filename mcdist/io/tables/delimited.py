@@ -54,7 +54,7 @@ def _filled(batches: Iterator[pa.RecordBatch], first_row: int) -> Iterator[tuple
 
 
 def _lines(file: Location, span: range, skipped: int) -> np.ndarray:
-    """From after so many line breaks in these bytes to after the first beyond them."""
+    """The text from after so many line breaks in this `span` of bytes to after the first beyond it."""
     text = np.frombuffer(pa.allocate_buffer(len(span) + LONGEST_LINE + 1), np.uint8)
     with file.open() as opened:
         opened.seek(span.start)
@@ -69,51 +69,73 @@ def _lines(file: Location, span: range, skipped: int) -> np.ndarray:
     return text[before.end() : beyond.end()]
 
 
-def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], pa.NativeFile] | None = None) -> Iterator[Rows]:
-    file = part.location
-    origin, opened = str(file), opened or file.stream
-    encoding, lines = part.head or head_of(file, opened())
-    header = layout.find_header(origin, lines, wanted)
-    separator, width = header.separator, len(header.names)
-    cells = layout.first_cells(lines, header)
-    found = wanted.find(origin, header.names, {name for name, cell in cells if re.match(layout.DATE, cell)})
-    headers = {ours: header.names[place].strip() for ours, place in found.items()}
-    spelling = Spelling()
-    if separator != "," and any(re.fullmatch(r"-?\d+,\d\d?", cell) for _, cell in cells):
-        spelling.decimal_marks[FileColumn(origin, UNNAMED)].add(",")  # a column that is not read shows it too
-    ragged = []
+class _CsvFile:
+    """A CSV file whose header has been found."""
 
-    def judge(number: int, row: "InvalidRow") -> str:
-        if not row.text.strip(f' \t"\x1a{separator}'):
+    def __init__(self, file: Location, encoding: str, lines: list[str], wanted: Wanted) -> None:
+        self.origin = str(file)
+        self.header = header = layout.find_header(self.origin, lines, wanted)
+        self.dialect = Dialect(encoding, header.separator, len(header.names))
+        cells = layout.first_cells(lines, header)
+        dates = {name for name, cell in cells if re.match(layout.DATE, cell)}
+        self.places = wanted.find(self.origin, header.names, dates)
+        self.headers = {ours: header.names[place].strip() for ours, place in self.places.items()}
+        self.spelling = Spelling()
+        if header.separator != "," and any(re.fullmatch(r"-?\d+,\d\d?", cell) for _, cell in cells):
+            self._note_mark(UNNAMED, ",")  # a column that is not read shows it too
+        self.ragged: list[str] = []  # what is wrong with each row of another width
+
+    def _note_mark(self, name: str, mark: str) -> None:
+        self.spelling.decimal_marks[FileColumn(self.origin, name)].add(mark)
+
+    def _rows(self, columns: dict[str, pa.Array], numbering: range | np.ndarray) -> Rows:
+        separator = self.header.separator
+        return Rows(self.origin, columns, self.headers, numbering, separator, has_types=False, spelling=self.spelling)
+
+    def _judge(self, number: int, row: "InvalidRow") -> str:
+        """Tell Arrow what to do with a row of another width."""
+        if not row.text.strip(f' \t"\x1a{self.header.separator}'):
             return "skip"
         advice = f" {layout.QUOTE_ADVICE}" if row.text.count('"') % 2 else ""
-        ragged.append(f"row {number}: it has {row.actual_columns} fields, and the header {width}.{advice}")
+        widths = f"it has {row.actual_columns} fields, and the header {self.dialect.width}"
+        self.ragged.append(f"row {number}: {widths}.{advice}")
         return "error"
 
-    skip = header.line + 1
+    def rows_of_stream(self, stream: pa.NativeFile, skipped_lines: int) -> Iterator[Rows]:
+        batches = text_batches(stream, self.dialect, skipped_lines, self._judge)
+        try:
+            for batch, numbering in _filled(batches, self.header.line + 2):
+                layout.refuse_swallowed_rows(self.origin, batch, numbering, self.header, self.places.values())
+                yield self._rows({ours: batch.column(place) for ours, place in self.places.items()}, numbering)
+        except pa.ArrowInvalid:
+            if self.ragged:
+                raise McdistError(f"{self.origin}, {self.ragged[0]}") from None
+            raise
+
+    def rows_of_lines(self, text: np.ndarray) -> Iterator[Rows]:
+        """The rows of a part. Arrow parses what the quick sweep leaves."""
+        for batch in bare_batches(text, self.dialect.separator, self.dialect.width, self.places):
+            text = batch.rest
+            for name in batch.with_points:
+                self._note_mark(name, ".")
+            yield self._rows(batch.columns, range(len(batch.columns["reward"])))
+        if np.count_nonzero(text == ord('"')) % 2:
+            raise McdistError(f"{self.origin} was cut inside quotes.")
+        if len(text):
+            yield from self.rows_of_stream(pa.BufferReader(text), skipped_lines=0)
+
+
+def csv_rows(part: TableFile, wanted: Wanted, opened: Callable[[], pa.NativeFile] | None = None) -> Iterator[Rows]:
+    """The rows of a file or of a part of one. `opened` gives its text, if that is not the file's own bytes."""
+    file = part.location
+    opened = opened or file.stream
+    encoding, lines = part.head or head_of(file, opened())
+    table = _CsvFile(file, encoding, lines, wanted)
+    above_rows = table.header.line + 1
     if part.span:
-        rest = _lines(file, part.span, 1 if part.span.start else skip)
-        skip = 0
-        for columns, with_points, left in bare_batches(rest, separator, width, found):
-            rest = left
-            for name in with_points:
-                spelling.decimal_marks[FileColumn(origin, name)].add(".")
-            yield Rows(origin, columns, headers, range(len(columns["reward"])), separator, False, spelling)
-        if np.count_nonzero(rest == ord('"')) % 2:
-            raise McdistError(f"{file} was cut inside quotes.")
-        if not len(rest):
-            return
-    stream = pa.BufferReader(rest) if part.span else opened()
-    batches = text_batches(stream, Dialect(encoding, separator, width), skip, judge)
-    try:
-        for batch, numbering in _filled(batches, header.line + 2):
-            layout.refuse_swallowed_rows(origin, batch, numbering, header, found.values())
-            columns = {ours: batch.column(place) for ours, place in found.items()}
-            yield Rows(origin, columns, headers, numbering, separator, has_types=False, spelling=spelling)
-    except pa.ArrowInvalid:
-        if ragged:
-            raise McdistError(f"{file}, {ragged[0]}") from None
-        raise
+        yield from table.rows_of_lines(_lines(file, part.span, 1 if part.span.start else above_rows))
+    else:
+        yield from table.rows_of_stream(opened(), above_rows)
 
 
 def json_rows(part: TableFile, wanted: Wanted) -> Iterator[Rows]:

@@ -43,7 +43,7 @@ class TableFile(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Not compressed as a whole."""
+        """Whether it is not compressed as a whole."""
         return _uncompressed(name := self.location.name.lower()) == name
 
 
@@ -56,7 +56,7 @@ def _uncompressed(name: str) -> str:
 
 
 def table_files(place: Location, suffixes: set[str]) -> list[TableFile]:
-    """`suffixes` are those that mark a file as a table."""
+    """The file, or the files of the folder. `suffixes` are those that mark a file as a table."""
     if place.is_file():
         return [TableFile(place, {})]
     if not place.is_folder():
@@ -81,7 +81,7 @@ def table_files(place: Location, suffixes: set[str]) -> list[TableFile]:
 
 
 def _by_number(name: str) -> list[str | int]:
-    """So that part-2 comes before part-10."""
+    """A key to sort by, so that part-2 comes before part-10."""
     return [int(piece) if place % 2 else piece for place, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 

@@ -36,7 +36,7 @@ def is_stream(thing: object) -> bool:
 
 
 def held(stream: object) -> pa.Table:
-    """All its rows: in memory or, if they are many, mapped from a temporary file."""
+    """All of a stream's rows: in memory or, if they are many, mapped from a temporary file."""
     reader = pa.RecordBatchReader.from_stream(stream)
     batches, size = [], 0
     for batch in reader:
@@ -63,7 +63,10 @@ def _is_polars(thing: object) -> bool:
 
 
 def stream_of(frame: TableSource, origin: str, wanted: Wanted) -> pa.RecordBatchReader:
-    """It leaves alone the other columns of pandas and Polars, which Arrow may be unable to take."""
+    """The wanted columns as a stream.
+
+    It leaves alone the other columns of pandas and Polars, which Arrow may be unable to take.
+    """
     if hasattr(frame, "iloc") and frame.ndim == 2:
         frame = _from_pandas(frame, origin, wanted)
     elif _is_polars(frame):

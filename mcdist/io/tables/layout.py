@@ -57,7 +57,7 @@ def first_cells(lines: list[str], header: Header) -> list[tuple[str, str]]:
 def refuse_swallowed_rows(
     origin: str, batch: pa.RecordBatch, numbering: range | np.ndarray, header: Header, places: Collection[int]
 ) -> None:
-    """A quoted cell may have several lines, but not ones that are rows. `places` are of the columns that are read."""
+    """Refuse a quoted cell whose lines are rows of the table. `places` are of the columns that are read."""
     for place, column in enumerate(batch.columns):
         if not (may_hold(column, "\n") or may_hold(column, "\r")):
             continue

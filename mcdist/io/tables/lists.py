@@ -18,7 +18,7 @@ def holds_lists(values: pa.Array) -> bool:
 
 
 def _from_text(rows: Rows, name: str) -> pa.Array:
-    """JSON's lists, or Python's."""
+    """The lists that a column of text spells, in JSON or Python."""
     import duckdb
 
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:

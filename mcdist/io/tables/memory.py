@@ -10,7 +10,7 @@ _NUMBER_TYPES = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "bhiqB
 
 
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ndarray:
-    """Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh."""
+    """Like np.empty. Arrow's allocator keeps its pages, where NumPy's would fault each one in afresh."""
     size = shape if isinstance(shape, int) else math.prod(shape)
     return np.ndarray(shape, dtype, pa.allocate_buffer(size * np.dtype(dtype).itemsize))
 

@@ -19,12 +19,21 @@ PARQUET_SHRINKS = 8  # about so many times smaller than text
 
 
 def split(source: TableSource) -> list[TableSource]:
-    """Each part is a source for `read_rows`. Only the whole gives true row numbers."""
-    if is_table(source):
-        in_memory = hasattr(type(source), "iloc") or hasattr(type(source), "height") or isinstance(source, pa.Table)
-        firsts = range(0, len(source), PART_ROWS) if in_memory else ()
-        rows = source.iloc if hasattr(type(source), "iloc") else source
-        return [rows[first : first + PART_ROWS] for first in firsts] or [source]
+    """The table's parts, each a source for `read_rows`. Only the whole gives true row numbers."""
+    return _split_frame(source) if is_table(source) else _split_files(source)
+
+
+def _split_frame(frame: TableSource) -> list[TableSource]:
+    """Slices of a frame of pandas, Polars or Arrow. Any other table stays whole."""
+    is_pandas = hasattr(type(frame), "iloc")
+    if not (is_pandas or hasattr(type(frame), "height") or isinstance(frame, pa.Table)):
+        return [frame]
+    rows = frame.iloc if is_pandas else frame
+    return [rows[first : first + PART_ROWS] for first in range(0, len(frame), PART_ROWS)] or [frame]
+
+
+def _split_files(source: TableSource) -> list[list[TableFile]]:
+    """Large files are cut, and small ones share a part."""
     parts: list[list[TableFile]] = []
     room = 0
     for listed in files_of(source):
@@ -53,7 +62,7 @@ def _is_plain_text(file: TableFile) -> bool:
 
 
 def _spans(file: TableFile, size: int) -> Iterator[TableFile]:
-    """Of row groups, or of bytes."""
+    """The file in spans of row groups or of bytes, if it can be cut."""
     if READERS.get(file.suffix) is parquet_rows:
         metadata = footer(file.location, file.stamp)
         first, rows = 0, 0

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from mcdist.errors import McdistError
-from mcdist.io.locations import Location, Unreachable, unreadable
+from mcdist.io.locations import Location, StorageError, unreadable
 from mcdist.io.tables.columnar import BATCH_ROWS, arrow_rows, hdf5_rows, npz_rows, parquet_rows, typed_rows
 from mcdist.io.tables.delimited import csv_rows, json_rows
 from mcdist.io.tables.folders import TableFile, table_files
@@ -46,12 +46,15 @@ def read_rows(source: TableSource, wanted: Wanted, shown: Spelling | None = None
 
 
 class _Found(Exception):
-    pass
+    """Stops a reader as soon as it has the headers."""
+
+    def __init__(self, names: set[str], headers: list[str]) -> None:
+        self.names, self.headers = names, headers
 
 
 class _Peek(Wanted):
     def find(self, origin: str, headers: list[str], dates: Collection[str] = ()) -> dict[str, int]:
-        raise _Found([*super().find(origin, headers), *self.in_folders], headers)
+        raise _Found({*super().find(origin, headers), *self.in_folders}, headers)
 
 
 def peek(
@@ -61,7 +64,7 @@ def peek(
     try:
         next(read_rows(source, _Peek({}, names, aliases=aliases or {})), None)
     except _Found as found:
-        return set(found.args[0]), [header.strip() for header in found.args[1]]
+        return found.names, [header.strip() for header in found.headers]
     return set(), []
 
 
@@ -80,7 +83,7 @@ def within(batches: Iterator[Rows], most_rows: int) -> Iterator[Rows]:
 
 
 def read_all(source: TableSource, wanted: Wanted) -> list[Rows]:
-    """A long file is counted before it is kept."""
+    """All the batches of a table that is held whole. A long file is counted before it is kept."""
     reader = within(read_rows(source, wanted), MOST_HELD)
     batches = list(itertools.islice(reader, None if is_table(source) else 8))
     if sum(map(len, reader)):
@@ -110,7 +113,7 @@ def _files(source: TableSource, wanted: Wanted) -> Iterator[Rows]:
     for part in files_of(source):
         file, partition, reader = part.location, part.partition, READERS.get(part.suffix)
         if part.stamp and part.stamp != file.stamp():
-            raise Unreachable(f"{file} changed while it was read, or a node has another file of that name.")
+            raise StorageError(f"{file} changed while it was read, or a node has another file of that name.")
         if reader is None:
             raise McdistError(f"Cannot read {file}: save it as CSV, Parquet, Arrow, JSON Lines, .xlsx, .npz or HDF5.")
         if file.size() == 0:

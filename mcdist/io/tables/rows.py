@@ -33,7 +33,7 @@ _ROUNDED = "{} is too large to be exact as a float, so different ids may have be
 
 @kernel
 def all_within(numbers: np.ndarray, low: float, high: float) -> bool:
-    """False for NaN too."""
+    """Whether all the numbers lie from low to high, which NaN does not."""
     outside = 0
     for i in range(len(numbers)):
         outside += not (low <= numbers[i]) & (numbers[i] <= high)
@@ -61,7 +61,7 @@ def _has_byte(text: np.ndarray, byte: np.uint8) -> bool:
 
 
 def may_hold(text: pa.Array, character: str) -> bool:
-    """A look at a column's bytes, many times as fast as a search of its cells."""
+    """Whether a column's bytes have this character. That is many times as fast as a search of its cells."""
     data = text.buffers()[2]
     return data is not None and _has_byte(np.frombuffer(data, np.uint8), np.uint8(ord(character)))
 
@@ -154,7 +154,7 @@ class Rows:
         return self.error(0, name, f"it holds {self.columns[name].type}, which cannot be read as {needed}.")
 
     def labels(self, name: str) -> pa.Array:
-        """Integers as they are, and anything else as text."""
+        """A column of labels: integers as they are, and anything else as text."""
         labels = self.coded_labels(name)
         return labels if pa.types.is_integer(labels.type) else labels.dictionary_decode()
 
@@ -185,7 +185,7 @@ class Rows:
         raise self._wrong_type(name, "labels. Convert it to text")
 
     def trimmed(self, text: pa.Array) -> pa.Array:
-        """Without spaces around, or the mark that kept a spreadsheet from running it."""
+        """The text without spaces around, or the mark that kept a spreadsheet from running it."""
         if not _is_graphic(text):
             text = pc.utf8_trim_whitespace(text)
         if self.separator and may_hold(text, "'"):
@@ -193,7 +193,10 @@ class Rows:
         return text
 
     def _refuse_two_spellings(self, name: str, spellings: pa.Array, texts: pa.Array) -> None:
-        """One writer spells a number one way, so 1.1 and 1.10 in one column may well be two codes."""
+        """Refuse two spellings of one number.
+
+        One writer spells a number one way, so 1.1 and 1.10 in one column may well be two codes.
+        """
         known = self.spelling.labels[FileColumn(self.origin, name)]
         if not known and not may_hold(spellings, "."):
             return
@@ -202,13 +205,12 @@ class Rows:
         for spelling, text in pairs:
             other = known.setdefault(text, spelling)
             if other.removesuffix(".0") != spelling.removesuffix(".0"):
-                why = (
-                    f"{{}} is the same number as {other!r}. Spell them alike, or if they are two labels, add a letter."
-                )
+                advice = "Spell them alike, or if they are two labels, add a letter."
+                why = f"{{}} is the same number as {other!r}. {advice}"
                 self.refuse(pc.equal(self.trimmed(self.columns[name]), spelling), name, why)
 
     def ids(self, name: str) -> pa.Array:
-        """Integers or text. Unlike labels, they are mostly distinct, and 1.1 is not 1.10."""
+        """A column of ids, as integers or text. Unlike labels, they are mostly distinct, and 1.1 is not 1.10."""
         values = self._present(name)
         if pa.types.is_integer(values.type):
             return values
@@ -237,7 +239,7 @@ class Rows:
         return np.asarray(flags)
 
     def floats(self, name: str) -> np.ndarray:
-        """Unchecked, for a caller with a narrower check of its own."""
+        """A column of numbers that may not be finite, for a caller with a narrower check of its own."""
         values = self._present(name)
         if isinstance(values, pa.DoubleArray):
             return as_numpy(values)

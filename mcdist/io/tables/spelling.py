@@ -29,7 +29,7 @@ def _agree(ours: dict[str, T], theirs: dict[str, T]) -> None:
 
 @dataclass
 class Spelling:
-    """Shared by all batches and files of a table."""
+    """How a table spells its numbers and labels. All its batches and files share one."""
 
     decimal_marks: dict[FileColumn, set[str]] = field(default_factory=lambda: defaultdict(set))  # shown beyond doubt
     ambiguous: dict[tuple[FileColumn, str], AmbiguousNumber] = field(default_factory=dict)  # by column and mark
@@ -47,7 +47,10 @@ class Spelling:
             _agree(self.labels[column], known)
 
     def refuse_ambiguous(self) -> None:
-        """The nearest evidence decides: the column, else the rest of its file, else the separator."""
+        """Refuse a number whose mark may separate thousands.
+
+        The nearest evidence decides: the column, else the rest of its file, else the separator.
+        """
         shown = self.decimal_marks
         in_file: dict[str, set[str]] = defaultdict(set)
         for column, marks in shown.items():

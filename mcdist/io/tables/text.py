@@ -101,7 +101,7 @@ def _parts(text: str) -> list[str] | None:
 
 
 def _split(text: str) -> list[str] | None:
-    """At the commas outside brackets and quotes. None if the brackets do not pair up."""
+    """Split at the commas outside brackets and quotes. None if the brackets do not pair up."""
     parts, depth = [""], 0
     for token in _TOKEN.findall(text):
         mark = token.strip()
@@ -190,19 +190,22 @@ def _in_brackets(text: pa.Array) -> pa.Array:
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:
-    """False for no text at all. The first cell mostly shows that not all match, for much less than Arrow takes."""
+    """Whether there are cells, and all match.
+
+    The first cell mostly shows that not all match, for much less than Arrow takes.
+    """
     if not len(text) or (text[0].is_valid and not re.search(pattern, text[0].as_py())):
         return False
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (text[:16], text))
 
 
 def as_integers(text: pa.Array) -> pa.Array:
-    """Integers, if that is how every label is spelt."""
+    """The labels as integers, if that is how every label is spelt."""
     return text.cast(pa.int64()) if all_match(text, INTEGER) else text
 
 
 def typed(text: pa.Array) -> pa.Array:
-    """Integers, booleans or floats, if all labels are of one such kind and lose nothing by it."""
+    """The labels as integers, booleans or floats, if all are of one such kind and lose nothing by it."""
     if all_match(text, "^(true|false)$"):
         return text.cast(pa.bool_())
     if not all_match(text, NUMBER) or all_match(text, r"^-?\d+$"):

@@ -22,7 +22,10 @@ def named(*names: str) -> dict[str, str]:
 
 
 def lacks(origin: str, missing: Mapping[str, str], headers: list[str], advice: str) -> McdistError:
-    """`missing` has the file's name for each column by ours. The advice may hold `columns.NAME=...`."""
+    """The error for columns that a table lacks.
+
+    `missing` has the file's name for each column by ours. The advice may hold `columns.NAME=...`.
+    """
     has = listing([header.strip()[:40] for header in headers if header.strip()], 20)
     settings = " ".join(f"columns.{ours}=..." for ours in missing if ours.isidentifier())
     advice = advice.replace("columns.NAME=...", settings) if settings else ""

@@ -23,7 +23,10 @@ _LINK = "{http://schemas.openxmlformats.org/officeDocument/2006/relationships}id
 
 
 def _as_saved(cell: object) -> object:
-    """A workbook holds whole numbers as floats too, of 15 digits. An exponent shows that more have been rounded."""
+    """A cell as CSV would have it.
+
+    A workbook holds whole numbers as floats too, of 15 digits. An exponent shows that more have been rounded.
+    """
     if not isinstance(cell, float):
         return cell
     return label_text(cell) if abs(cell) < 1e15 else f"{cell:.16e}"
@@ -81,7 +84,10 @@ def _formulas(content: bytes, sheet: str) -> dict[int, dict[int, bool]]:
 def _refuse_uncalculated(
     origin: str, formulas: dict[int, dict[int, bool]], cells: list[list[Any]], wanted: Wanted
 ) -> None:
-    """A column in which some formulas have results was calculated, and its zeros are true ones."""
+    """Refuse a column of formulas without results.
+
+    A column in which some formulas have results was calculated, and its zeros are true ones.
+    """
     line = max(range(min(len(cells), HEADER_SEARCH)), key=lambda line: wanted.score(cells[line]))
     headers = list(map(str, cells[line]))
     for column in wanted.match(headers).values():

@@ -30,15 +30,15 @@ MOST_LISTED = 1 << 18
 LARGEST_USEFUL_WEIGHT = 1e12  # no log has the episodes to gain by a higher bound
 
 
-class Judged(NamedTuple):
-    """A table, as far as a log bears on it."""
+class TableEvidence(NamedTuple):
+    """What a log shows of a policy's table."""
 
     chances: np.ndarray  # of each pair that the log has
     gaps: np.ndarray  # by state, as in `coverage`, where the log proves that the behavior takes no other action
     never_logged: NeverLogged  # the actions that should have been logged and were not
 
 
-class _Largest:
+class _NeverLoggedPairs:
     """Gathers the pairs that were never logged. Of very many, it lists only those with the most mass."""
 
     def __init__(self) -> None:
@@ -63,15 +63,18 @@ class _Largest:
         return NeverLogged._make([*self.columns, float(self.unlisted)])
 
 
-def judge(log: CheckedLog, table: np.ndarray | LazyTable, estimated: bool) -> Judged:
-    """With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing."""
+def evidence_on(log: CheckedLog, table: np.ndarray | LazyTable, estimated: bool) -> TableEvidence:
+    """Hold a policy's table against the log.
+
+    With true probabilities, an action that merely was not drawn in a rarely seen state biases nothing.
+    """
     counts = log.counts
     states, actions = log.space.shape
     rarest = np.full(actions, np.inf)  # by action; inf for one that is never logged
     np.minimum.at(rarest, counts.action, np.inf if estimated else np.minimum(counts.least, counts.greatest))
     complete = _complete(log)
     chances, gaps = [], []
-    never_logged = _Largest()
+    never_logged = _NeverLoggedPairs()
     size = max(SLICE // actions, 1)
     for first in range(0, states, size):
         own = slice(first, first + size)
@@ -85,13 +88,16 @@ def judge(log: CheckedLog, table: np.ndarray | LazyTable, estimated: bool) -> Ju
         is_expected = (np.maximum(visits, 1) * rarest >= EXPECTED_ROWS) & (visits > 0)
         missing &= (target > 0) & is_expected
         never_logged.add(first, target, visits[:, 0], mass=target * missing * visits / log.steps)
-    return Judged(np.concatenate(chances), np.concatenate(gaps), never_logged.total())
+    return TableEvidence(np.concatenate(chances), np.concatenate(gaps), never_logged.total())
 
 
 def refuse_continuous(log: CheckedLog) -> None:
-    """Fractions that hardly recur are no list of actions for another policy to choose from."""
+    """Refuse continuous actions.
+
+    Fractions that hardly recur are no list of actions for another policy to choose from.
+    """
     fractional = np.count_nonzero(pc.match_substring_regex(log.space.actions.keys, FRACTIONAL))
-    if log.parser.actions.have_densities or (not log.space.closed and fractional > max(log.steps / 2, FEW_ACTIONS)):
+    if log.has_densities or (not log.space.closed and fractional > max(log.steps / 2, FEW_ACTIONS)):
         raise McdistError(
             f"The log's actions are continuous ({fractional:,} values in {log.steps:,} rows), so only the logged "
             "behavior, or target_prob, can be evaluated. For any other target, bin the actions."
@@ -107,17 +113,17 @@ def _steady(log: CheckedLog) -> np.ndarray:
 
 
 def _complete(log: CheckedLog) -> np.ndarray:
-    """Where a state's probabilities already sum to 1, the behavior takes no other action."""
+    """The states whose probabilities already sum to 1, so that the behavior takes no other action."""
     total = np.bincount(log.counts.state, log.counts.greatest, len(log.visits))
     return _steady(log) & (total >= 1 - TOLERANCE) & (log.counts.rows.max() > 1 or abs(total - 1) <= TOLERANCE)
 
 
-def proven_gaps(log: CheckedLog, targets: Sequence[Judged | None], everywhere: bool) -> TableCoverage:
+def proven_gaps(log: CheckedLog, targets: Sequence[TableEvidence | None], everywhere: bool) -> TableCoverage:
     advice = (
         "The logged probabilities there already sum to 1 without it, so this log cannot judge that target. "
         "With estimators=[model_based], the table unsupported lists all such actions."
     )
-    gaps = {target: judged.gaps for target, judged in enumerate(targets) if judged}
+    gaps = {target: finding.gaps for target, finding in enumerate(targets) if finding}
     return TableCoverage(log.space, gaps, everywhere, advice)
 
 
@@ -150,7 +156,7 @@ def _counts_disagree(log: CheckedLog) -> bool:
 
 
 class _LeastDensityWeights(LeastWeights):
-    """A true density, unlike a probability, may lie above 1."""
+    """The least weights of continuous actions. A true density, unlike a probability, may lie above 1."""
 
     def recurrence(self, batch: Batch) -> Recurrence:
         logged = batch.block.outcomes.behavior()
@@ -165,7 +171,7 @@ def rounding(log: CheckedLog, targets: Sequence[RowPolicy | None]) -> LeastWeigh
     def shown(column: str) -> list[np.ndarray]:
         return [piece[column] for piece in pieces if column in piece]
 
-    has_densities = log.parser.actions.have_densities
+    has_densities = log.has_densities
     chances = np.concatenate([log.counts.least, log.counts.greatest, *shown("behavior")])
     behavior = _rounding(chances, not has_densities and _counts_disagree(log))
 
@@ -182,8 +188,8 @@ def rounding(log: CheckedLog, targets: Sequence[RowPolicy | None]) -> LeastWeigh
 
 
 def weight_bound(log: CheckedLog, min_behavior_prob: float, rounded: LeastWeights | None) -> WeightBound | None:
-    """None where the episodes are so long that the bound says nothing."""
-    if log.parser.actions.have_densities:
+    """The bound on an episode's weight, or None where the episodes are so long that it says nothing."""
+    if log.has_densities:
         raise McdistError("min_behavior_prob bounds no weight where the actions are continuous. Leave it out.")
     longest = 1
     if log.recurs:

@@ -31,7 +31,7 @@ from mcdist.policies.rows import RowPolicy
 from mcdist.problems.sampling import LogUncertainty, Sampling
 from mcdist.problems.source import Requirements
 from mcdist.problems.stored import evidence, log_checks
-from mcdist.problems.stored.evidence import Judged
+from mcdist.problems.stored.evidence import TableEvidence
 from mcdist.problems.stored.log_options import STATED, add_needs, add_policies, options_of
 from mcdist.problems.stored.log_source import CountedBehavior, by_pair, log_source
 from mcdist.problems.stored.problem import StoredProblem, find_place, wants_estimate
@@ -60,7 +60,10 @@ def _check_saving(place: str | None, settings: Settings) -> None:
 
 
 class LogProblem(StoredProblem):
-    """Saved episodes are read in this way too, where their behavior is known only from their rows."""
+    """A log of episodes.
+
+    Saved episodes are read in this way too, where their behavior is known only from their rows.
+    """
 
     policy_kinds = (ChanceColumn, ActionColumn, ChanceColumns, FeaturePolicy)
 
@@ -119,7 +122,7 @@ class LogProblem(StoredProblem):
 
     @property
     def states(self) -> Labels | None:
-        """Without an env, only their columns are known beforehand."""
+        """The states' labels. Without an env, only their columns are known beforehand."""
         return super().states or Labels({name: pa.array([], pa.string()) for name in self.options.state_columns})
 
     def require(self, needs: Requirements) -> None:
@@ -165,15 +168,15 @@ class LogProblem(StoredProblem):
         log_checks.check_policies(log, policies, needs)
         behavior = self.behavior.on_rows(log.space)
         targets = policies.for_source(lambda target: None if target is self.behavior else on_rows(target, log.space))
-        source, judged = log_source(log, behavior, targets, self._is_counted, self._stored())
-        log_checks.refuse_lacking_states(log, judged)
+        source, findings = log_source(log, behavior, targets, self._is_counted, self._stored())
+        log_checks.refuse_lacking_states(log, findings)
         if SPARSE * len(log.pairs) < log.space.available.size and not self.process:
             source.numbering.cell_pairs = log.pairs
         if needs.probabilities:
-            self._check_coverage(source, judged, needs.cover_everywhere)
+            self._check_coverage(source, findings, needs.cover_everywhere)
         by_name = {name: target or behavior for name, target in zip(policies.targets, targets, strict=False)}
         exact = {name: self._exact(target, needs) for name, target in by_name.items()}
-        doubts = self._doubts(targets, judged, needs)
+        doubts = self._uncertainty(targets, findings, needs)
         notes = [*self._notes(), *self._policy_notes(policies)]
         if doubts.rounding:
             notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
@@ -190,16 +193,16 @@ class LogProblem(StoredProblem):
         """What the log called its action and its reward, before it was saved."""
         return self.origin.log.outcomes if self.origin.log else self.checked().outcome_headers
 
-    def _check_coverage(self, source: StoredSource, judged: list[Judged | None], everywhere: bool) -> None:
+    def _check_coverage(self, source: StoredSource, findings: list[TableEvidence | None], everywhere: bool) -> None:
         """Have the source refuse the gaps that the log proves."""
         log = self.checked()
         source.taken_actions = log.is_taken
         if self.modelled or not self.options.needs_behavior:
             return
-        source.checks.append(evidence.proven_gaps(log, judged, everywhere).check)
-        if (log.counts.greatest >= 1).any() and not log.parser.actions.have_densities:
+        source.checks.append(evidence.proven_gaps(log, findings, everywhere).check)
+        if (log.counts.greatest >= 1).any() and not log.has_densities:
             check = functools.partial(
-                coverage.check_certain_steps, targets=len(judged), space=log.space, everywhere=everywhere
+                coverage.check_certain_steps, targets=len(findings), space=log.space, everywhere=everywhere
             )
             source.checks.append(check)
 
@@ -228,8 +231,8 @@ class LogProblem(StoredProblem):
         """For control: the same episodes, with the learned policy as the target."""
         log = self.checked()
         targets = [on_rows(learned, log.space)]
-        source, judged = log_source(log, self.behavior.on_rows(log.space), targets, self._is_counted)
-        doubts = self._doubts(targets, judged, needs)
+        source, findings = log_source(log, self.behavior.on_rows(log.space), targets, self._is_counted)
+        doubts = self._uncertainty(targets, findings, needs)
         further = frozenset(self.options.further)
         return Sampling(source, {"": Exact()}, doubts=doubts, further_columns=further, row_policies=tuple(targets))
 
@@ -238,11 +241,11 @@ class LogProblem(StoredProblem):
         """Whether the behavior is known only from the log's counts."""
         return not (self.modelled or self.options.needs_behavior)
 
-    def _doubts(
-        self, targets: Sequence[RowPolicy | None], judged: list[Judged | None], needs: Requirements
+    def _uncertainty(
+        self, targets: Sequence[RowPolicy | None], findings: list[TableEvidence | None], needs: Requirements
     ) -> LogUncertainty:
         estimated = self.modelled or self._is_counted
-        unsupported = [verdict.never_logged if verdict else None for verdict in judged]
+        unsupported = [finding.never_logged if finding else None for finding in findings]
         rounding = evidence.rounding(self.checked(), targets) if needs.return_range and not estimated else None
         log, further, least = self.checked(), self.options.further, self.options.min_behavior_prob
         read_by_targets = {name: each for name, each in further.items() if each.kind in ("action", "probabilities")}

@@ -9,7 +9,7 @@ from mcdist.io.tables.wanted import plain_name
 from mcdist.policies.roles import Policies
 from mcdist.problems.source import Requirements
 from mcdist.problems.stored import evidence
-from mcdist.problems.stored.evidence import Judged
+from mcdist.problems.stored.evidence import TableEvidence
 from mcdist.problems.stored.log_options import any_chooses
 
 NEEDS_STATES = "needs a state column in the log. Name it with columns.state=..."
@@ -59,9 +59,9 @@ def refuse_outcomes_as_causes(log: CheckedLog, first_headers: list[str]) -> None
                 )
 
 
-def refuse_lacking_states(log: CheckedLog, judged: list[Judged | None]) -> None:
-    for verdict in filter(None, judged):
-        is_lacking = (log.visits > 0) & (verdict.gaps == coverage.UNDEFINED)
+def refuse_lacking_states(log: CheckedLog, findings: list[TableEvidence | None]) -> None:
+    for finding in filter(None, findings):
+        is_lacking = (log.visits > 0) & (finding.gaps == coverage.UNDEFINED)
         if is_lacking.any():
             state = int(is_lacking.argmax())
             raise log.refuse_state(state, coverage.lacking("target", log.space.states.name(state)))

@@ -55,7 +55,10 @@ def _named_columns(table: LogTable, settings: Settings, is_played: bool) -> dict
 
 
 def _order_matters(settings: Settings) -> bool:
-    """A product and a sum need no order. Later runs on a saved log may."""
+    """Whether the order of an episode's rows matters.
+
+    A product and a sum need no order. Later runs on a saved log may.
+    """
     estimates = settings.estimates
     are_plain = all(isinstance(name, str) and name in ("ordinary", "weighted") for name in estimates.estimators)
     is_start_value = settings.task == "evaluate" and not (estimates.by_visit or estimates.by)

@@ -12,7 +12,7 @@ from mcdist.ingest.log import CheckedLog
 from mcdist.policies.base import States
 from mcdist.policies.logged import LogPolicy
 from mcdist.policies.rows import LazyTable, RowPolicy
-from mcdist.problems.stored.evidence import Judged, judge
+from mcdist.problems.stored.evidence import TableEvidence, evidence_on
 from mcdist.problems.stored.source import SlicedAtPairs, StoredPolicies, StoredSource
 from mcdist.store.stored import StoredEpisodes
 
@@ -28,12 +28,12 @@ def by_pair(log: CheckedLog, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
 
 
 def _with_entries(log: CheckedLog, table: np.ndarray | LazyTable, values: np.ndarray) -> np.ndarray | SlicedAtPairs:
-    """A table that is not held whole is looked up among the pairs that the log has."""
+    """The table as the source takes it. One that is not held whole is looked up among the pairs that the log has."""
     return SlicedAtPairs(table, log.pairs, values) if isinstance(table, LazyTable) else table
 
 
 def _shares(log: CheckedLog) -> np.ndarray:
-    """Of each pair that the log has, in its state's rows."""
+    """The share that each pair of the log has in its state's rows."""
     state, rows = log.counts.state, _repeated_rows(log)
     return rows / np.maximum(np.bincount(state, rows), 1)[state]
 
@@ -70,45 +70,45 @@ def log_source(
     targets: Sequence[RowPolicy | None],
     estimated: bool = False,
     episodes: StoredEpisodes | None = None,
-) -> tuple[StoredSource, list[Judged | None]]:
+) -> tuple[StoredSource, list[TableEvidence | None]]:
     """The source, and what the log says of each target that is a table. A target is None where it is the behavior.
 
     `episodes` are those to read, if they are not the log's own.
     """
-    judged: list[Judged | None] = []
+    findings: list[TableEvidence | None] = []
     looked_up: list[RowPolicy | None] = []
     for target in targets:
-        verdict = None
+        finding = None
         if target is not None and target.table is not None:
-            verdict = judge(log, target.table, estimated)
-            target = replace(target, table=_with_entries(log, target.table, verdict.chances))
-        judged.append(verdict)
+            finding = evidence_on(log, target.table, estimated)
+            target = replace(target, table=_with_entries(log, target.table, finding.chances))
+        findings.append(finding)
         looked_up.append(target)
     log.block_rows = _block_rows(log, len(targets))
     varies = (log.counts.least < log.counts.greatest).any() or behavior.computed or log.is_summed
     policies = StoredPolicies(behavior, looked_up, by_pair(log, _usual_chances(log, behavior)), is_steady=not varies)
-    return StoredSource(episodes or log, policies, functools.partial(_identity, log, policies, judged)), judged
+    return StoredSource(episodes or log, policies, functools.partial(_identity, log, policies, findings)), findings
 
 
 def _block_rows(log: CheckedLog, targets: int) -> int:
-    """Each segment of a block is tallied by itself, so many segments need large blocks."""
+    """The fewest rows for a block. Each segment of a block is tallied by itself, so many segments need large blocks."""
     segments = len(log.column_labels.get("by", ()))
     return min(SEGMENT_ROWS * segments, BLOCK_CELLS // (OWN_COLUMNS + len(log.features) + targets))
 
 
 def _usual_chances(log: CheckedLog, behavior: RowPolicy) -> np.ndarray:
-    """The behavior's, for each pair that the log has."""
+    """The behavior's probability for each pair that the log has."""
     if log.options.needs_behavior:
         return log.counts.least
     if behavior.table is None:
         return _shares(log)
-    return judge(log, behavior.table, True).chances
+    return evidence_on(log, behavior.table, True).chances
 
 
-def _identity(log: CheckedLog, given: StoredPolicies, judged: list[Judged | None]) -> list[object]:
+def _identity(log: CheckedLog, given: StoredPolicies, findings: list[TableEvidence | None]) -> list[object]:
     policies = [given.behavior, *(target or given.behavior for target in given.targets)]
     shares = [[policy.shares.get(name, 0.0) for name in ("behavior", "stated")] for policy in policies]
     tables = [[policy.table] for policy in policies if not isinstance(policy.table, LazyTable)]
-    verdicts = [[verdict.chances, verdict.gaps, *verdict.never_logged] for verdict in judged if verdict]
+    of_log = [[finding.chances, finding.gaps, *finding.never_logged] for finding in findings if finding]
     computed = [[share, chances.identity()] for policy in policies for share, chances in policy.computed]
-    return [log.identity(), [*shares, *tables, *verdicts], *computed]
+    return [log.identity(), [*shares, *tables, *of_log], *computed]

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import threadpool_limits
 
 from mcdist.core.coverage import COVERED, Coverage, gaps_between
 from mcdist.core.episodes import Episodes
@@ -12,6 +11,7 @@ from mcdist.core.generators import Generators, borrowed, global_generators, seed
 from mcdist.core.labels import Labels
 from mcdist.core.observations import from_arrow
 from mcdist.core.space import Space
+from mcdist.core.thread_pools import one_thread
 from mcdist.io.locations import Location
 from mcdist.policies.base import ANY_STATE, Policy, Seen
 from mcdist.policies.column import ColumnPolicy
@@ -58,7 +58,7 @@ class ObservedFiles(SavedFiles):
         self.targets = targets
 
     def policies(self) -> StoredPolicies:
-        """Each finds its probabilities in the rows that `read` gives."""
+        """The policies, each of which finds its probabilities in the rows that `read` gives."""
         by_column = [
             RowPolicy(shares={f"target {i}": 1.0}) if target else None for i, target in enumerate(self.targets)
         ]
@@ -91,14 +91,17 @@ class ObservedFiles(SavedFiles):
                 taken += share * from_arrow(batch[part.column])
                 continue
             group = PolicyGroup([part])
-            with threadpool_limits(1), borrowed(_generators(group).values()):
+            with one_thread(), borrowed(_generators(group).values()):
                 chances = np.concatenate(list(self._chances(group, batch)))[:, 0]
             taken += share * chances[np.arange(len(batch)), action]
             gaps = np.maximum(gaps, gaps_between(chances, from_arrow(batch["behavior_support"])))
         return taken, gaps
 
     def _chances(self, group: PolicyGroup, batch: pa.RecordBatch) -> Iterator[np.ndarray]:
-        """A policy that remembers follows each episode from its start, a step at a time."""
+        """A policy's answers for the rows.
+
+        A policy that remembers follows each episode from its start, a step at a time.
+        """
         ask = GroupAsker(group, self.actions).batch
         if group.remembers and not group.resets:  # an agent's first answer shows whether it does
             group.start_episode()

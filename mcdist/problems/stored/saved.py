@@ -111,7 +111,10 @@ class SavedProblem(SavedFolder):
 
 
 def _reads_observations(columns: list[str], settings: Settings) -> bool:
-    """Otherwise the states say all that is needed, and a log's reader also gives tables of values."""
+    """Whether the run needs the observations.
+
+    Otherwise the states say all that is needed, and a log's reader also gives tables of values.
+    """
     given = settings.policies.given()
     needs_them = any(
         is_agent(policy) or recognise_batched(policy, Context()) or has_reset(loaded(policy)) for policy in given

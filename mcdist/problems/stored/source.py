@@ -31,7 +31,10 @@ def _at(table: np.ndarray | SlicedAtPairs, pair: np.ndarray) -> np.ndarray:
 
 
 def _never_taken(distribution: np.ndarray, is_taken: np.ndarray, share: float) -> NeverTaken | None:
-    """A row with no probability at all has an action without a number, since nothing named it beforehand."""
+    """What a target gives to actions that the log never took.
+
+    A row with no probability at all has an action without a number, since nothing named it beforehand.
+    """
     by_row = distribution[:, ~is_taken].sum(axis=1)
     if distribution.sum() < len(distribution) - 0.5:
         by_row += ~distribution.any(axis=1)
@@ -56,7 +59,7 @@ class _SparseOutcomes(Outcomes):
 
 
 class StoredSource(Source):
-    """Each shard says where its rows are."""
+    """Blocks of stored episodes. Each shard says where its rows are."""
 
     taken_actions: np.ndarray | None = None  # if blocks are to say where a target takes any other
     saved_columns: Callable[[StoredRows], Mapping[str, object]] | None = None  # if the rows are saved again
@@ -80,7 +83,7 @@ class StoredSource(Source):
         self._aim_at(policies.targets)
 
     def _aim_at(self, targets: Sequence[RowPolicy | None]) -> None:
-        """Where all depends on the pair alone, a ratio is one look-up."""
+        """Take these as the targets. Where all depends on the pair alone, a ratio is one look-up."""
         self.targets = list(targets)
         self._by_pair: PairPolicies | None = None
         any_by_row = any(target and target.by_row for target in targets)
