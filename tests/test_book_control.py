@@ -50,6 +50,7 @@ def not_best_by_q(result):
     return len(learned(result).filter(pl.col("greedy") & (pl.col("value") < best)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "settings"),
     [

@@ -64,6 +64,7 @@ def test_whatever_the_sizes_of_the_differences_few_of_their_signs_give_a_verdict
     assert np.mean(np.abs(differences.mean(axis=1)) > sign_threshold(len(sizes), confidence) * errors) <= 1 - confidence
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "episodes", "runs"), [(2, 10, 150), (2, 100, 150), (6, 20, 50)])
 def test_few_runs_name_a_winner_among_targets_that_are_alike(count, episodes, runs):
     assert verdicts.called([returns_like("censored")] * count, episodes, runs) <= 0.05 + 2 * math.sqrt(0.0475 / runs)

@@ -24,6 +24,7 @@ GIVEN = dict.fromkeys(intervals.scenarios(), 0) | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use_model", [True, False])
 @pytest.mark.parametrize("name", intervals.scenarios())
 def test_intervals_are_seldom_given_and_wrong(name, use_model):
@@ -43,6 +44,7 @@ def test_easy_problems_get_their_interval(settings, episodes):
     assert curves["coverage"].to_pylist() == pytest.approx([0.95] * 2, abs=4 * math.sqrt(0.05 * 0.95 / 2000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", intervals.everyday_returns())
 def test_everyday_sizes_get_an_interval_that_holds(name):
     given, wrong = intervals.small_samples(name, 4000)

@@ -74,6 +74,7 @@ IDS = [int, "a long name, {:+04}".format, lambda number: str(number) if number <
 SETTINGS = [{}, {"target": TARGET, "gamma": 0.9, "values": "actions", "step_size": 0.001}, {"episodes": 11}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("form", "ids"), [*zip(FORMS, IDS, strict=True), ("csv", int), ("csv", IDS[2])])
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_parts_and_workers_change_nothing(form, ids, shuffled, monkeypatch):
@@ -121,6 +122,7 @@ def outcome(log):
 EDITS = st.tuples(st.integers(0, 99), st.sampled_from(["step", "terminated", "truncated"]), st.integers(-1, 2))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.integers(0, 99), st.lists(EDITS, max_size=2), st.sets(st.sampled_from(["step", "terminated", "truncated"])))
 def test_sums_of_shuffled_rows_refuse_just_what_sorting_refuses(seed, edits, dropped):

@@ -93,6 +93,7 @@ PRIVATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The seed of reset")
 @pytest.mark.parametrize("name", [*GLOBAL, *PRIVATE])
 def test_the_seed_decides_each_episode_however_it_is_played(name):

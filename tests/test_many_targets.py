@@ -32,6 +32,7 @@ def test_one_of_many_targets_has_the_value_that_it_has_alone(start):
         assert values_of(together.targets[name]) == pytest.approx(values_of(alone), rel=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimators", [["weighted"], ["weighted", "per_decision"]])
 def test_many_functions_give_what_their_tables_give(estimators):
     def counted(place, action, rng):

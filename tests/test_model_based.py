@@ -223,6 +223,7 @@ def sparse_log(rows, states, actions):
     return pa.table({**columns, "behavior_prob": np.full(rows, 1 / actions)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "settings"),
     [

@@ -164,6 +164,7 @@ def test_a_discounted_task_with_no_end_is_cut_where_the_rest_cannot_matter():
     assert result.max_steps is None and "step value" not in str(result) and "up to the cut" not in str(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", ["start", "states", "actions"])
 @pytest.mark.parametrize("visits", ["first", "every"])
 def test_a_cut_for_the_discount_spoils_no_visit(values, visits):

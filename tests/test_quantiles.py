@@ -47,6 +47,7 @@ def test_on_policy_the_interval_is_that_of_order_statistics():
     assert result.quantiles[0.001].interval is None and "too few" in repr(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", [stats.norm(), stats.norm(1e8), stats.cauchy(), stats.pareto(1.5)])
 def test_many_returns_take_bounded_room_and_keep_their_detail(law):
     returns = law.rvs(10**6, random_state=0)
@@ -60,6 +61,7 @@ def test_many_returns_take_bounded_room_and_keep_their_detail(law):
         assert found.tail_mean == pytest.approx(np.sort(returns)[: round(share * 10**6)].mean(), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [-1, 1])
 def test_off_policy_intervals_hold(shift):
     """The target mostly takes the action whose returns are shifted, which the behavior seldom does."""

@@ -99,6 +99,7 @@ def test_a_run_on_a_log_is_computed_again_unless_an_input_is_newer(stage, newer,
         assert result.value == pytest.approx(stored.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OF_SIMULATORS)
 def test_a_simulator_s_run_of_0_2_is_kept_and_gives_its_answer_again(name, capsys):
     """Simulators have another random stream now. It has the same draws where Poisson's means are small."""

@@ -411,6 +411,7 @@ def test_episodes_do_not_depend_on_where_a_block_begins():
         assert together == [rewards(first + k, 1)[0] for k in range(40)] and len(set(together)) == 40
 
 
+@pytest.mark.slow
 def test_machine_code_is_freed(monkeypatch):
     sharing._recent.clear()
     monkeypatch.setattr(sharing, "MOST_RECENT", 4)

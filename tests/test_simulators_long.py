@@ -145,6 +145,7 @@ def swaps(state, action, rng):
     return 0, first[0] + 2 * second[1] + 3 * third[0], True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [sorts_lists, sorts_names, swaps])
 def test_picks_among_picks_stay_small(step, monkeypatch):
     check(lambda rng: 0, step)

@@ -78,6 +78,7 @@ def late_in_a_loop(code):
     return simulator(step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [in_a_rare_branch, in_a_rare_start, in_a_rare_callee, late_in_a_loop])
 @pytest.mark.parametrize("plant", [plant_wrong_function, plant_lost_write, plant_wrong_bounds, plant_wrong_instruction])
 def test_a_planted_fault_is_caught_where_it_is_first_reached(plant, place, monkeypatch):

@@ -134,6 +134,7 @@ def test_a_batched_policy_plays_the_episodes_of_its_plain_twin():
         assert rows_of(env, target=leaning, **settings).equals(plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vector", ["native", "envpool"])
 def test_every_form_plays_the_same_game(vector):
     def run(vector, **settings):
@@ -147,6 +148,7 @@ def test_every_form_plays_the_same_game(vector):
     assert 500 < longer.value <= 600 and longer.truncated > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_short_episodes_are_not_favoured_and_no_step_crosses_a_reset(mode):
     env = envs.gym(register(Fuse, mode), vector="native", num_envs=64)
