@@ -17,6 +17,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import torch
+from measuring import compare, row
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_maskable
 from stable_baselines3 import DQN, PPO, SAC
@@ -110,6 +111,11 @@ def our_returns(target, make, seeds):
     return result.per_episode["return"].to_numpy()
 
 
+def speed_ratio(model, make, seeds):
+    """The median of several turns, as one collection of garbage beside torch takes longer than a short run."""
+    return compare(lambda: len(our_returns(model, make, seeds)), lambda: len(their_returns(model, make, seeds)), 3)[2]
+
+
 def from_files(model, folder):
     model.save(folder / "model.zip")
     if own := model.get_vec_normalize_env():
@@ -145,17 +151,15 @@ def main(episodes):
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     seeds, models = range(episodes), []
-    mcdist.evaluate(mcdist.envs.python(cartpole), target=mcdist.batched(lambda seen: seen[:, 2] > 0), episodes=10)
-    print(
-        "| Model | Mean return | Episodes with the same return | From its file | Times as fast |\n|---|---|---|---|---|"
-    )
+    row("Model", "Mean return", "Episodes with the same return", "From its file", "Times as fast", header=True)
     for name, make, model in trained():
-        theirs, their_seconds = timed(functools.partial(their_returns, model, make, seeds))
-        ours, our_seconds = timed(functools.partial(our_returns, model, make, seeds))
+        theirs, ours = their_returns(model, make, seeds), our_returns(model, make, seeds)
         with tempfile.TemporaryDirectory() as folder:
             loaded = our_returns(from_files(model, Path(folder)), make, seeds)
         same = [f"{np.isclose(each, theirs, rtol=1e-4).sum()} of {episodes}" for each in (ours, loaded)]
-        print(f"| {name} | {ours.mean():.1f} | {' | '.join(same)} | {their_seconds / our_seconds:.1f} |", flush=True)
+        print(
+            f"| {name} | {ours.mean():.1f} | {' | '.join(same)} | {speed_ratio(model, make, seeds):.1f} |", flush=True
+        )
         models.append(model)
     check_the_others(models[0])
     compare_with_a_bare_loop(models[0])

@@ -126,12 +126,7 @@ def contents(state: State) -> list[State]:
     found, waiting, seen = [], [state], set()
     while waiting:
         part = waiting.pop()
-        if (
-            type(part) in IMMUTABLE_TYPES
-            or kind_of(part)
-            or isinstance(part, Picked | Version)
-            or objects.is_symbol(part)
-        ):
+        if type(part) in IMMUTABLE_TYPES or _is_leaf(part):
             found.append(part)
         elif id(part) not in seen:
             seen.add(id(part))
@@ -141,7 +136,7 @@ def contents(state: State) -> list[State]:
     return found
 
 
-def _is_traced_leaf(part: State) -> bool:
+def _is_leaf(part: State) -> bool:
     return bool(kind_of(part)) or isinstance(part, Picked | Version) or objects.is_symbol(part)
 
 
