@@ -124,3 +124,8 @@ def test_a_factory_may_name_the_env_itself():
     assert mcdist.solve({"name": "python", "factory": "ready_made:loop"}).exact == pytest.approx(10)
     with refused("not a function"):
         envs.python("ready_made:loop", {"size": 3})
+
+
+def test_a_change_to_the_built_in_simulator_reaches_no_other_caller():
+    envs.blackjack_cards().max_steps = 1
+    assert envs.blackjack_cards().max_steps is None

@@ -2,12 +2,14 @@
 
 import functools
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+import threadpoolctl
 from helpers import answer, near, refused
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +18,7 @@ from problems import random_model
 import mcdist
 from mcdist import envs
 from mcdist.cli import main
+from mcdist.core import thread_pools
 
 
 def echo(actions):
@@ -189,3 +192,21 @@ def test_two_policies_of_one_name_are_both_evaluated():
     assert answer(alone)["exact"] == result.exact
     with refused("lists uniform twice"):
         mcdist.evaluate(envs.blackjack(), targets=["uniform", "uniform"])
+
+
+def test_thread_pools_are_looked_for_only_after_an_import(monkeypatch):
+    searches, real = [], thread_pools.ThreadpoolController
+    monkeypatch.setattr(thread_pools, "ThreadpoolController", lambda: searches.append(1) or real())
+    thread_pools._pools.cache_clear()
+    for imports in (False, False, True):
+        if imports:
+            monkeypatch.setitem(sys.modules, "a_new_library", sys)
+        with thread_pools.one_thread():
+            assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {1}
+    assert len(searches) == 2
+
+
+def test_a_policy_without_actions_says_how_to_name_them():
+    log = {"episode": [0], "state": ["a"], "action": ["x"], "reward": [1.0], "behavior_prob": [1.0]}
+    with refused("has no column action.*columns.action="):
+        mcdist.evaluate(log, target=pa.table({"state": ["a"], "offer": ["x"]}))

@@ -1,7 +1,5 @@
 """Blackjack as a simulator that deals every card. It shares no rule with the table, so each checks the other."""
 
-import functools
-
 from mcdist.envs.blackjack import ACTIONS, LAYOUT
 from mcdist.envs.simulator.rules import Random, Simulator
 
@@ -46,7 +44,6 @@ def stick_20(state: tuple[int, int, bool]) -> str:
     return "stick" if state[0] >= 20 else "hit"
 
 
-@functools.cache
 def blackjack_cards() -> Simulator:
     """The book's blackjack as a simulator that deals each card, and so has no table."""
     return Simulator(

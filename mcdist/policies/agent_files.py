@@ -65,7 +65,7 @@ def load_model(saved: SavedObject) -> Any:
 
 
 def _algorithm(name: str, data: dict[str, Any]) -> type:
-    """A file does not name its algorithm. Of those that take its policy, this is the one whose settings it has."""
+    """A file's algorithm, which it does not name: of those that take its policy, the one whose settings it has."""
     libraries = [importlib.import_module(library) for library in _LIBRARIES if importlib.util.find_spec(library)]
     kinds = [kind for library in libraries for kind in vars(library).values() if hasattr(kind, "policy_aliases")]
     fitting = [kind for kind in kinds if issubclass(data["policy_class"], tuple(kind.policy_aliases.values()))]
@@ -73,10 +73,9 @@ def _algorithm(name: str, data: dict[str, Any]) -> type:
         raise McdistError(f"No algorithm that is installed has the policy of {name}. Load it, and give the object.")
 
     def likeness(kind: Any) -> tuple[int, int]:
-        nearness = max(
-            len(own.__mro__) for own in kind.policy_aliases.values() if issubclass(data["policy_class"], own)
-        )
-        return nearness, -len(inspect.signature(kind).parameters.keys() - data.keys())
+        bases = [own for own in kind.policy_aliases.values() if issubclass(data["policy_class"], own)]
+        lacking = inspect.signature(kind).parameters.keys() - data.keys()
+        return max(len(base.__mro__) for base in bases), -len(lacking)
 
     return max(fitting, key=likeness)
 

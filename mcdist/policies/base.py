@@ -31,7 +31,7 @@ class Context:
     states: Labels | None = None  # None until they are met, as in a log or a Gymnasium env
     keywords: Mapping[str, object] = field(default_factory=dict)  # for the user's own function
     features: tuple[str, ...] = ()  # the columns of a log that batched policies get
-    columns: Mapping[str, Any] = field(default_factory=dict)  # the user's own names for those of the problem's table
+    columns: Mapping[str, object] = field(default_factory=dict)  # the user's own names for those of a log
 
 
 @dataclass

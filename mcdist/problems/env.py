@@ -40,7 +40,7 @@ class EnvProblem(Problem):
         return self.changed(start=None) if is_exploring(self.settings.start) else self
 
     def sampling_limit(self, needs: Requirements) -> tuple[int | None, int | None]:
-        """Without a table: where to cut episodes, and the horizon if that is only because the rest cannot matter."""
+        """Where to cut the episodes of an env with no table, and the horizon if the cut is only for the discount."""
         gamma = self.settings.gamma
         if self.max_steps is not None or gamma > 1 - 1e-5:
             return self.max_steps, None

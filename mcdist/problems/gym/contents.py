@@ -7,10 +7,11 @@ import inspect
 import random
 import re
 import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mcdist.core.generators import Seedable, by_name, global_generators, held_generators, seed_each, seedable
 from mcdist.core.reach import MOST_ITEMS, Route, follow, named_in, parts, reach
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _CONSTRUCTORS = {"default_rng", "RandomState", "Random"}
 _DRAWS = {*_CONSTRUCTORS, "random", "np_random", "sample", "rvs"}
 _LABEL = re.compile(r"(.*_)?(id|uid|pid|seed|port|rank)")  # tells instances apart, and is no part of the problem
-Data = dict[Route, Any]
+EnvData = dict[Route, ArrayLike]  # the numbers that an env holds
 
 
 def _named_in(env: Env, method: str) -> set[str]:
@@ -66,11 +67,18 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and abs(float(value)) < 2.0**62
 
 
-def data_after_reset(env: Env, seed: int) -> Data:
+def _own_numbers(thing: object, clocks: Sequence[float]) -> Iterator[tuple[object, float]]:
+    """The single numbers that it holds, by key, but for labels and readings of these clocks."""
+    for key, value in parts(thing).items():
+        if _is_number(value) and not _LABEL.fullmatch(str(key)) and all(abs(value - now) > 60 for now in clocks):
+            yield key, value
+
+
+def data_after_reset(env: Env, seed: int) -> EnvData:
     """The numbers that the env itself holds, but for labels, looks, clock readings, and arrays that may be unfilled."""
     scramble(held_generators(env), 0)
     env.reset(seed=seed)
-    data: Data = {}
+    data: EnvData = {}
     clocks = time.time(), time.perf_counter()
     fills_arrays = "empty" not in _named_in(env, "__init__")
     for route, thing in reach(env.unwrapped):
@@ -80,12 +88,10 @@ def data_after_reset(env: Env, seed: int) -> Data:
             data[route] = thing.copy()
         elif isinstance(thing, set | frozenset):
             data[route] = sum(map(hash, thing)) % (1 << 61)
-        for key, value in parts(thing).items():
-            if _is_number(value) and not _LABEL.fullmatch(str(key)) and all(abs(value - now) > 60 for now in clocks):
-                data[*route, key] = value
+        data |= {(*route, key): number for key, number in _own_numbers(thing, clocks)}
     looks = _named_in(env, "render") - _named_in(env, "reset") - _named_in(env, "step")
     return {route: value for route, value in data.items() if route[0] not in looks}
 
 
-def differing(data: Data, other: Data) -> set[Route]:
+def differing(data: EnvData, other: EnvData) -> set[Route]:
     return {route for route in data.keys() & other.keys() if not exactly(data[route], other[route])}

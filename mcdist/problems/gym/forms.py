@@ -36,6 +36,7 @@ class StepResults(NamedTuple):
 class VectorForm:
     """Plays an episode in each of its slots. Making one starts an episode for each seed."""
 
+    name: str  # within that of its random stream, which is saved
     usual_slots = 1024
     cost = 2.0  # of a step, as it sizes shards
     env: VectorEnv
@@ -94,6 +95,7 @@ def is_known_twin(env: GymEnv) -> bool:
 class Sync(VectorForm):
     """An ordinary env in each slot. The first is the very one that the user gave. Each episode has its own seed."""
 
+    name = "sync"
     usual_slots = 256
     cost = 64.0
 
@@ -139,6 +141,7 @@ class Sync(VectorForm):
 class Native(VectorForm):
     """The env's own vector form. It steps every slot at once, and restarts those that it has ended itself."""
 
+    name = "native"
     usual_slots = 2048
 
     def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
@@ -237,9 +240,10 @@ class NativeAlone:
             self.slots.close()
 
 
-class Pool(VectorForm):
+class EnvPool(VectorForm):
     """EnvPool's version of the env. It steps and resets just the slots that it is told to."""
 
+    name = "pool"
     cost = 4.0
 
     def __init__(self, env: GymEnv, ordinary: SeededEnvs, max_steps: int | None, seeds: list[int]) -> None:
@@ -257,7 +261,11 @@ class Pool(VectorForm):
             self.observations = take(self.env.reset()[0], np.arange(len(seeds)))
 
     def _keep(self, slots: np.ndarray, observations: Observations) -> None:
-        join(lambda parts: parts[0].__setitem__(slots, parts[1]), [self.observations, observations])
+        def put(parts: Sequence[np.ndarray]) -> None:
+            kept, new = parts
+            kept[slots] = new
+
+        join(put, [self.observations, observations])
 
     def step(self, slots: np.ndarray, actions: np.ndarray, reader: InfoReader | None = None) -> StepResults:
         observations, reward, ended, stopped, info = self.env.step(actions, slots)
@@ -269,4 +277,4 @@ class Pool(VectorForm):
         self._keep(slots, self.env.reset(slots.astype(np.int32))[0])
 
 
-FORMS: dict[str, type[VectorForm]] = {"sync": Sync, "native": Native, "envpool": Pool}
+FORMS: dict[str, type[VectorForm]] = {"sync": Sync, "native": Native, "envpool": EnvPool}

@@ -32,6 +32,8 @@ class RecordedStep(NamedTuple):
 
 @dataclass
 class RecordedEpisode:
+    """An episode as its env saw it. Of the observations, it has the numbers of the first few."""
+
     seed: int
     observations: list[list[np.ndarray]]
     steps: list[RecordedStep] = field(default_factory=list)

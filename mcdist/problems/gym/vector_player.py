@@ -61,7 +61,7 @@ class VectorPlayer(Player):
         super().__init__(env, copies, max_steps)
         self.form, self.slots, self.in_waves = form, slots, in_waves
         self.cost = form.cost
-        self.stream = f"{STREAM}, {form.__name__.lower()}/1"
+        self.stream = f"{STREAM}, {form.name}/1"
         self.has_copies = form is Sync and slots > 1
 
     def identity(self) -> list[object]:

@@ -52,7 +52,8 @@ class Numbers(frozenset[type]):
 class Symbols(frozenset[int]):
     """A leaf that is a text, None or a member of an enum. Its column holds one of these places among the symbols."""
 
-    types, width = frozenset([int]), 1
+    types = frozenset([int])
+    width = 1
 
     def widened(self, other: "Symbols") -> "Symbols":
         return Symbols(self | other)
@@ -103,9 +104,10 @@ class Placement(NamedTuple):
 
 
 class Layout:
-    """`forms` are the ways to pack a LiveEpisode (its state as a tuple, say), with Numbers, Symbols or Items as leaves.
+    """The columns of a LiveEpisode. Its `forms` are the ways to pack it, such as with its state as a tuple.
 
-    They share their columns. If there are several, a last column tells which one an episode has.
+    Their leaves are Numbers, Symbols or Items. They share their columns, and if there are several, a last column tells
+    which one an episode has.
     """
 
     def __init__(self, growth: Growth) -> None:
@@ -127,7 +129,7 @@ class Layout:
         return any(part.width for part in self.parts)
 
     def real(self, words: np.ndarray) -> LiveEpisode:
-        """As plain Python would have it."""
+        """The LiveEpisode in these words, as plain Python would have it."""
         by_kind = {int: words.view(np.int64), bool: words.view(np.int64), float: words.view(np.float64)}
         columns = [
             by_kind[kind][column : column + width] if width else by_kind[kind][column].item()
@@ -143,7 +145,7 @@ class Layout:
         return growing.real(made, self.growth) if isinstance(made, Growing) else made
 
     def traced(self, form: LiveEpisode, columns: Sequence[Varying | Region]) -> LiveEpisode:
-        """As the compiler takes it."""
+        """The LiveEpisode of this form in these columns, as the compiler takes it."""
         found = (leaf.traced(column, self.symbols) for leaf, column in zip(leaves(form), columns, strict=False))
         progress: LiveEpisode = filled(form, found, traced)
         shared = [each for path in self.shared for each in _containers(_part_at(progress.state, path))]
@@ -160,7 +162,7 @@ class Layout:
         return filled(form, itertools.count(), rebuilt).state
 
     def flattened(self, progress: LiveEpisode) -> tuple[Number, ...]:
-        """Its leaves as they are stored, and last the place of its form."""
+        """The LiveEpisode's leaves as they are stored, and last the place of its form."""
         first = self.forms[0].state if self.forms else None
         suspects = aliases.named_twice(progress.state) | self._read_only
         state = self._storable(progress.state, first, (), suspects)
@@ -170,7 +172,8 @@ class Layout:
 
     def _arrange(self) -> None:
         self.leaves = [leaves(form) for form in self.forms]
-        self.parts, self.width = [], 0
+        self.parts = []
+        self.width = 0
         for alike in zip(*self.leaves, strict=True):
             types = frozenset().union(*(leaf.types for leaf in alike))
             if isinstance(alike[0], Items):
@@ -186,7 +189,7 @@ class Layout:
             self.width += 1
 
     def _storable(self, value: State, first: State, path: Path, suspects: set[int]) -> State:
-        """With the parts that the first state has. Lanes that have other parts are at fault."""
+        """The value with the parts that the first state has. Lanes that have other parts are at fault."""
         if any(id(each) in suspects or not aliases.is_owned(each) for each in _containers(value)):
             self.shared.add(path)
         if _varies_in_length(value, first, path):
@@ -210,7 +213,7 @@ class Layout:
         return traced(value, [self._storable(inner[at], firsts[at], (*path, at), suspects) for at in range(len(inner))])
 
     def _grown(self, value: State, path: Path) -> State:
-        """As a list of the family that stands at this place."""
+        """The value as a list of the family that stands at this place."""
         if isinstance(value, Picked):
             return each_case(lambda case: self._grown(case, path), value)
         if path in self.shared:
@@ -222,6 +225,7 @@ class Layout:
         return value
 
     def _noted(self, progress: LiveEpisode) -> Any:
+        """What `flattened` returns. The form is added to those that are known."""
         found = leaves(progress)
         for at, leaf in enumerate(found):
             if isinstance(leaf, Picked) and not _is_one_leaf(options(leaf)):
@@ -268,7 +272,7 @@ class Layout:
 
 
 def _varies_in_length(value: State, first: State, path: Path) -> bool:
-    """A tuple that is the whole state must keep its length."""
+    """Whether this part is a list whose length varies. A tuple that is the whole state must keep its length."""
     held = options(value)
     if any(growing.is_growing(each) or (type(each) is deque and each.maxlen is None) for each in held):
         return True
@@ -278,6 +282,7 @@ def _varies_in_length(value: State, first: State, path: Path) -> bool:
 
 
 def _note_births(state: State, path: Path) -> None:
+    """Tell the compiler where each list stands in the state, in case its length turns out to vary."""
     if class_of(state) is list:
         current().births[id(state)] = state, ("state", path)
     for place, part in enumerate(parts(state) or ()):
@@ -298,12 +303,9 @@ def _is_one_leaf(held: list[State]) -> bool:
 
 
 def _check_length(value: State, first: State) -> None:
-    """A tuple, say, is never in memory, and so cannot share the columns of an array that is."""
-    if (
-        first is not None
-        and isinstance(value, Stored) != isinstance(first, Items)
-        and _outline(value) == _outline(first)
-    ):
+    """Refuse a part that is in memory in only one of two states, as a tuple never is: they cannot share columns."""
+    is_stored_otherwise = first is not None and isinstance(value, Stored) != isinstance(first, Items)
+    if is_stored_otherwise and _outline(value) == _outline(first):
         raise Unsupported(
             f"has a state with {_described(value)} where the first has {_described(first)}",
             "Give reset and step the same kind of list or array.",
@@ -345,22 +347,26 @@ def _check_type(value: State) -> None:
 
 
 def _outline(value: State) -> object:
+    """The length or the keys of a container, or None for a leaf."""
     if isinstance(value, Stored | Items):
         return (deque, value.shape) if value.cls is deque else value.shape[0]
-    named, inner = fields(value), parts(value)
+    named = fields(value)
+    inner = parts(value)
     if named is not None:
         return set(map(repr, named))
     return None if inner is None else len(inner)
 
 
 def _shape(value: State) -> object:
+    """The outlines of a value and of all its parts."""
     if isinstance(value, Stored | Items) or values.may_be_stored(value):
         return _outline(options(value)[0]), options(value)[0].shape
     return _outline(value), *map(_shape, parts(value) or ())
 
 
 def _change(first: State, value: State) -> str:
-    old, new = fields(first), fields(value)
+    old = fields(first)
+    new = fields(value)
     if old is not None and new is not None:
         odd = sorted(set(map(repr, old)) ^ set(map(repr, new)))
         return f"only one of them has {odd[0]} (give the state all its parts in reset)"
@@ -381,7 +387,7 @@ def _with(whole: State, at: int, leaf: State) -> State:
 
 
 def _packing(form: State) -> object:
-    """Its containers, the order of its dicts' keys, the types that its arrays hold, and which leaves are symbols."""
+    """A key for a form: its containers, the order of its keys, its arrays' types, and which leaves are symbols."""
     if isinstance(form, np.ndarray):
         return set(form.flat)
     if isinstance(form, Items):

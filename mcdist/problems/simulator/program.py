@@ -52,24 +52,25 @@ class Program:
                 f"{show(refusal.places)}\n{refusal.way_out}"
             ) from None
         except Crash as crash:
-            cause, where = crash.__cause__, f".{show(crash.places)}"
+            cause = crash.__cause__
+            where = f".{show(crash.places)}"
             raise compiler_failed(game.simulator.title, f"{type(cause).__name__}: {cause}", where) from cause
         except Exception as error:
             raise compiler_failed(game.simulator.title, f"{type(error).__name__}: {error}") from error
 
     def progress(self, lane: np.ndarray) -> LiveEpisode:
-        """As plain Python would have it."""
+        """The lane's LiveEpisode, as plain Python would have it."""
         return self.layout.real(lane[PROGRESS : self.carried])
 
     def streams(self, lane: np.ndarray) -> tuple[Random, Random]:
-        """The env's and the policy's, in an episode that has begun."""
+        """The env's and the policy's random streams, in an episode that has begun."""
         generators = streams(lane)
         for (whose, name), column in zip(self.named, self._named_columns(), strict=True):
             generators[whose].stream(name).words = lane[column : column + 2].tolist()
         return generators
 
     def words(self, lane: np.ndarray) -> list[int]:
-        """Those of all its streams, the named ones last."""
+        """The words of all the lane's streams, the named ones last."""
         return [*lane[STREAMS:PROGRESS].tolist(), *lane[self._named_columns().start : self.carried].tolist()]
 
     def _named_columns(self) -> range:
@@ -77,14 +78,16 @@ class Program:
         return range(first, first + 2 * len(self.named), 2)
 
     def _compile_either_way(self, game: Game) -> None:
-        """Arrays in memory take fewer of Python's forms. Where one is refused, all that can be are taken apart."""
+        """Compile with long arrays in memory, or else with a value for each item, which allows more of Python."""
         try:
             self._compile(game, code.LONG)
         except Unsupported:
             self._compile(game, code.MAX_ITEMS + 1)
 
     def _compile(self, game: Game, long: int) -> None:
-        known, growth = None, Growth()
+        """Trace the game until it shows no new named stream, and no new list that grows."""
+        known = None
+        growth = Growth()
         while known != self.named:
             with contextlib.suppress(Retrace):
                 named = list(self.named)
@@ -92,12 +95,16 @@ class Program:
                 known = named
         self.carried = self._named_columns().stop
         self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
-        self.begin, self.advance = Stage(begin, self.columns), Stage(advance, self.columns)
+        self.begin = Stage(begin, self.columns)
+        self.advance = Stage(advance, self.columns)
         _ = self.begin.machine, self.advance.machine  # now, so that a failure of LLVM's is explained too
 
     def _trace(self, game: Game, long: int, growth: Growth) -> tuple[Code, Code]:
-        self.layout, self.chances = Layout(growth), 0
-        begin, advance, start = Code(long, growth), Code(long, growth), None
+        self.layout = Layout(growth)
+        self.chances = 0
+        begin = Code(long, growth)
+        advance = Code(long, growth)
+        start = None
         with _function(begin) as first_streams:
             for whose, name in self.named:
                 rng = first_streams[whose]
@@ -108,7 +115,8 @@ class Program:
                 start = self.layout.flattened(begun)
         known = None
         while self.layout.forms and known != self.layout.findings():  # a step may bring new forms and types
-            advance, known = Code(long, growth), self.layout.findings()
+            advance = Code(long, growth)
+            known = self.layout.findings()
             with _function(advance) as generators:
                 self._load_named(generators)
                 self._trace_advance(game, generators)
@@ -124,7 +132,7 @@ class Program:
             generators[whose].named[name] = _stream([_load(column, Word), _load(column + 1, Word)], generators[whose])
 
     def _store_named(self, generators: list[VaryingRandom]) -> None:
-        """And note those that are new."""
+        """Store the named streams, and note those that are new."""
         for (whose, name), column in zip(self.named, self._named_columns(), strict=True):
             for at, word in enumerate(generators[whose].named.get(name, generators[whose]).words):
                 _store(column + at, word, Word)
@@ -196,7 +204,7 @@ def _function(function: Code) -> Iterator[list[VaryingRandom]]:
 
 @contextlib.contextmanager
 def _at_start_of(function: Any) -> Iterator[None]:
-    """Faults are put down to this function, which has returned by now."""
+    """Put any fault down to this function, which has returned by now."""
     source = getattr(function, "__code__", None)
     current().places = ((source.co_filename, source.co_firstlineno),) if source else ()
     yield

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 from collections.abc import Callable, Collection, Generator
-from typing import Any
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class Stage:
         vars(other).update(vars(self))
         return other
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "machine"}
 
     @functools.cached_property
@@ -67,7 +66,7 @@ class Stage:
             self.machine = machine(self.routine.watching(branches), self.is_alone)
 
     def fault(self, result: int) -> tuple[Fault, int]:
-        """From a positive result: the check that failed, and the first lane in which it did."""
+        """The check that failed and the first lane in which it did, from a positive result."""
         number, lane = divmod(result, 1 << 32)
         return self.faults[number - 1], lane
 

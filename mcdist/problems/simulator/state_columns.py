@@ -74,7 +74,7 @@ class LaneReader:
         return progress
 
     def array(self, numbered: State) -> pa.Array:
-        """Of any part of the numbered LiveEpisode."""
+        """The column of any part of the numbered LiveEpisode."""
         if isinstance(numbered, Growing):
             return self._growing(**vars(numbered))
         named = _fields(numbered)
@@ -92,14 +92,15 @@ class LaneReader:
     def _growing(self, ring: int, family: int) -> pa.Array:
         """A list whose length varies, from the places of its two leaves."""
         (code,) = self.layout.leaves[0][family]
-        form, words = self.layout.growth.forms[self.layout.symbols[code]], self._leaf(ring)
+        form = self.layout.growth.forms[self.layout.symbols[code]]
+        words = self._leaf(ring)
         if form is None:  # it is always empty
             return words
         by_item = words.values.to_numpy().reshape(-1, form.width)
         return pa.ListArray.from_arrays(words.offsets.to_numpy() // form.width, _decoded(form, iter(by_item.T)))
 
     def _leaf(self, place: int) -> pa.Array:
-        """A leaf that may be None has nulls, and one that may be a text is text throughout."""
+        """The column of a leaf. One that may be None has nulls, and one that may be a text is text throughout."""
         layout = self.layout
         column, kind, width = layout.parts[place]
         words = self.words.view(np.float64 if kind is float else np.int64)
@@ -121,7 +122,7 @@ class LaneReader:
 
 
 def _items(leaf: Items, held: np.ndarray) -> pa.Array:
-    """From a row of words for each lane."""
+    """The column of a long list, array or deque, from a row of words for each lane."""
     if leaf.types and leaf.types <= {bool, np.bool_} and leaf.cls is not deque:
         held = held != 0
     if leaf.cls is not deque:

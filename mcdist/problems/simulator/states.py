@@ -44,12 +44,12 @@ def fields(state: State) -> dict[Any, State] | None:
 
 
 def in_order(keys: dict[Any, State]) -> list[Any]:
-    """As their columns stand, whatever order they were added in."""
+    """The keys in the order of their columns, whatever order they were added in."""
     return sorted(keys, key=repr)
 
 
 def parts(state: State) -> list[State] | None:
-    """None for a leaf."""
+    """The items or the values of a state, or None for a leaf."""
     if is_sequence(state) or type(state) is deque:
         return list(state)
     named = fields(state)
@@ -94,7 +94,7 @@ def rebuilt(like: State, items: list[State]) -> State:
 
 
 def traced(like: State, items: list[State]) -> State:
-    """As `rebuilt`, for the compiler to work on."""
+    """A sequence, dict or object of the same type with these parts, for the compiler to work on."""
     named = fields(like)
     if named is None:
         return values.rebuild(like, items)
@@ -123,7 +123,9 @@ def contents(state: State) -> list[State]:
     """All that a change in place would show in: the sizes of its containers, and its leaves."""
     if is_immutable(state):
         return []
-    found, waiting, seen = [], [state], set()
+    found = []
+    waiting = [state]
+    seen = set()
     while waiting:
         part = waiting.pop()
         if type(part) in IMMUTABLE_TYPES or _is_leaf(part):
@@ -154,7 +156,7 @@ def _held(part: State) -> list[State]:
 
 @direct
 def altered(before: list[State], after: list[State]) -> list[tuple[State, State]]:
-    """Of two such contents, the pairs that may differ."""
+    """The pairs that may differ between the `contents` of a state at two times."""
     if len(before) != len(after):
         return [(len(before), len(after))]
     pairs = [(old, new) for old, new in zip(before, after, strict=True) if old is not new]
@@ -164,6 +166,6 @@ def altered(before: list[State], after: list[State]) -> list[tuple[State, State]
 
 
 def shown(state: State) -> str:
-    """For a message. An object with no text of its own shows its attributes."""
+    """The state for a message. An object with no text of its own shows its attributes."""
     has_no_text = has_fields(state) and type(state).__repr__ is object.__repr__
     return str(fields(state) if has_no_text else state)[:200]

@@ -114,10 +114,10 @@ class TableSource(TabularSource):
         self.on_policy = tuple(target is None for target in self.targets)
         self._build()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name not in BUILT}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._build()
 
