@@ -21,7 +21,7 @@ import numpy as np
 
 import mcdist
 from mcdist.compiler import code
-from mcdist.compiler.frontend import comprehensions
+from mcdist.compiler.frontend import list_loops
 from mcdist.kernels.scratch import Scratch
 from mcdist.policies.function import FunctionPolicy
 from mcdist.problems.simulator.function_acting import DrawingActing
@@ -399,6 +399,15 @@ BUILDING_FORMS = r"""
     r = [2**60 + # for _ in range(9)]\nr = [k % 5 for k in r]
     deck = list(xs)\nr = [deck.pop() + ~ for _ in range(6)]\nb += digest(deck)
     r = [rng.stream(("pump", k)).normal() for k in range(4)] ; r = [~ for _ in xs]\nr.append(2.0)\nr[@] = 7.0
+    r = []\nfor k in xs:\n    x = ~ + k\n    b += x\n    r.append(x if ? else 2 * x)
+    r = [7]\ng = []\nfor k in range(6):\n    r.append(#)\n    g.append(~ > 0)\nb += digest(g)
+    r = []\nfor k in range(3):\n    for n in xs[:5]:\n        r.append(n * ~ + k)
+    r = []\nfor k in range(6):\n    r.append(~)\n    if k == 4:\n        b += len(r)
+    r = []\nfor k in range(6):\n    if k != 3:\n        r.append(~)\nb += np.zeros(k).size
+    r = []\nfor k in range(6):\n    r.append(~)\n    if k > 2 and ?:\n        break
+    r = []\nf = lambda: len(r)\nfor k in range(6):\n    r.append(~ + f())
+    r = []\nfor k in range(6):\n    r.append(~)\n    if k == 2:\n        r = []
+    r = []\nfor k in range(6):\n    r = [~] ; r = [0.5]\nfor k in range(6):\n    r = [r[-1], ~]
     r = [k for k in xs if k > #] ; r = [k for k in range(9) if xs[k] > 2] ; r = [p for p in v if ? if p > 0.2]
     r = [k * n for k in range(3) for n in xs[:3] if n > k] ; r = [k for k in MIXED if ?] ; r = v[v > 0.5].tolist()
     r = [len(name) + NAMES.index(name) for name in [name for name in NAMES if ?]] ; r = tuple(k for k in xs if ?)
@@ -494,8 +503,8 @@ def in_memory(long=code.LONG):
 
 
 def eagerly_rolled():
-    """Each comprehension is then tried as a loop, however cheap it is."""
-    return mock.patch.multiple(comprehensions, LEAST_SAVING=1, COST_OF_AN_ITEM=0, MOST_COST_OF_A_ROUND=math.inf)
+    """Each comprehension, and each loop that appends, is then tried as a compiled loop, however cheap it is."""
+    return mock.patch.multiple(list_loops, LEAST_SAVING=1, COST_OF_AN_ITEM=0, MOST_COST_OF_A_ROUND=math.inf)
 
 
 def rewards(reset, step, compiled, episodes=EPISODES, steps=STEPS):

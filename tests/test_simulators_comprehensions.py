@@ -38,6 +38,31 @@ def test_costly_items_are_one_loop(size_of):
     assert size_of(demands(40)) < 3 * size_of(demands(1))
 
 
+def test_a_loop_that_appends_costly_items_stays_one(size_of):
+    def survivors(herds):
+        def step(state, action, rng):
+            counts = []
+            for _ in range(herds):
+                counts.append(rng.binomial(rng.integers(50), 0.9))
+            return 0, counts[0] + 2 * counts[-1], True
+
+        return step
+
+    assert size_of(survivors(40)) < 3 * size_of(survivors(1))
+
+
+def test_a_list_that_is_made_anew_in_each_round_keeps_its_length(size_of):
+    def step(state, action, rng):
+        window = [0.5]
+        for _ in range(6):
+            window = [window[-1], rng.random()]
+        return 0, sum(window), True
+
+    written_out = size_of(step)
+    with eagerly_rolled():
+        assert size_of(step) == written_out
+
+
 def test_a_loop_that_could_fail_where_python_does_not_is_written_out(size_of):
     prices = list(range(70))
 

@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import re
 
 import numpy as np
 import pandas as pd
@@ -96,6 +97,18 @@ def test_compiled_draws_are_the_same(call):
             rewards(lambda rng: 0, step, True)
     else:
         assert rewards(lambda rng: 0, step, True).tolist() == rewards(lambda rng: 0, step, False).tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("call", [call for call in forms(WITH_SIZES) if re.match(r"(?!choice).*\d", call)])
+def test_parameters_may_vary(call):
+    """Each number in the call becomes the same one, in a way that the compiler cannot see through."""
+    draw = eval("lambda rng, zero: rng." + re.sub(r"(?<![\w.])\d[\d.]*", r"(\g<0> + zero)", call))
+
+    def step(zero, action, rng):
+        return zero, number(draw(rng, zero)), True
+
+    assert rewards(lambda rng: 0, step, True).tolist() == rewards(lambda rng: 0, step, False).tolist()
 
 
 @pytest.mark.parametrize("call", forms(WRONG))

@@ -159,8 +159,8 @@ class Code:
             self.places, size = max(self.sizes.items(), key=lambda item: (bool(item[0]), item[1]))
             raise Unsupported(
                 f"comes to more than {MAX_INSTRUCTIONS:,} instructions, {size / self.sizes.total():.0%} of them here",
-                "A loop that appends is written out for each round, and so are some comprehensions. Make the list "
-                "first, as in np.zeros(n), and fill it in a `for` loop, which is compiled once.",
+                "A comprehension, or a loop that appends, may be written out for each round. Make the list first, as "
+                "in np.zeros(n), and fill it in a `for` loop, which is compiled once.",
             )
 
     def inherit(self, made: Any, source: Any) -> None:

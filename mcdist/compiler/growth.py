@@ -19,7 +19,7 @@ class Growth:
     def __init__(self) -> None:
         self.families: dict[Hashable, str] = {}  # by birthplace
         self.forms: dict[str, Any] = {}  # by family. It is None until an item has been put in
-        self.written_out: set[Hashable] = set()  # the sites of the comprehensions that cannot be loops
+        self.written_out: set[Hashable] = set()  # the sites of the loops that append, and cannot be compiled as loops
 
     def family(self, birthplace: Hashable) -> str:
         name = self.families.setdefault(birthplace, f"list {len(self.families)}")
@@ -42,7 +42,7 @@ class Growth:
 
     @contextlib.contextmanager
     def on_trial(self, site: Hashable, refusal: type[Exception]) -> Iterator[None]:
-        """Within, a comprehension is tried as a loop. If that fails, all that it has found out is forgotten."""
+        """Within, such a loop is tried as a compiled one. If that fails, all that it has found out is forgotten."""
         families, forms = dict(self.families), dict(self.forms)
         try:
             yield

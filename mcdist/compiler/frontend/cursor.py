@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,6 @@ class Cursor(values.LoopState):
         self.items = _by_position(items)
         self.position = box(0)
         self.is_within = False  # whether every lane that comes is known to have another round
-        self.keep: Callable[[Any, Any], None] | None = None  # takes a comprehension's position and item, in a loop
 
     def held(self) -> tuple[Any, ...]:
         """An iterator's inputs, and whatever it has given of them or made from them."""

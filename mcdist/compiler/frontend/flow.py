@@ -20,6 +20,8 @@ _RENAMED = {
     "INTRINSIC_LIST_TO_TUPLE": "LIST_TO_TUPLE",
     "INTRINSIC_UNARY_POSITIVE": "UNARY_POSITIVE",
 }
+_READS = ("LOAD_FAST", "LOAD_CELL_OR_FAST", "HIDE_FAST")  # of a variable
+_WRITES = ("STORE_FAST", "STORE_NEW_LIST", "DELETE_FAST")
 _NO_WAY_ON = ("JUMP", "RETURN_VALUE", "RAISE_VARARGS", "RERAISE")
 
 
@@ -63,11 +65,15 @@ class Flow:
     raising: set[int]  # the blocks from which every way leads to `raise`
     handles_errors: bool
 
-    def appends_once(self, header: int) -> bool:
-        """Whether this loop is that of a list comprehension with one `for` and no `if`."""
-        last_blocks = [self.blocks[label] for label in self.loops[header] if header in self.blocks[label].successors]
-        endings = [[operation[:2] for operation in block.operations[-2:]] for block in last_blocks]
-        return all(ending == [("LIST_APPEND", 2), ("JUMP", None)] for ending in endings)
+    def has_one_exit(self, header: int) -> bool:
+        """Whether this loop is left only from its first block, or by `raise`."""
+        body = self.loops[header]
+        return all(self.blocks[label].successors <= body | self.raising for label in body - {header})
+
+    def only_appends_to(self, header: int, variable: str) -> bool:
+        """Whether this loop neither reads nor assigns the variable in any other way."""
+        operations = [operation for label in self.loops[header] for operation in self.blocks[label].operations]
+        return not any(each.name in _READS + _WRITES and each.argument == variable for each in operations)
 
     def first_line(self, labels: list[int]) -> int:
         """Of these blocks. A loop's test may have been moved to its end."""
@@ -192,9 +198,9 @@ def _live(blocks: dict[int, BasicBlock], always: tuple[str, ...]) -> dict[int, l
         for label, block in reversed(blocks.items()):
             needed = set[str]().union(*(live[successor] for successor in block.successors))
             for name, variable, *_ in reversed(block.operations):
-                if name in ("STORE_FAST", "STORE_NEW_LIST", "DELETE_FAST"):
+                if name in _WRITES:
                     needed.discard(variable)
-                elif name in ("LOAD_FAST", "LOAD_CELL_OR_FAST", "HIDE_FAST", "LOAD_APPEND"):
+                elif name in _READS or name == "LOAD_APPEND":
                     needed.add(variable)
             changed |= needed != live[label]
             live[label] = needed

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.code import Unreachable, Unsupported, current
-from mcdist.compiler.containers import appending, mappings, values
+from mcdist.compiler.containers import mappings, values
 from mcdist.compiler.containers.comparing import truth
 from mcdist.compiler.containers.iterators import elements
 from mcdist.compiler.containers.values import NOTHING, apply
@@ -42,10 +42,6 @@ class Variable(NamedTuple):
     value: Any = NOTHING
     assigned: Any = False  # the lanes in which it has a value
     unshared: Any = False  # it is a new list, which has so far only been appended to
-
-    def merged(self) -> "Variable":
-        """The same, with one option for each length if it is such a list."""
-        return self._replace(value=appending.as_prefixes(self.value)) if self.unshared is True else self
 
 
 class Hidden(NamedTuple):
@@ -131,8 +127,6 @@ class Stack:
             case "UNPACK_EX":
                 after, before = divmod(argument, 256)
                 items.extend(reversed(expressions.unpacked(items.pop(), before, after)))
-            case "LIST_APPEND" if isinstance(cursor := items[-2], Cursor) and cursor.keep:
-                cursor.keep(cursor.position[0] - 1, items.pop())
             case "LIST_APPEND" | "LIST_EXTEND":
                 more = (items.pop(),) if name == "LIST_APPEND" else pandas_series.iterated(items.pop())
                 items[-argument] = expressions.extended(self.caller, items[-argument], more)

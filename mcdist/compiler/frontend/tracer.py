@@ -4,20 +4,21 @@ import contextlib
 import inspect
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from mcdist.compiler.arithmetic import numbers
 from mcdist.compiler.arithmetic.numbers import Varying, both, either, negate
-from mcdist.compiler.code import PACKAGE, Mark, Unreachable, Unsupported, current
+from mcdist.compiler.code import PACKAGE, Unreachable, Unsupported, current
 from mcdist.compiler.containers import appending, loops, values
 from mcdist.compiler.containers.comparing import truth
 from mcdist.compiler.containers.iterators import TracedGenerator, TracedIterator
 from mcdist.compiler.containers.values import NOTHING, Picked, each_case, select
 from mcdist.compiler.frontend.calls import Caller
-from mcdist.compiler.frontend.comprehensions import Comprehension
 from mcdist.compiler.frontend.cursor import Cursor
 from mcdist.compiler.frontend.flow import RETURNED, BasicBlock, Operation, flow_of
+from mcdist.compiler.frontend.list_loops import ListLoop
 from mcdist.compiler.frontend.stack import Stack, Variable
+from mcdist.compiler.frontend.waiting import WaitingLanes
 from mcdist.compiler.storage.aliases import guarding_snapshots
 
 UNROLLED_ROUNDS, UNROLLED_INSTRUCTIONS = 64, 600  # a loop of known length is unrolled until it passes either
@@ -25,14 +26,6 @@ MAX_DEPTH = 40
 
 _STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-
-
-class WaitingLanes(NamedTuple):
-    """Those that wait at the start of a block, with the block's live variables."""
-
-    mask: Any
-    variables: tuple[Variable, ...]
-    stack: tuple[Any, ...]
 
 
 def _enter(function: FunctionType, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -201,34 +194,32 @@ class CallFrame:
             is_short = cursor.length <= UNROLLED_ROUNDS and len(self.code.instructions) - first <= UNROLLED_INSTRUCTIONS
             if not (is_short or needs_all) and cursor.has_more():
                 return
-            start = self.code.mark()
-            self._run_blocks(labels, header)
-            if header in self.waiting and self.flow.appends_once(header):
-                self._roll_if_costly(header, labels, start)
-            elif header in self.waiting and builds:
-                self._merge_new_lists(header)
+            if builds:
+                self._run_building_round(header, labels, cursor)
+            else:
+                self._run_blocks(labels, header)
 
-    def _merge_new_lists(self, header: int) -> None:
-        """Those that a round has appended to in some lanes only. A comprehension's lies under its cursors."""
-        mask, variables, stack = self.waiting[header]
-        self.code.mask = mask
-        variables = tuple(map(Variable.merged, variables))
-        others = [place for place, each in enumerate(stack) if not isinstance(each, Cursor)]
-        if others:
-            place = others[-1]
-            stack = (*stack[:place], appending.as_prefixes(stack[place]), *stack[place + 1 :])
-        self.waiting[header] = WaitingLanes(mask, variables, stack)
-
-    def _roll_if_costly(self, header: int, labels: list[int], start: Mark) -> None:
-        """The rest of a comprehension, whose latest round began at `start`."""
-        items, cursor = self.waiting[header].stack[-2:]
+    def _run_building_round(self, header: int, labels: list[int], cursor: Cursor) -> None:
+        """Write out a round that may append to new lists. If it is costly, the others become a loop."""
         site = (*self.outer_site, self.flow.blocks[header].operations[0].site)
-        comprehension = Comprehension(site, items, cursor, start)
-        if comprehension.is_worth_a_loop():
-            with comprehension.filling():
-                self._roll(header, labels, cursor)
+        loop = ListLoop(site, self.waiting[header])
+        self._run_blocks(labels, header)
+        if not (lanes := self.waiting.get(header)):
+            return
+        self.code.mask = lanes.mask
+        lanes = lanes.with_lists({place: appending.as_prefixes(items) for place, items in lanes.new_lists().items()})
+        self.waiting[header] = lanes
+        if loop.pays(lanes) and self._hides_its_lists(header, lanes):
+            with loop.filling(lanes):
+                self._roll(header, labels, cursor, loop)
 
-    def _roll(self, header: int, labels: list[int], cursor: Cursor | None) -> None:
+    def _hides_its_lists(self, header: int, lanes: WaitingLanes) -> bool:
+        """Whether nothing sees them before the last round is over: no statement or closure, no `break` or `return`."""
+        names = [name for place, name in enumerate(self.flow.live[header]) if place in lanes.new_lists()]
+        are_hidden = all(name not in self.stack.own_cells and self.flow.only_appends_to(header, name) for name in names)
+        return are_hidden and self.flow.has_one_exit(header)
+
+    def _roll(self, header: int, labels: list[int], cursor: Cursor | None, lists: ListLoop | None = None) -> None:
         """Compile the remaining rounds as a loop, which carries the lanes that wait at its header and its exits."""
         exits = {successor for label in labels for successor in self.flow.blocks[label].successors} - set(labels)
         line = self.flow.first_line(labels)
@@ -249,7 +240,11 @@ class CallFrame:
 
         def body(carried: tuple[WaitingLanes, ...]) -> tuple[WaitingLanes, ...]:
             put_back(carried)
+            if lists:
+                self.waiting[header] = lists.entering(self.waiting[header])
             self._run_blocks(labels, header)
+            if lists:
+                self.waiting[header] = lists.leaving(self.waiting.get(header))
             self._locate(line)
             return tuple(map(take, ends))
 

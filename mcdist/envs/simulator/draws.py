@@ -227,7 +227,7 @@ def _integer_type(dtype: Any) -> tuple[Any, int, int]:
 
 def _spread(parameter: Parameter, shape: tuple[int, ...]) -> np.ndarray:
     """Flat, with an entry for each draw. It is copied first, as compiled code cannot write to what has such a view."""
-    return np.broadcast_to(np.array(parameter), shape).ravel()
+    return np.broadcast_to(np.array(parameter), shape or (1,)).ravel()
 
 
 def _draw(
