@@ -4,7 +4,7 @@ import pytest
 from scale import Costs, simulate
 
 from mcdist.run.plan import Plan
-from mcdist.run.ray.actors import IN_FLIGHT
+from mcdist.run.ray.pace import IN_FLIGHT
 
 SHARD = 1 << 25
 PLAN = Plan(0, 1 << 46, SHARD, SHARD)

@@ -64,8 +64,8 @@ def seedable(thing: Any) -> Seedable | None:
 def global_generators() -> dict[str, Seedable]:
     """torch's is that of the CPU, and counts only once the user's code has imported torch."""
     found = {"random": Seedable(random, random.getstate, random.setstate, random.seed), "np.random": _legacy(np.random)}
-    if hasattr(torch := sys.modules.get("torch"), "get_rng_state"):
-        assert torch is not None
+    torch = sys.modules.get("torch")
+    if torch is not None and hasattr(torch, "get_rng_state"):
         seed = getattr(torch, "default_generator", torch).manual_seed  # torch's own would also seed every GPU
         found["torch"] = Seedable(torch, torch.get_rng_state, torch.set_rng_state, seed)
     return found

@@ -12,8 +12,11 @@ def reachable(graph: "csr_array", marked: np.ndarray) -> np.ndarray:
     """The marked states, and all that a path leads to from them."""
     from scipy.sparse import csgraph, csr_array
 
-    size, roots = len(marked), np.flatnonzero(marked).astype(np.int32)
-    indices, indptr = np.append(graph.indices, roots), np.append(graph.indptr, np.int32(graph.nnz + len(roots)))
+    size = len(marked)
+    roots = np.flatnonzero(marked).astype(np.int32)
+    # One more state leads to all the marked ones, so that one search serves.
+    indices = np.append(graph.indices, roots)
+    indptr = np.append(graph.indptr, np.int32(graph.nnz + len(roots)))
     rooted = csr_array((np.broadcast_to(1.0, len(indices)), indices, indptr), (size + 1, size + 1))
     seen = np.zeros(size + 1, bool)
     seen[csgraph.breadth_first_order(rooted, size, return_predecessors=False)] = True

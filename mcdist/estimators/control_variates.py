@@ -74,7 +74,8 @@ class ControlVariates(Estimator):
         return ControlVariates(self.known, [np.column_stack([_slopes(odd), _slopes(even)]) for even, odd in sums])
 
     def by_episode(self, batch: Batch) -> Terms:
-        adjusted, parities = batch.gain, batch.parities()
+        adjusted = batch.gain
+        parities = batch.parities()
         for known, slope in zip(self.known, self.slopes[batch.target], strict=True):
             adjusted -= slope[parities] * known.deviations(batch)
         return batch.weighted(adjusted)

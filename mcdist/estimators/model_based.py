@@ -75,7 +75,7 @@ class ModelBased(Estimator):
     ) -> Reading:
         figures = np.full((len(weights.value), records.shape[1]), np.nan)
         figures[: len(records)] = records[: len(figures)]
-        return judged(figures, judged_by_weights(weights, exact, confidence))
+        return _judged(figures, judged_by_weights(weights, exact, confidence))
 
     def pairing(self, own: Slot, reference: Slot) -> list[Slot]:
         return [own, reference]
@@ -113,7 +113,8 @@ class TransitionTally(PairedTally):
 
     def drain(self) -> Part:
         self._pool_waiting()
-        records, self.records = self.records, np.zeros((0, WIDTH))
+        records = self.records
+        self.records = np.zeros((0, WIDTH))
         return Part(records[:, KEY].astype(np.int64), records[:, KEY + 1 :].copy())
 
     def renumber(self, part: Part, numbers: np.ndarray, actions: int) -> None:
@@ -181,7 +182,7 @@ def _chances(policy: PolicyRows, states: np.ndarray) -> np.ndarray:
     return records_of(keys_of(pair, CHANCE), chances[place, action])
 
 
-def judged(records: np.ndarray, sampled: Reading) -> Reading:
+def _judged(records: np.ndarray, sampled: Reading) -> Reading:
     """`sampled` is the weighted estimate, which may contradict the model's."""
     value, error, evidence, guessed, memory, passes_cuts = records.T
     reading = replace(sampled, value=value, error=error, failures={}, vetoes=[])

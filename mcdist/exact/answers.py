@@ -49,7 +49,7 @@ def check_and_solve(
     size = len(target)
     by_state = values == "states"
     target = process.unroll_target(target)
-    whole = sampled = process.unrolled
+    whole = sampled = process.unrolled  # what is sampled may also end where the behavior comes to rest
     starts, limit = whole.starts, whole.max_steps
     if behavior is not None:
         behavior = process.unroll_behavior(behavior)

@@ -76,7 +76,8 @@ def _induction(model: Model, gamma: float) -> Induction:
 
 def _candidates(model: Model, gamma: float, steps: int) -> Iterator[np.ndarray]:
     """For h = 1, 2, 4 and on: the first best actions with h steps left, and under a discount that looks as far."""
-    available, induction = model.space.available, _induction(model, gamma)
+    available = model.space.available
+    induction = _induction(model, gamma)
     for _ in induction.doubling(steps):
         q = np.where(available, action_values(model, gamma, induction.later), -np.inf)
         yield one_hot(q.argmax(axis=1), available)

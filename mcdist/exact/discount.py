@@ -30,7 +30,8 @@ def discount_cut(gamma: float, by_visit: bool) -> int | None:
 
 def check_faded(step: np.ndarray, reward: np.ndarray, gamma: float) -> None:
     """The cut is for bounded rewards. Some grow about as fast as the discount shrinks them."""
-    worth, length = np.abs(reward) * gamma**step, step.max() + 1
+    worth = np.abs(reward) * gamma**step
+    length = step.max() + 1
     late = worth[step >= 0.9 * length].sum()
     if late > max(FADED * worth.sum(), 1e-9):
         raise McdistError(

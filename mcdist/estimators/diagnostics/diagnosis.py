@@ -46,6 +46,8 @@ class Diagnosis:
         return weights._replace(mean_weight=mean, weight_square=square)
 
     def apply(self, reading: Reading, solves_a_model: bool) -> None:
-        if why := self.doubt_of_model if solves_a_model else self.doubt:
+        """Withhold or widen a reading's interval, as the findings require."""
+        why = self.doubt_of_model if solves_a_model else self.doubt
+        if why:
             reading.veto(True, why)
         reading.slack = self.slack

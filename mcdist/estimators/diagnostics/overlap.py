@@ -108,7 +108,9 @@ def _share_beside(covariates: Covariates, condition: Condition, taken: Sums, siz
     covariate, first, stop = condition
     ordered = covariates.columns[covariate].ordered
     share = 1.0
-    for side in (np.arange(first)[::-1], np.arange(stop, ordered)) if first < ordered else ():
+    if first >= ordered:
+        return share
+    for side in (np.arange(first)[::-1], np.arange(stop, ordered)):
         rows = taken.rows[covariate, side].cumsum()
         nearest = side[: np.searchsorted(rows, size) + 1]
         if took := taken.total[covariate, nearest].sum():

@@ -36,7 +36,8 @@ def allow_for_clusters(reading: Reading, terms: np.ndarray, weighted: np.ndarray
     square = weights.mean_weight**2 + weight_error**2 * (weights.count - 1)
     reading.judge_again(weights=weights._replace(weight_square=square))
 
-    spread, sizes = _figures(terms), _figures(np.zeros(len(terms)), weighted[:, D].copy())
+    spread = _figures(terms)
+    sizes = _figures(np.zeros(len(terms)), weighted[:, D].copy())
     mean = Reading.of(Gate(spread, spread, None, None), reading.confidence)
     mean.allow_small_samples()
     reading.error, reading.reach = mean.error, mean.reach

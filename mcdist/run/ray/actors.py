@@ -14,17 +14,14 @@ from typing import Any
 from mcdist.errors import McdistError
 from mcdist.problems.source import Shard, Snapshot
 from mcdist.run.ray.cluster import ActorHandle, Cluster
+from mcdist.run.ray.pace import DEPTH, IN_FLIGHT, Pace, batch_seconds
 from mcdist.run.threads import Results
 from mcdist.run.worker import Job, Reduced
 
-DEPTH = 2  # calls sent to an actor at once, so that it never waits for the learner
-ATTEMPTS = 10
+ATTEMPTS = 10  # at one call, each on another actor
 LATE = 2.0  # seconds, and at least 5 times the usual, after which a call is also sent elsewhere
 SILENCE = 10.0  # seconds without a sign of life, after which an actor is replaced
 PATROL = 0.25  # seconds between two looks at the actors
-# A call costs the learner a few ms, so each holds this many seconds of work, for every actor that there is.
-BATCH_PER_ACTOR, SHORTEST_BATCH, LONGEST_BATCH = 0.008, 0.04, 8.0
-IN_FLIGHT = 1 << 32  # bytes of tallies on their way, unless the learner merges more in the time that one takes
 
 
 @dataclass(eq=False)
@@ -37,6 +34,10 @@ class ActorCall:
     failures: int = 0  # actors that died while they were
     sent: float = 0.0
     seconds: float = 0.0  # that the actor took
+
+    @property
+    def episodes(self) -> int:
+        return sum(shard.count for shard in self.shards)
 
 
 @dataclass(eq=False)
@@ -76,23 +77,23 @@ class Actors:
         return self
 
     def map(self, job: Job, shards: Iterator[Shard], snapshot: Snapshot | None) -> Results:
+        """Each shard's result, in the order of the shards."""
         if job is not self.job:
             self.cluster.check_folders(job.shared)
             job.source.prepare_to_travel()
             self.job = job
-            self.packed = self.cluster.share(job)
-            self.pace: float | None = None  # seconds an episode
-            self.fitting = 32  # tallies within IN_FLIGHT, as guessed until one shows its size
-            self.quickly_merged = 0  # tallies that the learner can merge in the time that an actor takes for one
-        self.snapshot = snapshot and self.cluster.share(snapshot)
+            self.shared_job = self.cluster.share(job)
+            self.pace = Pace()
+        self.shared_snapshot = snapshot and self.cluster.share(snapshot)
         self.window: collections.deque[ActorCall] = collections.deque()  # sent and not yet delivered, in plan order
         self.orphans: collections.deque[ActorCall] = collections.deque()  # whose actors were lost
+        loaded = [member for member in self.members if member.job is job]
         # An actor stands here once for each call that it has room for.
         self.free = collections.deque(
-            m for depth in range(DEPTH) for m in self.members if m.job is job and len(m.calls) <= depth
+            member for depth in range(DEPTH) for member in loaded if len(member.calls) <= depth
         )
         self.shards = shards
-        self.upcoming = collections.deque(itertools.islice(shards, 1))
+        self.upcoming = collections.deque(itertools.islice(shards, 1))  # the next shard, if there is one
         self.patrolled = -PATROL
         self.began = self.clock()
         self.flying = 0  # shards
@@ -116,11 +117,7 @@ class Actors:
             if isinstance(result, Exception):
                 raise result
             yield shard, result
-        self.quickly_merged = int(call.seconds / max(self.clock() - began, 1e-9))
-
-    @property
-    def most_flying(self) -> int:
-        return max(self.fitting, min(self.quickly_merged, DEPTH * len(self.members)))
+        self.pace.note_merge(call.seconds, self.clock() - began)
 
     def close(self) -> None:
         """No actor may still be writing when the run commits."""
@@ -134,7 +131,7 @@ class Actors:
             member.job = None
             if member.calls or member.node is None or not self.cluster.private:
                 self._remove(member)  # on a shared cluster, an idle actor would hold a CPU
-        self.job = self.packed = self.snapshot = None
+        self.job = self.shared_job = self.shared_snapshot = None
 
     def _watch(self, future: Future[Any], member: Member, then: Callable[[Any], None]) -> None:
         future.add_done_callback(lambda done: self.events.put((done, member, then)))
@@ -159,38 +156,38 @@ class Actors:
         while self.free:
             while self.orphans and self.orphans[0].results is not None:
                 self.orphans.popleft()
-            full = len(self.window) > 2 * DEPTH * len(self.members) or self.flying >= self.most_flying
-            if not self.orphans and (full or not self.upcoming):
+            if not self.orphans and (self._is_full() or not self.upcoming):
                 return
             member = self.free.popleft()
             if not member.gone:
                 self._send(member, self.orphans.popleft() if self.orphans else self._next_call())
 
-    def _batch_seconds(self) -> float:
-        """Never much of the time so far, so that a short run is still shared out evenly."""
-        wanted = min(BATCH_PER_ACTOR * len(self.members), (self.clock() - self.began) / 8)
-        return min(max(wanted, SHORTEST_BATCH), LONGEST_BATCH)
+    def _is_full(self) -> bool:
+        actors = len(self.members)
+        return len(self.window) > 2 * DEPTH * actors or self.flying >= self.pace.most_flying(actors)
 
     def _next_call(self) -> ActorCall:
-        """Several shards to a call when they are short, or the actors many. That changes no result."""
-        call = ActorCall([])
-        budget = self._batch_seconds() / self.pace if self.pace else 0  # episodes
-        most = max(self.most_flying // (DEPTH * len(self.members)), 1)
-        while self.upcoming and len(call.shards) < most and (not call.shards or budget >= self.upcoming[0].count):
-            shard = self.upcoming.popleft()
-            call.shards.append(shard)
-            self.upcoming.extend(itertools.islice(self.shards, 1))
-            budget -= shard.count
+        """Several shards to a call when they are short, or the actors many."""
+        most_shards, most_episodes = self.pace.batch_limits(len(self.members), self.clock() - self.began)
+        call = ActorCall([self._next_shard()])
+        room = most_episodes - call.episodes
+        while self.upcoming and len(call.shards) < most_shards and self.upcoming[0].count <= room:
+            call.shards.append(self._next_shard())
+            room -= call.shards[-1].count
         self.window.append(call)
         self.flying += len(call.shards)
         return call
+
+    def _next_shard(self) -> Shard:
+        self.upcoming.extend(itertools.islice(self.shards, 1))
+        return self.upcoming.popleft()
 
     def _send(self, member: Member, call: ActorCall) -> None:
         call.holders += 1
         call.sent = self.clock()
         member.calls.append(call)
         done = functools.partial(self._finish, member, call)
-        self._watch(self.cluster.run(member.handle, call.shards, self.snapshot), member, done)
+        self._watch(self.cluster.run(member.handle, call.shards, self.shared_snapshot), member, done)
 
     def _finish(self, member: Member, call: ActorCall, answer: tuple[float, list[Reduced]]) -> None:
         member.calls.remove(call)
@@ -202,20 +199,19 @@ class Actors:
             self.free.appendleft(member)
         if call.results is None:
             call.seconds, call.results = answer
-            self.pace = call.seconds / sum(shard.count for shard in call.shards)
-            self.fitting = max(IN_FLIGHT // getattr(call.results[0], "nbytes", IN_FLIGHT), 2 * DEPTH)
+            self.pace.note_answer(call.seconds, call.episodes, getattr(call.results[0], "nbytes", IN_FLIGHT))
             self.nodes.add(str(member.node))
 
     def _patrol(self) -> None:
         while not self.events.empty():  # an actor is not late if its answer is waiting for the learner
             self._handle_event(0)
         now = self.patrolled = self.clock()
-        batch_seconds = self._batch_seconds()
+        usual_silence = max(LATE, DEPTH * batch_seconds(len(self.members), now - self.began))
         self._resize(self.wanted or max(self.cluster.cpus(), 1))
         for member in [member for member in self.members if member.node]:
             if member.asked is None:
                 self._load(member)
-                if now - member.heard > max(LATE, DEPTH * batch_seconds):
+                if now - member.heard > usual_silence:
                     self._greet(member)
             elif now - max(member.asked, member.heard) > self.patience:
                 self.patience *= 1.25  # in case it is the user's code that holds the GIL
@@ -257,15 +253,15 @@ class Actors:
                 self.workers = max(self.workers, sum(m.job is job for m in self.members))
 
         member.loading, member.job = True, None
-        self._watch(self.cluster.load(member.handle, self.packed), member, loaded)
+        self._watch(self.cluster.load(member.handle, self.shared_job), member, loaded)
 
     def _duplicate_late_calls(self, now: float) -> None:
-        if self.pace is None:
+        if self.pace.episode_seconds is None:
             return
         idle = [member for member in dict.fromkeys(self.free) if not member.calls and not member.gone]
         for call in self.window:
             if idle and call.results is None and 0 < call.holders < 3:
-                usual = DEPTH * self.pace * sum(shard.count for shard in call.shards)
+                usual = DEPTH * self.pace.episode_seconds * call.episodes
                 if now - call.sent > max(LATE, 5 * usual):
                     self.retried += len(call.shards)
                     member = idle.pop()
