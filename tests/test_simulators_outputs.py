@@ -9,6 +9,7 @@ from helpers import refused
 import mcdist
 from mcdist.core.metrics import Aggregate
 from mcdist.kernels.scratch import Scratch
+from mcdist.problems.simulator import stage
 from mcdist.problems.simulator.acting import NoActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.outputs import Outputs
@@ -112,3 +113,11 @@ def test_each_output_is_a_metric_unless_others_are_asked_for(compiled):
     late = mcdist.Simulator(reset=lambda rng: 0, step=seldom([{"a": 1}], [{"a": 1, "b": 2}]), compile=compiled)
     with refused("output 'b'"):
         mcdist.evaluate(late, episodes=2000)
+
+
+def test_finding_the_outputs_makes_no_machine_code(never_recalled, monkeypatch):
+    made, real = [], stage.machine
+    monkeypatch.setattr(stage, "machine", lambda *given: made.append(given) or real(*given))
+    env = mcdist.Simulator(reset=lambda rng: 0, step=lambda state, rng: (state, 1.0, True, {"sold": 2.0}))
+    assert list(mcdist.evaluate(env, episodes=50).metrics) == ["sold"]
+    assert len(made) == 2  # to begin an episode, and to take a step

@@ -76,7 +76,7 @@ class Game:
     @property
     def rules(self) -> Hashable:
         """What may differ between the games of one problem, apart from their acting."""
-        outputs = tuple(self.outputs.aggregates), self.outputs.warmup, self.outputs.are_all
+        outputs = type(self.outputs).__name__, tuple(self.outputs.aggregates), self.outputs.warmup, self.outputs.are_all
         return self.max_steps, self.gamma, self.starts is None, outputs
 
     def constants(self) -> list[object]:

@@ -37,6 +37,11 @@ class Outputs:
         self.at_first = tuple(_AT_FIRST[aggregate.reduction] for aggregate in self.carried)
         self.met: dict[str, None] = {}  # the keys that steps have returned, in Python or while being compiled
 
+    @property
+    def suffice(self) -> bool:
+        """Whether the aggregates are all that the run wants, so that their game is the one to play."""
+        return True
+
     def by_aggregate(self, lengths: np.ndarray, figures: np.ndarray) -> dict[Aggregate, np.ndarray]:
         """Each aggregate by episode, from the episodes' lengths and a row for each of their figures."""
         found = {}
@@ -84,6 +89,14 @@ class Outputs:
         if not isinstance(number, NUMBERS) or not abs(float(number)) <= MAX_REWARD:
             raise BrokenRule(f"step gave {str(number)[:200]} for the output {name!r}, which must be a finite number.")
         return float(number)
+
+
+class OutputSurvey(Outputs):
+    """The outputs of a run that wants the sum of each, until making its game has shown that there are any."""
+
+    @property
+    def suffice(self) -> bool:
+        return not self.met
 
 
 def without_axes(number: float | np.ndarray) -> float | np.ndarray:

@@ -18,7 +18,7 @@ from mcdist.problems.simulator.game import Game, LiveEpisode, Step
 from mcdist.problems.simulator.plain import in_python, lane_of, seeded, streams
 from mcdist.problems.simulator.program import Program
 from mcdist.problems.simulator.wave import LANES, PROGRESS, Block, EpisodeTotals, StepRecord
-from mcdist.problems.simulator.witness import Witness
+from mcdist.problems.simulator.witness import FIRST_EPISODES, FIRST_STEPS, Witness
 
 REPEATED_EPISODES, REPEATED_STEPS = 16, 128
 WAVE_BYTES = 32_000  # the live rows stay in the first cache
@@ -142,5 +142,8 @@ class CompiledPlayer:
             raise endless(self.game.limit)
         return result
 
-    def check(self, block: Block) -> None:
-        self.witness.check_first_steps(block)
+    def check(self, block: Block, episodes: int = FIRST_EPISODES, steps: int = FIRST_STEPS) -> None:
+        """Make the machine code, and hold its first steps to Python. A game that will not be played needs neither."""
+        if self.game.outputs.suffice:
+            self.program.make_machine_code()
+            self.witness.check_first_steps(block, episodes, steps)

@@ -22,7 +22,7 @@ from mcdist.problems.simulator.acting import Acting, NoActing, TableActing
 from mcdist.problems.simulator.function_acting import DrawingActing, FunctionActing
 from mcdist.problems.simulator.game import Game
 from mcdist.problems.simulator.many_targets import ManyTargetsSource
-from mcdist.problems.simulator.outputs import Outputs
+from mcdist.problems.simulator.outputs import Outputs, OutputSurvey
 from mcdist.problems.simulator.recording import recording_of
 from mcdist.problems.simulator.sharing import Programs
 from mcdist.problems.simulator.source import NO_PROBABILITIES, SimulatorSource, TabularSimulatorSource
@@ -91,10 +91,12 @@ class SimulatorProblem(EnvProblem):
         limit, horizon = self.sampling_limit(needs)
         if needs.states:
             self._need("states", "tables of values, doubly_robust and model_based need")
-        outputs = Outputs(aggregates_of(needs.metrics.values()), needs.warmup)
+        kind = OutputSurvey if needs.usual_metrics else Outputs
+        outputs = kind(aggregates_of(needs.metrics.values()), needs.warmup)
         source, origin = self._source(policies, needs, limit, outputs)
-        usual = {name: Metric(Aggregate(name)) for name in outputs.met} if needs.usual_metrics else {}
-        if usual:  # whose names only making a source has shown
+        usual = {}
+        if not outputs.suffice:
+            usual = {name: Metric(Aggregate(name)) for name in outputs.met}
             outputs = Outputs(aggregates_of([*needs.metrics.values(), *usual.values()]), needs.warmup, are_all=True)
             source, origin = self._source(policies, needs, limit, outputs)
         source.measure(needs.by_visit, briefly=needs.racing)

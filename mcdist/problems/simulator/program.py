@@ -38,25 +38,34 @@ def compiler_failed(title: str, error: str, where: str = ".") -> McdistError:
     )
 
 
+@contextlib.contextmanager
+def _explaining_failure(title: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as refusal:
+        raise McdistError(
+            f"{title} cannot be compiled: it {refusal.reason}.{show(refusal.places)}\n{refusal.way_out}"
+        ) from None
+    except Crash as crash:
+        cause = crash.__cause__
+        raise compiler_failed(title, f"{type(cause).__name__}: {cause}", f".{show(crash.places)}") from cause
+    except Exception as error:
+        raise compiler_failed(title, f"{type(error).__name__}: {error}") from error
+
+
 class Program:
     """The stages that begin an episode and take its steps, and the layout of the rows that they work on."""
 
     def __init__(self, game: Game) -> None:
         self.named: list[tuple[int, Name]] = []  # the streams of the env (0) and the policy (1), whose words come last
-        try:
-            with np.errstate(all="ignore"):
-                self._compile_either_way(game)
-        except Unsupported as refusal:
-            raise McdistError(
-                f"{game.simulator.title} cannot be compiled: it {refusal.reason}."
-                f"{show(refusal.places)}\n{refusal.way_out}"
-            ) from None
-        except Crash as crash:
-            cause = crash.__cause__
-            where = f".{show(crash.places)}"
-            raise compiler_failed(game.simulator.title, f"{type(cause).__name__}: {cause}", where) from cause
-        except Exception as error:
-            raise compiler_failed(game.simulator.title, f"{type(error).__name__}: {error}") from error
+        self.title = game.simulator.title
+        with _explaining_failure(self.title), np.errstate(all="ignore"):
+            self._compile_either_way(game)
+
+    def make_machine_code(self) -> None:
+        """Playing would make it too, but would not explain a failure of LLVM's."""
+        with _explaining_failure(self.title):
+            _ = self.begin.machine, self.advance.machine
 
     def progress(self, lane: np.ndarray) -> LiveEpisode:
         """The lane's LiveEpisode, as plain Python would have it."""
@@ -97,7 +106,6 @@ class Program:
         self.columns = max(self.carried + self.chances, ALWAYS_CARRIED)
         self.begin = Stage(begin, self.columns)
         self.advance = Stage(advance, self.columns)
-        _ = self.begin.machine, self.advance.machine  # now, so that a failure of LLVM's is explained too
 
     def _trace(self, game: Game, long: int, growth: Growth) -> tuple[Code, Code]:
         self.layout = Layout(growth)

@@ -77,7 +77,7 @@ def _recalled(digest: Digest, game: Game, block: Block) -> CompiledPlayer | None
     try:
         if game.acting.has_parameters:  # an optimizer's calls share a witness, as the candidates of one call do
             player = earlier.beside(game)
-            player.witness.check_first_steps(block, episodes=1, steps=STEPS_OF_A_REPEAT)
+            player.check(block, episodes=1, steps=STEPS_OF_A_REPEAT)
         else:
             player = earlier.afresh().beside(game)
             player.check(block)

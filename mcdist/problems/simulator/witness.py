@@ -94,7 +94,7 @@ class Witness:
         }
         return other
 
-    def check_first_steps(self, block: Block, episodes: int = FIRST_EPISODES, steps: int = FIRST_STEPS) -> None:
+    def check_first_steps(self, block: Block, episodes: int, steps: int) -> None:
         """Take the first steps in both ways. Python keeps its own state, but for rounding, which must not build up."""
         left = steps
         deadline = time.perf_counter() + PATIENCE
