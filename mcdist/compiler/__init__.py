@@ -22,7 +22,5 @@ What they share:
     code.py          what has been written so far, and the refusals; growth.py has what a new tracing keeps of the last
     instructions.py  what an instruction is; bounds.py has the range of its numbers
 
-A list or an array has one of three forms. A short one is Python's own, with a register for each number. A long one is
-`Stored` in memory, and its operations are loops. One whose length varies is a ring in memory, whose methods are
-traced from plain Python.
+docs/compiler.md says what stands for each kind of value, and how loops are traced.
 """
