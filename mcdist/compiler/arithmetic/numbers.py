@@ -166,12 +166,6 @@ def _opposite(flag: "Varying") -> "Varying | None":
     return Varying(operands[0]) if is_negation and isinstance(operands[0], Register) else None
 
 
-def _are_opposite(a: "Varying", b: "Varying") -> bool:
-    """Whether one is `not` the other."""
-    pairs = (_opposite(a), b), (_opposite(b), a)
-    return any(opposite is not None and _is_same(opposite.register, other.register) for opposite, other in pairs)
-
-
 def _chosen_flag(flag: "Varying", yes: Any, no: Any) -> Any:
     """`a and b` and `a or b` come here, and need no select."""
     if isinstance(yes, Varying) and _is_same(yes.register, flag.register):
@@ -214,17 +208,13 @@ def choose(flag: Any, yes: Any, no: Any) -> Any:
 def both(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
         return cast(b, bool) if a else False
-    if not isinstance(b, Varying):
-        return both(b, a)
-    return False if _are_opposite(a, b) else compute("and", bool, a, b)
+    return compute("and", bool, a, b) if isinstance(b, Varying) else both(b, a)
 
 
 def either(a: Any, b: Any) -> Any:
     if not isinstance(a, Varying):
         return True if a else cast(b, bool)
-    if not isinstance(b, Varying):
-        return either(b, a)
-    return True if _are_opposite(a, b) else compute("or", bool, a, b)
+    return compute("or", bool, a, b) if isinstance(b, Varying) else either(b, a)
 
 
 def negate(flag: Any) -> Any:

@@ -39,5 +39,5 @@ def put(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     for entry in later:
         is_out_of_turn = both(negate(old.present), presence(entry))
         fail_if(is_out_of_turn, f"adds {key!r} in another order on some paths (give it a value before the `if`)")
-    present = either(mask, old.present)
-    mapping[key] = value if present is True else PartialEntry(present, select(mask, value, old.value))
+    present, value = either(mask, old.present), select(mask, value, old.value)
+    mapping[key] = value if present is True else PartialEntry(present, value)
