@@ -1,5 +1,6 @@
 """A log that is read in parts gives the answers and the messages of one that is read whole."""
 
+import pickle
 import tracemalloc
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from test_resume import stop_after
 
 import mcdist
 from mcdist.core.distinct import DistinctKeys
+from mcdist.core.interning import Interner
 from mcdist.ingest import chunks, counts, keys, read, sort, stretch, sums
 from mcdist.ingest import log as checked
 from mcdist.io.tables import bare, columnar, parts
@@ -165,6 +167,16 @@ def test_keys_keep_their_numbers_as_their_table_grows_and_widens():
         padded = [(*key, 0, 0)[:3] for key in found.tolist()]
         assert seen.number(found).tolist() == [expected.setdefault(key, len(expected)) for key in padded]
     assert list(map(tuple, seen.keys.tolist())) == list(expected)
+
+
+@given(st.lists(st.lists(st.text("a\0é", max_size=18) | st.integers(0, 30).map(str)), max_size=4))
+def test_labels_are_numbered_as_they_first_come(batches):
+    interner, expected = Interner(), {}
+    for texts in batches:
+        numbers = interner.number(pa.array(["before", *texts])[1:])
+        assert numbers.tolist() == [expected.setdefault(text, len(expected)) for text in texts]
+        interner = pickle.loads(pickle.dumps(interner))
+    assert interner.texts.to_pylist() == list(expected)
 
 
 def test_long_decimals_are_rounded_as_python_rounds_them():

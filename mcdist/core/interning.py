@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mcdist.core.distinct import DistinctKeys
 from mcdist.core.labels import Labels, sorted_labels
-from mcdist.io.tables.memory import as_numpy, empty
+from mcdist.io.tables.memory import TextWords, as_numpy, empty
 from mcdist.io.tables.rows import Rows
 from mcdist.io.tables.text import as_text, typed
-from mcdist.kernels.jit import kernel
+from mcdist.kernels.jit import inline, kernel, signed
 
 
 @kernel
@@ -29,17 +30,68 @@ def _look_up_all(table: np.ndarray, values: np.ndarray, numbers: np.ndarray) -> 
     return bool(signs >= 0)
 
 
+@inline
+def _mixed(word: np.uint64) -> np.uint64:
+    """SplitMix64's last steps, after which each bit depends on all."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
+
+
+@kernel
+def _digest(offsets: np.ndarray, words: np.ndarray, digests: np.ndarray) -> None:
+    """Give each text 128 bits. Among a billion texts, two share theirs with a chance of about 10⁻²¹."""
+    for i in range(len(digests)):
+        start, stop = np.uint64(offsets[i]), np.uint64(offsets[i + 1])
+        low, high = np.uint64(0), _mixed(stop - start)
+        for place in range(start, stop, np.uint64(8)):
+            beyond = 8 - min(offsets[i + 1] - signed(place), 8)  # bytes of the word that are the next text's
+            low ^= words[place] << np.uint64(8 * beyond)
+            high ^= _mixed(low)
+            low ^= _mixed(high)
+        digests[i, 0], digests[i, 1] = low, high
+
+
 class Interner:
-    """Numbers labels in the order that they first come."""
+    """Numbers labels in the order that they first come. A log may have millions, so none becomes a Python object."""
 
     DIRECT = 1 << 22  # integers below this skip hashing
 
     def __init__(self) -> None:
-        self.numbers: dict[str, int] = {}
+        self._digests = DistinctKeys()
+        self._texts = [pa.array([], pa.string())]
         self._direct = np.full(0, -1, np.int32)
 
-    def number(self, texts: list[str]) -> np.ndarray:
-        return np.array([self.numbers.setdefault(text, len(self.numbers)) for text in texts], np.int32)
+    @property
+    def count(self) -> int:
+        return self._digests.count
+
+    @property
+    def texts(self) -> pa.Array:
+        """The labels so far, by their numbers."""
+        if len(self._texts) > 1:
+            self._texts = [pa.concat_arrays(self._texts)]
+        return self._texts[0]
+
+    def __getstate__(self) -> dict[str, object]:
+        """The tables for looking labels up are large, and can be made again."""
+        return vars(self) | {"_digests": DistinctKeys(), "_texts": [self.texts], "_direct": self._direct[:0]}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        texts = self.texts
+        self._texts = [texts[:0]]
+        self.number(texts)
+
+    def number(self, texts: pa.Array) -> np.ndarray:
+        known = self.count
+        digests = empty((len(texts), 2), np.uint64)
+        _digest(*TextWords.of(texts), digests)
+        numbers = self._digests.number(digests).view(np.int32)
+        if self.count > known:
+            highest_before = np.maximum.accumulate(np.append(known - 1, numbers[:-1]))
+            self._texts.append(texts.filter(numbers > highest_before))
+        return numbers
 
     def encode(self, labels: pa.Array) -> np.ndarray:
         """Number what `Rows.coded_labels` gave."""
@@ -48,31 +100,32 @@ class Interner:
             if _look_up_all(self._direct, values, numbers) or self._look_up_new(values, numbers):
                 return numbers
         coded = pc.dictionary_encode(labels)
-        return self.number(coded.dictionary.cast(pa.string()).to_pylist()).take(coded.indices.to_numpy())
+        return self.number(coded.dictionary.cast(pa.string())).take(coded.indices.to_numpy())
 
     def _look_up_new(self, values: np.ndarray, numbers: np.ndarray) -> bool:
-        """The first few values mostly have all the labels, which spares a count of the rest."""
+        """Number small integers, of which some are new. The first few values mostly have all that are."""
         for some in (values[:4096], values):
-            if some.min() < 0 or some.max() >= self.DIRECT:
+            highest = int(some.max())
+            if some.min() < 0 or highest >= self.DIRECT:
                 return False
-            seen = np.flatnonzero(np.bincount(some.astype(np.int64, copy=False)))
-            self._direct = np.pad(self._direct, (0, max(seen[-1] + 1 - len(self._direct), 0)), constant_values=-1)
-            new = seen[self._direct[seen] < 0]
-            self._direct[new] = self.number(list(map(str, new.tolist())))
+            if highest >= len(self._direct):
+                self._direct = np.pad(self._direct, (0, highest + 1), constant_values=-1)
+            new = pa.array(np.sort(some[self._direct[some] < 0])).unique()
+            self._direct[as_numpy(new)] = self.number(new.cast(pa.string()))
             if _look_up_all(self._direct, values, numbers):
                 break
         return True
 
     def merge(self, other: Self) -> np.ndarray:
         """Our number for each of another's."""
-        return self.number(list(other.numbers))
+        return self.number(other.texts)
 
     def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
         return self.encode(rows.coded_labels(names[0]))
 
     def finish(self, name: str) -> tuple[Labels, np.ndarray]:
         """The labels in order, and the new number for each of ours."""
-        return sorted_labels(name, list(self.numbers))
+        return sorted_labels(name, self.texts)
 
 
 class JointInterner(Interner):
@@ -90,7 +143,7 @@ class JointInterner(Interner):
 
     def finish(self, name: str) -> tuple[Labels, np.ndarray]:
         names = self.headers
-        parts = pc.split_pattern(pa.array(list(self.numbers), pa.string()), "\x1f", max_splits=len(names) - 1)
+        parts = pc.split_pattern(self.texts, "\x1f", max_splits=len(names) - 1)
         table = pa.table([typed(pc.list_element(parts, place)) for place in range(len(names))], names=names)
         order = np.asarray(pc.sort_indices(table, [(name, "ascending") for name in names]))
         columns = {name: table[name].combine_chunks().take(order) for name in names}
@@ -112,11 +165,11 @@ class StateInterner(Interner):
 
     def encode_columns(self, rows: Rows, names: Sequence[str]) -> np.ndarray:
         name = names[0]
-        known = len(self.numbers)
+        known = self.count
         cells = rows.columns[name]
         labels = rows.coded_labels(name)
         numbers = self.encode(labels)
-        if len(self.numbers) > known and not pa.types.is_integer(cells.type):
+        if self.count > known and not pa.types.is_integer(cells.type):
             new = np.flatnonzero(numbers >= known)
             firsts = new[np.unique(numbers[new], return_index=True)[1]]
             originals = map(_own_value, cells.take(firsts).to_pylist())
@@ -129,7 +182,7 @@ class StateInterner(Interner):
         labels.originals = self._originals
         if self._are_text and not pa.types.is_string(labels.columns[name].type):
             has_points = any("." in str(original) for original in self._originals.values())
-            labels.originals = {key: float(key) for key in self.numbers} if has_points else {}
+            labels.originals = {key: float(key) for key in self.texts.to_pylist()} if has_points else {}
         return labels, numbers
 
 

@@ -68,8 +68,8 @@ def _read(path: object, wanted: Wanted) -> tuple[dict[str, np.ndarray], Labels, 
         parts = state, action, next_state, _probabilities(rows), rows.numbers("reward", MAX_REWARD), ends
         for name, part in zip(COLUMNS, parts, strict=True):
             buffers[name] += np.asarray(part, TYPES[name]).tobytes()
-        check_size(len(states.numbers), len(actions.numbers))
-    if not states.numbers:
+        check_size(states.count, actions.count)
+    if not states.count:
         raise McdistError(f"{describe(path)} has no rows.")
     columns = {name: np.frombuffer(buffer, TYPES[name]) for name, buffer in buffers.items()}
     state_labels, state_number = states.finish("state")

@@ -55,11 +55,11 @@ class LabelCoder:
         """How many states and actions there are so far."""
         if self.space:
             return self.space.shape
-        return len(self.interners["state"].numbers) or 1, len(self.interners["action"].numbers) or 1
+        return self.interners["state"].count or 1, self.interners["action"].count or 1
 
     @property
     def has_states(self) -> bool:
-        return bool(self.space or self.interners["state"].numbers)
+        return bool(self.space or self.interners["state"].count)
 
     def states(self, rows: Rows, names: list[str]) -> np.ndarray:
         """The number of each row's state, whose parts are in these columns."""
@@ -80,7 +80,7 @@ class LabelCoder:
 
     def unread_actions(self, rows: Rows) -> np.ndarray:
         """One number for all the rows."""
-        number = 0 if self.space else self.interners["action"].number([ANY])[0]
+        number = 0 if self.space else self.interners["action"].number(pa.array([ANY]))[0]
         return np.full(len(rows), number, np.int32)
 
     def further(self, rows: Rows, name: str, names: list[str]) -> np.ndarray:
@@ -135,13 +135,13 @@ class LabelCoder:
 
     def sorted_actions(self, more_actions: Sequence[str]) -> SortedLabels:
         """The log's actions and these. A policy's false and true match a log of 0 and 1, and the reverse."""
-        texts = [*self.interners["action"].numbers, *more_actions]
+        texts = [*self.interners["action"].texts.to_pylist(), *more_actions]
         taken = {texts[number] for number in np.flatnonzero(np.bincount(self.counts().action))}
         for ours, theirs in itertools.permutations([("0", "1"), ("false", "true")]):
             if taken and taken <= set(ours):
                 texts = [ours[theirs.index(text)] if text in theirs else text for text in texts]
         distinct = Interner()
-        numbers = distinct.number(texts)
+        numbers = distinct.number(pa.array(texts, pa.string()))
         labels, places = distinct.finish("action")
         if pa.types.is_floating(labels.columns["action"].type):
             order = np.argsort(labels.columns["action"])

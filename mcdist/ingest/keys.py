@@ -8,7 +8,7 @@ import pyarrow as pa
 from mcdist.core.distinct import DistinctKeys
 from mcdist.core.episodes import look_up
 from mcdist.ingest.chunks import copied
-from mcdist.io.tables.memory import as_numpy, empty
+from mcdist.io.tables.memory import TextWords, as_numpy, empty
 from mcdist.io.tables.text import as_integers
 from mcdist.kernels.jit import inline, kernel
 
@@ -32,13 +32,13 @@ def _reversed_bytes(word: np.uint64) -> np.uint64:
 
 
 @kernel
-def _spell(offsets: np.ndarray, words_at: np.ndarray, keys: np.ndarray) -> None:
-    """Fill each key with its text, first byte highest, and zeros. `words_at` has the eight bytes from each place."""
+def _spell(offsets: np.ndarray, words: np.ndarray, keys: np.ndarray) -> None:
+    """Fill each key with its text, first byte highest, and zeros."""
     for i in range(len(keys)):
-        place, left = np.uint64(offsets[i] - offsets[0]), np.uint64(offsets[i + 1] - offsets[i])
+        place, left = np.uint64(offsets[i]), np.uint64(offsets[i + 1] - offsets[i])
         for word in range(keys.shape[1]):
             count = min(left, np.uint64(8))
-            keys[i, word] = _reversed_bytes(words_at[place]) & _HIGH_BYTES[count]
+            keys[i, word] = _reversed_bytes(words[place]) & _HIGH_BYTES[count]
             place += count
             left -= count
 
@@ -50,11 +50,10 @@ def keys_of(ids: pa.Array, as_text: bool) -> tuple[np.ndarray, bool]:
     if pa.types.is_integer(ids.type):
         numbers = as_numpy(ids.cast(pa.int64())).view(np.uint64)
         return np.bitwise_xor(numbers, _SIGN, out=empty(len(ids), np.uint64))[:, None], False
-    offsets = np.frombuffer(ids.buffers()[1], np.int32)[ids.offset :][: len(ids) + 1]
-    text = copied(np.frombuffer(ids.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))
-    longest = (offsets[1:] - offsets[:-1]).max()
+    text = TextWords.of(ids)
+    longest = (text.offsets[1:] - text.offsets[:-1]).max()
     keys = empty((len(ids), (longest + 7) // 8), np.uint64)
-    _spell(offsets, np.ndarray(len(text) - 7, "<u8", text, strides=(1,)), keys)
+    _spell(*text, keys)
     return keys, True
 
 

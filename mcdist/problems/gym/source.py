@@ -314,8 +314,8 @@ class GymSource(PlayedSource):
         return [self.env.name, self.player.max_steps, *self.player.identity()]
 
     def follow(self, snapshot: Snapshot) -> None:
-        self.numbering.known.number(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
-        numbers = self.numbering.known.numbers
+        self.numbering.learn(snapshot.state_names)  # the learner's own copy may be ahead of the snapshot
+        numbers = self.numbering.known
         behavior = self.kept_behavior or LearnedPolicy(numbers, snapshot.behavior)
         targets = [] if snapshot.target is None else [LearnedPolicy(numbers, snapshot.target)]
         self.acting = acting_of(self.env, PolicyGroup([behavior, *targets]), labelled=True)

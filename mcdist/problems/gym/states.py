@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from mcdist.core.interning import Interner
 from mcdist.core.labels import Labels, sorted_labels
 from mcdist.core.space import TOLERANCE, Space, check_size
 from mcdist.envs.gym_env import GymEnv
@@ -57,6 +56,11 @@ class ListedStates:
         raise McdistError(f"No episode came to any state that the policy lists: {listing(listed, 3)}.{instead}")
 
 
+def _numbered(numbers: dict[str, int], labels: list[str]) -> np.ndarray:
+    """The `numbers` of these labels, where a new one is given the next."""
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.int32)
+
+
 class MetStates(Numbering):
     """The states that the learner has numbered, and those that a worker meets beyond them, anew in each shard."""
 
@@ -67,32 +71,36 @@ class MetStates(Numbering):
         self.layout = env.layout
         self.is_labelled = is_labelled
         self.listed, self.chances = listed, chances
-        self.known = Interner()  # to the learner
-        self.met = Interner()
+        self.known: dict[str, int] = {}  # to the learner
+        self.met: dict[str, int] = {}
         self._shards = 0  # that the learner has merged
 
     def begin_shard(self) -> None:
-        self.met = Interner()
+        self.met = {}
 
     def __len__(self) -> int:
-        return len(self.known.numbers) + len(self.met.numbers)
+        return len(self.known) + len(self.met)
 
     def in_blocks(self) -> list[str]:
         """The labels of all the states in a worker's blocks."""
-        return [*self.known.numbers, *self.met.numbers]
+        return [*self.known, *self.met]
 
     def number(self, labels: list[str]) -> np.ndarray:
-        known = self.known.numbers
+        known = self.known
         numbers = np.array([known.get(label, -1) for label in labels])
-        numbers[numbers < 0] = len(known) + self.met.number([label for label in labels if label not in known])
+        numbers[numbers < 0] = len(known) + _numbered(self.met, [label for label in labels if label not in known])
         return numbers.astype(np.uint32)
+
+    def learn(self, labels: list[str]) -> np.ndarray:
+        """Add these to the states that the learner has numbered. Returns their numbers."""
+        return _numbered(self.known, labels)
 
     def labels(self) -> Labels | None:
         return Labels({"state": self.in_blocks()}) if self.is_labelled else None
 
     @property
     def names(self) -> list[str]:
-        return list(self.known.numbers)
+        return list(self.known)
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -105,7 +113,7 @@ class MetStates(Numbering):
 
     def notes(self) -> Notes:
         matched = self.listed.matched_by(self.chances)
-        return {"known": len(self.known.numbers), "met": list(self.met.numbers), "matched": matched}
+        return {"known": len(self.known), "met": list(self.met), "matched": matched}
 
     def merge(self, notes: Notes) -> np.ndarray | None:
         self.listed.unmatched -= set(notes["matched"])
@@ -114,14 +122,13 @@ class MetStates(Numbering):
             self.check_finished()
         if not notes["met"]:
             return None
-        numbers = self.known.number(notes["met"])
-        check_size(len(self.known.numbers), len(self.actions), "Group observations with env.state_of.")
+        numbers = self.learn(notes["met"])
+        check_size(len(self.known), len(self.actions), "Group observations with env.state_of.")
         return np.append(np.arange(notes["known"]), numbers)
 
     def restore(self, names: list[str]) -> None:
         self.listed.unmatched.clear()  # the shards that matched them may be past
-        if names:
-            self.known.number(names)
+        self.learn(names)
 
     def check_finished(self) -> None:
         self.listed.refuse_unmatched(self.chances.by_state)
