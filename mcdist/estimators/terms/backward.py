@@ -140,6 +140,34 @@ def _note(by_step: Samples | None, i: uint64, x: float, d: float, exponent: int,
             by_step.exponent[i] = exponent
 
 
+@inline
+def _needs_rescaling(x: float, d: float, exponent: int, leak: float | None) -> bool:
+    """With a leak, new rewards arrive at scale 1, so the exponent never goes below 0."""
+    if leak is None:
+        return out_of_window(d)
+    return abs(x) + d > HUGE or exponent != 0
+
+
+@inline
+def _size(x: float, d: float, unit: float, leak: float | None) -> float:
+    """What rescaling is to bring near 1."""
+    return d if leak is None else max(abs(x), d, unit)
+
+
+@inline
+def _unit(exponent: int, leak: float | None) -> float:
+    """1 on the scale of an episode's mantissas. Without a leak, nothing is added at that scale."""
+    return 1.0 if leak is None else math.ldexp(1.0, -exponent)
+
+
+@inline
+def _start_episodes(xs: np.ndarray, ds: np.ndarray, exponents: MaybeArray) -> None:
+    for e in range(len(xs)):
+        xs[e], ds[e] = 0.0, 1.0
+        if exponents is not None:
+            exponents[e] = 0
+
+
 @kernel
 def off_policy(
     steps: Steps,
@@ -159,10 +187,7 @@ def off_policy(
     Returns whether any exponent may differ from 0.
     """
     episode, outcome, reward = steps
-    for e in range(len(xs)):
-        xs[e], ds[e] = 0.0, 1.0
-        if exponents is not None:
-            exponents[e] = 0
+    _start_episodes(xs, ds, exponents)
     by_step = of_states is not None or of_actions is not None
     if leak is None and variate is None and exponents is None and not by_step:
         _plain_pass(steps, gamma, ratio, xs, ds, None)
@@ -171,11 +196,12 @@ def off_policy(
     for back in range(len(episode)):
         i = uint64(len(episode) - 1 - back)
         e, o = episode[i], outcome[i]
-        exponent, unit, rho = 0, 1.0, ratio[o]
+        rho = ratio[o]
+        exponent, unit = 0, 1.0
         if exponents is not None:
             if scaled and (leak is not None or by_step):
                 exponent = exponents[e]
-                unit = 1.0 if leak is None else math.ldexp(1.0, -exponent)
+                unit = _unit(exponent, leak)
         x, d = _before_ratio(xs[e], ds[e], reward[o], gamma, leak, unit)
         _note(of_actions, i, x, d, exponent, exponents)
         x, d = rho * x, rho * d
@@ -186,11 +212,10 @@ def off_policy(
             fold = uint64((e + variate.first_parity) & 1)
             x += unit * (variate.v[fold, o] - rho * variate.q[fold, o])
         if exponents is not None:
-            # With a leak, new rewards arrive at scale 1, so the exponent never goes below 0.
-            if out_of_window(d) if leak is None else (abs(x) + d > HUGE or exponent != 0):
-                size = d if leak is None else max(abs(x), d, unit)
-                x, d, exponent = rescale(x, d, exponents[e], size)
-                exponents[e], scaled = exponent, True
+            if _needs_rescaling(x, d, exponent, leak):
+                x, d, exponent = rescale(x, d, exponents[e], _size(x, d, unit, leak))
+                exponents[e] = exponent
+                scaled = True
         xs[e], ds[e] = x, d
         _note(of_states, i, x, d, exponent, exponents)
     return scaled
