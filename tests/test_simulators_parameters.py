@@ -1,5 +1,7 @@
 """A simulator is compiled once for all values of its policy's numbers, and gives what constants would."""
 
+import builtins
+import collections
 import dataclasses
 import functools
 import itertools
@@ -215,6 +217,32 @@ def test_data_that_is_read_on_demand_is_read_in_each_call(kind):
         data = kind()
         with unwitnessed():
             assert value(mcdist.Simulator(reset=lambda rng: 0, step=step)) == price
+
+
+def test_data_that_is_kept_in_odd_places_is_read_in_each_call(monkeypatch):
+    made = dataclasses.make_dataclass("Made", [])
+    one_made = made()
+
+    def on_a_library(state, rng):
+        return state, np.shop_price, True
+
+    def among_builtins(state, rng):
+        return state, shop_price, True  # noqa: F821
+
+    def on_a_made_class(state, rng):
+        return state, one_made.shop_price, True
+
+    def by_default(state, rng):
+        return state, prices["any"], True
+
+    for price in (1.0, 2.0):
+        for holder in (np, builtins, made):
+            monkeypatch.setattr(holder, "shop_price", price, raising=False)
+        np.save("price.npy", price)
+        prices = collections.defaultdict(lambda: float(np.load("price.npy")))
+        for each in (on_a_library, among_builtins, on_a_made_class, by_default):
+            with unwitnessed():
+                assert value(mcdist.Simulator(reset=lambda rng: 0, step=each)) == price, each.__name__
 
 
 def tilted(level):

@@ -60,8 +60,13 @@ def named_in(kind: type, method: str) -> set[str]:
     return found
 
 
+def named_entries(namespace: dict[str, Any], function: FunctionType) -> dict[str, Any]:
+    """The entries of a namespace whose names occur in a function's code."""
+    return {name: namespace[name] for name in _names(function.__code__) if name in namespace}
+
+
 def named_globals(function: FunctionType) -> dict[str, Any]:
-    return {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
+    return named_entries(function.__globals__, function)
 
 
 def filled_cells(function: FunctionType) -> Iterator[tuple[str, CellType]]:

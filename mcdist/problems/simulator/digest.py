@@ -4,6 +4,8 @@ While it stays the same, compiling them again would give the same program. That 
 call that could read something else, such as a file. What it leaves Python to compute unseen therefore has no digest.
 """
 
+import builtins
+import collections
 import dis
 import functools
 import hashlib
@@ -17,13 +19,14 @@ import numpy as np
 
 from mcdist.compiler.code import LIBRARIES
 from mcdist.compiler.known import fields_of
-from mcdist.core.reach import named_globals
+from mcdist.core.reach import named_entries, named_globals
 from mcdist.io.usercode import is_own
 
-# Modules whose attributes are taken not to change, unlike `os.environ` or `sys.argv`.
+# Modules that do not change by themselves, unlike `os.environ` or `sys.argv`.
 _STEADY = "builtins collections copy dataclasses enum functools heapq itertools math mcdist numpy operator typing"
 MOST_BYTES, MOST_VALUES = 1 << 24, 1 << 16  # beyond either, compiling again is as quick
 _IMPORT = dis.opmap["IMPORT_NAME"]
+_IS_IMMUTABLE = 1 << 8  # a flag of the classes that are written in C
 _BASES = (tuple, list, dict, set, frozenset, int, float, str)
 _CACHE = type(functools.cache(len))
 _SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
@@ -49,6 +52,13 @@ def _is_users(module: str | None) -> bool:
     return package != "mcdist" and (package not in LIBRARIES or is_own(sys.modules.get(package)))
 
 
+def _is_users_class(cls: type) -> bool:
+    """A class from `make_dataclass` or `types.new_class` names a library as its module, but is not found there."""
+    if cls.__flags__ & _IS_IMMUTABLE:
+        return _is_users(cls.__module__)
+    return _is_users(cls.__module__) or getattr(sys.modules.get(cls.__module__), cls.__name__, None) is not cls
+
+
 def _imports(code: CodeType) -> bool:
     inner = [each for each in code.co_consts if isinstance(each, CodeType)]
     return _IMPORT in code.co_code[::2] or any(map(_imports, inner))
@@ -61,7 +71,9 @@ def _of_function(function: FunctionType) -> list[object]:
         return found
     if _imports(function.__code__):
         raise pickle.PicklingError("what a function imports is known only when it runs")
-    return [*found, named_globals(function)]
+    named = named_globals(function)
+    modules = [each for each in (builtins, *cells, *named.values()) if isinstance(each, ModuleType)]
+    return [*found, named, [named_entries(vars(module), function) for module in modules]]  # users also patch libraries
 
 
 def _attributes(holder: type | ModuleType) -> dict[str, object]:
@@ -82,7 +94,7 @@ def _parts(value: Any) -> object:
     match value:
         case FunctionType():
             return _of_function(value)
-        case type() if _is_users(value.__module__):
+        case type() if _is_users_class(value):
             return value.__bases__, type(value), _attributes(value)
         case ModuleType() if _is_users(value.__name__):
             return _attributes(value)
@@ -96,13 +108,15 @@ def _parts(value: Any) -> object:
             return value.fget, value.fset
         case functools.cached_property():
             raise pickle.PicklingError("a cached property may read anything")
+        case collections.defaultdict() if not isinstance(value.default_factory, type | None):
+            raise pickle.PicklingError("a function that makes defaults may read anything")
         case classmethod() | staticmethod():
             return (value.__func__,)
     if type(value) is _CACHE:
         return vars(value)  # and not its results, as the compiler traces the function itself
     if numba.extending.is_jitted(value):
         return (value.py_func,)
-    if _is_users(type(value).__module__):
+    if _is_users_class(type(value)):
         return type(value), fields_of(value), _as_its_base(value)
     return () if isinstance(value, _DESCRIPTORS) else None
 
@@ -112,7 +126,7 @@ def _as_its_base(value: Any) -> object:
     bases: list[Any] = [
         cls
         for cls in type(value).__mro__[:-1]
-        if not _is_users(cls.__module__) and cls.__module__ not in ("enum", "typing", "abc")
+        if not _is_users_class(cls) and cls.__module__ not in ("enum", "typing", "abc")
     ]
     if not bases:
         return None
