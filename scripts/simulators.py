@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from baselines import _rng, below, bits
 from numba import njit
+from numba.extending import register_jitable
 
 from mcdist import Simulator
 
@@ -122,6 +123,7 @@ def reorder_step(stock, order, rng):
     return shop_month(stock, order, arrival, rng)
 
 
+@register_jitable(inline="always", error_model="numpy")  # it stays plain Python, which Numba can call too
 def shop_month(stock, order, arrival, rng):
     """A month of Law and Kelton's (s, S) shop, in which the order comes at the time `arrival`, and shortages wait."""
     cost = 32 + 3 * order if order > 0 else 0.0
