@@ -175,7 +175,9 @@ def test_labels_are_numbered_as_they_first_come(batches):
     for texts in batches:
         numbers = interner.number(pa.array(["before", *texts])[1:])
         assert numbers.tolist() == [expected.setdefault(text, len(expected)) for text in texts]
-        interner = pickle.loads(pickle.dumps(interner))
+        buffers = []
+        pickled = pickle.dumps(interner, protocol=5, buffer_callback=buffers.append)
+        interner = pickle.loads(pickled, buffers=map(bytes, buffers))  # read-only, as Ray gives them
     assert interner.texts.to_pylist() == list(expected)
 
 

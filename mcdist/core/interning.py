@@ -74,14 +74,13 @@ class Interner:
         return self._texts[0]
 
     def __getstate__(self) -> dict[str, object]:
-        """The tables for looking labels up are large, and can be made again."""
-        return vars(self) | {"_digests": DistinctKeys(), "_texts": [self.texts], "_direct": self._direct[:0]}
+        """The tables for looking labels up are large, and would arrive read-only. So they are made again."""
+        return vars(self) | {"_digests": None, "_texts": self.texts, "_direct": None}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        texts = self.texts
-        self._texts = [texts[:0]]
-        self.number(texts)
+        Interner.__init__(self)
+        self.number(state["_texts"])
 
     def number(self, texts: pa.Array) -> np.ndarray:
         known = self.count
