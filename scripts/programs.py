@@ -408,6 +408,8 @@ BUILDING_FORMS = r"""
     r = []\nf = lambda: len(r)\nfor k in range(6):\n    r.append(~ + f())
     r = []\nfor k in range(6):\n    r.append(~)\n    if k == 2:\n        r = []
     r = []\nfor k in range(6):\n    r = [~] ; r = [0.5]\nfor k in range(6):\n    r = [r[-1], ~]
+    f = lambda: r\nr = []\ng = f()\nif ?:\n    r.append(3)\nb += len(g)
+    r = []\nfor k in range(5):\n    if ? and not any([n == k - 1 for n in range(5) if n in r]):\n        r.append(k)
     r = [k for k in xs if k > #] ; r = [k for k in range(9) if xs[k] > 2] ; r = [p for p in v if ? if p > 0.2]
     r = [k * n for k in range(3) for n in xs[:3] if n > k] ; r = [k for k in MIXED if ?] ; r = v[v > 0.5].tolist()
     r = [len(name) + NAMES.index(name) for name in [name for name in NAMES if ?]] ; r = tuple(k for k in xs if ?)

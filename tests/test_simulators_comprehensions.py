@@ -63,6 +63,17 @@ def test_a_list_that_is_made_anew_in_each_round_keeps_its_length(size_of):
         assert size_of(step) == written_out
 
 
+def test_a_name_that_a_closure_gave_sees_an_append(size_of):
+    def step(state, action, rng):
+        arrivals = []
+        same_list = (lambda: arrivals)()
+        if rng.random() < 0.5:
+            arrivals.append(3)
+        return 0, len(same_list), True
+
+    assert size_of(step) > 0
+
+
 def test_a_loop_that_could_fail_where_python_does_not_is_written_out(size_of):
     prices = list(range(70))
 

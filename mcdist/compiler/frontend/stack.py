@@ -61,6 +61,7 @@ class Stack:
         self.items: list[Any] = []
         self.keywords: tuple[str, ...] = ()  # of the next call
         self.own_cells: dict[str, CellType] = {}
+        self.captured: set[str] = set()  # the variables that a closure may read
         self.outer_cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
     def resume(self, variables: dict[str, Variable], items: list[Any]) -> None:
@@ -98,7 +99,8 @@ class Stack:
                 if cell is not None:
                     self.own_cells[argument] = cell
             case "STORE_FAST" | "STORE_NEW_LIST":
-                self.variables[argument] = Variable(items.pop(), True, name == "STORE_NEW_LIST")
+                is_unshared = name == "STORE_NEW_LIST" and argument not in self.captured
+                self.variables[argument] = Variable(items.pop(), True, is_unshared)
                 self._fill_cells()
             case "DELETE_FAST":
                 self.variables[argument] = Variable()
@@ -160,7 +162,7 @@ class Stack:
                 contents = self.outer_cells[argument].cell_contents
                 return _assigned_value(contents, argument) if isinstance(contents, Variable) else contents
             case "LOAD_CELL_OR_FAST" if argument in self.own_cells:
-                return self.own_cells[argument]
+                return self._capture(argument)
             case "LOAD_CELL_OR_FAST":
                 is_outer = argument in self.outer_cells and self.variable(argument).assigned is False
                 return self.outer_cells[argument] if is_outer else self._read(argument)
@@ -266,6 +268,12 @@ class Stack:
         variable = self.variable(name)
         self.variables[name] = variable._replace(unshared=False)
         return _assigned_value(variable, name)
+
+    def _capture(self, name: str) -> CellType:
+        """The cell for a closure, through which a new list may get another name."""
+        self.captured.add(name)
+        self.variables[name] = self.variable(name)._replace(unshared=False)
+        return self.own_cells[name]
 
     def _append(self, name: str, value: Any) -> None:
         variable = self.variable(name)

@@ -214,10 +214,9 @@ class CallFrame:
                 self._roll(header, labels, cursor, loop)
 
     def _hides_its_lists(self, header: int, lanes: WaitingLanes) -> bool:
-        """Whether nothing sees them before the last round is over: no statement or closure, no `break` or `return`."""
+        """Whether nothing sees them before the last round is over: no statement, no `break` and no `return`."""
         names = [name for place, name in enumerate(self.flow.live[header]) if place in lanes.new_lists()]
-        are_hidden = all(name not in self.stack.own_cells and self.flow.only_appends_to(header, name) for name in names)
-        return are_hidden and self.flow.has_one_exit(header)
+        return self.flow.has_one_exit(header) and all(self.flow.only_appends_to(header, name) for name in names)
 
     def _roll(self, header: int, labels: list[int], cursor: Cursor | None, lists: ListLoop | None = None) -> None:
         """Compile the remaining rounds as a loop, which carries the lanes that wait at its header and its exits."""
