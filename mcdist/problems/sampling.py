@@ -62,7 +62,7 @@ class Sampling:
     origin: Origin = field(default_factory=Origin)  # which saved episodes carry along
     horizon: int | None = None  # where endless episodes are cut for the discount: the steps that matter
     starts: np.ndarray | None = None  # for control: the chance of each start state, where mcdist draws them
-    doubts: LogUncertainty | None = None
+    uncertainty: LogUncertainty | None = None
     notes: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # which the verdict adds
     shared: list[tuple[Location, str]] = field(default_factory=list)  # folders that every worker must see

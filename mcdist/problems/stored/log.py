@@ -176,12 +176,12 @@ class LogProblem(StoredProblem):
             self._check_coverage(source, findings, needs.cover_everywhere)
         by_name = {name: target or behavior for name, target in zip(policies.targets, targets, strict=False)}
         exact = {name: self._exact(target, needs) for name, target in by_name.items()}
-        doubts = self._uncertainty(targets, findings, needs)
+        uncertainty = self._uncertainty(targets, findings, needs)
         notes = [*self._notes(), *self._policy_notes(policies)]
-        if doubts.rounding:
+        if uncertainty.rounding:
             notes.append("The log's probabilities may be rounded, and the guaranteed interval allows for that.")
         origin = self._save_with(source) if self.options.saving else self.origin
-        sampling = Sampling(source, exact, origin, self.horizon, doubts=doubts, notes=notes, outputs=None)
+        sampling = Sampling(source, exact, origin, self.horizon, uncertainty=uncertainty, notes=notes, outputs=None)
         sampling.further_columns = frozenset(self.options.further)
         sampling.segments = log.column_labels.get("by")
         sampling.row_policies = tuple(by_name.values())
@@ -232,9 +232,11 @@ class LogProblem(StoredProblem):
         log = self.checked()
         targets = [on_rows(learned, log.space)]
         source, findings = log_source(log, self.behavior.on_rows(log.space), targets, self._is_counted)
-        doubts = self._uncertainty(targets, findings, needs)
+        uncertainty = self._uncertainty(targets, findings, needs)
         further = frozenset(self.options.further)
-        return Sampling(source, {"": Exact()}, doubts=doubts, further_columns=further, row_policies=tuple(targets))
+        return Sampling(
+            source, {"": Exact()}, uncertainty=uncertainty, further_columns=further, row_policies=tuple(targets)
+        )
 
     @property
     def _is_counted(self) -> bool:

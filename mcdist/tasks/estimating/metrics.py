@@ -41,12 +41,12 @@ class _OfMetrics(Target):
 
     def read(self, totals: Totals, slot: Slot, records: np.ndarray, weights: Figures) -> Reading:
         reading = super().read(totals, slot, records, weights)
-        counts, doubts = totals.counts, self.sampling.doubts
+        counts, uncertainty = totals.counts, self.sampling.uncertainty
         reading.veto(not self.has_finite_weights, REASONS["infinite"])
         if self.sampling.horizon is not None and counts.truncated:
             reading.value = np.full(1, np.nan)
             reading.veto(True, CUT_FOR_DISCOUNT)
-        if doubts and (mass := doubts.unsupported[self.number]):
+        if uncertainty and (mass := uncertainty.unsupported[self.number]):
             share = mass * counts.steps / counts.episodes
             may_move = share * SPREADS_IN_RANGE * np.sqrt(counts.episodes) >= 1
             reading.veto(self.behavior_estimated or may_move, UNSUPPORTED.format(mass=mass))

@@ -97,13 +97,13 @@ class Questions:
         return Slot(target, scope, WEIGHTED)
 
     def guarantee(self, target: int) -> Slot:
-        doubts = self.sampling.doubts
-        estimator = (doubts and doubts.rounding) or WEIGHTED
+        uncertainty = self.sampling.uncertainty
+        estimator = (uncertainty and uncertainty.rounding) or WEIGHTED
         return Slot(target, "start", estimator.simplest(self.on_policy[target], self.facts.gamma))
 
     def bounded_guarantee(self, target: int) -> Slot | None:
         """The tally that narrows the guaranteed interval, where a target's weights have a bound."""
-        bound = self.sampling.doubts and self.sampling.doubts.weight_bound
+        bound = self.sampling.uncertainty and self.sampling.uncertainty.weight_bound
         if not bound or self.on_policy[target] or self.settings.return_range is None:
             return None
         return Slot(target, "start", bound.estimator)
@@ -161,8 +161,8 @@ class Questions:
 
     @functools.cached_property
     def request(self) -> Request:
-        doubts = self.sampling.doubts
-        has_gaps = doubts is not None and any(doubts.unsupported)
+        uncertainty = self.sampling.uncertainty
+        has_gaps = uncertainty is not None and any(uncertainty.unsupported)
         extremes = self.settings.return_range is not None or has_gaps
         of_segment = self.of_segment.request if self.settings.by else None
         slots = self._slots()
@@ -179,7 +179,7 @@ class Questions:
             totals = first_pass(Request(self.facts, slots, warmup=self.settings.warmup), most)
             return [totals[slot] for slot in slots]
 
-        features = self.sampling.doubts.features if self.sampling.doubts else ()
+        features = self.sampling.uncertainty.features if self.sampling.uncertainty else ()
         return Fitting(self.facts, self.targets, self.on_policy, self.sampling.row_policies, features, summaries)
 
     def fitted(self, first_pass: Callable[[Request, int], Totals], behavior: Policy | None = None) -> "Questions":

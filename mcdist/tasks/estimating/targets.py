@@ -102,11 +102,11 @@ class Target:
 
     @property
     def unsupported(self) -> float | None:
-        return self.sampling.doubts.unsupported[self.number] if self.sampling.doubts else None
+        return self.sampling.uncertainty.unsupported[self.number] if self.sampling.uncertainty else None
 
     @property
     def behavior_estimated(self) -> bool:
-        return self.sampling.doubts is not None and self.sampling.doubts.estimated
+        return self.sampling.uncertainty is not None and self.sampling.uncertainty.estimated
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -130,14 +130,14 @@ class Target:
         slot = self.questions.guarantee(self.number)
         miss = (1 - self.confidence) / among
         interval = self.stop.at_the_end if ended else self.stop.on_the_way
-        doubts = self.sampling.doubts
+        uncertainty = self.sampling.uncertainty
         bounded = self.questions.bounded_guarantee(self.number)
-        if doubts and doubts.weight_bound and bounded and self.diagnosis.is_covered and not self.unsupported:
-            by_bound = doubts.weight_bound.interval(records[bounded], self.return_range, BOUND_SHARE * miss)
+        if uncertainty and uncertainty.weight_bound and bounded and self.diagnosis.is_covered and not self.unsupported:
+            by_bound = uncertainty.weight_bound.interval(records[bounded], self.return_range, BOUND_SHARE * miss)
             bounds = both(by_bound, interval(slot, records[slot], self.return_range, (1 - BOUND_SHARE) * miss))
         else:
             bounds = interval(slot, records[slot], self.return_range, miss)
-        if doubts:
+        if uncertainty:
             weights = self.diagnosis.with_lost_weight(self.weights(records))
             shows_false_probabilities = mean_weight_is_off(weights) & ~may_lack_heavy_weights(weights)
             bounds[shows_false_probabilities & (weights.count >= 50)] = np.nan
@@ -166,9 +166,9 @@ class Target:
         if slot.sampled_by == "start" and estimator.is_plain_mean:
             reading.allow_small_samples()
         # In a log, a few heavy rows may have paid nothing by chance, as where clicks are rare.
-        if slot.sampled_by == "start" and estimator is ORDINARY and not self.sampling.doubts:
+        if slot.sampled_by == "start" and estimator is ORDINARY and not self.sampling.uncertainty:
             reading.allow_rare_event()
-        if self.sampling.doubts and self.sampling.doubts.modelled and not on_policy:
+        if self.sampling.uncertainty and self.sampling.uncertainty.modelled and not on_policy:
             reading.veto(not (estimator.is_robust or estimator.solves_a_model), NOT_ROBUST)
         if isinstance(estimator, ControlVariates):
             self.check_known_means(reading, totals, estimator)

@@ -53,7 +53,7 @@ def evaluation(problem: Problem, targets: Targets, totals: Totals) -> Evaluation
 
 def _notes(answer: Evaluation, targets: Targets, totals: Totals) -> Iterator[str]:
     questions = targets.questions
-    doubts = questions.sampling.doubts
+    uncertainty = questions.sampling.uncertainty
     if any(estimate.passes_cuts for estimate in answer.estimates.values()):
         yield "model_based lets the log's cut episodes go on. All other figures count them only up to their cuts."
     if answer.clusters:
@@ -63,7 +63,7 @@ def _notes(answer: Evaluation, targets: Targets, totals: Totals) -> Iterator[str
     for name, target in targets.by_name.items():
         if (bounds := target.guaranteed(totals)) is not None and np.isnan(bounds).any():
             yield f"No interval is guaranteed for {name}: its mean weight is too far from 1."
-    if doubts and any(doubts.unsupported):
+    if uncertainty and any(uncertainty.unsupported):
         yield f"What a target does that the log never did is listed in {where_to_find('unsupported')}."
     if _model_might_help(targets, totals):
         yield OFFER
@@ -76,7 +76,7 @@ def _model_might_help(targets: Targets, totals: Totals) -> bool:
     if is_asked or sampling.further_columns & {"cluster", "count", "features"}:
         return False
     for target in targets.by_name.values():
-        is_by_state = sampling.doubts is None or target.unsupported is not None
+        is_by_state = sampling.uncertainty is None or target.unsupported is not None
         if is_by_state and not target.diagnosis.doubt and target.doubt_of_weights(totals):
             return sampling.source.numbering.has_states
     return False

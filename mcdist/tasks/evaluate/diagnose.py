@@ -55,16 +55,19 @@ RECURS = (
 def diagnostic_request(questions: Questions, episodes: int) -> Request | None:
     """What the main pass must keep of a log, if anything."""
     sampling = questions.sampling
-    doubts = sampling.doubts
-    if doubts is None:
+    uncertainty = sampling.uncertainty
+    if uncertainty is None:
         return None
     slots: list[Slot] = []
+    is_taken = uncertainty.is_taken
     for target, policy in enumerate(sampling.row_policies):
-        if doubts.is_taken is not None and any(part.may_leave(doubts.is_taken) for _, part in policy.computed):
+        if is_taken is not None and any(part.may_leave(is_taken) for _, part in policy.computed):
             slots.append(NeverLoggedSlot(target, "start", WEIGHTED))
     needs_extremes = bool(slots)
-    if doubts.users or _has_covariates(questions):
-        layout = SampleLayout(len(questions.on_policy), len(doubts.users), doubts.features, doubts.policy_columns)
+    if uncertainty.users or _has_covariates(questions):
+        layout = SampleLayout(
+            len(questions.on_policy), len(uncertainty.users), uncertainty.features, uncertainty.policy_columns
+        )
         share = layout.share_of(episodes * sampling.source.length)
         slots.append(SampleSlot(0, "start", WEIGHTED, layout=layout, share=share))
     return Request(questions.facts, slots, extremes=needs_extremes) if slots else None
@@ -73,26 +76,26 @@ def diagnostic_request(questions: Questions, episodes: int) -> Request | None:
 def _has_covariates(questions: Questions) -> bool:
     """Whether the log has features or states by which some target's weights can be tested."""
     sampling = questions.sampling
-    assert sampling.doubts is not None
+    assert sampling.uncertainty is not None
     if all(questions.on_policy) or all(estimator.solves_a_model for estimator in questions.estimators):
         return False
-    is_tested_by_state = not sampling.doubts.estimated or any(target.computed for target in sampling.row_policies)
-    return bool(sampling.doubts.features) or (sampling.source.numbering.has_states and is_tested_by_state)
+    is_tested_by_state = not sampling.uncertainty.estimated or any(target.computed for target in sampling.row_policies)
+    return bool(sampling.uncertainty.features) or (sampling.source.numbering.has_states and is_tested_by_state)
 
 
 def diagnose(questions: Questions, totals: Totals) -> tuple[dict[int, Diagnosis], list[str]]:
     """A diagnosis for each target by its number, and what the verdict must add. It stops a run that is beyond doubt."""
-    kept, doubts = totals.diagnostics, questions.sampling.doubts
-    if kept is None or doubts is None:
+    kept, uncertainty = totals.diagnostics, questions.sampling.uncertainty
+    if kept is None or uncertainty is None:
         return {}, []
     diagnoses = {target: Diagnosis() for target in range(questions.targets)}
     caveats = []
     for slot in kept.tallies:
         if isinstance(slot, NeverLoggedSlot) and kept[slot][0, ROWS]:
-            diagnoses[slot.target], caveat = _bounded(questions, doubts, slot, kept)
+            diagnoses[slot.target], caveat = _bounded(questions, uncertainty, slot, kept)
             caveats.append(caveat)
         if isinstance(slot, SampleSlot) and len(kept[slot]):
-            sample = _SampleTests(questions, doubts, slot.layout.read(kept[slot], slot.share))
+            sample = _SampleTests(questions, uncertainty, slot.layout.read(kept[slot], slot.share))
             sample.refuse_recurring_users()
             if _has_covariates(questions):
                 diagnoses = {target: sample.diagnosis(target, so_far) for target, so_far in diagnoses.items()}
@@ -100,7 +103,7 @@ def diagnose(questions: Questions, totals: Totals) -> tuple[dict[int, Diagnosis]
 
 
 def _bounded(
-    questions: Questions, doubts: LogUncertainty, slot: NeverLoggedSlot, kept: Totals
+    questions: Questions, uncertainty: LogUncertainty, slot: NeverLoggedSlot, kept: Totals
 ) -> tuple[Diagnosis, str]:
     """The diagnosis and caveat of a target that takes actions which the log never took. That must be seldom."""
     (sums,) = kept[slot]
@@ -113,7 +116,7 @@ def _bounded(
     rows = int(sums[ROWS])
     fact = f"In {rows:,} of the {counts.steps:,} rows, {name} may take {which}, which the log never took."
     if sums[MASS] > FEW_ROWS * counts.steps:
-        logged = listing(actions.filter(doubts.is_taken).to_pylist())
+        logged = listing(actions.filter(uncertainty.is_taken).to_pylist())
         raise McdistError(f"{fact} The log's actions are {logged}: keep to those.")
     low, high = questions.settings.return_range or (counts.lowest, counts.highest)
     lost_weight = min(sums[LOST_WEIGHT] / counts.episodes, 1)
@@ -129,8 +132,8 @@ def _bounded(
 class _SampleTests:
     """The tests that read a sample of the log's rows."""
 
-    def __init__(self, questions: Questions, doubts: LogUncertainty, sample: LogSample) -> None:
-        self.questions, self.doubts, self.sample = questions, doubts, sample
+    def __init__(self, questions: Questions, uncertainty: LogUncertainty, sample: LogSample) -> None:
+        self.questions, self.uncertainty, self.sample = questions, uncertainty, sample
         self.sampling: Sampling = questions.sampling
         self.rows = sample.rows
         assert self.rows.count is not None
@@ -139,11 +142,11 @@ class _SampleTests:
         self.starts = self.rows.lengths.cumsum() - self.rows.lengths
 
     def refuse_recurring_users(self) -> None:
-        if not self.doubts.users:
+        if not self.uncertainty.users:
             return
         influences = self._influences()
-        bar = threshold(len(influences) * len(self.doubts.users))
-        for name, ids in zip(self.doubts.users, self.sample.users, strict=True):
+        bar = threshold(len(influences) * len(self.uncertainty.users))
+        for name, ids in zip(self.uncertainty.users, self.sample.users, strict=True):
             user = _groups(ids[self.starts])
             effects = [design_effect(terms, user, self.count, self.sample.share) for terms in influences]
             factor = max((effect.factor for effect in effects if effect.score > bar), default=1)
@@ -175,7 +178,7 @@ class _SampleTests:
         if holes := self._entered(target, ratio, is_reached, lumping):
             so_far = so_far.doubting(self._no_overlap(holes, is_reached))
             lacking = np.minimum(lacking + holes.mass, 1)
-        if self.doubts.estimated:
+        if self.uncertainty.estimated:
             return so_far
         tested = np.flatnonzero(is_reached)
         imbalance = find_imbalance(self.covariates, tested, ratio + lacking, lumping, self.questions.targets)
@@ -200,7 +203,7 @@ class _SampleTests:
 
     def _never_logged_in_state(self, target: int) -> np.ndarray | float:
         """By row, a table's probability on actions that its state lacks, which `unsupported_mass` answers for."""
-        pairs = self.doubts.never_logged[target]
+        pairs = self.uncertainty.never_logged[target]
         if pairs is None or not len(pairs.state):
             return 0.0
         return np.bincount(pairs.state, pairs.probability, len(self.sampling.source.space.states))[self.rows.state]
@@ -208,7 +211,7 @@ class _SampleTests:
     def _entered(self, target: int, ratio: np.ndarray, is_reached: np.ndarray, lumping: float) -> Entered | None:
         policy = self.sampling.row_policies[target]
         known = [(share, part) for share, part in policy.computed if not part.written]
-        if not (known or (self.doubts.features and policy.table is not None)) or not self.holes:
+        if not (known or (self.uncertainty.features and policy.table is not None)) or not self.holes:
             return None
         chances = RowPolicy(policy.table, computed=known).distribution(self.rows, self.questions.facts.actions)
         weight = (self.times * ratio).sum()
@@ -236,7 +239,7 @@ class _SampleTests:
         columns = [_covariate(feature, column) for feature, column in features.items()] if features else []
         if source.numbering.has_states:
             columns.append(Covariate.of_categories("the state", self.rows.state, source.space.states.name))
-        if self.doubts.estimated:  # else balance is tested too, which needs columns that the actions did not shape
+        if self.uncertainty.estimated:  # else balance is tested too, which needs columns that the actions did not shape
             columns += list(linear_scores(columns, self.rows.action))
         return Covariates(columns, self.times)
 

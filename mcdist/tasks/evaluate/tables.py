@@ -21,12 +21,12 @@ from mcdist.tasks.evaluate.values import values_table
 
 def names(questions: Questions) -> list[str]:
     """The tables that a run may write."""
-    settings, doubts = questions.settings, questions.sampling.doubts
+    settings, uncertainty = questions.settings, questions.sampling.uncertainty
     wanted = {
         "curves": True,
         "values": settings.values != "start",
         "returns": settings.quantiles,
-        "unsupported": doubts and any(doubts.unsupported),
+        "unsupported": uncertainty and any(uncertainty.unsupported),
         "segments": settings.by,
         "per_episode": questions.per_episode,
         "paths": settings.paths,
@@ -104,10 +104,10 @@ def returns_table(target: Target, totals: Totals) -> pa.Table:
 
 def unsupported_table(sampling: Sampling) -> pa.Table:
     """For each target, the pairs that it takes and a log lacks. Their masses sum to its `unsupported_mass`."""
-    assert sampling.doubts is not None
+    assert sampling.uncertainty is not None
     space = sampling.source.space
     tables = []
-    for name, pairs in zip(sampling.exact, sampling.doubts.never_logged, strict=False):
+    for name, pairs in zip(sampling.exact, sampling.uncertainty.never_logged, strict=False):
         if pairs is not None:
             labels = {**space.states.beside_figures(pairs.state), **space.actions.take(pairs.action)}
             columns = {"probability": pairs.probability, "rows": pairs.rows, "mass": pairs.mass}

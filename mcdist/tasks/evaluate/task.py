@@ -81,12 +81,12 @@ def _as_it_began(run: Run[Evaluation], questions: Questions) -> tuple[Problem, Q
 
 def _diagnosed(targets: Targets, totals: Totals) -> tuple[Targets, list[str]]:
     """The targets with what the tests of a log found, and the sentences that the verdict must add."""
-    doubts = targets.questions.sampling.doubts
-    if doubts is None or not totals.counts.episodes:
+    uncertainty = targets.questions.sampling.uncertainty
+    if uncertainty is None or not totals.counts.episodes:
         return targets, []
     diagnoses, caveats = diagnose(targets.questions, totals)
     targets = targets.with_diagnoses(diagnoses)
-    if doubts.modelled:
+    if uncertainty.modelled:
         for name, target in targets.by_name.items():
             caveats += poor_fit(name, target, totals)
         return targets, caveats
