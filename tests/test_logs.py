@@ -155,13 +155,21 @@ def test_an_accent_far_down_a_file_is_read_right_or_refused(monkeypatch):
         mcdist.evaluate("log.csv")
 
 
-@pytest.mark.parametrize("other", ["Né", "ne\N{COMBINING ACUTE ACCENT}"])
+def test_a_blend_with_the_logged_behavior_is_no_whole_policy():
+    log = pa.table({"state": 20 * ["s"], "action": 10 * [0, 1], "reward": range(20), "behavior_prob": 20 * [0.5]})
+    settings = {"columns": {"episode": None}, "target": {"s": 0}, "blend": [0, 1], "estimators": ["doubly_robust"]}
+    with refused("logged behavior or a blend with it.* Set behavior=estimate"):
+        mcdist.evaluate(log, **settings)
+    assert mcdist.evaluate(log, **settings, behavior="estimate").episodes == 20
+
+
+@pytest.mark.parametrize("other", ["Né", "né.", "ne\N{COMBINING ACUTE ACCENT}"])
 def test_labels_that_look_alike_are_two_only_if_the_policy_says_so(other):
     columns = {"episode": [0, 1], "reward": [1, 3], "behavior_prob": [0.5, 0.5]}
     actions = pa.table({**columns, "state": ["s", "s"], "action": ["né", other]})
     states = pa.table({**columns, "state": ["né", other], "action": ["a", "b"]})
     for log, target in [(actions, "uniform"), (actions, {"s": "né"}), (states, {"né": "a", "*": "b"})]:
-        with refused("differs from .* only in letter case or Unicode form"):
+        with refused("differs from .* only in letter case, Unicode form or a final period"):
             mcdist.evaluate(log, target=target)
     with refused("only in letter case"):
         mcdist.control(states, method="off_policy")

@@ -123,9 +123,10 @@ def missing_label(labels: pa.Array, markers: Sequence[str] = NULLS, listed: Coll
 
 
 def look_alikes(seen: pa.Array, listed: pa.Array) -> tuple[str, str] | None:
-    """A label that is not `listed`, and another that differs from it only in case or Unicode form."""
+    """A label that is not `listed`, and another that differs from it only in case, Unicode form or a final period."""
     labels = pa.concat_arrays([listed, seen]).unique()
-    folded = np.asarray(pc.utf8_lower(pc.utf8_normalize(labels, "NFKC")).dictionary_encode().indices)
+    plain = pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(labels, "NFKC")), r"(\pL)\.$", r"\1")
+    folded = np.asarray(plain.dictionary_encode().indices)
     for place in np.flatnonzero((np.bincount(folded)[folded] > 1) & ~np.asarray(pc.is_in(labels, listed))):
         other = next(i for i in np.flatnonzero(folded == folded[place]) if i != place)
         return labels[place].as_py(), labels[other].as_py()

@@ -33,8 +33,9 @@ def _refuse_look_alikes(log: CheckedLog, policies: list[Policy], by_state: bool)
             continue
         if pair := look_alikes(labels, pa.array(_listed(policies, column), pa.string())):
             raise McdistError(
-                f"The log's {column} {pair[0]!r} differs from {pair[1]!r} only in letter case or Unicode form. "
-                f"Spell them alike. If they are two {column}s, rename one, or list both in the policy file."
+                f"The log's {column} {pair[0]!r} differs from {pair[1]!r} only in letter case, Unicode form "
+                f"or a final period. Spell them alike. If they are two {column}s, rename one, or list both in the "
+                "policy file."
             )
 
 

@@ -28,7 +28,9 @@ PROBABILITIES = ("probability", "behavior_prob", "target_prob")  # which never r
 MISSING = "the value is missing."
 AMBIGUOUS = "{} is ambiguous. Write one kind of decimal mark, and no thousands separators."
 _CURRENCY = "{} has a currency sign. Save the column as plain numbers, all in one currency."
-_ROUNDED = "{} is too large to be exact as a float, so different ids may have become one. Save ids as integers or text."
+_MERGED_IDS = "so different ids may have become one. Save ids as integers or text."
+_ROUNDED = f"{{}} is too large to be exact as a float, {_MERGED_IDS}"
+_WITH_EXPONENT = f"{{}} has an exponent and may be rounded, {_MERGED_IDS}"
 
 
 @kernel
@@ -225,7 +227,7 @@ class Rows:
         if may_be_marked(text):
             self.refuse(pc.is_in(text, pa.array(NO_VALUE)), name, MISSING)
         if may_hold(text, "+"):
-            self.refuse(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d\d$"), name, _ROUNDED)
+            self.refuse(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d\d$"), name, _WITH_EXPONENT)
         if may_hold(text, "."):
             return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
         return text

@@ -162,6 +162,12 @@ class StoredSource(Source):
 
     def policy(self, target: int) -> np.ndarray:
         policy = self.targets[target] or self.behavior
+        if "behavior" in policy.shares:
+            raise McdistError(
+                "This estimator needs each target's whole policy, but a target here is the logged behavior or a "
+                "blend with it, and a log has only its probability of the action taken. Set behavior=estimate, "
+                "or choose another estimator."
+            )
         if policy.table is None or policy.by_row:
             raise McdistError(NEEDS_TABLE)
         return policy.table
