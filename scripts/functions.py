@@ -97,7 +97,7 @@ def outcomes(function):
             yield form, np.allclose(compiled, plain, 1e-6, 1e-5)  # some are float32
         except mcdist.McdistError as error:
             assert not error.__cause__
-        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, RecursionError):
+        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError, RecursionError, StopIteration):
             continue
 
 
