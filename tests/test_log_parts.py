@@ -100,6 +100,11 @@ def test_each_episodes_row_has_its_id(ids, shuffled, monkeypatch):
     assert dict(zip(map(str, found["id"]), found["return"], strict=True)) == pytest.approx(returns)
 
 
+def test_a_saved_logs_numbers_do_not_pass_for_its_ids():
+    first = mcdist.evaluate(random_log(0), per_episode=True, save="saved").per_episode
+    assert mcdist.evaluate("saved", per_episode=True).per_episode.column_names == first.drop_columns("id").column_names
+
+
 @settings(max_examples=15)
 @given(st.integers(0, 1000), st.booleans(), st.integers(1, 12))
 def test_sums_by_episode_give_what_rows_give(seed, shuffled, shard_size):

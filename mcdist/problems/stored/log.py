@@ -185,7 +185,8 @@ class LogProblem(StoredProblem):
         sampling.further_columns = frozenset(self.options.further)
         sampling.segments = log.column_labels.get("by")
         sampling.row_policies = tuple(by_name.values())
-        if log.has_ids and self._stored() is log:
+        is_saved_log = self.origin.log is not None  # which has numbers in place of the log's ids
+        if log.has_ids and not is_saved_log and self._stored() is log:
             sampling.episode_ids = log.episode_ids
         return sampling
 
