@@ -156,3 +156,9 @@ def test_a_logs_steps_are_counted_once_however_many_sweeps_there_are():
     result = mcdist.control(log, method="off_policy")
     assert result.rounds > 1
     assert (result.episodes, result.steps, result.truncated) == (400, len(log), log["truncated"].sum())
+
+
+@pytest.mark.parametrize("method", ["safe", "off_policy"])
+def test_a_log_whose_counts_are_all_0_is_refused(method):
+    with refused("is 0 in every row"):
+        mcdist.control(counted_log(5).with_columns(n=0), method=method, **COUNTED)

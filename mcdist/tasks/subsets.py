@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from mcdist.core.episodes import Episodes
+from mcdist.errors import McdistError
 from mcdist.kernels.scratch import Scratch
 from mcdist.problems.source import Shard, Snapshot, Source
 from mcdist.run.worker import Reducer
 
 SEED = 0  # data take no seed, and a split must be the same in every run
 MOST_DEALT_EXACTLY = 10**9 - 1  # episodes, which is NumPy's limit
+NO_EPISODES = "columns.count is 0 in every row, so the log has no episodes."
 
 MakeReducer = Callable[[Source], Reducer]
 
@@ -61,6 +63,8 @@ class Splitter:
     def __init__(self, source: Source, positions: int) -> None:
         self.positions = positions
         self.count, self.cluster = _counts_and_clusters(source, positions)
+        if not self.episodes:
+            raise McdistError(NO_EPISODES)
 
     @property
     def episodes(self) -> int:

@@ -14,6 +14,7 @@ from mcdist.tasks.evaluate.comparing import advice_on_streams, compare
 from mcdist.tasks.evaluate.precision import half_width
 from mcdist.tasks.evaluate.targets import Targets
 from mcdist.tasks.evaluate.verdicts import Goal
+from mcdist.tasks.subsets import NO_EPISODES
 
 MANY_STARTS = "Episodes start in several states, so visits=every applies to the value table, not to the start value."
 OFFER = "estimators=[model_based] may give an interval, but it assumes that the state holds all that matters."
@@ -23,7 +24,7 @@ def evaluation(problem: Problem, targets: Targets, totals: Totals) -> Evaluation
     questions, counts = targets.questions, totals.counts
     minimize = problem.settings.minimize
     if not counts.episodes:
-        raise McdistError("columns.count is 0 in every row, so the log has no episodes.")
+        raise McdistError(NO_EPISODES)
     answer = Evaluation(
         **vars(targets.first.value(totals, minimize)),
         target=next(iter(targets.by_name)),
