@@ -1,3 +1,5 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -13,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import mcdist
 from mcdist import envs
 from mcdist.core.model import Process
-from mcdist.exact import moves
+from mcdist.exact import memory, moves
 from mcdist.exact.answers import check_and_solve
 from mcdist.exact.linear import series
 from mcdist.exact.sweeps import GaussSeidel
@@ -239,3 +241,22 @@ def test_large_exact_values_do_not_depend_on_the_number_of_cores():
         with threadpool_limits(threads):
             values.append(policy_values(model, model.space.uniform(), 1.0, None).v)
     assert np.array_equal(*values)
+
+
+def test_several_threads_may_remember_answers_at_once(monkeypatch):
+    class Yielding(dict):
+        """Lets other threads run between the choice of the oldest answer and its deletion."""
+
+        def __delitem__(self, key):
+            time.sleep(0.001)
+            super().__delitem__(key)
+
+    @memory.remembered
+    def doubled(model, number):
+        return 2 * number
+
+    monkeypatch.setattr(memory, "_recent", Yielding())
+    model, numbers = random_model(3), list(range(3 * memory.KEPT)) * 2
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(doubled, [model] * len(numbers), numbers)) == [2 * number for number in numbers]
+    assert len(memory._recent) == memory.KEPT
