@@ -182,7 +182,7 @@ def test_a_metric_of_endless_episodes_has_no_value():
         ({"metrics": "sold/reward"}, "divides by reward, which is -"),
         ({"metrics": "last:late"}, "No step of episode 0 gives late"),
         ({"metrics": "note"}, "note"),
-        ({"warmup": 2}, "ended after 2 steps, so warmup=2 leaves nothing"),
+        ({"warmup": 2}, "ended with length 2, so warmup=2 leaves nothing"),
         ({"warmup": 1, "target": TARGETS["shy"]}, "warmup needs on-policy"),
         ({"known_means": {"demand": "many"}}, "known_means.demand must be a number"),
         ({"known_means": {"demand": 2.4}, "by": "town"}, "known_means are of whole episodes"),

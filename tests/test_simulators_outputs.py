@@ -88,7 +88,7 @@ def test_a_misspelt_metric_blames_no_line(compiled):
 
 @BOTH_WAYS
 def test_an_episode_must_outlast_its_warmup(compiled):
-    with refused("ended after 4 steps, within the warmup of 4"):
+    with refused("ended with length 4, within the warmup of 4"):
         source_of(day, compiled, [], warmup=4).sample(0, 100, Scratch(), 5000)
 
 

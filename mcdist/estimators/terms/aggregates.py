@@ -64,7 +64,7 @@ def after_warmup(block: Episodes, warmup: int) -> Episodes:
     _mark_later_steps(block.episode, warmup, lengths, is_later)
     if lengths.min() <= warmup:
         raise McdistError(
-            f"An episode ended after {lengths.min():,} steps, so warmup={warmup:,} leaves nothing of it. Lower warmup."
+            f"An episode ended with length {lengths.min():,}, so warmup={warmup:,} leaves nothing of it. Lower warmup."
         )
     episode, outcome = block.episode[is_later], block.outcome[is_later]
     return replace(block, episode=episode, outcome=outcome, longest=block.longest - warmup, warmup=warmup)

@@ -114,7 +114,7 @@ class Game:
                 discount = discount * self.gamma
         elif not going:
             raise McdistError(
-                f"An episode ended after {now.length + 1:,.0f} steps, within the warmup of {self.outputs.warmup:,}. "
+                f"An episode ended with length {now.length + 1:,.0f}, within the warmup of {self.outputs.warmup:,}. "
                 "Give a shorter warmup, or longer episodes."
             )
         later = LiveEpisode(now.length + 1, gain, weights, figures, discount, state)
