@@ -46,6 +46,9 @@ def as_flags(values: pa.Array) -> pa.Array:
     """Booleans, with null for whatever is neither yes nor no."""
     if pa.types.is_boolean(values.type):
         return values
+    if pa.types.is_integer(values.type):
+        flags = values.cast(pa.bool_())
+        return pc.if_else(pc.equal(flags.cast(values.type), values), flags, None)
     place = pc.index_in(pc.utf8_lower(as_text(values)), pa.array(TRUE + FALSE))
     return pc.less(place, len(TRUE))
 
