@@ -12,6 +12,7 @@ case ${1:-} in
     ;;
   newest)
     version=3.14 pins=scripts/pins.txt
+    tests+=(tests/test_simulators_parameters.py)
     tests+=(tests/test_checks_of_builds.py::test_the_command_writes_its_files_and_exits_with_3_each_time)
     ;;
   *) echo "Name oldest or newest." >&2; exit 1 ;;

@@ -57,7 +57,7 @@ def test_a_policy_that_has_not_changed_passes_and_one_without_bounds_does_not():
 
 @pytest.mark.parametrize("setting", [{"margin": 1}, {"fail_if": "worse"}])
 def test_a_check_needs_a_comparison(setting):
-    with refused("Give targets"):
+    with refused("is about a comparison, so it needs targets"):
         mcdist.evaluate(envs.blackjack(), **setting)
 
 

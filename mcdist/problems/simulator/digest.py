@@ -33,9 +33,10 @@ _SCALARS = frozenset([bool, int, float, str, bytes, type(None)])
 # The special methods that the compiler traces, or that only make, compare, copy or show an object. Python itself runs
 # any other on a constant, as it does `__getitem__` for DATA["prices"].
 _SAFE_METHODS = """
-    annotate annotate_func call delattr eq format ge getnewargs getstate gt hash init le lt new post_init reduce_ex
-    replace repr setattr setstate str
+    call delattr eq format ge getnewargs getstate gt hash init le lt new post_init reduce_ex replace repr setattr
+    setstate str
 """.split()
+_NOTES = ("_abc_impl", "__annotate__", "__annotate_func__")  # since Python 3.14, a function gives the annotations
 _PROTOCOL = 4  # of pickle. The next one writes arrays as buffers, which have no length
 
 
@@ -81,7 +82,7 @@ def _attributes(holder: type | ModuleType) -> dict[str, object]:
     found = {}
     for name, value in vars(holder).items():
         is_special = name.startswith("__") and name.endswith("__")
-        if name == "_abc_impl" or (is_special and not callable(value)):
+        if name in _NOTES or (is_special and not callable(value)):
             continue
         if is_special and name.strip("_") not in _SAFE_METHODS:
             raise pickle.PicklingError(f"{name} may read anything")
