@@ -1,5 +1,6 @@
 """Stopping inside one process, at every kind of point. test_faults.py stops real ones."""
 
+import contextlib
 import errno
 import json
 from pathlib import Path
@@ -145,3 +146,21 @@ def test_a_full_disk_loses_only_the_shard_being_written(monkeypatch):
     assert not json.loads(Path("saved/_manifest.json").read_text())["complete"]
     result = run(save="saved")
     assert answer(result) == expected and result.executor["resumed"] == 10
+
+
+@pytest.mark.parametrize("merges", [3, None])
+@pytest.mark.parametrize(
+    ("setting", "table", "column"),
+    [({"per_episode": True}, "per_episode", "id"), ({"by": ["site"]}, "segments", "site")],
+)
+def test_running_again_gives_the_names_that_the_log_has_now(setting, table, column, merges, monkeypatch):
+    def evaluate(names):
+        log = {"episode": names, "site": names, "action": [0] * 60, "reward": list(range(60))}
+        return mcdist.evaluate(log, **setting, shard_size=10, executor="local", report=False, out="out")
+
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        stop_after(patch, merges)
+        evaluate(list(range(60)))
+    assert Path("out/result.json").exists() == (merges is None)
+    names = [f"name {number:02}" for number in range(60)]
+    assert evaluate(names).tables[table][column].unique().to_pylist() == names

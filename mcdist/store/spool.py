@@ -20,6 +20,7 @@ class Spool:
             self._temporary = tempfile.TemporaryDirectory(prefix="mcdist-")
         self.folder = folder or Location.of(self._temporary.name)
         self.parts: list[int] = []  # the rows in each
+        self.derived: dict[str, Callable[[pa.Table], pa.Array]] = {}  # columns that are not kept, but made on reading
         self._batches: list[pa.RecordBatch] = []
         self._rows = 0
 
@@ -44,6 +45,12 @@ class Spool:
         return self.parts
 
     def tables(self) -> Iterator[pa.Table]:
+        for table in self._kept():
+            for name, make in self.derived.items():
+                table = table.append_column(name, make(table))
+            yield table
+
+    def _kept(self) -> Iterator[pa.Table]:
         first = 0
         for rows in self.parts:
             if not (part := self._part(first, rows)).is_file():

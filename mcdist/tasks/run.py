@@ -42,6 +42,7 @@ from mcdist.store.spool import Spool, TableMaker, Tables
 from mcdist.tasks.subsets import Subset
 
 R = TypeVar("R", bound=Result)
+NAMED_BY_A_LOG = {"segments", "per_episode"}  # tables that show labels or ids which a run's identity does not hold
 
 
 @functools.cache
@@ -83,7 +84,7 @@ class Run(Generic[R]):
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             self._open_folders(stack)
-            if self.folder and self.folder.finished and (self.saving is None or self.saving.complete):
+            if self.folder and self.folder.finished and not self._must_run_again():
                 self.finished = files.reopen(self.kind, self.folder, self.settings.output)
             else:
                 self._sampling = stack.enter_context(contextlib.ExitStack())
@@ -95,6 +96,12 @@ class Run(Generic[R]):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._open.__exit__(kind, error, traceback)
+
+    def _must_run_again(self) -> bool:
+        """Whether a finished run's episodes are not all saved, or its tables may have names that the log had before."""
+        if self.saving and not self.saving.complete:
+            return True
+        return bool(self.problem.stored and NAMED_BY_A_LOG.intersection(self.tables))
 
     def _open_folders(self, stack: contextlib.ExitStack) -> None:
         output, source = self.settings.output, self.sampling.source

@@ -28,7 +28,9 @@ class EpisodeTable:
         self.targets = pa.array(list(questions.sampling.exact), pa.string())
         self.most_episodes = max(SHARD_ROWS // len(self.targets), 1)  # in a shard
         self.fields = _fields(questions)
-        self.ids = questions.sampling.episode_ids() if questions.sampling.episode_ids else None
+        if questions.sampling.episode_ids:
+            ids = questions.sampling.episode_ids()  # not kept, since a run resumes on a log whose ids alone differ
+            spool.derived["id"] = lambda rows: ids.take(rows["episode"])
 
     def add(self, result: ShardResult) -> None:
         """The rows are the last parts, one for each target. Each episode's rows stand together."""
@@ -47,8 +49,6 @@ class EpisodeTable:
         }
         if self.reset_seeds:
             columns["seed"] = self.reset_seeds(int(episodes[0]), len(episodes)).repeat(len(parts))
-        if self.ids is not None:
-            columns["id"] = self.ids.take(columns["episode"])
         self.spool.add(pa.record_batch(columns))
 
 
