@@ -25,7 +25,7 @@ if [[ ! -e $wheels ]]; then
   version=$("${emulated[@]}" -c 'import platform; print(platform.python_version())')
   # These runs need neither Ray nor Hydra.
   "$python" -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' |
-    grep -v '^ray\|^hydra' >"$arm/requirements.txt"
+    grep -v '^ray\|^hydra\|^omegaconf' >"$arm/requirements.txt"
   "$python" -m pip install --quiet --disable-pip-version-check --constraint scripts/pins.txt --target "$wheels" \
     --only-binary :all: --python-version "$version" --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
     --requirement "$arm/requirements.txt"
