@@ -13,6 +13,7 @@ import sys
 import time
 from concurrent.futures import Future
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from problems import random_model, tilted
@@ -20,6 +21,7 @@ from problems import random_model, tilted
 import mcdist
 from mcdist.problems.source import Source
 from mcdist.run.plan import Plan
+from mcdist.run.progress import Progress
 from mcdist.run.ray.actors import Actors
 from mcdist.run.ray.cluster import Cluster
 from mcdist.run.worker import Job, Worker
@@ -101,14 +103,25 @@ def simulate(workers, plan, costs, seconds):
 
 
 def learner_cost(env, **settings):
-    """The driver's CPU seconds, and the calls and shards that it took them for."""
-    calls, run = [], Cluster.run
-    Cluster.run = lambda *args: calls.append(time.process_time()) or run(*args)
-    try:
-        result = mcdist.evaluate(env, **settings, executor="ray", workers=2)
-    finally:
-        Cluster.run = run
-    return time.process_time() - calls[0], len(calls), result.executor["shards"]
+    """The driver's CPU seconds, and the calls and shards that it took them for.
+
+    The first quarter of the run is left out, since there the driver touches its memory for the first time.
+    """
+    calls, merges = [], []
+    run, add = Cluster.run, Progress.add
+
+    def counted_call(*args):
+        calls.append(None)
+        return run(*args)
+
+    def timed_merge(progress, episodes):
+        add(progress, episodes)
+        if episodes:
+            merges.append((time.process_time(), len(calls), len(merges)))
+
+    with mock.patch.object(Cluster, "run", counted_call), mock.patch.object(Progress, "add", timed_merge):
+        mcdist.evaluate(env, **settings, executor="ray", workers=2)
+    return np.subtract(merges[-1], merges[len(merges) // 4])
 
 
 def worker_cost(env, size, **settings):
@@ -135,10 +148,9 @@ def measured(env, per_call, **settings):
     plan = Plan.of(source, 0, 1 << 60, None, cells=env.space.available.size * ("values" in settings))
     seconds, nbytes = worker_cost(env, plan.most, **settings)
     # The shortest shards of a plan touch as many cells as the longest.
-    size, counts = (plan.least, (2, 8)) if "values" in settings else (10_000, (1000, 20_000))
-    few, many = (learner_cost(env, **settings, episodes=n * size, shard_size=size) for n in counts)
-    extra_seconds, extra_calls, extra_shards = np.subtract(many, few)
-    return plan, Costs(seconds / plan.most, per_call, (extra_seconds - extra_calls * per_call) / extra_shards, nbytes)
+    size, count = (plan.least, 16) if "values" in settings else (10_000, 20_000)
+    spent, calls, shards = learner_cost(env, **settings, episodes=count * size, shard_size=size)
+    return plan, Costs(seconds / plan.most, per_call, (spent - calls * per_call) / shards, nbytes)
 
 
 def main(wanted=""):
