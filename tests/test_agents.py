@@ -331,6 +331,7 @@ def spin():
             time.sleep(0.001)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [None, 4])
 @pytest.mark.parametrize(
     ("trouble", "cause"), [(lambda: 1 / 0, "ZeroDivisionError"), (lambda: time.sleep(100), "episode_timeout=1")]

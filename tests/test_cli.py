@@ -59,6 +59,7 @@ def test_every_preset_runs_and_its_page_reproduces_it(preset):
     assert mcdist(f"{command} out=again report=false") == 0 and answer("again") == answer("out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [

@@ -146,6 +146,7 @@ def test_epsilon_soft_approaches_the_best_soft_policy():
     assert soft[0] == pytest.approx(soft[1], abs=2e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "method", "episodes", "least"),
     [

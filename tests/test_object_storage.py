@@ -80,6 +80,7 @@ def test_a_frame_is_read_here_and_sent(s3, monkeypatch):
     assert answer(mcdist.evaluate(log, target=TARGET, executor="ray")) == answer(mcdist.evaluate(log, target=TARGET))
 
 
+@pytest.mark.slow
 def test_a_bucket_is_overwritten_with_an_awkward_key(s3, capsys):
     out, save = (s3(name).replace("hunter2", "hunter2/+@hunter2") for name in ("again", "again-saved"))
     words = ["report=false", f"out={out}", f"save={save}", "shard_size=100"]

@@ -30,6 +30,7 @@ def quantiles(log, shares, **settings):
     return mcdist.evaluate(log, columns={"episode": None}, quantiles=shares, **settings)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000), st.integers(1, 400), st.floats(0.01, 0.99), st.booleans())
 def test_few_returns_give_the_exact_weighted_quantile_and_tail_mean(seed, shard_size, share, tied):
     rng = np.random.default_rng(seed)

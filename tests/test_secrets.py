@@ -71,6 +71,7 @@ def test_the_command_shows_and_writes_no_key(uri, words, capsys):
     assert not [path for path in Path().rglob("*") if path.is_file() and b"HUSH" in path.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [KeyboardInterrupt, OSError, RuntimeError])
 @pytest.mark.parametrize("uri", URIS)
 def test_a_job_gets_the_key_and_its_failure_hides_it(uri, error, monkeypatch, capsys):

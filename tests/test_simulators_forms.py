@@ -88,6 +88,7 @@ ON_FLOATS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ON_INTEGERS)
 @settings(max_examples=6)
 @given(columns_of(INTEGERS), columns_of(INTEGERS))
@@ -95,6 +96,7 @@ def test_integers(function, monkeypatch, a, b):
     check(function, [a, b], monkeypatch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", ON_FLOATS)
 @settings(max_examples=6)
 @given(columns_of(FLOATS), columns_of(FLOATS))

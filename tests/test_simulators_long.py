@@ -38,6 +38,7 @@ def instructions(reset, step, monkeypatch):
     return sum(len(each.routine.instructions) for each in made)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", LONG_FORMS.strip().split("\n"), ids=lambda line: line.strip()[:30])
 def test_each_form(line):
     with in_memory():
