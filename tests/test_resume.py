@@ -5,6 +5,7 @@ import errno
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ALL, DATA, MAIN, answer, refused, saved_rows
 
@@ -164,3 +165,35 @@ def test_running_again_gives_the_names_that_the_log_has_now(setting, table, colu
     assert Path("out/result.json").exists() == (merges is None)
     names = [f"name {number:02}" for number in range(60)]
     assert evaluate(names).tables[table][column].unique().to_pylist() == names
+
+
+def log_of_users(users):
+    """Forty groups of episodes, each with a mean of its own."""
+    rng = np.random.default_rng(0)
+    reward = rng.normal(size=40).repeat(100) + 0.1 * rng.normal(size=4000)
+    log = {"episode": np.arange(4000), "action": np.zeros(4000, int), "reward": reward}
+    return log if users is None else log | {"user_id": users}
+
+
+def evaluate_users(users, **settings):
+    return mcdist.evaluate(log_of_users(users), shard_size=500, executor="local", report=False, **settings)
+
+
+@pytest.mark.parametrize("merges", [3, None])
+@pytest.mark.parametrize("before", [None, np.arange(4000)])
+def test_a_log_whose_users_have_changed_is_another_run(before, merges, monkeypatch):
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        stop_after(patch, merges)
+        evaluate_users(before, out="out")
+    with refused("input files or code have changed"):
+        evaluate_users(np.arange(4000) // 100, out="out")
+    assert answer(evaluate_users(before, out="out")) == answer(evaluate_users(before))
+
+
+def test_a_finished_run_from_before_users_were_tested_is_tested_now():
+    evaluate_users(np.arange(4000), out="out")
+    record = json.loads((file := Path("out/.mcdist/run.json")).read_text())
+    del record["identity"]["users"], record["result"]["users"]
+    file.write_text(json.dumps(record))
+    with refused("user_id recurs"):
+        evaluate_users(np.arange(4000) // 100, out="out")

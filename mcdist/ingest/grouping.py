@@ -20,6 +20,7 @@ from mcdist.io.tables.text import as_integers, is_list
 from mcdist.kernels.jit import kernel
 
 KEPT = ("state", "action", "reward", "behavior", "stated", "ratio", "cut", "steps")
+USERS = FURTHER + "users"
 
 
 class _Ids(NamedTuple):
@@ -81,6 +82,7 @@ class Grouping:
         self.sizes: list[tuple[int, int]] = []  # of each chunk: its rows, and the episodes that start in it
         self.openers: set[int] = set()  # some of the states that they start in
         self.digests: list[str] = []
+        self.user_digests: list[str] = []  # apart, since earlier versions knew a run without its users
 
     def chunk(self, batch: Parsed) -> Parsed:
         """The KEPT columns, and the `starts` of episodes."""
@@ -97,8 +99,9 @@ class Grouping:
             chunk = sums.of_ordered(chunk)
         self.sizes.append((len(chunk["reward"]), len(starts)))
         if self.parser.options.digesting:
-            answering = (values for name, values in chunk.items() if name != FURTHER + "users")  # no value needs those
-            self.digests.append(fingerprint(*answering))
+            self.digests.append(fingerprint(*(values for name, values in chunk.items() if name != USERS)))
+            if USERS in chunk:
+                self.user_digests.append(fingerprint(chunk[USERS]))
         return self._lighter(chunk)
 
     def _lighter(self, chunk: Parsed) -> Parsed:

@@ -46,6 +46,7 @@ class CheckedLog(StoredEpisodes):
         self._firsts = [0]  # how many episodes start before each piece
         self._openers: list[tuple[set[int], Numbering]] = []
         self._digests: list[str] = []
+        self._user_digests: list[str] = []
         self._shard_rows = 0
 
     @property
@@ -105,6 +106,7 @@ class CheckedLog(StoredEpisodes):
         self._pieces += [Piece(reader, opens and reader is readers[0], numbering) for reader in readers]
         self._openers.append((part.openers, numbering))
         self._digests += part.digests
+        self._user_digests += part.user_digests
 
     def settle_labels(self, numberings: list[Numbering], more_actions: Sequence[str]) -> None:
         """Put the labels in order, and the parts' numberings in step with that."""
@@ -162,6 +164,10 @@ class CheckedLog(StoredEpisodes):
 
     def identity(self) -> str:
         return fingerprint(self.space.identity(), self._digests)
+
+    def users_checksum(self) -> str:
+        """A checksum of the columns that seem to name users, or "" if there are none."""
+        return fingerprint(self._user_digests) if self._user_digests else ""
 
     def refuse_label(self, name: str, label: str, why: str) -> McdistError:
         """An error that names the first row with this label in the column that we call so."""

@@ -70,6 +70,7 @@ class Sampling:
     outputs: Collection[str] | None = ()  # that its steps have; None if only playing them shows that
     reset_seeds: Callable[[int, int], np.ndarray] | None = None  # of so many episodes from a first, given to reset()
     episode_ids: Callable[[], pa.Array] | None = None  # of a log that has them, by position
+    users_checksum: str = ""  # of a log's users, which decide no value, but whether its intervals hold
     is_tabulated: bool = False  # its policies were made into tables, which the source's identity holds
     further_columns: frozenset[str] = frozenset()  # the names in its blocks' `Outcomes.columns`
     segments: Labels | None = None  # what the numbers in its blocks' `segment` stand for

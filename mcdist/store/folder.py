@@ -36,7 +36,7 @@ def locked(folder: Location) -> Iterator[None]:
 
 
 class RunFolder:
-    """A run's folder. Its `identity` has the settings, a checksum of the inputs, and the name of the random stream.
+    """A run's folder. Its `identity` has the settings, checksums of the inputs and of a log's users, and the stream.
 
     run.json holds the `identity` of the run begun last, that of the `result` that stands, and the checksums of each
     file `written`. A picture that was drawn twice has two.
@@ -47,11 +47,12 @@ class RunFolder:
     ) -> None:
         """Nothing shows that the `user_code` of two runs is the same, so a finished run with any is computed again."""
         self.place, self.state = place, place / STATE
-        self.identity = identity
+        self.identity = identity = {"users": "", **identity}
         record = self._record()
         self.ledger = Ledger(place, "out", inputs, record.get("written", {}))
         self.standing = self._as_now(record.get("result")) if (place / RESULT).is_file() else None
-        self.finished = self.standing == identity and not overwrite and not user_code
+        has_untested_users = identity["users"] and "users" not in (record.get("result") or {})
+        self.finished = self.standing == identity and not (overwrite or user_code or has_untested_users)
         self.begun = record.get("identity")
         unfinished = self._as_now(self.begun) if (self.state / "checkpoint.npz").is_file() else None
         self.resumable = unfinished == identity and not (overwrite and user_code)
@@ -63,7 +64,11 @@ class RunFolder:
             raise McdistError(f"{place} holds another run: {why}. Choose another out, or set overwrite=true.")
 
     def _as_now(self, stored: Document | None) -> Document | None:
-        return stored and {**stored, "settings": released.as_now(stored["settings"], self.identity["settings"])}
+        """An identity of 0.2 or before says nothing of the users, so it matches any."""
+        if not stored:
+            return stored
+        settings = released.as_now(stored["settings"], self.identity["settings"])
+        return {"users": self.identity["users"], **stored, "settings": settings}
 
     def _record(self) -> Document:
         file = self.state / "run.json"

@@ -112,6 +112,8 @@ class Run(Generic[R]):
             raise McdistError("out and save must be different folders, so that the episodes can be read as one table.")
         settings = {name: value for name, value in self.record.items() if name not in MAY_DIFFER}
         identity = {"settings": settings, "inputs": fingerprint(source.identity()), "stream": source.stream}
+        if self.sampling.users_checksum:
+            identity["users"] = self.sampling.users_checksum
         keywords = [self.record.get(name) for name in ("target_kwargs", "behavior_kwargs")]
         inputs = [*named_files(self.settings.policies.given()), *recorded_files([self.problem.about, *keywords])]
         if out:

@@ -184,6 +184,7 @@ class LogProblem(StoredProblem):
         sampling = Sampling(source, exact, origin, self.horizon, uncertainty=uncertainty, notes=notes, outputs=None)
         sampling.further_columns = frozenset(self.options.further)
         sampling.segments = log.column_labels.get("by")
+        sampling.users_checksum = log.users_checksum()
         sampling.row_policies = tuple(by_name.values())
         is_saved_log = self.origin.log is not None  # which has numbers in place of the log's ids
         if log.has_ids and not is_saved_log and self._stored() is log:
